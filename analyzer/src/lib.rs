@@ -1,0 +1,1 @@
+//! Finds where a candle model can be cut between devices.

@@ -1,0 +1,3 @@
+//! The `cargo shard-lint` command.
+
+fn main() {}

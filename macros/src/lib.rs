@@ -1,0 +1,1 @@
+//! The derive and the attribute of shardable.

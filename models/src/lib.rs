@@ -1,0 +1,1 @@
+//! Reference candle models that shard themselves.

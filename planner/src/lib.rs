@@ -1,0 +1,1 @@
+//! Turns sizes and memory budgets into a placement plan.

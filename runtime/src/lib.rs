@@ -1,0 +1,1 @@
+//! Safe multi-GPU placement for candle models.

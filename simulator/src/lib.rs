@@ -1,0 +1,1 @@
+//! Virtual GPUs that run candle's CUDA path on any machine.

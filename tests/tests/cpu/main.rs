@@ -1,0 +1,1 @@
+//! Cross-crate tests of values, on the CPU.

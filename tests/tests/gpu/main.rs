@@ -1,0 +1,1 @@
+//! Cross-crate tests of placement, on virtual GPUs.
