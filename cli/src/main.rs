@@ -1,3 +1,63 @@
 //! The `cargo shard-lint` command.
+//!
+//! It exits with 0 when clean, 1 for findings or a model that does not fit, and 2 when it could
+//! not run. A subcommand reports the last of these by returning an error.
 
-fn main() {}
+mod infer;
+mod lint;
+mod plan;
+mod simulate;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Check that no placement of a candle model can cause a device mismatch.
+#[derive(Parser)]
+#[command(
+    name = "cargo-shard-lint",
+    bin_name = "cargo shard-lint",
+    version,
+    args_conflicts_with_subcommands = true,
+    styles = clap_cargo::style::CLAP_STYLING
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    lint: lint::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Infer each model's no-split modules and the bridges that it needs
+    Infer(infer::Args),
+    /// Plan the placement of a checkpoint
+    Plan(plan::Args),
+    /// Run a cargo command on virtual GPUs
+    Simulate(simulate::Args),
+}
+
+/// The process's arguments, less the subcommand name that cargo puts first.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.get(1).is_some_and(|first| first == "shard-lint") {
+        arguments.remove(1);
+    }
+    arguments
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse_from(arguments());
+    let outcome = match cli.command {
+        None => lint::run(cli.lint),
+        Some(Command::Infer(args)) => infer::run(args),
+        Some(Command::Plan(args)) => plan::run(args),
+        Some(Command::Simulate(args)) => simulate::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
