@@ -1,1 +1,183 @@
 //! Reads and validates the headers of safetensors checkpoints.
+//!
+//! No weight is read here. [`Checkpoint`] says where each tensor's bytes are, and has checked that
+//! the files hold them.
+
+mod error;
+mod files;
+mod header;
+mod index;
+mod layout;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub use error::Error;
+pub use files::{read_json, read_text, write_atomic};
+pub use safetensors::Dtype;
+
+use layout::Layout;
+
+/// Where one tensor is stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The position of its file in [`Checkpoint::files`].
+    pub file: usize,
+    /// Its bytes, counted from the start of that file. They need not be aligned.
+    pub range: Range<u64>,
+    /// The type of its elements on disk.
+    pub dtype: Dtype,
+    /// Its dimensions.
+    pub shape: Vec<usize>,
+}
+
+impl Entry {
+    /// Its size on disk.
+    pub fn bytes(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+/// The tensor listing of a single or sharded checkpoint, with its `config.json`.
+#[derive(Debug, Clone)]
+pub struct Checkpoint {
+    source: PathBuf,
+    files: Vec<PathBuf>,
+    tensors: BTreeMap<String, Entry>,
+    config: Option<serde_json::Value>,
+}
+
+impl Checkpoint {
+    /// Opens a folder, a `.safetensors` file or a `.safetensors.index.json` file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let metadata = path.metadata().map_err(|e| Error::io(path, e))?;
+        let (folder, layout) = if metadata.is_dir() {
+            (path, layout::find(path)?)
+        } else {
+            (files::folder_of(path), layout::of_file(path)?)
+        };
+        let (source, (files, tensors)) = match layout {
+            Layout::Index(index) => (index.clone(), index::read(&index)?),
+            Layout::Files(files) => {
+                let source = match files.as_slice() {
+                    [only] => only.clone(),
+                    _ => folder.to_owned(),
+                };
+                let tensors = merge(&files)?;
+                (source, (files, tensors))
+            }
+        };
+        let config = read_config(&folder.join("config.json"))?;
+        Ok(Self {
+            source,
+            files,
+            tensors,
+            config,
+        })
+    }
+
+    /// The files that hold the tensors.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// Every tensor, ordered by name.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, &Entry)> {
+        self.tensors.iter().map(|(name, e)| (name.as_str(), e))
+    }
+
+    /// The tensor of this name.
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.tensors.get(name)
+    }
+
+    /// The `config.json` beside the weights, if there is one.
+    pub fn config(&self) -> Option<&serde_json::Value> {
+        self.config.as_ref()
+    }
+
+    /// Checks that every wanted tensor is present, in the given shape if one is given.
+    ///
+    /// The error lists all the missing and misshapen tensors at once.
+    pub fn require<'a>(
+        &self,
+        wanted: impl IntoIterator<Item = (&'a str, Option<&'a [usize]>)>,
+    ) -> Result<(), Error> {
+        let mut faults = BTreeMap::new();
+        for (name, shape) in wanted {
+            match (self.get(name), shape) {
+                (None, _) => {
+                    faults.insert(name, format!("`{name}` is missing"));
+                }
+                (Some(entry), Some(shape)) if entry.shape != shape => {
+                    let file = self.files[entry.file].display();
+                    let found = &entry.shape;
+                    let fault = format!(
+                        "`{name}` has shape {found:?} in {file}, but the model expects {shape:?}"
+                    );
+                    faults.insert(name, fault);
+                }
+                _ => {}
+            }
+        }
+        if faults.is_empty() {
+            return Ok(());
+        }
+        let mut cause = String::from("the checkpoint does not match the model:");
+        for fault in faults.values() {
+            cause += "\n  ";
+            cause += fault;
+        }
+        let hint = faults.keys().find_map(|name| self.lookalike(name));
+        cause += &match hint {
+            Some(name) => format!("\nit does hold `{name}`: check the model's prefixes"),
+            None => "\ncheck that the config and the weights are of the same model".into(),
+        };
+        Err(Error::new(&self.source, cause))
+    }
+
+    /// A stored name that differs from an absent one only by a prefix.
+    fn lookalike(&self, absent: &str) -> Option<&str> {
+        let extends = |long: &str, short: &str| {
+            long.strip_suffix(short)
+                .is_some_and(|prefix| prefix.ends_with('.'))
+        };
+        self.tensors()
+            .map(|(name, _)| name)
+            .find(|name| extends(name, absent) || extends(absent, name))
+    }
+}
+
+/// The tensors of files that have no index, and so must not disagree.
+fn merge(files: &[PathBuf]) -> Result<BTreeMap<String, Entry>, Error> {
+    let mut tensors = BTreeMap::<String, Entry>::new();
+    for (number, file) in files.iter().enumerate() {
+        let mut held = header::read(file, number)?;
+        if let Some((name, other)) = held.keys().find_map(|name| tensors.get_key_value(name)) {
+            let other = files[other.file].display();
+            return Err(Error::new(
+                file,
+                format!(
+                    "`{name}` is also in {other}, and no index says which copy is current; \
+                     restore model.safetensors.index.json"
+                ),
+            ));
+        }
+        tensors.append(&mut held);
+    }
+    Ok(tensors)
+}
+
+fn read_config(path: &Path) -> Result<Option<serde_json::Value>, Error> {
+    if path.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let config = read_json(path)?;
+    if !config.is_object() {
+        return Err(Error::new(path, "expected a JSON object of settings"));
+    }
+    Ok(Some(config))
+}

@@ -1,1 +1,3 @@
 //! Helpers for the cross-crate tests.
+
+pub mod sparse;

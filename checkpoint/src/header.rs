@@ -1,0 +1,152 @@
+//! The header of one safetensors file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use safetensors::tensor::TensorInfo;
+use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
+
+use crate::{Entry, Error, files};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// Lists the tensors of `path`, which is file number `file` of its checkpoint.
+pub(crate) fn read(path: &Path, file: usize) -> Result<BTreeMap<String, Entry>, Error> {
+    let (text, file_bytes) = read_bytes(path)?;
+    let damaged = |cause: String| Error::new(path, format!("damaged header: {cause}"));
+    let Listing(mut listing) = serde_json::from_slice(&text).map_err(|e| damaged(e.to_string()))?;
+    listing.sort_by_key(|(_, info)| info.data_offsets);
+
+    let mut end = 0;
+    for (name, info) in &listing {
+        check(info, end).map_err(|cause| damaged(format!("`{name}` {cause}")))?;
+        end = info.data_offsets.1;
+    }
+    let data = 8 + text.len() as u64;
+    let expected = data.saturating_add(end as u64);
+    if file_bytes < expected {
+        return Err(truncated(path, file_bytes, expected));
+    }
+    if file_bytes > expected {
+        let extra = file_bytes - expected;
+        let cause = format!("{extra} bytes follow the last tensor; download the file again");
+        return Err(Error::new(path, cause));
+    }
+
+    let mut tensors = BTreeMap::new();
+    for (name, info) in listing {
+        if tensors.contains_key(&name) {
+            return Err(damaged(format!("`{name}` is listed twice")));
+        }
+        let (start, end) = info.data_offsets;
+        let entry = Entry {
+            file,
+            range: data + start as u64..data + end as u64,
+            dtype: info.dtype,
+            shape: info.shape,
+        };
+        tensors.insert(name, entry);
+    }
+    Ok(tensors)
+}
+
+/// The header's JSON, and the length of the whole file.
+fn read_bytes(path: &Path) -> Result<(Vec<u8>, u64), Error> {
+    let io = |e| Error::io(path, e);
+    let metadata = path.metadata().map_err(io)?;
+    if !metadata.is_file() {
+        return Err(Error::new(path, "not a regular file"));
+    }
+    let file = File::open(path).map_err(io)?;
+    let mut start = Vec::new();
+    (&file).take(32).read_to_end(&mut start).map_err(io)?;
+    files::refuse_lfs_pointer(path, &start)?;
+    let Some((length, json)) = start.split_first_chunk::<8>() else {
+        return Err(truncated(path, metadata.len(), 8));
+    };
+    let length = u64::from_le_bytes(*length);
+    if length > MAX_HEADER_BYTES {
+        let cause = match start.as_slice() {
+            [b'G', b'G', b'U', b'F', ..] => "a GGUF file; only safetensors are read".into(),
+            [b'P', b'K', 3, 4, ..] => "a PyTorch or zip archive; convert it to safetensors".into(),
+            [b'<', b'!' | b'h' | b'H' | b'?', ..] => {
+                "a web page, not a safetensors file; download it again".into()
+            }
+            _ => format!(
+                "oversized header: it claims {length} bytes, and the limit is \
+                 {MAX_HEADER_BYTES}; the file is damaged or is not in safetensors format"
+            ),
+        };
+        return Err(Error::new(path, cause));
+    }
+    if metadata.len() < 8 + length {
+        let cause = format!(
+            "truncated: the header claims {length} bytes, but the whole file has {}; \
+             download it again",
+            metadata.len()
+        );
+        return Err(Error::new(path, cause));
+    }
+    let mut text = Vec::with_capacity(length as usize);
+    let mut header = json.chain(&file).take(length);
+    header.read_to_end(&mut text).map_err(io)?;
+    Ok((text, metadata.len()))
+}
+
+fn truncated(path: &Path, found: u64, expected: u64) -> Error {
+    let cause =
+        format!("truncated: it has {found} bytes and needs at least {expected}; download it again");
+    Error::new(path, cause)
+}
+
+/// Checks that a tensor starts where the previous one ended and is as long as its shape says.
+fn check(info: &TensorInfo, previous_end: usize) -> Result<(), String> {
+    let (start, end) = info.data_offsets;
+    if start != previous_end {
+        return Err(format!(
+            "starts at offset {start}, but the tensor before it ends at {previous_end}"
+        ));
+    }
+    let bits = (info.shape.iter()).try_fold(info.dtype.bitsize(), |n, &dim| n.checked_mul(dim));
+    match (bits, end.checked_sub(start)) {
+        (Some(bits), Some(bytes)) if bits % 8 == 0 && bits / 8 == bytes => Ok(()),
+        _ => Err(format!(
+            "has shape {:?} and type {}, which do not fill its offsets {start}..{end}",
+            info.shape, info.dtype
+        )),
+    }
+}
+
+/// The header's entries. A map would hide a repeated name.
+struct Listing(Vec<(String, TensorInfo)>);
+
+impl<'de> Deserialize<'de> for Listing {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Listing(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Listing {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if name == "__metadata__" {
+                map.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            let named = |e| de::Error::custom(format_args!("`{name}`: {e}"));
+            let info = map.next_value().map_err(named)?;
+            self.0.push((name, info));
+        }
+        Ok(self)
+    }
+}
