@@ -1,0 +1,192 @@
+//! Parses `#[shard(..)]` and the arguments of `#[shardable(..)]`.
+//!
+//! Parsing never stops at the first mistake: each result carries what could be read and every error.
+
+use proc_macro2::{Span, TokenStream};
+use syn::meta::ParseNestedMeta;
+use syn::parse::Parser;
+use syn::{Attribute, Error, Ident};
+
+/// What a type says about where it may be cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Declaration {
+    /// Whole: an earlier value meets a child's output.
+    Residual,
+    /// Whole: projections meet in a matmul or an attention kernel.
+    Attention,
+    /// Whole, for any other reason.
+    NoSplit,
+    /// Its children may live on different devices.
+    Split,
+}
+
+impl Declaration {
+    const ALL: [Self; 4] = [Self::Residual, Self::Attention, Self::NoSplit, Self::Split];
+
+    /// The word inside `#[shard(..)]`.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Residual => "residual",
+            Self::Attention => "attention",
+            Self::NoSplit => "no_split",
+            Self::Split => "split",
+        }
+    }
+
+    fn named_by(meta: &ParseNestedMeta) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|declaration| meta.path.is_ident(declaration.keyword()))
+    }
+}
+
+/// The `#[shard(..)]` attributes of a struct or an enum.
+#[derive(Default)]
+pub struct TypeAttrs {
+    /// Each declaration, with the span of its keyword.
+    pub declarations: Vec<(Declaration, Span)>,
+    /// The lints named in `allow(..)`.
+    pub allow: Vec<Ident>,
+    /// What could not be read.
+    pub errors: Vec<Error>,
+}
+
+impl TypeAttrs {
+    /// Reads the `shard` attributes among `attrs`.
+    pub fn parse(attrs: &[Attribute]) -> Self {
+        let mut parsed = Self::default();
+        parsed.errors = each_word(attrs, |meta| {
+            if meta.path.is_ident("allow") {
+                return lint_names(&meta, &mut parsed.allow);
+            }
+            let Some(declaration) = Declaration::named_by(&meta) else {
+                return Err(meta.error(if is_field_word(&meta) {
+                    "this attribute belongs on a field, not on the type"
+                } else {
+                    "unknown declaration: write `residual`, `attention`, `no_split` or `split`"
+                }));
+            };
+            let splits = declaration == Declaration::Split;
+            if !parsed.declarations.is_empty() && parsed.is_split() != splits {
+                return Err(
+                    meta.error("a type is either whole or `split`: remove one of its declarations")
+                );
+            }
+            parsed
+                .declarations
+                .push((declaration, meta.path.require_ident()?.span()));
+            Ok(())
+        });
+        parsed
+    }
+
+    /// Whether the type is declared `split`.
+    pub fn is_split(&self) -> bool {
+        self.declarations
+            .iter()
+            .any(|(declaration, _)| *declaration == Declaration::Split)
+    }
+}
+
+/// The `#[shard(..)]` attributes of a field.
+#[derive(Default)]
+pub struct FieldAttrs {
+    /// The span of `skip`: the field is not visited.
+    pub skip: Option<Span>,
+    /// The span of `follow`: as state, the whole field moves to each callee.
+    pub follow: Option<Span>,
+    /// The lints named in `allow(..)`.
+    pub allow: Vec<Ident>,
+    /// What could not be read.
+    pub errors: Vec<Error>,
+}
+
+impl FieldAttrs {
+    /// Reads the `shard` attributes among `attrs`.
+    pub fn parse(attrs: &[Attribute]) -> Self {
+        let mut parsed = Self::default();
+        parsed.errors = each_word(attrs, |meta| {
+            if meta.path.is_ident("allow") {
+                return lint_names(&meta, &mut parsed.allow);
+            }
+            if !is_field_word(&meta) {
+                return Err(meta.error(if Declaration::named_by(&meta).is_some() {
+                    "a declaration belongs on a type: move it to the definition of this field's type"
+                } else {
+                    "unknown field attribute: write `skip`, `follow` or `allow(..)`"
+                }));
+            }
+            if parsed.skip.or(parsed.follow).is_some() {
+                return Err(meta.error("a field takes only one of `skip` and `follow`"));
+            }
+            let word = meta.path.require_ident()?;
+            *if word == "skip" {
+                &mut parsed.skip
+            } else {
+                &mut parsed.follow
+            } = Some(word.span());
+            Ok(())
+        });
+        parsed
+    }
+}
+
+/// The arguments of `#[shardable(..)]` on an impl.
+#[derive(Default)]
+pub struct ImplAttrs {
+    /// The lints named in `allow(..)`.
+    pub allow: Vec<Ident>,
+    /// What could not be read.
+    pub errors: Vec<Error>,
+}
+
+impl ImplAttrs {
+    /// Reads the tokens between the attribute's parentheses.
+    pub fn parse(arguments: TokenStream) -> Self {
+        let mut allow = Vec::new();
+        let parser = syn::meta::parser(|meta| {
+            if meta.path.is_ident("allow") {
+                lint_names(&meta, &mut allow)
+            } else {
+                Err(meta.error("`#[shardable]` takes only `allow(..)`; declarations go on the type, in `#[shard(..)]`"))
+            }
+        });
+        let errors = parser.parse2(arguments).err().into_iter().collect();
+        Self { allow, errors }
+    }
+
+    /// Reads `#[shardable]` among an impl's attributes, if it is there.
+    pub fn find(attrs: &[Attribute]) -> Option<Self> {
+        let named = |attr: &&Attribute| {
+            attr.path()
+                .segments
+                .last()
+                .is_some_and(|last| last.ident == "shardable")
+        };
+        let list = attrs.iter().find(named)?.meta.require_list();
+        Some(
+            list.map(|list| Self::parse(list.tokens.clone()))
+                .unwrap_or_default(),
+        )
+    }
+}
+
+fn is_field_word(meta: &ParseNestedMeta) -> bool {
+    meta.path.is_ident("skip") || meta.path.is_ident("follow")
+}
+
+fn each_word(
+    attrs: &[Attribute],
+    mut read: impl FnMut(ParseNestedMeta) -> syn::Result<()>,
+) -> Vec<Error> {
+    let ours = attrs.iter().filter(|attr| attr.path().is_ident("shard"));
+    ours.filter_map(|attr| attr.parse_nested_meta(&mut read).err())
+        .collect()
+}
+
+fn lint_names(meta: &ParseNestedMeta, names: &mut Vec<Ident>) -> syn::Result<()> {
+    meta.parse_nested_meta(|lint| {
+        names.push(lint.path.require_ident()?.clone());
+        Ok(())
+    })
+}

@@ -1,0 +1,141 @@
+//! Which calls `#[shardable]` rewrites.
+//!
+//! The attribute sees no types, so it routes every call that *may* be a call of a child, and the
+//! compiler's method dispatch sorts out the rest. The attribute and the lint both read this table:
+//! a use of a child that is not in it was not rewritten.
+
+mod methods;
+mod origin;
+mod walk;
+
+use std::collections::HashMap;
+
+use syn::{Expr, ExprMethodCall, ImplItemFn, Macro};
+
+/// How a method call is rewritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// `child.method(arguments)`: the arguments for which [`moves`] holds go to the receiver's device.
+    Call,
+    /// `x.apply(child)` or `x.apply_t(child, train)`: the receiver goes to the first argument's device.
+    Apply,
+    /// `a.apply(b)` where both come from `self`: whichever is a child gets the other.
+    ApplyEither,
+    /// `x.to_device(device)`.
+    Bridge,
+}
+
+/// One use of something under `self`, in the order of evaluation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Use {
+    /// What is done with it.
+    pub kind: UseKind,
+    /// The named fields that lead to it from `self`, or the name of the method for [`UseKind::Method`].
+    pub path: Vec<String>,
+    /// The element of a list that is meant, where the code names one; -1 is the last.
+    pub element: Option<isize>,
+    /// The innermost loop around it, numbered from 1 within the method; 0 outside any loop.
+    pub in_loop: usize,
+}
+
+/// What a [`Use`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UseKind {
+    /// A routed call.
+    Call,
+    /// A routed call with no arguments whose result is used, so it may hand out a weight.
+    Get,
+    /// A routed call with no arguments whose result is dropped, such as the reset of a cache.
+    Signal,
+    /// Any other use of the value.
+    Read,
+    /// A call of another method of `self`.
+    Method,
+}
+
+/// The routed calls of one method. It is keyed by address, so ask about the very tree it was made of.
+#[derive(Default)]
+pub struct Routes {
+    calls: HashMap<*const ExprMethodCall, Route>,
+    vectors: HashMap<*const Macro, Vec<Expr>>,
+    uses: Vec<Use>,
+}
+
+impl Routes {
+    /// Finds the routed calls of a method. Functions without `self`, `const` and `async` ones have none.
+    pub fn of(method: &ImplItemFn) -> Self {
+        let sig = &method.sig;
+        if sig.receiver().is_none() || sig.constness.is_some() || sig.asyncness.is_some() {
+            return Self::default();
+        }
+        walk::routes(&method.block)
+    }
+
+    /// How this call is rewritten, if it is.
+    pub fn call(&self, call: &ExprMethodCall) -> Option<Route> {
+        self.calls.get(&std::ptr::from_ref(call)).copied()
+    }
+
+    /// The parsed elements of a `vec![a, b]`. Ask [`Routes::call`] about these, not about a parse of your own.
+    pub fn elements(&self, vector: &Macro) -> Option<&[Expr]> {
+        self.vectors
+            .get(&std::ptr::from_ref(vector))
+            .map(Vec::as_slice)
+    }
+
+    /// Like [`Routes::elements`], for rewriting them in place.
+    pub fn take_elements(&mut self, vector: &Macro) -> Option<Vec<Expr>> {
+        self.vectors.remove(&std::ptr::from_ref(vector))
+    }
+
+    /// Whether the method is left as written.
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    /// What the method does with the fields of `self`.
+    pub fn uses(&self) -> &[Use] {
+        &self.uses
+    }
+}
+
+/// The parts of an argument that are routed one by one: the inside of `Some(..)`, parentheses or a tuple.
+///
+/// Leaving that shell at the call keeps the coercions that the parameter's type asks for.
+pub fn parts(argument: &Expr) -> Option<Vec<&Expr>> {
+    match argument {
+        Expr::Paren(inner) => Some(vec![&inner.expr]),
+        Expr::Tuple(tuple) => Some(tuple.elems.iter().collect()),
+        Expr::Call(call) if is_path(&call.func, "Some") => Some(call.args.iter().collect()),
+        _ => None,
+    }
+}
+
+/// Whether an argument of a routed call, or one of its [`parts`], is handed to the runtime.
+///
+/// It is not when it plainly holds no tensor, or when its type comes from the parameter, as that of a
+/// closure, `.into()` or `.collect()` does. Tensors inside those stay where they are.
+pub fn moves(argument: &Expr) -> bool {
+    match argument {
+        Expr::Lit(_) | Expr::Closure(_) | Expr::Range(_) | Expr::Cast(_) => false,
+        Expr::Reference(inner) => moves(&inner.expr),
+        Expr::Unary(inner) => moves(&inner.expr),
+        Expr::Try(inner) => moves(&inner.expr),
+        Expr::Paren(inner) => moves(&inner.expr),
+        Expr::Group(inner) => moves(&inner.expr),
+        Expr::Array(array) => array.elems.iter().any(moves),
+        Expr::Call(call) => !matches!(&*call.func, Expr::Path(function)
+            if function.path.segments.first().is_some_and(|first| first.ident == "Default")),
+        Expr::MethodCall(call) => {
+            call.turbofish.is_some() || !methods::result_is_inferred(&call.method.to_string())
+        }
+        _ => !is_path(argument, "None"),
+    }
+}
+
+fn is_path(expr: &Expr, name: &str) -> bool {
+    matches!(expr, Expr::Path(path) if path.path.is_ident(name))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,458 @@
+//! Follows the fields of `self` through a method's body.
+
+use proc_macro2::{TokenStream, TokenTree};
+use syn::punctuated::Punctuated;
+use syn::visit::{self, Visit};
+use syn::{Block, Expr, ExprClosure, ExprMethodCall, Lit, Macro, Pat, Stmt, Token};
+
+use super::methods::{self, Step};
+use super::origin::Origin;
+use super::{Route, Routes, Use, UseKind, is_path};
+
+pub(super) fn routes(body: &Block) -> Routes {
+    let mut walk = Walk::default();
+    walk.locals.push(("self".into(), Origin::root()));
+    let result = walk.block(body);
+    walk.note(UseKind::Read, &result);
+    walk.routes
+}
+
+#[derive(Default)]
+struct Walk {
+    routes: Routes,
+    locals: Vec<(String, Origin)>,
+    in_loop: usize,
+    loops: usize,
+    /// Inside a macro that is not rewritten, or in async code: uses count, but nothing is routed.
+    frozen: bool,
+}
+
+impl Walk {
+    fn note(&mut self, kind: UseKind, origin: &Origin) {
+        for place in &origin.places {
+            let (path, element) = (place.path.clone(), place.element);
+            self.routes.uses.push(Use {
+                kind,
+                path,
+                element,
+                in_loop: self.in_loop,
+            });
+        }
+    }
+
+    fn local(&mut self, name: &str) -> Option<&mut Origin> {
+        self.locals
+            .iter_mut()
+            .rev()
+            .find(|(local, _)| local == name)
+            .map(|(_, origin)| origin)
+    }
+
+    fn scoped<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.locals.len();
+        let result = walk(self);
+        self.locals.truncate(outer);
+        result
+    }
+
+    fn looped<T>(&mut self, walk: impl FnOnce(&mut Self) -> T) -> T {
+        self.loops += 1;
+        let outer = std::mem::replace(&mut self.in_loop, self.loops);
+        let result = self.scoped(walk);
+        self.in_loop = outer;
+        result
+    }
+
+    fn frozen(&mut self, walk: impl FnOnce(&mut Self)) {
+        let outer = std::mem::replace(&mut self.frozen, true);
+        walk(self);
+        self.frozen = outer;
+    }
+
+    fn block(&mut self, block: &Block) -> Origin {
+        self.scoped(|walk| {
+            block
+                .stmts
+                .iter()
+                .fold(Origin::default(), |_, stmt| walk.statement(stmt))
+        })
+    }
+
+    fn statement(&mut self, stmt: &Stmt) -> Origin {
+        match stmt {
+            Stmt::Local(local) => {
+                let mut origin = Origin::default();
+                if let Some(init) = &local.init {
+                    origin = self.expr(&init.expr);
+                    if let Some((_, otherwise)) = &init.diverge {
+                        self.read(otherwise);
+                    }
+                }
+                self.bind(&local.pat, &origin);
+            }
+            Stmt::Expr(expr, None) => return self.expr(expr),
+            Stmt::Expr(expr, Some(_)) => self.discard(expr),
+            Stmt::Macro(stmt) => return self.macro_call(&stmt.mac),
+            Stmt::Item(_) => {}
+        }
+        Origin::default()
+    }
+
+    fn discard(&mut self, expr: &Expr) {
+        match expr {
+            Expr::Try(inner) => self.discard(&inner.expr),
+            Expr::MethodCall(call) => drop(self.method_call(call, false)),
+            _ => drop(self.expr(expr)),
+        }
+    }
+
+    fn bind(&mut self, pattern: &Pat, origin: &Origin) {
+        match pattern {
+            Pat::Ident(name) => {
+                self.locals.push((name.ident.to_string(), origin.clone()));
+                if let Some((_, inner)) = &name.subpat {
+                    self.bind(inner, origin);
+                }
+            }
+            Pat::Guard(guarded) => {
+                self.bind(&guarded.pat, origin);
+                self.read(&guarded.guard);
+            }
+            Pat::Paren(inner) => self.bind(&inner.pat, origin),
+            Pat::Reference(inner) => self.bind(&inner.pat, origin),
+            Pat::Type(inner) => self.bind(&inner.pat, origin),
+            Pat::Or(cases) => cases.cases.iter().for_each(|case| self.bind(case, origin)),
+            Pat::Slice(slice) => slice
+                .elems
+                .iter()
+                .for_each(|element| self.bind(element, origin)),
+            Pat::TupleStruct(variant) => variant
+                .elems
+                .iter()
+                .for_each(|element| self.bind(element, origin)),
+            Pat::Tuple(tuple) => {
+                let has_rest = tuple
+                    .elems
+                    .iter()
+                    .any(|element| matches!(element, Pat::Rest(_)));
+                for (index, element) in tuple.elems.iter().enumerate() {
+                    self.bind(
+                        element,
+                        &origin.member(if has_rest { usize::MAX } else { index }),
+                    );
+                }
+            }
+            Pat::Struct(fields) => {
+                for field in &fields.fields {
+                    self.bind(&field.pat, &origin.clone().field(&field.member));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Walks an expression whose value goes where it cannot be followed.
+    fn read(&mut self, expr: &Expr) {
+        let origin = self.expr(expr);
+        self.note(UseKind::Read, &origin);
+    }
+
+    /// Adds to what a local may hold; any other target loses track of the value.
+    fn store(&mut self, target: &Expr, value: Origin) {
+        let name = match target {
+            Expr::Path(path) => path.path.get_ident().map(ToString::to_string),
+            _ => None,
+        };
+        // A loop may have used the local already, so the value counts as read either way.
+        self.note(UseKind::Read, &value);
+        if let Some(local) = name.and_then(|name| self.local(&name)) {
+            *local = std::mem::take(local).or(value);
+        }
+    }
+
+    fn expr(&mut self, expr: &Expr) -> Origin {
+        match expr {
+            Expr::Path(path) => {
+                let name = path.path.get_ident().map(ToString::to_string);
+                return name
+                    .and_then(|name| self.local(&name).cloned())
+                    .unwrap_or_default();
+            }
+            Expr::Field(field) => return self.expr(&field.base).field(&field.member),
+            Expr::Index(index) => {
+                let list = self.expr(&index.expr);
+                self.read(&index.index);
+                return list.element(literal_index(&index.index));
+            }
+            Expr::Reference(inner) => return self.expr(&inner.expr),
+            Expr::Paren(inner) => return self.expr(&inner.expr),
+            Expr::Group(inner) => return self.expr(&inner.expr),
+            Expr::Try(inner) => return self.expr(&inner.expr),
+            Expr::Unary(inner) if matches!(inner.op, syn::UnOp::Deref(_)) => {
+                return self.expr(&inner.expr);
+            }
+            Expr::Tuple(tuple) => {
+                return Origin::tuple(tuple.elems.iter().map(|member| self.expr(member)).collect());
+            }
+            Expr::Array(array) => return self.any_of(&array.elems),
+            Expr::Call(call) if is_path(&call.func, "Some") || is_path(&call.func, "Ok") => {
+                return self.any_of(&call.args);
+            }
+            Expr::MethodCall(call) => return self.method_call(call, true),
+            Expr::Macro(call) => return self.macro_call(&call.mac),
+            Expr::Block(inner) => return self.block(&inner.block),
+            Expr::Unsafe(inner) => return self.block(&inner.block),
+            Expr::If(branch) => {
+                let taken = self.scoped(|walk| {
+                    walk.read(&branch.cond);
+                    walk.block(&branch.then_branch)
+                });
+                return taken.or(self.any_of(branch.else_branch.iter().map(|(_, other)| &**other)));
+            }
+            Expr::Match(choice) => {
+                let subject = self.expr(&choice.expr);
+                return choice.arms.iter().fold(Origin::default(), |result, arm| {
+                    result.or(self.scoped(|walk| {
+                        walk.bind(&arm.pat, &subject);
+                        walk.expr(&arm.body)
+                    }))
+                });
+            }
+            Expr::Let(test) => {
+                let subject = self.expr(&test.expr);
+                self.bind(&test.pat, &subject);
+            }
+            Expr::ForLoop(each) => {
+                let items = self.expr(&each.expr);
+                self.looped(|walk| {
+                    walk.bind(&each.pat, &items);
+                    walk.block(&each.body);
+                });
+            }
+            Expr::While(repeat) => self.looped(|walk| {
+                walk.read(&repeat.cond);
+                walk.block(&repeat.body);
+            }),
+            Expr::Loop(repeat) => drop(self.looped(|walk| walk.block(&repeat.body))),
+            Expr::Assign(assign) => {
+                let value = self.expr(&assign.right);
+                self.expr(&assign.left);
+                self.store(&assign.left, value);
+            }
+            Expr::Closure(closure) => {
+                // Its callers are not followed, so any parameter may be a child.
+                let result = self.closure(closure, &Origin::returned());
+                self.note(UseKind::Read, &result);
+            }
+            Expr::Async(_) | Expr::Const(_) => self.frozen(|walk| visit::visit_expr(walk, expr)),
+            _ => visit::visit_expr(self, expr),
+        }
+        Origin::default()
+    }
+
+    fn any_of<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> Origin {
+        exprs
+            .into_iter()
+            .fold(Origin::default(), |origin, expr| origin.or(self.expr(expr)))
+    }
+
+    /// Walks a closure whose last parameter is `item`. Those before it are accumulators.
+    fn closure(&mut self, closure: &ExprClosure, item: &Origin) -> Origin {
+        self.scoped(|walk| {
+            for (index, parameter) in closure.inputs.iter().enumerate() {
+                let is_item = index + 1 == closure.inputs.len() || item.places.is_empty();
+                walk.bind(
+                    parameter,
+                    &if is_item {
+                        item.clone()
+                    } else {
+                        Origin::default()
+                    },
+                );
+            }
+            walk.expr(&closure.body)
+        })
+    }
+
+    /// Walks the arguments of a method of a container, and gives what they may evaluate to.
+    fn arguments(&mut self, call: &ExprMethodCall, contents: &Origin) -> Origin {
+        call.args
+            .iter()
+            .fold(Origin::default(), |origin, argument| {
+                origin.or(match argument {
+                    Expr::Closure(closure) => self.looped(|walk| walk.closure(closure, contents)),
+                    other => self.expr(other),
+                })
+            })
+    }
+
+    fn method_call(&mut self, call: &ExprMethodCall, result_used: bool) -> Origin {
+        let name = call.method.to_string();
+        let receiver = self.expr(&call.receiver);
+        if name == "to_device" && call.args.len() == 1 && result_used {
+            self.note(UseKind::Read, &receiver);
+            self.expr(&call.args[0]);
+            self.route(call, Route::Bridge);
+            return Origin::default();
+        }
+        if is_path(&call.receiver, "self") {
+            call.args.iter().for_each(|argument| self.read(argument));
+            let in_loop = self.in_loop;
+            self.routes.uses.push(Use {
+                kind: UseKind::Method,
+                path: vec![name],
+                element: None,
+                in_loop,
+            });
+            return Origin::returned();
+        }
+        if let Some(step) = methods::step(&name, call.args.len()) {
+            return self.step(call, step, receiver);
+        }
+        let arguments: Vec<_> = call
+            .args
+            .iter()
+            .map(|argument| self.expr(argument))
+            .collect();
+        let is_apply = matches!(
+            (name.as_str(), arguments.len()),
+            ("apply", 1) | ("apply_t", 2)
+        );
+        // In `self.rope.apply(&q)`, a `q` that merely came out of a method is not the callee.
+        let applied = arguments.first().filter(|module| {
+            is_apply
+                && module.may_be_child()
+                && (receiver.places.is_empty() || !module.places.is_empty())
+        });
+        if let Some(module) = applied {
+            self.note(UseKind::Read, &receiver);
+            self.note_call(UseKind::Call, module);
+            self.route(
+                call,
+                if receiver.may_be_child() {
+                    Route::ApplyEither
+                } else {
+                    Route::Apply
+                },
+            );
+            return Origin::default();
+        }
+        arguments
+            .iter()
+            .for_each(|argument| self.note(UseKind::Read, argument));
+        if !receiver.may_be_child() {
+            return Origin::default();
+        }
+        let kind = match (arguments.is_empty(), result_used) {
+            (true, true) if methods::gives_weight(&name) => UseKind::Read,
+            (true, true) => UseKind::Get,
+            (true, false) => UseKind::Signal,
+            (false, _) => UseKind::Call,
+        };
+        self.note_call(kind, &receiver);
+        self.route(call, Route::Call);
+        // An accessor takes nothing, or an index.
+        let is_accessor = call
+            .args
+            .iter()
+            .all(|argument| literal_index(argument).is_some());
+        if is_accessor {
+            Origin::returned()
+        } else {
+            Origin::default()
+        }
+    }
+
+    fn note_call(&mut self, kind: UseKind, callee: &Origin) {
+        self.note(if self.frozen { UseKind::Read } else { kind }, callee);
+    }
+
+    fn route(&mut self, call: &ExprMethodCall, route: Route) {
+        if !self.frozen {
+            self.routes.calls.insert(call, route);
+        }
+    }
+
+    fn step(&mut self, call: &ExprMethodCall, step: Step, contents: Origin) -> Origin {
+        let arguments = self.arguments(call, &contents);
+        match step {
+            Step::Through => contents,
+            Step::Element => contents.element(match call.args.first() {
+                Some(index) => literal_index(index),
+                None if call.method.to_string().starts_with("first") => Some(0),
+                None => Some(-1),
+            }),
+            Step::Either => contents.or(arguments),
+            Step::Enumerate => Origin::tuple(vec![Origin::default(), contents]),
+            Step::Zip => Origin::tuple(vec![contents, arguments]),
+            Step::Map => {
+                if !matches!(call.args.last(), Some(Expr::Closure(_))) {
+                    self.note(UseKind::Read, &contents);
+                }
+                arguments
+            }
+            Step::Inspect => Origin::default(),
+            Step::Store => {
+                self.store(&call.receiver, arguments);
+                Origin::default()
+            }
+        }
+    }
+
+    fn macro_call(&mut self, call: &Macro) -> Origin {
+        let Ok(elements) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
+        else {
+            self.mentions(call.tokens.clone());
+            return Origin::default();
+        };
+        let elements: Vec<Expr> = elements.into_iter().collect();
+        if self.frozen || !call.path.is_ident("vec") {
+            self.frozen(|walk| elements.iter().for_each(|element| walk.read(element)));
+            return Origin::default();
+        }
+        let origin = self.any_of(&elements);
+        self.routes.vectors.insert(call, elements);
+        origin
+    }
+
+    /// Counts every local, and every `self.field`, among tokens that do not parse as read.
+    fn mentions(&mut self, tokens: TokenStream) {
+        let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+        for (at, token) in tokens.iter().enumerate() {
+            match token {
+                TokenTree::Group(group) => self.mentions(group.stream()),
+                TokenTree::Ident(name) => {
+                    let mut origin = self.local(&name.to_string()).cloned().unwrap_or_default();
+                    if let (true, [TokenTree::Punct(_), TokenTree::Ident(field), ..]) =
+                        (name == "self", &tokens[at + 1..])
+                    {
+                        origin = origin.field(&field.clone().into());
+                    }
+                    self.note(UseKind::Read, &origin);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'ast> Visit<'ast> for Walk {
+    fn visit_expr(&mut self, expr: &'ast Expr) {
+        self.read(expr);
+    }
+
+    fn visit_block(&mut self, block: &'ast Block) {
+        let result = self.block(block);
+        self.note(UseKind::Read, &result);
+    }
+}
+
+fn literal_index(expr: &Expr) -> Option<isize> {
+    match expr {
+        Expr::Lit(syn::ExprLit {
+            lit: Lit::Int(index),
+            ..
+        }) => index.base10_parse().ok(),
+        _ => None,
+    }
+}
