@@ -1,3 +1,4 @@
 //! Helpers for the cross-crate tests.
 
+pub mod gpus;
 pub mod sparse;

@@ -1,1 +1,3 @@
 //! Cross-crate tests of placement, on virtual GPUs.
+
+mod simulator;

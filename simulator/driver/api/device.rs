@@ -1,0 +1,149 @@
+//! Initialisation, errors, devices and contexts. Each GPU has its primary context and no other.
+
+use std::ffi::{CStr, c_char};
+
+use super::{Out, control, exports, put};
+use crate::machine::{CURRENT, current_gpu};
+use crate::report::MAX_GPUS;
+use crate::status::{Result, Status, describe};
+
+/// The GPU of a context or of a memory pool.
+pub fn gpu_of(handle: usize) -> Option<usize> {
+    handle.checked_sub(1).filter(|&gpu| gpu < MAX_GPUS)
+}
+
+/// The attributes of a compute capability 8.0 card.
+fn attribute(attribute: u32) -> i32 {
+    match attribute {
+        1..=3 => 1024,   // threads in a block, and its first two dimensions
+        4 => 64,         // its third dimension
+        5 => i32::MAX,   // a grid's first dimension
+        6 | 7 => 65_535, // its others
+        8 => 49_152,     // shared memory of a block
+        10 => 32,        // warp size
+        16 => 108,       // multiprocessors
+        41 => 1,         // unified addressing
+        75 => 8,         // major compute capability
+        97 => 166_912,   // shared memory of a block, on request
+        115 => 1,        // memory pools
+        _ => 0,
+    }
+}
+
+fn put_text(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result {
+    put(out, text.map_or(std::ptr::null(), CStr::as_ptr))?;
+    text.map(drop).ok_or(Status::InvalidValue)
+}
+
+exports! {
+    fn cuInit(machine, flags: u32) {
+        control::report_at_exit();
+        match (flags, machine.session.report.count) {
+            (1.., _) => Err(Status::InvalidValue),
+            (_, 0) => Err(Status::NoDevice),
+            _ => Ok(()),
+        }
+    }
+
+    fn cuDriverGetVersion(_, version: Out<i32>) {
+        put(version, 12_080)
+    }
+
+    fn cuGetErrorName(_, code: u32, name: Out<*const c_char>) {
+        put_text(name, describe(code).map(|(name, _)| name))
+    }
+
+    fn cuGetErrorString(_, code: u32, text: Out<*const c_char>) {
+        put_text(text, describe(code).map(|(_, text)| text))
+    }
+
+    fn cuDeviceGetCount(machine, count: Out<i32>) {
+        put(count, machine.session.report.count as i32)
+    }
+
+    fn cuDeviceGet(machine, device: Out<i32>, ordinal: i32) {
+        put(device, machine.device(ordinal)? as i32)
+    }
+
+    fn cuDeviceGetName(machine, name: *mut u8, capacity: i32, device: i32) {
+        let mut text = format!("Virtual GPU {}", machine.device(device)?).into_bytes();
+        if name.is_null() || capacity < 1 {
+            return Err(Status::InvalidValue);
+        }
+        text.truncate(capacity as usize - 1);
+        text.push(0);
+        // SAFETY: the caller has room for `capacity` bytes, and the text is no longer.
+        unsafe { name.copy_from(text.as_ptr(), text.len()) };
+        Ok(())
+    }
+
+    fn cuDeviceGetUuid(machine, uuid: Out<[u8; 16]>, device: i32) {
+        put(uuid, (machine.device(device)? as u128 + 1).to_be_bytes())
+    }
+
+    fn cuDeviceGetUuid_v2(machine, uuid: Out<[u8; 16]>, device: i32) {
+        put(uuid, (machine.device(device)? as u128 + 1).to_be_bytes())
+    }
+
+    fn cuDeviceGetAttribute(machine, value: Out<i32>, which: u32, device: i32) {
+        machine.device(device)?;
+        put(value, attribute(which))
+    }
+
+    fn cuDeviceTotalMem_v2(machine, bytes: Out<usize>, device: i32) {
+        let gpu = machine.device(device)?;
+        put(bytes, machine.usage(gpu).capacity as usize)
+    }
+
+    fn cuDeviceCanAccessPeer(machine, can: Out<i32>, device: i32, peer: i32) {
+        machine.device(device).and(machine.device(peer))?;
+        put(can, 0)
+    }
+
+    fn cuDevicePrimaryCtxRetain(machine, context: Out<usize>, device: i32) {
+        put(context, machine.device(device)? + 1)
+    }
+
+    /// A device may outlive the test whose machine had it.
+    fn cuDevicePrimaryCtxRelease_v2(_, _device: i32) {
+        Ok(())
+    }
+
+    fn cuCtxDestroy_v2(_, _context: usize) {
+        Err(Status::InvalidContext)
+    }
+
+    fn cuCtxGetCurrent(_, context: Out<usize>) {
+        put(context, CURRENT.get().map_or(0, |gpu| gpu + 1))
+    }
+
+    fn cuCtxSetCurrent(_, context: usize) {
+        CURRENT.set(match context {
+            0 => None,
+            _ => Some(gpu_of(context).ok_or(Status::InvalidContext)?),
+        });
+        Ok(())
+    }
+
+    fn cuCtxGetDevice(_, device: Out<i32>) {
+        put(device, current_gpu()? as i32)
+    }
+
+    fn cuCtxSetFlags(_, _flags: u32) {
+        current_gpu().map(drop)
+    }
+
+    fn cuCtxSynchronize(machine) {
+        let gpu = machine.queue(0)?.gpu;
+        machine.order.drain(|stream| stream.gpu == gpu);
+        Ok(())
+    }
+
+    fn cuProfilerStart(_) {
+        Ok(())
+    }
+
+    fn cuProfilerStop(_) {
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Modules and kernel launches.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::Arc;
+
+use super::{Out, exports, put};
+use crate::copy_kernels::{self, Arguments};
+use crate::machine::{Kernel, Machine, Object};
+use crate::ptx::Module;
+use crate::status::{Result, Status};
+
+/// # Safety
+/// `pointer` must be null, or lead to a nul byte.
+unsafe fn text(pointer: *const c_char) -> Result<String> {
+    if pointer.is_null() {
+        return Err(Status::InvalidValue);
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { CStr::from_ptr(pointer) }
+        .to_string_lossy()
+        .into_owned())
+}
+
+fn load(machine: &mut Machine, module: Out<usize>, ptx: &str) -> Result {
+    put(
+        module,
+        machine.create(Object::Module(Module::parse(ptx), Default::default()))?,
+    )
+}
+
+fn is_launchable(grid: [u32; 3], block: [u32; 3]) -> bool {
+    let within = |sizes: [u32; 3], limits: [u32; 3]| {
+        sizes
+            .iter()
+            .zip(limits)
+            .all(|(size, limit)| (1..=limit).contains(size))
+    };
+    within(grid, [i32::MAX as u32, 65_535, 65_535])
+        && within(block, [1024, 1024, 64])
+        && block.iter().product::<u32>() <= 1024
+}
+
+exports! {
+    fn cuModuleLoadData(machine, module: Out<usize>, image: *const c_char) {
+        // SAFETY: PTX ends with a nul byte, and a binary image has one in its header.
+        load(machine, module, &unsafe { text(image) }?)
+    }
+
+    fn cuModuleLoad(machine, module: Out<usize>, path: *const c_char) {
+        // SAFETY: the driver's contract.
+        let image = std::fs::read(unsafe { text(path) }?).or(Err(Status::FileNotFound))?;
+        load(machine, module, &String::from_utf8_lossy(&image))
+    }
+
+    fn cuModuleUnload(machine, module: usize) {
+        if let Object::Module(_, functions) = machine.destroy(module)? {
+            functions.values().try_for_each(|&function| machine.destroy(function).map(drop))?;
+        }
+        Ok(())
+    }
+
+    fn cuModuleGetFunction(machine, function: Out<usize>, module: usize, name: *const c_char) {
+        // SAFETY: the driver's contract.
+        let name = unsafe { text(name) }?;
+        let Some((gpu, Object::Module(module, functions))) = machine.objects.get_mut(&module) else {
+            return Err(Status::InvalidHandle);
+        };
+        if let Some(&handle) = functions.get(&name) {
+            return put(function, handle);
+        }
+        let signature = module.signature(&name).ok_or(Status::NotFound)?;
+        let (gpu, handle) = (*gpu, crate::machine::fresh_id());
+        functions.insert(name.clone(), handle);
+        let kernel = Arc::new(Kernel { name, signature });
+        machine.objects.insert(handle, (gpu, Object::Function(kernel)));
+        put(function, handle)
+    }
+
+    fn cuFuncSetAttribute(machine, function: usize, _attribute: u32, _value: i32) {
+        machine.objects.get(&function).map(drop).ok_or(Status::InvalidHandle)
+    }
+
+    fn cuLaunchKernel(
+        machine, function: usize, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32,
+        block_y: u32, block_z: u32, _shared_bytes: u32, stream: usize,
+        arguments: *const *const c_void, _extra: *const c_void,
+    ) {
+        let Some((gpu, Object::Function(kernel))) = machine.objects.get(&function) else {
+            return Err(Status::InvalidHandle);
+        };
+        let (gpu, kernel) = (*gpu, Arc::clone(kernel));
+        if !is_launchable([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) {
+            return Err(Status::InvalidValue);
+        }
+        // The arguments may come packed in `extra` instead, and are then not checked.
+        let signature = if arguments.is_null() { &[][..] } else { &kernel.signature };
+        let arguments = Arguments(arguments);
+        let pointers = signature.iter().enumerate().filter_map(|(index, &access)| {
+            // SAFETY: the signature has a 64-bit parameter here.
+            access.map(|access| (unsafe { arguments.get::<u64>(index) }, access))
+        });
+        let pointers: Vec<_> = pointers.collect();
+        machine.launch(&kernel.name, gpu, stream, &pointers)?;
+        // SAFETY: these are the arguments of the kernel that has this name and signature.
+        unsafe { copy_kernels::run(&mut machine.memory, &kernel.name, signature.len(), arguments) };
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! Which work is known to finish before which. Calls here complete at once, so a missing
+//! synchronization could never corrupt anything; vector clocks find it instead.
+
+use std::collections::HashMap;
+
+/// A queue of work. A thread's implicit stream is a different one on each GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    pub gpu: usize,
+    pub id: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// For each stream, the time of the latest work known to be complete.
+#[derive(Clone, Default)]
+pub struct Clock(HashMap<Stream, u64>);
+
+impl Clock {
+    fn merge(&mut self, other: &Self) {
+        for (&stream, &time) in &other.0 {
+            let known = self.0.entry(stream).or_default();
+            *known = time.max(*known);
+        }
+    }
+
+    fn covers(&self, stream: Stream, time: u64) -> bool {
+        self.0.get(&stream).is_some_and(|&known| known >= time)
+    }
+}
+
+/// A buffer's last write, and each stream's last read since.
+#[derive(Default)]
+pub struct History(Vec<(Stream, u64, Access)>);
+
+#[derive(Default)]
+pub struct Order {
+    now: u64,
+    streams: HashMap<Stream, Clock>,
+    /// What some thread has waited for, and so precedes all later work.
+    finished: Clock,
+}
+
+impl Order {
+    /// Queues an access. Returns an earlier, conflicting one that may still be running.
+    pub fn access(
+        &mut self,
+        stream: Stream,
+        access: Access,
+        history: &mut History,
+    ) -> Option<Access> {
+        self.now += 1;
+        let clock = self.streams.entry(stream).or_default();
+        clock.0.insert(stream, self.now);
+        let conflict = history.0.iter().find(|&&(other, time, earlier)| {
+            (access == Access::Write || earlier == Access::Write)
+                && !clock.covers(other, time)
+                && !self.finished.covers(other, time)
+        });
+        let conflict = conflict.map(|&(_, _, earlier)| earlier);
+        history.0.retain(|&(other, _, earlier)| {
+            access == Access::Read && (earlier == Access::Write || other != stream)
+        });
+        history.0.push((stream, self.now, access));
+        conflict
+    }
+
+    /// The work that is complete once `stream` has drained.
+    pub fn record(&self, stream: Stream) -> Clock {
+        self.streams.get(&stream).cloned().unwrap_or_default()
+    }
+
+    pub fn wait(&mut self, stream: Stream, event: &Clock) {
+        self.streams.entry(stream).or_default().merge(event);
+    }
+
+    pub fn finish(&mut self, event: &Clock) {
+        self.finished.merge(event);
+    }
+
+    /// Waits on the host for each stream that `chosen` accepts.
+    pub fn drain(&mut self, chosen: impl Fn(Stream) -> bool) {
+        for (_, clock) in self.streams.extract_if(|&stream, _| chosen(stream)) {
+            self.finished.merge(&clock);
+        }
+    }
+}

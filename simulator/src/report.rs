@@ -1,0 +1,143 @@
+//! The accounts of a virtual machine. The driver compiles this file too, and fills them in.
+
+use std::fmt;
+use std::iter::Sum;
+
+/// The most GPUs that a virtual machine can have.
+pub const MAX_GPUS: usize = 32;
+
+/// A number of copies and their total size.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Copies {
+    /// How many copies were made.
+    pub count: u64,
+    /// How many bytes they moved.
+    pub bytes: u64,
+}
+
+impl Sum for Copies {
+    fn sum<I: Iterator<Item = Self>>(copies: I) -> Self {
+        copies.fold(Self::default(), |total, next| Self {
+            count: total.count + next.count,
+            bytes: total.bytes + next.bytes,
+        })
+    }
+}
+
+/// The accounts of one GPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The bytes that it can hold.
+    pub capacity: u64,
+    /// The bytes that it holds now.
+    pub live: u64,
+    /// The most bytes that it has held at once.
+    pub peak: u64,
+    /// The allocations that it refused for lack of memory.
+    pub out_of_memory: u64,
+    /// The kernels and library calls that it ran.
+    pub launches: u64,
+    /// Copies from the host. These include the few bytes of strides that candle sends with many launches.
+    pub uploads: Copies,
+    /// Copies to the host.
+    pub downloads: Copies,
+}
+
+/// The accounts of every GPU at one moment. It displays as a table.
+#[repr(C)]
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Report {
+    pub(crate) count: usize,
+    pub(crate) gpus: [Usage; MAX_GPUS],
+    /// Indexed by source, then by destination.
+    pub(crate) links: [[Copies; MAX_GPUS]; MAX_GPUS],
+}
+
+impl Report {
+    /// Each GPU's accounts, by ordinal.
+    pub fn gpus(&self) -> &[Usage] {
+        &self.gpus[..self.count]
+    }
+
+    /// One GPU's accounts.
+    ///
+    /// # Panics
+    /// If the machine has no such GPU.
+    pub fn gpu(&self, ordinal: usize) -> Usage {
+        self.gpus()[ordinal]
+    }
+
+    /// The direct copies from one GPU to another.
+    ///
+    /// # Panics
+    /// If the machine lacks either GPU.
+    pub fn between(&self, from: usize, to: usize) -> Copies {
+        self.links[..self.count][from][..self.count][to]
+    }
+
+    /// All direct copies between two different GPUs.
+    pub fn between_gpus(&self) -> Copies {
+        self.links.iter().flatten().copied().sum()
+    }
+
+    /// All uploads.
+    pub fn uploads(&self) -> Copies {
+        self.gpus().iter().map(|gpu| gpu.uploads).sum()
+    }
+
+    /// All downloads.
+    pub fn downloads(&self) -> Copies {
+        self.gpus().iter().map(|gpu| gpu.downloads).sum()
+    }
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes >> shift > 0)
+        .map_or(format!("{bytes} B"), |(shift, unit)| {
+            format!("{:.2} {unit}", bytes as f64 / (1u64 << shift) as f64)
+        })
+}
+
+impl fmt::Display for Copies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{} ({})", self.count, size(self.bytes)))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "virtual GPU {:>11} {:>11} {:>11} {:>20} {:>20}",
+            "capacity", "live", "peak", "copies from host", "copies to host"
+        )?;
+        for (ordinal, gpu) in self.gpus().iter().enumerate() {
+            let [capacity, live, peak] = [gpu.capacity, gpu.live, gpu.peak].map(size);
+            write!(
+                f,
+                "{ordinal:>11} {capacity:>11} {live:>11} {peak:>11} {:>20} {:>20}",
+                gpu.uploads, gpu.downloads
+            )?;
+            let ran_out = gpu.out_of_memory > 0;
+            writeln!(f, "{}", if ran_out { "  ran out of memory" } else { "" })?;
+        }
+        write!(f, "copies between GPUs: {}", self.between_gpus())?;
+        for (from, row) in self.links.iter().enumerate() {
+            for (to, copies) in row.iter().enumerate().filter(|(_, c)| c.count > 0) {
+                write!(f, "\n  {from} -> {to}: {copies}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
