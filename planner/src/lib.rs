@@ -1,1 +1,41 @@
 //! Turns sizes and memory budgets into a placement plan.
+//!
+//! A [`Planner`] takes a [`Description`] of a model and a [`MaxMemory`], and gives a [`Plan`].
+//! It is a pure function: it reads no file and asks no device.
+
+mod advice;
+mod bare;
+mod budget;
+mod demand;
+mod description;
+mod error;
+mod estimate;
+mod json;
+mod map;
+mod model;
+mod names;
+mod place;
+mod plan;
+mod planner;
+mod profile;
+mod search;
+mod size;
+mod usage;
+mod workload;
+
+pub use budget::MaxMemory;
+pub use description::Description;
+#[doc(hidden)]
+pub use description::{TensorKind, TensorSpec, Unit};
+pub use error::PlanError;
+pub use map::DeviceMap;
+pub use place::Place;
+pub use plan::{Placement, Plan};
+pub use planner::{Planner, Strategy, Ties};
+pub use profile::Profile;
+#[doc(hidden)]
+pub use profile::UnitProfile;
+#[doc(hidden)]
+pub use size::{Bytes, parse_size};
+pub use usage::Usage;
+pub use workload::{Optimizer, Workload};

@@ -1,0 +1,75 @@
+//! Describes a bare checkpoint by its tensor names, which prove nothing about the model's code.
+
+mod order;
+mod ties;
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+
+use crate::names::prefixes;
+use crate::{Description, TensorSpec, Unit};
+
+pub(crate) use ties::tied_modules;
+
+impl Description {
+    /// Takes each element of the outermost numbered lists as whole, and likewise each largest
+    /// module that has no such list. They are ordered by naming conventions.
+    #[doc(hidden)]
+    pub fn from_checkpoint(tensors: Vec<TensorSpec>, config: Option<Value>) -> Self {
+        let mut description = Self::new(Vec::new()).with_config(config);
+        description.assumed = true;
+        let containers = containers(&tensors);
+        let mut grouped = BTreeMap::<String, Vec<TensorSpec>>::new();
+        for tensor in tensors {
+            let name = prefixes(&tensor.key).find(|prefix| !containers.contains(*prefix));
+            let name = name.unwrap_or(&tensor.key).to_owned();
+            grouped.entry(name).or_default().push(tensor);
+        }
+        for (name, tensors) in grouped {
+            let mut unit = Unit::new(name, tensors);
+            let (list, last) = unit.name.rsplit_once('.').unwrap_or(("", &unit.name));
+            unit.stack = index(last).map(|index| (list.to_owned(), index));
+            description.units.push(unit);
+        }
+        order::sort(&mut description.units, &containers);
+        ties::add_tied_units(&mut description);
+        order::sort(&mut description.units, &containers);
+        description
+    }
+}
+
+fn index(part: &str) -> Option<usize> {
+    part.parse().ok().filter(|_| !part.starts_with('+'))
+}
+
+/// The outermost numbered lists and their ancestors: the modules that may be cut.
+fn containers(tensors: &[TensorSpec]) -> HashSet<String> {
+    let mut lists = HashSet::new();
+    for TensorSpec { key, .. } in tensors {
+        let mut parts = key.split('.').zip([""].into_iter().chain(prefixes(key)));
+        lists.extend(
+            parts
+                .find(|(part, _)| index(part).is_some())
+                .map(|(_, list)| list),
+        );
+    }
+    if lists.is_empty() && tensors.len() > 1 {
+        // With no list at all, cut where the names first differ, unless that parts one layer.
+        let common = |prefix: &&str| {
+            tensors
+                .iter()
+                .all(|t| crate::names::is_under(&t.key, prefix))
+        };
+        let nested = |prefix: &&str| {
+            let depth = prefix.split('.').count();
+            tensors.iter().any(|t| t.key.split('.').count() > depth + 1)
+        };
+        lists.extend(prefixes(&tensors[0].key).filter(common).rfind(nested));
+    }
+    lists
+        .into_iter()
+        .flat_map(prefixes)
+        .map(str::to_owned)
+        .collect()
+}

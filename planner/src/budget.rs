@@ -1,0 +1,131 @@
+//! How much memory each device may use.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use crate::error::{PlanError, Result, refuse};
+use crate::json::{self, Object};
+use crate::size::MAX_BYTES;
+use crate::{Place, parse_size};
+
+pub(crate) const MAX_GPUS: usize = 1024;
+
+/// A budget in bytes for each device. Only the devices named here are used.
+///
+/// With no GPU the model runs on the CPU, without limit unless `cpu` has a budget.
+///
+/// ```
+/// # use shardable_planner::MaxMemory;
+/// let built = MaxMemory::new().gpu(0, 24 << 30).gpu(1, 24 << 30).cpu(64_000_000_000);
+/// assert_eq!(built, "0=24GiB,1=24GiB,cpu=64GB".parse()?);
+/// assert_eq!(built, "2x24GiB,cpu=64GB".parse()?);
+/// # Ok::<(), shardable_planner::PlanError>(())
+/// ```
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct MaxMemory(BTreeMap<Place, u64>);
+
+impl MaxMemory {
+    /// No budgets yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the budget of one GPU. Zero leaves it unused.
+    #[must_use]
+    pub fn gpu(self, ordinal: usize, bytes: u64) -> Self {
+        self.with(Place::Gpu(ordinal), bytes)
+    }
+
+    /// Sets the budget of host memory, which allows offload to it.
+    #[must_use]
+    pub fn cpu(self, bytes: u64) -> Self {
+        self.with(Place::Cpu, bytes)
+    }
+
+    /// Sets how much may be left on disk, which allows offload to it.
+    #[must_use]
+    pub fn disk(self, bytes: u64) -> Self {
+        self.with(Place::Disk, bytes)
+    }
+
+    /// The budget of one device.
+    pub fn get(&self, place: Place) -> Option<u64> {
+        self.0.get(&place).copied()
+    }
+
+    /// The ordinal and the budget of each GPU, in order.
+    pub fn gpus(&self) -> impl Iterator<Item = (usize, u64)> + '_ {
+        (self.0.iter()).filter_map(|(place, &bytes)| Some((place.gpu()?, bytes)))
+    }
+
+    pub(crate) fn places(&self) -> impl Iterator<Item = Place> + '_ {
+        self.0.keys().copied()
+    }
+
+    pub(crate) fn with(mut self, place: Place, bytes: u64) -> Self {
+        self.0.insert(place, bytes.min(MAX_BYTES));
+        self
+    }
+
+    fn add(&mut self, place: Place, bytes: u64) -> Result<()> {
+        if self.0.insert(place, bytes.min(MAX_BYTES)).is_some() {
+            refuse!("{place} is listed twice; give each device one budget");
+        }
+        Ok(())
+    }
+
+    fn from_json(text: &str) -> Result<Self> {
+        let mut budgets = Self::new();
+        for (place, size) in json::parse::<Object<Value>>("max_memory", text)?.0 {
+            let bytes = match (&size, size.as_u64()) {
+                (_, Some(bytes)) => bytes,
+                (Value::String(size), _) => parse_size(size)?,
+                _ => refuse!("the budget of `{place}` is {size}; write a size or whole bytes"),
+            };
+            budgets.add(place.parse()?, bytes)?;
+        }
+        Ok(budgets)
+    }
+
+    fn from_list(text: &str) -> Result<Self> {
+        let (mut budgets, mut next_gpu) = (Self::new(), 0);
+        for entry in text.split(',').filter(|entry| !entry.trim().is_empty()) {
+            if let Some((place, size)) = entry.split_once('=') {
+                budgets.add(place.parse()?, parse_size(size)?)?;
+                continue;
+            }
+            let (count, size) = entry.split_once(['x', 'X', '×']).unwrap_or(("1", entry));
+            let Ok(count @ 1..=MAX_GPUS) = count.trim().parse() else {
+                refuse!(
+                    "`{entry}` needs a number of GPUs from 1 to {MAX_GPUS}, as in `4x24GiB`, \
+                     or a device, as in `0=24GiB`"
+                );
+            };
+            let bytes = parse_size(size)?;
+            for ordinal in next_gpu..next_gpu + count {
+                budgets.add(Place::Gpu(ordinal), bytes)?;
+            }
+            next_gpu += count;
+        }
+        Ok(budgets)
+    }
+}
+
+impl FromStr for MaxMemory {
+    type Err = PlanError;
+
+    /// Reads `0=24GiB,1=16GB,cpu=64GiB,disk=1TB`, `4x24GiB`, or accelerate's `max_memory` as JSON.
+    fn from_str(text: &str) -> Result<Self> {
+        let budgets = if text.trim_start().starts_with('{') {
+            Self::from_json(text)?
+        } else {
+            Self::from_list(text)?
+        };
+        if budgets.0.is_empty() {
+            refuse!("no budget is given; write `4x24GiB` or `0=24GiB,cpu=64GiB`");
+        }
+        Ok(budgets)
+    }
+}

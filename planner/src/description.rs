@@ -1,0 +1,242 @@
+//! What the planner knows of a model.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Result, refuse};
+use crate::json::{self, is_default};
+use crate::size::MAX_BYTES;
+
+/// A model's indivisible units in execution order, with the size of every tensor.
+///
+/// The loader writes one; `cargo shard-lint plan` plans from it without building the model.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    /// The units come from tensor names, not from the model's declarations.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) assumed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) element_bytes: Option<u8>,
+    pub(crate) units: Vec<Unit>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unused: Vec<TensorSpec>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) config: Option<Value>,
+}
+
+/// A part of a model that lives on one device.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unit {
+    /// Its checkpoint prefix, or its field path if it owns no weight. Unique in the model.
+    pub name: String,
+    /// The name of its Rust type.
+    #[serde(rename = "type", default, skip_serializing_if = "String::is_empty")]
+    pub type_name: String,
+    /// The name of the list that it is an element of, and its index there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stack: Option<(String, usize)>,
+    /// It must execute on the same device as the unit before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub glued: bool,
+    /// Its weights cannot be streamed, so it is stored where it executes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resident: bool,
+    /// What it holds. A key that several units hold is charged once on each of their devices.
+    pub tensors: Vec<TensorSpec>,
+}
+
+impl Unit {
+    /// A unit outside any stack, that may be cut off and offloaded.
+    pub fn new(name: impl Into<String>, tensors: Vec<TensorSpec>) -> Self {
+        Self {
+            name: name.into(),
+            type_name: String::new(),
+            stack: None,
+            glued: false,
+            resident: false,
+            tensors,
+        }
+    }
+
+    pub(crate) fn weights(&self) -> impl Iterator<Item = &TensorSpec> {
+        (self.tensors.iter()).filter(|tensor| tensor.kind != TensorKind::Buffer)
+    }
+}
+
+/// One tensor of a unit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TensorSpec {
+    /// A weight's checkpoint name, or any name that is unique to a buffer.
+    pub key: String,
+    /// Its size once loaded.
+    pub bytes: u64,
+    /// Its dimensions.
+    pub shape: Vec<usize>,
+    /// Where it comes from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: TensorKind,
+}
+
+impl TensorSpec {
+    /// Describes a tensor.
+    pub fn new(key: impl Into<String>, bytes: u64, shape: &[usize], kind: TensorKind) -> Self {
+        Self {
+            key: key.into(),
+            bytes,
+            shape: shape.to_vec(),
+            kind,
+        }
+    }
+}
+
+/// Where a tensor comes from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TensorKind {
+    /// Read from the checkpoint.
+    #[default]
+    Weight,
+    /// A weight that is loaded as a variable. It is never copied or offloaded.
+    Trainable,
+    /// Computed by the constructor. It is never offloaded.
+    Buffer,
+}
+
+impl Description {
+    /// Describes a model by its units, in execution order.
+    #[doc(hidden)]
+    pub fn new(units: Vec<Unit>) -> Self {
+        Self {
+            assumed: false,
+            element_bytes: None,
+            units,
+            unused: Vec::new(),
+            config: None,
+        }
+    }
+
+    /// Lists the checkpoint's tensors that no unit holds, so that device maps can cover them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_unused(mut self, unused: Vec<TensorSpec>) -> Self {
+        self.unused = unused;
+        self
+    }
+
+    /// Adds `config.json`, for estimates of a workload.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_config(mut self, config: Option<Value>) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// Sets the size of an element of the type that the model computes in.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_element_bytes(mut self, bytes: usize) -> Self {
+        self.element_bytes = u8::try_from(bytes).ok();
+        self
+    }
+
+    /// The units, in execution order.
+    #[doc(hidden)]
+    pub fn units(&self) -> &[Unit] {
+        &self.units
+    }
+
+    /// The description as versioned JSON.
+    pub fn to_json(&self) -> String {
+        json::write("model description", self)
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let description: Self = json::read("model description", text)?;
+        description.validate()?;
+        Ok(description)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let (mut names, mut sizes, mut total) = (HashSet::new(), HashMap::new(), 0u64);
+        for unit in &self.units {
+            if !names.insert(&unit.name) {
+                refuse!("the description has two units named `{}`", unit.name);
+            }
+            for TensorSpec { key, bytes, .. } in &unit.tensors {
+                if sizes.insert(key, bytes).is_some_and(|other| other != bytes) {
+                    refuse!("the description gives `{key}` two different sizes");
+                }
+                total = total.saturating_add(*bytes);
+            }
+        }
+        if total > MAX_BYTES {
+            refuse!("the description's tensors add up to more than 4096 TiB");
+        }
+        Ok(())
+    }
+
+    /// Changes with the units, their order, and the name, shape or size of any weight.
+    ///
+    /// Buffers are left out: a longer rotary table does not make it another model.
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut hash = Fnv::new();
+        for unit in &self.units {
+            hash.text(&unit.name);
+            hash.number(unit.glued.into());
+            for tensor in unit.weights() {
+                hash.tensor(tensor);
+                hash.number(tensor.bytes);
+            }
+        }
+        hash.finish()
+    }
+
+    /// Changes with the names and shapes in the checkpoint, however they are grouped into units.
+    pub(crate) fn checkpoint_fingerprint(&self) -> String {
+        let weights = self.units.iter().flat_map(Unit::weights);
+        let sorted: BTreeMap<_, _> = weights.chain(&self.unused).map(|t| (&t.key, t)).collect();
+        let mut hash = Fnv::new();
+        sorted.values().for_each(|tensor| hash.tensor(tensor));
+        hash.finish()
+    }
+}
+
+/// 64-bit FNV-1a. Fingerprints are stored, and std's hashers may change between releases.
+struct Fnv(u64);
+
+impl Fnv {
+    fn new() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        }
+    }
+
+    fn number(&mut self, number: u64) {
+        self.bytes(&number.to_le_bytes());
+    }
+
+    fn text(&mut self, text: &str) {
+        self.number(text.len() as u64);
+        self.bytes(text.as_bytes());
+    }
+
+    fn tensor(&mut self, tensor: &TensorSpec) {
+        self.text(&tensor.key);
+        self.number(tensor.shape.len() as u64);
+        (tensor.shape.iter()).for_each(|&dim| self.number(dim as u64));
+    }
+
+    fn finish(self) -> String {
+        format!("{:016x}", self.0)
+    }
+}

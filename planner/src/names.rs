@@ -1,0 +1,138 @@
+//! The names by which device maps refer to units.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::bare::tied_modules;
+use crate::{Description, Place};
+
+/// Whether `prefix` is `path` or an ancestor of it: `layers.1` is not one of `layers.10`.
+pub(crate) fn is_under(path: &str, prefix: &str) -> bool {
+    let rest = path.strip_prefix(prefix);
+    prefix.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// `a`, `a.b` and `a.b.c` for `a.b.c`.
+pub(crate) fn prefixes(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    let ends = path.match_indices('.').map(|(end, _)| &path[..end]);
+    ends.chain([path])
+}
+
+pub(crate) struct Names<'a> {
+    description: &'a Description,
+    /// For each unit, the weights that are its own by name. A unit that only borrows tied weights
+    /// has the name of its module instead.
+    pub paths: Vec<Vec<&'a str>>,
+    /// Further names of tied weights, each with the units that hold the weight.
+    pub aliases: Vec<(String, Vec<usize>)>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(description: &'a Description) -> Self {
+        let units = &description.units;
+        let mut holders = HashMap::<&str, Vec<usize>>::new();
+        for (index, unit) in units.iter().enumerate() {
+            for weight in unit.weights() {
+                let holders = holders.entry(&weight.key).or_default();
+                if holders.last() != Some(&index) {
+                    holders.push(index);
+                }
+            }
+        }
+        let (mut paths, mut aliases) = (vec![Vec::new(); units.len()], Vec::new());
+        let mut borrowers = Vec::new();
+        for (index, unit) in units.iter().enumerate() {
+            for weight in unit.weights() {
+                let holders = &holders[weight.key.as_str()];
+                let named = |&&holder: &&usize| is_under(&weight.key, &units[holder].name);
+                match holders.iter().find(named) {
+                    _ if holders.len() == 1 => paths[index].push(weight.key.as_str()),
+                    Some(&owner) if owner == index => paths[index].push(weight.key.as_str()),
+                    None if holders[0] == index => {
+                        aliases.push((weight.key.clone(), holders.clone()))
+                    }
+                    _ => {}
+                }
+            }
+            if paths[index].is_empty() && unit.weights().next().is_some() {
+                paths[index].push(&unit.name);
+                borrowers.push(index);
+            }
+        }
+
+        // transformers has modules for tied weights that the checkpoint does not list.
+        if let Some(tied) = tied_modules(description) {
+            let holders = &holders[tied.embedding.key.as_str()];
+            let is_new = |paths: &[Vec<&str>], module: &str| {
+                !paths.iter().flatten().any(|path| is_under(path, module))
+            };
+            for module in tied.inputs.into_iter().filter(|m| is_new(&paths, m)) {
+                aliases.push((module, holders[..1].to_vec()));
+            }
+            if let Some(head) = tied.head.filter(|head| is_new(&paths, head)) {
+                let last = holders[holders.len() - 1];
+                if borrowers.contains(&last) && units[last..].iter().all(|u| u.stack.is_none()) {
+                    paths[last] = vec![head];
+                } else {
+                    aliases.push((head.to_owned(), vec![last]));
+                }
+            }
+        }
+        Self {
+            description,
+            paths,
+            aliases,
+        }
+    }
+
+    /// A map that covers every tensor, with one key for each unit where the names allow it.
+    pub fn device_map(&self, stored: &[Place]) -> Vec<(String, Place)> {
+        let own = (self.paths.iter().enumerate())
+            .flat_map(|(unit, paths)| paths.iter().map(move |&path| (unit, path)));
+        let aliases = self
+            .aliases
+            .iter()
+            .map(|(path, holders)| (holders[0], path.as_str()));
+        let mut paths: Vec<(usize, &str)> = aliases.chain(own).collect();
+        paths.sort_by_key(|&(unit, _)| unit);
+
+        // For each prefix, the unit that has everything under it, if there is one.
+        let mut owners = HashMap::<&str, Option<usize>>::new();
+        for &(unit, path) in &paths {
+            for prefix in prefixes(path).rev() {
+                match owners.get(prefix) {
+                    None => owners.insert(prefix, Some(unit)),
+                    Some(&Some(other)) if other != unit => owners.insert(prefix, None),
+                    Some(_) => break,
+                };
+            }
+        }
+        let (mut map, mut keys) = (Vec::new(), HashSet::new());
+        for &(unit, path) in &paths {
+            let name = self.description.units[unit].name.as_str();
+            let owned = |prefix: &&str| owners.get(prefix) == Some(&Some(unit));
+            let key = (Some(name).filter(|name| is_under(path, name) && owned(name)))
+                .or_else(|| prefixes(path).find(owned));
+            // A tensor's name can be a prefix of another's. The longest key decides.
+            let key = key.or((path != name || self.is_weight(unit, path)).then_some(path));
+            if let Some(key) = key.filter(|&key| keys.insert(key)) {
+                map.push((key.to_owned(), stored[unit]));
+            }
+        }
+        for tensor in &self.description.unused {
+            if !prefixes(&tensor.key).any(|prefix| keys.contains(prefix)) {
+                let key = prefixes(&tensor.key).find(|prefix| !owners.contains_key(prefix));
+                let key = key.unwrap_or(&tensor.key);
+                keys.insert(key);
+                map.push((
+                    key.to_owned(),
+                    stored.first().copied().unwrap_or(Place::Cpu),
+                ));
+            }
+        }
+        map
+    }
+
+    fn is_weight(&self, unit: usize, path: &str) -> bool {
+        (self.description.units[unit].weights()).any(|weight| weight.key == path)
+    }
+}

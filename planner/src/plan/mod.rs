@@ -1,0 +1,149 @@
+//! A finished plan.
+
+mod export;
+mod replay;
+mod svg;
+mod text;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, refuse};
+use crate::json::{self, Object, is_default};
+use crate::planner::Job;
+use crate::search::{Search, Spot};
+use crate::usage::account;
+use crate::{Place, Strategy, Usage, Workload};
+
+/// Where each unit of a model goes, and what each device then holds.
+///
+/// It displays as text that diffs well, so `insta::assert_snapshot!(plan)` makes a good review.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// Of the checkpoint if `assumed`, and otherwise of the model's units.
+    fingerprint: String,
+    /// The units come from tensor names, not from the model's declarations.
+    assumed: bool,
+    strategy: Strategy,
+    #[serde(default, skip_serializing_if = "is_default")]
+    workload: Option<Workload>,
+    /// The workload's memory comes from a profile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    profiled: bool,
+    device_map: Object<Place>,
+    devices: Vec<Usage>,
+    units: Vec<Placement>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+}
+
+/// Where one unit goes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The unit's name.
+    pub name: String,
+    /// Where its weights are kept.
+    pub stored: Place,
+    /// The GPU or CPU that runs it. If this is not `stored`, its weights stream here for each call.
+    pub executes: Place,
+    /// The size of its weights, tied ones included.
+    pub weights: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    stack: Option<(String, usize)>,
+}
+
+impl Plan {
+    pub(crate) fn new(job: &Job, search: &Search, spots: &[Spot]) -> Result<Self> {
+        let (options, description) = (job.options, job.model.description);
+        let mut notes = Vec::new();
+        if description.assumed {
+            notes.push(
+                "Units and their order are assumed from tensor names, not proven safe to cut."
+                    .into(),
+            );
+        }
+        if !job.pins.ignored.is_empty() {
+            let keys = job.pins.ignored.join(", ");
+            notes.push(format!(
+                "These keys of the device map hold no weights: {keys}."
+            ));
+        }
+        let mut units = Vec::new();
+        for ((unit, spot), &pin) in description.units.iter().zip(spots).zip(search.pins) {
+            let (name, Spot { stored, executes }) = (&unit.name, *spot);
+            if search.training && (stored != executes || pin == Some(Place::Disk)) {
+                refuse!(
+                    "training cannot use offload, but `{name}` is placed on {}; \
+                     put every unit on the device that computes it",
+                    pin.unwrap_or(stored)
+                );
+            }
+            let weights = unit.weights().map(|weight| weight.bytes).sum();
+            if pin == Some(Place::Disk) && stored != Place::Disk && weights > 0 {
+                notes.push(format!(
+                    "{name} cannot be streamed, so it stays on {stored}, not on disk."
+                ));
+            }
+            units.push(Placement {
+                name: name.clone(),
+                stored,
+                executes,
+                weights,
+                stack: unit.stack.clone(),
+            });
+        }
+        let stored: Vec<Place> = spots.iter().map(|spot| spot.stored).collect();
+        Ok(Self {
+            fingerprint: match description.assumed {
+                true => description.checkpoint_fingerprint(),
+                false => description.fingerprint(),
+            },
+            assumed: description.assumed,
+            strategy: options.strategy,
+            workload: options.effective_workload(),
+            profiled: options.profile.is_some(),
+            device_map: Object(job.names.device_map(&stored)),
+            devices: account(search, &options.budgets, spots),
+            units,
+            notes,
+        })
+    }
+
+    /// Every unit, in execution order.
+    pub fn units(&self) -> &[Placement] {
+        &self.units
+    }
+
+    /// Every device that has a budget or a unit: the GPUs, then the CPU, then the disk.
+    pub fn devices(&self) -> &[Usage] {
+        &self.devices
+    }
+
+    /// The account of one device.
+    pub fn device(&self, place: Place) -> Option<&Usage> {
+        self.devices.iter().find(|usage| usage.device == place)
+    }
+
+    /// Checkpoint prefixes that cover every tensor, each with where its weights are kept.
+    pub fn device_map(&self) -> impl Iterator<Item = (&str, Place)> {
+        (self.device_map.0.iter()).map(|(key, place)| (key.as_str(), *place))
+    }
+
+    /// The plan as versioned JSON, which the loader can replay.
+    pub fn to_json(&self) -> String {
+        json::write("plan", self)
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn from_json(text: &str) -> Result<Self> {
+        json::read("plan", text)
+    }
+
+    /// How often one pass through the units changes device.
+    fn crossings(&self) -> usize {
+        let pairs = self.units.windows(2);
+        pairs
+            .filter(|pair| pair[0].executes != pair[1].executes)
+            .count()
+    }
+}

@@ -1,0 +1,139 @@
+//! Checks a stored plan against today's model and devices.
+
+use super::Plan;
+use crate::error::{PlanError, Result, refuse};
+use crate::planner::Job;
+use crate::search::Spot;
+use crate::{Bytes, DeviceMap, MaxMemory, Place, Planner, Usage};
+
+impl Plan {
+    pub(crate) fn replay(&self, planner: &Planner) -> Result<Self> {
+        let description = planner.description;
+        let fingerprint = match self.assumed {
+            true => description.checkpoint_fingerprint(),
+            false => description.fingerprint(),
+        };
+        if fingerprint != self.fingerprint {
+            refuse!(
+                "the model has changed since this plan was made: {}; plan it again",
+                self.difference(planner)
+            );
+        }
+        // The plan's own budgets stand for the tiers that the caller does not limit.
+        let mut budgets = MaxMemory::new();
+        for device in &self.devices {
+            match planner.budgets.get(device.device) {
+                Some(budget) => budgets = budgets.with(device.device, budget),
+                None if device.device.gpu().is_some() && self.uses(device.device) => {
+                    refuse!("the plan uses {}, which is not available", device.device)
+                }
+                None if device.unlimited || device.device.gpu().is_some() => {}
+                None => budgets = budgets.with(device.device, device.budget),
+            }
+        }
+        let mut options = Planner::new(description, budgets).strategy(self.strategy);
+        let plan = if self.assumed && !description.assumed {
+            let pin = |map: DeviceMap, (key, place)| map.pin(key, place);
+            options.map = self.device_map().fold(DeviceMap::new(), pin);
+            options.workload = planner.workload.or(self.workload);
+            options.profile = planner.profile.clone();
+            let streams = |unit: &super::Placement| {
+                unit.stored != unit.executes && unit.executes != Place::Cpu
+            };
+            options.compute_on_cpu = !self.units.iter().any(streams);
+            return options.plan();
+        } else {
+            self.recounted(&options)?
+        };
+        for device in plan.devices.iter().filter(|device| !device.unlimited) {
+            let budget = options.budgets.get(device.device).unwrap_or(0);
+            if device.peak > budget {
+                let message = format!(
+                    "the plan no longer fits: {} needs {} and has {}, so it is {} short",
+                    device.device,
+                    Bytes(device.peak),
+                    Bytes(budget),
+                    Bytes(device.peak - budget)
+                );
+                return Err(PlanError::no_fit(device.peak - budget, message));
+            }
+        }
+        Ok(plan)
+    }
+
+    fn uses(&self, place: Place) -> bool {
+        self.units.iter().any(|unit| unit.executes == place)
+    }
+
+    /// This plan, checked for edits, with the buffers that the model has today.
+    fn recounted(&self, options: &Planner) -> Result<Self> {
+        let job = Job::new(options)?;
+        let spots: Vec<Spot> = (self.units.iter())
+            .map(|unit| Spot {
+                stored: unit.stored,
+                executes: unit.executes,
+            })
+            .collect();
+        let model = &job.model;
+        let valid = |(unit, spot): (usize, &Spot)| {
+            let streams = model.streamable[unit] && spot.stored.gpu().is_none();
+            spot.executes != Place::Disk
+                && (spot.stored == spot.executes || streams)
+                && spot.executes == spots[model.bound_to[unit]].executes
+        };
+        let edited = || {
+            PlanError::invalid(
+                "the plan was edited, or the model no longer allows it; plan again, \
+                 or pass the file as a device map",
+            )
+        };
+        if spots.len() != model.len() || !spots.iter().enumerate().all(valid) {
+            return Err(edited());
+        }
+        let demand = job.demand(None)?;
+        let fresh = Self::new(&job, &job.search(&demand), &spots)?;
+        let listed = |usage: &Usage| self.device(usage.device).is_some();
+        if fresh.device_map != self.device_map
+            || fresh.units != self.units
+            || !fresh.devices.iter().all(listed)
+        {
+            return Err(edited());
+        }
+        let mut plan = self.clone();
+        for device in &mut plan.devices {
+            let now = fresh.device(device.device);
+            (device.weights, device.buffers, device.slots) =
+                now.map_or((0, 0, 0), |now| (now.weights, now.buffers, now.slots));
+            device.add_up();
+        }
+        Ok(plan)
+    }
+
+    fn difference(&self, planner: &Planner) -> String {
+        let units = &planner.description.units;
+        if self.assumed {
+            return "the checkpoint's tensors have other names or shapes".into();
+        }
+        if units.len() != self.units.len() {
+            return format!(
+                "it had {} units and now has {}",
+                self.units.len(),
+                units.len()
+            );
+        }
+        for (then, now) in self.units.iter().zip(units) {
+            let bytes = now.weights().map(|weight| weight.bytes).sum();
+            if then.name != now.name {
+                return format!("`{}` is where `{}` was", now.name, then.name);
+            } else if then.weights != bytes {
+                return format!(
+                    "`{}` was {} and is now {}",
+                    now.name,
+                    Bytes(then.weights),
+                    Bytes(bytes)
+                );
+            }
+        }
+        "its weights have other names or shapes, or its units other boundaries".into()
+    }
+}

@@ -1,0 +1,190 @@
+//! Chooses the units that leave the GPUs: none if possible, and otherwise few bytes.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::chain::Load;
+use super::{Mode, Search, Spot, least, slot_sizes};
+use crate::{MaxMemory, Place};
+
+/// Units that leave the GPUs together, because glue or a tied weight joins them.
+struct Cluster {
+    units: Vec<usize>,
+    weights: u64,
+    /// The size of the largest unit that can stream, or zero if none can.
+    slot: u64,
+    /// What it asks of a GPU when resident.
+    alone: u64,
+}
+
+impl Search<'_> {
+    /// How each unit runs, and where those that are not resident are kept.
+    pub(super) fn choose_modes(&self, budgets: &MaxMemory) -> Option<(Vec<Mode>, Vec<Spot>)> {
+        let stored = |modes: Vec<Mode>| {
+            let spots = self.store(budgets, &modes)?;
+            Some((modes, spots))
+        };
+        if budgets.gpus().next().is_none() {
+            return stored(vec![Mode::Host; self.model.len()]);
+        }
+        let as_pinned = |on_cpu| {
+            let modes = self.pinned_modes(on_cpu);
+            self.gpus_fit(budgets, &modes).then(|| stored(modes))?
+        };
+        let has = |place| budgets.get(place).is_some_and(|budget| budget > 0);
+        let may_spill = !self.training && (has(Place::Cpu) || has(Place::Disk));
+        if let Some(found) = as_pinned(self.compute_on_cpu) {
+            return Some(found);
+        }
+        if !may_spill {
+            return as_pinned(true);
+        }
+        let clusters = self.clusters();
+        let fewest_bytes = |options: Vec<Vec<Mode>>| {
+            let found = options.into_iter().filter_map(stored);
+            found.min_by_key(|(modes, _)| self.spilled(&clusters, modes))
+        };
+        let streaming = |evict| {
+            let slots = slot_sizes(clusters.iter().map(|cluster| cluster.slot));
+            let options = slots.into_iter().filter(|_| !self.compute_on_cpu);
+            let options = options.filter_map(|slot| self.stream(budgets, &clusters, slot, evict));
+            fewest_bytes(options.collect())
+        };
+        streaming(false)
+            .or_else(|| has(Place::Cpu).then(|| streaming(true))?)
+            .or_else(|| as_pinned(true))
+            .or_else(|| {
+                let all: Vec<&Cluster> = clusters.iter().collect();
+                let modes = self.pinned_modes(true);
+                stored(self.shed(budgets, modes, &all, Mode::Host)?)
+            })
+    }
+
+    /// Resident, but for the units that a device map takes off the GPUs.
+    pub(super) fn pinned_modes(&self, on_cpu: bool) -> Vec<Mode> {
+        let model = self.model;
+        let mut modes = vec![Mode::Resident; model.len()];
+        for run in &model.runs {
+            if !matches!(self.pins[run.start], Some(Place::Cpu | Place::Disk)) {
+                continue;
+            }
+            let weightless = |unit: usize| model.description.units[unit].weights().count() == 0;
+            let streams = !on_cpu && run.clone().all(|u| model.streamable[u] || weightless(u));
+            let mode = if streams { Mode::Streamed } else { Mode::Host };
+            self.set(&mut modes, run.clone(), mode);
+        }
+        modes
+    }
+
+    fn set(&self, modes: &mut [Mode], units: impl IntoIterator<Item = usize>, mode: Mode) {
+        for unit in units {
+            let stays = mode == Mode::Streamed && !self.model.streamable[unit];
+            modes[unit] = if stays { Mode::Resident } else { mode };
+        }
+    }
+
+    /// The units that no pin holds, in execution order.
+    fn clusters(&self) -> Vec<Cluster> {
+        let model = self.model;
+        let mut members = BTreeMap::<usize, Vec<usize>>::new();
+        for unit in (0..model.len()).filter(|&unit| self.pins[unit].is_none()) {
+            members.entry(model.tied_to[unit]).or_default().push(unit);
+        }
+        let mut tied = vec![0; model.len()];
+        for shared in model.shared.iter().filter(|shared| shared.held.weights > 0) {
+            tied[model.tied_to[shared.holders[0]]] += shared.held.weights;
+        }
+        let cluster = |(first, units): (usize, Vec<usize>)| {
+            let weights = |&unit: &usize| model.own[unit].weights;
+            let loads = units.iter().map(|&unit| self.load(unit, Mode::Resident));
+            let load = loads.fold(Load::default(), Load::and);
+            let streamable = units.iter().filter(|&&unit| model.streamable[unit]);
+            Cluster {
+                weights: tied[first] + units.iter().map(weights).sum::<u64>(),
+                slot: streamable.map(weights).max().unwrap_or(0),
+                alone: tied[first] + load.steady + load.transient,
+                units,
+            }
+        };
+        members.into_iter().map(cluster).collect()
+    }
+
+    /// The bytes that compute on the CPU, and then all those that are off the GPUs.
+    fn spilled(&self, clusters: &[Cluster], modes: &[Mode]) -> (u64, u64) {
+        let bytes = |test: fn(Mode) -> bool| {
+            let chosen = |cluster: &&Cluster| cluster.units.iter().any(|&u| test(modes[u]));
+            clusters.iter().filter(chosen).map(|c| c.weights).sum()
+        };
+        (bytes(|m| m == Mode::Host), bytes(|m| m != Mode::Resident))
+    }
+
+    /// Streams units of at most `slot` bytes. With `evict`, the CPU computes as many of the others
+    /// as it must: those too large for any GPU, then the rest from the last.
+    fn stream(
+        &self,
+        budgets: &MaxMemory,
+        clusters: &[Cluster],
+        slot: u64,
+        evict: bool,
+    ) -> Option<Vec<Mode>> {
+        let streams = |cluster: &&Cluster| (1..=slot).contains(&cluster.slot);
+        let (small, others): (Vec<&Cluster>, Vec<&Cluster>) = clusters.iter().partition(streams);
+        let mut modes = self.pinned_modes(false);
+        let units = || {
+            small
+                .iter()
+                .flat_map(|cluster| cluster.units.iter().copied())
+        };
+        if evict {
+            self.set(&mut modes, units(), Mode::Streamed);
+            modes = self.shed(budgets, modes, &others, Mode::Host)?;
+            self.set(&mut modes, units(), Mode::Resident);
+        }
+        self.shed(budgets, modes, &small, Mode::Streamed)
+    }
+
+    /// Puts few of `clusters` in `mode`, so that the GPUs fit.
+    fn shed(
+        &self,
+        budgets: &MaxMemory,
+        modes: Vec<Mode>,
+        clusters: &[&Cluster],
+        mode: Mode,
+    ) -> Option<Vec<Mode>> {
+        /// Bounds the work on models of very many units.
+        const SECOND_CHANCES: usize = 16;
+        let room = budgets.gpus().map(|(_, b)| b - self.headroom_of(b)).max()?;
+        let mut queue = clusters.to_vec();
+        queue.reverse();
+        queue.sort_by_key(|cluster| cluster.alone <= room);
+        let with_first = |count: usize| {
+            let mut modes = modes.clone();
+            let units = queue[..count].iter().flat_map(|c| c.units.iter().copied());
+            self.set(&mut modes, units, mode);
+            modes
+        };
+        if !self.gpus_fit(budgets, &with_first(queue.len())) {
+            return None;
+        }
+        let fits = |count| self.gpus_fit(budgets, &with_first(count as usize));
+        let count = least(0..queue.len() as u64, fits) as usize;
+        let mut modes = with_first(count);
+
+        // The last unit to leave may have made room for one that left before it.
+        let mut gone = queue[..count].to_vec();
+        gone.sort_by_key(|cluster| Reverse(cluster.weights));
+        let (mut failures, mut too_large) = (0, u64::MAX);
+        for cluster in gone {
+            if cluster.weights >= too_large || failures == SECOND_CHANCES {
+                continue;
+            }
+            let units = || cluster.units.iter().copied();
+            self.set(&mut modes, units(), Mode::Resident);
+            if !self.gpus_fit(budgets, &modes) {
+                self.set(&mut modes, units(), mode);
+                (failures, too_large) = (failures + 1, cluster.weights);
+            }
+        }
+        Some(modes)
+    }
+}

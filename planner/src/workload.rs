@@ -1,0 +1,114 @@
+//! The work that a plan leaves room for.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::is_default;
+
+/// The largest batch that the model will run, and whether it trains.
+///
+/// `length` is the whole context of a sequence, in tokens or image patches, and may be passed in
+/// one call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Workload {
+    pub(crate) batch: usize,
+    pub(crate) length: usize,
+    /// The optimizer, when training.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) training: Option<Optimizer>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) all_logits: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) fused_attention: bool,
+}
+
+/// What an optimizer keeps for each trainable weight.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Optimizer {
+    /// Two moments, in the weight's own type.
+    AdamW,
+    /// Nothing.
+    Sgd,
+}
+
+impl Workload {
+    /// Generation: a key-value cache, activations, and the logits of the last position.
+    pub fn inference(batch: usize, length: usize) -> Self {
+        Self {
+            batch,
+            length,
+            training: None,
+            all_logits: false,
+            fused_attention: false,
+        }
+    }
+
+    /// Training: every activation, the logits of all positions, gradients and optimizer state.
+    pub fn training(batch: usize, length: usize, optimizer: Optimizer) -> Self {
+        Self {
+            training: Some(optimizer),
+            all_logits: true,
+            ..Self::inference(batch, length)
+        }
+    }
+
+    /// The head is applied to every position, as in scoring or perplexity.
+    #[must_use]
+    pub fn all_logits(mut self) -> Self {
+        self.all_logits = true;
+        self
+    }
+
+    /// Attention never stores its score matrix, as with flash attention.
+    #[must_use]
+    pub fn fused_attention(mut self) -> Self {
+        self.fused_attention = true;
+        self
+    }
+
+    /// The number of sequences.
+    pub fn batch(&self) -> usize {
+        self.batch
+    }
+
+    /// The length of each sequence.
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// Whether there is a backward pass.
+    pub fn is_training(&self) -> bool {
+        self.training.is_some()
+    }
+
+    /// The same work at another size.
+    #[must_use]
+    pub fn resized(self, batch: usize, length: usize) -> Self {
+        Self {
+            batch,
+            length,
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.training {
+            None => "inference",
+            Some(Optimizer::AdamW) => "training with AdamW",
+            Some(Optimizer::Sgd) => "training with SGD",
+        })?;
+        write!(f, " at batch {}, length {}", self.batch, self.length)?;
+        if self.all_logits && !self.is_training() {
+            f.write_str(", all logits")?;
+        }
+        if self.fused_attention {
+            f.write_str(", fused attention")?;
+        }
+        Ok(())
+    }
+}
