@@ -66,7 +66,8 @@ impl Profile {
         Ok(profile)
     }
 
-    pub(crate) fn largest_workload(&self) -> Option<Workload> {
+    /// The measured workload with the most tokens.
+    pub fn largest_workload(&self) -> Option<Workload> {
         let workloads = self.samples.iter().map(|sample| sample.workload);
         workloads.max_by_key(|workload| workload.batch.saturating_mul(workload.length))
     }

@@ -1,13 +1,74 @@
 //! The `plan` command.
 
+mod model;
+mod request;
+mod snapshots;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+use anyhow::Result;
+use shardable_planner::PlanError;
+
+use request::Request;
 
 /// The arguments of `plan`.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    request: Request,
+    /// Write the plan to this file instead of the terminal
+    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["check", "update"])]
+    output: Option<PathBuf>,
+    /// Compare the deployments listed in Cargo.toml with their snapshots
+    #[arg(long, conflicts_with_all = ["Request", "update"], help_heading = "Snapshots")]
+    check: bool,
+    /// Rewrite the snapshots of the deployments listed in Cargo.toml
+    #[arg(long, conflicts_with = "Request", help_heading = "Snapshots")]
+    update: bool,
+    /// The Cargo.toml that lists the deployments
+    #[arg(
+        long,
+        value_name = "PATH",
+        conflicts_with = "Request",
+        help_heading = "Snapshots"
+    )]
+    manifest_path: Option<PathBuf>,
+}
 
 /// Runs the command.
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`plan` is not implemented")
+pub fn run(args: Args) -> Result<ExitCode> {
+    if args.check || args.update {
+        return snapshots::run(args.manifest_path.as_deref(), args.update);
+    }
+    let answer = match args.request.answer() {
+        Err(error) if is_no_fit(&error) => {
+            eprintln!("error: {error:#}");
+            return Ok(ExitCode::FAILURE);
+        }
+        other => other?,
+    };
+    for remark in &answer.remarks {
+        eprintln!("note: {remark}");
+    }
+    match args.output {
+        Some(path) => shardable_checkpoint::write_atomic(&path, answer.output)?,
+        None => print(&answer.output)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_no_fit(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<PlanError>();
+    error.is_some_and(|error| error.shortfall().is_some())
+}
+
+/// Prints without panicking when the reader, such as `head`, has gone.
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
 }

@@ -48,6 +48,9 @@ pub struct Placement {
     pub executes: Place,
     /// The size of its weights, tied ones included.
     pub weights: u64,
+    /// Another unit holds some of the same weights.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tied: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     stack: Option<(String, usize)>,
 }
@@ -89,6 +92,7 @@ impl Plan {
                 stored,
                 executes,
                 weights,
+                tied: weights > job.model.own[units.len()].weights,
                 stack: unit.stack.clone(),
             });
         }
@@ -127,6 +131,11 @@ impl Plan {
     /// Checkpoint prefixes that cover every tensor, each with where its weights are kept.
     pub fn device_map(&self) -> impl Iterator<Item = (&str, Place)> {
         (self.device_map.0.iter()).map(|(key, place)| (key.as_str(), *place))
+    }
+
+    /// What a reader should know about how the plan was made.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// The plan as versioned JSON, which the loader can replay.

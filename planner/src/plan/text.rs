@@ -124,9 +124,12 @@ impl Plan {
             writeln!(f, "       {}", parts.join(", "))?;
         }
         for run in self.runs_on(device.device) {
-            write!(f, "  {:<40} {:>10}", run.label(), Bytes(run.weights()))?;
+            write!(f, "  {:<44} {:>11}", run.label(), Bytes(run.weights()))?;
             if run.layers() > 1 {
                 write!(f, "  {} layers", run.layers())?;
+            }
+            if run.0.iter().any(|unit| unit.tied) {
+                f.write_str("  tied")?;
             }
             match run.0[0].executes {
                 executes if executes != device.device => writeln!(f, "  streamed to {executes}")?,
