@@ -5,15 +5,16 @@ use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, bail};
-use shardable_simulator::Toolkit;
+use shardable_planner::{MaxMemory, Place};
+use shardable_simulator::{MAX_GPUS, Toolkit};
 
 /// The arguments of `simulate`.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// The virtual GPUs, such as 4x24GiB
+    /// The virtual GPUs, such as 4x24GiB or 24GiB,16GiB
     #[arg(long, value_name = "COUNTxSIZE")]
-    gpus: String,
+    gpus: MaxMemory,
     /// What to pass to cargo, such as `test --features cuda`
     #[arg(last = true, required = true, value_name = "CARGO_ARGS")]
     cargo: Vec<OsString>,
@@ -54,17 +55,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let status = cargo.status().context("cannot start cargo")?;
     if status.success() && !has_cuda_build(toolkit.target_dir(), 2) {
         eprintln!(
-            "warning: nothing was built with candle's `cuda` feature, so nothing used the \
-             virtual GPUs; add `--features cuda` after `--`"
+            "warning: nothing was built with candle's `cuda` feature, without which a model runs \
+             on the CPU; add `--features cuda` after `--`"
         );
     }
     Ok(exit_code(status))
 }
 
-fn capacities(gpus: &str) -> anyhow::Result<Vec<u64>> {
-    let (count, size) = gpus.split_once('x').context("write --gpus as 4x24GiB")?;
-    let size: u64 = size.trim_end_matches("GiB").parse()?;
-    Ok(vec![size << 30; count.parse()?])
+fn capacities(gpus: &MaxMemory) -> anyhow::Result<Vec<u64>> {
+    if gpus.get(Place::Cpu).or(gpus.get(Place::Disk)).is_some() {
+        bail!("`--gpus` takes only GPUs; give budgets for `cpu` and `disk` to the program itself");
+    }
+    let (ordinals, capacities): (Vec<_>, Vec<_>) = gpus.gpus().unzip();
+    if !ordinals.into_iter().eq(0..capacities.len()) {
+        bail!("virtual GPUs are numbered from 0 with no gaps; write `--gpus 24GiB,16GiB`");
+    }
+    if capacities.len() > MAX_GPUS {
+        bail!(shardable_simulator::Error::TooManyGpus(capacities.len()));
+    }
+    Ok(capacities)
 }
 
 /// The value of one of cargo's own options, which end at `--`.

@@ -1,0 +1,3 @@
+//! The `cargo shard-lint` binary, run as users run it.
+
+mod simulate;
