@@ -1,1 +1,44 @@
-//! The derive and the attribute of shardable.
+//! The derive and the attribute of `shardable`. Use them through that crate.
+
+mod derive;
+mod rewrite;
+mod uses;
+
+use proc_macro::TokenStream;
+use quote::quote;
+use shardable_analyzer::attrs::ImplAttrs;
+use syn::{DeriveInput, Error, Item, parse_macro_input};
+
+/// Makes a struct or an enum placeable.
+#[proc_macro_derive(Shardable, attributes(shard))]
+pub fn derive_shardable(input: TokenStream) -> TokenStream {
+    let input = parse_macro_input!(input as DeriveInput);
+    let mut errors = Vec::new();
+    let expansion = derive::expand(&input, &mut errors);
+    // ANALYZER: when `errors` is empty, extend it with the analyzer's findings.
+    beside(expansion, errors)
+}
+
+/// Moves the arguments of each call of a child to that child's device.
+#[proc_macro_attribute]
+pub fn shardable(arguments: TokenStream, input: TokenStream) -> TokenStream {
+    let item = match parse_macro_input!(input as Item) {
+        Item::Impl(item) => item,
+        other => {
+            let message = "`#[shardable]` goes on an impl; a type takes `#[derive(Shardable)]`";
+            return beside(
+                quote!(#other),
+                vec![Error::new(proc_macro2::Span::call_site(), message)],
+            );
+        }
+    };
+    let errors = ImplAttrs::parse(arguments.into()).errors;
+    // ANALYZER: when `errors` is empty, extend it with the analyzer's findings.
+    beside(rewrite::expand(item), errors)
+}
+
+/// Emits the expansion even with errors, so that one mistake does not cause missing-trait errors elsewhere.
+fn beside(expansion: proc_macro2::TokenStream, errors: Vec<Error>) -> TokenStream {
+    let errors = errors.into_iter().map(Error::into_compile_error);
+    quote!(#expansion #(#errors)*).into()
+}

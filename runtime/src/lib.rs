@@ -1,1 +1,44 @@
 //! Safe multi-GPU placement for candle models.
+//!
+//! Derive [`Shardable`] on a model's types, put [`#[shardable]`](macro@shardable) on the impls of those
+//! that are split, and load it with a [`Loader`]. If that compiles and `cargo shard-lint` passes, no plan
+//! can make the model fail with a device mismatch.
+
+mod call;
+mod error;
+mod impls;
+mod load;
+mod offload;
+mod survey;
+mod sync;
+mod traits;
+mod transfer;
+mod uses;
+mod visit;
+mod weights;
+
+pub use shardable_macros::{Shardable, shardable};
+pub use shardable_planner::{
+    Description, DeviceMap, MaxMemory, Optimizer, Place, Placement, Plan, PlanError, Planner,
+    Profile, Strategy, Ties, Usage, Workload,
+};
+
+pub use self::error::Error;
+pub use self::load::{Loaded, Loader, Progress, progress_bar};
+pub use self::traits::Shardable;
+
+/// What generated code uses. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use inventory::submit;
+
+    pub use crate::call::dispatch::{cloning, probe, traits};
+    pub use crate::call::{Argument, Frame, Mover};
+    pub use crate::traits::Census;
+    pub use crate::visit::{Role, Visitor};
+
+    /// The table of a `#[shardable]` impl.
+    pub mod uses {
+        pub use crate::uses::{Method, Methods, Use, UseKind};
+    }
+}

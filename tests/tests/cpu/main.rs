@@ -1,1 +1,3 @@
 //! Cross-crate tests of values, on the CPU.
+mod loader;
+mod offload;

@@ -1,0 +1,334 @@
+//! Generates the implementations of `Shardable` and `Argument`.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote};
+use shardable_analyzer::attrs::{FieldAttrs, TypeAttrs};
+use syn::ext::IdentExt;
+use syn::visit::{self, Visit};
+use syn::{
+    Data, DeriveInput, Error, GenericArgument, GenericParam, Generics, Ident, Member,
+    PathArguments, Type, parse_quote,
+};
+
+struct Field<'a> {
+    member: Member,
+    binding: Ident,
+    ty: &'a Type,
+    skip: bool,
+    follow: bool,
+}
+
+/// A struct, or one variant of an enum.
+struct Variant<'a> {
+    path: TokenStream,
+    fields: Vec<Field<'a>>,
+}
+
+impl<'a> Variant<'a> {
+    fn new(path: TokenStream, fields: &'a syn::Fields, errors: &mut Vec<Error>) -> Self {
+        let fields =
+            fields
+                .iter()
+                .zip(fields.members())
+                .enumerate()
+                .map(|(index, (field, member))| {
+                    let attrs = FieldAttrs::parse(&field.attrs);
+                    // A field whose attribute is mistyped may have been meant to be skipped.
+                    let skip = attrs.skip.is_some() || !attrs.errors.is_empty();
+                    errors.extend(attrs.errors);
+                    let binding = format_ident!("__field{index}", span = Span::mixed_site());
+                    Field {
+                        member,
+                        binding,
+                        ty: &field.ty,
+                        skip,
+                        follow: attrs.follow.is_some(),
+                    }
+                });
+        Self {
+            path,
+            fields: fields.collect(),
+        }
+    }
+}
+
+struct Derive<'a> {
+    input: &'a DeriveInput,
+    variants: Vec<Variant<'a>>,
+    generics: Generics,
+}
+
+pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStream {
+    let attrs = TypeAttrs::parse(&input.attrs);
+    let role = match (attrs.is_split(), attrs.declarations.is_empty()) {
+        (true, _) => quote!(Split),
+        (false, true) => quote!(Undeclared),
+        (false, false) => quote!(Whole),
+    };
+    errors.extend(attrs.errors);
+    let variants = match &input.data {
+        Data::Struct(data) => vec![Variant::new(quote!(Self), &data.fields, errors)],
+        Data::Enum(data) => {
+            let variant = |syn::Variant { ident, .. }: &syn::Variant| quote!(Self::#ident);
+            data.variants
+                .iter()
+                .map(|each| Variant::new(variant(each), &each.fields, errors))
+                .collect()
+        }
+        Data::Union(data) => {
+            errors.push(Error::new(
+                data.union_token.span,
+                "a union cannot be `Shardable`: use an enum",
+            ));
+            return TokenStream::new();
+        }
+    };
+    let mut derive = Derive {
+        input,
+        variants,
+        generics: input.generics.clone(),
+    };
+    derive.add_bounds();
+    let (shardable, argument) = (derive.shardable(&role), derive.argument());
+    quote! {
+        const _: () = {
+            use ::shardable::__private as __shardable;
+            #shardable
+            #argument
+        };
+    }
+}
+
+impl Derive<'_> {
+    fn visited(&self) -> impl Iterator<Item = &Field<'_>> {
+        self.variants
+            .iter()
+            .flat_map(|variant| &variant.fields)
+            .filter(|field| !field.skip)
+    }
+
+    /// Bounds the type parameters, and their associated types, that the visited fields hold.
+    fn add_bounds(&mut self) {
+        let mut held = HeldParameters {
+            generics: &self.input.generics,
+            found: Vec::new(),
+        };
+        self.visited().for_each(|field| held.visit_type(field.ty));
+        for ty in held.found {
+            self.generics
+                .make_where_clause()
+                .predicates
+                .push(parse_quote!(#ty: ::shardable::Shardable));
+        }
+    }
+
+    /// A `match` on `self` with each field bound by reference.
+    fn each_variant(&self, body: impl Fn(&Variant) -> TokenStream) -> TokenStream {
+        if self.variants.is_empty() {
+            return quote!(match *self {});
+        }
+        let arms = self.variants.iter().map(|variant| {
+            let (path, body) = (&variant.path, body(variant));
+            let fields = variant.fields.iter().map(
+                |Field {
+                     member, binding, ..
+                 }| quote!(#member: #binding),
+            );
+            quote!(#path { #(#fields),* } => { #body })
+        });
+        quote!(match self { #(#arms)* })
+    }
+
+    fn each_visited(&self, statement: impl Fn(&Field) -> TokenStream) -> TokenStream {
+        self.each_variant(|variant| {
+            variant
+                .fields
+                .iter()
+                .filter(|field| !field.skip)
+                .map(&statement)
+                .collect()
+        })
+    }
+
+    fn visit(&self, method: &TokenStream, role: &TokenStream) -> TokenStream {
+        let fields = self.each_visited(
+            |Field {
+                 member,
+                 binding,
+                 ty,
+                 follow,
+                 ..
+             }| {
+                let name = match member {
+                    Member::Named(name) => name.unraw().to_string(),
+                    Member::Unnamed(index) => index.index.to_string(),
+                };
+                quote! {
+                    if visitor.enter_field(#name, #follow) {
+                        <#ty as ::shardable::Shardable>::#method(#binding, visitor);
+                        visitor.leave();
+                    }
+                }
+            },
+        );
+        quote! {
+            if visitor.enter_type(::core::any::type_name::<Self>(), __shardable::Role::#role) {
+                #fields
+                visitor.leave();
+            }
+        }
+    }
+
+    fn shardable(&self, role: &TokenStream) -> TokenStream {
+        let name = &self.input.ident;
+        let (impl_generics, type_generics, where_clause) = self.generics.split_for_impl();
+        let (visit, visit_mut) = (
+            self.visit(&quote!(__visit), role),
+            self.visit(&quote!(__visit_mut), role),
+        );
+        let duplicate = self.each_variant(|Variant { path, fields }| {
+            let fields = fields.iter().map(|Field { member, binding, ty, skip, .. }| {
+                let clone = quote!((&__shardable::probe(#binding)).__shardable_clone(#binding));
+                if *skip {
+                    quote!(#member: #clone?)
+                } else {
+                    quote!(#member: <#ty as ::shardable::Shardable>::__duplicate(#binding).or_else(|| #clone)?)
+                }
+            });
+            quote!(::core::option::Option::Some(#path { #(#fields),* }))
+        });
+        let mut types = Boxed(Vec::new());
+        for field in self.visited() {
+            types.0.push(field.ty.clone());
+            types.visit_type(field.ty);
+        }
+        let types = types.0;
+        quote! {
+            #[automatically_derived]
+            #[allow(unused)]
+            impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause {
+                fn __visit(&self, visitor: &mut dyn __shardable::Visitor) { #visit }
+                fn __visit_mut(&mut self, visitor: &mut dyn __shardable::Visitor) { #visit_mut }
+                fn __duplicate(&self) -> ::core::option::Option<Self> {
+                    use __shardable::cloning::*;
+                    #duplicate
+                }
+                fn __census(census: &mut __shardable::Census) {
+                    census.derived(::core::any::type_name::<Self>(), __shardable::Role::#role, |census| {
+                        #(<#types as ::shardable::Shardable>::__census(census);)*
+                    });
+                }
+            }
+        }
+    }
+
+    /// A type that borrows is sent field by field, with its lifetimes shortened to that of the call.
+    fn argument(&self) -> TokenStream {
+        let name = &self.input.ident;
+        let lifetimes: Vec<_> = self
+            .generics
+            .lifetimes()
+            .map(|param| &param.lifetime)
+            .collect();
+        let mut generics = self.generics.clone();
+        let borrowing: Vec<_> = self
+            .visited()
+            .filter(|field| borrows(field.ty.to_token_stream()))
+            .collect();
+        let call = match lifetimes.first() {
+            Some(lifetime) if !borrowing.is_empty() => quote!(#lifetime),
+            _ => {
+                generics
+                    .params
+                    .insert(0, GenericParam::Lifetime(parse_quote!('__call)));
+                quote!('__call)
+            }
+        };
+        let predicates = &mut generics.make_where_clause().predicates;
+        for Field { ty, .. } in &borrowing {
+            predicates.push(parse_quote!(#ty: __shardable::Argument<#call>));
+        }
+        let body = if borrowing.is_empty() {
+            quote!(::shardable::Shardable::__visit_mut(self, mover))
+        } else {
+            self.each_visited(|Field { binding, ty, .. }| {
+                if borrows(ty.to_token_stream()) {
+                    quote!(__shardable::Argument::send(#binding, mover);)
+                } else {
+                    quote!(<#ty as ::shardable::Shardable>::__visit_mut(#binding, mover);)
+                }
+            })
+        };
+        let (impl_generics, _, where_clause) = generics.split_for_impl();
+        let type_generics = self.generics.split_for_impl().1;
+        quote! {
+            #[automatically_derived]
+            #[allow(unused)]
+            impl #impl_generics __shardable::Argument<#call> for #name #type_generics #where_clause {
+                fn send(&mut self, mover: &mut __shardable::Mover<#call>) { #body }
+            }
+        }
+    }
+}
+
+/// Whether a type names a lifetime other than `'static`.
+fn borrows(tokens: TokenStream) -> bool {
+    let mut after_quote = false;
+    tokens.into_iter().any(|token| {
+        let is_lifetime = std::mem::replace(
+            &mut after_quote,
+            matches!(&token, TokenTree::Punct(mark) if mark.as_char() == '\''),
+        );
+        match token {
+            TokenTree::Ident(name) => is_lifetime && name != "static",
+            TokenTree::Group(group) => borrows(group.stream()),
+            _ => false,
+        }
+    })
+}
+
+struct HeldParameters<'a> {
+    generics: &'a Generics,
+    found: Vec<syn::TypePath>,
+}
+
+impl Visit<'_> for HeldParameters<'_> {
+    fn visit_type_path(&mut self, ty: &syn::TypePath) {
+        let segments = &ty.path.segments;
+        if segments
+            .last()
+            .is_some_and(|last| last.ident == "PhantomData")
+        {
+            return;
+        }
+        let starts_with = |param: &syn::TypeParam| {
+            segments
+                .first()
+                .is_some_and(|first| first.ident == param.ident)
+        };
+        if ty.qself.is_some() || self.generics.type_params().any(starts_with) {
+            self.found.push(ty.clone());
+        } else {
+            visit::visit_type_path(self, ty);
+        }
+    }
+}
+
+/// The sized types inside a `Box`. The census cannot reach them through `Box<T: ?Sized>`.
+struct Boxed(Vec<Type>);
+
+impl Visit<'_> for Boxed {
+    fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
+        if segment.ident == "Box"
+            && let PathArguments::AngleBracketed(arguments) = &segment.arguments
+            && let Some(GenericArgument::Type(inner)) = arguments.args.first()
+        {
+            match inner {
+                Type::Slice(slice) => self.0.push((*slice.elem).clone()),
+                Type::Path(path) if !path.path.is_ident("str") => self.0.push(inner.clone()),
+                _ => return,
+            }
+        }
+        visit::visit_path_segment(self, segment);
+    }
+}

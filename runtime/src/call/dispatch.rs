@@ -1,0 +1,254 @@
+//! Chooses, by type, what each step of a routed call does.
+//!
+//! The attribute cannot see types. It calls a method on `&&Probe<T>`, and method lookup takes the
+//! implementation with the most references whose bounds hold. Where none holds, the value passes untouched.
+
+use std::cell::{Ref, RefMut};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
+
+use candle_core::{Device, Error, Tensor, Var};
+
+use super::{Argument, Call, Callee, frame};
+use crate::Shardable;
+
+/// Stands for a type.
+pub struct Probe<T: ?Sized>(PhantomData<T>);
+
+/// The probe of a value's type.
+pub fn probe<T: ?Sized>(_: &T) -> Probe<T> {
+    Probe(PhantomData)
+}
+
+/// The traits to import. They are anonymous, so that they shadow none of the user's names.
+pub mod traits {
+    pub use super::{
+        AnyArgument as _, AnyBridge as _, AnyCallee as _, AnyOutcome as _, AnyResultOutcome as _,
+        ChildCallee as _, DerefArgument as _, Pass as _, SentArgument as _, TensorBridge as _,
+        VisitedOutcome as _, VisitedResultOutcome as _,
+    };
+}
+
+/// The traits by which the derive clones a field if it can.
+pub mod cloning {
+    use super::Probe;
+
+    /// For a type that is `Clone`.
+    pub trait ShardableClones<T> {
+        /// A clone.
+        fn __shardable_clone(&self, value: &T) -> Option<T>;
+    }
+
+    impl<T: Clone> ShardableClones<T> for Probe<T> {
+        fn __shardable_clone(&self, value: &T) -> Option<T> {
+            Some(value.clone())
+        }
+    }
+
+    /// For any other.
+    pub trait ShardableDoesNotClone<T> {
+        /// Nothing.
+        fn __shardable_clone(&self, _: &T) -> Option<T> {
+            None
+        }
+    }
+
+    impl<T> ShardableDoesNotClone<T> for &Probe<T> {}
+}
+
+/// Passes a value on. Being a method, it reborrows a `&mut` instead of moving it.
+pub trait Pass: Sized {
+    /// The value.
+    fn __shardable_pass(self) -> Self {
+        self
+    }
+}
+
+impl<T> Pass for T {}
+
+/// For a receiver that may be a child.
+pub trait ChildCallee<T: ?Sized> {
+    /// Where it runs.
+    fn __shardable_callee(&self, receiver: &T) -> Callee;
+}
+
+impl<T: Shardable + ?Sized> ChildCallee<T> for Probe<T> {
+    fn __shardable_callee(&self, receiver: &T) -> Callee {
+        Callee::of(receiver)
+    }
+}
+
+/// For any other receiver.
+pub trait AnyCallee<T: ?Sized> {
+    /// Nowhere in particular.
+    fn __shardable_callee(&self, _: &T) -> Callee {
+        Callee::default()
+    }
+}
+
+impl<T: ?Sized> AnyCallee<T> for &Probe<T> {}
+
+/// Declares a trait whose method gives a tag, the tag, and the probes that it is implemented for.
+macro_rules! choices {
+    ($method:ident: $($choice:ident => $tag:ident for [$($generics:tt)*] $probe:ty;)*) => {$(
+        #[doc = concat!("Chooses [`", stringify!($tag), "`].")]
+        pub trait $choice {
+            /// The tag.
+            fn $method(&self) -> $tag {
+                $tag
+            }
+        }
+
+        impl<$($generics)*> $choice for $probe {}
+
+        #[doc = concat!("Chosen by [`", stringify!($choice), "`].")]
+        pub struct $tag;
+    )*};
+}
+
+choices! { __shardable_argument:
+    DerefArgument => SendTarget for [T: StandsIn] &&Probe<&T>;
+    SentArgument => SendValue for ['call, T: Argument<'call>] &Probe<T>;
+    AnyArgument => KeepValue for [T] Probe<T>;
+}
+
+/// What cannot be copied to another device as itself, but is passed where its target is expected.
+pub trait StandsIn: Deref {}
+
+impl StandsIn for Var {}
+impl<T> StandsIn for Ref<'_, T> {}
+impl<T> StandsIn for RefMut<'_, T> {}
+impl<T> StandsIn for MutexGuard<'_, T> {}
+impl<T> StandsIn for RwLockReadGuard<'_, T> {}
+impl<T> StandsIn for RwLockWriteGuard<'_, T> {}
+
+impl SendTarget {
+    /// Sends what the argument derefs to.
+    pub fn send<'call, T: Deref>(self, argument: &'call T, call: &'call Call) -> &'call T::Target
+    where
+        &'call T::Target: Argument<'call>,
+    {
+        call.send(&**argument)
+    }
+}
+
+impl SendValue {
+    /// Sends the argument.
+    pub fn send<'call, T: Argument<'call>>(self, argument: T, call: &'call Call) -> T {
+        call.send(argument)
+    }
+}
+
+impl KeepValue {
+    /// Gives the argument back.
+    pub fn send<T>(self, argument: T, _: &Call) -> T {
+        argument
+    }
+}
+
+choices! { __shardable_outcome:
+    VisitedResultOutcome => DetachResult for [T: Shardable, E: From<Error>] &&&Probe<Option<Result<T, E>>>;
+    AnyResultOutcome => KeepResult for [T, E: From<Error>] &&Probe<Option<Result<T, E>>>;
+    VisitedOutcome => DetachValue for [T: Shardable] &Probe<Option<T>>;
+    AnyOutcome => KeepOutcome for [T] Probe<Option<T>>;
+}
+
+impl DetachResult {
+    /// The callee's result, or the reason why it was not called.
+    pub fn finish<T: Shardable, E: From<Error>>(
+        self,
+        outcome: Option<Result<T, E>>,
+        call: &Call,
+    ) -> Result<T, E> {
+        let mut value = KeepResult.finish(outcome, call)?;
+        call.detach(&mut value)?;
+        Ok(value)
+    }
+}
+
+impl KeepResult {
+    /// The callee's result, or the reason why it was not called.
+    pub fn finish<T, E: From<Error>>(
+        self,
+        outcome: Option<Result<T, E>>,
+        call: &Call,
+    ) -> Result<T, E> {
+        outcome.unwrap_or_else(|| Err(call.take_error().into()))
+    }
+}
+
+impl DetachValue {
+    /// The callee's result.
+    pub fn finish<T: Shardable>(self, outcome: Option<T>, call: &Call) -> T {
+        let mut value = KeepOutcome.finish(outcome, call);
+        call.detach(&mut value).unwrap_or_else(frame::defer);
+        value
+    }
+}
+
+impl KeepOutcome {
+    /// The callee's result. If it could not be called, there is no value to give and no `Result` to say so.
+    pub fn finish<T>(self, outcome: Option<T>, call: &Call) -> T {
+        outcome.unwrap_or_else(|| {
+            panic!(
+                "{}; make the method return a `Result` to handle this",
+                call.take_error()
+            )
+        })
+    }
+}
+
+choices! { __shardable_bridge:
+    TensorBridge => BridgeTensor for [T: HoldsTensor] Probe<T>;
+    AnyBridge => KeepSource for [T: ?Sized] &Probe<T>;
+}
+
+/// A tensor, or a pointer to one.
+pub trait HoldsTensor {
+    /// The tensor.
+    fn tensor(&self) -> &Tensor;
+}
+
+impl HoldsTensor for Tensor {
+    fn tensor(&self) -> &Tensor {
+        self
+    }
+}
+
+macro_rules! points_at_tensor {
+    ($([$($generics:tt)*] $pointer:ty),*) => {$(
+        impl<$($generics)*> HoldsTensor for $pointer {
+            fn tensor(&self) -> &Tensor {
+                (**self).tensor()
+            }
+        }
+    )*};
+}
+
+points_at_tensor!([] Var, [T: HoldsTensor] &T, [T: HoldsTensor] &mut T, [T: HoldsTensor] Box<T>, [T: HoldsTensor] Arc<T>, [T: HoldsTensor] Rc<T>);
+
+impl BridgeTensor {
+    /// Something whose `to_device` is the runtime's transfer.
+    pub fn source<T: HoldsTensor>(self, source: &T) -> Bridge<'_> {
+        Bridge(source.tensor())
+    }
+}
+
+impl KeepSource {
+    /// The value, whose `to_device` is its own.
+    pub fn source<T: ?Sized>(self, source: &T) -> &T {
+        source
+    }
+}
+
+/// A tensor about to cross a bridge.
+pub struct Bridge<'a>(&'a Tensor);
+
+impl Bridge<'_> {
+    /// Moves it.
+    pub fn to_device(&self, device: &Device) -> candle_core::Result<Tensor> {
+        frame::take_pending().map_or_else(|| crate::transfer::transfer(self.0, device), Err)
+    }
+}

@@ -1,0 +1,105 @@
+//! The error of loading.
+
+use shardable_planner::{Place, PlanError};
+
+/// Why a model could not be planned or loaded.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<Cause>);
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Checkpoint(shardable_checkpoint::Error),
+    #[error(transparent)]
+    Plan(PlanError),
+    #[error(transparent)]
+    Candle(candle_core::Error),
+    #[error("the model's constructor failed: {0}")]
+    Constructor(candle_core::Error),
+    #[error("could not load `{unit}` on {place}: {error}")]
+    Unit {
+        unit: String,
+        place: Place,
+        error: candle_core::Error,
+    },
+    #[error(
+        "{place} ran out of memory while loading `{unit}`, within its budget of {budget}; what was loaded has been \
+         freed. Lower that budget in `max_memory` to what is really free, or allow offload with `cpu=` or `disk=`"
+    )]
+    OutOfMemory {
+        unit: String,
+        place: Place,
+        budget: String,
+    },
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// If no plan fits the budgets, the bytes that the fullest device lacks.
+    pub fn shortfall(&self) -> Option<u64> {
+        match &*self.0 {
+            Cause::Plan(error) => error.shortfall(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn refused(reason: impl Into<String>) -> Self {
+        Self(Box::new(Cause::Refused(reason.into())))
+    }
+
+    pub(crate) fn constructor(error: candle_core::Error) -> Self {
+        Self(Box::new(Cause::Constructor(error)))
+    }
+
+    pub(crate) fn of_unit(
+        unit: String,
+        place: Place,
+        budget: String,
+        error: candle_core::Error,
+    ) -> Self {
+        // candle passes on the driver's errors as text.
+        let is_out_of_memory = error
+            .to_string()
+            .to_lowercase()
+            .replace('_', " ")
+            .contains("out of memory");
+        Self(Box::new(if is_out_of_memory {
+            Cause::OutOfMemory {
+                unit,
+                place,
+                budget,
+            }
+        } else {
+            Cause::Unit { unit, place, error }
+        }))
+    }
+}
+
+impl From<shardable_checkpoint::Error> for Error {
+    fn from(error: shardable_checkpoint::Error) -> Self {
+        Self(Box::new(Cause::Checkpoint(error)))
+    }
+}
+
+impl From<PlanError> for Error {
+    fn from(error: PlanError) -> Self {
+        Self(Box::new(Cause::Plan(error)))
+    }
+}
+
+impl From<candle_core::Error> for Error {
+    fn from(error: candle_core::Error) -> Self {
+        Self(Box::new(Cause::Candle(error)))
+    }
+}
+
+/// So that `?` works in functions that return candle's `Result`.
+impl From<Error> for candle_core::Error {
+    fn from(error: Error) -> Self {
+        Self::wrap(error)
+    }
+}

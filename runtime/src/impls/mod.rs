@@ -1,0 +1,31 @@
+//! `Shardable` for the types of std and candle.
+
+mod caches;
+mod containers;
+mod layers;
+mod plain;
+mod pointers;
+
+pub(crate) use pointers::MAKE_COPYABLE;
+
+/// Makes types that borrow nothing arguments: sending one is a walk through `&mut self`.
+macro_rules! owned_arguments {
+    ($($ty:ty),* $(,)?) => {$(
+        impl<'call> $crate::call::Argument<'call> for $ty {
+            fn send(&mut self, mover: &mut $crate::call::Mover<'call>) {
+                $crate::Shardable::__visit_mut(self, mover);
+            }
+        }
+    )*};
+}
+pub(crate) use owned_arguments;
+
+/// The `__duplicate` of a type that is `Clone`.
+macro_rules! duplicate_by_clone {
+    () => {
+        fn __duplicate(&self) -> Option<Self> {
+            Some(Clone::clone(self))
+        }
+    };
+}
+pub(crate) use duplicate_by_clone;

@@ -1,0 +1,229 @@
+//! The constructor's second run, in which each weight is read straight to its device.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use candle_core::{DType, Device, Shape, Tensor, Var};
+use candle_nn::var_builder::SimpleBackend;
+use candle_nn::{Init, VarBuilder};
+
+use super::Options;
+use super::context::{Context, Stage};
+use super::placement::Placement;
+use super::progress::{Meter, Reporter};
+use super::streaming::Streaming;
+use crate::error::{Error, Result};
+use crate::survey::{Hold, Survey};
+use crate::sync::lock;
+use crate::weights::Weights;
+
+/// Everything that a load knows before it reads a weight.
+pub(crate) struct Job {
+    pub weights: Arc<Weights>,
+    pub options: Arc<Options>,
+    pub survey: Survey,
+    pub placement: Arc<Placement>,
+    pub reporter: Option<Reporter>,
+}
+
+/// Which weights wait on the host until the constructor has finished.
+///
+/// A constructor that combines a weight with a tensor made on `vb.device()`, or with another unit's
+/// weight, fails when those are on different devices. It is then run again with more on the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Staging {
+    Nothing,
+    Transformed,
+    AllVisible,
+}
+
+#[derive(Default)]
+struct Made {
+    /// The weights that are asked for more than once.
+    repeated: HashMap<(String, DType), Tensor>,
+    variables: Vec<(String, Var)>,
+    failure: Option<Error>,
+}
+
+/// The backend of the real run.
+pub(crate) struct Builder {
+    job: Arc<Job>,
+    streaming: Arc<Streaming>,
+    repeated: HashSet<String>,
+    staged: HashSet<String>,
+    meter: Meter,
+    made: Mutex<Made>,
+}
+
+/// Builds the model, and gives its variables by name.
+pub(super) fn build<M>(
+    job: &Arc<Job>,
+    streaming: &Arc<Streaming>,
+    construct: &dyn Fn(VarBuilder) -> candle_core::Result<M>,
+) -> Result<(M, Vec<(String, Var)>)> {
+    let mut stagings = [Staging::Transformed, Staging::AllVisible].into_iter();
+    let mut staging = Staging::Nothing;
+    loop {
+        let builder = Arc::new(Builder::new(job, streaming, staging));
+        let device = job.placement.constructor_device().clone();
+        let vb = VarBuilder::from_backend(
+            Box::new(Backend(builder.clone())),
+            job.options.dtype,
+            device,
+        );
+        let context = Context {
+            weights: job.weights.clone(),
+            options: job.options.clone(),
+            stage: Stage::Real(builder.clone()),
+        };
+        let model = context.during(|| construct(vb));
+        let made = std::mem::take(&mut *lock(&builder.made));
+        match (made.failure, model) {
+            // The constructor may have taken a failed read for an absent, optional weight.
+            (Some(failure), _) => return Err(failure),
+            (None, Ok(model)) => {
+                builder.meter.finish();
+                return Ok((model, made.variables));
+            }
+            (None, Err(error)) => match stagings.next() {
+                Some(next) if error.to_string().contains("device mismatch") => staging = next,
+                _ => return Err(Error::constructor(error)),
+            },
+        }
+    }
+}
+
+impl Builder {
+    fn new(job: &Arc<Job>, streaming: &Arc<Streaming>, staging: Staging) -> Self {
+        let Survey {
+            units, requests, ..
+        } = &job.survey;
+        let mut seen = HashSet::new();
+        let repeated = requests
+            .iter()
+            .filter(|request| !seen.insert(&request.name))
+            .map(|request| request.name.clone())
+            .collect();
+        let staged = units
+            .iter()
+            .flat_map(|unit| unit.claims.iter().map(move |claim| (unit, claim)))
+            .filter(|(unit, claim)| match claim.hold {
+                Hold::Hidden => false,
+                Hold::Consumed if unit.part.is_opaque => false,
+                Hold::Computed | Hold::Consumed => staging != Staging::Nothing,
+                Hold::Direct => {
+                    staging == Staging::AllVisible
+                        && !job.options.is_trainable(&requests[claim.request].name)
+                }
+            });
+        Self {
+            job: job.clone(),
+            streaming: streaming.clone(),
+            repeated,
+            staged: staged
+                .map(|(_, claim)| requests[claim.request].name.clone())
+                .collect(),
+            meter: Meter::new(requests, job.reporter.clone()),
+            made: Mutex::default(),
+        }
+    }
+
+    /// Makes a weight on its unit's device, counts it as progress, and names the unit if that fails.
+    pub fn on_device<T>(
+        &self,
+        name: &str,
+        make: impl FnOnce(&Device) -> candle_core::Result<T>,
+    ) -> candle_core::Result<T> {
+        let Job {
+            survey, placement, ..
+        } = &*self.job;
+        let unit = survey.owners.get(name).copied();
+        let device = unit
+            .filter(|_| !self.staged.contains(name))
+            .map_or(placement.constructor_device(), |unit| {
+                placement.device(unit)
+            });
+        let made = make(device).map_err(|error| {
+            let failure = placement.failure(unit.unwrap_or(usize::MAX), error);
+            let error = candle_core::Error::Msg(failure.to_string());
+            lock(&self.made).failure.get_or_insert(failure);
+            error
+        })?;
+        self.meter.count(name);
+        Ok(made)
+    }
+
+    fn get(
+        &self,
+        name: &str,
+        dtype: DType,
+        fresh: Option<(Shape, Init)>,
+    ) -> candle_core::Result<Tensor> {
+        let key = (name.to_owned(), dtype);
+        if let Some(tensor) = lock(&self.made).repeated.get(&key) {
+            return Ok(tensor.clone());
+        }
+        let Job {
+            weights,
+            options,
+            survey,
+            ..
+        } = &*self.job;
+        let tensor = self.on_device(name, |device| {
+            let streamed = survey
+                .owners
+                .get(name)
+                .map_or(Ok(None), |unit| self.streaming.view(*unit, name))?;
+            let tensor = match (streamed, fresh) {
+                (Some(view), _) => return Ok(view),
+                // The host's generator is used because cuRAND has no half-precision types.
+                (None, Some((shape, init))) => init
+                    .var(shape, DType::F32, &Device::Cpu)?
+                    .detach()
+                    .to_dtype(dtype)?
+                    .to_device(device)?,
+                (None, None) => weights.read(name, dtype, device)?,
+            };
+            if !(options.is_trainable(name) && dtype.is_float()) {
+                return Ok(tensor);
+            }
+            let variable = Var::from_tensor(&tensor)?;
+            lock(&self.made)
+                .variables
+                .push((name.into(), variable.clone()));
+            Ok(variable.into_inner())
+        })?;
+        if self.repeated.contains(name) {
+            lock(&self.made).repeated.insert(key, tensor.clone());
+        }
+        Ok(tensor)
+    }
+}
+
+struct Backend(Arc<Builder>);
+
+impl SimpleBackend for Backend {
+    fn get(
+        &self,
+        shape: Shape,
+        name: &str,
+        init: Init,
+        dtype: DType,
+        _: &Device,
+    ) -> candle_core::Result<Tensor> {
+        if self.0.job.options.is_fresh(name) {
+            return self.0.get(name, dtype, Some((shape, init)));
+        }
+        self.0.job.weights.check(name, Some(shape.dims()))?;
+        self.0.get(name, dtype, None)
+    }
+
+    fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> candle_core::Result<Tensor> {
+        self.0.job.weights.check(name, None)?;
+        self.0.get(name, dtype, None)
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.0.job.weights.checkpoint.get(name).is_some()
+    }
+}

@@ -1,0 +1,88 @@
+//! A model in place.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use candle_core::{Device, Var};
+use shardable_planner::Plan;
+
+use super::placement::Placement;
+use crate::Shardable;
+use crate::call::registry::Registration;
+use crate::survey::{order_of, parts_of};
+
+/// A loaded model. It derefs to the model, also mutably.
+///
+/// If any of it is offloaded, this value streams the weights, so keep it alive as long as any clone of the model.
+pub struct Loaded<M> {
+    pub(super) placement: Bound,
+    pub(super) model: M,
+    pub(super) variables: Vec<(String, Var)>,
+    pub(super) _registration: Registration,
+}
+
+/// Dropped first: a thread that has never used a GPU cannot free memory on it until it is bound to it.
+pub(super) struct Bound(pub Arc<Placement>);
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        drop(self.0.synchronize());
+    }
+}
+
+impl<M> Loaded<M> {
+    /// Where each unit is.
+    pub fn plan(&self) -> &Plan {
+        &self.placement.0.plan
+    }
+
+    /// The device of the first unit. Inputs that are made there need no copy.
+    pub fn input_device(&self) -> &Device {
+        self.placement.0.device(0)
+    }
+
+    /// The device that runs a child, such as `&model.layers[3]`: that of its first unit if it is split.
+    ///
+    /// It is `None` if the child holds no tensor and no device, and so runs wherever its input is.
+    pub fn device_of(&self, child: &(impl Shardable + ?Sized)) -> Option<Device> {
+        order_of(parts_of(child))
+            .into_iter()
+            .find_map(|part| part.device)
+    }
+
+    /// The parameters that [`Loader::trainable`](crate::Loader::trainable) chose, for an optimizer.
+    pub fn vars(&self) -> Vec<Var> {
+        self.variables
+            .iter()
+            .map(|(_, variable)| variable.clone())
+            .collect()
+    }
+
+    /// Those parameters with their checkpoint names, for saving them.
+    pub fn named_vars(&self) -> impl Iterator<Item = (&str, &Var)> {
+        self.variables
+            .iter()
+            .map(|(name, variable)| (name.as_str(), variable))
+    }
+}
+
+impl<M> Deref for Loaded<M> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        &self.model
+    }
+}
+
+impl<M> DerefMut for Loaded<M> {
+    fn deref_mut(&mut self) -> &mut M {
+        &mut self.model
+    }
+}
+
+impl<M> fmt::Debug for Loaded<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Loaded<{}>", std::any::type_name::<M>())
+    }
+}

@@ -1,0 +1,208 @@
+//! Works out which unit holds each weight.
+
+use std::collections::{HashMap, HashSet};
+
+use super::dry_run::{Provenance, Request, Tracer};
+use super::parts::Part;
+use super::{Survey, Unit, residency};
+use crate::transfer::stored_elements;
+use crate::visit::storage_address;
+
+/// How a unit holds a weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// As it was loaded, or as a view of that.
+    Direct,
+    /// As part of something that the constructor computed.
+    Computed,
+    /// Where no walk reaches it, as in a closure.
+    Hidden,
+    /// Not at all: the constructor only looked at it, or copied it by a way that leaves no trace.
+    Consumed,
+}
+
+/// One weight of a unit.
+pub(crate) struct Claim {
+    pub request: usize,
+    pub hold: Hold,
+    pub bytes: u64,
+}
+
+pub(super) fn attribute(parts: Vec<Part>, requests: Vec<Request>) -> Survey {
+    let tracer = Tracer::new(&requests);
+    let mut buffer_keys = HashMap::new();
+    let mut units: Vec<Unit> = parts
+        .into_iter()
+        .map(|part| visible(part, &tracer, &requests, &mut buffer_keys))
+        .collect();
+    let mut groups = attribute_unseen(&mut units, &requests);
+    let mut cells: HashMap<usize, Vec<usize>> = HashMap::new();
+    for (index, unit) in units.iter().enumerate() {
+        unit.part
+            .cells
+            .iter()
+            .for_each(|cell| cells.entry(*cell).or_default().push(index));
+    }
+    // What units share behind a lock cannot be copied for each of their devices.
+    groups.extend(cells.into_values());
+
+    let is_kept = |unit: &Unit| !unit.claims.is_empty() || !unit.buffers.is_empty();
+    for group in groups {
+        let mut kept: Vec<_> = group
+            .into_iter()
+            .filter(|index| is_kept(&units[*index]))
+            .collect();
+        kept.sort_unstable();
+        if let [first, .., last] = kept[..] {
+            units[first + 1..=last]
+                .iter_mut()
+                .for_each(|unit| unit.is_glued = true);
+        }
+    }
+    units.retain(is_kept);
+
+    let mut owners = HashMap::new();
+    for (index, unit) in units.iter_mut().enumerate() {
+        for claim in &unit.claims {
+            owners
+                .entry(requests[claim.request].name.clone())
+                .or_insert(index);
+        }
+        unit.part.tensors.clear();
+    }
+    Survey {
+        units,
+        requests,
+        owners,
+    }
+}
+
+/// Sorts the tensors that a part shows into weights and buffers.
+fn visible(
+    part: Part,
+    tracer: &Tracer,
+    requests: &[Request],
+    buffer_keys: &mut HashMap<usize, String>,
+) -> Unit {
+    let (mut claims, mut weight_fields) = (Vec::<Claim>::new(), Vec::new());
+    let mut computed = part.quantized.clone();
+    let mut seen = HashSet::new();
+    for (fields, tensor) in &part.tensors {
+        let address = storage_address(tensor);
+        let bytes = (stored_elements(tensor).unwrap_or(tensor.elem_count())
+            * tensor.dtype().size_in_bytes()) as u64;
+        let provenance = tracer.trace(tensor);
+        if !matches!(&provenance, Provenance::Computed(sources) if sources.is_empty()) {
+            weight_fields.push(fields.as_slice());
+        }
+        match provenance {
+            _ if !seen.insert(address) => {}
+            Provenance::View(request) => claims.push(Claim {
+                request,
+                hold: Hold::Direct,
+                bytes: requests[request].bytes,
+            }),
+            Provenance::Computed(sources) if sources.is_empty() => computed.push((address, bytes)),
+            Provenance::Computed(sources) => {
+                let total: u64 = sources.iter().map(|request| requests[*request].bytes).sum();
+                claims.extend(sources.into_iter().map(|request| {
+                    let share = (u128::from(bytes) * u128::from(requests[request].bytes))
+                        .div_ceil(total.max(1).into());
+                    Claim {
+                        request,
+                        hold: Hold::Computed,
+                        bytes: share as u64,
+                    }
+                }));
+            }
+        }
+    }
+    let buffers = computed
+        .into_iter()
+        .enumerate()
+        .map(|(number, (address, bytes))| {
+            (
+                buffer_keys
+                    .entry(address)
+                    .or_insert_with(|| format!("{}#{number}", part.path))
+                    .clone(),
+                bytes,
+            )
+        });
+    let buffers = buffers.collect();
+    let is_only_called = part.whole.is_some() && residency::is_only_called(&part, &weight_fields);
+    Unit {
+        part,
+        claims,
+        buffers,
+        is_glued: false,
+        is_only_called,
+    }
+}
+
+/// Gives each weight that no unit shows to the unit whose names are nearest to its own.
+///
+/// Where several units could hide a weight, they are returned as a group that must share a device.
+fn attribute_unseen(units: &mut [Unit], requests: &[Request]) -> Vec<Vec<usize>> {
+    let seen: HashSet<usize> = units
+        .iter()
+        .flat_map(|unit| &unit.claims)
+        .map(|claim| claim.request)
+        .collect();
+    let mut scopes: HashMap<String, Vec<usize>> = HashMap::new();
+    if seen.len() < requests.len() {
+        for (index, unit) in units.iter().enumerate() {
+            let names = unit
+                .claims
+                .iter()
+                .map(|claim| requests[claim.request].name.as_str());
+            for prefix in names.chain([unit.part.path.as_str()]).flat_map(prefixes) {
+                let holders = scopes.entry(prefix.to_owned()).or_default();
+                if holders.last() != Some(&index) {
+                    holders.push(index);
+                }
+            }
+        }
+    }
+    let any_opaque = units.iter().any(|unit| unit.part.is_opaque);
+    let mut groups = Vec::new();
+    for (index, request) in requests
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| !seen.contains(index))
+    {
+        let is_held = request.is_held();
+        let could_hold = |unit: &usize| !(is_held && any_opaque) || units[*unit].part.is_opaque;
+        let nearest = prefixes(&request.name).find_map(|prefix| {
+            let holders: Vec<_> = scopes
+                .get(prefix)?
+                .iter()
+                .copied()
+                .filter(could_hold)
+                .collect();
+            (!holders.is_empty()).then_some(holders)
+        });
+        let Some(holders) = nearest else { continue };
+        let (hold, bytes) = if is_held {
+            (Hold::Hidden, request.bytes)
+        } else {
+            (Hold::Consumed, 0)
+        };
+        units[holders[0]].claims.push(Claim {
+            request: index,
+            hold,
+            bytes,
+        });
+        if is_held {
+            groups.push(holders);
+        }
+    }
+    groups
+}
+
+/// A dotted name, then each of its prefixes down to the empty one.
+pub(super) fn prefixes(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| {
+        (!name.is_empty()).then(|| name.rsplit_once('.').map_or("", |(prefix, _)| prefix))
+    })
+}

@@ -1,0 +1,180 @@
+//! Tells the planner what a survey found.
+
+use std::collections::{HashMap, HashSet};
+
+use shardable_checkpoint::Checkpoint;
+use shardable_planner::{Description, TensorKind, TensorSpec};
+
+use super::claims::prefixes;
+use super::{Hold, Step, Survey, Unit, dotted};
+use crate::load::Options;
+use crate::visit::short_name;
+
+impl Survey {
+    pub fn describe(&self, checkpoint: &Checkpoint, options: &Options) -> Description {
+        let mut sizes = HashMap::new();
+        for claim in self
+            .units
+            .iter()
+            .flat_map(|unit| &unit.claims)
+            .filter(|claim| claim.hold == Hold::Direct)
+        {
+            let size = sizes
+                .entry(self.requests[claim.request].name.as_str())
+                .or_insert(0);
+            *size = claim.bytes.max(*size);
+        }
+        let units = self.units.iter().zip(self.names()).map(|(unit, name)| {
+            let mut described =
+                shardable_planner::Unit::new(name, self.tensors(unit, options, &mut sizes));
+            described.type_name = unit.part.whole.map_or("Tensor", short_name).into();
+            described.stack = stack(unit, &described.name);
+            described.glued = unit.is_glued;
+            described.resident = !self.can_stream(unit, options);
+            described
+        });
+        let units = units.collect();
+        let unused = checkpoint
+            .tensors()
+            .filter(|(name, _)| !self.owners.contains_key(*name));
+        let unused = unused.map(|(name, entry)| {
+            TensorSpec::new(name, entry.bytes(), &entry.shape, TensorKind::Weight)
+        });
+        Description::new(units)
+            .with_unused(unused.collect())
+            .with_config(checkpoint.config().cloned())
+            .with_element_bytes(options.dtype.size_in_bytes())
+    }
+
+    /// `sizes` has the weights that are accounted for. Anything else made from one of those is a buffer.
+    fn tensors<'a>(
+        &'a self,
+        unit: &Unit,
+        options: &Options,
+        sizes: &mut HashMap<&'a str, u64>,
+    ) -> Vec<TensorSpec> {
+        let mut tensors = Vec::new();
+        let mut listed = HashSet::new();
+        for (number, claim) in unit.claims.iter().enumerate() {
+            let request = &self.requests[claim.request];
+            let name = request.name.as_str();
+            if claim.hold != Hold::Direct && sizes.contains_key(name) {
+                let key = format!("{}#{name}#{number}", unit.part.path);
+                tensors.push(TensorSpec::new(
+                    key,
+                    claim.bytes,
+                    &request.shape,
+                    TensorKind::Buffer,
+                ));
+            } else if listed.insert(name) {
+                let is_trained = options.is_trainable(name)
+                    && claim.hold != Hold::Consumed
+                    && !request.is_packed;
+                let kind = if is_trained {
+                    TensorKind::Trainable
+                } else {
+                    TensorKind::Weight
+                };
+                tensors.push(TensorSpec::new(
+                    name,
+                    *sizes.entry(name).or_insert(claim.bytes),
+                    &request.shape,
+                    kind,
+                ));
+            }
+        }
+        tensors.extend(
+            unit.buffers
+                .iter()
+                .map(|(key, bytes)| TensorSpec::new(key, *bytes, &[], TensorKind::Buffer)),
+        );
+        tensors
+    }
+
+    /// A weight that the constructor changed, hid or made up cannot be read again from the checkpoint.
+    fn can_stream(&self, unit: &Unit, options: &Options) -> bool {
+        unit.is_only_called
+            && unit.claims.iter().all(|claim| {
+                let request = &self.requests[claim.request];
+                matches!(claim.hold, Hold::Direct | Hold::Consumed)
+                    && (claim.hold == Hold::Direct || !unit.part.is_opaque)
+                    && !request.is_packed
+                    && !options.is_fresh(&request.name)
+                    && crate::weights::is_plain(request.dtype)
+            })
+    }
+
+    /// Each unit's checkpoint prefix. One that has none to itself goes by its path in the model.
+    fn names(&self) -> Vec<String> {
+        let mut owned = vec![Vec::new(); self.units.len()];
+        let mut sole_owner: HashMap<&str, Option<usize>> = HashMap::new();
+        for (name, &unit) in &self.owners {
+            owned[unit].push(name.as_str());
+            for prefix in prefixes(name) {
+                let owner = sole_owner.entry(prefix).or_insert(Some(unit));
+                *owner = owner.filter(|owner| *owner == unit);
+            }
+        }
+        let prefix_of = |(unit, names): (&Unit, &Vec<&str>)| {
+            let covers = |prefix: &&str| {
+                names
+                    .iter()
+                    .all(|name| prefixes(name).any(|other| other == *prefix))
+            };
+            let mut candidates =
+                prefixes(names.first()?).skip(usize::from(unit.part.whole.is_some()));
+            let prefix = candidates
+                .find(covers)
+                .filter(|prefix| !prefix.is_empty() && sole_owner[prefix].is_some())?;
+            // An element with a single child, as in `layers.3.conv`, is still `layers.3`.
+            let element = unit.part.steps.last().and_then(|step| {
+                if let Step::Item(at) = step {
+                    Some(at.index.to_string())
+                } else {
+                    None
+                }
+            });
+            let is_element = |outer: &&str| {
+                outer.rsplit('.').next() == element.as_deref() && sole_owner[outer].is_some()
+            };
+            Some(
+                prefixes(prefix)
+                    .find(is_element)
+                    .unwrap_or(prefix)
+                    .to_owned(),
+            )
+        };
+        let prefixes: Vec<Option<String>> = self.units.iter().zip(&owned).map(prefix_of).collect();
+        let mut taken: HashSet<String> = prefixes.iter().flatten().cloned().collect();
+        let name = |(unit, prefix): (&Unit, Option<String>)| {
+            prefix.unwrap_or_else(|| {
+                let mut name = if unit.part.path.is_empty() {
+                    "model".into()
+                } else {
+                    unit.part.path.clone()
+                };
+                while !taken.insert(name.clone()) {
+                    name.push('\'');
+                }
+                name
+            })
+        };
+        self.units.iter().zip(prefixes).map(name).collect()
+    }
+}
+
+/// The outermost list around a unit, by its name in the checkpoint if the unit's name shows that.
+fn stack(unit: &Unit, name: &str) -> Option<(String, usize)> {
+    let steps = &unit.part.steps;
+    let (at, index) = steps.iter().enumerate().find_map(|(at, step)| {
+        if let Step::Item(item) = step {
+            Some((at, item.index))
+        } else {
+            None
+        }
+    })?;
+    let list = format!("{name}.")
+        .split_once(&format!(".{index}."))
+        .map(|(list, _)| list.to_owned());
+    Some((list.unwrap_or_else(|| dotted(&steps[..at])), index))
+}

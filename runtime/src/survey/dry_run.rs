@@ -1,0 +1,221 @@
+//! Runs the constructor on weights that take no memory, and records what it asks for.
+//!
+//! Each weight is one zero, broadcast. That zero is a variable, so whatever is computed from it
+//! carries its origin in candle's gradient graph.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, Weak};
+
+use candle_core::{
+    CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId, Var,
+};
+use candle_nn::var_builder::SimpleBackend;
+use candle_nn::{Init, VarBuilder};
+
+use crate::load::{Context, Options};
+use crate::sync::lock;
+use crate::visit::storage_address;
+use crate::weights::Weights;
+
+/// One weight that the constructor asked for.
+pub(crate) struct Request {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    pub bytes: u64,
+    /// Whether the layer reads and repacks it itself.
+    pub is_packed: bool,
+    variable: TensorId,
+    /// Keeps the storage's address from being reused.
+    storage: Tensor,
+    witness: Weak<()>,
+}
+
+impl Request {
+    /// Whether the weight, or anything computed from it, still exists.
+    pub(super) fn is_held(&self) -> bool {
+        self.witness.strong_count() > 0
+    }
+}
+
+/// Rides in the gradient graph of everything made from one weight, and dies with the last of those.
+struct Witness(#[allow(dead_code)] Arc<()>);
+
+impl CustomOp1 for Witness {
+    fn name(&self) -> &'static str {
+        "shardable-witness"
+    }
+
+    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+        Ok((storage.clone(), layout.shape().clone()))
+    }
+}
+
+#[derive(Default)]
+struct Log {
+    requests: Vec<Request>,
+    /// What was asked for and is absent or has another shape.
+    faults: Vec<(String, Option<Vec<usize>>)>,
+}
+
+/// The backend of a dry run.
+pub(crate) struct DryRun {
+    weights: Arc<Weights>,
+    options: Arc<Options>,
+    /// If set, faults are noted and passed over, except under these names, which the constructor only probes.
+    probed: Option<HashSet<String>>,
+    log: Mutex<Log>,
+}
+
+impl DryRun {
+    /// A stand-in for a weight that a layer reads and repacks itself, charged at `bytes`.
+    #[allow(dead_code)]
+    pub fn reserve(&self, name: &str, shape: &[usize], bytes: u64) -> Result<Tensor> {
+        self.check(name, Some(shape))?;
+        self.stand_in(name, shape, DType::F32, Some(bytes))
+    }
+
+    fn check(&self, name: &str, shape: Option<&[usize]>) -> Result<()> {
+        self.weights.check(name, shape).or_else(|error| {
+            lock(&self.log)
+                .faults
+                .push((name.into(), shape.map(<[_]>::to_vec)));
+            if self
+                .probed
+                .as_ref()
+                .is_some_and(|probed| !probed.contains(name))
+            {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
+    }
+
+    fn stand_in(
+        &self,
+        name: &str,
+        shape: &[usize],
+        dtype: DType,
+        packed: Option<u64>,
+    ) -> Result<Tensor> {
+        let (variable, witness) = (Var::zeros((), dtype, &Device::Cpu)?, Arc::new(()));
+        let zero = variable.apply_op1(Witness(witness.clone()))?;
+        let dense = shape
+            .iter()
+            .fold(dtype.size_in_bytes() as u64, |bytes, len| {
+                bytes.saturating_mul(*len as u64)
+            });
+        lock(&self.log).requests.push(Request {
+            name: name.into(),
+            shape: shape.to_vec(),
+            dtype,
+            bytes: packed.unwrap_or(dense),
+            is_packed: packed.is_some(),
+            variable: variable.id(),
+            storage: zero.detach(),
+            witness: Arc::downgrade(&witness),
+        });
+        zero.broadcast_as(shape)
+    }
+}
+
+struct Backend(Arc<DryRun>);
+
+impl SimpleBackend for Backend {
+    fn get(&self, shape: Shape, name: &str, _: Init, dtype: DType, _: &Device) -> Result<Tensor> {
+        if !self.0.options.is_fresh(name) {
+            self.0.check(name, Some(shape.dims()))?;
+        }
+        self.0.stand_in(name, shape.dims(), dtype, None)
+    }
+
+    fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> Result<Tensor> {
+        self.0.check(name, None)?;
+        self.0
+            .stand_in(name, &self.0.weights.entry(name)?.shape, dtype, None)
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.0.weights.checkpoint.get(name).is_some()
+    }
+}
+
+/// Builds the model with no weights. If it cannot, the error lists every tensor that is missing or misshapen.
+pub(crate) fn dry_run<M>(
+    weights: &Arc<Weights>,
+    options: &Arc<Options>,
+    construct: &dyn Fn(VarBuilder) -> Result<M>,
+) -> crate::error::Result<(M, Vec<Request>)> {
+    let attempt = |probed| {
+        let run = Arc::new(DryRun {
+            weights: weights.clone(),
+            options: options.clone(),
+            probed,
+            log: Mutex::default(),
+        });
+        let builder =
+            VarBuilder::from_backend(Box::new(Backend(run.clone())), options.dtype, Device::Cpu);
+        let model = Context::dry(weights, options, &run).during(|| construct(builder));
+        let log = std::mem::take(&mut *lock(&run.log));
+        (model, log)
+    };
+    let (error, mut faults) = match attempt(None) {
+        (Ok(model), log) => return Ok((model, log.requests)),
+        (Err(error), log) => (error, log.faults),
+    };
+    // The constructor went on after each fault but the last, so those were probes for optional weights.
+    if faults
+        .pop()
+        .is_some_and(|(last, _)| error.to_string().contains(&last))
+    {
+        let probed: HashSet<_> = faults.into_iter().map(|(name, _)| name).collect();
+        let faults = attempt(Some(probed.clone())).1.faults;
+        let needed = faults.iter().filter(|(name, _)| !probed.contains(name));
+        weights
+            .checkpoint
+            .require(needed.map(|(name, shape)| (name.as_str(), shape.as_deref())))?;
+    }
+    Err(crate::Error::constructor(error))
+}
+
+/// Where a tensor of the dry model came from.
+pub(super) enum Provenance {
+    /// It is the weight of this request, or a view of it.
+    View(usize),
+    /// It was computed from these requests; from none if it is a buffer.
+    Computed(Vec<usize>),
+}
+
+/// Finds the [`Provenance`] of tensors.
+pub(super) struct Tracer {
+    by_storage: HashMap<usize, usize>,
+    by_variable: HashMap<TensorId, usize>,
+}
+
+impl Tracer {
+    pub fn new(requests: &[Request]) -> Self {
+        let numbered = || requests.iter().zip(0..);
+        Self {
+            by_storage: numbered()
+                .map(|(request, index)| (storage_address(&request.storage), index))
+                .collect(),
+            by_variable: numbered()
+                .map(|(request, index)| (request.variable, index))
+                .collect(),
+        }
+    }
+
+    pub fn trace(&self, tensor: &Tensor) -> Provenance {
+        if let Some(request) = self.by_storage.get(&storage_address(tensor)) {
+            return Provenance::View(*request);
+        }
+        let mut sources: Vec<_> = tensor
+            .sorted_nodes()
+            .iter()
+            .filter_map(|node| self.by_variable.get(&node.id()).copied())
+            .collect();
+        sources.sort_unstable();
+        Provenance::Computed(sources)
+    }
+}

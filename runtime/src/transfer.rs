@@ -1,0 +1,96 @@
+//! Copies a tensor between devices.
+
+use std::sync::RwLock;
+
+use candle_core::{CpuStorage, Device, DeviceLocation, Result, Storage, Tensor};
+
+use crate::sync::{read, write};
+use crate::weights::with_plain;
+
+/// The pairs of GPUs whose direct copy was found to be wrong.
+static BROKEN_LINKS: RwLock<Vec<(DeviceLocation, DeviceLocation)>> = RwLock::new(Vec::new());
+
+/// Whether a tensor is usable on a device. Two handles of one GPU are not `same_device`, but do mix.
+pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
+    tensor.device().location() == device.location()
+}
+
+/// Like `to_device`, but copies only the bytes that the view covers, and avoids broken links.
+pub(crate) fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    if is_on(tensor, device) {
+        return Ok(tensor.clone());
+    }
+    if tensor.elem_count() == 0 {
+        return Tensor::zeros(tensor.shape(), tensor.dtype(), device);
+    }
+    let mut distinct = tensor.clone();
+    for (dim, (&len, &stride)) in tensor.dims().iter().zip(tensor.stride()).enumerate() {
+        if stride == 0 && len > 1 {
+            distinct = distinct.narrow(dim, 0, 1)?;
+        }
+    }
+    if stored_elements(tensor).is_some_and(|stored| stored <= distinct.elem_count()) {
+        return copy(tensor, device);
+    }
+    let moved = copy(&distinct.force_contiguous()?, device)?;
+    if moved.dims() == tensor.dims() {
+        Ok(moved)
+    } else {
+        moved.broadcast_as(tensor.shape())
+    }
+}
+
+fn copy(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    if read(&BROKEN_LINKS).contains(&(tensor.device().location(), device.location())) {
+        tensor.to_device(&Device::Cpu)?.to_device(device)
+    } else {
+        copy_directly(tensor, device)
+    }
+}
+
+fn copy_directly(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    let copy = tensor.to_device(device)?;
+    // The copy is queued on the target's stream. Nothing else keeps the source from being freed or overwritten first.
+    #[cfg(feature = "cuda")]
+    if let (Device::Cuda(source), Device::Cuda(target)) = (tensor.device(), device) {
+        use candle_core::cuda_backend::WrapErr;
+        source
+            .cuda_stream()
+            .wait(&target.cuda_stream().record_event(None).w()?)
+            .w()?;
+    }
+    Ok(copy)
+}
+
+/// The length of the storage behind a view, all of which `to_device` would copy.
+pub(crate) fn stored_elements(tensor: &Tensor) -> Option<usize> {
+    match &*tensor.storage_and_layout().0 {
+        Storage::Cpu(storage) => with_plain!(storage, CpuStorage(data) => data.len()).ok(),
+        #[cfg(feature = "cuda")]
+        Storage::Cuda(storage) => {
+            use candle_core::cuda_backend::CudaStorageSlice;
+            with_plain!(&storage.slice, CudaStorageSlice(data) => data.len()).ok()
+        }
+        _ => None,
+    }
+}
+
+/// Sends a known pattern over each link between these GPUs. Later copies avoid the links that garble it.
+pub(crate) fn test_links(gpus: &[Device]) -> Result<()> {
+    for (salt, source) in (1u32..).zip(gpus) {
+        let pattern: Vec<u32> = (1..=64u32)
+            .map(|word| (word + salt).wrapping_mul(0x9E37_79B9))
+            .collect();
+        let sent = Tensor::new(pattern.as_slice(), source)?;
+        for target in gpus.iter().filter(|target| !is_on(&sent, target)) {
+            let received = copy_directly(&sent, target).and_then(|copy| copy.to_vec1::<u32>());
+            let link = (source.location(), target.location());
+            let mut broken = write(&BROKEN_LINKS);
+            broken.retain(|known| *known != link);
+            if !received.is_ok_and(|received| received == pattern) {
+                broken.push(link);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! What the methods of split types do with their children, as `#[shardable]` recorded it.
+
+use crate::visit::short_name;
+
+/// The methods of one impl.
+pub struct Methods {
+    /// The type's full name, or its short one if the impl is generic.
+    pub owner: fn() -> &'static str,
+    /// Where the impl starts, to put several in a stable order.
+    pub line: u32,
+    /// Those that use a field.
+    pub methods: &'static [Method],
+}
+
+inventory::collect!(Methods);
+
+/// One method.
+pub struct Method {
+    /// Its name.
+    pub name: &'static str,
+    /// Its uses of `self`, in order.
+    pub uses: &'static [Use],
+}
+
+/// One use of something under `self`.
+pub struct Use {
+    /// What is done with it.
+    pub kind: UseKind,
+    /// The named fields that lead to it, or the name of the method.
+    pub path: &'static [&'static str],
+    /// The element of a list that is meant, if the code names one; -1 is the last.
+    pub element: Option<isize>,
+    /// The innermost loop around it; 0 outside any.
+    pub in_loop: usize,
+}
+
+/// What a [`Use`] does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum UseKind {
+    /// A routed call.
+    Call,
+    /// A routed call with no arguments, which may hand out a weight.
+    Get,
+    /// A routed call with no arguments and no result.
+    Signal,
+    /// Anything else.
+    Read,
+    /// A call of another method of `self`.
+    Method,
+}
+
+/// The methods of a type, from all its impls.
+pub(crate) fn methods_of(type_name: &str) -> Vec<&'static Method> {
+    let is_owner = |name: &str| name == type_name || name == short_name(type_name);
+    let mut impls: Vec<_> = inventory::iter::<Methods>()
+        .filter(|methods| is_owner((methods.owner)()))
+        .collect();
+    impls.sort_by_key(|methods| {
+        (
+            methods.line,
+            methods.methods.first().map(|method| method.name),
+        )
+    });
+    impls
+        .into_iter()
+        .flat_map(|methods| methods.methods)
+        .collect()
+}

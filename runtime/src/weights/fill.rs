@@ -1,0 +1,86 @@
+//! Allocates tensors and writes elements into them in place.
+
+use candle_core::{CpuStorage, DType, Device, Error, InplaceOp1, Layout, Result, Tensor};
+
+use super::convert::{Elements, bytes_of_mut};
+
+/// A tensor of zeros. On the host its pages are first touched by whoever fills it, so on all cores.
+pub(crate) fn allocate(shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
+    let count = shape.iter().product();
+    match dtype {
+        DType::F32 if device.is_cpu() => Tensor::from_vec(zeroed::<f32>(count)?, shape, device),
+        DType::F16 if device.is_cpu() => {
+            Tensor::from_vec(zeroed::<half::f16>(count)?, shape, device)
+        }
+        DType::BF16 if device.is_cpu() => {
+            Tensor::from_vec(zeroed::<half::bf16>(count)?, shape, device)
+        }
+        _ => Tensor::zeros(shape, dtype, device),
+    }
+}
+
+/// Zeros that cost nothing until they are touched. Unlike `vec!`, it reports a failed allocation.
+pub(super) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
+    let failed = |()| {
+        Error::Msg(format!(
+            "out of memory: the host refused {} bytes",
+            count * size_of::<T>()
+        ))
+    };
+    bytemuck::allocation::try_zeroed_vec(count).map_err(failed)
+}
+
+/// Writes `source` into the storage of `target`, starting at element `offset`.
+pub(crate) fn fill(target: &Tensor, offset: usize, source: Elements) -> Result<()> {
+    target.inplace_op1(&Fill {
+        offset,
+        source,
+        dtype: target.dtype(),
+    })
+}
+
+struct Fill<'a> {
+    offset: usize,
+    source: Elements<'a>,
+    dtype: DType,
+}
+
+impl InplaceOp1 for Fill<'_> {
+    fn name(&self) -> &'static str {
+        "shardable-fill"
+    }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
+        let width = self.dtype.size_in_bytes();
+        let target =
+            &mut bytes_of_mut(storage)?[self.offset * width..][..self.source.count() * width];
+        self.source.convert_into(target, self.dtype)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(&self, storage: &mut candle_core::CudaStorage, _: &Layout) -> Result<()> {
+        use candle_core::cuda_backend::CudaStorageSlice;
+
+        /// Elements converted on the host at a time, which bounds the host memory that a load takes.
+        const STAGED: usize = 1 << 23;
+
+        // SAFETY: the view covers exactly the slice's bytes, and any bytes are a valid value of these types.
+        let target = super::with_plain!(&mut storage.slice, CudaStorageSlice(data) => unsafe { data.transmute_mut::<u8>(data.num_bytes()) })?;
+        let mut target = target.ok_or_else(super::not_plain)?;
+        let mut start = self.offset * self.dtype.size_in_bytes();
+        for chunk in self.source.chunks(STAGED) {
+            let staged = if chunk.dtype == self.dtype {
+                None
+            } else {
+                Some(chunk.converted(self.dtype)?)
+            };
+            let bytes = staged.as_deref().unwrap_or(chunk.bytes);
+            // A copy from pageable memory has read its source by the time that it returns.
+            storage
+                .device
+                .memcpy_htod(bytes, &mut target.slice_mut(start..start + bytes.len()))?;
+            start += bytes.len();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! What constructors share, compute, transform and hide ends up on the right GPU.
+
+use std::sync::{Arc, Mutex};
+
+use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
+use candle_nn::{BatchNorm, Func, GroupNorm, Linear, VarBuilder};
+use shardable::{Loader, Place, Shardable, shardable};
+use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::toy::{
+    Tower, WIDTH, bits, checkpoint, dealt, input, linear, list, pinned, plain,
+};
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Chain<L> {
+    layers: Vec<L>,
+}
+
+#[shardable]
+impl<L: Module> Chain<L> {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.layers
+            .iter()
+            .try_fold(x.clone(), |x, layer| layer.forward(&x))
+    }
+}
+
+fn chain<L>(vb: VarBuilder, layer: impl Fn(VarBuilder) -> Result<L>) -> Result<Chain<L>> {
+    Ok(Chain {
+        layers: list(4, vb.pp("layers"), layer)?,
+    })
+}
+
+#[derive(Shardable)]
+struct Rope {
+    table: Tensor,
+}
+
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Rotating {
+    linear: Linear,
+    rope: Arc<Rope>,
+    device: Device,
+}
+
+impl Module for Rotating {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        (self.linear.forward(x)? + self.rope.table.narrow(0, 0, 2)?)?
+            + Tensor::ones((2, WIDTH), DType::F32, &self.device)?
+    }
+}
+
+#[test]
+fn a_shared_table_gets_one_copy_per_device_and_is_planned_so() {
+    let gpus = machine(2, GIB);
+    let construct = |vb: VarBuilder| {
+        let rope = Arc::new(Rope {
+            table: Tensor::ones((1 << 16, WIDTH), DType::F32, vb.device())?,
+        });
+        chain(vb, |vb| {
+            Ok(Rotating {
+                device: vb.device().clone(),
+                linear: linear(vb)?,
+                rope: rope.clone(),
+            })
+        })
+    };
+    let before = gpus.report();
+    let model = dealt(construct, 2);
+    for gpu in 0..2 {
+        let held = gpus.report().gpu(gpu).live - before.gpu(gpu).live;
+        assert!(
+            (2 << 20..3 << 20).contains(&held),
+            "GPU {gpu} holds {held} bytes"
+        );
+        assert!((2 << 20..3 << 20).contains(&model.plan().device(Place::Gpu(gpu)).unwrap().peak));
+    }
+    model.forward(&input()).unwrap();
+}
+
+#[test]
+fn tied_weights_that_a_map_separates_are_copied() {
+    let _gpus = machine(2, GIB);
+    let model = dealt(Tower::new, 2);
+    let (table, head) = (model.embed.embeddings(), model.head.weight());
+    assert_ne!(table.device().location(), head.device().location());
+    assert_eq!(bits(table), bits(head));
+    model.forward(&Tower::ids()).unwrap();
+}
+
+#[test]
+fn a_tied_variable_stays_one_across_devices() {
+    let _gpus = machine(2, GIB);
+    let folder = checkpoint(Tower::new);
+    let loader = pinned(&folder, Tower::new, |unit| Place::Gpu(unit % 2))
+        .trainable(|name| name == "embed.weight");
+    let model = loader.load(Tower::new).unwrap();
+    let [table] = &model.vars()[..] else {
+        panic!("the table is not one variable")
+    };
+    let through_head = model.head.weight().sum_all().unwrap().backward().unwrap();
+    assert_eq!(
+        through_head.get(table).unwrap().device().location(),
+        table.device().location()
+    );
+
+    table.set(&table.ones_like().unwrap()).unwrap();
+    model.forward(&Tower::ids()).unwrap();
+    assert_ne!(
+        model.head.weight().device().location(),
+        table.device().location()
+    );
+    assert_eq!(bits(model.head.weight()), bits(table));
+}
+
+#[test]
+fn weights_that_meet_a_table_in_the_constructor_load() {
+    let _gpus = machine(2, GIB);
+    let construct = |vb: VarBuilder| {
+        chain(vb, |vb| {
+            let halves = [
+                vb.get((WIDTH / 2, WIDTH), "a")?,
+                vb.get((WIDTH / 2, WIDTH), "b")?,
+            ];
+            Ok(Linear::new(
+                (Tensor::cat(&halves, 0)? + Tensor::eye(WIDTH, DType::F32, vb.device())?)?,
+                None,
+            ))
+        })
+    };
+    let folder = checkpoint(construct);
+    let model = pinned(&folder, construct, |unit| Place::Gpu(unit % 2))
+        .load(construct)
+        .unwrap();
+    model.forward(&input()).unwrap();
+    assert_eq!(model.plan().units()[3].weights, (4 * WIDTH * WIDTH) as u64);
+    assert_eq!(
+        bits(model.layers[3].weight()),
+        bits(plain(&folder, construct).layers[3].weight())
+    );
+}
+
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Hiding {
+    linear: Linear,
+    group: GroupNorm,
+    batch: BatchNorm,
+    closure: Func<'static>,
+}
+
+impl Module for Hiding {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = self.linear.forward(x)?.unsqueeze(2)?.apply(&self.group)?;
+        self.batch
+            .forward_t(&x, false)?
+            .squeeze(2)?
+            .apply(&self.closure)
+    }
+}
+
+fn closure(vb: VarBuilder) -> Result<Func<'static>> {
+    let inner = linear(vb)?;
+    Ok(Func::new(move |x| inner.forward(x)))
+}
+
+#[test]
+fn hidden_weights_go_with_the_unit_around_them_and_are_counted() {
+    let _gpus = machine(4, GIB);
+    let model = dealt(
+        |vb: VarBuilder| {
+            chain(vb, |vb| {
+                Ok(Hiding {
+                    closure: closure(vb.pp("closure"))?,
+                    linear: linear(vb.pp("linear"))?,
+                    group: candle_nn::group_norm(2, WIDTH, 1e-5, vb.pp("group"))?,
+                    batch: candle_nn::batch_norm(WIDTH, 1e-5, vb.pp("batch"))?,
+                })
+            })
+        },
+        4,
+    );
+    model.forward(&input()).unwrap();
+    assert_eq!(
+        model.plan().units()[2].weights,
+        4 * (2 * WIDTH * WIDTH + 6 * WIDTH) as u64
+    );
+}
+
+#[test]
+fn a_child_that_hides_everything_is_refused_on_several_devices() {
+    let _gpus = machine(2, GIB);
+    let construct = |vb: VarBuilder| chain(vb, closure);
+    let folder = checkpoint(construct);
+    let error = Loader::open(&folder).unwrap().load(construct).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("`layers.0` hides all its weights"),
+        "{error}"
+    );
+}
+
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Sharing {
+    linear: Linear,
+    last: Arc<Mutex<Option<Tensor>>>,
+}
+
+impl Module for Sharing {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let x = self.linear.forward(x)?;
+        self.last
+            .lock()
+            .unwrap()
+            .replace(x.clone())
+            .map_or(Ok(x.clone()), |last| last + x)
+    }
+}
+
+#[test]
+fn layers_that_share_a_lock_share_a_device() {
+    let _gpus = machine(4, GIB);
+    let construct = |vb: VarBuilder| {
+        let shared = Arc::new(Mutex::new(None));
+        chain(vb, |vb| {
+            let last = if vb.prefix() == "layers.3" {
+                Arc::default()
+            } else {
+                shared.clone()
+            };
+            Ok(Sharing {
+                linear: linear(vb)?,
+                last,
+            })
+        })
+    };
+    let model = Loader::open(checkpoint(construct))
+        .unwrap()
+        .load(construct)
+        .unwrap();
+    let places: Vec<_> = model
+        .plan()
+        .units()
+        .iter()
+        .map(|unit| unit.executes)
+        .collect();
+    assert!(
+        places[0] == places[2] && places[2] != places[3],
+        "{places:?}"
+    );
+    model.forward(&input()).unwrap();
+}

@@ -1,0 +1,143 @@
+//! Hardware that misbehaves, and memory that runs out.
+
+use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_nn::{Linear, VarBuilder};
+use shardable::{Loader, MaxMemory, Place, Shardable, shardable};
+use shardable_simulator::Fault;
+use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::toy::{Tower, bits, checkpoint, dealt, list};
+
+const MIB: u64 = 1 << 20;
+
+#[test]
+fn a_link_that_fails_or_delivers_zeros_is_replaced_by_the_host() {
+    for fault in [
+        Fault::CopyFails { from: 0, to: 1 },
+        Fault::CopyDeliversZeros { from: 0, to: 1 },
+    ] {
+        let gpus = machine(2, GIB);
+        gpus.inject(fault);
+        let model = dealt(Tower::new, 2);
+        assert_eq!(
+            bits(model.head.weight()),
+            bits(model.embed.embeddings()),
+            "the copy of the tied table"
+        );
+        gpus.reset();
+        model.forward(&Tower::ids()).unwrap();
+        assert_eq!(gpus.report().between(0, 1).count, 0);
+        assert_eq!(
+            gpus.report().between(1, 0).count,
+            3,
+            "the sound direction stays direct"
+        );
+    }
+}
+
+#[test]
+fn a_gpu_that_reports_no_free_memory_is_left_out() {
+    let gpus = machine(2, GIB);
+    let folder = checkpoint(Tower::new);
+    let loader = Loader::open(&folder).unwrap();
+    gpus.inject(Fault::ProbeReturnsZero { gpu: 0 });
+    let plan = loader.plan(Tower::new).unwrap();
+    assert!(
+        plan.units()
+            .iter()
+            .all(|unit| unit.executes == Place::Gpu(1)),
+        "{plan}"
+    );
+
+    gpus.inject(Fault::ProbeReturnsZero { gpu: 1 });
+    let error = loader.plan(Tower::new).unwrap_err().to_string();
+    assert!(
+        error.contains("no free memory") && error.contains("max_memory"),
+        "{error}"
+    );
+    loader
+        .max_memory(MaxMemory::new().gpu(0, GIB))
+        .load(Tower::new)
+        .unwrap();
+}
+
+#[test]
+fn a_budget_for_an_absent_gpu_is_refused() {
+    let _gpus = machine(2, GIB);
+    let folder = checkpoint(Tower::new);
+    let error = Loader::open(&folder)
+        .unwrap()
+        .max_memory(MaxMemory::new().gpu(2, GIB))
+        .load(Tower::new)
+        .unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("uses GPU 2, but this machine shows 2"),
+        "{error}"
+    );
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Wide {
+    layers: Vec<Linear>,
+}
+
+#[shardable]
+impl Wide {
+    /// Four layers of 4 MiB.
+    fn new(vb: VarBuilder) -> Result<Self> {
+        Ok(Self {
+            layers: list(4, vb.pp("layers"), |vb| {
+                Ok(Linear::new(vb.get((1024, 1024), "weight")?, None))
+            })?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.layers
+            .iter()
+            .try_fold(x.clone(), |x, layer| layer.forward(&x))
+    }
+}
+
+#[test]
+fn running_out_of_memory_names_the_unit_and_frees_what_was_loaded() {
+    let gpus = machine(1, 10 * MIB);
+    let folder = checkpoint(Wide::new);
+    let before = gpus.report().gpu(0).live;
+    let error = Loader::open(&folder)
+        .unwrap()
+        .max_memory(MaxMemory::new().gpu(0, GIB))
+        .load(Wide::new)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("GPU 0 ran out of memory while loading `layers.2`")
+            && error.contains("1.00 GiB"),
+        "{error}"
+    );
+    assert_eq!(gpus.report().gpu(0).live, before);
+}
+
+#[test]
+fn an_argument_that_does_not_fit_is_an_error_of_the_call() {
+    let _gpus = machine(1, 20 * MIB);
+    let model = Loader::open(checkpoint(Wide::new))
+        .unwrap()
+        .load(Wide::new)
+        .unwrap();
+    let error = model
+        .forward(&Tensor::zeros((4096, 1024), DType::F32, &Device::Cpu).unwrap())
+        .unwrap_err();
+    assert!(error.to_string().contains("OUT_OF_MEMORY"), "{error}");
+}
+
+#[test]
+fn a_model_can_be_dropped_on_a_thread_that_never_used_a_gpu() {
+    let gpus = machine(2, GIB);
+    let before = gpus.report().gpu(1).live;
+    let model = dealt(Tower::new, 2);
+    std::thread::spawn(move || drop(model)).join().unwrap();
+    assert_eq!(gpus.report().gpu(1).live, before);
+}
