@@ -2,4 +2,5 @@
 
 pub mod gpus;
 pub mod sparse;
+pub mod timing;
 pub mod toy;

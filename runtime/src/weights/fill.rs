@@ -27,8 +27,26 @@ pub(super) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
             count * size_of::<T>()
         ))
     };
-    bytemuck::allocation::try_zeroed_vec(count).map_err(failed)
+    let mut zeros = bytemuck::allocation::try_zeroed_vec(count).map_err(failed)?;
+    prefer_huge_pages(&mut zeros);
+    Ok(zeros)
 }
+
+/// Most of a load's time goes to page faults, and a huge page takes one where small ones take 512.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range lies inside `memory`, and this advice changes no byte. If it is refused, nothing is lost.
+        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefer_huge_pages<T>(_: &mut [T]) {}
 
 /// Writes `source` into the storage of `target`, starting at element `offset`.
 pub(crate) fn fill(target: &Tensor, offset: usize, source: Elements) -> Result<()> {

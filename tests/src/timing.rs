@@ -1,0 +1,60 @@
+//! Times two things side by side, for the benchmarks.
+
+use std::time::Instant;
+
+/// The medians of a comparison.
+pub struct Comparison {
+    /// Our time, in seconds.
+    pub ours: f64,
+    /// The peer's time, in seconds.
+    pub peer: f64,
+    /// The median, over the rounds, of our time over the peer's.
+    pub ratio: f64,
+}
+
+/// Runs both `rounds` times after a warm-up, taking turns to go first. Dropping a result is not timed.
+pub fn compare<A, B>(
+    rounds: usize,
+    mut ours: impl FnMut() -> A,
+    mut peer: impl FnMut() -> B,
+) -> Comparison {
+    drop((ours(), peer()));
+    let times: Vec<(f64, f64)> = (0..rounds)
+        .map(|round| {
+            if round % 2 == 0 {
+                (time(&mut ours), time(&mut peer))
+            } else {
+                let peer = time(&mut peer);
+                (time(&mut ours), peer)
+            }
+        })
+        .collect();
+    let median = |value: fn(&(f64, f64)) -> f64| {
+        let mut values: Vec<f64> = times.iter().map(value).collect();
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    };
+    Comparison {
+        ours: median(|pair| pair.0),
+        peer: median(|pair| pair.1),
+        ratio: median(|pair| pair.0 / pair.1),
+    }
+}
+
+fn time<T>(work: &mut impl FnMut() -> T) -> f64 {
+    let start = Instant::now();
+    let _result = std::hint::black_box(work());
+    start.elapsed().as_secs_f64()
+}
+
+impl Comparison {
+    /// Prints one row of the table of benchmarks.
+    pub fn print(&self, work: &str, peer: &str) {
+        println!(
+            "| {work} | {peer} | {:.3} ms | {:.3} ms | {:.3} |",
+            1e3 * self.ours,
+            1e3 * self.peer,
+            self.ratio
+        );
+    }
+}
