@@ -1,5 +1,6 @@
 //! Helpers for the cross-crate tests.
 
+pub mod golden;
 pub mod gpus;
 pub mod sparse;
 pub mod timing;

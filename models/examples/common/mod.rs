@@ -1,0 +1,84 @@
+//! What the examples share: their placement flags, downloads and tokenizers.
+
+#![allow(dead_code, reason = "each example uses a part")]
+
+pub mod hub;
+pub mod text;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use candle_core::{DType, Device};
+use clap::{Args, ValueEnum};
+use shardable::{DeviceMap, Loader, MaxMemory, Strategy};
+
+use self::hub::Source;
+
+#[derive(Args)]
+#[command(next_help_heading = "Placement")]
+pub struct Placement {
+    /// Budgets such as 0=24GiB,1=16GB,cpu=64GiB,disk=1TB [default: what is free]
+    #[arg(long, value_name = "BUDGETS")]
+    max_memory: Option<MaxMemory>,
+    /// auto, balanced, balanced_low_0 or sequential
+    #[arg(long, default_value = "auto")]
+    strategy: Strategy,
+    /// A JSON file that pins units to devices, or layers for each device, as in 0=0-15,1=16-31
+    #[arg(long, value_name = "MAP", value_parser = device_map)]
+    device_map: Option<DeviceMap>,
+    /// The type to compute in [default: f32 on the CPU, the checkpoint's own on GPUs]
+    #[arg(long)]
+    dtype: Option<Precision>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Precision {
+    F32,
+    Bf16,
+    F16,
+}
+
+fn device_map(text: &str) -> Result<DeviceMap> {
+    if !Path::new(text).exists() && text.contains(['=', '{']) {
+        return Ok(text.parse()?);
+    }
+    Ok(shardable_checkpoint::read_text(text.as_ref())?.parse()?)
+}
+
+impl Placement {
+    /// Downloads the weights if need be, and opens them.
+    pub fn loader(&self, source: &Source) -> Result<Loader> {
+        let mut loader = Loader::open(source.weights_folder()?)?
+            .strategy(self.strategy)
+            .device_map(self.device_map.clone().unwrap_or_default())
+            .progress(shardable::progress_bar());
+        if let Some(budgets) = &self.max_memory {
+            loader = loader.max_memory(budgets.clone());
+        }
+        Ok(match self.dtype {
+            None if self.uses_gpus() => loader,
+            None | Some(Precision::F32) => loader.dtype(DType::F32),
+            Some(Precision::Bf16) => loader.dtype(DType::BF16),
+            Some(Precision::F16) => loader.dtype(DType::F16),
+        })
+    }
+
+    fn uses_gpus(&self) -> bool {
+        match &self.max_memory {
+            Some(budgets) => budgets.gpus().any(|(_, bytes)| bytes > 0),
+            None => Device::new_cuda(0).is_ok(),
+        }
+    }
+}
+
+/// Prints an error with its causes, and gives the exit status.
+pub fn report(result: Result<()>) -> ExitCode {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A language model's tokenizer and settings.
+
+use anyhow::{Context, Error, Result, bail};
+use serde::Deserialize;
+use shardable_checkpoint::read_json;
+use shardable_models::{config, llama, pegasus_x, t5};
+
+use super::hub::Source;
+
+/// A `config.json`, as the model that it names reads it.
+pub enum Architecture {
+    Llama(Box<llama::Config>),
+    T5(t5::Config),
+    PegasusX(pegasus_x::Config),
+}
+
+impl Architecture {
+    pub fn read(source: &Source) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Kind {
+            model_type: String,
+        }
+
+        let folder = source.config_folder()?;
+        Ok(match &*config::read::<Kind>(folder)?.model_type {
+            "llama" | "mistral" | "qwen2" | "phi3" => Self::Llama(config::read(folder)?),
+            "t5" => Self::T5(config::read(folder)?),
+            "pegasus_x" => Self::PegasusX(config::read(folder)?),
+            other => bail!(
+                "model type {other:?} is not supported; \
+                 the supported ones are llama, mistral, qwen2, phi3, t5 and pegasus_x"
+            ),
+        })
+    }
+}
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// The tokens that end a text.
+    pub stops: Vec<u32>,
+}
+
+impl Tokenizer {
+    pub fn read(source: &Source) -> Result<Self> {
+        let path = source.file("tokenizer.json")?;
+        let mut inner = tokenizers::Tokenizer::from_file(&path)
+            .map_err(Error::from_boxed)
+            .with_context(|| format!("cannot use {}", path.display()))?;
+        // Some files keep the limits that they were trained with.
+        inner
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(Error::from_boxed)?;
+        Ok(Self {
+            inner,
+            stops: stop_tokens(source)?,
+        })
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode(text, true).map_err(Error::from_boxed)?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.inner.decode(ids, true).map_err(Error::from_boxed)
+    }
+}
+
+fn stop_tokens(source: &Source) -> Result<Vec<u32>> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Ids {
+        One(u32),
+        Many(Vec<u32>),
+    }
+
+    let files = [
+        source.optional("generation_config.json")?,
+        source.optional("config.json")?,
+    ];
+    for path in files.into_iter().flatten() {
+        match Option::deserialize(&read_json(&path)?["eos_token_id"]) {
+            Ok(Some(Ids::One(id))) => return Ok(vec![id]),
+            Ok(Some(Ids::Many(ids))) => return Ok(ids),
+            Ok(None) => {}
+            Err(_) => bail!(
+                "{}: `eos_token_id` must be a token id or a list of them",
+                path.display()
+            ),
+        }
+    }
+    Ok(Vec::new())
+}

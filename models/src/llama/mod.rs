@@ -1,0 +1,298 @@
+//! Llama, Mistral, Qwen2 and Phi-3: one decoder, with the differences read from `config.json`.
+
+mod config;
+#[cfg(all(test, feature = "cuda"))]
+mod control;
+mod rotary;
+
+use candle_core::{D, IndexOp, Module, Result, Tensor, bail};
+use candle_nn::{Activation, Embedding, VarBuilder, embedding};
+use shardable::nn::{Linear, linear_b, linear_no_bias};
+use shardable::{Shardable, shardable};
+
+pub use self::config::{Config, Family};
+use self::rotary::{Rotary, Rotation};
+use crate::generation::LanguageModel;
+use crate::layers::{History, KvCache, RmsNorm, attend, merge_heads, split_heads};
+use crate::loss::cross_entropy;
+
+/// Several projections of one input. Phi-3 stores them as one matrix.
+#[derive(Debug, Shardable)]
+enum Projections {
+    Separate(Vec<Linear>),
+    Fused(Linear, Vec<usize>),
+}
+
+impl Projections {
+    fn new(
+        config: &Config,
+        parts: &[(&str, usize)],
+        fused_name: &str,
+        bias: bool,
+        vb: &VarBuilder,
+    ) -> Result<Self> {
+        let project = |name, width| linear_b(config.hidden_size, width, bias, vb.pp(name));
+        if config.fused() {
+            let widths: Vec<_> = parts.iter().map(|&(_, width)| width).collect();
+            Ok(Self::Fused(
+                project(fused_name, widths.iter().sum())?,
+                widths,
+            ))
+        } else {
+            let parts = parts.iter().map(|&(name, width)| project(name, width));
+            parts.collect::<Result<_>>().map(Self::Separate)
+        }
+    }
+
+    fn forward(&self, xs: &Tensor) -> Result<Vec<Tensor>> {
+        match self {
+            Self::Separate(parts) => parts.iter().map(|part| part.forward(xs)).collect(),
+            Self::Fused(linear, widths) => {
+                let all = linear.forward(xs)?;
+                let start = |part: usize| widths[..part].iter().sum();
+                (0..widths.len())
+                    .map(|part| all.narrow(D::Minus1, start(part), widths[part]))
+                    .collect()
+            }
+        }
+    }
+}
+
+#[derive(Debug, Shardable)]
+#[shard(no_split)]
+struct Mlp {
+    gate_up: Projections,
+    down_proj: Linear,
+    activation: Activation,
+}
+
+impl Mlp {
+    fn new(config: &Config, vb: VarBuilder) -> Result<Self> {
+        let (inner, bias) = (config.intermediate_size, config.mlp_bias);
+        let parts = [("gate_proj", inner), ("up_proj", inner)];
+        Ok(Self {
+            gate_up: Projections::new(config, &parts, "gate_up_proj", bias, &vb)?,
+            down_proj: linear_b(inner, config.hidden_size, bias, vb.pp("down_proj"))?,
+            activation: config.activation(),
+        })
+    }
+
+    fn forward(&self, xs: &Tensor) -> Result<Tensor> {
+        let gate_up = self.gate_up.forward(xs)?;
+        let gated = (self.activation.forward(&gate_up[0])? * &gate_up[1])?;
+        self.down_proj.forward(&gated)
+    }
+}
+
+#[derive(Debug, Shardable)]
+#[shard(attention)]
+struct Attention {
+    qkv: Projections,
+    o_proj: Linear,
+    heads: usize,
+    kv_heads: usize,
+    scale: f64,
+    window: Option<usize>,
+}
+
+impl Attention {
+    fn new(config: &Config, layer: usize, vb: VarBuilder) -> Result<Self> {
+        let (heads, kv_heads) = (config.num_attention_heads, config.kv_heads());
+        let (width, kv_width) = (heads * config.head_dim(), kv_heads * config.head_dim());
+        let parts = [
+            ("q_proj", width),
+            ("k_proj", kv_width),
+            ("v_proj", kv_width),
+        ];
+        Ok(Self {
+            qkv: Projections::new(config, &parts, "qkv_proj", config.qkv_bias(), &vb)?,
+            o_proj: linear_b(
+                width,
+                config.hidden_size,
+                config.output_bias(),
+                vb.pp("o_proj"),
+            )?,
+            heads,
+            kv_heads,
+            scale: (config.head_dim() as f64).powf(-0.5),
+            window: config.window_of(layer),
+        })
+    }
+
+    fn forward(
+        &self,
+        xs: &Tensor,
+        rotation: &Rotation,
+        bias: Option<&Tensor>,
+        cache: &mut KvCache,
+    ) -> Result<Tensor> {
+        let qkv = self.qkv.forward(xs)?;
+        let q = rotation.rotate(&split_heads(&qkv[0], self.heads)?)?;
+        let k = rotation.rotate(&split_heads(&qkv[1], self.kv_heads)?)?;
+        let (k, v) = cache.append(k, split_heads(&qkv[2], self.kv_heads)?)?;
+        if let Some(window) = self.window {
+            cache.keep_last(window - 1)?;
+        }
+        self.o_proj
+            .forward(&merge_heads(&attend(&q, &k, &v, self.scale, bias)?)?)
+    }
+}
+
+#[derive(Debug, Shardable)]
+#[shard(residual)]
+struct DecoderLayer {
+    input_layernorm: RmsNorm,
+    self_attn: Attention,
+    post_attention_layernorm: RmsNorm,
+    mlp: Mlp,
+}
+
+impl DecoderLayer {
+    fn new(config: &Config, layer: usize, vb: VarBuilder) -> Result<Self> {
+        let norm = |name| RmsNorm::new(config.hidden_size, config.eps(), vb.pp(name));
+        Ok(Self {
+            input_layernorm: norm("input_layernorm")?,
+            self_attn: Attention::new(config, layer, vb.pp("self_attn"))?,
+            post_attention_layernorm: norm("post_attention_layernorm")?,
+            mlp: Mlp::new(config, vb.pp("mlp"))?,
+        })
+    }
+
+    fn forward(
+        &self,
+        xs: &Tensor,
+        rotation: &Rotation,
+        bias: Option<&Tensor>,
+        cache: &mut KvCache,
+    ) -> Result<Tensor> {
+        let normed = self.input_layernorm.forward(xs)?;
+        let xs = (xs + self.self_attn.forward(&normed, rotation, bias, cache)?)?;
+        let normed = self.post_attention_layernorm.forward(&xs)?;
+        xs + self.mlp.forward(&normed)?
+    }
+}
+
+/// What a [`Llama`] remembers of a batch. Start each batch with `Cache::default()`.
+#[derive(Debug, Clone, Default)]
+pub struct Cache {
+    layers: Vec<KvCache>,
+    history: History,
+}
+
+/// A decoder with its language-model head.
+#[derive(Debug, Shardable)]
+#[shard(split)]
+pub struct Llama {
+    embed_tokens: Embedding,
+    layers: Vec<DecoderLayer>,
+    norm: RmsNorm,
+    lm_head: Linear,
+    rotary: Rotary,
+    /// Each layer's sliding window. Those that have one have the same.
+    windows: Vec<Option<usize>>,
+}
+
+#[shardable]
+impl Llama {
+    /// Builds the model from the root of a checkpoint.
+    pub fn new(config: &Config, vb: VarBuilder) -> Result<Self> {
+        config.validate()?;
+        let (vocab, hidden) = (config.vocab_size, config.hidden_size);
+        let rotary = Rotary::new(config)?;
+        let embed_tokens = embedding(vocab, hidden, vb.pp("model.embed_tokens"))?;
+        let layers = (0..config.num_hidden_layers)
+            .map(|i| DecoderLayer::new(config, i, vb.pp("model.layers").pp(i)))
+            .collect::<Result<Vec<_>>>()?;
+        let norm = RmsNorm::new(hidden, config.eps(), vb.pp("model.norm"))?;
+        let lm_head = if config.tie_word_embeddings {
+            Linear::new(embed_tokens.embeddings().clone(), None)
+        } else {
+            linear_no_bias(hidden, vocab, vb.pp("lm_head"))?
+        };
+        Ok(Self {
+            windows: (0..layers.len()).map(|i| config.window_of(i)).collect(),
+            embed_tokens,
+            layers,
+            norm,
+            lm_head,
+            rotary,
+        })
+    }
+
+    /// The `(batch, length, hidden)` states after the last norm.
+    ///
+    /// `ids` continue what `cache` has seen. `mask` covers `ids` alone, with 0 for padding: the
+    /// cache remembers the padding of earlier steps.
+    pub fn hidden_states(
+        &self,
+        ids: &Tensor,
+        mask: Option<&Tensor>,
+        cache: &mut Cache,
+    ) -> Result<Tensor> {
+        let (batch, length) = ids.dims2()?;
+        let start = cache.history.advance((batch, length), mask)?;
+        cache
+            .layers
+            .resize_with(self.layers.len(), KvCache::default);
+
+        let mut xs = self.embed_tokens.forward(ids)?;
+        let rotation = self.rotary.at(start, length, xs.dtype())?;
+        let mut bias = None;
+        for (i, (layer, kv)) in self.layers.iter().zip(&mut cache.layers).enumerate() {
+            if i == 0 || self.windows[i] != self.windows[i - 1] {
+                bias = cache.history.causal_bias(self.windows[i], xs.dtype())?;
+            }
+            xs = layer.forward(&xs, &rotation, bias.as_ref(), kv)?;
+        }
+        self.norm.forward(&xs)
+    }
+
+    /// The `(batch, length, vocabulary)` logits. The arguments are those of [`Self::hidden_states`].
+    pub fn forward(
+        &self,
+        ids: &Tensor,
+        mask: Option<&Tensor>,
+        cache: &mut Cache,
+    ) -> Result<Tensor> {
+        self.lm_head.forward(&self.hidden_states(ids, mask, cache)?)
+    }
+
+    /// The logits of the last position alone, which spares the largest activation of a prefill.
+    fn last_logits(
+        &self,
+        ids: &Tensor,
+        mask: Option<&Tensor>,
+        cache: &mut Cache,
+    ) -> Result<Tensor> {
+        let xs = self.hidden_states(ids, mask, cache)?;
+        self.lm_head
+            .forward(&xs.i((.., xs.dim(1)? - 1))?.contiguous()?)
+    }
+}
+
+#[shardable]
+impl LanguageModel for Llama {
+    type State = Cache;
+
+    fn prefill(&self, ids: &Tensor, mask: Option<&Tensor>) -> Result<(Tensor, Cache)> {
+        let mut cache = Cache::default();
+        Ok((self.last_logits(ids, mask, &mut cache)?, cache))
+    }
+
+    fn step(&self, ids: &Tensor, cache: &mut Cache) -> Result<Tensor> {
+        self.last_logits(ids, None, cache)
+    }
+
+    fn loss(&self, ids: &Tensor, mask: Option<&Tensor>, labels: &Tensor) -> Result<Tensor> {
+        let length = ids.dim(1)?;
+        if length < 2 {
+            bail!("the loss needs at least two tokens a row: one to read and one to predict");
+        }
+        let xs = self.hidden_states(ids, mask, &mut Cache::default())?;
+        let logits = self
+            .lm_head
+            .forward(&xs.i((.., ..length - 1))?.contiguous()?)?;
+        let labels = labels.i((.., 1..))?.to_device(logits.device())?;
+        cross_entropy(&logits, &labels)
+    }
+}

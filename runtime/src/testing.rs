@@ -1,0 +1,375 @@
+//! Checks a model at every cut, under CPU offload and under disk offload.
+//!
+//! ```no_run
+//! # use candle_core::{DType, Device, Module, Tensor};
+//! # let build = |vb: candle_nn::VarBuilder| candle_nn::linear(8, 8, vb);
+//! use shardable::Loader;
+//! use shardable::testing::Kit;
+//!
+//! let input = Tensor::ones((1, 8), DType::F32, &Device::Cpu)?;
+//! let kit = Kit::new(Loader::open("tests/tiny-model")?, build, |model| model.forward(&input));
+//! println!("{}", kit.all()?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A check that cannot run on this machine fails. With no GPUs, run the tests through
+//! `cargo shard-lint simulate`.
+
+use std::fmt;
+
+use candle_core::{DType, Device, Tensor};
+use candle_nn::VarBuilder;
+use shardable_planner::{DeviceMap, MaxMemory, Place, Plan, Unit};
+
+use crate::load::hardware;
+use crate::visit::Visitor;
+use crate::{Loader, Shardable};
+
+/// The second pass meets whatever the first left in caches and offload buffers.
+const PASSES: usize = 2;
+const UNLIMITED: u64 = 1 << 50;
+const SPLIT_IT: &str = "Declare the owner of its layers `#[shard(split)]`";
+
+type Construct<'a, M> = Box<dyn Fn(VarBuilder) -> candle_core::Result<M> + 'a>;
+type Run<'a, M> = Box<dyn Fn(&mut M) -> candle_core::Result<Vec<Tensor>> + 'a>;
+
+/// Loads a model under many plans, and compares each one's outputs with those on a single device.
+#[must_use]
+pub struct Kit<'a, M> {
+    loader: Loader,
+    construct: Construct<'a, M>,
+    run: Run<'a, M>,
+    tolerance: f64,
+}
+
+/// What a check covered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The plans that ran.
+    pub plans: usize,
+    /// Those whose values were compared. Virtual GPUs compute none, so there only shapes are.
+    pub compared: usize,
+}
+
+/// Why a check failed, or could not run.
+#[derive(thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(String);
+
+/// One plan to try.
+struct Trial {
+    title: String,
+    /// Where to keep each unit.
+    places: Vec<Place>,
+}
+
+/// An output, read back to the host.
+struct Output {
+    shape: Vec<usize>,
+    values: Vec<f64>,
+}
+
+impl<'a, M: Shardable> Kit<'a, M> {
+    /// `construct` is what [`Loader::load`] takes. `run` calls the model and returns the tensors to
+    /// compare: one, or any tuple, list or struct of them.
+    ///
+    /// `run` is called twice on each loaded model. The loader's budgets and device map are replaced.
+    pub fn new<O: Shardable>(
+        loader: Loader,
+        construct: impl Fn(VarBuilder) -> candle_core::Result<M> + 'a,
+        run: impl Fn(&mut M) -> candle_core::Result<O> + 'a,
+    ) -> Self {
+        Self {
+            loader,
+            construct: Box::new(construct),
+            run: Box::new(move |model| run(model).map(|outputs| tensors_of(&outputs))),
+            tolerance: 1e-5,
+        }
+    }
+
+    /// Lets a value differ from the expected `x` by `tolerance * (1 + |x|)`. The default is 1e-5.
+    pub fn tolerance(mut self, tolerance: f64) -> Self {
+        self.tolerance = tolerance;
+        self
+    }
+
+    /// Runs the three checks.
+    pub fn all(&self) -> Result<Report, Failure> {
+        Ok(self
+            .every_cut()?
+            .and(self.cpu_offload()?)
+            .and(self.disk_offload()?))
+    }
+
+    /// Splits the model over two GPUs at each place where it can be cut. That separates every pair
+    /// of its units at least once.
+    pub fn every_cut(&self) -> Result<Report, Failure> {
+        let budgets = gpus(2, "cutting a model")?;
+        let ordinals: Vec<_> = budgets
+            .gpus()
+            .map(|(ordinal, _)| Place::Gpu(ordinal))
+            .collect();
+        let units = self.units()?;
+        let trials: Vec<_> = (1..units.len())
+            .filter(|&cut| !units[cut].glued)
+            .map(|cut| Trial {
+                title: format!(
+                    "cut between `{}` and `{}`",
+                    units[cut - 1].name,
+                    units[cut].name
+                ),
+                places: (0..units.len())
+                    .map(|i| ordinals[usize::from(i >= cut)])
+                    .collect(),
+            })
+            .collect();
+        if trials.is_empty() {
+            return Err(Failure(format!(
+                "this model cannot be cut anywhere. {SPLIT_IT}"
+            )));
+        }
+        self.check(&budgets, ordinals[0], &units, &trials)
+    }
+
+    /// Streams weights from host memory to a GPU: those of every unit, then of every other one.
+    pub fn cpu_offload(&self) -> Result<Report, Failure> {
+        self.offload(gpus(1, "CPU offload")?.cpu(UNLIMITED), Place::Cpu)
+    }
+
+    /// Streams weights from disk, likewise: to the CPU, and also to a GPU if there is one.
+    pub fn disk_offload(&self) -> Result<Report, Failure> {
+        let with_disk = |budgets: MaxMemory| budgets.cpu(UNLIMITED).disk(UNLIMITED);
+        let report = self.offload(with_disk(MaxMemory::new()), Place::Disk)?;
+        if free_gpus()?.is_empty() {
+            return Ok(report);
+        }
+        Ok(report.and(self.offload(with_disk(gpus(1, "disk offload")?), Place::Disk)?))
+    }
+
+    fn offload(&self, budgets: MaxMemory, store: Place) -> Result<Report, Failure> {
+        let home = budgets
+            .gpus()
+            .next()
+            .map_or(Place::Cpu, |(ordinal, _)| Place::Gpu(ordinal));
+        let units = self.units()?;
+        let trial = |which: &str, every: usize| Trial {
+            title: format!("{which} unit offloaded to {store} and run on {home}"),
+            places: (units.iter().enumerate())
+                .map(|(i, unit)| {
+                    if i % every == 0 && !unit.resident {
+                        store
+                    } else {
+                        home
+                    }
+                })
+                .collect(),
+        };
+        let mut trials = vec![trial("every", 1), trial("every other", 2)];
+        trials.retain(|trial| trial.places.contains(&store));
+        if trials.is_empty() {
+            return Err(Failure(format!(
+                "no unit of this model can be offloaded. {SPLIT_IT}"
+            )));
+        }
+        self.check(&budgets, home, &units, &trials)
+    }
+
+    fn units(&self) -> Result<Vec<Unit>, Failure> {
+        Ok(self
+            .loader
+            .describe(&self.construct)
+            .map_err(failure)?
+            .units()
+            .to_vec())
+    }
+
+    fn check(
+        &self,
+        budgets: &MaxMemory,
+        home: Place,
+        units: &[Unit],
+        trials: &[Trial],
+    ) -> Result<Report, Failure> {
+        let outputs = |places: &[Place]| self.outputs(budgets, units, places);
+        let expected = outputs(&vec![home; units.len()])
+            .map_err(|error| Failure(format!("with the whole model on {home}: {error}")))?;
+        if expected.iter().all(|output| output.values.is_empty()) {
+            return Err(Failure(
+                "the closure that runs the model returned no tensor to compare".into(),
+            ));
+        }
+        let computes = computes(&hardware::open(home).map_err(failure)?).map_err(failure)?;
+        for Trial { title, places } in trials {
+            outputs(places)
+                .and_then(|got| compare(&got, &expected, computes.then_some(self.tolerance)))
+                .map_err(|error| Failure(format!("{title}: {error}")))?;
+        }
+        Ok(Report {
+            plans: trials.len(),
+            compared: if computes { trials.len() } else { 0 },
+        })
+    }
+
+    /// The outputs of all passes, with each unit kept in its place.
+    fn outputs(
+        &self,
+        budgets: &MaxMemory,
+        units: &[Unit],
+        places: &[Place],
+    ) -> Result<Vec<Output>, Failure> {
+        let pins = units.iter().zip(places);
+        let map = pins.fold(DeviceMap::new(), |map, (unit, place)| {
+            map.pin(&unit.name, *place)
+        });
+        let loader = self
+            .loader
+            .clone()
+            .max_memory(budgets.clone())
+            .device_map(map);
+        let mut model = loader.load(&self.construct).map_err(failure)?;
+        require_followed(model.plan(), places)?;
+        let mut outputs = Vec::new();
+        for _ in 0..PASSES {
+            for tensor in (self.run)(&mut model).map_err(failure)? {
+                outputs.push(read_back(&tensor).map_err(failure)?);
+            }
+        }
+        Ok(outputs)
+    }
+}
+
+fn failure(error: impl fmt::Display) -> Failure {
+    Failure(error.to_string())
+}
+
+fn free_gpus() -> Result<Vec<(usize, u64)>, Failure> {
+    let free = hardware::free_memory().map_err(failure)?;
+    Ok(free.gpus().filter(|&(_, bytes)| bytes > 0).collect())
+}
+
+/// Budgets for exactly `count` GPUs.
+fn gpus(count: usize, purpose: &str) -> Result<MaxMemory, Failure> {
+    let free = free_gpus()?;
+    let Some(chosen) = free.get(..count) else {
+        return Err(Failure(format!(
+            "{purpose} needs {count} of this machine's GPUs, and it has {}. Use virtual ones: \
+             `cargo shard-lint simulate --gpus 2x24GiB -- test --features shardable/cuda`",
+            free.len()
+        )));
+    };
+    Ok(chosen
+        .iter()
+        .fold(MaxMemory::new(), |budgets, &(ordinal, bytes)| {
+            budgets.gpu(ordinal, bytes)
+        }))
+}
+
+/// A trial that ran under some other plan would prove nothing. The planner may keep some units
+/// resident, such as those with tied weights, but it must offload at least one.
+fn require_followed(plan: &Plan, places: &[Place]) -> Result<(), Failure> {
+    let is_used = |place: Place| plan.units().iter().any(|unit| unit.stored == place);
+    let strayed = plan.units().iter().zip(places).find(|&(unit, &place)| {
+        unit.stored != place && (matches!(place, Place::Gpu(_)) || !is_used(place))
+    });
+    match strayed {
+        Some((unit, place)) => Err(Failure(format!(
+            "`{}` was put on {} instead of {place}, so this plan was not tried:\n{plan}",
+            unit.name, unit.stored
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Whether arithmetic on a device gives results. A virtual GPU's does not.
+fn computes(device: &Device) -> candle_core::Result<bool> {
+    Ok(Tensor::new(&[3f32], device)?.sqr()?.to_vec1::<f32>()? == [9.])
+}
+
+fn tensors_of(value: &impl Shardable) -> Vec<Tensor> {
+    struct Collect(Vec<Tensor>);
+    impl Visitor for Collect {
+        fn tensor(&mut self, tensor: &Tensor) {
+            self.0.push(tensor.clone());
+        }
+    }
+    let mut collect = Collect(Vec::new());
+    value.__visit(&mut collect);
+    collect.0
+}
+
+fn read_back(tensor: &Tensor) -> candle_core::Result<Output> {
+    let host = tensor.to_device(&Device::Cpu)?;
+    Ok(Output {
+        shape: tensor.dims().to_vec(),
+        values: host.to_dtype(DType::F64)?.flatten_all()?.to_vec1()?,
+    })
+}
+
+/// Compares shapes, and values too if there is a tolerance.
+fn compare(got: &[Output], expected: &[Output], tolerance: Option<f64>) -> Result<(), Failure> {
+    if got.len() != expected.len() {
+        return Err(Failure(format!(
+            "{} outputs in all, instead of {}",
+            got.len(),
+            expected.len()
+        )));
+    }
+    for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
+        if got.shape != expected.shape {
+            return Err(Failure(format!(
+                "output {index} has shape {:?} instead of {:?}",
+                got.shape, expected.shape
+            )));
+        }
+        let Some(tolerance) = tolerance else { continue };
+        let close = |a: f64, b: f64| {
+            a == b || (b.is_finite() && (a - b).abs() <= tolerance * (1. + b.abs()))
+        };
+        let mut pairs = got.values.iter().zip(&expected.values).enumerate();
+        if let Some((element, (a, b))) = pairs.find(|(_, (a, b))| !close(**a, **b)) {
+            return Err(Failure(format!(
+                "element {element} of output {index} is {a}, and {b} on a single device"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl Report {
+    fn and(self, other: Self) -> Self {
+        Self {
+            plans: self.plans + other.plans,
+            compared: self.compared + other.compared,
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} plans ran; values were compared under {}",
+            self.plans, self.compared
+        )?;
+        if self.compared < self.plans {
+            f.write_str(" (the rest ran on virtual GPUs, which compute none)")?;
+        }
+        Ok(())
+    }
+}
+
+/// As a failed test prints it.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl<M> fmt::Debug for Kit<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kit")
+            .field("loader", &self.loader)
+            .finish_non_exhaustive()
+    }
+}
