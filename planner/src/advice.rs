@@ -92,8 +92,12 @@ fn more_gpus(search: &Search, budgets: &MaxMemory) -> Option<String> {
         .filter_map(|pin| pin.and_then(Place::gpu))
         .max();
     let from = pinned.map_or(0, |gpu| gpu as u64).saturating_add(1);
-    let count = least(from..MAX_GPUS as u64, fits);
-    (count <= MAX_GPUS as u64 && fits(count))
+    // GPUs beyond one for each unit would stay empty.
+    let most = from
+        .saturating_add(search.model.len() as u64)
+        .min(MAX_GPUS as u64);
+    let count = least(from..most, fits);
+    (count <= most && fits(count))
         .then(|| format!("more GPUs: {count}x{}", Bytes(size).as_budget()))
 }
 

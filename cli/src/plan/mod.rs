@@ -18,7 +18,7 @@ use request::Request;
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
-    request: Request,
+    request: Box<Request>,
     /// Write the plan to this file instead of the terminal
     #[arg(long, short, value_name = "FILE", conflicts_with_all = ["check", "update"])]
     output: Option<PathBuf>,

@@ -69,13 +69,10 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
 
 /// Whether the model predicts tokens through its embedding. transformers ties by default.
 fn ties_head(config: &Value) -> bool {
+    const HEADS: [&str; 4] = ["CausalLM", "MaskedLM", "LMHead", "ConditionalGeneration"];
     let tied = setting(Some(config), &["tie_word_embeddings"]).and_then(Value::as_bool);
     match config["architectures"][0].as_str() {
-        Some(class) => {
-            tied != Some(false)
-                && (class.contains("LM") && !class.ends_with("LMModel")
-                    || class.contains("Generation"))
-        }
+        Some(class) => tied != Some(false) && HEADS.iter().any(|head| class.contains(head)),
         None => tied == Some(true),
     }
 }

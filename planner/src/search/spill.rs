@@ -172,6 +172,7 @@ impl Search<'_> {
 
         // The last unit to leave may have made room for one that left before it.
         let mut gone = queue[..count].to_vec();
+        gone.reverse();
         gone.sort_by_key(|cluster| Reverse(cluster.weights));
         let (mut failures, mut too_large) = (0, u64::MAX);
         for cluster in gone {

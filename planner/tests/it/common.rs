@@ -1,0 +1,135 @@
+//! Small models and shorthands.
+
+use proptest::test_runner::{Config, RngSeed};
+use shardable_planner::{
+    Description, MaxMemory, Place, Plan, PlanError, Planner, Profile, TensorKind, TensorSpec, Unit,
+    UnitProfile, Workload,
+};
+
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+pub fn tensor(key: &str, bytes: u64, kind: TensorKind) -> TensorSpec {
+    TensorSpec::new(key, bytes, &[bytes as usize, 1], kind)
+}
+
+pub fn weight(key: &str, bytes: u64) -> TensorSpec {
+    tensor(key, bytes, TensorKind::Weight)
+}
+
+pub fn unit(name: &str, bytes: u64) -> Unit {
+    Unit::new(name, vec![weight(&format!("{name}.weight"), bytes)])
+}
+
+pub fn stack(name: &str, count: usize, bytes: u64) -> impl Iterator<Item = Unit> {
+    (0..count).map(move |index| {
+        let part = |part, bytes| weight(&format!("{name}.{index}.{part}.weight"), bytes);
+        let parts = vec![part("attn", bytes / 2), part("mlp", bytes - bytes / 2)];
+        let mut layer = Unit::new(format!("{name}.{index}"), parts);
+        layer.type_name = "Block".into();
+        layer.stack = Some((name.into(), index));
+        layer
+    })
+}
+
+/// `embed`, `layers.*` and `head`.
+pub fn decoder(ends: u64, layers: usize, layer: u64) -> Vec<Unit> {
+    let layers = stack("layers", layers, layer);
+    [unit("embed", ends)]
+        .into_iter()
+        .chain(layers)
+        .chain([unit("head", ends)])
+        .collect()
+}
+
+/// The same, with the head holding the embedding's weight.
+pub fn tied_decoder(ends: u64, layers: usize, layer: u64) -> Vec<Unit> {
+    let mut units = decoder(ends, layers, layer);
+    units[layers + 1].tensors = units[0].tensors.clone();
+    units
+}
+
+pub fn gpus(budgets: &[u64]) -> MaxMemory {
+    let each = budgets.iter().enumerate();
+    each.fold(MaxMemory::new(), |all, (gpu, &bytes)| all.gpu(gpu, bytes))
+}
+
+pub fn plan(units: Vec<Unit>, budgets: MaxMemory) -> Plan {
+    Planner::new(&Description::new(units), budgets)
+        .plan()
+        .unwrap()
+}
+
+pub fn mapped(units: Vec<Unit>, budgets: MaxMemory, map: &str) -> Result<Plan, PlanError> {
+    Planner::new(&Description::new(units), budgets)
+        .device_map(map.parse()?)
+        .plan()
+}
+
+/// One character for each unit: its GPU, `c` for the CPU or `d` for the disk.
+pub fn stored(plan: &Plan) -> String {
+    let letter = |place| match place {
+        Place::Gpu(gpu) => gpu.to_string(),
+        Place::Cpu => "c".into(),
+        _ => "d".into(),
+    };
+    plan.units()
+        .iter()
+        .map(|unit| letter(unit.stored))
+        .collect()
+}
+
+pub fn peaks(plan: &Plan) -> Vec<u64> {
+    plan.devices().iter().map(|device| device.peak).collect()
+}
+
+/// Adds a measurement in which unit `i` retains and transiently needs `needs(i)`.
+pub fn record(
+    profile: &mut Profile,
+    model: &Description,
+    workload: Workload,
+    needs: impl Fn(usize) -> (u64, u64),
+) {
+    let measure = |(index, unit): (usize, &Unit)| {
+        let (retained, transient) = needs(index);
+        UnitProfile {
+            name: unit.name.clone(),
+            retained,
+            transient,
+        }
+    };
+    profile.record(
+        workload,
+        model.units().iter().enumerate().map(measure).collect(),
+    );
+}
+
+pub fn profile(model: &Description, needs: impl Fn(usize) -> (u64, u64)) -> Profile {
+    let mut profile = Profile::new(model);
+    record(&mut profile, model, Workload::inference(1, 1), needs);
+    profile
+}
+
+/// Where a plan's device map puts a tensor, by the longest key.
+pub fn lookup(plan: &Plan, tensor: &str) -> Option<Place> {
+    let covers = |key: &str| tensor == key || tensor.starts_with(&format!("{key}."));
+    let found = plan.device_map().filter(|(key, _)| covers(key));
+    found
+        .max_by_key(|(key, _)| key.len())
+        .map(|(_, place)| place)
+}
+
+#[track_caller]
+pub fn assert_says<T: std::fmt::Debug>(result: Result<T, PlanError>, words: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(words), "`{words}` is not in: {message}");
+}
