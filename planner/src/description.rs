@@ -101,7 +101,7 @@ pub enum TensorKind {
     /// Read from the checkpoint.
     #[default]
     Weight,
-    /// A weight that is loaded as a variable. It is never copied or offloaded.
+    /// A weight that is loaded as a variable. It is never offloaded.
     Trainable,
     /// Computed by the constructor. It is never offloaded.
     Buffer,

@@ -64,7 +64,7 @@ impl FromStr for Strategy {
     }
 }
 
-/// How many copies of a tied weight there may be. A trainable weight always has one.
+/// How many copies of a tied weight there may be. Only a device map copies a trainable one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ties {

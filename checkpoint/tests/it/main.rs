@@ -52,7 +52,7 @@ fn folder(files: &[(&str, Vec<u8>)]) -> TempDir {
 
 /// `name=bytes` for each tensor, read from where the checkpoint says that it is.
 fn contents(path: impl AsRef<Path>) -> String {
-    let checkpoint = Checkpoint::open(path).unwrap();
+    let checkpoint = Checkpoint::open(path.as_ref()).unwrap();
     let tensors = checkpoint.tensors().map(|(name, entry)| {
         let file = fs::read(&checkpoint.files()[entry.file]).unwrap();
         let bytes = &file[entry.range.start as usize..entry.range.end as usize];

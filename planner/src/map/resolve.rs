@@ -131,29 +131,23 @@ impl Pins {
         Ok(())
     }
 
-    /// Extends each pin to the units that cannot be parted from it.
+    /// Extends each pin to the units that are glued to it.
     fn spread(&mut self, model: &Model) -> Result<()> {
-        let mut by_leader = HashMap::new();
-        for (unit, place) in self.places.iter().enumerate() {
-            let Some(place) = *place else { continue };
-            let (first, other) = *by_leader
-                .entry(model.bound_to[unit])
-                .or_insert((unit, place));
-            if other != place {
-                let glued = model
-                    .runs
-                    .iter()
-                    .any(|r| r.contains(&first) && r.contains(&unit));
-                let reason = match glued {
-                    true => "the model allows no cut between them",
-                    false => "they share a trainable weight, which must stay one variable",
-                };
+        for run in &model.runs {
+            let mut pins = run
+                .clone()
+                .filter_map(|unit| Some((unit, self.places[unit]?)));
+            let Some((first, place)) = pins.next() else {
+                continue;
+            };
+            if let Some((unit, other)) = pins.find(|&(_, other)| other != place) {
                 let (a, b) = (model.name(first), model.name(unit));
-                refuse!("the device map puts `{a}` on {other} and `{b}` on {place}, but {reason}");
+                refuse!(
+                    "the device map puts `{a}` on {place} and `{b}` on {other}, \
+                     but the model allows no cut between them"
+                );
             }
-        }
-        for (place, leader) in self.places.iter_mut().zip(&model.bound_to) {
-            *place = by_leader.get(leader).map(|&(_, place)| place);
+            self.places[run.clone()].fill(Some(place));
         }
         Ok(())
     }

@@ -76,10 +76,11 @@ impl Plan {
             .collect();
         let model = &job.model;
         let valid = |(unit, spot): (usize, &Spot)| {
+            let glued = model.description.units[unit].glued;
             let streams = model.streamable[unit] && spot.stored.gpu().is_none();
             spot.executes != Place::Disk
                 && (spot.stored == spot.executes || streams)
-                && spot.executes == spots[model.bound_to[unit]].executes
+                && (unit == 0 || !glued || spot.executes == spots[unit - 1].executes)
         };
         let edited = || {
             PlanError::invalid(

@@ -105,7 +105,7 @@ fn accelerates_entries_for_modules_without_weights_are_passed_over() {
 }
 
 #[test]
-fn a_map_that_separates_tied_weights_copies_them_unless_they_train() {
+fn a_map_that_separates_tied_weights_copies_them_and_only_a_map_copies_trainable_ones() {
     let map = r#"{"embed": 0, "layers": 0, "head": 1}"#;
     let mut units = tied_decoder(40, 2, 10);
     assert_eq!(
@@ -115,9 +115,9 @@ fn a_map_that_separates_tied_weights_copies_them_unless_they_train() {
     for user in [0, 3] {
         units[user].tensors[0].kind = TensorKind::Trainable;
     }
-    assert_says(
-        mapped(units.clone(), gpus(&[100; 2]), map),
-        "must stay one variable",
+    assert_eq!(
+        peaks(&mapped(units.clone(), gpus(&[100; 2]), map).unwrap()),
+        [60, 40]
     );
     assert_eq!(
         stored(&mapped(units, gpus(&[100; 2]), "0=0,1=1").unwrap()),
