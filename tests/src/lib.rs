@@ -1,7 +1,9 @@
 //! Helpers for the cross-crate tests.
 
+pub mod exposed;
 pub mod golden;
 pub mod gpus;
+pub mod quantized;
 pub mod sparse;
 pub mod timing;
 pub mod toy;

@@ -87,7 +87,7 @@ layers! {
 }
 
 /// A builder that hands out these very tensors, for the settings that only a layer's loader takes.
-fn holding(tensors: Vec<(&str, Tensor)>) -> VarBuilder<'static> {
+pub(crate) fn holding(tensors: Vec<(&str, Tensor)>) -> VarBuilder<'static> {
     let (dtype, device) = (tensors[0].1.dtype(), tensors[0].1.device().clone());
     let tensors: HashMap<_, _> = tensors
         .into_iter()

@@ -6,6 +6,7 @@ mod layers;
 mod plain;
 mod pointers;
 
+pub(crate) use layers::holding;
 pub(crate) use pointers::MAKE_COPYABLE;
 
 /// Makes types that borrow nothing arguments: sending one is a walk through `&mut self`.

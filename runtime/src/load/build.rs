@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use candle_core::{DType, Device, Shape, Tensor, Var};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
+use shardable_planner::Place;
 
 use super::Options;
 use super::context::{Context, Stage};
@@ -13,7 +14,8 @@ use super::placement::Placement;
 use super::progress::{Meter, Reporter};
 use super::streaming::Streaming;
 use crate::error::{Error, Result};
-use crate::survey::{Hold, Survey};
+use crate::nn::Packed;
+use crate::survey::{Hold, Survey, Unit};
 use crate::sync::lock;
 use crate::weights::Weights;
 
@@ -41,6 +43,7 @@ enum Staging {
 struct Made {
     /// The weights that are asked for more than once.
     repeated: HashMap<(String, DType), Tensor>,
+    packed: HashMap<String, Packed>,
     variables: Vec<(String, Var)>,
     failure: Option<Error>,
 }
@@ -129,7 +132,7 @@ impl Builder {
     }
 
     /// Makes a weight on its unit's device, counts it as progress, and names the unit if that fails.
-    pub fn on_device<T>(
+    fn on_device<T>(
         &self,
         name: &str,
         make: impl FnOnce(&Device) -> candle_core::Result<T>,
@@ -151,6 +154,42 @@ impl Builder {
         })?;
         self.meter.count(name);
         Ok(made)
+    }
+
+    /// Makes one quantized weight of these stored tensors. `make` is told where it is kept, if it is offloaded.
+    pub fn packed(
+        &self,
+        names: &[String],
+        make: impl FnOnce(&Device, Option<Place>) -> candle_core::Result<Packed>,
+    ) -> candle_core::Result<Packed> {
+        let name = &names[0];
+        if let Some(packed) = lock(&self.made).packed.get(name) {
+            return Ok(packed.clone());
+        }
+        let Job {
+            survey, placement, ..
+        } = &*self.job;
+        // Like a dense weight, one that several units share stays resident.
+        let holds = |unit: &&Unit| {
+            unit.claims
+                .iter()
+                .any(|claim| survey.requests[claim.request].name == *name)
+        };
+        let is_shared =
+            self.repeated.contains(name) && survey.units.iter().filter(holds).count() > 1;
+        let unit = survey
+            .owners
+            .get(name)
+            .map(|unit| &placement.plan.units()[*unit]);
+        let offloaded = unit.filter(|unit| unit.stored != unit.executes && !is_shared);
+        let packed = self.on_device(name, |device| {
+            make(device, offloaded.map(|unit| unit.stored))
+        })?;
+        names[1..].iter().for_each(|name| self.meter.count(name));
+        if self.repeated.contains(name) {
+            lock(&self.made).packed.insert(name.clone(), packed.clone());
+        }
+        Ok(packed)
     }
 
     fn get(
@@ -224,6 +263,6 @@ impl SimpleBackend for Backend {
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
-        self.0.job.weights.checkpoint.get(name).is_some()
+        Context::probe(&self.0.job.weights, name)
     }
 }

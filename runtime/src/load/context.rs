@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use candle_nn::VarBuilder;
+
 use super::Options;
 use super::build::Builder;
 use crate::survey::DryRun;
@@ -10,18 +12,18 @@ use crate::weights::Weights;
 
 thread_local! {
     static CURRENT: RefCell<Option<Context>> = const { RefCell::new(None) };
+    /// The name that a backend of the loader was last asked whether it has.
+    static PROBED: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
 /// Which of the constructor's two runs this is.
 #[derive(Clone)]
-#[allow(dead_code)]
 pub(crate) enum Stage {
     Dry(Arc<DryRun>),
     Real(Arc<Builder>),
 }
 
 #[derive(Clone)]
-#[allow(dead_code)]
 pub(crate) struct Context {
     pub weights: Arc<Weights>,
     pub options: Arc<Options>,
@@ -37,10 +39,19 @@ impl Context {
         }
     }
 
-    /// That of the `Loader` whose constructor is running on this thread.
-    #[allow(dead_code)]
-    pub fn current() -> Option<Self> {
-        CURRENT.with_borrow(Clone::clone)
+    /// That of the `Loader` whose constructor is running on this thread, and the checkpoint's name for
+    /// one of `vb`'s tensors. The name passes through `vb`, which may rename it, or not be the loader's at all.
+    pub fn locate(vb: &VarBuilder, tensor: &str) -> Option<(Self, String)> {
+        let context = CURRENT.with_borrow(Clone::clone)?;
+        PROBED.take();
+        vb.contains_tensor(tensor);
+        Some((context, PROBED.take()?))
+    }
+
+    /// A backend's `contains_tensor`, which [`Context::locate`] listens to.
+    pub fn probe(weights: &Weights, name: &str) -> bool {
+        PROBED.set(Some(name.into()));
+        weights.checkpoint.get(name).is_some()
     }
 
     pub fn during<T>(self, construct: impl FnOnce() -> T) -> T {

@@ -183,6 +183,7 @@ impl Loader {
         construct: &dyn Fn(VarBuilder) -> candle_core::Result<M>,
     ) -> Result<Survey, Error> {
         let survey = Survey::of(&self.weights, &Arc::new(self.options.clone()), construct)?;
+        self.options.linear.check(&survey.requests)?;
         let names = || survey.requests.iter().map(|request| request.name.as_str());
         if let Some(prefix) = self
             .options

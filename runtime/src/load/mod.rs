@@ -18,7 +18,7 @@ use std::sync::Arc;
 use candle_nn::VarBuilder;
 
 use self::build::Job;
-pub(crate) use self::context::Context;
+pub(crate) use self::context::{Context, Stage};
 use self::loaded::Bound;
 pub use self::loaded::Loaded;
 pub use self::loader::Loader;

@@ -12,6 +12,7 @@ pub(crate) struct Options {
     pub trainable: Option<NameFilter>,
     /// The modules that are initialised instead of read.
     pub fresh: Vec<String>,
+    pub linear: crate::nn::Options,
 }
 
 impl Options {
@@ -20,15 +21,16 @@ impl Options {
             dtype,
             trainable: None,
             fresh: Vec::new(),
+            linear: Default::default(),
         }
     }
 
     pub fn is_fresh(&self, name: &str) -> bool {
-        self.fresh.iter().any(|module| is_under(name, module))
+        self.linear.is_adapter(name) || self.fresh.iter().any(|module| is_under(name, module))
     }
 
     pub fn is_trainable(&self, name: &str) -> bool {
-        self.trainable.as_ref().is_some_and(|filter| filter(name))
+        self.linear.is_adapter(name) || self.trainable.as_ref().is_some_and(|filter| filter(name))
     }
 }
 

@@ -56,7 +56,10 @@ impl Streaming {
                 let mut seen = HashSet::new();
                 let own = direct.map(|claim| &survey.requests[claim.request]);
                 let own = own.filter(|request| {
-                    holders[request.name.as_str()].len() == 1 && seen.insert(&request.name)
+                    // A quantized layer streams its own blocks.
+                    !request.is_packed
+                        && holders[request.name.as_str()].len() == 1
+                        && seen.insert(&request.name)
                 });
                 let weights = own.map(|request| {
                     (

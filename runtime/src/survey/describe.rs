@@ -98,7 +98,6 @@ impl Survey {
                 let request = &self.requests[claim.request];
                 matches!(claim.hold, Hold::Direct | Hold::Consumed)
                     && (claim.hold == Hold::Direct || !unit.part.is_opaque)
-                    && !request.is_packed
                     && !options.is_fresh(&request.name)
                     && crate::weights::is_plain(request.dtype)
             })

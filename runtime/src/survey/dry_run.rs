@@ -69,7 +69,6 @@ pub(crate) struct DryRun {
 
 impl DryRun {
     /// A stand-in for a weight that a layer reads and repacks itself, charged at `bytes`.
-    #[allow(dead_code)]
     pub fn reserve(&self, name: &str, shape: &[usize], bytes: u64) -> Result<Tensor> {
         self.check(name, Some(shape))?;
         self.stand_in(name, shape, DType::F32, Some(bytes))
@@ -137,7 +136,7 @@ impl SimpleBackend for Backend {
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
-        self.0.weights.checkpoint.get(name).is_some()
+        Context::probe(&self.0.weights, name)
     }
 }
 

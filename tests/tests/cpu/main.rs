@@ -1,4 +1,8 @@
 //! Cross-crate tests of values, on the CPU.
+mod drop_ins;
+mod gptq;
+mod int8;
 mod loader;
+mod lora;
 mod models;
 mod offload;

@@ -1,0 +1,218 @@
+//! The linear layer.
+
+use candle_core::{Device, Error, Module, Result, Tensor};
+use candle_nn::{Init, VarBuilder};
+
+use super::lora::Adapter;
+use super::packed::Packed;
+use super::product;
+use super::source::Source;
+use crate::Shardable;
+use crate::impls::{duplicate_by_clone, owned_arguments};
+use crate::load::Context;
+use crate::traits::Census;
+use crate::visit::Visitor;
+
+#[derive(Clone, Debug)]
+enum Weight {
+    Dense(Tensor),
+    Packed(Packed),
+}
+
+/// `y = x Wᵀ + b`, as [`candle_nn::Linear`], with a weight that may be quantized.
+///
+/// The model's code does not choose. Under a [`Loader`](crate::Loader) the weight is 4-bit if the
+/// checkpoint is GPTQ, 8-bit after [`quantize`](crate::Loader::quantize), and otherwise dense;
+/// [`lora`](crate::Loader::lora) adds an adapter to any of them. Gradients always reach the input.
+#[derive(Clone, Debug)]
+pub struct Linear {
+    weight: Weight,
+    bias: Option<Tensor>,
+    adapter: Option<Adapter>,
+}
+
+/// Loads a layer with a bias, as [`candle_nn::linear()`] does.
+pub fn linear(in_dim: usize, out_dim: usize, vb: VarBuilder) -> Result<Linear> {
+    linear_b(in_dim, out_dim, true, vb)
+}
+
+/// Loads a layer with no bias, as [`candle_nn::linear_no_bias`] does.
+pub fn linear_no_bias(in_dim: usize, out_dim: usize, vb: VarBuilder) -> Result<Linear> {
+    linear_b(in_dim, out_dim, false, vb)
+}
+
+/// Loads a layer with or without a bias, as [`candle_nn::linear_b`] does.
+pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Result<Linear> {
+    let Some((context, name)) = Context::locate(&vb, "weight") else {
+        return candle_nn::linear_b(in_dim, out_dim, bias, vb).map(Linear::from);
+    };
+    let mut layer = match Source::find(&context, &name, out_dim, in_dim)? {
+        None => candle_nn::linear_b(in_dim, out_dim, bias, vb.clone())?.into(),
+        Some(source) => {
+            let weight = Weight::Packed(source.load(&context.stage, vb.dtype())?);
+            let bias = bias
+                .then(|| vb.get_with_hints(out_dim, "bias", Init::Const(0.)))
+                .transpose()?;
+            Linear {
+                weight,
+                bias,
+                adapter: None,
+            }
+        }
+    };
+    let names = context.weights.checkpoint.tensors().map(|(name, _)| name);
+    if let Some(lora) = context
+        .options
+        .linear
+        .lora
+        .as_ref()
+        .filter(|lora| lora.covers(&name, names))
+    {
+        layer.adapter = Some(lora.adapter(out_dim, in_dim, &vb)?);
+    }
+    Ok(layer)
+}
+
+impl Linear {
+    /// A dense layer of these tensors, such as a head that is tied to an embedding.
+    pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
+        Self {
+            weight: Weight::Dense(weight),
+            bias,
+            adapter: None,
+        }
+    }
+
+    /// The `out_dim × in_dim` weight. That of a dense layer with no adapter costs nothing; any
+    /// other is computed at each call, dequantized and with the adapter merged in.
+    pub fn weight(&self) -> Result<Tensor> {
+        let weight = match &self.weight {
+            Weight::Dense(weight) => weight.clone(),
+            Weight::Packed(weight) => weight.dequantize()?,
+        };
+        match &self.adapter {
+            Some(adapter) => adapter.delta()?.to_dtype(weight.dtype())? + weight,
+            None => Ok(weight),
+        }
+    }
+
+    /// The bias, which is never quantized.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.bias.as_ref()
+    }
+
+    /// The device that it computes on.
+    pub fn device(&self) -> &Device {
+        match &self.weight {
+            Weight::Dense(weight) => weight.device(),
+            Weight::Packed(weight) => weight.device(),
+        }
+    }
+
+    /// Whether its weight is held in 8 or 4 bits.
+    pub fn is_quantized(&self) -> bool {
+        matches!(self.weight, Weight::Packed(_))
+    }
+}
+
+impl From<candle_nn::Linear> for Linear {
+    fn from(layer: candle_nn::Linear) -> Self {
+        Self::new(layer.weight().clone(), layer.bias().cloned())
+    }
+}
+
+/// Whether a product with `weight` is valid, and needs a gradient for the input alone.
+fn is_frozen(weight: &Tensor, input: &Tensor) -> bool {
+    input.track_op()
+        && !weight.track_op()
+        && weight.rank() == 2
+        && input.dtype() == weight.dtype()
+        && input.device().same_device(weight.device())
+        && input.elem_count() > 0
+}
+
+impl Module for Linear {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let (rows, columns) = match &self.weight {
+            Weight::Dense(weight) if self.adapter.is_none() && !is_frozen(weight, input) => {
+                // On the CPU, candle 0.11 gives wrong values for a batch of transposed matrices.
+                let layer = candle_nn::Linear::new(weight.clone(), self.bias.clone());
+                return layer.forward(&input.contiguous()?);
+            }
+            Weight::Dense(weight) => weight.dims2()?,
+            Weight::Packed(weight) => (weight.format.rows, weight.format.columns),
+        };
+        let Some((_, batch)) = input
+            .dims()
+            .split_last()
+            .filter(|(width, _)| **width == columns)
+        else {
+            let (lhs, rhs) = (input.shape().clone(), (columns, rows).into());
+            return Err(Error::ShapeMismatchBinaryOp {
+                lhs,
+                rhs,
+                op: "linear",
+            }
+            .bt());
+        };
+        let matrix = input.reshape((batch.iter().product::<usize>(), columns))?;
+        let mut output = match &self.weight {
+            Weight::Dense(weight) if is_frozen(weight, input) => {
+                matrix.apply_op1(product::Frozen(weight.clone()))?
+            }
+            Weight::Dense(weight) => matrix.matmul(&weight.t()?)?,
+            Weight::Packed(weight) => weight.forward(&matrix)?,
+        };
+        if let Some(adapter) = &self.adapter {
+            output = (output + adapter.forward(&matrix)?)?;
+        }
+        if let Some(bias) = &self.bias {
+            output = output.broadcast_add(bias)?;
+        }
+        output.reshape([batch, &[rows]].concat())
+    }
+}
+
+impl Shardable for Linear {
+    fn __visit(&self, visitor: &mut dyn Visitor) {
+        visitor.leaf::<Self>(|visitor| {
+            match &self.weight {
+                Weight::Dense(weight) => visitor.tensor(weight),
+                Weight::Packed(weight) => weight.visit(visitor),
+            }
+            let adapter = self
+                .adapter
+                .iter()
+                .flat_map(|adapter| [&adapter.down, &adapter.up]);
+            self.bias
+                .iter()
+                .chain(adapter)
+                .for_each(|tensor| visitor.tensor(tensor));
+        });
+    }
+
+    fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+        visitor.leaf::<Self>(|visitor| {
+            match &mut self.weight {
+                Weight::Dense(weight) => visitor.tensor_mut(weight),
+                Weight::Packed(weight) => weight.visit_mut(visitor),
+            }
+            let adapter = self
+                .adapter
+                .iter_mut()
+                .flat_map(|adapter| [&mut adapter.down, &mut adapter.up]);
+            self.bias
+                .iter_mut()
+                .chain(adapter)
+                .for_each(|tensor| visitor.tensor_mut(tensor));
+        });
+    }
+
+    duplicate_by_clone!();
+
+    fn __census(census: &mut Census) {
+        census.layer();
+    }
+}
+
+owned_arguments!(Linear);

@@ -1,0 +1,102 @@
+//! Low-rank adapters: `y = W x + (alpha / rank) B A x`, in which only `A` and `B` are trained.
+
+use candle_core::{DType, Result, Tensor, bail};
+use candle_nn::{Init, VarBuilder};
+
+use super::options::{is_in, is_in_body};
+
+/// The names of `A` and `B` under their layer, which are those that PEFT saves.
+pub(super) const MATRICES: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
+
+/// Adds a LoRA adapter to each chosen [`Linear`](super::Linear), dense or quantized.
+///
+/// `B` starts at zero, so the model's outputs do not change until it is trained. Adapters are f32
+/// whatever the model's type, since an optimizer's small steps vanish in 16 bits.
+///
+/// ```no_run
+/// # use shardable::{Loader, nn::Lora};
+/// let loader = Loader::open("model")?.lora(Lora::new(8).alpha(16.0).targets(["q_proj", "v_proj"]));
+/// # Ok::<(), shardable::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Lora {
+    rank: usize,
+    alpha: f64,
+    pub(super) targets: Option<Vec<String>>,
+}
+
+impl Lora {
+    /// Adapters of this rank, on every layer of the model's stacks.
+    pub fn new(rank: usize) -> Self {
+        Self {
+            rank,
+            alpha: rank as f64,
+            targets: None,
+        }
+    }
+
+    /// Scales each adapter's output by `alpha / rank`. The default is the rank.
+    #[must_use]
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.alpha = alpha;
+        self
+    }
+
+    /// Adapts only these modules. Each is a run of whole segments of a tensor's name, such as
+    /// `q_proj` or `layers.31.mlp`.
+    #[must_use]
+    pub fn targets(mut self, modules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.targets
+            .get_or_insert_default()
+            .extend(modules.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whether to adapt the weight `name`, in a checkpoint of these tensors.
+    pub(super) fn covers<'a>(&self, name: &str, names: impl Iterator<Item = &'a str>) -> bool {
+        match &self.targets {
+            Some(targets) => targets.iter().any(|module| is_in(name, module)),
+            None => is_in_body(name, names),
+        }
+    }
+
+    pub(super) fn adapter(&self, rows: usize, columns: usize, vb: &VarBuilder) -> Result<Adapter> {
+        let Self { rank, alpha, .. } = *self;
+        if rank == 0 || !alpha.is_finite() {
+            bail!("LoRA needs a rank of at least 1 and a finite alpha, not {rank} and {alpha}");
+        }
+        let (vb, bound) = (vb.to_dtype(DType::F32), (columns as f64).sqrt().recip());
+        Ok(Adapter {
+            down: vb.get_with_hints(
+                (rank, columns),
+                MATRICES[0],
+                Init::Uniform {
+                    lo: -bound,
+                    up: bound,
+                },
+            )?,
+            up: vb.get_with_hints((rows, rank), MATRICES[1], Init::Const(0.))?,
+            scale: alpha / rank as f64,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Adapter {
+    pub down: Tensor,
+    pub up: Tensor,
+    scale: f64,
+}
+
+impl Adapter {
+    /// What it adds to the layer's output, for a matrix of inputs.
+    pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let narrow = (input.to_dtype(DType::F32)?.matmul(&self.down.t()?)? * self.scale)?;
+        narrow.matmul(&self.up.t()?)?.to_dtype(input.dtype())
+    }
+
+    /// What it adds to the layer's weight.
+    pub fn delta(&self) -> Result<Tensor> {
+        (&self.up * self.scale)?.matmul(&self.down)
+    }
+}
