@@ -56,8 +56,8 @@ fn main() -> Result<()> {
                 .and_then(|loader| loader.dtype(dtype).load(construct))
                 .unwrap()
         };
-        // SAFETY: nothing changes the file while it is mapped.
         let peer = || {
+            // SAFETY: nothing changes the file while it is mapped.
             unsafe { VarBuilder::from_mmaped_safetensors(&[&file], dtype, &Device::Cpu) }
                 .and_then(construct)
                 .unwrap()
