@@ -4,6 +4,8 @@ use candle_core::{DType, Device, Module, Result, Tensor, Var};
 use candle_nn::VarBuilder;
 use shardable::nn::{Int8, Linear, linear, linear_no_bias};
 use shardable::{Loader, MaxMemory, Place};
+use shardable_models::llama::Llama;
+use shardable_tests::golden;
 use shardable_tests::quantized::{Perceptron, relative_error, wave};
 use shardable_tests::toy::{self, Construct, Tower, bits, checkpoint, pinned, plain};
 
@@ -188,5 +190,22 @@ fn offloaded_layers_give_the_same_bits() -> Result<()> {
         model.forward(&wave(&[3, 64])).map(|output| bits(&output))
     };
     assert_eq!(run(Place::Disk)?, run(Place::Cpu)?);
+    Ok(())
+}
+
+#[test]
+fn an_eight_bit_llama_stays_close_to_transformers() -> Result<()> {
+    let (folder, reference) = (
+        golden::folder("llama-untied"),
+        golden::reference("llama-untied"),
+    );
+    let model = golden::load::<Llama>(&folder, |loader| loader.quantize(Int8::new()));
+    let logits = model.forward(
+        &reference["input_ids"],
+        reference.get("attention_mask"),
+        &mut Default::default(),
+    )?;
+    let error = relative_error(&logits, &reference["logits"]);
+    assert!(error > 1e-4 && error < 0.05, "{error}");
     Ok(())
 }

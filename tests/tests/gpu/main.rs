@@ -3,6 +3,7 @@
 mod arguments;
 mod constructors;
 mod faults;
+mod gptq_llama;
 mod quantized;
 mod simulator;
 mod state;

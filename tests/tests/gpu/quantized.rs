@@ -4,7 +4,9 @@ use candle_core::{DType, Device, Module, Result, Tensor, Var};
 use candle_nn::VarBuilder;
 use shardable::nn::{Int8, Linear, Lora, linear_no_bias};
 use shardable::{Loader, MaxMemory, Place, Shardable, shardable};
+use shardable_models::llama::Llama;
 use shardable_tests::exposed::Recurrent;
+use shardable_tests::golden::{self, Model};
 use shardable_tests::gpus::{GIB, MIB, machine};
 use shardable_tests::quantized::{GPTQ_VARIANTS, Perceptron, gptq_folder, gptq_layer, wave};
 use shardable_tests::toy::{checkpoint, dealt, list, pinned};
@@ -155,5 +157,15 @@ fn norms_and_recurrent_layers_are_units_of_their_own() -> Result<()> {
         [report.between(0, 1).count, report.between(1, 2).count],
         [1, 1]
     );
+    Ok(())
+}
+
+#[test]
+fn an_eight_bit_llama_generates_on_two_gpus() -> Result<()> {
+    let gpus = machine(2, GIB);
+    let folder = golden::folder("llama-tied");
+    let model = golden::load::<Llama>(&folder, |loader| loader.quantize(Int8::new()));
+    model.outputs(&golden::reference("llama-tied"))?;
+    assert!(gpus.report().between(0, 1).count > 0);
     Ok(())
 }

@@ -1,0 +1,139 @@
+//! Fine-tuning the full-size GPTQ Llama 3.1 8B over four GPUs, which transformers fills unevenly.
+
+use candle_core::{DType, Device, Result, Tensor};
+use candle_nn::{AdamW, Optimizer as _, VarBuilder};
+use shardable::nn::Lora;
+use shardable::{Loaded, Loader, MaxMemory, Optimizer, Place, Plan, Planner, Workload};
+use shardable_models::generation::{Greedy, LanguageModel};
+use shardable_models::llama::Llama;
+use shardable_tests::golden::Model;
+use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::sparse::{headers_dir, sparse_checkpoint};
+use tempfile::TempDir;
+
+const NAME: &str = "llama-3.1-8b-gptq-int4";
+
+fn llama(vb: VarBuilder) -> Result<Llama> {
+    Llama::build(&headers_dir(NAME), vb)
+}
+
+fn with_adapters(folder: &TempDir) -> Loader {
+    let lora = Lora::new(8).targets(["q_proj", "v_proj"]);
+    Loader::open(folder).unwrap().lora(lora)
+}
+
+fn ids(batch: usize, length: usize) -> Result<Tensor> {
+    Tensor::ones((batch, length), DType::U32, &Device::Cpu)
+}
+
+fn layers_per_gpu(plan: &Plan) -> [usize; 4] {
+    std::array::from_fn(|gpu| {
+        let layers = plan
+            .units()
+            .iter()
+            .filter(|unit| unit.name.starts_with("model.layers."));
+        layers.filter(|unit| unit.stored == Place::Gpu(gpu)).count()
+    })
+}
+
+/// One step of AdamW, in which every adapter must get a gradient on its own GPU.
+fn train(model: &Loaded<Llama>, ids: &Tensor) -> Result<()> {
+    let mut optimizer = AdamW::new_lr(model.vars(), 1e-4)?;
+    let gradients = model.loss(ids, None, ids)?.backward()?;
+    assert_eq!(model.vars().len(), 32 * 2 * 2);
+    for (name, variable) in model.named_vars() {
+        let gradient = gradients.get(variable).expect(name);
+        assert!(variable.device().is_cuda() && gradient.device().same_device(variable.device()));
+        assert_eq!(gradient.shape(), variable.shape());
+    }
+    optimizer.step(&gradients)
+}
+
+#[test]
+fn the_fullest_gpu_holds_as_little_as_any_cut_allows() {
+    let gpus = machine(4, 24 * GIB);
+    let folder = sparse_checkpoint(NAME);
+    let model = Loader::open(&folder).unwrap().load(llama).unwrap();
+    let held: Vec<_> = gpus.report().gpus().iter().map(|gpu| gpu.live).collect();
+    let planned = model.plan().devices().iter().map(|device| device.weights);
+    assert_eq!(held, planned.take(4).collect::<Vec<_>>());
+
+    let sizes: Vec<_> = model
+        .plan()
+        .units()
+        .iter()
+        .map(|unit| unit.weights)
+        .collect();
+    let (count, sum) = (sizes.len(), |from: usize, to: usize| {
+        sizes[from..to].iter().sum::<u64>()
+    });
+    let cuts = (0..=count)
+        .flat_map(|a| (a..=count).flat_map(move |b| (b..=count).map(move |c| (a, b, c))));
+    let best = cuts
+        .map(|(a, b, c)| sum(0, a).max(sum(a, b)).max(sum(b, c)).max(sum(c, count)))
+        .min();
+    assert_eq!(held.iter().copied().max(), best);
+
+    let stored = folder
+        .path()
+        .join("model.safetensors")
+        .metadata()
+        .unwrap()
+        .len();
+    assert!(
+        held.iter().sum::<u64>() < stored * 106 / 100,
+        "{held:?} from {stored}"
+    );
+}
+
+#[test]
+fn a_lora_step_fits_at_the_largest_batch_that_the_plan_names() -> Result<()> {
+    let gpus = machine(4, 24 * GIB);
+    let folder = sparse_checkpoint(NAME);
+    let loader = with_adapters(&folder);
+    let workload = |batch| Workload::training(batch, 512, Optimizer::AdamW);
+    let description = loader.describe(llama).unwrap();
+    let budgets: MaxMemory = "4x24GiB".parse().unwrap();
+    let planner = Planner::new(&description, budgets).workload(workload(1));
+    let batch = planner.largest_batch().unwrap();
+    assert!(batch > 1, "{batch}");
+    assert!(
+        loader
+            .clone()
+            .workload(workload(batch + 1))
+            .plan(llama)
+            .is_err()
+    );
+
+    let model = loader.workload(workload(batch)).load(llama).unwrap();
+    eprintln!("{}", model.plan());
+    let layers = layers_per_gpu(model.plan());
+    assert!(
+        layers[3] < layers[0],
+        "the logits leave less room on the last GPU: {layers:?}"
+    );
+    train(&model, &ids(batch, 512)?)?;
+    for (gpu, planned) in gpus.report().gpus().iter().zip(model.plan().devices()) {
+        assert!(
+            gpu.peak <= planned.peak,
+            "{} for {}",
+            gpu.peak,
+            planned.peak
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_manual_map_generates_and_trains() -> Result<()> {
+    let _gpus = machine(4, 24 * GIB);
+    let folder = sparse_checkpoint(NAME);
+    let map = "0=0-10,1=11-18,2=19-26,3=27-31".parse().unwrap();
+    let model = with_adapters(&folder).device_map(map).load(llama).unwrap();
+    assert_eq!(layers_per_gpu(model.plan()), [11, 8, 8, 5]);
+    let tokens = Greedy::new(&*model, &ids(2, 16)?, None)
+        .take(2)
+        .collect::<Result<Vec<_>>>()?;
+    assert_eq!(tokens.len(), 2);
+    train(&model, &ids(2, 128)?)
+}
