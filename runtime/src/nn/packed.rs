@@ -1,7 +1,7 @@
 //! A weight in one of candle's block formats.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use candle_core::quantized::{GgmlDType, QStorage, QTensor};
 use candle_core::{DType, Device, Error, IndexOp, Result, Tensor};
@@ -9,6 +9,7 @@ use shardable_planner::Place;
 
 use super::product;
 use super::source::Source;
+use crate::sync::lock;
 use crate::visit::Visitor;
 
 /// The weights that share a scale, in each format used here.
@@ -75,6 +76,7 @@ pub(crate) struct Packed {
     /// Under act-order, the input that each column multiplies.
     order: Option<Tensor>,
     blocks: Blocks,
+    copies: Arc<Mutex<Vec<Weak<QTensor>>>>,
 }
 
 impl Packed {
@@ -90,6 +92,7 @@ impl Packed {
             anchor: weight,
             order: None,
             blocks: Blocks::Planned(others),
+            copies: Arc::default(),
         }
     }
 
@@ -116,6 +119,7 @@ impl Packed {
             anchor: Tensor::zeros(1, DType::U8, device)?,
             order,
             blocks,
+            copies: Arc::default(),
         })
     }
 
@@ -159,20 +163,8 @@ impl Packed {
         };
         let is_native =
             self.device().is_cuda() && matches!(input.dtype(), DType::BF16 | DType::F16);
-        let mut columns = if is_native {
-            input.clone()
-        } else {
-            input.to_dtype(DType::F32)?
-        };
-        if let Some(order) = &self.order {
-            columns = columns.index_select(order, 1)?;
-        }
-        let padded =
-            columns.pad_with_zeros(1, 0, self.format.padded_columns() - self.format.columns)?;
-        padded
-            .contiguous()?
-            .apply_op1(product::Quantized(blocks))?
-            .to_dtype(input.dtype())
+        let cast = input.to_dtype(if is_native { input.dtype() } else { DType::F32 })?;
+        product::quantized(&cast, blocks, self.order.as_ref())?.to_dtype(input.dtype())
     }
 
     pub(super) fn dequantize(&self) -> Result<Tensor> {
@@ -184,15 +176,21 @@ impl Packed {
                 .to_dtype(self.dtype)?
                 .broadcast_as((rows, columns));
         };
-        let sorted = blocks
-            .dequantize(self.device())?
-            .narrow(1, 0, columns)?
-            .to_dtype(self.dtype)?
-            .contiguous()?;
-        match &self.order {
-            Some(order) => sorted.zeros_like()?.index_add(order, &sorted, 1),
-            None => Ok(sorted),
+        let arranged = blocks.dequantize(self.device())?.to_dtype(self.dtype)?;
+        product::restore(&arranged, columns, self.order.as_ref())
+    }
+
+    /// The blocks on the anchor's device. Clones of a layer share one copy on each.
+    fn moved(&self, blocks: &Arc<QTensor>) -> Result<Arc<QTensor>> {
+        let mut copies = lock(&self.copies);
+        copies.retain(|copy| copy.strong_count() > 0);
+        let is_here = |copy: &Arc<QTensor>| copy.device().same_device(self.device());
+        if let Some(copy) = copies.iter().filter_map(Weak::upgrade).find(is_here) {
+            return Ok(copy);
         }
+        let copy = self.format.upload(&blocks.data()?, self.device())?;
+        copies.extend([blocks, &copy].map(Arc::downgrade));
+        Ok(copy)
     }
 
     pub(super) fn visit(&self, visitor: &mut dyn Visitor) {
@@ -216,9 +214,7 @@ impl Packed {
         if let Blocks::Resident(blocks) = &self.blocks
             && !blocks.device().same_device(self.device())
         {
-            let moved = blocks
-                .data()
-                .and_then(|bytes| self.format.upload(&bytes, self.device()));
+            let moved = self.moved(blocks);
             visitor.store(&mut self.blocks, moved.map(Blocks::Resident));
         }
     }

@@ -3,7 +3,7 @@
 //! candle's quantized product has no backward pass. Its dense one also computes and keeps a
 //! gradient for the weight, which would double the memory of a frozen model.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use candle_core::backend::BackendStorage;
 use candle_core::quantized::k_quants::{self, BlockQ4_0, BlockQ8_0};
@@ -13,32 +13,72 @@ use candle_core::{
     Tensor, bail,
 };
 
-/// Takes a contiguous matrix on the weight's device, which on the CPU is f32.
-pub(super) struct Quantized(pub Arc<QTensor>);
+use crate::sync::lock;
+
+/// The product of a matrix on the blocks' device, which on the CPU is f32, with a weight whose
+/// columns are in `order` and padded to whole blocks.
+pub(super) fn quantized(
+    input: &Tensor,
+    blocks: Arc<QTensor>,
+    order: Option<&Tensor>,
+) -> Result<Tensor> {
+    let sorted = order.map_or_else(
+        || Ok(input.detach()),
+        |order| input.detach().index_select(order, 1),
+    )?;
+    let padding = blocks.shape().dim(1)? - input.dim(1)?;
+    let arranged = Mutex::new(Some(sorted.pad_with_zeros(1, 0, padding)?.contiguous()?));
+    input.apply_op1(Quantized {
+        blocks,
+        order: order.cloned(),
+        arranged,
+    })
+}
+
+/// Undoes the padding and the order of a matrix's columns.
+pub(super) fn restore(arranged: &Tensor, columns: usize, order: Option<&Tensor>) -> Result<Tensor> {
+    let sorted = arranged.narrow(1, 0, columns)?.contiguous()?;
+    let Some(order) = order else {
+        return Ok(sorted);
+    };
+    let positions = Tensor::arange(0, columns as u32, order.device())?;
+    sorted.index_select(&positions.zeros_like()?.index_add(order, &positions, 0)?, 1)
+}
+
+struct Quantized {
+    blocks: Arc<QTensor>,
+    order: Option<Tensor>,
+    /// The input as the blocks need it. The forward pass takes it, so the graph does not keep it.
+    arranged: Mutex<Option<Tensor>>,
+}
 
 impl Quantized {
+    fn with_input<T>(
+        &self,
+        multiply: impl FnOnce(&Storage, &Layout) -> Option<Result<T>>,
+    ) -> Result<T> {
+        let output = lock(&self.arranged).take().and_then(|input| {
+            let (storage, layout) = input.storage_and_layout();
+            multiply(&storage, layout)
+        });
+        output.unwrap_or_else(|| bail!("a quantized product runs once, on its input's device"))
+    }
+
     /// `QTensor`'s own product keeps a second, tiled copy of these formats on some processors.
     fn untiled<Block: GgmlType>(
         &self,
         input: &CpuStorage,
         layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
-        let bytes = self.0.data()?;
+        let bytes = self.blocks.data()?;
         // SAFETY: a block is integers and half floats with no padding, so any bytes are a valid one.
-        let (([], blocks, []), Some((start, end))) = (
-            unsafe { bytes.align_to::<Block>() },
-            layout.contiguous_offsets(),
-        ) else {
-            return self.0.cpu_fwd(input, layout);
+        let aligned = unsafe { bytes.align_to::<Block>() };
+        let (([], blocks, []), Some((start, end))) = (aligned, layout.contiguous_offsets()) else {
+            return self.blocks.cpu_fwd(input, layout);
         };
-        let ((count, _), (rows, columns)) = (layout.shape().dims2()?, self.0.shape().dims2()?);
-        let mut output = vec![0.; count * rows];
-        k_quants::matmul(
-            (count, columns, rows),
-            &input.as_slice()?[start..end],
-            blocks,
-            &mut output,
-        )?;
+        let (count, (rows, columns)) = (layout.dim(0)?, self.blocks.shape().dims2()?);
+        let (input, mut output) = (&input.as_slice()?[start..end], vec![0.; count * rows]);
+        k_quants::matmul((count, columns, rows), input, blocks, &mut output)?;
         Ok((CpuStorage::F32(output), (count, rows).into()))
     }
 }
@@ -48,25 +88,28 @@ impl CustomOp1 for Quantized {
         "quantized-linear"
     }
 
-    fn cpu_fwd(&self, input: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        match self.0.dtype() {
-            GgmlDType::Q8_0 => self.untiled::<BlockQ8_0>(input, layout),
-            GgmlDType::Q4_0 => self.untiled::<BlockQ4_0>(input, layout),
-            _ => self.0.cpu_fwd(input, layout),
-        }
+    fn cpu_fwd(&self, _: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+        self.with_input(|input, layout| {
+            on_cpu(input).map(|input| match self.blocks.dtype() {
+                GgmlDType::Q8_0 => self.untiled::<BlockQ8_0>(input, layout),
+                GgmlDType::Q4_0 => self.untiled::<BlockQ4_0>(input, layout),
+                _ => self.blocks.cpu_fwd(input, layout),
+            })
+        })
     }
 
-    fn cuda_fwd(&self, input: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {
-        self.0.cuda_fwd(input, layout)
+    fn cuda_fwd(&self, _: &CudaStorage, _: &Layout) -> Result<(CudaStorage, Shape)> {
+        self.with_input(|input, layout| Some(self.blocks.cuda_fwd(on_cuda(input)?, layout)))
     }
 
     /// The dense weight exists only during this call, so a step holds one at a time.
-    fn bwd(&self, _input: &Tensor, _output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+    fn bwd(&self, input: &Tensor, _output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         let weight = match gradient.dtype() {
-            DType::F16 => self.0.dequantize_f16(gradient.device())?,
-            dtype => self.0.dequantize(gradient.device())?.to_dtype(dtype)?,
+            DType::F16 => self.blocks.dequantize_f16(gradient.device())?,
+            dtype => self.blocks.dequantize(gradient.device())?.to_dtype(dtype)?,
         };
-        gradient.contiguous()?.matmul(&weight).map(Some)
+        let arranged = gradient.contiguous()?.matmul(&weight)?;
+        restore(&arranged, input.dim(1)?, self.order.as_ref()).map(Some)
     }
 }
 
@@ -99,36 +142,39 @@ impl CustomOp1 for Frozen {
     }
 
     fn cpu_fwd(&self, input: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        self.multiply(input, layout, |storage| {
-            if let Storage::Cpu(weight) = storage {
-                Some(weight)
-            } else {
-                None
-            }
-        })
+        self.multiply(input, layout, on_cpu)
     }
 
     fn cuda_fwd(&self, input: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {
-        self.multiply(input, layout, |storage| {
-            if let Storage::Cuda(weight) = storage {
-                Some(weight)
-            } else {
-                None
-            }
-        })
+        self.multiply(input, layout, on_cuda)
     }
 
     fn metal_fwd(&self, input: &MetalStorage, layout: &Layout) -> Result<(MetalStorage, Shape)> {
-        self.multiply(input, layout, |storage| {
-            if let Storage::Metal(weight) = storage {
-                Some(weight)
-            } else {
-                None
-            }
-        })
+        self.multiply(input, layout, on_metal)
     }
 
     fn bwd(&self, _input: &Tensor, _output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         gradient.contiguous()?.matmul(&self.0).map(Some)
+    }
+}
+
+fn on_cpu(storage: &Storage) -> Option<&CpuStorage> {
+    match storage {
+        Storage::Cpu(storage) => Some(storage),
+        _ => None,
+    }
+}
+
+fn on_cuda(storage: &Storage) -> Option<&CudaStorage> {
+    match storage {
+        Storage::Cuda(storage) => Some(storage),
+        _ => None,
+    }
+}
+
+fn on_metal(storage: &Storage) -> Option<&MetalStorage> {
+    match storage {
+        Storage::Metal(storage) => Some(storage),
+        _ => None,
     }
 }
