@@ -48,18 +48,32 @@ fn copy(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     }
 }
 
+/// Each GPU has its own stream, and cudarc queues the copy on whichever GPU the thread was last bound to,
+/// which is the source. So both streams wait for each other, before the copy and after it.
 fn copy_directly(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    follow(tensor.device(), device)?;
     let copy = tensor.to_device(device)?;
-    // The copy is queued on the target's stream. Nothing else keeps the source from being freed or overwritten first.
-    #[cfg(feature = "cuda")]
-    if let (Device::Cuda(source), Device::Cuda(target)) = (tensor.device(), device) {
-        use candle_core::cuda_backend::WrapErr;
-        source
-            .cuda_stream()
-            .wait(&target.cuda_stream().record_event(None).w()?)
-            .w()?;
-    }
+    follow(device, tensor.device())?;
+    follow(tensor.device(), device)?;
     Ok(copy)
+}
+
+/// Makes later work on one GPU wait for the work that is queued on another. The host does not wait.
+#[cfg(feature = "cuda")]
+fn follow(follower: &Device, leader: &Device) -> Result<()> {
+    use candle_core::cuda_backend::WrapErr;
+    let (Device::Cuda(follower), Device::Cuda(leader)) = (follower, leader) else {
+        return Ok(());
+    };
+    follower
+        .cuda_stream()
+        .wait(&leader.cuda_stream().record_event(None).w()?)
+        .w()
+}
+
+#[cfg(not(feature = "cuda"))]
+fn follow(_: &Device, _: &Device) -> Result<()> {
+    Ok(())
 }
 
 /// The length of the storage behind a view, all of which `to_device` would copy.

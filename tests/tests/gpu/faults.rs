@@ -141,3 +141,11 @@ fn a_model_can_be_dropped_on_a_thread_that_never_used_a_gpu() {
     std::thread::spawn(move || drop(model)).join().unwrap();
     assert_eq!(gpus.report().gpu(1).live, before);
 }
+
+#[test]
+fn loading_and_running_order_every_copy_after_its_source() {
+    let gpus = machine(3, GIB);
+    let model = dealt(Tower::new, 3);
+    bits(&model.forward(&Tower::ids()).unwrap());
+    assert_eq!(gpus.take_races(), [""; 0]);
+}
