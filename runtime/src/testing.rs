@@ -30,7 +30,7 @@ const PASSES: usize = 2;
 const UNLIMITED: u64 = 1 << 50;
 const SPLIT_IT: &str = "Declare the owner of its layers `#[shard(split)]`";
 
-type Construct<'a, M> = Box<dyn Fn(VarBuilder) -> candle_core::Result<M> + 'a>;
+type Construct<'a, M> = Box<dyn Fn(VarBuilder<'static>) -> candle_core::Result<M> + 'a>;
 type Run<'a, M> = Box<dyn Fn(&mut M) -> candle_core::Result<Vec<Tensor>> + 'a>;
 
 /// Loads a model under many plans, and compares each one's outputs with those on a single device.
@@ -77,7 +77,7 @@ impl<'a, M: Shardable> Kit<'a, M> {
     /// `run` is called twice on each loaded model. The loader's budgets and device map are replaced.
     pub fn new<O: Shardable>(
         loader: Loader,
-        construct: impl Fn(VarBuilder) -> candle_core::Result<M> + 'a,
+        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M> + 'a,
         run: impl Fn(&mut M) -> candle_core::Result<O> + 'a,
     ) -> Self {
         Self {

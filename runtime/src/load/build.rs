@@ -62,7 +62,7 @@ pub(crate) struct Builder {
 pub(super) fn build<M>(
     job: &Arc<Job>,
     streaming: &Arc<Streaming>,
-    construct: &dyn Fn(VarBuilder) -> candle_core::Result<M>,
+    construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<(M, Vec<(String, Var)>)> {
     let mut stagings = [Staging::Transformed, Staging::AllVisible].into_iter();
     let mut staging = Staging::Nothing;

@@ -143,7 +143,7 @@ impl Loader {
     /// The model's units and sizes, for `cargo shard-lint plan`. It reads no weight and needs no GPU.
     pub fn describe<M: Shardable>(
         &self,
-        construct: impl Fn(VarBuilder) -> candle_core::Result<M>,
+        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Description, Error> {
         Ok(self
             .survey(&construct)?
@@ -153,7 +153,7 @@ impl Loader {
     /// The plan that [`load`](Self::load) would follow. It reads no weight, and with budgets given needs no GPU.
     pub fn plan<M: Shardable>(
         &self,
-        construct: impl Fn(VarBuilder) -> candle_core::Result<M>,
+        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Plan, Error> {
         self.plan_for(&self.survey(&construct)?)
     }
@@ -161,7 +161,7 @@ impl Loader {
     /// Plans the model and loads it. If it does not fit, the error comes before any weight is read.
     pub fn load<M: Shardable>(
         &self,
-        construct: impl Fn(VarBuilder) -> candle_core::Result<M>,
+        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Loaded<M>, Error> {
         let survey = self.survey(&construct)?;
         let placement = Arc::new(Placement::open(self.plan_for(&survey)?)?);
@@ -180,7 +180,7 @@ impl Loader {
 
     fn survey<M: Shardable>(
         &self,
-        construct: &dyn Fn(VarBuilder) -> candle_core::Result<M>,
+        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Survey, Error> {
         let survey = Survey::of(&self.weights, &Arc::new(self.options.clone()), construct)?;
         self.options.linear.check(&survey.requests)?;

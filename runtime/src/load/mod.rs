@@ -31,7 +31,7 @@ use crate::error::Result;
 /// Carries out a plan. Whatever it has loaded is dropped if it fails.
 fn load<M: Shardable>(
     job: Job,
-    construct: &dyn Fn(VarBuilder) -> candle_core::Result<M>,
+    construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<Loaded<M>> {
     let job = Arc::new(job);
     let Job {

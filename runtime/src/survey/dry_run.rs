@@ -6,6 +6,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 
+use candle_core::backend::{BackendDevice, BackendStorage};
+use candle_core::cpu_backend::CpuDevice;
 use candle_core::{
     CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId, Var,
 };
@@ -39,16 +41,36 @@ impl Request {
 }
 
 /// Rides in the gradient graph of everything made from one weight, and dies with the last of those.
-struct Witness(#[allow(dead_code)] Arc<()>);
+struct Witness {
+    _alive: Arc<()>,
+    /// The shape of its result, which is all zeros.
+    shape: Shape,
+}
 
 impl CustomOp1 for Witness {
     fn name(&self) -> &'static str {
         "shardable-witness"
     }
 
-    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        Ok((storage.clone(), layout.shape().clone()))
+    fn cpu_fwd(&self, zero: &CpuStorage, _: &Layout) -> Result<(CpuStorage, Shape)> {
+        let count = self.shape.elem_count();
+        let zeros = match zero {
+            CpuStorage::BF16(_) => CpuStorage::BF16(untouched_zeros(count)?),
+            CpuStorage::F16(_) => CpuStorage::F16(untouched_zeros(count)?),
+            CpuStorage::F32(_) => CpuStorage::F32(untouched_zeros(count)?),
+            other => CpuDevice.zeros_impl(&self.shape, other.dtype())?,
+        };
+        Ok((zeros, self.shape.clone()))
     }
+}
+
+/// The system gives these no memory until they are written.
+fn untouched_zeros<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(count).map_err(|()| {
+        candle_core::Error::Msg(format!(
+            "no address space for a stand-in of {count} elements"
+        ))
+    })
 }
 
 #[derive(Default)]
@@ -64,6 +86,8 @@ pub(crate) struct DryRun {
     options: Arc<Options>,
     /// If set, faults are noted and passed over, except under these names, which the constructor only probes.
     probed: Option<HashSet<String>>,
+    /// Whether each stand-in is contiguous, as some operations demand. That costs address space.
+    is_dense: bool,
     log: Mutex<Log>,
 }
 
@@ -99,7 +123,14 @@ impl DryRun {
         packed: Option<u64>,
     ) -> Result<Tensor> {
         let (variable, witness) = (Var::zeros((), dtype, &Device::Cpu)?, Arc::new(()));
-        let zero = variable.apply_op1(Witness(witness.clone()))?;
+        let zero = variable.apply_op1(Witness {
+            _alive: witness.clone(),
+            shape: if self.is_dense {
+                shape.into()
+            } else {
+                ().into()
+            },
+        })?;
         let dense = shape
             .iter()
             .fold(dtype.size_in_bytes() as u64, |bytes, len| {
@@ -144,13 +175,14 @@ impl SimpleBackend for Backend {
 pub(crate) fn dry_run<M>(
     weights: &Arc<Weights>,
     options: &Arc<Options>,
-    construct: &dyn Fn(VarBuilder) -> Result<M>,
+    construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
 ) -> crate::error::Result<(M, Vec<Request>)> {
-    let attempt = |probed| {
+    let attempt = |probed, is_dense| {
         let run = Arc::new(DryRun {
             weights: weights.clone(),
             options: options.clone(),
             probed,
+            is_dense,
             log: Mutex::default(),
         });
         let builder =
@@ -159,7 +191,10 @@ pub(crate) fn dry_run<M>(
         let log = std::mem::take(&mut *lock(&run.log));
         (model, log)
     };
-    let (error, mut faults) = match attempt(None) {
+    let first = attempt(None, false);
+    // candle's errors for a strided operand are of several kinds, and constructors wrap them.
+    let is_dense = matches!(&first.0, Err(error) if error.to_string().contains("contiguous"));
+    let (error, mut faults) = match if is_dense { attempt(None, true) } else { first } {
         (Ok(model), log) => return Ok((model, log.requests)),
         (Err(error), log) => (error, log.faults),
     };
@@ -169,7 +204,7 @@ pub(crate) fn dry_run<M>(
         .is_some_and(|(last, _)| error.to_string().contains(&last))
     {
         let probed: HashSet<_> = faults.into_iter().map(|(name, _)| name).collect();
-        let faults = attempt(Some(probed.clone())).1.faults;
+        let faults = attempt(Some(probed.clone()), is_dense).1.faults;
         let needed = faults.iter().filter(|(name, _)| !probed.contains(name));
         weights
             .checkpoint

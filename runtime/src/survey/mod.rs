@@ -49,7 +49,7 @@ impl Survey {
     pub fn of<M: Shardable>(
         weights: &Arc<Weights>,
         options: &Arc<Options>,
-        construct: &dyn Fn(VarBuilder) -> candle_core::Result<M>,
+        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Self> {
         let (model, requests) = dry_run::dry_run(weights, options, construct)?;
         let parts = order_of(parts_of(&model));

@@ -253,3 +253,31 @@ fn layers_that_share_a_lock_share_a_device() {
     );
     model.forward(&input()).unwrap();
 }
+
+#[test]
+fn a_constructor_may_use_an_operation_that_needs_a_contiguous_weight() {
+    let _gpus = machine(2, GIB);
+    let construct = |vb: VarBuilder| {
+        chain(vb, |vb| {
+            let rows = vb.get((2, WIDTH), "rows")?;
+            let choice = Tensor::zeros(WIDTH, DType::U32, rows.device())?;
+            Ok(Linear::new(rows.index_select(&choice, 0)?, None))
+        })
+    };
+    let model = dealt(construct, 2);
+    assert_eq!(model.plan().units()[1].name, "layers.1");
+    model.forward(&input()).unwrap();
+}
+
+#[test]
+fn a_model_may_have_the_lifetime_of_its_builder() {
+    fn closure(vb: VarBuilder<'_>) -> Result<Func<'_>> {
+        let layer = linear(vb)?;
+        Ok(Func::new(move |x| layer.forward(x)))
+    }
+    let _gpus = machine(2, GIB);
+    let folder = checkpoint(linear);
+    let model = Loader::open(folder.path()).unwrap().load(closure).unwrap();
+    let x = input().to_device(model.input_device()).unwrap();
+    assert!(model.forward(&x).unwrap().device().is_cuda());
+}
