@@ -13,10 +13,30 @@ pub(crate) struct Need {
     pub transient: f64,
 }
 
+pub(crate) struct Needs {
+    pub units: Vec<Need>,
+    /// The hidden state that a GPU receives from the one before it, and holds until the pass ends.
+    pub handover: f64,
+}
+
+impl Needs {
+    /// A profile sees the backward pass only as a whole, so its temporaries remain estimates.
+    fn with_transients_of(mut self, estimate: Self) -> Self {
+        for (need, estimate) in self.units.iter_mut().zip(estimate.units) {
+            need.transient = need.transient.max(estimate.transient);
+        }
+        self.handover = self.handover.max(estimate.handover);
+        self
+    }
+}
+
 /// A device needs the sum of what its units retain, plus the largest of their transients.
 pub(crate) struct Demand {
     pub retained: Vec<u64>,
     pub transient: Vec<u64>,
+    /// Every transient includes the handover, but the device of the first unit receives none.
+    /// This is at most that unit's resident weights, so a longer run never needs less.
+    refund: u64,
     /// Copies of each trainable weight that its gradient and the optimizer add.
     state_copies: u64,
     /// No weight is marked trainable, so training is taken to update all of them.
@@ -31,19 +51,33 @@ impl Demand {
     ) -> Result<Self> {
         let trains_all = !model.has_trainable() && !estimate::is_quantized(model.description);
         let needs = match (workload, profile) {
-            (None, _) => vec![Need::default(); model.len()],
+            (None, _) => Needs {
+                units: vec![Need::default(); model.len()],
+                handover: 0.0,
+            },
             (Some(Workload { batch: 0, .. } | Workload { length: 0, .. }), _) => {
                 refuse!("a workload needs a batch and a length of at least 1")
             }
+            (Some(workload), Some(profile)) if workload.is_training() => profile
+                .needs(model.description, workload)?
+                .with_transients_of(estimate::needs(model, workload, trains_all)),
             (Some(workload), Some(profile)) => profile.needs(model.description, workload)?,
             (Some(workload), None) => estimate::needs(model, workload, trains_all),
         };
+        let Needs {
+            units: needs,
+            handover,
+        } = needs;
         // Far beyond any device, yet small enough to add up.
         let limit = u64::MAX / 4 / (needs.len() as u64 + 1);
         let round = |bytes: f64| (bytes.ceil() as u64).min(limit);
         Ok(Self {
             retained: needs.iter().map(|need| round(need.retained)).collect(),
-            transient: needs.iter().map(|need| round(need.transient)).collect(),
+            transient: needs
+                .iter()
+                .map(|need| round(need.transient + handover))
+                .collect(),
+            refund: round(handover.floor()).min(model.own.first().map_or(0, |own| own.weights)),
             state_copies: match workload.and_then(|workload| workload.training) {
                 None => 0,
                 Some(Optimizer::Sgd) => 1,
@@ -51,6 +85,15 @@ impl Demand {
             },
             trains_all,
         })
+    }
+
+    /// What the device that executes `unit` is spared because it does so.
+    pub fn refund(&self, unit: usize, resident_on_gpu: bool) -> u64 {
+        if unit == 0 && resident_on_gpu {
+            self.refund
+        } else {
+            0
+        }
     }
 
     /// The gradients and the optimizer state of these tensors.

@@ -1,22 +1,12 @@
 //! Estimates a workload's memory from tensor shapes and `config.json`.
 //!
 //! The figures are those of a transformer written with candle's ordinary operations, each of which
-//! allocates its result. They are counted in tensors of a few shapes, and err on the high side.
+//! allocates its result. They are counted in tensors of a few shapes.
 
-use serde_json::Value;
-
-use crate::demand::Need;
+use crate::config::{number, setting};
+use crate::demand::{Need, Needs};
 use crate::model::Model;
-use crate::{Description, TensorSpec, Unit, Workload};
-
-/// The first of these settings that the config has, at its top or in its text model's part.
-pub(crate) fn setting<'a>(config: Option<&'a Value>, keys: &[&str]) -> Option<&'a Value> {
-    let scopes = [config?, &config?["text_config"]];
-    let mut values = scopes
-        .into_iter()
-        .flat_map(|scope| keys.iter().map(move |&key| &scope[key]));
-    values.find(|value| !value.is_null())
-}
+use crate::{Description, Optimizer, TensorKind, TensorSpec, Unit, Workload};
 
 /// Packed weights have no gradients, so such a model can only train adapters.
 pub(crate) fn is_quantized(description: &Description) -> bool {
@@ -43,7 +33,7 @@ fn matrices(unit: &Unit) -> impl Iterator<Item = &TensorSpec> {
 impl Dims {
     fn new(description: &Description) -> Self {
         let config = description.config.as_ref();
-        let number = |keys: &[&str]| setting(config, keys)?.as_f64().filter(|&n| n >= 1.0);
+        let number = |keys: &[&str]| number(config, keys);
         let size = |unit: &&Unit| unit.weights().map(|weight| weight.bytes).sum::<u64>();
         let layer = description
             .units
@@ -94,7 +84,7 @@ impl Dims {
         Self {
             element_bytes: description
                 .element_bytes
-                .map(f64::from)
+                .map(|bytes| f64::from(bytes.max(1)))
                 .or(stored)
                 .unwrap_or(4.0),
             hidden,
@@ -116,6 +106,10 @@ struct Tensors {
     scores: f64,
     mask: f64,
     wide: f64,
+    /// What a differentiable norm keeps.
+    norm_graph: f64,
+    /// How much larger a tensor is in f32.
+    to_f32: f64,
 }
 
 impl Tensors {
@@ -127,7 +121,10 @@ impl Tensors {
         } else {
             length
         };
+        let to_f32 = (4.0 / dims.element_bytes).max(1.0);
         Self {
+            to_f32,
+            norm_graph: (3.0 * to_f32 + 2.0) * row * dims.hidden,
             hidden: row * dims.hidden,
             queries: row * dims.heads * dims.head_dim,
             keys: row * dims.kv_heads * dims.head_dim,
@@ -138,72 +135,92 @@ impl Tensors {
     }
 }
 
-pub(crate) fn needs(model: &Model, workload: Workload, trains_all: bool) -> Vec<Need> {
+/// Added to the counts of activations, for code that makes a few more or drops them later.
+const MARGIN: f64 = 1.15;
+
+pub(crate) fn needs(model: &Model, workload: Workload, trains_all: bool) -> Needs {
     let description = model.description;
     let dims = Dims::new(description);
     let t = Tensors::new(&dims, workload);
     let units = &description.units;
-    let last_layer = units.iter().rposition(|unit| unit.stack.is_some());
+    let has_stack = units.iter().any(|unit| unit.stack.is_some());
+    let last = units
+        .iter()
+        .rposition(|unit| matrices(unit).next().is_some());
+    // No graph is recorded before the first variable.
+    let trains = |unit: &Unit| unit.weights().any(|w| w.kind == TensorKind::Trainable);
+    let first_trained = units.iter().position(trains).unwrap_or(0);
     let need = |(index, unit): (usize, &Unit)| {
-        let is_last = units[index + 1..]
-            .iter()
-            .all(|unit| matrices(unit).next().is_none());
-        let mut need = match matrices(unit).map(|w| w.shape[0].max(w.shape[1])).max() {
-            Some(_)
-                if unit.stack.is_some() || (last_layer.is_none() && matrices(unit).count() > 2) =>
-            {
-                layer(unit, &dims, &t, workload)
-            }
-            Some(side) if is_last => head(unit, side as f64, &dims, &t, workload),
-            _ => Need {
-                retained: if workload.is_training() {
-                    8.0 * t.hidden
-                } else {
-                    0.0
+        let in_graph = workload.is_training() && index >= first_trained;
+        let mut need = match matrices(unit).count() {
+            1.. if unit.stack.is_some() => layer(unit, &dims, &t, in_graph),
+            3.. if !has_stack => layer(unit, &dims, &t, in_graph),
+            1.. if Some(index) == last => head(unit, &dims, &t, workload),
+            count => Need {
+                retained: match count {
+                    _ if !in_graph => 0.0,
+                    0 => t.norm_graph + t.hidden,
+                    _ => t.hidden,
                 },
-                transient: 3.0 * t.hidden + t.mask,
+                transient: 2.0 * t.hidden + t.mask,
             },
         };
-        if workload.is_training() {
-            let bytes = || unit.weights().map(|weight| weight.bytes as f64);
-            // An optimizer step makes several temporaries the size of the weight that it updates.
-            need.transient = need.transient.max(12.0 * bytes().fold(0.0, f64::max));
-            if !trains_all && !is_quantized_unit(unit) {
-                // candle's backward pass also computes, and keeps, the gradients of frozen operands.
-                let own = model.own[index];
-                need.retained += bytes().sum::<f64>() - own.trainable as f64;
-            }
+        if in_graph {
+            let (kept, temporary) = gradients(unit, workload, trains_all);
+            need.retained = need.retained * MARGIN + kept;
+            need.transient = need.transient.max(temporary);
         }
+        need.transient *= MARGIN;
         need
     };
-    units.iter().enumerate().map(need).collect()
+    Needs {
+        units: units.iter().enumerate().map(need).collect(),
+        handover: t.hidden,
+    }
 }
 
-fn is_quantized_unit(unit: &Unit) -> bool {
-    unit.weights()
-        .any(|weight| weight.key.ends_with(".qweight"))
+/// The gradients of frozen weights, which candle computes and keeps, and the temporaries of the
+/// largest weight's update.
+fn gradients(unit: &Unit, workload: Workload, trains_all: bool) -> (f64, f64) {
+    let packed = unit
+        .weights()
+        .any(|weight| weight.key.ends_with(".qweight"));
+    let (mut kept, mut temporary) = (0.0, 0.0f64);
+    for weight in unit.weights() {
+        let bytes = weight.bytes as f64;
+        let trained = trains_all || weight.kind == TensorKind::Trainable;
+        let copies = match workload.training {
+            // Its step computes on variables, so a graph keeps every intermediate result.
+            Some(Optimizer::AdamW) if trained => 14.0,
+            _ => 3.0,
+        };
+        temporary = temporary.max(copies * bytes);
+        if !trained && !packed {
+            kept += bytes;
+        }
+    }
+    (kept, temporary)
 }
 
-fn layer(unit: &Unit, dims: &Dims, t: &Tensors, workload: Workload) -> Need {
-    let named = |words: &[&str]| {
-        unit.weights()
-            .any(|weight| words.iter().any(|word| weight.key.contains(word)))
-    };
-    let attentions = if named(&["EncDecAttention", "encoder_attn", "cross_att", "crossatt"]) {
+fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool) -> Need {
+    let cross = ["EncDecAttention", "encoder_attn", "cross_att", "crossatt"];
+    let is_cross = |weight: &TensorSpec| cross.iter().any(|word| weight.key.contains(word));
+    let attentions = if unit.weights().any(is_cross) {
         2.0
     } else {
         1.0
     };
-    let attention = 3.0 * t.scores + 5.0 * t.queries + 2.0 * t.keys;
-    let feed_forward = 3.0 * t.wide + 2.0 * t.hidden;
-    if workload.is_training() {
+    if in_graph {
+        // The softmax is composed of four operations in f32, and the mask gets a gradient.
+        let scores = (4.0 + 4.0 * t.to_f32) * t.scores;
+        let attention = t.norm_graph + scores + 12.0 * t.queries + 11.0 * t.keys + 3.0 * t.hidden;
         return Need {
-            retained: attentions * (6.0 * t.scores + 12.0 * t.queries)
-                + 4.0 * t.wide
-                + 20.0 * t.hidden,
-            transient: 2.0 * attention.max(feed_forward) + t.mask,
+            retained: attentions * attention + t.norm_graph + 4.0 * t.wide + 3.0 * t.hidden,
+            transient: (9.0 * t.to_f32 * t.scores).max(12.0 * t.wide) + 4.0 * t.hidden + t.mask,
         };
     }
+    let attention = 2.0 * t.scores + 4.0 * t.queries + 2.0 * t.keys + 2.0 * t.hidden;
+    let feed_forward = 4.0 * t.wide + 4.0 * t.hidden;
     let caches = dims.generates && !unit.name.split('.').any(|part| part == "encoder");
     Need {
         retained: if caches {
@@ -211,35 +228,33 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, workload: Workload) -> Need {
         } else {
             0.0
         },
-        transient: attention.max(feed_forward) + 4.0 * t.hidden + t.mask,
+        transient: attention.max(feed_forward) + t.mask,
     }
 }
 
-fn head(unit: &Unit, longest_side: f64, dims: &Dims, t: &Tensors, workload: Workload) -> Need {
-    let outputs = matrices(unit)
-        .last()
-        .map_or(0.0, |weight| weight.shape[0] as f64);
-    let outputs = if dims.vocabulary.is_some_and(|v| longest_side >= v) {
-        longest_side
-    } else {
-        outputs
+fn head(unit: &Unit, dims: &Dims, t: &Tensors, workload: Workload) -> Need {
+    let sides = matrices(unit).flat_map(|weight| &weight.shape[..2]);
+    let longest = sides.max().map_or(0.0, |&side| side as f64);
+    let outputs = match dims.vocabulary {
+        Some(vocabulary) if longest >= vocabulary => longest,
+        _ => matrices(unit).last().map_or(0.0, |w| w.shape[0] as f64),
     };
     let positions = if workload.all_logits {
         workload.length
     } else {
         1
     };
-    let logits = workload.batch as f64 * positions as f64 * outputs;
-    // Logits are widened to f32 for sampling or for a loss.
-    let widened = logits * (dims.element_bytes + 4.0);
+    let logits = workload.batch as f64 * positions as f64 * outputs * dims.element_bytes;
+    // Sampling and losses work in f32.
+    let widened = logits * t.to_f32;
     match workload.is_training() {
         true => Need {
-            retained: widened + 3.0 * 4.0 * logits,
-            transient: 6.0 * 4.0 * logits,
+            retained: logits + 4.0 * widened + t.hidden,
+            transient: 5.0 * widened,
         },
         false => Need {
             retained: 0.0,
-            transient: widened + 2.0 * t.hidden + t.mask,
+            transient: logits + widened + 2.0 * t.hidden + t.mask,
         },
     }
 }

@@ -6,6 +6,7 @@
 mod advice;
 mod bare;
 mod budget;
+mod config;
 mod demand;
 mod description;
 mod error;

@@ -31,7 +31,10 @@ impl Place {
     pub(crate) fn from_json(value: &Value) -> Result<Self> {
         match value {
             Value::String(text) => text.parse(),
-            other => other.to_string().parse(),
+            other => {
+                let text = other.to_string();
+                text.strip_suffix(".0").unwrap_or(&text).parse()
+            }
         }
     }
 }

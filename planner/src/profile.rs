@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::demand::Need;
+use crate::demand::{Need, Needs};
 use crate::error::{Result, refuse};
 use crate::{Description, Workload, json};
 
@@ -20,6 +20,8 @@ pub struct Profile {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Sample {
     workload: Workload,
+    /// The size of the hidden state that passes from layer to layer.
+    handover: u64,
     units: Vec<UnitProfile>,
 }
 
@@ -46,9 +48,13 @@ impl Profile {
 
     /// Adds a measurement of every unit, in execution order.
     #[doc(hidden)]
-    pub fn record(&mut self, workload: Workload, units: Vec<UnitProfile>) {
+    pub fn record(&mut self, workload: Workload, units: Vec<UnitProfile>, handover: u64) {
         self.samples.retain(|sample| sample.workload != workload);
-        self.samples.push(Sample { workload, units });
+        self.samples.push(Sample {
+            workload,
+            handover,
+            units,
+        });
     }
 
     /// The profile as versioned JSON.
@@ -72,7 +78,7 @@ impl Profile {
         workloads.max_by_key(|workload| workload.batch.saturating_mul(workload.length))
     }
 
-    pub(crate) fn needs(&self, description: &Description, workload: Workload) -> Result<Vec<Need>> {
+    pub(crate) fn needs(&self, description: &Description, workload: Workload) -> Result<Needs> {
         let count = description.units.len();
         if self.fingerprint != description.fingerprint()
             || self
@@ -106,7 +112,10 @@ impl Profile {
             }),
             transient: bound(&samples, workload, 2, |s| s.units[unit].transient),
         };
-        Ok((0..count).map(need).collect())
+        Ok(Needs {
+            units: (0..count).map(need).collect(),
+            handover: bound(&samples, workload, 1, |s| s.handover),
+        })
     }
 }
 

@@ -118,6 +118,11 @@ pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> V
             device.activations = device.activations.max(demand.transient[unit]);
         }
     }
+    if let Some(first) = spots.first()
+        && let Some(device) = devices.get_mut(&first.executes)
+    {
+        device.activations -= demand.refund(0, first.stored.gpu().is_some());
+    }
     for d in devices.values_mut() {
         d.add_up();
         let budget = budgets.get(d.device);

@@ -10,6 +10,7 @@ mod impls;
 mod load;
 pub mod nn;
 mod offload;
+mod profile;
 mod survey;
 mod sync;
 pub mod testing;

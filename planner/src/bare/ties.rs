@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::order::{Stage, stage};
-use crate::estimate::setting;
+use crate::config::{flag, number};
 use crate::names::is_under;
 use crate::{Description, TensorSpec, Unit};
 
@@ -17,7 +17,7 @@ pub(crate) struct TiedModules<'a> {
 
 pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>> {
     let config = description.config.as_ref();
-    let vocabulary = setting(config, &["vocab_size"]).and_then(Value::as_u64);
+    let vocabulary = number(config, &["vocab_size"]);
     let outside_stacks = || {
         let units = description.units.iter().filter(|unit| unit.stack.is_none());
         units.flat_map(Unit::weights)
@@ -32,7 +32,7 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
         .filter(|t| t.shape.len() == 2 && is_in(t, Stage::Embedding) && !is_in(t, Stage::Head))
         .min_by_key(|t| {
             (
-                Some(t.shape[0] as u64) != vocabulary,
+                Some(t.shape[0] as f64) != vocabulary,
                 std::cmp::Reverse(t.bytes),
             )
         })?;
@@ -70,7 +70,7 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
 /// Whether the model predicts tokens through its embedding. transformers ties by default.
 fn ties_head(config: &Value) -> bool {
     const HEADS: [&str; 4] = ["CausalLM", "MaskedLM", "LMHead", "ConditionalGeneration"];
-    let tied = setting(Some(config), &["tie_word_embeddings"]).and_then(Value::as_bool);
+    let tied = flag(Some(config), "tie_word_embeddings");
     match config["architectures"][0].as_str() {
         Some(class) => tied != Some(false) && HEADS.iter().any(|head| class.contains(head)),
         None => tied == Some(true),

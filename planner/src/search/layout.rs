@@ -219,7 +219,8 @@ impl Search<'_> {
             0
         };
         Load {
-            steady: self.steady(own) - streamed + self.demand.retained[unit],
+            steady: self.steady(own) - streamed + self.demand.retained[unit]
+                - self.demand.refund(unit, mode == Mode::Resident),
             transient: self.demand.transient[unit],
             slots: 2 * streamed,
         }

@@ -110,6 +110,7 @@ pub fn record(
     profile.record(
         workload,
         model.units().iter().enumerate().map(measure).collect(),
+        0,
     );
 }
 

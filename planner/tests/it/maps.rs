@@ -22,6 +22,7 @@ fn layer_ranges_have_several_spellings_and_the_other_units_follow_their_neighbou
         "0=0-9,1=10-11",
         "cuda:0=0-4,5-9, cuda:1=10,11",
         r#"{"0": "0-9", "1": [10, 11]}"#,
+        r#"{"layers": 0.0, "layers.10-11": 1.0}"#,
         r#"{"0": ["0–9"], "1": "10,11"}"#,
         r#"{"layers.0-9": "cuda:0", "layers.10-11": "1"}"#,
     ] {

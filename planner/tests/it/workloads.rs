@@ -16,7 +16,7 @@ fn transformer() -> Description {
         (0..4).flat_map(|i| ["q_proj", "up"].map(|p| matrix(format!("layers.{i}.{p}.weight"), 64)));
     let ends = ["embed", "lm_head"].map(|name| matrix(format!("{name}.weight"), 5000));
     let config = json!({
-        "hidden_size": 64, "num_attention_heads": 8, "num_key_value_heads": 2, "vocab_size": 5000
+        "hidden_size": 64, "num_attention_heads": 8, "num_key_value_heads": "2", "vocab_size": 5000
     });
     Description::from_checkpoint(layers.chain(ends).collect(), Some(config))
 }

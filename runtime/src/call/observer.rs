@@ -18,7 +18,6 @@ thread_local! {
 }
 
 /// Runs `work`, telling `observer` the plan's number of each unit that it calls.
-#[allow(dead_code)]
 pub(crate) fn observe<T>(
     observer: impl FnMut(usize, Moment) + 'static,
     work: impl FnOnce() -> T,

@@ -178,6 +178,19 @@ impl Loader {
         )
     }
 
+    /// The same model, all on one GPU.
+    pub(crate) fn on_one_gpu(&self, ordinal: usize, budget: u64) -> Self {
+        Self {
+            max_memory: Some(MaxMemory::new().gpu(ordinal, budget)),
+            device_map: DeviceMap::new(),
+            workload: None,
+            profile: None,
+            headroom: 0.0,
+            replay: None,
+            ..self.clone()
+        }
+    }
+
     fn survey<M: Shardable>(
         &self,
         construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,

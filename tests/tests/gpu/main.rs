@@ -8,3 +8,4 @@ mod quantized;
 mod simulator;
 mod state;
 mod streaming;
+mod workloads;

@@ -1,0 +1,144 @@
+//! Divides the memory seen on one GPU among the units.
+//!
+//! Bytes booked as *retained* by a unit are charged only to that unit's GPU. All other live bytes
+//! count as *transient* for whichever unit is running, so they are charged to every GPU that could
+//! need them. Booking too little as retained therefore errs on the safe side.
+
+use shardable_planner::{Profile, TensorKind, Unit, UnitProfile, Workload};
+
+/// The time from one routed call to the next, with the bytes that were live.
+pub(super) struct Interval {
+    unit: usize,
+    start: u64,
+    /// As the call returned, before its caller let go of the arguments.
+    pub returned: u64,
+    pub peak: u64,
+    pub end: u64,
+}
+
+impl Interval {
+    pub fn new(unit: usize, start: u64) -> Self {
+        Self {
+            unit,
+            start,
+            returned: start,
+            peak: start,
+            end: start,
+        }
+    }
+
+    fn growth(&self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+}
+
+pub(super) struct Ledger<'a> {
+    units: &'a [Unit],
+    retained: Vec<u64>,
+    transient: Vec<u64>,
+    /// The size of the hidden state that one layer hands to the next.
+    handover: u64,
+}
+
+fn upper_quartile(values: impl Iterator<Item = u64>) -> u64 {
+    let mut values: Vec<u64> = values.collect();
+    values.sort_unstable();
+    let index = values.len().saturating_sub(1) * 3 / 4;
+    values.get(index).copied().unwrap_or(0)
+}
+
+/// `bytes` times `part / whole`, rounded up.
+fn portion(bytes: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(bytes) * u128::from(part)).div_ceil(whole.max(1).into()) as u64
+}
+
+impl<'a> Ledger<'a> {
+    pub fn of(units: &'a [Unit], intervals: &[Interval], training: bool) -> Self {
+        let mut ledger = Self {
+            units,
+            retained: vec![0; units.len()],
+            transient: vec![0; units.len()],
+            handover: 0,
+        };
+        if units.is_empty() {
+            return ledger;
+        }
+        let stack = |interval: &Interval| units[interval.unit].stack.as_ref().map(|(name, _)| name);
+        let mut booked = vec![0; units.len()];
+        for sweep in intervals.chunk_by(|a, b| stack(a) == stack(b) && a.unit < b.unit) {
+            // A layer that grows by more than most has also made something that all of them use,
+            // such as a mask. Outside a stack, only a graph keeps anything for long.
+            let most = match stack(&sweep[0]) {
+                Some(_) => upper_quartile(sweep.iter().map(Interval::growth)),
+                None if training => u64::MAX,
+                None => 0,
+            };
+            if stack(&sweep[0]).is_some() {
+                let released = sweep
+                    .iter()
+                    .map(|call| call.returned.saturating_sub(call.end));
+                ledger.handover = ledger.handover.max(upper_quartile(released));
+            }
+            for interval in sweep {
+                let (unit, total) = (interval.unit, booked.iter().sum::<u64>());
+                if total > interval.start {
+                    // Some of it was freed, as when one batch ends and the next begins.
+                    booked
+                        .iter_mut()
+                        .for_each(|b| *b = portion(*b, interval.start, total));
+                }
+                booked[unit] += interval.growth().min(most);
+                let unbooked = interval.peak.saturating_sub(booked.iter().sum());
+                ledger.retained[unit] = ledger.retained[unit].max(booked[unit]);
+                ledger.transient[unit] = ledger.transient[unit].max(unbooked);
+            }
+        }
+        ledger
+    }
+
+    /// Shares out what a backward pass left allocated.
+    ///
+    /// The planner counts the gradients of variables itself. candle also keeps those of every other
+    /// operand in the graph: first the frozen weights, and then masks and tables.
+    pub fn add_gradients(&mut self, bytes: u64) {
+        let of_kind = |unit: &'a Unit, kind| unit.tensors.iter().filter(move |t| t.kind == kind);
+        let mut variables: Vec<_> = (self.units.iter())
+            .flat_map(|unit| of_kind(unit, TensorKind::Trainable))
+            .map(|tensor| (&tensor.key, tensor.bytes))
+            .collect();
+        variables.sort_unstable();
+        variables.dedup();
+        let others = bytes.saturating_sub(variables.iter().map(|(_, bytes)| bytes).sum());
+
+        let trains = |unit: &'a Unit| of_kind(unit, TensorKind::Trainable).next().is_some();
+        let first = self.units.iter().position(trains).unwrap_or(0);
+        let units = || self.units.iter().enumerate().skip(first);
+        let frozen = |unit| {
+            of_kind(unit, TensorKind::Weight)
+                .map(|t| t.bytes)
+                .sum::<u64>()
+        };
+        let all_frozen: u64 = units().map(|(_, unit)| frozen(unit)).sum();
+        let has_layers = units().any(|(_, unit)| unit.stack.is_some());
+        let shares_rest = |unit: &Unit| u64::from(unit.stack.is_some() || !has_layers);
+        let sharers = units().map(|(_, unit)| shares_rest(unit)).sum();
+        for (index, unit) in units() {
+            self.retained[index] += portion(others.min(all_frozen), frozen(unit), all_frozen)
+                + portion(
+                    others.saturating_sub(all_frozen),
+                    shares_rest(unit),
+                    sharers,
+                );
+        }
+    }
+
+    pub fn record(self, profile: &mut Profile, workload: Workload) {
+        let measurement = |(index, unit): (usize, &Unit)| UnitProfile {
+            name: unit.name.clone(),
+            retained: self.retained[index],
+            transient: self.transient[index],
+        };
+        let units = self.units.iter().enumerate().map(measurement).collect();
+        profile.record(workload, units, self.handover);
+    }
+}

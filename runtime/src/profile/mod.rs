@@ -1,0 +1,143 @@
+//! Measures what each unit needs by running the user's own forward pass.
+//!
+//! The whole model is loaded on one GPU, so the figures belong to no particular plan.
+
+mod ledger;
+mod pool;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use candle_core::Tensor;
+use candle_nn::VarBuilder;
+use shardable_planner::{Description, Profile, Workload};
+
+use self::ledger::{Interval, Ledger};
+use crate::call::observer::{Moment, observe};
+use crate::error::{Error, Result};
+use crate::load::hardware;
+use crate::{Loaded, Loader, Shardable};
+
+const HOW: &str = "a profile is measured with the whole model on one GPU, which may be a virtual \
+                   one: run this under `cargo shard-lint simulate --gpus 1x4TiB`, with the `cuda` feature";
+
+impl Loader {
+    /// Measures the memory that each unit needs at each of `workloads`, for [`profile`](Self::profile).
+    ///
+    /// `run` does the work at the size that it is given, on a freshly loaded model. It returns any
+    /// of its outputs, or for a training workload the loss, whose backward pass is then measured too.
+    ///
+    /// The whole model and its work must fit on the first GPU. A virtual one is as large as you
+    /// like: `cargo shard-lint simulate --gpus 1x4TiB -- run --features cuda`.
+    pub fn measure<M: Shardable>(
+        &self,
+        construct: impl Fn(VarBuilder) -> candle_core::Result<M>,
+        workloads: &[Workload],
+        mut run: impl FnMut(&mut Loaded<M>, Workload) -> candle_core::Result<Tensor>,
+    ) -> Result<Profile> {
+        if workloads.is_empty() || workloads.iter().any(|w| w.batch() == 0 || w.length() == 0) {
+            return Err(Error::refused(
+                "`measure` needs at least one workload, each with a batch and a length of at least 1",
+            ));
+        }
+        let Some((gpu, free)) = hardware::free_memory()?.gpus().next() else {
+            return Err(Error::refused(format!("there is no GPU; {HOW}")));
+        };
+        let loader = self.on_one_gpu(gpu, free);
+        let description = loader.describe(&construct)?;
+        let mut profile = Profile::new(&description);
+        for &workload in workloads {
+            let mut model = loader
+                .load(&construct)
+                .map_err(|error| match error.shortfall() {
+                    Some(_) => {
+                        Error::refused(format!("the model does not fit on GPU {gpu}; {HOW}"))
+                    }
+                    None => error,
+                })?;
+            let ledger =
+                watch(&description, workload, || run(&mut model, workload)).map_err(|error| {
+                    match error.to_string().contains("OUT_OF_MEMORY") {
+                        true => {
+                            Error::refused(format!("{workload} does not fit on GPU {gpu}; {HOW}"))
+                        }
+                        false => error,
+                    }
+                })?;
+            ledger.record(&mut profile, workload);
+        }
+        Ok(profile)
+    }
+}
+
+/// The allocator's figures at each routed call, counted from when the work began.
+struct Trace {
+    base: u64,
+    intervals: Vec<Interval>,
+    failure: Option<Error>,
+}
+
+impl Trace {
+    /// Ends the current interval, and returns what is live.
+    fn close(&mut self) -> Result<u64> {
+        let (live, peak) = (pool::live()?, pool::take_peak()?);
+        let live = live.saturating_sub(self.base);
+        if let Some(current) = self.intervals.last_mut() {
+            (current.end, current.peak) = (live, peak.saturating_sub(self.base));
+        }
+        Ok(live)
+    }
+
+    fn note(&mut self, unit: usize, moment: Moment) -> Result<()> {
+        if moment == Moment::Enter {
+            let start = self.close()?;
+            self.intervals.push(Interval::new(unit, start));
+        } else if let Some(current) = self.intervals.last_mut() {
+            current.returned = pool::live()?.saturating_sub(self.base);
+        }
+        Ok(())
+    }
+}
+
+fn watch<'a>(
+    description: &'a Description,
+    workload: Workload,
+    work: impl FnOnce() -> candle_core::Result<Tensor>,
+) -> Result<Ledger<'a>> {
+    pool::take_peak()?;
+    let trace = Rc::new(RefCell::new(Trace {
+        base: pool::live()?,
+        // What precedes the first call is charged to the first unit.
+        intervals: vec![Interval::new(0, 0)],
+        failure: None,
+    }));
+    let shared = trace.clone();
+    let observer = move |unit, moment| {
+        let mut trace = shared.borrow_mut();
+        if let Err(error) = trace.note(unit, moment) {
+            trace.failure = Some(error);
+        }
+    };
+    let output = observe(observer, work)?;
+    let mut trace = trace.borrow_mut();
+    if let Some(error) = trace.failure.take() {
+        return Err(error);
+    }
+    trace.close()?;
+    let mut ledger = Ledger::of(
+        description.units(),
+        &trace.intervals,
+        workload.is_training(),
+    );
+    if workload.is_training() {
+        if !output.track_op() {
+            return Err(Error::refused(
+                "the loss depends on no variable: choose the weights to train with `Loader::trainable`",
+            ));
+        }
+        let before = pool::live()?;
+        let _gradients = output.backward()?;
+        ledger.add_gradients(pool::live()?.saturating_sub(before));
+    }
+    Ok(ledger)
+}
