@@ -45,7 +45,11 @@ fn sort_under(mut parts: Vec<Part>, depth: usize, sorted: &mut Vec<Part>) {
             let same_loop =
                 |other: &&Turn| other.in_loop.is_some() && other.in_loop == turns[turn].in_loop;
             let first = turn - turns[..turn].iter().rev().take_while(same_loop).count();
-            let element = part.steps[depth..].iter().find_map(|step| {
+            // A list inside a split child is for that child to order.
+            let mut own_steps = part.steps[depth + 1..]
+                .iter()
+                .take_while(|step| !matches!(step, Step::Owner(_)));
+            let element = own_steps.find_map(|step| {
                 if let Step::Item(at) = step {
                     Some(at.index)
                 } else {

@@ -113,6 +113,20 @@ fn dpt_takes_pictures_that_are_not_square() {
 }
 
 #[test]
+fn units_in_a_split_child_keep_the_order_of_their_calls() {
+    let model = load::<T5>(&folder("t5-relu-tied"), |loader| loader);
+    let names: Vec<_> = model.plan().units().iter().map(|unit| &unit.name).collect();
+    assert_eq!(
+        names[4..7],
+        [
+            "encoder.block.3",
+            "encoder.final_layer_norm",
+            "decoder.block.0"
+        ]
+    );
+}
+
+#[test]
 fn the_no_split_modules_are_those_in_the_manual() {
     let manual = include_str!("../../../../docs/models.md");
     for (model, modules) in [
