@@ -4,6 +4,7 @@ mod arguments;
 mod constructors;
 mod faults;
 mod gptq_llama;
+mod models;
 mod quantized;
 mod simulator;
 mod state;

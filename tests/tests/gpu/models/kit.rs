@@ -1,0 +1,121 @@
+//! Every reference model passes the public test kit, and a faulty model does not.
+
+use candle_core::{Device, Module, Result, Tensor};
+use candle_nn::{Linear, VarBuilder, linear_no_bias};
+use shardable::testing::Kit;
+use shardable::{Loader, Shardable, shardable};
+use shardable_tests::for_each_golden;
+use shardable_tests::golden::{Model, Tensors, folder, kit, load, reference};
+use shardable_tests::gpus::{GIB, machine};
+
+/// A reference model's inputs, with two tokens to generate instead of eight.
+fn brief_inputs(name: &str) -> Tensors {
+    let mut inputs = reference(name);
+    if let Some(tokens) = inputs.get_mut("greedy_tokens") {
+        *tokens = tokens.narrow(1, 0, 2).unwrap();
+    }
+    inputs
+}
+
+fn passes_the_kit<M: Model>(name: &str) {
+    let gpus = machine(2, GIB);
+    let (folder, inputs) = (folder(name), brief_inputs(name));
+    let units = load::<M>(&folder, |loader| loader).plan().units().len();
+    let report = kit::<M>(&folder, &inputs).all().unwrap();
+    // A cut after each unit but the last, and two plans for each of the three kinds of offload.
+    assert_eq!((report.plans, report.compared), (units - 1 + 6, 2));
+    assert_eq!(gpus.take_races().first(), None);
+}
+for_each_golden!(passes_the_kit);
+
+fn takes_its_inputs_from_any_device<M: Model>(name: &str) {
+    let _gpus = machine(3, GIB);
+    let model = load::<M>(&folder(name), |loader| loader);
+    let mut inputs: Vec<_> = brief_inputs(name).into_iter().collect();
+    inputs.sort_by(|a, b| a.0.cmp(&b.0));
+    let devices = shardable_tests::gpus::devices::<3>();
+    for shift in 0..3 {
+        let scattered = (inputs.iter().enumerate()).map(|(i, (key, input))| {
+            (
+                key.clone(),
+                input.to_device(&devices[(i + shift) % 3]).unwrap(),
+            )
+        });
+        model.outputs(&scattered.collect()).unwrap();
+    }
+}
+for_each_golden!(takes_its_inputs_from_any_device);
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Pair {
+    first: Linear,
+    second: Linear,
+}
+
+#[shardable]
+impl Pair {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        let project = |layer| {
+            linear_no_bias(
+                32,
+                32,
+                vb.pp(format!("model.layers.{layer}.self_attn.q_proj")),
+            )
+        };
+        Ok(Self {
+            first: project(0)?,
+            second: project(1)?,
+        })
+    }
+
+    fn forward(&self, xs: &Tensor) -> Result<(Tensor, Tensor)> {
+        Ok((self.first.forward(xs)?, self.second.forward(xs)?))
+    }
+}
+
+fn faulty_kit() -> Kit<'static, Pair> {
+    Kit::new(
+        Loader::open(folder("llama-tied")).unwrap(),
+        Pair::new,
+        |model| {
+            let (first, second) = model.forward(&Tensor::new(&[[1f32; 32]], &Device::Cpu)?)?;
+            first + second
+        },
+    )
+}
+
+#[test]
+fn the_kit_names_the_cut_that_fails() {
+    let _gpus = machine(2, GIB);
+    let failure = faulty_kit().every_cut().unwrap_err().to_string();
+    let cut = "cut between `model.layers.0.self_attn.q_proj` and `model.layers.1.self_attn.q_proj`";
+    assert!(
+        failure.starts_with(&format!("{cut}: device mismatch in add")),
+        "{failure}"
+    );
+}
+
+#[test]
+fn the_kit_does_not_pass_with_nothing_to_check() {
+    {
+        let _gpus = machine(1, GIB);
+        assert!(
+            faulty_kit()
+                .every_cut()
+                .unwrap_err()
+                .to_string()
+                .contains("it has 1")
+        );
+    }
+    let _gpus = machine(2, GIB);
+    let build = |vb: VarBuilder| linear_no_bias(32, 96, vb.pp("lm_head"));
+    let loader = Loader::open(folder("llama-untied")).unwrap();
+    let kit = Kit::new(loader, build, |model| Ok(model.weight().clone()));
+    assert!(
+        kit.every_cut()
+            .unwrap_err()
+            .to_string()
+            .contains("cannot be cut anywhere")
+    );
+}
