@@ -205,7 +205,8 @@ fn an_eight_bit_llama_stays_close_to_transformers() -> Result<()> {
         reference.get("attention_mask"),
         &mut Default::default(),
     )?;
-    let error = relative_error(&logits, &reference["logits"]);
+    // The second row is padded, and the logits of padding mean nothing.
+    let error = relative_error(&logits.get(0)?, &reference["logits"].get(0)?);
     assert!(error > 1e-4 && error < 0.05, "{error}");
     Ok(())
 }
