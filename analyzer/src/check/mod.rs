@@ -1,0 +1,154 @@
+//! The checks that the macros make while a crate compiles.
+//!
+//! They see one file, and reject only what that file proves. Whatever they reject, the lint
+//! reports too, so code that lints clean always builds. With no file, they reject nothing.
+
+mod ordinals;
+mod outline;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use syn::ext::IdentExt;
+use syn::{DeriveInput, Error, ImplItem, ItemImpl};
+
+use crate::attrs::TypeAttrs;
+use crate::program::{Mode, Program};
+use crate::report::{Finding, Subject};
+use crate::verdicts::Verdicts;
+use crate::{lints, lower};
+use ordinals::Ordinals;
+
+/// A finding, free of the compiler's spans, which die with the invocation that was given them.
+struct Problem {
+    owner: String,
+    message: String,
+    /// For a join: the fingerprint of its method, and the ordinals of its first and last tokens there.
+    join: Option<(u64, [usize; 2])>,
+}
+
+/// The problems of each file, with the text that they were found in: an editor's process outlives edits.
+type Cache = HashMap<PathBuf, (String, Arc<[Problem]>)>;
+
+static CACHE: Mutex<Option<Cache>> = Mutex::new(None);
+const MAX_CACHED_FILES: usize = 64;
+
+/// Finds a missing declaration, or an impl of a `split` type that lacks `#[shardable]`.
+pub fn check_derive(input: &DeriveInput, file: Option<&Path>) -> Vec<Error> {
+    let attrs = TypeAttrs::parse(&input.attrs);
+    if !attrs.is_split() && !attrs.declarations.is_empty() {
+        return Vec::new();
+    }
+    let name = input.ident.unraw().to_string();
+    let span = attrs
+        .declarations
+        .first()
+        .map_or(input.ident.span(), |(_, span)| *span);
+    let problems = problems(file);
+    let own = problems
+        .iter()
+        .filter(|problem| problem.owner == name && problem.join.is_none());
+    own.map(|problem| Error::new(span, &problem.message))
+        .collect()
+}
+
+/// Finds the unbridged joins in an impl of a `split` type.
+pub fn check_impl(item: &ItemImpl, file: Option<&Path>) -> Vec<Error> {
+    let syn::Type::Path(target) = &*item.self_ty else {
+        return Vec::new();
+    };
+    let name = target
+        .path
+        .segments
+        .last()
+        .map(|last| last.ident.unraw().to_string());
+    let problems = problems(file);
+    let joins: Vec<_> = problems
+        .iter()
+        .filter(|problem| Some(&problem.owner) == name.as_ref())
+        .filter_map(|problem| Some((problem.join?, &problem.message)))
+        .collect();
+    let mut errors = Vec::new();
+    for method in item.items.iter().filter(|_| !joins.is_empty()) {
+        let ImplItem::Fn(method) = method else {
+            continue;
+        };
+        let mut ordinals = Ordinals::recording();
+        // A method that differs from the file's, as one being edited does, matches nothing.
+        let fingerprint = lower::method(method, &mut ordinals).fingerprint;
+        let own = joins.iter().filter(|((known, _), _)| *known == fingerprint);
+        errors.extend(own.filter_map(|((_, ends), message)| {
+            Some(Error::new_spanned(ordinals.tokens(*ends)?, message))
+        }));
+    }
+    errors
+}
+
+fn problems(file: Option<&Path>) -> Arc<[Problem]> {
+    let Some((file, text)) =
+        file.and_then(|file| Some((file, std::fs::read_to_string(file).ok()?)))
+    else {
+        return Arc::new([]);
+    };
+    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let cache = cache.get_or_insert_default();
+    if let Some((_, problems)) = cache.get(file).filter(|(known, _)| *known == text) {
+        return problems.clone();
+    }
+    if cache.len() >= MAX_CACHED_FILES {
+        cache.clear();
+    }
+    let problems: Arc<[Problem]> = analyse(&text).into();
+    cache.insert(file.into(), (text, problems.clone()));
+    problems
+}
+
+fn analyse(text: &str) -> Vec<Problem> {
+    let Some(tree) =
+        outline::of(text).and_then(|outline| syn::parse_str::<syn::File>(&outline).ok())
+    else {
+        return Vec::new();
+    };
+    let files = [lower::file(&tree.items, &mut Ordinals::default())];
+    let program = Program::new(&files, &[], Mode::Prove);
+    // A macro knows its type by name alone, so namesakes in one file are left to the lint.
+    let is_checked = |id: usize| {
+        let def = program.types[id].def;
+        def.derives
+            && (def.is_split() || def.declarations.is_empty())
+            && program
+                .types
+                .iter()
+                .filter(|other| other.def.name == def.name)
+                .count()
+                == 1
+    };
+    let verdicts = Verdicts::of(&program, is_checked, false);
+    let problem = |owner: usize, finding: Finding, function: Option<usize>| {
+        let function = function.filter(|_| matches!(finding.subject, Subject::Join(..)));
+        let cut = finding
+            .cut
+            .map(|cut| format!("\nnote: it fails with {cut}"))
+            .filter(|_| function.is_some())
+            .unwrap_or_default();
+        Problem {
+            owner: verdicts.types[owner].name.clone(),
+            message: format!("{}{cut}\nhelp: {}", finding.message, finding.help),
+            join: function.map(|function| {
+                (
+                    program.functions[function].def.fingerprint,
+                    [finding.location.start, finding.location.end],
+                )
+            }),
+        }
+    };
+    let checked = (0..program.types.len()).filter(|id| is_checked(*id));
+    checked
+        .flat_map(|id| {
+            lints::run_provable(&verdicts, id)
+                .into_iter()
+                .map(move |(finding, function)| problem(id, finding, function))
+        })
+        .collect()
+}

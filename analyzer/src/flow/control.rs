@@ -1,0 +1,236 @@
+//! Branches, loops and early exits.
+
+use std::ops::Range;
+
+use super::Flow;
+use super::merge::Merger;
+use super::source::Src;
+use super::value::Val;
+use crate::ir::{self, Arm, Expr, ExprKind, Label};
+
+/// How many turns a loop may take to settle. Each variable that feeds another adds one.
+const MAX_TURNS: usize = 16;
+
+/// The paths that have reached one point, merged: every slot, and last the value that they bring.
+#[derive(Default)]
+pub(super) struct Paths(Option<Vec<Val>>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Target {
+    Return,
+    Break(Label),
+    Continue(Label),
+}
+
+/// Where a jump can land.
+pub(super) struct Exit {
+    target: Target,
+    slots: usize,
+    paths: Paths,
+}
+
+impl<'p> Flow<'_, 'p> {
+    /// Ends the current path, and adds it to `paths`.
+    pub(super) fn arrive(&mut self, paths: &mut Paths, value: Val, slots: usize) {
+        if !std::mem::take(&mut self.live) {
+            return;
+        }
+        let mut state = self.slots[..slots].to_vec();
+        state.push(value);
+        if let Some(earlier) = &paths.0 {
+            let mut merger = Merger::default();
+            for (new, old) in state
+                .iter_mut()
+                .zip(earlier)
+                .filter(|(new, old)| new != old)
+            {
+                *new = self.merge(old, new, &mut merger, 0);
+            }
+        }
+        paths.0 = Some(state);
+    }
+
+    /// Goes on from where `paths` meet, and gives their value.
+    pub(super) fn resume(&mut self, paths: Paths) -> Val {
+        self.live = paths.0.is_some();
+        let Some(mut state) = paths.0 else {
+            return Val::Never;
+        };
+        let value = state.pop().unwrap_or(Val::Never);
+        self.slots = state;
+        value
+    }
+
+    /// Evaluates each choice from the current state, and merges what they give.
+    pub(super) fn choose<T>(
+        &mut self,
+        choices: impl ExactSizeIterator<Item = T>,
+        mut choice: impl FnMut(&mut Self, T) -> Val,
+    ) -> Val {
+        if choices.len() == 1 || !self.live {
+            return choices
+                .into_iter()
+                .next()
+                .map_or(Val::Never, |only| choice(self, only));
+        }
+        let (before, mut paths) = (self.slots.clone(), Paths::default());
+        for item in choices {
+            self.slots.clone_from(&before);
+            self.live = true;
+            let value = choice(self, item);
+            self.arrive(&mut paths, value, before.len());
+        }
+        self.resume(paths)
+    }
+
+    /// Evaluates `taken`, or else gives `otherwise`.
+    pub(super) fn perhaps(
+        &mut self,
+        otherwise: Val,
+        mut taken: impl FnMut(&mut Self) -> Val,
+    ) -> Val {
+        self.choose([false, true].into_iter(), |flow, is_taken| {
+            if is_taken {
+                taken(flow)
+            } else {
+                otherwise.clone()
+            }
+        })
+    }
+
+    /// Evaluates `body`, and merges its end with every jump to `target`.
+    pub(super) fn catch(&mut self, target: Target, body: impl FnOnce(&mut Self) -> Val) -> Val {
+        let slots = self.slots.len();
+        self.exits.push(Exit {
+            target,
+            slots,
+            paths: Paths::default(),
+        });
+        let value = body(self);
+        let mut paths = self.exits.pop().map(|exit| exit.paths).unwrap_or_default();
+        if paths.0.is_none() {
+            return if self.live { value } else { Val::Never };
+        }
+        self.arrive(&mut paths, value, slots);
+        self.resume(paths)
+    }
+
+    pub(super) fn jump(&mut self, target: Target, value: Val) -> Val {
+        if let Some(at) = self.exits.iter().rposition(|exit| exit.target == target) {
+            let mut paths = std::mem::take(&mut self.exits[at].paths);
+            self.arrive(&mut paths, value, self.exits[at].slots);
+            self.exits[at].paths = paths;
+        }
+        self.live = false;
+        Val::Never
+    }
+
+    /// Evaluates a condition, and gives the paths on which it fails. Those on which it holds go on.
+    fn test(&mut self, condition: &'p Expr, failed: &mut Paths) {
+        if let ExprKind::And(operands) = &condition.kind {
+            if self.descend() {
+                operands
+                    .iter()
+                    .for_each(|operand| self.test(operand, failed));
+            }
+            self.depth -= 1;
+            return;
+        }
+        self.eval(condition);
+        let live = self.live;
+        self.arrive(failed, Val::Never, self.slots.len());
+        self.live = live;
+    }
+
+    pub(super) fn branch(&mut self, [condition, taken, otherwise]: &'p [Expr; 3]) -> Val {
+        let (mut failed, mut ends) = (Paths::default(), Paths::default());
+        let slots = self.slots.len();
+        self.test(condition, &mut failed);
+        let value = self.eval(taken);
+        self.arrive(&mut ends, value, slots);
+        self.resume(failed);
+        let value = self.eval(otherwise);
+        self.arrive(&mut ends, value, slots);
+        self.resume(ends)
+    }
+
+    pub(super) fn select(&mut self, subject: &'p Expr, arms: &'p [Arm]) -> Val {
+        let subject = self.subject(subject, arms.iter().any(|arm| arm.pattern.borrows()));
+        self.choose(arms.iter(), |flow, arm| {
+            flow.bind(&arm.pattern, &subject);
+            arm.guard.iter().for_each(|guard| drop(flow.eval(guard)));
+            flow.eval(&arm.body)
+        })
+    }
+
+    /// What a pattern is matched against.
+    pub(super) fn subject(&mut self, expr: &'p Expr, borrows: bool) -> Val {
+        if borrows {
+            self.place(expr)
+        } else {
+            self.eval(expr)
+        }
+    }
+
+    pub(super) fn forget(&mut self, locals: &Range<ir::Local>) {
+        let slots = self.slot(locals.start)..self.slot(locals.end);
+        self.slots[slots].fill(Val::Never);
+    }
+
+    /// Runs `turn` any number of times, and leaves the state that holds before each of them.
+    ///
+    /// Gives the first source made on the way.
+    pub(super) fn repeat(&mut self, mut turn: impl FnMut(&mut Self)) -> Src {
+        let floor = self.sources.len();
+        let mut merger = Merger::default();
+        if !self.live {
+            return floor;
+        }
+        for _ in 0..MAX_TURNS {
+            let head = self.slots.clone();
+            turn(self);
+            let is_repeated = std::mem::replace(&mut self.live, true);
+            let mut next = head.clone();
+            for (at, old) in head.iter().enumerate().filter(|_| is_repeated) {
+                let new = self.slots[at].clone();
+                if *old != new || !merger.carried.is_empty() {
+                    next[at] = self.merge(old, &new, &mut merger, 0);
+                }
+            }
+            self.slots = next;
+            if self.slots == head {
+                return floor;
+            }
+            merger = merger.next_turn();
+            // A carried source names another device at each turn, so its parts do too.
+            self.parts
+                .retain(|(owner, _), _| !merger.carried.contains(owner));
+        }
+        self.give_up();
+        floor
+    }
+
+    pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: ir::Span) -> Val {
+        let each = repeat.each.as_ref().map(|(pattern, items)| {
+            let items = self.eval(items);
+            (pattern, self.items(&items, span).0)
+        });
+        self.catch(Target::Break(repeat.label), |flow| {
+            let exit = flow.exits.len() - 1;
+            flow.repeat(|flow| {
+                // The last turn starts from a state that covers the earlier ones.
+                flow.exits[exit].paths = Paths::default();
+                flow.catch(Target::Continue(repeat.label), |flow| {
+                    if let Some((pattern, item)) = &each {
+                        let item = flow.pick_any(item);
+                        flow.bind(pattern, &item);
+                    }
+                    flow.eval(&repeat.body)
+                });
+                flow.forget(&repeat.locals);
+            });
+            flow.live &= each.is_some();
+            Val::Plain
+        })
+    }
+}

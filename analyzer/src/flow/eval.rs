@@ -1,0 +1,265 @@
+//! Expressions.
+
+use super::control::Target;
+use super::places::Step;
+use super::source::Kind;
+use super::value::Val;
+use super::{Arg, Flow, MAX_DEPTH, MAX_STEPS};
+use crate::ir::{self, Expr, ExprKind, Span};
+use crate::program::Def;
+
+impl<'p> Flow<'_, 'p> {
+    /// Goes one level down, if the limits allow more work. The caller lowers `depth` again either way.
+    pub(super) fn descend(&mut self) -> bool {
+        self.depth += 1;
+        self.steps += 1;
+        if self.depth > MAX_DEPTH || self.steps >= MAX_STEPS {
+            self.give_up();
+        }
+        self.live
+    }
+
+    pub(super) fn eval(&mut self, expr: &'p Expr) -> Val {
+        let value = if self.descend() {
+            self.evaluate(expr)
+        } else {
+            Val::Never
+        };
+        self.depth -= 1;
+        value
+    }
+
+    pub(super) fn operand(&mut self, expr: &'p Expr) -> Arg {
+        Arg {
+            value: self.eval(expr),
+            span: expr.span,
+        }
+    }
+
+    pub(super) fn operands(&mut self, exprs: &'p [Expr]) -> Vec<Arg> {
+        exprs.iter().map(|expr| self.operand(expr)).collect()
+    }
+
+    fn evaluate(&mut self, expr: &'p Expr) -> Val {
+        let span = expr.span;
+        match &expr.kind {
+            ExprKind::Integer(number) => Val::Integer(*number),
+            ExprKind::Plain(operands) => {
+                self.operands(operands);
+                Val::Plain
+            }
+            ExprKind::Local(local) => self.slots[self.slot(*local)].clone(),
+            ExprKind::Path(path) => self.path(path, span),
+            ExprKind::Field(..) | ExprKind::Index(_) => {
+                let place = self.place(expr);
+                let value = self.read(&place);
+                self.note_weights(&value, span)
+            }
+            ExprKind::Borrow(inner) | ExprKind::Deref(inner) => {
+                let value = self.eval(inner);
+                self.load(&value)
+            }
+            ExprKind::BorrowMut(inner) => self.place(inner),
+            ExprKind::Try(inner) => {
+                let value = self.eval(inner);
+                self.inside_of(&value)
+            }
+            ExprKind::Tuple(members) if members.is_empty() => Val::Plain,
+            ExprKind::Tuple(members) => {
+                Val::Tuple(members.iter().map(|member| self.eval(member)).collect())
+            }
+            ExprKind::List(elements) => {
+                Val::list(elements.iter().fold(Val::Never, |all, element| {
+                    let element = self.eval(element);
+                    self.both(&all, &element)
+                }))
+            }
+            ExprKind::Range { bounds, from_zero } => {
+                self.operands(bounds);
+                Val::iter(
+                    if *from_zero { Val::Counter } else { Val::Plain },
+                    *from_zero,
+                )
+            }
+            ExprKind::Struct { path, fields, rest } => self.record(path, fields, rest.as_deref()),
+            ExprKind::Arithmetic(operator, operands) => {
+                let operands = self.operands(&operands[..]);
+                self.arithmetic(operator, &operands, span)
+            }
+            ExprKind::Update(operator, operands) => {
+                let right = self.operand(&operands[1]);
+                let target = self.place(&operands[0]);
+                let left = Arg {
+                    value: self.load(&target),
+                    span: operands[0].span,
+                };
+                let result = self.arithmetic(operator, &[left, right], span);
+                let result = self.inside_of(&result);
+                self.write(&target, result, span);
+                Val::Plain
+            }
+            ExprKind::Assign(operands) => {
+                let value = self.eval(&operands[1]);
+                self.assign(&operands[0], value, span);
+                Val::Plain
+            }
+            ExprKind::And(operands) | ExprKind::Or(operands) => {
+                self.eval(&operands[0]);
+                self.perhaps(Val::Plain, |flow| flow.eval(&operands[1]));
+                Val::Plain
+            }
+            ExprKind::Call(function, arguments) => self.call_expr(function, arguments, span),
+            ExprKind::Method(call) => self.method_expr(call, span),
+            ExprKind::Closure(closure) => self.closure(closure),
+            ExprKind::Block(statements, value) => {
+                statements
+                    .iter()
+                    .for_each(|statement| drop(self.eval(statement)));
+                value.as_ref().map_or(Val::Plain, |value| self.eval(value))
+            }
+            ExprKind::Labelled(label, body) => {
+                self.catch(Target::Break(*label), |flow| flow.eval(body))
+            }
+            ExprKind::Let(statement) => {
+                let value = self.subject(&statement.value, statement.pattern.borrows());
+                if let Some(otherwise) = &statement.otherwise {
+                    self.perhaps(Val::Plain, |flow| flow.eval(otherwise));
+                }
+                self.bind(&statement.pattern, &value);
+                Val::Plain
+            }
+            ExprKind::Test(test) => {
+                let value = self.subject(&test.1, test.0.borrows());
+                self.bind(&test.0, &value);
+                Val::Plain
+            }
+            ExprKind::If(parts) => self.branch(parts),
+            ExprKind::Match(subject, arms) => self.select(subject, arms),
+            ExprKind::Either(choices) => self.choose(choices.iter(), Self::eval),
+            ExprKind::Loop(repeat) => self.run_loop(repeat, span),
+            ExprKind::Break(label, value) => {
+                let value = self.eval(value);
+                self.jump(Target::Break(*label), value)
+            }
+            ExprKind::Continue(label) => self.jump(Target::Continue(*label), Val::Plain),
+            ExprKind::Return(value) => {
+                let value = self.eval(value);
+                self.jump(Target::Return, value)
+            }
+            ExprKind::Fail(operands) => {
+                self.operands(operands);
+                self.live = false;
+                Val::Never
+            }
+            ExprKind::Unknown(name, mentioned) => {
+                let operands = self.operands(mentioned);
+                self.unknown_call(name, &operands, span)
+            }
+        }
+    }
+
+    /// Records where a child's weights in a value were read.
+    pub(super) fn note_weights(&mut self, value: &Val, span: Span) -> Val {
+        if !matches!(value, Val::Tensor(_) | Val::Maybe(_) | Val::Tuple(_)) {
+            return value.clone();
+        }
+        let location = self.at(span, ()).location;
+        value.map(false, &mut |leaf, _| match *leaf {
+            Val::Tensor(source) if self.kind(source) == Kind::Weight => Val::Tensor(self.alias(
+                super::Source {
+                    location,
+                    ..self.sources[source].clone()
+                },
+                source,
+            )),
+            _ => leaf.clone(),
+        })
+    }
+
+    fn assign(&mut self, target: &'p Expr, value: Val, span: Span) {
+        match &target.kind {
+            ExprKind::Local(local) => {
+                let slot = self.slot(*local);
+                self.slots[slot] = value;
+            }
+            ExprKind::Tuple(targets) => self.assign_parts(targets, &value, span, Step::Field),
+            ExprKind::List(targets) => {
+                self.assign_parts(targets, &value, span, |_| Step::Element(None))
+            }
+            ExprKind::Call(_, targets) => self.assign_unknown(targets.iter(), &value, span),
+            ExprKind::Struct { fields, .. } => {
+                self.assign_unknown(fields.iter().map(|(_, field)| field), &value, span)
+            }
+            _ => {
+                let place = self.place(target);
+                self.write(&place, value, span);
+            }
+        }
+    }
+
+    fn assign_parts(
+        &mut self,
+        targets: &'p [Expr],
+        value: &Val,
+        span: Span,
+        step: impl Fn(usize) -> Step,
+    ) {
+        if targets
+            .iter()
+            .any(|target| matches!(target.kind, ExprKind::Range { .. }))
+        {
+            return self.assign_unknown(targets.iter(), value, span);
+        }
+        for (at, target) in targets.iter().enumerate() {
+            let part = self.project(value, step(at));
+            self.assign(target, part, span);
+        }
+    }
+
+    fn assign_unknown(&mut self, targets: impl Iterator<Item = &'p Expr>, value: &Val, span: Span) {
+        for target in targets {
+            let part = self.unknown_part(value, false);
+            self.assign(target, part, span);
+        }
+    }
+
+    fn record(
+        &mut self,
+        path: &'p ir::Path,
+        fields: &'p [(ir::Name, Expr)],
+        rest: Option<&'p Expr>,
+    ) -> Val {
+        let operands: Vec<_> = fields
+            .iter()
+            .map(|(_, field)| self.operand(field))
+            .collect();
+        let rest = rest.map(|rest| self.operand(rest));
+        let Some((id, variant)) = self.meanings(path).iter().find_map(|def| match def {
+            Def::Type(id) => Some((*id, 0)),
+            Def::Variant(id, variant) => Some((*id, *variant)),
+            _ => None,
+        }) else {
+            let held = Val::Tuple(
+                operands
+                    .into_iter()
+                    .chain(rest)
+                    .map(|operand| operand.value)
+                    .collect(),
+            );
+            return self.unknown_part(&held, true);
+        };
+        let defs = &self.program.types[id].def.fields;
+        let values = defs.iter().enumerate().map(|(at, field)| {
+            match (
+                fields.iter().position(|(name, _)| *name == field.name),
+                &rest,
+            ) {
+                _ if field.variant != variant => Val::Never,
+                (Some(given), _) => operands[given].value.clone(),
+                (None, Some(rest)) => self.project(&rest.value, Step::Field(at)),
+                (None, None) => Val::Never,
+            }
+        });
+        Val::Record(id, values.collect())
+    }
+}

@@ -1,0 +1,116 @@
+//! Binds the variables of a pattern.
+
+use super::Flow;
+use super::places::Step;
+use super::source::Key;
+use super::value::Val;
+use crate::ir::Pattern;
+use crate::program::{Collection, Ty};
+
+impl<'p> Flow<'_, 'p> {
+    pub(super) fn bind(&mut self, pattern: &'p Pattern, value: &Val) {
+        match pattern {
+            Pattern::Ignore | Pattern::Rest => {}
+            Pattern::Bind {
+                local,
+                shadowed,
+                inner,
+                ..
+            } => {
+                let mut bound = if *value == Val::Plain {
+                    Val::Scalar(self.scalar())
+                } else {
+                    value.clone()
+                };
+                if let Some(shadowed) = shadowed {
+                    bound = self.either(&self.slots[self.slot(*shadowed)].clone(), &bound);
+                }
+                let slot = self.slot(*local);
+                self.slots[slot] = bound;
+                inner.iter().for_each(|inner| self.bind(inner, value));
+            }
+            Pattern::Typed(typed) => {
+                let value = match value {
+                    Val::Opaque(_) | Val::Lost | Val::Many(Collection::List, _) => {
+                        let ty = self
+                            .program
+                            .ty(&typed.1, &self.program.context(self.frame.function));
+                        self.conform(value, &ty)
+                    }
+                    _ => value.clone(),
+                };
+                self.bind(&typed.0, &value);
+            }
+            Pattern::Tuple(members) => {
+                let rest = members
+                    .iter()
+                    .position(|member| matches!(member, Pattern::Rest))
+                    .unwrap_or(usize::MAX);
+                let length = self.load(value).parts().len();
+                for (at, member) in members.iter().enumerate() {
+                    let at = if at > rest {
+                        (length + at).checked_sub(members.len()).unwrap_or(at)
+                    } else {
+                        at
+                    };
+                    let part = self.project(value, Step::Field(at));
+                    self.bind(member, &part);
+                }
+            }
+            Pattern::Slice(elements) => {
+                let mut from_start = true;
+                for (at, (element, is_rest)) in (0..).zip(elements) {
+                    from_start &= !is_rest;
+                    let step = if *is_rest {
+                        Step::Slice
+                    } else {
+                        Step::Element(from_start.then_some(Key::Integer(at)))
+                    };
+                    let part = self.project(value, step);
+                    self.bind(element, &part);
+                }
+            }
+            Pattern::Struct(path, fields, span) => {
+                if matches!(&path.segments[..], [.., owner, _] if matches!(&**owner, "Device" | "DeviceLocation"))
+                {
+                    self.note_kind_test(*span);
+                }
+                for (name, field) in fields {
+                    let part = match (path.last(), path.segments.len()) {
+                        ("Some" | "Ok", 1) => self.inside_of(value),
+                        ("Err", 1) => Val::Plain,
+                        (variant, _) => {
+                            let step = self.step_to(value, Some(variant), name);
+                            self.project(value, step)
+                        }
+                    };
+                    self.bind(field, &part);
+                }
+            }
+            Pattern::Or(cases) => drop(self.choose(cases.iter(), |flow, case| {
+                flow.bind(case, value);
+                Val::Plain
+            })),
+        }
+    }
+
+    /// Sharpens a value by the type that it is declared to have.
+    pub(super) fn conform(&mut self, value: &Val, ty: &Ty) -> Val {
+        match (value, ty) {
+            (Val::Opaque(_) | Val::Lost, Ty::Plain | Ty::Inert) => Val::Plain,
+            (Val::Opaque(source), Ty::Tensor) if !self.is_many(*source) => Val::Tensor(*source),
+            (Val::Opaque(source), Ty::Named(..) | Ty::Many(..) | Ty::Tuple(_)) => {
+                self.instance(ty, *source)
+            }
+            (Val::Opaque(_) | Val::Many(Collection::List, _), Ty::Maybe(inner)) => {
+                let inside = self.inside_of(value);
+                Val::maybe(self.conform(&inside, inner))
+            }
+            (Val::Maybe(inside), Ty::Maybe(inner)) => Val::maybe(self.conform(inside, inner)),
+            (Val::Many(Collection::List, entry), Ty::Many(Collection::Map, _)) => {
+                Val::Many(Collection::Map, self.project(entry, Step::Field(1)).into())
+            }
+            _ => value.clone(),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What the analysis keeps of a file.
+//!
+//! syn's trees cannot leave their thread, and in a macro their spans die with the invocation. This
+//! form is plain data, with local variables already resolved.
+
+mod expr;
+
+pub(crate) use expr::*;
+
+use crate::attrs::Declaration;
+
+pub(crate) type Name = Box<str>;
+
+/// A range of a file, in the units of the [`Positions`](crate::lower::Positions) that made it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Span {
+    pub start: u32,
+    pub end: u32,
+    /// Where its operator or its method's name is, which in a chain of calls may be lines from the start.
+    pub focus: u32,
+}
+
+impl Span {
+    pub fn to(self, last: Self) -> Self {
+        Self {
+            start: self.start,
+            end: last.end,
+            focus: self.start,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Path {
+    pub segments: Vec<Name>,
+    /// The type arguments of the last segment, associated ones included.
+    pub arguments: Vec<Type>,
+}
+
+impl Path {
+    pub fn last(&self) -> &str {
+        self.segments.last().map_or("", |last| last)
+    }
+}
+
+/// A type as written.
+#[derive(Debug)]
+pub(crate) enum Type {
+    Path(Path),
+    Reference(Box<Type>),
+    Mutable(Box<Type>),
+    Slice(Box<Type>),
+    Tuple(Vec<Type>),
+    /// `dyn` or `impl`, with its traits.
+    Bounded(Vec<Path>),
+    Unknown,
+}
+
+impl Type {
+    /// Whether `test` holds for this type or one inside it.
+    pub fn any(&self, test: &impl Fn(&Type) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Path(path) => path.arguments.iter().any(|inner| inner.any(test)),
+                Self::Reference(inner) | Self::Mutable(inner) | Self::Slice(inner) => {
+                    inner.any(test)
+                }
+                Self::Tuple(members) => members.iter().any(|inner| inner.any(test)),
+                Self::Bounded(_) | Self::Unknown => false,
+            }
+    }
+}
+
+/// A type parameter and the traits that bound it.
+#[derive(Debug)]
+pub(crate) struct Generic {
+    pub name: Name,
+    pub bounds: Vec<Path>,
+}
+
+/// A file, an inline module, or the items inside a function.
+#[derive(Debug, Default)]
+pub(crate) struct Module {
+    pub name: Name,
+    pub imports: Vec<Import>,
+    pub types: Vec<TypeDef>,
+    pub aliases: Vec<Alias>,
+    pub traits: Vec<Trait>,
+    pub impls: Vec<Impl>,
+    pub functions: Vec<Function>,
+    /// Constants and statics.
+    pub values: Vec<(Name, Type)>,
+    pub inline: Vec<Module>,
+    pub outline: Vec<Outline>,
+    /// Macro calls among the items, with the capitalised names that each mentions.
+    pub macros: Vec<(Span, Vec<Name>)>,
+}
+
+/// `mod name;`
+#[derive(Debug)]
+pub(crate) struct Outline {
+    pub name: Name,
+    /// The value of `#[path]`.
+    pub path: Option<String>,
+    pub is_test: bool,
+    pub span: Span,
+    /// The file that holds it, once that is loaded.
+    pub file: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Import {
+    /// The name that it binds; none for a glob.
+    pub name: Option<Name>,
+    pub path: Vec<Name>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Alias {
+    pub name: Name,
+    pub generics: Vec<Generic>,
+    pub target: Type,
+}
+
+/// A struct or an enum.
+#[derive(Debug)]
+pub(crate) struct TypeDef {
+    pub name: Name,
+    pub name_span: Span,
+    /// The first token after its attributes.
+    pub head: Span,
+    pub is_public: bool,
+    pub generics: Vec<Generic>,
+    /// Empty for a struct.
+    pub variants: Vec<Name>,
+    /// The fields of every variant, in order.
+    pub fields: Vec<Field>,
+    pub derives: bool,
+    pub declarations: Vec<(Declaration, Span)>,
+    pub allow: Vec<(Name, Span)>,
+}
+
+impl TypeDef {
+    pub fn is_split(&self) -> bool {
+        self.declarations
+            .iter()
+            .any(|(declaration, _)| *declaration == Declaration::Split)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Field {
+    /// Its name, or its position in a tuple.
+    pub name: Name,
+    pub variant: usize,
+    /// From the first token after its attributes to the end of its type.
+    pub span: Span,
+    pub type_span: Span,
+    pub ty: Type,
+    pub skip: bool,
+    pub follow: bool,
+    pub allow: Vec<(Name, Span)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Trait {
+    pub name: Name,
+    pub functions: Vec<Function>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Impl {
+    /// From the first token after its attributes to the end of its type.
+    pub head: Span,
+    pub generics: Vec<Generic>,
+    pub target: Type,
+    pub of_trait: Option<Path>,
+    pub shardable: bool,
+    pub allow: Vec<(Name, Span)>,
+    pub functions: Vec<Function>,
+    /// Macro calls, which may define methods.
+    pub macros: Vec<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Receiver {
+    None,
+    Shared,
+    Mutable,
+}
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub name: Name,
+    pub name_span: Span,
+    pub is_private: bool,
+    pub generics: Vec<Generic>,
+    /// `self` is local 0, if there is one.
+    pub receiver: Receiver,
+    pub parameters: Vec<Parameter>,
+    pub output: Type,
+    pub body: Option<Expr>,
+    pub locals: u32,
+    /// The items declared in its body.
+    pub items: Option<Box<Module>>,
+    /// Where it asks for a device's kind.
+    pub kind_tests: Vec<Span>,
+    /// Whether `#[shardable]` would rewrite any of it.
+    pub has_routes: bool,
+    /// What [`Positions::finish`](crate::lower::Positions::finish) gave for it.
+    pub fingerprint: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Parameter {
+    pub name: Name,
+    pub span: Span,
+    pub pattern: Pattern,
+    pub ty: Type,
+}
+
+/// One lowered file.
+#[derive(Debug, Default)]
+pub(crate) struct File {
+    pub module: Module,
+    /// The names of methods that it calls on anything but `self`.
+    pub called: std::collections::HashSet<Name>,
+    /// Those that it calls on `self`.
+    pub called_on_self: std::collections::HashSet<Name>,
+    /// Whether it changes any tensor in place.
+    pub mutates_in_place: bool,
+}

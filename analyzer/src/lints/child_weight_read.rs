@@ -1,0 +1,72 @@
+//! A split type computes with a child's weight without calling the child.
+
+use super::{Check, Level, Lint, joins};
+use crate::report::{Finding, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "child_weight_read",
+    level: Level::Deny,
+    summary: "A split type computes with a child's weight without calling the child.",
+    explanation: r#"A child's weight is on the child's device, and under offload it holds that child's values only while the child
+runs. Reading it from the parent, as a tied output head does, mismatches or is silently wrong.
+
+Move the activation to the weight. That bridge also keeps the child resident. Moving the weight to the activation
+copies it at every call, and is still reported. Reading only its shape or its dtype is fine.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { embed: Embedding, norm: RmsNorm }
+
+#[shardable]
+impl Model {
+    fn logits(&self, x: &Tensor) -> Result<Tensor> {
+        self.norm.forward(x)?.matmul(&self.embed.embeddings().t()?)
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { embed: Embedding, norm: RmsNorm }
+
+#[shardable]
+impl Model {
+    fn logits(&self, x: &Tensor) -> Result<Tensor> {
+        let table = self.embed.embeddings();
+        self.norm.forward(x)?.to_device(table.device())?.matmul(&table.t()?)
+    }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    joins::report(check, &LINT, |name, join| {
+        (
+            format!(
+                "unbridged {} join in split `{name}`: {}",
+                join.kind.name(),
+                join.reason()
+            ),
+            joins::bridge(join),
+        )
+    });
+    if !check.is_split() {
+        return;
+    }
+    for read in &check.seen.weight_reads {
+        let weight = read.what.describe();
+        let finding = Finding {
+            label: "read without a call".into(),
+            cut: read.what.field.map(|field| format!("`{}` offloaded to the CPU or to disk", check.ty.fields[field].name)),
+            help: "call the child instead, or move an activation to the weight with `x.to_device(weight.device())?`".into(),
+            ..LINT.finding(read.location, Subject::Code, format!("split `{}` computes with {weight}, and bridges nothing to it", check.ty.name))
+        };
+        check.report(finding, read.function, read.what.field.as_slice());
+    }
+}

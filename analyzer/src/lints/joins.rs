@@ -1,0 +1,131 @@
+//! What the lints on joins have in common.
+
+use super::{Check, Lint, child_weight_read, unanalysed_code, unbridged_join, unrouted_call};
+use crate::report::{Finding, Join, JoinKind, Origin, OriginKind, Shape, Subject};
+
+/// The one lint that reports a join of a `split` type.
+pub(super) fn lint_of(join: &Join) -> &'static Lint {
+    match join.kind {
+        _ if join.operands.is_empty() => &unanalysed_code::LINT,
+        JoinKind::Unrouted => &unrouted_call::LINT,
+        _ if join
+            .origins()
+            .iter()
+            .any(|origin| origin.kind == OriginKind::Weight) =>
+        {
+            &child_weight_read::LINT
+        }
+        _ => &unbridged_join::LINT,
+    }
+}
+
+/// Reports each join of a `split` type that belongs to `lint`. `words` gives the message and the help.
+pub(super) fn report(
+    check: &mut Check,
+    lint: &'static Lint,
+    words: impl Fn(&str, &Join) -> (String, String),
+) {
+    if !check.is_split() {
+        return;
+    }
+    for (at, join) in check
+        .seen
+        .joins
+        .iter()
+        .enumerate()
+        .filter(|(_, join)| lint_of(&join.what).name == lint.name)
+    {
+        let (message, help) = words(&check.ty.name, &join.what);
+        let finding = Finding {
+            help,
+            ..explained(
+                lint.finding(join.location, Subject::Join(check.id, at), message),
+                &join.what,
+            )
+        };
+        let fields: Vec<_> = join
+            .what
+            .origins()
+            .iter()
+            .filter_map(|origin| origin.field)
+            .collect();
+        check.report(finding, join.function, &fields);
+    }
+}
+
+/// Adds where a join's values come from, and a cut that fails.
+pub(super) fn explained(mut finding: Finding, join: &Join) -> Finding {
+    let label = if join.operands.is_empty() {
+        "not analysed".into()
+    } else {
+        format!("{} join", join.kind.name())
+    };
+    if finding.location == join.location {
+        finding.label = label;
+    } else {
+        finding.related.push((join.location, label));
+    }
+    let placed = join
+        .origins()
+        .into_iter()
+        .filter(|origin| origin.kind != OriginKind::Host);
+    finding
+        .related
+        .extend(placed.map(|origin| (origin.location, origin.describe())));
+    finding
+        .related
+        .extend(join.inner.map(|inner| (inner, "they meet here".into())));
+    finding.cut = cut(join);
+    finding
+}
+
+/// A placement that puts two of a join's values apart.
+fn cut(join: &Join) -> Option<String> {
+    let target = join.operands.get(join.target)?.origins.last()?;
+    let others = join
+        .operands
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| *at != join.target || join.operands.len() == 1);
+    let others: Vec<_> = others.flat_map(|(_, operand)| &operand.origins).collect();
+    let other = others
+        .iter()
+        .find(|other| other.name != target.name)
+        .or(others.first())?;
+    let unit = |origin: &Origin, element: &str| {
+        let name = origin.name.replace("[_]", element);
+        match origin.kind {
+            OriginKind::Argument => format!("the argument `{name}`"),
+            OriginKind::Unknown => origin.describe(),
+            _ => format!("`{name}`"),
+        }
+    };
+    Some(match (other.kind, target.kind) {
+        (OriginKind::Host, _) => format!("{} on GPU 0", unit(target, "[0]")),
+        _ if other.name == target.name && !target.name.contains("[_]") => {
+            format!("two parts of {} on different GPUs", unit(target, ""))
+        }
+        _ => format!(
+            "{} on GPU 0 and {} on GPU 1",
+            unit(other, "[0]"),
+            unit(target, "[1]")
+        ),
+    })
+}
+
+/// How to bridge a join.
+pub(super) fn bridge(join: &Join) -> String {
+    let Some(target) = join.operands.get(join.target) else {
+        return String::new();
+    };
+    match (target.origins.last(), join.operands.len(), target.shape) {
+        (_, 1, Shape::List) => {
+            "move each element to one device first, with `.to_device(last.device())?`".into()
+        }
+        (Some(origin), 2.., _) => format!(
+            "move the other values to the device of {}, with `a.to_device(b.device())?`",
+            origin.describe().replace("a value on the device of ", "")
+        ),
+        _ => "move the values to one device first, with `a.to_device(b.device())?`".into(),
+    }
+}

@@ -1,0 +1,98 @@
+//! A type with joins, or with a list of layers, does not say where it may be cut.
+
+use super::{Check, Level, Lint, attribute, joins};
+use crate::attrs::Declaration;
+use crate::report::{Finding, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "missing_declaration",
+    level: Level::Deny,
+    summary: "A type with joins, or with a list of layers, does not say where it may be cut.",
+    explanation: r#"A type whose children's outputs meet has to stay on one device, and one that owns the model's layers has to be
+cut. The declaration records which, so that a later change to the code is checked against it. The finding names
+the declaration that was inferred. The derive makes the same check, where its own file is enough to prove it.
+
+A type with no weights, and a chain of children with no list among them, need none: they are whole.
+In code with no annotation at all, the types of every model are reported. Otherwise only those that derive
+`Shardable` are.
+
+```rust
+#[derive(Shardable)]
+struct Block { mlp: Linear }
+
+impl Block {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { x + self.mlp.forward(x)? }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(residual)]
+struct Block { mlp: Linear }
+
+impl Block {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { x + self.mlp.forward(x)? }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    let (ty, name) = (check.ty, &check.ty.name);
+    if !ty.declared.is_empty() || ty.inferred.is_empty() {
+        return;
+    }
+    let derive = if ty.is_shardable {
+        ""
+    } else {
+        "`#[derive(Shardable)]` and "
+    };
+    let is_split = ty.inferred == [Declaration::Split];
+    let join = ty
+        .joins
+        .iter()
+        .min_by_key(|join| join.kind)
+        .filter(|_| !is_split);
+    let list = ty
+        .stack
+        .or(check.verdicts.structure.list(check.program, check.id))
+        .map(|field| &ty.fields[field]);
+    let reason = match (join, list) {
+        (Some(join), _) if join.operands.is_empty() => join.reason(),
+        (Some(join), _) => format!("in `{}`, {}", join.method, join.reason()),
+        (None, Some(list)) if is_split => format!("`{}` holds the model's layers", list.name),
+        (None, Some(list)) => format!(
+            "`{}` holds layers, inside a part that is not cut",
+            list.name
+        ),
+        (None, None) => return,
+    };
+    let mut help = format!("add {derive}`{}` to `{name}`", attribute(&ty.inferred));
+    if is_split {
+        help += " and `#[shardable]` to its impls";
+        help += if ty.joins.is_empty() {
+            ""
+        } else {
+            ", and bridge its joins with `to_device`"
+        };
+    }
+    let mut finding = Finding {
+        help,
+        label: "not declared".into(),
+        ..LINT.finding(
+            ty.location,
+            Subject::Type(check.id),
+            format!("`{name}` needs a declaration: {reason}"),
+        )
+    };
+    match join {
+        Some(join) => finding = joins::explained(finding, join),
+        None => finding
+            .related
+            .extend(list.map(|list| (list.location, "the layers".into()))),
+    }
+    check.report(finding, None, &[]);
+}

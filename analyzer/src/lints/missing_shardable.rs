@@ -1,0 +1,74 @@
+//! An impl of a split type calls its children, and lacks the attribute that moves their arguments.
+
+use super::{Check, Level, Lint};
+use crate::report::{Finding, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "missing_shardable",
+    level: Level::Deny,
+    summary: "An impl of a split type calls its children, and lacks the attribute that moves their arguments.",
+    explanation: r#"Only `#[shardable]` moves a call's arguments to the child's device. Without it, the first call that crosses a cut
+fails. Each impl that calls children or bridges needs it, trait impls too. One with only constructors does not.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { first: Linear, second: Linear }
+
+impl Module for Model {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { x.apply(&self.first)?.apply(&self.second) }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { first: Linear, second: Linear }
+
+#[shardable]
+impl Module for Model {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { x.apply(&self.first)?.apply(&self.second) }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    if !check.is_split() {
+        return;
+    }
+    let (ty, name) = (check.ty, &check.ty.name);
+    for (at, lacking) in ty
+        .impls
+        .iter()
+        .enumerate()
+        .filter(|(_, block)| block.calls_children && !block.is_shardable)
+    {
+        let def = check.program.impls[check.program.types[check.id].impls[at]].def;
+        let head = def.of_trait.as_ref().map_or_else(
+            || format!("impl {name}"),
+            |path| format!("impl {} for {name}", path.last()),
+        );
+        let finding = Finding {
+            label: "its calls are not routed".into(),
+            related: ty
+                .declared
+                .iter()
+                .map(|(_, location)| (*location, "declared split here".into()))
+                .collect(),
+            cut: Some(format!("a child of `{name}` on another GPU than its input")),
+            help: format!("add `#[shardable]` to `{head}`"),
+            ..LINT.finding(
+                lacking.head,
+                Subject::Impl(check.id, at),
+                format!(
+                    "`{name}` is split, but `{head}` calls its children without `#[shardable]`"
+                ),
+            )
+        };
+        check.report(finding, None, &[]);
+    }
+}

@@ -1,0 +1,70 @@
+//! In a split type, values from different sources meet in one operation.
+
+use super::{Check, Level, Lint, joins};
+use crate::report::JoinKind;
+
+pub(super) static LINT: Lint = Lint {
+    name: "unbridged_join",
+    level: Level::Deny,
+    summary: "In a split type, values from different sources meet in one operation.",
+    explanation: r#"Each child of a `split` type, each of its tensors and each argument may be on a device of its own. `#[shardable]`
+moves the arguments of a call to the child, and nothing else. An operation on two such values fails with a device
+mismatch under any plan that separates them.
+
+Bridge it: move the activation to the weight, or the earlier value to the later one. If the type owns no stack of
+layers, declaring it whole is simpler. A function or a macro that the analysis cannot see counts as joining all the
+tensors that it is given.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { embed: Embedding, positions: Tensor }
+
+#[shardable]
+impl Model {
+    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        self.embed.forward(ids)?.broadcast_add(&self.positions)
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { embed: Embedding, positions: Tensor }
+
+#[shardable]
+impl Model {
+    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        let x = self.embed.forward(ids)?.to_device(self.positions.device())?;
+        x.broadcast_add(&self.positions)
+    }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    let owns_stack = check.ty.stack.is_some();
+    joins::report(check, &LINT, |name, join| {
+        let whole = match join.kind {
+            _ if owns_stack => String::new(),
+            JoinKind::Attention | JoinKind::Residual => format!(
+                ", or keep `{name}` whole with `#[shard({})]`",
+                join.kind.name()
+            ),
+            _ => format!(", or keep `{name}` whole with `#[shard(no_split)]`"),
+        };
+        (
+            format!(
+                "unbridged {} join in split `{name}`: {}",
+                join.kind.name(),
+                join.reason()
+            ),
+            joins::bridge(join) + &whole,
+        )
+    });
+}

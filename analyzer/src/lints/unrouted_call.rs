@@ -1,0 +1,72 @@
+//! A child of a split type is called in a way that is not rewritten.
+
+use super::{Check, Level, Lint, is_allowed_in, joins};
+use crate::flow::Observations;
+use crate::program::Program;
+use crate::report::{Finding, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "unrouted_call",
+    level: Level::Deny,
+    summary: "A child of a split type is called in a way that is not rewritten.",
+    explanation: r#"`#[shardable]` rewrites the method calls in its own impl whose receiver comes from a field of `self`. It cannot
+rewrite a call inside a helper function, a macro other than `vec!`, an `async` method or a trait's default method,
+one written as `Module::forward(&child, x)`, or one that other code makes through a public field or an accessor.
+It also leaves an argument in place if that is an iterator, or gets its type from the parameter (`.into()`,
+`.collect()`). The argument then stays on its own device.
+
+Make the call in the impl, or bridge the argument to the child's weight. Outside the model,
+`Loaded::device_of(&child)` gives the child's device.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { head: Linear }
+
+fn project(head: &Linear, x: &Tensor) -> Result<Tensor> { head.forward(x) }
+
+#[shardable]
+impl Model {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { project(&self.head, x) }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { head: Linear }
+
+#[shardable]
+impl Model {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { self.head.forward(x) }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    joins::report(check, &LINT, |name, join| {
+        let help = "call it as `self.child.method(..)` in the `#[shardable]` impl, or move the argument to the child's device with `to_device`";
+        (
+            format!("unrouted call in split `{name}`: {}", join.reason()),
+            help.into(),
+        )
+    });
+}
+
+/// Uses of a model's children by code that is not part of a model.
+pub(super) fn in_callers(program: &Program, seen: &Observations) -> Vec<Finding> {
+    let joins = seen
+        .joins
+        .iter()
+        .filter(|join| !join.what.operands.is_empty());
+    let findings = joins.filter_map(|join| {
+        let finding = LINT.finding(join.location, Subject::Code, format!("a child of a split model is used from outside: {}", join.what.reason()));
+        let help = "give the model a `#[shardable]` method that does this, or move the value to `Loaded::device_of(&child)` first".into();
+        (!is_allowed_in(program, join.function, &finding)).then(|| Finding { help, ..joins::explained(finding, &join.what) })
+    });
+    findings.collect()
+}

@@ -1,0 +1,218 @@
+//! Blocks, statements and control flow.
+
+use syn::{Item, Stmt};
+
+use super::{Lower, attributes, name};
+use crate::ir::{Arm, Expr, ExprKind, Label, Let, Loop, Span};
+
+/// `()`
+pub(super) fn unit(span: Span) -> Expr {
+    Expr {
+        kind: ExprKind::Plain(Vec::new()),
+        span,
+    }
+}
+
+impl Lower<'_> {
+    pub(super) fn block(&mut self, block: &syn::Block) -> Expr {
+        let span = self.at(block.brace_token.span.join());
+        let kind = self.scoped(|lower| lower.statements(&block.stmts, span));
+        Expr { kind, span }
+    }
+
+    fn statements(&mut self, written: &[Stmt], span: Span) -> ExprKind {
+        let mut statements = Vec::new();
+        // Under `#[cfg]`, each of several trailing expressions may be the block's value.
+        let mut values: Vec<(Expr, bool)> = Vec::new();
+        let optional = |expr: Expr, conditional: bool| match conditional {
+            true => Expr {
+                span: expr.span,
+                kind: ExprKind::Either(vec![expr, unit(span)]),
+            },
+            false => expr,
+        };
+        for statement in written {
+            let (expr, is_value, conditional) = match statement {
+                Stmt::Item(item) => {
+                    self.nested_item(item);
+                    continue;
+                }
+                Stmt::Local(local) => (self.let_statement(local), false, false),
+                Stmt::Expr(expr, semicolon) => (
+                    self.expr(expr),
+                    semicolon.is_none(),
+                    attributes::is_conditional(attributes::of_statement(expr)),
+                ),
+                Stmt::Macro(call) => (
+                    self.macro_call(&call.mac),
+                    call.semi_token.is_none(),
+                    attributes::is_conditional(&call.attrs),
+                ),
+            };
+            if !(is_value && conditional && values.iter().all(|(_, conditional)| *conditional)) {
+                statements.extend(
+                    values
+                        .drain(..)
+                        .map(|(expr, conditional)| optional(expr, conditional)),
+                );
+            }
+            if is_value {
+                values.push((expr, conditional));
+            } else {
+                statements.push(optional(expr, conditional));
+            }
+        }
+        let value = match values.len() {
+            0 | 1 => values
+                .pop()
+                .map(|(expr, conditional)| optional(expr, conditional)),
+            _ => {
+                let choices = values.into_iter().map(|(expr, _)| expr).chain([unit(span)]);
+                Some(Expr {
+                    kind: ExprKind::Either(choices.collect()),
+                    span,
+                })
+            }
+        };
+        ExprKind::Block(statements, value.map(Box::new))
+    }
+
+    fn nested_item(&mut self, item: &Item) {
+        if let Item::Macro(rules) = item
+            && let Some(ident) = &rules.ident
+        {
+            self.rules.insert(name(ident), rules.mac.tokens.clone());
+            return;
+        }
+        let mut items = self.body.items.take().unwrap_or_default();
+        self.item(item, &mut items);
+        self.body.items = Some(items);
+    }
+
+    fn let_statement(&mut self, local: &syn::Local) -> Expr {
+        let span = self.at(local.let_token.span);
+        let conditional = attributes::is_conditional(&local.attrs);
+        let Some(init) = &local.init else {
+            self.pattern(&local.pat, conditional);
+            return unit(span);
+        };
+        let value = self.expr(&init.expr);
+        let otherwise = init
+            .diverge
+            .as_ref()
+            .map(|(_, otherwise)| self.expr(otherwise));
+        let pattern = self.pattern(&local.pat, conditional);
+        Expr {
+            span: span.to(value.span),
+            kind: ExprKind::Let(Box::new(Let {
+                pattern,
+                value,
+                otherwise,
+            })),
+        }
+    }
+
+    pub(super) fn branch(&mut self, branch: &syn::ExprIf) -> Expr {
+        let start = self.at(branch.if_token.span);
+        let (condition, taken) =
+            self.scoped(|lower| (lower.expr(&branch.cond), lower.block(&branch.then_branch)));
+        let otherwise = match &branch.else_branch {
+            Some((_, otherwise)) => self.expr(otherwise),
+            None => unit(taken.span),
+        };
+        Expr {
+            span: start.to(otherwise.span),
+            kind: ExprKind::If(Box::new([condition, taken, otherwise])),
+        }
+    }
+
+    pub(super) fn choice(&mut self, choice: &syn::ExprMatch) -> Expr {
+        let span = self
+            .at(choice.match_token.span)
+            .to(self.at(choice.brace_token.span.close()));
+        let subject = Box::new(self.expr(&choice.expr));
+        let arms = choice.arms.iter().map(|arm| {
+            self.scoped(|lower| Arm {
+                pattern: lower.pattern(&arm.pat, false),
+                guard: match &arm.pat {
+                    syn::Pat::Guard(guarded) => Some(lower.expr(&guarded.guard)),
+                    _ => None,
+                },
+                body: lower.expr(&arm.body),
+            })
+        });
+        Expr {
+            kind: ExprKind::Match(subject, arms.collect()),
+            span,
+        }
+    }
+
+    /// Lowers something that `break` can leave.
+    pub(super) fn labelled<T>(
+        &mut self,
+        written: Option<&syn::Label>,
+        is_loop: bool,
+        lower: impl FnOnce(&mut Self, Label) -> T,
+    ) -> T {
+        let label = self.body.next_label;
+        self.body.next_label += 1;
+        self.body
+            .labels
+            .push((written.map(|label| name(&label.name.ident)), label, is_loop));
+        let lowered = self.scoped(|this| lower(this, label));
+        self.body.labels.pop();
+        lowered
+    }
+
+    /// What a `break` or a `continue` refers to.
+    pub(super) fn target(&self, written: Option<&syn::Lifetime>) -> Label {
+        let wanted = written.map(|label| name(&label.ident));
+        let found = self.body.labels.iter().rfind(|(name, _, is_loop)| {
+            if wanted.is_some() {
+                *name == wanted
+            } else {
+                *is_loop
+            }
+        });
+        found.map_or(Label::MAX, |(_, label, _)| *label)
+    }
+
+    pub(super) fn repeat(
+        &mut self,
+        keyword: proc_macro2::Span,
+        label: Option<&syn::Label>,
+        each: Option<(&syn::Pat, &syn::Expr)>,
+        condition: Option<&syn::Expr>,
+        body: &syn::Block,
+    ) -> Expr {
+        let start = self.at(keyword);
+        let each = each.map(|(pattern, items)| (pattern, self.expr(items)));
+        let first = self.body.locals;
+        self.labelled(label, true, |lower, label| {
+            let each = each.map(|(pattern, items)| (lower.pattern(pattern, false), items));
+            let condition = condition.map(|condition| lower.expr(condition));
+            let mut body = lower.block(body);
+            let span = start.to(body.span);
+            if let Some(condition) = condition {
+                let leave = Expr {
+                    kind: ExprKind::Break(label, Box::new(unit(span))),
+                    span,
+                };
+                body = Expr {
+                    kind: ExprKind::If(Box::new([condition, body, leave])),
+                    span,
+                };
+            }
+            let locals = first..lower.body.locals;
+            Expr {
+                kind: ExprKind::Loop(Box::new(Loop {
+                    label,
+                    each,
+                    body,
+                    locals,
+                })),
+                span,
+            }
+        })
+    }
+}

@@ -1,0 +1,346 @@
+//! Items: modules, imports, types, impls and functions.
+
+use std::rc::Rc;
+
+use proc_macro2::TokenTree;
+use quote::ToTokens;
+use syn::{FnArg, Ident, ImplItem, Item, UseTree, Visibility};
+
+use super::{Body, Lower, attributes, macros, name, types};
+use crate::attrs::{FieldAttrs, ImplAttrs, TypeAttrs};
+use crate::ir::{self, Import, Module, Name, Receiver, Span};
+use crate::routing::Routes;
+
+impl Lower<'_> {
+    pub(super) fn module(&mut self, name: &str, items: &[Item]) -> Module {
+        let mut module = Module {
+            name: name.into(),
+            ..Module::default()
+        };
+        for item in items {
+            self.item(item, &mut module);
+        }
+        module
+    }
+
+    pub(super) fn item(&mut self, item: &Item, module: &mut Module) {
+        match item {
+            Item::Use(import) => imports(&import.tree, &mut Vec::new(), &mut module.imports),
+            Item::ExternCrate(external) => {
+                if let Some((_, rename)) = &external.rename {
+                    module.imports.push(Import {
+                        name: Some(name(rename)),
+                        path: vec![name(&external.ident)],
+                    });
+                }
+            }
+            Item::Struct(def) => {
+                let mut lowered = self.type_def(
+                    &def.attrs,
+                    &def.vis,
+                    def.struct_token.span,
+                    &def.ident,
+                    &def.generics,
+                );
+                self.fields(&def.fields, &mut lowered);
+                module.types.push(lowered);
+            }
+            Item::Enum(def) => {
+                let mut lowered = self.type_def(
+                    &def.attrs,
+                    &def.vis,
+                    def.enum_token.span,
+                    &def.ident,
+                    &def.generics,
+                );
+                for variant in &def.variants {
+                    self.fields(&variant.fields, &mut lowered);
+                    lowered.variants.push(name(&variant.ident));
+                }
+                module.types.push(lowered);
+            }
+            Item::Type(alias) => module.aliases.push(ir::Alias {
+                name: name(&alias.ident),
+                generics: types::generics(&alias.generics),
+                target: types::ty(&alias.ty),
+            }),
+            Item::Const(value) => module
+                .values
+                .push((name(&value.ident), types::ty(&value.ty))),
+            Item::Static(value) => module
+                .values
+                .push((name(&value.ident), types::ty(&value.ty))),
+            Item::Fn(function) if !attributes::is_test(&function.attrs) => {
+                let is_private = matches!(function.vis, Visibility::Inherited);
+                module.functions.push(self.function(
+                    &function.sig,
+                    Some(&function.block),
+                    is_private,
+                    Routes::default(),
+                ));
+            }
+            Item::Impl(block) if !attributes::is_test(&block.attrs) => {
+                module.impls.push(self.implementation(block))
+            }
+            Item::Trait(def) => {
+                let functions = def.items.iter().filter_map(|item| match item {
+                    syn::TraitItem::Fn(function) => Some(self.function(
+                        &function.sig,
+                        function.default.as_ref(),
+                        false,
+                        Routes::default(),
+                    )),
+                    _ => None,
+                });
+                module.traits.push(ir::Trait {
+                    name: name(&def.ident),
+                    functions: functions.collect(),
+                });
+            }
+            Item::Mod(inner) => {
+                let is_test = attributes::is_test(&inner.attrs);
+                match &inner.content {
+                    Some(_) if is_test => {}
+                    Some((_, items)) => module.inline.push(self.module(&name(&inner.ident), items)),
+                    None => module.outline.push(ir::Outline {
+                        name: name(&inner.ident),
+                        path: attributes::module_path(&inner.attrs),
+                        is_test,
+                        file: None,
+                        span: self.at(inner.ident.span()),
+                    }),
+                }
+            }
+            Item::Macro(call) => {
+                let span = self.macro_span(&call.mac);
+                let implemented = macros::implemented_types(call.mac.tokens.clone());
+                if !implemented.is_empty() {
+                    module.macros.push((span, implemented));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn allowed(&mut self, lints: &[Ident]) -> Vec<(Name, Span)> {
+        lints
+            .iter()
+            .map(|lint| (name(lint), self.at(lint.span())))
+            .collect()
+    }
+
+    fn head(&mut self, visibility: &Visibility, otherwise: proc_macro2::Span) -> Span {
+        self.at(match visibility {
+            Visibility::Public(token) => token.span,
+            Visibility::Restricted(restricted) => restricted.pub_token.span,
+            Visibility::Inherited => otherwise,
+        })
+    }
+
+    fn type_def(
+        &mut self,
+        attrs: &[syn::Attribute],
+        visibility: &Visibility,
+        keyword: proc_macro2::Span,
+        ident: &Ident,
+        generics: &syn::Generics,
+    ) -> ir::TypeDef {
+        let attrs = attributes::expanded(attrs);
+        let ours = TypeAttrs::parse(&attrs);
+        ir::TypeDef {
+            name: name(ident),
+            name_span: self.at(ident.span()),
+            head: self.head(visibility, keyword),
+            is_public: matches!(visibility, Visibility::Public(_)),
+            generics: types::generics(generics),
+            variants: Vec::new(),
+            fields: Vec::new(),
+            derives: attributes::derives_shardable(&attrs),
+            declarations: ours
+                .declarations
+                .iter()
+                .map(|(declaration, span)| (*declaration, self.at(*span)))
+                .collect(),
+            allow: self.allowed(&ours.allow),
+        }
+    }
+
+    /// The first and the last token of a type.
+    fn ends(ty: &syn::Type) -> [proc_macro2::Span; 2] {
+        if let syn::Type::Path(named) = ty
+            && let Some(ident) = named.path.get_ident()
+        {
+            return [ident.span(); 2];
+        }
+        let tokens: Vec<TokenTree> = ty.to_token_stream().into_iter().collect();
+        [tokens.first(), tokens.last()]
+            .map(|token| token.map_or_else(proc_macro2::Span::call_site, TokenTree::span))
+    }
+
+    pub(super) fn type_span(&mut self, ty: &syn::Type) -> Span {
+        let [first, last] = Self::ends(ty);
+        self.at(first).to(self.at(last))
+    }
+
+    fn fields(&mut self, fields: &syn::Fields, def: &mut ir::TypeDef) {
+        for (position, field) in fields.iter().enumerate() {
+            let ours = FieldAttrs::parse(&attributes::expanded(&field.attrs));
+            let [first, last] = Self::ends(&field.ty);
+            let type_span = self.at(first).to(self.at(last));
+            def.fields.push(ir::Field {
+                name: field
+                    .ident
+                    .as_ref()
+                    .map_or_else(|| position.to_string().into(), name),
+                variant: def.variants.len(),
+                span: self
+                    .head(&field.vis, field.ident.as_ref().map_or(first, Ident::span))
+                    .to(type_span),
+                type_span,
+                ty: types::ty(&field.ty),
+                skip: ours.skip.is_some(),
+                follow: ours.follow.is_some(),
+                allow: self.allowed(&ours.allow),
+            });
+        }
+    }
+
+    fn implementation(&mut self, block: &syn::ItemImpl) -> ir::Impl {
+        let ours = ImplAttrs::find(&attributes::expanded(&block.attrs));
+        let first = block
+            .unsafety
+            .map_or(block.impl_token.span, |token| token.span);
+        let mut lowered = ir::Impl {
+            head: self.at(first).to(self.type_span(&block.self_ty)),
+            generics: types::generics(&block.generics),
+            target: types::ty(&block.self_ty),
+            of_trait: block.trait_.as_ref().map(|(path, _)| types::path(path)),
+            shardable: ours.is_some(),
+            allow: self.allowed(&ours.unwrap_or_default().allow),
+            functions: Vec::new(),
+            macros: Vec::new(),
+        };
+        for item in &block.items {
+            match item {
+                ImplItem::Fn(method) if !attributes::is_test(&method.attrs) => lowered
+                    .functions
+                    .push(self.method(method, block.trait_.is_none())),
+                ImplItem::Macro(call) => lowered.macros.push(self.macro_span(&call.mac)),
+                _ => {}
+            }
+        }
+        lowered
+    }
+
+    pub(super) fn method(&mut self, method: &syn::ImplItemFn, is_inherent: bool) -> ir::Function {
+        let is_private = is_inherent && matches!(method.vis, Visibility::Inherited);
+        self.function(
+            &method.sig,
+            Some(&method.block),
+            is_private,
+            Routes::of(method),
+        )
+    }
+
+    fn function(
+        &mut self,
+        sig: &syn::Signature,
+        block: Option<&syn::Block>,
+        is_private: bool,
+        routes: Routes,
+    ) -> ir::Function {
+        let has_routes = !routes.is_empty();
+        let outer = std::mem::replace(
+            &mut self.body,
+            Body {
+                routes: Rc::new(routes),
+                ..Body::default()
+            },
+        );
+        let outer_rules = std::mem::take(&mut self.rules);
+        self.positions.begin();
+        let name_span = self.at(sig.ident.span());
+        let mut receiver = Receiver::None;
+        let mut parameters = Vec::new();
+        for input in &sig.inputs {
+            match input {
+                FnArg::Receiver(this) => {
+                    self.declare("self".into());
+                    receiver = match &this.kind {
+                        syn::ReceiverKind::Reference(_, _, Some(_)) => Receiver::Mutable,
+                        syn::ReceiverKind::Typed(_, ty)
+                            if matches!(types::ty(ty), ir::Type::Mutable(_)) =>
+                        {
+                            Receiver::Mutable
+                        }
+                        _ => Receiver::Shared,
+                    };
+                }
+                FnArg::Typed(typed) => {
+                    let (name, span) = match &*typed.pat {
+                        syn::Pat::Ident(bound) => (name(&bound.ident), self.at(bound.ident.span())),
+                        other => (
+                            other.to_token_stream().to_string().into(),
+                            self.type_span(&typed.ty),
+                        ),
+                    };
+                    parameters.push(ir::Parameter {
+                        name,
+                        span,
+                        pattern: self.pattern(&typed.pat, false),
+                        ty: types::ty(&typed.ty),
+                    });
+                }
+            }
+        }
+        let body = block.map(|block| self.block(block));
+        let inner = std::mem::replace(&mut self.body, outer);
+        self.rules = outer_rules;
+        ir::Function {
+            name: name(&sig.ident),
+            name_span,
+            is_private,
+            generics: types::generics(&sig.generics),
+            receiver,
+            parameters,
+            output: types::output(&sig.output),
+            body,
+            locals: inner.locals,
+            items: inner.items,
+            kind_tests: inner.kind_tests,
+            has_routes,
+            fingerprint: self.positions.finish(&sig.ident.to_string()),
+        }
+    }
+}
+
+fn imports(tree: &UseTree, prefix: &mut Vec<Name>, found: &mut Vec<Import>) {
+    let mut bind = |ident: &Ident, rename: Option<&Ident>| {
+        let mut path = prefix.clone();
+        if ident != "self" {
+            path.push(name(ident));
+        }
+        let name = rename.map(name).or_else(|| path.last().cloned());
+        found.push(Import {
+            name: Some(name.unwrap_or_default()),
+            path,
+        });
+    };
+    match tree {
+        UseTree::Name(leaf) => bind(&leaf.ident, None),
+        UseTree::Rename(leaf) => bind(&leaf.ident, Some(&leaf.rename)),
+        UseTree::Glob(_) => found.push(Import {
+            name: None,
+            path: prefix.clone(),
+        }),
+        UseTree::Group(group) => group
+            .items
+            .iter()
+            .for_each(|tree| imports(tree, prefix, found)),
+        UseTree::Path(step) => {
+            prefix.push(name(&step.ident));
+            imports(&step.tree, prefix, found);
+            prefix.pop();
+        }
+    }
+}

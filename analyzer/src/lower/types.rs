@@ -1,0 +1,90 @@
+//! Types, paths and generics.
+
+use syn::{GenericArgument, PathArguments, TypeParamBound};
+
+use super::name;
+use crate::ir::{Generic, Path, Type};
+
+pub(super) fn ty(written: &syn::Type) -> Type {
+    let boxed = |inner| Box::new(ty(inner));
+    match written {
+        syn::Type::Path(named) if named.qself.is_none() => Type::Path(path(&named.path)),
+        syn::Type::Reference(inner) if inner.mutability.is_some() => {
+            Type::Mutable(boxed(&inner.elem))
+        }
+        syn::Type::Reference(inner) => Type::Reference(boxed(&inner.elem)),
+        syn::Type::Slice(inner) => Type::Slice(boxed(&inner.elem)),
+        syn::Type::Array(inner) => Type::Slice(boxed(&inner.elem)),
+        syn::Type::Paren(inner) => ty(&inner.elem),
+        syn::Type::Group(inner) => ty(&inner.elem),
+        syn::Type::Tuple(tuple) => Type::Tuple(tuple.elems.iter().map(ty).collect()),
+        syn::Type::Never(_) => Type::Tuple(Vec::new()),
+        syn::Type::ImplTrait(bounded) => Type::Bounded(bounds(&bounded.bounds)),
+        syn::Type::TraitObject(bounded) => Type::Bounded(bounds(&bounded.bounds)),
+        _ => Type::Unknown,
+    }
+}
+
+pub(super) fn output(written: &syn::ReturnType) -> Type {
+    match written {
+        syn::ReturnType::Default => Type::Tuple(Vec::new()),
+        syn::ReturnType::Type(_, written) => ty(written),
+    }
+}
+
+pub(super) fn path(written: &syn::Path) -> Path {
+    let arguments = match written.segments.last().map(|last| &last.arguments) {
+        Some(PathArguments::AngleBracketed(list)) => arguments(list),
+        _ => Vec::new(),
+    };
+    Path {
+        segments: written
+            .segments
+            .iter()
+            .map(|segment| name(&segment.ident))
+            .collect(),
+        arguments,
+    }
+}
+
+pub(super) fn arguments(list: &syn::AngleBracketedGenericArguments) -> Vec<Type> {
+    let types = list.args.iter().filter_map(|argument| match argument {
+        GenericArgument::Type(written) => Some(written),
+        GenericArgument::AssocType(associated) => Some(&associated.ty),
+        _ => None,
+    });
+    types.map(ty).collect()
+}
+
+fn bounds<'a>(written: impl IntoIterator<Item = &'a TypeParamBound>) -> Vec<Path> {
+    let traits = written.into_iter().filter_map(|bound| match bound {
+        TypeParamBound::Trait(bound) => Some(path(&bound.path)),
+        _ => None,
+    });
+    traits.collect()
+}
+
+pub(super) fn generics(written: &syn::Generics) -> Vec<Generic> {
+    let clauses = || {
+        written
+            .where_clause
+            .iter()
+            .flat_map(|clause| &clause.predicates)
+    };
+    let lower = |parameter: &syn::TypeParam| {
+        let later = clauses().filter_map(|predicate| match predicate {
+            syn::WherePredicate::Type(predicate) => match &predicate.bounded_ty {
+                syn::Type::Path(named) if named.path.is_ident(&parameter.ident) => {
+                    Some(&predicate.bounds)
+                }
+                _ => None,
+            },
+            _ => None,
+        });
+        Generic {
+            name: name(&parameter.ident),
+            bounds: bounds(parameter.bounds.iter().chain(later.flatten())),
+        }
+    };
+    written.type_params().map(lower).collect()
+}

@@ -1,0 +1,249 @@
+//! What each type holds.
+
+use super::{Collection, Mode, Program, Ty, TypeId};
+use crate::foreign::Layer;
+use crate::ir::{self, Receiver};
+
+/// Whether a value holds a tensor or a device, which decides whether a call of it moves anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Holding {
+    #[default]
+    Nothing,
+    Perhaps,
+    Surely,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Facts {
+    pub holding: Holding,
+    /// It is known to hold tensors or a device, which is more than not being known to hold none.
+    pub tensors: bool,
+    /// It is, or holds, a layer with weights.
+    pub weights: bool,
+    /// It holds a list of tensors.
+    pub lists: bool,
+    /// It holds tensors in a lock or a cell.
+    pub cells: bool,
+    /// It is, or holds, a type declared `split`.
+    pub split: bool,
+}
+
+impl Facts {
+    pub fn holds_any(self) -> bool {
+        self.holding != Holding::Nothing
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            holding: self.holding.max(other.holding),
+            tensors: self.tensors | other.tensors,
+            weights: self.weights | other.weights,
+            lists: self.lists | other.lists,
+            cells: self.cells | other.cells,
+            split: self.split | other.split,
+        }
+    }
+
+    fn or(self, other: Self) -> Self {
+        let holding = if self.holding == other.holding {
+            self.holding
+        } else {
+            Holding::Perhaps
+        };
+        Self {
+            holding,
+            ..self.and(other)
+        }
+    }
+
+    fn perhaps(self) -> Self {
+        self.or(Self::default())
+    }
+}
+
+impl Program<'_> {
+    pub fn facts(&self, ty: &Ty) -> Facts {
+        let held = |holding, weights| Facts {
+            holding,
+            weights,
+            tensors: true,
+            ..Facts::default()
+        };
+        let unknown = Facts {
+            holding: Holding::Perhaps,
+            ..Facts::default()
+        };
+        let either = |types: &[TypeId]| {
+            types
+                .iter()
+                .map(|id| self.types[*id].facts)
+                .reduce(Facts::or)
+        };
+        match ty {
+            Ty::Plain | Ty::Inert | Ty::Layer(Layer::Weightless) => Facts::default(),
+            Ty::Tensor | Ty::Device => held(Holding::Surely, false),
+            Ty::Layer(Layer::Weighted | Layer::Hidden) => held(Holding::Surely, true),
+            Ty::Layer(Layer::Closures) => held(Holding::Perhaps, true),
+            Ty::Layer(Layer::Cache) => held(Holding::Perhaps, false),
+            Ty::Unknown => unknown,
+            Ty::Maybe(inner) => self.facts(inner).perhaps(),
+            Ty::Parameter(_, bounds) => self.facts(bounds),
+            Ty::Many(kind, inner) => {
+                let mut facts = self.facts(inner);
+                facts.cells |= *kind == Collection::Cell && facts.holds_any();
+                facts.lists |= *kind == Collection::List && facts.holds_any();
+                // A list of layers is taken to have one at least.
+                if facts.weights {
+                    facts
+                } else {
+                    facts.perhaps()
+                }
+            }
+            Ty::Tuple(members) => members.iter().fold(Facts::default(), |facts, member| {
+                facts.and(self.facts(member))
+            }),
+            Ty::Named(id, arguments) => {
+                let info = &self.types[*id];
+                arguments.iter().enumerate().fold(info.facts, |facts, (at, argument)| {
+                    let is_field = info.def.variants.is_empty() && info.fields.iter().any(|field| matches!(field, Ty::Parameter(position, _) if *position == at));
+                    let argument = self.facts(argument);
+                    facts.and(if is_field { argument } else { argument.perhaps() })
+                })
+            }
+            Ty::Twins(types) => either(types).unwrap_or(unknown),
+            Ty::Bounded(traits) => match either(&self.implementors(ty)) {
+                Some(facts)
+                    if self.mode == Mode::Suspect
+                        && traits.iter().any(|id| !self.traits[*id].is_open) =>
+                {
+                    facts
+                }
+                facts => Facts {
+                    weights: self.mode == Mode::Suspect,
+                    ..facts.unwrap_or_default().or(unknown)
+                },
+            },
+        }
+    }
+
+    /// The types of the program that a value of this type may be.
+    pub fn implementors(&self, ty: &Ty) -> Vec<TypeId> {
+        match ty {
+            Ty::Bounded(traits) => traits
+                .iter()
+                .flat_map(|id| &self.traits[*id].implementors)
+                .copied()
+                .collect(),
+            other => other.candidates(),
+        }
+    }
+
+    /// Calls `visit` with each type of the program that `ty` names, and whether it is in a list.
+    pub fn each_named(&self, ty: &Ty, listed: bool, visit: &mut impl FnMut(TypeId, bool)) {
+        self.implementors(ty)
+            .into_iter()
+            .for_each(|id| visit(id, listed));
+        let listed = listed || matches!(ty, Ty::Many(Collection::List | Collection::Map, _));
+        ty.parts()
+            .iter()
+            .for_each(|part| self.each_named(part, listed, visit));
+    }
+
+    /// The types in a type's fields, and whether each is in a list.
+    pub fn children(&self, id: TypeId) -> Vec<(TypeId, bool)> {
+        let info = &self.types[id];
+        let mut children = Vec::new();
+        for (ty, _) in info
+            .fields
+            .iter()
+            .zip(&info.def.fields)
+            .filter(|(_, field)| !field.skip)
+        {
+            self.each_named(ty, false, &mut |child, listed| {
+                children.push((child, listed))
+            });
+        }
+        children
+    }
+
+    /// Every type, each after those that it holds, as far as cycles allow.
+    pub fn children_first(&self) -> Vec<TypeId> {
+        let mut seen = vec![false; self.types.len()];
+        let mut order = Vec::new();
+        let mut pending: Vec<_> = (0..self.types.len()).rev().map(|id| (id, false)).collect();
+        while let Some((id, is_done)) = pending.pop() {
+            if is_done {
+                order.push(id);
+            } else if !std::mem::replace(&mut seen[id], true) {
+                pending.push((id, true));
+                pending.extend(
+                    self.children(id)
+                        .into_iter()
+                        .map(|(child, _)| (child, false)),
+                );
+            }
+        }
+        order
+    }
+
+    pub(super) fn gather_facts(&mut self) {
+        let order = self.children_first();
+        // Facts only grow, so recursive types settle.
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for &id in &order {
+                let facts = self.types[id].facts.and(self.own_facts(id));
+                changed |= std::mem::replace(&mut self.types[id].facts, facts) != facts;
+            }
+        }
+    }
+
+    fn own_facts(&self, id: TypeId) -> Facts {
+        let info = &self.types[id];
+        let variant = |variant: usize| {
+            let fields = info
+                .fields
+                .iter()
+                .zip(&info.def.fields)
+                .filter(|(_, field)| field.variant == variant);
+            // The runtime does not see a skipped field, so that cannot make it move anything.
+            fields.fold(Facts::default(), |facts, (ty, field)| {
+                facts.and(if field.skip {
+                    self.facts(ty).perhaps()
+                } else {
+                    self.facts(ty)
+                })
+            })
+        };
+        let mut facts = (0..info.def.variants.len().max(1))
+            .map(variant)
+            .reduce(Facts::or)
+            .unwrap_or_default();
+        let has_raw = info.fields.iter().any(|field| {
+            field.any(&|ty| *ty == Ty::Tensor || *ty == Ty::Unknown && self.mode == Mode::Suspect)
+        });
+        facts.weights |= has_raw
+            && info.functions.iter().any(|function| {
+                loads_weights(self.functions[*function].def, info.def.name.as_ref())
+            });
+        facts.split |= info.def.is_split();
+        facts
+    }
+}
+
+/// Whether the function shows that its type's tensors are weights, and not state or a table.
+fn loads_weights(function: &ir::Function, owner: &str) -> bool {
+    let names = |ty: &ir::Type, names: &[&str]| {
+        ty.any(&|ty| matches!(ty, ir::Type::Path(path) if names.contains(&path.last())))
+    };
+    match function.receiver {
+        Receiver::None => {
+            names(&function.output, &["Self", owner])
+                && function
+                    .parameters
+                    .iter()
+                    .any(|parameter| names(&parameter.ty, &["VarBuilder", "ShardedVarBuilder"]))
+        }
+        _ => matches!(&*function.name, "forward" | "forward_t"),
+    }
+}

@@ -1,0 +1,321 @@
+//! All the files of a project, indexed: what each name means and what each type holds.
+
+mod facts;
+mod names;
+mod structure;
+mod ty;
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+
+pub(crate) use facts::{Facts, Holding};
+pub(crate) use names::Def;
+pub(crate) use structure::{Structure, reachable};
+pub(crate) use ty::{Collection, Context, Signature, Ty};
+
+use crate::ir::{self, Name};
+use names::{Binding, Scope};
+
+pub(crate) type FileId = usize;
+pub(crate) type ScopeId = usize;
+pub(crate) type TypeId = usize;
+pub(crate) type TraitId = usize;
+pub(crate) type ImplId = usize;
+pub(crate) type FnId = usize;
+
+/// What to make of code that is not in the program.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// It may do anything, so it is taken to be unsafe. This is the lint.
+    Suspect,
+    /// It is left for the lint to judge. This is the macros, which see one file.
+    Prove,
+}
+
+pub(crate) struct Program<'p> {
+    pub mode: Mode,
+    pub files: &'p [ir::File],
+    pub types: Vec<TypeInfo<'p>>,
+    pub impls: Vec<ImplInfo<'p>>,
+    pub functions: Vec<FnInfo<'p>>,
+    pub traits: Vec<TraitInfo>,
+    /// Macro calls among the items.
+    pub macros: Vec<(ScopeId, &'p (ir::Span, Vec<Name>))>,
+    /// Methods written for types of other crates, by name.
+    extensions: HashMap<&'p str, Vec<FnId>>,
+    scopes: Vec<Scope<'p>>,
+    crates: HashMap<&'p str, ScopeId>,
+    resolved: RefCell<HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
+}
+
+pub(crate) struct TypeInfo<'p> {
+    pub def: &'p ir::TypeDef,
+    pub scope: ScopeId,
+    pub file: FileId,
+    pub fields: Vec<Ty>,
+    pub impls: Vec<ImplId>,
+    /// Its own functions, then those that it takes from its traits.
+    pub functions: Vec<FnId>,
+    /// Whether it derives `Shardable`, or implements it.
+    pub is_shardable: bool,
+    pub facts: Facts,
+}
+
+pub(crate) struct ImplInfo<'p> {
+    pub def: &'p ir::Impl,
+    pub scope: ScopeId,
+    pub file: FileId,
+    pub target: Ty,
+    pub functions: Vec<FnId>,
+}
+
+#[derive(Default)]
+pub(crate) struct TraitInfo {
+    pub functions: Vec<FnId>,
+    pub implementors: Vec<TypeId>,
+    /// Whether a type from outside the program implements it too.
+    pub is_open: bool,
+}
+
+pub(crate) struct FnInfo<'p> {
+    pub def: &'p ir::Function,
+    pub scope: ScopeId,
+    pub file: FileId,
+    pub owner: Option<ImplId>,
+    signature: OnceCell<Signature>,
+}
+
+impl<'p> Program<'p> {
+    /// Indexes `files`. `crates` names the root file of each library among them.
+    pub fn new(files: &'p [ir::File], crates: &'p [(String, FileId)], mode: Mode) -> Self {
+        let mut program = Self {
+            mode,
+            files,
+            types: Vec::new(),
+            impls: Vec::new(),
+            functions: Vec::new(),
+            traits: Vec::new(),
+            macros: Vec::new(),
+            extensions: HashMap::new(),
+            // A file's scope has the file's number.
+            scopes: (0..files.len())
+                .map(|file| Scope::new(file, None))
+                .collect(),
+            crates: crates
+                .iter()
+                .map(|(name, file)| (name.as_str(), *file))
+                .collect(),
+            resolved: RefCell::default(),
+        };
+        for (scope, file) in files.iter().enumerate() {
+            program.index(scope, &file.module);
+        }
+        for id in 0..program.impls.len() {
+            program.attach(id);
+        }
+        for id in 0..program.types.len() {
+            let TypeInfo { def, scope, .. } = program.types[id];
+            let context = Context::of_type(scope, id, &def.generics);
+            program.types[id].fields = def
+                .fields
+                .iter()
+                .map(|field| program.ty(&field.ty, &context))
+                .collect();
+        }
+        program.gather_facts();
+        program
+    }
+
+    fn index(&mut self, scope: ScopeId, module: &'p ir::Module) {
+        let file = self.scopes[scope].file;
+        for import in &module.imports {
+            match &import.name {
+                Some(name) => self.scopes[scope].bind(name, Binding::Import(&import.path)),
+                None => self.scopes[scope].globs.push(&import.path),
+            }
+        }
+        for def in &module.types {
+            self.define(scope, &def.name, Def::Type(self.types.len()));
+            self.types.push(TypeInfo {
+                def,
+                scope,
+                file,
+                fields: Vec::new(),
+                impls: Vec::new(),
+                functions: Vec::new(),
+                is_shardable: def.derives,
+                facts: Facts::default(),
+            });
+        }
+        for alias in &module.aliases {
+            self.define(scope, &alias.name, Def::Alias(scope, alias));
+        }
+        for (name, ty) in &module.values {
+            self.define(scope, name, Def::Value(scope, ty));
+        }
+        for def in &module.functions {
+            let id = self.add_function(scope, def, None);
+            self.define(scope, &def.name, Def::Function(id));
+        }
+        for def in &module.traits {
+            let functions = def
+                .functions
+                .iter()
+                .map(|function| self.add_function(scope, function, None))
+                .collect();
+            self.define(scope, &def.name, Def::Trait(self.traits.len()));
+            self.traits.push(TraitInfo {
+                functions,
+                ..TraitInfo::default()
+            });
+        }
+        for def in &module.impls {
+            let id = self.impls.len();
+            self.impls.push(ImplInfo {
+                def,
+                scope,
+                file,
+                target: Ty::Unknown,
+                functions: Vec::new(),
+            });
+            self.impls[id].functions = def
+                .functions
+                .iter()
+                .map(|function| self.add_function(scope, function, Some(id)))
+                .collect();
+        }
+        for inner in &module.inline {
+            let id = self.add_scope(scope, inner, false);
+            self.define(scope, &inner.name, Def::Module(id));
+        }
+        for outline in &module.outline {
+            self.define(
+                scope,
+                &outline.name,
+                outline.file.map_or(Def::Missing, Def::Module),
+            );
+            // A file has one parent, and is never its own ancestor.
+            if let Some(inner) = outline.file.filter(|inner| {
+                self.scopes[*inner].parent.is_none()
+                    && self.ancestors(scope).all(|outer| outer != *inner)
+            }) {
+                self.scopes[inner].parent = Some(scope);
+            }
+        }
+        self.macros
+            .extend(module.macros.iter().map(|call| (scope, call)));
+    }
+
+    fn define(&mut self, scope: ScopeId, name: &'p str, def: Def<'p>) {
+        self.scopes[scope].bind(name, Binding::Item(def));
+    }
+
+    fn add_scope(&mut self, parent: ScopeId, module: &'p ir::Module, is_block: bool) -> ScopeId {
+        let id = self.scopes.len();
+        self.scopes.push(Scope {
+            is_block,
+            ..Scope::new(self.scopes[parent].file, Some(parent))
+        });
+        self.index(id, module);
+        id
+    }
+
+    fn add_function(
+        &mut self,
+        outer: ScopeId,
+        def: &'p ir::Function,
+        owner: Option<ImplId>,
+    ) -> FnId {
+        let scope = def
+            .items
+            .as_ref()
+            .map_or(outer, |items| self.add_scope(outer, items, true));
+        self.functions.push(FnInfo {
+            def,
+            scope,
+            file: self.scopes[scope].file,
+            owner,
+            signature: OnceCell::new(),
+        });
+        self.functions.len() - 1
+    }
+
+    /// Gives an impl's functions to the types that it is for.
+    fn attach(&mut self, id: ImplId) {
+        let ImplInfo { def, scope, .. } = self.impls[id];
+        let target = self.ty(&def.target, &Context::of_impl(scope, &def.generics));
+        let traits: Vec<TraitId> = def
+            .of_trait
+            .iter()
+            .flat_map(|path| self.traits_named(scope, path))
+            .collect();
+        let mut functions = self.impls[id].functions.clone();
+        let inherited = traits.iter().flat_map(|id| &self.traits[*id].functions);
+        functions.extend(inherited.filter(|id| {
+            let default = self.functions[**id].def;
+            default.body.is_some() && def.functions.iter().all(|own| own.name != default.name)
+        }));
+        let types = target.candidates();
+        for &ty in &types {
+            let info = &mut self.types[ty];
+            info.impls.push(id);
+            info.functions.extend(&functions);
+            info.is_shardable |= def
+                .of_trait
+                .as_ref()
+                .is_some_and(|path| path.last() == "Shardable");
+        }
+        for &implemented in &traits {
+            self.traits[implemented].implementors.extend(&types);
+            self.traits[implemented].is_open |= types.is_empty();
+        }
+        if types.is_empty() {
+            for function in functions {
+                self.extensions
+                    .entry(&self.functions[function].def.name)
+                    .or_default()
+                    .push(function);
+            }
+        }
+        self.impls[id].target = target;
+    }
+
+    /// A type's functions of one name. There are several under `#[cfg]`, or from several traits.
+    pub fn methods(&self, ty: TypeId, name: &str) -> Vec<FnId> {
+        let found = self.named(&self.types[ty].functions, name);
+        // candle gives every `Module` a `forward_t`.
+        if found.is_empty() && name == "forward_t" {
+            self.methods(ty, "forward")
+        } else {
+            found
+        }
+    }
+
+    pub fn named(&self, functions: &[FnId], name: &str) -> Vec<FnId> {
+        functions
+            .iter()
+            .copied()
+            .filter(|id| *self.functions[*id].def.name == *name)
+            .collect()
+    }
+
+    /// The program's methods of this name on types of other crates.
+    pub fn extensions(&self, name: &str) -> &[FnId] {
+        self.extensions.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The field of this name. Of twins under `#[cfg]`, it is one that holds tensors.
+    pub fn field(&self, ty: TypeId, variant: usize, name: &str) -> Option<usize> {
+        let info = &self.types[ty];
+        let named = (0..info.fields.len()).filter(|at| {
+            info.def.fields[*at].variant == variant && *info.def.fields[*at].name == *name
+        });
+        named.reduce(|first, twin| {
+            if self.facts(&info.fields[first]).holds_any() {
+                first
+            } else {
+                twin
+            }
+        })
+    }
+}

@@ -1,0 +1,341 @@
+//! Resolves paths through modules, imports, renames and globs.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::{FileId, FnId, Mode, Program, ScopeId, TraitId, TypeId};
+use crate::foreign;
+use crate::ir::{self, Name};
+
+/// What a path may mean.
+#[derive(Clone)]
+pub(crate) enum Def<'p> {
+    Module(ScopeId),
+    Type(TypeId),
+    Variant(TypeId, usize),
+    Alias(ScopeId, &'p ir::Alias),
+    Trait(TraitId),
+    Function(FnId),
+    Value(ScopeId, &'p ir::Type),
+    /// Something of a type or a trait that the program does not spell out, such as a derived `default`.
+    Associated(Option<TypeId>, &'p str),
+    /// An item of another crate. The crate is empty for a name that nothing imports.
+    Foreign {
+        krate: &'p str,
+        owner: &'p str,
+        name: &'p str,
+    },
+    /// In a part of this crate that was not read.
+    Missing,
+}
+
+/// A name has several meanings under `#[cfg]`, or as both a module and a function.
+pub(super) type Defs<'p> = Rc<[Def<'p>]>;
+
+pub(super) enum Binding<'p> {
+    Item(Def<'p>),
+    Import(&'p [Name]),
+}
+
+pub(super) struct Scope<'p> {
+    pub file: FileId,
+    pub parent: Option<ScopeId>,
+    /// A function's body, which also sees the names around it.
+    pub is_block: bool,
+    pub names: HashMap<&'p str, Vec<Binding<'p>>>,
+    pub globs: Vec<&'p [Name]>,
+}
+
+impl<'p> Scope<'p> {
+    pub fn new(file: FileId, parent: Option<ScopeId>) -> Self {
+        Self {
+            file,
+            parent,
+            is_block: false,
+            names: HashMap::new(),
+            globs: Vec::new(),
+        }
+    }
+
+    pub fn bind(&mut self, name: &'p str, binding: Binding<'p>) {
+        self.names.entry(name).or_default().push(binding);
+    }
+}
+
+/// The lookups in progress, so that cyclic imports end.
+type Open<'p> = Vec<(ScopeId, &'p str)>;
+
+/// The longest chain of imports and aliases that is followed.
+const MAX_CHAIN: usize = 64;
+
+impl<'p> Program<'p> {
+    /// A scope and those around it, innermost first.
+    pub(super) fn ancestors(&self, scope: ScopeId) -> impl Iterator<Item = ScopeId> {
+        std::iter::successors(Some(scope), |scope| self.scopes[*scope].parent)
+    }
+
+    /// Whether `outer` is `scope` or a module around it.
+    pub fn encloses(&self, outer: ScopeId, scope: ScopeId) -> bool {
+        self.ancestors(scope).any(|around| around == outer)
+    }
+
+    pub fn resolve(&self, scope: ScopeId, path: &'p [Name]) -> Vec<Def<'p>> {
+        self.path(scope, path, &mut Vec::new())
+    }
+
+    pub(super) fn traits_named(&self, scope: ScopeId, path: &'p ir::Path) -> Vec<TraitId> {
+        let defs = self.resolve(scope, &path.segments).into_iter();
+        defs.filter_map(|def| {
+            if let Def::Trait(id) = def {
+                Some(id)
+            } else {
+                None
+            }
+        })
+        .collect()
+    }
+
+    fn module_of(&self, scope: ScopeId) -> ScopeId {
+        self.ancestors(scope)
+            .find(|scope| !self.scopes[*scope].is_block)
+            .unwrap_or(scope)
+    }
+
+    fn path(&self, scope: ScopeId, path: &'p [Name], open: &mut Open<'p>) -> Vec<Def<'p>> {
+        let Some((first, rest)) = path.split_first() else {
+            return vec![Def::Missing];
+        };
+        let start = match &**first {
+            "crate" => return self.absolute(scope, rest, open),
+            "self" => vec![Def::Module(self.module_of(scope))],
+            "super" => self.member(Def::Module(self.module_of(scope)), first, open),
+            name => self.lexical(scope, name, !rest.is_empty(), open),
+        };
+        self.descend(start, rest, open)
+    }
+
+    fn descend(
+        &self,
+        mut defs: Vec<Def<'p>>,
+        path: &'p [Name],
+        open: &mut Open<'p>,
+    ) -> Vec<Def<'p>> {
+        for segment in path {
+            defs = defs
+                .into_iter()
+                .flat_map(|def| self.member(def, segment, open))
+                .take(MAX_CHAIN)
+                .collect();
+        }
+        if defs.is_empty() {
+            vec![Def::Missing]
+        } else {
+            defs
+        }
+    }
+
+    fn absolute(&self, scope: ScopeId, path: &'p [Name], open: &mut Open<'p>) -> Vec<Def<'p>> {
+        if self.mode == Mode::Prove {
+            return vec![Def::Missing];
+        }
+        let root = self.ancestors(scope).last().unwrap_or(scope);
+        // A folder may have been copied out of its crate, and then only the end of a path is in it.
+        let guesses = (0..path.len())
+            .flat_map(|skipped| self.ancestors(scope).map(move |outer| (outer, skipped)));
+        let mut found = [(root, 0)]
+            .into_iter()
+            .chain(guesses.filter(|(_, skipped)| *skipped == 0 || skipped + 1 < path.len()))
+            .map(|(module, skipped)| {
+                self.descend(vec![Def::Module(module)], &path[skipped..], open)
+            });
+        found
+            .find(|defs| !matches!(defs[..], [Def::Missing]))
+            .unwrap_or_else(|| vec![Def::Missing])
+    }
+
+    /// The first segment of a path.
+    fn lexical(
+        &self,
+        scope: ScopeId,
+        name: &'p str,
+        is_prefix: bool,
+        open: &mut Open<'p>,
+    ) -> Vec<Def<'p>> {
+        let is_crate =
+            is_prefix && name.starts_with(char::is_lowercase) && !foreign::is_primitive(name);
+        let is_builtin = foreign::is_primitive(name)
+            || matches!(
+                name,
+                "Option" | "Result" | "Some" | "None" | "Ok" | "Err" | "Vec" | "Box" | "Default"
+            );
+        let mut unseen = false;
+        for outer in self.ancestors(scope) {
+            let defs = self.lookup(outer, name, open);
+            unseen |= defs.iter().any(|def| matches!(def, Def::Missing));
+            let is_named = self.scopes[outer].names.contains_key(name);
+            let found: Vec<_> = defs
+                .iter()
+                .filter(|def| is_named || !matches!(def, Def::Missing))
+                .filter(|def| !is_prefix || !matches!(def, Def::Function(_)))
+                .cloned()
+                .collect();
+            if !found.is_empty() {
+                return found;
+            }
+            if !self.scopes[outer].is_block {
+                break;
+            }
+        }
+        vec![match self.crates.get(name) {
+            Some(root) if !foreign::is_candle(name) => Def::Module(*root),
+            _ if is_crate || foreign::is_candle(name) => Def::Foreign {
+                krate: name,
+                owner: "",
+                name: "",
+            },
+            _ if unseen && self.mode == Mode::Prove && !is_builtin => Def::Missing,
+            _ => Def::Foreign {
+                krate: "",
+                owner: "",
+                name,
+            },
+        }]
+    }
+
+    /// What a module calls `name`. It includes [`Def::Missing`] if a glob may hide more.
+    fn lookup(&self, scope: ScopeId, name: &'p str, open: &mut Open<'p>) -> Defs<'p> {
+        if let Some(known) = self.resolved.borrow().get(&(scope, name)) {
+            return known.clone();
+        }
+        if open.contains(&(scope, name)) || open.len() > MAX_CHAIN {
+            return Rc::new([]);
+        }
+        open.push((scope, name));
+        let mut found = Vec::new();
+        // Globs are searched breadth first, each module once, so that cycles of them cost little.
+        let (mut modules, mut next) = (vec![scope], 0);
+        while let Some(&module) = modules.get(next) {
+            next += 1;
+            let Scope { names, globs, .. } = &self.scopes[module];
+            for binding in names.get(name).into_iter().flatten() {
+                match binding {
+                    Binding::Item(def) => found.push(def.clone()),
+                    Binding::Import(path) => found.extend(self.path(module, path, open)),
+                }
+            }
+            let globs = globs.iter().filter(|_| !names.contains_key(name));
+            for def in globs
+                .flat_map(|glob| self.glob(module, glob, open))
+                .collect::<Vec<_>>()
+            {
+                match def {
+                    Def::Module(inner) if !modules.contains(&inner) => modules.push(inner),
+                    Def::Type(ty) => found.extend(self.variant(ty, name)),
+                    Def::Missing => found.push(Def::Missing),
+                    _ => {}
+                }
+            }
+        }
+        open.pop();
+        found.truncate(MAX_CHAIN);
+        let found: Defs = found.into();
+        // An empty answer inside a cycle may be incomplete.
+        if open.is_empty() || !found.is_empty() {
+            self.resolved
+                .borrow_mut()
+                .insert((scope, name), found.clone());
+        }
+        found
+    }
+
+    /// The module that a glob names. Its path is not looked up through other globs of the same module.
+    fn glob(&self, scope: ScopeId, path: &'p [Name], open: &mut Open<'p>) -> Vec<Def<'p>> {
+        let Some(first) = path.first().map(|first| &**first) else {
+            return Vec::new();
+        };
+        let is_bound = self.scopes[scope].is_block || self.scopes[scope].names.contains_key(first);
+        match self.crates.get(first) {
+            _ if is_bound || matches!(first, "crate" | "self" | "super") => {
+                self.path(scope, path, open)
+            }
+            _ if foreign::is_candle(first)
+                || foreign::is_std(first)
+                || foreign::is_inert(first)
+                || first == "rayon" =>
+            {
+                Vec::new()
+            }
+            Some(root) => self.descend(vec![Def::Module(*root)], &path[1..], open),
+            None => vec![Def::Missing],
+        }
+    }
+
+    fn variant(&self, ty: TypeId, name: &str) -> Option<Def<'p>> {
+        self.types[ty]
+            .def
+            .variants
+            .iter()
+            .position(|variant| **variant == *name)
+            .map(|at| Def::Variant(ty, at))
+    }
+
+    /// What `name` means inside a type.
+    pub fn associated(&self, ty: TypeId, name: &'p str) -> Vec<Def<'p>> {
+        let mut found: Vec<_> = self
+            .variant(ty, name)
+            .into_iter()
+            .chain(self.methods(ty, name).into_iter().map(Def::Function))
+            .collect();
+        if found.is_empty() {
+            found.push(Def::Associated(Some(ty), name));
+        }
+        found
+    }
+
+    fn member(&self, def: Def<'p>, name: &'p str, open: &mut Open<'p>) -> Vec<Def<'p>> {
+        match def {
+            Def::Module(module) if name == "super" => vec![
+                self.scopes[module]
+                    .parent
+                    .map_or(Def::Missing, |parent| Def::Module(self.module_of(parent))),
+            ],
+            Def::Module(module) => {
+                let defs = self.lookup(module, name, open);
+                let seen: Vec<_> = defs
+                    .iter()
+                    .filter(|def| !matches!(def, Def::Missing))
+                    .cloned()
+                    .collect();
+                if seen.is_empty() {
+                    defs.first().cloned().into_iter().collect()
+                } else {
+                    seen
+                }
+            }
+            Def::Type(ty) => self.associated(ty, name),
+            Def::Trait(_) => vec![Def::Associated(None, name)],
+            Def::Alias(
+                scope,
+                ir::Alias {
+                    target: ir::Type::Path(target),
+                    name: alias,
+                    ..
+                },
+            ) if open.len() < MAX_CHAIN && !open.contains(&(scope, alias)) => {
+                let targets = self.path(scope, &target.segments, open);
+                open.push((scope, alias));
+                let found = targets
+                    .into_iter()
+                    .flat_map(|def| self.member(def, name, open))
+                    .collect();
+                open.pop();
+                found
+            }
+            Def::Foreign {
+                krate, name: owner, ..
+            } => vec![Def::Foreign { krate, owner, name }],
+            Def::Missing => vec![Def::Missing],
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Which types are models, and which own their stacks of layers.
+
+use std::collections::HashSet;
+
+use super::{Collection, Program, Ty, TypeId};
+use crate::foreign::Layer;
+
+pub(crate) struct Structure {
+    /// The outermost weighted types.
+    pub roots: Vec<TypeId>,
+    /// For each type, the field by which it leads to an outermost stack, if it does.
+    pub stack: Vec<Option<usize>>,
+}
+
+impl Structure {
+    pub fn of(program: &Program) -> Self {
+        let count = program.types.len();
+        let (mut held, mut held_in_file, mut listed) =
+            (vec![false; count], vec![false; count], Vec::new());
+        for id in (0..count).filter(|id| is_model(program, *id)) {
+            for (child, is_listed) in program
+                .children(id)
+                .into_iter()
+                .filter(|(child, _)| *child != id)
+            {
+                held[child] = true;
+                held_in_file[child] |= program.types[child].file == program.types[id].file;
+                listed.extend(is_listed.then_some(child));
+            }
+        }
+        let in_stack = reachable(program, listed, |_, _| true);
+        let mut structure = Self {
+            roots: Vec::new(),
+            stack: vec![None; count],
+        };
+        for id in (0..count).filter(|id| is_model(program, *id)) {
+            // A public model is one still when a model of another file builds on it.
+            let is_reused =
+                program.types[id].def.is_public && !held_in_file[id] && !in_stack.contains(&id);
+            if !held[id] {
+                // A list of bare layers is a stack only where there is nothing larger to cut between.
+                let _ = structure.mark(program, id, false) || structure.mark(program, id, true);
+                structure.roots.push(id);
+            } else if is_reused && structure.mark(program, id, false) {
+                structure.roots.push(id);
+            }
+        }
+        structure
+    }
+
+    /// The field by which a type holds a list of weighted children, outermost or not.
+    pub fn list(&self, program: &Program, id: TypeId) -> Option<usize> {
+        let info = &program.types[id];
+        (0..info.fields.len()).find(|at| {
+            !info.def.fields[*at].skip && info.fields[*at].any(&|ty| is_stack(program, ty, true))
+        })
+    }
+
+    /// Marks the owners of the outermost stacks under `root`, and their ancestors.
+    fn mark(&mut self, program: &Program, root: TypeId, bare: bool) -> bool {
+        let mut around: Vec<_> = reachable(program, vec![root], |_, listed| !listed)
+            .into_iter()
+            .collect();
+        around.sort_unstable();
+        let mut marked = HashSet::new();
+        loop {
+            let before = marked.len();
+            for &id in &around {
+                let leads = |ty: &Ty| {
+                    let mut leads = ty.any(&|ty| is_stack(program, ty, bare));
+                    program.each_named(ty, false, &mut |child, listed| {
+                        leads |= !listed && marked.contains(&child)
+                    });
+                    leads
+                };
+                let info = &program.types[id];
+                if let Some(field) = (0..info.fields.len())
+                    .find(|at| !info.def.fields[*at].skip && leads(&info.fields[*at]))
+                {
+                    self.stack[id].get_or_insert(field);
+                    marked.insert(id);
+                }
+            }
+            if marked.len() == before {
+                return marked.contains(&root);
+            }
+        }
+    }
+}
+
+fn is_model(program: &Program, id: TypeId) -> bool {
+    program.types[id].facts.weights
+}
+
+fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
+    let Ty::Many(Collection::List | Collection::Map, element) = ty else {
+        return false;
+    };
+    element.any(&|ty| match ty {
+        Ty::Layer(layer) => bare && matches!(layer, Layer::Weighted | Layer::Hidden),
+        Ty::Named(..) | Ty::Twins(_) | Ty::Bounded(_) => program.facts(ty).weights,
+        _ => false,
+    })
+}
+
+/// The types under `start`, itself included, along the fields that `follow` accepts.
+pub(crate) fn reachable(
+    program: &Program,
+    start: Vec<TypeId>,
+    follow: impl Fn(TypeId, bool) -> bool,
+) -> HashSet<TypeId> {
+    let mut seen = HashSet::new();
+    let mut pending = start;
+    while let Some(id) = pending.pop() {
+        if seen.insert(id) {
+            pending.extend(
+                program
+                    .children(id)
+                    .into_iter()
+                    .filter(|(_, listed)| follow(id, *listed))
+                    .map(|(child, _)| child),
+            );
+        }
+    }
+    seen
+}

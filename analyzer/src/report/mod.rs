@@ -1,0 +1,78 @@
+//! What the analysis found, as plain data with byte-exact locations.
+
+mod join;
+mod types;
+
+pub use join::{Join, JoinKind, Operand, Origin, OriginKind, Shape};
+pub use types::{Field, FieldKind, Impl, Root, Type, Verdict};
+
+use crate::lints::Lint;
+
+/// A range of bytes in a file as it is on disk, a byte order mark included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Location {
+    /// The file's position in the analysis's files.
+    pub file: usize,
+    /// The first byte.
+    pub start: usize,
+    /// The byte after the last.
+    pub end: usize,
+}
+
+impl Location {
+    pub(crate) fn new(file: usize, span: crate::ir::Span) -> Self {
+        Self {
+            file,
+            start: span.start as usize,
+            end: span.end as usize,
+        }
+    }
+}
+
+/// One complaint of a lint.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The lint that made it.
+    pub lint: &'static Lint,
+    /// What is wrong.
+    pub message: String,
+    /// Where.
+    pub location: Location,
+    /// A few words on the code at `location`.
+    pub label: String,
+    /// Other places that explain it, each with a few words.
+    pub related: Vec<(Location, String)>,
+    /// A placement under which the code fails.
+    pub cut: Option<String>,
+    /// How to mend it.
+    pub help: String,
+    /// What has to change.
+    pub subject: Subject,
+}
+
+/// What a finding is about. Types are named by their position in the analysis's types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// A type, or its attributes.
+    Type(usize),
+    /// A type, and one of its [`Type::fields`].
+    Field(usize, usize),
+    /// A type, and one of its [`Type::impls`].
+    Impl(usize, usize),
+    /// A type, and one of its [`Type::joins`].
+    Join(usize, usize),
+    /// Only the code at the finding's location.
+    Code,
+}
+
+/// A construct that was given tensors and could not be seen through.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Unknown {
+    /// Where it is.
+    pub location: Location,
+    /// What it is.
+    pub name: String,
+}

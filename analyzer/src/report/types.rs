@@ -1,0 +1,123 @@
+//! Verdicts on types.
+
+use super::{Join, Location};
+use crate::attrs::Declaration;
+
+/// What a type's code permits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It must stay on one device.
+    NoSplit,
+    /// It may be cut, once each of its joins is bridged.
+    Split,
+}
+
+impl Verdict {
+    /// Its stable name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoSplit => "no_split",
+            Self::Split => "split",
+        }
+    }
+}
+
+/// A struct or an enum.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Type {
+    /// Its name.
+    pub name: String,
+    /// Where its name is.
+    pub location: Location,
+    /// The first token after its attributes.
+    pub head: Location,
+    /// Whether it derives or implements `Shardable`.
+    pub is_shardable: bool,
+    /// Whether it holds tensors or a device, or may.
+    pub holds_tensors: bool,
+    /// Whether any of its methods takes or gives a tensor.
+    pub handles_tensors: bool,
+    /// Whether those include weights, and not only state or tables.
+    pub has_weights: bool,
+    /// The declarations that it has.
+    pub declared: Vec<(Declaration, Location)>,
+    /// The declarations that it should have; none if being whole by default is right.
+    ///
+    /// It is `split` only where that is needed: on the owners of an outermost stack, and their ancestors.
+    pub inferred: Vec<Declaration>,
+    /// What its code permits.
+    pub verdict: Verdict,
+    /// Its unbridged joins, were each of its fields on a device of its own.
+    pub joins: Vec<Join>,
+    /// The field that is, or leads to, an outermost stack.
+    pub stack: Option<usize>,
+    /// Its fields; for an enum, those of every variant.
+    pub fields: Vec<Field>,
+    /// Its impls.
+    pub impls: Vec<Impl>,
+}
+
+/// A field.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Field {
+    /// Its name, or its position.
+    pub name: String,
+    /// From the first token after its attributes to the end of its type.
+    pub location: Location,
+    /// Its type.
+    pub type_location: Location,
+    /// What it takes for its type to be `Shardable`.
+    pub kind: FieldKind,
+    /// The analysed types that its type names, and the implementors of the traits that it names.
+    pub types: Vec<usize>,
+    /// Whether it holds tensors or a device, as far as is known.
+    pub holds_tensors: bool,
+    /// Whether it is marked `skip`.
+    pub skip: bool,
+    /// Whether it is marked `follow`.
+    pub follow: bool,
+}
+
+/// The part of a field's type that is hardest to place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum FieldKind {
+    /// It is `Shardable` once its [`Field::types`] are.
+    Shardable,
+    /// A type parameter, or an object of a trait that needs `Shardable` as a supertrait.
+    Bounded,
+    /// A layer that hides its weights and has a drop-in in `shardable::nn`.
+    Hidden,
+    /// Closures or `dyn Module`, which can only be inside a whole type.
+    Closures,
+    /// A type of another crate that holds no tensor and is not `Shardable`.
+    Inert,
+    /// A type that the analysis cannot see.
+    Unknown,
+}
+
+/// An impl.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Impl {
+    /// From the first token after its attributes to the end of its type.
+    pub head: Location,
+    /// Whether it has `#[shardable]`.
+    pub is_shardable: bool,
+    /// Whether it needs that when its type is `split`.
+    pub calls_children: bool,
+}
+
+/// A model: a weighted type that no other is built around.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Root {
+    /// The type.
+    pub ty: usize,
+    /// The outermost types under it that must be whole, or are declared so.
+    pub no_split_modules: Vec<usize>,
+    /// The types under it, itself included, that may be cut and have joins to bridge.
+    pub bridged: Vec<usize>,
+}
