@@ -52,10 +52,54 @@ fn copy(tensor: &Tensor, device: &Device) -> Result<Tensor> {
 /// which is the source. So both streams wait for each other, before the copy and after it.
 fn copy_directly(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     follow(tensor.device(), device)?;
-    let copy = tensor.to_device(device)?;
+    let copy = match (tensor.device(), device) {
+        #[cfg(feature = "cuda")]
+        (Device::Cuda(_), Device::Cuda(target)) if tensor.track_op() => {
+            let is_whole =
+                tensor.is_contiguous() && stored_elements(tensor) == Some(tensor.elem_count());
+            let whole = if is_whole {
+                tensor.clone()
+            } else {
+                tensor.force_contiguous()?
+            };
+            whole.apply_op1(TrackedCopy(target.clone()))?
+        }
+        _ => tensor.to_device(device)?,
+    };
     follow(device, tensor.device())?;
     follow(tensor.device(), device)?;
     Ok(copy)
+}
+
+/// A copy between GPUs whose gradient returns by [`transfer`], not by a plain `to_device`.
+#[cfg(feature = "cuda")]
+struct TrackedCopy(candle_core::CudaDevice);
+
+#[cfg(feature = "cuda")]
+impl candle_core::CustomOp1 for TrackedCopy {
+    fn name(&self) -> &'static str {
+        "shardable-transfer"
+    }
+
+    fn cpu_fwd(
+        &self,
+        _: &CpuStorage,
+        _: &candle_core::Layout,
+    ) -> Result<(CpuStorage, candle_core::Shape)> {
+        candle_core::bail!("a copy between GPUs was given a tensor on the CPU")
+    }
+
+    fn cuda_fwd(
+        &self,
+        storage: &candle_core::CudaStorage,
+        layout: &candle_core::Layout,
+    ) -> Result<(candle_core::CudaStorage, candle_core::Shape)> {
+        Ok((storage.transfer_to_device(&self.0)?, layout.shape().clone()))
+    }
+
+    fn bwd(&self, source: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
+        transfer(gradient, source.device()).map(Some)
+    }
 }
 
 /// Makes later work on one GPU wait for the work that is queued on another. The host does not wait.

@@ -5,7 +5,7 @@ use candle_nn::{Linear, VarBuilder};
 use shardable::{Loader, MaxMemory, Place, Shardable, shardable};
 use shardable_simulator::Fault;
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{Tower, bits, checkpoint, dealt, list};
+use shardable_tests::toy::{Tower, bits, checkpoint, dealt, list, pinned};
 
 const MIB: u64 = 1 << 20;
 
@@ -148,4 +148,35 @@ fn loading_and_running_order_every_copy_after_its_source() {
     let model = dealt(Tower::new, 3);
     bits(&model.forward(&Tower::ids()).unwrap());
     assert_eq!(gpus.take_races(), [""; 0]);
+}
+
+#[test]
+fn gradients_avoid_a_broken_link_too() {
+    let gpus = machine(2, GIB);
+    gpus.inject(Fault::CopyDeliversZeros { from: 1, to: 0 });
+    let folder = checkpoint(Tower::new);
+    let loader = pinned(&folder, Tower::new, |unit| Place::Gpu(unit / 4));
+    let model = loader
+        .trainable(|name| name.starts_with("layers.0."))
+        .load(Tower::new)
+        .unwrap();
+    gpus.reset();
+    let gradients = model
+        .forward(&Tower::ids())
+        .unwrap()
+        .sum_all()
+        .unwrap()
+        .backward()
+        .unwrap();
+    assert!(
+        model
+            .vars()
+            .iter()
+            .all(|variable| gradients.get(variable).is_some())
+    );
+    let report = gpus.report();
+    assert_eq!(
+        (report.between(0, 1).count, report.between(1, 0).count),
+        (1, 0)
+    );
 }
