@@ -33,6 +33,8 @@ struct Cli {
 enum Command {
     /// Infer each model's no-split modules and the bridges that it needs
     Infer(infer::Args),
+    /// Explain a lint, or list them
+    Explain(lint::explain::Args),
     /// Plan the placement of a checkpoint
     Plan(plan::Args),
     /// Run a cargo command on virtual GPUs
@@ -53,6 +55,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         None => lint::run(cli.lint),
         Some(Command::Infer(args)) => infer::run(args),
+        Some(Command::Explain(args)) => lint::explain::run(args),
         Some(Command::Plan(args)) => plan::run(args),
         Some(Command::Simulate(args)) => simulate::run(args),
     };

@@ -1,13 +1,59 @@
-//! The `infer` command.
+//! `cargo shard-lint infer`: each model's no-split modules, and the bridges that it needs.
+
+mod human;
+mod json;
 
 use std::process::ExitCode;
+
+use shardable_analyzer::Analysis;
+use shardable_analyzer::lints::Level;
+use shardable_analyzer::report::Join;
+
+use crate::lint::render::{self, Color, Leveled};
+use crate::lint::selection::Selection;
 
 /// The arguments of `infer`.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t = Format::Human)]
+    format: Format,
+    /// When to use colour
+    #[arg(long, value_enum, value_name = "WHEN", env = "CARGO_TERM_COLOR", default_value_t = Color::Auto)]
+    color: Color,
+}
 
-/// Runs the command.
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`infer` is not implemented")
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// Each model, with reasons
+    Human,
+    /// Every type and every model, as one JSON object
+    Json,
+}
+
+/// Infers the selected code. Files that could not be analysed go to stderr, and make the exit code 1.
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let analysis = args.selection.resolve(false)?.project.infer();
+    let errors: Vec<_> = analysis
+        .findings
+        .iter()
+        .map(|finding| Leveled {
+            finding,
+            level: Level::Deny,
+        })
+        .collect();
+    eprint!("{}", render::diagnostics(&analysis, &errors, args.color));
+    crate::lint::print(&match args.format {
+        Format::Human => human::render(&analysis),
+        Format::Json => format!("{:#}\n", json::render(&analysis, &errors)),
+    })?;
+    Ok(ExitCode::from(u8::from(!errors.is_empty())))
+}
+
+/// The line of a join's operator or method.
+fn line_of(analysis: &Analysis, join: &Join) -> usize {
+    analysis.files[join.location.file].position(join.operator).0
 }

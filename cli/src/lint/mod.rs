@@ -1,13 +1,68 @@
-//! The `lint` command.
+//! The lint itself: `cargo shard-lint` with no subcommand.
 
+pub mod explain;
+mod levels;
+pub mod render;
+pub mod selection;
+
+use std::io::Write;
 use std::process::ExitCode;
 
-/// The arguments of `lint`.
+use shardable_analyzer::Analysis;
+use shardable_analyzer::lints::Level;
+
+use levels::Levels;
+use render::{Color, Format, Leveled};
+use selection::Selection;
+
+/// The arguments of the lint.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// How to print the findings
+    #[arg(long, value_enum, default_value_t = Format::Human)]
+    format: Format,
+    /// Fail on warnings too
+    #[arg(long)]
+    deny_warnings: bool,
+    /// When to use colour
+    #[arg(long, value_enum, value_name = "WHEN", env = "CARGO_TERM_COLOR", default_value_t = Color::Auto)]
+    color: Color,
+}
 
-/// Runs the command.
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`lint` is not implemented")
+/// Lints the selected code.
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let selected = args.selection.resolve(true)?;
+    let levels = Levels::of(selected.workspaces.iter())?;
+    report(&selected.project.lint(), &levels, &args)
+}
+
+/// Prints the findings at their configured levels, and gives the exit code that they call for.
+fn report(analysis: &Analysis, levels: &Levels, args: &Args) -> anyhow::Result<ExitCode> {
+    let leveled = analysis.findings.iter().map(|finding| {
+        match levels.level(finding.lint, &analysis.files[finding.location.file].path) {
+            Level::Warn if args.deny_warnings => Leveled {
+                finding,
+                level: Level::Deny,
+            },
+            level => Leveled { finding, level },
+        }
+    });
+    let shown: Vec<_> = leveled
+        .filter(|shown| shown.level != Level::Allow)
+        .collect();
+    print(&render::render(args.format, analysis, &shown, args.color))?;
+    Ok(ExitCode::from(u8::from(
+        shown.iter().any(|shown| shown.level == Level::Deny),
+    )))
+}
+
+/// Writes to stdout. A reader that has seen enough, as `head` has, is no error.
+pub fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }

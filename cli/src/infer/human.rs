@@ -1,0 +1,74 @@
+//! The inferred sets, for people.
+
+use shardable_analyzer::Analysis;
+use shardable_analyzer::report::{Join, Root, Type};
+
+use crate::lint::render::{Region, printable};
+
+pub fn render(analysis: &Analysis) -> String {
+    let mut lines: Vec<_> = analysis
+        .roots
+        .iter()
+        .flat_map(|root| model(analysis, root))
+        .collect();
+    let files = analysis
+        .files
+        .iter()
+        .filter(|file| file.is_reported)
+        .count();
+    lines.push(format!(
+        "models: {}, files: {files}, constructs treated as unknown: {}",
+        analysis.roots.len(),
+        analysis.unknowns.len()
+    ));
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn model(analysis: &Analysis, root: &Root) -> Vec<String> {
+    let ty = &analysis.types[root.ty];
+    let Region { file, line, .. } = Region::of(analysis, ty.location);
+    let whole = || root.no_split_modules.iter().map(|id| &analysis.types[*id]);
+    let names: Vec<_> = whole().map(|ty| ty.name.as_str()).collect();
+    let mut lines = vec![
+        format!("{} ({file}:{line})", ty.name),
+        format!("  no_split_modules: [{}]", names.join(", ")),
+    ];
+    lines.extend(whole().map(|ty| format!("    {}: {}", ty.name, why_whole(analysis, ty))));
+    lines.push(
+        if root.bridged.is_empty() {
+            "  bridges: none"
+        } else {
+            "  bridges:"
+        }
+        .into(),
+    );
+    for ty in root.bridged.iter().map(|id| &analysis.types[*id]) {
+        lines.extend(ty.joins.iter().map(|join| {
+            format!(
+                "    {}::{}: {}",
+                ty.name,
+                join.method,
+                explained(analysis, join)
+            )
+        }));
+    }
+    lines.push(String::new());
+    lines
+}
+
+fn why_whole(analysis: &Analysis, ty: &Type) -> String {
+    ty.joins
+        .iter()
+        .min_by_key(|join| join.kind)
+        .map_or_else(|| "declared whole".into(), |join| explained(analysis, join))
+}
+
+fn explained(analysis: &Analysis, join: &Join) -> String {
+    format!(
+        "{} join at {}:{}: {}",
+        join.kind.name(),
+        Region::of(analysis, join.location).file,
+        super::line_of(analysis, join),
+        join.reason()
+    )
+}

@@ -1,0 +1,75 @@
+//! The inferred sets, as JSON.
+
+use serde_json::{Value, json};
+use shardable_analyzer::Analysis;
+use shardable_analyzer::report::{Join, Location, Root, Type};
+
+use crate::lint::render::{Leveled, Region, json_finding};
+
+pub fn render(analysis: &Analysis, errors: &[Leveled]) -> Value {
+    let is_listed = |ty: &&Type| {
+        analysis.files[ty.location.file].is_reported && (ty.holds_tensors || ty.handles_tensors)
+    };
+    let unknown = analysis
+        .unknowns
+        .iter()
+        .map(|unknown| named(analysis, &unknown.name, unknown.location));
+    json!({
+        "format": 1,
+        "structs": analysis.types.iter().filter(is_listed).map(|ty| verdict(analysis, ty)).collect::<Vec<_>>(),
+        "roots": analysis.roots.iter().map(|root| model(analysis, root)).collect::<Vec<_>>(),
+        "unknown": unknown.collect::<Vec<_>>(),
+        "errors": errors.iter().map(|error| json_finding(analysis, error)).collect::<Vec<_>>(),
+    })
+}
+
+fn named(analysis: &Analysis, name: &str, location: Location) -> Value {
+    let Region { file, line, .. } = Region::of(analysis, location);
+    json!({ "file": file, "line": line, "name": name })
+}
+
+fn verdict(analysis: &Analysis, ty: &Type) -> Value {
+    let mut value = named(analysis, &ty.name, ty.location);
+    value["verdict"] = ty.verdict.name().into();
+    value["declaration"] = ty
+        .inferred
+        .iter()
+        .map(|declaration| declaration.keyword())
+        .collect();
+    value["joins"] = ty
+        .joins
+        .iter()
+        .map(|join| meeting(analysis, join))
+        .collect();
+    value
+}
+
+fn meeting(analysis: &Analysis, join: &Join) -> Value {
+    json!({ "kind": join.kind.name(), "line": super::line_of(analysis, join), "method": join.method, "reason": join.reason() })
+}
+
+fn model(analysis: &Analysis, root: &Root) -> Value {
+    let ty = &analysis.types[root.ty];
+    let bridges = root
+        .bridged
+        .iter()
+        .map(|id| &analysis.types[*id])
+        .flat_map(|ty| ty.joins.iter().map(move |join| (ty, join)));
+    let bridges = bridges.map(|(ty, join)| {
+        let mut value = meeting(analysis, join);
+        value["struct"] = json!(ty.name);
+        value["file"] = Region::of(analysis, join.location).file.into();
+        value
+    });
+    let mut names: Vec<_> = root
+        .no_split_modules
+        .iter()
+        .map(|id| &analysis.types[*id].name)
+        .collect();
+    names.sort();
+    names.dedup();
+    let mut value = named(analysis, &ty.name, ty.location);
+    value["no_split_modules"] = json!(names);
+    value["bridges"] = bridges.collect();
+    value
+}

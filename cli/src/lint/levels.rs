@@ -1,0 +1,91 @@
+//! The levels that Cargo.toml sets, under `[package.metadata.shard-lint]` or `[workspace.metadata.shard-lint]`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use cargo_metadata::Metadata;
+use serde_json::Value;
+use shardable_analyzer::lints::{self, Level, Lint};
+
+/// The settings of one manifest, which hold for the files under its folder.
+struct Table {
+    folder: PathBuf,
+    levels: Vec<(&'static str, Level)>,
+}
+
+/// The settings of each package, innermost first, each followed by its workspace's.
+pub struct Levels(Vec<[Table; 2]>);
+
+impl Levels {
+    pub fn of<'m>(workspaces: impl Iterator<Item = &'m Metadata>) -> anyhow::Result<Self> {
+        let mut all = Vec::new();
+        for metadata in workspaces {
+            let root = metadata.workspace_root.as_std_path();
+            let shared = || Table::read(root, &metadata.workspace_metadata);
+            for package in &metadata.packages {
+                let folder = package
+                    .manifest_path
+                    .parent()
+                    .map_or(root, |folder| folder.as_std_path());
+                all.push([Table::read(folder, &package.metadata)?, shared()?]);
+            }
+            all.push([shared()?, shared()?]);
+        }
+        all.sort_by_key(|[own, _]| std::cmp::Reverse(own.folder.components().count()));
+        Ok(Self(all))
+    }
+
+    pub fn level(&self, lint: &Lint, file: &Path) -> Level {
+        let file = file.canonicalize().unwrap_or_else(|_| file.into());
+        let tables = self.0.iter().find(|[own, _]| file.starts_with(&own.folder));
+        let mut set = tables.into_iter().flatten().flat_map(|table| &table.levels);
+        set.find(|(name, _)| *name == lint.name)
+            .map_or(lint.level, |(_, level)| *level)
+    }
+}
+
+impl Table {
+    fn read(folder: &Path, metadata: &Value) -> anyhow::Result<Self> {
+        let mut levels = Vec::new();
+        read_levels(&metadata["shard-lint"], &mut levels).with_context(|| {
+            format!(
+                "in `metadata.shard-lint` of {}",
+                folder.join("Cargo.toml").display()
+            )
+        })?;
+        Ok(Self {
+            folder: folder.canonicalize().unwrap_or_else(|_| folder.into()),
+            levels,
+        })
+    }
+}
+
+fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow::Result<()> {
+    if table.is_null() {
+        return Ok(());
+    }
+    for (key, value) in table
+        .as_object()
+        .context("expected a table of lint names and levels")?
+    {
+        match (key.as_str(), lints::named(key)) {
+            ("plans", _) => {}
+            ("lints", _) => read_levels(value, levels)?,
+            (_, Some(lint)) => {
+                let level = [Level::Allow, Level::Warn, Level::Deny]
+                    .into_iter()
+                    .find(|level| value == level.name());
+                levels.push((
+                    lint.name,
+                    level.with_context(|| {
+                        format!(
+                            "the level of `{key}` is {value}; write \"allow\", \"warn\" or \"deny\""
+                        )
+                    })?,
+                ));
+            }
+            (_, None) => bail!(super::explain::no_such_lint(key)),
+        }
+    }
+    Ok(())
+}

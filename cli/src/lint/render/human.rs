@@ -1,0 +1,196 @@
+//! Findings as annotated source, drawn by miette.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use miette::{
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
+    Severity,
+};
+use shardable_analyzer::lints::Level;
+use shardable_analyzer::report::Location;
+use shardable_analyzer::{Analysis, SourceFile};
+
+use super::{Color, Leveled, Region};
+
+/// Source is not shown around a line longer than this, in bytes.
+const MAX_LINE: usize = 1_000;
+/// A span of more lines than this is marked on its first line only.
+const MAX_LINES: usize = 8;
+
+/// Each finding, with the source that it points at.
+pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> String {
+    let theme = if color.is_on() {
+        GraphicalTheme::unicode()
+    } else {
+        GraphicalTheme::unicode_nocolor()
+    };
+    let handler = GraphicalReportHandler::new_themed(theme)
+        .with_wrap_lines(false)
+        .with_links(false);
+    let mut sources: HashMap<usize, Arc<NamedSource<String>>> = HashMap::new();
+    let mut out = String::new();
+    for shown in findings {
+        let finding = shown.finding;
+        let file = &analysis.files[finding.location.file];
+        let mut marks: Vec<(Location, &str)> = Vec::new();
+        let mut help = shown.advice();
+        let all = [(finding.location, &finding.label)].into_iter().chain(
+            finding
+                .related
+                .iter()
+                .map(|(location, text)| (*location, text)),
+        );
+        for (location, text) in all {
+            if location.file == finding.location.file && is_drawable(file, location) {
+                marks.extend(
+                    marks
+                        .iter()
+                        .all(|(marked, _)| *marked != location)
+                        .then_some((location, text.as_str())),
+                );
+            } else if location != finding.location {
+                let _ = write!(help, "\n{}: {text}", place(analysis, location));
+            }
+        }
+        let labels = marks
+            .into_iter()
+            .map(|(location, text)| label(file, location, text, location == finding.location));
+        let diagnostic = MietteDiagnostic::new(printable(&finding.message))
+            .with_code(format!(
+                "{}[{}]: {}",
+                shown.severity(),
+                finding.lint.name,
+                place(analysis, finding.location)
+            ))
+            .with_severity(if shown.level == Level::Deny {
+                Severity::Error
+            } else {
+                Severity::Warning
+            })
+            .with_help(help.lines().map(printable).collect::<Vec<_>>().join("\n"))
+            .with_labels(labels);
+        let source = sources
+            .entry(finding.location.file)
+            .or_insert_with(|| Arc::new(source(file)));
+        let report = Report::new(diagnostic).with_source_code(source.clone());
+        // Writing to a string cannot fail.
+        let _ = handler.render_report(&mut out, report.as_ref());
+        out.push('\n');
+    }
+    out
+}
+
+/// The last line of a run.
+pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
+    let counted =
+        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let errors = findings
+        .iter()
+        .filter(|shown| shown.level == Level::Deny)
+        .count();
+    let files = counted(
+        analysis
+            .files
+            .iter()
+            .filter(|file| file.is_reported)
+            .count(),
+        "file",
+    );
+    let types = analysis
+        .types
+        .iter()
+        .filter(|ty| ty.is_shardable && analysis.files[ty.location.file].is_reported);
+    let checked = format!(
+        "checked {} in {files}",
+        counted(types.count(), "shardable type")
+    );
+    match findings.first() {
+        None => format!("{checked}: clean\n"),
+        Some(first) => format!(
+            "{checked}: {}, {}\nfor more, run `cargo shard-lint explain {}`\n",
+            counted(errors, "error"),
+            counted(findings.len() - errors, "warning"),
+            first.finding.lint.name
+        ),
+    }
+}
+
+/// Text that cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|character| {
+            if character.is_control() {
+                character.escape_default().to_string()
+            } else {
+                character.into()
+            }
+        })
+        .collect()
+}
+
+fn place(analysis: &Analysis, location: Location) -> String {
+    let region = Region::of(analysis, location);
+    format!(
+        "{}:{}:{}",
+        printable(&region.file),
+        region.line,
+        region.column
+    )
+}
+
+fn mark_length(file: &SourceFile) -> usize {
+    if file.text.starts_with('\u{feff}') {
+        3
+    } else {
+        0
+    }
+}
+
+/// The text without its byte order mark, and with each control character replaced by as many `?` as it has bytes.
+fn source(file: &SourceFile) -> NamedSource<String> {
+    let mut text = String::with_capacity(file.text.len());
+    for character in file.text[mark_length(file)..].chars() {
+        match character {
+            '\n' | '\r' | '\t' => text.push(character),
+            _ if character.is_control() => {
+                text.extend(std::iter::repeat_n('?', character.len_utf8()))
+            }
+            _ => text.push(character),
+        }
+    }
+    NamedSource::new(printable(&file.path.to_string_lossy()), text)
+}
+
+fn is_drawable(file: &SourceFile, location: Location) -> bool {
+    let (Some(before), Some(after)) = (
+        file.text.get(..location.start),
+        file.text.get(location.start..),
+    ) else {
+        return false;
+    };
+    let mut around = before
+        .rsplit('\n')
+        .take(2)
+        .chain(after.split('\n').take(MAX_LINES + 2));
+    !file.text.is_empty() && around.all(|line| line.len() <= MAX_LINE)
+}
+
+fn label(file: &SourceFile, location: Location, text: &str, is_primary: bool) -> LabeledSpan {
+    let code = file.at(location);
+    let length = if code.lines().count() > MAX_LINES {
+        code.lines().next().map_or(0, str::len)
+    } else {
+        code.len()
+    };
+    let (text, span) = (
+        Some(printable(text)),
+        (location.start.saturating_sub(mark_length(file)), length),
+    );
+    if is_primary {
+        LabeledSpan::new_primary_with_span(text, span)
+    } else {
+        LabeledSpan::new_with_span(text, span)
+    }
+}
