@@ -99,7 +99,7 @@ impl<'a> Ledger<'a> {
     /// Shares out what a backward pass left allocated.
     ///
     /// The planner counts the gradients of variables itself. candle also keeps those of every other
-    /// operand in the graph: first the frozen weights, and then masks and tables.
+    /// operand in the graph, such as frozen weights, masks and tables.
     pub fn add_gradients(&mut self, bytes: u64) {
         let of_kind = |unit: &'a Unit, kind| unit.tensors.iter().filter(move |t| t.kind == kind);
         let mut variables: Vec<_> = (self.units.iter())
@@ -118,17 +118,15 @@ impl<'a> Ledger<'a> {
                 .map(|t| t.bytes)
                 .sum::<u64>()
         };
-        let all_frozen: u64 = units().map(|(_, unit)| frozen(unit)).sum();
         let has_layers = units().any(|(_, unit)| unit.stack.is_some());
-        let shares_rest = |unit: &Unit| u64::from(unit.stack.is_some() || !has_layers);
-        let sharers = units().map(|(_, unit)| shares_rest(unit)).sum();
+        let shares = |unit: &Unit| unit.stack.is_some() || !has_layers;
+        let sharers = units().filter(|(_, unit)| shares(unit)).count() as u64;
         for (index, unit) in units() {
-            self.retained[index] += portion(others.min(all_frozen), frozen(unit), all_frozen)
-                + portion(
-                    others.saturating_sub(all_frozen),
-                    shares_rest(unit),
-                    sharers,
-                );
+            // Whether a frozen head got a gradient cannot be seen, so it is charged both ways.
+            self.retained[index] += match shares(unit) {
+                true => portion(others, 1, sharers),
+                false => frozen(unit).min(others),
+            };
         }
     }
 
