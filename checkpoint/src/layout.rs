@@ -54,19 +54,32 @@ pub(crate) fn find(folder: &Path) -> Result<Layout, Error> {
         return Ok(Layout::Index(folder.join(choose(folder, indexes)?)));
     }
 
-    // One representative of each set of numbered shards, and each lone file.
-    let mut sets = BTreeMap::new();
+    // Files whose names differ only in a number are taken for the parts of one checkpoint.
+    let mut sets = BTreeMap::<(String, usize), Vec<&str>>::new();
     for name in names.iter().filter(|name| name.ends_with(".safetensors")) {
-        let set = shard_of(name).unwrap_or((name, 0));
-        sets.entry(set).or_insert(name.as_str());
+        let set = match shard_of(name) {
+            Some((stem, count)) => (stem.to_owned(), count),
+            None => (without_last_number(name), 0),
+        };
+        sets.entry(set).or_default().push(name);
     }
     if sets.is_empty() {
         return Err(Error::new(folder, nothing_found(&names)));
     }
-    let chosen = choose(folder, sets.into_values().collect())?;
-    match shard_of(chosen) {
-        Some((stem, count)) => all_shards(folder, &names, stem, count),
-        None => Ok(Layout::Files(vec![folder.join(chosen)])),
+    let chosen = choose(folder, sets.values().map(|set| set[0]).collect())?;
+    if let Some((stem, count)) = shard_of(chosen) {
+        return all_shards(folder, &names, stem, count);
+    }
+    let set = sets.values().filter(|set| set[0] == chosen).flatten();
+    Ok(Layout::Files(set.map(|name| folder.join(name)).collect()))
+}
+
+/// `weights.#` for `weights.01.safetensors`.
+fn without_last_number(name: &str) -> String {
+    let stem = name.trim_end_matches(".safetensors");
+    match stem.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        rest if rest.len() < stem.len() => format!("{rest}#"),
+        _ => stem.to_owned(),
     }
 }
 

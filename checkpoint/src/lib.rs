@@ -162,7 +162,7 @@ fn merge(files: &[PathBuf]) -> Result<BTreeMap<String, Entry>, Error> {
                 file,
                 format!(
                     "`{name}` is also in {other}, and no index says which copy is current; \
-                     restore model.safetensors.index.json"
+                     restore model.safetensors.index.json, or give the path of one file"
                 ),
             ));
         }

@@ -73,6 +73,11 @@ fn an_index_left_over_from_a_merge_is_passed_over() {
 fn numbered_shards_need_no_index_but_must_all_be_there() {
     assert_eq!(contents(folder(&sharded()[..2])), "a=1 b=2");
     assert_refused(folder(&sharded()[..1]), &["only 1 of 2"]);
+    let parts = [
+        ("weights.00.safetensors", shard(&[("a", b"1")])),
+        ("weights.01.safetensors", shard(&[("b", b"2")])),
+    ];
+    assert_eq!(contents(folder(&parts)), "a=1 b=2");
 }
 
 #[test]

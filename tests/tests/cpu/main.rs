@@ -6,3 +6,4 @@ mod loader;
 mod lora;
 mod models;
 mod offload;
+mod plans;
