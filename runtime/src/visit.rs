@@ -16,6 +16,9 @@ pub enum Role {
     Undeclared,
 }
 
+/// Tells one closure or trait object from the others that exist.
+pub type Identity = [usize; 2];
+
 /// A step into a value.
 #[derive(Clone, Copy, Debug)]
 pub enum Node<'a> {
@@ -75,7 +78,10 @@ pub trait Visitor {
     }
 
     /// Learns that the current value may hold tensors that no walk can reach.
-    fn opaque(&mut self) {}
+    fn opaque(&mut self, identity: Option<Identity>) {}
+
+    /// Sees a closure, which `empty` replaces with one that holds nothing.
+    fn closure_mut(&mut self, empty: &mut dyn FnMut()) {}
 
     /// Whether it replaces anything, so that cells are opened for writing.
     fn edits(&self) -> bool {

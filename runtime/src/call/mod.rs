@@ -21,7 +21,7 @@ pub use self::mover::Mover;
 use self::registry::Unit;
 use crate::Shardable;
 use crate::offload::Lease;
-use crate::visit::{Node, Role, Visitor};
+use crate::visit::{Identity, Node, Role, Visitor};
 
 /// Where the receiver of a routed call runs. It is empty unless that is a whole child with a device.
 #[derive(Default)]
@@ -34,7 +34,13 @@ impl Callee {
     pub(crate) fn of<T: Shardable + ?Sized>(receiver: &T) -> Self {
         let mut search = Search::default();
         receiver.__visit(&mut search);
-        search.callee
+        match search.blind {
+            Some((unit, device)) if search.callee.device.is_none() => Self {
+                device: Some(device),
+                unit: Some(unit),
+            },
+            _ => search.callee,
+        }
     }
 
     /// This one if it is a child, else the other.
@@ -103,6 +109,8 @@ impl Drop for Call {
 #[derive(Default)]
 struct Search {
     callee: Callee,
+    /// The unit that a closure belongs to. It counts only if nothing shows a device.
+    blind: Option<(Arc<Unit>, Device)>,
     depth: usize,
 }
 
@@ -122,6 +130,12 @@ impl Visitor for Search {
         if self.depth > 0 && self.callee.unit.is_none() {
             self.device(tensor.device());
             self.callee.unit = registry::unit_of(tensor);
+        }
+    }
+
+    fn opaque(&mut self, identity: Option<Identity>) {
+        if self.blind.is_none() {
+            self.blind = identity.and_then(registry::blind_unit_of);
         }
     }
 

@@ -12,8 +12,22 @@ use super::{frame, observer};
 use crate::offload::{Lease, Streamer};
 use crate::sync::{lock, read, write};
 use crate::transfer::transfer;
+use crate::visit::Identity;
 
 static UNITS: LazyLock<RwLock<HashMap<TensorId, Arc<Unit>>>> = LazyLock::new(RwLock::default);
+
+/// The units that show no tensor, by their closures.
+static BLIND: LazyLock<RwLock<HashMap<Identity, Blind>>> = LazyLock::new(RwLock::default);
+
+type Blind = (Arc<Unit>, Device);
+
+/// What a call can recognise a unit by.
+pub(crate) enum Marks {
+    /// The tensors that only it holds.
+    Tensors(Vec<TensorId>),
+    /// Its closures, with the device that they cannot show.
+    Closures(Vec<Identity>, Device),
+}
 
 /// A place in a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,25 +128,41 @@ pub(super) fn unit_of(tensor: &Tensor) -> Option<Arc<Unit>> {
     read(&UNITS).get(&tensor.id()).cloned()
 }
 
-/// Keeps a model's units in the table until it is dropped.
-pub(crate) struct Registration(Vec<TensorId>);
+pub(crate) fn blind_unit_of(closure: Identity) -> Option<Blind> {
+    read(&BLIND).get(&closure).cloned()
+}
+
+/// Keeps a model's units in the tables until it is dropped.
+#[derive(Default)]
+pub(crate) struct Registration {
+    tensors: Vec<TensorId>,
+    closures: Vec<Identity>,
+}
 
 impl Registration {
-    /// Each unit comes with the ids of the tensors that only it holds.
-    pub fn new(units: Vec<(Unit, Vec<TensorId>)>) -> Self {
-        let mut table = write(&UNITS);
-        let mut all = Vec::new();
-        for (unit, ids) in units {
+    pub fn new(units: Vec<(Unit, Marks)>) -> Self {
+        let mut all = Self::default();
+        for (unit, marks) in units {
             let unit = Arc::new(unit);
-            table.extend(ids.iter().map(|id| (*id, unit.clone())));
-            all.extend(ids);
+            match marks {
+                Marks::Tensors(ids) => {
+                    write(&UNITS).extend(ids.iter().map(|id| (*id, unit.clone())));
+                    all.tensors.extend(ids);
+                }
+                Marks::Closures(ids, device) => {
+                    write(&BLIND)
+                        .extend(ids.iter().map(|id| (*id, (unit.clone(), device.clone()))));
+                    all.closures.extend(ids);
+                }
+            }
         }
-        Self(all)
+        all
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        write(&BLIND).retain(|id, _| !self.closures.contains(id));
         // A clone of the model may live on. Its offloaded layers must fail, not run on stale buffers.
         let gone = Arc::new(Unit {
             index: 0,
@@ -142,7 +172,7 @@ impl Drop for Registration {
         });
         let mut table = write(&UNITS);
         let removed: Vec<_> = self
-            .0
+            .tensors
             .iter()
             .filter_map(|id| table.remove_entry(id))
             .collect();

@@ -1,13 +1,11 @@
 //! candle-nn's layers. Their fields are private, so a layer whose tensors change is built again.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use candle_core::{Module, ModuleT, Tensor};
+use candle_core::Tensor;
 use candle_nn::{
-    BatchNorm, BatchNormConfig, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Func,
-    FuncT, GRU, GroupNorm, LSTM, LayerNorm, LayerNormConfig, Linear, PReLU, RmsNorm, Sequential,
-    VarBuilder,
+    BatchNorm, BatchNormConfig, Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding,
+    LayerNorm, LayerNormConfig, Linear, PReLU, RmsNorm, VarBuilder,
 };
 
 use super::{duplicate_by_clone, owned_arguments};
@@ -95,51 +93,3 @@ pub(crate) fn holding(tensors: Vec<(&str, Tensor)>) -> VarBuilder<'static> {
         .collect();
     VarBuilder::from_tensors(tensors, dtype, &device)
 }
-
-/// Layers that hide their weights. The loader places those by their names.
-macro_rules! opaque {
-    ($($ty:ty { $($more:tt)* })*) => {$(
-        impl Shardable for $ty {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                visitor.leaf::<Self>(|visitor| visitor.opaque());
-            }
-
-            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                self.__visit(visitor);
-            }
-
-            $($more)*
-        }
-    )*};
-}
-
-macro_rules! opaque_layers {
-    ($($ty:ty),*) => {
-        opaque! {$(
-            $ty {
-                duplicate_by_clone!();
-
-                fn __census(census: &mut Census) {
-                    census.layer();
-                }
-            }
-        )*}
-    };
-}
-
-opaque_layers!(GroupNorm, LSTM, GRU, Func<'_>, FuncT<'_>);
-
-macro_rules! opaque_objects {
-    ($($object:path),*) => {
-        opaque! {$(
-            dyn $object + '_ {}
-            dyn $object + Send + '_ {}
-            dyn $object + Send + Sync + '_ {}
-            Arc<dyn $object + '_> { duplicate_by_clone!(); }
-            Arc<dyn $object + Send + Sync + '_> { duplicate_by_clone!(); }
-        )*}
-    };
-}
-
-opaque_objects!(Module, ModuleT);
-opaque!(Sequential {});

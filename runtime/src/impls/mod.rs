@@ -3,6 +3,7 @@
 mod caches;
 mod containers;
 mod layers;
+mod opaque;
 mod plain;
 mod pointers;
 

@@ -28,6 +28,20 @@ pub(crate) struct Job {
     pub reporter: Option<Reporter>,
 }
 
+impl Job {
+    /// The device of the closures that hold weights, if they are all on one.
+    fn closures_device(&self) -> Option<&Device> {
+        let units = self.survey.units.iter().enumerate();
+        let hiding =
+            units.filter(|(_, unit)| unit.may_hide_weights && !unit.part.identities.is_empty());
+        let mut devices = hiding.map(|(index, _)| self.placement.device(index));
+        let first = devices.next()?;
+        devices
+            .all(|other| other.same_device(first))
+            .then_some(first)
+    }
+}
+
 /// Which weights wait on the host until the constructor has finished.
 ///
 /// A constructor that combines a weight with a tensor made on `vb.device()`, or with another unit's
@@ -37,6 +51,8 @@ enum Staging {
     Nothing,
     Transformed,
     AllVisible,
+    /// As `Transformed`, with the device of the closures for the host, since what they capture cannot be moved.
+    BesideClosures,
 }
 
 #[derive(Default)]
@@ -54,6 +70,8 @@ pub(crate) struct Builder {
     streaming: Arc<Streaming>,
     repeated: HashSet<String>,
     staged: HashSet<String>,
+    /// What the constructor sees as `vb.device()`, and where staged weights wait.
+    host: Device,
     meter: Meter,
     made: Mutex<Made>,
 }
@@ -64,11 +82,13 @@ pub(super) fn build<M>(
     streaming: &Arc<Streaming>,
     construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<(M, Vec<(String, Var)>)> {
-    let mut stagings = [Staging::Transformed, Staging::AllVisible].into_iter();
+    let mut stagings = [Staging::Transformed, Staging::AllVisible]
+        .into_iter()
+        .chain(job.closures_device().map(|_| Staging::BesideClosures));
     let mut staging = Staging::Nothing;
     loop {
         let builder = Arc::new(Builder::new(job, streaming, staging));
-        let device = job.placement.constructor_device().clone();
+        let device = builder.host.clone();
         let vb = VarBuilder::from_backend(
             Box::new(Backend(builder.clone())),
             job.options.dtype,
@@ -126,6 +146,11 @@ impl Builder {
             staged: staged
                 .map(|(_, claim)| requests[claim.request].name.clone())
                 .collect(),
+            host: job
+                .closures_device()
+                .filter(|_| staging == Staging::BesideClosures)
+                .unwrap_or(job.placement.constructor_device())
+                .clone(),
             meter: Meter::new(requests, job.reporter.clone()),
             made: Mutex::default(),
         }
@@ -143,9 +168,7 @@ impl Builder {
         let unit = survey.owners.get(name).copied();
         let device = unit
             .filter(|_| !self.staged.contains(name))
-            .map_or(placement.constructor_device(), |unit| {
-                placement.device(unit)
-            });
+            .map_or(&self.host, |unit| placement.device(unit));
         let made = make(device).map_err(|error| {
             let failure = placement.failure(unit.unwrap_or(usize::MAX), error);
             let error = candle_core::Error::Msg(failure.to_string());

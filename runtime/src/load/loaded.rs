@@ -9,15 +9,16 @@ use shardable_planner::Plan;
 
 use super::placement::Placement;
 use crate::Shardable;
-use crate::call::registry::Registration;
+use crate::call::registry::{Registration, blind_unit_of};
 use crate::survey::{order_of, parts_of};
 
 /// A loaded model. It derefs to the model, also mutably.
 ///
-/// If any of it is offloaded, this value streams the weights, so keep it alive as long as any clone of the model.
+/// This value streams what is offloaded and knows where closures run, so keep it alive as long as any clone of the model.
 pub struct Loaded<M> {
     pub(super) placement: Bound,
-    pub(super) model: M,
+    /// Boxed, because a part that hides its weights is known by its address.
+    pub(super) model: Box<M>,
     pub(super) variables: Vec<(String, Var)>,
     pub(super) _registration: Registration,
 }
@@ -46,9 +47,10 @@ impl<M> Loaded<M> {
     ///
     /// It is `None` if the child holds no tensor and no device, and so runs wherever its input is.
     pub fn device_of(&self, child: &(impl Shardable + ?Sized)) -> Option<Device> {
-        order_of(parts_of(child))
-            .into_iter()
-            .find_map(|part| part.device)
+        order_of(parts_of(child)).into_iter().find_map(|part| {
+            let hidden = || part.identities.iter().find_map(|id| blind_unit_of(*id));
+            part.device.clone().or_else(|| Some(hidden()?.1))
+        })
     }
 
     /// The parameters that [`Loader::trainable`](crate::Loader::trainable) chose, for an optimizer.

@@ -236,7 +236,11 @@ impl Loader {
             .units()
             .windows(2)
             .any(|pair| pair[0].executes != pair[1].executes);
-        match survey.units.iter().find(|unit| unit.part.device.is_none()) {
+        match survey
+            .units
+            .iter()
+            .find(|unit| unit.part.device.is_none() && unit.part.identities.is_empty())
+        {
             Some(blind) if is_spread => Err(Error::refused(format!(
                 "`{}` hides all its weights, so a call cannot tell which device it is on: use the layers of \
                  `shardable::nn`, put it in a whole struct that has a `Device` field, or keep its owner whole",

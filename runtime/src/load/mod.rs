@@ -41,13 +41,14 @@ fn load<M: Shardable>(
         ..
     } = &*job;
     let streaming = Arc::new(Streaming::new(survey, placement, weights)?);
-    let (mut model, variables) = build::build(&job, &streaming, construct)?;
+    let (model, variables) = build::build(&job, &streaming, construct)?;
+    let mut model = Box::new(model);
     let variables = variables::in_use(&model, survey, variables)?;
     let mirrors = settle::settle(&mut model, survey, placement, &variables)?;
     let homes = (0..survey.units.len())
         .map(|unit| streaming.home(unit))
         .collect();
-    let registration = register::register(&mut model, survey, homes, mirrors);
+    let registration = register::register(&mut model, survey, placement, homes, mirrors);
     // Another thread, with streams of its own, may be the one that calls the model.
     placement.synchronize()?;
     Ok(Loaded {

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use candle_core::{Tensor, TensorId};
 
+use super::placement::Placement;
 use crate::Shardable;
-use crate::call::registry::{Home, Mirror, Model, Registration, Unit};
+use crate::call::registry::{Home, Marks, Mirror, Model, Registration, Unit};
 use crate::survey::{Cursor, Part, Survey, dotted, parts_of};
-use crate::visit::{Node, Visitor};
+use crate::visit::{Identity, Node, Visitor};
 
 /// `homes` has one entry for each unit of the survey.
 pub(super) fn register<M: Shardable>(
     model: &mut M,
     survey: &Survey,
+    placement: &Placement,
     homes: Vec<Home>,
     mirrors: Vec<Mirror>,
 ) -> Registration {
@@ -32,6 +34,7 @@ pub(super) fn register<M: Shardable>(
         parts = parts_of(model);
     }
     let mut ids = own_ids(&parts);
+    let mut closures = closures_of_blind(&parts);
     let tables: HashSet<_> = survey
         .units
         .iter()
@@ -53,7 +56,10 @@ pub(super) fn register<M: Shardable>(
         .zip(homes)
         .enumerate()
         .map(|(index, (unit, home))| {
-            let own = ids.remove(&unit.part.path).unwrap_or_default();
+            let own = match closures.remove(unit.part.path.as_str()) {
+                Some(closures) => Marks::Closures(closures, placement.device(index).clone()),
+                None => Marks::Tensors(ids.remove(&unit.part.path).unwrap_or_default()),
+            };
             (
                 Unit {
                     index,
@@ -65,6 +71,24 @@ pub(super) fn register<M: Shardable>(
             )
         });
     Registration::new(units.collect())
+}
+
+/// For each part that shows no device, its closures: those that are its alone, if it has any.
+///
+/// A closure that several parts share either holds no weight, or has kept them on one device.
+fn closures_of_blind(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {
+    let blind = parts.iter().filter(|part| part.device.is_none());
+    blind
+        .map(|part| {
+            let others = || parts.iter().filter(|other| other.path != part.path);
+            let is_own = |id: &Identity| others().all(|other| !other.identities.contains(id));
+            let (own, shared): (Vec<_>, _) = part.identities.iter().copied().partition(is_own);
+            (
+                part.path.as_str(),
+                if own.is_empty() { shared } else { own },
+            )
+        })
+        .collect()
 }
 
 /// For each whole part that has tensors, the ids of those that no other part holds.

@@ -28,14 +28,20 @@ pub(crate) struct Claim {
     pub bytes: u64,
 }
 
-pub(super) fn attribute(parts: Vec<Part>, requests: Vec<Request>) -> Survey {
+/// `closures` gives the path of a part whose closure is known to hold a request.
+pub(super) fn attribute(
+    parts: Vec<Part>,
+    requests: Vec<Request>,
+    closures: &HashMap<usize, String>,
+) -> Survey {
     let tracer = Tracer::new(&requests);
     let mut buffer_keys = HashMap::new();
     let mut units: Vec<Unit> = parts
         .into_iter()
         .map(|part| visible(part, &tracer, &requests, &mut buffer_keys))
         .collect();
-    let mut groups = attribute_unseen(&mut units, &requests);
+    let mut groups = attribute_unseen(&mut units, &requests, closures);
+    let hiding = groups.len();
     let mut cells: HashMap<usize, Vec<usize>> = HashMap::new();
     for (index, unit) in units.iter().enumerate() {
         unit.part
@@ -46,7 +52,11 @@ pub(super) fn attribute(parts: Vec<Part>, requests: Vec<Request>) -> Survey {
     // What units share behind a lock cannot be copied for each of their devices.
     groups.extend(cells.into_values());
 
-    let is_kept = |unit: &Unit| !unit.claims.is_empty() || !unit.buffers.is_empty();
+    for index in groups.iter().take(hiding).flatten() {
+        units[*index].may_hide_weights = true;
+    }
+    let is_kept =
+        |unit: &Unit| !unit.claims.is_empty() || !unit.buffers.is_empty() || unit.may_hide_weights;
     for group in groups {
         let mut kept: Vec<_> = group
             .into_iter()
@@ -136,14 +146,19 @@ fn visible(
         claims,
         buffers,
         is_glued: false,
+        may_hide_weights: false,
         is_only_called,
     }
 }
 
-/// Gives each weight that no unit shows to the unit whose names are nearest to its own.
+/// Gives each weight that no unit shows to the unit whose closure holds it, or else whose names are nearest to its own.
 ///
 /// Where several units could hide a weight, they are returned as a group that must share a device.
-fn attribute_unseen(units: &mut [Unit], requests: &[Request]) -> Vec<Vec<usize>> {
+fn attribute_unseen(
+    units: &mut [Unit],
+    requests: &[Request],
+    closures: &HashMap<usize, String>,
+) -> Vec<Vec<usize>> {
     let seen: HashSet<usize> = units
         .iter()
         .flat_map(|unit| &unit.claims)
@@ -171,7 +186,7 @@ fn attribute_unseen(units: &mut [Unit], requests: &[Request]) -> Vec<Vec<usize>>
         .enumerate()
         .filter(|(index, _)| !seen.contains(index))
     {
-        let is_held = request.is_held();
+        let is_held = request.is_held() || closures.contains_key(&index);
         let could_hold = |unit: &usize| !(is_held && any_opaque) || units[*unit].part.is_opaque;
         let nearest = prefixes(&request.name).find_map(|prefix| {
             let holders: Vec<_> = scopes
@@ -180,9 +195,34 @@ fn attribute_unseen(units: &mut [Unit], requests: &[Request]) -> Vec<Vec<usize>>
                 .copied()
                 .filter(could_hold)
                 .collect();
-            (!holders.is_empty()).then_some(holders)
+            (!holders.is_empty()).then_some((prefix, holders))
         });
-        let Some(holders) = nearest else { continue };
+        let known = closures
+            .get(&index)
+            .and_then(|path| units.iter().position(|unit| unit.part.path == *path));
+        let holders = match (known, nearest) {
+            // Other closures may hold it too: the same one in another unit, or one of a unit with a like name.
+            (Some(known), nearest) => {
+                let shares = |other: &usize| {
+                    units[*other]
+                        .part
+                        .identities
+                        .iter()
+                        .any(|id| units[known].part.identities.contains(id))
+                };
+                let named = nearest
+                    .filter(|(prefix, _)| !prefix.is_empty())
+                    .into_iter()
+                    .flat_map(|(_, holders)| holders);
+                let others = (0..units.len()).filter(shares).chain(named);
+                [known]
+                    .into_iter()
+                    .chain(others.filter(|other| *other != known))
+                    .collect()
+            }
+            (None, Some((_, holders))) => holders,
+            (None, None) => continue,
+        };
         let (hold, bytes) = if is_held {
             (Hold::Hidden, request.bytes)
         } else {

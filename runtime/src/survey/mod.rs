@@ -1,6 +1,7 @@
 //! Learns a model's units, their order and their sizes from a dry run of its constructor.
 
 mod claims;
+mod closures;
 mod describe;
 mod dry_run;
 mod order;
@@ -32,6 +33,8 @@ pub(crate) struct Unit {
     pub buffers: Vec<(String, u64)>,
     /// Whether it must share a device with the unit before it.
     pub is_glued: bool,
+    /// Whether it is among the units of which one or more hold a weight that no walk reaches.
+    pub may_hide_weights: bool,
     /// Whether its weights are only read inside its own routed calls.
     pub is_only_called: bool,
 }
@@ -51,9 +54,10 @@ impl Survey {
         options: &Arc<Options>,
         construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Self> {
-        let (model, requests) = dry_run::dry_run(weights, options, construct)?;
+        let (mut model, requests) = dry_run::dry_run(weights, options, construct)?;
         let parts = order_of(parts_of(&model));
-        let survey = claims::attribute(parts, requests);
+        let holders = closures::holders(&mut model, &requests);
+        let survey = claims::attribute(parts, requests, &holders);
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
         Ok(survey)

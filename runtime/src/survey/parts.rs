@@ -8,7 +8,7 @@ use candle_core::{Device, Tensor};
 use super::walk::{Cursor, Step, dotted};
 use crate::Shardable;
 use crate::call::registry::Position;
-use crate::visit::{Node, Visitor};
+use crate::visit::{Identity, Node, Visitor};
 
 /// What one unit holds.
 #[derive(Default)]
@@ -27,6 +27,8 @@ pub(crate) struct Part {
     /// The first device that it shows, which is where a call of it runs.
     pub device: Option<Device>,
     pub is_opaque: bool,
+    /// Those of its closures and trait objects.
+    pub identities: Vec<Identity>,
 }
 
 impl Part {
@@ -133,7 +135,8 @@ impl Visitor for Collector {
         ));
     }
 
-    fn opaque(&mut self) {
+    fn opaque(&mut self, identity: Option<Identity>) {
+        self.part().identities.extend(identity);
         self.part().is_opaque = true;
     }
 }

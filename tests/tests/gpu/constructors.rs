@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use candle_core::{DType, Device, Module, ModuleT, Result, Tensor};
-use candle_nn::{BatchNorm, Func, GroupNorm, Linear, VarBuilder};
+use candle_core::{DType, Device, DeviceLocation, Module, ModuleT, Result, Tensor};
+use candle_nn::{BatchNorm, Func, GroupNorm, Linear, Sequential, VarBuilder};
 use shardable::{Loader, Place, Shardable, shardable};
 use shardable_tests::gpus::{GIB, machine};
 use shardable_tests::toy::{
@@ -189,9 +189,94 @@ fn hidden_weights_go_with_the_unit_around_them_and_are_counted() {
 }
 
 #[test]
-fn a_child_that_hides_everything_is_refused_on_several_devices() {
+fn closures_are_called_on_the_devices_of_their_weights() {
+    let _gpus = machine(4, GIB);
+    let model = dealt(|vb: VarBuilder| chain(vb, closure), 4);
+    let cloned = Chain {
+        layers: model.layers.clone(),
+    };
+    for chain in [&*model, &cloned] {
+        assert_eq!(
+            chain.forward(&input()).unwrap().device().location(),
+            DeviceLocation::Cuda { gpu_id: 3 }
+        );
+    }
+    assert_eq!(
+        model.device_of(&model.layers[2]).unwrap().location(),
+        DeviceLocation::Cuda { gpu_id: 2 }
+    );
+}
+
+#[derive(Shardable)]
+#[shard(residual)]
+struct Skipping(Sequential);
+
+impl Module for Skipping {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.0.forward(x)? + x
+    }
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Hidden {
+    first: Skipping,
+    middle: Linear,
+    last: Skipping,
+}
+
+#[shardable]
+impl Hidden {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.apply(&self.first)?.apply(&self.middle)?.apply(&self.last)
+    }
+}
+
+#[test]
+fn hidden_weights_are_placed_whatever_their_names() {
+    let _gpus = machine(3, GIB);
+    let construct = |vb: VarBuilder| {
+        let skipping =
+            |name| linear(vb.pp(name)).map(|layer| Skipping(candle_nn::seq().add(layer)));
+        Ok(Hidden {
+            last: skipping("a")?,
+            first: skipping("b")?,
+            middle: linear(vb.pp("c"))?,
+        })
+    };
+    let model = dealt(construct, 3);
+    let names: Vec<_> = model.plan().units().iter().map(|unit| &unit.name).collect();
+    assert_eq!(names, ["b", "c", "a"]);
+    let output = model.forward(&input()).unwrap();
+    assert_eq!(
+        output.device().location(),
+        DeviceLocation::Cuda { gpu_id: 2 }
+    );
+}
+
+#[test]
+fn a_closure_may_capture_a_weight_combined_with_a_table() {
+    let _gpus = machine(3, GIB);
+    let construct = |vb: VarBuilder| {
+        let table = Tensor::ones((WIDTH, WIDTH), DType::F32, vb.device())?;
+        let fused = (table + vb.get((WIDTH, WIDTH), "last.weight")?)?;
+        Ok(Hidden {
+            first: Skipping(candle_nn::seq()),
+            middle: linear(vb.pp("middle"))?,
+            last: Skipping(candle_nn::seq().add(Linear::new(fused, None))),
+        })
+    };
+    let output = dealt(construct, 3).forward(&input()).unwrap();
+    assert_eq!(
+        output.device().location(),
+        DeviceLocation::Cuda { gpu_id: 1 }
+    );
+}
+
+#[test]
+fn a_layer_that_hides_everything_is_refused_on_several_devices() {
     let _gpus = machine(2, GIB);
-    let construct = |vb: VarBuilder| chain(vb, closure);
+    let construct = |vb: VarBuilder| chain(vb, |vb| candle_nn::group_norm(2, WIDTH, 1e-5, vb));
     let folder = checkpoint(construct);
     let error = Loader::open(&folder).unwrap().load(construct).unwrap_err();
     assert!(

@@ -1,0 +1,91 @@
+//! Layers that hide their weights.
+
+use std::sync::Arc;
+
+use candle_core::{Module, ModuleT};
+use candle_nn::{Func, FuncT, GRU, GroupNorm, LSTM, Sequential};
+
+use super::duplicate_by_clone;
+use crate::Shardable;
+use crate::traits::Census;
+use crate::visit::{Identity, Visitor};
+
+/// Each row gives a type, how to tell its values apart, and perhaps a value that holds nothing.
+macro_rules! opaque {
+    ($($ty:ty: $identity:expr $(, $empty:expr)? => { $($more:tt)* })*) => {$(
+        impl Shardable for $ty {
+            fn __visit(&self, visitor: &mut dyn Visitor) {
+                visitor.leaf::<Self>(|visitor| visitor.opaque($identity(self)));
+            }
+
+            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+                visitor.leaf::<Self>(|visitor| {
+                    visitor.opaque($identity(self));
+                    $(visitor.closure_mut(&mut || *self = $empty);)?
+                });
+            }
+
+            $($more)*
+        }
+    )*};
+}
+
+macro_rules! layer {
+    () => {
+        duplicate_by_clone!();
+
+        fn __census(census: &mut Census) {
+            census.layer();
+        }
+    };
+}
+
+opaque! {
+    GroupNorm: none => { layer!(); }
+    LSTM: none => { layer!(); }
+    GRU: none => { layer!(); }
+    Func<'_>: by_pointer, Func::new(|x| Ok(x.clone())) => { layer!(); }
+    FuncT<'_>: by_pointer, FuncT::new(|x, _| Ok(x.clone())) => { layer!(); }
+    Sequential: by_address, candle_nn::seq() => {}
+}
+
+macro_rules! objects {
+    ($($object:path),*) => {
+        opaque! {$(
+            dyn $object + '_: by_address => {}
+            dyn $object + Send + '_: by_address => {}
+            dyn $object + Send + Sync + '_: by_address => {}
+            Arc<dyn $object + '_>: by_target => { duplicate_by_clone!(); }
+            Arc<dyn $object + Send + Sync + '_>: by_target => { duplicate_by_clone!(); }
+        )*}
+    };
+}
+
+objects!(Module, ModuleT);
+
+/// A clone of such a layer has nothing in common with it that can be seen.
+fn none<T>(_: &T) -> Option<Identity> {
+    None
+}
+
+/// For what cannot be cloned. A loaded model is boxed, so its parts keep their addresses.
+fn by_address<T: ?Sized>(value: &T) -> Option<Identity> {
+    let size = size_of_val(value);
+    (size > 0).then(|| [std::ptr::from_ref(value).addr(), size])
+}
+
+fn by_target<T: ?Sized>(pointer: &Arc<T>) -> Option<Identity> {
+    by_address(&**pointer)
+}
+
+/// A type that is one private `Arc<dyn Fn>`, which its clones share.
+trait OnePointer {}
+
+impl OnePointer for Func<'_> {}
+impl OnePointer for FuncT<'_> {}
+
+fn by_pointer<T: OnePointer>(closure: &T) -> Option<Identity> {
+    // SAFETY: a type of this size that holds a wide pointer has no padding, so both words are initialised. They are
+    // only compared, and never used as pointers.
+    (size_of::<T>() == size_of::<Identity>()).then(|| unsafe { std::mem::transmute_copy(closure) })
+}
