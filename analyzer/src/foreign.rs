@@ -76,11 +76,11 @@ pub(crate) fn layer(krate: &str, name: &str) -> Option<Layer> {
         "Linear" | "Embedding" | "LayerNorm" | "RmsNorm" | "BatchNorm" | "Conv1d" | "Conv2d"
         | "ConvTranspose1d" | "ConvTranspose2d" | "PReLU" | "QMatMul" | "QTensor" | "GroupNorm"
         | "LSTM" | "GRU" | "QuantizedLinear" => Layer::Weighted,
-        "Func" | "FuncT" | "Sequential" => Layer::Closures,
+        "Func" | "FuncT" | "Sequential" | "StreamingBinOp" => Layer::Closures,
         "Activation" | "Dropout" | "Identity" => Layer::Weightless,
         "Cache" if krate.is_empty() => return None,
         "Cache" | "KvCache" | "RotatingCache" | "RotatingKvCache" | "ConcatKvCache"
-        | "ScatteredKvCache" | "InterleavedKvCache" => Layer::Cache,
+        | "ScatteredKvCache" | "InterleavedKvCache" | "StreamTensor" => Layer::Cache,
         _ => return None,
     })
 }

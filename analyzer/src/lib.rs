@@ -14,6 +14,8 @@ pub mod lints;
 pub mod report;
 pub mod routing;
 
+#[cfg(feature = "files")]
+mod fix;
 mod flow;
 mod foreign;
 mod ir;
@@ -24,5 +26,7 @@ mod project;
 mod scan;
 mod verdicts;
 
+#[cfg(feature = "files")]
+pub use fix::{Change, Fix, FixError, FixOptions, Note};
 #[cfg(feature = "files")]
 pub use project::{Analysis, MAX_FILE_BYTES, Project, SourceFile};

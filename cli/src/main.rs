@@ -3,6 +3,7 @@
 //! It exits with 0 when clean, 1 for findings or a model that does not fit, and 2 when it could
 //! not run. A subcommand reports the last of these by returning an error.
 
+mod fix;
 mod infer;
 mod lint;
 mod plan;

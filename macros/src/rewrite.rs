@@ -78,8 +78,9 @@ impl VisitMut for Rewriter {
             Route::ApplyEither => apply(call, true),
             Route::Bridge => bridge(call),
         };
-        // The parentheses keep a `match` at the start of a statement from ending it.
-        *expr = Expr::Verbatim(quote!(#(#attrs)* (#rewritten)));
+        // A bare `match` would end its statement, and would be held to the type that its place expects
+        // before any coercion, as a call is not.
+        *expr = Expr::Verbatim(quote!(#(#attrs)* (#rewritten,).0));
     }
 
     fn visit_macro_mut(&mut self, vector: &mut Macro) {

@@ -26,6 +26,7 @@ pub use shardable_planner::{
     Profile, Strategy, Ties, Usage, Workload,
 };
 
+pub use self::call::device_of;
 pub use self::error::Error;
 pub use self::load::{Loaded, Loader, Progress, progress_bar};
 pub use self::traits::Shardable;

@@ -292,6 +292,7 @@ impl<'p> Flow<'_, 'p> {
             ("Device", _, Some(Val::Device(_)))
             | ("Module" | "ModuleT", ..)
             | (_, "forward" | "forward_t", _) => self.call_as_method(name, arguments, span),
+            (_, "device_of", Some(child)) => Val::maybe(Val::Device(child.source()?)),
             ("Device", ..) => Val::maybe(Val::Device(self.source(
                 Kind::Unknown,
                 "a new device".into(),

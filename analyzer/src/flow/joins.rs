@@ -170,11 +170,19 @@ impl Flow<'_, '_> {
                 continue;
             };
             let location = Location::new(location.file, operand.span);
+            let device = self
+                .is_one_device(&sources)
+                .then(|| self.device(sources[0]));
+            let is_untyped = matches!(operand.value, Val::Opaque(_));
+            let shows_device = matches!(self.load(&operand.value), Val::Object(ty, _) if self.placement(&ty) == super::Placement::Whole && self.program.facts(&ty).holding == crate::program::Holding::Surely);
             described.push((
                 Operand {
                     location,
                     shape: self.shape(&operand.value),
                     origins: self.origins(&sources),
+                    device,
+                    is_untyped,
+                    shows_device,
                 },
                 rank,
             ));

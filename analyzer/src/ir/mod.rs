@@ -165,6 +165,7 @@ pub(crate) struct Field {
 #[derive(Debug)]
 pub(crate) struct Trait {
     pub name: Name,
+    pub name_span: Span,
     pub functions: Vec<Function>,
 }
 

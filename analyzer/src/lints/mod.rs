@@ -144,7 +144,7 @@ fn is_allowed_in(program: &Program, function: Option<FnId>, finding: &Finding) -
 }
 
 /// `#[shard(..)]` with these declarations.
-fn attribute(declarations: &[Declaration]) -> String {
+pub(crate) fn attribute(declarations: &[Declaration]) -> String {
     let words: Vec<_> = declarations
         .iter()
         .map(|declaration| declaration.keyword())

@@ -92,9 +92,11 @@ impl Lower<'_> {
                     )),
                     _ => None,
                 });
+                let functions = functions.collect();
                 module.traits.push(ir::Trait {
                     name: name(&def.ident),
-                    functions: functions.collect(),
+                    name_span: self.at(def.ident.span()),
+                    functions,
                 });
             }
             Item::Mod(inner) => {

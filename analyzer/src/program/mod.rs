@@ -71,6 +71,8 @@ pub(crate) struct ImplInfo<'p> {
 
 #[derive(Default)]
 pub(crate) struct TraitInfo {
+    pub scope: ScopeId,
+    pub name_span: ir::Span,
     pub functions: Vec<FnId>,
     pub implementors: Vec<TypeId>,
     /// Whether a type from outside the program implements it too.
@@ -165,6 +167,8 @@ impl<'p> Program<'p> {
                 .collect();
             self.define(scope, &def.name, Def::Trait(self.traits.len()));
             self.traits.push(TraitInfo {
+                scope,
+                name_span: def.name_span,
                 functions,
                 ..TraitInfo::default()
             });

@@ -79,6 +79,15 @@ impl<'p> Program<'p> {
         self.ancestors(scope).any(|around| around == outer)
     }
 
+    pub fn file_of(&self, scope: ScopeId) -> FileId {
+        self.scopes[scope].file
+    }
+
+    /// The root of the crate that a scope is in.
+    pub fn root_of(&self, scope: ScopeId) -> ScopeId {
+        self.ancestors(scope).last().unwrap_or(scope)
+    }
+
     pub fn resolve(&self, scope: ScopeId, path: &'p [Name]) -> Vec<Def<'p>> {
         self.path(scope, path, &mut Vec::new())
     }

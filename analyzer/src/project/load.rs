@@ -11,7 +11,7 @@ use crate::program::FileId;
 use crate::report::Location;
 
 #[derive(Default)]
-pub(super) struct Loaded {
+pub(crate) struct Loaded {
     pub files: Vec<SourceFile>,
     /// One for each file, then one for each folder that has to stand in for a module.
     pub lowered: Vec<ir::File>,
@@ -47,7 +47,7 @@ struct Loader<'a> {
     loaded: Loaded,
 }
 
-pub(super) fn load(project: &Project) -> Loaded {
+pub(crate) fn load(project: &Project) -> Loaded {
     let mut loader = Loader {
         project,
         ids: HashMap::new(),

@@ -1,6 +1,6 @@
 //! Whole-crate analysis: what the command runs.
 
-mod load;
+pub(crate) mod load;
 mod parse;
 mod source_file;
 
@@ -82,6 +82,14 @@ impl Project {
         self
     }
 
+    /// The files that were added to be reported on.
+    pub fn reported(&self) -> impl Iterator<Item = &Path> {
+        self.files
+            .iter()
+            .filter(|(_, is_reported)| *is_reported)
+            .map(|(path, _)| path.as_path())
+    }
+
     /// Finds verdicts and roots. The only findings are files that could not be analysed.
     pub fn infer(&self) -> Analysis {
         self.analyse(false)
@@ -153,7 +161,7 @@ impl Project {
 }
 
 /// Runs `work` on each of `count` threads with deep stacks, and gives one result at least.
-fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+pub(crate) fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let spawn = |_| {
             std::thread::Builder::new()

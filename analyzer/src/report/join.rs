@@ -122,6 +122,19 @@ pub struct Operand {
     pub shape: Shape,
     /// Where it may come from.
     pub origins: Vec<Origin>,
+    /// Names the one device that it is on, if there is one.
+    pub(crate) device: Option<usize>,
+    /// Nothing is known of its type.
+    pub(crate) is_untyped: bool,
+    /// It is a whole child that is sure to hold a tensor or a device.
+    pub(crate) shows_device: bool,
+}
+
+impl Operand {
+    /// Whether two operands of a join are on one device already.
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        self.device.is_some() && self.device == other.device
+    }
 }
 
 /// The type of an operand, references aside.

@@ -20,6 +20,10 @@ pub struct Location {
 }
 
 impl Location {
+    pub(crate) fn range(self) -> std::ops::Range<usize> {
+        self.start..self.end
+    }
+
     pub(crate) fn new(file: usize, span: crate::ir::Span) -> Self {
         Self {
             file,

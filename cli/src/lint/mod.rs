@@ -1,7 +1,7 @@
 //! The lint itself: `cargo shard-lint` with no subcommand.
 
 pub mod explain;
-mod levels;
+pub mod levels;
 pub mod render;
 pub mod selection;
 
@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use shardable_analyzer::Analysis;
 use shardable_analyzer::lints::Level;
 
+use crate::fix::{self, Next};
 use levels::Levels;
 use render::{Color, Format, Leveled};
 use selection::Selection;
@@ -30,13 +31,20 @@ pub struct Args {
     /// When to use colour
     #[arg(long, value_enum, value_name = "WHEN", env = "CARGO_TERM_COLOR", default_value_t = Color::Auto)]
     color: Color,
+    #[command(flatten)]
+    fix: fix::Args,
 }
 
 /// Lints the selected code.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selected = args.selection.resolve(true)?;
     let levels = Levels::of(selected.workspaces.iter())?;
-    report(&selected.project.lint(), &levels, &args)
+    let left_work = match fix::run(&args.fix, &selected, &levels)? {
+        Next::Lint { left_work } => left_work,
+        Next::Exit(code) => return Ok(code),
+    };
+    let code = report(&selected.project.lint(), &levels, &args)?;
+    Ok(if left_work { ExitCode::FAILURE } else { code })
 }
 
 /// Prints the findings at their configured levels, and gives the exit code that they call for.

@@ -69,6 +69,23 @@ impl Callee {
     }
 }
 
+/// The device of a whole child, to bridge the arguments of a call that `#[shardable]` does not route.
+///
+/// ```
+/// # use candle_core::{Module, Result, Tensor};
+/// fn project(head: &candle_nn::Linear, x: &Tensor) -> Result<Tensor> {
+///     head.forward(&x.to_device(&shardable::device_of(head)?)?)
+/// }
+/// ```
+///
+/// It is an error if the child is split, or shows no tensor and no device.
+pub fn device_of<T: Shardable + ?Sized>(child: &T) -> candle_core::Result<Device> {
+    Callee::of(child).device.ok_or_else(|| {
+        let name = std::any::type_name::<T>();
+        Error::Msg(format!("`{name}` has no one device, since it is split or shows no tensor: call it with no bridge"))
+    })
+}
+
 /// A routed call in progress.
 pub struct Call {
     arena: Arena,

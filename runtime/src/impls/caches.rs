@@ -1,9 +1,9 @@
 //! candle-nn's caches and recurrent states.
 
-use candle_core::{Result, Tensor};
+use candle_core::{Result, StreamTensor, Tensor};
 use candle_nn::kv_cache::{
-    Cache, ConcatKvCache, IndicesAndMask, KvCache, RotatingCache, RotatingKvCache,
-    ScatteredCacheBuilder, ScatteredKvCache,
+    Cache, ConcatKvCache, IndicesAndMask, InterleavedKvCache, KvCache, RotatingCache,
+    RotatingKvCache, ScatteredCacheBuilder, ScatteredKvCache,
 };
 use candle_nn::rnn::{GRUState, LSTMState};
 
@@ -58,6 +58,14 @@ caches! {
         cache.k_mut().__visit_mut(visitor);
         cache.v_mut().__visit_mut(visitor);
     };
+    InterleavedKvCache: |cache, visitor| cache.kv() => {
+        let moved = move_interleaved(cache, visitor);
+        visitor.store(cache, moved);
+    };
+    StreamTensor: |stream, visitor| stream.as_option() => {
+        let moved = moved(stream.as_option().cloned(), visitor);
+        visitor.store(stream, moved.map(StreamTensor::from));
+    };
     LSTMState: |state, visitor| (&state.h, &state.c) => (&mut state.h, &mut state.c).__visit_mut(visitor);
     GRUState: |state, visitor| state.h => visitor.tensor_mut(&mut state.h);
     ScatteredKvCache: |cache, visitor| (cache.k(), cache.v()) => visitor.immovable::<Self>(BUILD_IN_PLACE);
@@ -75,6 +83,18 @@ fn move_cache(cache: &Cache, visitor: &mut dyn Visitor) -> Result<Cache> {
     let mut rebuilt = Cache::new(cache.dim(), cache.max_seq_len());
     if let Some(data) = moved(cache.current_data()?, visitor)? {
         rebuilt.append(&data)?;
+    }
+    Ok(rebuilt)
+}
+
+fn move_interleaved(
+    cache: &InterleavedKvCache,
+    visitor: &mut dyn Visitor,
+) -> Result<InterleavedKvCache> {
+    let mut rebuilt = InterleavedKvCache::new(cache.head_dim());
+    if let Some(data) = moved(cache.kv().cloned(), visitor)? {
+        let halves = data.transpose(0, 1)?.unsqueeze(0)?.chunk(2, 3)?;
+        rebuilt.append(&halves[0], &halves[1])?;
     }
     Ok(rebuilt)
 }

@@ -30,6 +30,8 @@ holds_nothing! {
     bool, char, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64, half::f16, half::bf16,
     String, std::path::PathBuf, std::time::Duration, <T> Range<T>, <T> HashSet<T>, <T> BTreeSet<T>,
     DType, Shape, candle_core::D, candle_core::DeviceLocation, GgmlDType,
+    // Its private state is only what earlier calls were given, which is on their device.
+    candle_core::StreamingBinOp,
     candle_nn::Activation, candle_nn::Dropout, candle_nn::ops::Identity, candle_nn::Init,
     candle_nn::Conv1dConfig, candle_nn::Conv2dConfig, candle_nn::ConvTranspose1dConfig,
     candle_nn::ConvTranspose2dConfig, candle_nn::LayerNormConfig, candle_nn::BatchNormConfig,

@@ -1,0 +1,191 @@
+//! What a field needs before its owner can derive `Shardable`.
+
+use super::edit::range;
+use crate::foreign;
+use crate::ir::{self, Type};
+use crate::program::{Context, Def, Program, ScopeId, TraitId, Ty, TypeId};
+use crate::scan::Tokens;
+
+/// How the derive can treat a field.
+pub(super) enum Treatment {
+    /// It is visited, once these are `Shardable`.
+    Visit(Needs),
+    /// It holds no tensor, and is not `Shardable`.
+    Skip,
+    /// It may hold tensors, and cannot be made `Shardable`.
+    Blocked,
+}
+
+#[derive(Default)]
+pub(super) struct Needs {
+    pub types: Vec<TypeId>,
+    /// Traits that need `Shardable` as a supertrait.
+    pub traits: Vec<TraitId>,
+}
+
+/// What stands directly around a type.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Around {
+    /// `Arc` or `Rc`, which are copied on write and so need a sized type.
+    Shared,
+    Other,
+}
+
+/// How many aliases deep a type is followed.
+const MAX_DEPTH: usize = 32;
+
+/// `text` is that of the type's file.
+pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) -> Treatment {
+    let info = &program.types[id];
+    let field = &info.def.fields[at];
+    let mut reader = Reader {
+        program,
+        needs: Needs::default(),
+        depth: 0,
+    };
+    let is_possible = reader.can_visit(&field.ty, info.scope, &info.def.generics, Around::Other);
+    let is_ready = is_possible
+        && reader
+            .needs
+            .types
+            .iter()
+            .all(|id| program.types[*id].is_shardable)
+        && reader.needs.traits.is_empty();
+    let written = &text[range(field.type_span)];
+    let mut words = Tokens::new(written)
+        .map(|(_, range)| &written[range])
+        .skip_while(|word| matches!(*word, "Option" | "<"));
+    let holds_nothing = !program.facts(&info.fields[at]).holds_any() || words.next() == Some("fn");
+    match holds_nothing {
+        true if !is_ready => Treatment::Skip,
+        _ if is_possible => Treatment::Visit(reader.needs),
+        _ => Treatment::Blocked,
+    }
+}
+
+struct Reader<'a, 'p> {
+    program: &'a Program<'p>,
+    needs: Needs,
+    depth: usize,
+}
+
+impl<'p> Reader<'_, 'p> {
+    fn can_visit(
+        &mut self,
+        written: &'p Type,
+        scope: ScopeId,
+        generics: &'p [ir::Generic],
+        around: Around,
+    ) -> bool {
+        let mut all = |parts: &'p [Type]| {
+            parts
+                .iter()
+                .all(|part| self.can_visit(part, scope, generics, Around::Other))
+        };
+        match written {
+            Type::Reference(inner) | Type::Mutable(inner) => all(std::slice::from_ref(inner)),
+            Type::Slice(inner) => around != Around::Shared && all(std::slice::from_ref(inner)),
+            Type::Tuple(members) => members.len() <= 8 && all(members),
+            Type::Bounded(bounds) => self.can_visit_object(bounds, scope, around),
+            Type::Path(path) => match &path.segments[..] {
+                [first, ..]
+                    if &**first == "Self"
+                        || generics.iter().any(|generic| generic.name == *first) =>
+                {
+                    true
+                }
+                segments => {
+                    self.program
+                        .resolve(scope, segments)
+                        .into_iter()
+                        .all(|def| match def {
+                            Def::Foreign { krate, name, .. } if path.arguments.is_empty() => {
+                                let is_known = !matches!(
+                                    self.program.ty(written, &Context::of_impl(scope, generics)),
+                                    Ty::Inert | Ty::Unknown
+                                );
+                                is_known && !(name == "str" && around == Around::Shared)
+                                    || foreign::is_std(krate)
+                                        && matches!(name, "PathBuf" | "Duration")
+                            }
+                            Def::Foreign { krate, name, .. } => {
+                                self.can_visit_container(krate, name, path, scope, generics)
+                            }
+                            def => {
+                                self.can_visit_own(&def, around)
+                                    && path.arguments.iter().all(|part| {
+                                        self.can_visit(part, scope, generics, Around::Other)
+                                    })
+                            }
+                        })
+                }
+            },
+            Type::Unknown => false,
+        }
+    }
+
+    fn can_visit_own(&mut self, def: &Def<'p>, around: Around) -> bool {
+        match *def {
+            Def::Type(id) => {
+                self.needs.types.push(id);
+                true
+            }
+            Def::Alias(scope, alias) => {
+                self.depth += 1;
+                self.depth < MAX_DEPTH
+                    && self.can_visit(&alias.target, scope, &alias.generics, around)
+            }
+            // A function or a module may share the type's name.
+            Def::Function(_) | Def::Module(_) | Def::Value(..) => true,
+            _ => false,
+        }
+    }
+
+    fn can_visit_container(
+        &mut self,
+        krate: &str,
+        name: &str,
+        path: &'p ir::Path,
+        scope: ScopeId,
+        generics: &'p [ir::Generic],
+    ) -> bool {
+        let (inner, around) = match (name, &path.arguments[..]) {
+            _ if !krate.is_empty() && !foreign::is_std(krate) => return false,
+            ("PhantomData", _) => return true,
+            ("Arc" | "Rc", [inner]) => (inner, Around::Shared),
+            (
+                "Option" | "Box" | "Vec" | "VecDeque" | "Mutex" | "RwLock" | "RefCell" | "OnceCell"
+                | "OnceLock",
+                [inner],
+            )
+            | ("HashMap" | "BTreeMap", [_, inner, ..]) => (inner, Around::Other),
+            _ => return false,
+        };
+        self.can_visit(inner, scope, generics, around)
+    }
+
+    fn can_visit_object(&mut self, bounds: &'p [ir::Path], scope: ScopeId, around: Around) -> bool {
+        let Some(main) = bounds
+            .iter()
+            .find(|bound| !matches!(bound.last(), "Send" | "Sync"))
+        else {
+            return false;
+        };
+        match self.program.resolve(scope, &main.segments)[..] {
+            [Def::Trait(id)] if around != Around::Shared && !self.program.traits[id].is_open => {
+                self.needs.traits.push(id);
+                self.needs
+                    .types
+                    .extend(&self.program.traits[id].implementors);
+                true
+            }
+            [
+                Def::Foreign {
+                    name: "Module" | "ModuleT",
+                    ..
+                },
+            ] => true,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Tells of the dependency that fixed code needs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use cargo_metadata::Package;
+use shardable_analyzer::Change;
+
+use crate::lint::selection::Selected;
+
+/// The innermost package around a file.
+pub fn package_of<'s>(selected: &'s Selected, file: &Path) -> Option<&'s Package> {
+    let file = file.canonicalize().ok()?;
+    let holds = |package: &&Package| {
+        package
+            .manifest_path
+            .parent()
+            .and_then(|folder| folder.canonicalize().ok())
+            .is_some_and(|folder| file.starts_with(folder))
+    };
+    let packages = selected
+        .workspaces
+        .iter()
+        .flat_map(|workspace| &workspace.packages);
+    packages
+        .filter(holds)
+        .max_by_key(|package| package.manifest_path.components().count())
+}
+
+/// Names the command for each changed package that lacks the dependency. Its source is the author's to choose.
+pub fn advise(selected: &Selected, changes: &[Change]) {
+    let depends = |package: &Package| {
+        package
+            .dependencies
+            .iter()
+            .any(|dependency| dependency.rename.as_ref().unwrap_or(&dependency.name) == "shardable")
+    };
+    let packages = changes
+        .iter()
+        .map(|change| package_of(selected, &change.path));
+    let lacking: BTreeSet<_> = packages
+        .filter(|package| !package.is_some_and(depends))
+        .map(|package| package.map(|package| package.name.as_str()))
+        .collect();
+    for name in lacking {
+        match name {
+            Some(name) => eprintln!(
+                "note: `{name}` does not depend on shardable yet: run `cargo add shardable --package {name}`, and turn on `shardable/cuda` for GPUs"
+            ),
+            None => eprintln!(
+                "note: the crate of these files needs shardable as a dependency, with its `cuda` feature for GPUs"
+            ),
+        }
+    }
+}

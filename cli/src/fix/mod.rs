@@ -1,0 +1,112 @@
+//! `--fix` and `--diff`.
+
+mod manifest;
+mod vcs;
+mod write;
+
+use std::process::ExitCode;
+
+use shardable_analyzer::lints::{self, Level};
+use shardable_analyzer::{Change, FixOptions, Note};
+use similar::TextDiff;
+
+use crate::lint::levels::Levels;
+use crate::lint::print;
+use crate::lint::selection::Selected;
+
+/// The flags of the fix.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Fixing", group = clap::ArgGroup::new("fixing").args(["fix", "diff"]).multiple(true))]
+pub struct Args {
+    /// Write the derives, declarations and bridges that the models need, then lint
+    #[arg(long)]
+    fix: bool,
+    /// Print what --fix would change, and write nothing
+    #[arg(long, conflicts_with = "format")]
+    diff: bool,
+    /// Fix even if the working tree has changes that are not committed
+    #[arg(long, requires = "fixing")]
+    allow_dirty: bool,
+    /// Fix even if the working tree has staged changes
+    #[arg(long, requires = "fixing")]
+    allow_staged: bool,
+    /// Fix even if the files are not under version control
+    #[arg(long, requires = "fixing")]
+    allow_no_vcs: bool,
+}
+
+/// What is left to do after the fix.
+pub enum Next {
+    /// Lint the code as it is now. The run fails anyway if the fix `left_work` for the author.
+    Lint {
+        left_work: bool,
+    },
+    Exit(ExitCode),
+}
+
+/// Fixes the selected code, or previews that, if the flags ask for either.
+pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<Next> {
+    if !args.fix && !args.diff {
+        return Ok(Next::Lint { left_work: false });
+    }
+    let fix = selected.project.fix(&options(selected, levels))?;
+    if args.diff {
+        print(&fix.changes.iter().map(diff).collect::<String>())?;
+    } else {
+        vcs::check(args, &fix.changes)?;
+        write::all(&fix.changes)?;
+    }
+    let verb = if args.diff { "Would fix" } else { "Fixed" };
+    for change in &fix.changes {
+        eprintln!("{verb:>12} {}", printable(&change.path.to_string_lossy()));
+    }
+    fix.notes.iter().for_each(explain);
+    manifest::advise(selected, &fix.changes);
+    Ok(match args.diff {
+        true => Next::Exit(u8::from(!fix.changes.is_empty() || !fix.notes.is_empty()).into()),
+        false => Next::Lint {
+            left_work: !fix.notes.is_empty(),
+        },
+    })
+}
+
+/// The settings of the package that the first selected file is in.
+fn options(selected: &Selected, levels: &Levels) -> FixOptions {
+    let Some(first) = selected.project.reported().next() else {
+        return FixOptions::default();
+    };
+    let edition = manifest::package_of(selected, first)
+        .and_then(|package| package.edition.as_str().parse().ok());
+    let allowed = lints::ALL
+        .into_iter()
+        .filter(|lint| levels.level(lint, first) == Level::Allow);
+    allowed.fold(
+        FixOptions::default().edition(edition.unwrap_or(2024)),
+        |options, lint| options.ignore(lint.name),
+    )
+}
+
+fn diff(change: &Change) -> String {
+    let path = printable(&change.path.to_string_lossy());
+    let lines = TextDiff::from_lines(&change.before, &change.after);
+    lines.unified_diff().header(&path, &path).to_string()
+}
+
+fn explain(note: &Note) {
+    let path = printable(&note.path.to_string_lossy());
+    eprintln!("note: {path}:{}: {}", note.line, printable(&note.message));
+}
+
+/// Text that cannot steer a terminal.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|character| {
+            if character.is_control() {
+                character.escape_default().to_string()
+            } else {
+                character.to_string()
+            }
+        })
+        .collect()
+}
