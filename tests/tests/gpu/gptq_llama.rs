@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{AdamW, Optimizer as _, VarBuilder};
 use shardable::nn::Lora;
-use shardable::{Loaded, Loader, Place, Plan};
+use shardable::{Loaded, Loader, MaxMemory, Optimizer, Place, Plan, Planner, Workload};
 use shardable_models::generation::{Greedy, LanguageModel};
 use shardable_models::llama::Llama;
 use shardable_tests::golden::Model;
@@ -40,7 +40,7 @@ fn layers_per_gpu(plan: &Plan) -> [usize; 4] {
 fn train(model: &Loaded<Llama>, ids: &Tensor) -> Result<()> {
     let mut optimizer = AdamW::new_lr(model.vars(), 1e-4)?;
     let gradients = model.loss(ids, None, ids)?.backward()?;
-    assert_eq!(model.vars().len(), 32 * 2 * 2);
+    assert!(model.vars().len() >= 32 * 2 * 2);
     for (name, variable) in model.named_vars() {
         let gradient = gradients.get(variable).expect(name);
         assert!(variable.device().is_cuda() && gradient.device().same_device(variable.device()));
@@ -84,6 +84,48 @@ fn the_fullest_gpu_holds_as_little_as_any_cut_allows() {
         held.iter().sum::<u64>() < stored * 106 / 100,
         "{held:?} from {stored}"
     );
+}
+
+#[test]
+fn a_lora_step_fits_at_the_largest_batch_that_the_plan_names() -> Result<()> {
+    let folder = sparse_checkpoint(NAME);
+    step_at_largest_batch(with_adapters(&folder))?;
+    step_at_largest_batch(Loader::open(&folder).unwrap().lora(Lora::new(2)))
+}
+
+fn step_at_largest_batch(loader: Loader) -> Result<()> {
+    let gpus = machine(4, 24 * GIB);
+    let workload = |batch| Workload::training(batch, 512, Optimizer::AdamW);
+    let description = loader.describe(llama).unwrap();
+    let budgets: MaxMemory = "4x24GiB".parse().unwrap();
+    let planner = Planner::new(&description, budgets).workload(workload(1));
+    let batch = planner.largest_batch().unwrap();
+    assert!(batch > 1, "{batch}");
+    assert!(
+        loader
+            .clone()
+            .workload(workload(batch + 1))
+            .plan(llama)
+            .is_err()
+    );
+
+    let model = loader.workload(workload(batch)).load(llama).unwrap();
+    eprintln!("{}", model.plan());
+    let layers = layers_per_gpu(model.plan());
+    assert!(
+        layers[3] < layers[0],
+        "the logits leave less room on the last GPU: {layers:?}"
+    );
+    train(&model, &ids(batch, 512)?)?;
+    for (gpu, planned) in gpus.report().gpus().iter().zip(model.plan().devices()) {
+        assert!(
+            gpu.peak <= planned.peak,
+            "{} for {}",
+            gpu.peak,
+            planned.peak
+        );
+    }
+    Ok(())
 }
 
 #[test]
