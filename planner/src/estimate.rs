@@ -214,13 +214,15 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool) -> Need {
         // The softmax is composed of four operations in f32, and the mask gets a gradient.
         let scores = (4.0 + 4.0 * t.to_f32) * t.scores;
         let attention = t.norm_graph + scores + 12.0 * t.queries + 11.0 * t.keys + 3.0 * t.hidden;
-        // A low-rank adapter adds a product, a scaling and a sum of its layer's width.
+        // A low-rank adapter keeps its input and its product in f32, then a cast and a sum.
         let adapters = matrices(unit).filter(|w| w.kind == TensorKind::Trainable);
-        let sides = adapters.map(|w| (w.shape[0].min(w.shape[1]), w.shape[0].max(w.shape[1])));
-        let thin = sides.filter(|&(rank, width)| rank <= width / 16);
-        let adapted = thin.map(|(_, width)| width as f64).sum::<f64>() / dims.hidden;
+        let widths = adapters.map(|w| match (w.shape[0], w.shape[1]) {
+            (rank, input) if rank <= input / 16 => t.to_f32 * input as f64,
+            (output, rank) if rank <= output / 16 => (t.to_f32 + 2.0) * output as f64,
+            _ => 0.0,
+        });
         return Need {
-            retained: 2.0 * adapted * t.hidden
+            retained: widths.sum::<f64>() / dims.hidden * t.hidden
                 + attentions * attention
                 + t.norm_graph
                 + 4.0 * t.wide
