@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::attrs::Declaration;
-use crate::flow::{self, At, Observations, Placement, Task};
+use crate::flow::{self, At, Observations, Placement, Positions, Task};
 use crate::foreign::Layer;
-use crate::ir::Receiver;
-use crate::program::{FileId, FnId, ImplId, Mode, Program, Structure, Ty, TypeId, reachable};
+use crate::ir::{ExprKind, Receiver};
+use crate::program::{Def, FileId, FnId, ImplId, Mode, Program, Structure, Ty, TypeId, reachable};
 use crate::report::{self, FieldKind, Join, JoinKind, Location, Verdict};
 
 /// The conclusions on a program, by type.
@@ -27,7 +27,9 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     ) -> Self {
         let structure = Structure::of(program);
         let count = program.types.len();
-        let wanted: Vec<_> = (0..count).filter(|id| is_wanted(*id)).collect();
+        let wanted: Vec<_> = (0..count)
+            .filter(|id| is_wanted(*id) && concerns_tensors(program, *id))
+            .collect();
         let wanted = if program.mode == Mode::Prove {
             wanted.into_iter().collect()
         } else {
@@ -41,7 +43,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             {
                 Placement::Whole
             }
-            _ if needs_split(program, &structure, id) => Placement::Split,
+            _ if structure.stack[id].is_some() => Placement::Split,
             _ => Placement::Open,
         });
         let mut placements: Vec<_> = placements.collect();
@@ -58,22 +60,30 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .filter(|id| wanted.contains(id))
         {
             let checks_state = checks_state && placements[id] == Placement::Split;
-            seen[id] = observe(
-                Task {
-                    program,
-                    placements: &placements,
-                    subject: Some(id),
-                    checks_state,
-                },
-                id,
-                &callers,
-            );
+            let task = Task {
+                program,
+                placements: &placements,
+                subject: Some(id),
+                checks_state,
+                positions: &Positions::new(),
+            };
+            seen[id] = observe(task, id, &callers);
+            if !seen[id].hazards.is_empty() {
+                seen[id] = observe(
+                    Task {
+                        positions: &flow::stored_positions(task, id),
+                        ..task
+                    },
+                    id,
+                    &callers,
+                );
+            }
             if placements[id] == Placement::Open && !seen[id].joins.is_empty() {
                 placements[id] = Placement::Whole;
             }
         }
         let types = (0..count)
-            .map(|id| describe(program, &structure, id, &seen[id]))
+            .map(|id| describe(program, &structure, id, &seen[id], wanted.contains(&id)))
             .collect();
         Self {
             program,
@@ -91,6 +101,9 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         if !program.types.iter().any(|info| info.def.is_split()) {
             return seen;
         }
+        let makers = (0..program.functions.len())
+            .filter(|id| program.facts(&program.signature(*id).output).split);
+        let makers: HashSet<&str> = makers.map(|id| &*program.functions[id].def.name).collect();
         let helpers: HashSet<_> = self
             .seen
             .iter()
@@ -114,13 +127,18 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 && info.def.receiver != Receiver::None;
             let is_constructor = program.facts(&program.signature(id).output).weights
                 && info.def.receiver == Receiver::None;
-            if !is_models && !is_constructor && !(info.def.is_private && helpers.contains(&id)) {
+            if !is_models
+                && !is_constructor
+                && !(info.def.is_private && helpers.contains(&id))
+                && sees_model(program, id, &makers)
+            {
                 flow::run(
                     Task {
                         program,
                         placements: &self.placements,
                         subject: None,
                         checks_state: false,
+                        positions: &Positions::new(),
                     },
                     id,
                     &mut seen,
@@ -165,24 +183,58 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     }
 }
 
-fn needs_split(program: &Program, structure: &Structure, id: TypeId) -> bool {
+/// Whether a type is worth analysing. Most types of most crates only hold others that are not known.
+fn concerns_tensors(program: &Program, id: TypeId) -> bool {
     let info = &program.types[id];
-    structure.stack[id].is_some()
-        && !info
-            .fields
-            .iter()
-            .any(|field| field.any(&|ty| *ty == Ty::Layer(Layer::Closures)))
+    info.is_shardable
+        || !info.def.declarations.is_empty()
+        || info.facts.tensors
+        || has_tensor_methods(program, id)
+}
+
+fn has_tensor_methods(program: &Program, id: TypeId) -> bool {
+    let mut functions = program.types[id].functions.iter();
+    functions.any(|function| {
+        program.functions[*function].def.receiver != Receiver::None
+            && program.handles_tensors(*function)
+    })
+}
+
+/// Whether a function is given a `split` model, or calls one of the `makers` of one.
+fn sees_model(program: &Program, function: FnId, makers: &HashSet<&str>) -> bool {
+    let info = &program.functions[function];
+    let this = info.owner.map(|owner| &program.impls[owner].target);
+    let is_given = program
+        .signature(function)
+        .parameters
+        .iter()
+        .chain(this)
+        .any(|ty| program.facts(ty).split);
+    let makes = |def: &Def| matches!(def, Def::Function(maker) if program.facts(&program.signature(*maker).output).split);
+    is_given
+        || info.def.body.as_ref().is_some_and(|body| {
+            body.any(&mut |expr| match &expr.kind {
+                ExprKind::Path(path) => {
+                    makers.contains(path.last())
+                        && program
+                            .resolve(info.scope, &path.segments)
+                            .iter()
+                            .any(makes)
+                }
+                ExprKind::Method(call) => makers.contains(&*call.name),
+                _ => false,
+            })
+        })
 }
 
 fn observe(task: Task, id: TypeId, callers: &HashMap<&str, Vec<FileId>>) -> Observations {
     let program = task.program;
     let info = &program.types[id];
     let mut seen = Observations::default();
-    let methods = info
-        .functions
-        .iter()
-        .copied()
-        .filter(|function| program.functions[*function].def.receiver != Receiver::None);
+    let methods = info.functions.iter().copied().filter(|function| {
+        program.functions[*function].def.receiver != Receiver::None
+            && !program.is_constructor(*function)
+    });
     // A private method that only its siblings call is judged by what they give it.
     let (entries, helpers): (Vec<FnId>, Vec<FnId>) = methods.partition(|function| {
         let function = &program.functions[*function];
@@ -246,11 +298,12 @@ fn describe(
     structure: &Structure,
     id: TypeId,
     seen: &Observations,
+    is_analysed: bool,
 ) -> report::Type {
     let info = &program.types[id];
     let at = |span| Location::new(info.file, span);
     let joins: Vec<Join> = seen.joins.iter().map(|join| join.what.clone()).collect();
-    let needs_split = needs_split(program, structure, id);
+    let needs_split = structure.stack[id].is_some();
     let named = [
         (JoinKind::Attention, Declaration::Attention),
         (JoinKind::Residual, Declaration::Residual),
@@ -298,10 +351,7 @@ fn describe(
         head: at(info.def.head),
         is_shardable: info.is_shardable,
         holds_tensors: info.facts.holds_any(),
-        handles_tensors: info.functions.iter().any(|function| {
-            program.functions[*function].def.receiver != Receiver::None
-                && handles_tensors(program, *function)
-        }),
+        is_analysed: is_analysed && (info.facts.holds_any() || has_tensor_methods(program, id)),
         has_weights: info.facts.weights,
         declared: info
             .def
@@ -331,16 +381,7 @@ fn describe(
 /// Whether `#[shardable]` changes what the function does.
 fn calls_children(program: &Program, function: FnId, seen: &Observations) -> bool {
     seen.routing.contains(&function)
-        || program.functions[function].def.has_routes && handles_tensors(program, function)
-}
-
-fn handles_tensors(program: &Program, function: FnId) -> bool {
-    let signature = program.signature(function);
-    signature
-        .parameters
-        .iter()
-        .chain([&signature.output])
-        .any(|ty| ty.any(&|ty| *ty == Ty::Tensor))
+        || program.functions[function].def.has_routes && program.handles_tensors(function)
 }
 
 fn field_kind(ty: &Ty) -> FieldKind {

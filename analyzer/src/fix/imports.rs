@@ -47,7 +47,8 @@ impl Imports {
         match binding(name) {
             // A file's scope has the file's number.
             _ if scope != file || defines(name) || defines("shardable") => {}
-            Some(import) if matches!(&import.path[..], [krate, item] if &**krate == "shardable" && **item == *name) => {
+            Some(import) if matches!(&import.path[..], [krate, item] if &**krate == "shardable" && **item == *name) =>
+            {
                 return name.into();
             }
             Some(_) => {}

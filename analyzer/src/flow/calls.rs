@@ -218,16 +218,30 @@ impl<'p> Flow<'_, 'p> {
                 .parameters
                 .iter()
                 .any(|ty| self.program.facts(ty).holds_any());
-        let builds_model = !is_method && output.split && self.task.subject.is_none();
-        let is_models = self.task.subject.is_none()
-            && info.owner.is_some_and(|owner| {
-                self.program.impls[owner]
-                    .target
-                    .candidates()
+        let is_skipped = match self.task.subject {
+            Some(_) if self.building.is_some() => !output.holds_any(),
+            Some(_) => !takes_any && !output.holds_any() || self.program.is_constructor(function),
+            // A caller is followed only where it takes a model along, and never into the model.
+            None => {
+                let owners = info
+                    .owner
+                    .map(|owner| self.program.impls[owner].target.candidates())
+                    .unwrap_or_default();
+                let given: Vec<_> = arguments
                     .iter()
-                    .any(|id| self.program.types[*id].is_shardable)
-            });
-        if !takes_any && !output.holds_any() || builds_model || is_models {
+                    .flat_map(|argument| self.sources_of(&argument.value))
+                    .collect();
+                owners.iter().any(|id| self.program.types[*id].is_shardable)
+                    || given
+                        .iter()
+                        .all(|source| !matches!(self.kind(*source), Kind::Child | Kind::Weight))
+            }
+        };
+        if is_skipped {
+            arguments
+                .iter()
+                .filter(|argument| matches!(argument.value, Val::Callable(_)))
+                .for_each(|argument| drop(self.call_back(&argument.value, span)));
             let source = self.source(Kind::Unknown, Rc::from(&*info.def.name), span);
             return self.instance(&signature.output, source);
         }

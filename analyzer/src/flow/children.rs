@@ -87,6 +87,11 @@ impl Flow<'_, '_> {
         } else if facts.holding == Holding::Perhaps && !is_split {
             self.call_empty(ty, targets, &inputs, call);
         }
+        if is_routed && staying.is_empty() {
+            // The runtime keeps a weight resident once it is handed to a call.
+            self.settled
+                .extend(inputs.iter().map(|input| self.sources[*input].device));
+        }
         if is_routed && !is_split {
             self.probe(&this, targets, call);
         }
@@ -113,7 +118,7 @@ impl Flow<'_, '_> {
             .iter()
             .any(|function| self.program.functions[*function].def.receiver == Receiver::Mutable)
         {
-            self.parts.retain(|(owner, _), _| *owner != child);
+            self.forget_parts(|owner| owner == child);
         }
         if inputs.is_empty()
             && let Some(part) = self.accessed(ty, child, targets, &output, call)

@@ -25,7 +25,7 @@ impl Flow<'_, '_> {
         };
         Some(match (call.name, call.arguments) {
             ("len" | "is_empty" | "capacity", [])
-            | ("contains" | "contains_key" | "reserve" | "truncate", [_])
+            | ("contains" | "contains_key" | "reserve" | "reserve_exact" | "truncate", [_])
             | ("clear" | "shrink_to_fit", []) => Val::Plain,
             ("keys" | "into_keys", []) => Val::iter(Val::Plain, false),
             ("values" | "into_values" | "values_mut", []) => {
@@ -51,6 +51,11 @@ impl Flow<'_, '_> {
                 } else {
                     Val::Plain
                 }
+            }
+            ("resize_with", [_, function]) => {
+                let new = self.map_items(&Val::Plain, |flow, _| flow.call_with(function, []));
+                self.store(kind, element, &new, call);
+                Val::Plain
             }
             (
                 "extend" | "extend_from_slice" | "append" | "copy_from_slice" | "clone_from_slice",
@@ -151,8 +156,14 @@ impl Flow<'_, '_> {
     }
 
     fn store(&mut self, kind: Collection, element: &Val, new: &Val, call: &Invocation) {
-        let all = self.both(element, new);
-        let all = self.shift(&all);
+        let mut all = self.both(element, new);
+        if !self
+            .building
+            .as_ref()
+            .is_some_and(|pushes| pushes.contains(&call.span))
+        {
+            all = self.shift(&all);
+        }
         self.write(&call.place, Val::Many(kind, Rc::new(all)), call.span);
     }
 

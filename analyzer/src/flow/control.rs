@@ -35,6 +35,7 @@ impl<'p> Flow<'_, 'p> {
         if !std::mem::take(&mut self.live) {
             return;
         }
+        self.steps += slots / 64;
         let mut state = self.slots[..slots].to_vec();
         state.push(value);
         if let Some(earlier) = &paths.0 {
@@ -172,6 +173,12 @@ impl<'p> Flow<'_, 'p> {
         }
     }
 
+    /// Forgets the parts that were taken from sources that have changed.
+    pub(super) fn forget_parts(&mut self, has_changed: impl Fn(Src) -> bool) {
+        self.steps += self.parts.len() / 32;
+        self.parts.retain(|(owner, _), _| !has_changed(*owner));
+    }
+
     pub(super) fn forget(&mut self, locals: &Range<ir::Local>) {
         let slots = self.slot(locals.start)..self.slot(locals.end);
         self.slots[slots].fill(Val::Never);
@@ -203,8 +210,7 @@ impl<'p> Flow<'_, 'p> {
             }
             merger = merger.next_turn();
             // A carried source names another device at each turn, so its parts do too.
-            self.parts
-                .retain(|(owner, _), _| !merger.carried.contains(owner));
+            self.forget_parts(|owner| merger.carried.contains(&owner));
         }
         self.give_up();
         floor
@@ -213,7 +219,12 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: ir::Span) -> Val {
         let each = repeat.each.as_ref().map(|(pattern, items)| {
             let items = self.eval(items);
-            (pattern, self.items(&items, span).0)
+            let (item, aligned) = self.items(&items, span);
+            let push = self.only_push(repeat).filter(|_| aligned);
+            self.building
+                .iter_mut()
+                .for_each(|pushes| pushes.extend(push));
+            (pattern, item, push.is_some())
         });
         self.catch(Target::Break(repeat.label), |flow| {
             let exit = flow.exits.len() - 1;
@@ -221,8 +232,12 @@ impl<'p> Flow<'_, 'p> {
                 // The last turn starts from a state that covers the earlier ones.
                 flow.exits[exit].paths = Paths::default();
                 flow.catch(Target::Continue(repeat.label), |flow| {
-                    if let Some((pattern, item)) = &each {
-                        let item = flow.pick_any(item);
+                    if let Some((pattern, item, is_counted)) = &each {
+                        let item = if *is_counted {
+                            flow.pick_counted(item)
+                        } else {
+                            flow.pick_any(item)
+                        };
                         flow.bind(pattern, &item);
                     }
                     flow.eval(&repeat.body)

@@ -13,7 +13,7 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn descend(&mut self) -> bool {
         self.depth += 1;
         self.steps += 1;
-        if self.depth > MAX_DEPTH || self.steps >= MAX_STEPS {
+        if self.depth > MAX_DEPTH || self.steps >= MAX_STEPS || self.sources.len() >= MAX_STEPS {
             self.give_up();
         }
         self.live
@@ -66,7 +66,8 @@ impl<'p> Flow<'_, 'p> {
             }
             ExprKind::Tuple(members) if members.is_empty() => Val::Plain,
             ExprKind::Tuple(members) => {
-                Val::Tuple(members.iter().map(|member| self.eval(member)).collect())
+                let members = members.iter().map(|member| self.eval(member)).collect();
+                self.bounded(Val::Tuple(members))
             }
             ExprKind::List(elements) => {
                 Val::list(elements.iter().fold(Val::Never, |all, element| {
@@ -260,6 +261,7 @@ impl<'p> Flow<'_, 'p> {
                 (None, None) => Val::Never,
             }
         });
-        Val::Record(id, values.collect())
+        let values = values.collect();
+        self.bounded(Val::Record(id, values))
     }
 }

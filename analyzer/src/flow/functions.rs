@@ -164,7 +164,7 @@ impl<'p> Flow<'_, 'p> {
                 Val::Never
             }
         });
-        Val::Record(id, fields.collect())
+        self.bounded(Val::Record(id, fields.collect()))
     }
 
     fn call_foreign(

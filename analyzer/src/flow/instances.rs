@@ -159,6 +159,9 @@ impl Flow<'_, '_> {
         let Ty::Named(id, arguments) = ty else {
             return self.member_of(ty, source, at);
         };
+        if let Some(position) = self.stored_position((*id, at), source) {
+            return position;
+        }
         let info = &self.program.types[*id];
         let (Some(field), Some(field_type)) = (info.def.fields.get(at), info.fields.get(at)) else {
             return self.member_of(ty, source, at);

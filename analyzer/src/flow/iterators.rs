@@ -119,6 +119,15 @@ impl Flow<'_, '_> {
                 let all = self.both(&item, &other);
                 Val::iter(self.unaligned(&all), false)
             }
+            ("map", [function]) if aligned && self.building.is_some() => {
+                let counted = self.pick_counted(&item);
+                Val::iter(
+                    self.map_items(&Val::Plain, |flow, _| {
+                        flow.call_with(function, [counted.clone()])
+                    }),
+                    true,
+                )
+            }
             ("map", [function]) => Val::iter(apply(self, function), false),
             ("filter_map" | "map_while" | "flat_map", [function]) => {
                 let mapped = apply(self, function);
@@ -164,10 +173,10 @@ impl Flow<'_, '_> {
                 Val::maybe(self.fold(&item, first, function, false))
             }
             ("collect", []) => {
-                let item = if aligned {
-                    item.uncounted()
-                } else {
-                    self.unaligned(&item)
+                let item = match aligned {
+                    true if self.building.is_some() => item,
+                    true => item.uncounted(),
+                    false => self.unaligned(&item),
                 };
                 self.collect(&item, call.turbofish)
             }

@@ -147,7 +147,12 @@ impl Flow<'_, '_> {
         match cause {
             Cause::Unrouted => JoinKind::Unrouted,
             _ if any(&[Kind::Weight, Kind::Parameter]) => JoinKind::Parameter,
-            _ if foreign::is_attention(operation) && projected > 1 => JoinKind::Attention,
+            _ if foreign::is_attention(operation)
+                && (projected > 1
+                    || projected == 1 && any(&[Kind::Argument]) && !sources.iter().any(feeds)) =>
+            {
+                JoinKind::Attention
+            }
             Cause::Unknown => JoinKind::Unknown,
             _ if sources.iter().take(8).any(feeds)
                 || foreign::is_sum(operation) && projected > 0 && any(&[Kind::Argument]) =>

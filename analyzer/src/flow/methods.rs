@@ -63,7 +63,7 @@ impl<'p> Flow<'_, 'p> {
         let arguments = self.operands(&call.arguments);
         // The subject's impls count as `#[shardable]`: one that lacks it is one mistake, reported apart.
         let is_rewritten = self.task.subject.is_some() && self.frame.site.is_none();
-        self.invoke(&Invocation {
+        let value = self.invoke(&Invocation {
             receiver: Arg {
                 value,
                 span: call.receiver.span,
@@ -75,7 +75,8 @@ impl<'p> Flow<'_, 'p> {
             route: call.route.filter(|_| is_rewritten),
             unmoved: &call.unmoved,
             span,
-        })
+        });
+        self.bounded(value)
     }
 
     pub(super) fn invoke(&mut self, call: &Invocation) -> Val {
@@ -161,6 +162,17 @@ impl<'p> Flow<'_, 'p> {
             ("device_of", [child]) => {
                 let child = self.load(&child.value);
                 Val::Device(child.source()?)
+            }
+            // The other methods of `Loaded`.
+            ("plan" | "input_device" | "vars" | "named_vars", [])
+                if matches!(this, Val::Object(Ty::Named(..), _)) && self.task.subject.is_none() =>
+            {
+                let source = self.source(
+                    Kind::Unknown,
+                    format!("`.{}()`", call.name).into(),
+                    call.span,
+                );
+                Val::Opaque(source)
             }
             // `Loader::load`, which gives what its constructor builds.
             ("load", [constructor])

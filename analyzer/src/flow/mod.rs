@@ -18,6 +18,7 @@ mod methods;
 mod options;
 mod patterns;
 mod places;
+mod positions;
 mod source;
 mod state;
 mod tensors;
@@ -31,11 +32,14 @@ use crate::program::{FileId, FnId, Mode, Program, Ty, TypeId};
 use crate::report::{Join, Location, Origin};
 use calls::Callable;
 use control::Exit;
+pub(crate) use positions::{Positions, stored_positions};
 use source::{Key, Kind, Source, Src};
 use value::Val;
 
 /// How many expressions one method may evaluate, its helpers and loops included.
 const MAX_STEPS: usize = 200_000;
+/// How many parts one value may have.
+const MAX_NODES: usize = 4_096;
 /// How deep evaluation may recurse.
 const MAX_DEPTH: usize = 2_000;
 
@@ -99,6 +103,8 @@ pub(crate) struct Task<'a, 'p> {
     pub subject: Option<TypeId>,
     /// Whether to look inside children for what they do to their arguments.
     pub checks_state: bool,
+    /// The fields that hold their layer's position in its stack.
+    pub positions: &'a Positions,
 }
 
 /// A running function.
@@ -150,6 +156,8 @@ struct Flow<'a, 'p> {
     settled: HashSet<Src>,
     /// Set while inside a child, looking only for hazards.
     inside: Option<state::Inside>,
+    /// Set while running a constructor: the pushes that put an element at its loop's position.
+    building: Option<Vec<Span>>,
     probed: HashSet<(Option<FnId>, Location)>,
     steps: usize,
     depth: usize,
@@ -157,50 +165,58 @@ struct Flow<'a, 'p> {
 
 /// Evaluates `function` with a source of its own for each argument.
 pub(crate) fn run(task: Task, function: FnId, seen: &mut Observations) {
-    let program = task.program;
     let first_join = seen.joins.len();
-    let info = &program.functions[function];
-    let mut flow = Flow {
-        program,
-        task,
-        seen,
-        sources: vec![Source::new(
-            Kind::Host,
-            "the host".into(),
-            Location::default(),
-        )],
-        parts: HashMap::new(),
-        callables: Vec::new(),
-        slots: Vec::new(),
-        live: true,
-        frame: Frame {
-            function,
-            file: info.file,
-            base: 0,
-            serial: 0,
-            site: None,
-        },
-        running: Vec::new(),
-        serials: 0,
-        exits: Vec::new(),
-        read_weights: Vec::new(),
-        settled: HashSet::new(),
-        inside: None,
-        probed: HashSet::new(),
-        steps: 0,
-        depth: 0,
-    };
-    let mut arguments = Vec::new();
-    if info.def.receiver != ir::Receiver::None {
-        let this = flow.receiver(function);
-        arguments.push(flow.lend(this));
-    }
-    arguments.extend(flow.parameters(function, |_| Kind::Argument));
-    flow.enter(function, arguments, None);
+    let mut flow = Flow::new(task, function, seen);
+    flow.start(function);
     flow.finish(function, first_join);
 }
 
-impl Flow<'_, '_> {
+impl<'a, 'p> Flow<'a, 'p> {
+    fn new(task: Task<'a, 'p>, function: FnId, seen: &'a mut Observations) -> Self {
+        let (program, info) = (task.program, &task.program.functions[function]);
+        Self {
+            program,
+            task,
+            seen,
+            sources: vec![Source::new(
+                Kind::Host,
+                "the host".into(),
+                Location::default(),
+            )],
+            parts: HashMap::new(),
+            callables: Vec::new(),
+            slots: Vec::new(),
+            live: true,
+            frame: Frame {
+                function,
+                file: info.file,
+                base: 0,
+                serial: 0,
+                site: None,
+            },
+            running: Vec::new(),
+            serials: 0,
+            exits: Vec::new(),
+            read_weights: Vec::new(),
+            settled: HashSet::new(),
+            inside: None,
+            building: None,
+            probed: HashSet::new(),
+            steps: 0,
+            depth: 0,
+        }
+    }
+
+    fn start(&mut self, function: FnId) -> Val {
+        let mut arguments = Vec::new();
+        if self.program.functions[function].def.receiver != ir::Receiver::None {
+            let this = self.receiver(function);
+            arguments.push(self.lend(this));
+        }
+        arguments.extend(self.parameters(function, |_| Kind::Argument));
+        self.enter(function, arguments, None)
+    }
+
     fn proving(&self) -> bool {
         self.program.mode == Mode::Prove
     }
@@ -223,6 +239,17 @@ impl Flow<'_, '_> {
                 what,
             },
         }
+    }
+
+    /// Gives up on a value that has doubled its way to a size that no real code has.
+    fn bounded(&mut self, value: Val) -> Val {
+        let nodes = std::cell::Cell::new(0);
+        if value.any(&|_| nodes.replace(nodes.get() + 1) > MAX_NODES) {
+            self.give_up();
+            return Val::Never;
+        }
+        self.steps += nodes.get() / 16;
+        value
     }
 
     fn give_up(&mut self) {

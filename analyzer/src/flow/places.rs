@@ -280,6 +280,7 @@ impl<'p> Flow<'_, 'p> {
                 continue;
             };
             let new = self.replaced(&old, &place.path, &value, span);
+            let new = self.bounded(new);
             self.slots[place.slot] = if places.len() == 1 {
                 new
             } else {
@@ -346,7 +347,7 @@ impl<'p> Flow<'_, 'p> {
                         span,
                     );
                 }
-                self.parts.retain(|(owner, _), _| owner != source);
+                self.forget_parts(|owner| owner == *source);
                 old.clone()
             }
             _ => match self.expand(old) {

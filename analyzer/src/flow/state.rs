@@ -11,7 +11,7 @@ use super::tensors::layer_output;
 use super::value::Val;
 use super::{At, Flow, Hazard};
 use crate::ir::{self, Span};
-use crate::program::{Collection, FnId};
+use crate::program::{Collection, FnId, Ty, TypeId};
 
 pub(super) struct Inside {
     /// The call that led here.
@@ -20,6 +20,8 @@ pub(super) struct Inside {
     is_listed: bool,
     /// Its position there, if the caller's code shows it.
     position: Option<Key>,
+    /// Its position, as its own fields give it.
+    stored: Src,
 }
 
 impl Flow<'_, '_> {
@@ -31,6 +33,7 @@ impl Flow<'_, '_> {
         }) else {
             return;
         };
+        let stored = self.scalar();
         let Source {
             position,
             ref label,
@@ -40,6 +43,7 @@ impl Flow<'_, '_> {
             call: site,
             is_listed: label.contains("[_]"),
             position,
+            stored,
         });
         let (slots, steps, in_place) = (
             self.slots.clone(),
@@ -117,7 +121,14 @@ impl Flow<'_, '_> {
     pub(super) fn is_own_position(&self, key: Key) -> bool {
         self.inside
             .as_ref()
-            .is_some_and(|inside| inside.position == Some(key))
+            .is_some_and(|inside| inside.position == Some(key) || key == Key::Scalar(inside.stored))
+    }
+
+    /// The callee's position, if this field of it or of one of its children holds that.
+    pub(super) fn stored_position(&self, field: (TypeId, usize), owner: Src) -> Option<Val> {
+        let inside = self.inside.as_ref()?;
+        (self.kind(owner) == Kind::Child && self.task.positions.contains(&field))
+            .then_some(Val::Scalar(inside.stored))
     }
 
     /// Notes a use of a list's element at `key`, or of all its elements.
@@ -142,7 +153,13 @@ impl Flow<'_, '_> {
             other => sources = self.sources_of(other),
         }
         for source in sources {
-            if self.kind(source) == Kind::State && self.is_many(source) {
+            let field = self.sources[source]
+                .field
+                .map(|(owner, at)| &self.program.types[owner].fields[at]);
+            let is_list = field.is_none_or(|ty| {
+                ty.any(&|ty| matches!(ty, Ty::Many(Collection::List, _) | Ty::Parameter(..)))
+            });
+            if is_list && self.kind(source) == Kind::State && self.is_many(source) {
                 self.hazard(source, false, span);
             }
         }

@@ -89,6 +89,7 @@ impl Flow<'_, '_> {
             Kind::Weight => self.alias(
                 Source {
                     kind: Kind::StoredDevice,
+                    inputs: vec![source],
                     ..self.sources[source].clone()
                 },
                 source,
@@ -105,8 +106,20 @@ impl Flow<'_, '_> {
         let Some(target) = self.sources_of(&target).first().copied() else {
             return (target == Val::Never).then_some(Val::Never);
         };
-        if inputs.iter().all(|input| self.kind(*input) != Kind::Weight) {
-            self.settled.insert(self.device(target));
+        // Where two weights meet, one of them has to move.
+        let is_to_weight = matches!(self.kind(target), Kind::Parameter)
+            || self.sources[target]
+                .inputs
+                .iter()
+                .any(|input| self.kind(*input) == Kind::Weight)
+                && self.kind(target) == Kind::StoredDevice;
+        if is_to_weight || inputs.iter().all(|input| self.kind(*input) != Kind::Weight) {
+            self.settled.extend(
+                inputs
+                    .iter()
+                    .chain([&target])
+                    .map(|source| self.sources[*source].device),
+            );
         }
         let projected = inputs.iter().any(|input| self.sources[*input].projected);
         let location = self.at(call.span, ()).location;

@@ -225,7 +225,7 @@ impl Flow<'_, '_> {
     /// The elements of a collection, in another order.
     pub(super) fn shift(&mut self, value: &Val) -> Val {
         self.renew(
-            value,
+            &value.uncounted(),
             |source| source.many,
             |source, _| source.shifted = true,
         )
@@ -240,6 +240,7 @@ impl Flow<'_, '_> {
         );
         value.map(false, &mut |leaf, _| match leaf {
             Val::Borrow(places) => Val::Borrow(places.iter().map(Place::anywhere).collect()),
+            Val::Counter if self.building.is_some() => Val::Counter,
             leaf if leaf.is_scalar() => Val::Plain,
             leaf => leaf.clone(),
         })

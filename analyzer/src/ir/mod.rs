@@ -4,6 +4,7 @@
 //! form is plain data, with local variables already resolved.
 
 mod expr;
+mod walk;
 
 pub(crate) use expr::*;
 

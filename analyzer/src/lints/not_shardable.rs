@@ -12,7 +12,7 @@ it is, and its tensors meet the child's on the wrong device. The compiler cannot
 fine when they hold no tensor.
 
 A field whose type lacks the trait is a compile error too. So is a direct child of a `split` type that hides its
-weights: use the drop-ins of `shardable::nn`, or wrap closures in a whole struct.
+weights: use the drop-ins of `shardable::nn`.
 
 ```rust
 struct Masks { causal: Tensor }
@@ -78,11 +78,6 @@ fn check(check: &mut Check) {
                 Subject::Field(check.id, at),
                 format!("{place} hides its weights, and its owner is split"),
                 "use the layer of the same name in `shardable::nn`".into(),
-            ),
-            (None, FieldKind::Closures) if check.is_split() => (
-                Subject::Field(check.id, at),
-                format!("{place} hides its weights, and its owner is split"),
-                "wrap it in a struct that is whole".into(),
             ),
             _ => continue,
         };

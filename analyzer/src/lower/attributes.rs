@@ -46,8 +46,17 @@ pub(super) fn is_conditional(attrs: &[Attribute]) -> bool {
 pub(super) fn is_test(attrs: &[Attribute]) -> bool {
     attrs.iter().any(|attr| {
         attr.path().is_ident("test")
-            || attr.path().is_ident("cfg") && nested(attr).any(|meta| meta.path().is_ident("test"))
+            || attr.path().is_ident("cfg") && nested(attr).any(|meta| needs_test(&meta))
     })
+}
+
+fn needs_test(condition: &Meta) -> bool {
+    match condition {
+        Meta::List(all) if all.path.is_ident("all") => all
+            .parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)
+            .is_ok_and(|parts| parts.iter().any(needs_test)),
+        other => other.path().is_ident("test"),
+    }
 }
 
 /// The value of `#[path = ".."]`.

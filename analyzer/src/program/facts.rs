@@ -20,8 +20,8 @@ pub(crate) struct Facts {
     pub tensors: bool,
     /// It is, or holds, a layer with weights.
     pub weights: bool,
-    /// It holds a list of tensors.
-    pub lists: bool,
+    /// Those weights are not merely suspected of a closure or a type parameter in code that has no tensors.
+    pub is_model: bool,
     /// It holds tensors in a lock or a cell.
     pub cells: bool,
     /// It is, or holds, a type declared `split`.
@@ -38,7 +38,7 @@ impl Facts {
             holding: self.holding.max(other.holding),
             tensors: self.tensors | other.tensors,
             weights: self.weights | other.weights,
-            lists: self.lists | other.lists,
+            is_model: self.is_model | other.is_model,
             cells: self.cells | other.cells,
             split: self.split | other.split,
         }
@@ -82,7 +82,10 @@ impl Program<'_> {
         match ty {
             Ty::Plain | Ty::Inert | Ty::Layer(Layer::Weightless) => Facts::default(),
             Ty::Tensor | Ty::Device => held(Holding::Surely, false),
-            Ty::Layer(Layer::Weighted | Layer::Hidden) => held(Holding::Surely, true),
+            Ty::Layer(Layer::Weighted | Layer::Hidden) => Facts {
+                is_model: true,
+                ..held(Holding::Surely, true)
+            },
             Ty::Layer(Layer::Closures) => held(Holding::Perhaps, true),
             Ty::Layer(Layer::Cache) => held(Holding::Perhaps, false),
             Ty::Unknown => unknown,
@@ -91,7 +94,7 @@ impl Program<'_> {
             Ty::Many(kind, inner) => {
                 let mut facts = self.facts(inner);
                 facts.cells |= *kind == Collection::Cell && facts.holds_any();
-                facts.lists |= *kind == Collection::List && facts.holds_any();
+
                 // A list of layers is taken to have one at least.
                 if facts.weights {
                     facts
@@ -226,6 +229,11 @@ impl Program<'_> {
             && info.functions.iter().any(|function| {
                 loads_weights(self.functions[*function].def, info.def.name.as_ref())
             });
+        facts.is_model |= facts.weights
+            && info
+                .functions
+                .iter()
+                .any(|function| self.handles_tensors(*function) || self.is_constructor(*function));
         facts.split |= info.def.is_split();
         facts
     }

@@ -77,6 +77,8 @@ pub(crate) struct TraitInfo {
     pub implementors: Vec<TypeId>,
     /// Whether a type from outside the program implements it too.
     pub is_open: bool,
+    /// Whether numbers implement it, and nothing else.
+    pub is_numeric: bool,
 }
 
 pub(crate) struct FnInfo<'p> {
@@ -270,8 +272,11 @@ impl<'p> Program<'p> {
                 .is_some_and(|path| path.last() == "Shardable");
         }
         for &implemented in &traits {
-            self.traits[implemented].implementors.extend(&types);
-            self.traits[implemented].is_open |= types.is_empty();
+            let info = &mut self.traits[implemented];
+            info.is_numeric = target == Ty::Plain
+                && (info.is_numeric || !info.is_open && info.implementors.is_empty());
+            info.implementors.extend(&types);
+            info.is_open |= types.is_empty();
         }
         if types.is_empty() {
             for function in functions {
@@ -306,6 +311,27 @@ impl<'p> Program<'p> {
     /// The program's methods of this name on types of other crates.
     pub fn extensions(&self, name: &str) -> &[FnId] {
         self.extensions.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a function loads weights. What it does with them is the loader's concern.
+    pub fn is_constructor(&self, function: FnId) -> bool {
+        let is_builder = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
+        self.functions[function]
+            .def
+            .parameters
+            .iter()
+            .any(|parameter| parameter.ty.any(&is_builder))
+            && self.facts(&self.signature(function).output).weights
+    }
+
+    /// Whether a function takes or gives a tensor.
+    pub fn handles_tensors(&self, function: FnId) -> bool {
+        let signature = self.signature(function);
+        signature
+            .parameters
+            .iter()
+            .chain([&signature.output])
+            .any(|ty| ty.any(&|ty| *ty == Ty::Tensor))
     }
 
     /// The field of this name. Of twins under `#[cfg]`, it is one that holds tensors.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Collection, Program, Ty, TypeId};
+use super::{Collection, Mode, Program, Ty, TypeId};
 use crate::foreign::Layer;
 
 pub(crate) struct Structure {
@@ -89,7 +89,7 @@ impl Structure {
 }
 
 fn is_model(program: &Program, id: TypeId) -> bool {
-    program.types[id].facts.weights
+    program.types[id].facts.is_model
 }
 
 fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
@@ -97,7 +97,11 @@ fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
         return false;
     };
     element.any(&|ty| match ty {
-        Ty::Layer(layer) => bare && matches!(layer, Layer::Weighted | Layer::Hidden),
+        Ty::Layer(layer) => {
+            bare && matches!(layer, Layer::Weighted | Layer::Hidden | Layer::Closures)
+                && program.mode == Mode::Suspect
+                || bare && *layer == Layer::Weighted
+        }
         Ty::Named(..) | Ty::Twins(_) | Ty::Bounded(_) => program.facts(ty).weights,
         _ => false,
     })

@@ -202,6 +202,9 @@ impl<'p> Reader<'_, 'p> {
             .iter()
             .flat_map(|bound| self.program.traits_named(context.scope, bound))
             .collect();
+        if traits.iter().any(|id| self.program.traits[*id].is_numeric) {
+            return Ty::Plain;
+        }
         let told = bounds
             .iter()
             .filter(|_| traits.is_empty())

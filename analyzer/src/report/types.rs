@@ -36,8 +36,8 @@ pub struct Type {
     pub is_shardable: bool,
     /// Whether it holds tensors or a device, or may.
     pub holds_tensors: bool,
-    /// Whether any of its methods takes or gives a tensor.
-    pub handles_tensors: bool,
+    /// Whether it has a verdict to speak of: it holds or handles tensors, and is reported on or under a type that is.
+    pub is_analysed: bool,
     /// Whether those include weights, and not only state or tables.
     pub has_weights: bool,
     /// The declarations that it has.
@@ -90,7 +90,7 @@ pub enum FieldKind {
     Bounded,
     /// A layer that hides its weights and has a drop-in in `shardable::nn`.
     Hidden,
-    /// Closures or `dyn Module`, which can only be inside a whole type.
+    /// Closures or `dyn Module`, whose weights the loader finds by their names.
     Closures,
     /// A type of another crate that holds no tensor and is not `Shardable`.
     Inert,

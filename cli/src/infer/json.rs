@@ -7,9 +7,7 @@ use shardable_analyzer::report::{Join, Location, Root, Type};
 use crate::lint::render::{Leveled, Region, json_finding};
 
 pub fn render(analysis: &Analysis, errors: &[Leveled]) -> Value {
-    let is_listed = |ty: &&Type| {
-        analysis.files[ty.location.file].is_reported && (ty.holds_tensors || ty.handles_tensors)
-    };
+    let is_listed = |ty: &&Type| analysis.files[ty.location.file].is_reported && ty.is_analysed;
     let unknown = analysis
         .unknowns
         .iter()

@@ -1,0 +1,118 @@
+//! Each lint against the examples of its own explanation, and the ways to allow one.
+
+use shardable_analyzer::lints;
+
+use crate::{found, lint, model};
+
+#[test]
+fn each_explanation_shows_code_that_fails_and_code_that_passes() {
+    for rule in lints::ALL {
+        let examples: Vec<_> = rule
+            .explanation
+            .split("```rust")
+            .skip(1)
+            .map(|block| block.split("```").next().unwrap())
+            .collect();
+        let [bad, good] = examples[..] else {
+            panic!("`{}` has a bad example and a good one", rule.name)
+        };
+        let analysis = lint(bad);
+        let names: Vec<_> = found(&analysis).into_iter().map(|(name, _)| name).collect();
+        assert_eq!(names, [rule.name]);
+        assert!(!analysis.findings[0].help.is_empty());
+        // A shorter good example replaces the first item only.
+        let rest = bad
+            .split_once("\n\n")
+            .filter(|_| good.matches("struct").count() < bad.matches("struct").count());
+        assert_eq!(
+            found(&lint(&format!(
+                "{good}{}",
+                rest.map_or("", |(_, rest)| rest)
+            ))),
+            [],
+            "{}",
+            rule.name
+        );
+    }
+}
+
+#[test]
+fn a_finding_is_allowed_on_its_type_its_impl_or_its_field() {
+    let code = model("x + &self.table");
+    assert_eq!(found(&lint(&code)).len(), 1);
+    for (plain, allowing) in [
+        ("#[shard(split)]", "#[shard(split, allow(unbridged_join))]"),
+        ("#[shardable]", "#[shardable(allow(unbridged_join))]"),
+        ("table:", "#[shard(allow(unbridged_join))] table:"),
+    ] {
+        assert_eq!(
+            found(&lint(&code.replace(plain, allowing))),
+            [],
+            "{allowing}"
+        );
+        assert_eq!(
+            found(&lint(&code.replace(
+                plain,
+                &allowing.replace("unbridged_join", "trapped_stack")
+            )))
+            .len(),
+            1
+        );
+    }
+    assert_eq!(
+        found(&lint(
+            &code.replace("scale:", "#[shard(allow(unbridged_join))] scale:")
+        ))
+        .len(),
+        1
+    );
+}
+
+#[test]
+fn a_caller_may_use_a_child_only_on_its_device() {
+    let caller = |body: &str| {
+        model("x.apply(&self.a)")
+            + &format!(
+                "impl Model {{ fn new(vb: VarBuilder) -> Result<Self> {{ todo!() }} }} fn main() {{ let model = shardable::Loader::open(\"dir\")?.dtype(F32).load(|vb| Model::new(vb))?; let ids = Tensor::new(&[1u32], &Device::Cpu)?; {body}; }}"
+            )
+    };
+    assert_eq!(
+        found(&lint(&caller("model.embed.forward(&ids)?"))),
+        [("unrouted_call", "model.embed.forward(&ids)")]
+    );
+    assert_eq!(
+        found(&lint(&caller(
+            "model.embed.forward(&ids.to_device(&model.device_of(&model.embed)?)?)?"
+        ))),
+        []
+    );
+    assert_eq!(
+        found(&lint(&caller("(model.forward(&ids, &ids, true)? + ids)?"))),
+        []
+    );
+}
+
+#[test]
+fn an_argument_that_the_attribute_leaves_in_place_is_reported() {
+    assert_eq!(
+        found(&lint(&model("self.layers[0].masked(x, y.into())"))),
+        [("unrouted_call", "self.layers[0].masked(x, y.into())")]
+    );
+}
+
+#[test]
+fn unannotated_models_are_reported_only_where_nothing_is_annotated() {
+    let plain = "struct Plain { a: Linear } impl Plain { fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.apply(&self.a)? } }";
+    assert_eq!(found(&lint(plain)), [("missing_declaration", "Plain")]);
+    assert_eq!(found(&lint(&(model("x.relu()") + plain))), []);
+}
+
+#[test]
+fn a_constructor_may_not_ask_for_the_kind_of_its_device() {
+    let code = "#[derive(Shardable)] struct Layer { a: Linear, flash: bool }
+        impl Layer { fn new(vb: VarBuilder) -> Result<Self> { Ok(Self { flash: vb.device().is_cuda(), a: linear(1, 1, vb)? }) } }";
+    assert_eq!(
+        found(&lint(code)),
+        [("device_kind_branch", "vb.device().is_cuda()")]
+    );
+}
