@@ -11,16 +11,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 use clap::Parser;
-use shardable::{Loaded, Shardable};
+use shardable::Loaded;
 use shardable_models::generation::{Greedy, LanguageModel};
 use shardable_models::llama::Llama;
 use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 
 use common::Placement;
+use common::adapter::Adapters;
 use common::hub::Source;
 use common::text::{Architecture, Tokenizer};
 
@@ -42,16 +43,30 @@ struct Arguments {
     /// Stop after this many tokens, if the model has not ended the text
     #[arg(long, value_name = "N", default_value_t = 48)]
     max_new_tokens: usize,
+    /// A folder of LoRA adapters, as `finetune` or PEFT saves them
+    #[arg(long, value_name = "FOLDER")]
+    adapter: Option<PathBuf>,
     #[command(flatten)]
     placement: Placement,
 }
 
-fn generate<M: LanguageModel + Shardable>(
-    model: Loaded<M>,
-    tokenizer: &Tokenizer,
-    prompt: &[u32],
+struct Job {
+    tokenizer: Tokenizer,
+    prompt: Vec<u32>,
     limit: usize,
-) -> Result<()> {
+    adapters: Option<Adapters>,
+}
+
+fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
+    let Job {
+        tokenizer,
+        prompt,
+        limit,
+        adapters,
+    } = job;
+    if let Some(adapters) = adapters {
+        adapters.apply(&model)?;
+    }
     eprintln!("{}", model.plan());
     let prompt = Tensor::new(prompt, &Device::Cpu)?.unsqueeze(0)?;
     let mut stdout = io::stdout().lock();
@@ -94,27 +109,26 @@ fn run(arguments: Arguments) -> Result<()> {
         "the prompt has no tokens; pass some text with --prompt"
     );
 
-    let loader = arguments.placement.loader(&source)?;
-    let limit = arguments.max_new_tokens;
+    let read = |folder: &PathBuf| {
+        Adapters::read(folder).with_context(|| format!("cannot use {}", folder.display()))
+    };
+    let adapters = arguments.adapter.as_ref().map(read).transpose()?;
+    let mut loader = arguments.placement.loader(&source)?;
+    if let Some(adapters) = &adapters {
+        loader = loader.lora(adapters.lora.clone());
+    }
+    let job = Job {
+        tokenizer,
+        prompt,
+        limit: arguments.max_new_tokens,
+        adapters,
+    };
     match architecture {
-        Architecture::Llama(config) => generate(
-            loader.load(|vb| Llama::new(&config, vb))?,
-            &tokenizer,
-            &prompt,
-            limit,
-        ),
-        Architecture::T5(config) => generate(
-            loader.load(|vb| T5::new(&config, vb))?,
-            &tokenizer,
-            &prompt,
-            limit,
-        ),
-        Architecture::PegasusX(config) => generate(
-            loader.load(|vb| PegasusX::new(&config, vb))?,
-            &tokenizer,
-            &prompt,
-            limit,
-        ),
+        Architecture::Llama(config) => generate(loader.load(|vb| Llama::new(&config, vb))?, job),
+        Architecture::T5(config) => generate(loader.load(|vb| T5::new(&config, vb))?, job),
+        Architecture::PegasusX(config) => {
+            generate(loader.load(|vb| PegasusX::new(&config, vb))?, job)
+        }
     }
 }
 

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use candle_core::{Error, Result, bail};
 use serde::de::DeserializeOwned;
+use shardable_checkpoint::read_json;
 
-/// Reads `config.json` in a checkpoint folder. Errors name the file.
+/// Reads `config.json` in a checkpoint folder. Errors name the file and the setting.
 pub fn read<T: DeserializeOwned>(folder: impl AsRef<Path>) -> Result<T> {
     let path = folder.as_ref().join("config.json");
-    let text = std::fs::read_to_string(&path)
-        .map_err(|error| Error::Msg(format!("cannot read {}: {error}", path.display())))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let json = read_json(&path).map_err(|error| Error::Msg(error.to_string()))?;
+    serde_path_to_error::deserialize(json)
         .map_err(|error| Error::Msg(format!("cannot use {}: {error}", path.display())))
 }
 

@@ -8,7 +8,7 @@ use candle_core::{D, Device, Result, Tensor};
 /// padding. To generate, pad on the left for a decoder-only model and on the right for an
 /// encoder-decoder. Inputs may be on any device.
 pub trait LanguageModel {
-    /// What the model remembers between steps.
+    /// What the model remembers between steps. Gradients do not pass through it.
     type State;
 
     /// Reads the prompt. Returns the `(batch, vocabulary)` logits of the first new token.

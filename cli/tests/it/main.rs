@@ -1,4 +1,4 @@
 //! The `cargo shard-lint` binary, run as users run it.
 
-mod simulate;
 mod plan;
+mod simulate;

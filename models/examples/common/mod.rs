@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each example uses a part")]
 
+pub mod adapter;
 pub mod hub;
 pub mod text;
 
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use candle_core::{DType, Device};
 use clap::{Args, ValueEnum};
+use shardable::nn::Int8;
 use shardable::{DeviceMap, Loader, MaxMemory, Strategy};
 
 use self::hub::Source;
@@ -30,6 +32,9 @@ pub struct Placement {
     /// The type to compute in [default: f32 on the CPU, the checkpoint's own on GPUs]
     #[arg(long)]
     dtype: Option<Precision>,
+    /// Quantize the linear layers, except the head, to 8 bits as they are loaded
+    #[arg(long)]
+    int8: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -55,6 +60,9 @@ impl Placement {
             .progress(shardable::progress_bar());
         if let Some(budgets) = &self.max_memory {
             loader = loader.max_memory(budgets.clone());
+        }
+        if self.int8 {
+            loader = loader.quantize(Int8::new());
         }
         Ok(match self.dtype {
             None if self.uses_gpus() => loader,

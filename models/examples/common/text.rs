@@ -36,6 +36,7 @@ impl Architecture {
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
+    vocab_size: Option<u64>,
     /// The tokens that end a text.
     pub stops: Vec<u32>,
 }
@@ -53,12 +54,20 @@ impl Tokenizer {
             .map_err(Error::from_boxed)?;
         Ok(Self {
             inner,
+            vocab_size: read_json(&source.file("config.json")?)?["vocab_size"].as_u64(),
             stops: stop_tokens(source)?,
         })
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = self.inner.encode(text, true).map_err(Error::from_boxed)?;
+        if let (Some(&id), Some(size)) = (encoding.get_ids().iter().max(), self.vocab_size)
+            && u64::from(id) >= size
+        {
+            bail!(
+                "tokenizer.json gives token {id}, but the model has only {size}; use its own tokenizer"
+            );
+        }
         Ok(encoding.get_ids().to_vec())
     }
 

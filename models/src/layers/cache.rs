@@ -24,7 +24,8 @@ impl KvCache {
             ),
             None => (k, v),
         };
-        self.entries = Some(all.clone());
+        // Or a model with adapters would keep every step's activations for as long as it generates.
+        self.entries = Some((all.0.detach(), all.1.detach()));
         Ok(all)
     }
 

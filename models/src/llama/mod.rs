@@ -18,6 +18,7 @@ use crate::loss::cross_entropy;
 
 /// Several projections of one input. Phi-3 stores them as one matrix.
 #[derive(Debug, Shardable)]
+#[shard(no_split)]
 enum Projections {
     Separate(Vec<Linear>),
     Fused(Linear, Vec<usize>),

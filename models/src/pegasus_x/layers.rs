@@ -38,7 +38,7 @@ impl FeedForward {
 }
 
 #[derive(Debug, Shardable)]
-#[shard(attention)]
+#[shard(no_split)]
 struct Attention {
     q_proj: Linear,
     k_proj: Linear,

@@ -54,6 +54,10 @@ for_each_golden!(blames_the_config_for_a_size_of_zero);
 #[test]
 fn unsupported_settings_are_named() {
     let llama = |key, value| build_with::<Llama>("llama-tied", key, value);
+    assert_refused(
+        llama("hidden_size", json!("32")),
+        "hidden_size: invalid type",
+    );
     assert_refused(llama("model_type", json!("gemma2")), "gemma2");
     assert_refused(
         llama("num_key_value_heads", json!(3)),
