@@ -314,6 +314,13 @@ impl<'p> Flow<'_, 'p> {
                     result
                 }
             }
+            // Only the device counts: the rest is data on the host.
+            (
+                "Tensor",
+                "new" | "from_vec" | "from_slice" | "from_iter" | "zeros" | "ones" | "full"
+                | "arange" | "arange_step" | "rand" | "randn" | "eye" | "tril2" | "triu2",
+                Some(_),
+            ) => self.compute(name, &arguments[arguments.len() - 1..], span),
             ("Tensor", _, Some(Val::Tensor(_))) => self.call_as_method(name, arguments, span),
             _ if layer == Some(Layer::Weightless) => {
                 Val::Object(Ty::Layer(Layer::Weightless), HOST)

@@ -26,6 +26,19 @@ impl Flow<'_, '_> {
             Val::Many(_, inner) => (element(self, inner), true),
             Val::Maybe(_) => (self.inside_of(value), false),
             Val::Never | Val::Lost => (held, false),
+            Val::Record(id, _) if !self.program.methods(*id, "next").is_empty() => {
+                let slots = self.slots.len();
+                let iterator = Arg {
+                    value: self.lend(held.clone()),
+                    span,
+                };
+                let item = self.map_items(&Val::Plain, |flow, _| {
+                    let next = flow.invoke(&Invocation::unrouted(&iterator, "next", &[], span));
+                    flow.inside_of(&next)
+                });
+                self.slots.truncate(slots);
+                (item, false)
+            }
             _ if held.is_scalar() => (Val::Plain, true),
             _ => (self.unknown_part(&held, true), false),
         }

@@ -112,6 +112,9 @@ impl<'p> Flow<'_, 'p> {
                 };
                 Some(self.call_any(&known, &call.operands(&receiver), call.span))
             }
+            Val::Record(id, _) if !self.program.methods(*id, "next").is_empty() => {
+                self.iterator_method(call)
+            }
             Val::Tensor(source) => self.tensor_method(*source, call),
             Val::Device(_) => self.device_method(call),
             Val::Maybe(_) => self

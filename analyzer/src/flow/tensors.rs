@@ -163,13 +163,6 @@ impl Flow<'_, '_> {
         if layer == Layer::Weightless {
             return self.arithmetic(call.name, call.arguments, call.span);
         }
-        if layer == Layer::Cache
-            && !foreign::describes_layer(call.name)
-            && !call.arguments.is_empty()
-            && self.sources[source].field.is_some()
-        {
-            self.check_in_place(source, call.span);
-        }
         let joined = self.join(
             Cause::Operation,
             call.name,

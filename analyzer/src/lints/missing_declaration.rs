@@ -2,6 +2,7 @@
 
 use super::{Check, Level, Lint, attribute, joins};
 use crate::attrs::Declaration;
+use crate::program::Mode;
 use crate::report::{Finding, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -12,7 +13,7 @@ pub(super) static LINT: Lint = Lint {
 cut. The declaration records which, so that a later change to the code is checked against it. The finding names
 the declaration that was inferred. The derive makes the same check, where its own file is enough to prove it.
 
-A type with no weights, and a chain of children with no list among them, need none: they are whole.
+A type with no weights, and a chain of children with no list of blocks among them, need none: they are whole.
 In code with no annotation at all, the types of every model are reported. Otherwise only those that derive
 `Shardable` are.
 
@@ -45,6 +46,11 @@ fn check(check: &mut Check) {
     if !ty.declared.is_empty() || ty.inferred.is_empty() {
         return;
     }
+    // Whether a stack is outermost depends on other files, so a macro needs a reason that holds either way.
+    let blocks = check.verdicts.structure.list(check.program, check.id);
+    if check.program.mode == Mode::Prove && ty.joins.is_empty() && blocks.is_none() {
+        return;
+    }
     let derive = if ty.is_shardable {
         ""
     } else {
@@ -56,10 +62,7 @@ fn check(check: &mut Check) {
         .iter()
         .min_by_key(|join| join.kind)
         .filter(|_| !is_split);
-    let list = ty
-        .stack
-        .or(check.verdicts.structure.list(check.program, check.id))
-        .map(|field| &ty.fields[field]);
+    let list = ty.stack.or(blocks).map(|field| &ty.fields[field]);
     let reason = match (join, list) {
         (Some(join), _) if join.operands.is_empty() => join.reason(),
         (Some(join), _) => format!("in `{}`, {}", join.method, join.reason()),

@@ -48,11 +48,11 @@ impl Structure {
         structure
     }
 
-    /// The field by which a type holds a list of weighted children, outermost or not.
+    /// The field by which a type holds a list of blocks, outermost or not. Bare layers are no blocks.
     pub fn list(&self, program: &Program, id: TypeId) -> Option<usize> {
         let info = &program.types[id];
         (0..info.fields.len()).find(|at| {
-            !info.def.fields[*at].skip && info.fields[*at].any(&|ty| is_stack(program, ty, true))
+            !info.def.fields[*at].skip && info.fields[*at].any(&|ty| is_stack(program, ty, false))
         })
     }
 
