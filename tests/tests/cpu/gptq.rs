@@ -189,7 +189,7 @@ fn tensors_that_contradict_the_config_are_refused() {
         ),
         (unexplained, "no config.json with a `quantization_config`"),
     ] {
-        let error = load(&folder).err().expect(cause).to_string();
+        let error = load(&folder).expect_err(cause).to_string();
         assert!(error.contains(cause), "{error}");
     }
 
