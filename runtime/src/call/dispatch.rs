@@ -93,7 +93,7 @@ impl<T: ?Sized> AnyCallee<T> for &Probe<T> {}
 /// Declares a trait whose method gives a tag, the tag, and the probes that it is implemented for.
 macro_rules! choices {
     ($method:ident: $($choice:ident => $tag:ident for [$($generics:tt)*] $probe:ty;)*) => {$(
-        #[doc = concat!("Chooses [`", stringify!($tag), "`].")]
+        #[doc = concat!("Chooses `", stringify!($tag), "`.")]
         pub trait $choice {
             /// The tag.
             fn $method(&self) -> $tag {
@@ -103,7 +103,7 @@ macro_rules! choices {
 
         impl<$($generics)*> $choice for $probe {}
 
-        #[doc = concat!("Chosen by [`", stringify!($choice), "`].")]
+        #[doc = concat!("Chosen by `", stringify!($choice), "`.")]
         pub struct $tag;
     )*};
 }

@@ -179,7 +179,8 @@ fn only_the_bytes_that_a_view_covers_move() {
         .unwrap()
         .reshape((64, 64))
         .unwrap();
-    let views: [(fn(&Tensor) -> Result<Tensor>, u64); 4] = [
+    type View = fn(&Tensor) -> Result<Tensor>;
+    let views: [(View, u64); 4] = [
         (|table| table.narrow(0, 0, 2), 128),
         (|table| table.narrow(1, 5, 3), 192),
         (|table| table.narrow(0, 9, 1)?.broadcast_as((1000, 64)), 64),
