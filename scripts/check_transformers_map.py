@@ -13,11 +13,25 @@ import torch
 import transformers
 
 ROOT = Path(__file__).resolve().parent.parent
-MODELS = ["llama-tied", "llama-untied", "t5-relu-tied", "t5-gated-gelu-untied", "pegasus-x"]
+MODELS = [
+    "llama-tied",
+    "llama-untied",
+    "t5-relu-tied",
+    "t5-gated-gelu-untied",
+    "pegasus-x",
+]
 
 
 def exported(folder: Path, *options: str) -> dict[str, Any]:
-    command = ["cargo", "shard-lint", "plan", str(folder), "--format", "transformers", *options]
+    command = [
+        "cargo",
+        "shard-lint",
+        "plan",
+        str(folder),
+        "--format",
+        "transformers",
+        *options,
+    ]
     run = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
     device_map: dict[str, Any] = json.loads(run.stdout)
     return device_map
@@ -25,7 +39,9 @@ def exported(folder: Path, *options: str) -> dict[str, Any]:
 
 def logits(folder: Path, **options: Any) -> torch.Tensor:
     config = json.loads((folder / "config.json").read_text())
-    model = getattr(transformers, config["architectures"][0]).from_pretrained(folder, **options)
+    model = getattr(transformers, config["architectures"][0]).from_pretrained(
+        folder, **options
+    )
     offloaded = any(parameter.is_meta for parameter in model.parameters())
     assert offloaded == bool(options), "the map's disk entries were not applied"
     ids = torch.arange(3, 11)[None]

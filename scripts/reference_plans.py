@@ -17,7 +17,12 @@ from transformers.modeling_utils import _get_device_map
 
 DATA = Path(__file__).resolve().parent.parent / "tests" / "data"
 # In the order in which safetensors lays the types out.
-DTYPES = {torch.float32: "F32", torch.int32: "I32", torch.bfloat16: "BF16", torch.float16: "F16"}
+DTYPES = {
+    torch.float32: "F32",
+    torch.int32: "I32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+}
 # The published DPT lacks a module that never runs; the published T5s have a tensor too many.
 DPT_ABSENT = "neck.fusion_stage.layers.0.residual_layer1."
 T5_EXTRA = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
@@ -25,7 +30,7 @@ T5_EXTRA = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weig
 Unit = dict[str, int]
 
 
-class Packed(torch.nn.Module):
+class Packed(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """Stands in for a GPTQ linear layer."""
 
     def __init__(self, linear: torch.nn.Linear, bits: int, group_size: int) -> None:
@@ -68,7 +73,9 @@ def header(model: Any) -> dict[str, Any]:
     tensors = revert_weight_conversion(model, tensors)
     entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     end = 0
-    for name in sorted(tensors, key=lambda name: (list(DTYPES).index(tensors[name].dtype), name)):
+    for name in sorted(
+        tensors, key=lambda name: (list(DTYPES).index(tensors[name].dtype), name)
+    ):
         tensor = tensors[name]
         start, end = end, end + tensor.nbytes
         entries[name] = {
@@ -100,7 +107,9 @@ def call_order(model: Any) -> dict[str, int]:
             model(torch.empty(1, *frames, 3, config.image_size, config.image_size))
         else:
             ids = torch.zeros(1, 4, dtype=torch.long)
-            model(ids, **({"decoder_input_ids": ids} if config.is_encoder_decoder else {}))
+            model(
+                ids, **({"decoder_input_ids": ids} if config.is_encoder_decoder else {})
+            )
     for hook in hooks:
         hook.remove()
     return order
@@ -124,7 +133,9 @@ def units(model: Any) -> list[Unit]:
         leaf = module is None or not list(module.children())
         return leaf or type(module).__name__ in model._no_split_modules
 
-    owners = {name: next(filter(whole, ancestors(name)[::-1])) for name in model.state_dict()}
+    owners = {
+        name: next(filter(whole, ancestors(name)[::-1])) for name in model.state_dict()
+    }
     held, order = grouped(model, owners), call_order(model)
     called = {stored for name in held if name in order for stored in held[name]}
     kept = [name for name in held if name in order or not called.issuperset(held[name])]
@@ -143,7 +154,10 @@ def optimum(chain: list[Unit], gpus: int) -> int:
     ends = range(len(chain) + 1)
     best = [cost[0, end] for end in ends]
     for _ in range(gpus - 1):
-        best = [min(max(best[cut], cost[cut, end]) for cut in range(end + 1)) for end in ends]
+        best = [
+            min(max(best[cut], cost[cut, end]) for cut in range(end + 1))
+            for end in ends
+        ]
     return best[-1]
 
 
@@ -164,13 +178,18 @@ def cases(name: str, model: Any) -> list[dict[str, Any]]:
     found = []
     for gpus, tight in itertools.product((2, 4, 8), (False, True)):
         budget = total * 115 // (100 * gpus) if tight else 2 * total
-        limits: dict[Any, int] = {**dict.fromkeys(range(gpus), budget), "cpu": 2 * total}
+        limits: dict[Any, int] = {
+            **dict.fromkeys(range(gpus), budget),
+            "cpu": 2 * total,
+        }
         placed: Any = _get_device_map(model, "auto", limits, None)
         devices = {
             tensor: next(placed[up] for up in ancestors(tensor) if up in placed)
             for tensor in model.state_dict()
         }
-        held = {key: sum(unit.values()) for key, unit in grouped(model, devices).items()}
+        held = {
+            key: sum(unit.values()) for key, unit in grouped(model, devices).items()
+        }
         found.append(
             {
                 "model": name,
