@@ -1,7 +1,8 @@
 //! What the planner knows of a model.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -162,8 +163,13 @@ impl Description {
         Ok(description)
     }
 
+    pub(crate) fn tensor_count(&self) -> usize {
+        self.units.iter().map(|unit| unit.tensors.len()).sum()
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
-        let (mut names, mut sizes, mut total) = (HashSet::new(), HashMap::new(), 0u64);
+        let mut names = HashSet::with_capacity(self.units.len());
+        let (mut sizes, mut total) = (HashMap::with_capacity(self.tensor_count()), 0u64);
         for unit in &self.units {
             if !names.insert(&unit.name) {
                 refuse!("the description has two units named `{}`", unit.name);

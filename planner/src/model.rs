@@ -1,7 +1,9 @@
 //! A description reduced to the numbers that the search needs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::{AddAssign, Range};
+
+use foldhash::{HashMap, HashMapExt};
 
 use crate::error::Result;
 use crate::{Description, TensorKind};
@@ -100,7 +102,7 @@ impl<'a> Model<'a> {
 
 /// Sorts tensors into each unit's own and the shared ones.
 fn separate(description: &Description) -> (Vec<Held>, Vec<Shared>) {
-    let mut by_key = HashMap::<&str, (Held, Vec<usize>)>::new();
+    let mut by_key = HashMap::<&str, (Held, Vec<usize>)>::with_capacity(description.tensor_count());
     for (index, unit) in description.units.iter().enumerate() {
         for tensor in &unit.tensors {
             let (held, holders) = by_key.entry(&tensor.key).or_default();

@@ -1,6 +1,6 @@
 //! The names by which device maps refer to units.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use crate::bare::tied_modules;
 use crate::{Description, Place};
@@ -29,7 +29,7 @@ pub(crate) struct Names<'a> {
 impl<'a> Names<'a> {
     pub fn new(description: &'a Description) -> Self {
         let units = &description.units;
-        let mut holders = HashMap::<&str, Vec<usize>>::new();
+        let mut holders = HashMap::<&str, Vec<usize>>::with_capacity(description.tensor_count());
         for (index, unit) in units.iter().enumerate() {
             for weight in unit.weights() {
                 let holders = holders.entry(&weight.key).or_default();
@@ -96,7 +96,7 @@ impl<'a> Names<'a> {
         paths.sort_by_key(|&(unit, _)| unit);
 
         // For each prefix, the unit that has everything under it, if there is one.
-        let mut owners = HashMap::<&str, Option<usize>>::new();
+        let mut owners = HashMap::<&str, Option<usize>>::with_capacity(2 * paths.len());
         for &(unit, path) in &paths {
             for prefix in prefixes(path).rev() {
                 match owners.get(prefix) {

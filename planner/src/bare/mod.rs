@@ -3,8 +3,9 @@
 mod order;
 mod ties;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
 use crate::names::prefixes;
@@ -32,7 +33,6 @@ impl Description {
             unit.stack = index(last).map(|index| (list.to_owned(), index));
             description.units.push(unit);
         }
-        order::sort(&mut description.units, &containers);
         ties::add_tied_units(&mut description);
         order::sort(&mut description.units, &containers);
         description

@@ -1,6 +1,6 @@
 //! Guesses the order of execution from the words in module names.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use crate::Unit;
 use crate::names::prefixes;
