@@ -23,6 +23,7 @@ use syn::{Expr, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 use crate::uses;
 
 pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
+    let asks_device_kind = routing::asks_device_kind(&item);
     let mut methods = Vec::new();
     for member in &mut item.items {
         let ImplItem::Fn(method) = member else {
@@ -56,7 +57,7 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
             .predicates
             .push(parse_quote!(#parameter: ::shardable::Shardable));
     }
-    let registration = uses::register(&item, &methods);
+    let registration = uses::register(&item, &methods, asks_device_kind);
     quote!(#item #registration)
 }
 

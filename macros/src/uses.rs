@@ -29,10 +29,15 @@ pub(crate) fn method(name: &Ident, uses: &[Use]) -> TokenStream {
 }
 
 /// Registers the table. A type may have many impls, so no trait or constant of the type can hold it.
-pub(crate) fn register(item: &ItemImpl, methods: &[TokenStream]) -> TokenStream {
+pub(crate) fn register(
+    item: &ItemImpl,
+    methods: &[TokenStream],
+    asks_device_kind: bool,
+) -> TokenStream {
     let ty = &item.self_ty;
+
     let owner = match &**ty {
-        _ if methods.is_empty() => return TokenStream::new(),
+        _ if methods.is_empty() && !asks_device_kind => return TokenStream::new(),
         _ if item.generics.params.is_empty() => quote!(::core::any::type_name::<#ty>),
         Type::Path(path) => {
             let name = path.path.segments.last().map(|last| last.ident.to_string());
@@ -45,7 +50,7 @@ pub(crate) fn register(item: &ItemImpl, methods: &[TokenStream]) -> TokenStream 
             const OWNER: fn() -> &'static str = #owner;
             {
                 use ::shardable::__private::uses::*;
-                ::shardable::__private::submit!(Methods { owner: OWNER, line: ::core::line!(), methods: &[#(#methods),*] });
+                ::shardable::__private::submit!(Methods { owner: OWNER, line: ::core::line!(), asks_device_kind: #asks_device_kind, methods: &[#(#methods),*] });
             }
         };
     }

@@ -8,6 +8,8 @@ pub struct Methods {
     pub owner: fn() -> &'static str,
     /// Where the impl starts, to put several in a stable order.
     pub line: u32,
+    /// Whether any asks a stored device if it is a CPU or a GPU.
+    pub asks_device_kind: bool,
     /// Those that use a field.
     pub methods: &'static [Method],
 }
@@ -51,10 +53,7 @@ pub enum UseKind {
 
 /// The methods of a type, from all its impls.
 pub(crate) fn methods_of(type_name: &str) -> Vec<&'static Method> {
-    let is_owner = |name: &str| name == type_name || name == short_name(type_name);
-    let mut impls: Vec<_> = inventory::iter::<Methods>()
-        .filter(|methods| is_owner((methods.owner)()))
-        .collect();
+    let mut impls: Vec<_> = impls_of(type_name).collect();
     impls.sort_by_key(|methods| {
         (
             methods.line,
@@ -65,4 +64,14 @@ pub(crate) fn methods_of(type_name: &str) -> Vec<&'static Method> {
         .into_iter()
         .flat_map(|methods| methods.methods)
         .collect()
+}
+
+/// Whether a type decides something for all its children by the kind of one device.
+pub(crate) fn asks_device_kind(type_name: &str) -> bool {
+    impls_of(type_name).any(|methods| methods.asks_device_kind)
+}
+
+fn impls_of(type_name: &str) -> impl Iterator<Item = &'static Methods> {
+    let names = [type_name, short_name(type_name)];
+    inventory::iter::<Methods>().filter(move |methods| names.contains(&(methods.owner)()))
 }

@@ -207,6 +207,8 @@ pub(crate) struct Function {
     pub items: Option<Box<Module>>,
     /// Where it asks for a device's kind.
     pub kind_tests: Vec<Span>,
+    /// Those of them that ask a field of `self`.
+    pub stored_kind_tests: Vec<Span>,
     /// Whether `#[shardable]` would rewrite any of it.
     pub has_routes: bool,
     /// What [`Positions::finish`](crate::lower::Positions::finish) gave for it.

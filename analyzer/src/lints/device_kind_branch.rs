@@ -12,6 +12,9 @@ pub(super) static LINT: Lint = Lint {
 decides for layers that are on another. If it leaves out the causal mask because the CPU's attention kernel needs
 none, the layers on a GPU run without one, and nothing fails.
 
+A test of the type's own field, such as `self.device.is_cpu()`, passes: the loader then refuses to compute some of
+its layers on the CPU and others on a GPU. An input may be on any device under any plan.
+
 A constructor cannot ask either: under a plan with several devices, `vb.device()` is the CPU. Decide inside the
 whole layer, at each call, from the device of its input.
 
@@ -22,8 +25,8 @@ struct Model { layers: Vec<Linear>, device: Device }
 
 #[shardable]
 impl Model {
-    fn mask(&self, length: usize) -> Result<Option<Tensor>> {
-        if self.device.is_cpu() { return Ok(None) }
+    fn mask(&self, x: &Tensor, length: usize) -> Result<Option<Tensor>> {
+        if x.device().is_cpu() { return Ok(None) }
         Tensor::tril2(length, DType::F32, &self.device).map(Some)
     }
 }
@@ -49,11 +52,26 @@ impl Model {
 
 fn check(check: &mut Check) {
     let (name, program) = (&check.ty.name, check.program);
-    let in_methods = check.seen.kind_tests.iter().filter(|_| check.is_split());
+    let own = &program.types[check.id].functions;
+    let functions = own.iter().map(|id| &program.functions[*id]);
+    let recorded: Vec<_> = functions
+        .flat_map(|function| {
+            function
+                .def
+                .stored_kind_tests
+                .iter()
+                .map(|span| Location::new(function.file, *span))
+        })
+        .collect();
+    let in_methods = check
+        .seen
+        .kind_tests
+        .iter()
+        .filter(|test| check.is_split() && !recorded.contains(&test.location));
     let mut tests: Vec<_> = in_methods
         .map(|test| (test.location, test.function, format!("split `{name}`")))
         .collect();
-    for &id in &program.types[check.id].functions {
+    for &id in own {
         let (def, file) = (program.functions[id].def, program.functions[id].file);
         let is_builder =
             |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last() == "VarBuilder");

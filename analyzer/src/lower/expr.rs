@@ -384,6 +384,9 @@ impl Lower<'_> {
         }
         if foreign::tests_device_kind(&name) && call.args.is_empty() {
             self.body.kind_tests.push(span);
+            if crate::routing::is_stored_kind_test(call) {
+                self.body.stored_kind_tests.push(span);
+            }
         }
         self.mutates_in_place |= foreign::mutates_in_place(&name);
         let route = self.body.routes.call(call);

@@ -310,6 +310,7 @@ impl Lower<'_> {
             locals: inner.locals,
             items: inner.items,
             kind_tests: inner.kind_tests,
+            stored_kind_tests: inner.stored_kind_tests,
             has_routes,
             fingerprint: self.positions.finish(&sig.ident.to_string()),
         }

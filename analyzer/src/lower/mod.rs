@@ -65,6 +65,7 @@ struct Body {
     next_label: Label,
     items: Option<Box<ir::Module>>,
     kind_tests: Vec<Span>,
+    stored_kind_tests: Vec<Span>,
     routes: std::rc::Rc<Routes>,
     macro_depth: usize,
 }

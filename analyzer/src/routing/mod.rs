@@ -4,6 +4,7 @@
 //! compiler's method dispatch sorts out the rest. The attribute and the lint both read this table:
 //! a use of a child that is not in it was not rewritten.
 
+mod kinds;
 mod methods;
 mod origin;
 mod walk;
@@ -11,6 +12,9 @@ mod walk;
 use std::collections::HashMap;
 
 use syn::{Expr, ExprMethodCall, ImplItemFn, Macro};
+
+pub use self::kinds::asks_device_kind;
+pub(crate) use self::kinds::is_stored_kind_test;
 
 /// How a method call is rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

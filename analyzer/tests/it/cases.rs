@@ -121,9 +121,9 @@ fn a_mask_chosen_by_one_devices_kind() {
         )
     };
     assert_mends(
+        &body("x.device().is_cpu()"),
+        ("device_kind_branch", "x.device().is_cpu()"),
         &body("self.device.is_cpu()"),
-        ("device_kind_branch", "self.device.is_cpu()"),
-        &body("flag"),
     );
     assert_mends(
         &body("matches!(x.device(), Device::Cuda(_))"),

@@ -16,7 +16,7 @@ use super::build::Job;
 use super::options::is_under;
 use super::placement::Placement;
 use super::progress::{Progress, Reporter};
-use super::{Loaded, Options, hardware};
+use super::{Loaded, Options, hardware, refusals};
 use crate::Shardable;
 use crate::error::Error;
 use crate::survey::Survey;
@@ -232,22 +232,8 @@ impl Loader {
             .replay
             .as_ref()
             .map_or_else(|| planner.plan(), |plan| planner.replay(plan))?;
-        let is_spread = plan
-            .units()
-            .windows(2)
-            .any(|pair| pair[0].executes != pair[1].executes);
-        match survey
-            .units
-            .iter()
-            .find(|unit| unit.part.device.is_none() && unit.part.identities.is_empty())
-        {
-            Some(blind) if is_spread => Err(Error::refused(format!(
-                "`{}` hides all its weights, so a call cannot tell which device it is on: use the layers of \
-                 `shardable::nn`, put it in a whole struct that has a `Device` field, or keep its owner whole",
-                blind.part.path
-            ))),
-            _ => Ok(plan),
-        }
+        refusals::check(survey, &plan)?;
+        Ok(plan)
     }
 }
 

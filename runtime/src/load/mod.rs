@@ -8,6 +8,7 @@ mod loader;
 pub(crate) mod options;
 mod placement;
 mod progress;
+mod refusals;
 mod register;
 mod settle;
 mod streaming;

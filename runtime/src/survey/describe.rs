@@ -145,20 +145,31 @@ impl Survey {
         };
         let prefixes: Vec<Option<String>> = self.units.iter().zip(&owned).map(prefix_of).collect();
         let mut taken: HashSet<String> = prefixes.iter().flatten().cloned().collect();
-        let name = |(unit, prefix): (&Unit, Option<String>)| {
+        let name = |(index, (unit, prefix)): (usize, (&Unit, Option<String>))| {
+            // In a device map, such a name would also mean the weights of another unit.
+            let is_ambiguous = |name: &str| {
+                sole_owner
+                    .get(name)
+                    .is_some_and(|owner| *owner != Some(index))
+            };
             prefix.unwrap_or_else(|| {
                 let mut name = if unit.part.path.is_empty() {
                     "model".into()
                 } else {
                     unit.part.path.clone()
                 };
-                while !taken.insert(name.clone()) {
+                while is_ambiguous(&name) || !taken.insert(name.clone()) {
                     name.push('\'');
                 }
                 name
             })
         };
-        self.units.iter().zip(prefixes).map(name).collect()
+        self.units
+            .iter()
+            .zip(prefixes)
+            .enumerate()
+            .map(name)
+            .collect()
     }
 }
 

@@ -366,3 +366,68 @@ fn a_model_may_have_the_lifetime_of_its_builder() {
     let x = input().to_device(model.input_device()).unwrap();
     assert!(model.forward(&x).unwrap().device().is_cuda());
 }
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Choosy {
+    chain: Chain<Linear>,
+    device: Device,
+}
+
+#[shardable]
+impl Choosy {
+    fn needs_mask(&self) -> bool {
+        !self.device.is_cpu()
+    }
+}
+
+#[test]
+fn a_type_that_asks_for_its_devices_kind_gets_one_kind() {
+    let _gpus = machine(2, GIB);
+    let construct = |vb: VarBuilder| {
+        Ok(Choosy {
+            device: vb.device().clone(),
+            chain: chain(vb, linear)?,
+        })
+    };
+    assert!(dealt(construct, 2).needs_mask());
+
+    let folder = checkpoint(construct);
+    let mixed = pinned(&folder, construct, |unit| {
+        [Place::Cpu, Place::Gpu(0)][unit % 2]
+    })
+    .max_memory("0=1GiB,cpu=1GiB".parse().unwrap());
+    assert!(mixed.load(construct).unwrap().needs_mask());
+    let error = mixed
+        .compute_on_cpu(true)
+        .load(construct)
+        .unwrap_err()
+        .to_string();
+    assert!(error.contains("`Choosy` asks one device"), "{error}");
+}
+
+#[test]
+fn a_unit_is_not_named_after_the_weights_of_another() {
+    let _gpus = machine(4, GIB);
+    // `layers[0]` has the weights under `layers.0` and `layers.1`, and so no prefix of its own.
+    let construct = |vb: VarBuilder| {
+        let pair = |at: usize| {
+            let vb = vb.pp("layers");
+            let weight = vb.pp(2 * at).get((WIDTH, WIDTH), "weight")?;
+            Ok(Linear::new(
+                weight,
+                Some(vb.pp(2 * at + 1).get(WIDTH, "bias")?),
+            ))
+        };
+        Ok(Chain {
+            layers: (0..4).map(pair).collect::<Result<_>>()?,
+        })
+    };
+    let model = dealt(construct, 4);
+    for (gpu_id, layer) in model.layers.iter().enumerate() {
+        assert_eq!(
+            layer.weight().device().location(),
+            DeviceLocation::Cuda { gpu_id }
+        );
+    }
+}
