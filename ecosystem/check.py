@@ -1,0 +1,225 @@
+#!/usr/bin/env python3
+"""Fixes a copy of candle-transformers with `cargo shard-lint --fix`, and runs its models on virtual GPUs.
+
+Exit 0: all is well. 1: something failed. 2: the check could not be made.
+"""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import corpus
+import fixing
+import verdict
+from corpus import CannotRun, Family
+from fixing import ROOT, Fixed
+from verdict import Outcome, Verdict
+from workspace import Workspace, driven, update
+
+PAGE = ROOT / "docs/ecosystem.md"
+TABLE = re.compile(r"(?<=<!-- families -->\n).*(?=<!-- /families -->)", re.DOTALL)
+
+# One or two of each kind, all of them small.
+QUICK = [
+    "bert",
+    "dinov2",
+    "llama",
+    "llava",
+    "mamba",
+    "mistral",
+    "mixtral",
+    "stable_diffusion",
+    "t5",
+    "whisper",
+]
+MOST_CHECK_RATIO = 1.5
+START = time.monotonic()
+
+
+def say(text: str) -> None:
+    print(f"[{time.monotonic() - START:4.0f} s] {text}", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--quick",
+        action="store_true",
+        help="fix, build and run a few families, and not the unchanged crate",
+    )
+    mode.add_argument(
+        "--family",
+        action="append",
+        metavar="NAME",
+        help="build and run only this family; repeatable",
+    )
+    mode.add_argument(
+        "--time",
+        action="store_true",
+        help="time `cargo check` of the fixed and the unchanged crate",
+    )
+    mode.add_argument(
+        "--write",
+        action="store_true",
+        help=f"rewrite the table of {PAGE.name}, instead of checking it",
+    )
+    return parser.parse_args()
+
+
+def drive(
+    workspace: Workspace, modules: set[str], names: list[str]
+) -> dict[str, list[Outcome]]:
+    """Each family's outcomes. An error of the compiler is one."""
+    say(f"building {workspace.name}")
+    broken = workspace.build(modules)
+    names = [name for name in names if name not in broken]
+    say(f"running {len(names)} families of {workspace.name}")
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        outcomes = dict(zip(names, pool.map(workspace.drive, names), strict=True))
+    for name, error in broken.items():
+        outcomes[name] = [
+            {"model": "", "plan": "any", "error": f"does not compile: {error}"}
+        ]
+    return outcomes
+
+
+def modules_for(chosen: set[str], known: dict[str, Family]) -> set[str]:
+    # The crate's files outside `models` use the tracing wrappers.
+    return corpus.with_dependencies(chosen | {"with_tracing"}, known)
+
+
+def judge_families(
+    stock: Workspace | None, fixed: Workspace, fix: Fixed, chosen: set[str]
+) -> dict[str, Verdict]:
+    known = fixed.known
+    modules = modules_for(chosen, known)
+    names = sorted(chosen & driven())
+    before = drive(stock, modules, names) if stock else {}
+    after = drive(fixed, modules, names)
+    gguf_refusal = fixed.execute("--gguf").stdout
+    verdicts = {}
+    for name in sorted((chosen - corpus.SUPPORT) | after.keys()):
+        used = {None, *corpus.with_dependencies([name], known)}
+        findings = [
+            found for found in fix.findings if corpus.family_of(found.file) in used
+        ]
+        if name in after:
+            verdicts[name] = verdict.judge(after[name], before.get(name, []), findings)
+        else:
+            verdicts[name] = verdict.undriven(known[name], gguf_refusal)
+    return verdicts
+
+
+def compare_times(stock: Workspace, fixed: Workspace) -> list[str]:
+    for workspace in (stock, fixed):
+        workspace.write(set(workspace.known))
+        workspace.seconds_to_check()
+    rounds = [(stock.seconds_to_check(), fixed.seconds_to_check()) for _ in range(3)]
+    ratios = []
+    for index, clock in enumerate(["elapsed", "processor"]):
+        before, after = (min(pair[side][index] for pair in rounds) for side in (0, 1))
+        ratios.append(after / before)
+        say(
+            f"cargo check, best {clock} time of 3: stock {before:.1f} s, fixed {after:.1f} s, ratio {ratios[-1]:.2f}"
+        )
+    return (
+        [f"the ratio is above {MOST_CHECK_RATIO}"]
+        if ratios[0] > MOST_CHECK_RATIO
+        else []
+    )
+
+
+def check_page(verdicts: dict[str, Verdict], rewrite: bool) -> list[str]:
+    page = PAGE.read_text()
+    current = TABLE.sub(lambda _: verdict.table(verdicts), page)
+    if rewrite:
+        update(PAGE, current)
+    return (
+        []
+        if rewrite or current == page
+        else [f"the table of {PAGE.name} is out of date: run with --write"]
+    )
+
+
+def check_against_page(verdicts: dict[str, Verdict]) -> list[str]:
+    """So that a subset also fails when a family that ran is now refused, or is no longer split."""
+    listed = dict(re.findall(r"(?m)^\| (\w+) \| ([^|]*?) \|", PAGE.read_text()))
+    changed = {
+        name: found
+        for name, found in verdicts.items()
+        if found.status not in (listed.get(name), verdict.FAILS)
+    }
+    return [
+        f"{name}: `{found.status}`, but {PAGE.name} says `{listed.get(name)}`"
+        for name, found in changed.items()
+    ]
+
+
+def choose(arguments: argparse.Namespace, known: dict[str, Family]) -> set[str]:
+    chosen = set(QUICK if arguments.quick else arguments.family or known)
+    if unknown := chosen - known.keys():
+        raise CannotRun(
+            f"no family is named {', '.join(sorted(unknown))}; {PAGE.name} lists them"
+        )
+    return chosen
+
+
+def check(arguments: argparse.Namespace, scratch: Path) -> list[str]:
+    """Everything that failed."""
+    source = corpus.locate()
+    known = corpus.families(source)
+    chosen = choose(arguments, known)
+    is_complete = chosen == known.keys()
+    suffix = "" if is_complete else "-subset"
+    stock, fixed = (
+        Workspace(name + suffix, scratch / name, known) for name in ("stock", "fixed")
+    )
+    for workspace in (stock, fixed):
+        fixing.copy(source, workspace.source, modules_for(chosen, known))
+    fix = fixing.fix(fixed.source)
+    say(f"--fix: {fix.summary}; {len(fix.findings)} findings are left")
+    for found in fix.findings:
+        print(f"  {found.file}:{found.line}: {found.lint}: {found.message}")
+    failures = [] if fix.is_settled else ["a second --fix changed the crate again"]
+    if arguments.time:
+        return failures + compare_times(stock, fixed)
+
+    verdicts = judge_families(None if arguments.quick else stock, fixed, fix, chosen)
+    say(verdict.summary(verdicts))
+    failures += [
+        f"{name}: {failure}"
+        for name, found in verdicts.items()
+        for failure in found.failures
+    ]
+    if not is_complete:
+        return failures + check_against_page(verdicts)
+    failures += check_page(verdicts, arguments.write)
+    failures += (
+        [] if fixed.passes_own_tests() else ["the fixed crate fails its own tests"]
+    )
+    failures += [] if fixed.drivers_pass_clippy() else ["clippy rejects the drivers"]
+    return failures
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            failures = check(arguments, Path(scratch))
+    except CannotRun as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    for failure in failures:
+        print(f"FAILED {failure}")
+    say("failed" if failures else "passed")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

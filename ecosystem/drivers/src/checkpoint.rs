@@ -1,0 +1,165 @@
+//! Makes up the checkpoint that a constructor asks for.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use candle_core::quantized::gguf_file;
+use candle_core::{DType, Device, Result, Shape, Tensor, bail};
+use candle_nn::var_builder::SimpleBackend;
+use candle_nn::{Init, VarBuilder};
+use serde_json::{Map, json};
+use tempfile::TempDir;
+
+/// A larger checkpoint is a sparse file of zeros, and is not run on the CPU.
+const MOST_FILLED_BYTES: usize = 16 << 20;
+
+/// The shape of each tensor, by name.
+pub type Shapes = BTreeMap<String, Vec<usize>>;
+
+/// Tells whether the checkpoint lacks a tensor of this name and shape.
+pub type Lacks = fn(&str, &[usize]) -> bool;
+
+/// A safetensors file that is deleted with this value.
+pub struct Checkpoint {
+    folder: TempDir,
+    /// Whether it holds values other than zero.
+    pub is_filled: bool,
+    /// The type to compute in. The file always holds `f32`.
+    pub dtype: DType,
+}
+
+impl Checkpoint {
+    /// Holds the `given` tensors and every other that `construct` asks for by shape, but for those it `lacks`.
+    pub fn for_constructor(
+        given: Shapes,
+        lacks: Lacks,
+        dtype: DType,
+        construct: &dyn Fn(VarBuilder<'static>) -> Result<()>,
+    ) -> Result<Self> {
+        let recorder = Recorder {
+            shapes: Arc::new(Mutex::new(given)),
+            lacks,
+        };
+        construct(VarBuilder::from_backend(
+            Box::new(recorder.clone()),
+            dtype,
+            Device::Cpu,
+        ))?;
+        let shapes = recorder.shapes().clone();
+
+        let (mut header, mut end) = (Map::new(), 0);
+        for (name, shape) in &shapes {
+            let start = end;
+            end += size_of::<f32>() * shape.iter().product::<usize>();
+            let entry = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, end]});
+            header.insert(name.clone(), entry);
+        }
+        let mut header = json!(header).to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+
+        let checkpoint = Self {
+            folder: TempDir::new()?,
+            is_filled: end <= MOST_FILLED_BYTES,
+            dtype,
+        };
+        let mut file = File::create(checkpoint.path())?;
+        file.write_all(&(header.len() as u64).to_le_bytes())?;
+        file.write_all(&header)?;
+        if checkpoint.is_filled {
+            for (name, shape) in &shapes {
+                file.write_all(&values(name, shape))?;
+            }
+        }
+        file.set_len((8 + header.len() + end) as u64)?;
+        Ok(checkpoint)
+    }
+
+    /// The file.
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("model.safetensors")
+    }
+}
+
+/// Numbers in `0.0..1.0` that depend on the seed alone.
+pub fn noise(seed: impl Hash) -> impl Iterator<Item = f32> {
+    let mut hasher = DefaultHasher::new();
+    seed.hash(&mut hasher);
+    let mut state = hasher.finish();
+    std::iter::repeat_with(move || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+        (state >> 40) as f32 / (1 << 24) as f32
+    })
+}
+
+/// Vectors are positive, since some are variances. The rest are scaled so that activations stay finite.
+fn values(name: &str, shape: &[usize]) -> Vec<u8> {
+    let (low, span) = match shape {
+        [] | [_] => (0.25, 0.5),
+        [_, inputs @ ..] => {
+            let span = (inputs.iter().product::<usize>() as f32).sqrt().recip();
+            (-span / 2.0, span)
+        }
+    };
+    let mut bytes = Vec::new();
+    for value in noise(name).take(shape.iter().product()) {
+        bytes.extend_from_slice(&(low + span * value).to_le_bytes());
+    }
+    bytes
+}
+
+#[derive(Clone)]
+struct Recorder {
+    shapes: Arc<Mutex<Shapes>>,
+    lacks: Lacks,
+}
+
+impl Recorder {
+    fn shapes(&self) -> MutexGuard<'_, Shapes> {
+        self.shapes.lock().expect("no holder of the lock panics")
+    }
+}
+
+impl SimpleBackend for Recorder {
+    fn get(&self, shape: Shape, name: &str, _: Init, dtype: DType, on: &Device) -> Result<Tensor> {
+        if (self.lacks)(name, shape.dims()) {
+            bail!("there is no `{name}`");
+        }
+        if self
+            .shapes()
+            .entry(name.into())
+            .or_insert_with(|| shape.dims().into())
+            != shape.dims()
+        {
+            bail!("`{name}` is asked for with two shapes");
+        }
+        self.get_unchecked(name, dtype, on)
+    }
+
+    fn get_unchecked(&self, name: &str, dtype: DType, on: &Device) -> Result<Tensor> {
+        match self.shapes().get(name) {
+            // Zeros that nothing touches take no memory.
+            Some(shape) => Tensor::zeros(shape.as_slice(), dtype, on),
+            None => bail!("the driver must give the shape of `{name}`"),
+        }
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.shapes().contains_key(name)
+    }
+}
+
+/// What the loader says to a GGUF file.
+pub fn gguf_refusal() -> String {
+    let folder = TempDir::new().expect("a temporary folder");
+    let path = folder.path().join("model.gguf");
+    let mut file = File::create(&path).expect("a temporary file");
+    gguf_file::write(&mut file, &[], &[]).expect("an empty GGUF file");
+    let error = shardable::Loader::open(&path).expect_err("GGUF is refused");
+    error
+        .to_string()
+        .replace(&format!("{}/", folder.path().display()), "")
+}

@@ -1,0 +1,115 @@
+//! Loads a model of the fixed crate through the loader, under plans that cut it in different places.
+
+use candle_core::{Device, Result};
+use candle_nn::VarBuilder;
+pub use shardable::Shardable as Model;
+use shardable::{Description, DeviceMap, Loader, MaxMemory, Place, Plan};
+use shardable_tests::gpus::{GIB, VirtualGpus};
+
+use crate::checkpoint::Checkpoint;
+use crate::pass::Pass;
+use crate::run::Outcome;
+
+/// A way to place a model.
+pub struct Layout {
+    /// Its name in the output.
+    pub name: &'static str,
+    /// The size of the machine.
+    pub gpus: usize,
+    deal: Deal,
+}
+
+enum Deal {
+    /// As the planner chooses.
+    Planned,
+    /// One unit to each GPU in turn.
+    Gpus,
+    /// The same, with the CPU computing in its turn.
+    GpusAndCpu,
+    /// Every unit that can be streamed stays on disk.
+    Offloaded,
+}
+
+/// The first is the one that every model runs under. With 31 GPUs, nearly every unit has a device to itself.
+pub const LAYOUTS: &[Layout] = &[
+    Layout::new("dealt", 4, Deal::Gpus),
+    Layout::new("cpu", 0, Deal::Planned),
+    Layout::new("cpu from disk", 0, Deal::Offloaded),
+    Layout::new("balanced", 4, Deal::Planned),
+    Layout::new("dealt to 31", 31, Deal::Gpus),
+    Layout::new("dealt with cpu", 2, Deal::GpusAndCpu),
+    Layout::new("offloaded", 2, Deal::Offloaded),
+];
+
+impl Layout {
+    const fn new(name: &'static str, gpus: usize, deal: Deal) -> Self {
+        Self { name, gpus, deal }
+    }
+
+    /// Whether anything is computed on the CPU.
+    pub fn uses_cpu(&self) -> bool {
+        self.gpus == 0 || matches!(self.deal, Deal::GpusAndCpu)
+    }
+
+    fn configure(&self, loader: Loader, description: &Description) -> Loader {
+        let plenty = 80 * GIB;
+        let budgets = (0..self.gpus).fold(MaxMemory::new(), |all, gpu| all.gpu(gpu, plenty));
+        let (mut map, mut runs) = (DeviceMap::new(), 0);
+        for run in description.units().chunk_by(|_, next| next.glued) {
+            let place = match self.deal {
+                Deal::Planned => return loader.max_memory(budgets),
+                Deal::Gpus => Place::Gpu(runs % self.gpus),
+                Deal::GpusAndCpu => match runs % (self.gpus + 1) {
+                    0 => Place::Cpu,
+                    turn => Place::Gpu(turn - 1),
+                },
+                Deal::Offloaded if run.iter().any(|unit| unit.resident) => continue,
+                Deal::Offloaded => Place::Disk,
+            };
+            map = run.iter().fold(map, |map, unit| map.pin(&unit.name, place));
+            runs += 1;
+        }
+        loader
+            .max_memory(budgets.cpu(plenty).disk(plenty))
+            .compute_on_cpu(matches!(self.deal, Deal::GpusAndCpu))
+            .device_map(map)
+    }
+}
+
+/// Loads the model and makes the calls.
+pub fn run<M: Model>(
+    checkpoint: &Checkpoint,
+    layout: &Layout,
+    gpus: &VirtualGpus,
+    outcome: &mut Outcome,
+    construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
+    calls: &dyn Fn(&mut M, &Pass) -> Result<()>,
+) -> Result<()> {
+    let loader = Loader::open(checkpoint.path())?.dtype(checkpoint.dtype);
+    let description = loader.describe(construct)?;
+    outcome.units = description.units().len();
+    let mut model = layout.configure(loader, &description).load(construct)?;
+    outcome.gpus = gpus_with_weights(model.plan(), gpus);
+    let is_whole = outcome.units == 1;
+    let device = if is_whole {
+        model.input_device().clone()
+    } else {
+        Device::Cpu
+    };
+    let pass = Pass::new(device, checkpoint.dtype, gpus, layout.gpus == 0);
+    outcome.record(pass, &mut |pass| calls(&mut model, pass))
+}
+
+/// The GPUs that the plan gives weights, and that really hold something.
+fn gpus_with_weights(plan: &Plan, gpus: &VirtualGpus) -> usize {
+    let has_weights = |gpu| {
+        plan.units()
+            .iter()
+            .any(|unit| unit.stored == Place::Gpu(gpu) && unit.weights > 0)
+    };
+    let report = gpus.report();
+    let usages = report.gpus().iter().enumerate();
+    usages
+        .filter(|(gpu, usage)| usage.live > 0 && has_weights(*gpu))
+        .count()
+}

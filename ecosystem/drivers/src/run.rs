@@ -1,0 +1,180 @@
+//! Runs one model under each plan, and reports.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use candle_core::{DType, Error, Result};
+use candle_nn::VarBuilder;
+use shardable_tests::gpus::{GIB, VirtualGpus};
+
+use crate::checkpoint::{Checkpoint, Lacks, Shapes};
+use crate::pass::{Decoding, Pass};
+use crate::placed::{self, Layout, Model};
+
+/// One line of the output.
+#[derive(Default, serde::Serialize)]
+pub struct Outcome {
+    model: &'static str,
+    plan: &'static str,
+    /// The input that makes the copies of decoding grow, if the driver knows of one.
+    grows_with: Option<&'static str>,
+    error: Option<String>,
+    /// The pieces that a plan can place.
+    pub units: usize,
+    /// The GPUs that hold weights.
+    pub gpus: usize,
+    digest: Option<String>,
+    decoding: Option<Decoding>,
+}
+
+impl Outcome {
+    /// Makes a driver's calls, and notes what they gave.
+    pub fn record(&mut self, pass: Pass, calls: &mut dyn FnMut(&Pass) -> Result<()>) -> Result<()> {
+        calls(&pass)?;
+        (self.digest, self.decoding) = pass.finish();
+        Ok(())
+    }
+}
+
+/// A model of a family.
+pub struct Case {
+    name: &'static str,
+    given: Shapes,
+    lacks: Lacks,
+    dtype: DType,
+    uses_cpu: bool,
+    is_costly: bool,
+    grows_with: Option<&'static str>,
+}
+
+/// Starts a case.
+pub fn case(name: &'static str) -> Case {
+    Case {
+        name,
+        given: Shapes::new(),
+        lacks: |_, _| false,
+        dtype: DType::F32,
+        uses_cpu: true,
+        is_costly: false,
+        grows_with: None,
+    }
+}
+
+/// Drives a family that has one model.
+pub fn drive<M: Model>(
+    construct: impl Fn(VarBuilder<'static>) -> Result<M>,
+    calls: impl Fn(&mut M, &Pass) -> Result<()>,
+) {
+    case("").drive(construct, calls);
+}
+
+impl Case {
+    /// Puts a tensor in the checkpoint that the constructor probes for, or reads without a shape.
+    pub fn with(mut self, name: &str, shape: &[usize]) -> Self {
+        self.given.insert(name.into(), shape.into());
+        self
+    }
+
+    /// Keeps out of the checkpoint the optional tensors that `lacks` accepts.
+    pub fn without(self, lacks: Lacks) -> Self {
+        Self { lacks, ..self }
+    }
+
+    /// Computes in this type, which the model demands.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// Leaves out the plans that compute on the CPU, for a model that is too slow there or needs CUDA kernels.
+    pub fn gpu_only(self) -> Self {
+        Self {
+            uses_cpu: false,
+            ..self
+        }
+    }
+
+    /// Uses one plan alone, for a model that takes many seconds to load in a debug build.
+    pub fn costly(self) -> Self {
+        Self {
+            is_costly: true,
+            ..self
+        }
+    }
+
+    /// Names an input of every layer that has one element for each cached position.
+    pub fn grows_with(mut self, input: &'static str) -> Self {
+        self.grows_with = Some(input);
+        self
+    }
+
+    /// Loads the model under each plan, and makes the calls.
+    pub fn drive<M: Model>(
+        self,
+        construct: impl Fn(VarBuilder<'static>) -> Result<M>,
+        calls: impl Fn(&mut M, &Pass) -> Result<()>,
+    ) {
+        self.under_each_plan(
+            &|vb| construct(vb).map(drop),
+            &|checkpoint, layout, gpus, outcome| {
+                placed::run(checkpoint, layout, gpus, outcome, &construct, &calls)
+            },
+        );
+    }
+
+    fn under_each_plan(self, construct: &dyn Fn(VarBuilder<'static>) -> Result<()>, run: &Run) {
+        let outcome = |plan| Outcome {
+            model: self.name,
+            plan,
+            grows_with: self.grows_with,
+            ..Outcome::default()
+        };
+        let print = |outcome: Outcome| println!("{}", serde_json::json!(outcome));
+        let checkpoint = match caught(|| {
+            Checkpoint::for_constructor(self.given.clone(), self.lacks, self.dtype, construct)
+        }) {
+            Ok(checkpoint) => checkpoint,
+            Err(error) => {
+                let error = Some(error);
+                return print(Outcome {
+                    error,
+                    ..outcome("checkpoint")
+                });
+            }
+        };
+        let layouts = if self.is_costly {
+            &placed::LAYOUTS[..1]
+        } else {
+            placed::LAYOUTS
+        };
+        let mut is_whole = false;
+        for layout in layouts {
+            let is_left_out = layout.uses_cpu() && !(self.uses_cpu && checkpoint.is_filled);
+            if is_left_out || (is_whole && layout.gpus > 0) {
+                continue;
+            }
+            let mut outcome = outcome(layout.name);
+            outcome.error = caught(|| {
+                // Releasing the machine panics if the driver refused any call.
+                let gpus =
+                    VirtualGpus::exclusive(&vec![80 * GIB; layout.gpus]).map_err(Error::wrap)?;
+                run(&checkpoint, layout, &gpus, &mut outcome)
+            })
+            .err();
+            is_whole |= outcome.units == 1;
+            print(outcome);
+        }
+    }
+}
+
+type Run<'a> = dyn Fn(&Checkpoint, &Layout, &VirtualGpus, &mut Outcome) -> Result<()> + 'a;
+
+/// The result, with a panic as an error.
+fn caught<T>(work: impl FnOnce() -> Result<T>) -> std::result::Result<T, String> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(result) => result.map_err(|error| error.to_string()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied());
+            Err(format!("panic: {}", text.unwrap_or("no message")))
+        }
+    }
+}

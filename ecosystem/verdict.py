@@ -1,0 +1,162 @@
+"""Judges what a family's driver reported, and writes the table of families."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from corpus import Family
+from fixing import Finding
+
+Outcome = dict[str, Any]
+
+RUNS = "runs"
+WHOLE = "runs whole"
+REFUSED = "refused"
+NOT_DRIVEN = "not driven"
+FAILS = "FAILS"
+
+# From the loader's refusal of a plan that would make a type's `is_cpu()` untrue of some of its layers.
+ONE_KIND = "asks one device whether it is a CPU"
+
+# What one cached position of one layer takes in the small models: keys alone, two heads of eight floats.
+SMALLEST_CACHE_ROW = 64
+
+
+@dataclass
+class Verdict:
+    status: str
+    notes: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    units: str = ""
+    bytes_per_token: str = ""
+    is_compared: bool = False
+
+
+def undriven(family: Family, gguf_refusal: str) -> Verdict:
+    if family.reads_only_gguf:
+        if "GGUF" not in gguf_refusal:
+            return Verdict(
+                FAILS,
+                failures=[f"the loader's refusal does not name GGUF: {gguf_refusal}"],
+            )
+        return Verdict(REFUSED, ["GGUF"])
+    return Verdict(
+        NOT_DRIVEN,
+        ["no driver" if family.has_constructor else "a config with no model"],
+    )
+
+
+def judge(
+    fixed: list[Outcome], stock: list[Outcome], findings: list[Finding]
+) -> Verdict:
+    """`stock` is empty if the unchanged crate was not run. `findings` are in the family or in what it uses."""
+    failures = [
+        f"{label(run)}, on the unchanged crate: {run['error']}"
+        for run in stock
+        if run["error"]
+    ]
+    expected = {
+        run["model"]: run["digest"]
+        for run in reversed(stock + fixed)
+        if run.get("digest")
+    }
+    mixed = [
+        run
+        for run in fixed
+        if run["plan"] == "dealt with cpu" and ONE_KIND in (run["error"] or "")
+    ]
+    for run in fixed:
+        if run in mixed:
+            continue
+        if run["error"]:
+            # The promise covers only what lints clean, but the fix must never harm a model on one device.
+            if not findings or run["plan"] in ("cpu", "checkpoint", "any"):
+                failures.append(f"{label(run)}: {run['error']}")
+        elif run["digest"] and run["digest"] != expected[run["model"]]:
+            failures.append(f"{label(run)}: the outputs have changed")
+        elif not findings and (problem := growth(run)):
+            failures.append(f"{label(run)}: {problem}")
+    if failures:
+        return Verdict(FAILS, failures=failures)
+    if findings:
+        return Verdict(
+            REFUSED,
+            sorted(
+                {
+                    f"`{found.lint}` in {found.file.rpartition('models/')[2]}"
+                    for found in findings
+                }
+            ),
+        )
+
+    balanced = [run for run in fixed if run["plan"] == "balanced"]
+    dealt = [run for run in fixed if run["plan"] == "dealt"]
+    narrow = [run for run in dealt if run["gpus"] < 4]
+    notes = [f"{run['model'] or 'it'} {spread(run)}" for run in narrow]
+    notes += ["the loader refuses to compute on both the CPU and a GPU"] * bool(mixed)
+    for run in dealt:
+        if run["decoding"] and run["decoding"]["growth"]:
+            notes.append(
+                f"{run['grows_with']} has an element for each position, and is copied"
+            )
+    return Verdict(
+        WHOLE if len(narrow) == len(dealt) else RUNS,
+        notes,
+        units=", ".join(str(run["units"]) for run in dealt),
+        bytes_per_token=", ".join(
+            str(run["decoding"]["bytes"]) for run in balanced if run["decoding"]
+        ),
+        is_compared=any(run["digest"] for run in stock),
+    )
+
+
+def growth(run: Outcome) -> str | None:
+    decoding = run["decoding"]
+    if not decoding or not decoding["growth"]:
+        return None
+    if run["grows_with"] and decoding["link_growth"] < SMALLEST_CACHE_ROW:
+        return None
+    return (
+        f"each decoded token copies {decoding['growth']} bytes more than the one before"
+    )
+
+
+def spread(run: Outcome) -> str:
+    return "is one unit" if run["units"] == 1 else f"can use {run['gpus']} of the GPUs"
+
+
+def label(run: Outcome) -> str:
+    return ", ".join(filter(None, [run["model"], f"plan `{run['plan']}`"]))
+
+
+def summary(verdicts: dict[str, Verdict]) -> str:
+    statuses = [verdict.status for verdict in verdicts.values()]
+    counts = [
+        f"{status}: {statuses.count(status)}"
+        for status in (RUNS, WHOLE, REFUSED, NOT_DRIVEN, FAILS)
+        if status in statuses
+    ]
+    return f"{len(verdicts)} families; {', '.join(counts)}."
+
+
+def table(verdicts: dict[str, Verdict]) -> str:
+    rows = [
+        ["family", "status", "units", "bytes per token", "same values", "notes"],
+        ["---"] * 6,
+    ]
+    for name, found in sorted(verdicts.items()):
+        same = "yes" if found.is_compared else ""
+        rows.append(
+            [
+                name,
+                found.status,
+                found.units,
+                found.bytes_per_token,
+                same,
+                "; ".join(found.notes),
+            ]
+        )
+    lines = (
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
+        for row in rows
+    )
+    return summary(verdicts) + "\n\n" + "\n".join(lines) + "\n"
