@@ -1,6 +1,7 @@
 //! Helpers for the cross-crate tests.
 
 pub mod exposed;
+pub mod fixed;
 pub mod golden;
 pub mod gpus;
 pub mod quantized;

@@ -38,8 +38,14 @@ const MAX_DEPTH: usize = 32;
 pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) -> Treatment {
     let info = &program.types[id];
     let field = &info.def.fields[at];
+    let written = &text[range(field.type_span)];
+    let takes_tensor = written
+        .split_whitespace()
+        .collect::<String>()
+        .contains("dynFn(&Tensor)");
     let mut reader = Reader {
         program,
+        takes_tensor,
         needs: Needs::default(),
         depth: 0,
     };
@@ -51,12 +57,15 @@ pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) ->
             .iter()
             .all(|id| program.types[*id].is_shardable)
         && reader.needs.traits.is_empty();
-    let written = &text[range(field.type_span)];
+
     let mut words = Tokens::new(written)
         .map(|(_, range)| &written[range])
         .skip_while(|word| matches!(*word, "Option" | "<"));
     let holds_nothing = !program.facts(&info.fields[at]).holds_any() || words.next() == Some("fn");
+    // `#[shardable]` asks that of each type parameter, whatever it holds.
+    let is_generic = info.fields[at].any(&|ty| matches!(ty, Ty::Parameter(..)));
     match holds_nothing {
+        true if is_generic && is_possible => Treatment::Visit(reader.needs),
         true if !is_ready => Treatment::Skip,
         _ if is_possible => Treatment::Visit(reader.needs),
         _ => Treatment::Blocked,
@@ -65,6 +74,8 @@ pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) ->
 
 struct Reader<'a, 'p> {
     program: &'a Program<'p>,
+    /// Whether the field is a closure of one tensor, the one kind that is `Shardable`.
+    takes_tensor: bool,
     needs: Needs,
     depth: usize,
 }
@@ -88,10 +99,13 @@ impl<'p> Reader<'_, 'p> {
             Type::Tuple(members) => members.len() <= 8 && all(members),
             Type::Bounded(bounds) => self.can_visit_object(bounds, scope, around),
             Type::Path(path) => match &path.segments[..] {
+                [first, ..] if &**first == "Self" => true,
                 [first, ..]
-                    if &**first == "Self"
-                        || generics.iter().any(|generic| generic.name == *first) =>
+                    if let Some(generic) =
+                        generics.iter().find(|generic| generic.name == *first) =>
                 {
+                    // `#[shardable]` bounds the parameter, and generic callers meet that bound through their trait.
+                    self.can_visit_object(&generic.bounds, scope, Around::Other);
                     true
                 }
                 segments => {
@@ -185,6 +199,7 @@ impl<'p> Reader<'_, 'p> {
                     ..
                 },
             ] => true,
+            [Def::Foreign { name: "Fn", .. }] => self.takes_tensor,
             _ => false,
         }
     }

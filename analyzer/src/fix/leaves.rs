@@ -1,13 +1,14 @@
 //! Puts the drop-ins of `shardable::nn` in the place of candle-nn's layers that hide their weights.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::edit::{Edit, Edits};
 use super::layout::Layout;
 use super::round::Round;
-use crate::ir;
 use crate::program::{FileId, TypeId};
 use crate::scan::Kind;
+use crate::{foreign, ir};
 
 /// Each layer, with the function that loads it.
 const LEAVES: [[&str; 2]; 3] = [
@@ -16,147 +17,206 @@ const LEAVES: [[&str; 2]; 3] = [
     ["GRU", "gru"],
 ];
 
-/// Replaces the layers in one field. The type changes, so every mention that its values can reach changes too.
-pub(super) fn substitute(round: &Round, id: TypeId, at: usize, edits: &mut Edits) {
+/// The names to replace in each file.
+#[derive(Default)]
+pub(super) struct Substitutions(BTreeMap<FileId, BTreeSet<&'static str>>);
+
+impl Substitutions {
+    /// Adds the layers in one field. Their type changes, so every mention that their values can reach changes too.
+    pub fn add(&mut self, round: &Round, id: TypeId, at: usize) {
+        let program = round.program;
+        let info = &program.types[id];
+        let is_named = |leaf: &[&str; 2]| names(&info.def.fields[at].ty, leaf[0]);
+        // Behind an alias or a rename, it is not known which layer is meant, or how far it goes.
+        let is_renamed = !LEAVES.iter().any(is_named);
+        for leaf in LEAVES.iter().filter(|leaf| is_renamed || is_named(leaf)) {
+            let is_shared = is_renamed || crosses_files(round, leaf);
+            let is_affected = |file: &FileId| {
+                *file == info.file
+                    || is_shared
+                        && (program.root_of(*file) == program.root_of(info.file)
+                            || round.files[*file].is_reported)
+            };
+            for file in (0..round.files.len()).filter(is_affected) {
+                let mentioned = leaf
+                    .iter()
+                    .filter(|name| round.files[file].text.contains(**name));
+                self.0.entry(file).or_default().extend(mentioned);
+            }
+        }
+    }
+
+    pub fn write(self, round: &Round, edits: &mut Edits) {
+        for (file, names) in self.0.into_iter().filter(|(_, names)| !names.is_empty()) {
+            replace(round.layout(file), &names, &mut |edit| {
+                edits.add(file, edit)
+            });
+        }
+    }
+}
+
+/// Whether one file may make such a layer, or name it, for another.
+fn crosses_files(round: &Round, leaf: &[&str; 2]) -> bool {
     let program = round.program;
-    let info = &program.types[id];
-    let in_field: Vec<_> = LEAVES
+    let in_signature = |def: &ir::Function| {
+        def.parameters
+            .iter()
+            .map(|parameter| &parameter.ty)
+            .chain([&def.output])
+            .any(|ty| names(ty, leaf[0]))
+    };
+    let is_public = |file: FileId, field: &ir::Field| {
+        round.files[file].text[field.span.start as usize..].starts_with("pub")
+    };
+    let is_passed_on = |import: &ir::Import| {
+        import
+            .path
+            .last()
+            .is_some_and(|name| leaf.contains(&&**name))
+            && !foreign::is_candle(&import.path[0])
+    };
+    program
+        .functions
         .iter()
-        .filter(|[leaf, _]| names(&info.def.fields[at].ty, leaf))
-        .collect();
-    // Behind an alias or a rename, it is not known which layer is meant, or how far it goes.
-    let is_hidden = in_field.is_empty();
-    for leaf in if is_hidden {
-        LEAVES.iter().collect()
-    } else {
-        in_field
-    } {
-        let signature = |def: &ir::Function| {
-            def.parameters
-                .iter()
-                .map(|parameter| &parameter.ty)
-                .chain([&def.output])
-                .any(|ty| names(ty, leaf[0]))
-        };
-        let is_public = |file: FileId, field: &ir::Field| {
-            round.files[file].text[field.span.start as usize..].starts_with("pub")
-        };
-        let is_exposed = program.types.iter().any(|info| {
+        .any(|function| !function.def.is_private && in_signature(function.def))
+        || program.types.iter().any(|info| {
             info.def.fields.iter().any(|field| {
                 names(&field.ty, leaf[0])
                     && (is_public(info.file, field) || !info.def.variants.is_empty())
             })
-        });
-        let mut files = BTreeSet::from([info.file]);
-        let is_reexported = program.files[info.file]
-            .module
-            .imports
+        })
+        || program
+            .files
             .iter()
-            .any(|import| {
-                import
-                    .name
-                    .as_deref()
-                    .is_some_and(|name| leaf.contains(&name))
-                    && &*import.path[0] != "candle_nn"
-            });
-        if is_hidden
-            || is_exposed
-            || is_reexported
-            || program
-                .functions
-                .iter()
-                .any(|function| !function.def.is_private && signature(function.def))
-        {
-            let root = program.root_of(info.file);
-            files.extend(
-                (0..round.files.len()).filter(|file| {
-                    program.root_of(*file) == root || round.files[*file].is_reported
-                }),
-            );
-        }
-        for file in files.into_iter().filter(|file| {
-            leaf.iter()
-                .any(|name| round.files[*file].text.contains(name))
-        }) {
-            replace(round.layout(file), leaf, &mut |edit| edits.add(file, edit));
-        }
-    }
+            .any(|file| file.module.imports.iter().any(is_passed_on))
 }
 
 fn names(ty: &ir::Type, name: &str) -> bool {
     ty.any(&|ty| matches!(ty, ir::Type::Path(path) if path.last() == name))
 }
 
-fn replace(layout: &Layout, leaf: &[&str; 2], add: &mut dyn FnMut(Edit)) {
-    // What the file calls candle-nn and its modules.
-    let mut prefixes = vec!["candle_nn"];
-    for index in (0..layout.len()).filter(|index| {
+fn replace(layout: &Layout, names: &BTreeSet<&str>, add: &mut dyn FnMut(Edit)) {
+    let is_imported = |index: &usize| {
         Path::to(layout, *index)
             .is_some_and(|path| path.import.is_some() && path.first == "candle_nn")
-    }) {
-        if matches!(layout.token(index), "candle_nn" | "self" | "rnn")
-            && layout.token(index + 1) != ":"
-        {
-            prefixes.push(if layout.token(index + 1) == "as" {
-                layout.token(index + 2)
-            } else {
-                layout.token(index)
-            });
+    };
+    let with_rename = |index: usize| {
+        if layout.token(index + 1) == "as" {
+            index + 2
+        } else {
+            index
         }
-    }
-    let is_globbed = (0..layout.len()).any(|index| {
-        layout.token(index) == "*"
-            && Path::to(layout, index)
-                .is_some_and(|path| path.import.is_some() && path.first == "candle_nn")
+    };
+    // What the file calls candle-nn and its modules.
+    let modules = (0..layout.len()).filter(|index| {
+        matches!(layout.token(*index), "candle_nn" | "self" | "rnn")
+            && layout.token(index + 1) != ":"
     });
-    let is_module = |index: usize| layout.token(index) == leaf[1] && layout.token(index + 1) == ":";
-    for index in
-        (0..layout.len()).filter(|index| leaf.contains(&layout.token(*index)) && !is_module(*index))
-    {
-        let Some(path) = Path::to(layout, index) else {
+    let mut prefixes: Vec<_> = modules
+        .filter(is_imported)
+        .map(|index| layout.token(with_rename(index)))
+        .collect();
+    prefixes.push("candle_nn");
+    let is_globbed =
+        (0..layout.len()).any(|index| layout.token(index) == "*" && is_imported(&index));
+
+    let mut grouped: BTreeMap<usize, Vec<Range<usize>>> = BTreeMap::new();
+    for index in (0..layout.len()).filter(|index| names.contains(layout.token(*index))) {
+        let name = layout.token(index);
+        let is_function = name.starts_with(char::is_lowercase);
+        let Some(path) =
+            Path::to(layout, index).filter(|_| !is_function || layout.token(index + 1) != ":")
+        else {
             continue;
         };
-        let name = layout.token(index);
-        let written = layout.span(path.start).start..layout.span(index).start;
         match path.import {
-            _ if path.first == name => {
-                let is_used = name == leaf[0]
+            None if path.start == index => {
+                let is_used = !is_function
                     || layout.token(index + 1) == "("
                         && !matches!(layout.before(index, 1), "." | "fn");
+                let is_bound = (0..layout.len()).any(|other| {
+                    layout.token(other) == name
+                        && (matches!(layout.before(other, 1), "fn" | "struct" | "type")
+                            || Path::to(layout, other).is_some_and(|path| path.import.is_some()))
+                });
                 // A name that is imported by itself hides the glob's.
-                let line = format!("use shardable::nn::{name};");
-                if is_globbed && is_used && !layout.text.contains(&line) {
-                    add(layout.import(&line));
+                if is_globbed && is_used && !is_bound {
+                    add(layout.import(&format!("use shardable::nn::{name};")));
                 }
             }
             _ if !prefixes.contains(&path.first) => {}
-            Some(import) if matches!(layout.before(path.start, 1), "{" | ",") => {
-                let last = if layout.token(index + 1) == "as" {
-                    index + 2
-                } else {
-                    index
-                };
-                let end = layout
-                    .siblings(import)
-                    .find(|index| layout.token(*index) == ";")
-                    .unwrap_or(import);
-                let visibility = (import.saturating_sub(4)..import)
-                    .find(|index| {
-                        layout.token(*index) == "pub"
-                            && (index + 1 == import || layout.partner(index + 1) + 1 == import)
-                    })
-                    .unwrap_or(import);
-                let head = &layout.text[layout.span(visibility).start..layout.span(import).end];
-                let line = format!(
-                    "{head} shardable::nn::{};",
-                    &layout.text[layout.span(index).start..layout.span(last).end]
-                );
-                add(layout.remove_element(path.start..last + 1));
-                add(layout.below(layout.span(visibility).start..layout.span(end).end, &line));
-            }
-            _ => add(Edit::replace(written, "shardable::nn::")),
+            Some(import) if matches!(layout.before(path.start, 1), "{" | ",") => grouped
+                .entry(import)
+                .or_default()
+                .push(path.start..with_rename(index) + 1),
+            _ => add(Edit::replace(
+                layout.span(path.start).start..layout.span(index).start,
+                "shardable::nn::",
+            )),
         }
     }
+    for (import, elements) in grouped {
+        regroup(layout, import, elements, add);
+    }
+}
+
+/// Moves some elements of a `use` group to a statement of their own.
+fn regroup(
+    layout: &Layout,
+    import: usize,
+    mut elements: Vec<Range<usize>>,
+    add: &mut dyn FnMut(Edit),
+) {
+    let text =
+        |first: usize, last: usize| &layout.text[layout.span(first).start..layout.span(last).end];
+    let name_of = |element: &Range<usize>| {
+        element
+            .clone()
+            .rfind(|index| layout.token(*index) == ":")
+            .map_or(element.start, |colon| colon + 1)
+    };
+    let names: Vec<_> = elements
+        .iter()
+        .map(|element| text(name_of(element), element.end - 1))
+        .collect();
+    let names = if names.len() == 1 {
+        names.concat()
+    } else {
+        format!("{{{}}}", names.join(", "))
+    };
+    let is_visibility = |index: &usize| {
+        layout.token(*index) == "pub"
+            && (index + 1 == import || layout.partner(index + 1) + 1 == import)
+    };
+    let first = (import.saturating_sub(4)..import)
+        .find(is_visibility)
+        .unwrap_or(import);
+    let end = layout
+        .siblings(import)
+        .find(|index| layout.token(*index) == ";")
+        .unwrap_or(import);
+    let (statement, line) = (
+        layout.span(first).start..layout.span(end).end,
+        format!("{} shardable::nn::{names};", text(first, import)),
+    );
+    // Neighbours share a comma, so they go as one.
+    elements.dedup_by(|next, run| {
+        (run.end + 1 == next.start)
+            .then(|| run.end = next.end)
+            .is_some()
+    });
+    let is_shell = |index: usize| {
+        matches!(layout.token(index), "{" | "}" | "," | ":") || layout.token(index + 1) == ":"
+    };
+    if (import + 1..end)
+        .all(|index| is_shell(index) || elements.iter().any(|element| element.contains(&index)))
+    {
+        return add(Edit::replace(statement, line));
+    }
+    elements
+        .into_iter()
+        .for_each(|element| add(layout.remove_element(element)));
+    add(layout.below(statement, &line));
 }
 
 /// The path that ends at a token.

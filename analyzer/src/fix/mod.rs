@@ -18,9 +18,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use self::round::{Outcome, Round};
-use crate::Project;
-use crate::program::{Mode, Program, TypeId};
-use crate::project::{load, on_threads};
+use crate::program::{FileId, Mode, Program, TypeId};
+use crate::project::load::{self, Loaded};
+use crate::project::{Project, SourceFile, on_threads};
 
 /// How many rounds one attempt may take. Each level of joins nested in one expression takes one.
 const MAX_ROUNDS: usize = 64;
@@ -106,79 +106,91 @@ impl Project {
     ///
     /// The types that those models hold are edited too, in whichever file they are.
     pub fn fix(&self, options: &FixOptions) -> Result<Fix, FixError> {
-        let mut kept_whole = BTreeSet::new();
+        let mut work = Work {
+            loaded: load::load(self),
+            originals: BTreeMap::new(),
+            declared_split: None,
+            kept_whole: BTreeMap::new(),
+        };
+        let mut notes = work.settle(options)?;
+        notes.sort();
+        notes.dedup();
+        let change = |(file, before): (FileId, String)| {
+            let SourceFile { path, text, .. } = &work.loaded.files[file];
+            (*text != before).then(|| Change {
+                path: path.clone(),
+                before,
+                after: text.clone(),
+            })
+        };
+        let mut changes: Vec<_> = work.originals.into_iter().filter_map(change).collect();
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(Fix { changes, notes })
+    }
+}
+
+/// A fix in progress.
+struct Work {
+    loaded: Loaded,
+    /// The text that each edited file started with.
+    originals: BTreeMap<FileId, String>,
+    /// The types that their author declared split, which stay so.
+    declared_split: Option<BTreeSet<TypeId>>,
+    /// The types that it split and then could not bridge, each with the reason.
+    kept_whole: BTreeMap<TypeId, String>,
+}
+
+impl Work {
+    fn settle(&mut self, options: &FixOptions) -> Result<Vec<Note>, FixError> {
+        let mut rounds = 0;
         loop {
-            match attempt(self.clone(), options, &kept_whole)? {
-                Attempt::Settled(fix) => return Ok(fix),
-                Attempt::Stuck(types) => kept_whole.extend(types),
-            }
+            let Outcome {
+                edits,
+                mut stuck,
+                notes,
+                split,
+            } = self.round(options);
+            let declared_split = self.declared_split.get_or_insert(split);
+            stuck.retain(|id, _| !declared_split.contains(id));
+            let texts: Vec<_> = if !stuck.is_empty() {
+                self.kept_whole.extend(stuck);
+                rounds = 0;
+                std::mem::take(&mut self.originals).into_iter().collect()
+            } else if edits.is_empty() {
+                return Ok(notes);
+            } else {
+                let edited = |(file, edits): (FileId, _)| {
+                    let text = &self.loaded.files[file].text;
+                    self.originals.entry(file).or_insert_with(|| text.clone());
+                    (file, edit::apply(text, edits))
+                };
+                edits.into_files().map(edited).collect()
+            };
+            rounds += 1;
+            let replaced = match texts.first() {
+                Some((file, _)) if rounds > MAX_ROUNDS => Err((*file, "they do not settle".into())),
+                _ => self.loaded.replace(&texts),
+            };
+            replaced.map_err(|(file, problem)| {
+                FixError(
+                    self.loaded.files[file].path.clone(),
+                    format!("after its edits, {problem}"),
+                )
+            })?;
         }
     }
-}
 
-enum Attempt {
-    Settled(Fix),
-    /// It split these types, and then could not bridge them.
-    Stuck(Vec<TypeId>),
-}
-
-fn attempt(
-    mut project: Project,
-    options: &FixOptions,
-    kept_whole: &BTreeSet<TypeId>,
-) -> Result<Attempt, FixError> {
-    let mut changes: BTreeMap<PathBuf, Change> = BTreeMap::new();
-    let mut declared_split = None;
-    let mut last = PathBuf::new();
-    for _ in 0..MAX_ROUNDS {
-        let loaded = load::load(&project);
-        let broken = loaded.problems.iter().find(|(location, problem)| {
-            changes.contains_key(&loaded.files[location.file].path) && problem.contains("parse")
-        });
-        if let Some((location, problem)) = broken {
-            return Err(FixError(
-                loaded.files[location.file].path.clone(),
-                format!("after its edits, {problem}"),
-            ));
-        }
+    fn round(&self, options: &FixOptions) -> Outcome {
+        let Loaded {
+            files,
+            lowered,
+            libraries,
+            ..
+        } = &self.loaded;
         let mut outcomes = on_threads(1, || {
-            let program = Program::new(&loaded.lowered, &loaded.libraries, Mode::Suspect);
-            Round::new(&program, &loaded.files, options, kept_whole).run()
+            let program = Program::new(lowered, libraries, Mode::Suspect);
+            Round::new(&program, files, options, &self.kept_whole).run()
         });
-        let Outcome {
-            edits,
-            stuck,
-            mut notes,
-            split,
-        } = outcomes.remove(0);
-        let declared_split = declared_split.get_or_insert(split);
-        let stuck: Vec<_> = stuck.difference(declared_split).copied().collect();
-        if !stuck.is_empty() {
-            return Ok(Attempt::Stuck(stuck));
-        }
-        if edits.is_empty() {
-            notes.sort();
-            notes.dedup();
-            let changes = changes
-                .into_values()
-                .filter(|change| change.before != change.after)
-                .collect();
-            return Ok(Attempt::Settled(Fix { changes, notes }));
-        }
-        for (file, edits) in edits.into_files() {
-            let file = &loaded.files[file];
-            let after = edit::apply(&file.text, edits);
-            project = project.text(&file.path, after.clone());
-            changes
-                .entry(file.path.clone())
-                .or_insert_with(|| Change {
-                    path: file.path.clone(),
-                    before: file.text.clone(),
-                    after: String::new(),
-                })
-                .after = after;
-            last.clone_from(&file.path);
-        }
+        outcomes.remove(0)
     }
-    Err(FixError(last, "its edits do not settle".into()))
 }

@@ -1,14 +1,15 @@
 //! One analysis of the texts as they stand, and the edits that follow from it.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::bridge::{self, Bridge, Obstacle};
 use super::choice::Choice;
 use super::edit::Edits;
 use super::imports::Imports;
 use super::layout::Layout;
-use super::{FixOptions, Note, annotate, leaves};
+use super::leaves::Substitutions;
+use super::{FixOptions, Note, annotate};
 use crate::attrs::Declaration;
 use crate::flow::At;
 use crate::foreign::Layer;
@@ -22,8 +23,8 @@ use crate::{ir, lints};
 #[derive(Default)]
 pub(super) struct Outcome {
     pub edits: Edits,
-    /// The split types with a join that cannot be bridged.
-    pub stuck: BTreeSet<TypeId>,
+    /// The split types with a join that cannot be bridged, each with a reason.
+    pub stuck: BTreeMap<TypeId, String>,
     pub notes: Vec<Note>,
     /// The types that are declared split.
     pub split: BTreeSet<TypeId>,
@@ -35,7 +36,7 @@ pub(super) struct Round<'a, 'p> {
     pub files: &'a [SourceFile],
     pub options: &'a FixOptions,
     /// The owners of stacks that an earlier attempt could not split.
-    kept_whole: &'a BTreeSet<TypeId>,
+    kept_whole: &'a BTreeMap<TypeId, String>,
     layouts: Vec<OnceCell<Layout<'a>>>,
 }
 
@@ -44,7 +45,7 @@ impl<'a, 'p> Round<'a, 'p> {
         program: &'a Program<'p>,
         files: &'a [SourceFile],
         options: &'a FixOptions,
-        kept_whole: &'a BTreeSet<TypeId>,
+        kept_whole: &'a BTreeMap<TypeId, String>,
     ) -> Self {
         let verdicts = Verdicts::of(
             program,
@@ -77,7 +78,7 @@ impl<'a, 'p> Round<'a, 'p> {
         ty.inferred == [Declaration::Split]
             && !def.is_split()
             && !is_meant_whole
-            && !self.kept_whole.contains(&id)
+            && !self.kept_whole.contains_key(&id)
     }
 
     pub fn run(&self) -> Outcome {
@@ -156,6 +157,7 @@ impl<'a, 'p> Round<'a, 'p> {
             .filter(|id| program.types[*id].def.is_split())
             .collect();
         let mut seen: BTreeSet<_> = pending.iter().copied().collect();
+        let mut substitutions = Substitutions::default();
         while let Some(id) = pending.pop() {
             let info = &program.types[id];
             if info.def.is_split()
@@ -164,7 +166,7 @@ impl<'a, 'p> Round<'a, 'p> {
             {
                 let hidden = (0..info.fields.len())
                     .filter(|at| !info.def.fields[*at].skip && info.fields[*at].any(&is_hidden));
-                hidden.for_each(|at| leaves::substitute(self, id, at, edits));
+                hidden.for_each(|at| substitutions.add(self, id, at));
                 pending.extend(
                     program
                         .children(id)
@@ -174,6 +176,7 @@ impl<'a, 'p> Round<'a, 'p> {
                 );
             }
         }
+        substitutions.write(self, edits);
     }
 
     fn mend_findings(&self, choice: &Choice, imports: &mut Imports, outcome: &mut Outcome) {
@@ -207,20 +210,15 @@ impl<'a, 'p> Round<'a, 'p> {
                     .edits
                     .claim(join.location.file, bridge.extent, bridge.edits),
                 Err(obstacle) => {
-                    outcome.stuck.insert(id);
-                    outcome.notes.push(self.note(
-                        join.location,
-                        format!(
-                            "{}, and no bridge can be written: {obstacle}",
-                            join.what.reason()
-                        ),
-                    ));
+                    let reason = explain(&join.what, obstacle);
+                    outcome.notes.push(self.note(join.location, reason.clone()));
+                    outcome.stuck.entry(id).or_insert(reason);
                 }
             }
         }
-        self.kept_whole
-            .iter()
-            .for_each(|id| outcome.notes.extend(self.why_whole(*id)));
+        for (id, reason) in self.kept_whole {
+            outcome.notes.extend(self.why_whole(*id, reason));
+        }
     }
 
     fn bridge(&self, join: &At<Join>, names: &mut Vec<(FnId, String)>) -> Result<Bridge, Obstacle> {
@@ -237,34 +235,25 @@ impl<'a, 'p> Round<'a, 'p> {
         )
     }
 
-    fn why_whole(&self, id: TypeId) -> Vec<Note> {
+    /// Names each join that has no bridge. `reason` stands in if that shows only once others are bridged.
+    fn why_whole(&self, id: TypeId, reason: &str) -> Vec<Note> {
         let ty = &self.verdicts.types[id];
-        let lead = format!(
-            "`{}` stays whole, with all its layers on one device",
-            ty.name
-        );
-        let explain = |join: &At<Join>| {
-            let obstacle = self.bridge(join, &mut Vec::new()).err()?;
-            Some(self.note(
+        let note = |location, reason: &str| {
+            self.note(location, format!("`{}` stays whole, with all its layers on one device, until this is mended: {reason}", ty.name))
+        };
+        let of_join = |join: &At<Join>| {
+            Some(note(
                 join.location,
-                format!(
-                    "{lead}: {}, and no bridge can be written: {obstacle}. Mend that and fix again",
-                    join.what.reason()
-                ),
+                &explain(&join.what, self.bridge(join, &mut Vec::new()).err()?),
             ))
         };
         let mut notes: Vec<_> = self.verdicts.seen[id]
             .joins
             .iter()
-            .filter_map(explain)
+            .filter_map(of_join)
             .collect();
         if notes.is_empty() {
-            notes.push(self.note(
-                ty.location,
-                format!(
-                    "{lead}: bridges did not mend all of its joins. Declare it `split` to see them"
-                ),
-            ));
+            notes.push(note(ty.location, reason));
         }
         notes
     }
@@ -294,4 +283,16 @@ impl<'a, 'p> Round<'a, 'p> {
             message,
         }
     }
+}
+
+fn explain(join: &Join, obstacle: Obstacle) -> String {
+    let method = if join.method.is_empty() {
+        String::new()
+    } else {
+        format!("in `{}`, ", join.method)
+    };
+    format!(
+        "{method}{}. No bridge can be written: {obstacle}",
+        join.reason()
+    )
 }

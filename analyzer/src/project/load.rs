@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::parse::{self, Parsed};
-use super::{Project, SourceFile, on_threads};
+use super::{Project, SourceFile, in_parallel};
 use crate::ir;
 use crate::program::FileId;
 use crate::report::Location;
@@ -112,21 +111,9 @@ impl Loader<'_> {
 
     fn parse_pending(&self) -> Vec<Parsed> {
         let pending = &self.paths[self.loaded.files.len()..];
-        let (next, texts) = (AtomicUsize::new(0), &self.project.texts);
-        let threads = std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(pending.len())
-            .min(8);
-        let batches = on_threads(threads, || {
-            let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let claimed = claimed.map_while(|at| pending.get(at).map(|paths| (at, paths)));
-            claimed
-                .map(|(at, (path, identity))| (at, parse::parse(path, texts.get(identity))))
-                .collect::<Vec<_>>()
-        });
-        let mut parsed: Vec<_> = batches.into_iter().flatten().collect();
-        parsed.sort_by_key(|(at, _)| *at);
-        parsed.into_iter().map(|(_, parsed)| parsed).collect()
+        in_parallel(pending, |(path, identity)| {
+            parse::parse(path, self.project.texts.get(identity))
+        })
     }
 
     fn link(

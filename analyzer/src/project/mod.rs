@@ -2,10 +2,12 @@
 
 pub(crate) mod load;
 mod parse;
+mod reload;
 mod source_file;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use parse::MAX_FILE_BYTES;
 pub use source_file::SourceFile;
@@ -158,6 +160,24 @@ impl Project {
             unknowns,
         }
     }
+}
+
+/// Maps the items in order, on threads with deep stacks.
+fn in_parallel<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    let next = AtomicUsize::new(0);
+    let threads = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(items.len())
+        .min(8);
+    let batches = on_threads(threads, || {
+        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        claimed
+            .map_while(|at| Some((at, work(items.get(at)?))))
+            .collect::<Vec<_>>()
+    });
+    let mut done: Vec<_> = batches.into_iter().flatten().collect();
+    done.sort_by_key(|(at, _)| *at);
+    done.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Runs `work` on each of `count` threads with deep stacks, and gives one result at least.

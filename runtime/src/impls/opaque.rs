@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use candle_core::{Module, ModuleT};
+use candle_core::{Module, ModuleT, Tensor};
 use candle_nn::{Func, FuncT, GRU, GroupNorm, LSTM, Sequential};
 
 use super::duplicate_by_clone;
@@ -62,6 +62,34 @@ macro_rules! objects {
 }
 
 objects!(Module, ModuleT);
+
+macro_rules! closures {
+    ($([$($marker:tt)*])*) => {$(
+        impl<R> Shardable for dyn Fn(&Tensor) -> R $($marker)* + '_ {
+            fn __visit(&self, visitor: &mut dyn Visitor) {
+                visitor.leaf::<Self>(|visitor| visitor.opaque(by_address(self)));
+            }
+
+            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+                self.__visit(visitor);
+            }
+        }
+
+        impl<R> Shardable for Arc<dyn Fn(&Tensor) -> R $($marker)* + '_> {
+            fn __visit(&self, visitor: &mut dyn Visitor) {
+                (**self).__visit(visitor);
+            }
+
+            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+                self.__visit(visitor);
+            }
+
+            duplicate_by_clone!();
+        }
+    )*};
+}
+
+closures!([] [+ Send] [+ Send + Sync]);
 
 /// A clone of such a layer has nothing in common with it that can be seen.
 fn none<T>(_: &T) -> Option<Identity> {

@@ -1,5 +1,7 @@
 //! Cross-crate tests of values, on the CPU.
 mod drop_ins;
+mod expansion;
+mod fixed;
 mod gptq;
 mod int8;
 mod loader;

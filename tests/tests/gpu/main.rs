@@ -3,6 +3,7 @@
 mod arguments;
 mod constructors;
 mod faults;
+mod fixed;
 mod gptq_llama;
 mod models;
 mod quantized;

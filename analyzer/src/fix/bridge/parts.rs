@@ -5,7 +5,7 @@ use crate::fix::edit::range;
 use crate::foreign;
 use crate::ir::{self, Expr, ExprKind, Receiver};
 use crate::program::Def;
-use crate::report::{Join, JoinKind, Operand, Shape};
+use crate::report::{Join, Operand, OriginKind, Shape};
 
 /// What a value is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,12 +47,32 @@ pub(super) struct Part<'j, 'p> {
     pub end: usize,
 }
 
+impl Part<'_, '_> {
+    /// Whether the code may have put it on the CPU by choice.
+    pub fn is_on_host(&self) -> bool {
+        self.operand
+            .origins
+            .iter()
+            .any(|origin| origin.kind == OriginKind::Host)
+    }
+}
+
 /// Whether the joining expression is an operation of candle, whose signature is known.
 pub(super) fn is_candles(site: &Site, join: &Join) -> bool {
+    let calls_child = join
+        .operands
+        .first()
+        .is_some_and(|operand| operand.shape == Shape::Child);
     join.inner.is_none()
         && match &site.join.kind {
-            ExprKind::Method(call) => foreign::tensor_method(&call.name).is_some(),
-            _ => !matches!(join.kind, JoinKind::Unknown | JoinKind::Unrouted),
+            ExprKind::Method(call) => foreign::tensor_method(&call.name).is_some() && !calls_child,
+            ExprKind::Call(function, _) => match &function.kind {
+                ExprKind::Path(path) => site.foreign_crate(path).is_some_and(|krate| {
+                    foreign::is_candle(krate) || krate.is_empty() && &*path.segments[0] == "Tensor"
+                }),
+                _ => false,
+            },
+            _ => true,
         }
 }
 

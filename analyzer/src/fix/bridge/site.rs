@@ -117,6 +117,18 @@ impl<'a, 'p> Site<'a, 'p> {
         None
     }
 
+    /// Whether the join is in a closure whose parameters get their types from a later call, too late for a method call on them.
+    pub fn lacks_types(&self) -> bool {
+        self.outwards()
+            .any(|step| match (&step.0.kind, &step.1.kind) {
+                (ExprKind::Let(_), ExprKind::Closure(closure)) => closure
+                    .parameters
+                    .iter()
+                    .any(|parameter| !matches!(parameter, ir::Pattern::Typed(_))),
+                _ => false,
+            })
+    }
+
     /// Whether a block can stand in for the join with no parentheses.
     pub fn is_body(&self) -> bool {
         self.outwards()

@@ -1,0 +1,116 @@
+//! What cannot be fixed stays as safe as it was, and is explained.
+
+use super::text::{FIXED, MODEL};
+use super::{clean, fix};
+
+const JOIN: &str = "größe /* é */ + self.bias.t()?";
+
+#[test]
+fn a_join_that_cannot_be_bridged_keeps_its_type_whole() {
+    let cases = [
+        ("blend!(größe, self.bias)", "inside a macro"),
+        (
+            "let add = |a, b| a + b;\n add(größe, &self.bias)",
+            "have no types",
+        ),
+        ("elsewhere::blend(größe, &self.bias)", "is not known"),
+        (
+            "elsewhere::blend(&größe, &Tensor::new(1f32, &candle_core::Device::Cpu)?)",
+            "on the host",
+        ),
+        ("paste(&größe, &self.bias)", "writes into"),
+        ("twice(&self.layers[0], &größe)", "still be apart"),
+    ];
+    let helpers = "fn paste(into: &Tensor, from: &Tensor) -> Result<Tensor> { into.slice_set(from, 0, 0)?; Ok(into.clone()) }
+        fn twice(layer: &Linear, x: &Tensor) -> Result<Tensor> { layer.forward(&layer.forward(x)?) }";
+    for (join, reason) in cases {
+        // The first join could be bridged, and must not be once the type stays whole.
+        let text = MODEL.replace(JOIN, &format!("let größe = (größe + x)?;\n{join}")) + helpers;
+        let fixed = fix(&[("lib.rs", &text)]);
+        let whole = text
+            .replace("Module};", "Module};\nuse shardable::Shardable;")
+            .replace(
+                "Debug)] // Keep.",
+                "Debug, Shardable)] // Keep.\n#[shard(no_split)]",
+            );
+        assert_eq!(fixed.texts[0], whole);
+        assert!(
+            fixed.notes[0].contains("`Model` stays whole") && fixed.notes[0].contains(reason),
+            "{:?}",
+            fixed.notes
+        );
+        assert_eq!(fixed.lints, ["trapped_stack"]);
+    }
+}
+
+#[test]
+fn a_method_with_no_result_gets_no_question_mark() {
+    let text = MODEL
+        .replace("-> Result<Tensor>", "-> Option<Tensor>")
+        .replace("(&größe)?", "(&größe).ok()?")
+        .replace(JOIN, "(größe + &self.bias).ok()");
+    let fixed = fix(&[("lib.rs", &text)]);
+    assert!(!fixed.texts[0].contains("to_device"));
+    assert!(
+        fixed.notes[0].starts_with("19: ") && fixed.notes[0].contains("returns no `Result`"),
+        "{:?}",
+        fixed.notes
+    );
+}
+
+#[test]
+fn a_type_that_was_kept_whole_is_split_once_its_join_is_mended() {
+    let blocked = "blend!(größe, self.bias)";
+    let whole = fix(&[("lib.rs", &MODEL.replace(JOIN, blocked))])
+        .texts
+        .remove(0);
+    assert_eq!(clean(&whole.replace(blocked, JOIN)), FIXED);
+}
+
+#[test]
+fn a_type_that_its_author_split_keeps_its_finding() {
+    let text = FIXED.replace(
+        "größe.to_device(bias.device())? /* é */ + bias",
+        "blend!(größe, bias)",
+    );
+    let fixed = fix(&[("lib.rs", &text)]);
+    assert_eq!(
+        (&fixed.texts[0], fixed.notes.len(), &fixed.lints[..]),
+        (&text, 1, &["unbridged_join"][..])
+    );
+}
+
+/// A skip would compile and lint clean, and leave the field's tensors on another device.
+#[test]
+fn a_field_that_may_hide_tensors_is_never_skipped() {
+    for ty in [
+        "other_crate::Linear",
+        "std::sync::Arc<[Linear]>",
+        "Box<dyn Fn(usize) -> Tensor>",
+        "Vec<(Linear, std::time::Instant)>",
+    ] {
+        let text = format!(
+            "use candle_nn::Linear;\nstruct Block {{ up: Linear, down: {ty} }}\nstruct Model {{ layers: Vec<Block> }}\n"
+        );
+        let fixed = fix(&[("lib.rs", &text)]);
+        assert_eq!(fixed.texts[0], text);
+        assert!(
+            fixed.notes[0].contains(&format!("`{ty}` cannot be made `Shardable`")),
+            "{:?}",
+            fixed.notes
+        );
+    }
+}
+
+#[test]
+fn a_file_that_does_not_parse_is_left_and_the_rest_is_fixed() {
+    let broken = "struct Model { layers: Vec<candle_nn::Linear>";
+    let fixed = fix(&[
+        ("lib.rs", "mod broken;\nmod model;\n"),
+        ("broken.rs", broken),
+        ("model.rs", MODEL),
+    ]);
+    assert_eq!(fixed.texts[1], broken);
+    assert!(fixed.texts[2].contains("#[shard(split)]"));
+    assert_eq!(fixed.lints, ["unanalysed_code"]);
+}

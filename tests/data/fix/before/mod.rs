@@ -1,0 +1,6 @@
+//! Models as they are written for one device.
+
+pub mod decoder;
+pub mod fusion;
+pub mod parts;
+pub mod unet;
