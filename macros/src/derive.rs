@@ -10,12 +10,21 @@ use syn::{
     PathArguments, Type, parse_quote,
 };
 
-struct Field<'a> {
-    member: Member,
+pub(crate) struct Field<'a> {
+    pub member: Member,
     binding: Ident,
-    ty: &'a Type,
-    skip: bool,
-    follow: bool,
+    pub ty: &'a Type,
+    pub skip: bool,
+    pub follow: bool,
+}
+
+impl Field<'_> {
+    pub fn name(&self) -> String {
+        match &self.member {
+            Member::Named(name) => name.unraw().to_string(),
+            Member::Unnamed(index) => index.index.to_string(),
+        }
+    }
 }
 
 /// A struct, or one variant of an enum.
@@ -90,13 +99,7 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
     };
     derive.add_bounds();
     let (shardable, argument) = (derive.shardable(&role), derive.argument());
-    quote! {
-        const _: () = {
-            use ::shardable::__private as __shardable;
-            #shardable
-            #argument
-        };
-    }
+    quote!(#shardable #argument)
 }
 
 impl Derive<'_> {
@@ -151,28 +154,23 @@ impl Derive<'_> {
     }
 
     fn visit(&self, method: &TokenStream, role: &TokenStream) -> TokenStream {
-        let fields = self.each_visited(
-            |Field {
-                 member,
-                 binding,
-                 ty,
-                 follow,
-                 ..
-             }| {
-                let name = match member {
-                    Member::Named(name) => name.unraw().to_string(),
-                    Member::Unnamed(index) => index.index.to_string(),
-                };
-                quote! {
-                    if visitor.enter_field(#name, #follow) {
-                        <#ty as ::shardable::Shardable>::#method(#binding, visitor);
-                        visitor.leave();
-                    }
+        let fields = self.each_visited(|field| {
+            let Field {
+                binding,
+                ty,
+                follow,
+                ..
+            } = field;
+            let name = field.name();
+            quote! {
+                if visitor.enter_field(#name, #follow) {
+                    <#ty as ::shardable::Shardable>::#method(#binding, visitor);
+                    visitor.leave();
                 }
-            },
-        );
+            }
+        });
         quote! {
-            if visitor.enter_type(::core::any::type_name::<Self>(), __shardable::Role::#role) {
+            if visitor.enter_type(::core::any::type_name::<Self>(), ::shardable::__private::Role::#role) {
                 #fields
                 visitor.leave();
             }
@@ -182,13 +180,31 @@ impl Derive<'_> {
     fn shardable(&self, role: &TokenStream) -> TokenStream {
         let name = &self.input.ident;
         let (impl_generics, type_generics, where_clause) = self.generics.split_for_impl();
+        // The fields of a packed struct may be misaligned, which only references make the compiler check.
+        let is_packed = self.input.attrs.iter().any(|attr| {
+            attr.path().is_ident("repr")
+                && attr.meta.to_token_stream().to_string().contains("packed")
+        });
+        let methods = match &self.input.data {
+            Data::Struct(_) if !is_packed => crate::fields::methods(&self.variants[0].fields, role),
+            _ => self.matching_methods(role),
+        };
+        quote! {
+            #[automatically_derived]
+            #[allow(unused)]
+            impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause { #methods }
+        }
+    }
+
+    /// The methods of an enum, each a `match` of its own.
+    fn matching_methods(&self, role: &TokenStream) -> TokenStream {
         let (visit, visit_mut) = (
             self.visit(&quote!(__visit), role),
             self.visit(&quote!(__visit_mut), role),
         );
         let duplicate = self.each_variant(|Variant { path, fields }| {
             let fields = fields.iter().map(|Field { member, binding, ty, skip, .. }| {
-                let clone = quote!((&__shardable::probe(#binding)).__shardable_clone(#binding));
+                let clone = quote!(::shardable::__private::cloned(#binding, ::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning()));
                 if *skip {
                     quote!(#member: #clone?)
                 } else {
@@ -197,26 +213,17 @@ impl Derive<'_> {
             });
             quote!(::core::option::Option::Some(#path { #(#fields),* }))
         });
-        let mut types = Boxed(Vec::new());
-        for field in self.visited() {
-            types.0.push(field.ty.clone());
-            types.visit_type(field.ty);
-        }
-        let types = types.0;
+        let types = self
+            .visited()
+            .flat_map(|field| [field.ty.clone()].into_iter().chain(boxed(field.ty)));
         quote! {
-            #[automatically_derived]
-            #[allow(unused)]
-            impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause {
-                fn __visit(&self, visitor: &mut dyn __shardable::Visitor) { #visit }
-                fn __visit_mut(&mut self, visitor: &mut dyn __shardable::Visitor) { #visit_mut }
-                fn __duplicate(&self) -> ::core::option::Option<Self> {
-                    use __shardable::cloning::*;
-                    #duplicate
-                }
-                fn __census(census: &mut __shardable::Census) {
-                    census.derived(::core::any::type_name::<Self>(), __shardable::Role::#role, |census| {
-                        #(<#types as ::shardable::Shardable>::__census(census);)*
-                    });
+            fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) { #visit }
+            fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) { #visit_mut }
+            fn __duplicate(&self) -> ::core::option::Option<Self> { #duplicate }
+            fn __census(census: &mut ::shardable::__private::Census) {
+                if census.enter(::core::any::type_name::<Self>(), ::shardable::__private::Role::#role) {
+                    #(<#types as ::shardable::Shardable>::__census(census);)*
+                    census.leave();
                 }
             }
         }
@@ -246,27 +253,26 @@ impl Derive<'_> {
         };
         let predicates = &mut generics.make_where_clause().predicates;
         for Field { ty, .. } in &borrowing {
-            predicates.push(parse_quote!(#ty: __shardable::Argument<#call>));
+            predicates.push(parse_quote!(#ty: ::shardable::__private::Argument<#call>));
         }
-        let body = if borrowing.is_empty() {
-            quote!(::shardable::Shardable::__visit_mut(self, mover))
+        let send = if borrowing.is_empty() {
+            TokenStream::new()
         } else {
-            self.each_visited(|Field { binding, ty, .. }| {
+            let body = self.each_visited(|Field { binding, ty, .. }| {
                 if borrows(ty.to_token_stream()) {
-                    quote!(__shardable::Argument::send(#binding, mover);)
+                    quote!(::shardable::__private::Argument::send(#binding, mover);)
                 } else {
                     quote!(<#ty as ::shardable::Shardable>::__visit_mut(#binding, mover);)
                 }
-            })
+            });
+            quote!(fn send(&mut self, mover: &mut ::shardable::__private::Mover<#call>) { #body })
         };
         let (impl_generics, _, where_clause) = generics.split_for_impl();
         let type_generics = self.generics.split_for_impl().1;
         quote! {
             #[automatically_derived]
             #[allow(unused)]
-            impl #impl_generics __shardable::Argument<#call> for #name #type_generics #where_clause {
-                fn send(&mut self, mover: &mut __shardable::Mover<#call>) { #body }
-            }
+            impl #impl_generics ::shardable::__private::Argument<#call> for #name #type_generics #where_clause { #send }
         }
     }
 }
@@ -315,6 +321,12 @@ impl Visit<'_> for HeldParameters<'_> {
 }
 
 /// The sized types inside a `Box`. The census cannot reach them through `Box<T: ?Sized>`.
+pub(crate) fn boxed(ty: &Type) -> Vec<Type> {
+    let mut found = Boxed(Vec::new());
+    found.visit_type(ty);
+    found.0
+}
+
 struct Boxed(Vec<Type>);
 
 impl Visit<'_> for Boxed {

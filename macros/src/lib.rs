@@ -1,6 +1,7 @@
 //! The derive and the attribute of `shardable`. Use them through that crate.
 
 mod derive;
+mod fields;
 mod rewrite;
 mod uses;
 

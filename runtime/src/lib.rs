@@ -6,6 +6,7 @@
 
 mod call;
 mod error;
+mod fields;
 mod impls;
 mod load;
 pub mod nn;
@@ -36,8 +37,9 @@ pub use self::traits::Shardable;
 pub mod __private {
     pub use inventory::submit;
 
-    pub use crate::call::dispatch::{cloning, probe, traits};
+    pub use crate::call::dispatch::{probe, traits};
     pub use crate::call::{Argument, Frame, Mover};
+    pub use crate::fields::{Cloner, Fields, cloned};
     pub use crate::traits::Census;
     pub use crate::visit::{Role, Visitor};
 

@@ -1,5 +1,6 @@
 //! The trait.
 
+use crate::fields::Fields;
 use crate::visit::{Role, Visitor, short_name};
 
 /// A value whose tensors can be found and placed: a model, a part of one, or an argument.
@@ -38,11 +39,20 @@ pub trait Shardable {
     where
         Self: Sized,
     {
-        None
+        Fields::duplicate(self)
     }
 
     #[doc(hidden)]
-    fn __census(_census: &mut Census)
+    fn __census(census: &mut Census)
+    where
+        Self: Sized,
+    {
+        Fields::<Self>::census(census);
+    }
+
+    /// Lists the fields of a derived struct. With none listed, there is no copy and nothing to count.
+    #[doc(hidden)]
+    fn __fields(_fields: &mut Fields<'_, Self>)
     where
         Self: Sized,
     {
@@ -54,19 +64,24 @@ pub trait Shardable {
 pub struct Census {
     whole: Vec<&'static str>,
     layers: usize,
-    open: Vec<&'static str>,
+    /// The types being counted, each with the lengths at its start.
+    open: Vec<(&'static str, Role, usize, usize)>,
 }
 
 impl Census {
-    /// Counts a derived type.
-    pub fn derived(&mut self, name: &'static str, role: Role, fields: impl FnOnce(&mut Self)) {
-        if self.open.contains(&name) {
+    /// Whether to count the fields of a derived type. If so, [`Census::leave`] follows them.
+    pub fn enter(&mut self, name: &'static str, role: Role) -> bool {
+        let is_new = self.open.iter().all(|(open, ..)| *open != name);
+        self.open
+            .extend(is_new.then_some((name, role, self.whole.len(), self.layers)));
+        is_new
+    }
+
+    /// Counts the type that was last entered.
+    pub fn leave(&mut self) {
+        let Some((name, role, whole, layers)) = self.open.pop() else {
             return;
-        }
-        let (whole, layers) = (self.whole.len(), self.layers);
-        self.open.push(name);
-        fields(self);
-        self.open.pop();
+        };
         let children = self.layers - layers;
         let is_listed = role == Role::Whole || (role == Role::Undeclared && children > 1);
         if is_listed {

@@ -11,9 +11,11 @@ use crate::visit::Visitor;
 ///
 /// A shared reference is pointed at a copy that lives as long as the call, which is why `'call` is here
 /// and [`Shardable`] alone will not do.
-pub trait Argument<'call> {
-    /// Replaces what is on another device.
-    fn send(&mut self, mover: &mut Mover<'call>);
+pub trait Argument<'call>: Shardable {
+    /// Replaces what is on another device. For a value that borrows nothing, that is a walk through `&mut self`.
+    fn send(&mut self, mover: &mut Mover<'call>) {
+        self.__visit_mut(mover);
+    }
 }
 
 impl<'call, T: Shardable + Argument<'call>> Argument<'call> for &'call T {

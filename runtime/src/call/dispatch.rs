@@ -31,33 +31,6 @@ pub mod traits {
     };
 }
 
-/// The traits by which the derive clones a field if it can.
-pub mod cloning {
-    use super::Probe;
-
-    /// For a type that is `Clone`.
-    pub trait ShardableClones<T> {
-        /// A clone.
-        fn __shardable_clone(&self, value: &T) -> Option<T>;
-    }
-
-    impl<T: Clone> ShardableClones<T> for Probe<T> {
-        fn __shardable_clone(&self, value: &T) -> Option<T> {
-            Some(value.clone())
-        }
-    }
-
-    /// For any other.
-    pub trait ShardableDoesNotClone<T> {
-        /// Nothing.
-        fn __shardable_clone(&self, _: &T) -> Option<T> {
-            None
-        }
-    }
-
-    impl<T> ShardableDoesNotClone<T> for &Probe<T> {}
-}
-
 /// Passes a value on. Being a method, it reborrows a `&mut` instead of moving it.
 pub trait Pass: Sized {
     /// The value.

@@ -13,11 +13,7 @@ pub(crate) use pointers::MAKE_COPYABLE;
 /// Makes types that borrow nothing arguments: sending one is a walk through `&mut self`.
 macro_rules! owned_arguments {
     ($($ty:ty),* $(,)?) => {$(
-        impl<'call> $crate::call::Argument<'call> for $ty {
-            fn send(&mut self, mover: &mut $crate::call::Mover<'call>) {
-                $crate::Shardable::__visit_mut(self, mover);
-            }
-        }
+        impl $crate::call::Argument<'_> for $ty {}
     )*};
 }
 pub(crate) use owned_arguments;

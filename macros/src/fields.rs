@@ -1,0 +1,60 @@
+//! The methods of `Shardable` for a struct: one list of its fields, from which the runtime makes every walk.
+
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+
+use crate::derive::{Field, boxed};
+
+pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
+    let [list, this] = ["fields", "this"].map(|name| Ident::new(name, Span::mixed_site()));
+    let cloning = |ty: &dyn ToTokens| quote!(::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning());
+    let mut calls = TokenStream::new();
+    for field @ Field {
+        member, ty, follow, ..
+    } in fields
+    {
+        let (name, address) = (field.name(), quote!(&raw const (*#this).#member));
+        if field.skip {
+            let clone = cloning(ty);
+            calls.extend(quote!(#list.skipped(#address, #clone);));
+        } else if *follow || needs_clone(ty.to_token_stream()) {
+            let (clone, boxed) = (cloning(ty), boxed(ty));
+            calls.extend(quote!(#list.field_with::<#ty>(#name, #address, #follow, #clone); #(#list.boxed::<#boxed>();)*));
+        } else {
+            calls.extend(quote!(#list.field::<#ty>(#name, #address);));
+        }
+    }
+    let (members, clone) = (
+        fields.iter().map(|field| &field.member),
+        cloning(&quote!(Self)),
+    );
+    // SAFETY (of the generated block): the pattern reads nothing, and proves that these are all the fields, even if a
+    // later attribute edits the struct. The caller rules out `repr(packed)`.
+    quote! {
+        fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) {
+            ::shardable::__private::Fields::visit(self, visitor)
+        }
+        fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) {
+            ::shardable::__private::Fields::visit_mut(self, visitor)
+        }
+        fn __fields(#list: &mut ::shardable::__private::Fields<'_, Self>) {
+            let #this = #list.address();
+            unsafe {
+                let Self { #(#members: _),* } = *#this;
+                if #list.begin(::shardable::__private::Role::#role, #clone) {
+                    #calls
+                    #list.end();
+                }
+            }
+        }
+    }
+}
+
+/// Whether the type names one of those that `Shardable` cannot copy and `Clone` may.
+fn needs_clone(ty: TokenStream) -> bool {
+    ty.into_iter().any(|token| match token {
+        TokenTree::Ident(name) => matches!(&*name.to_string(), "Box" | "Cell" | "RefCell"),
+        TokenTree::Group(group) => needs_clone(group.stream()),
+        _ => false,
+    })
+}
