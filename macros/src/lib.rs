@@ -8,6 +8,7 @@ mod uses;
 use proc_macro::TokenStream;
 use quote::quote;
 use shardable_analyzer::attrs::ImplAttrs;
+use shardable_analyzer::check;
 use syn::{DeriveInput, Error, Item, parse_macro_input};
 
 /// Makes a struct or an enum placeable.
@@ -16,7 +17,9 @@ pub fn derive_shardable(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     let mut errors = Vec::new();
     let expansion = derive::expand(&input, &mut errors);
-    // ANALYZER: when `errors` is empty, extend it with the analyzer's findings.
+    if errors.is_empty() {
+        errors = check::check_derive(&input, file_of(input.ident.span()).as_deref());
+    }
     beside(expansion, errors)
 }
 
@@ -33,9 +36,16 @@ pub fn shardable(arguments: TokenStream, input: TokenStream) -> TokenStream {
             );
         }
     };
-    let errors = ImplAttrs::parse(arguments.into()).errors;
-    // ANALYZER: when `errors` is empty, extend it with the analyzer's findings.
+    let mut errors = ImplAttrs::parse(arguments.into()).errors;
+    if errors.is_empty() {
+        errors = check::check_impl(&item, file_of(item.impl_token.span).as_deref());
+    }
     beside(rewrite::expand(item), errors)
+}
+
+/// The file that a token was written in. An editor may not know.
+fn file_of(span: proc_macro2::Span) -> Option<std::path::PathBuf> {
+    span.unwrap().local_file()
 }
 
 /// Emits the expansion even with errors, so that one mistake does not cause missing-trait errors elsewhere.

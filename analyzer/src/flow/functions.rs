@@ -361,6 +361,8 @@ impl<'p> Flow<'_, 'p> {
             {
                 Val::maybe(Val::Tensor(HOST))
             }
+            // A free function may make a tensor out of plain data, on a device of its choosing.
+            _ if !owner.starts_with(char::is_uppercase) => return None,
             _ => Val::Plain,
         })
     }

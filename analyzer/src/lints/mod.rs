@@ -1,5 +1,6 @@
 //! The lints. Each file holds one: its name, its explanation and its detection.
 
+mod captured_device;
 mod child_weight_read;
 mod device_kind_branch;
 mod joins;
@@ -27,7 +28,7 @@ use crate::report::{self, Finding, Location, Subject};
 use crate::verdicts::Verdicts;
 
 /// Every lint, in the order of the manual.
-pub static ALL: [&Lint; 13] = [
+pub static ALL: [&Lint; 14] = [
     &missing_declaration::LINT,
     &unbridged_join::LINT,
     &missing_shardable::LINT,
@@ -37,6 +38,7 @@ pub static ALL: [&Lint; 13] = [
     &not_shardable::LINT,
     &shared_state::LINT,
     &device_kind_branch::LINT,
+    &captured_device::LINT,
     &unanalysed_code::LINT,
     &stale_declaration::LINT,
     &trapped_stack::LINT,
@@ -188,6 +190,12 @@ pub(crate) fn run(verdicts: &Verdicts, is_reported: &dyn Fn(FileId) -> bool) -> 
             .for_each(|id| check(verdicts, id, &[&missing_declaration::LINT], &mut findings));
     }
     let mut findings: Vec<_> = findings.into_iter().map(|(finding, _)| finding).collect();
+    if reported().any(|id| is_annotated(&id)) {
+        let free = (0..program.functions.len()).filter(|id| {
+            program.functions[*id].owner.is_none() && is_reported(program.functions[*id].file)
+        });
+        findings.extend(free.flat_map(|function| captured_device::in_function(program, function)));
+    }
     findings.extend(unrouted_call::in_callers(
         program,
         &verdicts.callers(is_reported),

@@ -4,6 +4,7 @@ mod bad_input;
 mod cases;
 mod joins;
 mod lints;
+mod macros;
 mod names;
 mod state;
 mod structure;

@@ -1,0 +1,106 @@
+//! `infer` on candle-transformers, against only parsing it with syn on one thread.
+//!
+//! Run it with `cargo bench -p cargo-shard-lint --bench infer`.
+
+#[path = "../tests/it/corpus_path.rs"]
+mod corpus_path;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use shardable_analyzer::Project;
+
+const ROUNDS: usize = 7;
+
+fn files(folder: &Path) -> Vec<PathBuf> {
+    let paths = folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let all = paths.flat_map(|path| {
+        if path.is_dir() {
+            files(&path)
+        } else {
+            vec![path]
+        }
+    });
+    all.filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
+        .collect()
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+fn infer(folder: &Path) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
+    assert!(
+        command
+            .args(["infer", "--format", "json"])
+            .arg(folder)
+            .stdout(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+fn main() {
+    let corpus = corpus_path::sources();
+    let files = files(&corpus);
+    // First, while this process's peak is still that of the analysis.
+    Project::new().file(corpus.join("lib.rs")).infer();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<u64>()
+            .ok()
+    });
+
+    let tenfold = tempfile::tempdir().unwrap();
+    for (copy, file) in (0..10).flat_map(|copy| files.iter().map(move |file| (copy, file))) {
+        let target = tenfold
+            .path()
+            .join(copy.to_string())
+            .join(file.strip_prefix(&corpus).unwrap());
+        std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+        std::fs::copy(file, target).unwrap();
+    }
+    let parse = || {
+        files.iter().for_each(|file| {
+            drop(syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap())
+        })
+    };
+    let rounds: Vec<_> = (0..ROUNDS)
+        .map(|_| {
+            [
+                seconds(parse),
+                seconds(|| infer(&corpus)),
+                seconds(|| infer(tenfold.path())),
+            ]
+        })
+        .collect();
+    let [parsing, once, ten_times] = [0, 1, 2].map(|at| {
+        rounds
+            .iter()
+            .map(|round| round[at])
+            .fold(f64::INFINITY, f64::min)
+    });
+    println!("{} files, best of {ROUNDS}", files.len());
+    println!("parsing alone     {parsing:.3} s");
+    println!(
+        "infer             {once:.3} s, {:.2} x parsing",
+        once / parsing
+    );
+    println!(
+        "ten times as much {ten_times:.3} s, {:.1} x infer",
+        ten_times / once
+    );
+    peak.into_iter()
+        .for_each(|peak| println!("peak memory       {} MiB", peak / 1024));
+}

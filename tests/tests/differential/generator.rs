@@ -1,0 +1,187 @@
+//! Writes small `split` models from a seed. The build script runs it.
+//!
+//! A model is a few statements over the variables `v0` to `v3`. Most joins are bridged rightly,
+//! some to the wrong device and some not at all, so that safe and unsafe models differ in little.
+
+use std::fmt::Write;
+
+/// What turns off the macros' checks, so that unsafe models compile too.
+pub const ALLOW: &str = ", allow(unbridged_join, child_weight_read)";
+
+const FIELDS: [(&str, &str); 14] = [
+    ("up", "Linear"),
+    ("down", "Linear"),
+    ("block", "Block"),
+    ("layers", "Vec<Block>"),
+    ("choices", "Vec<Choice>"),
+    ("tables", "Vec<Tensor>"),
+    ("extra", "Option<Linear>"),
+    ("fork", "Fork"),
+    ("empty", "Empty"),
+    ("act", "Activation"),
+    ("bias", "Tensor"),
+    ("cache", "Option<Tensor>"),
+    ("device", "Device"),
+    ("head", "Linear"),
+];
+
+/// `A`, `B` and `C` are different variables, `S` is a nested statement, and `«x→y»` is `x`, perhaps bridged to `y`.
+const STATEMENTS: &[&str] = &[
+    "A = self.up.forward(&B)?;",
+    "A = B.apply(&self.down)?.tanh()?;",
+    "A = B.apply(&self.block)?.apply(&self.act)?;",
+    "A = self.block.mix(&B, Some(&C))?;",
+    "A = self.block.gather(&[B.clone(), C.clone()])?;",
+    "A = self.block.inner().forward(&B)?;",
+    "A = self.fork.left.forward(&B)?;",
+    "A = self.layers[1].forward(&B)?;",
+    "A = B.apply(&self.extra.as_ref())?;",
+    "(A, B) = self.block.pair(&C)?; C = (&A * &B)?;",
+    "(A, B) = self.fork.pair(&C)?; C = («A→B» * &B)?;",
+    "A = («B→C» + &C)?;",
+    "A = C.matmul(&«B→C».t()?)?;",
+    "A = Tensor::cat(&[&«B→C», &C], 0)?.narrow(0, 0, SIDE)?;",
+    "A = C.ge(0.)?.where_cond(&«B→C», &C)?;",
+    "A = gate(&«B→C», &C)?;",
+    "A = add_there(&B, &C)?; B = (&A - &C)?;",
+    "{ let h = self.up.forward(&A)?; A = («A→h» + h)?; }",
+    "{ let h = self.act.forward(&A)?; A = (&A * h)?; }",
+    "A = «B→self.bias».broadcast_add(&self.bias)?;",
+    "{ let w = self.head.weight(); A = «B→w».matmul(w)?; }",
+    "A = run(&self.head, &«B→self.head.weight()»)?;",
+    "A = Module::forward(&self.head, &«B→self.head.weight()»)?;",
+    "A = self.empty.blend(&«B→C», &C)?;",
+    "{ let m = Tensor::ones((SIDE, SIDE), DType::F32, &self.device)?; A = («m→B» * &B)?; }",
+    "A = (Tensor::ones(B.shape(), B.dtype(), C.device())? + &C)?;",
+    "A = (Tensor::new(B.to_vec2::<f32>()?, C.device())? + &C)?;",
+    "A = (&B * C.sum_all()?.to_scalar::<f32>()? as f64)?;",
+    "{ let h = match &self.cache { Some(old) => («old→B» + &B)?, None => B.clone() }; self.cache = Some(h); }",
+    "{ let d = A.device().clone(); S B = (B.to_device(&d)? + &A)?; }",
+    "{ let h = A.relu()?; S B = (h + &A)?; }",
+    "A = B.zeros_like()?; S C = (&A + &B)?;",
+    "A = B.to_device(C.device())?; S B = (&A + &C)?;",
+    "if flag { S } else { S }",
+    "if flag { A = B.clone(); } C = («A→B» + &B)?;",
+    "if flag { A = C.clone(); B = C.exp()?; } else { B = A.neg()?; } C = (&A + &B)?;",
+    "A = match (flag, &self.extra) { (true, Some(extra)) => extra.forward(&B)?, _ => B.clone() }; C = («B→A» + &A)?;",
+    "if flag { S return Ok(A); }",
+    "for layer in &self.layers { A = layer.forward(&A)?; S }",
+    "for i in 0..2 { S if flag && i == 0 { continue; } S }",
+    "{ let mut i = 0; while i < 3 { A = self.layers[i].mix(&A, Some(&B))?; i += 1; if flag { break; } } }",
+    "A = B.clone(); for layer in &self.layers { C = («A→B» + &B)?; A = B.clone(); B = layer.forward(&B)?; }",
+    "A = B.clone(); for layer in &self.layers { C = (&A + &B)?; B = layer.forward(&B)?; A = B.sqr()?; }",
+    "A = self.layers.iter().try_fold(B.clone(), |h, layer| { let out = layer.forward(&h)?; «h→out» + out })?;",
+    "for choice in &self.choices { A = match choice { Choice::Dense(dense) => dense.forward(&A)?, Choice::Deep { block } => block.mix(&A, None)? }; }",
+    "for (i, layer) in self.layers.iter().enumerate() { let h = layer.forward(&A)?; A = («h→self.tables[i]» + &self.tables[i])?; }",
+    "for (layer, table) in self.layers.iter().zip(self.tables.iter().rev()) { let h = layer.forward(&A)?; A = («h→table» + table)?; }",
+    "{ let mut skips = Vec::new(); for layer in &self.layers { A = layer.forward(&A)?; skips.push(A.clone()); } while let Some(skip) = skips.pop() { A = («skip→A» + &A)?; } }",
+    "{ let all = self.layers.iter().map(|layer| { let h = layer.forward(&B)?; Ok(«h→C») }).collect::<Result<Vec<_>>>()?; A = Tensor::stack(&all, 0)?.sum(0)?; }",
+    "{ let all = vec![self.up.forward(&B)?, self.down.forward(&B)?]; A = («all[0]→all[1]» + &all[1])?; }",
+    "{ let mut all = vec![B.clone(), C.clone()]; let first = all[0].clone(); all.swap(0, 1); A = («first→all[0]» + &all[0])?; }",
+    "{ let halves = B.chunk(2, 0)?; A = Tensor::cat(&[&halves[1], &halves[0]], 0)?; }",
+    "{ let both = Both { first: «B→C», second: C.clone() }; A = both.sum()?; }",
+    "{ let mut both = Both { first: B.clone(), second: B.clone() }; if flag { both.second = «C→B»; } A = both.sum()?; }",
+    "{ let mut kept = None; if flag { kept = Some(«B→C»); } A = kept.map_or(Ok(C.clone()), |kept| kept + &C)?; }",
+    "{ let add = |other: &Tensor| other + &C; let h = add(&«B→C»)?; A = h; }",
+    "A = B.clone(); { let mut step = |layer: &Block| -> Result<()> { A = layer.forward(&A)?; Ok(()) }; self.layers.iter().try_for_each(&mut step)?; } C = («B→A» + &A)?;",
+    "A = B.clone(); overwrite(&mut A, &C); B = («B→A» + &A)?;",
+    "A = B.clone(); std::mem::swap(&mut A, &mut C); A = (&C + &B)?;",
+    "A = B.clone(); { let target = if flag { &mut A } else { &mut C }; *target = self.up.forward(target)?; } B = («A→B» + &B)?;",
+    "{ let mut named = std::collections::HashMap::new(); named.insert(0, B.clone()); named.insert(1, «C→B»); A = (&named[&0] + &named[&1])?; }",
+];
+
+/// SplitMix64.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ (mixed >> 31)) % bound as u64) as usize
+    }
+
+    fn statement(&mut self, depth: usize) -> String {
+        // Nested statements neither nest again, nor borrow `self` mutably inside a loop over its fields.
+        let fits = |template: &str| {
+            depth == 0 || !(template.contains(" S ") || template.contains("self.cache"))
+        };
+        let candidates: Vec<_> = STATEMENTS
+            .iter()
+            .filter(|template| fits(template))
+            .collect();
+        let mut text = candidates[self.below(candidates.len())].to_string();
+        while let Some((before, rest)) = text.split_once('«') {
+            let ((moved, target), after) = rest
+                .split_once('»')
+                .and_then(|(bridge, after)| Some((bridge.split_once('→')?, after)))
+                .expect("templates are well formed");
+            let operand = match self.below(10) {
+                0..=1 => format!("{moved}.clone()"),
+                2 => format!("{moved}.to_device(v{}.device())?", self.below(4)),
+                _ => format!("{moved}.to_device({target}.device())?"),
+            };
+            text = format!("{before}{operand}{after}");
+        }
+        let mut variables = vec![0, 1, 2, 3];
+        let chosen = [4, 3, 2].map(|left| variables.swap_remove(self.below(left)));
+        let words = text.split_inclusive(|character: char| !character.is_alphanumeric());
+        let replace = |word: &str| {
+            let (name, separator) = word.split_at(
+                word.trim_end_matches(|character: char| !character.is_alphanumeric())
+                    .len(),
+            );
+            match ["A", "B", "C", "S"]
+                .iter()
+                .position(|placeholder| *placeholder == name)
+            {
+                Some(3) => self.statement(depth + 1) + separator,
+                Some(at) => format!("v{}{separator}", chosen[at]),
+                None => word.into(),
+            }
+        };
+        words.map(replace).collect()
+    }
+}
+
+/// The source of `count` models, and of a table `MODELS` of their names and trials.
+pub fn models(seed: u64, count: usize) -> String {
+    let mut random = Random(seed);
+    let (mut source, mut table) = (String::new(), String::new());
+    for number in 0..count {
+        let name = format!("Model{number}");
+        let body: Vec<_> = (0..1 + random.below(3))
+            .map(|_| random.statement(0))
+            .collect();
+        let body = body.join("\n        ");
+        let used: Vec<_> = FIELDS
+            .iter()
+            .filter(|(field, _)| *field == "head" || body.contains(&format!("self.{field}")))
+            .collect();
+        let fields: String = used
+            .iter()
+            .map(|(field, ty)| format!("{field}: {ty}, "))
+            .collect();
+        let names: String = used.iter().map(|(field, _)| format!(" {field}")).collect();
+        let _ = write!(
+            source,
+            "#[derive(Shardable)]
+#[shard(split{ALLOW})]
+struct {name} {{ {fields}}}
+build!({name}:{names});
+
+#[shardable]
+impl Model for {name} {{
+    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Tensor> {{
+        let (mut v0, mut v1, mut v2, mut v3) = (x.clone(), y.clone(), x.relu()?, self.head.forward(y)?);
+        {body}
+        Ok(v0)
+    }}
+}}
+
+"
+        );
+        let _ = writeln!(table, "    (\"{name}\", mismatches::<{name}>),");
+    }
+    format!("{source}pub const MODELS: &[(&str, fn() -> bool)] = &[\n{table}];\n")
+}
