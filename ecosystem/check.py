@@ -192,6 +192,8 @@ def check(arguments: argparse.Namespace, scratch: Path) -> list[str]:
 
     verdicts = judge_families(None if arguments.quick else stock, fixed, fix, chosen)
     say(verdict.summary(verdicts))
+    if failing := [name for name, found in verdicts.items() if found.failures]:
+        say(f"failing: {', '.join(failing)}")
     failures += [
         f"{name}: {failure}"
         for name, found in verdicts.items()
