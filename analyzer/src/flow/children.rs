@@ -200,10 +200,23 @@ impl Flow<'_, '_> {
             Some(function) => Key::Accessor(*function),
             None => Key::Member(super::places::hash(None, call.name)),
         };
+        let is_stored = ty.candidates().iter().any(|id| {
+            self.program.types[*id].fields.iter().any(|field| {
+                field.any(&|held| {
+                    output.any(&|given| {
+                        given == held && matches!(held, Ty::Layer(Layer::Closures) | Ty::Bounded(_))
+                    })
+                })
+            })
+        });
         let field = ty.candidates().first().map(|id| (*id, 0));
         let part = self.remembered((ty, child), key, output, |part| {
             part.label = format!("{}.{}()", part.label, call.name).into();
             part.field = field;
+            // It may be any child, behind a reference that hides its type.
+            part.skipped |= output
+                .any(&|ty| matches!(ty, Ty::Layer(Layer::Closures) | Ty::Bounded(_)))
+                && !is_stored;
         });
         Some(self.note_weights(&part, call.span))
     }

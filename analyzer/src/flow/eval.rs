@@ -256,7 +256,9 @@ impl<'p> Flow<'_, 'p> {
                 &rest,
             ) {
                 _ if field.variant != variant => Val::Never,
-                (Some(given), _) => operands[given].value.clone(),
+                (Some(given), _) => {
+                    self.erase(&operands[given].value, &self.program.types[id].fields[at])
+                }
                 (None, Some(rest)) => self.project(&rest.value, Step::Field(at)),
                 (None, None) => Val::Never,
             }

@@ -86,7 +86,20 @@ impl Flow<'_, '_> {
                 Val::Opaque(self.merge_sources(*a, *b, merger))
             }
             (Val::Object(ty, a), Val::Object(other_ty, b)) => {
-                Val::Object(common(ty, other_ty), self.merge_sources(*a, *b, merger))
+                let mut source = self.merge_sources(*a, *b, merger);
+                // Only a trait object can be of two types.
+                if !self.sources[source].skipped
+                    && (self.sources[*b].skipped || ty != other_ty && !matches!(ty, Ty::Twins(_)))
+                {
+                    source = self.alias(
+                        Source {
+                            skipped: true,
+                            ..self.sources[source].clone()
+                        },
+                        source,
+                    );
+                }
+                Val::Object(common(ty, other_ty), source)
             }
             (Val::Record(id, a), Val::Record(other_id, b)) if id == other_id => Val::Record(
                 *id,

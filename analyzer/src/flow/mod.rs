@@ -22,6 +22,7 @@ mod positions;
 mod source;
 mod state;
 mod tensors;
+mod unknown;
 mod value;
 
 use std::collections::{HashMap, HashSet};

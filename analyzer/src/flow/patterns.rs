@@ -2,8 +2,9 @@
 
 use super::Flow;
 use super::places::Step;
-use super::source::Key;
+use super::source::{Key, Kind, Source};
 use super::value::Val;
+use crate::foreign::Layer;
 use crate::ir::Pattern;
 use crate::program::{Collection, Ty};
 
@@ -30,15 +31,10 @@ impl<'p> Flow<'_, 'p> {
                 inner.iter().for_each(|inner| self.bind(inner, value));
             }
             Pattern::Typed(typed) => {
-                let value = match value {
-                    Val::Opaque(_) | Val::Lost | Val::Many(Collection::List, _) => {
-                        let ty = self
-                            .program
-                            .ty(&typed.1, &self.program.context(self.frame.function));
-                        self.conform(value, &ty)
-                    }
-                    _ => value.clone(),
-                };
+                let ty = self
+                    .program
+                    .ty(&typed.1, &self.program.context(self.frame.function));
+                let value = self.conform(value, &ty);
                 self.bind(&typed.0, &value);
             }
             Pattern::Tuple(members) => {
@@ -94,6 +90,43 @@ impl<'p> Flow<'_, 'p> {
         }
     }
 
+    /// A child that is coerced to a trait object is no longer seen to be `Shardable`, so calls of it move nothing.
+    pub(super) fn erase(&mut self, value: &Val, ty: &Ty) -> Val {
+        let is_erased = |ty: &Ty| matches!(ty, Ty::Layer(Layer::Closures) | Ty::Bounded(_));
+        if !ty.any(&is_erased) {
+            return value.clone();
+        }
+        let is_kept = |own: &Ty| ty.any(&|declared| declared == own);
+        let held = value.map(false, &mut |leaf, _| match self.load(leaf) {
+            held if held.any(&|part| matches!(part, Val::Object(own, source) if self.kind(*source) == Kind::Child && !is_kept(own))) => held,
+            _ => leaf.clone(),
+        });
+        held.map(false, &mut |leaf, listed| match leaf {
+            Val::Object(own, source) if self.kind(*source) == Kind::Child && !is_kept(own) => leaf
+                .from(self.alias(
+                    Source {
+                        skipped: true,
+                        ..self.sources[*source].clone()
+                    },
+                    *source,
+                )),
+            // So is whatever is put in an empty list of them.
+            Val::Never if listed && self.building.is_none() && ty.parts().iter().all(is_erased) => {
+                let element = Source {
+                    skipped: true,
+                    many: true,
+                    ..Source::new(
+                        Kind::Child,
+                        "a trait object".into(),
+                        self.locate(self.program.functions[self.frame.function].def.name_span),
+                    )
+                };
+                Val::Object(Ty::Layer(Layer::Closures), self.add(element))
+            }
+            _ => leaf.clone(),
+        })
+    }
+
     /// Sharpens a value by the type that it is declared to have.
     pub(super) fn conform(&mut self, value: &Val, ty: &Ty) -> Val {
         match (value, ty) {
@@ -110,7 +143,7 @@ impl<'p> Flow<'_, 'p> {
             (Val::Many(Collection::List, entry), Ty::Many(Collection::Map, _)) => {
                 Val::Many(Collection::Map, self.project(entry, Step::Field(1)).into())
             }
-            _ => value.clone(),
+            _ => self.erase(value, ty),
         }
     }
 }

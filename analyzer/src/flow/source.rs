@@ -53,7 +53,7 @@ pub(super) struct Source {
     pub uniform: bool,
     /// Its elements are no longer at the positions that they have in their stack.
     pub shifted: bool,
-    /// It is in a field that the runtime does not visit.
+    /// Calls of it move nothing: it is in a skipped field, or behind a trait object.
     pub skipped: bool,
     /// It is in a field marked `follow`.
     pub follows: bool,

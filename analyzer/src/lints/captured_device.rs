@@ -70,6 +70,10 @@ pub(super) fn in_function(program: &Program, function: FnId) -> Vec<Finding> {
         {
             bound(&statement.pattern, &mut made);
         }
+        // Weights that are summed into it decide its device from then on.
+        if let ExprKind::Assign(operands) = &expr.kind && let ExprKind::Local(local) = operands[0].kind {
+            made.remove(&local);
+        }
         let captured = stored_closure(expr).and_then(|closure| unbridged(closure, &made));
         findings.extend(captured.map(|span| Finding {
             label: "stays on the CPU".into(),

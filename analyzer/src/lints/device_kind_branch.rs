@@ -12,8 +12,7 @@ pub(super) static LINT: Lint = Lint {
 decides for layers that are on another. If it leaves out the causal mask because the CPU's attention kernel needs
 none, the layers on a GPU run without one, and nothing fails.
 
-A test of the type's own field, such as `self.device.is_cpu()`, passes: the loader then refuses to compute some of
-its layers on the CPU and others on a GPU. An input may be on any device under any plan.
+A test of the type's own field, such as `self.device.is_cpu()`, is left to `stored_device_kind`.
 
 A constructor cannot ask either: under a plan with several devices, `vb.device()` is the CPU. Decide inside the
 whole layer, at each call, from the device of its input.

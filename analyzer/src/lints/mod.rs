@@ -10,6 +10,7 @@ mod not_shardable;
 mod shared_state;
 mod skipped_tensors;
 mod stale_declaration;
+mod stored_device_kind;
 mod trapped_stack;
 mod unanalysed_code;
 mod unbridged_join;
@@ -28,7 +29,7 @@ use crate::report::{self, Finding, Location, Subject};
 use crate::verdicts::Verdicts;
 
 /// Every lint, in the order of the manual.
-pub static ALL: [&Lint; 14] = [
+pub static ALL: [&Lint; 15] = [
     &missing_declaration::LINT,
     &unbridged_join::LINT,
     &missing_shardable::LINT,
@@ -41,6 +42,7 @@ pub static ALL: [&Lint; 14] = [
     &captured_device::LINT,
     &unanalysed_code::LINT,
     &stale_declaration::LINT,
+    &stored_device_kind::LINT,
     &trapped_stack::LINT,
     &unknown_lint::LINT,
 ];

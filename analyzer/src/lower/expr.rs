@@ -4,9 +4,8 @@ use syn::BinOp;
 use syn::spanned::Spanned;
 
 use super::block::unit;
-use super::{Lower, member, name, types};
-use crate::ir::{Closure, Expr, ExprKind, MethodCall, Span};
-use crate::{foreign, routing};
+use super::{Lower, member, types};
+use crate::ir::{Closure, Expr, ExprKind, Span};
 
 impl Lower<'_> {
     pub(super) fn path_span(&mut self, path: &syn::Path) -> Span {
@@ -128,21 +127,7 @@ impl Lower<'_> {
                 |lower, function| ExprKind::Call(Box::new(function), lower.exprs(&call.args)),
             ),
             E::MethodCall(call) => self.method_call(call),
-            E::Cast(cast) => {
-                let inner = self.expr(&cast.expr);
-                let span = inner.span.to(self.type_span(&cast.ty));
-                // Only a cast to a named type is surely numeric: `&x as &dyn Module` keeps its value.
-                let is_numeric =
-                    matches!(&*cast.ty, syn::Type::Path(named) if named.path.get_ident().is_some());
-                Expr {
-                    kind: if is_numeric {
-                        ExprKind::Plain(vec![inner])
-                    } else {
-                        inner.kind
-                    },
-                    span,
-                }
-            }
+            E::Cast(cast) => self.cast(cast),
             E::Reference(inner) => {
                 let kind = if inner.mutability.is_some() {
                     ExprKind::BorrowMut
@@ -344,81 +329,6 @@ impl Lower<'_> {
                 from_zero,
             },
             span,
-        }
-    }
-
-    fn closure(&mut self, closure: &syn::ExprClosure) -> Expr {
-        let start = self.at(closure
-            .capture
-            .map_or(closure.inputs_begin.span, |keyword| keyword.span));
-        let first = self.body.locals;
-        let (parameters, body) = self.scoped(|lower| {
-            let parameters = closure
-                .inputs
-                .iter()
-                .map(|input| lower.pattern(input, false))
-                .collect();
-            (parameters, lower.expr(&closure.body))
-        });
-        Expr {
-            span: start.to(body.span),
-            kind: ExprKind::Closure(Box::new(Closure {
-                parameters,
-                body,
-                locals: first..self.body.locals,
-            })),
-        }
-    }
-
-    fn method_call(&mut self, call: &syn::ExprMethodCall) -> Expr {
-        let receiver = self.expr(&call.receiver);
-        let span = Span {
-            focus: self.at(call.method.span()).start,
-            ..receiver.span.to(self.at(call.paren_token.span.close()))
-        };
-        let name = name(&call.method);
-        if matches!(receiver.kind, ExprKind::Local(0)) && self.local("self") == Some(0) {
-            self.called_on_self.insert(name.clone());
-        } else {
-            self.note_call(&name);
-        }
-        if foreign::tests_device_kind(&name) && call.args.is_empty() {
-            self.body.kind_tests.push(span);
-            if crate::routing::is_stored_kind_test(call) {
-                self.body.stored_kind_tests.push(span);
-            }
-        }
-        self.mutates_in_place |= foreign::mutates_in_place(&name);
-        let route = self.body.routes.call(call);
-        let unmoved = call
-            .args
-            .iter()
-            .enumerate()
-            .filter(|(_, argument)| route.is_some() && stays(argument));
-        let lowered = MethodCall {
-            receiver,
-            name,
-            turbofish: call
-                .turbofish
-                .as_ref()
-                .and_then(|list| types::arguments(list).into_iter().next()),
-            unmoved: unmoved.map(|(position, _)| position).collect(),
-            arguments: self.exprs(&call.args),
-            route,
-        };
-        Expr {
-            kind: ExprKind::Method(Box::new(lowered)),
-            span,
-        }
-    }
-}
-
-/// Whether a part of the argument that may hold tensors is not handed to the runtime.
-fn stays(argument: &syn::Expr) -> bool {
-    match routing::parts(argument) {
-        Some(parts) => parts.into_iter().any(stays),
-        None => {
-            !routing::moves(argument) && !matches!(argument, syn::Expr::Lit(_) | syn::Expr::Path(_))
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod block;
+mod calls;
 mod expr;
 mod items;
 mod macros;

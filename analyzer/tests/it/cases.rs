@@ -123,7 +123,12 @@ fn a_mask_chosen_by_one_devices_kind() {
     assert_mends(
         &body("x.device().is_cpu()"),
         ("device_kind_branch", "x.device().is_cpu()"),
+        &body("flag"),
+    );
+    assert_mends(
         &body("self.device.is_cpu()"),
+        ("stored_device_kind", "self.device.is_cpu()"),
+        &body("flag"),
     );
     assert_mends(
         &body("matches!(x.device(), Device::Cuda(_))"),

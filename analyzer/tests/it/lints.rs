@@ -101,6 +101,37 @@ fn an_argument_that_the_attribute_leaves_in_place_is_reported() {
 }
 
 #[test]
+fn a_child_behind_a_trait_object_is_not_routed() {
+    let helper = "#[shardable] impl Model { fn pick(&self) -> &dyn Module { &self.a } } struct Step<'a> { module: &'a dyn Module }";
+    for body in [
+        "let m: &dyn Module = &self.a; m.forward(x)",
+        "(&self.a as &dyn Module).forward(x)",
+        "let m: Box<dyn Module> = Box::new(self.a.clone()); x.apply(&m)",
+        "let all: [&dyn Module; 2] = [&self.a, &self.b]; for m in all { m.forward(x)?; } x.relu()",
+        "let mut all: Vec<&dyn Module> = vec![]; all.push(&self.a); all[0].forward(x)",
+        "let run = |m: &dyn Module| m.forward(x); run(&self.a)",
+        "let step = Step { module: &self.a }; step.module.forward(x)",
+        "self.pick().forward(x)",
+    ] {
+        let analysis = lint(&(model(body) + helper));
+        assert_eq!(
+            found(&analysis)
+                .iter()
+                .map(|(lint, _)| *lint)
+                .collect::<Vec<_>>(),
+            ["unrouted_call"],
+            "{body}"
+        );
+    }
+    assert_eq!(
+        found(&lint(&model(
+            "let m: &Linear = if flag { &self.a } else { &self.b }; m.forward(x)"
+        ))),
+        []
+    );
+}
+
+#[test]
 fn unannotated_models_are_reported_only_where_nothing_is_annotated() {
     let plain = "struct Plain { a: Linear } impl Plain { fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.apply(&self.a)? } }";
     assert_eq!(found(&lint(plain)), [("missing_declaration", "Plain")]);

@@ -1,0 +1,67 @@
+//! A split type decides something by the kind of its stored device, which rules out some plans.
+
+use super::{Check, Level, Lint};
+use crate::report::{Finding, Location, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "stored_device_kind",
+    level: Level::Warn,
+    summary: "A split type decides something by the kind of its stored device, which rules out some plans.",
+    explanation: r#"`self.device.is_cpu()` is true or false for all of a `split` type's layers only if they compute on one kind of
+device. `#[shardable]` records the test, and the loader refuses a plan that computes some of them on the CPU and
+others on a GPU, so the model is never silently wrong. To allow those plans, do the same on every device, or decide
+inside the whole layer.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear>, device: Device }
+
+#[shardable]
+impl Model {
+    fn mask(&self, length: usize) -> Result<Option<Tensor>> {
+        if self.device.is_cpu() { return Ok(None) }
+        Tensor::tril2(length, DType::F32, &self.device).map(Some)
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear>, device: Device }
+
+#[shardable]
+impl Model {
+    fn mask(&self, length: usize) -> Result<Option<Tensor>> {
+        Tensor::tril2(length, DType::F32, &self.device).map(Some)
+    }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    if !check.is_split() {
+        return;
+    }
+    let program = check.program;
+    for &id in &program.types[check.id].functions {
+        for span in &program.functions[id].def.stored_kind_tests {
+            let message = format!(
+                "split `{}` branches on its device's kind, so plans that mix the CPU and GPUs are refused",
+                check.ty.name
+            );
+            let finding = Finding {
+                label: "decides for every layer".into(),
+                cut: Some("some layers on a GPU and the others on the CPU".into()),
+                help: "do the same on every device, or decide inside the whole layer from the device of its input".into(),
+                ..LINT.finding(Location::new(program.functions[id].file, *span), Subject::Code, message)
+            };
+            check.report(finding, Some(id), &[]);
+        }
+    }
+}
