@@ -1,4 +1,5 @@
 //! Cross-crate tests of values, on the CPU.
+mod compile_errors;
 mod drop_ins;
 mod expansion;
 mod fixed;
