@@ -55,6 +55,7 @@ impl<'p> Flow<'_, 'p> {
                 let value = self.read(&place);
                 self.note_weights(&value, span)
             }
+            ExprKind::Deref(inner) if let Some(value) = self.foreign_static(inner) => value,
             ExprKind::Borrow(inner) | ExprKind::Deref(inner) => {
                 let value = self.eval(inner);
                 self.load(&value)

@@ -189,7 +189,12 @@ impl<'p> Flow<'_, 'p> {
         {
             return self.call_candle(owner, name, layer, arguments, span);
         }
-        let is_harmless = foreign::is_std(krate)
+        // These start empty, and what is taken out of them was put in through another name.
+        let is_container = matches!(
+            owner,
+            "mpsc" | "LinkedList" | "MaybeUninit" | "Weak" | "ptr"
+        );
+        let is_harmless = foreign::is_std(krate) && !is_container
             || foreign::is_inert(krate)
             || foreign::is_primitive(owner)
             || foreign::is_setting(owner)
@@ -236,22 +241,24 @@ impl<'p> Flow<'_, 'p> {
             ("HashMap" | "BTreeMap", "new" | "with_capacity" | "default", _) => {
                 Val::Many(Collection::Map, Rc::new(Val::Never))
             }
-            ("Mutex" | "RwLock" | "RefCell" | "Cell" | "OnceCell" | "OnceLock", "new", _) => {
-                Val::Many(
-                    Collection::Cell,
-                    Rc::new(match first {
-                        Some(value) if value.is_scalar() => Val::Plain,
-                        _ => self.opaque(Source {
-                            many: true,
-                            ..Source::new(
-                                Kind::Unknown,
-                                format!("a `{owner}`").into(),
-                                self.locate(span),
-                            )
-                        }),
+            (
+                "Mutex" | "RwLock" | "RefCell" | "Cell" | "OnceCell" | "OnceLock",
+                "new" | "default",
+                _,
+            ) => Val::Many(
+                Collection::Cell,
+                Rc::new(match first {
+                    Some(value) if value.is_scalar() => Val::Plain,
+                    _ => self.opaque(Source {
+                        many: true,
+                        ..Source::new(
+                            Kind::Unknown,
+                            format!("a `{owner}`").into(),
+                            self.locate(span),
+                        )
                     }),
-                )
-            }
+                }),
+            ),
             ("mem", "take", [target]) => self.load(&target.value),
             ("mem", "replace", [target, new]) => {
                 let old = self.load(&target.value);

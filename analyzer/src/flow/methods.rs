@@ -1,6 +1,6 @@
 //! Sends a method call to the code that knows its receiver.
 
-use super::source::Kind;
+use super::source::{Kind, Source};
 use super::value::Val;
 use super::{Arg, Flow};
 use crate::ir::{self, ExprKind, MethodCall, Receiver, Span};
@@ -58,7 +58,9 @@ impl<'p> Flow<'_, 'p> {
                 let held = self.read(&place);
                 self.note_weights(&held, call.receiver.span)
             }
-            _ => place.clone(),
+            _ => self
+                .foreign_static(&call.receiver)
+                .unwrap_or_else(|| place.clone()),
         };
         let arguments = self.operands(&call.arguments);
         // The subject's impls count as `#[shardable]`: one that lacks it is one mistake, reported apart.
@@ -215,6 +217,14 @@ impl<'p> Flow<'_, 'p> {
                 return Some(Val::maybe(
                     self.perhaps(Val::Never, |flow| flow.call_with(function, [])),
                 ));
+            }
+            // A lock that `Default` made, whose contents are not followed.
+            ("lock" | "try_lock" | "read" | "write", []) => {
+                let source = Source::new(Kind::Unknown, "a lock".into(), self.locate(call.span));
+                return Some(Val::maybe(self.opaque(Source {
+                    many: true,
+                    ..source
+                })));
             }
             ("then_some", [value]) => return Some(Val::maybe(value.value.clone())),
             ("iter" | "into_iter" | "enumerate" | "zip" | "chain", _) => {

@@ -7,10 +7,11 @@ use super::joins::Cause;
 use super::source::{Kind, Source};
 use super::value::Val;
 use super::{Arg, At, Flow};
-use crate::ir::Span;
+use crate::foreign;
+use crate::ir::{Expr, ExprKind, Span};
 use crate::program::{Def, Ty};
 
-impl Flow<'_, '_> {
+impl<'p> Flow<'_, 'p> {
     /// Calls every closure in a value, any number of times and with anything. Gives what they return.
     pub(super) fn call_back(&mut self, value: &Val, span: Span) -> Val {
         self.call_back_with(value, span, |flow| {
@@ -101,6 +102,21 @@ impl Flow<'_, '_> {
             projected,
             ..Source::new(Kind::Unknown, name.into(), location)
         })
+    }
+
+    /// What a static of an unseen crate holds, if `expr` names one. Ask only where it is dereferenced or has a method
+    /// called: a tensor cannot be a constant, so any other use is of a number.
+    pub(super) fn foreign_static(&mut self, expr: &'p Expr) -> Option<Val> {
+        let ExprKind::Path(path) = &expr.kind else {
+            return None;
+        };
+        let is_unseen = |def: &Def| {
+            matches!(def, Def::Foreign { krate, owner, .. }
+                if !(krate.is_empty() || foreign::is_std(krate) || foreign::is_candle(krate) || foreign::is_inert(krate) || foreign::is_primitive(owner)))
+        };
+        let is_static =
+            !path.last().contains(char::is_lowercase) && self.meanings(path).iter().any(is_unseen);
+        is_static.then(|| self.unknown_call(&format!("`{}`", path.last()), &[], expr.span))
     }
 
     /// Forgets where the tensors are in whatever a callee was allowed to change. `types` are its parameters'.
