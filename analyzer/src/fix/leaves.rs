@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::edit::{Edit, Edits};
 use super::layout::Layout;
+use super::models::names;
 use super::round::Round;
 use crate::program::{FileId, TypeId};
 use crate::scan::Kind;
@@ -89,10 +90,6 @@ fn crosses_files(round: &Round, leaf: &[&str; 2]) -> bool {
             .files
             .iter()
             .any(|file| file.module.imports.iter().any(is_passed_on))
-}
-
-fn names(ty: &ir::Type, name: &str) -> bool {
-    ty.any(&|ty| matches!(ty, ir::Type::Path(path) if path.last() == name))
 }
 
 fn replace(layout: &Layout, names: &BTreeSet<&str>, add: &mut dyn FnMut(Edit)) {

@@ -12,6 +12,7 @@ mod fields;
 mod imports;
 mod layout;
 mod leaves;
+mod models;
 mod round;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -82,6 +83,8 @@ pub struct Note {
     pub line: usize,
     /// What was done about it, and what the author can do.
     pub message: String,
+    /// Whether there is something for the author to mend.
+    pub needs_action: bool,
 }
 
 /// The fix went wrong, so it changes nothing.

@@ -9,15 +9,16 @@ use super::edit::Edits;
 use super::imports::Imports;
 use super::layout::Layout;
 use super::leaves::Substitutions;
+use super::models::{self, Root};
 use super::{FixOptions, Note, annotate};
 use crate::attrs::Declaration;
 use crate::flow::At;
 use crate::foreign::Layer;
+use crate::lints;
 use crate::program::{FileId, FnId, Program, Ty, TypeId};
 use crate::project::SourceFile;
 use crate::report::{Join, Location, Subject};
 use crate::verdicts::Verdicts;
-use crate::{ir, lints};
 
 /// What a round found. Edits add no type and no file, so their numbers hold from round to round.
 #[derive(Default)]
@@ -98,6 +99,19 @@ impl<'a, 'p> Round<'a, 'p> {
                 .iter()
                 .map(|(id, at)| self.unplaceable(*id, *at)),
         );
+        let is_left = |id: &&TypeId| {
+            self.files[program.types[**id].file].is_reported
+                && !choice.types.contains_key(id)
+                && models::classify(program, **id) == Root::Gguf
+        };
+        outcome.notes.extend(
+            self.verdicts
+                .structure
+                .roots
+                .iter()
+                .filter(is_left)
+                .map(|id| self.unloadable(*id)),
+        );
         annotate::structure(self, &choice, &mut imports, &mut outcome.edits);
         if outcome.edits.is_empty() {
             self.expose_leaves(&choice, &mut outcome.edits);
@@ -114,24 +128,13 @@ impl<'a, 'p> Round<'a, 'p> {
         let is_annotated = |id: &TypeId| {
             program.types[*id].def.derives || !program.types[*id].def.declarations.is_empty()
         };
-        // What holds a builder and no layer only helps a constructor.
-        let is_helper = |id: &TypeId| {
-            let info = &program.types[*id];
-            let is_builder =
-                |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last() == "VarBuilder");
-            info.def
-                .fields
-                .iter()
-                .any(|field| field.ty.any(&is_builder))
-                && info.fields.iter().all(|ty| !program.facts(ty).tensors)
-        };
         let models = self
             .verdicts
             .structure
             .roots
             .iter()
             .copied()
-            .filter(|id| !is_helper(id))
+            .filter(|id| models::classify(program, *id) == Root::Model)
             .chain((0..program.types.len()).filter(is_annotated));
         let mut wanted: Vec<_> = models
             .filter(|id| self.files[program.types[*id].file].is_reported)
@@ -258,6 +261,18 @@ impl<'a, 'p> Round<'a, 'p> {
         notes
     }
 
+    fn unloadable(&self, id: TypeId) -> Note {
+        let ty = &self.verdicts.types[id];
+        let message = format!(
+            "`{}` was left as it is: it loads from GGUF, and the loader reads only safetensors",
+            ty.name
+        );
+        Note {
+            needs_action: false,
+            ..self.note(ty.location, message)
+        }
+    }
+
     fn unplaceable(&self, id: TypeId, at: usize) -> Note {
         let ty = &self.verdicts.types[id];
         let (field, location) = (&ty.fields[at].name, ty.fields[at].type_location);
@@ -281,6 +296,7 @@ impl<'a, 'p> Round<'a, 'p> {
             path: file.path.clone(),
             line: file.position(location.start).0,
             message,
+            needs_action: true,
         }
     }
 }

@@ -8,10 +8,18 @@ impl Expr {
         test(self) || self.parts().into_iter().any(|part| part.any(test))
     }
 
-    fn parts(&self) -> Vec<&Expr> {
+    /// The expressions directly inside this one, in the order of the source.
+    pub(crate) fn parts(&self) -> Vec<&Expr> {
         use ExprKind as E;
         match &self.kind {
             E::Integer(_) | E::Local(_) | E::Path(_) | E::Continue(_) => Vec::new(),
+            E::Plain(all)
+            | E::Tuple(all)
+            | E::List(all)
+            | E::Either(all)
+            | E::Fail(all)
+            | E::Unknown(_, all)
+            | E::Range { bounds: all, .. } => all.iter().collect(),
             E::Field(inner, _)
             | E::Borrow(inner)
             | E::BorrowMut(inner)
@@ -20,13 +28,6 @@ impl Expr {
             | E::Labelled(_, inner)
             | E::Break(_, inner)
             | E::Return(inner) => vec![inner],
-            E::Plain(all)
-            | E::Tuple(all)
-            | E::List(all)
-            | E::Range { bounds: all, .. }
-            | E::Either(all)
-            | E::Fail(all)
-            | E::Unknown(_, all) => all.iter().collect(),
             E::Index(pair)
             | E::Arithmetic(_, pair)
             | E::Update(_, pair)
@@ -38,21 +39,25 @@ impl Expr {
                 .map(|(_, field)| field)
                 .chain(rest.as_deref())
                 .collect(),
-            E::Call(function, arguments) => arguments.iter().chain([&**function]).collect(),
-            E::Method(call) => call.arguments.iter().chain([&call.receiver]).collect(),
+            E::Call(function, arguments) => [&**function].into_iter().chain(arguments).collect(),
+            E::Method(call) => [&call.receiver]
+                .into_iter()
+                .chain(&call.arguments)
+                .collect(),
             E::Closure(closure) => vec![&closure.body],
             E::Block(statements, value) => statements.iter().chain(value.as_deref()).collect(),
-            E::Let(statement) => statement
-                .otherwise
-                .iter()
-                .chain([&statement.value])
+            E::Let(statement) => [&statement.value]
+                .into_iter()
+                .chain(&statement.otherwise)
                 .collect(),
             E::Test(test) => vec![&test.1],
             E::If(parts) => parts.iter().collect(),
-            E::Match(subject, arms) => arms
-                .iter()
-                .flat_map(|arm| arm.guard.iter().chain([&arm.body]))
-                .chain([&**subject])
+            E::Match(subject, arms) => [&**subject]
+                .into_iter()
+                .chain(
+                    arms.iter()
+                        .flat_map(|arm| arm.guard.iter().chain([&arm.body])),
+                )
                 .collect(),
             E::Loop(repeat) => repeat
                 .each

@@ -63,11 +63,10 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     }
     fix.notes.iter().for_each(explain);
     manifest::advise(selected, &fix.changes);
+    let left_work = fix.notes.iter().any(|note| note.needs_action);
     Ok(match args.diff {
-        true => Next::Exit(u8::from(!fix.changes.is_empty() || !fix.notes.is_empty()).into()),
-        false => Next::Lint {
-            left_work: !fix.notes.is_empty(),
-        },
+        true => Next::Exit(u8::from(!fix.changes.is_empty() || left_work).into()),
+        false => Next::Lint { left_work },
     })
 }
 

@@ -2,6 +2,7 @@
 
 use super::site::{Site, operands};
 use crate::fix::edit::range;
+use crate::fix::models::names;
 use crate::foreign;
 use crate::ir::{self, Expr, ExprKind, Receiver};
 use crate::program::Def;
@@ -294,10 +295,6 @@ fn parameters<'p>(site: &Site<'_, 'p>, position: usize) -> Vec<&'p ir::Type> {
 
 fn all(declared: &[&ir::Type], test: impl Fn(&ir::Type) -> bool) -> bool {
     !declared.is_empty() && declared.iter().all(|ty| test(ty))
-}
-
-fn names(ty: &ir::Type, name: &str) -> bool {
-    ty.any(&|ty| matches!(ty, ir::Type::Path(path) if path.last() == name))
 }
 
 fn is_list_of_values(ty: &ir::Type) -> bool {

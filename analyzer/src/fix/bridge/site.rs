@@ -277,61 +277,10 @@ pub(super) fn is_repeatable(expr: &Expr) -> bool {
     }
 }
 
-/// The expressions directly inside one, in the order of the source.
+/// The expressions directly inside one, in the order of the source. Those inside a macro cannot be edited.
 pub(in crate::fix) fn operands(expr: &Expr) -> Vec<&Expr> {
-    use ExprKind as E;
-    match &expr.kind {
-        E::Integer(_) | E::Local(_) | E::Path(_) | E::Continue(_) | E::Unknown(..) => Vec::new(),
-        E::Plain(all)
-        | E::Tuple(all)
-        | E::List(all)
-        | E::Either(all)
-        | E::Fail(all)
-        | E::Range { bounds: all, .. } => all.iter().collect(),
-        E::Field(inner, _)
-        | E::Borrow(inner)
-        | E::BorrowMut(inner)
-        | E::Deref(inner)
-        | E::Try(inner)
-        | E::Labelled(_, inner)
-        | E::Break(_, inner)
-        | E::Return(inner) => vec![inner],
-        E::Index(pair)
-        | E::Arithmetic(_, pair)
-        | E::Update(_, pair)
-        | E::Assign(pair)
-        | E::And(pair)
-        | E::Or(pair) => pair.iter().collect(),
-        E::Struct { fields, rest, .. } => fields
-            .iter()
-            .map(|(_, field)| field)
-            .chain(rest.as_deref())
-            .collect(),
-        E::Call(function, arguments) => [&**function].into_iter().chain(arguments).collect(),
-        E::Method(call) => [&call.receiver]
-            .into_iter()
-            .chain(&call.arguments)
-            .collect(),
-        E::Closure(closure) => vec![&closure.body],
-        E::Block(statements, value) => statements.iter().chain(value.as_deref()).collect(),
-        E::Let(statement) => [&statement.value]
-            .into_iter()
-            .chain(&statement.otherwise)
-            .collect(),
-        E::Test(test) => vec![&test.1],
-        E::If(parts) => parts.iter().collect(),
-        E::Match(subject, arms) => [&**subject]
-            .into_iter()
-            .chain(
-                arms.iter()
-                    .flat_map(|arm| arm.guard.iter().chain([&arm.body])),
-            )
-            .collect(),
-        E::Loop(repeat) => repeat
-            .each
-            .iter()
-            .map(|(_, items)| items)
-            .chain([&repeat.body])
-            .collect(),
+    match expr.kind {
+        ExprKind::Unknown(..) => Vec::new(),
+        _ => expr.parts(),
     }
 }
