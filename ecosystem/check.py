@@ -12,6 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 
 import corpus
 import fixing
@@ -120,19 +121,14 @@ def compare_times(stock: Workspace, fixed: Workspace) -> list[str]:
     for workspace in (stock, fixed):
         workspace.write(set(workspace.known))
         workspace.seconds_to_check()
-    rounds = [(stock.seconds_to_check(), fixed.seconds_to_check()) for _ in range(3)]
-    ratios = []
-    for index, clock in enumerate(["elapsed", "processor"]):
-        before, after = (min(pair[side][index] for pair in rounds) for side in (0, 1))
-        ratios.append(after / before)
-        say(
-            f"cargo check, best {clock} time of 3: stock {before:.1f} s, fixed {after:.1f} s, ratio {ratios[-1]:.2f}"
-        )
-    return (
-        [f"the ratio is above {MOST_CHECK_RATIO}"]
-        if ratios[0] > MOST_CHECK_RATIO
-        else []
+    rounds = [(stock.seconds_to_check(), fixed.seconds_to_check()) for _ in range(5)]
+    before, after = (median(side) for side in zip(*rounds, strict=True))
+    ratio = median(ours / peer for peer, ours in rounds)
+    print(
+        "| `cargo check` of candle-transformers after `--fix` | the unchanged crate "
+        f"| {1e3 * after:.0f} ms | {1e3 * before:.0f} ms | {ratio:.3f} |"
     )
+    return [f"the ratio is above {MOST_CHECK_RATIO}"] * (ratio > MOST_CHECK_RATIO)
 
 
 def check_page(verdicts: dict[str, Verdict], rewrite: bool) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import subprocess
 import time
 from pathlib import Path
@@ -138,8 +137,8 @@ class Workspace:
             self.simulate("clippy", "--no-deps", "--", "-D", "warnings").returncode == 0
         )
 
-    def seconds_to_check(self) -> tuple[float, float]:
-        """The elapsed and the processor time of `cargo check` on the crate alone, with no cache."""
+    def seconds_to_check(self) -> float:
+        """The elapsed time of `cargo check` on the crate alone, with no cache."""
         (self.crate / "src/lib.rs").touch()
         manifest = str(self.crate / "Cargo.toml")
         command = [
@@ -152,13 +151,13 @@ class Workspace:
             str(TARGET),
         ]
         environment = os.environ | {"CARGO_INCREMENTAL": "0", "RUSTC_WRAPPER": ""}
-        start, used = time.monotonic(), processor_seconds()
+        start = time.monotonic()
         if (
             subprocess.run(command, cwd=ROOT, env=environment, check=False).returncode
             != 0
         ):
             raise CannotRun(f"the {self.name} crate does not compile")
-        return time.monotonic() - start, processor_seconds() - used
+        return time.monotonic() - start
 
     def write(self, modules: set[str]) -> None:
         """Brings the workspace up to date, with only these modules of `models`. Unchanged files keep their times."""
@@ -223,8 +222,3 @@ def update(file: Path, text: str) -> bool:
     unfinished.write_text(text)
     unfinished.replace(file)
     return True
-
-
-def processor_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime

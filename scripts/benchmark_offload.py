@@ -67,7 +67,7 @@ def main() -> None:
     ratio = statistics.median(mine[0] / theirs[0] for mine, theirs in rounds)
     print(
         f"| One token of SmolLM2, on disk with {BUDGET} of memory | transformers with accelerate "
-        f"| {1e3 * our_time:.3f} ms | {1e3 * peer_time:.3f} ms | {ratio:.3f} |"
+        f"| {1e3 * our_time:.1f} ms | {1e3 * peer_time:.1f} ms | {ratio:.3f} |"
     )
 
 

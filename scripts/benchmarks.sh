@@ -15,5 +15,6 @@ cargo build --quiet --release --example generate
 
 echo '| work | peer | ours | peer | ours / peer |'
 echo '|---|---|--:|--:|--:|'
-cargo bench --quiet --workspace --bench loading --bench overhead
+cargo bench --quiet --workspace --bench '*'
 "$PYTHON" scripts/benchmark_offload.py
+ecosystem/check.py --time | grep '^|'

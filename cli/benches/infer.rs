@@ -4,14 +4,16 @@
 
 #[path = "../tests/it/corpus_path.rs"]
 mod corpus_path;
+#[path = "../../tests/src/timing.rs"]
+mod timing;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use shardable_analyzer::Project;
+use timing::compare;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 9;
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let paths = folder
@@ -27,12 +29,6 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     });
     all.filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
         .collect()
-}
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
 }
 
 fn infer(folder: &Path) {
@@ -76,31 +72,11 @@ fn main() {
             drop(syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap())
         })
     };
-    let rounds: Vec<_> = (0..ROUNDS)
-        .map(|_| {
-            [
-                seconds(parse),
-                seconds(|| infer(&corpus)),
-                seconds(|| infer(tenfold.path())),
-            ]
-        })
-        .collect();
-    let [parsing, once, ten_times] = [0, 1, 2].map(|at| {
-        rounds
-            .iter()
-            .map(|round| round[at])
-            .fold(f64::INFINITY, f64::min)
-    });
-    println!("{} files, best of {ROUNDS}", files.len());
-    println!("parsing alone     {parsing:.3} s");
-    println!(
-        "infer             {once:.3} s, {:.2} x parsing",
-        once / parsing
+    let memory = peak.map_or_else(String::new, |peak| format!(", in {} MiB", peak / 1024));
+    compare(ROUNDS, || infer(&corpus), parse).print(
+        &format!("`infer` on {} files{memory}", files.len()),
+        "only parsing them with syn, on one thread",
     );
-    println!(
-        "ten times as much {ten_times:.3} s, {:.1} x infer",
-        ten_times / once
-    );
-    peak.into_iter()
-        .for_each(|peak| println!("peak memory       {} MiB", peak / 1024));
+    compare(ROUNDS, || infer(tenfold.path()), || infer(&corpus))
+        .print("`infer` on ten copies of them", "`infer` on one copy");
 }

@@ -1,31 +1,19 @@
-//! Times the whole `plan` command, from the start of the process to the end of its output.
+//! The whole `plan` command, from the start of its process, beside only parsing the checkpoint's header as JSON.
 //!
-//! Run with `cargo bench -p cargo-shard-lint --bench plan`.
+//! Run it with `cargo bench -p cargo-shard-lint --bench plan`.
 
 #[path = "../../tests/src/sparse.rs"]
 mod sparse;
+#[path = "../../tests/src/timing.rs"]
+mod timing;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
-
-fn median(arguments: &[&str]) -> Duration {
-    let run = |_| {
-        let start = Instant::now();
-        let output = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"))
-            .args(arguments)
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        start.elapsed()
-    };
-    let mut times: Vec<Duration> = (0..9).map(run).collect();
-    times.sort();
-    times[times.len() / 2]
-}
 
 /// A checkpoint of 100,000 tensors of 8 MiB, in this many layers.
 fn synthetic(layers: usize) -> TempDir {
@@ -48,27 +36,45 @@ fn synthetic(layers: usize) -> TempDir {
     dir
 }
 
-fn report(name: &str, checkpoint: &Path, budgets: &str) {
-    let path = checkpoint.to_str().unwrap();
-    let time = median(&["plan", path, "--max-memory", budgets, "--format", "json"]);
-    println!("{name:<36} {budgets:<24} {time:>10.1?}");
+fn parse_header(checkpoint: &Path) -> Value {
+    let mut file = File::open(checkpoint.join("model.safetensors")).unwrap();
+    let mut length = [0; 8];
+    file.read_exact(&mut length).unwrap();
+    let mut header = vec![0; u64::from_le_bytes(length) as usize];
+    file.read_exact(&mut header).unwrap();
+    serde_json::from_slice(&header).unwrap()
+}
+
+fn plan(checkpoint: &Path, budgets: &str) {
+    let output = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"))
+        .args(["plan", "--max-memory", budgets, "--format", "json"])
+        .arg(checkpoint)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+fn report(work: &str, checkpoint: &Path, budgets: &str) {
+    timing::compare(9, || plan(checkpoint, budgets), || parse_header(checkpoint))
+        .print(work, "only parsing the header with serde_json");
 }
 
 fn main() {
-    println!(
-        "{:<61} {:>10.1?}",
-        "starting the process",
-        median(&["--version"])
-    );
     let llama = sparse::sparse_checkpoint("llama-3.1-405b");
-    report("Llama 3.1 405B", llama.path(), "16x80GiB");
-    report("Llama 3.1 405B", llama.path(), "8x80GiB,cpu=512GiB");
-    for layers in [100, 100_000] {
-        let (name, checkpoint) = (
-            format!("100,000 tensors in {layers} layers"),
-            synthetic(layers),
-        );
-        report(&name, checkpoint.path(), "16x80GiB");
-        report(&name, checkpoint.path(), "8x80GiB,cpu=512GiB");
+    report(
+        "`plan` of Llama 3.1 405B on 16 GPUs",
+        llama.path(),
+        "16x80GiB",
+    );
+    report(
+        "The same on 8, with offload",
+        llama.path(),
+        "8x80GiB,cpu=512GiB",
+    );
+    for (layers, work) in [
+        (100, "`plan` of 100,000 tensors in 100 layers"),
+        (100_000, "`plan` of 100,000 tensors, each a layer"),
+    ] {
+        report(work, synthetic(layers).path(), "16x80GiB");
     }
 }

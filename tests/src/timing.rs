@@ -47,13 +47,22 @@ fn time<T>(work: &mut impl FnMut() -> T) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
+fn milliseconds(seconds: f64) -> String {
+    let value = 1e3 * seconds;
+    let decimals = [100., 10., 1.]
+        .iter()
+        .filter(|limit| value < **limit)
+        .count();
+    format!("{value:.decimals$} ms")
+}
+
 impl Comparison {
     /// Prints one row of the table of benchmarks.
     pub fn print(&self, work: &str, peer: &str) {
         println!(
-            "| {work} | {peer} | {:.3} ms | {:.3} ms | {:.3} |",
-            1e3 * self.ours,
-            1e3 * self.peer,
+            "| {work} | {peer} | {} | {} | {:.3} |",
+            milliseconds(self.ours),
+            milliseconds(self.peer),
             self.ratio
         );
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use candle_core::{DType, Device, Result, Shape, Tensor, bail};
-use shardable_tests::gpus::VirtualGpus;
+use shardable_simulator::VirtualGpus;
 
 use crate::checkpoint::noise;
 use crate::config::IMAGE;

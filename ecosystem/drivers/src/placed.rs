@@ -4,7 +4,7 @@ use candle_core::{Device, Result};
 use candle_nn::VarBuilder;
 pub use shardable::Shardable as Model;
 use shardable::{Description, DeviceMap, Loader, MaxMemory, Place, Plan};
-use shardable_tests::gpus::{GIB, VirtualGpus};
+use shardable_simulator::{GIB, VirtualGpus};
 
 use crate::checkpoint::Checkpoint;
 use crate::pass::Pass;

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use candle_core::{DType, Error, Result};
 use candle_nn::VarBuilder;
-use shardable_tests::gpus::{GIB, VirtualGpus};
+use shardable_simulator::{GIB, VirtualGpus};
 
 use crate::checkpoint::{Checkpoint, Lacks, Shapes};
 use crate::pass::{Decoding, Pass};

@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Result};
 use candle_nn::VarBuilder;
-use shardable_tests::gpus::VirtualGpus;
+use shardable_simulator::VirtualGpus;
 
 use crate::checkpoint::Checkpoint;
 use crate::pass::Pass;
