@@ -127,11 +127,8 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 && info.def.receiver != Receiver::None;
             let is_constructor = program.facts(&program.signature(id).output).weights
                 && info.def.receiver == Receiver::None;
-            if !is_models
-                && !is_constructor
-                && !(info.def.is_private && helpers.contains(&id))
-                && sees_model(program, id, &makers)
-            {
+            let is_helper = info.def.is_private && helpers.contains(&id);
+            if !(is_models || is_constructor || is_helper) && sees_model(program, id, &makers) {
                 flow::run(
                     Task {
                         program,

@@ -40,14 +40,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             .replace('-', "_")
             .to_lowercase();
         for (number, rest) in std::fs::read_to_string(&page)?
-            .split("```rust")
+            .split("```rust\n")
             .skip(1)
             .enumerate()
         {
-            let block = rest
-                .split_once('\n')
-                .and_then(|(_, rest)| rest.split("```").next())
-                .unwrap_or_default();
+            let block = rest.split("```").next().unwrap_or_default();
             writeln!(
                 code,
                 "fn {name}_{number}() -> std::result::Result<(), Box<dyn std::error::Error>> {{"

@@ -29,10 +29,12 @@ enum Task<'w, S> {
     Duplicate(&'w mut Duplicate<S>),
 }
 
+type Destructor = unsafe fn(*mut u8);
+
 struct Duplicate<S> {
     value: MaybeUninit<S>,
     /// The offset of each field that is written, and how to drop it.
-    written: Vec<(usize, unsafe fn(*mut u8))>,
+    written: Vec<(usize, Destructor)>,
     /// Whether the fields were listed, and each so far could be copied.
     is_whole: bool,
     clone: Cloning<S>,

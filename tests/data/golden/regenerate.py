@@ -169,7 +169,6 @@ def run_causal(model: Any, config: Config) -> Tensors | None:
     }
 
 
-@torch.no_grad()
 def run(name: str, model: Any, config: Config) -> Tensors | None:
     if config["model_type"] == "videomae":
         return run_videomae(model, config)
@@ -214,7 +213,9 @@ def write_case(folder: Path, first_seed: int) -> int:
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
         model = model_class(config).from_pretrained(folder, attn_implementation="eager")
         torch.manual_seed(seed + 10**6)
-        if io := run(folder.name, model.eval(), config):
+        with torch.no_grad():
+            io = run(folder.name, model.eval(), config)
+        if io:
             io = {name: tensor.contiguous().clone() for name, tensor in io.items()}
             save_file(io, folder / "io.safetensors", {"seed": str(seed)})
             if config["model_type"] != "dpt":
