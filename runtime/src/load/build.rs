@@ -1,6 +1,7 @@
 //! The constructor's second run, in which each weight is read straight to its device.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use candle_core::{DType, Device, Shape, Tensor, Var};
@@ -29,6 +30,16 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    /// The device of the units that keep the `VarBuilder`, which the plan holds together.
+    fn keepers_device(&self) -> Option<&Device> {
+        let keeper = self
+            .survey
+            .units
+            .iter()
+            .position(|unit| unit.keeps_builder)?;
+        Some(self.placement.device(keeper))
+    }
+
     /// The device of the closures that hold weights, if they are all on one.
     fn closures_device(&self) -> Option<&Device> {
         let units = self.survey.units.iter().enumerate();
@@ -73,6 +84,8 @@ pub(crate) struct Builder {
     /// What the constructor sees as `vb.device()`, and where staged weights wait.
     host: Device,
     meter: Meter,
+    /// Whether the constructor has returned, so that a read comes from a model that kept its builder.
+    is_finished: AtomicBool,
     made: Mutex<Made>,
 }
 
@@ -106,6 +119,7 @@ pub(super) fn build<M>(
             (Some(failure), _) => return Err(failure),
             (None, Ok(model)) => {
                 builder.meter.finish();
+                builder.is_finished.store(true, Ordering::Relaxed);
                 return Ok((model, made.variables));
             }
             (None, Err(error)) => match stagings.next() {
@@ -147,11 +161,14 @@ impl Builder {
                 .map(|(_, claim)| requests[claim.request].name.clone())
                 .collect(),
             host: job
-                .closures_device()
-                .filter(|_| staging == Staging::BesideClosures)
+                .keepers_device()
+                .or(job
+                    .closures_device()
+                    .filter(|_| staging == Staging::BesideClosures))
                 .unwrap_or(job.placement.constructor_device())
                 .clone(),
             meter: Meter::new(requests, job.reporter.clone()),
+            is_finished: AtomicBool::new(false),
             made: Mutex::default(),
         }
     }
@@ -221,6 +238,9 @@ impl Builder {
         dtype: DType,
         fresh: Option<(Shape, Init)>,
     ) -> candle_core::Result<Tensor> {
+        if self.is_finished.load(Ordering::Relaxed) {
+            return self.job.weights.read(name, dtype, &self.host);
+        }
         let key = (name.to_owned(), dtype);
         if let Some(tensor) = lock(&self.made).repeated.get(&key) {
             return Ok(tensor.clone());

@@ -28,11 +28,13 @@ pub(crate) struct Claim {
     pub bytes: u64,
 }
 
-/// `closures` gives the path of a part whose closure is known to hold a request.
+/// `closures` gives the path of a part whose closure is known to hold a request. `keepers` are the parts that
+/// may keep the `VarBuilder`.
 pub(super) fn attribute(
     parts: Vec<Part>,
     requests: Vec<Request>,
     closures: &HashMap<usize, String>,
+    keepers: &[usize],
 ) -> Survey {
     let tracer = Tracer::new(&requests);
     let mut buffer_keys = HashMap::new();
@@ -41,6 +43,11 @@ pub(super) fn attribute(
         .map(|part| visible(part, &tracer, &requests, &mut buffer_keys))
         .collect();
     let mut groups = attribute_unseen(&mut units, &requests, closures);
+    // All clones of a builder have one device.
+    groups.push(keepers.to_vec());
+    for index in keepers {
+        units[*index].keeps_builder = true;
+    }
     let hiding = groups.len();
     let mut cells: HashMap<usize, Vec<usize>> = HashMap::new();
     for (index, unit) in units.iter().enumerate() {
@@ -147,6 +154,7 @@ fn visible(
         buffers,
         is_glued: false,
         may_hide_weights: false,
+        keeps_builder: false,
         is_only_called,
     }
 }

@@ -171,12 +171,20 @@ impl SimpleBackend for Backend {
     }
 }
 
+/// What a dry run built.
+pub(super) struct Built<M> {
+    pub model: M,
+    pub requests: Vec<Request>,
+    /// It lives for as long as anything keeps the `VarBuilder`.
+    pub backend: Weak<DryRun>,
+}
+
 /// Builds the model with no weights. If it cannot, the error lists every tensor that is missing or misshapen.
-pub(crate) fn dry_run<M>(
+pub(super) fn dry_run<M>(
     weights: &Arc<Weights>,
     options: &Arc<Options>,
     construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
-) -> crate::error::Result<(M, Vec<Request>)> {
+) -> crate::error::Result<Built<M>> {
     let attempt = |probed, is_dense| {
         let run = Arc::new(DryRun {
             weights: weights.clone(),
@@ -189,13 +197,19 @@ pub(crate) fn dry_run<M>(
             VarBuilder::from_backend(Box::new(Backend(run.clone())), options.dtype, Device::Cpu);
         let model = Context::dry(weights, options, &run).during(|| construct(builder));
         let log = std::mem::take(&mut *lock(&run.log));
-        (model, log)
+        (model.map(|model| (model, Arc::downgrade(&run))), log)
     };
     let first = attempt(None, false);
     // candle's errors for a strided operand are of several kinds, and constructors wrap them.
     let is_dense = matches!(&first.0, Err(error) if error.to_string().contains("contiguous"));
     let (error, mut faults) = match if is_dense { attempt(None, true) } else { first } {
-        (Ok(model), log) => return Ok((model, log.requests)),
+        (Ok((model, backend)), Log { requests, .. }) => {
+            return Ok(Built {
+                model,
+                requests,
+                backend,
+            });
+        }
         (Err(error), log) => (error, log.faults),
     };
     // The constructor went on after each fault but the last, so those were probes for optional weights.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use candle_nn::VarBuilder;
 
 pub(crate) use self::claims::{Claim, Hold};
+use self::dry_run::Built;
 pub(crate) use self::dry_run::{DryRun, Request};
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
@@ -35,6 +36,8 @@ pub(crate) struct Unit {
     pub is_glued: bool,
     /// Whether it is among the units of which one or more hold a weight that no walk reaches.
     pub may_hide_weights: bool,
+    /// Whether it may keep the `VarBuilder`, and so read weights or ask for its device at any later time.
+    pub keeps_builder: bool,
     /// Whether its weights are only read inside its own routed calls.
     pub is_only_called: bool,
 }
@@ -54,10 +57,19 @@ impl Survey {
         options: &Arc<Options>,
         construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Self> {
-        let (mut model, requests) = dry_run::dry_run(weights, options, construct)?;
+        let build = || dry_run::dry_run(weights, options, construct);
+        let Built {
+            mut model,
+            requests,
+            backend,
+        } = build()?;
         let parts = order_of(parts_of(&model));
+        let keepers = match backend.strong_count() {
+            0 => Vec::new(),
+            _ => closures::keepers_of_builder(&parts, build)?,
+        };
         let holders = closures::holders(&mut model, &requests);
-        let survey = claims::attribute(parts, requests, &holders);
+        let survey = claims::attribute(parts, requests, &holders, &keepers);
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
         Ok(survey)

@@ -355,6 +355,37 @@ fn a_constructor_may_use_an_operation_that_needs_a_contiguous_weight() {
 }
 
 #[test]
+fn a_closure_may_keep_the_builder_and_read_weights_at_each_call() {
+    let _gpus = machine(4, GIB);
+    let folder = checkpoint(|vb: VarBuilder| chain(vb, linear));
+    for (keepers, places) in [(&[2][..], 4), (&[1, 3], 1)] {
+        let construct = |vb: VarBuilder<'static>| {
+            let layer = |at: usize| {
+                let own = closure(vb.pp("layers").pp(at))?;
+                let kept = keepers.contains(&at).then(|| vb.pp("layers.0"));
+                Ok(Func::new(move |x| match &kept {
+                    Some(vb) => x
+                        .apply(&own)?
+                        .apply(&linear(vb.clone())?)?
+                        .to_device(vb.device()),
+                    None => x.apply(&own),
+                }))
+            };
+            Ok(Chain {
+                layers: (0..4).map(layer).collect::<Result<_>>()?,
+            })
+        };
+        let model = Loader::open(&folder).unwrap().load(construct).unwrap();
+        let units = model.plan().units();
+        assert_eq!(
+            units.chunk_by(|a, b| a.executes == b.executes).count(),
+            places
+        );
+        assert!(model.forward(&input()).unwrap().device().is_cuda());
+    }
+}
+
+#[test]
 fn a_model_may_have_the_lifetime_of_its_builder() {
     fn closure(vb: VarBuilder<'_>) -> Result<Func<'_>> {
         let layer = linear(vb)?;
