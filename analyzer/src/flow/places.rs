@@ -317,8 +317,12 @@ impl<'p> Flow<'_, 'p> {
                 Val::maybe(self.replaced(inner, rest, value, span))
             }
             (Val::Many(kind, element), Step::Element(_)) => {
-                let one = self.pick_any(element);
-                let new = self.replaced(&one, rest, value, span);
+                // In a constructor, a layer's other fields still hold its position.
+                let (one, value) = match self.building {
+                    Some(_) => (self.pick_counted(element), value.uncounted()),
+                    None => (self.pick_any(element), value.clone()),
+                };
+                let new = self.replaced(&one, rest, &value, span);
                 if new == one {
                     old.clone()
                 } else {

@@ -100,7 +100,15 @@ fn a_stored_index_counts_if_the_constructor_gives_each_layer_its_position() {
     let push = "let layer = Layer::new(vb.pp(n), n)?; layers.push(layer);";
     assert!(!follows(layer, each, BUILT));
     assert!(!follows(layer, each, &pushed("0..4", push)));
+    let edited = |edit: &str| format!("{} for n in 0..4 {{ {edit} }}", pushed("0..4", push));
+    assert!(!follows(
+        layer,
+        each,
+        &edited("layers[n].attention.proj = linear(1, 1, vb.pp(n))?;")
+    ));
     for built in [
+        edited("layers[0].attention.number = n;"),
+        edited("layers[0] = Layer::new(vb.pp(n), n)?;"),
         BUILT.replace("0..4", "1..4"),
         BUILT.replace(", i)", ", i / 2)"),
         BUILT.replace(".collect", ".rev().collect"),
