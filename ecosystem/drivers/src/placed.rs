@@ -55,6 +55,13 @@ impl Layout {
         let plenty = 80 * GIB;
         let budgets = (0..self.gpus).fold(MaxMemory::new(), |all, gpu| all.gpu(gpu, plenty));
         let (mut map, mut runs) = (DeviceMap::new(), 0);
+        // Tied weights cannot be streamed. What has no shape here is a buffer.
+        let weights = description
+            .units()
+            .iter()
+            .flat_map(|unit| &unit.tensors)
+            .filter(|tensor| !tensor.shape.is_empty());
+        let is_tied = |key: &str| weights.clone().filter(|other| other.key == key).count() > 1;
         for run in description.units().chunk_by(|_, next| next.glued) {
             let place = match self.deal {
                 Deal::Planned => return loader.max_memory(budgets),
@@ -64,6 +71,14 @@ impl Layout {
                     turn => Place::Gpu(turn - 1),
                 },
                 Deal::Offloaded if run.iter().any(|unit| unit.resident) => continue,
+                Deal::Offloaded
+                    if run
+                        .iter()
+                        .flat_map(|unit| &unit.tensors)
+                        .any(|tensor| is_tied(&tensor.key)) =>
+                {
+                    continue;
+                }
                 Deal::Offloaded => Place::Disk,
             };
             map = run.iter().fold(map, |map, unit| map.pin(&unit.name, place));
