@@ -1,5 +1,9 @@
 //! Models before and after `cargo shard-lint --fix`. The command's tests keep the two in step.
-#![allow(missing_docs, reason = "they are written as a user's code is")]
+#![allow(
+    missing_docs,
+    clippy::type_complexity,
+    reason = "they are written as a user's code is"
+)]
 
 #[rustfmt::skip]
 #[path = "../data/fix/after/mod.rs"]

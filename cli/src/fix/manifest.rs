@@ -45,7 +45,7 @@ pub fn advise(selected: &Selected, changes: &[Change]) {
     for name in lacking {
         match name {
             Some(name) => eprintln!(
-                "note: `{name}` does not depend on shardable yet: run `cargo add shardable --package {name}`, and turn on `shardable/cuda` for GPUs"
+                "note: `{name}` does not depend on shardable yet: run `cargo add shardable --package {name}` with its `--path` or `--git`, and turn on `shardable/cuda` for GPUs"
             ),
             None => eprintln!(
                 "note: the crate of these files needs shardable as a dependency, with its `cuda` feature for GPUs"

@@ -1,6 +1,6 @@
 //! Compiles the examples of the README and the manual. None is run.
 
-#![allow(unused)]
+#![allow(unused, clippy::let_with_type_underscore)]
 
 use std::path::Path;
 

@@ -1,9 +1,9 @@
 //! Plans of the reference models at full size, made with no GPU.
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::Result;
 use candle_nn::VarBuilder;
 use serde_json::Value;
-use shardable::{Description, Loader, MaxMemory, Plan, Planner, Shardable, Workload};
+use shardable::{Description, Loader, MaxMemory, Plan, Planner, Shardable};
 use shardable_checkpoint::Checkpoint;
 use shardable_models::config::read;
 use shardable_models::llama::Llama;
@@ -83,6 +83,9 @@ fn the_loader_the_bare_checkpoint_and_transformers_name_the_same_units() -> Resu
 #[cfg(not(feature = "cuda"))]
 #[test]
 fn measuring_without_a_gpu_points_to_the_virtual_ones() -> Result<()> {
+    use candle_core::{Device, Tensor};
+    use shardable::Workload;
+
     let folder = sparse_checkpoint("llama-3.2-1b");
     let llama = |vb: VarBuilder| Llama::new(&read(&folder)?, vb);
     let workloads = [Workload::inference(1, 8)];
