@@ -215,7 +215,7 @@ pub fn cloned<T>(value: &T, clone: Cloning<T>) -> Option<T> {
     clone.map(|clone| clone(value))
 }
 
-/// Finds a type's `Clone`. If it has none, method lookup goes on to [`NoCloner`].
+/// Finds a type's `Clone`. If it has none, method lookup goes on to `NoCloner`.
 pub struct Cloner<T>(PhantomData<T>);
 
 /// What a [`Cloner`] derefs to.
