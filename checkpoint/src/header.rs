@@ -37,11 +37,11 @@ pub(crate) fn read(path: &Path, file: usize) -> Result<BTreeMap<String, Entry>, 
         return Err(Error::new(path, cause));
     }
 
-    let mut tensors = BTreeMap::new();
-    for (name, info) in listing {
-        if tensors.contains_key(&name) {
-            return Err(damaged(format!("`{name}` is listed twice")));
-        }
+    listing.sort_by(|(a, _), (b, _)| a.cmp(b));
+    if let Some(pair) = listing.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(damaged(format!("`{}` is listed twice", pair[0].0)));
+    }
+    let entries = listing.into_iter().map(|(name, info)| {
         let (start, end) = info.data_offsets;
         let entry = Entry {
             file,
@@ -49,9 +49,9 @@ pub(crate) fn read(path: &Path, file: usize) -> Result<BTreeMap<String, Entry>, 
             dtype: info.dtype,
             shape: info.shape,
         };
-        tensors.insert(name, entry);
-    }
-    Ok(tensors)
+        (name, entry)
+    });
+    Ok(entries.collect())
 }
 
 /// The header's JSON, and the length of the whole file.

@@ -13,8 +13,9 @@ pub(crate) fn is_under(path: &str, prefix: &str) -> bool {
 
 /// `a`, `a.b` and `a.b.c` for `a.b.c`.
 pub(crate) fn prefixes(path: &str) -> impl DoubleEndedIterator<Item = &str> {
-    let ends = path.match_indices('.').map(|(end, _)| &path[..end]);
-    ends.chain([path])
+    // Parts are too short to repay the set-up of `match_indices`.
+    let dots = path.bytes().enumerate().filter(|&(_, byte)| byte == b'.');
+    dots.map(|(end, _)| &path[..end]).chain([path])
 }
 
 pub(crate) struct Names<'a> {
@@ -96,7 +97,9 @@ impl<'a> Names<'a> {
         paths.sort_by_key(|&(unit, _)| unit);
 
         // For each prefix, the unit that has everything under it, if there is one.
-        let mut owners = HashMap::<&str, Option<usize>>::with_capacity(2 * paths.len());
+        let firsts = self.paths.iter().filter_map(|own| own.first());
+        let expected = 2 * paths.len() + firsts.flat_map(|path| prefixes(path)).count();
+        let mut owners = HashMap::<&str, Option<usize>>::with_capacity(expected);
         for &(unit, path) in &paths {
             for prefix in prefixes(path).rev() {
                 match owners.get(prefix) {
@@ -106,7 +109,7 @@ impl<'a> Names<'a> {
                 };
             }
         }
-        let (mut map, mut keys) = (Vec::new(), HashSet::new());
+        let (mut map, mut keys) = (Vec::new(), HashSet::with_capacity(self.paths.len()));
         for &(unit, path) in &paths {
             let name = self.description.units[unit].name.as_str();
             let owned = |prefix: &&str| owners.get(prefix) == Some(&Some(unit));

@@ -3,8 +3,6 @@
 mod order;
 mod ties;
 
-use std::collections::BTreeMap;
-
 use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
@@ -21,14 +19,19 @@ impl Description {
         let mut description = Self::new(Vec::new()).with_config(config);
         description.assumed = true;
         let containers = containers(&tensors);
-        let mut grouped = BTreeMap::<String, Vec<TensorSpec>>::new();
-        for tensor in tensors {
+        // Each tensor, with the length of its unit's name.
+        let named = tensors.into_iter().map(|tensor| {
             let name = prefixes(&tensor.key).find(|prefix| !containers.contains(*prefix));
-            let name = name.unwrap_or(&tensor.key).to_owned();
-            grouped.entry(name).or_default().push(tensor);
-        }
-        for (name, tensors) in grouped {
-            let mut unit = Unit::new(name, tensors);
+            (name.unwrap_or(&tensor.key).len(), tensor)
+        });
+        let mut named: Vec<_> = named.collect();
+        named.sort_by(|(m, a), (n, b)| a.key[..*m].cmp(&b.key[..*n]));
+        let mut named = named.into_iter().peekable();
+        while let Some((length, first)) = named.next() {
+            let mut unit = Unit::new(first.key[..length].to_owned(), vec![first]);
+            while let Some((_, next)) = named.next_if(|(n, next)| next.key[..*n] == unit.name) {
+                unit.tensors.push(next);
+            }
             let (list, last) = unit.name.rsplit_once('.').unwrap_or(("", &unit.name));
             unit.stack = index(last).map(|index| (list.to_owned(), index));
             description.units.push(unit);

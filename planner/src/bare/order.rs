@@ -1,6 +1,6 @@
 //! Guesses the order of execution from the words in module names.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::Unit;
 use crate::names::prefixes;
@@ -66,17 +66,33 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
 
 /// Sorts siblings by stage, and then by name with numbers in numeric order.
 pub(super) fn sort(units: &mut [Unit], containers: &HashSet<String>) {
-    units.sort_by_cached_key(|unit| {
-        let level = |(part, prefix): (&str, &str)| {
+    let mut stages = HashMap::default();
+    let mut levels = Vec::new();
+    let mut bounds = vec![0];
+    for unit in &*units {
+        for (part, prefix) in unit.name.split('.').zip(prefixes(&unit.name)) {
             let stem = part.trim_end_matches(|c: char| c.is_ascii_digit());
-            let number = part[stem.len()..].parse::<u64>().ok();
             let stage = match stem {
                 "" => Stage::Body,
-                _ => stage(part, containers.contains(prefix)),
+                _ => *(stages.entry(prefix))
+                    .or_insert_with(|| stage(part, containers.contains(prefix))),
             };
-            (stage, stem.to_owned(), number)
-        };
-        let levels = unit.name.split('.').zip(prefixes(&unit.name));
-        levels.map(level).collect::<Vec<_>>()
-    });
+            levels.push((stage, stem, part[stem.len()..].parse::<u64>().ok()));
+        }
+        bounds.push(levels.len());
+    }
+    let mut order: Vec<usize> = (0..units.len()).collect();
+    order.sort_by_key(|&unit| &levels[bounds[unit]..bounds[unit + 1]]);
+
+    let mut turns = vec![0; units.len()];
+    for (turn, unit) in order.into_iter().enumerate() {
+        turns[unit] = turn;
+    }
+    for unit in 0..units.len() {
+        while turns[unit] != unit {
+            let turn = turns[unit];
+            units.swap(unit, turn);
+            turns.swap(unit, turn);
+        }
+    }
 }
