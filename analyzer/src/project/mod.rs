@@ -132,6 +132,7 @@ impl Project {
                 .collect();
             (verdicts.types, roots, findings, unknowns)
         });
+        drop_in_background(loaded.lowered);
         let (types, roots, mut findings, mut unknowns) = results.remove(0);
         let problems = loaded
             .problems
@@ -160,6 +161,13 @@ impl Project {
             unknowns,
         }
     }
+}
+
+/// Freeing the syntax takes a tenth as long as analysing it, and nobody needs to wait for that.
+fn drop_in_background(value: impl Send + 'static) {
+    // If no thread starts, the closure and its value are dropped here.
+    let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+    drop(builder.spawn(move || drop(value)));
 }
 
 /// Maps the items in order, on threads with deep stacks.
