@@ -23,6 +23,8 @@ fn rule(lint: &Lint) -> Value {
     json!({
         "id": lint.name,
         "shortDescription": { "text": lint.summary },
+        // GitHub's code scanning asks for both descriptions.
+        "fullDescription": { "text": lint.summary },
         "help": { "text": lint.explanation, "markdown": lint.explanation },
         "defaultConfiguration": { "level": if lint.level == Level::Deny { "error" } else { "warning" } },
     })
@@ -42,9 +44,9 @@ fn result(analysis: &Analysis, shown: &Leveled) -> Value {
     })
 }
 
-/// In a message, `[text](target)` is a link. No other bracket is special.
+/// In a message, `[text](target)` is a link and `{0}` is a placeholder.
 fn message(text: &str) -> Value {
-    json!({ "text": text.replace("](", "\\](") })
+    json!({ "text": text.replace("](", "\\](").replace('{', "{{").replace('}', "}}") })
 }
 
 fn physical(analysis: &Analysis, location: Location) -> Value {
@@ -64,4 +66,15 @@ fn physical(analysis: &Analysis, location: Location) -> Value {
         "artifactLocation": { "uri": scheme.to_owned() + &region.file.bytes().map(encode).collect::<String>() },
         "region": { "startLine": region.line, "startColumn": region.column, "endLine": region.end_line, "endColumn": region.end_column },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn code_in_a_message_is_neither_a_link_nor_a_placeholder() {
+        assert_eq!(
+            super::message("`steps[0](x)` in `Pair {0}` of `#[shard(split)]`")["text"],
+            r"`steps[0\](x)` in `Pair {{0}}` of `#[shard(split)]`"
+        );
+    }
 }
