@@ -128,7 +128,9 @@ def compare_times(stock: Workspace, fixed: Workspace) -> list[str]:
         "| `cargo check` of candle-transformers after `--fix` | the unchanged crate "
         f"| {1e3 * after:.0f} ms | {1e3 * before:.0f} ms | {ratio:.3f} |"
     )
-    return [f"the ratio is above {MOST_CHECK_RATIO}"] * (ratio > MOST_CHECK_RATIO)
+    if ratio > MOST_CHECK_RATIO:
+        return [f"the ratio is above {MOST_CHECK_RATIO}"]
+    return []
 
 
 def check_page(verdicts: dict[str, Verdict], rewrite: bool) -> list[str]:

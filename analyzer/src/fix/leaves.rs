@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::edit::{Edit, Edits};
 use super::layout::Layout;
-use super::models::names;
 use super::round::Round;
 use crate::program::{FileId, TypeId};
 use crate::scan::Kind;
@@ -27,7 +26,7 @@ impl Substitutions {
     pub fn add(&mut self, round: &Round, id: TypeId, at: usize) {
         let program = round.program;
         let info = &program.types[id];
-        let is_named = |leaf: &[&str; 2]| names(&info.def.fields[at].ty, leaf[0]);
+        let is_named = |leaf: &[&str; 2]| info.def.fields[at].ty.names(leaf[0]);
         // Behind an alias or a rename, it is not known which layer is meant, or how far it goes.
         let is_renamed = !LEAVES.iter().any(is_named);
         for leaf in LEAVES.iter().filter(|leaf| is_renamed || is_named(leaf)) {
@@ -64,7 +63,7 @@ fn crosses_files(round: &Round, leaf: &[&str; 2]) -> bool {
             .iter()
             .map(|parameter| &parameter.ty)
             .chain([&def.output])
-            .any(|ty| names(ty, leaf[0]))
+            .any(|ty| ty.names(leaf[0]))
     };
     let is_public = |file: FileId, field: &ir::Field| {
         round.files[file].text[field.span.start as usize..].starts_with("pub")
@@ -82,7 +81,7 @@ fn crosses_files(round: &Round, leaf: &[&str; 2]) -> bool {
         .any(|function| !function.def.is_private && in_signature(function.def))
         || program.types.iter().any(|info| {
             info.def.fields.iter().any(|field| {
-                names(&field.ty, leaf[0])
+                field.ty.names(leaf[0])
                     && (is_public(info.file, field) || !info.def.variants.is_empty())
             })
         })

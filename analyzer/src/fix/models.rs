@@ -19,7 +19,7 @@ pub(super) fn classify(program: &Program, id: TypeId) -> Root {
         .def
         .fields
         .iter()
-        .any(|field| names(&field.ty, "VarBuilder"));
+        .any(|field| field.ty.names("VarBuilder"));
     if is_quantized_builder(program, id)
         || holds_builder && info.fields.iter().all(|ty| !program.facts(ty).tensors)
     {
@@ -53,8 +53,7 @@ pub(super) fn classify(program: &Program, id: TypeId) -> Root {
 
 /// Whether the type is a map of names to quantized tensors.
 fn is_quantized_builder(program: &Program, id: TypeId) -> bool {
-    let is_store =
-        |ty: &Type| (names(ty, "HashMap") || names(ty, "BTreeMap")) && names(ty, "QTensor");
+    let is_store = |ty: &Type| (ty.names("HashMap") || ty.names("BTreeMap")) && ty.names("QTensor");
     program.types[id]
         .def
         .fields
@@ -73,9 +72,4 @@ fn meanings<'p>(
         Type::Path(path) => found.extend(program.resolve(scope, &path.segments)),
         _ => {}
     }
-}
-
-/// Whether a type of this name is written anywhere in `ty`.
-pub(super) fn names(ty: &Type, name: &str) -> bool {
-    ty.any(&|ty| matches!(ty, Type::Path(path) if path.last() == name))
 }

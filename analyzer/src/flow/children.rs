@@ -202,11 +202,7 @@ impl Flow<'_, '_> {
         };
         let is_stored = ty.candidates().iter().any(|id| {
             self.program.types[*id].fields.iter().any(|field| {
-                field.any(&|held| {
-                    output.any(&|given| {
-                        given == held && matches!(held, Ty::Layer(Layer::Closures) | Ty::Bounded(_))
-                    })
-                })
+                field.any(&|held| held.is_erased() && output.any(&|given| given == held))
             })
         });
         let field = ty.candidates().first().map(|id| (*id, 0));
@@ -214,9 +210,7 @@ impl Flow<'_, '_> {
             part.label = format!("{}.{}()", part.label, call.name).into();
             part.field = field;
             // It may be any child, behind a reference that hides its type.
-            part.skipped |= output
-                .any(&|ty| matches!(ty, Ty::Layer(Layer::Closures) | Ty::Bounded(_)))
-                && !is_stored;
+            part.skipped |= output.any(&Ty::is_erased) && !is_stored;
         });
         Some(self.note_weights(&part, call.span))
     }

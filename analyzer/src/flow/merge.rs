@@ -91,13 +91,7 @@ impl Flow<'_, '_> {
                 if !self.sources[source].skipped
                     && (self.sources[*b].skipped || ty != other_ty && !matches!(ty, Ty::Twins(_)))
                 {
-                    source = self.alias(
-                        Source {
-                            skipped: true,
-                            ..self.sources[source].clone()
-                        },
-                        source,
-                    );
+                    source = self.unrouted(source);
                 }
                 Val::Object(common(ty, other_ty), source)
             }

@@ -92,8 +92,7 @@ impl<'p> Flow<'_, 'p> {
 
     /// A child that is coerced to a trait object is no longer seen to be `Shardable`, so calls of it move nothing.
     pub(super) fn erase(&mut self, value: &Val, ty: &Ty) -> Val {
-        let is_erased = |ty: &Ty| matches!(ty, Ty::Layer(Layer::Closures) | Ty::Bounded(_));
-        if !ty.any(&is_erased) {
+        if !ty.any(&Ty::is_erased) {
             return value.clone();
         }
         let is_kept = |own: &Ty| ty.any(&|declared| declared == own);
@@ -102,16 +101,13 @@ impl<'p> Flow<'_, 'p> {
             _ => leaf.clone(),
         });
         held.map(false, &mut |leaf, listed| match leaf {
-            Val::Object(own, source) if self.kind(*source) == Kind::Child && !is_kept(own) => leaf
-                .from(self.alias(
-                    Source {
-                        skipped: true,
-                        ..self.sources[*source].clone()
-                    },
-                    *source,
-                )),
+            Val::Object(own, source) if self.kind(*source) == Kind::Child && !is_kept(own) => {
+                leaf.from(self.unrouted(*source))
+            }
             // So is whatever is put in an empty list of them.
-            Val::Never if listed && self.building.is_none() && ty.parts().iter().all(is_erased) => {
+            Val::Never
+                if listed && self.building.is_none() && ty.parts().iter().all(Ty::is_erased) =>
+            {
                 let element = Source {
                     skipped: true,
                     many: true,

@@ -129,6 +129,15 @@ impl Flow<'_, '_> {
         self.sources.len() - 1
     }
 
+    /// The same child, reached in a way whose calls move nothing.
+    pub(super) fn unrouted(&mut self, child: Src) -> Src {
+        let source = Source {
+            skipped: true,
+            ..self.sources[child].clone()
+        };
+        self.alias(source, child)
+    }
+
     /// `source`, moved to the device of `other`.
     pub(super) fn rebase(&mut self, source: Src, other: Src) -> Src {
         let (old, new) = (&self.sources[source], &self.sources[other]);

@@ -70,6 +70,11 @@ impl Type {
                 Self::Bounded(_) | Self::Unknown => false,
             }
     }
+
+    /// Whether a type of this name is written anywhere in this one.
+    pub fn names(&self, name: &str) -> bool {
+        self.any(&|ty| matches!(ty, Self::Path(path) if path.last() == name))
+    }
 }
 
 /// A type parameter and the traits that bound it.

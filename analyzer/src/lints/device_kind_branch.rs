@@ -1,7 +1,8 @@
 //! A split type, or a constructor, decides something by the kind of one device.
 
 use super::{Check, Level, Lint};
-use crate::ir::{self, Receiver};
+use crate::ir::Receiver;
+use crate::program::FnId;
 use crate::report::{Finding, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -52,33 +53,22 @@ impl Model {
 fn check(check: &mut Check) {
     let (name, program) = (&check.ty.name, check.program);
     let own = &program.types[check.id].functions;
-    let functions = own.iter().map(|id| &program.functions[*id]);
-    let recorded: Vec<_> = functions
-        .flat_map(|function| {
-            function
-                .def
-                .stored_kind_tests
-                .iter()
-                .map(|span| Location::new(function.file, *span))
-        })
-        .collect();
+    let recorded = stored_tests(check);
     let in_methods = check
         .seen
         .kind_tests
         .iter()
-        .filter(|test| check.is_split() && !recorded.contains(&test.location));
+        .filter(|test| check.is_split() && recorded.iter().all(|(_, at)| *at != test.location));
     let mut tests: Vec<_> = in_methods
         .map(|test| (test.location, test.function, format!("split `{name}`")))
         .collect();
     for &id in own {
         let (def, file) = (program.functions[id].def, program.functions[id].file);
-        let is_builder =
-            |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last() == "VarBuilder");
         if def.receiver == Receiver::None
             && def
                 .parameters
                 .iter()
-                .any(|parameter| parameter.ty.any(&is_builder))
+                .any(|parameter| parameter.ty.names("VarBuilder"))
         {
             tests.extend(def.kind_tests.iter().map(|span| {
                 (
@@ -92,10 +82,32 @@ fn check(check: &mut Check) {
     for (location, function, owner) in tests {
         let finding = Finding {
             label: "true of some layers only".into(),
-            cut: Some("some layers on a GPU and the others on the CPU".into()),
-            help: "do the same on every device, or decide inside the whole layer from the device of its input".into(),
-            ..LINT.finding(location, Subject::Code, format!("{owner} branches on a device's kind"))
+            ..advised(LINT.finding(
+                location,
+                Subject::Code,
+                format!("{owner} branches on a device's kind"),
+            ))
         };
         check.report(finding, function, &[]);
+    }
+}
+
+/// The type's tests of its own stored device, which `#[shardable]` records for the loader.
+pub(super) fn stored_tests(check: &Check) -> Vec<(FnId, Location)> {
+    let mut tests = Vec::new();
+    for &id in &check.program.types[check.id].functions {
+        let function = &check.program.functions[id];
+        let spans = function.def.stored_kind_tests.iter();
+        tests.extend(spans.map(|span| (id, Location::new(function.file, *span))));
+    }
+    tests
+}
+
+/// Adds the cut and the fix, which are the same for any test of a device's kind.
+pub(super) fn advised(finding: Finding) -> Finding {
+    Finding {
+        cut: Some("some layers on a GPU and the others on the CPU".into()),
+        help: "do the same on every device, or decide inside the whole layer from the device of its input".into(),
+        ..finding
     }
 }

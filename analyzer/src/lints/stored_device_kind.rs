@@ -1,7 +1,8 @@
 //! A split type decides something by the kind of its stored device, which rules out some plans.
 
+use super::device_kind_branch::{advised, stored_tests};
 use super::{Check, Level, Lint};
-use crate::report::{Finding, Location, Subject};
+use crate::report::{Finding, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "stored_device_kind",
@@ -48,20 +49,15 @@ fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }
-    let program = check.program;
-    for &id in &program.types[check.id].functions {
-        for span in &program.functions[id].def.stored_kind_tests {
-            let message = format!(
-                "split `{}` branches on its device's kind, so plans that mix the CPU and GPUs are refused",
-                check.ty.name
-            );
-            let finding = Finding {
-                label: "decides for every layer".into(),
-                cut: Some("some layers on a GPU and the others on the CPU".into()),
-                help: "do the same on every device, or decide inside the whole layer from the device of its input".into(),
-                ..LINT.finding(Location::new(program.functions[id].file, *span), Subject::Code, message)
-            };
-            check.report(finding, Some(id), &[]);
-        }
+    for (function, location) in stored_tests(check) {
+        let message = format!(
+            "split `{}` branches on its device's kind, so plans that mix the CPU and GPUs are refused",
+            check.ty.name
+        );
+        let finding = Finding {
+            label: "decides for every layer".into(),
+            ..advised(LINT.finding(location, Subject::Code, message))
+        };
+        check.report(finding, Some(function), &[]);
     }
 }

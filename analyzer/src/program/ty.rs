@@ -68,6 +68,11 @@ impl Ty {
         test(self) || self.parts().iter().any(|part| part.any(test))
     }
 
+    /// Whether this is a trait object, a closure or a bounded parameter, which hides the type behind it.
+    pub fn is_erased(&self) -> bool {
+        matches!(self, Ty::Layer(Layer::Closures) | Ty::Bounded(_))
+    }
+
     /// Puts a struct's type arguments into the type of one of its fields.
     pub fn with(&self, arguments: &[Ty]) -> Ty {
         let all = |parts: &[Ty]| parts.iter().map(|part| part.with(arguments)).collect();

@@ -65,8 +65,9 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
 }
 
 /// Sorts siblings by stage, and then by name with numbers in numeric order.
-pub(super) fn sort(units: &mut [Unit], containers: &HashSet<String>) {
+pub(super) fn sort(units: &mut Vec<Unit>, containers: &HashSet<String>) {
     let mut stages = HashMap::default();
+    // All keys share one list, which saves an allocation for each unit.
     let mut levels = Vec::new();
     let mut bounds = vec![0];
     for unit in &*units {
@@ -83,16 +84,6 @@ pub(super) fn sort(units: &mut [Unit], containers: &HashSet<String>) {
     }
     let mut order: Vec<usize> = (0..units.len()).collect();
     order.sort_by_key(|&unit| &levels[bounds[unit]..bounds[unit + 1]]);
-
-    let mut turns = vec![0; units.len()];
-    for (turn, unit) in order.into_iter().enumerate() {
-        turns[unit] = turn;
-    }
-    for unit in 0..units.len() {
-        while turns[unit] != unit {
-            let turn = turns[unit];
-            units.swap(unit, turn);
-            turns.swap(unit, turn);
-        }
-    }
+    let mut unsorted: Vec<_> = units.drain(..).map(Some).collect();
+    units.extend(order.into_iter().filter_map(|unit| unsorted[unit].take()));
 }

@@ -2,7 +2,6 @@
 
 use super::site::{Site, operands};
 use crate::fix::edit::range;
-use crate::fix::models::names;
 use crate::foreign;
 use crate::ir::{self, Expr, ExprKind, Receiver};
 use crate::program::Def;
@@ -117,7 +116,7 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
             Shape::Tensor => Form::Tensor,
             Shape::Wrapped if some.is_some() => Form::Tensor,
             Shape::Wrapped if is_operator => Form::Fallible,
-            Shape::Wrapped if !is_receiver && all(&declared, |ty| names(ty, "Option")) => {
+            Shape::Wrapped if !is_receiver && all(&declared, |ty| ty.names("Option")) => {
                 Form::Optional
             }
             Shape::List if is_candles || all(&declared, is_list_of_values) => Form::List,
