@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use super::{Check, Level, Lint};
+use crate::foreign::{self, TensorMethod};
 use crate::ir::{self, Expr, ExprKind, Pattern};
 use crate::program::{FnId, Program};
 use crate::report::{Finding, Location, Subject};
+use crate::routing;
 
 pub(super) static LINT: Lint = Lint {
     name: "captured_device",
@@ -63,18 +65,20 @@ pub(super) fn in_function(program: &Program, function: FnId) -> Vec<Finding> {
     else {
         return Vec::new();
     };
-    let (mut made, mut findings) = (HashSet::new(), Vec::new());
+    let mut made = Derived::new(|call| &*call.name == "device");
+    let mut weights = Derived::new(reads_weight);
+    let mut findings = Vec::new();
     body.any(&mut |expr| {
-        if let ExprKind::Let(statement) = &expr.kind
-            && is_on_builder(&statement.value, &made)
+        made.follow(expr);
+        weights.follow(expr);
+        // A weight that is summed into it makes the loader build it beside the closure.
+        if let ExprKind::Assign(operands) = &expr.kind
+            && let ExprKind::Local(local) = operands[0].kind
+            && weights.gives(&operands[1])
         {
-            bound(&statement.pattern, &mut made);
+            made.locals.remove(&local);
         }
-        // Weights that are summed into it decide its device from then on.
-        if let ExprKind::Assign(operands) = &expr.kind && let ExprKind::Local(local) = operands[0].kind {
-            made.remove(&local);
-        }
-        let captured = stored_closure(expr).and_then(|closure| unbridged(closure, &made));
+        let captured = stored_closure(expr).and_then(|closure| unbridged(closure, &made.locals));
         findings.extend(captured.map(|span| Finding {
             label: "stays on the CPU".into(),
             cut: Some("the closure's owner on a GPU, under a plan with several devices".into()),
@@ -86,34 +90,53 @@ pub(super) fn in_function(program: &Program, function: FnId) -> Vec<Finding> {
     findings
 }
 
-/// Whether a value is a device, or a tensor made on one, from `.device()` or from one of the variables in `made`.
-fn is_on_builder(value: &Expr, made: &HashSet<ir::Local>) -> bool {
-    match &value.kind {
-        ExprKind::Local(local) => made.contains(local),
-        ExprKind::Borrow(inner) | ExprKind::Deref(inner) | ExprKind::Try(inner) => {
-            is_on_builder(inner, made)
+fn reads_weight(call: &ir::MethodCall) -> bool {
+    let is_request = matches!(&*call.name, "get" | "get_with_hints") && call.arguments.len() > 1;
+    is_request || routing::gives_weight(&call.name)
+}
+
+/// The devices and tensors that come from one kind of method call.
+struct Derived {
+    is_origin: fn(&ir::MethodCall) -> bool,
+    locals: HashSet<ir::Local>,
+}
+
+impl Derived {
+    fn new(is_origin: fn(&ir::MethodCall) -> bool) -> Self {
+        Self {
+            is_origin,
+            locals: HashSet::new(),
         }
-        ExprKind::Method(call) if &*call.name == "device" => true,
-        ExprKind::Method(call) if &*call.name == "to_device" => call
-            .arguments
-            .iter()
-            .any(|argument| is_on_builder(argument, made)),
-        ExprKind::Method(call) => {
-            !matches!(
-                crate::foreign::tensor_method(&call.name),
-                Some(
-                    crate::foreign::TensorMethod::Describes
-                        | crate::foreign::TensorMethod::Downloads
-                )
-            ) && is_on_builder(&call.receiver, made)
+    }
+
+    /// Takes in the variables that `expr` binds to such a value.
+    fn follow(&mut self, expr: &Expr) {
+        if let ExprKind::Let(statement) = &expr.kind
+            && self.gives(&statement.value)
+        {
+            bound(&statement.pattern, &mut self.locals);
         }
-        ExprKind::Call(_, parts) | ExprKind::Tuple(parts) | ExprKind::List(parts) => {
-            parts.iter().any(|part| is_on_builder(part, made))
+    }
+
+    fn gives(&self, value: &Expr) -> bool {
+        let any = |parts: &[Expr]| parts.iter().any(|part| self.gives(part));
+        match &value.kind {
+            ExprKind::Local(local) => self.locals.contains(local),
+            ExprKind::Borrow(inner) | ExprKind::Deref(inner) | ExprKind::Try(inner) => {
+                self.gives(inner)
+            }
+            ExprKind::Method(call) if (self.is_origin)(call) => true,
+            ExprKind::Method(call) if &*call.name == "to_device" => any(&call.arguments),
+            ExprKind::Method(call) => {
+                !matches!(
+                    foreign::tensor_method(&call.name),
+                    Some(TensorMethod::Describes | TensorMethod::Downloads)
+                ) && self.gives(&call.receiver)
+            }
+            ExprKind::Call(_, parts) | ExprKind::Tuple(parts) | ExprKind::List(parts) => any(parts),
+            ExprKind::Arithmetic(_, operands) => any(&operands[..]),
+            _ => false,
         }
-        ExprKind::Arithmetic(_, operands) => {
-            operands.iter().any(|operand| is_on_builder(operand, made))
-        }
-        _ => false,
     }
 }
 

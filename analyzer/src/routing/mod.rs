@@ -9,6 +9,8 @@ mod methods;
 mod origin;
 mod walk;
 
+pub(crate) use methods::gives_weight;
+
 use std::collections::HashMap;
 
 use syn::{Expr, ExprMethodCall, ImplItemFn, Macro};

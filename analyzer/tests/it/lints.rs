@@ -132,6 +132,37 @@ fn a_child_behind_a_trait_object_is_not_routed() {
 }
 
 #[test]
+fn a_captured_table_is_excused_only_when_a_weight_is_summed_into_it() {
+    let stem = |edit: &str| {
+        lint(&format!(
+            "#[derive(Shardable)] struct Stem {{ shift: candle_nn::Func<'static> }}
+            impl Stem {{ fn new(vb: candle_nn::VarBuilder, scale: f64) -> Result<Self> {{
+                let w = vb.get(4, \"w\")?;
+                let layer = candle_nn::linear(4, 4, vb.pp(0))?;
+                let mut t = Tensor::zeros(4, DType::F32, vb.device())?;
+                {edit}
+                Ok(Self {{ shift: Func::new(move |x| x + &t) }})
+            }} }}"
+        ))
+    };
+    for edit in [
+        "",
+        "t = t.exp()?;",
+        "t = (t * scale)?;",
+        "t = t.reshape(w.shape())?;",
+        "t = (t + w.to_scalar::<f64>()?)?;",
+    ] {
+        assert_eq!(found(&stem(edit)), [("captured_device", "t")], "{edit}");
+    }
+    for edit in [
+        "t = (t + w)?;",
+        "let (k, _) = fuse(layer.weight())?; t = (t + k)?;",
+    ] {
+        assert_eq!(found(&stem(edit)), [], "{edit}");
+    }
+}
+
+#[test]
 fn unannotated_models_are_reported_only_where_nothing_is_annotated() {
     let plain = "struct Plain { a: Linear } impl Plain { fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.apply(&self.a)? } }";
     assert_eq!(found(&lint(plain)), [("missing_declaration", "Plain")]);
