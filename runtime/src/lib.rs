@@ -1,8 +1,8 @@
 //! Safe multi-GPU placement for candle models.
 //!
 //! Derive [`Shardable`] on a model's types, put [`#[shardable]`](macro@shardable) on the impls of those
-//! that are split, and load it with a [`Loader`]. If that compiles and `cargo shard-lint` passes, no plan
-//! can make the model fail with a device mismatch.
+//! that are split, and load it with a [`Loader`]. If that compiles and `cargo shard-lint` passes, the model
+//! gives the same values under every plan, but for the known exceptions that the README lists.
 
 mod call;
 mod error;
