@@ -1,76 +1,42 @@
 //! The state of the driver, and the checks that its calls share.
 
 use std::cell::Cell;
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::HashMap;
+use std::ffi::{CStr, CString};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+use crate::kernels::Routine;
+use crate::kernels::random::Generator;
 use crate::memory::Memory;
 use crate::order::{Access, Clock, Order, Stream};
-use crate::protocol::CAPACITIES_VARIABLE;
 use crate::ptx::{Module, Signature};
-use crate::report::{MAX_GPUS, Report, Usage, size};
+use crate::report::{Usage, size};
+use crate::session::{Session, announce_race, fresh_id, say};
+use crate::setup::Setup;
 use crate::status::{Result, Status};
+use crate::trap;
 
 /// The handles `CU_STREAM_LEGACY` (which a null handle also means) and `CU_STREAM_PER_THREAD`.
 pub const LEGACY_STREAM: usize = 1;
 pub const PER_THREAD_STREAM: usize = 2;
-/// A fault in a loop repeats without end; the first few say everything.
-const LOG_LIMIT: usize = 100;
 
 thread_local! {
     /// The GPU whose context is current. A context's handle is that ordinal plus one.
     pub static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
     static THREAD: usize = fresh_id();
-}
-
-pub fn fresh_id() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    /// Why this thread's last kernel failed. It replaces the description of that status.
+    pub static LAST_FAILURE: Cell<Option<(Status, &'static CStr)>> = const { Cell::new(None) };
 }
 
 pub fn current_gpu() -> Result<usize> {
     CURRENT.get().ok_or(Status::InvalidContext)
 }
 
-/// Writes to the terminal. `eprintln!` would abort the process if that is closed.
-pub fn say(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{text}");
-}
-
-/// One set of GPUs and its accounts: the command line's, or a test's.
-#[derive(Default)]
-pub struct Session {
-    pub id: u64,
-    pub report: Report,
-    /// The memory pools' high-water marks, which a program resets apart from the report's peaks.
-    pub pool_peaks: [u64; MAX_GPUS],
-    /// Each is a kind from the protocol and two ordinals.
-    pub faults: HashSet<(u32, usize, usize)>,
-    /// Failures of launches that could return none. The GPU's next piece of work reports them.
-    pub deferred: HashMap<usize, Status>,
-    pub violations: VecDeque<String>,
-    pub races: VecDeque<String>,
-}
-
-impl Session {
-    pub fn new(capacities: impl IntoIterator<Item = u64>) -> Self {
-        let mut session = Self {
-            id: fresh_id() as u64,
-            ..Self::default()
-        };
-        for (gpu, capacity) in session.report.gpus.iter_mut().zip(capacities) {
-            gpu.capacity = capacity;
-            session.report.count += 1;
-        }
-        session
-    }
-}
-
 pub struct Kernel {
     pub name: String,
     pub signature: Signature,
+    /// What computes it, if anything does.
+    pub routine: Option<Routine>,
 }
 
 /// What a handle stands for.
@@ -79,8 +45,8 @@ pub enum Object {
     Event(Clock),
     Module(Module, HashMap<String, usize>),
     Function(Arc<Kernel>),
-    /// A cuBLAS handle or a cuRAND generator, with the handle of its stream.
-    Library(usize),
+    /// A cuBLAS handle or a cuRAND generator: the handle of its stream, and cuRAND's state.
+    Library(usize, Generator),
 }
 
 #[derive(Default)]
@@ -97,14 +63,17 @@ pub struct Machine {
 impl Machine {
     pub fn lock() -> MutexGuard<'static, Self> {
         static MACHINE: LazyLock<Mutex<Machine>> = LazyLock::new(|| {
-            let capacities = std::env::var(CAPACITIES_VARIABLE).unwrap_or_default();
-            let session = Session::new(capacities.split(',').map_while(|c| c.parse().ok()));
-            Mutex::new(Machine {
-                session,
-                ..Machine::default()
-            })
+            let mut machine = Machine::default();
+            machine.switch_to(Session::new(Setup::of_command_line()));
+            Mutex::new(machine)
         });
         MACHINE.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the session that it replaces.
+    pub fn switch_to(&mut self, session: Session) -> Session {
+        self.memory.set_computing(session.setup.computes);
+        std::mem::replace(&mut self.session, session)
     }
 
     pub fn usage(&mut self, gpu: usize) -> &mut Usage {
@@ -151,52 +120,19 @@ impl Machine {
     }
 
     /// Records a misuse. A status alone cannot say what was wrong, so it is printed too.
-    pub fn refuse(&mut self, status: Status, reason: String) -> Status {
-        if self.session.violations.len() < LOG_LIMIT {
-            if self.suspended.is_none() {
-                say(&format!("error: virtual GPUs: {reason}"));
-            }
-            self.session.violations.push_back(reason);
+    pub fn refuse(&mut self, status: Status, reason: &str) -> Status {
+        LAST_FAILURE.set(None);
+        if self.session.violations.add(reason) && self.suspended.is_none() {
+            say(&format!("error: virtual GPUs: {reason}"));
         }
         status
     }
 
-    pub fn allocate(&mut self, stream: Stream, size: u64) -> Result<u64> {
-        let Usage { capacity, live, .. } = *self.usage(stream.gpu);
-        let fits = size <= capacity - live;
-        let address = fits.then(|| self.memory.allocate(stream.gpu, size, self.session.id));
-        let usage = self.usage(stream.gpu);
-        let Some(address) = address.flatten() else {
-            usage.out_of_memory += 1;
-            return Err(Status::OutOfMemory);
-        };
-        usage.live += size;
-        usage.peak = usage.peak.max(usage.live);
-        let pool_peak = &mut self.session.pool_peaks[stream.gpu];
-        *pool_peak = (live + size).max(*pool_peak);
-        Ok(address)
-    }
-
-    /// Frees a buffer, which must be on `gpu` if that is given.
-    pub fn free(&mut self, address: u64, gpu: Option<usize>) -> Result {
-        let owner = match self.memory.find(address, 0) {
-            _ if address == 0 => return Ok(()),
-            Some((buffer, 0)) => buffer.gpu,
-            _ => {
-                let reason = "a free of memory that is not allocated".to_owned();
-                return Err(self.refuse(Status::InvalidValue, reason));
-            }
-        };
-        if let Some(gpu) = gpu.filter(|&gpu| gpu != owner) {
-            let reason = format!("a free on GPU {gpu} was given memory of GPU {owner}");
-            return Err(self.refuse(Status::InvalidValue, reason));
+    /// Records a race. A test that holds the machine answers for its own.
+    pub fn race(&mut self, description: &str) {
+        if self.session.races.add(description) && self.suspended.is_none() {
+            announce_race(description);
         }
-        let buffer = self.memory.free(address).ok_or(Status::InvalidValue)?;
-        let mut sessions = std::iter::once(&mut self.session).chain(&mut self.suspended);
-        if let Some(session) = sessions.find(|session| session.id == buffer.session) {
-            session.report.gpus[owner].live -= buffer.size;
-        }
-        Ok(())
     }
 
     /// Checks that `length` bytes at `address` are allocated on `gpu`.
@@ -208,30 +144,23 @@ impl Machine {
         };
         Err(self.refuse(
             Status::InvalidValue,
-            format!("{what} on GPU {gpu} was given {given}"),
+            &format!("{what} on GPU {gpu} was given {given}"),
         ))
     }
 
     /// Notes that work on `stream` uses the buffer at `address`, and logs a race if there is one.
     pub fn touch(&mut self, what: &str, stream: Stream, address: u64, access: Access) {
-        let verb = |access| {
-            if access == Access::Read {
-                "read"
-            } else {
-                "write"
-            }
-        };
         if let Some((buffer, _)) = self.memory.find(address, 0)
             && let Some(earlier) = self.order.access(stream, access, &mut buffer.history)
-            && self.session.races.len() < LOG_LIMIT
         {
-            self.session.races.push_back(format!(
+            let race = format!(
                 "{what} may {} a buffer of {} on GPU {} before another stream's {} has finished",
-                verb(access),
+                access.verb(),
                 size(buffer.size),
                 buffer.gpu,
-                verb(earlier),
-            ));
+                earlier.noun(),
+            );
+            self.race(&race);
         }
     }
 
@@ -247,7 +176,7 @@ impl Machine {
         let mut used = [current_gpu()?, stream.gpu].into_iter();
         if let Some(other) = used.find(|&other| other != gpu) {
             let reason = format!("{what} belongs to GPU {gpu} and was launched on GPU {other}");
-            return Err(self.refuse(Status::InvalidHandle, reason));
+            return Err(self.refuse(Status::InvalidHandle, &reason));
         }
         for &(address, access) in pointers {
             if self.memory.is_address(address) {
@@ -258,5 +187,17 @@ impl Machine {
         }
         self.usage(gpu).launches += 1;
         Ok(())
+    }
+
+    /// Does the work of a kernel or a copy that has passed its checks.
+    pub fn execute(&mut self, what: &str, work: impl FnOnce(&mut Memory)) -> Result {
+        trap::catch(|| work(&mut self.memory)).map_err(|trap| {
+            let reason = format!("{what} {}", trap.reason);
+            // The driver's descriptions live for ever.
+            let text = CString::new(reason.as_str()).unwrap_or_default();
+            let status = self.refuse(trap.status, &reason);
+            LAST_FAILURE.set(Some((status, Box::leak(text.into_boxed_c_str()))));
+            status
+        })
     }
 }

@@ -14,6 +14,26 @@ pub struct Stream {
 pub enum Access {
     Read,
     Write,
+    Allocate,
+    Free,
+}
+
+impl Access {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Allocate => "allocate",
+            Self::Free => "free",
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Allocate => "allocation of it",
+            other => other.verb(),
+        }
+    }
 }
 
 /// For each stream, the time of the latest work known to be complete.
@@ -33,9 +53,15 @@ impl Clock {
     }
 }
 
-/// A buffer's last write, and each stream's last read since.
+/// A buffer's allocation or last write, and each stream's last read since.
 #[derive(Default)]
 pub struct History(Vec<(Stream, u64, Access)>);
+
+impl History {
+    pub fn uses(&self) -> impl Iterator<Item = (Stream, u64)> {
+        self.0.iter().map(|&(stream, time, _)| (stream, time))
+    }
+}
 
 #[derive(Default)]
 pub struct Order {
@@ -46,6 +72,23 @@ pub struct Order {
 }
 
 impl Order {
+    /// Queues a piece of work, and returns its time.
+    pub fn queue(&mut self, stream: Stream) -> u64 {
+        self.now += 1;
+        self.streams
+            .entry(stream)
+            .or_default()
+            .0
+            .insert(stream, self.now);
+        self.now
+    }
+
+    /// Whether the work of `stream` at `time` is finished, or will be before `later`'s next starts.
+    pub fn precedes(&self, stream: Stream, time: u64, later: Option<Stream>) -> bool {
+        let clock = later.and_then(|later| self.streams.get(&later));
+        clock.is_some_and(|clock| clock.covers(stream, time)) || self.finished.covers(stream, time)
+    }
+
     /// Queues an access. Returns an earlier, conflicting one that may still be running.
     pub fn access(
         &mut self,
@@ -53,19 +96,16 @@ impl Order {
         access: Access,
         history: &mut History,
     ) -> Option<Access> {
-        self.now += 1;
-        let clock = self.streams.entry(stream).or_default();
-        clock.0.insert(stream, self.now);
+        let now = self.queue(stream);
         let conflict = history.0.iter().find(|&&(other, time, earlier)| {
-            (access == Access::Write || earlier == Access::Write)
-                && !clock.covers(other, time)
-                && !self.finished.covers(other, time)
+            (access != Access::Read || earlier != Access::Read)
+                && !self.precedes(other, time, Some(stream))
         });
         let conflict = conflict.map(|&(_, _, earlier)| earlier);
         history.0.retain(|&(other, _, earlier)| {
-            access == Access::Read && (earlier == Access::Write || other != stream)
+            access == Access::Read && (earlier != Access::Read || other != stream)
         });
-        history.0.push((stream, self.now, access));
+        history.0.push((stream, now, access));
         conflict
     }
 

@@ -11,6 +11,8 @@ pub struct Module {
     kernels: HashMap<String, Signature>,
     /// Whether a kernel that is not listed is known not to exist.
     is_complete: bool,
+    /// Another crate's kernel may have the name of one of candle's, and do something else.
+    pub is_candles: bool,
 }
 
 impl Module {
@@ -20,6 +22,7 @@ impl Module {
         Self {
             kernels,
             is_complete,
+            is_candles: ptx.starts_with("// package candle-kernels\n"),
         }
     }
 

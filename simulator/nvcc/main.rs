@@ -31,7 +31,10 @@ fn main() -> io::Result<()> {
             let folder = value("--output-directory").unwrap_or_default();
             let named = folder.join(input.file_name().unwrap_or_default());
             let output = value("-o").unwrap_or(named.with_extension("ptx"));
-            fs::write(output, signatures(&Source::read(input)?))?;
+            // Build scripts inherit this. Only candle's own kernels may be run by their names.
+            let package = env::var("CARGO_PKG_NAME").unwrap_or_default();
+            let ptx = signatures(&Source::read(input)?);
+            fs::write(output, format!("// package {package}\n{ptx}"))?;
         }
     } else if let Some(output) = value("-o") {
         let is_archive = has("--lib") || has("-lib");

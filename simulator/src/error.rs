@@ -37,8 +37,11 @@ pub enum Error {
         /// The cause.
         source: std::io::Error,
     },
-    /// rustc rejected the stand-in toolkit.
-    #[error("rustc could not compile the virtual toolkit, which needs Rust 1.88 or later:\n{0}")]
+    /// The stand-in toolkit did not build.
+    #[error(
+        "cargo could not build the virtual toolkit, which needs Rust 1.95 or later and a few of \
+         the crates that candle uses:\n{0}"
+    )]
     Compile(String),
     /// The target folder cannot be part of a search path.
     #[error("{} has a colon in it; set CARGO_TARGET_DIR to a folder without one", .0.display())]

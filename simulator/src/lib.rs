@@ -1,8 +1,9 @@
 //! Virtual GPUs that run candle's CUDA path on any machine.
 //!
 //! `cargo shard-lint simulate --gpus 4x24GiB -- test --features cuda` builds unmodified candle
-//! against a stand-in for the CUDA toolkit. Its driver keeps accounts and computes nothing, so a
-//! model of any size meets candle's real device checks and makes its real allocations.
+//! against a stand-in for the CUDA toolkit. By default its driver only keeps accounts, so a model
+//! of any size meets candle's real device checks and makes its real allocations. With `--compute`,
+//! or [`Setup::compute`], it also runs candle's kernels, on the CPU.
 //!
 //! A test that runs under that command controls the machine through [`VirtualGpus`]:
 //!
@@ -19,15 +20,21 @@
 //! # Ok::<(), shardable_simulator::Error>(())
 //! ```
 
+mod driver;
 mod error;
 mod machine;
 mod protocol;
 mod report;
+mod setup;
+mod sources;
 mod toolkit;
 
+#[doc(hidden)]
+pub use driver::races_during;
 pub use error::Error;
 pub use machine::{Fault, VirtualGpus};
 pub use report::{Copies, MAX_GPUS, Report, Usage};
+pub use setup::Setup;
 pub use toolkit::Toolkit;
 
 /// The bytes in a mebibyte.

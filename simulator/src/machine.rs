@@ -1,11 +1,10 @@
 //! A test's handle on the virtual machine.
 
 use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use libloading::Library;
-
-use crate::{Error, MAX_GPUS, Report, protocol};
+use crate::driver::Driver;
+use crate::{Error, MAX_GPUS, Report, Setup, protocol};
 
 /// A hardware fault that the virtual GPUs can imitate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,46 +29,11 @@ pub enum Fault {
         /// The GPU.
         gpu: usize,
     },
-}
-
-/// The driver's control functions; `driver/api/control.rs` defines them.
-struct Driver {
-    begin: unsafe extern "C" fn(*const u64, usize),
-    end: extern "C" fn(),
-    reset: extern "C" fn(),
-    report: extern "C" fn(&mut Report),
-    inject: extern "C" fn(u32, usize, usize),
-    take: extern "C" fn(u32, &mut [u8; 1024]) -> usize,
-    _library: Library,
-}
-
-impl Driver {
-    fn get() -> Result<&'static Self, Error> {
-        static DRIVER: OnceLock<Result<Driver, String>> = OnceLock::new();
-        if std::env::var_os(protocol::CAPACITIES_VARIABLE).is_none() {
-            return Err(Error::NotSimulated);
-        }
-        let driver = DRIVER.get_or_init(|| Self::open().map_err(|error| error.to_string()));
-        driver.as_ref().map_err(|why| Error::Driver(why.clone()))
-    }
-
-    fn open() -> Result<Self, libloading::Error> {
-        // Opening by its own name finds the instance that candle is already linked to.
-        // SAFETY: the library has no initialisers, and the version in each name fixes that
-        // function's signature. The pointers are stored beside the library that they point into.
-        unsafe {
-            let library = Library::new(crate::toolkit::DRIVER_FILE)?;
-            Ok(Self {
-                begin: *library.get("shardable_v1_begin")?,
-                end: *library.get("shardable_v1_end")?,
-                reset: *library.get("shardable_v1_reset")?,
-                report: *library.get("shardable_v1_report")?,
-                inject: *library.get("shardable_v1_inject")?,
-                take: *library.get("shardable_v1_take")?,
-                _library: library,
-            })
-        }
-    }
+    /// The GPU's streams do not wait for events, as if the code that orders them were missing.
+    WaitsAreIgnored {
+        /// The GPU.
+        gpu: usize,
+    },
 }
 
 thread_local! {
@@ -83,8 +47,9 @@ thread_local! {
 /// a failed test, and restores the GPUs that `--gpus` gave.
 ///
 /// # Panics
-/// When dropped, if the driver refused a call that [`take_violations`](Self::take_violations) has
-/// not collected. candle cannot report every such error: a failed free has no caller.
+/// When dropped, if there was a refused call that [`take_violations`](Self::take_violations) has
+/// not collected, or a race that [`take_races`](Self::take_races) has not. candle reports no race,
+/// and not every refusal: a failed free has no caller.
 #[must_use = "the machine is released when this is dropped"]
 pub struct VirtualGpus {
     driver: &'static Driver,
@@ -93,10 +58,16 @@ pub struct VirtualGpus {
 }
 
 impl VirtualGpus {
-    /// Waits for the machine, then gives it one empty GPU for each capacity, in bytes.
+    /// Waits for the machine, then gives it one empty GPU for each capacity, in bytes. They
+    /// compute if `simulate` was given `--compute`.
     pub fn exclusive(capacities: &[u64]) -> Result<Self, Error> {
+        Self::with(&Setup::new(capacities))
+    }
+
+    /// Waits for the machine, then gives it these GPUs, empty.
+    pub fn with(setup: &Setup) -> Result<Self, Error> {
         static TURN: Mutex<()> = Mutex::new(());
-        let count = capacities.len();
+        let count = setup.capacities.len();
         if count > MAX_GPUS {
             return Err(Error::TooManyGpus(count));
         }
@@ -106,8 +77,9 @@ impl VirtualGpus {
         }
         // A test that failed while it held the machine leaves nothing behind.
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        // SAFETY: the pointer and the length are those of one slice.
-        unsafe { (driver.begin)(capacities.as_ptr(), count) };
+        let text = setup.encode();
+        // SAFETY: the pointer and the length are those of one string.
+        unsafe { (driver.begin)(text.as_ptr(), text.len()) };
         Ok(Self {
             driver,
             count,
@@ -136,6 +108,7 @@ impl VirtualGpus {
             Fault::CopyFails { from, to } => (protocol::COPY_FAILS, from, to),
             Fault::CopyDeliversZeros { from, to } => (protocol::COPY_DELIVERS_ZEROS, from, to),
             Fault::ProbeReturnsZero { gpu } => (protocol::PROBE_RETURNS_ZERO, gpu, gpu),
+            Fault::WaitsAreIgnored { gpu } => (protocol::WAITS_ARE_IGNORED, gpu, gpu),
         };
         let count = self.count;
         assert!(first.max(second) < count, "{fault:?} on {count} GPUs");
@@ -143,38 +116,31 @@ impl VirtualGpus {
     }
 
     /// Removes and returns the descriptions of the calls that the driver refused as misuse:
-    /// a launch, a copy or a free on the wrong GPU, or of memory that is not allocated.
+    /// a launch, a copy or a free on the wrong GPU, or of memory that is not allocated, and a
+    /// kernel that failed.
     pub fn take_violations(&self) -> Vec<String> {
-        self.take(protocol::VIOLATIONS)
+        self.driver.take(protocol::VIOLATIONS, 0)
     }
 
     /// Removes and returns the descriptions of races: two streams used one buffer, at least one
-    /// wrote to it, and no event or synchronization put them in order. Each thread has a stream
-    /// of its own on each GPU.
+    /// allocated, wrote or freed it, and no event or synchronization put them in order. Each
+    /// thread has a stream of its own on each GPU.
     pub fn take_races(&self) -> Vec<String> {
-        self.take(protocol::RACES)
-    }
-
-    fn take(&self, log: u32) -> Vec<String> {
-        let mut buffer = [0; 1024];
-        std::iter::from_fn(|| {
-            let length = (self.driver.take)(log, &mut buffer);
-            (length > 0).then(|| String::from_utf8_lossy(&buffer[..length]).into_owned())
-        })
-        .collect()
+        self.driver.take(protocol::RACES, 0)
     }
 }
 
 impl Drop for VirtualGpus {
     fn drop(&mut self) {
         eprintln!("{}", self.report());
-        let violations = self.take_violations();
+        let mut faults = self.take_violations();
+        faults.extend(self.take_races().iter().map(|race| format!("race: {race}")));
         (self.driver.end)();
         HELD.set(false);
         assert!(
-            violations.is_empty() || std::thread::panicking(),
+            faults.is_empty() || std::thread::panicking(),
             "the virtual GPUs were misused:\n{}",
-            violations.join("\n")
+            faults.join("\n")
         );
     }
 }

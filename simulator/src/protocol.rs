@@ -1,10 +1,15 @@
-//! What the library and the driver agree on, beside the layout of a report.
+//! What the library and the driver agree on, beside a setup's text and the layout of a report.
 //!
 //! Both compile this file. The driver's control functions carry the version of this agreement in
-//! their names (`shardable_v1_…`), so a mismatched pair fails to bind and never misreads.
+//! their names (`shardable_v2_…`), so a mismatched pair fails to bind and never misreads.
 
-/// The variable that lists each GPU's capacity in bytes, separated by commas.
-pub const CAPACITIES_VARIABLE: &str = "SHARDABLE_VIRTUAL_GPUS";
+/// The variable that describes the command line's GPUs, as `Setup::encode` writes them.
+pub const SETUP_VARIABLE: &str = "SHARDABLE_VIRTUAL_GPUS";
+/// The variable that names a file, to which each process adds the races that no test answers for.
+pub const RACES_VARIABLE: &str = "SHARDABLE_VIRTUAL_RACES";
+
+/// The compute capability that kernels count as built for, written as in `CUDA_COMPUTE_CAP`.
+pub const BUILT_FOR: u32 = 80;
 
 /// A direct copy between two GPUs returns an error.
 pub const COPY_FAILS: u32 = 0;
@@ -12,6 +17,8 @@ pub const COPY_FAILS: u32 = 0;
 pub const COPY_DELIVERS_ZEROS: u32 = 1;
 /// A GPU reports that it has no memory.
 pub const PROBE_RETURNS_ZERO: u32 = 2;
+/// A GPU's streams do not wait for events.
+pub const WAITS_ARE_IGNORED: u32 = 3;
 
 /// The log of calls that were refused.
 pub const VIOLATIONS: u32 = 0;

@@ -32,7 +32,7 @@ impl Sum for Copies {
 pub struct Usage {
     /// The bytes that it can hold.
     pub capacity: u64,
-    /// The bytes that it holds now.
+    /// The bytes that it holds now, with its [overhead](crate::Setup::overhead) once that is taken.
     pub live: u64,
     /// The most bytes that it has held at once.
     pub peak: u64,

@@ -1,49 +1,19 @@
 //! Builds the stand-in for the CUDA toolkit, and points cargo at it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::{env, fs, io};
 
-use crate::protocol::CAPACITIES_VARIABLE;
-use crate::{Error, MAX_GPUS};
-
-/// The driver's file and soname. No real library has it, so a binary that was built for virtual
-/// GPUs cannot start on real ones and run empty kernels there.
-pub(crate) const DRIVER_FILE: &str = "libshardable_virtual_gpus.so";
+use crate::driver::DRIVER_FILE;
+use crate::protocol::{BUILT_FOR, RACES_VARIABLE, SETUP_VARIABLE};
+use crate::sources::SOURCES;
+use crate::{Error, MAX_GPUS, Setup};
 
 /// Cargo keeps what the stand-in `nvcc` wrote, so a change to that output needs a new version.
-const FOLDER: &str = "virtual-gpus/v1";
+const FOLDER: &str = "virtual-gpus/v2";
 const LIBRARIES: [&str; 6] = ["cuda", "cudart", "nvrtc", "curand", "cublas", "cublasLt"];
-
-macro_rules! sources {
-    ($($path:literal),* $(,)?) => {
-        &[$(($path, include_str!(concat!("../", $path)))),*]
-    };
-}
-
-const SOURCES: &[(&str, &str)] = sources![
-    "driver/api/control.rs",
-    "driver/api/device.rs",
-    "driver/api/launch.rs",
-    "driver/api/libraries.rs",
-    "driver/api/memory.rs",
-    "driver/api/mod.rs",
-    "driver/api/static_kernels.rs",
-    "driver/api/stream.rs",
-    "driver/copy_kernels.rs",
-    "driver/lib.rs",
-    "driver/machine.rs",
-    "driver/memory.rs",
-    "driver/order.rs",
-    "driver/ptx.rs",
-    "driver/status.rs",
-    "nvcc/main.rs",
-    "nvcc/preprocess.rs",
-    "src/protocol.rs",
-    "src/report.rs",
-];
 
 /// A stand-in for the CUDA toolkit, and the target folder for builds against it.
 #[derive(Debug)]
@@ -53,7 +23,7 @@ pub struct Toolkit {
 }
 
 impl Toolkit {
-    /// Compiles the driver and `nvcc` with the user's `rustc`, into a folder of their own under
+    /// Builds the driver and `nvcc` with the user's `cargo`, into a folder of their own under
     /// cargo's target folder. It does nothing when they are up to date.
     pub fn install(cargo_target: &Path) -> Result<Self, Error> {
         if !cfg!(target_os = "linux") {
@@ -72,20 +42,24 @@ impl Toolkit {
     /// Sets the environment in which `cargo` builds for virtual GPUs, and runs on one GPU for each
     /// capacity, in bytes. The capacities are read at run time: changing them rebuilds nothing.
     pub fn configure(&self, cargo: &mut Command, capacities: &[u64]) -> Result<(), Error> {
-        if capacities.len() > MAX_GPUS {
-            return Err(Error::TooManyGpus(capacities.len()));
+        self.configure_with(cargo, &Setup::new(capacities))
+    }
+
+    /// Like [`configure`](Self::configure), with every choice of a [`Setup`].
+    pub fn configure_with(&self, cargo: &mut Command, setup: &Setup) -> Result<(), Error> {
+        if setup.capacities.len() > MAX_GPUS {
+            return Err(Error::TooManyGpus(setup.capacities.len()));
         }
-        let capacities: Vec<_> = capacities.iter().map(u64::to_string).collect();
         // Compiler caches hash cargo's variables; a relative path lets checkouts share entries.
         let here = env::current_dir()
             .ok()
             .filter(|_| cargo.get_current_dir().is_none());
         let relative = here.and_then(|here| self.target.strip_prefix(here).ok());
         cargo
-            .env(CAPACITIES_VARIABLE, capacities.join(","))
+            .env(SETUP_VARIABLE, setup.encode())
             .env("CARGO_TARGET_DIR", relative.unwrap_or(&self.target))
             .env("CUDA_HOME", &self.home)
-            .env("CUDA_COMPUTE_CAP", "80")
+            .env("CUDA_COMPUTE_CAP", BUILT_FOR.to_string())
             .env("NVCC", self.home.join("bin/nvcc"))
             .env("PATH", prepend(self.home.join("bin"), "PATH"))
             .env(
@@ -101,6 +75,12 @@ impl Toolkit {
             cargo.env_remove(real_toolkit);
         }
         Ok(())
+    }
+
+    /// Makes every process under `cargo` add to `file` the races that no test answers for.
+    #[doc(hidden)]
+    pub fn log_races(cargo: &mut Command, file: &Path) {
+        cargo.env(RACES_VARIABLE, file);
     }
 
     /// The target folder of builds for virtual GPUs.
@@ -134,9 +114,8 @@ impl Toolkit {
             fs::write(&path, text).map_err(at(&path))?;
         }
         let soname = format!("-Clink-arg=-Wl,-soname,{DRIVER_FILE}");
-        let flags = ["--crate-type=cdylib", "-Copt-level=1", &soname];
-        compile(&sources.join("driver/lib.rs"), &flags, &driver)?;
-        compile(&sources.join("nvcc/main.rs"), &[], &nvcc)?;
+        build(&sources, &["--package=driver", "--", &soname], &driver)?;
+        build(&sources, &["--package=nvcc"], &nvcc)?;
 
         // The linker reads these copies; their soname leads to the one driver at run time.
         // candle-kernels asks for the C++ library, though without its kernels it needs none of it.
@@ -154,26 +133,36 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
     |source| Error::Io { path, source }
 }
 
-/// Replaces `output` atomically, since a running process may have it mapped.
-fn compile(source: &Path, flags: &[&str], output: &Path) -> Result<(), Error> {
-    let rustc = PathBuf::from(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
-    let unfinished = output.with_extension("new");
-    let outcome = Command::new(&rustc)
-        .args([
-            "--edition=2024",
-            "--cap-lints=allow",
-            "-Cpanic=abort",
-            "-Cstrip=debuginfo",
-        ])
-        .args(flags)
-        .args([source.as_os_str(), OsStr::new("-o"), unfinished.as_os_str()])
-        .output()
-        .map_err(at(&rustc))?;
+/// Builds one package of the toolkit, and replaces `output` atomically, since a running process
+/// may have it mapped.
+fn build(workspace: &Path, selection: &[&str], output: &Path) -> Result<(), Error> {
+    let program = PathBuf::from(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let cargo = |network: &[&str]| -> Result<Output, Error> {
+        Command::new(&program)
+            .args(["rustc", "--profile=toolkit", "--target=host-tuple"])
+            .arg("--message-format=json-render-diagnostics")
+            .arg("--manifest-path")
+            .arg(workspace.join("Cargo.toml"))
+            .args(network)
+            .args(selection)
+            .env("CARGO_TARGET_DIR", workspace.join("target"))
+            .output()
+            .map_err(at(&program))
+    };
+    // The driver's crates are all candle's too, so a machine that has built candle needs no network.
+    let mut outcome = cargo(&["--offline"])?;
     if !outcome.status.success() {
-        return Err(Error::Compile(
-            String::from_utf8_lossy(&outcome.stderr).into_owned(),
-        ));
+        outcome = cargo(&[])?;
     }
+    let messages = serde_json::Deserializer::from_slice(&outcome.stdout).into_iter();
+    let built = messages
+        .map_while(Result::<serde_json::Value, _>::ok)
+        .filter_map(|message| Some(PathBuf::from(message["filenames"][0].as_str()?)))
+        .last()
+        .filter(|_| outcome.status.success())
+        .ok_or_else(|| Error::Compile(String::from_utf8_lossy(&outcome.stderr).into_owned()))?;
+    let unfinished = output.with_extension("new");
+    fs::copy(&built, &unfinished).map_err(at(&unfinished))?;
     fs::rename(&unfinished, output).map_err(at(output))
 }
 

@@ -1,12 +1,15 @@
 //! The `simulate` command: cargo, on virtual GPUs.
 
+#[cfg(target_os = "linux")]
+mod termination;
+
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, bail};
 use shardable_planner::{MaxMemory, Place};
-use shardable_simulator::{MAX_GPUS, Toolkit};
+use shardable_simulator::{MAX_GPUS, Setup, Toolkit};
 
 /// The arguments of `simulate`.
 #[derive(clap::Args)]
@@ -15,6 +18,18 @@ pub struct Args {
     /// The virtual GPUs, such as 4x24GiB or 24GiB,16GiB
     #[arg(long, value_name = "COUNTxSIZE")]
     gpus: MaxMemory,
+    /// Run the kernels, so that results are real. Every buffer then takes host memory
+    #[arg(long)]
+    compute: bool,
+    /// Exit with 1 if two streams used a buffer in no fixed order
+    #[arg(long)]
+    deny_races: bool,
+    /// What each GPU loses at its first allocation, after its free memory was probed
+    #[arg(long, value_name = "SIZE", default_value = "0B", value_parser = shardable_planner::parse_size)]
+    overhead: u64,
+    /// The compute capability of all GPUs or of each, such as 90 or 80,90. Kernels are built for 80
+    #[arg(long, value_name = "CAP", value_delimiter = ',', value_parser = compute_cap)]
+    compute_cap: Vec<u32>,
     /// What to pass to cargo, such as `test --features cuda`
     #[arg(last = true, required = true, value_name = "CARGO_ARGS")]
     cargo: Vec<OsString>,
@@ -22,10 +37,12 @@ pub struct Args {
 
 /// Runs cargo and passes on its status.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let capacities = capacities(&args.gpus)?;
+    let setup = setup(&args)?;
+    #[cfg(target_os = "linux")]
+    let termination = termination::Forwarder::start()?;
     if option(&args.cargo, "--target-dir").is_some() {
         bail!(
-            "`--target-dir` would mix kernels that do nothing with real builds; set \
+            "`--target-dir` would mix builds for virtual GPUs with real ones; set \
              CARGO_TARGET_DIR instead, and `simulate` will use a folder of its own inside it"
         );
     }
@@ -44,7 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let names_toolchain = args.cargo[0].as_encoded_bytes().starts_with(b"+");
     let program = std::env::var_os("CARGO").filter(|_| !names_toolchain);
     let mut cargo = Command::new(program.unwrap_or_else(|| "cargo".into()));
-    toolkit.configure(cargo.args(&args.cargo), &capacities)?;
+    toolkit.configure_with(cargo.args(&args.cargo), &setup)?;
     if metadata
         .build_directory
         .is_some_and(|build| build != metadata.target_directory)
@@ -52,6 +69,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         cargo.env("CARGO_BUILD_BUILD_DIR", toolkit.target_dir());
     }
 
+    let races = args
+        .deny_races
+        .then(tempfile::NamedTempFile::new)
+        .transpose();
+    let races = races.context("cannot make a file for the races")?;
+    if let Some(races) = &races {
+        Toolkit::log_races(&mut cargo, races.path());
+    }
+
+    #[cfg(target_os = "linux")]
+    termination.wait_for_cargo();
     let status = cargo.status().context("cannot start cargo")?;
     if status.success() && !has_cuda_build(toolkit.target_dir(), 2) {
         eprintln!(
@@ -59,7 +87,40 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
              on the CPU; add `--features cuda` after `--`"
         );
     }
+    let races = races.map(std::fs::read_to_string).transpose()?;
+    if let Some(race) = races.unwrap_or_default().lines().next() {
+        eprintln!("error: there was a race, and `--deny-races` is given: {race}");
+        if status.success() {
+            return Ok(ExitCode::FAILURE);
+        }
+    }
     Ok(exit_code(status))
+}
+
+fn compute_cap(text: &str) -> Result<u32, &'static str> {
+    let cap = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|cap| (10..1000).contains(cap));
+    cap.ok_or("write it as CUDA_COMPUTE_CAP does, such as 86 for 8.6")
+}
+
+fn setup(args: &Args) -> anyhow::Result<Setup> {
+    let capacities = capacities(&args.gpus)?;
+    let (gpus, caps) = (capacities.len(), args.compute_cap.len());
+    if caps > 1 && caps != gpus {
+        bail!(
+            "`--compute-cap` has {caps} values for {gpus} GPUs; give one for all, or one for each"
+        );
+    }
+    if let Some(gpu) = capacities.iter().position(|&bytes| bytes < args.overhead) {
+        bail!("`--overhead` is more than GPU {gpu} holds; lower it, or raise `--gpus`");
+    }
+    Ok(Setup::new(&capacities)
+        .compute(args.compute)
+        .overhead(args.overhead)
+        .compute_caps(&args.compute_cap))
 }
 
 fn capacities(gpus: &MaxMemory) -> anyhow::Result<Vec<u64>> {

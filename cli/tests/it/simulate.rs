@@ -2,9 +2,11 @@
 #![cfg(target_os = "linux")]
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 const BUILD_SCRIPT: &str = r#"fn main() {
@@ -15,22 +17,44 @@ const BUILD_SCRIPT: &str = r#"fn main() {
     }
 }"#;
 
-/// Allocates 2 GiB on the last GPU, and exits with the driver's status.
+/// Allocates 2 GiB on the last GPU, and exits with the driver's status. An argument makes it do more.
 const PROGRAM: &str = r#"unsafe extern "C" {
     safe fn cuInit(flags: u32) -> i32;
     safe fn cuDeviceGetCount(count: &mut i32) -> i32;
+    safe fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: i32) -> i32;
     safe fn cuDevicePrimaryCtxRetain(context: &mut usize, device: i32) -> i32;
     safe fn cuCtxSetCurrent(context: usize) -> i32;
     safe fn cuMemAlloc_v2(address: &mut u64, size: usize) -> i32;
+    safe fn cuMemsetD8Async(address: u64, byte: u8, length: usize, stream: usize) -> i32;
+    safe fn cuMemcpyDtoH_v2(to: &mut u8, from: u64, length: usize) -> i32;
 }
 fn main() {
-    let (mut count, mut context) = (0, 0);
+    let (mut count, mut context, mut small, mut byte, mut major) = (0, 0, 0, 0, 0);
     cuInit(0);
     cuDeviceGetCount(&mut count);
     cuDevicePrimaryCtxRetain(&mut context, count - 1);
     cuCtxSetCurrent(context);
-    println!("{count} GPUs");
+    match std::env::args().nth(1).as_deref() {
+        Some("race") => {
+            cuMemAlloc_v2(&mut small, 8);
+            cuMemsetD8Async(small, 1, 8, 1);
+            cuMemsetD8Async(small, 2, 8, 2);
+        }
+        Some("look") => {
+            cuMemAlloc_v2(&mut small, 8);
+            cuMemcpyDtoH_v2(&mut byte, small, 1);
+            cuDeviceGetAttribute(&mut major, 75, count - 1);
+            println!("garbage: {}, generation {major}", byte != 0);
+        }
+        _ => println!("{count} GPUs"),
+    }
     std::process::exit(cuMemAlloc_v2(&mut 0, 2 << 30) * 21);
+}
+#[test]
+fn waits() {
+    println!("\nwaiting");
+    std::thread::sleep(std::time::Duration::from_secs(120));
+    println!("not ended");
 }"#;
 
 fn project() -> TempDir {
@@ -50,15 +74,22 @@ fn project() -> TempDir {
     dir
 }
 
-/// The exit code, stdout and stderr.
-fn simulate(dir: &Path, gpus: &str, cargo: &[&str]) -> (Option<i32>, String, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"))
-        .args(["simulate", "--gpus", gpus, "--"])
+/// `options` is the value of `--gpus`, and any further flags.
+fn command(dir: &Path, options: &str, cargo: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
+    command
+        .args(["simulate", "--gpus"])
+        .args(options.split(' '))
+        .arg("--")
         .args(cargo)
         .current_dir(dir)
-        .env_remove("CARGO_TARGET_DIR")
-        .output()
-        .unwrap();
+        .env_remove("CARGO_TARGET_DIR");
+    command
+}
+
+/// The exit code, stdout and stderr.
+fn simulate(dir: &Path, options: &str, cargo: &[&str]) -> (Option<i32>, String, String) {
+    let output = command(dir, options, cargo).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (
         output.status.code(),
@@ -67,9 +98,67 @@ fn simulate(dir: &Path, gpus: &str, cargo: &[&str]) -> (Option<i32>, String, Str
     )
 }
 
+/// These share one project, since its toolkit takes a while to build.
 #[test]
-fn runs_on_the_gpus_given_and_rebuilds_nothing_for_others() {
+fn simulates_a_project() {
     let dir = project();
+    runs_on_the_gpus_given_and_rebuilds_nothing_for_others(&dir);
+    each_flag_reaches_the_gpus(&dir);
+    a_race_is_a_warning_unless_it_is_denied(&dir);
+    sigterm_ends_a_test_binary_under_cargo(&dir);
+}
+
+fn each_flag_reaches_the_gpus(dir: &TempDir) {
+    for (options, status, seen) in [
+        ("2x3GiB", 0, "garbage: false, generation 8\n"),
+        ("2x3GiB --compute", 0, "garbage: true, generation 8\n"),
+        (
+            "2x3GiB --compute-cap 80,90",
+            0,
+            "garbage: false, generation 9\n",
+        ),
+        (
+            "2x3GiB --overhead 1GiB",
+            42,
+            "garbage: false, generation 8\n",
+        ),
+    ] {
+        let (code, stdout, stderr) = simulate(dir.path(), options, &["run", "look"]);
+        assert_eq!(
+            (code, stdout.as_str()),
+            (Some(status), seen),
+            "{options}: {stderr}"
+        );
+    }
+}
+
+fn a_race_is_a_warning_unless_it_is_denied(dir: &TempDir) {
+    for (options, action, status) in [
+        ("1x3GiB", "race", 0),
+        ("1x3GiB --deny-races", "race", 1),
+        ("1x3GiB --deny-races", "look", 0),
+        ("1x1GiB --deny-races", "race", 42),
+    ] {
+        let (code, _, stderr) = simulate(dir.path(), options, &["run", action]);
+        let warns = stderr.contains("warning: virtual GPUs: a copy may write");
+        assert_eq!((code, warns), (Some(status), action == "race"), "{stderr}");
+    }
+}
+
+fn sigterm_ends_a_test_binary_under_cargo(dir: &TempDir) {
+    let mut simulate = command(dir.path(), "1x1GiB", &["test", "--", "--nocapture"]);
+    let mut child = simulate.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(lines.any(|line| line == "waiting"));
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+    // The pipe closes when the last process that holds it has ended.
+    assert!(lines.all(|line| line != "not ended"));
+}
+
+fn runs_on_the_gpus_given_and_rebuilds_nothing_for_others(dir: &TempDir) {
     let (code, stdout, stderr) = simulate(dir.path(), "3x24GiB", &["run"]);
     assert_eq!((code, stdout.as_str()), (Some(0), "3 GPUs\n"), "{stderr}");
     assert!(
@@ -85,7 +174,7 @@ fn runs_on_the_gpus_given_and_rebuilds_nothing_for_others() {
         "{stderr}"
     );
 
-    let outside = Command::new(dir.path().join("target/virtual-gpus/v1/debug/probe")).output();
+    let outside = Command::new(dir.path().join("target/virtual-gpus/v2/debug/probe")).output();
     assert!(!outside.unwrap().status.success());
 }
 
@@ -102,6 +191,13 @@ fn names_what_it_cannot_simulate() {
             &["run", "--target-dir=target"],
             "CARGO_TARGET_DIR",
         ),
+        ("2x1GiB --compute-cap 8.6", &["run"], "86 for 8.6"),
+        (
+            "3x1GiB --compute-cap 80,90",
+            &["run"],
+            "2 values for 3 GPUs",
+        ),
+        ("2x1GiB --overhead 2GiB", &["run"], "more than GPU 0 holds"),
         ("2x1GiB", &["run"], "cannot find the project"),
     ] {
         let (code, _, stderr) = simulate(dir.path(), gpus, cargo);

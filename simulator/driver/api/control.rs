@@ -2,22 +2,30 @@
 
 use std::sync::Once;
 
-use crate::machine::{Machine, Session, say};
+use crate::machine::Machine;
 use crate::protocol;
 use crate::report::{Report, Usage};
+use crate::session::{Session, announce_race, fresh_id, say};
+use crate::setup::Setup;
 
 pub fn report_at_exit() {
     unsafe extern "C" {
         fn atexit(callback: extern "C" fn()) -> i32;
     }
     extern "C" fn print() {
-        let session = &Machine::lock().session;
+        let machine = &mut *Machine::lock();
+        let session = &mut machine.session;
         let is_used = |gpu: &Usage| gpu.peak > 0 || gpu.out_of_memory > 0;
         if session.report.gpus().iter().any(is_used) {
             say(&format!("\n{}", session.report));
         }
-        if let Some(race) = session.races.front() {
-            say(&format!("warning: virtual GPUs: {race}"));
+        // The process is ending while a test holds the machine, so that test cannot answer for them.
+        if let Some(race) = session
+            .races
+            .take(0)
+            .filter(|_| machine.suspended.is_some())
+        {
+            announce_race(&race);
         }
     }
     static REGISTERED: Once = Once::new();
@@ -26,26 +34,25 @@ pub fn report_at_exit() {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn shardable_v1_begin(capacities: *const u64, count: usize) {
-    // SAFETY: the library passes the parts of a slice.
-    let capacities = unsafe { std::slice::from_raw_parts(capacities, count) };
+unsafe extern "C" fn shardable_v2_begin(setup: *const u8, length: usize) {
+    // SAFETY: the library passes the parts of a string.
+    let setup = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(setup, length) });
     let machine = &mut *Machine::lock();
-    let session = Session::new(capacities.iter().copied());
-    let previous = std::mem::replace(&mut machine.session, session);
+    let previous = machine.switch_to(Session::new(Setup::decode(&setup)));
     machine.suspended.get_or_insert(previous);
     machine.order.drain(|_| true);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v1_end() {
+extern "C" fn shardable_v2_end() {
     let machine = &mut *Machine::lock();
     if let Some(session) = machine.suspended.take() {
-        machine.session = session;
+        machine.switch_to(session);
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v1_reset() {
+extern "C" fn shardable_v2_reset() {
     let report = &mut Machine::lock().session.report;
     report.links = Default::default();
     for gpu in &mut report.gpus {
@@ -60,22 +67,28 @@ extern "C" fn shardable_v1_reset() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v1_report(report: &mut Report) {
+extern "C" fn shardable_v2_report(report: &mut Report) {
     report.clone_from(&Machine::lock().session.report);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v1_inject(kind: u32, first: usize, second: usize) {
+extern "C" fn shardable_v2_inject(kind: u32, first: usize, second: usize) {
     Machine::lock().session.faults.insert((kind, first, second));
 }
 
-/// Moves the oldest entry of a log into `buffer` and returns its length, or 0 if there is none.
+/// A time that is later than that of every entry in the logs.
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v1_take(log: u32, buffer: &mut [u8; 1024]) -> usize {
+extern "C" fn shardable_v2_now() -> usize {
+    fresh_id()
+}
+
+/// Moves a log's oldest entry after `since` into `buffer`, and returns its length, or 0 for none.
+#[unsafe(no_mangle)]
+extern "C" fn shardable_v2_take(log: u32, since: usize, buffer: &mut [u8; 1024]) -> usize {
     let session = &mut Machine::lock().session;
     let entry = match log {
-        protocol::VIOLATIONS => session.violations.pop_front(),
-        protocol::RACES => session.races.pop_front(),
+        protocol::VIOLATIONS => session.violations.take(since),
+        protocol::RACES => session.races.take(since),
         _ => None,
     };
     let entry = entry.unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 
 use super::{Out, control, exports, put};
-use crate::machine::{CURRENT, current_gpu};
+use crate::machine::{CURRENT, LAST_FAILURE, current_gpu};
 use crate::report::MAX_GPUS;
 use crate::status::{Result, Status, describe};
 
@@ -12,8 +12,8 @@ pub fn gpu_of(handle: usize) -> Option<usize> {
     handle.checked_sub(1).filter(|&gpu| gpu < MAX_GPUS)
 }
 
-/// The attributes of a compute capability 8.0 card.
-fn attribute(attribute: u32) -> i32 {
+/// The attributes of an A100, but for the compute capability.
+fn attribute(attribute: u32, compute_cap: i32) -> i32 {
     match attribute {
         1..=3 => 1024,   // threads in a block, and its first two dimensions
         4 => 64,         // its third dimension
@@ -23,9 +23,10 @@ fn attribute(attribute: u32) -> i32 {
         10 => 32,        // warp size
         16 => 108,       // multiprocessors
         41 => 1,         // unified addressing
-        75 => 8,         // major compute capability
-        97 => 166_912,   // shared memory of a block, on request
-        115 => 1,        // memory pools
+        75 => compute_cap / 10,
+        76 => compute_cap % 10,
+        97 => 166_912, // shared memory of a block, on request
+        115 => 1,      // memory pools
         _ => 0,
     }
 }
@@ -53,8 +54,11 @@ exports! {
         put_text(name, describe(code).map(|(name, _)| name))
     }
 
+    /// This text is all of a failure that reaches a program's error, so it names a kernel that failed.
     fn cuGetErrorString(_, code: u32, text: Out<*const c_char>) {
-        put_text(text, describe(code).map(|(_, text)| text))
+        let failure = LAST_FAILURE.get().filter(|(status, _)| *status as u32 == code);
+        let usual = describe(code).map(|(_, text)| text);
+        put_text(text, failure.map(|(_, reason)| reason).or(usual))
     }
 
     fn cuDeviceGetCount(machine, count: Out<i32>) {
@@ -86,8 +90,8 @@ exports! {
     }
 
     fn cuDeviceGetAttribute(machine, value: Out<i32>, which: u32, device: i32) {
-        machine.device(device)?;
-        put(value, attribute(which))
+        let compute_cap = machine.session.setup.compute_cap(machine.device(device)?);
+        put(value, attribute(which, compute_cap as i32))
     }
 
     fn cuDeviceTotalMem_v2(machine, bytes: Out<usize>, device: i32) {
@@ -136,6 +140,7 @@ exports! {
     fn cuCtxSynchronize(machine) {
         let gpu = machine.queue(0)?.gpu;
         machine.order.drain(|stream| stream.gpu == gpu);
+        machine.release_free_memory();
         Ok(())
     }
 

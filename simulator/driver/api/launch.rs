@@ -4,10 +4,14 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 use super::{Out, exports, put};
-use crate::copy_kernels::{self, Arguments};
-use crate::machine::{Kernel, Machine, Object};
+use crate::kernels::{self, Launch, Work};
+use crate::machine::{Kernel, Machine, Object, current_gpu};
+use crate::order::Access;
+use crate::protocol::BUILT_FOR;
 use crate::ptx::Module;
+use crate::session::fresh_id;
 use crate::status::{Result, Status};
+use crate::trap::trap;
 
 /// # Safety
 /// `pointer` must be null, or lead to a nul byte.
@@ -22,6 +26,10 @@ unsafe fn text(pointer: *const c_char) -> Result<String> {
 }
 
 fn load(machine: &mut Machine, module: Out<usize>, ptx: &str) -> Result {
+    // PTX is compiled on loading, for its own generation or a later one.
+    if machine.session.setup.compute_cap(current_gpu()?) < BUILT_FOR {
+        return Err(Status::InvalidPtx);
+    }
     put(
         module,
         machine.create(Object::Module(Module::parse(ptx), Default::default()))?,
@@ -38,6 +46,23 @@ fn is_launchable(grid: [u32; 3], block: [u32; 3]) -> bool {
     within(grid, [i32::MAX as u32, 65_535, 65_535])
         && within(block, [1024, 1024, 64])
         && block.iter().product::<u32>() <= 1024
+}
+
+const NOT_IMPLEMENTED: &str = "is a kernel that virtual GPUs cannot compute: they know only those that \
+                               candle launches. Use another operation, or run without computing";
+
+/// candle copies with kernels too (`cat`, `slice_set`, `contiguous`, `ones`, casts between
+/// integers), so small buffers keep their bytes through those even when the GPUs do not compute.
+fn moves_small_values(machine: &mut Machine, kernel: &Kernel, pointers: &[(u64, Access)]) -> bool {
+    let (Some(routine), [.., (from, _), (to, _)]) = (&kernel.routine, pointers) else {
+        return false;
+    };
+    let memory = &mut machine.memory;
+    match routine.work {
+        Work::Arithmetic => false,
+        Work::Fill => memory.keeps(*to),
+        Work::Copy => memory.keeps(*to) && !(memory.is_zero(*from) && memory.is_zero(*to)),
+    }
 }
 
 exports! {
@@ -69,9 +94,10 @@ exports! {
             return put(function, handle);
         }
         let signature = module.signature(&name).ok_or(Status::NotFound)?;
-        let (gpu, handle) = (*gpu, crate::machine::fresh_id());
+        let (gpu, handle) = (*gpu, fresh_id());
         functions.insert(name.clone(), handle);
-        let kernel = Arc::new(Kernel { name, signature });
+        let routine = module.is_candles.then(|| kernels::find(&name)).flatten();
+        let kernel = Arc::new(Kernel { name, signature, routine });
         machine.objects.insert(handle, (gpu, Object::Function(kernel)));
         put(function, handle)
     }
@@ -94,15 +120,19 @@ exports! {
         }
         // The arguments may come packed in `extra` instead, and are then not checked.
         let signature = if arguments.is_null() { &[][..] } else { &kernel.signature };
-        let arguments = Arguments(arguments);
+        // SAFETY: the driver's contract: there is a pointer to each of the kernel's arguments.
+        let mut launch = unsafe { Launch::new(arguments, signature.len(), [grid_x, grid_y, grid_z]) };
         let pointers = signature.iter().enumerate().filter_map(|(index, &access)| {
-            // SAFETY: the signature has a 64-bit parameter here.
-            access.map(|access| (unsafe { arguments.get::<u64>(index) }, access))
+            access.map(|access| (launch.argument::<u64>(index), access))
         });
         let pointers: Vec<_> = pointers.collect();
         machine.launch(&kernel.name, gpu, stream, &pointers)?;
-        // SAFETY: these are the arguments of the kernel that has this name and signature.
-        unsafe { copy_kernels::run(&mut machine.memory, &kernel.name, signature.len(), arguments) };
-        Ok(())
+        if !machine.memory.computes() && !moves_small_values(machine, &kernel, &pointers) {
+            return Ok(());
+        }
+        machine.execute(&kernel.name, |memory| match &kernel.routine {
+            Some(routine) => routine.run(memory, &mut launch),
+            None => trap(Status::NotSupported, NOT_IMPLEMENTED),
+        })
     }
 }

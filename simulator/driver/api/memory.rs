@@ -8,6 +8,7 @@ use crate::protocol::{COPY_DELIVERS_ZEROS, COPY_FAILS, PROBE_RETURNS_ZERO};
 use crate::report::Copies;
 use crate::status::{Result, Status};
 
+const RELEASE_THRESHOLD: u32 = 4;
 const RESERVED_NOW: u32 = 5;
 const RESERVED_PEAK: u32 = 6;
 const USED_NOW: u32 = 7;
@@ -63,9 +64,8 @@ unsafe fn upload(
     enqueue(machine, stream, length, |machine, stream| {
         claim(machine, stream, to, length, Access::Write)?;
         // SAFETY: the caller's promise.
-        machine
-            .memory
-            .write(to, unsafe { std::slice::from_raw_parts(from, length) });
+        let input = unsafe { std::slice::from_raw_parts(from, length) };
+        machine.execute("a copy", |memory| memory.write(to, input))?;
         count(&mut machine.usage(stream.gpu).uploads, length);
         Ok(())
     })
@@ -87,7 +87,7 @@ unsafe fn download(
             to.write_bytes(0, length);
             std::slice::from_raw_parts_mut(to, length)
         };
-        machine.memory.read(from, output);
+        machine.execute("a copy", |memory| memory.read(from, output))?;
         count(&mut machine.usage(stream.gpu).downloads, length);
         // A copy to pageable memory returns only when it is complete.
         machine.order.drain(|other| other == stream);
@@ -99,16 +99,14 @@ fn copy_within(machine: &mut Machine, to: u64, from: u64, length: usize, stream:
     enqueue(machine, stream, length, |machine, stream| {
         claim(machine, stream, from, length, Access::Read)?;
         claim(machine, stream, to, length, Access::Write)?;
-        machine.memory.copy(from, to, length);
-        Ok(())
+        machine.execute("a copy", |memory| memory.copy(from, to, length))
     })
 }
 
 fn fill(machine: &mut Machine, to: u64, byte: u8, length: usize, stream: usize) -> Result {
     enqueue(machine, stream, length, |machine, stream| {
         claim(machine, stream, to, length, Access::Write)?;
-        machine.memory.fill(to, length, byte);
-        Ok(())
+        machine.execute("a fill", |memory| memory.fill(to, length, byte))
     })
 }
 
@@ -126,26 +124,29 @@ exports! {
         if size == 0 {
             return Err(Status::InvalidValue);
         }
-        put(address, machine.allocate(stream, size as u64)?)
+        put(address, machine.allocate(stream.gpu, None, size as u64)?)
     }
 
     fn cuMemAllocAsync(machine, address: Out<u64>, size: usize, stream: usize) {
         let stream = machine.queue(stream)?;
-        put(address, if size == 0 { 0 } else { machine.allocate(stream, size as u64)? })
+        if size == 0 {
+            return put(address, 0);
+        }
+        put(address, machine.allocate(stream.gpu, Some(stream), size as u64)?)
     }
 
     fn cuMemFree_v2(machine, address: u64) {
-        machine.free(address, Some(current_gpu()?))
+        machine.free(address, Some(current_gpu()?), None)
     }
 
     /// cudarc frees on the implicit stream of whichever context is current, and the real driver
     /// accepts that. Only a stream that was made for another GPU shows a mistake.
-    fn cuMemFreeAsync(machine, address: u64, stream: usize) {
-        let gpu = machine.stream(stream).map_err(|status| {
+    fn cuMemFreeAsync(machine, address: u64, handle: usize) {
+        let stream = machine.stream(handle).map_err(|status| {
             let reason = "a free on a thread that has not used a GPU, or on an invalid stream";
-            machine.refuse(status, reason.to_owned())
-        })?.gpu;
-        machine.free(address, (stream > PER_THREAD_STREAM).then_some(gpu))
+            machine.refuse(status, reason)
+        })?;
+        machine.free(address, (handle > PER_THREAD_STREAM).then_some(stream.gpu), Some(stream))
     }
 
     fn cuMemHostAlloc(_, pointer: Out<*mut u8>, size: usize, _flags: u32) {
@@ -170,11 +171,11 @@ exports! {
 
     /// A pool holds no memory beyond what is in use, so the reserved figures equal the used ones.
     fn cuMemPoolGetAttribute(machine, pool: usize, attribute: u32, value: Out<u64>) {
-        let gpu = gpu_of(pool).ok_or(Status::InvalidValue)?;
-        let live = machine.usage(gpu).live;
+        let pool = &machine.session.pools[gpu_of(pool).ok_or(Status::InvalidValue)?];
         match attribute {
-            RESERVED_NOW | USED_NOW => put(value, live),
-            RESERVED_PEAK | USED_PEAK => put(value, machine.session.pool_peaks[gpu].max(live)),
+            RELEASE_THRESHOLD => put(value, pool.release_threshold),
+            RESERVED_NOW | USED_NOW => put(value, pool.used),
+            RESERVED_PEAK | USED_PEAK => put(value, pool.peak),
             _ => Err(Status::NotSupported),
         }
     }
@@ -182,19 +183,21 @@ exports! {
     /// A high-water mark can only be set to zero, which lowers it to the bytes in use.
     fn cuMemPoolSetAttribute(machine, pool: usize, attribute: u32, value: *const u64) {
         let gpu = gpu_of(pool).filter(|_| !value.is_null()).ok_or(Status::InvalidValue)?;
+        let pool = &mut machine.session.pools[gpu];
         match attribute {
-            1..=4 => Ok(()), // policies for reusing freed memory
-            // SAFETY: these two attributes are 64-bit.
-            RESERVED_PEAK | USED_PEAK if unsafe { value.read() } == 0 => {
-                machine.session.pool_peaks[gpu] = machine.usage(gpu).live;
-                Ok(())
-            }
-            _ => Err(Status::InvalidValue),
+            1..=3 => {} // policies for reusing freed memory
+            // SAFETY: this attribute is 64-bit.
+            RELEASE_THRESHOLD => pool.release_threshold = unsafe { value.read() },
+            // SAFETY: so are these two.
+            RESERVED_PEAK | USED_PEAK if unsafe { value.read() } == 0 => pool.peak = pool.used,
+            _ => return Err(Status::InvalidValue),
         }
+        Ok(())
     }
 
-    fn cuMemPoolTrimTo(_, pool: usize, _keep: usize) {
-        gpu_of(pool).map(drop).ok_or(Status::InvalidValue)
+    fn cuMemPoolTrimTo(machine, pool: usize, _keep: usize) {
+        machine.check_early_frees(gpu_of(pool).ok_or(Status::InvalidValue)?, None);
+        Ok(())
     }
 
     fn cuMemcpyHtoDAsync_v2(machine, to: u64, from: *const u8, length: usize, stream: usize) {
@@ -248,9 +251,9 @@ exports! {
             machine.touch("a copy", stream, from, Access::Read);
             machine.touch("a copy", stream, to, Access::Write);
             if machine.session.faults.contains(&(COPY_DELIVERS_ZEROS, source, target)) {
-                machine.memory.fill(to, length, 0);
+                machine.execute("a copy", |memory| memory.fill(to, length, 0))?;
             } else {
-                machine.memory.copy(from, to, length);
+                machine.execute("a copy", |memory| memory.copy(from, to, length))?;
             }
             if source != target {
                 count(&mut machine.session.report.links[source][target], length);

@@ -7,6 +7,8 @@
 #![allow(non_snake_case)]
 
 mod control;
+mod cublas;
+mod curand;
 mod device;
 mod launch;
 mod libraries;

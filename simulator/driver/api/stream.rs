@@ -3,6 +3,7 @@
 use super::{Out, exports, put};
 use crate::machine::{Machine, Object};
 use crate::order::Clock;
+use crate::protocol::WAITS_ARE_IGNORED;
 use crate::status::{Result, Status};
 
 fn recorded(machine: &Machine, event: usize) -> Result<Clock> {
@@ -38,7 +39,7 @@ exports! {
     }
 
     fn cuStreamSynchronize(machine, stream: usize) {
-        finish_stream(machine, stream)
+        finish_stream(machine, stream).inspect(|()| machine.release_free_memory())
     }
 
     fn cuStreamQuery(machine, stream: usize) {
@@ -48,7 +49,9 @@ exports! {
     /// The event may belong to another GPU.
     fn cuStreamWaitEvent(machine, stream: usize, event: usize, _flags: u32) {
         let (stream, clock) = (machine.stream(stream)?, recorded(machine, event)?);
-        machine.order.wait(stream, &clock);
+        if !machine.session.faults.contains(&(WAITS_ARE_IGNORED, stream.gpu, stream.gpu)) {
+            machine.order.wait(stream, &clock);
+        }
         Ok(())
     }
 
@@ -82,7 +85,7 @@ exports! {
     }
 
     fn cuEventSynchronize(machine, event: usize) {
-        finish_event(machine, event)
+        finish_event(machine, event).inspect(|()| machine.release_free_memory())
     }
 
     fn cuEventQuery(machine, event: usize) {

@@ -1,0 +1,83 @@
+//! The choice of virtual GPUs. The driver compiles this file too.
+
+use crate::protocol::{BUILT_FOR, SETUP_VARIABLE};
+
+/// The GPUs of a virtual machine, and how they behave.
+///
+/// ```
+/// use shardable_simulator::{GIB, MIB, Setup};
+///
+/// let setup = Setup::new(&[24 * GIB; 4]).compute(true).overhead(400 * MIB);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Setup {
+    pub(crate) capacities: Vec<u64>,
+    pub(crate) computes: bool,
+    pub(crate) overhead: u64,
+    compute_caps: Vec<u32>,
+}
+
+impl Setup {
+    /// One GPU for each capacity, in bytes. Under `simulate`, every other choice starts as that
+    /// command's flags make it.
+    pub fn new(capacities: &[u64]) -> Self {
+        Self {
+            capacities: capacities.to_vec(),
+            ..Self::of_command_line()
+        }
+    }
+
+    /// Whether kernels do their work. If they do, every buffer takes its size in host memory.
+    pub fn compute(mut self, computes: bool) -> Self {
+        self.computes = computes;
+        self
+    }
+
+    /// The bytes that each GPU loses at its first allocation, as a real one does to its kernels'
+    /// code and to rounding. A probe of free memory before then does not show them.
+    pub fn overhead(mut self, bytes: u64) -> Self {
+        self.overhead = bytes;
+        self
+    }
+
+    /// Each GPU's compute capability, such as 90 for 9.0. The last one also goes for any further
+    /// GPUs. The default is 80, which is what kernels are built for.
+    pub fn compute_caps(mut self, caps: &[u32]) -> Self {
+        self.compute_caps = caps.to_vec();
+        self
+    }
+
+    #[allow(dead_code, reason = "only the driver asks")]
+    pub(crate) fn compute_cap(&self, gpu: usize) -> u32 {
+        let caps = &self.compute_caps;
+        *caps.get(gpu).or(caps.last()).unwrap_or(&BUILT_FOR)
+    }
+
+    pub(crate) fn of_command_line() -> Self {
+        Self::decode(&std::env::var(SETUP_VARIABLE).unwrap_or_default())
+    }
+
+    /// Capacities, computing, overhead and compute capabilities, as in `1024,2048;true;0;80,90`.
+    pub(crate) fn encode(&self) -> String {
+        fn list(numbers: &[impl ToString]) -> String {
+            let texts: Vec<_> = numbers.iter().map(ToString::to_string).collect();
+            texts.join(",")
+        }
+        let (capacities, caps) = (list(&self.capacities), list(&self.compute_caps));
+        format!("{capacities};{};{};{caps}", self.computes, self.overhead)
+    }
+
+    pub(crate) fn decode(text: &str) -> Self {
+        fn list<T: std::str::FromStr>(text: &str) -> Vec<T> {
+            text.split(',').map_while(|n| n.parse().ok()).collect()
+        }
+        let field = |index| text.split(';').nth(index).unwrap_or_default();
+        Self {
+            capacities: list(field(0)),
+            computes: field(1) == "true",
+            overhead: field(2).parse().unwrap_or(0),
+            compute_caps: list(field(3)),
+        }
+    }
+}
