@@ -18,7 +18,7 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
             logits.shape()
         );
     }
-    let labels = labels.to_device(logits.device())?;
+    let labels = shardable::transfer(labels, logits.device())?;
     let labels = labels.to_dtype(DType::I64)?.reshape(((), 1))?;
     let counted = labels.ge(0i64)?.to_dtype(DType::F32)?;
 

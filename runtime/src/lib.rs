@@ -31,6 +31,7 @@ pub use self::call::device_of;
 pub use self::error::Error;
 pub use self::load::{Loaded, Loader, Progress, progress_bar};
 pub use self::traits::Shardable;
+pub use self::transfer::transfer;
 
 /// What generated code uses. It may change in any release.
 #[doc(hidden)]

@@ -13,7 +13,7 @@
 //! ```
 //!
 //! A check that cannot run on this machine fails. With no GPUs, run the tests through
-//! `cargo shard-lint simulate`.
+//! `cargo shard-lint simulate --compute`. On virtual GPUs a race fails a check too.
 
 use std::fmt;
 
@@ -48,7 +48,7 @@ pub struct Kit<'a, M> {
 pub struct Report {
     /// The plans that ran.
     pub plans: usize,
-    /// Those whose values were compared. Virtual GPUs compute none, so there only shapes are.
+    /// Those whose values were compared. On virtual GPUs that do not compute, only shapes are.
     pub compared: usize,
 }
 
@@ -157,7 +157,7 @@ impl<'a, M: Shardable> Kit<'a, M> {
             title: format!("{which} unit offloaded to {store} and run on {home}"),
             places: (units.iter().enumerate())
                 .map(|(i, unit)| {
-                    if i % every == 0 && !unit.resident {
+                    if i % every == 0 && !unit.resident && !has_tied_weight(unit, &units) {
                         store
                     } else {
                         home
@@ -191,7 +191,7 @@ impl<'a, M: Shardable> Kit<'a, M> {
         units: &[Unit],
         trials: &[Trial],
     ) -> Result<Report, Failure> {
-        let outputs = |places: &[Place]| self.outputs(budgets, units, places);
+        let outputs = |places: &[Place]| without_races(|| self.outputs(budgets, units, places));
         let expected = outputs(&vec![home; units.len()])
             .map_err(|error| Failure(format!("with the whole model on {home}: {error}")))?;
         if expected.iter().all(|output| output.values.is_empty()) {
@@ -239,8 +239,37 @@ impl<'a, M: Shardable> Kit<'a, M> {
     }
 }
 
+/// Such a unit is never streamed. Pinned to host memory it would compute there, and round otherwise than a GPU.
+fn has_tied_weight(unit: &Unit, all: &[Unit]) -> bool {
+    let weights = || {
+        all.iter()
+            .flat_map(|unit| &unit.tensors)
+            .filter(|tensor| !tensor.shape.is_empty())
+    };
+    let users = |key: &str| weights().filter(|other| other.key == key).count();
+    unit.tensors.iter().any(|tensor| users(&tensor.key) > 1)
+}
+
 fn failure(error: impl fmt::Display) -> Failure {
     Failure(error.to_string())
+}
+
+/// Fails if virtual GPUs saw a race during `work`. Its values may well be right, by luck.
+#[cfg(feature = "cuda")]
+fn without_races<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    let (outcome, races) = shardable_simulator::races_during(work).map_err(failure)?;
+    match races.first() {
+        Some(race) if outcome.is_ok() => Err(Failure(format!(
+            "a race: {race}. Move tensors between GPUs with `shardable::transfer`, and synchronize \
+             a GPU before its tensors pass to another thread"
+        ))),
+        _ => outcome,
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+fn without_races<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    work()
 }
 
 fn free_gpus() -> Result<Vec<(usize, u64)>, Failure> {
@@ -254,7 +283,7 @@ fn gpus(count: usize, purpose: &str) -> Result<MaxMemory, Failure> {
     let Some(chosen) = free.get(..count) else {
         return Err(Failure(format!(
             "{purpose} needs {count} of this machine's GPUs, and it has {}. Use virtual ones: \
-             `cargo shard-lint simulate --gpus 2x24GiB -- test --features shardable/cuda`",
+             `cargo shard-lint simulate --gpus 2x24GiB --compute -- test --features shardable/cuda`",
             free.len()
         )));
     };
@@ -266,7 +295,7 @@ fn gpus(count: usize, purpose: &str) -> Result<MaxMemory, Failure> {
 }
 
 /// A trial that ran under some other plan would prove nothing. The planner may keep some units
-/// resident, such as those with tied weights, but it must offload at least one.
+/// resident, but it must offload at least one.
 fn require_followed(plan: &Plan, places: &[Place]) -> Result<(), Failure> {
     let is_used = |place: Place| plan.units().iter().any(|unit| unit.stored == place);
     let strayed = plan.units().iter().zip(places).find(|&(unit, &place)| {
@@ -281,7 +310,7 @@ fn require_followed(plan: &Plan, places: &[Place]) -> Result<(), Failure> {
     }
 }
 
-/// Whether arithmetic on a device gives results. A virtual GPU's does not.
+/// Whether arithmetic on a device gives results. A virtual GPU's does so only on request.
 fn computes(device: &Device) -> candle_core::Result<bool> {
     Ok(Tensor::new(&[3f32], device)?.sqr()?.to_vec1::<f32>()? == [9.])
 }
@@ -353,7 +382,10 @@ impl fmt::Display for Report {
             self.plans, self.compared
         )?;
         if self.compared < self.plans {
-            f.write_str(" (the rest ran on virtual GPUs, which compute none)")?;
+            f.write_str(
+                ". Under the rest only shapes were, since these virtual GPUs do not compute: \
+                 give `simulate` the flag `--compute`",
+            )?;
         }
         Ok(())
     }

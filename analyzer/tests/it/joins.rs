@@ -184,3 +184,18 @@ fn a_private_method_is_judged_by_its_callers_and_a_public_one_by_its_signature()
     assert_eq!(found(&lint(&code(""))), []);
     assert_eq!(found(&lint(&code("pub"))), [("unbridged_join", "p + q")]);
 }
+
+#[test]
+fn the_librarys_transfer_is_a_bridge() {
+    let sum = |import: &str, moved: &str| {
+        kinds(&format!(
+            "{import} let h = self.a.forward(x)?; let g = self.b.forward(x)?; {moved}? + &h"
+        ))
+    };
+    assert_eq!(sum("", "shardable::transfer(&g, h.device())"), [""; 0]);
+    assert_eq!(
+        sum("use shardable::transfer;", "transfer(&g, h.device())"),
+        [""; 0]
+    );
+    assert_eq!(sum("", "shardable::transfer(&g, y.device())").len(), 1);
+}

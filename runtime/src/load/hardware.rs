@@ -1,6 +1,7 @@
 //! Finds the machine's devices and their free memory.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Mutex;
 
 use candle_core::Device;
@@ -61,20 +62,33 @@ pub(crate) fn open(place: Place) -> Result<Device> {
             "the plan uses GPU {ordinal}, but {cause}: change the budgets or the device map to match"
         )));
     }
-    let mut opened = lock(&OPENED);
-    if let Some(device) = opened.get(&ordinal) {
-        return Ok(device.clone());
-    }
-    let device = Device::new_cuda(ordinal)?;
-    opened.insert(ordinal, device.clone());
+    let device = match lock(&OPENED).entry(ordinal) {
+        Entry::Occupied(opened) => opened.get().clone(),
+        Entry::Vacant(entry) => entry.insert(Device::new_cuda(ordinal)?).clone(),
+    };
+    driver::keep_freed_memory(&device)?;
     Ok(device)
+}
+
+/// Gives the memory that tensors have freed back to the system.
+pub(crate) fn release_freed_memory<'d>(
+    devices: impl Iterator<Item = &'d Device> + Clone,
+) -> Result<()> {
+    // A buffer may have been freed on any GPU's stream.
+    devices.clone().try_for_each(Device::synchronize)?;
+    devices
+        .filter(|device| device.is_cuda())
+        .try_for_each(driver::trim)
 }
 
 #[cfg(feature = "cuda")]
 mod driver {
     use candle_core::Device;
     use candle_core::cuda_backend::WrapErr;
-    use candle_core::cuda_backend::cudarc::driver::{CudaContext, DriverError, sys::CUresult};
+    use candle_core::cuda_backend::cudarc::driver::sys::{
+        CUmemPool_attribute, CUmemoryPool, CUresult,
+    };
+    use candle_core::cuda_backend::cudarc::driver::{CudaContext, DriverError, result};
 
     use crate::error::Result;
 
@@ -87,9 +101,51 @@ mod driver {
         }
     }
 
+    /// The pool that candle allocates from, if the GPU has pools.
+    fn pool(device: &Device) -> Result<Option<CUmemoryPool>> {
+        let stream = device.as_cuda_device()?.cuda_stream();
+        if !stream.context().has_async_alloc() {
+            return Ok(None);
+        }
+        // SAFETY: the device is that of a live context.
+        Ok(Some(
+            unsafe { result::device::get_mem_pool(stream.context().cu_device()) }.w()?,
+        ))
+    }
+
+    /// By default a pool gives its free memory back at every synchronization. But cudarc frees a buffer on
+    /// the stream of whichever GPU the thread last used, so the buffer's own GPU may still be working on it.
+    pub fn keep_freed_memory(device: &Device) -> Result<()> {
+        let (attribute, mut all) = (
+            CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+            u64::MAX,
+        );
+        if let Some(pool) = pool(device)? {
+            // SAFETY: the pool lives as long as its device, and this attribute is a 64-bit integer.
+            unsafe { result::mem_pool::set_attribute(pool, attribute, (&raw mut all).cast()) }
+                .w()?;
+        }
+        Ok(())
+    }
+
+    pub fn trim(device: &Device) -> Result<()> {
+        if let Some(pool) = pool(device)? {
+            // Every thread's work must end before the memory that it uses goes.
+            device
+                .as_cuda_device()?
+                .cuda_stream()
+                .context()
+                .synchronize()
+                .w()?;
+            // SAFETY: the pool lives as long as its device, and memory that is in use stays.
+            unsafe { result::mem_pool::trim_to(pool, 0) }.w()?;
+        }
+        Ok(())
+    }
+
     pub fn free(device: &Device) -> Result<u64> {
-        // Memory is freed in stream order, so that of a dropped model shows only after this.
-        device.synchronize()?;
+        // What the pool keeps is not reported as free.
+        super::release_freed_memory(std::iter::once(device))?;
         let (free, _) = device
             .as_cuda_device()?
             .cuda_stream()
@@ -113,6 +169,14 @@ mod driver {
             ));
         }
         Ok(0)
+    }
+
+    pub fn keep_freed_memory(_: &Device) -> Result<()> {
+        Ok(())
+    }
+
+    pub fn trim(_: &Device) -> Result<()> {
+        Ok(())
     }
 
     pub fn free(_: &Device) -> Result<u64> {

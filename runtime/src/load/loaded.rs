@@ -7,6 +7,7 @@ use std::sync::Arc;
 use candle_core::{Device, Var};
 use shardable_planner::Plan;
 
+use super::hardware::release_freed_memory;
 use super::placement::Placement;
 use crate::Shardable;
 use crate::call::registry::{Registration, blind_unit_of};
@@ -21,6 +22,7 @@ pub struct Loaded<M> {
     pub(super) model: Box<M>,
     pub(super) variables: Vec<(String, Var)>,
     pub(super) _registration: Registration,
+    pub(super) _release: Release,
 }
 
 /// Dropped first: a thread that has never used a GPU cannot free memory on it until it is bound to it.
@@ -29,6 +31,17 @@ pub(super) struct Bound(pub Arc<Placement>);
 impl Drop for Bound {
     fn drop(&mut self) {
         drop(self.0.synchronize());
+    }
+}
+
+/// Dropped last: the GPUs' pools would keep the model's memory from other programs.
+pub(super) struct Release(pub Arc<Placement>);
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        drop(release_freed_memory(
+            self.0.devices().map(|(_, device)| device),
+        ));
     }
 }
 

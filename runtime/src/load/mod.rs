@@ -20,8 +20,8 @@ use candle_nn::VarBuilder;
 
 use self::build::Job;
 pub(crate) use self::context::{Context, Stage};
-use self::loaded::Bound;
 pub use self::loaded::Loaded;
+use self::loaded::{Bound, Release};
 pub use self::loader::Loader;
 pub(crate) use self::options::Options;
 pub use self::progress::{Progress, progress_bar};
@@ -57,5 +57,6 @@ fn load<M: Shardable>(
         model,
         variables,
         _registration: registration,
+        _release: Release(placement.clone()),
     })
 }

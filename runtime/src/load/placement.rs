@@ -43,7 +43,7 @@ impl Placement {
             .map_or(&Device::Cpu, |unit| &self.devices[&unit.executes])
     }
 
-    pub fn devices(&self) -> impl ExactSizeIterator<Item = (Place, &Device)> {
+    pub fn devices(&self) -> impl ExactSizeIterator<Item = (Place, &Device)> + Clone {
         self.devices.iter().map(|(place, device)| (*place, device))
     }
 
