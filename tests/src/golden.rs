@@ -52,6 +52,22 @@ pub fn distance(a: &Tensor, b: &Tensor) -> f32 {
         .fold(0., f32::max)
 }
 
+/// An output in f32 on the CPU. If it has one row for each input token, those of padding are zeroed.
+pub fn unpadded(output: &Tensor, io: &Tensors) -> Tensor {
+    let output = output
+        .to_device(&Device::Cpu)
+        .unwrap()
+        .to_dtype(DType::F32)
+        .unwrap();
+    match io.get("attention_mask") {
+        Some(mask) if output.dims().starts_with(mask.dims()) => {
+            let mask = mask.to_dtype(DType::F32).unwrap().unsqueeze(2).unwrap();
+            output.broadcast_mul(&mask).unwrap()
+        }
+        _ => output,
+    }
+}
+
 /// A model that takes its inputs, and names its outputs, as the reference files do.
 pub trait Model: Shardable + Sized + 'static {
     /// The constructor, for the `config.json` in `folder`.

@@ -71,10 +71,11 @@ pub fn wave(shape: &[usize]) -> Tensor {
         .unwrap()
 }
 
-/// The length of the difference, over the length of `expected`.
+/// The length of the difference, over the length of `expected`. They may be on any devices.
 pub fn relative_error(actual: &Tensor, expected: &Tensor) -> f32 {
     let error = || {
-        let (actual, expected) = (actual.to_dtype(DType::F32)?, expected.to_dtype(DType::F32)?);
+        let on_host = |tensor: &Tensor| tensor.to_device(&Device::Cpu)?.to_dtype(DType::F32);
+        let (actual, expected) = (on_host(actual)?, on_host(expected)?);
         let squares = ((actual - &expected)?.sqr()?.sum_all()? / expected.sqr()?.sum_all()?)?;
         squares.sqrt()?.to_scalar()
     };

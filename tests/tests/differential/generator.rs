@@ -64,7 +64,7 @@ const STATEMENTS: &[&str] = &[
     "if flag { A = B.clone(); } C = («A→B» + &B)?;",
     "if flag { A = C.clone(); B = C.exp()?; } else { B = A.neg()?; } C = (&A + &B)?;",
     "A = match (flag, &self.extra) { (true, Some(extra)) => extra.forward(&B)?, _ => B.clone() }; C = («B→A» + &A)?;",
-    "if flag { S return Ok(A); }",
+    "if flag { S return Ok(vec![A]); }",
     "for layer in &self.layers { A = layer.forward(&A)?; S }",
     "for i in 0..2 { S if flag && i == 0 { continue; } S }",
     "{ let mut i = 0; while i < 3 { A = self.layers[i].mix(&A, Some(&B))?; i += 1; if flag { break; } } }",
@@ -172,16 +172,16 @@ build!({name}:{names});
 
 #[shardable]
 impl Model for {name} {{
-    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Tensor> {{
+    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Vec<Tensor>> {{
         let (mut v0, mut v1, mut v2, mut v3) = (x.clone(), y.clone(), x.relu()?, self.head.forward(y)?);
         {body}
-        Ok(v0)
+        Ok(vec![v0, v1, v2, v3])
     }}
 }}
 
 "
         );
-        let _ = writeln!(table, "    (\"{name}\", mismatches::<{name}>),");
+        let _ = writeln!(table, "    (\"{name}\", trial::<{name}>),");
     }
-    format!("{source}pub const MODELS: &[(&str, fn() -> bool)] = &[\n{table}];\n")
+    format!("{source}pub const MODELS: &[(&str, fn() -> Option<String>)] = &[\n{table}];\n")
 }

@@ -6,12 +6,13 @@ mod parts;
 
 use std::collections::HashSet;
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 use shardable::{Place, Shardable};
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::{Project, check};
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{checkpoint, pinned};
+use shardable_tests::quantized::wave;
+use shardable_tests::toy::{bits, checkpoint, pinned};
 
 use parts::{Build, SIDE};
 
@@ -19,7 +20,7 @@ use parts::{Build, SIDE};
 const GPUS: usize = 16;
 
 trait Model {
-    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Tensor>;
+    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Vec<Tensor>>;
 }
 
 #[allow(unused, clippy::all)]
@@ -29,36 +30,43 @@ mod generated {
     use shardable::{Shardable, shardable};
 
     use crate::parts::*;
-    use crate::{Model, mismatches};
+    use crate::{Model, trial};
 
     include!(concat!(env!("OUT_DIR"), "/models.rs"));
 }
 
-/// Runs a model with each unit and each input on a GPU of its own, down both branches, and with its inputs moved.
-fn mismatches<M: Model + Build + Shardable>() -> bool {
+/// Runs a model with each unit and each input on a GPU of its own, and again with everything on one.
+/// Tells how the first run failed, if it did.
+fn trial<M: Model + Build + Shardable>() -> Option<String> {
     let folder = checkpoint(M::build);
-    let mut model = pinned(&folder, M::build, |unit| Place::Gpu(unit % (GPUS - 2)))
-        .load(M::build)
-        .unwrap();
-    runs(&mut *model)
+    let run = |place: fn(usize) -> usize, inputs: [usize; 2]| {
+        let loader = pinned(&folder, M::build, |unit| Place::Gpu(place(unit)));
+        outputs(&mut *loader.load(M::build).unwrap(), inputs)
+    };
+    let expected = run(|_| 0, [0, 0]).unwrap();
+    match run(|unit| unit % (GPUS - 2), [GPUS - 1, GPUS - 2]) {
+        Ok(outputs) => (outputs != expected).then(|| "wrong values".into()),
+        Err(error) if error.to_string().contains("device mismatch") => Some("a mismatch".into()),
+        Err(error) => panic!("not a mismatch: {error}"),
+    }
 }
 
-fn runs(model: &mut dyn Model) -> bool {
-    let input =
-        |gpu| Tensor::ones((SIDE, SIDE), DType::F32, &Device::new_cuda(gpu).unwrap()).unwrap();
-    let (x, y) = (input(GPUS - 1), input(GPUS - 2));
-    [
-        (&x, &y, true),
-        (&x, &y, false),
-        (&y, &x, true),
-        (&y, &x, false),
-    ]
-    .into_iter()
-    .any(|(x, y, flag)| match model.forward(x, y, flag) {
-        Ok(_) => false,
-        Err(error) if error.to_string().contains("device mismatch") => true,
-        Err(error) => panic!("not a mismatch: {error}"),
-    })
+/// The bits of every output, down both branches, and with the inputs swapped.
+fn outputs(model: &mut dyn Model, gpus: [usize; 2]) -> Result<Vec<Vec<u32>>> {
+    let values = wave(&[2, SIDE, SIDE]);
+    let input = |which: usize| {
+        values
+            .get(which)?
+            .copy()?
+            .to_device(&Device::new_cuda(gpus[which])?)
+    };
+    let (x, y, mut all) = (input(0)?, input(1)?, Vec::new());
+    for (x, y) in [(&x, &y), (&y, &x)] {
+        for flag in [true, false] {
+            all.extend(model.forward(x, y, flag)?.iter().map(bits));
+        }
+    }
+    Ok(all)
 }
 
 /// The parts and the models as one file, as their author would write it: with no lint allowed.
@@ -101,8 +109,8 @@ fn text_of<'s>(source: &'s str, name: &str) -> &'s str {
 }
 
 #[test]
-fn no_model_that_lints_clean_has_a_mismatch() {
-    let _gpus = machine(GPUS, GIB);
+fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
+    let gpus = machine(GPUS, GIB);
     let source = source();
     let rejected = rejected(&source);
     assert!(
@@ -110,24 +118,26 @@ fn no_model_that_lints_clean_has_a_mismatch() {
         "the parts lint clean: {rejected:?}"
     );
     let (mut safe, mut caught, mut needless, mut missed) = (0, 0, Vec::new(), Vec::new());
-    for (name, mismatches) in generated::MODELS {
-        match (rejected.contains(*name), mismatches()) {
-            (false, false) => safe += 1,
-            (true, true) => caught += 1,
-            (true, false) => needless.push(text_of(&source, name)),
-            (false, true) => missed.push(text_of(&source, name)),
+    for (name, trial) in generated::MODELS {
+        let (failure, race) = (trial(), gpus.take_races().into_iter().next());
+        let text = text_of(&source, name);
+        match (rejected.contains(*name), failure.or(race)) {
+            (false, None) => safe += 1,
+            (true, Some(_)) => caught += 1,
+            (true, None) => needless.push(text),
+            (false, Some(failure)) => missed.push(format!("{failure} in\n{text}")),
         }
     }
     println!("rejected needlessly:\n{}", needless.concat());
     let count = generated::MODELS.len();
     println!(
-        "{count} models: {safe} accepted and ran, {caught} rejected and mismatched, {} rejected needlessly, {} missed",
+        "{count} models: {safe} accepted and ran, {caught} rejected and failed, {} rejected needlessly, {} missed",
         needless.len(),
         missed.len()
     );
     assert!(
         missed.is_empty(),
-        "these lint clean, and mismatch:\n{}",
+        "these lint clean, and fail:\n{}",
         missed.concat()
     );
     // The test can fail only if many models do mismatch, and is of use only if many are accepted.

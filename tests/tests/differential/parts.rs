@@ -184,7 +184,7 @@ pub fn gate(x: &Tensor, y: &Tensor) -> Result<Tensor> {
 }
 
 pub fn add_there(x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    x.to_device(y.device())? + y
+    shardable::transfer(x, y.device())? + y
 }
 
 pub fn overwrite(target: &mut Tensor, value: &Tensor) {

@@ -7,7 +7,7 @@ use shardable::{Loaded, Loader, MaxMemory, Optimizer, Place, Plan, Planner, Work
 use shardable_models::generation::{Greedy, LanguageModel};
 use shardable_models::llama::Llama;
 use shardable_tests::golden::Model;
-use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::gpus::{GIB, accounting_machine};
 use shardable_tests::sparse::{headers_dir, sparse_checkpoint};
 use tempfile::TempDir;
 
@@ -51,7 +51,7 @@ fn train(model: &Loaded<Llama>, ids: &Tensor) -> Result<()> {
 
 #[test]
 fn the_fullest_gpu_holds_as_little_as_any_cut_allows() {
-    let gpus = machine(4, 24 * GIB);
+    let gpus = accounting_machine(4, 24 * GIB);
     let folder = sparse_checkpoint(NAME);
     let model = Loader::open(&folder).unwrap().load(llama).unwrap();
     let held: Vec<_> = gpus.report().gpus().iter().map(|gpu| gpu.live).collect();
@@ -94,7 +94,7 @@ fn a_lora_step_fits_at_the_largest_batch_that_the_plan_names() -> Result<()> {
 }
 
 fn step_at_largest_batch(loader: Loader) -> Result<()> {
-    let gpus = machine(4, 24 * GIB);
+    let gpus = accounting_machine(4, 24 * GIB);
     let workload = |batch| Workload::training(batch, 512, Optimizer::AdamW);
     let description = loader.describe(llama).unwrap();
     let budgets: MaxMemory = "4x24GiB".parse().unwrap();
@@ -130,7 +130,7 @@ fn step_at_largest_batch(loader: Loader) -> Result<()> {
 
 #[test]
 fn the_manual_map_generates_and_trains() -> Result<()> {
-    let _gpus = machine(4, 24 * GIB);
+    let _gpus = accounting_machine(4, 24 * GIB);
     let folder = sparse_checkpoint(NAME);
     let map = "0=0-10,1=11-18,2=19-26,3=27-31".parse().unwrap();
     let model = with_adapters(&folder).device_map(map).load(llama).unwrap();

@@ -1,4 +1,4 @@
-//! Cross-crate tests of placement, on virtual GPUs.
+//! Cross-crate tests of placement and of values, on virtual GPUs. A race fails any of them.
 
 mod arguments;
 mod constructors;
@@ -10,4 +10,5 @@ mod quantized;
 mod simulator;
 mod state;
 mod streaming;
+mod transfer;
 mod workloads;

@@ -8,8 +8,10 @@ use shardable_models::llama::Llama;
 use shardable_tests::exposed::Recurrent;
 use shardable_tests::golden::{self, Model};
 use shardable_tests::gpus::{GIB, MIB, machine};
-use shardable_tests::quantized::{GPTQ_VARIANTS, Perceptron, gptq_folder, gptq_layer, wave};
-use shardable_tests::toy::{checkpoint, dealt, list, pinned};
+use shardable_tests::quantized::{
+    GPTQ_VARIANTS, Perceptron, gptq_folder, gptq_layer, relative_error, wave,
+};
+use shardable_tests::toy::{bits, checkpoint, dealt, list, pinned};
 
 fn perceptron(vb: VarBuilder) -> Result<Perceptron> {
     Perceptron::new(100, vb)
@@ -48,18 +50,81 @@ fn eight_bit_layers_take_what_was_planned_and_train_on_two_gpus() -> Result<()> 
     Ok(())
 }
 
+/// How far a quantized layer's output on a GPU may be from the CPU's, relative to its length. Both round
+/// the input to 8 bits, each in its own way.
+const BOUND: f32 = 0.01;
+
+/// The output, and the gradient of the input.
+fn forward_and_back(
+    run: impl Fn(&Tensor) -> Result<Tensor>,
+    input: &Tensor,
+) -> Result<[Tensor; 2]> {
+    let input = Var::from_tensor(input)?;
+    let output = run(&input)?;
+    let weights = wave(output.dims()).to_device(output.device())?;
+    let gradients = (&output * weights)?.sum_all()?.backward()?;
+    Ok([output, gradients.get(&input).unwrap().clone()])
+}
+
+#[track_caller]
+fn assert_agree(what: &str, actual: [Tensor; 2], expected: [Tensor; 2]) {
+    let errors = [0, 1].map(|index| relative_error(&actual[index], &expected[index]));
+    println!("{what}: {errors:?}");
+    assert!(
+        errors.iter().all(|error| *error < BOUND),
+        "{what}: {errors:?}"
+    );
+}
+
 #[test]
-fn every_gptq_variant_runs_forward_and_backward() -> Result<()> {
+fn every_gptq_variant_agrees_with_the_cpu_forward_and_backward() -> Result<()> {
     let _gpus = machine(1, GIB);
     for variant in GPTQ_VARIANTS {
-        let layer = Loader::open(gptq_folder(variant))
-            .unwrap()
-            .load(gptq_layer)
-            .unwrap();
-        let input = Var::zeros((2, 9, 160), DType::F16, layer.device())?;
-        let gradients = layer.forward(&input)?.sum_all()?.backward()?;
-        assert_eq!(gradients.get(&input).unwrap().dims(), input.dims());
-        assert_eq!(layer.weight()?.dims(), [32, 160]);
+        let loader = Loader::open(gptq_folder(variant))?.dtype(DType::F32);
+        let on_gpu = loader.load(gptq_layer)?;
+        let on_cpu = loader.max_memory(MaxMemory::new()).load(gptq_layer)?;
+        assert!(on_gpu.device().is_cuda());
+        assert!(relative_error(&on_gpu.weight()?, &on_cpu.weight()?) < 1e-6);
+        for rows in [1, 9] {
+            let run = |layer: &Linear| {
+                let input = wave(&[2, rows, 160]).to_device(layer.device())?;
+                forward_and_back(|input| layer.forward(input), &input)
+            };
+            assert_agree(variant, run(&on_gpu)?, run(&on_cpu)?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn eight_bit_layers_on_two_gpus_agree_with_the_cpu_forward_and_backward() -> Result<()> {
+    let _gpus = machine(2, GIB);
+    // Fixed weights, so that the error is too.
+    let folder = checkpoint(perceptron);
+    let file = folder.path().join("model.safetensors");
+    let mut weights = candle_core::safetensors::load(&file, &Device::Cpu)?;
+    for weight in weights.values_mut() {
+        *weight = (wave(weight.dims()) * 0.15)?;
+    }
+    candle_core::safetensors::save(&weights, file)?;
+
+    let on_cpu = Loader::open(&folder)?.max_memory(MaxMemory::new());
+    let on_cpu = on_cpu.quantize(Int8::new()).load(perceptron)?;
+    let load = |place: Place| {
+        let loader = pinned(&folder, perceptron, |unit| [Place::Gpu(0), place][unit % 2]);
+        loader.quantize(Int8::new()).load(perceptron)
+    };
+    let split = load(Place::Gpu(1))?;
+    for rows in [1, 20] {
+        let input = wave(&[rows, 100]);
+        let run = |model: &Perceptron| forward_and_back(|x| model.forward(x), &input);
+        assert_agree("8-bit", run(&split)?, run(&on_cpu)?);
+        for place in [Place::Cpu, Place::Disk] {
+            assert_eq!(
+                bits(&load(place)?.forward(&input)?),
+                bits(&split.forward(&input)?)
+            );
+        }
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use shardable::{Place, Shardable, shardable};
 use shardable_tests::gpus::{GIB, machine};
 use shardable_tests::toy::{Tower, bits, checkpoint, linear, list, pinned, plain};
 
-/// Virtual GPUs compute nothing but keep what is copied, so this layer copies its weight to its output.
+/// A layer whose output is a view of its weight.
 #[derive(Shardable)]
 #[shard(no_split)]
 struct Echo(Linear);

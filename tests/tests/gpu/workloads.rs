@@ -11,7 +11,7 @@ use shardable::{
 use shardable_models::generation::LanguageModel;
 use shardable_models::llama::Llama;
 use shardable_models::t5::T5;
-use shardable_tests::gpus::{GIB, VirtualGpus, machine};
+use shardable_tests::gpus::{GIB, VirtualGpus, accounting_machine};
 use shardable_tests::sparse::{headers_dir, sparse_checkpoint};
 
 const HUGE: u64 = 4096 * GIB;
@@ -46,7 +46,7 @@ fn workloads() -> [Workload; 4] {
 fn measured() -> &'static (Description, Profile) {
     static MEASURED: OnceLock<(Description, Profile)> = OnceLock::new();
     MEASURED.get_or_init(|| {
-        let _gpus = machine(1, HUGE);
+        let _gpus = accounting_machine(1, HUGE);
         let checkpoint = sparse_checkpoint("llama-3.1-8b");
         let loader = Loader::open(&checkpoint).unwrap();
         let profile = loader.measure(llama, &workloads(), work).unwrap();
@@ -80,7 +80,7 @@ fn assert_predicts(plan: &Plan, gpus: &VirtualGpus, tolerance: f64) {
 #[test]
 fn peaks_are_within_3_percent_of_a_profile_and_25_percent_of_the_estimate() -> Result<()> {
     let profile = &measured().1;
-    let gpus = machine(4, 24 * GIB);
+    let gpus = accounting_machine(4, 24 * GIB);
     let checkpoint = sparse_checkpoint("llama-3.1-8b");
     for &workload in &workloads()[..3] {
         let estimated = Loader::open(&checkpoint)?.workload(workload);
@@ -100,7 +100,7 @@ fn peaks_are_within_3_percent_of_a_profile_and_25_percent_of_the_estimate() -> R
 #[test]
 fn the_largest_batch_runs_and_the_next_is_refused() -> Result<()> {
     let (description, profile) = measured();
-    let _gpus = machine(4, 10 * GIB);
+    let _gpus = accounting_machine(4, 10 * GIB);
     let budgets: MaxMemory = "4x10GiB".parse().unwrap();
     let at = |batch| Workload::inference(batch, 1024);
     let planner = Planner::new(description, budgets.clone())
@@ -137,10 +137,10 @@ fn a_training_step_stays_within_its_prediction() -> Result<()> {
     for (part, batch, length) in [("", 2, 512), ("q_proj", 1, 2048), ("q_proj", 32, 128)] {
         let workload = Workload::training(batch, length, Optimizer::AdamW);
         let loader = Loader::open(&checkpoint)?.trainable(move |name| name.contains(part));
-        let gpus = machine(1, HUGE);
+        let gpus = accounting_machine(1, HUGE);
         let profile = loader.measure(llama, &[workload], work)?;
         drop(gpus);
-        let gpus = machine(4, 80 * GIB);
+        let gpus = accounting_machine(4, 80 * GIB);
         for loader in [loader.clone().profile(profile), loader.workload(workload)] {
             gpus.reset();
             let mut model = loader.load(llama)?;
@@ -156,7 +156,7 @@ fn a_training_step_stays_within_its_prediction() -> Result<()> {
 fn measuring_on_a_gpu_that_is_too_small_says_how_to_get_a_larger_one() -> Result<()> {
     let checkpoint = sparse_checkpoint("llama-3.1-8b");
     for capacity in [8 * GIB, 16 * GIB] {
-        let _gpus = machine(1, capacity);
+        let _gpus = accounting_machine(1, capacity);
         let error = Loader::open(&checkpoint)?
             .measure(llama, &workloads(), work)
             .unwrap_err();
@@ -176,10 +176,10 @@ fn assert_profile_carries_over<M: Shardable + LanguageModel>(
 ) -> Result<()> {
     let (checkpoint, workload) = (sparse_checkpoint(name), Workload::inference(8, 512));
     let loader = Loader::open(&checkpoint)?;
-    let gpus = machine(1, HUGE);
+    let gpus = accounting_machine(1, HUGE);
     let profile = loader.measure(&construct, &[workload], work)?;
     drop(gpus);
-    let gpus = machine(4, 24 * GIB);
+    let gpus = accounting_machine(4, 24 * GIB);
     let mut model = loader.profile(profile).load(&construct)?;
     work(&mut model, workload)?;
     assert_predicts(model.plan(), &gpus, tolerance);

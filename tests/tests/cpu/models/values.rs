@@ -8,19 +8,7 @@ use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 use shardable_models::videomae::VideoMae;
 use shardable_tests::for_each_golden;
-use shardable_tests::golden::{Model, Tensors, distance, folder, kit, load, reference};
-
-/// Zeroes the padded positions of an output that has one row for each input token.
-fn unpadded(output: &Tensor, io: &Tensors) -> Tensor {
-    let output = output.to_dtype(DType::F32).unwrap();
-    match io.get("attention_mask") {
-        Some(mask) if output.dims().starts_with(mask.dims()) => {
-            let mask = mask.to_dtype(DType::F32).unwrap().unsqueeze(2).unwrap();
-            output.broadcast_mul(&mask).unwrap()
-        }
-        _ => output,
-    }
-}
+use shardable_tests::golden::{Model, Tensors, distance, folder, kit, load, reference, unpadded};
 
 fn matches_transformers<M: Model>(name: &str) {
     let io = reference(name);

@@ -13,7 +13,7 @@ use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 use shardable_models::videomae::VideoMae;
 use shardable_tests::golden::{Model, folder, kit, load};
-use shardable_tests::gpus::{GIB, MIB, machine};
+use shardable_tests::gpus::{GIB, MIB, accounting_machine, machine};
 use shardable_tests::sparse::sparse_checkpoint;
 
 use super::{devices_used, layers_per_gpu, pixel_inputs, text_inputs, train_one_step};
@@ -29,7 +29,7 @@ fn change_config(from: &Path, to: &Path, changes: Value) {
 
 #[test]
 fn videomae_trains_a_new_head_on_two_gpus() {
-    let _gpus = machine(2, 24 * GIB);
+    let _gpus = accounting_machine(2, 24 * GIB);
     let checkpoint = sparse_checkpoint("videomae-base");
     change_config(
         checkpoint.path(),
@@ -50,7 +50,7 @@ fn videomae_trains_a_new_head_on_two_gpus() {
 
 #[test]
 fn videomae_in_8_bits_runs_and_trains_a_new_head_on_two_gpus() {
-    let gpus = machine(2, 24 * GIB);
+    let gpus = accounting_machine(2, 24 * GIB);
     let checkpoint = sparse_checkpoint("videomae-base");
     change_config(
         checkpoint.path(),
@@ -75,7 +75,7 @@ fn videomae_in_8_bits_runs_and_trains_a_new_head_on_two_gpus() {
 
 #[test]
 fn pegasus_x_runs_offloaded_to_the_cpu_and_to_disk_at_once() {
-    let gpus = machine(1, GIB);
+    let gpus = accounting_machine(1, GIB);
     let checkpoint = sparse_checkpoint("pegasus-x-large");
     let budgets = MaxMemory::new().gpu(0, GIB).cpu(GIB / 4).disk(4 * GIB);
     let model = load::<PegasusX>(checkpoint.path(), |loader| loader.max_memory(budgets));
@@ -131,7 +131,7 @@ fn dpt_uses_both_gpus_although_its_embedding_is_most_of_it() {
 
 #[test]
 fn t5_trains_and_generates_with_its_blocks_mapped_3_7_7_7() {
-    let _gpus = machine(4, 24 * GIB);
+    let _gpus = accounting_machine(4, 24 * GIB);
     let checkpoint = sparse_checkpoint("t5-large");
     let blocks = [0..=2, 3..=9, 10..=16, 17..=23].into_iter().enumerate();
     let map = blocks.fold(DeviceMap::new(), |map, (gpu, blocks)| {

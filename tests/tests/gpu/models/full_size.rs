@@ -7,7 +7,7 @@ use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 use shardable_models::videomae::VideoMae;
 use shardable_tests::golden::{Model, Tensors, load};
-use shardable_tests::gpus::{GIB, MIB, machine};
+use shardable_tests::gpus::{GIB, MIB, accounting_machine};
 use shardable_tests::sparse::sparse_checkpoint;
 
 use super::{assert_reviewed, devices_used, pixel_inputs, text_inputs};
@@ -15,7 +15,7 @@ use super::{assert_reviewed, devices_used, pixel_inputs, text_inputs};
 fn loads_and_runs<M: Model>(name: &str, inputs: &Tensors) {
     let checkpoint = sparse_checkpoint(name);
     for count in [2, 4] {
-        let gpus = machine(count, 24 * GIB);
+        let gpus = accounting_machine(count, 24 * GIB);
         let model = load::<M>(checkpoint.path(), |loader| loader);
         let plan = model.plan();
         assert_reviewed(&format!("{name}-on-{count}x24GiB"), plan);

@@ -5,8 +5,9 @@ use candle_nn::{Linear, VarBuilder, linear_no_bias};
 use shardable::testing::Kit;
 use shardable::{Loader, Shardable, shardable};
 use shardable_tests::for_each_golden;
-use shardable_tests::golden::{Model, Tensors, folder, kit, load, reference};
-use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::golden::{Model, Tensors, distance, folder, kit, load, reference};
+use shardable_tests::gpus::{Fault, GIB, accounting_machine, machine};
+use shardable_tests::toy::{Tower, checkpoint};
 
 /// A reference model's inputs, with two tokens to generate instead of eight.
 fn brief_inputs(name: &str) -> Tensors {
@@ -18,19 +19,22 @@ fn brief_inputs(name: &str) -> Tensors {
 }
 
 fn passes_the_kit<M: Model>(name: &str) {
-    let gpus = machine(2, GIB);
+    let _gpus = machine(2, GIB);
     let (folder, inputs) = (folder(name), brief_inputs(name));
     let units = load::<M>(&folder, |loader| loader).plan().units().len();
     let report = kit::<M>(&folder, &inputs).all().unwrap();
     // A cut after each unit but the last, and two plans for each of the three kinds of offload.
-    assert_eq!((report.plans, report.compared), (units - 1 + 6, 2));
-    assert_eq!(gpus.take_races().first(), None);
+    assert_eq!(
+        (report.plans, report.compared),
+        (units - 1 + 6, units - 1 + 6)
+    );
 }
 for_each_golden!(passes_the_kit);
 
 fn takes_its_inputs_from_any_device<M: Model>(name: &str) {
     let _gpus = machine(3, GIB);
     let model = load::<M>(&folder(name), |loader| loader);
+    let expected = model.outputs(&brief_inputs(name)).unwrap();
     let mut inputs: Vec<_> = brief_inputs(name).into_iter().collect();
     inputs.sort_by(|a, b| a.0.cmp(&b.0));
     let devices = shardable_tests::gpus::devices::<3>();
@@ -41,7 +45,10 @@ fn takes_its_inputs_from_any_device<M: Model>(name: &str) {
                 input.to_device(&devices[(i + shift) % 3]).unwrap(),
             )
         });
-        model.outputs(&scattered.collect()).unwrap();
+        let outputs = model.outputs(&scattered.collect()).unwrap();
+        for ((key, output), (_, expected)) in outputs.iter().zip(&expected) {
+            assert_eq!(distance(output, expected), 0., "{key}");
+        }
     }
 }
 for_each_golden!(takes_its_inputs_from_any_device);
@@ -117,5 +124,53 @@ fn the_kit_does_not_pass_with_nothing_to_check() {
             .unwrap_err()
             .to_string()
             .contains("cannot be cut anywhere")
+    );
+}
+
+/// The failure of the check of every cut, where `fault` starts once a model has loaded. The loader
+/// would have routed around a link that was faulty before.
+fn failure_under(fault: Fault) -> String {
+    let (gpus, folder) = (machine(2, GIB), checkpoint(Tower::new));
+    let check = |is_faulty: bool| {
+        let run = |model: &mut Tower| {
+            if is_faulty && gpus.report().gpu(1).live > 0 {
+                gpus.inject(fault);
+            }
+            model.forward(&Tower::ids())
+        };
+        Kit::new(Loader::open(&folder).unwrap(), Tower::new, run).every_cut()
+    };
+    check(false).unwrap();
+    check(true).unwrap_err().to_string()
+}
+
+#[test]
+fn a_copy_that_delivers_wrong_bytes_fails_the_kit_by_its_values() {
+    let failure = failure_under(Fault::CopyDeliversZeros { from: 0, to: 1 });
+    assert!(
+        failure.starts_with("cut between `embed` and `layers.0`: element 0 of output 0 is"),
+        "{failure}"
+    );
+}
+
+#[test]
+fn a_transfer_with_its_ordering_removed_fails_the_kit_as_a_race() {
+    let failure = failure_under(Fault::WaitsAreIgnored { gpu: 1 });
+    assert!(
+        failure.starts_with("cut between `embed` and `layers.0`: a race: "),
+        "{failure}"
+    );
+}
+
+#[test]
+fn the_kit_says_when_it_could_not_compare_values() {
+    let (_gpus, folder) = (accounting_machine(2, GIB), checkpoint(Tower::new));
+    let run = |model: &mut Tower| model.forward(&Tower::ids());
+    let report = Kit::new(Loader::open(&folder).unwrap(), Tower::new, run)
+        .all()
+        .unwrap();
+    assert_eq!((report.plans, report.compared), (13, 2));
+    assert!(
+        report.to_string().contains("only shapes were") && report.to_string().contains("--compute")
     );
 }

@@ -5,7 +5,7 @@ use shardable::{Loaded, Loader, MaxMemory, Place, Workload};
 use shardable_models::generation::LanguageModel;
 use shardable_models::llama::Llama;
 use shardable_tests::golden::{Model, load};
-use shardable_tests::gpus::{Copies, GIB, machine};
+use shardable_tests::gpus::{Copies, GIB, accounting_machine};
 use shardable_tests::sparse::sparse_checkpoint;
 
 use super::{assert_reviewed, layers_per_gpu};
@@ -27,7 +27,7 @@ fn copies(count: u64, each: u64) -> Copies {
 
 #[test]
 fn only_the_hidden_state_crosses_between_gpus_and_each_gets_the_mask_once() {
-    let gpus = machine(4, 24 * GIB);
+    let gpus = accounting_machine(4, 24 * GIB);
     let checkpoint = sparse_checkpoint("llama-3.1-8b");
     let model: Loaded<Llama> = load(checkpoint.path(), |loader| loader);
     assert_eq!(layers_per_gpu(model.plan(), "model.layers."), [7, 9, 9, 7]);
@@ -59,7 +59,7 @@ fn only_the_hidden_state_crosses_between_gpus_and_each_gets_the_mask_once() {
 
 #[test]
 fn a_model_that_does_not_fit_is_refused_before_any_weight_is_read() {
-    let gpus = machine(2, 6 * GIB);
+    let gpus = accounting_machine(2, 6 * GIB);
     let checkpoint = sparse_checkpoint("llama-3.1-8b");
     let loader = Loader::open(checkpoint.path()).unwrap();
     let loader = loader.progress(|progress| panic!("{} was read", progress.tensor));
@@ -75,7 +75,7 @@ fn a_model_that_does_not_fit_is_refused_before_any_weight_is_read() {
 #[test]
 fn llama_70b_runs_on_two_gpus_with_offload_and_within_their_budgets() {
     const BUDGET: u64 = 20 * GIB;
-    let gpus = machine(2, 24 * GIB);
+    let gpus = accounting_machine(2, 24 * GIB);
     let checkpoint = sparse_checkpoint("llama-3.1-70b");
     let budgets = MaxMemory::new()
         .gpu(0, BUDGET)

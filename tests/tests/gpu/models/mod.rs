@@ -5,6 +5,7 @@ mod full_size;
 mod kit;
 mod llama;
 mod training;
+mod values;
 
 use std::collections::BTreeSet;
 
