@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::machine::Machine;
+use crate::machine::{LAST_FAILURE, Machine};
 use crate::order::{Access, Stream};
 use crate::report::size;
 use crate::status::{Result, Status};
@@ -44,6 +44,7 @@ impl Machine {
         let address = fits.then(|| self.memory.allocate(gpu, bytes, session.id));
         let Some(address) = address.flatten() else {
             usage.out_of_memory += 1;
+            LAST_FAILURE.set(None);
             return Err(Status::OutOfMemory);
         };
         usage.live += bytes;

@@ -107,6 +107,7 @@ impl Toolkit {
             return Ok(());
         }
 
+        eprintln!("Building the driver of the virtual GPUs. Later runs reuse it.");
         let sources = self.home.join("sources");
         for (name, text) in SOURCES {
             let path = sources.join(name);
@@ -114,8 +115,8 @@ impl Toolkit {
             fs::write(&path, text).map_err(at(&path))?;
         }
         let soname = format!("-Clink-arg=-Wl,-soname,{DRIVER_FILE}");
-        build(&sources, &["--package=driver", "--", &soname], &driver)?;
-        build(&sources, &["--package=nvcc"], &nvcc)?;
+        build(&sources, "driver", &[&soname], &driver)?;
+        build(&sources, "nvcc", &[], &nvcc)?;
 
         // The linker reads these copies; their soname leads to the one driver at run time.
         // candle-kernels asks for the C++ library, though without its kernels it needs none of it.
@@ -135,7 +136,7 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
 
 /// Builds one package of the toolkit, and replaces `output` atomically, since a running process
 /// may have it mapped.
-fn build(workspace: &Path, selection: &[&str], output: &Path) -> Result<(), Error> {
+fn build(workspace: &Path, package: &str, flags: &[&str], output: &Path) -> Result<(), Error> {
     let program = PathBuf::from(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     let cargo = |network: &[&str]| -> Result<Output, Error> {
         Command::new(&program)
@@ -144,7 +145,9 @@ fn build(workspace: &Path, selection: &[&str], output: &Path) -> Result<(), Erro
             .arg("--manifest-path")
             .arg(workspace.join("Cargo.toml"))
             .args(network)
-            .args(selection)
+            // A user's RUSTFLAGS may deny warnings.
+            .args(["--package", package, "--", "--cap-lints=allow"])
+            .args(flags)
             .env("CARGO_TARGET_DIR", workspace.join("target"))
             .output()
             .map_err(at(&program))

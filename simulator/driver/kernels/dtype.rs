@@ -84,6 +84,15 @@ impl Dtype {
         }
     }
 
+    /// Rounds an intermediate result as a GPU's registers do, which hold f32 for every narrower type.
+    pub fn in_register(self, value: f64) -> f64 {
+        if self == F64 {
+            value
+        } else {
+            f64::from(value as f32)
+        }
+    }
+
     /// The larger or the smaller of two values. CUDA's own functions ignore a NaN, except those
     /// that candle chose for 16-bit floats.
     pub fn extreme<N: Number>(self, is_max: bool, a: N, b: N) -> N {

@@ -22,6 +22,12 @@ pub fn find(operation: &str, dtype: Dtype) -> Option<Routine> {
         })),
         "upowf" => Some(with_parameter(dtype, f64::powf)),
         "urelu" => Some(unary(dtype, move |x| dtype.extreme(true, x, 0.))),
+        // Each step is rounded, so that it equals the same formula written as several operations.
+        "usigmoid" => Some(unary(dtype, move |x| {
+            dtype
+                .in_register(1. + dtype.in_register((-x).exp()))
+                .recip()
+        })),
         _ => match function(operation) {
             Some(function) => Some(unary(dtype, function)),
             None => for_dtype!(dtype, find_binary(operation, dtype)),
@@ -51,7 +57,6 @@ fn function(operation: &str) -> Option<fn(f64) -> f64> {
         "unormcdf" => normal_cdf,
         "urecip" => f64::recip,
         "uround" => f64::round,
-        "usigmoid" => |x| (1. + (-x).exp()).recip(),
         "usign" => |x| f64::from(x > 0.) - f64::from(x < 0.),
         "usilu" => |x| x / (1. + (-x).exp()),
         "usin" => f64::sin,

@@ -1,6 +1,6 @@
 //! candle's kernels, on the CPU. Each family has a file, and knows its kernels by their names.
 //!
-//! A kernel reads its inputs as `f64` or `i64`, computes, and rounds once as it writes. So only
+//! A kernel reads its inputs as `f64` or `i64`, computes, and rounds as it writes. So only
 //! `dtype.rs` has code for each type. The order and the meaning of a kernel's arguments are those
 //! of candle-kernels 0.11.
 

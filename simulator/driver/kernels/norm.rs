@@ -42,9 +42,9 @@ fn normalize(memory: &mut Memory, launch: &mut Launch, dtype: Dtype, centres: bo
             0.
         };
         let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / columns as f64;
-        let scale = (variance + epsilon).sqrt().recip();
+        let scale = dtype.in_register(dtype.in_register(variance + epsilon).sqrt().recip());
         for ((x, weight), bias) in row.iter_mut().zip(&weight).zip(&bias) {
-            *x = (*x - mean) * scale * weight + bias;
+            *x = dtype.in_register((*x - mean) * scale) * weight + bias;
         }
     }
     dtype.write(memory, to, &values);

@@ -1,12 +1,13 @@
 //! Average and maximum pooling.
 
 use super::layout::{Images, Positions, indices};
-use super::number::sum;
 use super::{Dtype, Routine};
 
 pub fn find(operation: &str, dtype: Dtype) -> Option<Routine> {
     let pool: fn(&[f64], Dtype) -> f64 = match operation {
-        "avg_pool2d" => |window, _| sum(window) / window.len() as f64,
+        "avg_pool2d" => |window, dtype| {
+            window.iter().fold(0., |sum, x| dtype.in_register(sum + x)) / window.len() as f64
+        },
         "max_pool2d" => |window, dtype| {
             window
                 .iter()
