@@ -2,7 +2,7 @@
 
 use candle_core::{Device, Result, Tensor, TensorId};
 
-use crate::transfer::{is_on, transfer};
+use crate::transfer::{free_in_order, is_on, transfer};
 
 /// A tensor cannot be weakly referenced, so copies are dropped by age, which is counted in calls.
 #[derive(Default)]
@@ -16,6 +16,12 @@ struct Twins {
     source: TensorId,
     held: Vec<Tensor>,
     last_used: u64,
+}
+
+impl Drop for Twins {
+    fn drop(&mut self) {
+        self.held.drain(..).for_each(free_in_order);
+    }
 }
 
 impl Copies {

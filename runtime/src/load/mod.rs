@@ -41,6 +41,7 @@ fn load<M: Shardable>(
         weights,
         ..
     } = &*job;
+    let release = Release(placement.clone());
     let streaming = Arc::new(Streaming::new(survey, placement, weights)?);
     let (model, variables) = build::build(&job, &streaming, construct)?;
     let mut model = Box::new(model);
@@ -57,6 +58,6 @@ fn load<M: Shardable>(
         model,
         variables,
         _registration: registration,
-        _release: Release(placement.clone()),
+        _release: release,
     })
 }

@@ -59,6 +59,18 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     }
 }
 
+/// Drops a tensor on its own GPU's stream, and so after the work on it. cudarc would free it on that of
+/// whichever GPU the thread last used, and another thread could be given the memory too early.
+pub(crate) fn free_in_order(tensor: Tensor) {
+    #[cfg(feature = "cuda")]
+    if let Device::Cuda(gpu) = tensor.device() {
+        let context = gpu.cuda_stream().context().clone();
+        // As cudarc does in a drop, this leaves a failure for the GPU's next operation to report.
+        context.record_err(context.bind_to_thread());
+    }
+    drop(tensor);
+}
+
 /// The length of the storage behind a view, all of which `to_device` would copy.
 pub(crate) fn stored_elements(tensor: &Tensor) -> Option<usize> {
     match &*tensor.storage_and_layout().0 {

@@ -1,8 +1,11 @@
 //! Inference over four GPUs, against transformers.
 
+use candle_core::{Result, Tensor};
+use shardable_models::generation::LanguageModel;
+use shardable_models::llama::Llama;
 use shardable_tests::for_each_golden;
 use shardable_tests::golden::{Model, distance, folder, load, reference, unpadded};
-use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::gpus::{GIB, devices, machine};
 
 use super::devices_used;
 
@@ -17,3 +20,22 @@ fn matches_transformers<M: Model>(name: &str) {
     }
 }
 for_each_golden!(matches_transformers);
+
+#[test]
+fn a_pass_frees_nothing_that_another_thread_could_take_too_early() -> Result<()> {
+    let gpus = machine(4, GIB);
+    let (model, io) = (
+        load::<Llama>(&folder("llama-untied"), |loader| loader),
+        reference("llama-untied"),
+    );
+    let all = devices::<4>();
+    let (_logits, _cache) = model.prefill(&io["input_ids"], io.get("attention_mask"))?;
+    // Nothing has waited for the pass, so every GPU may still be working on it.
+    let allocate = || {
+        all.iter()
+            .try_for_each(|gpu| Tensor::new(1f32, gpu).map(drop))
+    };
+    std::thread::scope(|scope| scope.spawn(allocate).join().unwrap())?;
+    assert_eq!(gpus.take_races(), [""; 0]);
+    Ok(())
+}

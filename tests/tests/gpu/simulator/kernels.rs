@@ -23,7 +23,7 @@ struct On {
 
 impl On {
     /// Floats from about -2 to 2, or integers from 1 to 5.
-    fn new(&self, shape: &[usize]) -> Result<Tensor> {
+    fn values(&self, shape: &[usize]) -> Result<Tensor> {
         let shift = if self.tested.is_int() { 3.3 } else { 0. };
         let values = wave(shape).affine(2., shift + 0.1)?.to_dtype(self.tested)?;
         values.to_dtype(self.dtype)?.to_device(&self.device)
@@ -31,7 +31,7 @@ impl On {
 
     /// A view of shape (2, 3, 4) that neither starts at its buffer's start nor is contiguous.
     fn view(&self) -> Result<Tensor> {
-        self.new(&[4, 3, 5])?.narrow(2, 1, 2)?.transpose(0, 2)
+        self.values(&[4, 3, 5])?.narrow(2, 1, 2)?.transpose(0, 2)
     }
 
     /// Indices below 3, in each type that they may have.
@@ -110,18 +110,18 @@ fn elementwise() {
     agree!(
         ALL,
         |on| on.view()?.affine(3., 2.),
-        on.view()?.broadcast_add(&on.new(&[3, 1])?),
-        (on.view()? + 5.)? - on.new(&[2, 3, 4])?,
-        on.new(&[2, 3, 4])? * on.view()?,
-        on.new(&[2, 3, 4])? / on.view()?,
-        on.view()?.maximum(&on.new(&[2, 3, 4])?),
-        on.view()?.minimum(&on.new(&[2, 3, 4])?),
+        on.view()?.broadcast_add(&on.values(&[3, 1])?),
+        (on.view()? + 5.)? - on.values(&[2, 3, 4])?,
+        on.values(&[2, 3, 4])? * on.view()?,
+        on.values(&[2, 3, 4])? / on.view()?,
+        on.view()?.maximum(&on.values(&[2, 3, 4])?),
+        on.view()?.minimum(&on.values(&[2, 3, 4])?),
         on.ids(&[2, 3, 4], |flags| flags
-            .where_cond(&on.view()?, &on.new(&[2, 3, 4])?)),
+            .where_cond(&on.view()?, &on.values(&[2, 3, 4])?)),
         {
             let (a, b) = (
-                on.new(&[6, 1])?.broadcast_as((6, 6))?,
-                on.new(&[6])?.broadcast_as((6, 6))?,
+                on.values(&[6, 1])?.broadcast_as((6, 6))?,
+                on.values(&[6])?.broadcast_as((6, 6))?,
             );
             Tensor::stack(
                 &[
@@ -151,9 +151,9 @@ fn casts_and_copies() {
             .round()?
             .to_dtype(U8),
         on.view()?.contiguous(),
-        Tensor::cat(&[on.new(&[2, 3, 2])?, on.new(&[2, 3, 5])?], 2),
+        Tensor::cat(&[on.values(&[2, 3, 2])?, on.values(&[2, 3, 5])?], 2),
         {
-            let target = on.new(&[3, 4])?;
+            let target = on.values(&[3, 4])?;
             target.narrow(1, 1, 2)?.one_set().map(|()| target)
         },
     );
@@ -186,24 +186,24 @@ fn wide_numbers_keep_every_bit() -> Result<()> {
 fn indexing() {
     agree!(
         ALL,
-        |on| on.ids(&[5], |ids| on.new(&[2, 3, 4])?.index_select(ids, 1)),
-        on.ids(&[2, 5, 4], |ids| on.new(&[2, 3, 4])?.gather(ids, 1)),
-        on.ids(&[5], |ids| on.new(&[2, 3, 4])?.index_add(
+        |on| on.ids(&[5], |ids| on.values(&[2, 3, 4])?.index_select(ids, 1)),
+        on.ids(&[2, 5, 4], |ids| on.values(&[2, 3, 4])?.gather(ids, 1)),
+        on.ids(&[5], |ids| on.values(&[2, 3, 4])?.index_add(
             ids,
-            &on.new(&[2, 5, 4])?,
+            &on.values(&[2, 5, 4])?,
             1
         )),
-        on.ids(&[2, 5, 4], |ids| on.new(&[2, 3, 4])?.scatter(
+        on.ids(&[2, 5, 4], |ids| on.values(&[2, 3, 4])?.scatter(
             ids,
-            &on.new(&[2, 5, 4])?,
+            &on.values(&[2, 5, 4])?,
             1
         )),
-        on.ids(&[2, 5, 4], |ids| on.new(&[2, 3, 4])?.scatter_add(
+        on.ids(&[2, 5, 4], |ids| on.values(&[2, 3, 4])?.scatter_add(
             ids,
-            &on.new(&[2, 5, 4])?,
+            &on.values(&[2, 5, 4])?,
             1
         )),
-        on.new(&[3, 2])?
+        on.values(&[3, 2])?
             .index_select(&Tensor::new(&[2, u32::MAX], &on.device)?, 0),
     );
 }
@@ -213,15 +213,15 @@ fn reductions_and_sorting() {
     agree!(
         ALL,
         |on| on.view()?.sum((0, 2)),
-        on.new(&[2, 40, 3])?.sum(1),
+        on.values(&[2, 40, 3])?.sum(1),
         on.view()?.max(1),
         on.view()?.min(2),
         on.view()?.argmax(1),
         on.view()?.argmin(2),
-        on.new(&[3, 7])?
+        on.values(&[3, 7])?
             .sort_last_dim(true)
             .map(|(sorted, _)| sorted),
-        on.new(&[3, 7])?
+        on.values(&[3, 7])?
             .sort_last_dim(false)
             .map(|(sorted, _)| sorted),
     );
@@ -231,12 +231,12 @@ fn reductions_and_sorting() {
 fn norms_and_rotations() {
     agree!(
         FLOATS,
-        |on| ops::softmax_last_dim(&on.new(&[2, 3, 7])?),
-        ops::rms_norm(&on.new(&[2, 3, 7])?, &on.new(&[7])?, 0.1),
+        |on| ops::softmax_last_dim(&on.values(&[2, 3, 7])?),
+        ops::rms_norm(&on.values(&[2, 3, 7])?, &on.values(&[7])?, 0.1),
         ops::layer_norm(
-            &on.new(&[2, 3, 7])?,
-            &on.new(&[7])?,
-            &on.new(&[7])?.neg()?,
+            &on.values(&[2, 3, 7])?,
+            &on.values(&[7])?,
+            &on.values(&[7])?.neg()?,
             0.1
         ),
     );
@@ -244,9 +244,9 @@ fn norms_and_rotations() {
         // One table for all sequences, and one for each.
         for table in [&[3, 4][..], &[2, 3, 4]] {
             agree!(FLOATS, |on| rope(
-                &on.new(&[2, 3, 3, 8])?,
-                &on.new(table)?,
-                &on.new(table)?.sqr()?
+                &on.values(&[2, 3, 3, 8])?,
+                &on.values(table)?,
+                &on.values(table)?.sqr()?
             ));
         }
     }
@@ -256,27 +256,30 @@ fn norms_and_rotations() {
 fn products_and_convolutions() {
     agree!(
         FLOATS,
-        |on| on.new(&[2, 3, 4])?.matmul(&on.new(&[2, 4, 5])?),
-        on.new(&[2, 4, 3])?.t()?.matmul(&on.new(&[2, 5, 4])?.t()?),
-        on.new(&[1, 40])?.matmul(&on.new(&[9, 40])?.t()?),
-        on.new(&[2, 3, 11])?
-            .conv1d(&on.new(&[4, 3, 3])?, 1, 2, 2, 1),
-        on.new(&[2, 3, 7, 9])?
+        |on| on.values(&[2, 3, 4])?.matmul(&on.values(&[2, 4, 5])?),
+        on.values(&[2, 4, 3])?
             .t()?
-            .conv2d(&on.new(&[4, 3, 2, 3])?, 1, 2, 2, 1),
+            .matmul(&on.values(&[2, 5, 4])?.t()?),
+        on.values(&[1, 40])?.matmul(&on.values(&[9, 40])?.t()?),
+        on.values(&[2, 3, 11])?
+            .conv1d(&on.values(&[4, 3, 3])?, 1, 2, 2, 1),
+        on.values(&[2, 3, 7, 9])?
+            .t()?
+            .conv2d(&on.values(&[4, 3, 2, 3])?, 1, 2, 2, 1),
         {
             // candle's CPU is wrong here on a batch, so it takes one sequence at a time.
             let parts = on
-                .new(&[2, 3, 5])?
+                .values(&[2, 3, 5])?
                 .chunk(if on.device.is_cpu() { 2 } else { 1 }, 0)?;
-            let each = |part: &Tensor| part.conv_transpose1d(&on.new(&[3, 4, 3])?, 0, 0, 2, 1, 1);
+            let each =
+                |part: &Tensor| part.conv_transpose1d(&on.values(&[3, 4, 3])?, 0, 0, 2, 1, 1);
             Tensor::cat(&parts.iter().map(each).collect::<Result<Vec<_>>>()?, 0)
         },
-        on.new(&[2, 3, 5])?
-            .conv_transpose1d(&on.new(&[3, 4, 3])?, 1, 1, 2, 2, 1),
-        on.new(&[2, 3, 4, 5])?
+        on.values(&[2, 3, 5])?
+            .conv_transpose1d(&on.values(&[3, 4, 3])?, 1, 1, 2, 2, 1),
+        on.values(&[2, 3, 4, 5])?
             .t()?
-            .conv_transpose2d(&on.new(&[3, 4, 2, 3])?, 1, 1, 2, 2),
+            .conv_transpose2d(&on.values(&[3, 4, 2, 3])?, 1, 1, 2, 2),
     );
 }
 
@@ -285,21 +288,23 @@ fn pooling_and_upsampling() {
     agree!(
         FLOATS,
         |on| on
-            .new(&[2, 3, 9, 7])?
+            .values(&[2, 3, 9, 7])?
             .t()?
             .avg_pool2d_with_stride((2, 3), (1, 2)),
-        on.new(&[2, 3, 4, 5])?.t()?.upsample_bilinear2d(7, 9, true),
-        on.new(&[2, 3, 4, 5])?.upsample_bilinear2d(9, 3, false),
-        on.new(&[2, 3, 4, 5])?
+        on.values(&[2, 3, 4, 5])?
+            .t()?
+            .upsample_bilinear2d(7, 9, true),
+        on.values(&[2, 3, 4, 5])?.upsample_bilinear2d(9, 3, false),
+        on.values(&[2, 3, 4, 5])?
             .upsample_bilinear2d_with_scale(1.6, 2.5, false),
     );
     agree!(
         PIXELS,
         |on| on
-            .new(&[2, 3, 9, 7])?
+            .values(&[2, 3, 9, 7])?
             .t()?
             .max_pool2d_with_stride((2, 3), (1, 2)),
-        on.new(&[2, 3, 4, 5])?.t()?.upsample_nearest2d(7, 9),
+        on.values(&[2, 3, 4, 5])?.t()?.upsample_nearest2d(7, 9),
     );
 }
 
