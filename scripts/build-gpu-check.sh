@@ -2,9 +2,18 @@
 # Builds the real-GPU check with the real CUDA toolkit. The build needs no GPU.
 #
 # It uses the toolkit at CUDA_HOME, or installs CUDA 13.0 from conda-forge with micromamba.
-# Set CUDA_COMPUTE_CAP to the oldest GPU that the binary must run on (80 by default).
+#
+# The argument is the compute capability of the GPUs that will run it, such as 90 for an H100; CUDA_COMPUTE_CAP also
+# gives it. It must be their own: candle's quantized kernels do nothing, silently, on a GPU of another generation.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+export CUDA_COMPUTE_CAP=${1:-${CUDA_COMPUTE_CAP:-}}
+if [ $# -gt 1 ] || ! [[ $CUDA_COMPUTE_CAP =~ ^[0-9]{2,3}[a-z]?$ ]]; then
+  echo "usage: $0 CAPABILITY, such as 80 for an A100, 89 for an RTX 4090 or 90 for an H100" >&2
+  echo "\`nvidia-smi --query-gpu=compute_cap --format=csv\` shows it; leave out the dot" >&2
+  exit 2
+fi
 
 export CARGO_TARGET_DIR=$PWD/target/real-gpus
 if [ -z "${CUDA_HOME:-}" ]; then
@@ -16,7 +25,6 @@ if [ -z "${CUDA_HOME:-}" ]; then
   fi
   export CUDA_HOME=$toolkit/targets/$(uname -m)-linux NVCC=$toolkit/bin/nvcc PATH=$toolkit/bin:$PATH
 fi
-export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-80}
 
 cargo build --locked --release --package shardable-models --features cuda --example gpu-check
 echo "built $CARGO_TARGET_DIR/release/examples/gpu-check"

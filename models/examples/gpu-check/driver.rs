@@ -3,13 +3,26 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::cuda_backend::cudarc::driver::CudaContext;
 use candle_core::cuda_backend::cudarc::driver::sys::{self, CUmemPool_attribute as Attribute};
+use candle_core::cuda_backend::cudarc::driver::{CudaContext, result};
 
 pub struct Gpu {
     context: Arc<CudaContext>,
     /// The pool that candle allocates from.
     pool: sys::CUmemoryPool,
+}
+
+/// Memory that is held only so that nothing else can have it.
+pub struct Ballast<'g>(&'g Gpu, sys::CUdeviceptr);
+
+impl Drop for Ballast<'_> {
+    fn drop(&mut self) {
+        // SAFETY: `fill_but` allocated it on this GPU, and nothing else has its address.
+        let free = |()| unsafe { result::free_sync(self.1) };
+        if let Err(error) = self.0.context.bind_to_thread().and_then(free) {
+            eprintln!("warning: a GPU stays full: {error}");
+        }
+    }
 }
 
 impl Gpu {
@@ -24,8 +37,23 @@ impl Gpu {
         let (context, mut pool) = (CudaContext::new(ordinal)?, std::ptr::null_mut());
         // SAFETY: `pool` is a place for one handle, and the device is that of a live context.
         unsafe { sys::cuDeviceGetMemPool(&raw mut pool, context.cu_device()) }.result()?;
-        println!("GPU {ordinal}: {}", context.name()?);
+        let (name, (major, minor)) = (context.name()?, context.compute_capability()?);
+        println!("GPU {ordinal}: {name}, of compute capability {major}{minor}");
         Ok(Self { context, pool })
+    }
+
+    pub fn free(&self) -> Result<u64> {
+        self.context.synchronize()?;
+        Ok(self.context.mem_get_info()?.0 as u64)
+    }
+
+    /// Takes all the free memory but `room` bytes, as another program might.
+    pub fn fill_but(&self, room: u64) -> Result<Ballast<'_>> {
+        let bytes = self.free()?.saturating_sub(room);
+        // SAFETY: `free` has bound this thread to the GPU, and the memory is never read.
+        Ok(Ballast(self, unsafe {
+            result::malloc_sync(bytes as usize)
+        }?))
     }
 
     /// Resets the peak, and gives the bytes in use.
