@@ -20,6 +20,13 @@ ONE_KIND = "asks one device whether it is a CPU"
 # What one cached position of one layer takes in the small models: keys alone, two heads of eight floats.
 SMALLEST_CACHE_ROW = 64
 
+# These plans give the unchanged crate's bits on that device.
+SAME_BITS = {"cpu": "cpu", "cpu from disk": "cpu", "one GPU": "one GPU"}
+# Every plan is this close to one GPU, as a share of the largest output. The CPU rounds otherwise, and a split
+# model's tables are made on it.
+MOST_DISTANCE = 1e-4
+MOST_DISTANCE_IN_16_BITS = 1e-2
+
 
 @dataclass
 class Verdict:
@@ -55,9 +62,9 @@ def judge(
         if run["error"]
     ]
     expected = {
-        run["model"]: run["digest"]
+        (run["model"], SAME_BITS[run["plan"]]): run["digest"]
         for run in reversed(stock + fixed)
-        if run.get("digest")
+        if run.get("digest") and run["plan"] in SAME_BITS
     }
     mixed = [
         run
@@ -69,10 +76,16 @@ def judge(
             continue
         if run["error"]:
             # The promise covers only what lints clean, but the fix must never harm a model on one device.
-            if not findings or run["plan"] in ("cpu", "checkpoint", "any"):
+            if not findings or run["plan"] in ("cpu", "one GPU", "checkpoint", "any"):
                 failures.append(f"{label(run)}: {run['error']}")
-        elif run["digest"] and run["digest"] != expected[run["model"]]:
+        elif run["digest"] != expected.get(
+            (run["model"], SAME_BITS.get(run["plan"], "")), run["digest"]
+        ):
             failures.append(f"{label(run)}: the outputs have changed")
+        elif not findings and is_far(run):
+            failures.append(
+                f"{label(run)}: the outputs are {run['distance']:.1e} from those on one GPU"
+            )
         elif not findings and (problem := growth(run)):
             failures.append(f"{label(run)}: {problem}")
     if failures:
@@ -105,8 +118,13 @@ def judge(
         bytes_per_token=", ".join(
             str(run["decoding"]["bytes"]) for run in balanced if run["decoding"]
         ),
-        is_compared=any(run["digest"] for run in stock),
+        is_compared=any(run["distance"] is not None for run in dealt),
     )
+
+
+def is_far(run: Outcome) -> bool:
+    most = MOST_DISTANCE_IN_16_BITS if run["is_16_bit"] else MOST_DISTANCE
+    return bool((run["distance"] or 0) > most)
 
 
 def growth(run: Outcome) -> str | None:

@@ -14,8 +14,10 @@ use candle_nn::{Init, VarBuilder};
 use serde_json::{Map, json};
 use tempfile::TempDir;
 
-/// A larger checkpoint is a sparse file of zeros, and is not run on the CPU.
-const MOST_FILLED_BYTES: usize = 16 << 20;
+/// A larger checkpoint is a sparse file of zeros, and nothing is computed from it.
+const MOST_FILLED_BYTES: usize = 256 << 20;
+/// A larger one is too slow for the CPU device of a debug build.
+const MOST_CPU_BYTES: usize = 16 << 20;
 
 /// The shape of each tensor, by name.
 pub type Shapes = BTreeMap<String, Vec<usize>>;
@@ -26,8 +28,10 @@ pub type Lacks = fn(&str, &[usize]) -> bool;
 /// A safetensors file that is deleted with this value.
 pub struct Checkpoint {
     folder: TempDir,
-    /// Whether it holds values other than zero.
+    /// Whether it holds values to compute with.
     pub is_filled: bool,
+    /// Whether it is small enough to run on the CPU.
+    pub suits_cpu: bool,
     /// The type to compute in. The file always holds `f32`.
     pub dtype: DType,
 }
@@ -64,6 +68,7 @@ impl Checkpoint {
         let checkpoint = Self {
             folder: TempDir::new()?,
             is_filled: end <= MOST_FILLED_BYTES,
+            suits_cpu: end <= MOST_CPU_BYTES,
             dtype,
         };
         let mut file = File::create(checkpoint.path())?;
@@ -76,6 +81,14 @@ impl Checkpoint {
         }
         file.set_len((8 + header.len() + end) as u64)?;
         Ok(checkpoint)
+    }
+
+    /// The same file, with nothing to be computed from it.
+    pub fn without_values(self) -> Self {
+        Self {
+            is_filled: false,
+            ..self
+        }
     }
 
     /// The file.

@@ -9,6 +9,7 @@
 mod checkpoint;
 mod config;
 mod families;
+mod outputs;
 mod pass;
 #[cfg_attr(feature = "stock", path = "stock.rs")]
 mod placed;

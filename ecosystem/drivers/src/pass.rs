@@ -1,13 +1,13 @@
 //! What a driver's calls are given: inputs, and a place for outputs.
 
 use std::cell::RefCell;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
-use candle_core::{DType, Device, Result, Shape, Tensor, bail};
+use candle_core::{DType, Device, Result, Shape, Tensor};
 use shardable_simulator::VirtualGpus;
 
 use crate::checkpoint::noise;
 use crate::config::IMAGE;
+use crate::outputs::Outputs;
 
 /// The tokens of a prompt.
 pub const PROMPT: usize = 5;
@@ -16,12 +16,12 @@ const DECODED: usize = 6;
 
 /// One run of a model under one plan.
 pub struct Pass<'a> {
-    /// Where inputs are made: the CPU, unless the model is whole and so moves nothing.
+    /// Where inputs are made: the CPU, unless the model is on one device.
     pub device: Device,
     dtype: DType,
     gpus: &'a VirtualGpus,
     /// Set where the run computes real values.
-    digest: Option<RefCell<DefaultHasher>>,
+    outputs: Option<RefCell<Outputs>>,
     decoding: RefCell<Option<Decoding>>,
 }
 
@@ -43,17 +43,17 @@ impl<'a> Pass<'a> {
             device,
             dtype,
             gpus,
-            digest: has_values.then(RefCell::default),
+            outputs: has_values.then(RefCell::default),
             decoding: RefCell::default(),
         }
     }
 
-    /// A hash of every output's bits, and the cost of decoding.
-    pub fn finish(self) -> (Option<String>, Option<Decoding>) {
-        let digest = self
-            .digest
-            .map(|digest| format!("{:016x}", digest.into_inner().finish()));
-        (digest, self.decoding.into_inner())
+    /// The outputs, and the cost of decoding.
+    pub fn finish(self) -> (Option<Outputs>, Option<Decoding>) {
+        (
+            self.outputs.map(RefCell::into_inner),
+            self.decoding.into_inner(),
+        )
     }
 
     /// Token ids below 8, none of them zero.
@@ -94,15 +94,10 @@ impl<'a> Pass<'a> {
     pub fn keep(&self, output: Tensor) -> Result<()> {
         // Some faults of a kernel are only reported by the GPU's next call.
         output.device().synchronize()?;
-        if let Some(digest) = &self.digest {
-            let values: Vec<f32> = output.flatten_all()?.to_dtype(DType::F32)?.to_vec1()?;
-            if values.iter().any(|value| !value.is_finite()) {
-                bail!("an output is not finite, so comparing it would show nothing");
-            }
-            let bits: Vec<_> = values.into_iter().map(f32::to_bits).collect();
-            (output.dims(), bits).hash(&mut *digest.borrow_mut());
+        match &self.outputs {
+            Some(outputs) => outputs.borrow_mut().push(&output),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Takes several outputs.

@@ -30,8 +30,9 @@ enum Deal {
     Offloaded,
 }
 
-/// The first is the one that every model runs under. With 31 GPUs, nearly every unit has a device to itself.
+/// Every model runs under the first two, and the others' values are compared with the first's. With 31 GPUs, nearly every unit has a device to itself.
 pub const LAYOUTS: &[Layout] = &[
+    Layout::new("one GPU", 1, Deal::Planned),
     Layout::new("dealt", 4, Deal::Gpus),
     Layout::new("cpu", 0, Deal::Planned),
     Layout::new("cpu from disk", 0, Deal::Offloaded),
@@ -105,13 +106,13 @@ pub fn run<M: Model>(
     outcome.units = description.units().len();
     let mut model = layout.configure(loader, &description).load(construct)?;
     outcome.gpus = gpus_with_weights(model.plan(), gpus);
-    let is_whole = outcome.units == 1;
-    let device = if is_whole {
+    // A whole model moves nothing. On one GPU, the same work must run there as in the unchanged crate.
+    let device = if outcome.units == 1 || layout.gpus == 1 {
         model.input_device().clone()
     } else {
         Device::Cpu
     };
-    let pass = Pass::new(device, checkpoint.dtype, gpus, layout.gpus == 0);
+    let pass = Pass::new(device, checkpoint.dtype, gpus, checkpoint.is_filled);
     outcome.record(pass, &mut |pass| calls(&mut model, pass))
 }
 

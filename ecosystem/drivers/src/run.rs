@@ -4,9 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use candle_core::{DType, Error, Result};
 use candle_nn::VarBuilder;
-use shardable_simulator::{GIB, VirtualGpus};
+use shardable_simulator::{GIB, Setup, VirtualGpus};
 
 use crate::checkpoint::{Checkpoint, Lacks, Shapes};
+use crate::outputs::Outputs;
 use crate::pass::{Decoding, Pass};
 use crate::placed::{self, Layout, Model};
 
@@ -22,7 +23,12 @@ pub struct Outcome {
     pub units: usize,
     /// The GPUs that hold weights.
     pub gpus: usize,
+    #[serde(skip)]
+    outputs: Option<Outputs>,
     digest: Option<String>,
+    /// How far the outputs are from those on one GPU.
+    distance: Option<f32>,
+    is_16_bit: bool,
     decoding: Option<Decoding>,
 }
 
@@ -30,7 +36,8 @@ impl Outcome {
     /// Makes a driver's calls, and notes what they gave.
     pub fn record(&mut self, pass: Pass, calls: &mut dyn FnMut(&Pass) -> Result<()>) -> Result<()> {
         calls(&pass)?;
-        (self.digest, self.decoding) = pass.finish();
+        (self.outputs, self.decoding) = pass.finish();
+        self.digest = self.outputs.as_ref().map(Outputs::digest);
         Ok(())
     }
 }
@@ -43,6 +50,7 @@ pub struct Case {
     dtype: DType,
     uses_cpu: bool,
     is_costly: bool,
+    has_values: bool,
     grows_with: Option<&'static str>,
 }
 
@@ -55,6 +63,7 @@ pub fn case(name: &'static str) -> Case {
         dtype: DType::F32,
         uses_cpu: true,
         is_costly: false,
+        has_values: true,
         grows_with: None,
     }
 }
@@ -92,11 +101,19 @@ impl Case {
         }
     }
 
-    /// Uses one plan alone, for a model that takes many seconds to load in a debug build.
+    /// Uses only one GPU and one split, for a model that takes many seconds to load in a debug build.
     pub fn costly(self) -> Self {
         Self {
             is_costly: true,
             ..self
+        }
+    }
+
+    /// Runs only on GPUs that do not compute, for a model whose fixed input would take minutes.
+    pub fn without_values(self) -> Self {
+        Self {
+            has_values: false,
+            ..self.gpu_only()
         }
     }
 
@@ -125,13 +142,15 @@ impl Case {
             model: self.name,
             plan,
             grows_with: self.grows_with,
+            is_16_bit: self.dtype.size_in_bytes() == 2,
             ..Outcome::default()
         };
         let print = |outcome: Outcome| println!("{}", serde_json::json!(outcome));
         let checkpoint = match caught(|| {
             Checkpoint::for_constructor(self.given.clone(), self.lacks, self.dtype, construct)
         }) {
-            Ok(checkpoint) => checkpoint,
+            Ok(checkpoint) if self.has_values => checkpoint,
+            Ok(checkpoint) => checkpoint.without_values(),
             Err(error) => {
                 let error = Some(error);
                 return print(Outcome {
@@ -141,25 +160,33 @@ impl Case {
             }
         };
         let layouts = if self.is_costly {
-            &placed::LAYOUTS[..1]
+            &placed::LAYOUTS[..2]
         } else {
             placed::LAYOUTS
         };
-        let mut is_whole = false;
+        let (mut is_whole, mut on_one_gpu) = (false, None);
         for layout in layouts {
-            let is_left_out = layout.uses_cpu() && !(self.uses_cpu && checkpoint.is_filled);
+            let is_left_out = layout.uses_cpu() && !(self.uses_cpu && checkpoint.suits_cpu);
             if is_left_out || (is_whole && layout.gpus > 0) {
                 continue;
             }
             let mut outcome = outcome(layout.name);
             outcome.error = caught(|| {
-                // Releasing the machine panics if the driver refused any call.
-                let gpus =
-                    VirtualGpus::exclusive(&vec![80 * GIB; layout.gpus]).map_err(Error::wrap)?;
-                run(&checkpoint, layout, &gpus, &mut outcome)
+                // Releasing the machine panics if the driver refused any call, or saw a race.
+                let setup = Setup::new(&vec![80 * GIB; layout.gpus]).compute(checkpoint.is_filled);
+                let gpus = VirtualGpus::with(&setup).map_err(Error::wrap)?;
+                run(&checkpoint, layout, &gpus, &mut outcome)?;
+                match (outcome.outputs.take(), &on_one_gpu) {
+                    (outputs, _) if layout.gpus == 1 => on_one_gpu = outputs,
+                    (Some(outputs), Some(expected)) => {
+                        outcome.distance = Some(outputs.distance(expected)?)
+                    }
+                    _ => {}
+                }
+                Ok(())
             })
             .err();
-            is_whole |= outcome.units == 1;
+            is_whole |= outcome.units == 1 && layout.gpus > 1;
             print(outcome);
         }
     }

@@ -59,6 +59,6 @@ pub fn run<M>(
         VarBuilder::from_mmaped_safetensors(&[checkpoint.path()], checkpoint.dtype, &device)
     }?;
     let mut model = construct(vb)?;
-    let pass = Pass::new(device, checkpoint.dtype, gpus, layout.uses_cpu());
+    let pass = Pass::new(device, checkpoint.dtype, gpus, checkpoint.is_filled);
     outcome.record(pass, &mut |pass| calls(&mut model, pass))
 }

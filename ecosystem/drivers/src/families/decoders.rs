@@ -70,8 +70,7 @@ pub fn codegeex4_9b() {
 
 #[cfg(feature = "deepseek2")]
 pub fn deepseek2() {
-    // Every layer is dense: the router looks for computed values, which a virtual GPU gives as zeros.
-    let config = small!("num_key_value_heads": HEADS, "n_shared_experts": 1, "first_k_dense_replace": LAYERS, "q_lora_rank": 16,
+    let config = small!("num_key_value_heads": HEADS, "n_shared_experts": 1, "first_k_dense_replace": 1, "q_lora_rank": 16,
         "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8, "norm_topk_prob": false, "n_group": 1, "topk_group": 1);
     drive(
         |vb| models::deepseek2::DeepSeekV2::new(&config, vb),

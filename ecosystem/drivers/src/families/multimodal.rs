@@ -234,8 +234,7 @@ pub fn pixtral() {
 
 #[cfg(feature = "qwen3_vl")]
 pub fn qwen3_vl() {
-    // The deep stack is off: it reads back a computed sum, which a virtual GPU gives as zero.
-    let vision = nested!("spatial_merge_size": 2, "num_position_embeddings": 16, "deepstack_visual_indexes": []);
+    let vision = nested!("spatial_merge_size": 2, "num_position_embeddings": 16, "deepstack_visual_indexes": [1, 3]);
     let config = small!("text_config": nested!(), "vision_config": vision,
         "image_token_id": 3, "video_token_id": 9, "vision_start_token_id": 10, "vision_end_token_id": 11);
     case("").grows_with("the attention mask").drive(

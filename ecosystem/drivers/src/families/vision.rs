@@ -198,10 +198,11 @@ pub fn segment_anything() {
         on.keep_pair(model.forward(&image, &[], false)?)?;
         on.keep_pair(model.forward(&image, &[(0.5, 0.5, true)], true)?)
     };
+    // Every image is padded to 1024 by 1024.
     case("vit")
-        .gpu_only()
+        .without_values()
         .drive(|vb| Sam::new(384, LAYERS, HEADS, &[2, 5], vb), segment);
-    case("tiny").gpu_only().drive(Sam::new_tiny, segment);
+    case("tiny").without_values().drive(Sam::new_tiny, segment);
 }
 
 #[cfg(feature = "vgg")]
