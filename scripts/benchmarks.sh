@@ -17,4 +17,5 @@ echo '| work | peer | ours | peer | ours / peer |'
 echo '|---|---|--:|--:|--:|'
 cargo bench --quiet --workspace --bench '*'
 "$PYTHON" scripts/benchmark_offload.py
+python3 scripts/benchmark_virtual_gpus.py
 ecosystem/check.py --time | grep '^|'
