@@ -299,7 +299,10 @@ impl<'p> Flow<'_, 'p> {
             ("Device", _, Some(Val::Device(_)))
             | ("Module" | "ModuleT", ..)
             | (_, "forward" | "forward_t", _) => self.call_as_method(name, arguments, span),
-            ("shardable", "transfer", Some(_)) => self.call_as_method("to_device", arguments, span),
+            // Where the attribute is imported, the crate's name resolves to that, and so is the owner.
+            ("" | "shardable", "transfer", Some(_)) => {
+                self.call_as_method("to_device", arguments, span)
+            }
             (_, "device_of", Some(child)) => Val::maybe(Val::Device(child.source()?)),
             ("Device", ..) => Val::maybe(Val::Device(self.source(
                 Kind::Unknown,

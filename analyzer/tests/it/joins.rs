@@ -192,10 +192,15 @@ fn the_librarys_transfer_is_a_bridge() {
             "{import} let h = self.a.forward(x)?; let g = self.b.forward(x)?; {moved}? + &h"
         ))
     };
-    assert_eq!(sum("", "shardable::transfer(&g, h.device())"), [""; 0]);
-    assert_eq!(
-        sum("use shardable::transfer;", "transfer(&g, h.device())"),
-        [""; 0]
-    );
+    for (import, moved) in [
+        ("", "shardable::transfer(&g, h.device())"),
+        (
+            "use shardable::shardable;",
+            "shardable::transfer(&g, h.device())",
+        ),
+        ("use shardable::transfer;", "transfer(&g, h.device())"),
+    ] {
+        assert_eq!(sum(import, moved), [""; 0], "{import}");
+    }
     assert_eq!(sum("", "shardable::transfer(&g, y.device())").len(), 1);
 }
