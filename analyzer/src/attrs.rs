@@ -93,8 +93,10 @@ impl TypeAttrs {
 pub struct FieldAttrs {
     /// The span of `skip`: the field is not visited.
     pub skip: Option<Span>,
-    /// The span of `follow`: as state, the whole field moves to each callee.
+    /// The span of `follow` or `follow_reads`: as state, any part of the field can be used by each callee.
     pub follow: Option<Span>,
+    /// Whether it is `follow_reads`, under which a part moves only if it is read.
+    pub follows_reads: bool,
     /// The lints named in `allow(..)`.
     pub allow: Vec<Ident>,
     /// What could not be read.
@@ -113,13 +115,16 @@ impl FieldAttrs {
                 return Err(meta.error(if Declaration::named_by(&meta).is_some() {
                     "a declaration belongs on a type: move it to the definition of this field's type"
                 } else {
-                    "unknown field attribute: write `skip`, `follow` or `allow(..)`"
+                    "unknown field attribute: write `skip`, `follow`, `follow_reads` or `allow(..)`"
                 }));
             }
             if parsed.skip.or(parsed.follow).is_some() {
-                return Err(meta.error("a field takes only one of `skip` and `follow`"));
+                return Err(
+                    meta.error("a field takes only one of `skip` and `follow`, or `follow_reads`")
+                );
             }
             let word = meta.path.require_ident()?;
+            parsed.follows_reads = word == "follow_reads";
             *if word == "skip" {
                 &mut parsed.skip
             } else {
@@ -172,7 +177,9 @@ impl ImplAttrs {
 }
 
 fn is_field_word(meta: &ParseNestedMeta) -> bool {
-    meta.path.is_ident("skip") || meta.path.is_ident("follow")
+    ["skip", "follow", "follow_reads"]
+        .iter()
+        .any(|word| meta.path.is_ident(word))
 }
 
 fn each_word(

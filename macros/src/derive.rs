@@ -15,10 +15,16 @@ pub(crate) struct Field<'a> {
     binding: Ident,
     pub ty: &'a Type,
     pub skip: bool,
-    pub follow: bool,
+    /// A variant of `Follow`, if the field declares one.
+    pub follow: Option<TokenStream>,
 }
 
 impl Field<'_> {
+    pub fn following(&self) -> TokenStream {
+        let variant = self.follow.clone().unwrap_or_else(|| quote!(No));
+        quote!(::shardable::__private::Follow::#variant)
+    }
+
     pub fn name(&self) -> String {
         match &self.member {
             Member::Named(name) => name.unraw().to_string(),
@@ -51,7 +57,13 @@ impl<'a> Variant<'a> {
                         binding,
                         ty: &field.ty,
                         skip,
-                        follow: attrs.follow.is_some(),
+                        follow: attrs.follow.map(|_| {
+                            if attrs.follows_reads {
+                                quote!(Reads)
+                            } else {
+                                quote!(Always)
+                            }
+                        }),
                     }
                 });
         Self {
@@ -74,6 +86,10 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
         (false, true) => quote!(Undeclared),
         (false, false) => quote!(Whole),
     };
+    let name = input.ident.unraw().to_string();
+    let registration = (attrs.is_split() && !input.generics.params.is_empty()).then(|| {
+        quote!(::shardable::__private::submit!(::shardable::__private::uses::GenericType { module: ::core::module_path!(), name: #name });)
+    });
     errors.extend(attrs.errors);
     let variants = match &input.data {
         Data::Struct(data) => vec![Variant::new(quote!(Self), &data.fields, errors)],
@@ -99,7 +115,7 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
     };
     derive.add_bounds();
     let (shardable, argument) = (derive.shardable(&role), derive.argument());
-    quote!(#shardable #argument)
+    quote!(#shardable #argument #registration)
 }
 
 impl Derive<'_> {
@@ -153,28 +169,51 @@ impl Derive<'_> {
         })
     }
 
-    fn visit(&self, method: &TokenStream, role: &TokenStream) -> TokenStream {
-        let fields = self.each_visited(|field| {
-            let Field {
-                binding,
-                ty,
-                follow,
-                ..
-            } = field;
-            let name = field.name();
+    /// `member` is the visitor's method for a field, and `slot` the constructor of a skipped field's `Slot`.
+    fn visit(&self, member: &TokenStream, slot: &TokenStream, role: &TokenStream) -> TokenStream {
+        let visit = |field @ Field { binding, ty, .. }: &Field| {
+            let (name, follow) = (field.name(), field.following());
+            if field.skip {
+                return quote!(visitor.skipped(::shardable::__private::Slot::#slot(#binding)););
+            }
             quote! {
                 if visitor.enter_field(#name, #follow) {
-                    <#ty as ::shardable::Shardable>::#method(#binding, visitor);
+                    visitor.#member::<#ty>(#binding);
                     visitor.leave();
                 }
             }
-        });
+        };
+        let fields = self.each_variant(|variant| variant.fields.iter().map(visit).collect());
+        let variant = matches!(self.input.data, Data::Enum(_))
+            .then(|| quote!(visitor.plain(&::core::mem::discriminant::<Self>(self));));
         quote! {
             if visitor.enter_type(::core::any::type_name::<Self>(), ::shardable::__private::Role::#role) {
+                if ::shardable::__private::Cloner::<Self>::NEW.__shardable_has_drop() {
+                    visitor.destructor();
+                }
+                #variant
                 #fields
                 visitor.leave();
             }
         }
+    }
+
+    /// The body of `__discard`, which takes each field out of a value that is then forgotten.
+    fn discard(&self) -> TokenStream {
+        let arms = self.variants.iter().map(|Variant { path, fields }| {
+            let bindings = fields.iter().map(
+                |Field {
+                     member, binding, ..
+                 }| quote!(#member: ref #binding),
+            );
+            let drops = fields.iter().map(|Field { binding, skip, .. }| match skip {
+                true => quote!(let _ = ::core::ptr::read(#binding);),
+                false => quote!(::shardable::Shardable::__discard(::core::ptr::read(#binding));),
+            });
+            // SAFETY (of the generated block): each field is read once, and the value is never dropped.
+            quote!(#path { #(#bindings),* } => unsafe { #(#drops)* })
+        });
+        quote!(match *::core::mem::ManuallyDrop::new(self) { #(#arms)* })
     }
 
     fn shardable(&self, role: &TokenStream) -> TokenStream {
@@ -199,9 +238,10 @@ impl Derive<'_> {
     /// The methods of an enum, each a `match` of its own.
     fn matching_methods(&self, role: &TokenStream) -> TokenStream {
         let (visit, visit_mut) = (
-            self.visit(&quote!(__visit), role),
-            self.visit(&quote!(__visit_mut), role),
+            self.visit(&quote!(member), &quote!(shared), role),
+            self.visit(&quote!(member_mut), &quote!(exclusive), role),
         );
+        let discard = self.discard();
         let duplicate = self.each_variant(|Variant { path, fields }| {
             let fields = fields.iter().map(|Field { member, binding, ty, skip, .. }| {
                 let clone = quote!(::shardable::__private::cloned(#binding, ::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning()));
@@ -220,6 +260,7 @@ impl Derive<'_> {
             fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) { #visit }
             fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) { #visit_mut }
             fn __duplicate(&self) -> ::core::option::Option<Self> { #duplicate }
+            fn __discard(self) { #discard }
             fn __census(census: &mut ::shardable::__private::Census) {
                 if census.enter(::core::any::type_name::<Self>(), ::shardable::__private::Role::#role) {
                     #(<#types as ::shardable::Shardable>::__census(census);)*

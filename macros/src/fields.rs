@@ -17,8 +17,8 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
         if field.skip {
             let clone = cloning(ty);
             calls.extend(quote!(#list.skipped(#address, #clone);));
-        } else if *follow || needs_clone(ty.to_token_stream()) {
-            let (clone, boxed) = (cloning(ty), boxed(ty));
+        } else if follow.is_some() || needs_clone(ty.to_token_stream()) {
+            let (clone, boxed, follow) = (cloning(ty), boxed(ty), field.following());
             calls.extend(quote!(#list.field_with::<#ty>(#name, #address, #follow, #clone); #(#list.boxed::<#boxed>();)*));
         } else {
             calls.extend(quote!(#list.field::<#ty>(#name, #address);));
@@ -41,7 +41,7 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
             let #this = #list.address();
             unsafe {
                 let Self { #(#members: _),* } = *#this;
-                if #list.begin(::shardable::__private::Role::#role, #clone) {
+                if #list.begin(::shardable::__private::Role::#role, #clone, ::shardable::__private::Cloner::<Self>::NEW.__shardable_has_drop()) {
                     #calls
                     #list.end();
                 }

@@ -15,7 +15,7 @@
 //! Each step is chosen by the types involved, and does nothing for a receiver that is not a child.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use shardable_analyzer::routing::{self, Route, Routes};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
@@ -38,10 +38,18 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
         }
         Rewriter { routes }.visit_block_mut(&mut method.block);
         let frame = Ident::new("_frame", Span::mixed_site());
+        let Some(receiver) = method.sig.receiver() else {
+            continue;
+        };
+        let this = receiver.self_token;
+        let is_mutable = receiver
+            .to_token_stream()
+            .into_iter()
+            .any(|token| token.to_string() == "mut");
         let prologue: syn::Block = parse_quote!({
             #[allow(unused_imports)]
             use ::shardable::__private::traits::*;
-            let #frame = ::shardable::__private::Frame::enter();
+            let #frame = (&::shardable::__private::probe(&#this)).__shardable_frame(&#this, #is_mutable);
         });
         method.block.stmts.splice(0..0, prologue.stmts);
     }
@@ -68,13 +76,22 @@ struct Rewriter {
 impl VisitMut for Rewriter {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
         visit_mut::visit_expr_mut(self, expr);
+        if let Expr::Assign(assign) = expr
+            && self.routes.stores_into_child(assign)
+        {
+            let field = &assign.left;
+            *expr = Expr::Verbatim(
+                quote!(({ #assign; (&::shardable::__private::probe(&#field)).__shardable_stored(&mut #field) },).0),
+            );
+            return;
+        }
         let Expr::MethodCall(call) = expr else { return };
         let Some(route) = self.routes.call(call) else {
             return;
         };
         let attrs = std::mem::take(&mut call.attrs);
         let rewritten = match route {
-            Route::Call => child_call(call),
+            Route::Call | Route::Store => child_call(call),
             Route::Apply => apply(call, false),
             Route::ApplyEither => apply(call, true),
             Route::Bridge => bridge(call),
@@ -172,9 +189,9 @@ impl Hoisted {
             match (#(#values,)*) {
                 (#(#patterns,)*) => {
                     let call = #callee.begin();
-                    #(let #sent = (&&&::shardable::__private::probe(&#sent)).__shardable_argument().send(#sent, &call);)*
+                    #(let #sent = (&&&&&::shardable::__private::probe(&#sent)).__shardable_argument().send(#sent, &call);)*
                     let outcome = if call.is_ready() { ::core::option::Option::Some(#original) } else { ::core::option::Option::None };
-                    (&&&&::shardable::__private::probe(&outcome)).__shardable_outcome().finish(outcome, &call)
+                    (&&::shardable::__private::probe(&outcome)).__shardable_outcome().finish(outcome, &call)
                 }
             }
         }

@@ -73,9 +73,8 @@ impl Demand {
         let round = |bytes: f64| (bytes.ceil() as u64).min(limit);
         Ok(Self {
             retained: needs.iter().map(|need| round(need.retained)).collect(),
-            transient: needs
-                .iter()
-                .map(|need| round(need.transient + handover))
+            transient: (needs.iter().zip(&model.description.units))
+                .map(|(need, unit)| round(need.transient.max(unit.converting as f64) + handover))
                 .collect(),
             refund: round(handover.floor()).min(model.own.first().map_or(0, |own| own.weights)),
             state_copies: match workload.and_then(|workload| workload.training) {

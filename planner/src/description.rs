@@ -45,6 +45,9 @@ pub struct Unit {
     /// Its weights cannot be streamed, so it is stored where it executes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resident: bool,
+    /// The bytes that its constructor needs besides its tensors, while it converts a weight.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub converting: u64,
     /// What it holds. A key that several units hold is charged once on each of their devices.
     pub tensors: Vec<TensorSpec>,
 }
@@ -58,6 +61,7 @@ impl Unit {
             stack: None,
             glued: false,
             resident: false,
+            converting: 0,
             tensors,
         }
     }

@@ -135,7 +135,7 @@ impl<'a> Planner<'a> {
         self
     }
 
-    /// Keeps this share of each GPU's budget free. It does not apply when there is a workload.
+    /// Keeps this share of each GPU's budget free, beyond what any workload needs.
     pub fn headroom(mut self, share: f64) -> Self {
         self.headroom = share;
         self
@@ -250,11 +250,7 @@ impl<'a> Job<'a> {
     pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {
         let options = self.options;
         let workload = options.effective_workload();
-        let headroom = if workload.is_some() {
-            0.0
-        } else {
-            options.headroom
-        };
+        let headroom = options.headroom;
         Search {
             model: &self.model,
             demand,

@@ -27,19 +27,19 @@ pub struct Usage {
     /// Tensors that the constructor computes, such as rotary tables.
     #[serde(default, skip_serializing_if = "is_default")]
     pub buffers: u64,
-    /// The two slots that offloaded weights stream through.
+    /// The room that offloaded weights stream through: twice the largest such unit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slots: u64,
     /// What outlives a unit's call: the key-value cache, or activations kept for a backward pass.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retained: u64,
-    /// The working memory of its most demanding unit, logits included.
+    /// The working memory of its most demanding unit, logits included, or what that needs while it is loaded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub activations: u64,
     /// Gradients and optimizer state.
     #[serde(default, skip_serializing_if = "is_default")]
     pub training_state: u64,
-    /// The part of the budget kept free in place of a workload.
+    /// The part of the budget that is kept free.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headroom: u64,
 }

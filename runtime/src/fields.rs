@@ -2,22 +2,22 @@
 //!
 //! A crate of models derives `Shardable` hundreds of times, and the compiler's time goes with the
 //! generated code. So a derive writes one call for each field, and a [`Fields`] turns that call into a
-//! visit, a copy or a count.
+//! visit, a copy, the disposal of a copy, or a count.
 
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 
 use crate::Shardable;
 use crate::traits::Census;
-use crate::visit::{Role, Visitor};
+use crate::visit::{Follow, Role, Slot, Visitor};
 
 /// A type's `Clone::clone`, if it has one.
 type Cloning<T> = Option<fn(&T) -> T>;
 
 /// Receives the fields of one `S`.
 pub struct Fields<'w, S> {
-    /// Readable, except in a census. Writable in [`Task::VisitMut`].
+    /// Readable, except in a census. Writable in [`Task::VisitMut`], and owned in [`Task::Discard`].
     this: *const S,
     task: Task<'w, S>,
 }
@@ -27,6 +27,8 @@ enum Task<'w, S> {
     VisitMut(&'w mut dyn Visitor),
     Census(&'w mut Census),
     Duplicate(&'w mut Duplicate<S>),
+    /// It is told whether the fields were listed.
+    Discard(&'w mut bool),
 }
 
 type Destructor = unsafe fn(*mut u8);
@@ -88,6 +90,18 @@ impl<S: Shardable> Fields<'_, S> {
         cloned(this, copy.clone)
     }
 
+    /// Drops each field of a copy, but not the struct itself.
+    pub(crate) fn discard(this: S) {
+        let (this, mut is_listed) = (ManuallyDrop::new(this), false);
+        S::__fields(&mut Fields {
+            this: &raw const *this,
+            task: Task::Discard(&mut is_listed),
+        });
+        if !is_listed {
+            drop(ManuallyDrop::into_inner(this));
+        }
+    }
+
     /// The address of the struct, from which to form those of its fields.
     pub fn address(&self) -> *const S {
         self.this
@@ -98,13 +112,24 @@ impl<S: Shardable> Fields<'_, S> {
     /// # Safety
     ///
     /// Every field of `S` must then be listed exactly once, by an aligned pointer formed from [`Fields::address`].
-    pub unsafe fn begin(&mut self, role: Role, clone: Cloning<S>) -> bool {
+    pub unsafe fn begin(&mut self, role: Role, clone: Cloning<S>, has_drop: bool) -> bool {
         let name = std::any::type_name::<S>();
         match &mut self.task {
-            Task::Visit(visitor) | Task::VisitMut(visitor) => visitor.enter_type(name, role),
+            Task::Visit(visitor) | Task::VisitMut(visitor) => {
+                let is_entered = visitor.enter_type(name, role);
+                if is_entered && has_drop {
+                    visitor.destructor();
+                }
+                is_entered
+            }
             Task::Census(census) => census.enter(name, role),
             Task::Duplicate(copy) => {
-                (copy.is_whole, copy.clone) = (true, clone);
+                // Such a type's `Clone` may count on its `Drop`, which no copy runs.
+                (copy.is_whole, copy.clone) = (true, clone.filter(|_| !has_drop));
+                true
+            }
+            Task::Discard(is_listed) => {
+                **is_listed = true;
                 true
             }
         }
@@ -115,7 +140,7 @@ impl<S: Shardable> Fields<'_, S> {
         match &mut self.task {
             Task::Visit(visitor) | Task::VisitMut(visitor) => visitor.leave(),
             Task::Census(census) => census.leave(),
-            Task::Duplicate(_) => {}
+            Task::Duplicate(_) | Task::Discard(_) => {}
         }
     }
 
@@ -126,7 +151,7 @@ impl<S: Shardable> Fields<'_, S> {
     /// See [`Fields::begin`].
     pub unsafe fn field<T: Shardable>(&mut self, name: &'static str, field: *const T) {
         // SAFETY: the contract is the same.
-        unsafe { self.field_with(name, field, false, None) }
+        unsafe { self.field_with(name, field, Follow::No, None) }
     }
 
     /// Lists a field that is marked `follow`, or that only `Clone` may be able to copy.
@@ -138,25 +163,27 @@ impl<S: Shardable> Fields<'_, S> {
         &mut self,
         name: &'static str,
         field: *const T,
-        follow: bool,
+        follow: Follow,
         clone: Cloning<T>,
     ) {
         match &mut self.task {
             Task::Visit(visitor) => {
                 if visitor.enter_field(name, follow) {
                     // SAFETY: it is a field of the `&S` that `visit` was given.
-                    unsafe { &*field }.__visit(*visitor);
+                    visitor.member(unsafe { &*field });
                     visitor.leave();
                 }
             }
             Task::VisitMut(visitor) => {
                 if visitor.enter_field(name, follow) {
                     // SAFETY: it is a field of the `&mut S` that `visit_mut` was given, and no other borrow of it lives.
-                    unsafe { &mut *field.cast_mut() }.__visit_mut(*visitor);
+                    visitor.member_mut(unsafe { &mut *field.cast_mut() });
                     visitor.leave();
                 }
             }
             Task::Census(census) => T::__census(census),
+            // SAFETY: `discard` owns the struct, and each field is listed once.
+            Task::Discard(_) => unsafe { field.read() }.__discard(),
             // SAFETY: the contract is the same.
             Task::Duplicate(_) => unsafe {
                 self.copy(field, |value| {
@@ -172,8 +199,16 @@ impl<S: Shardable> Fields<'_, S> {
     ///
     /// See [`Fields::begin`].
     pub unsafe fn skipped<T>(&mut self, field: *const T, clone: Cloning<T>) {
-        // SAFETY: the contract is the same.
-        unsafe { self.copy(field, |value| cloned(value, clone)) }
+        // SAFETY: it is a field of the struct, with the rights that `this` has in each task, and is listed once.
+        unsafe {
+            match &mut self.task {
+                Task::Visit(visitor) => visitor.skipped(Slot::shared(&*field)),
+                Task::VisitMut(visitor) => visitor.skipped(Slot::exclusive(&mut *field.cast_mut())),
+                Task::Census(_) => {}
+                Task::Duplicate(_) => self.copy(field, |value| cloned(value, clone)),
+                Task::Discard(_) => drop(field.read()),
+            }
+        }
     }
 
     /// Counts a type inside a `Box`, which the census cannot reach by itself.
@@ -215,7 +250,7 @@ pub fn cloned<T>(value: &T, clone: Cloning<T>) -> Option<T> {
     clone.map(|clone| clone(value))
 }
 
-/// Finds a type's `Clone`. If it has none, method lookup goes on to `NoCloner`.
+/// Finds a type's `Clone` and its `Drop`. If it lacks one, method lookup goes on to `NoCloner`.
 pub struct Cloner<T>(PhantomData<T>);
 
 /// What a [`Cloner`] derefs to.
@@ -233,7 +268,20 @@ impl<T: Clone> Cloner<T> {
     }
 }
 
+#[allow(drop_bounds, reason = "only a type's own `Drop` is meant")]
+impl<T: Drop> Cloner<T> {
+    /// Yes.
+    pub fn __shardable_has_drop(&self) -> bool {
+        true
+    }
+}
+
 impl NoCloner {
+    /// No.
+    pub fn __shardable_has_drop(&self) -> bool {
+        false
+    }
+
     /// Nothing.
     pub fn __shardable_cloning<T>(&self) -> Cloning<T> {
         None

@@ -7,7 +7,9 @@
 mod call;
 mod error;
 mod fields;
+mod hardware;
 mod impls;
+mod internals;
 mod load;
 pub mod nn;
 mod offload;
@@ -39,13 +41,13 @@ pub mod __private {
     pub use inventory::submit;
 
     pub use crate::call::dispatch::{probe, traits};
-    pub use crate::call::{Argument, Frame, Mover};
+    pub use crate::call::{Argument, Mover};
     pub use crate::fields::{Cloner, Fields, cloned};
-    pub use crate::traits::Census;
-    pub use crate::visit::{Role, Visitor};
+    pub use crate::traits::{Census, Erased};
+    pub use crate::visit::{Follow, Role, Slot, Visitor};
 
     /// The table of a `#[shardable]` impl.
     pub mod uses {
-        pub use crate::uses::{Method, Methods, Use, UseKind};
+        pub use crate::uses::{GenericType, Method, Methods, Use, UseKind};
     }
 }

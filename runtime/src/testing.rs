@@ -21,7 +21,7 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use shardable_planner::{DeviceMap, MaxMemory, Place, Plan, Unit};
 
-use crate::load::hardware;
+use crate::hardware;
 use crate::visit::Visitor;
 use crate::{Loader, Shardable};
 

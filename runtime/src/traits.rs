@@ -12,7 +12,7 @@ use crate::visit::{Role, Visitor, short_name};
     label = "its tensors cannot be found",
     note = "add `#[derive(Shardable)]` to it, or mark the field `#[shard(skip)]` if it holds no tensor and no device"
 )]
-pub trait Shardable {
+pub trait Shardable: Erased {
     /// The names of the outermost types under this one that are never cut, in alphabetical order.
     ///
     /// Single layers, such as `Linear`, are left out. So are the types behind a trait object.
@@ -42,6 +42,21 @@ pub trait Shardable {
         Fields::duplicate(self)
     }
 
+    /// Drops a copy. The `Drop` of the user's own types is left for the original to run.
+    #[doc(hidden)]
+    fn __discard(self)
+    where
+        Self: Sized,
+    {
+        Fields::discard(self);
+    }
+
+    /// Where the value is, behind any pointers.
+    #[doc(hidden)]
+    fn __address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     #[doc(hidden)]
     fn __census(census: &mut Census)
     where
@@ -56,6 +71,58 @@ pub trait Shardable {
     where
         Self: Sized,
     {
+    }
+}
+
+/// What lets a slice or a trait object be copied. Every `Shardable` type has it.
+#[doc(hidden)]
+pub trait Erased {
+    /// The data pointer of a `Box<Self>` that holds a copy.
+    fn __duplicate_boxed(&self) -> Option<*mut ()> {
+        None
+    }
+
+    fn __discard_boxed(self: Box<Self>) {}
+}
+
+impl<T: Shardable> Erased for T {
+    fn __duplicate_boxed(&self) -> Option<*mut ()> {
+        Some(Box::into_raw(Box::new(self.__duplicate()?)).cast())
+    }
+
+    fn __discard_boxed(self: Box<Self>) {
+        (*self).__discard();
+    }
+}
+
+impl<T: Shardable> Erased for [T] {
+    fn __duplicate_boxed(&self) -> Option<*mut ()> {
+        Some(Box::into_raw(crate::impls::duplicate_all(self)?.into_boxed_slice()).cast())
+    }
+
+    fn __discard_boxed(self: Box<Self>) {
+        self.into_vec().__discard();
+    }
+}
+
+impl Erased for str {
+    fn __duplicate_boxed(&self) -> Option<*mut ()> {
+        Some(Box::into_raw(Box::<str>::from(self)).cast())
+    }
+}
+
+/// A shallow copy of a value of any size.
+pub(crate) fn duplicate_boxed<T: Shardable + ?Sized>(value: &T) -> Option<Box<T>> {
+    let mut pointer = std::ptr::from_ref(value).cast_mut();
+    let data = (&raw mut pointer).cast::<*mut ()>();
+    // SAFETY: every pointer is at least one word long. If that word is not its address, nothing is copied. The copy
+    // has the original's concrete type or length, so the rest of the pointer holds for it too.
+    unsafe {
+        if *data != std::ptr::from_ref(value).cast_mut().cast() {
+            return None;
+        }
+        *data = T::__duplicate_boxed(value)?;
+        Some(Box::from_raw(pointer))
     }
 }
 

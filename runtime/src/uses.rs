@@ -6,6 +6,8 @@ use crate::visit::short_name;
 pub struct Methods {
     /// The type's full name, or its short one if the impl is generic.
     pub owner: fn() -> &'static str,
+    /// The module that the impl is in.
+    pub module: &'static str,
     /// Where the impl starts, to put several in a stable order.
     pub line: u32,
     /// Whether any asks a stored device if it is a CPU or a GPU.
@@ -15,6 +17,32 @@ pub struct Methods {
 }
 
 inventory::collect!(Methods);
+
+/// A generic split type. It has no one full name, so its impls know only its short one.
+pub struct GenericType {
+    /// The module that defines it.
+    pub module: &'static str,
+    /// Its short name.
+    pub name: &'static str,
+}
+
+inventory::collect!(GenericType);
+
+impl GenericType {
+    /// Whether it is the type of its name that an impl in `module` means: none is defined nearer to that.
+    fn is_meant_in(&self, module: &str) -> bool {
+        let nearness = |other: &Self| {
+            let common = other
+                .module
+                .split("::")
+                .zip(module.split("::"))
+                .take_while(|(a, b)| a == b);
+            (common.count(), other.module == module)
+        };
+        let mut namesakes = inventory::iter::<Self>().filter(|other| other.name == self.name);
+        namesakes.all(|other| nearness(other) <= nearness(self))
+    }
+}
 
 /// One method.
 pub struct Method {
@@ -72,6 +100,24 @@ pub(crate) fn asks_device_kind(type_name: &str) -> bool {
 }
 
 fn impls_of(type_name: &str) -> impl Iterator<Item = &'static Methods> {
-    let names = [type_name, short_name(type_name)];
-    inventory::iter::<Methods>().filter(move |methods| names.contains(&(methods.owner)()))
+    let (path, name) = (
+        type_name.split('<').next().unwrap_or(type_name),
+        short_name(type_name),
+    );
+    // A type that is defined in a function has the function's name between its module's and its own.
+    let is_around = |module: &str| {
+        path.strip_prefix(module)
+            .is_some_and(|rest| rest.starts_with("::"))
+    };
+    let namesakes = inventory::iter::<GenericType>()
+        .filter(|generic| generic.name == name && is_around(generic.module));
+    let generic = namesakes
+        .max_by_key(|generic| generic.module.len())
+        .filter(|_| path != type_name);
+    inventory::iter::<Methods>().filter(move |methods| match (methods.owner)() {
+        owner if owner == name => {
+            generic.is_some_and(|generic| generic.is_meant_in(methods.module))
+        }
+        owner => owner == type_name,
+    })
 }

@@ -20,7 +20,7 @@ pub enum Role {
 pub type Identity = [usize; 2];
 
 /// A step into a value.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Node<'a> {
     /// A struct, an enum or a layer, with its full type name.
     Type(&'static str, Role),
@@ -37,8 +37,110 @@ pub enum Node<'a> {
     Entry(&'a dyn Debug),
     /// State that must really move, never be copied: a field marked `follow`, or a buffer filled in place.
     Follow(Option<&'static str>),
-    /// The inside of a lock or a cell, with the cell's address.
-    Cell(usize),
+    /// A field marked `follow_reads`.
+    FollowReads(&'static str),
+    /// The inside of a lock or a cell.
+    Cell(&'a dyn AnyCell),
+}
+
+/// A [`Node`] that can be kept, to find the same place in another value of the type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    Field(&'static str),
+    Index(usize),
+    Entry(String),
+    /// A skipped field, by its number among those of its struct.
+    Skipped(usize),
+    /// A type or a cell, of which a place has only one.
+    Inside,
+}
+
+impl Key {
+    pub fn of(node: Node<'_>) -> Self {
+        match node {
+            Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => {
+                Self::Field(name)
+            }
+            Node::Item { index, .. } => Self::Index(index),
+            Node::Entry(key) => Self::Entry(format!("{key:?}")),
+            Node::Type(..) | Node::Follow(None) | Node::Cell(_) => Self::Inside,
+        }
+    }
+}
+
+/// What a field declares of how it moves as state.
+#[derive(Clone, Copy)]
+pub enum Follow {
+    /// Nothing.
+    No,
+    /// `follow`.
+    Always,
+    /// `follow_reads`.
+    Reads,
+}
+
+/// A lock or a cell, whatever it holds.
+pub trait AnyCell {
+    /// Its full type name.
+    fn type_name(&self) -> &'static str;
+
+    /// Walks it.
+    fn show(&self, visitor: &mut dyn Visitor);
+
+    /// Takes the contents of a copy of itself, and tells whether it could.
+    ///
+    /// # Safety
+    ///
+    /// `copy` must point to a live value of the same type.
+    unsafe fn take_from(&self, copy: *const ()) -> bool;
+
+    /// Whether a tensor can be put in it.
+    fn may_hold_tensors(&self) -> bool {
+        true
+    }
+
+    /// Whether it is written only once, so that a copy can do no worse than compute its value again.
+    fn is_memo(&self) -> bool {
+        false
+    }
+}
+
+impl dyn AnyCell + '_ {
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
+/// Where the value of a field or of an element lies. It is valid during the call that it is passed to.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub(crate) start: *mut u8,
+    pub(crate) size: usize,
+    pub(crate) type_name: &'static str,
+    pub(crate) is_writable: bool,
+}
+
+impl Slot {
+    /// That of a value that is only read.
+    pub fn shared<T>(value: &T) -> Self {
+        let start = std::ptr::from_ref(value).cast_mut().cast();
+        Self {
+            start,
+            size: size_of::<T>(),
+            type_name: std::any::type_name::<T>(),
+            is_writable: false,
+        }
+    }
+
+    /// That of a value that may be replaced.
+    pub fn exclusive<T>(value: &mut T) -> Self {
+        let shared = Self::shared(value);
+        Self {
+            start: std::ptr::from_mut(value).cast(),
+            is_writable: true,
+            ..shared
+        }
+    }
 }
 
 /// Looks at, or replaces, the tensors and devices of a value.
@@ -55,6 +157,28 @@ pub trait Visitor {
 
     /// Ends the node that was last entered.
     fn leave(&mut self) {}
+
+    /// Learns where the value of the field or element that was just entered lies.
+    fn slot(&mut self, slot: Slot) {}
+
+    /// Learns of a field that is not visited.
+    fn skipped(&mut self, slot: Slot) {}
+
+    /// Sees a value that holds no tensor.
+    fn plain(&mut self, value: &dyn Debug) {}
+
+    /// Learns that the type that was just entered implements `Drop`.
+    fn destructor(&mut self) {}
+
+    /// Whether to walk behind references, `Rc` and `Arc`.
+    fn follows_shared(&self) -> bool {
+        true
+    }
+
+    /// Whether a shared value may be replaced by a copy although it has cells or a destructor.
+    fn may_copy_state(&self) -> bool {
+        true
+    }
 
     /// Sees a tensor that it cannot replace.
     fn tensor(&mut self, tensor: &Tensor);
@@ -102,11 +226,11 @@ pub trait Visitor {
     }
 
     /// Enters a field of a derived type.
-    fn enter_field(&mut self, name: &'static str, follow: bool) -> bool {
-        self.enter(if follow {
-            Node::Follow(Some(name))
-        } else {
-            Node::Field(name)
+    fn enter_field(&mut self, name: &'static str, follow: Follow) -> bool {
+        self.enter(match follow {
+            Follow::No => Node::Field(name),
+            Follow::Always => Node::Follow(Some(name)),
+            Follow::Reads => Node::FollowReads(name),
         })
     }
 }
@@ -118,6 +242,18 @@ impl dyn Visitor + '_ {
             walk(self);
             self.leave();
         }
+    }
+
+    /// Walks the value of a field or an element, read-only.
+    pub fn member<T: crate::Shardable>(&mut self, value: &T) {
+        self.slot(Slot::shared(value));
+        value.__visit(self);
+    }
+
+    /// Walks the value of a field or an element.
+    pub fn member_mut<T: crate::Shardable>(&mut self, value: &mut T) {
+        self.slot(Slot::exclusive(value));
+        value.__visit_mut(self);
     }
 
     /// Walks the inside of a layer of type `T`.
@@ -156,12 +292,6 @@ impl dyn Visitor + '_ {
             Err(error) => self.fail(error),
         }
     }
-}
-
-/// The address of a tensor's storage, which all its views share.
-pub(crate) fn storage_address(tensor: &Tensor) -> usize {
-    let (storage, _) = tensor.storage_and_layout();
-    std::ptr::from_ref::<candle_core::Storage>(&storage).addr()
 }
 
 /// A type's name without its module and its parameters.

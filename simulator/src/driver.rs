@@ -61,6 +61,12 @@ impl Driver {
     }
 }
 
+/// Whether the program runs under `cargo shard-lint simulate`.
+#[doc(hidden)]
+pub fn is_simulated() -> bool {
+    Driver::get().is_ok()
+}
+
 /// Does `work`, and takes the races that any thread had meanwhile. Real GPUs report none.
 ///
 /// The test kit uses this, since it must not need to hold the machine.

@@ -52,6 +52,54 @@ pub fn dealt<M: Shardable>(construct: impl Construct<M>, gpus: usize) -> Loaded<
         .unwrap()
 }
 
+/// Checks that `run` gives the bits that it gives on one GPU when the units are dealt over two, three and four.
+///
+/// Each model is run twice, so that the second run meets whatever the first left behind.
+#[track_caller]
+pub fn assert_same_when_dealt<M: Shardable>(
+    construct: impl Construct<M>,
+    run: impl Fn(&mut M) -> Result<Tensor>,
+) {
+    let folder = checkpoint(&construct);
+    let outputs = |gpus: usize| {
+        let mut model = pinned(&folder, &construct, |unit| Place::Gpu(unit % gpus))
+            .load(&construct)
+            .unwrap();
+        [(); 2].map(|()| {
+            bits(&run(&mut model).unwrap_or_else(|error| panic!("on {gpus} GPUs: {error}")))
+        })
+    };
+    let expected = outputs(1);
+    for gpus in 2..=4 {
+        assert_eq!(outputs(gpus), expected, "on {gpus} GPUs");
+    }
+}
+
+/// A stack of any layers.
+#[derive(Shardable)]
+#[shard(split)]
+pub struct Chain<L> {
+    /// The stack.
+    pub layers: Vec<L>,
+}
+
+#[shardable]
+impl<L: Module> Chain<L> {
+    /// Applies each in turn.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.layers
+            .iter()
+            .try_fold(x.clone(), |x, layer| layer.forward(&x))
+    }
+}
+
+/// A chain of four layers.
+pub fn chain<L>(vb: VarBuilder, layer: impl Construct<L>) -> Result<Chain<L>> {
+    Ok(Chain {
+        layers: list(4, vb.pp("layers"), layer)?,
+    })
+}
+
 /// A square layer.
 pub fn linear(vb: VarBuilder) -> Result<Linear> {
     candle_nn::linear(WIDTH, WIDTH, vb)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::bridge::{self, Bridge, Obstacle};
 use super::choice::Choice;
-use super::edit::Edits;
+use super::edit::{Edit, Edits};
 use super::imports::Imports;
 use super::layout::Layout;
 use super::leaves::Substitutions;
@@ -190,6 +190,9 @@ impl<'a, 'p> Round<'a, 'p> {
             .collect();
         let mut names = Vec::new();
         for finding in lints::run(&self.verdicts, &|file| files.contains(&file)) {
+            if finding.lint.name == lints::unordered_bridge::LINT.name {
+                self.order_bridge(finding.location, &mut outcome.edits);
+            }
             let (Subject::Type(id)
             | Subject::Field(id, _)
             | Subject::Impl(id, _)
@@ -222,6 +225,25 @@ impl<'a, 'p> Round<'a, 'p> {
         for (id, reason) in self.kept_whole {
             outcome.notes.extend(self.why_whole(*id, reason));
         }
+    }
+
+    /// Turns `x.to_device(device)` into `shardable::transfer(&x, device)`.
+    fn order_bridge(&self, call: Location, edits: &mut Edits) {
+        let file = &self.files[call.file];
+        let Some(at) = file
+            .at(call)
+            .rfind(".to_device(")
+            .filter(|_| file.is_reported)
+        else {
+            return;
+        };
+        let extent = call.range();
+        let receiver_end = extent.start + file.at(call)[..at].trim_end().len();
+        let changes = vec![
+            Edit::insert(extent.start, "shardable::transfer(&"),
+            Edit::replace(receiver_end..extent.start + at + ".to_device(".len(), ", "),
+        ];
+        edits.claim(call.file, extent, changes);
     }
 
     fn bridge(&self, join: &At<Join>, names: &mut Vec<(FnId, String)>) -> Result<Bridge, Obstacle> {

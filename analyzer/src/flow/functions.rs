@@ -11,6 +11,7 @@ use super::{Arg, Flow};
 use crate::foreign::{self, Layer};
 use crate::ir::{self, Expr, ExprKind, Receiver, Span};
 use crate::program::{Collection, Context, Def, Ty};
+use crate::routing::Route;
 
 impl<'p> Flow<'_, 'p> {
     /// What a path means in the running function.
@@ -300,9 +301,10 @@ impl<'p> Flow<'_, 'p> {
             | ("Module" | "ModuleT", ..)
             | (_, "forward" | "forward_t", _) => self.call_as_method(name, arguments, span),
             // Where the attribute is imported, the crate's name resolves to that, and so is the owner.
-            ("" | "shardable", "transfer", Some(_)) => {
-                self.call_as_method("to_device", arguments, span)
-            }
+            ("" | "shardable", "transfer", Some(_)) => self.invoke(&Invocation {
+                route: Some(Route::Bridge),
+                ..Invocation::unrouted(&arguments[0], "to_device", &arguments[1..], span)
+            }),
             (_, "device_of", Some(child)) => Val::maybe(Val::Device(child.source()?)),
             ("Device", ..) => Val::maybe(Val::Device(self.source(
                 Kind::Unknown,

@@ -80,6 +80,9 @@ pub(crate) struct Observations {
     /// Unbridged reads of a child's weight that meet nothing.
     pub weight_reads: Vec<At<Origin>>,
     pub kind_tests: Vec<At<()>>,
+    /// Calls of candle's own `to_device` that may be between two GPUs, each with whether its target is an element
+    /// of one of the type's lists. Their places are their own, even in a helper.
+    pub plain_bridges: Vec<At<bool>>,
     pub hazards: Vec<At<Hazard>>,
     /// Types that cross a routed call and do not implement `Shardable`; none for one of another crate.
     pub unshardable: Vec<At<Option<TypeId>>>,

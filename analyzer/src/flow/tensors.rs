@@ -2,9 +2,9 @@
 
 use super::joins::Cause;
 use super::methods::Invocation;
-use super::source::{Kind, Source, Src};
+use super::source::{HOST, Kind, Source, Src};
 use super::value::Val;
-use super::{Arg, Flow};
+use super::{Arg, At, Flow};
 use crate::foreign::{self, Layer, TensorMethod};
 use crate::ir::Span;
 use crate::program::Ty;
@@ -106,6 +106,9 @@ impl Flow<'_, '_> {
         let Some(target) = self.sources_of(&target).first().copied() else {
             return (target == Val::Never).then_some(Val::Never);
         };
+        if call.route != Some(Route::Bridge) {
+            self.note_plain_bridge(&inputs, target, call.span);
+        }
         // Where two weights meet, one of them has to move.
         let is_to_weight = matches!(self.kind(target), Kind::Parameter)
             || self.sources[target]
@@ -131,6 +134,29 @@ impl Flow<'_, '_> {
             ..self.sources[target].clone()
         };
         Some(Val::maybe(Val::Tensor(self.alias(bridged, target))))
+    }
+
+    fn note_plain_bridge(&mut self, inputs: &[Src], target: Src, span: Span) {
+        let (to, location) = (self.device(target), self.locate(span));
+        let crosses = |input: &Src| {
+            self.device(*input) != HOST && (self.device(*input) != to || self.sources[to].many)
+        };
+        let is_new = self
+            .seen
+            .plain_bridges
+            .iter()
+            .all(|known| known.location != location);
+        if self.inside.is_none() && to != HOST && inputs.iter().any(crosses) && is_new {
+            let own = self.task.subject.zip(self.sources[target].own_field);
+            let is_listed = own.is_some_and(|(id, at)| {
+                self.program.types[id].fields[at].any(&|ty| matches!(ty, Ty::Many(..)))
+            });
+            self.seen.plain_bridges.push(At {
+                function: Some(self.frame.function),
+                location,
+                what: is_listed,
+            });
+        }
     }
 
     pub(super) fn device_method(&mut self, call: &Invocation) -> Option<Val> {

@@ -1,4 +1,4 @@
-//! A split type, or a constructor, decides something by the kind of one device.
+//! A split type decides something by the kind of one device.
 
 use super::{Check, Level, Lint};
 use crate::ir::Receiver;
@@ -8,15 +8,15 @@ use crate::report::{Finding, Location, Subject};
 pub(super) static LINT: Lint = Lint {
     name: "device_kind_branch",
     level: Level::Deny,
-    summary: "A split type, or a constructor, decides something by the kind of one device.",
+    summary: "A split type decides something by the kind of one device.",
     explanation: r#"A plan may put some layers on the CPU and others on GPUs. A `split` type that asks one device whether it is a CPU
 decides for layers that are on another. If it leaves out the causal mask because the CPU's attention kernel needs
 none, the layers on a GPU run without one, and nothing fails.
 
 A test of the type's own field, such as `self.device.is_cpu()`, is left to `stored_device_kind`.
 
-A constructor cannot ask either: under a plan with several devices, `vb.device()` is the CPU. Decide inside the
-whole layer, at each call, from the device of its input.
+Its constructor cannot ask either, since the type keeps one answer for all its layers. A whole layer can, in its
+constructor or at each call: it is built with its own device as `vb.device()`.
 
 ```rust
 #[derive(Shardable)]
@@ -51,6 +51,9 @@ impl Model {
 };
 
 fn check(check: &mut Check) {
+    if !check.is_split() {
+        return;
+    }
     let (name, program) = (&check.ty.name, check.program);
     let own = &program.types[check.id].functions;
     let recorded = stored_tests(check);
@@ -58,7 +61,7 @@ fn check(check: &mut Check) {
         .seen
         .kind_tests
         .iter()
-        .filter(|test| check.is_split() && recorded.iter().all(|(_, at)| *at != test.location));
+        .filter(|test| recorded.iter().all(|(_, at)| *at != test.location));
     let mut tests: Vec<_> = in_methods
         .map(|test| (test.location, test.function, format!("split `{name}`")))
         .collect();

@@ -15,6 +15,7 @@ mod trapped_stack;
 mod unanalysed_code;
 mod unbridged_join;
 mod unknown_lint;
+pub(crate) mod unordered_bridge;
 mod unrouted_call;
 
 use std::collections::HashSet;
@@ -39,7 +40,7 @@ pub static ALL: [&Lint; 15] = [
     &not_shardable::LINT,
     &shared_state::LINT,
     &device_kind_branch::LINT,
-    &captured_device::LINT,
+    &unordered_bridge::LINT,
     &unanalysed_code::LINT,
     &stale_declaration::LINT,
     &stored_device_kind::LINT,
@@ -47,9 +48,10 @@ pub static ALL: [&Lint; 15] = [
     &unknown_lint::LINT,
 ];
 
-/// The lint of this name. Hyphens may stand for underscores.
+/// The lint of this name, which may be a retired one. Hyphens may stand for underscores.
 pub fn named(name: &str) -> Option<&'static Lint> {
     ALL.into_iter()
+        .chain([&captured_device::LINT])
         .find(|lint| lint.name == name.replace('-', "_"))
 }
 
@@ -192,12 +194,6 @@ pub(crate) fn run(verdicts: &Verdicts, is_reported: &dyn Fn(FileId) -> bool) -> 
             .for_each(|id| check(verdicts, id, &[&missing_declaration::LINT], &mut findings));
     }
     let mut findings: Vec<_> = findings.into_iter().map(|(finding, _)| finding).collect();
-    if reported().any(|id| is_annotated(&id)) {
-        let free = (0..program.functions.len()).filter(|id| {
-            program.functions[*id].owner.is_none() && is_reported(program.functions[*id].file)
-        });
-        findings.extend(free.flat_map(|function| captured_device::in_function(program, function)));
-    }
     findings.extend(unrouted_call::in_callers(
         program,
         &verdicts.callers(is_reported),

@@ -76,7 +76,7 @@ pub(super) fn result_is_inferred(method: &str) -> bool {
 }
 
 /// Whether the method is one by which candle's layers hand out a weight.
-pub(crate) fn gives_weight(method: &str) -> bool {
+pub(super) fn gives_weight(method: &str) -> bool {
     matches!(
         method,
         "weight" | "bias" | "embeddings" | "weight_and_bias" | "running_mean" | "running_var"

@@ -9,11 +9,9 @@ mod methods;
 mod origin;
 mod walk;
 
-pub(crate) use methods::gives_weight;
+use std::collections::{HashMap, HashSet};
 
-use std::collections::HashMap;
-
-use syn::{Expr, ExprMethodCall, ImplItemFn, Macro};
+use syn::{Expr, ExprAssign, ExprMethodCall, ImplItemFn, Macro};
 
 pub use self::kinds::asks_device_kind;
 pub(crate) use self::kinds::is_stored_kind_test;
@@ -27,6 +25,8 @@ pub enum Route {
     Apply,
     /// `a.apply(b)` where both come from `self`: whichever is a child gets the other.
     ApplyEither,
+    /// `child.list.push(x)` and the like: the arguments go to the device of the child that holds the list.
+    Store,
     /// `x.to_device(device)`.
     Bridge,
 }
@@ -63,6 +63,7 @@ pub enum UseKind {
 #[derive(Default)]
 pub struct Routes {
     calls: HashMap<*const ExprMethodCall, Route>,
+    stores: HashSet<*const ExprAssign>,
     vectors: HashMap<*const Macro, Vec<Expr>>,
     uses: Vec<Use>,
 }
@@ -82,6 +83,11 @@ impl Routes {
         self.calls.get(&std::ptr::from_ref(call)).copied()
     }
 
+    /// Whether an assignment may be to a field of a child, whose device the value must then go to.
+    pub fn stores_into_child(&self, assign: &ExprAssign) -> bool {
+        self.stores.contains(&std::ptr::from_ref(assign))
+    }
+
     /// The parsed elements of a `vec![a, b]`. Ask [`Routes::call`] about these, not about a parse of your own.
     pub fn elements(&self, vector: &Macro) -> Option<&[Expr]> {
         self.vectors
@@ -96,7 +102,7 @@ impl Routes {
 
     /// Whether the method is left as written.
     pub fn is_empty(&self) -> bool {
-        self.calls.is_empty()
+        self.calls.is_empty() && self.stores.is_empty()
     }
 
     /// What the method does with the fields of `self`.

@@ -62,6 +62,11 @@ impl Origin {
         self.returned || !self.places.is_empty()
     }
 
+    /// Whether it may be a field of something that is itself under a field of `self`.
+    pub fn is_inside_child(&self) -> bool {
+        self.places.iter().any(|place| place.path.len() > 1)
+    }
+
     pub fn or(mut self, other: Self) -> Self {
         if !self.may_be_child() {
             return other;

@@ -236,7 +236,10 @@ impl Walk {
             Expr::Loop(repeat) => drop(self.looped(|walk| walk.block(&repeat.body))),
             Expr::Assign(assign) => {
                 let value = self.expr(&assign.right);
-                self.expr(&assign.left);
+                let target = self.expr(&assign.left);
+                if !self.frozen && target.is_inside_child() && is_plain_place(&assign.left) {
+                    self.routes.stores.insert(assign);
+                }
                 self.store(&assign.left, value);
             }
             Expr::Closure(closure) => {
@@ -393,6 +396,12 @@ impl Walk {
             }
             Step::Inspect => Origin::default(),
             Step::Store => {
+                if contents.is_inside_child()
+                    && is_plain_place(&call.receiver)
+                    && call.method != "entry"
+                {
+                    self.route(call, Route::Store);
+                }
                 self.store(&call.receiver, arguments);
                 Origin::default()
             }
@@ -444,6 +453,19 @@ impl<'ast> Visit<'ast> for Walk {
     fn visit_block(&mut self, block: &'ast Block) {
         let result = self.block(block);
         self.note(UseKind::Read, &result);
+    }
+}
+
+/// Whether an expression is a field or an element that can be named again with no side effect.
+fn is_plain_place(expr: &Expr) -> bool {
+    let is_base = |base: &Expr| matches!(base, Expr::Path(_)) || is_plain_place(base);
+    match expr {
+        Expr::Field(field) => is_base(&field.base),
+        Expr::Index(element) => {
+            matches!(*element.index, Expr::Lit(_) | Expr::Path(_)) && is_base(&element.expr)
+        }
+        Expr::Unary(inner) => matches!(inner.op, syn::UnOp::Deref(_)) && is_base(&inner.expr),
+        _ => false,
     }
 }
 

@@ -132,34 +132,42 @@ fn a_child_behind_a_trait_object_is_not_routed() {
 }
 
 #[test]
-fn a_captured_table_is_excused_only_when_a_weight_is_summed_into_it() {
-    let stem = |edit: &str| {
+fn a_closure_may_capture_a_table_and_the_retired_lint_may_be_allowed() {
+    let code = "#[derive(Shardable)] #[shard(allow(captured_device))] struct Stem { shift: candle_nn::Func<'static> }
+        impl Stem { fn new(vb: candle_nn::VarBuilder) -> Result<Self> {
+            let t = Tensor::zeros(4, DType::F32, vb.device())?;
+            Ok(Self { shift: Func::new(move |x| x + &t) })
+        } }";
+    assert_eq!(found(&lint(code)), []);
+}
+
+#[test]
+fn a_plain_bridge_is_reported_in_a_helper_and_in_a_cache_unless_it_involves_the_host() {
+    let helper = |body: &str| {
+        let call = model("helper(&self.a.forward(x)?, &self.b.forward(x)?)");
         lint(&format!(
-            "#[derive(Shardable)] struct Stem {{ shift: candle_nn::Func<'static> }}
-            impl Stem {{ fn new(vb: candle_nn::VarBuilder, scale: f64) -> Result<Self> {{
-                let w = vb.get(4, \"w\")?;
-                let layer = candle_nn::linear(4, 4, vb.pp(0))?;
-                let mut t = Tensor::zeros(4, DType::F32, vb.device())?;
-                {edit}
-                Ok(Self {{ shift: Func::new(move |x| x + &t) }})
-            }} }}"
+            "{call} fn helper(x: &Tensor, y: &Tensor) -> Result<Tensor> {{ {body} }}"
         ))
     };
-    for edit in [
-        "",
-        "t = t.exp()?;",
-        "t = (t * scale)?;",
-        "t = t.reshape(w.shape())?;",
-        "t = (t + w.to_scalar::<f64>()?)?;",
+    assert_eq!(
+        found(&helper("x + y.to_device(x.device())?")),
+        [("unordered_bridge", "y.to_device(x.device())")]
+    );
+    for safe in [
+        "x + shardable::transfer(y, x.device())?",
+        "x + y.to_device(&Device::Cpu)?.to_device(x.device())?",
     ] {
-        assert_eq!(found(&stem(edit)), [("captured_device", "t")], "{edit}");
+        assert_eq!(found(&helper(safe)), [], "{safe}");
     }
-    for edit in [
-        "t = (t + w)?;",
-        "let (k, _) = fuse(layer.weight())?; t = (t + k)?;",
-    ] {
-        assert_eq!(found(&stem(edit)), [], "{edit}");
-    }
+    let cache = "#[derive(Shardable)] struct Cache { keys: Vec<Tensor> }
+        impl Cache { fn reorder(&mut self, beams: &Tensor) -> Result<()> {
+            for key in &mut self.keys { *key = key.index_select(&beams.to_device(key.device())?, 0)?; }
+            Ok(())
+        } }";
+    assert_eq!(
+        found(&lint(cache)),
+        [("unordered_bridge", "beams.to_device(key.device())")]
+    );
 }
 
 #[test]
@@ -170,11 +178,16 @@ fn unannotated_models_are_reported_only_where_nothing_is_annotated() {
 }
 
 #[test]
-fn a_constructor_may_not_ask_for_the_kind_of_its_device() {
-    let code = "#[derive(Shardable)] struct Layer { a: Linear, flash: bool }
-        impl Layer { fn new(vb: VarBuilder) -> Result<Self> { Ok(Self { flash: vb.device().is_cuda(), a: linear(1, 1, vb)? }) } }";
+fn only_a_whole_types_constructor_may_ask_for_the_kind_of_its_device() {
+    let code = |declaration: &str| {
+        format!(
+            "#[derive(Shardable)] {declaration} struct Layer {{ a: Vec<Linear>, flash: bool }}
+            impl Layer {{ fn new(vb: VarBuilder) -> Result<Self> {{ Ok(Self {{ flash: vb.device().is_cuda(), a: vec![] }}) }} }}"
+        )
+    };
+    assert_eq!(found(&lint(&code("#[shard(allow(trapped_stack))]"))), []);
     assert_eq!(
-        found(&lint(code)),
+        found(&lint(&code("#[shard(split)]"))),
         [("device_kind_branch", "vb.device().is_cuda()")]
     );
 }

@@ -37,7 +37,7 @@ pub struct Request {
     /// Compute offloaded units on the CPU instead of streaming them to a GPU
     #[arg(long)]
     compute_on_cpu: bool,
-    /// The share of each GPU to keep free without a workload; the Loader keeps 0.1 [default: 0]
+    /// The share of each GPU to keep free; without a workload, the Loader keeps 0.1 [default: 0]
     #[arg(long, value_name = "SHARE")]
     headroom: Option<f64>,
     /// The form of the output [default: text]
@@ -213,9 +213,6 @@ impl Request {
         let Some(workload) = self.workload(measured)? else {
             return Ok((planner.plan()?, None));
         };
-        if self.headroom.is_some() {
-            bail!("`headroom` stands in for a workload; give one or the other");
-        }
         planner = profile
             .into_iter()
             .fold(planner, Planner::profile)

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use super::Mover;
 use crate::Shardable;
 use crate::impls::MAKE_COPYABLE;
+use crate::traits::duplicate_boxed;
 use crate::visit::Visitor;
 
 /// A value that can be changed into its twin on the callee's device.
@@ -18,26 +19,10 @@ pub trait Argument<'call>: Shardable {
     }
 }
 
-impl<'call, T: Shardable + Argument<'call>> Argument<'call> for &'call T {
+impl<'call, T: Argument<'call> + ?Sized> Argument<'call> for &'call T {
     fn send(&mut self, mover: &mut Mover<'call>) {
-        if let Some(copy) = sent_copy(*self, mover, || (**self).__duplicate()) {
-            *self = copy;
-        }
+        lend_copy(self, mover, T::send);
     }
-}
-
-impl<'call, T: Shardable + Argument<'call>> Argument<'call> for &'call [T] {
-    fn send(&mut self, mover: &mut Mover<'call>) {
-        if let Some(copy) = sent_copy(*self, mover, || {
-            self.iter().map(T::__duplicate).collect::<Option<Vec<T>>>()
-        }) {
-            *self = copy;
-        }
-    }
-}
-
-impl<'call> Argument<'call> for &str {
-    fn send(&mut self, _: &mut Mover<'call>) {}
 }
 
 impl<'call, T: Shardable + ?Sized> Argument<'call> for &mut T {
@@ -46,55 +31,50 @@ impl<'call, T: Shardable + ?Sized> Argument<'call> for &mut T {
     }
 }
 
-/// A copy of `original` on the callee's device, or nothing if it is there already.
-fn sent_copy<'call, T: Shardable + ?Sized, C: Argument<'call> + 'call>(
-    original: &T,
+/// Points a reference at a copy on the callee's device, unless its target is there already.
+pub(super) fn lend_copy<'call, T: Shardable + ?Sized>(
+    reference: &mut &'call T,
     mover: &mut Mover<'call>,
-    duplicate: impl FnOnce() -> Option<C>,
-) -> Option<&'call C> {
+    send: impl FnOnce(&mut T, &mut Mover<'call>),
+) {
+    let (original, call) = (*reference, mover.call);
     let visitor: &mut dyn Visitor = mover;
     if !visitor.wants(original) {
-        return None;
+        return;
     }
-    let Some(mut copy) = duplicate() else {
-        visitor.immovable::<T>(MAKE_COPYABLE);
-        return None;
+    let Some(mut copy) = duplicate_boxed(original) else {
+        return visitor.immovable::<T>(MAKE_COPYABLE);
     };
-    copy.send(mover);
-    Some(mover.arena().keep(copy))
+    let is_outermost = mover.as_loan(|mover| send(&mut copy, mover));
+    *reference = call.arena.keep(copy);
+    if is_outermost {
+        // SAFETY: both live for `'call`, and so for as long as the call's loans.
+        unsafe { call.loans.add(original, *reference) }.unwrap_or_else(|error| call.fail(error));
+    }
 }
 
-/// Keeps values of any type until the call ends.
+/// Keeps copies of any type until the call ends.
 #[derive(Default)]
-pub(super) struct Arena(RefCell<Vec<Kept>>);
-
-struct Kept {
-    value: *mut (),
-    free: unsafe fn(*mut ()),
-}
+pub(super) struct Arena(RefCell<Vec<Box<dyn FnOnce()>>>);
 
 impl Arena {
-    fn keep<'call, T: 'call>(&'call self, value: T) -> &'call T {
-        unsafe fn free<T>(value: *mut ()) {
-            // SAFETY: `value` came from `Box::<T>::into_raw` below, and is freed once.
-            drop(unsafe { Box::from_raw(value.cast::<T>()) });
-        }
-        let value = Box::into_raw(Box::new(value));
-        self.0.borrow_mut().push(Kept {
-            value: value.cast(),
-            free: free::<T>,
-        });
+    fn keep<'call, T: Shardable + ?Sized + 'call>(&'call self, copy: Box<T>) -> &'call T {
+        let copy = Box::into_raw(copy);
+        // SAFETY: the pointer came from `Box::into_raw`, and the closure runs once.
+        let free: Box<dyn FnOnce() + 'call> =
+            Box::new(move || T::__discard_boxed(unsafe { Box::from_raw(copy) }));
+        // SAFETY: a kept value borrows only from those kept before it, which are freed after it, and from
+        // the call's arguments, which the generated code evaluates before it creates the arena.
+        let free =
+            unsafe { std::mem::transmute::<Box<dyn FnOnce() + 'call>, Box<dyn FnOnce()>>(free) };
+        self.0.borrow_mut().push(free);
         // SAFETY: the box is neither touched nor freed before the arena is dropped, which ends `'call`.
-        unsafe { &*value }
+        unsafe { &*copy }
     }
 }
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        while let Some(kept) = self.0.get_mut().pop() {
-            // SAFETY: a kept value borrows only from those kept before it, which are freed after it, and from
-            // the call's arguments, which the generated code evaluates before it creates the arena.
-            unsafe { (kept.free)(kept.value) };
-        }
+        self.0.get_mut().drain(..).rev().for_each(|free| free());
     }
 }

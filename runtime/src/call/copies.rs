@@ -1,26 +1,74 @@
-//! Remembers the copies of a tensor on other devices.
+//! Remembers the copies of a tensor on other devices, and keeps them equal to it.
 
-use candle_core::{Device, Result, Tensor, TensorId};
+use candle_core::{Device, Error, Result, Tensor};
 
+use crate::internals::{Watch, has_no_clone};
 use crate::transfer::{free_in_order, is_on, transfer};
 
-/// A tensor cannot be weakly referenced, so copies are dropped by age, which is counted in calls.
+/// Copies are dropped with the last clone of them and of their source, or else by age, which is counted in calls.
 #[derive(Default)]
 pub(super) struct Copies {
     twins: Vec<Twins>,
     now: u64,
 }
 
-/// Equal tensors on different devices.
+/// Equal tensors on different devices, the source first. On one device they would be one tensor.
 struct Twins {
-    source: TensorId,
-    held: Vec<Tensor>,
+    held: Vec<(Tensor, Watch)>,
     last_used: u64,
+}
+
+fn watched(tensor: &Tensor) -> (Tensor, Watch) {
+    (tensor.clone(), Watch::new(tensor))
+}
+
+impl Twins {
+    fn contains(&self, tensor: &Tensor) -> bool {
+        self.held.iter().any(|(held, _)| held.id() == tensor.id())
+    }
+
+    /// If one of them has been written in place, writes its values to the others.
+    fn reconcile(&mut self) -> Result<()> {
+        // The source may seem written for a write elsewhere in its storage, so a copy's write comes first.
+        let Some(written) = self.held.iter().rposition(|(_, watch)| watch.is_written()) else {
+            return Ok(());
+        };
+        let all: Vec<_> = self.held.drain(..).map(|(tensor, _)| tensor).collect();
+        let values = all[written].detach();
+        for (index, tensor) in all.into_iter().enumerate() {
+            if index == written {
+                self.held.push(watched(&tensor));
+            } else if has_no_clone(&tensor) && index > 0 || !tensor.is_contiguous() && written == 0
+            {
+                free_in_order(tensor);
+            } else {
+                overwrite(&tensor, &values)?;
+                self.held.push(watched(&tensor));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn overwrite(target: &Tensor, values: &Tensor) -> Result<()> {
+    if !target.is_contiguous() {
+        return Err(Error::Msg(format!(
+            "a layer on another device wrote in place to a {:?} argument that is not contiguous, so the write cannot \
+             be carried back: pass the whole tensor, and take the view inside the layer",
+            target.shape()
+        )));
+    }
+    let values = transfer(values, target.device())?
+        .flatten_all()?
+        .contiguous()?;
+    target.detach().flatten_all()?.slice_set(&values, 0, 0)
 }
 
 impl Drop for Twins {
     fn drop(&mut self) {
-        self.held.drain(..).for_each(free_in_order);
+        self.held
+            .drain(..)
+            .for_each(|(tensor, _)| free_in_order(tensor));
     }
 }
 
@@ -32,44 +80,44 @@ impl Copies {
         }
     }
 
-    /// The twin of `tensor` on `device`. With `keep_source`, a twin can later be exchanged back for `tensor`.
-    pub fn get(&mut self, tensor: &Tensor, device: &Device, keep_source: bool) -> Result<Tensor> {
-        let id = tensor.id();
-        let is_twin = |twins: &Twins| {
-            twins.source == id || (keep_source && twins.held.iter().any(|held| held.id() == id))
-        };
-        let index = self.twins.iter().position(is_twin).unwrap_or_else(|| {
-            let held = if keep_source {
-                vec![tensor.clone()]
-            } else {
-                Vec::new()
-            };
+    /// The twin of `tensor` on `device`. `is_lasting` says that it outlives the pass.
+    pub fn get(&mut self, tensor: &Tensor, device: &Device, is_lasting: bool) -> Result<Tensor> {
+        self.reconcile(tensor)?;
+        let known = self.twins.iter().position(|twins| twins.contains(tensor));
+        let index = known.unwrap_or_else(|| {
             self.twins.push(Twins {
-                source: id,
-                held,
+                held: vec![watched(tensor)],
                 last_used: 0,
             });
             self.twins.len() - 1
         });
         let twins = &mut self.twins[index];
         twins.last_used = self.now;
-        if let Some(twin) = twins.held.iter().find(|held| is_on(held, device)) {
+        if let Some((twin, _)) = twins.held.iter().find(|(held, _)| is_on(held, device)) {
             return Ok(twin.clone());
         }
         let twin = transfer(tensor, device)?;
-        if keep_source {
-            // It outlives the pass, so another thread's stream may read it.
+        if is_lasting {
+            // Another thread's stream may read it.
             device.synchronize()?;
         }
-        twins.held.push(twin.clone());
+        twins.held.push(watched(&twin));
         Ok(twin)
     }
 
-    /// Counts a call, and drops the copies that the last `lifetime` calls did not use.
+    /// Makes a tensor and its twins equal again after a write, and tells whether it has any.
+    pub fn reconcile(&mut self, tensor: &Tensor) -> Result<bool> {
+        let twins = self.twins.iter_mut().find(|twins| twins.contains(tensor));
+        twins.map_or(Ok(false), |twins| twins.reconcile().map(|()| true))
+    }
+
+    /// Counts a call, and drops the copies that nothing can ask for, or that the last `lifetime` calls did not.
     pub fn count_call(&mut self, lifetime: u64) {
         self.now += 1;
-        self.twins
-            .retain(|twins| self.now - twins.last_used <= lifetime);
+        self.twins.retain(|twins| {
+            self.now - twins.last_used <= lifetime
+                && !twins.held.iter().all(|(held, _)| has_no_clone(held))
+        });
     }
 
     pub fn clear(&mut self) {

@@ -11,7 +11,10 @@ use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
 use candle_core::{Device, Error, Tensor, Var};
 
-use super::{Argument, Call, Callee, frame};
+use super::argument::lend_copy;
+use super::frame::{self, Frame};
+use super::surroundings::Surroundings;
+use super::{Argument, Call, Callee, callee};
 use crate::Shardable;
 
 /// Stands for a type.
@@ -25,9 +28,9 @@ pub fn probe<T: ?Sized>(_: &T) -> Probe<T> {
 /// The traits to import. They are anonymous, so that they shadow none of the user's names.
 pub mod traits {
     pub use super::{
-        AnyArgument as _, AnyBridge as _, AnyCallee as _, AnyOutcome as _, AnyResultOutcome as _,
-        ChildCallee as _, DerefArgument as _, Pass as _, SentArgument as _, TensorBridge as _,
-        VisitedOutcome as _, VisitedResultOutcome as _,
+        AnyArgument as _, AnyBridge as _, AnyOutcome as _, AnyValue as _, DerefArgument as _,
+        LentArgument as _, Pass as _, ResultOutcome as _, SentArgument as _, ShardableValue as _,
+        TensorBridge as _, VisitedArgument as _,
     };
 }
 
@@ -41,27 +44,49 @@ pub trait Pass: Sized {
 
 impl<T> Pass for T {}
 
-/// For a receiver that may be a child.
-pub trait ChildCallee<T: ?Sized> {
-    /// Where it runs.
+/// For a value that can be walked.
+pub trait ShardableValue<T: ?Sized> {
+    /// Where it runs, as the receiver of a call.
     fn __shardable_callee(&self, receiver: &T) -> Callee;
+
+    /// Starts one of its methods.
+    fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame;
+
+    /// Moves it to the child that it has been stored in.
+    fn __shardable_stored(&self, field: &mut T);
 }
 
-impl<T: Shardable + ?Sized> ChildCallee<T> for Probe<T> {
+impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     fn __shardable_callee(&self, receiver: &T) -> Callee {
         Callee::of(receiver)
     }
+
+    fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame {
+        Frame::enter(Surroundings::of(receiver, is_mutable))
+    }
+
+    fn __shardable_stored(&self, field: &mut T) {
+        callee::settle_stored(field);
+    }
 }
 
-/// For any other receiver.
-pub trait AnyCallee<T: ?Sized> {
+/// For any other value.
+pub trait AnyValue<T: ?Sized> {
     /// Nowhere in particular.
     fn __shardable_callee(&self, _: &T) -> Callee {
         Callee::default()
     }
+
+    /// Starts one of its methods.
+    fn __shardable_frame(&self, _: &T, _: bool) -> Frame {
+        Frame::enter(Surroundings::default())
+    }
+
+    /// Does nothing.
+    fn __shardable_stored(&self, _: &mut T) {}
 }
 
-impl<T: ?Sized> AnyCallee<T> for &Probe<T> {}
+impl<T: ?Sized> AnyValue<T> for &Probe<T> {}
 
 /// Declares a trait whose method gives a tag, the tag, and the probes that it is implemented for.
 macro_rules! choices {
@@ -82,8 +107,10 @@ macro_rules! choices {
 }
 
 choices! { __shardable_argument:
-    DerefArgument => SendTarget for [T: StandsIn] &&Probe<&T>;
-    SentArgument => SendValue for ['call, T: Argument<'call>] &Probe<T>;
+    DerefArgument => SendTarget for [T: StandsIn] &&&&Probe<&T>;
+    SentArgument => SendValue for ['call, T: Argument<'call>] &&&Probe<T>;
+    LentArgument => LendCopy for [T: Shardable + ?Sized] &&Probe<&T>;
+    VisitedArgument => VisitValue for [T: Shardable] &Probe<T>;
     AnyArgument => KeepValue for [T] Probe<T>;
 }
 
@@ -103,14 +130,34 @@ impl SendTarget {
     where
         &'call T::Target: Argument<'call>,
     {
-        call.send(&**argument)
+        call.send(&**argument, Argument::send)
     }
 }
 
 impl SendValue {
     /// Sends the argument.
     pub fn send<'call, T: Argument<'call>>(self, argument: T, call: &'call Call) -> T {
-        call.send(argument)
+        call.send(argument, T::send)
+    }
+}
+
+impl LendCopy {
+    /// Sends a trait object, or a value of a type parameter.
+    pub fn send<'call, T: Shardable + ?Sized>(
+        self,
+        argument: &'call T,
+        call: &'call Call,
+    ) -> &'call T {
+        call.send(argument, |argument, mover| {
+            lend_copy(argument, mover, |copy, mover| copy.__visit_mut(mover))
+        })
+    }
+}
+
+impl VisitValue {
+    /// Sends an owned value of a type parameter.
+    pub fn send<T: Shardable>(self, argument: T, call: &Call) -> T {
+        call.send(argument, |argument, mover| argument.__visit_mut(mover))
     }
 }
 
@@ -122,54 +169,36 @@ impl KeepValue {
 }
 
 choices! { __shardable_outcome:
-    VisitedResultOutcome => DetachResult for [T: Shardable, E: From<Error>] &&&Probe<Option<Result<T, E>>>;
-    AnyResultOutcome => KeepResult for [T, E: From<Error>] &&Probe<Option<Result<T, E>>>;
-    VisitedOutcome => DetachValue for [T: Shardable] &Probe<Option<T>>;
-    AnyOutcome => KeepOutcome for [T] Probe<Option<T>>;
+    ResultOutcome => FinishResult for [T, E: From<Error>] &Probe<Option<Result<T, E>>>;
+    AnyOutcome => FinishValue for [T] Probe<Option<T>>;
 }
 
-impl DetachResult {
-    /// The callee's result, or the reason why it was not called.
-    pub fn finish<T: Shardable, E: From<Error>>(
-        self,
-        outcome: Option<Result<T, E>>,
-        call: &Call,
-    ) -> Result<T, E> {
-        let mut value = KeepResult.finish(outcome, call)?;
-        call.detach(&mut value)?;
-        Ok(value)
-    }
-}
-
-impl KeepResult {
+impl FinishResult {
     /// The callee's result, or the reason why it was not called.
     pub fn finish<T, E: From<Error>>(
         self,
         outcome: Option<Result<T, E>>,
         call: &Call,
     ) -> Result<T, E> {
-        outcome.unwrap_or_else(|| Err(call.take_error().into()))
+        let outcome = outcome.ok_or_else(|| call.take_error())?;
+        let written = call.write_back();
+        let value = outcome?;
+        written?;
+        Ok(value)
     }
 }
 
-impl DetachValue {
-    /// The callee's result.
-    pub fn finish<T: Shardable>(self, outcome: Option<T>, call: &Call) -> T {
-        let mut value = KeepOutcome.finish(outcome, call);
-        call.detach(&mut value).unwrap_or_else(frame::defer);
-        value
-    }
-}
-
-impl KeepOutcome {
+impl FinishValue {
     /// The callee's result. If it could not be called, there is no value to give and no `Result` to say so.
     pub fn finish<T>(self, outcome: Option<T>, call: &Call) -> T {
-        outcome.unwrap_or_else(|| {
+        let Some(value) = outcome else {
             panic!(
                 "{}; make the method return a `Result` to handle this",
                 call.take_error()
             )
-        })
+        };
+        call.write_back().unwrap_or_else(frame::defer);
+        value
     }
 }
 

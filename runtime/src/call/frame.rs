@@ -2,36 +2,40 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use candle_core::{Device, Error, Result, Tensor};
 
 use super::copies::Copies;
-use crate::transfer::transfer;
+use super::model::Model;
+use super::surroundings::{Span, Surroundings};
 
 /// How many calls a copy of an argument may go unused. It bounds what a generation loop inside one method holds.
 const COPY_LIFETIME: u64 = 64;
 
 struct Pass {
-    depth: usize,
+    /// For each method that is running, the parts of its units.
+    frames: Vec<Vec<Span>>,
     copies: Copies,
     /// An error that a call had no `Result` to return in.
     pending: Option<Error>,
-    /// The addresses of the models that have been called.
-    models: Vec<usize>,
+    /// The models that have been made ready.
+    models: Vec<Arc<Model>>,
 }
 
 thread_local! {
     static PASS: RefCell<Pass> =
-        const { RefCell::new(Pass { depth: 0, copies: Copies::new(), pending: None, models: Vec::new() }) };
+        const { RefCell::new(Pass { frames: Vec::new(), copies: Copies::new(), pending: None, models: Vec::new() }) };
 }
 
 /// Lives as long as a `#[shardable]` method runs.
 pub struct Frame(PhantomData<*const ()>);
 
 impl Frame {
-    /// Starts a method.
-    pub fn enter() -> Self {
-        PASS.with_borrow_mut(|pass| pass.depth += 1);
+    pub(super) fn enter(Surroundings { first, spans }: Surroundings) -> Self {
+        PASS.with_borrow_mut(|pass| pass.frames.push(spans));
+        // The first routed call tries again after a failure, and reports it.
+        drop(first.map(|unit| make_ready(&unit.model)));
         Self(PhantomData)
     }
 }
@@ -39,15 +43,15 @@ impl Frame {
 impl Drop for Frame {
     fn drop(&mut self) {
         let unreported = PASS.with_borrow_mut(|pass| {
-            pass.depth -= 1;
-            if pass.depth > 0 {
+            pass.frames.pop();
+            if !pass.frames.is_empty() {
                 return None;
             }
             pass.copies.clear();
-            pass.models.clear();
+            pass.models.drain(..).for_each(|model| model.end_pass());
             pass.pending.take()
         });
-        // The alternative is to return values computed from another layer's weights.
+        // The alternative is to return as if a write that was lost had been made.
         if let Some(error) = unreported.filter(|_| !std::thread::panicking()) {
             panic!("{error}");
         }
@@ -56,24 +60,45 @@ impl Drop for Frame {
 
 /// The copy of an argument on a device, made once in a pass.
 pub(super) fn copy(tensor: &Tensor, device: &Device) -> Result<Tensor> {
-    PASS.with_borrow_mut(|pass| match pass.depth {
-        0 => transfer(tensor, device),
-        _ => pass.copies.get(tensor, device, false),
-    })
+    PASS.with_borrow_mut(|pass| pass.copies.get(tensor, device, false))
+}
+
+/// Drops the copies of a call that was made outside any pass, as by a closure on another thread.
+pub(super) fn end_call() {
+    PASS.with_borrow_mut(|pass| {
+        if pass.frames.is_empty() {
+            pass.copies.clear();
+        }
+    });
+}
+
+pub(super) fn reconcile(tensor: &Tensor) -> Result<bool> {
+    PASS.with_borrow_mut(|pass| pass.copies.reconcile(tensor))
 }
 
 pub(super) fn count_call() {
     PASS.with_borrow_mut(|pass| pass.copies.count_call(COPY_LIFETIME));
 }
 
-/// Whether this is the first time in the pass that the model at this address asks.
-pub(super) fn is_first_call(model: usize) -> bool {
-    PASS.with_borrow_mut(|pass| {
-        let is_first = !pass.models.contains(&model);
-        if is_first && pass.depth > 0 {
-            pass.models.push(model);
-        }
-        is_first
+/// Prepares a model, once in a pass.
+pub(super) fn make_ready(model: &Arc<Model>) -> Result<()> {
+    if !PASS.with_borrow(|pass| pass.models.iter().any(|known| Arc::ptr_eq(known, model))) {
+        model.begin_pass()?;
+        PASS.with_borrow_mut(|pass| {
+            pass.models
+                .extend(pass.frames.first().map(|_| model.clone()))
+        });
+    }
+    Ok(())
+}
+
+/// The device of the unit that the value at this address is a part of, if a running method can change that unit.
+pub(super) fn device_around(address: usize) -> Option<Device> {
+    PASS.with_borrow(|pass| {
+        let mut spans = pass.frames.iter().rev().flatten();
+        spans
+            .find(|(range, _)| range.contains(&address))
+            .map(|(_, unit)| unit.device.clone())
     })
 }
 

@@ -1,12 +1,13 @@
 //! Decides, for each tensor of an argument, whether and how it goes to the callee's device.
 
 use std::sync::Once;
+use std::sync::atomic::Ordering;
 
 use candle_core::{Device, Error, Result, Tensor};
 
-use super::argument::Arena;
+use super::model::Event;
 use super::{Call, frame};
-use crate::transfer::{is_on, transfer};
+use crate::transfer::{free_in_order, is_on, transfer};
 use crate::visit::{Node, Visitor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,19 +16,28 @@ enum Mode {
     Value,
     /// State that all layers share: each device keeps a copy from one pass to the next.
     Shared,
-    /// State that moves for good: the callee's own part, or what is marked `follow`.
+    /// The callee's own part of the state, or one of candle's caches. It moves for good.
     Moved,
+    /// What is marked `follow`. It moves for good.
+    Followed,
     /// A list in state whose parts cannot be matched to layers, so that all of it moves for good.
     Unsure,
+    /// State that moves for good if the callee reads it.
+    OnRead,
+    /// The same for another layer's part, in which candle's caches stay, since moving one reads it.
+    Others,
 }
 
-/// The visitor that sends the arguments of one call.
+/// The visitor that sends one argument of a call.
 pub struct Mover<'call> {
-    call: &'call Call,
+    pub(super) call: &'call Call,
     device: &'call Device,
     mode: Mode,
     outer: Vec<Mode>,
+    is_loan: bool,
     wanted: usize,
+    /// The largest tensor that was seen to move on being read.
+    largest_read: u64,
 }
 
 impl<'call> Mover<'call> {
@@ -37,12 +47,10 @@ impl<'call> Mover<'call> {
             device,
             mode: Mode::Value,
             outer: Vec::new(),
+            is_loan: false,
             wanted: 0,
+            largest_read: 0,
         }
-    }
-
-    pub(super) fn arena(&self) -> &'call Arena {
-        &self.call.arena
     }
 
     pub(super) fn as_state(&mut self, walk: impl FnOnce(&mut Self)) {
@@ -51,27 +59,91 @@ impl<'call> Mover<'call> {
         self.mode = outer;
     }
 
-    fn moved(&self, tensor: &Tensor) -> Result<Tensor> {
-        let model = self.call.callee.unit.as_ref().map(|unit| &unit.model);
-        match (self.mode, model) {
-            // An optimizer changes a variable in place, so a kept copy would go stale.
-            _ if tensor.is_variable() => transfer(tensor, self.device),
-            (Mode::Value, Some(model)) if model.is_buffer(tensor) => {
-                model.copy(tensor, self.device)
+    /// Sends a copy whose cells will be written back, and tells whether it is inside no other.
+    pub(super) fn as_loan(&mut self, walk: impl FnOnce(&mut Self)) -> bool {
+        let outer = std::mem::replace(&mut self.is_loan, true);
+        walk(self);
+        self.is_loan = outer;
+        !outer
+    }
+
+    /// The mode for an element of a list in state. With none, the element is left alone.
+    fn mode_of_element(&self, index: usize, len: usize) -> Option<Mode> {
+        let Some(unit) = &self.call.unit else {
+            return Some(Mode::Unsure);
+        };
+        match unit.position {
+            // A layer may go by its new place, or by a number that it was built with.
+            Some(_) if unit.has_moved.load(Ordering::Relaxed) => Some(Mode::OnRead),
+            Some(own) if own.len == len && own.index == index => Some(Mode::Moved),
+            Some(own) if own.len == len => (!unit.is_element).then_some(Mode::Others),
+            _ => Some(Mode::Unsure),
+        }
+    }
+
+    /// What to put in the place of `tensor`, if anything.
+    fn replacement(&self, tensor: &Tensor) -> Result<Option<Tensor>> {
+        let (model, is_here) = (self.call.model(), is_on(tensor, self.device));
+        let waits = matches!(self.mode, Mode::OnRead | Mode::Others) && !tensor.track_op();
+        let deferred = model
+            .filter(|model| model.is_spread)
+            .map(|model| &model.deferred);
+        if is_here && (waits || self.mode == Mode::Value) {
+            return Ok(None);
+        }
+        if let Some(source) = deferred
+            .filter(|_| self.mode != Mode::Value)
+            .and_then(|all| all.source_of(tensor))
+        {
+            return Ok(Some(self.replacement(&source)?.unwrap_or(source)));
+        }
+        if is_here {
+            if self.mode == Mode::Shared
+                && model.map_or(Ok(false), |model| model.reconcile(tensor))?
+            {
+                self.call.twinned.borrow_mut().push(tensor.clone());
             }
-            (Mode::Value, _) => frame::copy(tensor, self.device),
-            (Mode::Shared, Some(model)) => model.copy(tensor, self.device),
-            (Mode::Unsure, Some(_)) => {
-                static WARNING: Once = Once::new();
-                WARNING.call_once(|| {
-                    eprintln!(
-                        "warning: shardable moves a whole list of `&mut` state at each change of device, because it \
-                         does not have one element per layer; mark its field `#[shard(follow)]` if that is meant"
-                    );
-                });
-                transfer(tensor, self.device)
+            return Ok(None);
+        }
+        let twin = match (self.mode, model, deferred) {
+            (_, _, Some(deferred)) if waits => return deferred.add(tensor, self.device).map(Some),
+            // A copy that outlived the pass would keep its graph.
+            (Mode::Shared, ..) if tensor.is_variable() => frame::copy(tensor, self.device)?,
+            (Mode::Shared, Some(model), _) => model.copy(tensor, self.device)?,
+            (Mode::Value, Some(model), _) if model.is_buffer(tensor) => {
+                model.copy(tensor, self.device)?
             }
-            _ => transfer(tensor, self.device),
+            (Mode::Value, ..) => frame::copy(tensor, self.device)?,
+            (mode, ..) => {
+                if mode == Mode::Unsure && model.is_some() {
+                    warn_of_whole_list();
+                }
+                return transfer(tensor, self.device).map(Some);
+            }
+        };
+        self.call.twinned.borrow_mut().push(twin.clone());
+        Ok(Some(twin))
+    }
+
+    /// Tells a measurement, which runs on one GPU, what several would have to move.
+    fn report_traffic(&mut self, tensor: &Tensor) {
+        let Some(unit) = self
+            .call
+            .unit
+            .as_ref()
+            .filter(|unit| unit.model.is_observed())
+        else {
+            return;
+        };
+        let bytes = (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
+        match self.mode {
+            Mode::Followed | Mode::Unsure => unit.report(Event::Follows(bytes)),
+            // A layer is taken to read one other layer's keys and values.
+            Mode::OnRead if bytes > self.largest_read => {
+                unit.report(Event::Follows(2 * (bytes - self.largest_read)));
+                self.largest_read = bytes;
+            }
+            _ => {}
         }
     }
 
@@ -86,22 +158,29 @@ impl<'call> Mover<'call> {
     }
 }
 
+fn warn_of_whole_list() {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        eprintln!(
+            "warning: shardable moves a whole list of `&mut` state at each change of device, because it does not \
+             have one element per layer; mark its field `#[shard(follow)]` if that is meant, or \
+             `#[shard(follow_reads)]` to move only what is read"
+        );
+    });
+}
+
 impl Visitor for Mover<'_> {
     fn enter(&mut self, node: Node<'_>) -> bool {
-        let position = self
-            .call
-            .callee
-            .unit
-            .as_ref()
-            .and_then(|unit| unit.position);
         let inner = match (self.mode, node) {
-            (Mode::Shared, Node::Item { index, len }) => match position {
-                Some(own) if own.len == len && own.index != index => return false,
-                Some(own) if own.len == len => Mode::Moved,
-                _ => Mode::Unsure,
+            (Mode::Shared, Node::Item { index, len }) => match self.mode_of_element(index, len) {
+                Some(mode) => mode,
+                None => return false,
             },
+            (Mode::Others, Node::Follow(None)) => return false,
             (Mode::Shared | Mode::Unsure, Node::Follow(Some(_)))
-            | (Mode::Shared, Node::Follow(None)) => Mode::Moved,
+            | (Mode::OnRead, Node::Follow(None)) => Mode::Followed,
+            (Mode::Shared | Mode::Unsure, Node::FollowReads(_)) => Mode::OnRead,
+            (Mode::Shared, Node::Follow(None)) => Mode::Moved,
             (Mode::Value, Node::Cell(_)) => Mode::Shared,
             (mode, _) => mode,
         };
@@ -115,16 +194,17 @@ impl Visitor for Mover<'_> {
 
     fn tensor(&mut self, tensor: &Tensor) {
         self.refuse_offloaded_training(tensor);
+        self.report_traffic(tensor);
         self.wanted += usize::from(!is_on(tensor, self.device));
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
         self.refuse_offloaded_training(tensor);
-        if !is_on(tensor, self.device) {
-            match self.moved(tensor) {
-                Ok(moved) => *tensor = moved,
-                Err(error) => self.fail(error),
-            }
+        self.report_traffic(tensor);
+        match self.replacement(tensor) {
+            Ok(Some(moved)) => free_in_order(std::mem::replace(tensor, moved)),
+            Ok(None) => {}
+            Err(error) => self.fail(error),
         }
     }
 
@@ -138,6 +218,10 @@ impl Visitor for Mover<'_> {
 
     fn edits(&self) -> bool {
         true
+    }
+
+    fn may_copy_state(&self) -> bool {
+        self.is_loan
     }
 
     fn wanted(&self) -> usize {

@@ -1,32 +1,28 @@
-//! Finds the loaded unit that a callee is, from one of its tensors.
+//! Finds the loaded unit that a callee is, from one of its tensors or closures.
 //!
-//! Models are the user's own types, with no room for a handle, so the link is a table keyed by `TensorId`.
+//! Models are the user's own types, with no room for a handle, so the link is a process-wide table.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, LazyLock, Mutex, RwLock};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, RwLock};
 
-use candle_core::{Device, Error, Result, Tensor, TensorId};
+use candle_core::{Device, Error, Result, TensorId};
 
-use super::copies::Copies;
-use super::{frame, observer};
-use crate::offload::{Lease, Streamer};
-use crate::sync::{lock, read, write};
-use crate::transfer::transfer;
+use super::frame;
+use super::model::{Event, Model};
+use crate::offload::{Lease, Pager};
+use crate::sync::{read, write};
 use crate::visit::Identity;
 
-static UNITS: LazyLock<RwLock<HashMap<TensorId, Arc<Unit>>>> = LazyLock::new(RwLock::default);
-
-/// The units that show no tensor, by their closures.
-static BLIND: LazyLock<RwLock<HashMap<Identity, Blind>>> = LazyLock::new(RwLock::default);
-
-type Blind = (Arc<Unit>, Device);
+static UNITS: LazyLock<RwLock<HashMap<Mark, Arc<Unit>>>> = LazyLock::new(RwLock::default);
 
 /// What a call can recognise a unit by.
-pub(crate) enum Marks {
-    /// The tensors that only it holds.
-    Tensors(Vec<TensorId>),
-    /// Its closures, with the device that they cannot show.
-    Closures(Vec<Identity>, Device),
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Mark {
+    /// A tensor that only it holds.
+    Tensor(TensorId),
+    /// A closure or a trait object, if it shows no tensor.
+    Hidden(Identity),
 }
 
 /// A place in a stack.
@@ -36,150 +32,80 @@ pub(crate) struct Position {
     pub len: usize,
 }
 
-/// Where a unit's weights are between calls.
-pub(crate) enum Home {
-    Resident,
-    /// They are streamed in; the number is the unit's among the streamer's.
-    Offloaded(Arc<Streamer>, usize),
-    /// They were offloaded, and the loaded model that could read them has been dropped.
-    Gone,
-}
-
-/// One unit of a loaded model.
+/// One unit of a loaded model, or a closure that runs beside one.
 pub(crate) struct Unit {
-    /// Its number in the plan.
-    pub index: usize,
+    /// Its number and name in the plan. Such a closure has none.
+    pub planned: Option<(usize, String)>,
+    pub device: Device,
+    /// Its place when it was loaded, if exactly one list is around it.
     pub position: Option<Position>,
-    pub home: Home,
+    /// Whether its own parent holds that list. Only then does the lint check which elements of state it reads.
+    pub is_element: bool,
+    /// Whether it has been seen at another place, as after layers were pruned.
+    pub has_moved: AtomicBool,
+    pub pager: Option<Arc<Pager>>,
     pub model: Arc<Model>,
 }
 
 impl Unit {
     pub(super) fn enter(&self) -> Result<Option<Lease>> {
-        observer::notify(self.index, observer::Moment::Enter);
-        self.model.count_call()?;
-        match &self.home {
-            Home::Resident => Ok(None),
-            Home::Offloaded(streamer, unit) => streamer.lease(*unit).map(Some),
-            Home::Gone => Err(Error::Msg(
-                "this layer is offloaded, and the `Loaded` value that streams its weights was dropped: \
-                 keep that alive as long as any clone of the model"
-                    .into(),
-            )),
-        }
+        self.report(Event::Enter);
+        self.model.count_call();
+        frame::make_ready(&self.model)?;
+        let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {
+            return Ok(None);
+        };
+        let named = |error| Error::Msg(format!("could not read the offloaded `{name}`: {error}"));
+        pager.lease(*index).map(Some).map_err(named)
     }
 
     pub(super) fn leave(&self) {
-        observer::notify(self.index, observer::Moment::Leave);
+        self.report(Event::Leave);
     }
-}
 
-/// What the units of one model share.
-#[derive(Default)]
-pub(crate) struct Model {
-    units: usize,
-    buffers: HashSet<TensorId>,
-    mirrors: Vec<Mirror>,
-    copies: Mutex<Copies>,
-}
-
-/// The copy of a tied variable on a second device. Gradients flow back through it to the one variable.
-pub(crate) struct Mirror {
-    pub source: Tensor,
-    pub copy: Tensor,
-}
-
-impl Model {
-    pub fn new(units: usize, buffers: HashSet<TensorId>, mirrors: Vec<Mirror>) -> Self {
-        Self {
-            units,
-            buffers,
-            mirrors,
-            copies: Mutex::default(),
+    pub(super) fn report(&self, event: Event) {
+        if let Some((index, _)) = self.planned {
+            self.model.report(index, event);
         }
     }
 
-    /// Whether the tensor is a table that the constructor computed, whose copies can outlive a pass.
-    pub(super) fn is_buffer(&self, tensor: &Tensor) -> bool {
-        self.buffers.contains(&tensor.id())
-    }
-
-    pub(super) fn copy(&self, tensor: &Tensor, device: &Device) -> Result<Tensor> {
-        lock(&self.copies).get(tensor, device, true)
-    }
-
-    fn count_call(&self) -> Result<()> {
-        // Several passes' worth, since a unit may be called more than once in each.
-        lock(&self.copies).count_call(8 * self.units as u64);
-        if !self.mirrors.is_empty() && frame::is_first_call(std::ptr::from_ref(self).addr()) {
-            for Mirror { source, copy } in &self.mirrors {
-                copy.slice_set(
-                    &transfer(&source.detach().contiguous()?, copy.device())?,
-                    0,
-                    0,
-                )?;
-            }
+    pub(super) fn is_now_at(&self, position: Position) {
+        if self.position.is_some_and(|loaded| loaded != position) {
+            self.has_moved.store(true, Ordering::Relaxed);
         }
-        Ok(())
     }
 }
 
-pub(super) fn unit_of(tensor: &Tensor) -> Option<Arc<Unit>> {
-    read(&UNITS).get(&tensor.id()).cloned()
+pub(crate) fn unit_of(mark: Mark) -> Option<Arc<Unit>> {
+    read(&UNITS).get(&mark).cloned()
 }
 
-pub(crate) fn blind_unit_of(closure: Identity) -> Option<Blind> {
-    read(&BLIND).get(&closure).cloned()
-}
-
-/// Keeps a model's units in the tables until it is dropped.
-#[derive(Default)]
-pub(crate) struct Registration {
-    tensors: Vec<TensorId>,
-    closures: Vec<Identity>,
-}
+/// Keeps a model's units in the table until it is dropped.
+pub(crate) struct Registration(Vec<(Mark, Arc<Unit>)>);
 
 impl Registration {
-    pub fn new(units: Vec<(Unit, Marks)>) -> Self {
-        let mut all = Self::default();
+    pub fn new(units: impl Iterator<Item = (Unit, Vec<Mark>)>) -> Self {
+        let mut entries = Vec::new();
         for (unit, marks) in units {
             let unit = Arc::new(unit);
-            match marks {
-                Marks::Tensors(ids) => {
-                    write(&UNITS).extend(ids.iter().map(|id| (*id, unit.clone())));
-                    all.tensors.extend(ids);
-                }
-                Marks::Closures(ids, device) => {
-                    write(&BLIND)
-                        .extend(ids.iter().map(|id| (*id, (unit.clone(), device.clone()))));
-                    all.closures.extend(ids);
-                }
-            }
+            entries.extend(marks.into_iter().map(|mark| (mark, unit.clone())));
         }
-        all
+        write(&UNITS).extend(entries.iter().cloned());
+        Self(entries)
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        write(&BLIND).retain(|id, _| !self.closures.contains(id));
-        // A clone of the model may live on. Its offloaded layers must fail, not run on stale buffers.
-        let gone = Arc::new(Unit {
-            index: 0,
-            position: None,
-            home: Home::Gone,
-            model: Arc::default(),
-        });
         let mut table = write(&UNITS);
-        let removed: Vec<_> = self
-            .tensors
-            .iter()
-            .filter_map(|id| table.remove_entry(id))
-            .collect();
-        let offloaded = removed
-            .iter()
-            .filter(|(_, unit)| matches!(unit.home, Home::Offloaded(..)));
-        table.extend(offloaded.map(|(id, _)| (*id, gone.clone())));
-        drop(table);
+        for (mark, unit) in &self.0 {
+            // The model is dropped first, so another may have taken the address of one of its closures.
+            if table
+                .get(mark)
+                .is_some_and(|entry| Arc::ptr_eq(entry, unit))
+            {
+                table.remove(mark);
+            }
+        }
     }
 }

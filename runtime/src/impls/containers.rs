@@ -23,6 +23,10 @@ impl<T: Shardable> Shardable for Option<T> {
             .map_or(Some(None), |value| value.__duplicate().map(Some))
     }
 
+    fn __discard(self) {
+        self.into_iter().for_each(T::__discard);
+    }
+
     fn __census(census: &mut Census) {
         T::__census(census);
     }
@@ -43,11 +47,15 @@ macro_rules! tuples {
             }
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                $(visitor.within(Node::Field(stringify!($index)), |visitor| self.$index.__visit_mut(visitor));)*
+                $(visitor.within(Node::Field(stringify!($index)), |visitor| visitor.member_mut(&mut self.$index));)*
             }
 
             fn __duplicate(&self) -> Option<Self> {
                 Some(($(self.$index.__duplicate()?,)*))
+            }
+
+            fn __discard(self) {
+                $(self.$index.__discard();)*
             }
 
             fn __census(census: &mut Census) {
@@ -74,7 +82,7 @@ macro_rules! list_visits {
         fn __visit(&self, visitor: &mut dyn Visitor) {
             let len = self.len();
             for (index, item) in self.iter().enumerate() {
-                visitor.within(Node::Item { index, len }, |visitor| item.__visit(visitor));
+                visitor.within(Node::Item { index, len }, |visitor| visitor.member(item));
             }
         }
 
@@ -82,7 +90,7 @@ macro_rules! list_visits {
             let len = self.len();
             for (index, item) in self.iter_mut().enumerate() {
                 visitor.within(Node::Item { index, len }, |visitor| {
-                    item.__visit_mut(visitor)
+                    visitor.member_mut(item)
                 });
             }
         }
@@ -93,15 +101,39 @@ impl<T: Shardable> Shardable for [T] {
     list_visits!();
 }
 
+impl<'call, T: Argument<'call>> Argument<'call> for [T] {
+    fn send(&mut self, mover: &mut Mover<'call>) {
+        self.iter_mut().for_each(|item| item.send(mover));
+    }
+}
+
+pub(crate) fn duplicate_all<'a, T: Shardable + 'a>(
+    items: impl IntoIterator<Item = &'a T>,
+) -> Option<Vec<T>> {
+    let mut copies = Vec::new();
+    for item in items {
+        let Some(copy) = item.__duplicate() else {
+            copies.__discard();
+            return None;
+        };
+        copies.push(copy);
+    }
+    Some(copies)
+}
+
 macro_rules! lists {
     ($([$($generics:tt)*] $list:ty),*) => {$(
         impl<T: Shardable, $($generics)*> Shardable for $list {
             list_visits!();
 
             fn __duplicate(&self) -> Option<Self> {
-                let items: Vec<T> = self.iter().map(T::__duplicate).collect::<Option<_>>()?;
+                let items = duplicate_all(self)?;
                 #[allow(clippy::unnecessary_fallible_conversions)]
                 items.try_into().ok()
+            }
+
+            fn __discard(self) {
+                self.into_iter().for_each(T::__discard);
             }
 
             fn __census(census: &mut Census) {
@@ -124,18 +156,22 @@ macro_rules! maps {
         impl<V: Shardable, $($generics)*> Shardable for $map {
             fn __visit(&self, visitor: &mut dyn Visitor) {
                 for (key, value) in self {
-                    visitor.within(Node::Entry(key), |visitor| value.__visit(visitor));
+                    visitor.within(Node::Entry(key), |visitor| visitor.member(value));
                 }
             }
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 for (key, value) in self {
-                    visitor.within(Node::Entry(key), |visitor| value.__visit_mut(visitor));
+                    visitor.within(Node::Entry(key), |visitor| visitor.member_mut(value));
                 }
             }
 
             fn __duplicate(&self) -> Option<Self> {
                 self.iter().map(|(key, value)| Some((key.clone(), value.__duplicate()?))).collect()
+            }
+
+            fn __discard(self) {
+                self.into_values().for_each(V::__discard);
             }
 
             fn __census(census: &mut Census) {

@@ -1,12 +1,14 @@
 //! `Shardable` for the types of std and candle.
 
 mod caches;
+mod cells;
 mod containers;
 mod layers;
 mod opaque;
 mod plain;
 mod pointers;
 
+pub(crate) use containers::duplicate_all;
 pub(crate) use layers::holding;
 pub(crate) use pointers::MAKE_COPYABLE;
 

@@ -7,7 +7,8 @@ use candle_nn::{Func, FuncT, GRU, GroupNorm, LSTM, Sequential};
 
 use super::duplicate_by_clone;
 use crate::Shardable;
-use crate::traits::Census;
+use crate::internals::OnePointer;
+use crate::traits::{Census, Erased};
 use crate::visit::{Identity, Visitor};
 
 /// Each row gives a type, how to tell its values apart, and perhaps a value that holds nothing.
@@ -51,6 +52,12 @@ opaque! {
 
 macro_rules! objects {
     ($($object:path),*) => {
+        $(
+            impl Erased for dyn $object + '_ {}
+            impl Erased for dyn $object + Send + '_ {}
+            impl Erased for dyn $object + Send + Sync + '_ {}
+        )*
+
         opaque! {$(
             dyn $object + '_: by_address => {}
             dyn $object + Send + '_: by_address => {}
@@ -65,6 +72,8 @@ objects!(Module, ModuleT);
 
 macro_rules! closures {
     ($([$($marker:tt)*])*) => {$(
+        impl<R> Erased for dyn Fn(&Tensor) -> R $($marker)* + '_ {}
+
         impl<R> Shardable for dyn Fn(&Tensor) -> R $($marker)* + '_ {
             fn __visit(&self, visitor: &mut dyn Visitor) {
                 visitor.leaf::<Self>(|visitor| visitor.opaque(by_address(self)));
@@ -106,14 +115,6 @@ fn by_target<T: ?Sized>(pointer: &Arc<T>) -> Option<Identity> {
     by_address(&**pointer)
 }
 
-/// A type that is one private `Arc<dyn Fn>`, which its clones share.
-trait OnePointer {}
-
-impl OnePointer for Func<'_> {}
-impl OnePointer for FuncT<'_> {}
-
-fn by_pointer<T: OnePointer>(closure: &T) -> Option<Identity> {
-    // SAFETY: a type of this size that holds a wide pointer has no padding, so both words are initialised. They are
-    // only compared, and never used as pointers.
-    (size_of::<T>() == size_of::<Identity>()).then(|| unsafe { std::mem::transmute_copy(closure) })
+fn by_pointer(closure: &impl OnePointer) -> Option<Identity> {
+    closure.words()
 }

@@ -11,12 +11,14 @@ use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 use super::{duplicate_by_clone, owned_arguments};
 use crate::Shardable;
 use crate::traits::Census;
-use crate::visit::Visitor;
+use crate::visit::{Slot, Visitor};
 
 macro_rules! holds_nothing {
-    ($($(<$parameter:ident>)? $ty:path),* $(,)?) => {$(
+    ($hook:ident, $seen:path: $($(<$parameter:ident>)? $ty:path),* $(,)?) => {$(
         impl$(<$parameter: Clone>)? Shardable for $ty {
-            fn __visit(&self, _: &mut dyn Visitor) {}
+            fn __visit(&self, visitor: &mut dyn Visitor) {
+                visitor.$hook($seen(self));
+            }
             fn __visit_mut(&mut self, _: &mut dyn Visitor) {}
             duplicate_by_clone!();
         }
@@ -26,17 +28,24 @@ macro_rules! holds_nothing {
     )*};
 }
 
-holds_nothing! {
+holds_nothing! { plain, std::convert::identity:
     bool, char, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64, half::f16, half::bf16,
-    String, std::path::PathBuf, std::time::Duration, <T> Range<T>, <T> HashSet<T>, <T> BTreeSet<T>,
+    String, std::path::PathBuf, std::time::Duration,
     DType, Shape, candle_core::D, candle_core::DeviceLocation, GgmlDType,
-    // Its private state is only what earlier calls were given, which is on their device.
-    candle_core::StreamingBinOp,
     candle_nn::Activation, candle_nn::Dropout, candle_nn::ops::Identity, candle_nn::Init,
     candle_nn::Conv1dConfig, candle_nn::Conv2dConfig, candle_nn::ConvTranspose1dConfig,
     candle_nn::ConvTranspose2dConfig, candle_nn::LayerNormConfig, candle_nn::BatchNormConfig,
     candle_nn::LSTMConfig, candle_nn::GRUConfig, candle_nn::rnn::Direction,
 }
+
+// These cannot be printed.
+holds_nothing! { skipped, Slot::shared:
+    <T> Range<T>, <T> HashSet<T>, <T> BTreeSet<T>,
+    // Its private state is only what earlier calls were given, which is on their device.
+    candle_core::StreamingBinOp,
+}
+
+impl crate::call::Argument<'_> for str {}
 
 impl Shardable for str {
     fn __visit(&self, _: &mut dyn Visitor) {}

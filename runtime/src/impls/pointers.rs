@@ -1,25 +1,37 @@
-//! References, smart pointers, locks and cells.
+//! References, smart pointers and guards.
 
-use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
+use std::borrow::Cow;
+use std::cell::{Ref, RefMut};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
 use super::duplicate_by_clone;
 use crate::Shardable;
-use crate::call::{Argument, Mover};
-use crate::sync::{lock, read, write};
-use crate::traits::Census;
-use crate::visit::{Node, Visitor};
+use crate::call::{Argument, has_own_state};
+use crate::traits::{Census, duplicate_boxed};
+use crate::visit::Visitor;
 
-pub(crate) const MAKE_COPYABLE: &str =
-    "make each of its fields `Clone`, keep its locks behind an `Arc`, or pass it as `&mut`";
+pub(crate) const MAKE_COPYABLE: &str = "make each of its fields `Clone`, release any guard on its locks and cells, or pass it as `&mut`";
+
+/// The methods that every pointer passes on to its target.
+macro_rules! through {
+    ($is_shared:literal) => {
+        fn __visit(&self, visitor: &mut dyn Visitor) {
+            if !$is_shared || visitor.follows_shared() {
+                (**self).__visit(visitor);
+            }
+        }
+
+        fn __address(&self) -> usize {
+            (**self).__address()
+        }
+    };
+}
 
 macro_rules! read_only {
     ($($pointer:ty { $($more:tt)* })*) => {$(
         impl<T: Shardable + ?Sized> Shardable for $pointer {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                (**self).__visit(visitor);
-            }
+            through!(true);
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 visitor.fixed(&**self, "it is only borrowed, so hold it by value or in an `Arc`");
@@ -33,40 +45,61 @@ macro_rules! read_only {
 read_only!(&T { duplicate_by_clone!(); } Ref<'_, T> {} RwLockReadGuard<'_, T> {});
 
 macro_rules! exclusive {
-    ($($pointer:ty),*) => {$(
+    ($($pointer:ty { $($more:tt)* })*) => {$(
         impl<T: Shardable + ?Sized> Shardable for $pointer {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                (**self).__visit(visitor);
-            }
+            through!(false);
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 (**self).__visit_mut(visitor);
             }
+
+            $($more)*
         }
     )*};
 }
 
-exclusive!(
-    &mut T,
-    Box<T>,
-    RefMut<'_, T>,
-    MutexGuard<'_, T>,
-    RwLockWriteGuard<'_, T>
-);
+exclusive! {
+    &mut T {}
+    RefMut<'_, T> {}
+    MutexGuard<'_, T> {}
+    RwLockWriteGuard<'_, T> {}
+    Box<T> {
+        fn __duplicate(&self) -> Option<Self> {
+            duplicate_boxed(&**self)
+        }
+
+        fn __discard(self) {
+            T::__discard_boxed(self);
+        }
+    }
+}
+
+/// Whether the visitor wants to change a value that has other owners, and may have a copy to do so.
+fn needs_copy<T: Shardable + ?Sized>(value: &T, visitor: &mut dyn Visitor) -> bool {
+    if !visitor.wants(value) {
+        return false;
+    }
+    let is_refused = !visitor.may_copy_state() && has_own_state(value);
+    if is_refused {
+        visitor.immovable::<T>(
+            "it has other owners, and a copy would lose the writes to its cells or run its `Drop` again. Pass it \
+             by `&`, release any guard on it, or keep its cells and its tensors behind separate pointers",
+        );
+    }
+    !is_refused
+}
 
 macro_rules! shared {
     ($($pointer:ident),*) => {$(
         impl<T: Shardable> Shardable for $pointer<T> {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                (**self).__visit(visitor);
-            }
+            through!(true);
 
             /// Copies on write, so that the other owners keep what they have.
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 if let Some(value) = $pointer::get_mut(self) {
                     return value.__visit_mut(visitor);
                 }
-                if visitor.wants(&**self) {
+                if needs_copy(&**self, visitor) {
                     let Some(mut copy) = (**self).__duplicate() else {
                         return visitor.immovable::<T>(MAKE_COPYABLE);
                     };
@@ -77,93 +110,33 @@ macro_rules! shared {
 
             duplicate_by_clone!();
 
+            fn __discard(self) {
+                $pointer::into_inner(self).__discard();
+            }
+
             fn __census(census: &mut Census) {
                 T::__census(census);
             }
         }
+
+        impl<T: ?Sized> Argument<'_> for $pointer<T> where Self: Shardable {}
     )*};
 }
 
 shared!(Arc, Rc);
 
-/// Each row gives ways to read and to write the inside through `&self`, which may both fail.
-macro_rules! cells {
-    ($($cell:ident: $read:expr, $write:expr;)*) => {$(
-        impl<T: Shardable> Shardable for $cell<T> {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                visitor.within(Node::Cell(std::ptr::from_ref(self).addr()), |visitor| {
-                    if visitor.edits() {
-                        Some(self).and_then($write).iter_mut().for_each(|value| value.__visit_mut(visitor));
-                    } else {
-                        Some(self).and_then($read).iter().for_each(|value| value.__visit(visitor));
-                    }
-                });
-            }
+impl<T: Shardable + ?Sized> Argument<'_> for Box<T> {}
 
-            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                self.__visit(visitor);
-            }
+impl<T: Shardable + ToOwned<Owned: Shardable> + ?Sized> Shardable for Cow<'_, T> {
+    through!(false);
 
-            fn __census(census: &mut Census) {
-                T::__census(census);
-            }
+    fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+        if matches!(self, Self::Owned(_)) || needs_copy(&**self, visitor) {
+            self.to_mut().__visit_mut(visitor);
         }
-    )*};
+    }
+
+    duplicate_by_clone!();
 }
 
-cells! {
-    RefCell: |cell| cell.try_borrow().ok(), |cell| cell.try_borrow_mut().ok();
-    Mutex: |mutex| Some(lock(mutex)), |mutex| Some(lock(mutex));
-    RwLock: |shared| Some(read(shared)), |shared| Some(write(shared));
-}
-
-macro_rules! once {
-    ($($cell:ident),*) => {$(
-        impl<T: Shardable> Shardable for $cell<T> {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                visitor.within(Node::Cell(std::ptr::from_ref(self).addr()), |visitor| self.get().__visit(visitor));
-            }
-
-            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                self.get_mut().__visit_mut(visitor);
-            }
-
-            fn __duplicate(&self) -> Option<Self> {
-                self.get().map_or(Some(Self::new()), |value| value.__duplicate().map(Self::from))
-            }
-        }
-    )*};
-}
-
-once!(OnceCell, OnceLock);
-
-/// What is `Copy` holds no tensor.
-impl<T: Copy> Shardable for Cell<T> {
-    fn __visit(&self, _: &mut dyn Visitor) {}
-    fn __visit_mut(&mut self, _: &mut dyn Visitor) {}
-}
-
-macro_rules! pointer_arguments {
-    ($($pointer:ty),*) => {$(
-        impl<'call, T> Argument<'call> for $pointer
-        where
-            Self: Shardable,
-        {
-            fn send(&mut self, mover: &mut Mover<'call>) {
-                self.__visit_mut(mover);
-            }
-        }
-    )*};
-}
-
-pointer_arguments!(
-    Box<T>,
-    Arc<T>,
-    Rc<T>,
-    RefCell<T>,
-    Mutex<T>,
-    RwLock<T>,
-    OnceCell<T>,
-    OnceLock<T>,
-    Cell<T>
-);
+impl<T: ToOwned + ?Sized> Argument<'_> for Cow<'_, T> where Self: Shardable {}

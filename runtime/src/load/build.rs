@@ -1,288 +1,329 @@
-//! The constructor's second run, in which each weight is read straight to its device.
+//! One real run of the constructor, in which the weights of one device are read straight to it.
+//!
+//! The weights of other devices are absent tensors. They cost nothing unless the constructor reads one, and then
+//! have their true values, since what it learns from them may end up in any unit.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use candle_core::{DType, Device, Shape, Tensor, Var};
+use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use shardable_planner::Place;
 
-use super::Options;
-use super::context::{Context, Stage};
 use super::placement::Placement;
 use super::progress::{Meter, Reporter};
 use super::streaming::Streaming;
-use crate::error::{Error, Result};
-use crate::nn::Packed;
-use crate::survey::{Hold, Survey, Unit};
+use crate::Error;
+use crate::nn::{Blocks, Context, Options, Packed, Stage};
+use crate::offload::Pager;
+use crate::survey::Survey;
 use crate::sync::lock;
-use crate::weights::Weights;
+use crate::weights::Source;
 
 /// Everything that a load knows before it reads a weight.
 pub(crate) struct Job {
-    pub weights: Arc<Weights>,
-    pub options: Arc<Options>,
+    pub source: Source,
+    options: Options,
     pub survey: Survey,
     pub placement: Arc<Placement>,
-    pub reporter: Option<Reporter>,
+    pub(super) streaming: Streaming,
+    holders: HashMap<String, Vec<usize>>,
+    /// The weights that are asked for more than once.
+    repeated: HashSet<String>,
+    meter: Meter,
 }
 
 impl Job {
-    /// The device of the units that keep the `VarBuilder`, which the plan holds together.
-    fn keepers_device(&self) -> Option<&Device> {
-        let keeper = self
-            .survey
-            .units
-            .iter()
-            .position(|unit| unit.keeps_builder)?;
-        Some(self.placement.device(keeper))
+    pub fn new(
+        source: Source,
+        options: Options,
+        survey: Survey,
+        placement: Placement,
+        reporter: Option<Reporter>,
+    ) -> crate::error::Result<Self> {
+        let mut seen = HashSet::new();
+        let names = survey.requests.iter().map(|request| &request.name);
+        let holders = survey.holders();
+        Ok(Self {
+            repeated: names.filter(|name| !seen.insert(*name)).cloned().collect(),
+            streaming: Streaming::new(&survey, &holders, &placement, &source.weights)?,
+            meter: Meter::new(&survey.requests, reporter),
+            placement: Arc::new(placement),
+            holders,
+            source,
+            options,
+            survey,
+        })
     }
 
-    /// The device of the closures that hold weights, if they are all on one.
-    fn closures_device(&self) -> Option<&Device> {
-        let units = self.survey.units.iter().enumerate();
-        let hiding =
-            units.filter(|(_, unit)| unit.may_hide_weights && !unit.part.identities.is_empty());
-        let mut devices = hiding.map(|(index, _)| self.placement.device(index));
-        let first = devices.next()?;
-        devices
-            .all(|other| other.same_device(first))
-            .then_some(first)
+    /// Reports the weights that their layers read together with another.
+    pub(super) fn finish(&self) {
+        self.meter.finish();
+    }
+
+    fn holders_of(&self, name: &str) -> &[usize] {
+        self.holders.get(name).map_or(&[], Vec::as_slice)
     }
 }
 
-/// Which weights wait on the host until the constructor has finished.
-///
-/// A constructor that combines a weight with a tensor made on `vb.device()`, or with another unit's
-/// weight, fails when those are on different devices. It is then run again with more on the host.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Staging {
-    Nothing,
-    Transformed,
-    AllVisible,
-    /// As `Transformed`, with the device of the closures for the host, since what they capture cannot be moved.
-    BesideClosures,
+pub(super) enum Failure {
+    /// Another way to run the constructor may avoid it.
+    Constructor(candle_core::Error),
+    Load(Error),
 }
 
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Load(error.into())
+    }
+}
+
+/// The weights that must be the same in every run.
 #[derive(Default)]
-struct Made {
-    /// The weights that are asked for more than once.
+pub(super) struct Shared {
+    variables: Mutex<Vec<(String, Var)>>,
+    /// On the host.
+    fresh: Mutex<HashMap<(String, DType), Tensor>>,
+}
+
+impl Shared {
+    pub fn take_variables(&self) -> Vec<(String, Var)> {
+        lock(&self.fresh).clear();
+        std::mem::take(&mut *lock(&self.variables))
+    }
+}
+
+/// What a run keeps until the constructor returns.
+#[derive(Default)]
+struct Running {
+    /// It makes the weights of other devices.
+    lender: Option<Arc<Pager>>,
     repeated: HashMap<(String, DType), Tensor>,
     packed: HashMap<String, Packed>,
-    variables: Vec<(String, Var)>,
     failure: Option<Error>,
 }
 
-/// The backend of the real run.
-pub(crate) struct Builder {
+/// The backend of a real run.
+pub(super) struct Run {
     job: Arc<Job>,
-    streaming: Arc<Streaming>,
-    repeated: HashSet<String>,
-    staged: HashSet<String>,
-    /// What the constructor sees as `vb.device()`, and where staged weights wait.
-    host: Device,
-    meter: Meter,
-    /// Whether the constructor has returned, so that a read comes from a model that kept its builder.
-    is_finished: AtomicBool,
-    made: Mutex<Made>,
+    shared: Arc<Shared>,
+    /// The device whose units this run builds. With none, it builds them all.
+    place: Option<Place>,
+    /// What the constructor sees as `vb.device()`.
+    device: Device,
+    /// Whether every weight goes there.
+    is_together: bool,
+    /// Nothing once the constructor has returned, when a read comes from a model that kept its builder.
+    running: Mutex<Option<Running>>,
 }
 
-/// Builds the model, and gives its variables by name.
-pub(super) fn build<M>(
-    job: &Arc<Job>,
-    streaming: &Arc<Streaming>,
-    construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
-) -> Result<(M, Vec<(String, Var)>)> {
-    let mut stagings = [Staging::Transformed, Staging::AllVisible]
-        .into_iter()
-        .chain(job.closures_device().map(|_| Staging::BesideClosures));
-    let mut staging = Staging::Nothing;
-    loop {
-        let builder = Arc::new(Builder::new(job, streaming, staging));
-        let device = builder.host.clone();
-        let vb = VarBuilder::from_backend(
-            Box::new(Backend(builder.clone())),
-            job.options.dtype,
-            device,
-        );
-        let context = Context {
-            weights: job.weights.clone(),
-            options: job.options.clone(),
-            stage: Stage::Real(builder.clone()),
-        };
-        let model = context.during(|| construct(vb));
-        let made = std::mem::take(&mut *lock(&builder.made));
-        match (made.failure, model) {
-            // The constructor may have taken a failed read for an absent, optional weight.
-            (Some(failure), _) => return Err(failure),
-            (None, Ok(model)) => {
-                builder.meter.finish();
-                builder.is_finished.store(true, Ordering::Relaxed);
-                return Ok((model, made.variables));
-            }
-            (None, Err(error)) => match stagings.next() {
-                Some(next) if error.to_string().contains("device mismatch") => staging = next,
-                _ => return Err(Error::constructor(error)),
-            },
-        }
-    }
-}
-
-impl Builder {
-    fn new(job: &Arc<Job>, streaming: &Arc<Streaming>, staging: Staging) -> Self {
-        let Survey {
-            units, requests, ..
-        } = &job.survey;
-        let mut seen = HashSet::new();
-        let repeated = requests
-            .iter()
-            .filter(|request| !seen.insert(&request.name))
-            .map(|request| request.name.clone())
-            .collect();
-        let staged = units
-            .iter()
-            .flat_map(|unit| unit.claims.iter().map(move |claim| (unit, claim)))
-            .filter(|(unit, claim)| match claim.hold {
-                Hold::Hidden => false,
-                Hold::Consumed if unit.part.is_opaque => false,
-                Hold::Computed | Hold::Consumed => staging != Staging::Nothing,
-                Hold::Direct => {
-                    staging == Staging::AllVisible
-                        && !job.options.is_trainable(&requests[claim.request].name)
-                }
-            });
+impl Run {
+    pub fn on_host(job: &Arc<Job>, shared: &Arc<Shared>, is_together: bool) -> Self {
         Self {
             job: job.clone(),
-            streaming: streaming.clone(),
-            repeated,
-            staged: staged
-                .map(|(_, claim)| requests[claim.request].name.clone())
-                .collect(),
-            host: job
-                .keepers_device()
-                .or(job
-                    .closures_device()
-                    .filter(|_| staging == Staging::BesideClosures))
-                .unwrap_or(job.placement.constructor_device())
-                .clone(),
-            meter: Meter::new(requests, job.reporter.clone()),
-            is_finished: AtomicBool::new(false),
-            made: Mutex::default(),
+            shared: shared.clone(),
+            place: None,
+            device: Device::Cpu,
+            is_together,
+            running: Mutex::new(Some(Running::default())),
         }
     }
 
-    /// Makes a weight on its unit's device, counts it as progress, and names the unit if that fails.
-    fn on_device<T>(
-        &self,
-        name: &str,
-        make: impl FnOnce(&Device) -> candle_core::Result<T>,
-    ) -> candle_core::Result<T> {
+    pub fn on_device(
+        job: &Arc<Job>,
+        shared: &Arc<Shared>,
+        place: Place,
+        is_together: bool,
+    ) -> Result<Self> {
+        let device = job.placement.device_at(place).clone();
+        let run = Self {
+            place: Some(place),
+            device,
+            ..Self::on_host(job, shared, is_together)
+        };
+        if job.placement.devices().len() > 1 {
+            let lender = Pager::start(run.device_for_others(), 0, &job.source.weights)?;
+            run.with(|running| running.lender = Some(Arc::new(lender)));
+        }
+        Ok(run)
+    }
+
+    /// Gives the model, and what lent it the weights of other devices.
+    pub fn build<M>(
+        self,
+        construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
+    ) -> std::result::Result<(M, Option<Arc<Pager>>), Failure> {
+        let run = Arc::new(self);
         let Job {
-            survey, placement, ..
-        } = &*self.job;
-        let unit = survey.owners.get(name).copied();
-        let device = unit
-            .filter(|_| !self.staged.contains(name))
-            .map_or(&self.host, |unit| placement.device(unit));
-        let made = make(device).map_err(|error| {
-            let failure = placement.failure(unit.unwrap_or(usize::MAX), error);
+            source, options, ..
+        } = &*run.job;
+        let vb = VarBuilder::from_backend(
+            Box::new(Backend(run.clone())),
+            source.dtype,
+            run.device.clone(),
+        );
+        let context = Context {
+            source: source.clone(),
+            options: options.clone(),
+            stage: run.clone(),
+        };
+        let model = context.during(|| construct(vb));
+        let Running {
+            lender, failure, ..
+        } = lock(&run.running).take().unwrap_or_default();
+        match failure {
+            // The constructor may have taken a failed read for an absent, optional weight.
+            Some(failure) => Err(Failure::Load(failure)),
+            None => Ok((model.map_err(Failure::Constructor)?, lender)),
+        }
+    }
+
+    fn with<T>(&self, change: impl FnOnce(&mut Running) -> T) -> Option<T> {
+        lock(&self.running).as_mut().map(change)
+    }
+
+    fn device_for_others(&self) -> &Device {
+        if self.is_together {
+            &self.device
+        } else {
+            &Device::Cpu
+        }
+    }
+
+    /// The unit of this run that holds a weight, and its device. It is nothing if only other runs' units do.
+    fn home_of(&self, name: &str) -> Option<(Option<usize>, &Device)> {
+        let (holders, placement) = (self.job.holders_of(name), &self.job.placement);
+        let is_own = |unit: &&usize| {
+            self.place
+                .is_none_or(|place| placement.place(**unit) == place)
+        };
+        match holders.iter().find(is_own) {
+            Some(&unit) if self.is_together => Some((Some(unit), &self.device)),
+            Some(&unit) => Some((Some(unit), placement.device(unit))),
+            None => holders.is_empty().then_some((None, &self.device)),
+        }
+    }
+
+    /// Counts a weight as progress, or names its unit in the reason why it could not be made.
+    fn note<T>(&self, name: &str, unit: Option<usize>, made: Result<T>) -> Result<T> {
+        let made = made.map_err(|error| {
+            let failure = self
+                .job
+                .placement
+                .failure(unit.unwrap_or(usize::MAX), error);
             let error = candle_core::Error::Msg(failure.to_string());
-            lock(&self.made).failure.get_or_insert(failure);
+            self.with(|running| _ = running.failure.get_or_insert(failure));
             error
         })?;
-        self.meter.count(name);
+        self.job.meter.count(name);
         Ok(made)
     }
 
-    /// Makes one quantized weight of these stored tensors. `make` is told where it is kept, if it is offloaded.
-    pub fn packed(
-        &self,
-        names: &[String],
-        make: impl FnOnce(&Device, Option<Place>) -> candle_core::Result<Packed>,
-    ) -> candle_core::Result<Packed> {
-        let name = &names[0];
-        if let Some(packed) = lock(&self.made).packed.get(name) {
-            return Ok(packed.clone());
-        }
-        let Job {
-            survey, placement, ..
-        } = &*self.job;
-        // Like a dense weight, one that several units share stays resident.
-        let holds = |unit: &&Unit| {
-            unit.claims
-                .iter()
-                .any(|claim| survey.requests[claim.request].name == *name)
+    fn get(&self, name: &str, dtype: DType, fresh: Option<(Shape, Init)>) -> Result<Tensor> {
+        let key = (name.to_owned(), dtype);
+        let lender = match self
+            .with(|running| (running.repeated.get(&key).cloned(), running.lender.clone()))
+        {
+            None => return self.job.source.weights.read(name, dtype, &self.device),
+            Some((Some(tensor), _)) => return Ok(tensor),
+            Some((None, lender)) => lender,
         };
-        let is_shared =
-            self.repeated.contains(name) && survey.units.iter().filter(holds).count() > 1;
-        let unit = survey
-            .owners
-            .get(name)
-            .map(|unit| &placement.plan.units()[*unit]);
-        let offloaded = unit.filter(|unit| unit.stored != unit.executes && !is_shared);
-        let packed = self.on_device(name, |device| {
-            make(device, offloaded.map(|unit| unit.stored))
-        })?;
-        names[1..].iter().for_each(|name| self.meter.count(name));
-        if self.repeated.contains(name) {
-            lock(&self.made).packed.insert(name.clone(), packed.clone());
+        let tensor = match (self.home_of(name), lender) {
+            _ if self.job.source.is_trainable(name) && dtype.is_float() => {
+                self.variable(name, dtype, fresh)?
+            }
+            (Some((unit, device)), _) => {
+                let streamed = self.job.streaming.weight(name, dtype);
+                self.note(
+                    name,
+                    unit,
+                    streamed.unwrap_or_else(|| self.read(name, dtype, fresh, device)),
+                )?
+            }
+            (None, Some(lender)) if fresh.is_none() => lender.weight(0, name, dtype, false)?,
+            (None, _) => self.read(name, dtype, fresh, self.device_for_others())?,
+        };
+        if self.job.repeated.contains(name) {
+            self.with(|running| running.repeated.insert(key, tensor.clone()));
         }
-        Ok(packed)
+        Ok(tensor)
     }
 
-    fn get(
+    fn read(
         &self,
         name: &str,
         dtype: DType,
         fresh: Option<(Shape, Init)>,
-    ) -> candle_core::Result<Tensor> {
-        if self.is_finished.load(Ordering::Relaxed) {
-            return self.job.weights.read(name, dtype, &self.host);
+        device: &Device,
+    ) -> Result<Tensor> {
+        let Some((shape, init)) = fresh else {
+            return self.job.source.weights.read(name, dtype, device);
+        };
+        // The host's generator is used because cuRAND has no half-precision types.
+        let made = init
+            .var(shape, DType::F32, &Device::Cpu)?
+            .detach()
+            .to_dtype(dtype)?;
+        lock(&self.shared.fresh)
+            .entry((name.into(), dtype))
+            .or_insert(made)
+            .to_device(device)
+    }
+
+    /// A variable is made once, on the device of its first holder. Any other holder gets a mirror later.
+    fn variable(&self, name: &str, dtype: DType, fresh: Option<(Shape, Init)>) -> Result<Tensor> {
+        let is_it = |(known, variable): &&(String, Var)| known == name && variable.dtype() == dtype;
+        if let Some((_, variable)) = lock(&self.shared.variables).iter().find(is_it) {
+            return Ok(variable.as_tensor().clone());
         }
-        let key = (name.to_owned(), dtype);
-        if let Some(tensor) = lock(&self.made).repeated.get(&key) {
-            return Ok(tensor.clone());
-        }
-        let Job {
-            weights,
-            options,
-            survey,
-            ..
-        } = &*self.job;
-        let tensor = self.on_device(name, |device| {
-            let streamed = survey
-                .owners
-                .get(name)
-                .map_or(Ok(None), |unit| self.streaming.view(*unit, name))?;
-            let tensor = match (streamed, fresh) {
-                (Some(view), _) => return Ok(view),
-                // The host's generator is used because cuRAND has no half-precision types.
-                (None, Some((shape, init))) => init
-                    .var(shape, DType::F32, &Device::Cpu)?
-                    .detach()
-                    .to_dtype(dtype)?
-                    .to_device(device)?,
-                (None, None) => weights.read(name, dtype, device)?,
-            };
-            if !(options.is_trainable(name) && dtype.is_float()) {
-                return Ok(tensor);
-            }
-            let variable = Var::from_tensor(&tensor)?;
-            lock(&self.made)
-                .variables
-                .push((name.into(), variable.clone()));
-            Ok(variable.into_inner())
-        })?;
-        if self.repeated.contains(name) {
-            lock(&self.made).repeated.insert(key, tensor.clone());
-        }
-        Ok(tensor)
+        let unit = self.job.holders_of(name).first().copied();
+        let device = unit.map_or(&self.device, |unit| self.job.placement.device(unit));
+        let variable = self.note(
+            name,
+            unit,
+            self.read(name, dtype, fresh, device)
+                .and_then(|tensor| Var::from_tensor(&tensor)),
+        )?;
+        lock(&self.shared.variables).push((name.into(), variable.clone()));
+        Ok(variable.into_inner())
     }
 }
 
-struct Backend(Arc<Builder>);
+impl Stage for Run {
+    fn packed(&self, blocks: Blocks, dtype: DType) -> Result<Packed> {
+        let Job {
+            source, placement, ..
+        } = &*self.job;
+        for stored in &blocks.tensors {
+            source.weights.check(&stored.name, Some(&stored.shape))?;
+        }
+        let name = blocks.tensors[0].name.clone();
+        if let Some(packed) = self
+            .with(|running| running.packed.get(&name).cloned())
+            .flatten()
+        {
+            return Ok(packed);
+        }
+        let Some((unit, device)) = self.home_of(&name) else {
+            return Packed::read(blocks, dtype, self.device_for_others(), Some(Place::Disk));
+        };
+        // Like a dense weight, one that several units share stays resident.
+        let planned = unit
+            .filter(|_| self.job.holders_of(&name).len() == 1)
+            .map(|unit| &placement.plan.units()[unit]);
+        let stored = planned
+            .filter(|unit| unit.stored != unit.executes)
+            .map(|unit| unit.stored);
+        let packed = self.note(&name, unit, Packed::read(blocks, dtype, device, stored))?;
+        if self.job.repeated.contains(&name) {
+            self.with(|running| running.packed.insert(name, packed.clone()));
+        }
+        Ok(packed)
+    }
+}
+
+struct Backend(Arc<Run>);
 
 impl SimpleBackend for Backend {
     fn get(
@@ -292,20 +333,21 @@ impl SimpleBackend for Backend {
         init: Init,
         dtype: DType,
         _: &Device,
-    ) -> candle_core::Result<Tensor> {
-        if self.0.job.options.is_fresh(name) {
+    ) -> Result<Tensor> {
+        let source = &self.0.job.source;
+        if source.is_fresh(name) {
             return self.0.get(name, dtype, Some((shape, init)));
         }
-        self.0.job.weights.check(name, Some(shape.dims()))?;
+        source.weights.check(name, Some(shape.dims()))?;
         self.0.get(name, dtype, None)
     }
 
-    fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> candle_core::Result<Tensor> {
-        self.0.job.weights.check(name, None)?;
+    fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> Result<Tensor> {
+        self.0.job.source.weights.check(name, None)?;
         self.0.get(name, dtype, None)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
-        Context::probe(&self.0.job.weights, name)
+        Context::probe(&self.0.job.source.weights, name)
     }
 }

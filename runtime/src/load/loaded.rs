@@ -7,15 +7,15 @@ use std::sync::Arc;
 use candle_core::{Device, Var};
 use shardable_planner::Plan;
 
-use super::hardware::release_freed_memory;
 use super::placement::Placement;
 use crate::Shardable;
-use crate::call::registry::{Registration, blind_unit_of};
+use crate::call::registry::{Mark, Registration, unit_of};
+use crate::hardware::release_freed_memory;
 use crate::survey::{order_of, parts_of};
 
 /// A loaded model. It derefs to the model, also mutably.
 ///
-/// This value streams what is offloaded and knows where closures run, so keep it alive as long as any clone of the model.
+/// This value prefetches what is offloaded and knows where closures run, so keep it alive as long as any clone of the model.
 pub struct Loaded<M> {
     pub(super) placement: Bound,
     /// Boxed, because a part that hides its weights is known by its address.
@@ -61,9 +61,24 @@ impl<M> Loaded<M> {
     /// It is `None` if the child holds no tensor and no device, and so runs wherever its input is.
     pub fn device_of(&self, child: &(impl Shardable + ?Sized)) -> Option<Device> {
         order_of(parts_of(child)).into_iter().find_map(|part| {
-            let hidden = || part.identities.iter().find_map(|id| blind_unit_of(*id));
-            part.device.clone().or_else(|| Some(hidden()?.1))
+            let hidden = || {
+                part.identities
+                    .iter()
+                    .find_map(|id| unit_of(Mark::Hidden(*id)))
+            };
+            part.device
+                .clone()
+                .or_else(|| Some(hidden()?.device.clone()))
         })
+    }
+
+    /// Drops a value that holds tensors on the model's GPUs, such as a cache, safely on any thread.
+    ///
+    /// A plain `drop` on a thread that has used no GPU loses the memory, and makes a later operation fail.
+    pub fn free<T>(&self, value: T) -> Result<(), crate::Error> {
+        let waited = self.placement.0.synchronize();
+        drop(value);
+        Ok(waited?)
     }
 
     /// The parameters that [`Loader::trainable`](crate::Loader::trainable) chose, for an optimizer.

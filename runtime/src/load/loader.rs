@@ -5,41 +5,42 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use candle_core::DType;
+use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use shardable_checkpoint::Checkpoint;
 use shardable_planner::{
-    Description, DeviceMap, MaxMemory, Plan, Planner, Profile, Strategy, Workload,
+    Description, DeviceMap, MaxMemory, Place, Plan, Planner, Profile, Strategy, Workload,
 };
 
 use super::build::Job;
-use super::options::is_under;
 use super::placement::Placement;
 use super::progress::{Progress, Reporter};
-use super::{Loaded, Options, hardware, refusals};
-use crate::Shardable;
+use super::{Loaded, refusals};
+use crate::call::model::Observer;
 use crate::error::Error;
+use crate::nn::{Int8, Lora, Options};
 use crate::survey::Survey;
-use crate::weights::Weights;
+use crate::weights::{Source, Weights, is_under};
+use crate::{Shardable, hardware};
 
 /// Plans a model over the machine's devices and loads it there.
 ///
 /// The constructor is called at least twice: first with weights that take no memory, to learn the model's
-/// units and sizes, and then with the real ones. It must ask for the same weights each time.
+/// units and sizes, and then once for each device, with that as `vb.device()`. It must ask for the same
+/// weights each time.
 ///
-/// The checkpoint's files are memory-mapped. They must not be rewritten in place during a load, or while
-/// a model is offloaded to disk.
+/// The checkpoint's files are memory-mapped. If one is rewritten in place while it is needed, reading it is an error.
 #[derive(Clone)]
 #[must_use]
 pub struct Loader {
-    weights: Arc<Weights>,
-    pub(crate) options: Options,
+    source: Source,
+    options: Options,
     max_memory: Option<MaxMemory>,
     strategy: Strategy,
     device_map: DeviceMap,
     workload: Option<Workload>,
     profile: Option<Profile>,
-    headroom: f64,
+    headroom: Option<f64>,
     compute_on_cpu: bool,
     replay: Option<Plan>,
     reporter: Option<Reporter>,
@@ -49,15 +50,16 @@ impl Loader {
     /// Opens a folder with a single or an indexed safetensors checkpoint, or one such file. It reads only headers.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let checkpoint = Checkpoint::open(path.as_ref())?;
+        let dtype = prevailing_dtype(&checkpoint);
         Ok(Self {
-            options: Options::new(prevailing_dtype(&checkpoint)),
-            weights: Arc::new(Weights::new(checkpoint)?),
+            source: Source::new(Weights::new(checkpoint)?, dtype),
+            options: Options::default(),
             max_memory: None,
             strategy: Strategy::default(),
             device_map: DeviceMap::new(),
             workload: None,
             profile: None,
-            headroom: Planner::DEFAULT_HEADROOM,
+            headroom: None,
             compute_on_cpu: false,
             replay: None,
             reporter: None,
@@ -66,13 +68,14 @@ impl Loader {
 
     /// Sets the type that weights are converted to. By default it is the one that the checkpoint mostly holds.
     pub fn dtype(mut self, dtype: DType) -> Self {
-        self.options.dtype = dtype;
+        self.source.dtype = dtype;
         self
     }
 
     /// Sets the devices and their budgets. A budget for the CPU or the disk allows offload to it.
     ///
-    /// By default they are the free memory of every visible GPU, or that of the host if there is no GPU.
+    /// By default they are the free memory of every visible GPU, less a reserve of up to 512 MiB, or that of the
+    /// host if there is no GPU.
     pub fn max_memory(mut self, budgets: MaxMemory) -> Self {
         self.max_memory = Some(budgets);
         self
@@ -102,9 +105,9 @@ impl Loader {
         self
     }
 
-    /// Sets the share of each GPU's budget that stays free when there is no workload. The default is 0.1.
+    /// Sets the share of each GPU's budget that stays free. The default is 0.1, or 0 if there is a workload.
     pub fn headroom(mut self, share: f64) -> Self {
-        self.headroom = share;
+        self.headroom = Some(share);
         self
     }
 
@@ -122,7 +125,7 @@ impl Loader {
 
     /// Loads the weights whose names `choose` accepts as variables: see [`Loaded::vars`].
     pub fn trainable(mut self, choose: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
-        self.options.trainable = Some(Arc::new(choose));
+        self.source.trainable = Some(Arc::new(choose));
         self
     }
 
@@ -130,7 +133,20 @@ impl Loader {
     ///
     /// This is for a new or a resized head. Call it once for each such module.
     pub fn fresh(mut self, prefix: impl Into<String>) -> Self {
-        self.options.fresh.push(prefix.into());
+        self.source.fresh.push(prefix.into());
+        self
+    }
+
+    /// Loads each [`nn::Linear`](crate::nn::Linear) in 8 bits, and plans it at that size.
+    pub fn quantize(mut self, int8: Int8) -> Self {
+        self.options.int8 = Some(int8);
+        self
+    }
+
+    /// Gives each chosen [`nn::Linear`](crate::nn::Linear) a new adapter, whose two matrices are among
+    /// the [variables](crate::Loaded::vars).
+    pub fn lora(mut self, lora: Lora) -> Self {
+        (self.options.lora, self.source.adds_adapters) = (Some(lora), true);
         self
     }
 
@@ -145,9 +161,7 @@ impl Loader {
         &self,
         construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Description, Error> {
-        Ok(self
-            .survey(&construct)?
-            .describe(&self.weights.checkpoint, &self.options))
+        Ok(self.survey(&construct)?.describe(&self.source))
     }
 
     /// The plan that [`load`](Self::load) would follow. It reads no weight, and with budgets given needs no GPU.
@@ -163,19 +177,33 @@ impl Loader {
         &self,
         construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Loaded<M>, Error> {
-        let survey = self.survey(&construct)?;
-        let placement = Arc::new(Placement::open(self.plan_for(&survey)?)?);
-        let (weights, options) = (self.weights.clone(), Arc::new(self.options.clone()));
-        super::load(
-            Job {
-                weights,
-                options,
-                survey,
-                placement,
-                reporter: self.reporter.clone(),
-            },
-            &construct,
-        )
+        self.load_observed(&construct, None)
+    }
+
+    pub(crate) fn load_observed<M: Shardable>(
+        &self,
+        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+        observer: Option<Observer>,
+    ) -> Result<Loaded<M>, Error> {
+        let survey = self.survey(construct)?;
+        let placement = Placement::open(self.plan_for(&survey)?, &survey)?;
+        let job = Job::new(
+            self.source.clone(),
+            self.options.clone(),
+            survey,
+            placement,
+            self.reporter.clone(),
+        )?;
+        super::load(job, observer, construct)
+    }
+
+    /// The first GPU that a plan may use, if it can be opened.
+    fn first_gpu(&self) -> Option<Device> {
+        let first = self
+            .max_memory
+            .as_ref()
+            .map_or(Some(0), |budgets| Some(budgets.gpus().next()?.0));
+        hardware::open(Place::Gpu(first?)).ok()
     }
 
     /// The same model, all on one GPU.
@@ -185,7 +213,7 @@ impl Loader {
             device_map: DeviceMap::new(),
             workload: None,
             profile: None,
-            headroom: 0.0,
+            headroom: Some(0.0),
             replay: None,
             ..self.clone()
         }
@@ -195,11 +223,16 @@ impl Loader {
         &self,
         construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Survey, Error> {
-        let survey = Survey::of(&self.weights, &Arc::new(self.options.clone()), construct)?;
-        self.options.linear.check(&survey.requests)?;
+        let survey = Survey::of(&self.source, &self.options, &|| self.first_gpu(), construct)?;
+        let requests: Vec<_> = survey
+            .requests
+            .iter()
+            .map(|request| (request.name.as_str(), request.is_packed))
+            .collect();
+        self.options.check(&self.source, &requests)?;
         let names = || survey.requests.iter().map(|request| request.name.as_str());
         if let Some(prefix) = self
-            .options
+            .source
             .fresh
             .iter()
             .find(|prefix| !names().any(|name| is_under(name, prefix)))
@@ -212,15 +245,23 @@ impl Loader {
     }
 
     fn plan_for(&self, survey: &Survey) -> Result<Plan, Error> {
-        let description = survey.describe(&self.weights.checkpoint, &self.options);
-        let budgets = self
-            .max_memory
-            .clone()
-            .map_or_else(hardware::free_memory, Ok)?;
+        let description = survey.describe(&self.source);
+        let budgets = match (&self.max_memory, &self.replay) {
+            (Some(budgets), _) => budgets.clone(),
+            // A stored plan has left what room its author chose.
+            (None, Some(_)) => hardware::free_memory()?,
+            (None, None) => hardware::usable_memory()?,
+        };
+        let has_workload = self.workload.is_some() || self.profile.is_some();
+        let default_headroom = if has_workload {
+            0.0
+        } else {
+            Planner::DEFAULT_HEADROOM
+        };
         let mut planner = Planner::new(&description, budgets)
             .strategy(self.strategy)
             .device_map(self.device_map.clone())
-            .headroom(self.headroom)
+            .headroom(self.headroom.unwrap_or(default_headroom))
             .compute_on_cpu(self.compute_on_cpu);
         if let Some(workload) = self.workload {
             planner = planner.workload(workload);
@@ -240,8 +281,8 @@ impl Loader {
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Loader")
-            .field("files", &self.weights.checkpoint.files())
-            .field("dtype", &self.options.dtype)
+            .field("files", &self.source.weights.checkpoint.files())
+            .field("dtype", &self.source.dtype)
             .finish_non_exhaustive()
     }
 }

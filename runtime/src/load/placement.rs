@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use candle_core::Device;
 use shardable_planner::{Bytes, Place, Plan};
 
-use super::hardware;
 use crate::error::{Error, Result};
+use crate::hardware;
+use crate::survey::Survey;
 use crate::transfer::test_links;
 
 pub(crate) struct Placement {
@@ -15,14 +16,29 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    /// Opens the devices that the plan computes on, and tests the links between them.
-    pub fn open(plan: Plan) -> Result<Self> {
+    /// Opens the devices that the plan computes on, and tests their kernels and the links between them.
+    pub fn open(plan: Plan, survey: &Survey) -> Result<Self> {
         let mut devices = BTreeMap::new();
         for unit in plan.units() {
             if let std::collections::btree_map::Entry::Vacant(entry) = devices.entry(unit.executes)
             {
                 entry.insert(hardware::open(unit.executes)?);
             }
+        }
+        for (place, device) in devices.iter().filter(|(_, device)| device.is_cuda()) {
+            let mut here = survey
+                .units
+                .iter()
+                .zip(plan.units())
+                .filter(|(_, planned)| planned.executes == *place);
+            let needs_quantized = here.any(|(unit, _)| {
+                !unit.part.quantized.is_empty()
+                    || unit
+                        .claims
+                        .iter()
+                        .any(|claim| survey.requests[claim.request].is_packed)
+            });
+            hardware::try_kernels(*place, device, needs_quantized)?;
         }
         let gpus: Vec<_> = devices
             .values()
@@ -35,30 +51,29 @@ impl Placement {
         Ok(Self { plan, devices })
     }
 
-    /// The device that runs a unit. A model with no units runs on the CPU.
-    pub fn device(&self, unit: usize) -> &Device {
+    /// Where a unit runs. A model with no units runs on the CPU.
+    pub fn place(&self, unit: usize) -> Place {
         self.plan
             .units()
             .get(unit)
-            .map_or(&Device::Cpu, |unit| &self.devices[&unit.executes])
+            .map_or(Place::Cpu, |unit| unit.executes)
+    }
+
+    pub fn device(&self, unit: usize) -> &Device {
+        self.device_at(self.place(unit))
+    }
+
+    pub fn device_at(&self, place: Place) -> &Device {
+        self.devices.get(&place).unwrap_or(&Device::Cpu)
     }
 
     pub fn devices(&self) -> impl ExactSizeIterator<Item = (Place, &Device)> + Clone {
         self.devices.iter().map(|(place, device)| (*place, device))
     }
 
-    /// What the constructor sees as `vb.device()`. Tables that are made on the host fill no GPU on their way.
-    pub fn constructor_device(&self) -> &Device {
-        if self.devices.len() == 1 {
-            self.device(0)
-        } else {
-            &Device::Cpu
-        }
-    }
-
-    /// Waits for every device, and binds this thread to it.
+    /// Waits for the work of all threads on every device, and binds this thread to it.
     pub fn synchronize(&self) -> candle_core::Result<()> {
-        self.devices.values().try_for_each(Device::synchronize)
+        self.devices.values().try_for_each(hardware::wait_for)
     }
 
     /// Says which unit, device and budget an error met.

@@ -5,20 +5,25 @@ use std::sync::Arc;
 
 use candle_core::{Tensor, TensorId};
 
-use super::placement::Placement;
+use super::build::Job;
 use crate::Shardable;
-use crate::call::registry::{Home, Marks, Mirror, Model, Registration, Unit};
-use crate::survey::{Cursor, Part, Survey, dotted, parts_of};
+use crate::call::model::{Mirror, Model, Observer};
+use crate::call::registry::{Mark, Registration, Unit};
+use crate::survey::{Cursor, Part, dotted, parts_of};
 use crate::visit::{Identity, Node, Visitor};
 
-/// `homes` has one entry for each unit of the survey.
 pub(super) fn register<M: Shardable>(
     model: &mut M,
-    survey: &Survey,
-    placement: &Placement,
-    homes: Vec<Home>,
+    job: &Job,
     mirrors: Vec<Mirror>,
+    observer: Option<Observer>,
 ) -> Registration {
+    let Job {
+        survey,
+        placement,
+        streaming,
+        ..
+    } = job;
     let mut parts = parts_of(model);
     let anonymous: HashSet<_> = own_ids(&parts)
         .into_iter()
@@ -47,35 +52,47 @@ pub(super) fn register<M: Shardable>(
         .flat_map(|part| &part.tensors);
     let model = Arc::new(Model::new(
         survey.units.len(),
+        placement
+            .devices()
+            .map(|(_, device)| device.clone())
+            .collect(),
         tensors.map(|(_, tensor)| tensor.id()).collect(),
         mirrors,
+        observer,
     ));
-    let units = survey
+    let planned: HashMap<_, _> = survey
         .units
         .iter()
-        .zip(homes)
         .enumerate()
-        .map(|(index, (unit, home))| {
-            let own = match closures.remove(unit.part.path.as_str()) {
-                Some(closures) => Marks::Closures(closures, placement.device(index).clone()),
-                None => Marks::Tensors(ids.remove(&unit.part.path).unwrap_or_default()),
-            };
-            (
-                Unit {
-                    index,
-                    position: unit.part.position(),
-                    home,
-                    model: model.clone(),
-                },
-                own,
-            )
-        });
-    Registration::new(units.collect())
+        .map(|(index, unit)| (&unit.part.path, index))
+        .collect();
+    Registration::new(parts.iter().filter_map(|part| {
+        let own = planned.get(&part.path).copied();
+        let beside = own.or_else(|| survey.followers.get(&part.path).copied())?;
+        let marks = match closures.remove(part.path.as_str()) {
+            Some(closures) => closures.into_iter().map(Mark::Hidden).collect(),
+            None => ids
+                .remove(&part.path)?
+                .into_iter()
+                .map(Mark::Tensor)
+                .collect(),
+        };
+        let unit = Unit {
+            planned: own.map(|index| (index, placement.plan.units()[index].name.clone())),
+            device: placement.device(beside).clone(),
+            position: part.position(),
+            is_element: part.is_element(),
+            has_moved: false.into(),
+            pager: own.and_then(|index| streaming.pager(index)),
+            model: model.clone(),
+        };
+        Some((unit, marks))
+    }))
 }
 
 /// For each part that shows no device, its closures: those that are its alone, if it has any.
 ///
-/// A closure that several parts share either holds no weight, or has kept them on one device.
+/// A closure that several parts share comes from one run of the constructor, so they are on one device.
 fn closures_of_blind(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {
     let blind = parts.iter().filter(|part| part.device.is_none());
     blind

@@ -1,4 +1,4 @@
-//! Puts what the constructor computed, shared or stored on the devices of the units that hold it.
+//! Moves what the constructor did not make on the device of the unit that holds it, such as a table made on the CPU.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,10 +6,11 @@ use candle_core::{Device, DeviceLocation, Result, Tensor, TensorId, Var};
 
 use super::placement::Placement;
 use crate::Shardable;
-use crate::call::registry::Mirror;
+use crate::call::model::Mirror;
+use crate::internals::storage_address;
 use crate::survey::{Cursor, Step, Survey, dotted};
 use crate::transfer::{is_on, transfer};
-use crate::visit::{Node, Visitor, storage_address};
+use crate::visit::{Node, Visitor};
 
 /// Gives each device one copy of what its units share, and corrects stored `Device` fields.
 ///
@@ -27,6 +28,12 @@ pub(super) fn settle<M: Shardable>(
             .iter()
             .zip(0..)
             .map(|(unit, index)| (unit.part.path.as_str(), index))
+            .chain(
+                survey
+                    .followers
+                    .iter()
+                    .map(|(path, unit)| (path.as_str(), *unit)),
+            )
             .collect(),
         survey,
         placement,

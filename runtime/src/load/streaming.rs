@@ -1,104 +1,72 @@
 //! Sets up the offload that a plan asks for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 use shardable_planner::Place;
 
 use super::placement::Placement;
-use crate::call::registry::Home;
 use crate::error::Result;
-use crate::offload::{Slots, Spec, Streamer};
+use crate::offload::Pager;
 use crate::survey::{Hold, Survey};
-use crate::weights::Weights;
+use crate::weights::{Weights, is_plain};
 
-/// The offloaded units, by the device that runs them.
 pub(super) struct Streaming {
-    streamers: Vec<Arc<Streamer>>,
-    /// For each offloaded unit of the plan, its streamer and its number there.
-    units: HashMap<usize, (usize, usize)>,
+    /// That of each unit with streamed weights.
+    pagers: HashMap<usize, Arc<Pager>>,
+    /// The unit of each such weight, and whether it waits in host memory.
+    weights: HashMap<String, (usize, bool)>,
 }
 
 impl Streaming {
-    pub fn new(survey: &Survey, placement: &Placement, weights: &Arc<Weights>) -> Result<Self> {
-        let mut holders: HashMap<&str, HashSet<_>> = HashMap::new();
-        for (index, unit) in survey.units.iter().enumerate() {
-            for request in unit
-                .claims
-                .iter()
-                .map(|claim| &survey.requests[claim.request])
-            {
-                holders
-                    .entry(&request.name)
-                    .or_default()
-                    .insert((index, request.dtype));
-            }
-        }
+    pub fn new(
+        survey: &Survey,
+        holders: &HashMap<String, Vec<usize>>,
+        placement: &Placement,
+        weights: &Arc<Weights>,
+    ) -> Result<Self> {
         let mut streaming = Self {
-            streamers: Vec::new(),
-            units: HashMap::new(),
+            pagers: HashMap::new(),
+            weights: HashMap::new(),
         };
         for (place, device) in placement.devices() {
             let planned = placement.plan.units().iter().enumerate();
             let offloaded: Vec<_> = planned
                 .filter(|(_, unit)| unit.executes == place && unit.stored != place)
                 .collect();
-            let Some(&(first, _)) = offloaded.first() else {
+            if offloaded.is_empty() {
                 continue;
-            };
-            let mut specs = Vec::new();
+            }
+            let room = placement.plan.device(place).map_or(0, |usage| usage.slots);
+            let pager = Arc::new(Pager::start(device, room, weights)?);
             for (index, planned) in offloaded {
+                streaming.pagers.insert(index, pager.clone());
                 let direct = survey.units[index]
                     .claims
                     .iter()
                     .filter(|claim| claim.hold == Hold::Direct);
-                let mut seen = HashSet::new();
-                let own = direct.map(|claim| &survey.requests[claim.request]);
-                let own = own.filter(|request| {
-                    // A quantized layer streams its own blocks.
-                    !request.is_packed
-                        && holders[request.name.as_str()].len() == 1
-                        && seen.insert(&request.name)
-                });
-                let weights = own.map(|request| {
-                    (
-                        request.name.clone(),
-                        request.dtype,
-                        request.shape.iter().product(),
-                    )
-                });
-                streaming
-                    .units
-                    .insert(index, (streaming.streamers.len(), specs.len()));
-                specs.push(Spec {
-                    name: planned.name.clone(),
-                    weights: weights.collect(),
-                    in_memory: planned.stored == Place::Cpu,
-                });
+                // A quantized layer streams its own blocks.
+                let own = direct
+                    .map(|claim| &survey.requests[claim.request])
+                    .filter(|request| !request.is_packed && holders[&request.name].len() == 1);
+                streaming.weights.extend(
+                    own.map(|request| {
+                        (request.name.clone(), (index, planned.stored == Place::Cpu))
+                    }),
+                );
             }
-            let streamer = Slots::new(specs, device, weights.clone()).and_then(Streamer::start);
-            streaming.streamers.push(Arc::new(
-                streamer.map_err(|error| placement.failure(first, error))?,
-            ));
         }
         Ok(streaming)
     }
 
-    /// A weight of this unit as a view of its slot, if it is streamed.
-    pub fn view(&self, unit: usize, name: &str) -> candle_core::Result<Option<Tensor>> {
-        self.units
-            .get(&unit)
-            .map_or(Ok(None), |(streamer, number)| {
-                self.streamers[*streamer].slots().view(*number, name)
-            })
+    /// A weight, if it is streamed.
+    pub fn weight(&self, name: &str, dtype: DType) -> Option<candle_core::Result<Tensor>> {
+        let &(unit, in_memory) = self.weights.get(name).filter(|_| is_plain(dtype))?;
+        Some(self.pagers[&unit].weight(unit, name, dtype, in_memory))
     }
 
-    pub fn home(&self, unit: usize) -> Home {
-        self.units
-            .get(&unit)
-            .map_or(Home::Resident, |(streamer, number)| {
-                Home::Offloaded(self.streamers[*streamer].clone(), *number)
-            })
+    pub fn pager(&self, unit: usize) -> Option<Arc<Pager>> {
+        self.pagers.get(&unit).cloned()
     }
 }

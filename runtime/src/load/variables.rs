@@ -6,8 +6,8 @@ use candle_core::Var;
 
 use crate::Shardable;
 use crate::error::{Error, Result};
+use crate::internals::storage_address;
 use crate::survey::{Hold, Survey, parts_of};
-use crate::visit::storage_address;
 
 /// Drops the variables that the constructor only looked at, and refuses those that it copied.
 pub(super) fn in_use<M: Shardable>(

@@ -6,11 +6,11 @@ use candle_nn::{Init, VarBuilder};
 use super::lora::Adapter;
 use super::packed::Packed;
 use super::product;
-use super::source::Source;
+use super::{Blocks, Context};
 use crate::Shardable;
 use crate::impls::{duplicate_by_clone, owned_arguments};
-use crate::load::Context;
 use crate::traits::Census;
+use crate::transfer::is_on;
 use crate::visit::Visitor;
 
 #[derive(Clone, Debug)]
@@ -46,10 +46,10 @@ pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Re
     let Some((context, name)) = Context::locate(&vb, "weight") else {
         return candle_nn::linear_b(in_dim, out_dim, bias, vb).map(Linear::from);
     };
-    let mut layer = match Source::find(&context, &name, out_dim, in_dim)? {
+    let mut layer = match Blocks::find(&context, &name, out_dim, in_dim)? {
         None => candle_nn::linear_b(in_dim, out_dim, bias, vb.clone())?.into(),
-        Some(source) => {
-            let weight = Weight::Packed(source.load(&context.stage, vb.dtype())?);
+        Some(blocks) => {
+            let weight = Weight::Packed(context.stage.packed(blocks, vb.dtype())?);
             let bias = bias
                 .then(|| vb.get_with_hints(out_dim, "bias", Init::Const(0.)))
                 .transpose()?;
@@ -60,10 +60,14 @@ pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Re
             }
         }
     };
-    let names = context.weights.checkpoint.tensors().map(|(name, _)| name);
+    let names = context
+        .source
+        .weights
+        .checkpoint
+        .tensors()
+        .map(|(name, _)| name);
     if let Some(lora) = context
         .options
-        .linear
         .lora
         .as_ref()
         .filter(|lora| lora.covers(&name, names))
@@ -127,7 +131,7 @@ fn is_frozen(weight: &Tensor, input: &Tensor) -> bool {
         && !weight.track_op()
         && weight.rank() == 2
         && input.dtype() == weight.dtype()
-        && input.device().same_device(weight.device())
+        && is_on(input, weight.device())
         && input.elem_count() > 0
 }
 

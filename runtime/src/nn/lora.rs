@@ -4,9 +4,7 @@ use candle_core::{DType, Result, Tensor, bail};
 use candle_nn::{Init, VarBuilder};
 
 use super::options::{is_in, is_in_body};
-
-/// The names of `A` and `B` under their layer, which are those that PEFT saves.
-pub(super) const MATRICES: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
+use crate::weights::ADAPTER_MATRICES;
 
 /// Adds a LoRA adapter to each chosen [`Linear`](super::Linear), dense or quantized.
 ///
@@ -69,13 +67,13 @@ impl Lora {
         Ok(Adapter {
             down: vb.get_with_hints(
                 (rank, columns),
-                MATRICES[0],
+                ADAPTER_MATRICES[0],
                 Init::Uniform {
                     lo: -bound,
                     up: bound,
                 },
             )?,
-            up: vb.get_with_hints((rows, rank), MATRICES[1], Init::Const(0.))?,
+            up: vb.get_with_hints((rows, rank), ADAPTER_MATRICES[1], Init::Const(0.))?,
             scale: alpha / rank as f64,
         })
     }

@@ -4,6 +4,8 @@
 //! [`Loader`](crate::Loader) and the checkpoint decide. [`GroupNorm`], [`LSTM`] and [`GRU`] show the
 //! weights that candle-nn's hide, so they can be placed and offloaded on their own.
 
+mod blocks;
+mod context;
 mod exposed;
 mod gptq;
 mod int8;
@@ -12,8 +14,9 @@ mod lora;
 mod options;
 mod packed;
 mod product;
-mod source;
 
+pub(crate) use self::blocks::Blocks;
+pub(crate) use self::context::{Context, Stage};
 pub use self::exposed::{GRU, GroupNorm, LSTM, group_norm, gru, lstm};
 pub use self::int8::Int8;
 pub use self::linear::{Linear, linear, linear_b, linear_no_bias};

@@ -2,52 +2,32 @@
 
 use std::collections::HashSet;
 
-use super::{Int8, Lora, lora};
-use crate::Loader;
+use super::{Int8, Lora};
 use crate::error::{Error, Result};
-use crate::survey::Request;
+use crate::weights::Source;
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
-    pub(super) int8: Option<Int8>,
-    pub(super) lora: Option<Lora>,
-}
-
-impl Loader {
-    /// Loads each [`nn::Linear`](super::Linear) in 8 bits, and plans it at that size.
-    pub fn quantize(mut self, int8: Int8) -> Self {
-        self.options.linear.int8 = Some(int8);
-        self
-    }
-
-    /// Gives each chosen [`nn::Linear`](super::Linear) a new adapter, whose two matrices are among
-    /// the [variables](crate::Loaded::vars).
-    pub fn lora(mut self, lora: Lora) -> Self {
-        self.options.linear.lora = Some(lora);
-        self
-    }
+    pub int8: Option<Int8>,
+    pub lora: Option<Lora>,
 }
 
 impl Options {
-    /// Whether `name` is a matrix of an adapter that this load adds.
-    pub fn is_adapter(&self, name: &str) -> bool {
-        self.lora.is_some() && lora::MATRICES.iter().any(|matrix| name.ends_with(matrix))
-    }
-
     /// Refuses choices that had no effect on the dry run, or that it could not honour.
-    pub fn check(&self, requests: &[Request]) -> Result<()> {
-        let names = || requests.iter().map(|request| request.name.as_str());
+    ///
+    /// `requests` has the name of each weight that was asked for, and whether it is quantized.
+    pub fn check(&self, source: &Source, requests: &[(&str, bool)]) -> Result<()> {
+        let names = || requests.iter().map(|(name, _)| *name);
         let refuse = |message: String| Err(Error::refused(message));
         let packed: HashSet<_> = requests
             .iter()
-            .filter(|request| request.is_packed)
-            .map(|request| &request.name)
+            .filter(|(_, is_packed)| *is_packed)
+            .map(|(name, _)| name)
             .collect();
-        if let Some(tied) = requests
+        if let Some((name, _)) = requests
             .iter()
-            .find(|request| !request.is_packed && packed.contains(&request.name))
+            .find(|(name, is_packed)| !is_packed && packed.contains(name))
         {
-            let name = &tied.name;
             return refuse(format!(
                 "`{name}` is also used in full precision, so quantizing it saves nothing: add it to `Int8::keep`"
             ));
@@ -72,7 +52,7 @@ impl Options {
             }
         }
         if let Some(lora) = &self.lora {
-            let adapters = || names().filter(|name| self.is_adapter(name));
+            let adapters = || names().filter(|name| source.is_adapter(name));
             if let Some(module) = lora
                 .targets
                 .iter()

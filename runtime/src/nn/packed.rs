@@ -7,9 +7,11 @@ use candle_core::quantized::{GgmlDType, QStorage, QTensor};
 use candle_core::{DType, Device, Error, IndexOp, Result, Tensor};
 use shardable_planner::Place;
 
+use super::Blocks;
 use super::product;
-use super::source::Source;
+use crate::hardware::with_scratch;
 use crate::sync::lock;
+use crate::transfer::is_on;
 use crate::visit::Visitor;
 
 /// The weights that share a scale, in each format used here.
@@ -55,14 +57,14 @@ impl Format {
 }
 
 #[derive(Clone)]
-enum Blocks {
+enum Home {
     /// In a dry run: the stand-ins for the layer's other stored tensors.
     Planned(Vec<Tensor>),
     Resident(Arc<QTensor>),
     /// Offloaded to the host, and uploaded for each call.
     Host(Arc<Vec<u8>>),
     /// Offloaded to disk, and packed again for each call.
-    Disk(Arc<Source>),
+    Disk(Arc<Blocks>),
 }
 
 #[derive(Clone)]
@@ -75,30 +77,27 @@ pub(crate) struct Packed {
     anchor: Tensor,
     /// Under act-order, the input that each column multiplies.
     order: Option<Tensor>,
-    blocks: Blocks,
+    blocks: Home,
     copies: Arc<Mutex<Vec<Weak<QTensor>>>>,
 }
 
 impl Packed {
-    pub(super) fn planned(
-        format: Format,
-        dtype: DType,
-        weight: Tensor,
-        others: Vec<Tensor>,
-    ) -> Self {
+    /// `weight` and `others` stand in for the stored tensors.
+    pub fn planned(source: &Blocks, dtype: DType, weight: Tensor, others: Vec<Tensor>) -> Self {
+        let format = source.format;
         Self {
             format,
             dtype,
             anchor: weight,
             order: None,
-            blocks: Blocks::Planned(others),
+            blocks: Home::Planned(others),
             copies: Arc::default(),
         }
     }
 
     /// Reads a weight that runs on `device` and is kept at `stored` if that is elsewhere.
-    pub(super) fn read(
-        source: Source,
+    pub fn read(
+        source: Blocks,
         dtype: DType,
         device: &Device,
         stored: Option<Place>,
@@ -109,9 +108,9 @@ impl Packed {
             .map(|order| Tensor::new(order, device))
             .transpose()?;
         let blocks = match stored {
-            Some(Place::Disk) => Blocks::Disk(Arc::new(source)),
-            Some(_) => Blocks::Host(Arc::new(source.blocks()?)),
-            None => Blocks::Resident(format.upload(&source.blocks()?, device)?),
+            Some(Place::Disk) => Home::Disk(Arc::new(source)),
+            Some(_) => Home::Host(Arc::new(source.blocks()?)),
+            None => Home::Resident(format.upload(&source.blocks()?, device)?),
         };
         Ok(Self {
             format,
@@ -130,17 +129,17 @@ impl Packed {
     /// The blocks on the layer's device. A dry run has none.
     fn on_device(&self) -> Result<Option<Arc<QTensor>>> {
         Ok(Some(match &self.blocks {
-            Blocks::Planned(_) => return Ok(None),
-            Blocks::Resident(blocks) => blocks.clone(),
-            Blocks::Host(blocks) => self.format.upload(blocks, self.device())?,
-            Blocks::Disk(source) => self.format.upload(&source.blocks()?, self.device())?,
+            Home::Planned(_) => return Ok(None),
+            Home::Resident(blocks) => blocks.clone(),
+            Home::Host(blocks) => self.format.upload(blocks, self.device())?,
+            Home::Disk(source) => self.format.upload(&source.blocks()?, self.device())?,
         }))
     }
 
     /// The product with a contiguous matrix of the weight's width.
     pub(super) fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let (lhs, rhs) = (input.device().location(), self.device().location());
-        if !input.device().same_device(self.device()) {
+        if lhs != rhs {
             // candle's quantized kernels would read the other GPU's memory unchecked.
             return Err(Error::DeviceMismatchBinaryOp {
                 lhs,
@@ -164,7 +163,10 @@ impl Packed {
         let is_native =
             self.device().is_cuda() && matches!(input.dtype(), DType::BF16 | DType::F16);
         let cast = input.to_dtype(if is_native { input.dtype() } else { DType::F32 })?;
-        product::quantized(&cast, blocks, self.order.as_ref())?.to_dtype(input.dtype())
+        with_scratch(self.device(), || {
+            product::quantized(&cast, blocks, self.order.as_ref())
+        })?
+        .to_dtype(input.dtype())
     }
 
     pub(super) fn dequantize(&self) -> Result<Tensor> {
@@ -184,7 +186,7 @@ impl Packed {
     fn moved(&self, blocks: &Arc<QTensor>) -> Result<Arc<QTensor>> {
         let mut copies = lock(&self.copies);
         copies.retain(|copy| copy.strong_count() > 0);
-        let is_here = |copy: &Arc<QTensor>| copy.device().same_device(self.device());
+        let is_here = |copy: &Arc<QTensor>| is_on(&self.anchor, &copy.device());
         if let Some(copy) = copies.iter().filter_map(Weak::upgrade).find(is_here) {
             return Ok(copy);
         }
@@ -194,7 +196,7 @@ impl Packed {
     }
 
     pub(super) fn visit(&self, visitor: &mut dyn Visitor) {
-        let others = if let Blocks::Planned(others) = &self.blocks {
+        let others = if let Home::Planned(others) = &self.blocks {
             others.as_slice()
         } else {
             &[]
@@ -211,11 +213,11 @@ impl Packed {
             .into_iter()
             .chain(&mut self.order)
             .for_each(|tensor| visitor.tensor_mut(tensor));
-        if let Blocks::Resident(blocks) = &self.blocks
-            && !blocks.device().same_device(self.device())
+        if let Home::Resident(blocks) = &self.blocks
+            && !is_on(&self.anchor, &blocks.device())
         {
             let moved = self.moved(blocks);
-            visitor.store(&mut self.blocks, moved.map(Blocks::Resident));
+            visitor.store(&mut self.blocks, moved.map(Home::Resident));
         }
     }
 }

@@ -1,133 +1,124 @@
-//! Streams the weights of offloaded units through two slots on the device that runs them.
+//! Keeps weights off their device until they are needed.
 //!
-//! An offloaded unit's tensors are views of its slot, so the model's code and types are unchanged.
-//! Units take the slots in turn: while one computes, a thread fills the other slot with the next.
+//! An offloaded weight is an ordinary tensor that is [absent](crate::internals::Absent) between uses. One
+//! thread for each device brings weights in: those of a unit when it is called, those of the unit that is
+//! likely to follow, and any single weight that some code is found to be waiting for. So a call only makes
+//! offload fast. Nothing depends on it to be right.
 
-mod slots;
-mod turns;
+mod host;
+mod room;
+mod worker;
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
+use std::thread::ThreadId;
 
-use candle_core::{Error, Result, Tensor};
+use candle_core::{DType, Device, Error, Result, Tensor};
 
-pub(crate) use self::slots::{Slots, Spec};
-use self::turns::Turns;
+use self::host::HostCopy;
+use self::room::{Room, Weight};
+use self::worker::{Message, Worker};
+use crate::internals::Absent;
+use crate::weights::Weights;
 
-thread_local! {
-    /// The streamers, by address, and units that this thread is inside a call of.
-    static HELD: RefCell<Vec<(usize, usize)>> = const { RefCell::new(Vec::new()) };
+/// The offloaded weights of one device. Its thread outlives it for as long as any of them does.
+pub(crate) struct Pager {
+    device: Device,
+    weights: Arc<Weights>,
+    worker: Sender<Message>,
 }
 
-struct Shared {
-    slots: Slots,
-    turns: Turns,
-}
-
-/// The offloaded units of one device.
-pub(crate) struct Streamer {
-    shared: Arc<Shared>,
-    prefetcher: Option<(Sender<usize>, JoinHandle<()>)>,
-}
-
-impl Streamer {
-    pub fn start(slots: Slots) -> Result<Self> {
-        let shared = Arc::new(Shared {
-            turns: Turns::new(slots.units()),
-            slots,
-        });
-        let (sender, requests) = channel();
-        let worker = shared.clone();
-        let thread = std::thread::Builder::new()
-            .name("shardable-prefetch".into())
-            .spawn(move || {
-                for unit in requests {
-                    // The unit's own call tries again after a failure, and reports it.
-                    worker.turns.filled(unit, worker.slots.fill(unit).is_ok());
-                }
-            })?;
+impl Pager {
+    /// At most `room` bytes are on the device at once, unless single operations need more.
+    pub fn start(device: &Device, room: u64, weights: &Arc<Weights>) -> Result<Self> {
+        let (sender, messages) = channel();
+        let worker = Worker::new(Room::new(device.clone(), room, weights.clone()));
+        // A pool of its own, since the threads of any other may all be waiting for a weight.
+        let pool = rayon::ThreadPoolBuilder::new()
+            .thread_name(|_| "shardable-pager".into())
+            .panic_handler(drop)
+            .build()
+            .map_err(Error::wrap)?;
+        pool.spawn(move || worker.run(&messages));
         Ok(Self {
-            shared,
-            prefetcher: Some((sender, thread)),
+            device: device.clone(),
+            weights: weights.clone(),
+            worker: sender,
         })
     }
 
-    pub fn slots(&self) -> &Slots {
-        &self.shared.slots
+    /// A weight of a unit. It waits in host memory if `in_memory`, and else in the checkpoint.
+    pub fn weight(&self, unit: usize, name: &str, dtype: DType, in_memory: bool) -> Result<Tensor> {
+        let stored = self.weights.elements(name)?;
+        let copy = in_memory
+            .then(|| HostCopy::new(stored, dtype, &self.device))
+            .transpose()?;
+        self.weights.release(name);
+        self.weights.verify(name)?;
+        let shape = &self.weights.entry(name)?.shape;
+        let (tensor, absent) = Absent::new(shape, dtype, &self.device)?;
+        let weight = Weight::new(unit, name, shape, dtype, copy, absent);
+        self.worker
+            .send(Message::Add(Box::new(weight)))
+            .map_err(stopped)?;
+        Ok(tensor)
     }
 
-    /// Waits until a unit's weights are in its slot, and keeps them there until the lease is dropped.
-    pub fn lease(self: &Arc<Self>, unit: usize) -> Result<Lease> {
-        let Shared { slots, turns } = &*self.shared;
-        let me = Arc::as_ptr(self).addr();
-        if let Some(outer) = HELD.with_borrow(|held| {
-            held.iter()
-                .copied()
-                .find(|held| held.0 == me && held.1 != unit)
-        }) {
-            return Err(Error::Msg(format!(
-                "the offloaded `{}` is called from inside the offloaded `{}`, and they may need one buffer: \
-                 keep either resident in the device map",
-                slots.name(unit),
-                slots.name(outer.1),
-            )));
-        }
-        turns.acquire(unit, || slots.fill(unit))?;
-        HELD.with_borrow_mut(|held| held.push((me, unit)));
-        self.prefetch_after(unit);
-        Ok(Lease {
-            streamer: self.clone(),
+    /// Waits until a unit's weights are in. They stay if they can until the lease is dropped.
+    pub fn lease(&self, unit: usize) -> Result<Lease> {
+        let thread = std::thread::current().id();
+        self.ask(|reply| Message::Enter {
             unit,
+            thread,
+            reply,
+        })??;
+        Ok(Lease {
+            worker: self.worker.clone(),
+            unit,
+            thread,
         })
     }
 
-    fn prefetch_after(&self, unit: usize) {
-        if let Some((sender, _)) = &self.prefetcher
-            && let Some(next) = self.shared.turns.claim_next(unit)
-            && sender.send(next).is_err()
-        {
-            self.shared.turns.filled(next, false);
-        }
+    /// The name of a weight that something still holds.
+    pub fn any_held(&self) -> Result<Option<String>> {
+        self.ask(Message::AnyHeld)
+    }
+
+    /// Brings in, for good, each weight that something still holds.
+    pub fn keep_held(&self) -> Result<()> {
+        self.ask(Message::KeepHeld)?
+    }
+
+    fn ask<T>(&self, message: impl FnOnce(Sender<T>) -> Message) -> Result<T> {
+        let (reply, answer) = channel();
+        self.worker.send(message(reply)).map_err(stopped)?;
+        answer.recv().map_err(stopped)
     }
 }
 
-impl Drop for Streamer {
-    /// Waits for the thread, so that the slots are freed when the model is.
+fn stopped<E>(_: E) -> Error {
+    Error::Msg("the thread that reads offloaded weights has stopped: load the model again".into())
+}
+
+impl Drop for Pager {
+    /// Waits for the thread, so that a model's memory is free once the model is dropped.
     fn drop(&mut self) {
-        if let Some((sender, thread)) = self.prefetcher.take() {
-            drop(sender);
-            drop(thread.join());
-        }
+        drop(self.ask(Message::Tidy));
     }
 }
 
-/// The right to read one unit's weights.
+/// A call of an offloaded unit that is in progress.
 pub(crate) struct Lease {
-    streamer: Arc<Streamer>,
+    worker: Sender<Message>,
     unit: usize,
-}
-
-impl Lease {
-    /// Whether a tensor is a view of a slot.
-    pub fn backs(&self, tensor: &Tensor) -> bool {
-        self.streamer.shared.slots.backs(tensor)
-    }
-
-    pub fn unit_name(&self) -> &str {
-        self.streamer.shared.slots.name(self.unit)
-    }
+    thread: ThreadId,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Shared { slots, turns } = &*self.streamer.shared;
-        // Kernels run after their launch returns, and the prefetch thread's stream does not wait for this
-        // one's. A device that fails here fails its next operation too, which reports it.
-        drop(slots.device().synchronize());
-        HELD.with_borrow_mut(Vec::pop);
-        turns.release(self.unit);
-        self.streamer.prefetch_after(self.unit);
+        drop(self.worker.send(Message::Leave {
+            unit: self.unit,
+            thread: self.thread,
+        }));
     }
 }

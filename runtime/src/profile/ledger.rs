@@ -14,6 +14,8 @@ pub(super) struct Interval {
     pub returned: u64,
     pub peak: u64,
     pub end: u64,
+    /// The state that the call would have brought to its GPU, wherever that was booked.
+    pub followed: u64,
 }
 
 impl Interval {
@@ -24,6 +26,7 @@ impl Interval {
             returned: start,
             peak: start,
             end: start,
+            followed: 0,
         }
     }
 
@@ -88,7 +91,8 @@ impl<'a> Ledger<'a> {
                         .for_each(|b| *b = portion(*b, interval.start, total));
                 }
                 booked[unit] += interval.growth().min(most);
-                let unbooked = interval.peak.saturating_sub(booked.iter().sum());
+                let unbooked =
+                    interval.peak.saturating_sub(booked.iter().sum()) + interval.followed;
                 ledger.retained[unit] = ledger.retained[unit].max(booked[unit]);
                 ledger.transient[unit] = ledger.transient[unit].max(unbooked);
             }

@@ -5,18 +5,17 @@
 mod ledger;
 mod pool;
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use candle_core::Tensor;
 use candle_nn::VarBuilder;
 use shardable_planner::{Description, Profile, Workload};
 
 use self::ledger::{Interval, Ledger};
-use crate::call::observer::{Moment, observe};
+use crate::call::model::{Event, Observer};
 use crate::error::{Error, Result};
-use crate::load::hardware;
-use crate::{Loaded, Loader, Shardable};
+use crate::sync::lock;
+use crate::{Loaded, Loader, Shardable, hardware};
 
 const HOW: &str = "a profile is measured with the whole model on one GPU, which may be a virtual \
                    one: run this under `cargo shard-lint simulate --gpus 1x4TiB`, with the `cuda` feature";
@@ -47,22 +46,19 @@ impl Loader {
         let description = loader.describe(&construct)?;
         let mut profile = Profile::new(&description);
         for &workload in workloads {
+            let trace = Arc::default();
             let mut model = loader
-                .load(&construct)
+                .load_observed(&|vb| construct(vb), Some(observer(&trace)))
                 .map_err(|error| match error.shortfall() {
                     Some(_) => {
                         Error::refused(format!("the model does not fit on GPU {gpu}; {HOW}"))
                     }
                     None => error,
                 })?;
-            let ledger =
-                watch(&description, workload, || run(&mut model, workload)).map_err(|error| {
-                    match error.to_string().contains("OUT_OF_MEMORY") {
-                        true => {
-                            Error::refused(format!("{workload} does not fit on GPU {gpu}; {HOW}"))
-                        }
-                        false => error,
-                    }
+            let ledger = watch(&description, &trace, workload, || run(&mut model, workload))
+                .map_err(|error| match error.to_string().contains("OUT_OF_MEMORY") {
+                    true => Error::refused(format!("{workload} does not fit on GPU {gpu}; {HOW}")),
+                    false => error,
                 })?;
             ledger.record(&mut profile, workload);
         }
@@ -71,6 +67,7 @@ impl Loader {
 }
 
 /// The allocator's figures at each routed call, counted from when the work began.
+#[derive(Default)]
 struct Trace {
     base: u64,
     intervals: Vec<Interval>,
@@ -88,38 +85,47 @@ impl Trace {
         Ok(live)
     }
 
-    fn note(&mut self, unit: usize, moment: Moment) -> Result<()> {
-        if moment == Moment::Enter {
-            let start = self.close()?;
-            self.intervals.push(Interval::new(unit, start));
-        } else if let Some(current) = self.intervals.last_mut() {
-            current.returned = pool::live()?.saturating_sub(self.base);
+    fn note(&mut self, unit: usize, event: Event) -> Result<()> {
+        match (event, self.intervals.last_mut()) {
+            (Event::Enter, _) => {
+                let start = self.close()?;
+                self.intervals.push(Interval::new(unit, start));
+            }
+            (Event::Follows(bytes), Some(current)) => current.followed += bytes,
+            (Event::Leave, Some(current)) => {
+                current.returned = pool::live()?.saturating_sub(self.base)
+            }
+            (_, None) => {}
         }
         Ok(())
     }
 }
 
+fn observer(trace: &Arc<Mutex<Trace>>) -> Observer {
+    let trace = trace.clone();
+    Box::new(move |unit, event| {
+        let mut trace = lock(&trace);
+        if let Err(error) = trace.note(unit, event) {
+            trace.failure = Some(error);
+        }
+    })
+}
+
 fn watch<'a>(
     description: &'a Description,
+    trace: &Mutex<Trace>,
     workload: Workload,
     work: impl FnOnce() -> candle_core::Result<Tensor>,
 ) -> Result<Ledger<'a>> {
     pool::take_peak()?;
-    let trace = Rc::new(RefCell::new(Trace {
+    *lock(trace) = Trace {
         base: pool::live()?,
         // What precedes the first call is charged to the first unit.
         intervals: vec![Interval::new(0, 0)],
         failure: None,
-    }));
-    let shared = trace.clone();
-    let observer = move |unit, moment| {
-        let mut trace = shared.borrow_mut();
-        if let Err(error) = trace.note(unit, moment) {
-            trace.failure = Some(error);
-        }
     };
-    let output = observe(observer, work)?;
-    let mut trace = trace.borrow_mut();
+    let output = work()?;
+    let mut trace = lock(trace);
     if let Some(error) = trace.failure.take() {
         return Err(error);
     }

@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use candle_core::Tensor;
+
+use super::closures::Hidden;
 use super::dry_run::{Provenance, Request, Tracer};
 use super::parts::Part;
 use super::{Survey, Unit, residency};
-use crate::transfer::stored_elements;
-use crate::visit::storage_address;
+use crate::internals::{storage_address, stored_elements};
 
 /// How a unit holds a weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub(crate) enum Hold {
     Computed,
     /// Where no walk reaches it, as in a closure.
     Hidden,
+    /// Likewise, while another unit shows it.
+    HiddenTie,
     /// Not at all: the constructor only looked at it, or copied it by a way that leaves no trace.
     Consumed,
 }
@@ -28,26 +32,31 @@ pub(crate) struct Claim {
     pub bytes: u64,
 }
 
-/// `closures` gives the path of a part whose closure is known to hold a request. `keepers` are the parts that
-/// may keep the `VarBuilder`.
-pub(super) fn attribute(
-    parts: Vec<Part>,
-    requests: Vec<Request>,
-    closures: &HashMap<usize, String>,
-    keepers: &[usize],
-) -> Survey {
-    let tracer = Tracer::new(&requests);
-    let mut buffer_keys = HashMap::new();
-    let mut units: Vec<Unit> = parts
+/// A unit for each part, with what it shows. Their tensors are dropped.
+pub(super) fn visible(parts: Vec<Part>, requests: &[Request]) -> Vec<Unit> {
+    let (tracer, mut buffer_keys) = (Tracer::new(requests), HashMap::new());
+    let mut units: Vec<_> = parts
         .into_iter()
-        .map(|part| visible(part, &tracer, &requests, &mut buffer_keys))
+        .map(|part| shown_by(part, &tracer, requests, &mut buffer_keys))
         .collect();
-    let mut groups = attribute_unseen(&mut units, &requests, closures);
-    // All clones of a builder have one device.
-    groups.push(keepers.to_vec());
-    for index in keepers {
-        units[*index].keeps_builder = true;
-    }
+    units.iter_mut().for_each(|unit| unit.part.tensors.clear());
+    units
+}
+
+/// Adds what the units hide, and leaves out those that hold nothing.
+pub(super) fn attribute(
+    mut units: Vec<Unit>,
+    requests: Vec<Request>,
+    hidden: &Hidden,
+    keeps_builder: bool,
+) -> Survey {
+    let shown: HashSet<usize> = units
+        .iter()
+        .flat_map(|unit| &unit.claims)
+        .map(|claim| claim.request)
+        .collect();
+    let mut groups = attribute_unseen(&mut units, &requests, &shown, &hidden.in_closures);
+    attribute_ties(&mut units, &requests, &shown, hidden);
     let hiding = groups.len();
     let mut cells: HashMap<usize, Vec<usize>> = HashMap::new();
     for (index, unit) in units.iter().enumerate() {
@@ -76,26 +85,52 @@ pub(super) fn attribute(
                 .for_each(|unit| unit.is_glued = true);
         }
     }
+    let (mut followers, mut kept) = (HashMap::new(), 0usize);
+    for unit in &units {
+        if is_kept(unit) {
+            kept += 1;
+        } else if unit.part.is_opaque {
+            followers.insert(unit.part.path.clone(), kept.saturating_sub(1));
+        }
+    }
     units.retain(is_kept);
 
     let mut owners = HashMap::new();
-    for (index, unit) in units.iter_mut().enumerate() {
+    for (index, unit) in units.iter().enumerate() {
         for claim in &unit.claims {
             owners
                 .entry(requests[claim.request].name.clone())
                 .or_insert(index);
         }
-        unit.part.tensors.clear();
     }
     Survey {
         units,
         requests,
         owners,
+        followers,
+        keeps_builder,
     }
 }
 
+fn stored_bytes(tensor: &Tensor) -> u64 {
+    (stored_elements(tensor).unwrap_or(tensor.elem_count()) * tensor.dtype().size_in_bytes()) as u64
+}
+
+/// The bytes of the steps by which a tensor was computed from weights.
+fn intermediate_bytes(tensor: &Tensor, tracer: &Tracer) -> u64 {
+    let mut seen = HashSet::from([storage_address(tensor)]);
+    let steps = tensor
+        .sorted_nodes()
+        .into_iter()
+        .filter(|step| !step.is_variable() && !tracer.is_view(step));
+    steps
+        .filter(|step| seen.insert(storage_address(step)))
+        .map(stored_bytes)
+        .sum()
+}
+
 /// Sorts the tensors that a part shows into weights and buffers.
-fn visible(
+fn shown_by(
     part: Part,
     tracer: &Tracer,
     requests: &[Request],
@@ -103,11 +138,10 @@ fn visible(
 ) -> Unit {
     let (mut claims, mut weight_fields) = (Vec::<Claim>::new(), Vec::new());
     let mut computed = part.quantized.clone();
-    let mut seen = HashSet::new();
+    let (mut seen, mut converting) = (HashSet::new(), 0);
     for (fields, tensor) in &part.tensors {
         let address = storage_address(tensor);
-        let bytes = (stored_elements(tensor).unwrap_or(tensor.elem_count())
-            * tensor.dtype().size_in_bytes()) as u64;
+        let bytes = stored_bytes(tensor);
         let provenance = tracer.trace(tensor);
         if !matches!(&provenance, Provenance::Computed(sources) if sources.is_empty()) {
             weight_fields.push(fields.as_slice());
@@ -122,6 +156,7 @@ fn visible(
             Provenance::Computed(sources) if sources.is_empty() => computed.push((address, bytes)),
             Provenance::Computed(sources) => {
                 let total: u64 = sources.iter().map(|request| requests[*request].bytes).sum();
+                converting = converting.max(total + intermediate_bytes(tensor, tracer));
                 claims.extend(sources.into_iter().map(|request| {
                     let share = (u128::from(bytes) * u128::from(requests[request].bytes))
                         .div_ceil(total.max(1).into());
@@ -154,7 +189,7 @@ fn visible(
         buffers,
         is_glued: false,
         may_hide_weights: false,
-        keeps_builder: false,
+        converting,
         is_only_called,
     }
 }
@@ -165,13 +200,9 @@ fn visible(
 fn attribute_unseen(
     units: &mut [Unit],
     requests: &[Request],
+    seen: &HashSet<usize>,
     closures: &HashMap<usize, String>,
 ) -> Vec<Vec<usize>> {
-    let seen: HashSet<usize> = units
-        .iter()
-        .flat_map(|unit| &unit.claims)
-        .map(|claim| claim.request)
-        .collect();
     let mut scopes: HashMap<String, Vec<usize>> = HashMap::new();
     if seen.len() < requests.len() {
         for (index, unit) in units.iter().enumerate() {
@@ -243,13 +274,41 @@ fn attribute_unseen(
         });
         if is_held {
             groups.push(holders);
+        } else {
+            let converting = &mut units[holders[0]].converting;
+            *converting = request.bytes.max(*converting);
         }
     }
     groups
 }
 
+/// Gives a weight that one unit shows to the closure that holds it too, or else to the trait objects that hold no other.
+fn attribute_ties(
+    units: &mut [Unit],
+    requests: &[Request],
+    shown: &HashSet<usize>,
+    hidden: &Hidden,
+) {
+    for unit in units {
+        let is_empty = unit.claims.is_empty() && !unit.part.identities.is_empty();
+        let holds = |index: &usize| match hidden.in_closures.get(index) {
+            Some(path) => *path == unit.part.path,
+            None => is_empty && hidden.elsewhere.contains(index),
+        };
+        let is_new = |index: &usize| unit.claims.iter().all(|claim| claim.request != *index);
+        let tied: Vec<_> = (0..requests.len())
+            .filter(|index| holds(index) && shown.contains(index) && is_new(index))
+            .collect();
+        unit.claims.extend(tied.into_iter().map(|request| Claim {
+            request,
+            hold: Hold::HiddenTie,
+            bytes: requests[request].bytes,
+        }));
+    }
+}
+
 /// A dotted name, then each of its prefixes down to the empty one.
-pub(super) fn prefixes(name: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn prefixes(name: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(name), |name| {
         (!name.is_empty()).then(|| name.rsplit_once('.').map_or("", |(prefix, _)| prefix))
     })

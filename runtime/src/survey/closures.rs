@@ -1,56 +1,62 @@
 //! Learns what closures hold, by emptying each closure of a dry model and seeing what goes with it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use candle_core::Tensor;
 
-use super::dry_run::{Built, Request};
-use super::parts::Part;
+use super::dry_run::{Request, Tracer};
+use super::parts::parts_of;
 use super::walk::{Cursor, dotted};
 use crate::Shardable;
-use crate::error::Result;
 use crate::visit::{Node, Visitor};
 
-/// For each request that only closures held, the path of the last part that did. The model is of no use afterwards.
-pub(super) fn holders<M: Shardable>(model: &mut M, requests: &[Request]) -> HashMap<usize, String> {
-    let mut held: Vec<_> = (0..requests.len())
-        .filter(|index| requests[*index].is_held())
-        .collect();
-    let mut holders = HashMap::new();
-    each_closure(model, |path, empty| {
-        empty();
-        let gone = held.extract_if(.., |index| !requests[*index].is_held());
-        holders.extend(gone.map(|index| (index, path.to_owned())));
-    });
-    holders
+/// The requests that are held where no walk reaches.
+#[derive(Default)]
+pub(super) struct Hidden {
+    /// Those that went with a closure, each with the path of the last part that held it.
+    pub in_closures: HashMap<usize, String>,
+    /// Those that outlived every closure, as in a trait object.
+    pub elsewhere: HashSet<usize>,
 }
 
-/// The parts that may keep the `VarBuilder`: the one that does so alone, or else all that hide anything.
-pub(super) fn keepers_of_builder<M: Shardable>(
-    parts: &[Part],
-    build: impl Fn() -> Result<Built<M>>,
-) -> Result<Vec<usize>> {
-    let release = |only: Option<&str>| -> Result<Option<String>> {
-        let (mut built, mut last) = (build()?, None);
-        each_closure(&mut built.model, |path, empty| {
-            if only.is_none_or(|only| only == path) {
-                empty();
-            }
-            if built.backend.strong_count() == 0 {
-                last.get_or_insert_with(|| path.to_owned());
-            }
-        });
-        Ok(last)
-    };
-    let alone = match release(None)? {
-        Some(last) => release(Some(&last))?,
-        None => None,
-    };
-    let may_keep =
-        |part: &Part| part.is_opaque && alone.as_ref().is_none_or(|path| *path == part.path);
-    Ok((0..parts.len())
-        .filter(|index| may_keep(&parts[*index]))
-        .collect())
+/// The model is of no use afterwards.
+pub(super) fn search<M: Shardable>(model: &mut M, requests: &[Request]) -> Hidden {
+    model.__visit_mut(&mut Detach(0));
+    let tracer = Tracer::new(requests);
+    let shown = parts_of(model).into_iter().flat_map(|part| part.tensors);
+    let shown: HashSet<_> = shown
+        .flat_map(|(_, tensor)| tracer.sources(&tensor))
+        .collect();
+    let mut held: HashSet<_> = (0..requests.len())
+        .filter(|index| requests[*index].is_held() && !shown.contains(index))
+        .collect();
+    let mut in_closures = HashMap::new();
+    each_closure(model, |path, empty| {
+        empty();
+        let gone = held.extract_if(|index| !requests[*index].is_held());
+        in_closures.extend(gone.map(|index| (index, path.to_owned())));
+    });
+    Hidden {
+        in_closures,
+        elsewhere: held,
+    }
+}
+
+/// Cuts the tensors that a model shows from the weights that they were made of. It counts those that it cannot.
+struct Detach(usize);
+
+impl Visitor for Detach {
+    fn tensor(&mut self, tensor: &Tensor) {
+        self.0 += usize::from(tensor.track_op());
+    }
+
+    fn tensor_mut(&mut self, tensor: &mut Tensor) {
+        *tensor = tensor.detach();
+    }
+
+    fn wanted(&self) -> usize {
+        self.0
+    }
 }
 
 /// Calls `found` for each closure, with the path of its part and a function that empties it.

@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use shardable_checkpoint::Checkpoint;
 use shardable_planner::{Description, TensorKind, TensorSpec};
 
 use super::claims::prefixes;
 use super::{Hold, Step, Survey, Unit, dotted};
-use crate::load::Options;
 use crate::visit::short_name;
+use crate::weights::Source;
 
 impl Survey {
-    pub fn describe(&self, checkpoint: &Checkpoint, options: &Options) -> Description {
+    pub fn describe(&self, source: &Source) -> Description {
+        let checkpoint = &source.weights.checkpoint;
         let mut sizes = HashMap::new();
         for claim in self
             .units
@@ -26,11 +26,12 @@ impl Survey {
         }
         let units = self.units.iter().zip(self.names()).map(|(unit, name)| {
             let mut described =
-                shardable_planner::Unit::new(name, self.tensors(unit, options, &mut sizes));
+                shardable_planner::Unit::new(name, self.tensors(unit, source, &mut sizes));
             described.type_name = unit.part.whole.map_or("Tensor", short_name).into();
             described.stack = stack(unit, &described.name);
+            described.converting = unit.converting;
             described.glued = unit.is_glued;
-            described.resident = !self.can_stream(unit, options);
+            described.resident = !self.can_stream(unit, source);
             described
         });
         let units = units.collect();
@@ -43,14 +44,14 @@ impl Survey {
         Description::new(units)
             .with_unused(unused.collect())
             .with_config(checkpoint.config().cloned())
-            .with_element_bytes(options.dtype.size_in_bytes())
+            .with_element_bytes(source.dtype.size_in_bytes())
     }
 
     /// `sizes` has the weights that are accounted for. Anything else made from one of those is a buffer.
     fn tensors<'a>(
         &'a self,
         unit: &Unit,
-        options: &Options,
+        source: &Source,
         sizes: &mut HashMap<&'a str, u64>,
     ) -> Vec<TensorSpec> {
         let mut tensors = Vec::new();
@@ -58,7 +59,7 @@ impl Survey {
         for (number, claim) in unit.claims.iter().enumerate() {
             let request = &self.requests[claim.request];
             let name = request.name.as_str();
-            if claim.hold != Hold::Direct && sizes.contains_key(name) {
+            if !matches!(claim.hold, Hold::Direct | Hold::HiddenTie) && sizes.contains_key(name) {
                 let key = format!("{}#{name}#{number}", unit.part.path);
                 tensors.push(TensorSpec::new(
                     key,
@@ -67,9 +68,8 @@ impl Survey {
                     TensorKind::Buffer,
                 ));
             } else if listed.insert(name) {
-                let is_trained = options.is_trainable(name)
-                    && claim.hold != Hold::Consumed
-                    && !request.is_packed;
+                let is_trained =
+                    source.is_trainable(name) && claim.hold != Hold::Consumed && !request.is_packed;
                 let kind = if is_trained {
                     TensorKind::Trainable
                 } else {
@@ -92,13 +92,13 @@ impl Survey {
     }
 
     /// A weight that the constructor changed, hid or made up cannot be read again from the checkpoint.
-    fn can_stream(&self, unit: &Unit, options: &Options) -> bool {
+    fn can_stream(&self, unit: &Unit, source: &Source) -> bool {
         unit.is_only_called
             && unit.claims.iter().all(|claim| {
                 let request = &self.requests[claim.request];
                 matches!(claim.hold, Hold::Direct | Hold::Consumed)
                     && (claim.hold == Hold::Direct || !unit.part.is_opaque)
-                    && !options.is_fresh(&request.name)
+                    && !source.is_fresh(&request.name)
                     && crate::weights::is_plain(request.dtype)
             })
     }

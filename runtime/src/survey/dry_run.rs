@@ -9,15 +9,15 @@ use std::sync::{Arc, Mutex, Weak};
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::cpu_backend::CpuDevice;
 use candle_core::{
-    CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId, Var,
+    CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId, Var,
 };
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 
-use crate::load::{Context, Options};
+use crate::internals::storage_address;
+use crate::nn::{Blocks, Context, Options, Packed, Stage};
 use crate::sync::lock;
-use crate::visit::storage_address;
-use crate::weights::Weights;
+use crate::weights::Source;
 
 /// One weight that the constructor asked for.
 pub(crate) struct Request {
@@ -62,6 +62,13 @@ impl CustomOp1 for Witness {
         };
         Ok((zeros, self.shape.clone()))
     }
+
+    fn cuda_fwd(&self, zero: &CudaStorage, _: &Layout) -> Result<(CudaStorage, Shape)> {
+        Ok((
+            zero.device().zeros_impl(&self.shape, zero.dtype())?,
+            self.shape.clone(),
+        ))
+    }
 }
 
 /// The system gives these no memory until they are written.
@@ -81,9 +88,9 @@ struct Log {
 }
 
 /// The backend of a dry run.
-pub(crate) struct DryRun {
-    weights: Arc<Weights>,
-    options: Arc<Options>,
+pub(super) struct DryRun {
+    source: Source,
+    device: Device,
     /// If set, faults are noted and passed over, except under these names, which the constructor only probes.
     probed: Option<HashSet<String>>,
     /// Whether each stand-in is contiguous, as some operations demand. That costs address space.
@@ -91,15 +98,26 @@ pub(crate) struct DryRun {
     log: Mutex<Log>,
 }
 
-impl DryRun {
-    /// A stand-in for a weight that a layer reads and repacks itself, charged at `bytes`.
-    pub fn reserve(&self, name: &str, shape: &[usize], bytes: u64) -> Result<Tensor> {
-        self.check(name, Some(shape))?;
-        self.stand_in(name, shape, DType::F32, Some(bytes))
+impl Stage for DryRun {
+    /// Each stored tensor gets a stand-in, which is charged at its packed size.
+    fn packed(&self, blocks: Blocks, dtype: DType) -> Result<Packed> {
+        let mut others = Vec::new();
+        for stored in &blocks.tensors {
+            self.check(&stored.name, Some(&stored.shape))?;
+            others.push(self.stand_in(
+                &stored.name,
+                &stored.shape,
+                DType::F32,
+                Some(stored.bytes),
+            )?);
+        }
+        Ok(Packed::planned(&blocks, dtype, others.remove(0), others))
     }
+}
 
+impl DryRun {
     fn check(&self, name: &str, shape: Option<&[usize]>) -> Result<()> {
-        self.weights.check(name, shape).or_else(|error| {
+        self.source.weights.check(name, shape).or_else(|error| {
             lock(&self.log)
                 .faults
                 .push((name.into(), shape.map(<[_]>::to_vec)));
@@ -122,7 +140,7 @@ impl DryRun {
         dtype: DType,
         packed: Option<u64>,
     ) -> Result<Tensor> {
-        let (variable, witness) = (Var::zeros((), dtype, &Device::Cpu)?, Arc::new(()));
+        let (variable, witness) = (Var::zeros((), dtype, &self.device)?, Arc::new(()));
         let zero = variable.apply_op1(Witness {
             _alive: witness.clone(),
             shape: if self.is_dense {
@@ -154,7 +172,7 @@ struct Backend(Arc<DryRun>);
 
 impl SimpleBackend for Backend {
     fn get(&self, shape: Shape, name: &str, _: Init, dtype: DType, _: &Device) -> Result<Tensor> {
-        if !self.0.options.is_fresh(name) {
+        if !self.0.source.is_fresh(name) {
             self.0.check(name, Some(shape.dims()))?;
         }
         self.0.stand_in(name, shape.dims(), dtype, None)
@@ -163,11 +181,11 @@ impl SimpleBackend for Backend {
     fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> Result<Tensor> {
         self.0.check(name, None)?;
         self.0
-            .stand_in(name, &self.0.weights.entry(name)?.shape, dtype, None)
+            .stand_in(name, &self.0.source.weights.entry(name)?.shape, dtype, None)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
-        Context::probe(&self.0.weights, name)
+        Context::probe(&self.0.source.weights, name)
     }
 }
 
@@ -181,49 +199,71 @@ pub(super) struct Built<M> {
 
 /// Builds the model with no weights. If it cannot, the error lists every tensor that is missing or misshapen.
 pub(super) fn dry_run<M>(
-    weights: &Arc<Weights>,
-    options: &Arc<Options>,
+    source: &Source,
+    options: &Options,
+    gpu: &dyn Fn() -> Option<Device>,
     construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
 ) -> crate::error::Result<Built<M>> {
-    let attempt = |probed, is_dense| {
+    let attempt = |device: &Device, is_dense, probed| {
         let run = Arc::new(DryRun {
-            weights: weights.clone(),
-            options: options.clone(),
+            source: source.clone(),
+            device: device.clone(),
             probed,
             is_dense,
             log: Mutex::default(),
         });
         let builder =
-            VarBuilder::from_backend(Box::new(Backend(run.clone())), options.dtype, Device::Cpu);
-        let model = Context::dry(weights, options, &run).during(|| construct(builder));
+            VarBuilder::from_backend(Box::new(Backend(run.clone())), source.dtype, device.clone());
+        let context = Context {
+            source: source.clone(),
+            options: options.clone(),
+            stage: run.clone(),
+        };
+        let model = context.during(|| construct(builder));
         let log = std::mem::take(&mut *lock(&run.log));
         (model.map(|model| (model, Arc::downgrade(&run))), log)
     };
-    let first = attempt(None, false);
-    // candle's errors for a strided operand are of several kinds, and constructors wrap them.
-    let is_dense = matches!(&first.0, Err(error) if error.to_string().contains("contiguous"));
-    let (error, mut faults) = match if is_dense { attempt(None, true) } else { first } {
-        (Ok((model, backend)), Log { requests, .. }) => {
-            return Ok(Built {
-                model,
+    // A constructor may need contiguous weights, or insist on a GPU. The error of the run that got furthest is kept.
+    let mut furthest: Option<(usize, candle_core::Error)> = None;
+    let devices = std::iter::once(Device::Cpu).chain(std::iter::once_with(gpu).flatten());
+    for (device, is_dense) in devices.flat_map(|device| [(device.clone(), false), (device, true)]) {
+        let (
+            error,
+            Log {
                 requests,
-                backend,
-            });
+                mut faults,
+            },
+        ) = match attempt(&device, is_dense, None) {
+            (Ok((model, backend)), Log { requests, .. }) => {
+                return Ok(Built {
+                    model,
+                    requests,
+                    backend,
+                });
+            }
+            (Err(error), log) => (error, log),
+        };
+        // The constructor went on after each fault but the last, so those were probes for optional weights.
+        if faults
+            .pop()
+            .is_some_and(|(last, _)| error.to_string().contains(&last))
+        {
+            let probed: HashSet<_> = faults.into_iter().map(|(name, _)| name).collect();
+            let faults = attempt(&device, is_dense, Some(probed.clone())).1.faults;
+            let needed = faults.iter().filter(|(name, _)| !probed.contains(name));
+            source
+                .weights
+                .checkpoint
+                .require(needed.map(|(name, shape)| (name.as_str(), shape.as_deref())))?;
         }
-        (Err(error), log) => (error, log.faults),
-    };
-    // The constructor went on after each fault but the last, so those were probes for optional weights.
-    if faults
-        .pop()
-        .is_some_and(|(last, _)| error.to_string().contains(&last))
-    {
-        let probed: HashSet<_> = faults.into_iter().map(|(name, _)| name).collect();
-        let faults = attempt(Some(probed.clone()), is_dense).1.faults;
-        let needed = faults.iter().filter(|(name, _)| !probed.contains(name));
-        weights
-            .checkpoint
-            .require(needed.map(|(name, shape)| (name.as_str(), shape.as_deref())))?;
+        if furthest
+            .as_ref()
+            .is_none_or(|(count, _)| requests.len() > *count)
+        {
+            furthest = Some((requests.len(), error));
+        }
     }
+    let (_, error) = furthest.expect("the CPU is always tried");
     Err(crate::Error::constructor(error))
 }
 
@@ -258,12 +298,21 @@ impl Tracer {
         if let Some(request) = self.by_storage.get(&storage_address(tensor)) {
             return Provenance::View(*request);
         }
-        let mut sources: Vec<_> = tensor
-            .sorted_nodes()
+        Provenance::Computed(self.sources(tensor))
+    }
+
+    pub fn is_view(&self, tensor: &Tensor) -> bool {
+        self.by_storage.contains_key(&storage_address(tensor))
+    }
+
+    /// The requests in a tensor's graph.
+    pub fn sources(&self, tensor: &Tensor) -> Vec<usize> {
+        let nodes = tensor.sorted_nodes();
+        let mut sources: Vec<_> = nodes
             .iter()
             .filter_map(|node| self.by_variable.get(&node.id()).copied())
             .collect();
         sources.sort_unstable();
-        Provenance::Computed(sources)
+        sources
     }
 }

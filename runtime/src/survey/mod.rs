@@ -10,20 +10,20 @@ mod residency;
 mod walk;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
+use candle_core::Device;
 use candle_nn::VarBuilder;
 
-pub(crate) use self::claims::{Claim, Hold};
+pub(crate) use self::claims::{Claim, Hold, prefixes};
 use self::dry_run::Built;
-pub(crate) use self::dry_run::{DryRun, Request};
+pub(crate) use self::dry_run::Request;
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
 pub(crate) use self::walk::{Cursor, Step, dotted};
 use crate::Shardable;
 use crate::error::Result;
-use crate::load::Options;
-use crate::weights::Weights;
+use crate::nn::Options;
+use crate::weights::Source;
 
 /// One indivisible piece of the model.
 pub(crate) struct Unit {
@@ -36,9 +36,9 @@ pub(crate) struct Unit {
     pub is_glued: bool,
     /// Whether it is among the units of which one or more hold a weight that no walk reaches.
     pub may_hide_weights: bool,
-    /// Whether it may keep the `VarBuilder`, and so read weights or ask for its device at any later time.
-    pub keeps_builder: bool,
-    /// Whether its weights are only read inside its own routed calls.
+    /// The most that its constructor needs besides, while it converts one weight.
+    pub converting: u64,
+    /// Whether its weights are only read inside its own routed calls, without which offload would be slow.
     pub is_only_called: bool,
 }
 
@@ -49,29 +49,52 @@ pub(crate) struct Survey {
     pub requests: Vec<Request>,
     /// The first unit that holds or needs each weight.
     pub owners: HashMap<String, usize>,
+    /// The paths of the closures that hold no weight, each with the unit that it runs beside.
+    pub followers: HashMap<String, usize>,
+    /// Whether the model keeps the `VarBuilder`, and so may read weights or ask for its device at any time.
+    pub keeps_builder: bool,
 }
 
 impl Survey {
+    /// `gpu` is asked for only if the constructor fails on the CPU.
     pub fn of<M: Shardable>(
-        weights: &Arc<Weights>,
-        options: &Arc<Options>,
+        source: &Source,
+        options: &Options,
+        gpu: &dyn Fn() -> Option<Device>,
         construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Self> {
-        let build = || dry_run::dry_run(weights, options, construct);
         let Built {
             mut model,
             requests,
             backend,
-        } = build()?;
-        let parts = order_of(parts_of(&model));
-        let keepers = match backend.strong_count() {
-            0 => Vec::new(),
-            _ => closures::keepers_of_builder(&parts, build)?,
+        } = dry_run::dry_run(source, options, gpu, construct)?;
+        let keeps_builder = backend.strong_count() > 0;
+        let units = claims::visible(order_of(parts_of(&model)), &requests);
+        let is_opaque = units.iter().any(|unit| unit.part.is_opaque);
+        let hidden = if is_opaque {
+            closures::search(&mut model, &requests)
+        } else {
+            Default::default()
         };
-        let holders = closures::holders(&mut model, &requests);
-        let survey = claims::attribute(parts, requests, &holders, &keepers);
+        let survey = claims::attribute(units, requests, &hidden, keeps_builder);
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
         Ok(survey)
+    }
+
+    /// The units that hold or need each weight, in order.
+    pub fn holders(&self) -> HashMap<String, Vec<usize>> {
+        let mut holders: HashMap<_, Vec<_>> = HashMap::new();
+        for (index, unit) in self.units.iter().enumerate() {
+            for claim in &unit.claims {
+                let units = holders
+                    .entry(self.requests[claim.request].name.clone())
+                    .or_default();
+                if units.last() != Some(&index) {
+                    units.push(index);
+                }
+            }
+        }
+        holders
     }
 }

@@ -43,6 +43,16 @@ impl Part {
         });
         lists.next().filter(|_| lists.next().is_none())
     }
+
+    /// Whether it is in a list of its own parent, with no split type in between.
+    pub fn is_element(&self) -> bool {
+        let mut own = self
+            .steps
+            .iter()
+            .rev()
+            .take_while(|step| !matches!(step, Step::Owner(_)));
+        own.any(|step| matches!(step, Step::Item(_)))
+    }
 }
 
 /// The parts of a model that hold anything, in the order of their fields.
@@ -103,8 +113,10 @@ impl Collector {
 
 impl Visitor for Collector {
     fn enter(&mut self, node: Node<'_>) -> bool {
-        if let (Node::Cell(address), Some(_)) = (node, self.cursor.whole()) {
-            self.part().cells.push(address);
+        if let (Node::Cell(cell), Some(_)) = (node, self.cursor.whole())
+            && cell.may_hold_tensors()
+        {
+            self.part().cells.push(cell.address());
         }
         self.cursor.enter(node);
         true

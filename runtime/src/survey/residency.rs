@@ -1,4 +1,4 @@
-//! Decides whether a unit's weights are only ever read inside its own routed calls, which offload needs.
+//! Decides whether a unit's weights are only ever read inside its own routed calls, where they can be prefetched.
 
 use super::parts::Part;
 use super::walk::Step;

@@ -65,7 +65,9 @@ impl Cursor {
                 }
                 return self.inner.push(None);
             }
-            Node::Field(name) | Node::Follow(Some(name)) => Step::Field(name),
+            Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => {
+                Step::Field(name)
+            }
             Node::Item { index, len } => Step::Item(Position { index, len }),
             Node::Entry(key) if self.inner.is_empty() => {
                 Step::Key(format!("{key:?}").replace('"', ""))

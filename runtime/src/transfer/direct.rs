@@ -1,23 +1,19 @@
 //! The copy from one GPU straight to another, and the test of which links can carry it.
 
 use std::cmp::Reverse;
-use std::sync::RwLock;
 
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::cuda_backend::{CudaStorageSlice, WrapErr};
 use candle_core::{
-    CpuStorage, CudaDevice, CudaStorage, CustomOp1, Device, DeviceLocation, Layout, Result, Shape,
-    Tensor, bail,
+    CpuStorage, CudaDevice, CudaStorage, CustomOp1, Device, Layout, Result, Shape, Tensor, bail,
 };
 
 use super::{is_on, transfer};
-use crate::sync::{read, write};
-
-/// The pairs of GPUs whose direct copy was found to be wrong.
-static BROKEN_LINKS: RwLock<Vec<(DeviceLocation, DeviceLocation)>> = RwLock::new(Vec::new());
+use crate::hardware::Gpu;
+use crate::sync::lock;
 
 pub(super) fn is_sound(source: &Device, target: &Device) -> bool {
-    !read(&BROKEN_LINKS).contains(&(source.location(), target.location()))
+    Gpu::of(source).is_none_or(|gpu| !lock(&gpu.broken_links).contains(&target.location()))
 }
 
 /// A view whose elements lie side by side, in any order of its dimensions, is sent as it lies and keeps that order.
@@ -85,6 +81,15 @@ fn meet(one: &CudaDevice, other: &CudaDevice) -> Result<()> {
     one.wait(&other.record_event(None).w()?).w()
 }
 
+/// The same for any number: the first gathers the work of all, and then passes that on.
+pub(crate) fn meet_all(gpus: &[Device]) -> Result<()> {
+    let [first, others @ ..] = gpus else {
+        return Ok(());
+    };
+    let mut there_and_back = others.iter().chain(others.iter().rev().skip(1));
+    there_and_back.try_for_each(|other| meet(first.as_cuda_device()?, other.as_cuda_device()?))
+}
+
 /// Sends a known pattern over each link between these GPUs. Later copies avoid the links that garble it.
 pub(crate) fn test_links(gpus: &[Device]) -> Result<()> {
     for (salt, source) in (1u32..).zip(gpus) {
@@ -94,11 +99,12 @@ pub(crate) fn test_links(gpus: &[Device]) -> Result<()> {
         let sent = Tensor::new(pattern.as_slice(), source)?;
         for target in gpus.iter().filter(|target| !is_on(&sent, target)) {
             let received = copy(&sent, target).and_then(|copy| copy.to_vec1::<u32>());
-            let link = (source.location(), target.location());
-            let mut broken = write(&BROKEN_LINKS);
-            broken.retain(|known| *known != link);
-            if !received.is_ok_and(|received| received == pattern) {
-                broken.push(link);
+            if let Some(gpu) = Gpu::of(source) {
+                let mut broken = lock(&gpu.broken_links);
+                broken.retain(|known| *known != target.location());
+                if !received.is_ok_and(|received| received == pattern) {
+                    broken.push(target.location());
+                }
             }
         }
     }

@@ -3,11 +3,11 @@
 #[cfg(feature = "cuda")]
 mod direct;
 
-use candle_core::{CpuStorage, Device, Result, Storage, Tensor};
+use candle_core::{Device, Result, Tensor};
 
 #[cfg(feature = "cuda")]
-pub(crate) use self::direct::test_links;
-use crate::weights::with_plain;
+pub(crate) use self::direct::{meet_all, test_links};
+use crate::internals::stored_elements;
 
 /// Whether a tensor is usable on a device. Two handles of one GPU are not `same_device`, but do mix.
 pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
@@ -62,30 +62,16 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
 /// Drops a tensor on its own GPU's stream, and so after the work on it. cudarc would free it on that of
 /// whichever GPU the thread last used, and another thread could be given the memory too early.
 pub(crate) fn free_in_order(tensor: Tensor) {
-    #[cfg(feature = "cuda")]
-    if let Device::Cuda(gpu) = tensor.device() {
-        let context = gpu.cuda_stream().context().clone();
-        // As cudarc does in a drop, this leaves a failure for the GPU's next operation to report.
-        context.record_err(context.bind_to_thread());
-    }
-    drop(tensor);
-}
-
-/// The length of the storage behind a view, all of which `to_device` would copy.
-pub(crate) fn stored_elements(tensor: &Tensor) -> Option<usize> {
-    match &*tensor.storage_and_layout().0 {
-        Storage::Cpu(storage) => with_plain!(storage, CpuStorage(data) => data.len()).ok(),
-        #[cfg(feature = "cuda")]
-        Storage::Cuda(storage) => {
-            use candle_core::cuda_backend::CudaStorageSlice;
-            with_plain!(&storage.slice, CudaStorageSlice(data) => data.len()).ok()
-        }
-        _ => None,
-    }
+    crate::hardware::while_bound(&tensor.device().clone(), || drop(tensor));
 }
 
 /// Without CUDA there are no links.
 #[cfg(not(feature = "cuda"))]
 pub(crate) fn test_links(_: &[Device]) -> Result<()> {
+    Ok(())
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn meet_all(_: &[Device]) -> Result<()> {
     Ok(())
 }

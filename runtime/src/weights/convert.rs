@@ -1,8 +1,10 @@
 //! Copies elements while converting their type.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use candle_core::{CpuStorage, DType, Device, Error, Result, Storage, Tensor};
+use candle_core::{CpuStorage, DType, Device, Result, Storage, Tensor};
 use rayon::prelude::*;
+
+use crate::internals::{not_plain, with_plain};
 
 /// Elements in one piece of work: small enough to stay in the cache while it is converted.
 const PIECE: usize = 1 << 16;
@@ -33,7 +35,7 @@ impl<'a> Elements<'a> {
     }
 
     /// Writes these elements as `dtype`, on all cores.
-    pub(super) fn convert_into(self, target: &mut [u8], dtype: DType) -> Result<()> {
+    pub fn convert_into(self, target: &mut [u8], dtype: DType) -> Result<()> {
         let pieces: Vec<_> = self
             .chunks(PIECE)
             .zip(target.chunks_mut(PIECE * dtype.size_in_bytes()))
@@ -70,35 +72,12 @@ impl<'a> Elements<'a> {
     }
 }
 
-/// Expands once for each element type that is plain bytes, as a `match` on an enum with candle's variant names.
-macro_rules! with_plain {
-    ($value:expr, $kind:ident($data:pat) => $body:expr) => {
-        match $value {
-            $kind::U8($data) => Ok($body),
-            $kind::U32($data) => Ok($body),
-            $kind::I16($data) => Ok($body),
-            $kind::I32($data) => Ok($body),
-            $kind::I64($data) => Ok($body),
-            $kind::BF16($data) => Ok($body),
-            $kind::F16($data) => Ok($body),
-            $kind::F32($data) => Ok($body),
-            $kind::F64($data) => Ok($body),
-            _ => Err($crate::weights::not_plain()),
-        }
-    };
-}
-pub(crate) use with_plain;
-
-pub(crate) fn not_plain() -> Error {
-    Error::Msg("floats of 8 bits or fewer cannot be written in place: choose a wider dtype".into())
-}
-
 /// Whether tensors of this type can be filled in place.
 pub(crate) fn is_plain(dtype: DType) -> bool {
     dtype.is_int() || dtype.size_in_bytes() > 1
 }
 
-fn bytes_of(storage: &CpuStorage) -> Result<&[u8]> {
+pub(crate) fn bytes_of(storage: &CpuStorage) -> Result<&[u8]> {
     with_plain!(storage, CpuStorage(data) => cast_slice(data))
 }
 

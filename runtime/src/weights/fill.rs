@@ -20,7 +20,7 @@ pub(crate) fn allocate(shape: &[usize], dtype: DType, device: &Device) -> Result
 }
 
 /// Zeros that cost nothing until they are touched. Unlike `vec!`, it reports a failed allocation.
-pub(super) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
     let failed = |()| {
         Error::Msg(format!(
             "out of memory: the host refused {} bytes",
@@ -48,17 +48,15 @@ fn prefer_huge_pages<T>(memory: &mut [T]) {
 #[cfg(not(target_os = "linux"))]
 fn prefer_huge_pages<T>(_: &mut [T]) {}
 
-/// Writes `source` into the storage of `target`, starting at element `offset`.
-pub(crate) fn fill(target: &Tensor, offset: usize, source: Elements) -> Result<()> {
+/// Writes `source` into the storage of `target`. Pinned memory is still being read when this returns.
+pub(crate) fn fill(target: &Tensor, source: Elements) -> Result<()> {
     target.inplace_op1(&Fill {
-        offset,
         source,
         dtype: target.dtype(),
     })
 }
 
 struct Fill<'a> {
-    offset: usize,
     source: Elements<'a>,
     dtype: DType,
 }
@@ -70,8 +68,7 @@ impl InplaceOp1 for Fill<'_> {
 
     fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
         let width = self.dtype.size_in_bytes();
-        let target =
-            &mut bytes_of_mut(storage)?[self.offset * width..][..self.source.count() * width];
+        let target = &mut bytes_of_mut(storage)?[..self.source.count() * width];
         self.source.convert_into(target, self.dtype)
     }
 
@@ -83,9 +80,9 @@ impl InplaceOp1 for Fill<'_> {
         const STAGED: usize = 1 << 23;
 
         // SAFETY: the view covers exactly the slice's bytes, and any bytes are a valid value of these types.
-        let target = super::with_plain!(&mut storage.slice, CudaStorageSlice(data) => unsafe { data.transmute_mut::<u8>(data.num_bytes()) })?;
-        let mut target = target.ok_or_else(super::not_plain)?;
-        let mut start = self.offset * self.dtype.size_in_bytes();
+        let target = crate::internals::with_plain!(&mut storage.slice, CudaStorageSlice(data) => unsafe { data.transmute_mut::<u8>(data.num_bytes()) })?;
+        let mut target = target.ok_or_else(crate::internals::not_plain)?;
+        let mut start = 0;
         for chunk in self.source.chunks(STAGED) {
             let staged = if chunk.dtype == self.dtype {
                 None

@@ -1,33 +1,31 @@
-//! Reads tensors from a checkpoint's files.
+//! The source of weights, which the survey, the loader and the layers all read from.
 
 mod convert;
+mod file;
 mod fill;
-
-use std::fs::File;
+mod source;
 
 use candle_core::{DType, Device, Error, Result, Tensor};
-use memmap2::Mmap;
 use shardable_checkpoint::{Checkpoint, Entry};
 
-pub(crate) use self::convert::{Elements, is_plain, not_plain, with_plain};
-pub(crate) use self::fill::{allocate, fill};
+pub(crate) use self::convert::{Elements, bytes_of, is_plain};
+use self::file::MappedFile;
+pub(crate) use self::fill::{allocate, fill, zeroed};
+pub(crate) use self::source::{ADAPTER_MATRICES, Source, is_under};
 
 /// A checkpoint with its files mapped. Mapping reads nothing.
 pub(crate) struct Weights {
     pub checkpoint: Checkpoint,
-    files: Vec<Mmap>,
+    files: Vec<MappedFile>,
 }
 
 impl Weights {
     pub fn new(checkpoint: Checkpoint) -> Result<Self> {
-        let map = |path| {
-            // SAFETY: the mapping is only read. Like every safetensors loader, this relies on nobody
-            // rewriting the file in place meanwhile, which the documentation of `Loader` states.
-            File::open(path)
-                .and_then(|file| unsafe { Mmap::map(&file) })
-                .map_err(|error| Error::from(error).with_path(path))
-        };
-        let files = checkpoint.files().iter().map(map).collect::<Result<_>>()?;
+        let files = checkpoint
+            .files()
+            .iter()
+            .map(|path| MappedFile::open(path))
+            .collect::<Result<_>>()?;
         Ok(Self { checkpoint, files })
     }
 
@@ -50,19 +48,12 @@ impl Weights {
         }
     }
 
-    /// The stored bytes of a tensor. They need not be aligned.
-    pub fn bytes(&self, name: &str) -> Result<&[u8]> {
-        let Entry { file, range, .. } = self.entry(name)?;
-        self.files[*file]
-            .get(range.start as usize..range.end as usize)
-            .ok_or_else(|| {
-                Error::Msg(format!(
-                    "the file became shorter than `{name}` needs after its header was read"
-                ))
-                .with_path(&self.checkpoint.files()[*file])
-            })
+    /// Fails if the file of a tensor has changed. Call it after a read too, which a writer may have overlapped.
+    pub fn verify(&self, name: &str) -> Result<()> {
+        self.files[self.entry(name)?.file].verify()
     }
 
+    /// The stored elements of a tensor. They need not be aligned.
     pub fn elements(&self, name: &str) -> Result<Elements<'_>> {
         let entry = self.entry(name)?;
         let dtype = DType::try_from(entry.dtype).map_err(|_| {
@@ -73,7 +64,7 @@ impl Weights {
             .with_path(&self.checkpoint.files()[entry.file])
         })?;
         Ok(Elements {
-            bytes: self.bytes(name)?,
+            bytes: self.files[entry.file].bytes(&entry.range)?,
             dtype,
         })
     }
@@ -83,7 +74,7 @@ impl Weights {
         let (source, shape) = (self.elements(name)?, self.entry(name)?.shape.as_slice());
         let tensor = if is_plain(dtype) && source.dtype.size_in_bytes() > 0 {
             let tensor = allocate(shape, dtype, device)?;
-            fill(&tensor, 0, source)?;
+            fill(&tensor, source)?;
             tensor
         } else {
             Tensor::from_raw_buffer(source.bytes, source.dtype, shape, &Device::Cpu)?
@@ -91,23 +82,14 @@ impl Weights {
                 .to_device(device)?
         };
         self.release(name);
+        self.verify(name)?;
         Ok(tensor)
     }
 
     /// Unmaps a tensor's pages, so that loading holds no more of the file than one tensor.
     pub fn release(&self, name: &str) {
-        #[cfg(unix)]
         if let Some(entry) = self.checkpoint.get(name) {
-            let (start, len) = (entry.range.start as usize, entry.bytes() as usize);
-            // SAFETY: the mapping is shared and read-only, so the pages come back unchanged at the next read.
-            // Failing to drop them costs only memory.
-            let _ = unsafe {
-                self.files[entry.file].unchecked_advise_range(
-                    memmap2::UncheckedAdvice::DontNeed,
-                    start,
-                    len,
-                )
-            };
+            self.files[entry.file].release(&entry.range);
         }
     }
 }

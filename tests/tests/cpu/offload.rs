@@ -4,7 +4,7 @@ use candle_core::{Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
 use shardable::{Loaded, Place, Shardable, shardable};
 use shardable_tests::toy::{
-    Block, Construct, Tower, WIDTH, bits, checkpoint, input, linear, list, pinned, plain,
+    Block, Construct, Tower, WIDTH, bits, chain, checkpoint, input, linear, list, pinned, plain,
 };
 
 /// The model with all that can be on disk there, its plain twin, and the names of the units that are streamed.
@@ -40,13 +40,14 @@ fn concurrent_calls_give_the_resident_models_bits() {
 }
 
 #[test]
-fn a_clone_that_outlives_the_loaded_model_is_refused() {
-    let (model, ..) = on_disk(Tower::new);
+fn a_clone_may_outlive_the_loaded_model() {
+    let (model, resident, _) = on_disk(Tower::new);
     let clone = Tower::clone(&model);
-    clone.forward(&Tower::ids()).unwrap();
     drop(model);
-    let error = clone.forward(&Tower::ids()).unwrap_err();
-    assert!(error.to_string().contains("was dropped"), "{error}");
+    assert_eq!(
+        bits(&clone.forward(&Tower::ids()).unwrap()),
+        bits(&resident.forward(&Tower::ids()).unwrap())
+    );
 }
 
 #[derive(Shardable)]
@@ -186,16 +187,12 @@ fn views_that_a_layer_returns_and_values_that_its_constructor_read_are_right() {
 }
 
 #[test]
-fn a_borrowed_weight_of_an_offloaded_layer_is_refused() {
-    let (model, ..) = on_disk(Library::new);
-    let error = model.borrowed(&input()).unwrap_err();
-    assert!(
-        error
-            .to_string()
-            .contains("`layers.0` is offloaded, and lent out a weight"),
-        "{error}"
+fn an_offloaded_layer_may_lend_its_weight() {
+    let (model, resident, _) = on_disk(Library::new);
+    assert_eq!(
+        bits(&model.borrowed(&input()).unwrap()),
+        bits(&resident.borrowed(&input()).unwrap())
     );
-    model.forward(&input()).unwrap();
 }
 
 #[test]
@@ -242,4 +239,34 @@ fn training_with_offload_is_refused() {
             .contains("gradients cannot pass through an offloaded layer"),
         "{error}"
     );
+}
+
+/// Two generic types of one name. Only this one's parent reads its children's weights.
+mod reading {
+    use super::*;
+
+    #[derive(Shardable)]
+    #[shard(split)]
+    pub struct Chain<L> {
+        pub layers: Vec<L>,
+    }
+
+    #[shardable]
+    impl<L> Chain<L> {
+        pub fn all(&self) -> &[L] {
+            &self.layers
+        }
+    }
+}
+
+#[test]
+fn a_generic_impl_does_not_affect_its_namesake() {
+    let (model, _, streamed) = on_disk(|vb: VarBuilder| {
+        Ok(reading::Chain {
+            layers: list(4, vb, linear)?,
+        })
+    });
+    assert_eq!((model.all().len(), streamed.len()), (4, 0));
+    let (_, _, streamed) = on_disk(|vb: VarBuilder| chain(vb, linear));
+    assert_eq!(streamed.len(), 4);
 }

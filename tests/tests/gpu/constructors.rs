@@ -7,29 +7,8 @@ use candle_nn::{BatchNorm, Func, GroupNorm, Linear, Sequential, VarBuilder};
 use shardable::{Loader, Place, Shardable, shardable};
 use shardable_tests::gpus::{GIB, machine};
 use shardable_tests::toy::{
-    Tower, WIDTH, bits, checkpoint, dealt, input, linear, list, pinned, plain,
+    Chain, Tower, WIDTH, bits, chain, checkpoint, dealt, input, linear, pinned, plain,
 };
-
-#[derive(Shardable)]
-#[shard(split)]
-struct Chain<L> {
-    layers: Vec<L>,
-}
-
-#[shardable]
-impl<L: Module> Chain<L> {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.layers
-            .iter()
-            .try_fold(x.clone(), |x, layer| layer.forward(&x))
-    }
-}
-
-fn chain<L>(vb: VarBuilder, layer: impl Fn(VarBuilder) -> Result<L>) -> Result<Chain<L>> {
-    Ok(Chain {
-        layers: list(4, vb.pp("layers"), layer)?,
-    })
-}
 
 #[derive(Shardable)]
 struct Rope {
@@ -358,7 +337,7 @@ fn a_constructor_may_use_an_operation_that_needs_a_contiguous_weight() {
 fn a_closure_may_keep_the_builder_and_read_weights_at_each_call() {
     let _gpus = machine(4, GIB);
     let folder = checkpoint(|vb: VarBuilder| chain(vb, linear));
-    for (keepers, places) in [(&[2][..], 4), (&[1, 3], 1)] {
+    for keepers in [&[2][..], &[1, 3]] {
         let construct = |vb: VarBuilder<'static>| {
             let layer = |at: usize| {
                 let own = closure(vb.pp("layers").pp(at))?;
@@ -377,10 +356,7 @@ fn a_closure_may_keep_the_builder_and_read_weights_at_each_call() {
         };
         let model = Loader::open(&folder).unwrap().load(construct).unwrap();
         let units = model.plan().units();
-        assert_eq!(
-            units.chunk_by(|a, b| a.executes == b.executes).count(),
-            places
-        );
+        assert_eq!(units.chunk_by(|a, b| a.executes == b.executes).count(), 4);
         assert!(model.forward(&input()).unwrap().device().is_cuda());
     }
 }

@@ -2,10 +2,11 @@
 
 use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
-use shardable::{Loader, MaxMemory, Place, Shardable, shardable};
+use shardable::nn::Int8;
+use shardable::{Loader, MaxMemory, Place, Shardable, Workload, shardable};
 use shardable_simulator::Fault;
-use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{Tower, bits, checkpoint, dealt, list, pinned};
+use shardable_tests::gpus::{GIB, Setup, devices, machine, take};
+use shardable_tests::toy::{Tower, bits, chain, checkpoint, dealt, list, pinned};
 
 const MIB: u64 = 1 << 20;
 
@@ -179,4 +180,61 @@ fn gradients_avoid_a_broken_link_too() {
         (report.between(0, 1).count, report.between(1, 0).count),
         (1, 0)
     );
+}
+
+#[test]
+fn a_gpu_that_the_quantized_kernels_were_not_built_for_is_refused_by_name() {
+    let _gpus = take(Setup::new(&[GIB; 2]).compute(true).compute_caps(&[80, 90]));
+    let construct = |vb: VarBuilder| chain(vb, |vb| shardable::nn::linear(64, 64, vb));
+    let loader = Loader::open(checkpoint(construct)).unwrap();
+    loader.load(construct).unwrap();
+    let error = loader
+        .quantize(Int8::new())
+        .load(construct)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.starts_with("GPU 1 cannot run the quantized kernels")
+            && error.contains("CUDA_COMPUTE_CAP"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_quantized_layer_takes_an_input_on_the_callers_own_handle() {
+    let _gpus = machine(1, GIB);
+    let construct = |vb: VarBuilder| chain(vb, |vb| shardable::nn::linear(64, 64, vb));
+    let model = Loader::open(checkpoint(construct))
+        .unwrap()
+        .quantize(Int8::new())
+        .load(construct)
+        .unwrap();
+    let output_on = |device| {
+        bits(
+            &model
+                .forward(&Tensor::ones((1, 64), DType::F32, device).unwrap())
+                .unwrap(),
+        )
+    };
+    let [own] = devices();
+    assert_eq!(output_on(&own), output_on(model.input_device()));
+}
+
+#[test]
+fn probed_budgets_keep_a_reserve_and_headroom_adds_to_a_workload() {
+    let _gpus = take(Setup::new(&[24 * GIB, GIB]).compute(false));
+    let loader = Loader::open(checkpoint(Tower::new))
+        .unwrap()
+        .workload(Workload::inference(1, 4));
+    let gpus = |loader: Loader| -> Vec<_> {
+        loader
+            .plan(Tower::new)
+            .unwrap()
+            .devices()
+            .iter()
+            .map(|gpu| (gpu.budget / MIB, gpu.headroom / MIB))
+            .collect()
+    };
+    assert_eq!(gpus(loader.clone()), [(24064, 0), (960, 0)]);
+    assert_eq!(gpus(loader.headroom(0.25)), [(24064, 6016), (960, 240)]);
 }

@@ -258,3 +258,19 @@ fn an_attribute_on_a_statement_stays_on_it() {
     let expected = "#[cfg(unix)]\n        let größe = ({ let bias = self.bias.t()?; größe.to_device(bias.device())?.add(&bias) })?;";
     assert!(clean(&text).contains(expected));
 }
+
+#[test]
+fn a_plain_bridge_in_a_helper_becomes_a_transfer() {
+    let with_helper = |bridge: &str| {
+        let helper =
+            format!("fn add(x: Tensor, y: &Tensor) -> Result<Tensor> {{\n    {bridge}? + y\n}}\n");
+        FIXED.replace(
+            "größe.to_device(bias.device())? /* é */ + bias",
+            "add(größe, &bias)",
+        ) + &helper
+    };
+    assert_eq!(
+        clean(&with_helper("(x * 2.)?\n        .to_device(y.device())")),
+        with_helper("shardable::transfer(&(x * 2.)?, y.device())")
+    );
+}

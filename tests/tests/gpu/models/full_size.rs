@@ -16,7 +16,9 @@ fn loads_and_runs<M: Model>(name: &str, inputs: &Tensors) {
     let checkpoint = sparse_checkpoint(name);
     for count in [2, 4] {
         let gpus = accounting_machine(count, 24 * GIB);
-        let model = load::<M>(checkpoint.path(), |loader| loader);
+        let model = load::<M>(checkpoint.path(), |loader| {
+            loader.max_memory(format!("{count}x24GiB").parse().unwrap())
+        });
         let plan = model.plan();
         assert_reviewed(&format!("{name}-on-{count}x24GiB"), plan);
         assert_eq!(devices_used(plan), count);

@@ -5,7 +5,7 @@ use shardable::{Loaded, Loader, MaxMemory, Place, Workload};
 use shardable_models::generation::LanguageModel;
 use shardable_models::llama::Llama;
 use shardable_tests::golden::{Model, load};
-use shardable_tests::gpus::{Copies, GIB, accounting_machine};
+use shardable_tests::gpus::{Copies, GIB, MIB, Setup, accounting_machine, take};
 use shardable_tests::sparse::sparse_checkpoint;
 
 use super::{assert_reviewed, layers_per_gpu};
@@ -61,7 +61,9 @@ fn only_the_hidden_state_crosses_between_gpus_and_each_gets_the_mask_once() {
 fn a_model_that_does_not_fit_is_refused_before_any_weight_is_read() {
     let gpus = accounting_machine(2, 6 * GIB);
     let checkpoint = sparse_checkpoint("llama-3.1-8b");
-    let loader = Loader::open(checkpoint.path()).unwrap();
+    let loader = Loader::open(checkpoint.path())
+        .unwrap()
+        .max_memory("2x6GiB".parse().unwrap());
     let loader = loader.progress(|progress| panic!("{} was read", progress.tensor));
     let error = loader
         .load(|vb| Llama::build(checkpoint.path(), vb))
@@ -101,4 +103,32 @@ fn llama_70b_runs_on_two_gpus_with_offload_and_within_their_budgets() {
         "{report:?}"
     );
     assert_eq!(gpus.take_races().first(), None);
+}
+
+#[test]
+fn llama_70b_fills_probed_gpus_and_survives_their_overhead() {
+    let checkpoint = sparse_checkpoint("llama-3.1-70b");
+    // These are just large enough, so only the reserve is left for the overhead.
+    let gpus = take(
+        Setup::new(&[34 * GIB + 100 * MIB; 4])
+            .compute(false)
+            .overhead(400 * MIB),
+    );
+    let model: Loaded<Llama> = load(checkpoint.path(), |loader| {
+        loader.workload(Workload::inference(BATCH, 128))
+    });
+    let (_, mut cache) = model.prefill(&ids(127), None).unwrap();
+    model.step(&ids(1), &mut cache).unwrap();
+    let planned = model.plan().devices();
+    assert!(
+        planned.iter().any(|gpu| gpu.budget - gpu.peak < 64 * MIB),
+        "{}",
+        model.plan()
+    );
+    for (gpu, planned) in gpus.report().gpus().iter().zip(planned) {
+        assert!(
+            gpu.peak - 400 * MIB <= planned.budget,
+            "{gpu:?} against {planned:?}"
+        );
+    }
 }

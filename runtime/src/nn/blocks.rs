@@ -5,29 +5,29 @@ use std::sync::Arc;
 use candle_core::{DType, Error, Result, bail};
 use serde_json::Value;
 
+use super::Context;
 use super::gptq::{self, PER_WORD};
 use super::int8;
-use super::packed::{Format, Packed};
-use crate::load::{Context, Stage};
+use super::packed::Format;
 use crate::weights::Weights;
 
 /// A stored tensor, with the shape that it must have and the bytes that it takes once loaded.
-struct Stored {
-    name: String,
-    shape: Vec<usize>,
-    bytes: u64,
+pub(crate) struct Stored {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub bytes: u64,
 }
 
 /// Where the blocks of one weight come from.
-pub(super) struct Source {
+pub(crate) struct Blocks {
     weights: Arc<Weights>,
-    pub format: Format,
+    pub(super) format: Format,
     /// A dense weight alone, or GPTQ's `qweight`, `qzeros`, `scales` and perhaps `g_idx`.
-    tensors: Vec<Stored>,
+    pub tensors: Vec<Stored>,
     gptq: Option<gptq::Config>,
 }
 
-impl Source {
+impl Blocks {
     /// The source of the weight `name`, unless this load leaves it dense.
     pub fn find(
         context: &Context,
@@ -36,9 +36,10 @@ impl Source {
         columns: usize,
     ) -> Result<Option<Self>> {
         let Context {
-            weights, options, ..
+            source, options, ..
         } = context;
-        if options.is_fresh(name) || rows == 0 || columns == 0 {
+        let weights = &source.weights;
+        if source.is_fresh(name) || rows == 0 || columns == 0 {
             return Ok(None);
         }
         let prefix = name.strip_suffix("weight").unwrap_or(name);
@@ -59,7 +60,7 @@ impl Source {
         if let Some(config) =
             config.filter(|_| has("qweight") || weights.checkpoint.get(name).is_none())
         {
-            if options.is_trainable(name) {
+            if source.is_trainable(name) {
                 bail!(
                     "`{name}` is stored in 4 bits and cannot be trained: leave it out of `trainable`, and use `Loader::lora`"
                 );
@@ -92,11 +93,10 @@ impl Source {
 
         let names = weights.checkpoint.tensors().map(|(name, _)| name);
         let is_chosen = options
-            .linear
             .int8
             .as_ref()
             .is_some_and(|int8| int8.covers(name, names));
-        Ok((is_chosen && !options.is_trainable(name)).then(|| {
+        Ok((is_chosen && !source.is_trainable(name)).then(|| {
             let format = int8::format(rows, columns);
             let weight = Stored {
                 name: name.into(),
@@ -112,35 +112,6 @@ impl Source {
         }))
     }
 
-    /// Reserves the weight in a dry run, and reads it in the real one.
-    pub fn load(self, stage: &Stage, dtype: DType) -> Result<Packed> {
-        match stage {
-            Stage::Dry(run) => {
-                let reserve =
-                    |stored: &Stored| run.reserve(&stored.name, &stored.shape, stored.bytes);
-                let weight = reserve(&self.tensors[0])?;
-                let others = self.tensors[1..]
-                    .iter()
-                    .map(reserve)
-                    .collect::<Result<_>>()?;
-                Ok(Packed::planned(self.format, dtype, weight, others))
-            }
-            Stage::Real(builder) => {
-                self.tensors
-                    .iter()
-                    .try_for_each(|stored| self.weights.check(&stored.name, Some(&stored.shape)))?;
-                let names: Vec<_> = self
-                    .tensors
-                    .iter()
-                    .map(|stored| stored.name.clone())
-                    .collect();
-                builder.packed(&names, |device, stored| {
-                    Packed::read(self, dtype, device, stored)
-                })
-            }
-        }
-    }
-
     pub fn order(&self) -> Result<Option<Vec<u32>>> {
         let config = self.gptq.filter(|config| config.is_act_order);
         config.map(|config| self.layer(config)?.order()).transpose()
@@ -152,9 +123,10 @@ impl Source {
             Some(config) => self.layer(config)?.blocks(),
             None => int8::pack(name, self.weights.elements(name)?, self.format),
         };
-        self.tensors
-            .iter()
-            .for_each(|stored| self.weights.release(&stored.name));
+        for Stored { name, .. } in &self.tensors {
+            self.weights.release(name);
+            self.weights.verify(name)?;
+        }
         blocks
     }
 

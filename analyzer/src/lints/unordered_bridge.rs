@@ -1,0 +1,89 @@
+//! A tensor may go from one GPU to another by candle's own `to_device`.
+
+use super::{Check, Level, Lint};
+use crate::report::{Finding, Subject};
+
+pub(crate) static LINT: Lint = Lint {
+    name: "unordered_bridge",
+    level: Level::Deny,
+    summary: "A tensor may go from one GPU to another by candle's own `to_device`.",
+    explanation: r#"candle queues a copy between two GPUs on the source, and the target does not wait for it, so the result may be
+read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a helper, or into a
+method of a cache whose elements are with their layers. There, write `shardable::transfer`, as `--fix` does.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear> }
+
+fn add(x: &Tensor, other: &Tensor) -> Result<Tensor> { x + other.to_device(x.device())? }
+
+#[shardable]
+impl Model {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.layers.iter().try_fold(x.clone(), |x, layer| add(&layer.forward(&x)?, &x))
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear> }
+
+fn add(x: &Tensor, other: &Tensor) -> Result<Tensor> { x + shardable::transfer(other, x.device())? }
+
+#[shardable]
+impl Model {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.layers.iter().try_fold(x.clone(), |x, layer| add(&layer.forward(&x)?, &x))
+    }
+}
+```
+"#,
+    check,
+};
+
+fn check(check: &mut Check) {
+    let program = check.program;
+    // A type that holds layers, and is not split, is on one device. One that holds none may be a cache.
+    let is_state = !program.types[check.id]
+        .fields
+        .iter()
+        .any(|ty| program.facts(ty).weights);
+    for bridge in &check.seen.plain_bridges {
+        let owner = bridge
+            .function
+            .and_then(|function| program.functions[function].owner);
+        // `missing_shardable` asks for the attribute there, which mends this too.
+        let lacks_attribute = check.is_split()
+            && owner.is_some_and(|owner| {
+                program.types[check.id].impls.contains(&owner)
+                    && !program.impls[owner].def.shardable
+            })
+            && bridge
+                .function
+                .is_some_and(|function| check.seen.routing.contains(&function));
+        let is_reported = |(finding, _): &(Finding, _)| {
+            finding.location == bridge.location && finding.lint.name == LINT.name
+        };
+        if (check.is_split() || (is_state && bridge.what))
+            && !lacks_attribute
+            && !check.findings.iter().any(is_reported)
+        {
+            let finding = Finding {
+                label: "the target does not wait for this copy".into(),
+                cut: Some("the tensor and its target on two GPUs".into()),
+                help: "write `shardable::transfer(&tensor, device)`".into(),
+                ..LINT.finding(
+                    bridge.location,
+                    Subject::Code,
+                    "a plain `to_device` may be a race between two GPUs".into(),
+                )
+            };
+            check.report(finding, bridge.function, &[]);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Finds where the receiver of a routed call runs.
+
+use std::sync::Arc;
+
+use candle_core::{Device, Error, Tensor};
+
+use super::frame;
+use super::registry::{Mark, Unit, unit_of};
+use crate::Shardable;
+use crate::transfer::{free_in_order, is_on, transfer};
+use crate::visit::{Identity, Node, Role, Visitor};
+
+/// Where the receiver of a routed call runs. It is empty unless that is a whole child, or a part of one.
+#[derive(Default)]
+pub struct Callee {
+    pub(super) device: Option<Device>,
+    pub(super) unit: Option<Arc<Unit>>,
+    pub(super) is_whole: bool,
+}
+
+impl Callee {
+    /// That of a call that is about to be made.
+    pub(super) fn of<T: Shardable + ?Sized>(receiver: &T) -> Self {
+        let mut callee = Self::shown_by(receiver);
+        match &callee.unit {
+            // Units that were handed one lock after loading take its contents from each other.
+            Some(unit) if unit.model.is_spread => {
+                receiver.__visit(&mut Tenant::of_cells(&unit.device))
+            }
+            None if callee.device.is_none() => {
+                callee.device = frame::device_around(receiver.__address())
+            }
+            _ => {}
+        }
+        callee
+    }
+
+    fn shown_by<T: Shardable + ?Sized>(receiver: &T) -> Self {
+        let mut search = Search::default();
+        receiver.__visit(&mut search);
+        let Search {
+            mut callee, hidden, ..
+        } = search;
+        callee.unit = callee.unit.or(hidden);
+        if let Some(unit) = &callee.unit {
+            callee.device = Some(unit.device.clone());
+        }
+        callee
+    }
+
+    /// This one if it is a child, else the other.
+    pub fn or(self, other: Self) -> Self {
+        if self.device.is_some() { self } else { other }
+    }
+}
+
+/// The device of a whole child, to bridge the arguments of a call that `#[shardable]` does not route.
+///
+/// ```
+/// # use candle_core::{Module, Result, Tensor};
+/// fn project(head: &candle_nn::Linear, x: &Tensor) -> Result<Tensor> {
+///     head.forward(&shardable::transfer(x, &shardable::device_of(head)?)?)
+/// }
+/// ```
+///
+/// It is an error if the child is split, or shows no tensor and no device.
+pub fn device_of<T: Shardable + ?Sized>(child: &T) -> candle_core::Result<Device> {
+    Callee::shown_by(child).device.ok_or_else(|| {
+        let name = std::any::type_name::<T>();
+        Error::Msg(format!("`{name}` has no one device, since it is split or shows no tensor: call it with no bridge"))
+    })
+}
+
+/// Moves a value that has just been stored in a field of a child to that child's device.
+pub(super) fn settle_stored<T: Shardable + ?Sized>(field: &mut T) {
+    if let Some(device) = frame::device_around(std::ptr::from_ref(field).addr()) {
+        field.__visit_mut(&mut Tenant {
+            device: &device,
+            leaves_host: false,
+            wanted: 0,
+        });
+    }
+}
+
+/// The device of a value's first tensor.
+pub(super) fn first_device(value: &impl Shardable) -> Option<Device> {
+    struct First(Option<Device>);
+    impl Visitor for First {
+        fn enter(&mut self, _: Node<'_>) -> bool {
+            self.0.is_none()
+        }
+
+        fn tensor(&mut self, tensor: &Tensor) {
+            self.0.get_or_insert_with(|| tensor.device().clone());
+        }
+    }
+    let mut first = First(None);
+    value.__visit(&mut first);
+    first.0
+}
+
+/// Finds the device of a whole value, and the loaded unit that it is.
+#[derive(Default)]
+struct Search {
+    callee: Callee,
+    /// The unit that a closure belongs to. It counts only if no tensor is known.
+    hidden: Option<Arc<Unit>>,
+    depth: usize,
+}
+
+impl Visitor for Search {
+    fn enter(&mut self, node: Node<'_>) -> bool {
+        let is_whole = matches!(node, Node::Type(_, Role::Whole | Role::Undeclared));
+        let descend = self.callee.unit.is_none() && (self.depth > 0 || is_whole);
+        self.callee.is_whole |= is_whole;
+        self.depth += usize::from(descend);
+        descend
+    }
+
+    fn leave(&mut self) {
+        self.depth -= 1;
+    }
+
+    fn tensor(&mut self, tensor: &Tensor) {
+        if self.depth > 0 && self.callee.unit.is_none() {
+            self.device(tensor.device());
+            self.callee.unit = unit_of(Mark::Tensor(tensor.id()));
+        }
+    }
+
+    fn opaque(&mut self, identity: Option<Identity>) {
+        if self.hidden.is_none() {
+            self.hidden = identity.map(Mark::Hidden).and_then(unit_of);
+        }
+    }
+
+    fn device(&mut self, device: &Device) {
+        if self.depth > 0 {
+            self.callee.device.get_or_insert_with(|| device.clone());
+        }
+    }
+}
+
+/// Moves what a unit has gained since loading to the unit's device.
+struct Tenant<'a> {
+    device: &'a Device,
+    /// Whether tensors on the CPU stay, as those that a layer keeps there on purpose must.
+    leaves_host: bool,
+    wanted: usize,
+}
+
+impl<'a> Tenant<'a> {
+    /// For a read-only walk, in which only the contents of cells can be changed.
+    fn of_cells(device: &'a Device) -> Self {
+        Self {
+            device,
+            leaves_host: true,
+            wanted: 0,
+        }
+    }
+
+    fn is_astray(&self, tensor: &Tensor) -> bool {
+        !(is_on(tensor, self.device) || (self.leaves_host && tensor.device().is_cpu()))
+    }
+}
+
+impl Visitor for Tenant<'_> {
+    fn tensor(&mut self, tensor: &Tensor) {
+        self.wanted += usize::from(self.is_astray(tensor));
+    }
+
+    fn tensor_mut(&mut self, tensor: &mut Tensor) {
+        if self.is_astray(tensor) {
+            match transfer(tensor, self.device) {
+                Ok(moved) => free_in_order(std::mem::replace(tensor, moved)),
+                Err(error) => self.fail(error),
+            }
+        }
+    }
+
+    fn edits(&self) -> bool {
+        true
+    }
+
+    fn may_copy_state(&self) -> bool {
+        false
+    }
+
+    fn wanted(&self) -> usize {
+        self.wanted
+    }
+
+    fn fail(&mut self, error: Error) {
+        frame::defer(error);
+    }
+}

@@ -1,0 +1,110 @@
+//! What a `#[shardable]` method learns of its receiver as it starts, since the model may have changed after loading.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use candle_core::Tensor;
+
+use super::registry::{Mark, Position, Unit, unit_of};
+use crate::Shardable;
+use crate::visit::{Identity, Node, Role, Slot, Visitor};
+
+/// The addresses of a field or an element inside a unit.
+pub(super) type Span = (Range<usize>, Arc<Unit>);
+
+#[derive(Default)]
+pub(super) struct Surroundings {
+    /// Any one of the receiver's units.
+    pub first: Option<Arc<Unit>>,
+    /// Listed only for a method that can store into its children.
+    pub spans: Vec<Span>,
+}
+
+impl Surroundings {
+    /// It also tells each layer that is no longer where it was loaded.
+    pub fn of<T: Shardable + ?Sized>(receiver: &T, lists_spans: bool) -> Self {
+        let mut walk = Walk {
+            lists_spans,
+            ..Walk::default()
+        };
+        receiver.__visit(&mut walk);
+        walk.found
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    lists_spans: bool,
+    found: Surroundings,
+    /// For each node above the current whole value, its position if it is an element.
+    outer: Vec<Option<Position>>,
+    /// The nodes entered inside that value.
+    depth: usize,
+    unit: Option<Arc<Unit>>,
+    ranges: Vec<Range<usize>>,
+}
+
+impl Walk {
+    fn recognise(&mut self, mark: Mark) {
+        if self.depth > 0 && self.unit.is_none() {
+            self.unit = unit_of(mark);
+        }
+    }
+}
+
+impl Visitor for Walk {
+    fn enter(&mut self, node: Node<'_>) -> bool {
+        match node {
+            Node::Cell(_) if self.depth > 0 => return false,
+            _ if self.unit.is_some() && !self.lists_spans => return false,
+            Node::Type(_, Role::Whole | Role::Undeclared) => self.depth += 1,
+            _ if self.depth > 0 => self.depth += 1,
+            Node::Item { index, len } => self.outer.push(Some(Position { index, len })),
+            _ => self.outer.push(None),
+        }
+        true
+    }
+
+    fn leave(&mut self) {
+        if self.depth == 0 {
+            self.outer.pop();
+            return;
+        }
+        self.depth -= 1;
+        if self.depth > 0 {
+            return;
+        }
+        if let Some(unit) = self.unit.take() {
+            if let Some(position) = self.outer.iter().flatten().next() {
+                unit.is_now_at(*position);
+            }
+            self.found.spans.extend(
+                self.ranges
+                    .iter()
+                    .map(|range| (range.clone(), unit.clone())),
+            );
+            self.found.first.get_or_insert(unit);
+        }
+        self.ranges.clear();
+    }
+
+    fn slot(&mut self, slot: Slot) {
+        let start = slot.start.addr();
+        if self.lists_spans
+            && self.depth > 0
+            && !self.ranges.last().is_some_and(|last| last.contains(&start))
+        {
+            self.ranges.push(start..start + slot.size);
+        }
+    }
+
+    fn tensor(&mut self, tensor: &Tensor) {
+        self.recognise(Mark::Tensor(tensor.id()));
+    }
+
+    fn opaque(&mut self, identity: Option<Identity>) {
+        identity
+            .into_iter()
+            .for_each(|identity| self.recognise(Mark::Hidden(identity)));
+    }
+}

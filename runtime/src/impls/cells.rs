@@ -1,0 +1,163 @@
+//! Locks and cells. A walk never waits for one: the thread that holds it may be this one.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock, TryLockError, TryLockResult};
+
+use crate::Shardable;
+use crate::call::Argument;
+use crate::traits::Census;
+use crate::visit::{AnyCell, Node, Slot, Visitor};
+
+fn guard<G>(attempt: TryLockResult<G>) -> Option<G> {
+    match attempt {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(error)) => Some(error.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// The methods of [`AnyCell`] that are the same for all.
+macro_rules! any_cell {
+    () => {
+        fn type_name(&self) -> &'static str {
+            std::any::type_name::<Self>()
+        }
+
+        fn show(&self, visitor: &mut dyn Visitor) {
+            self.__visit(visitor);
+        }
+    };
+}
+
+/// Each row gives ways to read and to write the inside through `&self`, which may both fail, and what to make of
+/// the result of `get_mut` and `into_inner`.
+macro_rules! cells {
+    ($($cell:ident: $read:expr, $write:expr, $inside:expr;)*) => {$(
+        impl<T: Shardable> Shardable for $cell<T> {
+            fn __visit(&self, visitor: &mut dyn Visitor) {
+                visitor.within(Node::Cell(self), |visitor| {
+                    if let Some(mut value) = Some(self).filter(|_| visitor.edits()).and_then($write) {
+                        value.__visit_mut(visitor);
+                    } else if let Some(value) = Some(self).and_then($read) {
+                        value.__visit(visitor);
+                    }
+                });
+            }
+
+            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+                if visitor.enter(Node::Cell(self)) {
+                    T::__visit_mut($inside(self.get_mut()), visitor);
+                    visitor.leave();
+                }
+            }
+
+            fn __duplicate(&self) -> Option<Self> {
+                T::__duplicate(&*Some(self).and_then($read)?).map(Self::new)
+            }
+
+            fn __discard(self) {
+                T::__discard($inside(self.into_inner()));
+            }
+
+            fn __census(census: &mut Census) {
+                T::__census(census);
+            }
+        }
+
+        impl<T: Shardable> AnyCell for $cell<T> {
+            any_cell!();
+
+            unsafe fn take_from(&self, copy: *const ()) -> bool {
+                // SAFETY: the caller vouches for the type.
+                let copy = unsafe { &*copy.cast::<Self>() };
+                let both = Some(self).and_then($write).zip(Some(copy).and_then($write));
+                both.map(|(mut own, mut theirs)| std::mem::swap(&mut *own, &mut *theirs)).is_some()
+            }
+        }
+
+        impl<T: Shardable> Argument<'_> for $cell<T> {}
+    )*};
+}
+
+fn unpoisoned<T>(outcome: Result<T, PoisonError<T>>) -> T {
+    outcome.unwrap_or_else(PoisonError::into_inner)
+}
+
+cells! {
+    RefCell: |cell| cell.try_borrow().ok(), |cell| cell.try_borrow_mut().ok(), std::convert::identity;
+    Mutex: |mutex| guard(mutex.try_lock()), |mutex| guard(mutex.try_lock()), unpoisoned;
+    RwLock: |shared| guard(shared.try_read()), |shared| guard(shared.try_write()), unpoisoned;
+}
+
+macro_rules! once {
+    ($($cell:ident),*) => {$(
+        impl<T: Shardable> Shardable for $cell<T> {
+            fn __visit(&self, visitor: &mut dyn Visitor) {
+                visitor.within(Node::Cell(self), |visitor| self.get().iter().for_each(|value| T::__visit(value, visitor)));
+            }
+
+            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+                self.get_mut().__visit_mut(visitor);
+            }
+
+            fn __duplicate(&self) -> Option<Self> {
+                self.get().map_or(Some(Self::new()), |value| value.__duplicate().map(Self::from))
+            }
+
+            fn __discard(self) {
+                self.into_inner().__discard();
+            }
+        }
+
+        impl<T: Shardable> AnyCell for $cell<T> {
+            any_cell!();
+
+            unsafe fn take_from(&self, copy: *const ()) -> bool {
+                // SAFETY: the caller vouches for the type.
+                let value = unsafe { &*copy.cast::<Self>() }.get().and_then(T::__duplicate);
+                value.is_some_and(|value| self.set(value).map_err(T::__discard).is_ok())
+            }
+
+            fn is_memo(&self) -> bool {
+                true
+            }
+        }
+
+        impl<T: Shardable> Argument<'_> for $cell<T> {}
+    )*};
+}
+
+once!(OnceCell, OnceLock);
+
+/// What is `Copy` holds no tensor.
+impl<T: Copy> Shardable for Cell<T> {
+    fn __visit(&self, visitor: &mut dyn Visitor) {
+        visitor.within(Node::Cell(self), |visitor| {
+            visitor.skipped(Slot::shared(&()))
+        });
+    }
+
+    fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+        self.__visit(visitor);
+    }
+
+    fn __duplicate(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
+impl<T: Copy> AnyCell for Cell<T> {
+    any_cell!();
+
+    unsafe fn take_from(&self, copy: *const ()) -> bool {
+        // SAFETY: the caller vouches for the type.
+        self.set(unsafe { &*copy.cast::<Self>() }.get());
+        true
+    }
+
+    fn may_hold_tensors(&self) -> bool {
+        false
+    }
+}
+
+impl<T: Copy> Argument<'_> for Cell<T> {}

@@ -1,0 +1,102 @@
+//! Learns from the lock around a storage that it was written, or that a thread waits for it.
+//!
+//! candle counts no writes. But parking_lot has a bit that says that threads may be parked on a lock.
+//! It is harmless when set with none parked, readers leave it alone, and a writer's unlock clears it.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use candle_core::{Storage, Tensor};
+use parking_lot::{RawRwLock, RwLock, RwLockReadGuard};
+
+use crate::sync::lock;
+
+pub(super) type StorageLock = RwLock<Storage>;
+
+pub(super) const PARKED: usize = 0b0001;
+const WRITER: usize = 0b1000;
+
+/// The lock around a tensor's storage. It waits for an absent tensor.
+pub(super) fn lock_of(tensor: &Tensor) -> Arc<StorageLock> {
+    let (guard, _) = tensor.storage_and_layout();
+    let inside = std::ptr::from_ref(RwLockReadGuard::rwlock(&guard));
+    // SAFETY: by assumption 2 this points into an `Arc`, which the tensor keeps alive while its count is raised.
+    unsafe {
+        Arc::increment_strong_count(inside);
+        Arc::from_raw(inside)
+    }
+}
+
+pub(super) fn state_of(storage: &StorageLock) -> &AtomicUsize {
+    const { assert!(size_of::<RawRwLock>() == size_of::<AtomicUsize>()) };
+    // SAFETY: by assumption 4 the raw lock is this one atomic, in the version that Cargo.toml pins.
+    unsafe { &*std::ptr::from_ref(storage.raw()).cast() }
+}
+
+/// For each watched storage, by its address. Its watchers share one bit, so each write that is noticed is counted.
+static WATCHED: Mutex<BTreeMap<usize, Tally>> = Mutex::new(BTreeMap::new());
+
+#[derive(Default)]
+struct Tally {
+    watchers: usize,
+    writes: u64,
+}
+
+/// Tells whether a tensor's storage has been written, through any view, since the watch began.
+pub(crate) struct Watch {
+    pub(super) storage: Weak<StorageLock>,
+    writes: u64,
+}
+
+impl Watch {
+    pub fn new(tensor: &Tensor) -> Self {
+        Self::of(&lock_of(tensor))
+    }
+
+    pub(super) fn of(storage: &Arc<StorageLock>) -> Self {
+        let mut watched = lock(&WATCHED);
+        let tally = watched.entry(Arc::as_ptr(storage).addr()).or_default();
+        let before = state_of(storage).fetch_or(PARKED, Ordering::AcqRel);
+        tally.watchers += 1;
+        tally.writes += u64::from(before & PARKED == 0);
+        Self {
+            storage: Arc::downgrade(storage),
+            writes: tally.writes,
+        }
+    }
+
+    fn address(&self) -> usize {
+        self.storage.as_ptr().addr()
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.storage.upgrade().is_some_and(|storage| {
+            let watched = lock(&WATCHED);
+            state_of(&storage).load(Ordering::Acquire) & PARKED == 0
+                || watched[&self.address()].writes != self.writes
+        })
+    }
+
+    /// Takes the watched lock for writing, unless it is in use, and tells whether the storage was written.
+    pub(super) fn try_lock(&self, storage: &StorageLock) -> Option<bool> {
+        let watched = lock(&WATCHED);
+        let take = |state| (state & !PARKED == 0).then_some(WRITER);
+        let before = state_of(storage)
+            .fetch_update(Ordering::Acquire, Ordering::Relaxed, take)
+            .ok()?;
+        Some(before == 0 || watched[&self.address()].writes != self.writes)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut watched = lock(&WATCHED);
+        if let Some(tally) = watched.get_mut(&self.address()) {
+            tally.watchers -= 1;
+            if tally.watchers == 0 {
+                watched.remove(&self.address());
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Everything that the runtime assumes of candle's insides. `tests.rs` has a test for each assumption.
+//!
+//! 1. A `Tensor` is an `Arc` of what it derefs to.
+//! 2. Its storage is in an `Arc<parking_lot::RwLock<Storage>>`, which its views share.
+//! 3. An operation holds that lock while it reads or writes, and one that only makes a view does not take it.
+//! 4. The lock's state is one word, with the bits that `lock.rs` names.
+//! 5. Operations refuse a storage of the type `F8E8M0` before they index it.
+//! 6. A `Func` is one `Arc<dyn Fn>`.
+
+mod absent;
+mod lock;
+#[cfg(test)]
+mod tests;
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use candle_core::{CpuStorage, Error, Storage, Tensor};
+use candle_nn::{Func, FuncT};
+
+pub(crate) use self::absent::{Absent, Present, Withdrawn};
+pub(crate) use self::lock::Watch;
+
+/// The address of a tensor's storage, which all its views share.
+pub(crate) fn storage_address(tensor: &Tensor) -> usize {
+    let (storage, _) = tensor.storage_and_layout();
+    std::ptr::from_ref::<Storage>(&storage).addr()
+}
+
+/// Whether this tensor has no clone. It may still have views.
+pub(crate) fn has_no_clone(tensor: &Tensor) -> bool {
+    // SAFETY: by assumption 1 this points into a live `Arc`, whose count is only read.
+    let shared = ManuallyDrop::new(unsafe { Arc::from_raw(std::ptr::from_ref(&**tensor)) });
+    Arc::strong_count(&shared) == 1
+}
+
+/// Whether dropping this tensor frees its storage: it has no clone and no view.
+pub(crate) fn is_sole_owner(tensor: &Tensor) -> bool {
+    has_no_clone(tensor) && Arc::strong_count(&lock::lock_of(tensor)) == 2
+}
+
+/// The length of the storage behind a view, all of which `to_device` would copy.
+pub(crate) fn stored_elements(tensor: &Tensor) -> Option<usize> {
+    match &*tensor.storage_and_layout().0 {
+        Storage::Cpu(storage) => with_plain!(storage, CpuStorage(data) => data.len()).ok(),
+        #[cfg(feature = "cuda")]
+        Storage::Cuda(storage) => {
+            use candle_core::cuda_backend::CudaStorageSlice;
+            with_plain!(&storage.slice, CudaStorageSlice(data) => data.len()).ok()
+        }
+        _ => None,
+    }
+}
+
+/// A type that is one private `Arc<dyn Fn>`, which its clones share.
+pub(crate) trait OnePointer: Sized {
+    /// The two words of that pointer.
+    fn words(&self) -> Option<[usize; 2]> {
+        // SAFETY: a type of this size that holds a wide pointer has no padding, so both words are initialised. They
+        // are only compared, and never used as pointers.
+        (size_of::<Self>() == size_of::<[usize; 2]>())
+            .then(|| unsafe { std::mem::transmute_copy(self) })
+    }
+}
+
+impl OnePointer for Func<'_> {}
+impl OnePointer for FuncT<'_> {}
+
+/// Expands once for each element type that is plain bytes, as a `match` on an enum with candle's variant names.
+macro_rules! with_plain {
+    ($value:expr, $kind:ident($data:pat) => $body:expr) => {
+        match $value {
+            $kind::U8($data) => Ok($body),
+            $kind::U32($data) => Ok($body),
+            $kind::I16($data) => Ok($body),
+            $kind::I32($data) => Ok($body),
+            $kind::I64($data) => Ok($body),
+            $kind::BF16($data) => Ok($body),
+            $kind::F16($data) => Ok($body),
+            $kind::F32($data) => Ok($body),
+            $kind::F64($data) => Ok($body),
+            _ => Err($crate::internals::not_plain()),
+        }
+    };
+}
+pub(crate) use with_plain;
+
+pub(crate) fn not_plain() -> Error {
+    Error::Msg("floats of 8 bits or fewer cannot be written in place: choose a wider dtype".into())
+}

@@ -1,0 +1,69 @@
+//! What these layers may ask while a constructor runs. A `VarBuilder` gives no way to reach its backend.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use candle_core::{DType, Result};
+use candle_nn::VarBuilder;
+
+use super::{Blocks, Options, Packed};
+use crate::weights::{Source, Weights};
+
+/// The run of a constructor that is in progress on a thread.
+struct Current {
+    context: Context,
+    /// The name that a backend of the loader was last asked whether it has.
+    probed: Option<String>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Current>> = const { RefCell::new(None) };
+}
+
+/// A run of the constructor: a dry one reserves a quantized weight, and a real one reads it.
+pub(crate) trait Stage {
+    fn packed(&self, blocks: Blocks, dtype: DType) -> Result<Packed>;
+}
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub source: Source,
+    pub options: Options,
+    pub stage: Arc<dyn Stage>,
+}
+
+impl Context {
+    /// That of the `Loader` whose constructor is running on this thread, and the checkpoint's name for
+    /// one of `vb`'s tensors. The name passes through `vb`, which may rename it, or not be the loader's at all.
+    pub(super) fn locate(vb: &VarBuilder, tensor: &str) -> Option<(Self, String)> {
+        let take_probed = || CURRENT.with_borrow_mut(|current| current.as_mut()?.probed.take());
+        let context = CURRENT.with_borrow(|current| Some(current.as_ref()?.context.clone()))?;
+        take_probed();
+        vb.contains_tensor(tensor);
+        Some((context, take_probed()?))
+    }
+
+    /// A backend's `contains_tensor`, which [`Context::locate`] listens to.
+    pub fn probe(weights: &Weights, name: &str) -> bool {
+        CURRENT.with_borrow_mut(|current| {
+            current
+                .iter_mut()
+                .for_each(|current| current.probed = Some(name.into()))
+        });
+        weights.checkpoint.get(name).is_some()
+    }
+
+    pub fn during<T>(self, construct: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Current>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.take());
+            }
+        }
+        let _restore = Restore(CURRENT.replace(Some(Current {
+            context: self,
+            probed: None,
+        })));
+        construct()
+    }
+}

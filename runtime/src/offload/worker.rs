@@ -1,0 +1,196 @@
+//! The thread that decides which weights to bring in next.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use candle_core::Result;
+
+use super::room::{Reservation, Room, Weight};
+use crate::internals::Absent;
+
+/// How long a call waits for room before it takes that of a running call, which may be waiting for it in turn.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) enum Message {
+    Add(Box<Weight>),
+    Enter {
+        unit: usize,
+        thread: ThreadId,
+        reply: Sender<Result<()>>,
+    },
+    Leave {
+        unit: usize,
+        thread: ThreadId,
+    },
+    AnyHeld(Sender<Option<String>>),
+    KeepHeld(Sender<Result<()>>),
+    Tidy(Sender<()>),
+}
+
+struct Waiting {
+    unit: usize,
+    thread: ThreadId,
+    reply: Sender<Result<()>>,
+    since: Instant,
+}
+
+pub(super) struct Worker {
+    room: Room,
+    running: Vec<(usize, ThreadId)>,
+    waiting: VecDeque<Waiting>,
+    /// The unit that followed each one the last time, so that a decoder's loop is prefetched too.
+    successors: HashMap<usize, usize>,
+    latest: Option<usize>,
+}
+
+impl Worker {
+    pub fn new(room: Room) -> Self {
+        Self {
+            room,
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            successors: HashMap::new(),
+            latest: None,
+        }
+    }
+
+    pub fn run(mut self, messages: &Receiver<Message>) {
+        let (mut last_wait, mut last_look) = (Instant::now(), Instant::now());
+        loop {
+            let pause = Absent::pause(last_wait.elapsed());
+            match messages.recv_timeout(pause) {
+                Ok(message) => self.handle(message),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) if self.room.weights.is_empty() => return,
+                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(pause),
+            }
+            self.admit();
+            if last_look.elapsed() >= pause {
+                self.room.forget_dropped();
+                if self.serve_awaited() {
+                    last_wait = Instant::now();
+                }
+                last_look = Instant::now();
+            }
+        }
+    }
+
+    fn handle(&mut self, message: Message) {
+        if matches!(
+            message,
+            Message::AnyHeld(_) | Message::KeepHeld(_) | Message::Tidy(_)
+        ) {
+            self.room.forget_dropped();
+        }
+        // A reply fails only if no one waits for it.
+        match message {
+            Message::Add(weight) => self.room.weights.push(*weight),
+            Message::Enter {
+                unit,
+                thread,
+                reply,
+            } => {
+                self.waiting.push_back(Waiting {
+                    unit,
+                    thread,
+                    reply,
+                    since: Instant::now(),
+                });
+            }
+            Message::Leave { unit, thread } => {
+                if let Some(at) = self.running.iter().position(|call| *call == (unit, thread)) {
+                    self.running.swap_remove(at);
+                }
+            }
+            Message::AnyHeld(reply) => {
+                drop(reply.send(self.room.weights.first().map(|weight| weight.name.clone())))
+            }
+            Message::KeepHeld(reply) => drop(reply.send(self.room.keep_all())),
+            Message::Tidy(reply) => reply.send(()).unwrap_or(()),
+        }
+    }
+
+    fn fits_beside_running(&self, unit: usize) -> bool {
+        self.room
+            .holds(|other| other == unit || self.running.iter().any(|call| call.0 == other))
+    }
+
+    fn reserve(&mut self, wanted: &[usize]) -> Result<Reservation> {
+        self.room.reserve(wanted, |unit| {
+            self.running.iter().any(|call| call.0 == unit)
+        })
+    }
+
+    fn bring(&mut self, wanted: &[usize]) -> Result<()> {
+        let reservation = self.reserve(wanted)?;
+        self.room.fill(reservation)
+    }
+
+    /// Starts the calls that there is room for. One that is inside another cannot wait for that to end.
+    fn admit(&mut self) {
+        while let Some(call) = (self.waiting.iter())
+            .position(|call| {
+                self.running.iter().any(|running| running.1 == call.thread)
+                    || self.fits_beside_running(call.unit)
+                    || call.since.elapsed() > PATIENCE
+            })
+            .and_then(|at| self.waiting.remove(at))
+        {
+            let outcome = self.bring(&self.room.of_unit(call.unit));
+            let mut next = None;
+            if outcome.is_ok() {
+                self.running.push((call.unit, call.thread));
+                // Making room waits for the GPU, so it comes before the call gives that more work.
+                next = self
+                    .likely_after(call.unit)
+                    .and_then(|unit| self.reserve(&self.room.of_unit(unit)).ok());
+            }
+            drop(call.reply.send(outcome));
+            // The unit's own call tries again after a failure, and reports it.
+            drop(next.map(|reservation| self.room.fill(reservation)));
+        }
+    }
+
+    /// Notes that `unit` is called, and gives the one to prefetch.
+    fn likely_after(&mut self, unit: usize) -> Option<usize> {
+        if let Some(previous) = self
+            .latest
+            .replace(unit)
+            .filter(|previous| *previous != unit)
+        {
+            self.successors.insert(previous, unit);
+        }
+        let units = || self.room.weights.iter().map(|weight| weight.unit);
+        let in_order = || {
+            units()
+                .filter(|other| *other > unit)
+                .min()
+                .or_else(|| units().min())
+        };
+        let next = self.successors.get(&unit).copied().or_else(in_order)?;
+        (self.waiting.is_empty() && self.fits_beside_running(next)).then_some(next)
+    }
+
+    /// Brings in the weights that are being read outside their unit's call, and tells whether there were any.
+    fn serve_awaited(&mut self) -> bool {
+        let awaited: Vec<_> = (0..self.room.weights.len())
+            .filter(|index| self.room.weights[*index].is_awaited())
+            .collect();
+        if !awaited.is_empty()
+            && let Err(error) = self.bring(&awaited)
+        {
+            for index in &awaited {
+                let weight = &mut self.room.weights[*index];
+                // The reader is inside candle, which can only say that the tensor's type is wrong.
+                eprintln!(
+                    "error: shardable could not read the offloaded `{}`: {error}",
+                    weight.name
+                );
+                weight.release(None);
+            }
+        }
+        !awaited.is_empty()
+    }
+}

@@ -1,0 +1,79 @@
+//! A memory-mapped file that notices when it is changed.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use candle_core::{Error, Result};
+use memmap2::Mmap;
+
+pub(super) struct MappedFile {
+    path: PathBuf,
+    /// Still the same file after its path is removed, or another is renamed to it.
+    file: File,
+    stamp: (u64, SystemTime),
+    map: Mmap,
+}
+
+fn stamp_of(file: &File) -> std::io::Result<(u64, SystemTime)> {
+    let metadata = file.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
+}
+
+impl MappedFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            let file = File::open(path)?;
+            let stamp = stamp_of(&file)?;
+            // SAFETY: the mapping is only read, and only just after a check that the file is unchanged. Like every
+            // safetensors loader, this cannot keep another process from truncating it in the middle of a read.
+            let map = unsafe { Mmap::map(&file) }?;
+            std::io::Result::Ok(Self {
+                path: path.into(),
+                file,
+                stamp,
+                map,
+            })
+        };
+        open().map_err(|error| Error::from(error).with_path(path))
+    }
+
+    fn changed(&self) -> Error {
+        Error::Msg(format!(
+            "{} was overwritten or truncated after it was opened: open the checkpoint again. To replace one \
+             that is in use, write a new file and rename it",
+            self.path.display()
+        ))
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        match stamp_of(&self.file) {
+            Ok(stamp) if stamp == self.stamp => Ok(()),
+            Ok(_) => Err(self.changed()),
+            Err(error) => Err(Error::from(error).with_path(&self.path)),
+        }
+    }
+
+    pub fn bytes(&self, range: &Range<u64>) -> Result<&[u8]> {
+        self.verify()?;
+        self.map
+            .get(range.start as usize..range.end as usize)
+            .ok_or_else(|| self.changed())
+    }
+
+    /// Unmaps the pages of a range.
+    #[cfg_attr(not(unix), allow(unused_variables))]
+    pub fn release(&self, range: &Range<u64>) {
+        #[cfg(unix)]
+        if range.end as usize <= self.map.len() {
+            let (start, length) = (range.start as usize, (range.end - range.start) as usize);
+            // SAFETY: the mapping is shared and read-only, so the pages come back unchanged at the next read.
+            // Failing to drop them costs only memory.
+            let _ = unsafe {
+                self.map
+                    .unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, length)
+            };
+        }
+    }
+}
