@@ -141,13 +141,32 @@ impl Flow<'_, '_> {
         let crosses = |input: &Src| {
             self.device(*input) != HOST && (self.device(*input) != to || self.sources[to].many)
         };
+        // Outside the models, what did not come out of one is most likely on the host.
+        let is_models = |source: &Src| {
+            matches!(
+                self.kind(*source),
+                Kind::Output | Kind::Child | Kind::Weight
+            )
+        };
+        let may_be_on_gpu = |input: &Src| {
+            let device = self.device(*input);
+            self.task.subject.is_some()
+                || is_models(&device)
+                || self.sources[device].inputs.iter().any(is_models)
+        };
         let is_new = self
             .seen
             .plain_bridges
             .iter()
             .all(|known| known.location != location);
-        if self.inside.is_none() && to != HOST && inputs.iter().any(crosses) && is_new {
-            let own = self.task.subject.zip(self.sources[target].own_field);
+        if self.inside.is_none()
+            && to != HOST
+            && inputs
+                .iter()
+                .any(|input| crosses(input) && may_be_on_gpu(input))
+            && is_new
+        {
+            let own = self.task.subject.zip(self.sources[to].own_field);
             let is_listed = own.is_some_and(|(id, at)| {
                 self.program.types[id].fields[at].any(&|ty| matches!(ty, Ty::Many(..)))
             });

@@ -7,8 +7,8 @@ pub(super) static LINT: Lint = Lint {
     name: "child_weight_read",
     level: Level::Deny,
     summary: "A split type computes with a child's weight without calling the child.",
-    explanation: r#"A child's weight is on the child's device, and under offload it holds that child's values only while the child
-runs. Reading it from the parent, as a tied output head does, mismatches or is silently wrong.
+    explanation: r#"A child's weight is on the child's device, and under offload it is prefetched only for the child's own calls. Reading
+it from the parent, as a tied output head does, mismatches or is slow.
 
 Move the activation to the weight. That bridge also keeps the child resident. Moving the weight to the activation
 copies it at every call, and is still reported. Reading only its shape or its dtype is fine.

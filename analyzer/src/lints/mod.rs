@@ -194,10 +194,9 @@ pub(crate) fn run(verdicts: &Verdicts, is_reported: &dyn Fn(FileId) -> bool) -> 
             .for_each(|id| check(verdicts, id, &[&missing_declaration::LINT], &mut findings));
     }
     let mut findings: Vec<_> = findings.into_iter().map(|(finding, _)| finding).collect();
-    findings.extend(unrouted_call::in_callers(
-        program,
-        &verdicts.callers(is_reported),
-    ));
+    let callers = verdicts.callers(is_reported);
+    findings.extend(unrouted_call::in_callers(program, &callers));
+    findings.extend(unordered_bridge::in_callers(program, &callers, &findings));
     findings
 }
 

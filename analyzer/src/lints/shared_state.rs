@@ -14,7 +14,8 @@ like, which is lost.
 
 The analysis accepts an index that the caller takes from the layer's place in its list, by `enumerate` or by indexing
 both with one variable, and an index that the layer's constructor is given in the same way. For anything else, mark
-the field `#[shard(follow)]`: all of it then moves to each layer.
+the field `#[shard(follow)]`: all of it then moves to each layer. With `#[shard(follow_reads)]`, only what the layer
+reads does.
 
 ```rust
 #[derive(Shardable)]

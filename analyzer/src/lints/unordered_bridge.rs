@@ -1,15 +1,17 @@
 //! A tensor may go from one GPU to another by candle's own `to_device`.
 
 use super::{Check, Level, Lint};
-use crate::report::{Finding, Subject};
+use crate::flow::{At, Observations};
+use crate::program::Program;
+use crate::report::{Finding, Location, Subject};
 
 pub(crate) static LINT: Lint = Lint {
     name: "unordered_bridge",
     level: Level::Deny,
     summary: "A tensor may go from one GPU to another by candle's own `to_device`.",
     explanation: r#"candle queues a copy between two GPUs on the source, and the target does not wait for it, so the result may be
-read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a helper, or into a
-method of a cache whose elements are with their layers. There, write `shardable::transfer`, as `--fix` does.
+read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a helper, a
+caller of the model, or a method of a cache whose elements are with their layers. There, write `shardable::transfer`, as `--fix` does.
 
 ```rust
 #[derive(Shardable)]
@@ -73,17 +75,37 @@ fn check(check: &mut Check) {
             && !lacks_attribute
             && !check.findings.iter().any(is_reported)
         {
-            let finding = Finding {
-                label: "the target does not wait for this copy".into(),
-                cut: Some("the tensor and its target on two GPUs".into()),
-                help: "write `shardable::transfer(&tensor, device)`".into(),
-                ..LINT.finding(
-                    bridge.location,
-                    Subject::Code,
-                    "a plain `to_device` may be a race between two GPUs".into(),
-                )
-            };
-            check.report(finding, bridge.function, &[]);
+            check.report(finding(bridge.location), bridge.function, &[]);
         }
+    }
+}
+
+/// The plain bridges in code outside the models, less those that are `known`.
+pub(super) fn in_callers(
+    program: &Program,
+    seen: &Observations,
+    known: &[Finding],
+) -> Vec<Finding> {
+    let is_new = |bridge: &&At<bool>| known.iter().all(|other| other.location != bridge.location);
+    let findings = seen
+        .plain_bridges
+        .iter()
+        .filter(is_new)
+        .map(|bridge| (finding(bridge.location), bridge.function));
+    let unexcused =
+        findings.filter(|(finding, function)| !super::is_allowed_in(program, *function, finding));
+    unexcused.map(|(finding, _)| finding).collect()
+}
+
+fn finding(location: Location) -> Finding {
+    Finding {
+        label: "the target does not wait for this copy".into(),
+        cut: Some("the tensor and its target on two GPUs".into()),
+        help: "write `shardable::transfer(&tensor, device)`".into(),
+        ..LINT.finding(
+            location,
+            Subject::Code,
+            "a plain `to_device` may be a race between two GPUs".into(),
+        )
     }
 }

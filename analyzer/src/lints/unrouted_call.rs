@@ -50,7 +50,7 @@ impl Model {
 
 fn check(check: &mut Check) {
     joins::report(check, &LINT, |name, join| {
-        let help = "call it as `self.child.method(..)` in the `#[shardable]` impl, or move the argument to the child's device with `to_device`";
+        let help = "call it as `self.child.method(..)` in the `#[shardable]` impl, or move the argument to the child's device with `shardable::transfer`";
         (
             format!("unrouted call in split `{name}`: {}", join.reason()),
             help.into(),

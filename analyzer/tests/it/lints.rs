@@ -185,7 +185,10 @@ fn only_a_whole_types_constructor_may_ask_for_the_kind_of_its_device() {
             impl Layer {{ fn new(vb: VarBuilder) -> Result<Self> {{ Ok(Self {{ flash: vb.device().is_cuda(), a: vec![] }}) }} }}"
         )
     };
-    assert_eq!(found(&lint(&code("#[shard(allow(trapped_stack))]"))), []);
+    assert_eq!(
+        found(&lint(&code("#[shard(no_split, allow(trapped_stack))]"))),
+        []
+    );
     assert_eq!(
         found(&lint(&code("#[shard(split)]"))),
         [("device_kind_branch", "vb.device().is_cuda()")]

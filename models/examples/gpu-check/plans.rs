@@ -41,7 +41,8 @@ fn memory_agrees(plan: &Plan, held: &[u64], peaks: &[u64]) -> bool {
         let Some(planned) = plan.device(Place::Gpu(gpu)) else {
             continue;
         };
-        let resident = planned.weights + planned.slots;
+        // Offloaded weights take no room until they are used.
+        let resident = planned.weights;
         agrees &=
             held.abs_diff(resident) <= resident / 100 + (1 << 20) && peak <= planned.peak + SLACK;
         let (held, resident, peak, planned) =

@@ -105,7 +105,12 @@ impl Model {
     /// behind all the work of the pass, so its cache and its outputs can be dropped in any order.
     pub(super) fn end_pass(&self) {
         // A GPU that fails here fails its next operation too.
-        drop(meet_all(&self.gpus));
+        drop(if self.has_other_threads.load(Ordering::Relaxed) {
+            // They may be used or dropped on another thread next.
+            self.gpus.iter().try_for_each(Device::synchronize)
+        } else {
+            meet_all(&self.gpus)
+        });
     }
 
     pub(super) fn begin_pass(&self) -> Result<()> {

@@ -71,22 +71,29 @@ pub(super) fn assemble<M: Shardable>(
             !hides
         }
     };
+    let mut ways = WAYS;
+    // Weights that are only kept cost nothing on `vb.device()`, and there the constructor can do anything with them.
+    let mut claims = survey.units.iter().flat_map(|unit| &unit.claims);
+    if claims.all(|claim| matches!(claim.hold, Hold::Direct | Hold::HiddenTie)) {
+        ways.swap(0, 1);
+    }
     let count = if placement.devices().len() > 1 {
-        WAYS.len()
+        ways.len()
     } else {
         1
     };
-    let mut first_error = None;
-    for way in WAYS[..count].iter().filter(is_possible) {
+    let (mut load_error, mut constructor_error) = (None, None);
+    for way in ways[..count].iter().filter(is_possible) {
         match way.attempt(job, construct) {
             Ok(assembled) => return Ok(assembled),
-            Err(Failure::Load(error)) => return Err(error),
-            Err(Failure::Constructor(error)) => first_error = first_error.or(Some(error)),
+            Err(Failure::Load(error)) => load_error = load_error.or(Some(error)),
+            Err(Failure::Constructor(error)) => {
+                constructor_error = constructor_error.or(Some(error))
+            }
         }
     }
-    Err(Error::constructor(
-        first_error.expect("some way is always possible"),
-    ))
+    let error = load_error.or(constructor_error.map(Error::constructor));
+    Err(error.expect("some way is always possible"))
 }
 
 impl Way {

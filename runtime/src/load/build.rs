@@ -68,7 +68,7 @@ impl Job {
 }
 
 pub(super) enum Failure {
-    /// Another way to run the constructor may avoid it.
+    /// It may come of the way in which the constructor was run, so it says less than the other kind.
     Constructor(candle_core::Error),
     Load(Error),
 }

@@ -33,8 +33,11 @@ impl Pager {
     pub fn start(device: &Device, room: u64, weights: &Arc<Weights>) -> Result<Self> {
         let (sender, messages) = channel();
         let worker = Worker::new(Room::new(device.clone(), room, weights.clone()));
-        // A pool of its own, since the threads of any other may all be waiting for a weight.
+        // A pool of its own, since the threads of any other may all be waiting for a weight. It works beside the
+        // model's own arithmetic, and was measured to slow that down if it takes every core.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(cores.div_ceil(2))
             .thread_name(|_| "shardable-pager".into())
             .panic_handler(drop)
             .build()

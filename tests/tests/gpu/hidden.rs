@@ -298,3 +298,13 @@ fn what_a_conversion_needs_is_planned() {
             < 1024
     );
 }
+
+#[test]
+fn moving_each_weight_to_the_builders_device_costs_nothing() {
+    assert_loads_within(5 * MIB, |vb| {
+        Ok(Linear::new(
+            vb.get((1024, 1024), "weight")?.to_device(vb.device())?,
+            None,
+        ))
+    });
+}

@@ -49,7 +49,7 @@ fn the_steps_of_a_generation_may_run_on_different_threads() {
         for _ in 0..3 {
             on_new_thread(|| net.step(&mut cache).map(drop))?;
         }
-        net.step(&mut cache)
+        on_new_thread(|| net.step(&mut cache))
     });
 }
 
