@@ -65,6 +65,9 @@ impl<'p> Flow<'_, 'p> {
         let arguments = self.operands(&call.arguments);
         // The subject's impls count as `#[shardable]`: one that lacks it is one mistake, reported apart.
         let is_rewritten = self.task.subject.is_some() && self.frame.site.is_none();
+        // A bridge is a bridge with or without it. Only its order depends on the attribute.
+        let owner = self.program.functions[self.frame.function].owner;
+        let is_ordered = owner.is_some_and(|owner| self.program.impls[owner].def.shardable);
         let value = self.invoke(&Invocation {
             receiver: Arg {
                 value,
@@ -74,7 +77,13 @@ impl<'p> Flow<'_, 'p> {
             name: &call.name,
             turbofish: call.turbofish.as_ref(),
             arguments: &arguments,
-            route: call.route.filter(|_| is_rewritten),
+            route: call.route.filter(|route| {
+                if *route == Route::Bridge {
+                    is_ordered
+                } else {
+                    is_rewritten
+                }
+            }),
             unmoved: &call.unmoved,
             span,
         });
