@@ -1,5 +1,7 @@
 //! The trait.
 
+use std::ops::Range;
+
 use crate::fields::Fields;
 use crate::visit::{Role, Visitor, short_name};
 
@@ -53,8 +55,8 @@ pub trait Shardable: Erased {
 
     /// Where the value is, behind any pointers.
     #[doc(hidden)]
-    fn __address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+    fn __addresses(&self) -> Range<usize> {
+        addresses_of(self)
     }
 
     #[doc(hidden)]
@@ -72,6 +74,11 @@ pub trait Shardable: Erased {
         Self: Sized,
     {
     }
+}
+
+pub(crate) fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
+    let start = std::ptr::from_ref(value).addr();
+    start..start + size_of_val(value)
 }
 
 /// What lets a slice or a trait object be copied. Every `Shardable` type has it.

@@ -7,6 +7,7 @@ use candle_core::{Device, Error, Tensor};
 use super::frame;
 use super::registry::{Mark, Unit, unit_of};
 use crate::Shardable;
+use crate::traits::addresses_of;
 use crate::transfer::{free_in_order, is_on, transfer};
 use crate::visit::{Identity, Node, Role, Visitor};
 
@@ -28,7 +29,7 @@ impl Callee {
                 receiver.__visit(&mut Tenant::of_cells(&unit.device))
             }
             None if callee.device.is_none() => {
-                callee.device = frame::device_around(receiver.__address())
+                callee.device = frame::device_around(receiver.__addresses())
             }
             _ => {}
         }
@@ -73,7 +74,7 @@ pub fn device_of<T: Shardable + ?Sized>(child: &T) -> candle_core::Result<Device
 
 /// Moves a value that has just been stored in a field of a child to that child's device.
 pub(super) fn settle_stored<T: Shardable + ?Sized>(field: &mut T) {
-    if let Some(device) = frame::device_around(std::ptr::from_ref(field).addr()) {
+    if let Some(device) = frame::device_around(addresses_of(field)) {
         field.__visit_mut(&mut Tenant {
             device: &device,
             leaves_host: false,

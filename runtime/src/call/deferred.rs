@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use candle_core::{Device, Result, Tensor, TensorId};
 
-use crate::hardware::wait_for;
-use crate::internals::{Absent, is_sole_owner};
+use crate::hardware::{wait_for, while_bound};
+use crate::internals::{Absent, Present, is_sole_owner};
 use crate::sync::lock;
 use crate::transfer::{free_in_order, transfer};
 
@@ -22,6 +22,8 @@ struct State {
     moves: HashMap<TensorId, Move>,
     /// The sources that nothing stands for any more.
     spent: Vec<Tensor>,
+    /// The tensors that the thread has filled, which it must not be the last to let go of while they are in use.
+    filled: Vec<(Present, Device)>,
     has_thread: bool,
     /// Whether a move was added since the thread last looked.
     is_busy: bool,
@@ -71,6 +73,10 @@ impl Deferred {
         let mut state = lock(&self.0);
         state.note_dropped();
         state.spent.drain(..).for_each(free_in_order);
+        state
+            .filled
+            .drain(..)
+            .for_each(|(present, device)| while_bound(&device, || drop(present)));
     }
 }
 
@@ -109,13 +115,11 @@ fn serve(shared: &Mutex<State>) {
             let values = copy(&source, &target);
             state.spent.push(source);
             // The reader is inside candle, which can only say that the tensor's type is wrong.
-            absent.fill(
-                values
-                    .inspect_err(|error| {
-                        eprintln!("error: shardable could not move state: {error}")
-                    })
-                    .ok(),
-            );
+            let values = values
+                .inspect_err(|error| eprintln!("error: shardable could not move state: {error}"));
+            state
+                .filled
+                .extend(absent.fill(values.ok()).map(|present| (present, target)));
         }
         state.note_dropped();
         // One that has another owner may yet be given more work.
@@ -123,7 +127,14 @@ fn serve(shared: &Mutex<State>) {
             // A GPU that fails here fails its next operation too.
             drop(wait_for(source.device()));
         }
-        state.has_thread = !(state.moves.is_empty() && state.spent.is_empty());
+        for (_present, device) in state
+            .filled
+            .extract_if(.., |(present, _)| !present.is_alive())
+        {
+            drop(wait_for(&device));
+        }
+        state.has_thread =
+            !(state.moves.is_empty() && state.spent.is_empty() && state.filled.is_empty());
         if !state.has_thread {
             return;
         }

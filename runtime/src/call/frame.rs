@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 
 use candle_core::{Device, Error, Result, Tensor};
@@ -9,6 +10,7 @@ use candle_core::{Device, Error, Result, Tensor};
 use super::copies::Copies;
 use super::model::Model;
 use super::surroundings::{Span, Surroundings};
+use crate::transfer::meet_all;
 
 /// How many calls a copy of an argument may go unused. It bounds what a generation loop inside one method holds.
 const COPY_LIFETIME: u64 = 64;
@@ -17,6 +19,8 @@ struct Pass {
     /// For each method that is running, the parts of its units.
     frames: Vec<Vec<Span>>,
     copies: Copies,
+    /// The GPU of the latest callee.
+    latest: Option<Device>,
     /// An error that a call had no `Result` to return in.
     pending: Option<Error>,
     /// The models that have been made ready.
@@ -25,7 +29,15 @@ struct Pass {
 
 thread_local! {
     static PASS: RefCell<Pass> =
-        const { RefCell::new(Pass { frames: Vec::new(), copies: Copies::new(), pending: None, models: Vec::new() }) };
+        const {
+            RefCell::new(Pass {
+                frames: Vec::new(),
+                copies: Copies::new(),
+                latest: None,
+                pending: None,
+                models: Vec::new(),
+            })
+        };
 }
 
 /// Lives as long as a `#[shardable]` method runs.
@@ -48,6 +60,7 @@ impl Drop for Frame {
                 return None;
             }
             pass.copies.clear();
+            pass.latest = None;
             pass.models.drain(..).for_each(|model| model.end_pass());
             pass.pending.take()
         });
@@ -76,8 +89,22 @@ pub(super) fn reconcile(tensor: &Tensor) -> Result<bool> {
     PASS.with_borrow_mut(|pass| pass.copies.reconcile(tensor))
 }
 
-pub(super) fn count_call() {
-    PASS.with_borrow_mut(|pass| pass.copies.count_call(COPY_LIFETIME));
+/// Counts a call. cudarc frees a buffer on the stream of whichever GPU the thread last used, so the callee's GPU
+/// waits for the one before it, even if no tensor passes between them.
+pub(super) fn begin_call(device: &Device) -> Result<()> {
+    PASS.with_borrow_mut(|pass| {
+        pass.copies.count_call(COPY_LIFETIME);
+        let is_same = pass
+            .latest
+            .as_ref()
+            .is_some_and(|latest| latest.location() == device.location());
+        if is_same || !device.is_cuda() || pass.frames.is_empty() {
+            return Ok(());
+        }
+        pass.latest
+            .replace(device.clone())
+            .map_or(Ok(()), |before| meet_all(&[before, device.clone()]))
+    })
 }
 
 /// Prepares a model, once in a pass.
@@ -92,12 +119,14 @@ pub(super) fn make_ready(model: &Arc<Model>) -> Result<()> {
     Ok(())
 }
 
-/// The device of the unit that the value at this address is a part of, if a running method can change that unit.
-pub(super) fn device_around(address: usize) -> Option<Device> {
+/// The device of the unit that the value at these addresses is a part of, if a running method can change that unit.
+pub(super) fn device_around(value: Range<usize>) -> Option<Device> {
     PASS.with_borrow(|pass| {
         let mut spans = pass.frames.iter().rev().flatten();
         spans
-            .find(|(range, _)| range.contains(&address))
+            .find(|(range, _)| {
+                range.start <= value.start && value.start < value.end && value.end <= range.end
+            })
             .map(|(_, unit)| unit.device.clone())
     })
 }

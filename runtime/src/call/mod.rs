@@ -46,15 +46,13 @@ pub struct Call {
 impl Callee {
     /// Starts the call, which brings an offloaded child's weights in.
     pub fn begin(self) -> Call {
-        if self.device.is_some() {
-            frame::count_call();
-        }
+        let begun = self.device.as_ref().map_or(Ok(()), frame::begin_call);
         let mut call = Call {
             loans: Loans::default(),
             arena: Arena::default(),
             twinned: RefCell::default(),
             lease: None,
-            error: RefCell::new(frame::take_pending()),
+            error: RefCell::new(frame::take_pending().or(begun.err())),
             device: self.device.map(OnceCell::from).unwrap_or_default(),
             gathers: self.is_whole,
             unit: self.unit,

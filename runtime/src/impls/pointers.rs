@@ -22,8 +22,8 @@ macro_rules! through {
             }
         }
 
-        fn __address(&self) -> usize {
-            (**self).__address()
+        fn __addresses(&self) -> std::ops::Range<usize> {
+            (**self).__addresses()
         }
     };
 }

@@ -20,8 +20,9 @@ use super::lock::{PARKED, StorageLock, Watch, lock_of, state_of};
 /// If it is dropped, the tensor is left with a storage that every operation refuses.
 pub(crate) struct Absent(Weak<StorageLock>);
 
-/// A tensor that has been given its values.
+/// A tensor that has been given its values. They live as long as this does, so whoever has it can free them in order.
 pub(crate) struct Present {
+    storage: Arc<StorageLock>,
     watch: Watch,
     /// The tensor that the values came in. It holds the placeholder until they go back.
     donor: Option<Tensor>,
@@ -84,6 +85,7 @@ impl Absent {
             watch
         };
         Some(Present {
+            storage,
             watch,
             donor: values,
         })
@@ -102,7 +104,7 @@ impl Drop for Absent {
 impl Present {
     /// Whether the tensor, or a view of it, still exists.
     pub fn is_alive(&self) -> bool {
-        self.watch.storage.strong_count() > 0
+        Arc::strong_count(&self.storage) > 1
     }
 
     pub fn has_values(&self) -> bool {
@@ -111,15 +113,14 @@ impl Present {
 
     /// Makes the tensor absent again, unless an operation is using it. A GPU may still be working on the values.
     pub fn withdraw(&mut self) -> Option<Withdrawn> {
-        let storage = self.watch.storage.upgrade()?;
-        let is_changed = self.watch.try_lock(&storage)?;
+        let is_changed = self.watch.try_lock(&self.storage)?;
         let values = self.donor.take();
         if let Some(donor) = &values {
             // SAFETY: the lock was just taken for writing.
-            unsafe { swap(&storage, donor) };
+            unsafe { swap(&self.storage, donor) };
         }
         Some(Withdrawn {
-            absent: Absent(Arc::downgrade(&storage)),
+            absent: Absent(Arc::downgrade(&self.storage)),
             values,
             is_changed,
         })

@@ -45,7 +45,7 @@ struct Tally {
 
 /// Tells whether a tensor's storage has been written, through any view, since the watch began.
 pub(crate) struct Watch {
-    pub(super) storage: Weak<StorageLock>,
+    storage: Weak<StorageLock>,
     writes: u64,
 }
 

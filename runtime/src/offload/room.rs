@@ -5,7 +5,7 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Result, Tensor};
 
 use super::host::HostCopy;
-use crate::hardware::{wait_for, while_bound};
+use crate::hardware::wait_for;
 use crate::internals::{Absent, Present, Withdrawn};
 use crate::weights::{Elements, Weights, allocate, fill, is_plain};
 
@@ -80,8 +80,8 @@ pub(super) struct Room {
     now: u64,
 }
 
-/// Room that has been made for some weights, each perhaps with a buffer that another has left.
-pub(super) struct Reservation(Vec<(usize, Option<Tensor>)>);
+/// Room that has been made for some weights, as a buffer for each.
+pub(super) struct Reservation(Vec<(usize, Tensor)>);
 
 impl Room {
     pub fn new(device: Device, limit: u64, source: Arc<Weights>) -> Self {
@@ -96,8 +96,16 @@ impl Room {
 
     /// Drops the weights that nothing holds. It renumbers the rest.
     pub fn forget_dropped(&mut self) {
-        if !self.weights.iter().all(Weight::is_alive) {
-            while_bound(&self.device, || self.weights.retain(Weight::is_alive));
+        let dropped: Vec<_> = self
+            .weights
+            .extract_if(.., |weight| !weight.is_alive())
+            .collect();
+        if dropped
+            .iter()
+            .any(|weight| weight.is_in() || weight.copy.is_some())
+        {
+            // Kernels may still be reading them. A GPU that fails here fails its next operation too.
+            drop(wait_for(&self.device));
         }
     }
 
@@ -170,7 +178,28 @@ impl Room {
                 spare.iter().position(fits).map(|at| spare.swap_remove(at)),
             )
         });
-        Ok(Reservation(buffers.collect()))
+        let buffers: Vec<_> = buffers.collect();
+        drop(spare);
+        self.allocate_missing(buffers)
+    }
+
+    fn allocate_missing(&self, buffers: Vec<(usize, Option<Tensor>)>) -> Result<Reservation> {
+        if buffers.iter().any(|(_, buffer)| buffer.is_none()) {
+            // The pool may hold memory that another thread freed on another GPU's stream, and is still working on.
+            wait_for(&self.device)?;
+        }
+        let complete = |(index, buffer): (usize, Option<Tensor>)| {
+            let Weight { shape, dtype, .. } = &self.weights[index];
+            Ok((
+                index,
+                buffer.map_or_else(|| allocate(shape, *dtype, &self.device), Ok)?,
+            ))
+        };
+        buffers
+            .into_iter()
+            .map(complete)
+            .collect::<Result<_>>()
+            .map(Reservation)
     }
 
     /// The buffers of withdrawn weights, once no kernel reads them and what was written to them is saved.
@@ -222,18 +251,13 @@ impl Room {
         Ok(())
     }
 
-    fn read(&self, weight: &Weight, buffer: Option<Tensor>) -> Result<Tensor> {
+    fn read(&self, weight: &Weight, buffer: Tensor) -> Result<Tensor> {
         let Weight {
-            name,
-            shape,
-            dtype,
-            copy,
-            ..
+            name, dtype, copy, ..
         } = weight;
         if !is_plain(*dtype) {
             return self.source.read(name, *dtype, &self.device);
         }
-        let buffer = buffer.map_or_else(|| allocate(shape, *dtype, &self.device), Ok)?;
         match copy {
             Some(copy) => fill(
                 &buffer,

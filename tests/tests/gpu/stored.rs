@@ -7,7 +7,9 @@ use candle_nn::kv_cache::{ConcatKvCache, KvCache};
 use candle_nn::{Linear, VarBuilder};
 use shardable::{Loader, Shardable, Workload, shardable};
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{WIDTH, assert_same_when_dealt, checkpoint, input, linear, list};
+use shardable_tests::toy::{
+    Block, WIDTH, assert_same_when_dealt, checkpoint, dealt, input, linear, list,
+};
 
 type Keys = Vec<Option<Tensor>>;
 
@@ -263,4 +265,47 @@ fn a_profile_counts_the_state_that_follows() {
     for (gpu, planned) in gpus.report().gpus().iter().zip(model.plan().devices()) {
         assert!(gpu.peak <= planned.peak, "{gpu:?} against {planned:?}");
     }
+}
+
+/// Its first field is at its own address.
+#[derive(Shardable)]
+#[shard(split)]
+#[repr(C)]
+struct Inner {
+    first: Block,
+    second: Linear,
+}
+
+#[shardable]
+impl Inner {
+    fn is_given_on_host(&self, x: &Tensor) -> bool {
+        x.device().is_cpu()
+    }
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Outer {
+    inner: Inner,
+}
+
+#[shardable]
+impl Outer {
+    fn is_given_on_host(&mut self, x: &Tensor) -> bool {
+        self.inner.is_given_on_host(x)
+    }
+}
+
+#[test]
+fn a_split_child_is_not_taken_for_a_part_of_its_first_unit() {
+    let _gpus = machine(2, GIB);
+    let construct = |vb: VarBuilder| {
+        Ok(Outer {
+            inner: Inner {
+                first: Block::new(vb.pp("first"))?,
+                second: linear(vb.pp("second"))?,
+            },
+        })
+    };
+    assert!(dealt(construct, 2).is_given_on_host(&input()));
 }
