@@ -15,7 +15,7 @@ pub(crate) struct Need {
 
 pub(crate) struct Needs {
     pub units: Vec<Need>,
-    /// The hidden state that a GPU receives from the one before it, and holds until the pass ends.
+    /// The hidden state that a GPU receives from the one before it, and may hold until the pass ends.
     pub handover: f64,
 }
 
