@@ -197,3 +197,12 @@ fn lint_names(meta: &ParseNestedMeta, names: &mut Vec<Ident>) -> syn::Result<()>
         Ok(())
     })
 }
+
+/// `#[shard(..)]` with these declarations.
+pub(crate) fn attribute(declarations: &[Declaration]) -> String {
+    let words: Vec<_> = declarations
+        .iter()
+        .map(|declaration| declaration.keyword())
+        .collect();
+    format!("#[shard({})]", words.join(", "))
+}

@@ -1,12 +1,9 @@
 //! Finds where a candle model can be cut between devices.
 //!
-//! Source is lowered to a small form of its own (`lower`, `ir`), indexed (`program`), and
-//! interpreted (`flow`) to find *joins*: operations on tensors from different sources. From those
-//! come each type's verdict (`verdicts`) and the findings of the `lints`. The macros enter through
-//! [`check`], and the command through `Project`, which the `files` feature provides.
-
-// Without `files`, what only the command reads is still computed.
-#![cfg_attr(not(feature = "files"), allow(dead_code, unused_imports))]
+//! Source is lowered to a small form of its own (`lower`, `ir`), indexed (`program`), and evaluated (`flow`) on the
+//! values of the `domain`. The `observers` note the *joins*, operations on tensors from different sources, and whatever
+//! else a lint needs. From those come each type's verdict (`verdicts`) and the findings of the `lints`. The macros enter
+//! through [`check`], and the command through `Project`, which the `files` feature provides.
 
 pub mod attrs;
 pub mod check;
@@ -14,19 +11,27 @@ pub mod lints;
 pub mod report;
 pub mod routing;
 
-#[cfg(feature = "files")]
-mod fix;
+mod domain;
 mod flow;
-mod foreign;
+mod ids;
 mod ir;
+mod library;
 mod lower;
+mod observers;
 mod program;
-#[cfg(feature = "files")]
-mod project;
 mod scan;
 mod verdicts;
 
 #[cfg(feature = "files")]
-pub use fix::{Change, Fix, FixError, FixOptions, Note};
+mod contract;
 #[cfg(feature = "files")]
-pub use project::{Analysis, MAX_FILE_BYTES, Project, SourceFile};
+mod edit;
+#[cfg(feature = "files")]
+mod fix;
+#[cfg(feature = "files")]
+mod project;
+
+#[cfg(feature = "files")]
+pub use {fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::Note};
+#[cfg(feature = "files")]
+pub use {project::Analysis, project::MAX_FILE_BYTES, project::Project, report::SourceFile};

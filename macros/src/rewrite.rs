@@ -91,7 +91,7 @@ impl VisitMut for Rewriter {
         };
         let attrs = std::mem::take(&mut call.attrs);
         let rewritten = match route {
-            Route::Call | Route::Store => child_call(call),
+            Route::Call => child_call(call),
             Route::Apply => apply(call, false),
             Route::ApplyEither => apply(call, true),
             Route::Bridge => bridge(call),
@@ -208,7 +208,11 @@ fn child_call(call: &mut ExprMethodCall) -> TokenStream {
     call.args
         .iter_mut()
         .for_each(|argument| hoisted.argument(argument));
-    hoisted.around(&callee(&call.receiver), call)
+    let (receiver, mut target) = (&call.receiver, callee(&call.receiver));
+    if call.method == "i" {
+        target = quote!(#target.or_indexed((&::shardable::__private::probe(&#receiver)).__shardable_bridge().device(&#receiver)));
+    }
+    hoisted.around(&target, call)
 }
 
 fn apply(call: &mut ExprMethodCall, either: bool) -> TokenStream {

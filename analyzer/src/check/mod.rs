@@ -14,7 +14,7 @@ use syn::ext::IdentExt;
 use syn::{DeriveInput, Error, ImplItem, ItemImpl};
 
 use crate::attrs::TypeAttrs;
-use crate::program::{Mode, Program};
+use crate::program::{FnId, Mode, Program, TypeId};
 use crate::report::{Finding, Subject};
 use crate::verdicts::Verdicts;
 use crate::{lints, lower};
@@ -110,10 +110,10 @@ fn analyse(text: &str) -> Vec<Problem> {
     else {
         return Vec::new();
     };
-    let files = [lower::file(&tree.items, &mut Ordinals::default())];
+    let files = index_vec::index_vec![lower::file(&tree.items, &mut Ordinals::default())];
     let program = Program::new(&files, &[], Mode::Prove);
     // A macro knows its type by name alone, so namesakes in one file are left to the lint.
-    let is_checked = |id: usize| {
+    let is_checked = |id: TypeId| {
         let def = program.types[id].def;
         def.derives
             && (def.is_split() || def.declarations.is_empty())
@@ -124,8 +124,8 @@ fn analyse(text: &str) -> Vec<Problem> {
                 .count()
                 == 1
     };
-    let verdicts = Verdicts::of(&program, is_checked, false);
-    let problem = |owner: usize, finding: Finding, function: Option<usize>| {
+    let verdicts = Verdicts::of(&program, is_checked);
+    let problem = |owner: TypeId, finding: Finding, function: Option<FnId>| {
         let function = function.filter(|_| matches!(finding.subject, Subject::Join(..)));
         let cut = finding
             .cut
@@ -143,10 +143,10 @@ fn analyse(text: &str) -> Vec<Problem> {
             }),
         }
     };
-    let checked = (0..program.types.len()).filter(|id| is_checked(*id));
+    let checked = program.types.indices().filter(|id| is_checked(*id));
     checked
         .flat_map(|id| {
-            lints::run_provable(&verdicts, id)
+            lints::provable::run(&verdicts, id)
                 .into_iter()
                 .map(move |(finding, function)| problem(id, finding, function))
         })

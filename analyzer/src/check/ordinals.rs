@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use proc_macro2::{Ident, TokenStream};
 
 use crate::ir::Span;
-use crate::lower::Positions;
+use crate::lower::Source;
 
 #[derive(Default)]
 pub(super) struct Ordinals {
@@ -39,7 +39,7 @@ impl Ordinals {
     }
 }
 
-impl Positions for Ordinals {
+impl Source for Ordinals {
     fn of(&mut self, span: proc_macro2::Span) -> Span {
         if let (Some(spans), 1) = (&mut self.spans, self.outer.len()) {
             spans.push(span);

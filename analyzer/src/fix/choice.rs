@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::{self, Treatment};
-use crate::program::{Program, TypeId};
-use crate::project::SourceFile;
+use crate::program::{FileId, Program, TypeId};
+use crate::report::SourceFile;
 
 pub(super) struct Choice {
     /// Each type that is or becomes `Shardable`, with the treatment of each of its fields.
@@ -14,14 +14,20 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    pub fn of(program: &Program, files: &[SourceFile], wanted: Vec<TypeId>) -> Self {
+    pub fn of(
+        program: &Program,
+        files: &index_vec::IndexSlice<FileId, [SourceFile]>,
+        wanted: Vec<TypeId>,
+    ) -> Self {
         let mut types = BTreeMap::new();
         let mut holders: BTreeMap<TypeId, Vec<TypeId>> = BTreeMap::new();
         let mut obstacles = Vec::new();
         let mut pending = wanted;
         while let Some(id) = pending.pop() {
             let info = &program.types[id];
-            if types.contains_key(&id) {
+            if types.contains_key(&id)
+                || !info.is_shardable && program.is_expanded(info.file, info.def.head)
+            {
                 continue;
             }
             let treatments: Vec<_> = (0..info.fields.len())

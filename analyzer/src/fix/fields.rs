@@ -1,10 +1,9 @@
 //! What a field needs before its owner can derive `Shardable`.
 
-use super::edit::range;
-use crate::foreign;
+use crate::edit::range;
 use crate::ir::{self, Type};
-use crate::program::{Context, Def, Program, ScopeId, TraitId, Ty, TypeId};
-use crate::scan::Tokens;
+use crate::library;
+use crate::program::{Def, Program, ScopeId, TraitId, Ty, TypeId};
 
 /// How the derive can treat a field.
 pub(super) enum Treatment {
@@ -58,10 +57,7 @@ pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) ->
             .all(|id| program.types[*id].is_shardable)
         && reader.needs.traits.is_empty();
 
-    let mut words = Tokens::new(written)
-        .map(|(_, range)| &written[range])
-        .skip_while(|word| matches!(*word, "Option" | "<"));
-    let holds_nothing = !program.facts(&info.fields[at]).holds_any() || words.next() == Some("fn");
+    let holds_nothing = !program.facts(&info.fields[at]).holds_any();
     // `#[shardable]` asks that of each type parameter, whatever it holds.
     let is_generic = info.fields[at].any(&|ty| matches!(ty, Ty::Parameter(..)));
     match holds_nothing {
@@ -114,13 +110,13 @@ impl<'p> Reader<'_, 'p> {
                         .into_iter()
                         .all(|def| match def {
                             Def::Foreign { krate, name, .. } if path.arguments.is_empty() => {
-                                let is_known = !matches!(
-                                    self.program.ty(written, &Context::of_impl(scope, generics)),
-                                    Ty::Inert | Ty::Unknown
-                                );
-                                is_known && !(name == "str" && around == Around::Shared)
-                                    || foreign::is_std(krate)
-                                        && matches!(name, "PathBuf" | "Duration")
+                                let is_shardable = match library::class(krate, name) {
+                                    Some((class, is_movable)) => {
+                                        is_movable || matches!(class, library::Class::Layer(_))
+                                    }
+                                    None => false,
+                                };
+                                is_shardable && !(name == "str" && around == Around::Shared)
                             }
                             Def::Foreign { krate, name, .. } => {
                                 self.can_visit_container(krate, name, path, scope, generics)
@@ -134,15 +130,16 @@ impl<'p> Reader<'_, 'p> {
                         })
                 }
             },
-            Type::Unknown => false,
+            Type::Function(_) | Type::Unknown => false,
         }
     }
 
     fn can_visit_own(&mut self, def: &Def<'p>, around: Around) -> bool {
         match *def {
             Def::Type(id) => {
+                let info = &self.program.types[id];
                 self.needs.types.push(id);
-                true
+                info.is_shardable || !self.program.is_expanded(info.file, info.def.head)
             }
             Def::Alias(scope, alias) => {
                 self.depth += 1;
@@ -164,7 +161,7 @@ impl<'p> Reader<'_, 'p> {
         generics: &'p [ir::Generic],
     ) -> bool {
         let (inner, around) = match (name, &path.arguments[..]) {
-            _ if !krate.is_empty() && !foreign::is_std(krate) => return false,
+            _ if !krate.is_empty() && !library::is_std(krate) => return false,
             ("PhantomData", _) => return true,
             ("Arc" | "Rc", [inner]) => (inner, Around::Shared),
             (

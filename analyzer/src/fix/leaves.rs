@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::edit::{Edit, Edits};
-use super::layout::Layout;
-use super::round::Round;
+use crate::edit::Code;
+use crate::edit::Layout;
+use crate::edit::{Edit, Edits};
 use crate::program::{FileId, TypeId};
 use crate::scan::Kind;
-use crate::{foreign, ir};
+use crate::{ir, library};
 
 /// Each layer, with the function that loads it.
 const LEAVES: [[&str; 2]; 3] = [
@@ -23,41 +23,39 @@ pub(super) struct Substitutions(BTreeMap<FileId, BTreeSet<&'static str>>);
 
 impl Substitutions {
     /// Adds the layers in one field. Their type changes, so every mention that their values can reach changes too.
-    pub fn add(&mut self, round: &Round, id: TypeId, at: usize) {
-        let program = round.program;
+    pub fn add(&mut self, code: &Code, id: TypeId, at: usize) {
+        let program = code.program;
         let info = &program.types[id];
         let is_named = |leaf: &[&str; 2]| info.def.fields[at].ty.names(leaf[0]);
         // Behind an alias or a rename, it is not known which layer is meant, or how far it goes.
         let is_renamed = !LEAVES.iter().any(is_named);
         for leaf in LEAVES.iter().filter(|leaf| is_renamed || is_named(leaf)) {
-            let is_shared = is_renamed || crosses_files(round, leaf);
+            let is_shared = is_renamed || crosses_files(code, leaf);
             let is_affected = |file: &FileId| {
                 *file == info.file
                     || is_shared
-                        && (program.root_of(*file) == program.root_of(info.file)
-                            || round.files[*file].is_reported)
+                        && (program.root_of(file.scope()) == program.root_of(info.file.scope())
+                            || code.files[*file].is_reported)
             };
-            for file in (0..round.files.len()).filter(is_affected) {
+            for file in code.files.indices().filter(is_affected) {
                 let mentioned = leaf
                     .iter()
-                    .filter(|name| round.files[file].text.contains(**name));
+                    .filter(|name| code.files[file].text.contains(**name));
                 self.0.entry(file).or_default().extend(mentioned);
             }
         }
     }
 
-    pub fn write(self, round: &Round, edits: &mut Edits) {
+    pub fn write(self, code: &Code, edits: &mut Edits) {
         for (file, names) in self.0.into_iter().filter(|(_, names)| !names.is_empty()) {
-            replace(round.layout(file), &names, &mut |edit| {
-                edits.add(file, edit)
-            });
+            replace(code.layout(file), &names, &mut |edit| edits.add(file, edit));
         }
     }
 }
 
 /// Whether one file may make such a layer, or name it, for another.
-fn crosses_files(round: &Round, leaf: &[&str; 2]) -> bool {
-    let program = round.program;
+fn crosses_files(code: &Code, leaf: &[&str; 2]) -> bool {
+    let program = code.program;
     let in_signature = |def: &ir::Function| {
         def.parameters
             .iter()
@@ -66,14 +64,14 @@ fn crosses_files(round: &Round, leaf: &[&str; 2]) -> bool {
             .any(|ty| ty.names(leaf[0]))
     };
     let is_public = |file: FileId, field: &ir::Field| {
-        round.files[file].text[field.span.start as usize..].starts_with("pub")
+        code.files[file].text[field.span.start as usize..].starts_with("pub")
     };
     let is_passed_on = |import: &ir::Import| {
         import
             .path
             .last()
             .is_some_and(|name| leaf.contains(&&**name))
-            && !foreign::is_candle(&import.path[0])
+            && !library::is_candle(&import.path[0])
     };
     program
         .functions

@@ -5,51 +5,29 @@
 //! again with that type kept whole.
 
 mod annotate;
-mod bridge;
 mod choice;
-mod edit;
 mod fields;
-mod imports;
-mod layout;
 mod leaves;
 mod models;
+mod notes;
+mod options;
 mod round;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+pub use self::notes::Note;
+pub use self::options::FixOptions;
 use self::round::{Outcome, Round};
+use crate::edit::{self, Code};
 use crate::program::{FileId, Mode, Program, TypeId};
+use crate::project::Project;
 use crate::project::load::{self, Loaded};
-use crate::project::{Project, SourceFile, on_threads};
+use crate::project::threads::on_threads;
+use crate::report::SourceFile;
 
 /// How many rounds one attempt may take. Each level of joins nested in one expression takes one.
 const MAX_ROUNDS: usize = 64;
-
-/// Settings for [`Project::fix`].
-#[derive(Clone, Debug, Default)]
-pub struct FixOptions {
-    ignored: Vec<String>,
-    sorts_capitals_first: bool,
-}
-
-impl FixOptions {
-    /// Leaves the findings of a lint alone, unless the code needs their fix to compile.
-    pub fn ignore(mut self, lint: &str) -> Self {
-        self.ignored.push(lint.into());
-        self
-    }
-
-    /// Sorts imported names as rustfmt does for the edition of this year.
-    pub fn edition(mut self, year: u16) -> Self {
-        self.sorts_capitals_first = year >= 2024;
-        self
-    }
-
-    fn ignores(&self, lint: &str) -> bool {
-        self.ignored.iter().any(|ignored| ignored == lint)
-    }
-}
 
 /// What [`Project::fix`] would change, and what it could not.
 #[derive(Debug, Default)]
@@ -71,20 +49,6 @@ pub struct Change {
     pub before: String,
     /// The text to write.
     pub after: String,
-}
-
-/// Why a type was not made placeable, or was kept whole.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct Note {
-    /// The file with the cause.
-    pub path: PathBuf,
-    /// Its line in that file once that is fixed, from 1.
-    pub line: usize,
-    /// What was done about it, and what the author can do.
-    pub message: String,
-    /// Whether there is something for the author to mend.
-    pub needs_action: bool,
 }
 
 /// The fix went wrong, so it changes nothing.
@@ -110,12 +74,24 @@ impl Project {
     /// The types that those models hold are edited too, in whichever file they are.
     pub fn fix(&self, options: &FixOptions) -> Result<Fix, FixError> {
         let mut work = Work {
-            loaded: load::load(self),
+            loaded: load::load(&self.inputs),
             originals: BTreeMap::new(),
             declared_split: None,
             kept_whole: BTreeMap::new(),
         };
         let mut notes = work.settle(options)?;
+        let problems = work
+            .loaded
+            .problems
+            .iter()
+            .filter(|(location, _)| work.loaded.files[location.file].is_reported);
+        notes.extend(problems.map(|(location, problem)| {
+            Note::at(
+                &work.loaded.files[location.file],
+                *location,
+                format!("this was not fixed: {problem}"),
+            )
+        }));
         notes.sort();
         notes.dedup();
         let change = |(file, before): (FileId, String)| {
@@ -192,7 +168,13 @@ impl Work {
         } = &self.loaded;
         let mut outcomes = on_threads(1, || {
             let program = Program::new(lowered, libraries, Mode::Suspect);
-            Round::new(&program, files, options, &self.kept_whole).run()
+            let code = &Code::new(&program, files, options.sorts_capitals_first);
+            Round {
+                code,
+                options,
+                kept_whole: &self.kept_whole,
+            }
+            .run()
         });
         outcomes.remove(0)
     }

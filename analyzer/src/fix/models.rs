@@ -1,7 +1,7 @@
 //! Tells the models that a loader can build from the other outermost types with weights.
 
-use crate::foreign;
 use crate::ir::{Receiver, Type};
+use crate::library;
 use crate::program::{Def, Program, ScopeId, TypeId};
 
 #[derive(PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(super) fn classify(program: &Program, id: TypeId) -> Root {
             .iter()
             .for_each(|parameter| meanings(program, function.scope, &parameter.ty, &mut taken));
     }
-    let is_builder = |def: &Def| matches!(def, Def::Foreign { krate, name: "VarBuilder", .. } if foreign::is_candle(krate));
+    let is_builder = |def: &Def| matches!(def, Def::Foreign { krate, name: "VarBuilder", .. } if library::is_candle(krate));
     let is_quantized = |def: &Def| match *def {
         Def::Foreign { owner, .. } => matches!(owner, "gguf_file" | "ggml_file"),
         Def::Type(id) => is_quantized_builder(program, id),

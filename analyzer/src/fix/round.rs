@@ -1,24 +1,20 @@
 //! One analysis of the texts as they stand, and the edits that follow from it.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::bridge::{self, Bridge, Obstacle};
+use super::annotate;
 use super::choice::Choice;
-use super::edit::{Edit, Edits};
-use super::imports::Imports;
-use super::layout::Layout;
 use super::leaves::Substitutions;
 use super::models::{self, Root};
-use super::{FixOptions, Note, annotate};
+use super::notes::Note;
+use super::options::FixOptions;
 use crate::attrs::Declaration;
-use crate::flow::At;
-use crate::foreign::Layer;
+use crate::contract::Obstacle;
+use crate::edit::{Code, Editor, Edits};
+use crate::library::Layer;
 use crate::lints;
-use crate::program::{FileId, FnId, Program, Ty, TypeId};
-use crate::project::SourceFile;
-use crate::report::{Join, Location, Subject};
-use crate::verdicts::Verdicts;
+use crate::program::{Ty, TypeId};
+use crate::report::{Level, Subject};
 
 /// What a round found. Edits add no type and no file, so their numbers hold from round to round.
 #[derive(Default)]
@@ -31,45 +27,20 @@ pub(super) struct Outcome {
     pub split: BTreeSet<TypeId>,
 }
 
-pub(super) struct Round<'a, 'p> {
-    pub program: &'a Program<'p>,
-    pub verdicts: Verdicts<'a, 'p>,
-    pub files: &'a [SourceFile],
-    pub options: &'a FixOptions,
+pub(super) struct Round<'r, 'a, 'p> {
+    pub code: &'r Code<'a, 'p>,
+    pub options: &'r FixOptions,
     /// The owners of stacks that an earlier attempt could not split.
-    kept_whole: &'a BTreeMap<TypeId, String>,
-    layouts: Vec<OnceCell<Layout<'a>>>,
+    pub kept_whole: &'r BTreeMap<TypeId, String>,
 }
 
-impl<'a, 'p> Round<'a, 'p> {
-    pub fn new(
-        program: &'a Program<'p>,
-        files: &'a [SourceFile],
-        options: &'a FixOptions,
-        kept_whole: &'a BTreeMap<TypeId, String>,
-    ) -> Self {
-        let verdicts = Verdicts::of(
-            program,
-            |id| files[program.types[id].file].is_reported,
-            true,
-        );
-        Self {
-            program,
-            verdicts,
-            files,
-            options,
-            kept_whole,
-            layouts: files.iter().map(|_| OnceCell::new()).collect(),
-        }
-    }
-
-    pub fn layout(&self, file: FileId) -> &Layout<'a> {
-        self.layouts[file].get_or_init(|| Layout::new(&self.files[file].text))
-    }
-
+impl Round<'_, '_, '_> {
     /// Whether a type that is not declared split should be.
     pub fn should_split(&self, id: TypeId) -> bool {
-        let (def, ty) = (self.program.types[id].def, &self.verdicts.types[id]);
+        let (def, ty) = (
+            self.code.program.types[id].def,
+            &self.code.verdicts.types[id],
+        );
         let mut allowed = def
             .allow
             .iter()
@@ -83,74 +54,89 @@ impl<'a, 'p> Round<'a, 'p> {
     }
 
     pub fn run(&self) -> Outcome {
-        let program = self.program;
-        let split = (0..program.types.len())
+        let program = self.code.program;
+        let split = program
+            .types
+            .indices()
             .filter(|id| program.types[*id].def.is_split())
             .collect();
         let mut outcome = Outcome {
             split,
             ..Outcome::default()
         };
-        let mut imports = Imports::default();
+        let mut editor = Editor::new(self.code);
         let choice = self.choose();
         outcome.notes.extend(
             choice
                 .obstacles
                 .iter()
-                .map(|(id, at)| self.unplaceable(*id, *at)),
+                .map(|(id, at)| Note::unplaceable(self.code, *id, *at)),
         );
         let is_left = |id: &&TypeId| {
-            self.files[program.types[**id].file].is_reported
+            self.code.files[program.types[**id].file].is_reported
                 && !choice.types.contains_key(id)
                 && models::classify(program, **id) == Root::Gguf
         };
         outcome.notes.extend(
-            self.verdicts
+            self.code
+                .verdicts
                 .structure
                 .roots
                 .iter()
                 .filter(is_left)
-                .map(|id| self.unloadable(*id)),
+                .map(|id| Note::unloadable(self.code, *id)),
         );
-        annotate::structure(self, &choice, &mut imports, &mut outcome.edits);
-        if outcome.edits.is_empty() {
-            self.expose_leaves(&choice, &mut outcome.edits);
+        annotate::structure(&mut editor, &choice, self.options, |id| {
+            self.should_split(id)
+        });
+        if editor.edits.is_empty() {
+            self.expose_leaves(&choice, &mut editor.edits);
         }
-        if outcome.edits.is_empty() {
-            self.mend_findings(&choice, &mut imports, &mut outcome);
+        if editor.edits.is_empty() {
+            self.mend_findings(&choice, &mut editor, &mut outcome);
         }
-        imports.write(self, &mut outcome.edits);
+        outcome.edits = editor.finish();
         outcome
     }
 
     fn choose(&self) -> Choice {
-        let program = self.program;
+        let program = self.code.program;
         let is_annotated = |id: &TypeId| {
             program.types[*id].def.derives || !program.types[*id].def.declarations.is_empty()
         };
         let models = self
+            .code
             .verdicts
             .structure
             .roots
             .iter()
             .copied()
             .filter(|id| models::classify(program, *id) == Root::Model)
-            .chain((0..program.types.len()).filter(is_annotated));
+            .chain(program.types.indices().filter(is_annotated));
         let mut wanted: Vec<_> = models
-            .filter(|id| self.files[program.types[*id].file].is_reported)
+            .filter(|id| self.code.files[program.types[*id].file].is_reported)
             .collect();
-        let routing = (0..program.types.len()).filter(|id| program.types[*id].def.is_split());
+        let routing = program
+            .types
+            .indices()
+            .filter(|id| program.types[*id].def.is_split());
         wanted.extend(
             routing
-                .flat_map(|id| &self.verdicts.seen[id].unshardable)
-                .filter_map(|argument| argument.what),
+                .flat_map(|id| &self.code.verdicts.seen[id].arguments.found)
+                .filter_map(|argument| {
+                    if let Obstacle::Lacks(id) = argument.what {
+                        Some(id)
+                    } else {
+                        None
+                    }
+                }),
         );
-        Choice::of(program, self.files, wanted)
+        Choice::of(program, self.code.files, wanted)
     }
 
     /// A unit tells a call its device by a tensor that it shows, so it needs one.
     fn expose_leaves(&self, choice: &Choice, edits: &mut Edits) {
-        let program = self.program;
+        let program = self.code.program;
         let is_hidden = |ty: &Ty| *ty == Ty::Layer(Layer::Hidden);
         let shows = |ty: &Ty| !ty.any(&is_hidden) && program.facts(ty).tensors;
         let mut pending: Vec<_> = choice
@@ -169,7 +155,7 @@ impl<'a, 'p> Round<'a, 'p> {
             {
                 let hidden = (0..info.fields.len())
                     .filter(|at| !info.def.fields[*at].skip && info.fields[*at].any(&is_hidden));
-                hidden.for_each(|at| substitutions.add(self, id, at));
+                hidden.for_each(|at| substitutions.add(self.code, id, at));
                 pending.extend(
                     program
                         .children(id)
@@ -179,47 +165,33 @@ impl<'a, 'p> Round<'a, 'p> {
                 );
             }
         }
-        substitutions.write(self, edits);
+        substitutions.write(self.code, edits);
     }
 
-    fn mend_findings(&self, choice: &Choice, imports: &mut Imports, outcome: &mut Outcome) {
+    fn mend_findings(&self, choice: &Choice, editor: &mut Editor, outcome: &mut Outcome) {
         let files: BTreeSet<_> = choice
             .types
             .keys()
-            .map(|id| self.program.types[*id].file)
+            .map(|id| self.code.program.types[*id].file)
             .collect();
-        let mut names = Vec::new();
-        for finding in lints::run(&self.verdicts, &|file| files.contains(&file)) {
-            if finding.lint.name == lints::unordered_bridge::LINT.name {
-                self.order_bridge(finding.location, &mut outcome.edits);
-            }
-            let (Subject::Type(id)
-            | Subject::Field(id, _)
-            | Subject::Impl(id, _)
-            | Subject::Join(id, _)) = finding.subject
-            else {
-                continue;
+        for finding in lints::run(&self.code.verdicts, &|file| files.contains(&file)) {
+            let owner = match finding.subject {
+                Subject::Type(id)
+                | Subject::Field(id, _)
+                | Subject::Impl(id, _)
+                | Subject::Join(id, _) => Some(TypeId::new(id)),
+                Subject::Code => None,
             };
-            if !choice.types.contains_key(&id)
-                || self.options.ignores(finding.lint.name)
-                    && finding.lint.level != lints::Level::Deny
-            {
+            let is_ignored =
+                self.options.ignores(finding.lint.name) && finding.lint.level != Level::Deny;
+            if is_ignored || owner.is_some_and(|id| !choice.types.contains_key(&id)) {
                 continue;
             }
-            let Subject::Join(_, at) = finding.subject else {
-                annotate::mend(self, &finding, imports, &mut outcome.edits);
-                continue;
-            };
-            let join = &self.verdicts.seen[id].joins[at];
-            match self.bridge(join, &mut names) {
-                Ok(bridge) => outcome
-                    .edits
-                    .claim(join.location.file, bridge.extent, bridge.edits),
-                Err(obstacle) => {
-                    let reason = explain(&join.what, obstacle);
-                    outcome.notes.push(self.note(join.location, reason.clone()));
-                    outcome.stuck.entry(id).or_insert(reason);
-                }
+            if let (Err(reason), Some(id)) = (lints::fix(&finding, editor), owner) {
+                outcome
+                    .notes
+                    .push(Note::new(self.code, finding.location, reason.clone()));
+                outcome.stuck.entry(id).or_insert(reason);
             }
         }
         for (id, reason) in self.kept_whole {
@@ -227,110 +199,31 @@ impl<'a, 'p> Round<'a, 'p> {
         }
     }
 
-    /// Turns `x.to_device(device)` into `shardable::transfer(&x, device)`.
-    fn order_bridge(&self, call: Location, edits: &mut Edits) {
-        let file = &self.files[call.file];
-        let Some(at) = file
-            .at(call)
-            .rfind(".to_device(")
-            .filter(|_| file.is_reported)
-        else {
-            return;
-        };
-        let extent = call.range();
-        let receiver_end = extent.start + file.at(call)[..at].trim_end().len();
-        let changes = vec![
-            Edit::insert(extent.start, "shardable::transfer(&"),
-            Edit::replace(receiver_end..extent.start + at + ".to_device(".len(), ", "),
-        ];
-        edits.claim(call.file, extent, changes);
-    }
-
-    fn bridge(&self, join: &At<Join>, names: &mut Vec<(FnId, String)>) -> Result<Bridge, Obstacle> {
-        let function = join
-            .function
-            .filter(|_| !join.what.operands.is_empty())
-            .ok_or("the code cannot be followed")?;
-        bridge::write(
-            self.program,
-            self.layout(join.location.file),
-            function,
-            &join.what,
-            names,
-        )
-    }
-
     /// Names each join that has no bridge. `reason` stands in if that shows only once others are bridged.
     fn why_whole(&self, id: TypeId, reason: &str) -> Vec<Note> {
-        let ty = &self.verdicts.types[id];
+        let ty = &self.code.verdicts.types[id];
         let note = |location, reason: &str| {
-            self.note(location, format!("`{}` stays whole, with all its layers on one device, until this is mended: {reason}", ty.name))
+            Note::new(
+                self.code,
+                location,
+                format!(
+                    "`{}` stays whole, with all its layers on one device, until this is mended: {reason}",
+                    ty.name
+                ),
+            )
         };
-        let of_join = |join: &At<Join>| {
-            Some(note(
-                join.location,
-                &explain(&join.what, self.bridge(join, &mut Vec::new()).err()?),
-            ))
-        };
-        let mut notes: Vec<_> = self.verdicts.seen[id]
-            .joins
-            .iter()
-            .filter_map(of_join)
+        let joins = self.code.verdicts.seen[id].joins.found.iter();
+        let mut notes: Vec<_> = joins
+            .filter_map(|join| {
+                Some(note(
+                    join.location,
+                    &Editor::new(self.code).bridge(join).err()?,
+                ))
+            })
             .collect();
         if notes.is_empty() {
             notes.push(note(ty.location, reason));
         }
         notes
     }
-
-    fn unloadable(&self, id: TypeId) -> Note {
-        let ty = &self.verdicts.types[id];
-        let message = format!(
-            "`{}` was left as it is: it loads from GGUF, and the loader reads only safetensors",
-            ty.name
-        );
-        Note {
-            needs_action: false,
-            ..self.note(ty.location, message)
-        }
-    }
-
-    fn unplaceable(&self, id: TypeId, at: usize) -> Note {
-        let ty = &self.verdicts.types[id];
-        let (field, location) = (&ty.fields[at].name, ty.fields[at].type_location);
-        let written = self.files[location.file]
-            .at(location)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let message = format!(
-            "`{name}` and the types that hold it were left as they are: its field `{field}` may hold tensors, and `{written}` cannot be made `Shardable` from here. \
-             If another crate defines it, copy its module into this one. Otherwise derive `Shardable` for `{name}` yourself, with `#[shard(skip)]` on the field if it holds no tensor. \
-             Then fix again",
-            name = ty.name,
-        );
-        self.note(location, message)
-    }
-
-    fn note(&self, location: Location, message: String) -> Note {
-        let file = &self.files[location.file];
-        Note {
-            path: file.path.clone(),
-            line: file.position(location.start).0,
-            message,
-            needs_action: true,
-        }
-    }
-}
-
-fn explain(join: &Join, obstacle: Obstacle) -> String {
-    let method = if join.method.is_empty() {
-        String::new()
-    } else {
-        format!("in `{}`, ", join.method)
-    };
-    format!(
-        "{method}{}. No bridge can be written: {obstacle}",
-        join.reason()
-    )
 }

@@ -1,13 +1,15 @@
 //! Steps into functions and closures.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::control::Target;
-use super::source::{Kind, Source};
-use super::value::Val;
-use super::{Arg, Flow, Frame, Site};
-use crate::ir::{self, ExprKind, Receiver, Span};
-use crate::program::{Def, FnId};
+use super::{Arg, Event, Flow, Frame, Site, Val, Viewpoint};
+use crate::domain::{HOST, Kind, Operation, Source};
+use crate::ids::{CallableId, FnId};
+use crate::ir::{self, ExprKind, Local, Receiver, Span};
+use crate::program::{Def, Ty};
+use crate::report::Purpose;
 
 pub(super) enum Callable<'p> {
     Closure(&'p ir::Closure, Frame),
@@ -19,13 +21,32 @@ const MAX_CALLS: usize = 32;
 
 impl<'p> Flow<'_, 'p> {
     pub(super) fn closure(&mut self, closure: &'p ir::Closure) -> Val {
-        let known = self.callables.iter().rposition(|known| matches!(known, Callable::Closure(other, frame) if std::ptr::eq(*other, closure) && frame.serial == self.frame.serial));
-        let at = known.unwrap_or_else(|| {
+        for (outer, own) in &closure.captures {
+            let slot = self.slot(*own);
+            self.slots[slot] = self.slots[self.slot(*outer)].clone();
+        }
+        let known = self.callables.rposition(|known| matches!(known, Callable::Closure(other, frame) if std::ptr::eq(*other, closure) && frame.serial == self.frame.serial));
+        let id = known.unwrap_or_else(|| {
             self.callables
-                .push(Callable::Closure(closure, self.frame.clone()));
-            self.callables.len() - 1
+                .push(Callable::Closure(closure, self.frame.clone()))
         });
-        Val::Callable(Rc::new([at]))
+        Val::Callable(Rc::new([id]))
+    }
+
+    /// A value that outlives some locals. A closure that was made among them is run now, and is unknown from then on.
+    pub(super) fn let_go(&mut self, value: &Val, locals: &Range<Local>, span: Span) -> Val {
+        value.map(false, &mut |leaf, many| {
+            let Val::Callable(choices) = leaf else { return leaf.clone() };
+            let is_inside = |id: &CallableId| {
+                matches!(&self.callables[*id], Callable::Closure(closure, frame)
+                    if frame.serial == self.frame.serial && closure.locals.start > locals.start && locals.contains(&closure.locals.start))
+            };
+            if !choices.iter().any(is_inside) {
+                return leaf.clone();
+            }
+            self.call_back(leaf, span);
+            self.opaque(Source { many, ..Source::new(Kind::Unknown, "a closure".into(), self.locate(span)) })
+        })
     }
 
     /// Calls a value.
@@ -40,6 +61,20 @@ impl<'p> Flow<'_, 'p> {
                     Callable::Path(path, def) => flow.call_def(path, &def.clone(), arguments, span),
                 })
             }
+            // A function pointer has nothing but its arguments to compute with.
+            Val::Object(Ty::Function(output), _) => {
+                let joined = self.join(
+                    Operation::computing("a function pointer", Purpose::Other),
+                    arguments,
+                    span,
+                );
+                self.disturb(arguments, &[], span);
+                let result = match joined {
+                    Some(source) => self.sources.vary(source, |result| result.uniform = true),
+                    None => self.source(Kind::Unknown, "a function pointer".into(), span),
+                };
+                self.instance(&output, result)
+            }
             Val::Object(_, source) if self.kind(source) == Kind::Child => {
                 let result = self.join_child("a stored closure", arguments, callee.clone(), span);
                 self.opaque(Source {
@@ -50,6 +85,28 @@ impl<'p> Flow<'_, 'p> {
                         self.locate(span),
                     )
                 })
+            }
+            // The caller's closure gets the same from the host under every plan.
+            _ if self
+                .sources_in(arguments)
+                .iter()
+                .all(|source| self.sources.device(*source) == HOST) =>
+            {
+                self.disturb(arguments, &[], span);
+                let operands = [
+                    Arg::new(
+                        Val::Tuple(
+                            arguments
+                                .iter()
+                                .map(|argument| argument.value.clone())
+                                .filter(Val::has_callable)
+                                .collect(),
+                        ),
+                        span,
+                    ),
+                    callee.clone(),
+                ];
+                self.unknown_call("a closure", &operands, span)
             }
             _ => self.unknown_call(
                 "a closure",
@@ -84,14 +141,7 @@ impl<'p> Flow<'_, 'p> {
             .all(|(_, serial)| *serial != frame.serial)
         {
             // It has outlived its function, so what it captured is no longer known.
-            let captured = Arg {
-                value: self.opaque(Source::new(
-                    Kind::Unknown,
-                    "a closure".into(),
-                    self.locate(span),
-                )),
-                span,
-            };
+            let captured = Arg::new(self.unknown("a closure", span), span);
             return self.unknown_call("a closure", &[&[captured], arguments].concat(), span);
         }
         let outer = std::mem::replace(&mut self.frame, frame);
@@ -106,13 +156,13 @@ impl<'p> Flow<'_, 'p> {
             }
             flow.eval(&closure.body)
         });
+        let value = self.conform(&value, &self.ty(&closure.output), closure.body.span);
+        let value = self.let_go(&value, &closure.locals, span);
         let value = self.release(
             &value,
             self.slot(closure.locals.start)..self.slot(closure.locals.end),
         );
-        if !value.any(&|part| matches!(part, Val::Callable(_))) {
-            self.forget(&closure.locals);
-        }
+        self.forget(&closure.locals, &closure.captures, closure.body.span);
         self.frame = outer;
         value
     }
@@ -126,13 +176,13 @@ impl<'p> Flow<'_, 'p> {
     }
 
     /// Replaces the borrows of slots that are about to go by what they hold.
-    fn release(&mut self, value: &Val, slots: std::ops::Range<usize>) -> Val {
+    fn release(&mut self, value: &Val, slots: Range<usize>) -> Val {
         value.map(false, &mut |leaf, listed| match leaf {
-            Val::Borrow(places) if places.iter().any(|place| slots.contains(&place.slot())) => {
-                let floor = self.sources.len();
+            Val::Borrow(places) if places.iter().any(|place| slots.contains(&place.slot)) => {
+                let floor = self.sources.next();
                 let held = self.load(leaf);
                 if listed {
-                    self.generalise(&held, floor)
+                    self.sources.generalise(&held.uncounted(), floor)
                 } else {
                     held
                 }
@@ -149,9 +199,7 @@ impl<'p> Flow<'_, 'p> {
         site: Option<Rc<Site>>,
     ) -> Val {
         let info = &self.program.functions[function];
-        if self.inside.is_none() {
-            self.seen.visited.insert(function);
-        }
+        self.tell(Event::Enters(function), Span::default());
         self.serials += 1;
         let base = self.slots.len();
         let outer = std::mem::replace(
@@ -180,7 +228,7 @@ impl<'p> Flow<'_, 'p> {
                 .zip(&signature.parameters)
                 .zip(arguments)
             {
-                let argument = flow.conform(&argument, ty);
+                let argument = flow.conform(&argument, ty, parameter.span);
                 flow.bind(&parameter.pattern, &argument);
             }
             info.def
@@ -188,13 +236,27 @@ impl<'p> Flow<'_, 'p> {
                 .as_ref()
                 .map_or(Val::Never, |body| flow.eval(body))
         });
-        // A closure that is returned may be called by anyone.
-        self.call_back(&value, info.def.name_span);
+        let (locals, span) = (0..info.def.locals, info.def.name_span);
+        // What the outermost function returns may be called by anyone.
+        if self.running.len() == 1 {
+            self.call_back(&value, span);
+        }
         let value = self.release(&value, base..usize::MAX);
+        let value = self.conform(
+            &value,
+            &signature.output,
+            info.def.body.as_ref().map_or(span, |body| body.span),
+        );
+        let value = if self.running.len() == 1 {
+            value
+        } else {
+            self.let_go(&value, &locals, span)
+        };
+        self.forget(&locals, &[], span);
         self.slots.truncate(base);
         self.running.pop();
         self.frame = outer;
-        self.conform(&value, &signature.output)
+        value
     }
 
     /// Calls one of a function's `#[cfg]` twins. `arguments` starts with the receiver.
@@ -204,51 +266,75 @@ impl<'p> Flow<'_, 'p> {
         })
     }
 
-    pub(super) fn call_function(&mut self, function: FnId, arguments: &[Arg], span: Span) -> Val {
-        let info = &self.program.functions[function];
-        let signature = self.program.signature(function);
-        let output = self.program.facts(&signature.output);
-        let is_method = info.def.receiver != Receiver::None;
-        let takes_any = is_method
-            && arguments
-                .first()
-                .is_some_and(|this| self.carries(&this.value))
-            || signature
-                .parameters
-                .iter()
-                .any(|ty| self.program.facts(ty).holds_any());
-        let is_skipped = match self.task.subject {
-            Some(_) if self.building.is_some() => !output.holds_any(),
-            Some(_) => !takes_any && !output.holds_any() || self.program.is_constructor(function),
-            // A caller is followed only where it takes a model along, and never into the model.
-            None => {
-                let owners = info
-                    .owner
-                    .map(|owner| self.program.impls[owner].target.candidates())
-                    .unwrap_or_default();
-                let given: Vec<_> = arguments
+    /// Whether a call can matter from this viewpoint.
+    fn is_followed(&mut self, function: FnId, arguments: &[Arg]) -> bool {
+        let (program, signature) = (self.program, self.program.signature(function));
+        let gives_any = program.facts(&signature.output).holds_any();
+        match self.task.viewpoint {
+            Viewpoint::Building => gives_any,
+            Viewpoint::Caller => {
+                let is_models = program
+                    .target(function)
+                    .candidates()
                     .iter()
-                    .flat_map(|argument| self.sources_of(&argument.value))
-                    .collect();
-                owners.iter().any(|id| self.program.types[*id].is_shardable)
-                    || given
+                    .any(|id| program.types[*id].is_shardable)
+                    && program.is_method(function);
+                !is_models
+                    && self
+                        .sources_in(arguments)
                         .iter()
-                        .all(|source| !matches!(self.kind(*source), Kind::Child | Kind::Weight))
+                        .any(|source| self.sources[*source].is_of_child())
             }
-        };
-        if is_skipped {
-            arguments
+            // A constructor of a placed type is the loader's concern, unless it is handed tensors to combine.
+            _ if program.is_constructor(function) => {
+                let is_checked = program
+                    .target(function)
+                    .candidates()
+                    .iter()
+                    .any(|id| program.types[*id].def.derives);
+                match self.task.viewpoint {
+                    Viewpoint::Function => !is_checked,
+                    _ => {
+                        !self.proving()
+                            && signature
+                                .parameters
+                                .iter()
+                                .any(|ty| *ty != Ty::Device && program.facts(ty).tensors)
+                    }
+                }
+            }
+            _ => {
+                gives_any
+                    || signature
+                        .parameters
+                        .iter()
+                        .any(|ty| program.facts(ty).holds_any())
+                    || program.is_method(function)
+                        && arguments
+                            .first()
+                            .is_some_and(|this| self.carries(&this.value))
+            }
+        }
+    }
+
+    pub(super) fn call_function(&mut self, function: FnId, arguments: &[Arg], span: Span) -> Val {
+        let (info, signature) = (
+            &self.program.functions[function],
+            self.program.signature(function),
+        );
+        let is_method = self.program.is_method(function);
+        if !self.is_followed(function, arguments) {
+            for argument in arguments
                 .iter()
-                .filter(|argument| matches!(argument.value, Val::Callable(_)))
-                .for_each(|argument| drop(self.call_back(&argument.value, span)));
+                .filter(|argument| argument.value.has_callable())
+            {
+                self.call_back(&argument.value, span);
+            }
             let source = self.source(Kind::Unknown, Rc::from(&*info.def.name), span);
             return self.instance(&signature.output, source);
         }
-        let is_own = self
-            .task
-            .subject
-            .is_some_and(|subject| self.program.types[subject].functions.contains(&function))
-            && is_method;
+        let is_own = is_method
+            && matches!(self.task.viewpoint, Viewpoint::Methods(subject) if self.program.types[subject].functions.contains(&function));
         let is_running = self.running.iter().any(|(running, _)| *running == function)
             || self.running.len() > MAX_CALLS;
         let is_blank = |body: &ir::Expr| {
@@ -257,7 +343,7 @@ impl<'p> Flow<'_, 'p> {
         };
         if is_running && is_own && !self.proving() {
             // It is analysed apart, with every argument on a device of its own.
-            self.seen.recursive.push(function);
+            self.tell(Event::Recurses(function), span);
             self.disturb(
                 &arguments[1.min(arguments.len())..],
                 &signature.parameters,
@@ -268,25 +354,32 @@ impl<'p> Flow<'_, 'p> {
         }
         if is_running || info.def.body.as_ref().is_none_or(is_blank) {
             let value = self.unknown_call(&format!("`{}`", info.def.name), arguments, span);
-            return self.conform(&value, &signature.output);
+            return self.conform(&value, &signature.output, span);
         }
         let site = if is_own {
             None
         } else {
             Some(self.site(arguments, span))
         };
-        self.enter(
-            function,
-            arguments
-                .iter()
-                .map(|argument| argument.value.clone())
-                .collect(),
-            site,
-        )
+        let mut values: Vec<_> = arguments
+            .iter()
+            .map(|argument| argument.value.clone())
+            .collect();
+        let this = values
+            .first()
+            .filter(|_| is_method)
+            .map(|this| self.load(this));
+        let Some(narrowed) = this.and_then(|this| self.narrowed(&this, function)) else {
+            return self.enter(function, values, site);
+        };
+        values[0] = narrowed;
+        let value = self.enter(function, values, site);
+        self.disturb(&arguments[..1], &[], span);
+        value
     }
 
     /// The call that joins inside a helper are reported at.
-    pub(super) fn site(&mut self, arguments: &[Arg], span: Span) -> Rc<Site> {
+    fn site(&mut self, arguments: &[Arg], span: Span) -> Rc<Site> {
         if let Some(site) = &self.frame.site {
             return site.clone();
         }

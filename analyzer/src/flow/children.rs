@@ -1,14 +1,16 @@
 //! Calls of a child, summarised by its signature and its placement.
 
-use super::joins::Cause;
+use std::rc::Rc;
+
 use super::methods::Invocation;
-use super::source::{Key, Kind, Source, Src};
-use super::tensors::layer_output;
-use super::value::Val;
-use super::{Arg, Flow, Placement};
-use crate::foreign::Layer;
+use super::tensors::output_type;
+use super::{Arg, Event, Flow, Placement, Sent, Val, Viewpoint};
+use crate::domain::{Cause, Collection, Key, Kind, Operation, Source};
+use crate::ids::{FnId, Src};
 use crate::ir::{self, Receiver};
-use crate::program::{Collection, FnId, Holding, Ty};
+use crate::library::{self, Effect, Layer};
+use crate::program::{Holding, Ty};
+use crate::report::Purpose;
 use crate::routing::Route;
 
 impl Flow<'_, '_> {
@@ -20,8 +22,9 @@ impl Flow<'_, '_> {
             .into_iter()
             .flat_map(|id| self.program.methods(id, name))
             .collect();
-        if let Ty::Bounded(traits) = ty {
-            let unseen = traits
+        if let Ty::Bounded(bounds) = ty {
+            let unseen = bounds
+                .traits
                 .iter()
                 .map(|id| &self.program.traits[*id])
                 .filter(|info| info.is_open || info.implementors.is_empty());
@@ -31,145 +34,219 @@ impl Flow<'_, '_> {
         targets
     }
 
+    /// `row` is the table's, for a child whose method is candle's.
     pub(super) fn call_child(
         &mut self,
         ty: &Ty,
         child: Src,
         targets: &[FnId],
+        row: Option<Effect>,
         call: &Invocation,
     ) -> Val {
-        let this = Val::Object(ty.clone(), child);
-        if self.inside.is_some() {
-            return self.call_inside(&this, targets, call);
-        }
+        let (this, span) = (Val::Object(ty.clone(), child), call.span);
         let facts = self.program.facts(ty);
+        if self.proving()
+            && (facts.holding != Holding::Surely || targets.is_empty() && row.is_none())
+        {
+            return self.unknown_call(call.name, call.arguments, span);
+        }
         let is_split = self.placement(ty) == Placement::Split && !self.sources[child].uniform;
-        let is_routed = !self.sources[child].skipped
-            && (call.route == Some(Route::Call) || call.route == Some(Route::ApplyEither));
+        let extensions = if targets.is_empty() && row.is_none() {
+            self.extensions(&this, call)
+        } else {
+            Vec::new()
+        };
+        let inputs = self.sources_in(call.arguments);
+        let is_callee = matches!(self.task.viewpoint, Viewpoint::Callee(_));
+        let is_marked = inputs.iter().any(|source| self.sources[*source].is_given());
+        let followed = match (is_callee && is_marked, is_split) {
+            (true, _) => [targets, &extensions].concat(),
+            // Nothing moves the arguments of a split child, and a blanket impl is no part of it.
+            (false, true) => extensions.clone(),
+            (false, false) => Vec::new(),
+        };
+        if !followed.is_empty() {
+            return self.call_own(&followed, &this, call);
+        }
+        self.tell(Event::Uses(&inputs), span);
         let declared = targets
             .first()
+            .or(extensions.first())
             .map(|function| self.program.signature(*function));
-        let parameters = declared.map_or(&[][..], |signature| &signature.parameters);
-        if self.proving()
-            && (facts.holding != Holding::Surely
-                || targets.is_empty() && !matches!(ty, Ty::Layer(_)))
-        {
-            return self.unknown_call(call.name, call.arguments, call.span);
+        let output = match (
+            declared,
+            row.or_else(|| library::method(library::Receiver::Module, call.name)),
+        ) {
+            (Some(signature), _) => signature.output.clone(),
+            (None, Some(Effect::Runs(output) | Effect::Shows(output))) => output_type(output),
+            (None, Some(_)) => Ty::Plain,
+            (None, None) => Ty::Unknown,
+        };
+        if is_callee {
+            let source = self.source(Kind::Output, Rc::from(call.name), span);
+            return self.instance(&output, source);
         }
 
-        let inputs: Vec<Src> = call
+        let is_routed = !self.sources[child].unrouted
+            && matches!(call.route, Some(Route::Call | Route::ApplyEither));
+        let is_analysed = !is_split || !targets.is_empty();
+        let stays = |at: usize, argument: &Arg| {
+            !is_analysed
+                || !is_split
+                    && (!is_routed
+                        || call.unmoved.contains(&at)
+                        || matches!(argument.value, Val::Many(Collection::Iter { .. }, _)))
+        };
+        let staying: Vec<_> = call
             .arguments
             .iter()
-            .flat_map(|argument| self.sources_of(&argument.value))
+            .enumerate()
+            .filter(|(at, argument)| stays(*at, argument))
+            .map(|(_, argument)| argument.clone())
             .collect();
-        self.note_use(&inputs);
-        let mut staying = Vec::new();
-        for (at, argument) in call.arguments.iter().enumerate().filter(|_| !is_split) {
-            if !is_routed
-                || call.unmoved.contains(&at)
-                || matches!(argument.value, Val::Many(Collection::Iter { .. }, _))
-            {
-                staying.push(argument.clone());
-            } else {
-                self.check_shardable(argument, parameters.get(at));
-            }
-        }
         if staying.iter().any(|argument| self.carries(&argument.value)) {
             self.join_child(
                 call.name,
                 &staying,
-                Arg {
-                    value: this.clone(),
-                    span: call.receiver.span,
-                },
-                call.span,
+                Arg::new(this, call.receiver.span),
+                span,
             );
         } else if facts.holding == Holding::Perhaps && !is_split {
             self.call_empty(ty, targets, &inputs, call);
         }
         if is_routed && staying.is_empty() {
-            // The runtime keeps a weight resident once it is handed to a call.
-            self.settled
-                .extend(inputs.iter().map(|input| self.sources[*input].device));
+            self.tell(Event::Calls(&inputs), span);
         }
-        if is_routed && !is_split {
-            self.probe(&this, targets, call);
-        }
-
-        let output = match declared {
-            Some(signature) => signature.output.clone(),
-            None if matches!(ty, Ty::Layer(_)) || matches!(call.name, "forward" | "forward_t") => {
-                layer_output(call.name)
-            }
-            None if matches!(ty, Ty::Unknown) && crate::foreign::describes_layer(call.name) => {
-                Ty::Plain
-            }
-            None => Ty::Unknown,
-        };
-        if !self.program.facts(&output).holds_any()
-            && targets
+        if is_routed && !is_split && !self.proving() {
+            let arguments: Vec<_> = call
+                .arguments
                 .iter()
-                .any(|function| !self.program.functions[*function].def.kind_tests.is_empty())
-            && call.arguments.is_empty()
-        {
-            self.note_kind_test(call.span);
+                .enumerate()
+                .map(|(at, argument)| {
+                    self.sent(argument, stays(at, argument), call.unpacked.contains(&at))
+                })
+                .collect();
+            self.tell(
+                Event::Sends {
+                    ty,
+                    child,
+                    targets: &[targets, &extensions].concat(),
+                    arguments: &arguments,
+                },
+                span,
+            );
         }
-        if targets
-            .iter()
-            .any(|function| self.program.functions[*function].def.receiver == Receiver::Mutable)
+        let defs = || {
+            targets
+                .iter()
+                .map(|function| self.program.functions[*function].def)
+        };
+        let is_changed = defs().any(|def| def.receiver == Receiver::Mutable);
+        if call.arguments.is_empty()
+            && !self.program.facts(&output).holds_any()
+            && defs().any(|def| !def.kind_tests.is_empty())
         {
-            self.forget_parts(|owner| owner == child);
+            self.tell(Event::TestsKind, span);
+        }
+        if is_changed {
+            self.parts
+                .retain(|(owner, key), _| *owner != child || *key == Key::Output);
         }
         if inputs.is_empty()
             && let Some(part) = self.accessed(ty, child, targets, &output, call)
         {
             return part;
         }
-
         if is_routed && (!inputs.is_empty() || self.program.facts(&output).tensors) {
-            self.seen.routing.insert(self.frame.function);
+            self.tell(Event::Routes, span);
         }
-        let uniform = facts.holding == Holding::Surely
+        let result = self.output_of((ty, child), targets, inputs, row.is_some(), call);
+        self.show_results(targets, result, call);
+        self.disturb(
+            call.arguments,
+            declared.map_or(&[], |signature| &signature.parameters),
+            span,
+        );
+        self.instance(&output, result)
+    }
+
+    /// The source of a call's result. All the results of one whole child are on one device.
+    fn output_of(
+        &mut self,
+        (ty, child): (&Ty, Src),
+        targets: &[FnId],
+        inputs: Vec<Src>,
+        familiar: bool,
+        call: &Invocation,
+    ) -> Src {
+        let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Placement::Whole);
-        let location = self.at(call.span, ()).location;
+        let is_gathered = |function: &FnId| {
+            self.task
+                .results
+                .get(function)
+                .copied()
+                .unwrap_or(self.proving())
+        };
         let source = Source {
             kind: Kind::Output,
-            location,
+            location: self.own_location(call.span),
             inputs,
-            uniform,
+            uniform: is_whole
+                || self.placement(ty) == Placement::Split
+                    && !targets.is_empty()
+                    && targets.iter().all(is_gathered),
+            familiar,
             projected: true,
             many: false,
             field: None,
+            buffers: Vec::new(),
             ..self.sources[child].clone()
         };
-        let result = self.add(source);
-        for argument in call
-            .arguments
-            .iter()
-            .filter(|argument| matches!(argument.value, Val::Callable(_)))
-        {
-            // The child calls it with its own tensors, and goes on with the result.
-            let returned = Arg {
-                value: self.call_back_with(&argument.value, argument.span, |flow| {
-                    flow.instance(&Ty::Unknown, result)
-                }),
-                span: argument.span,
-            };
+        if !is_whole || self.sources.is_many(child) {
+            return self.sources.add(source);
+        }
+        // That device is kept apart from the weights', so that reading a weight still needs a bridge to it.
+        let key = (self.sources.device(child), Key::Output);
+        let device = self
+            .parts
+            .get(&key)
+            .and_then(Val::source)
+            .unwrap_or_else(|| {
+                let device = self.sources.add(source.clone());
+                self.sources[device].newest = self.sources[key.0].newest;
+                self.parts.insert(key, Val::Tensor(device));
+                device
+            });
+        let result = self.sources.alias(source, device);
+        self.sources[result].newest = result;
+        result
+    }
+
+    /// The child calls a closure with its own tensors, and goes on with what that returns.
+    fn show_results(&mut self, targets: &[FnId], result: Src, call: &Invocation) {
+        for (at, argument) in call.arguments.iter().enumerate() {
+            let closure = self.load(&argument.value);
+            if !closure.has_callable() {
+                continue;
+            }
+            let types = targets
+                .first()
+                .and_then(|function| self.program.callback(*function, at))
+                .unwrap_or_default();
+            let returned = self.call_back_with(&closure, argument.span, |flow, at| {
+                flow.instance(types.get(at).unwrap_or(&Ty::Unknown), result)
+            });
+            let operands = [
+                Arg::new(returned, argument.span),
+                Arg::new(Val::Tensor(result), call.receiver.span),
+            ];
             self.join(
-                Cause::Operation,
-                call.name,
-                &[
-                    returned,
-                    Arg {
-                        value: Val::Tensor(result),
-                        span: call.receiver.span,
-                    },
-                ],
+                Operation::computing(call.name, Purpose::Other),
+                &operands,
                 call.span,
             );
         }
-        self.disturb(call.arguments, parameters, call.span);
-        self.instance(&output, result)
     }
 
     /// What an accessor hands out, if the call is of one.
@@ -210,14 +287,14 @@ impl Flow<'_, '_> {
             part.label = format!("{}.{}()", part.label, call.name).into();
             part.field = field;
             // It may be any child, behind a reference that hides its type.
-            part.skipped |= output.any(&Ty::is_erased) && !is_stored;
+            part.unrouted |= output.any(&Ty::is_erased) && !is_stored;
         });
         Some(self.note_weights(&part, call.span))
     }
 
     /// A child that holds nothing yet has no device, so its arguments stay where they are.
     fn call_empty(&mut self, ty: &Ty, targets: &[FnId], inputs: &[Src], call: &Invocation) {
-        if *ty == Ty::Layer(Layer::Cache) || self.is_one_device(inputs) {
+        if *ty == Ty::Layer(Layer::Cache) || self.sources.agree(inputs) {
             return;
         }
         let empty: Vec<_> = self
@@ -232,14 +309,13 @@ impl Flow<'_, '_> {
                 .any(|function| self.program.functions[*function].def.body.is_none())
         {
             self.join(
-                Cause::Unknown,
-                &format!("`.{}()`", call.name),
+                Operation::new(&format!("`.{}()`", call.name), Cause::Unknown),
                 call.arguments,
                 call.span,
             );
         }
         for id in empty {
-            let this = self.hollow(
+            let this = self.empty(
                 &if matches!(ty, Ty::Named(..)) {
                     ty.clone()
                 } else {
@@ -250,8 +326,7 @@ impl Flow<'_, '_> {
             let targets = self.program.methods(id, call.name);
             if targets.is_empty() {
                 self.join(
-                    Cause::Unknown,
-                    &format!("`.{}()`", call.name),
+                    Operation::new(&format!("`.{}()`", call.name), Cause::Unknown),
                     call.arguments,
                     call.span,
                 );
@@ -261,33 +336,24 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// The runtime cannot move an argument unless its type is `Shardable` throughout.
-    fn check_shardable(&mut self, argument: &Arg, declared: Option<&Ty>) {
-        if !self.carries(&argument.value) {
-            return;
-        }
-        let mut types: Vec<Ty> = declared.into_iter().cloned().collect();
+    fn sent(&mut self, argument: &Arg, stays: bool, is_unpacked: bool) -> Sent {
+        let mut types = Vec::new();
         self.types_in(&argument.value, &mut types);
-        let mut lacking = Vec::new();
-        for ty in &types {
-            self.program.each_named(ty, false, &mut |id, _| {
-                lacking.extend((!self.program.types[id].is_shardable).then_some(Some(id)))
-            });
-            lacking.extend(
-                ty.any(&|ty| matches!(ty, Ty::Inert | Ty::Unknown))
-                    .then_some(None),
-            );
-        }
-        for ty in lacking {
-            let found = self.at(argument.span, ty);
-            if !self
-                .seen
-                .unshardable
-                .iter()
-                .any(|known| known.location == found.location && known.what == ty)
-            {
-                self.seen.unshardable.push(found);
-            }
+        Sent {
+            location: self.locate(argument.span),
+            sources: if stays {
+                Vec::new()
+            } else {
+                self.sources_of(&argument.value)
+            },
+            types,
+            is_unpacked,
+            may_be_erased: self.has_erased,
+            key: match argument.value {
+                Val::Integer(number) => Some(Key::Integer(number)),
+                Val::Scalar(identity) => Some(Key::Scalar(identity)),
+                _ => None,
+            },
         }
     }
 
@@ -295,6 +361,7 @@ impl Flow<'_, '_> {
         match self.load(value) {
             Val::Record(id, _) => types.push(Ty::Named(id, [].into())),
             Val::Object(ty, _) => types.push(ty),
+            Val::Opaque(source) if !self.sources[source].familiar => types.push(Ty::Unknown),
             other => other
                 .parts()
                 .iter()

@@ -2,174 +2,175 @@
 
 use std::rc::Rc;
 
-use super::Flow;
 use super::methods::Invocation;
-use super::places::Step;
-use super::source::Key;
-use super::value::Val;
-use crate::program::Collection;
+use super::{Arg, Flow, Val};
+use crate::domain::{Collection, Key, Step};
+use crate::library::{Effect, Gives};
 
 impl Flow<'_, '_> {
     pub(super) fn collection_method(
         &mut self,
+        effect: Effect,
         kind: Collection,
         element: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let this = Val::Many(kind, Rc::new(element.clone()));
-        let span = call.span;
-        let owner = if call.name.contains("_mut") {
-            &call.place
-        } else {
-            &this
-        };
-        Some(match (call.name, call.arguments) {
-            ("len" | "is_empty" | "capacity", [])
-            | ("contains" | "contains_key" | "reserve" | "reserve_exact" | "truncate", [_])
-            | ("clear" | "shrink_to_fit", []) => Val::Plain,
-            ("keys" | "into_keys", []) => Val::iter(Val::Plain, false),
-            ("values" | "into_values" | "values_mut", []) => {
+        let (this, span) = (Val::Many(kind, Rc::new(element.clone())), call.span);
+        let is_mutable = matches!(
+            effect,
+            Effect::Lends(_) | Effect::GetsMut(_) | Effect::ValuesMut | Effect::Entry
+        );
+        let owner = if is_mutable { &call.place } else { &this };
+        Some(match (effect, call.arguments) {
+            (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _) => {
+                self.iterator_method(effect, call)?
+            }
+            // Of an array.
+            (Effect::Maps, [function]) => {
+                Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
+            }
+            (Effect::Keys, []) => Val::iter(Val::Plain, false),
+            (Effect::Values | Effect::ValuesMut, []) => {
                 let (entry, _) = self.items(owner, span);
                 Val::iter(self.project(&entry, Step::Field(1)), false)
             }
-            ("get" | "get_mut", [index]) => Val::maybe(self.index(owner, &index.value, span)),
-            ("get_unchecked" | "get_unchecked_mut", [index]) => {
-                self.index(owner, &index.value, span)
+            (Effect::Gets(None) | Effect::GetsMut(None), [index]) => {
+                Val::maybe(self.index(owner, &index.value, span))
             }
-            ("first" | "first_mut" | "front" | "front_mut", []) => {
-                Val::maybe(self.index(owner, &Val::Integer(0), span))
+            (Effect::Gets(Some(at)) | Effect::GetsMut(Some(at)), []) => {
+                Val::maybe(self.index(owner, &Val::Integer(at), span))
             }
-            ("last" | "last_mut" | "back" | "back_mut", []) => {
-                Val::maybe(self.index(owner, &Val::Integer(-1), span))
+            (Effect::Entry, [_]) => Val::maybe(self.index(owner, &Val::Plain, span)),
+            (Effect::Looks(gives) | Effect::Lends(gives) | Effect::Searches(gives), _) => {
+                self.show_elements(owner, effect == Effect::Searches(gives), call);
+                self.give(gives, owner, call)
             }
-            ("entry", [_]) => Val::maybe(self.index(&call.place, &Val::Plain, span)),
-            ("push" | "push_back" | "push_front" | "fill", [new])
-            | ("insert" | "resize", [.., new]) => {
-                self.store(kind, element, &new.value, call);
-                if kind == Collection::Map {
-                    Val::maybe(self.pick_any(element))
+            (Effect::Reorders(gives) | Effect::Sorts(gives), _) => {
+                self.show_elements(&call.place, effect == Effect::Sorts(gives), call);
+                let list = self.load(&call.place);
+                let taken = match (gives, &list) {
+                    // A skip connection that is popped is the one that was pushed last.
+                    (Gives::MaybeElement, Val::Many(_, element)) if call.name == "pop" => {
+                        Val::maybe(self.pick(element, Key::Integer(-1)))
+                    }
+                    _ => self.give(gives, &list, call),
+                };
+                // After a change of order, an index no longer names the element that it did.
+                let shifted = self.sources.shift(&list);
+                if kind == Collection::List {
+                    self.write(&call.place, shifted, span)
                 } else {
-                    Val::Plain
+                    self.overwrite(&call.place, shifted, span)
                 }
+                taken
             }
-            ("resize_with", [_, function]) => {
+            (Effect::Stores(gives), [.., new]) => {
+                self.store(kind, element, &new.value, call);
+                self.give(
+                    gives,
+                    if gives == Gives::Element {
+                        &call.place
+                    } else {
+                        &this
+                    },
+                    call,
+                )
+            }
+            (Effect::StoresMade, [.., function]) => {
                 let new = self.map_items(&Val::Plain, |flow, _| flow.call_with(function, []));
                 self.store(kind, element, &new, call);
                 Val::Plain
             }
-            (
-                "extend" | "extend_from_slice" | "append" | "copy_from_slice" | "clone_from_slice",
-                [other],
-            ) => {
-                let other = self.load(&other.value);
-                let (item, _) = self.items(&other, span);
+            (Effect::Extends(_) | Effect::Exchanges, [.., other]) => {
+                let others = self.load(&other.value);
+                let (item, _) = self.items(&others, span);
                 let new = if kind == Collection::Map {
                     self.project(&item, Step::Field(1))
                 } else {
                     item.uncounted()
                 };
                 self.store(kind, element, &new, call);
-                Val::Plain
-            }
-            ("pop" | "pop_back" | "pop_front", []) | ("remove" | "swap_remove", [_]) => {
-                self.check_position(&this, None, span);
-                let taken = match (call.name, call.arguments) {
-                    ("pop", _) => self.pick(element, Key::Integer(-1)),
-                    _ => self.pick_any(element),
+                let Effect::Extends(gives) = effect else {
+                    let all = self.load(&call.place);
+                    self.write(&other.value, all, span);
+                    return Some(Val::Plain);
                 };
-                self.reorder(&this, call);
-                if call.arguments.is_empty() || kind == Collection::Map {
-                    Val::maybe(taken)
-                } else {
-                    taken
-                }
+                self.give(gives, &this, call)
             }
-            ("reverse" | "sort" | "sort_unstable" | "dedup", [])
-            | ("rotate_left" | "rotate_right", [_])
-            | ("swap", [_, _]) => {
-                self.check_position(&this, None, span);
-                self.reorder(&this, call);
-                Val::Plain
-            }
-            (
-                "retain"
-                | "sort_by"
-                | "sort_by_key"
-                | "sort_unstable_by"
-                | "sort_unstable_by_key"
-                | "partition_point",
-                [function],
-            )
-            | ("select_nth_unstable_by", [_, function]) => {
-                self.check_position(&this, None, span);
-                self.call_back_with(&function.value, function.span, |flow| {
-                    flow.pick_any(element)
-                });
-                self.reorder(&this, call);
-                Val::Plain
-            }
-            ("split_off" | "drain", [_]) => {
-                self.check_position(&this, None, span);
-                self.reorder(&this, call);
-                let taken = self.shift(element);
-                if call.name == "drain" {
-                    Val::iter(taken, false)
-                } else {
-                    Val::list(taken)
-                }
-            }
-            ("split_at" | "split_at_mut", [_]) => {
-                Val::pair(self.slice(owner, span), self.slice(owner, span))
-            }
-            ("split_first" | "split_last" | "split_first_mut" | "split_last_mut", []) => {
-                Val::maybe(Val::pair(
-                    self.index(owner, &Val::Plain, span),
-                    self.slice(owner, span),
-                ))
-            }
-            (
-                "chunks"
-                | "chunks_exact"
-                | "windows"
-                | "chunks_mut"
-                | "chunks_exact_mut"
-                | "par_chunks"
-                | "par_chunks_mut"
-                | "par_chunks_exact_mut",
-                [_],
-            ) => Val::iter(self.slice(owner, span), false),
-            ("concat", []) => match element {
-                Val::Many(..) => self.shift(element),
+            (Effect::Concatenates, _) if !self.is_given_any(call.arguments) => match element {
+                Val::Many(..) => self.sources.shift(element),
+                Val::Never => Val::list(Val::Never),
+                _ if self.carries(element) => return None,
                 _ => Val::Plain,
             },
-            ("repeat", [_]) => self.shift(&this),
-            // Of an array.
-            ("map", [function]) => {
-                Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
-            }
             _ => return None,
         })
     }
 
-    fn slice(&mut self, list: &Val, span: crate::ir::Span) -> Val {
-        self.index(list, &Val::iter(Val::Plain, false), span)
+    /// Calls the method's closures with any elements, and compares elements if it `compares`.
+    pub(super) fn show_elements(&mut self, owner: &Val, compares: bool, call: &Invocation) {
+        let span = call.span;
+        let any = |flow: &mut Self| {
+            let key = flow.key(&Val::Plain);
+            flow.project(owner, Step::Element(Some(key)))
+        };
+        let mut compared = Vec::new();
+        for argument in call.arguments {
+            match self.load(&argument.value) {
+                closure @ Val::Callable(_) => compared.push(Arg::new(
+                    self.call_back_with(&closure, argument.span, |flow, _| any(flow)),
+                    argument.span,
+                )),
+                value if !self.carries(&value) => {}
+                Val::Record(..) | Val::Many(..) if compares => compared.push(argument.clone()),
+                _ => {
+                    let elements = [any(self), any(self)];
+                    self.call_with(argument, elements);
+                }
+            }
+        }
+        if compares {
+            compared.push(Arg::new(owner.clone(), call.receiver.span));
+            let all = Arg::new(
+                Val::Tuple(compared.into_iter().map(|operand| operand.value).collect()),
+                call.receiver.span,
+            );
+            self.compare(&all, &all, span);
+        }
+    }
+
+    /// Some of a collection's elements, in the shape that a row names.
+    pub(super) fn give(&mut self, gives: Gives, owner: &Val, call: &Invocation) -> Val {
+        let one = |flow: &mut Self| flow.index(owner, &Val::Plain, call.span);
+        let some = |flow: &mut Self| flow.project(owner, Step::Slice);
+        match gives {
+            Gives::Nothing => Val::Plain,
+            Gives::Element => one(self),
+            Gives::MaybeElement => Val::maybe(one(self)),
+            Gives::MaybeEntry => Val::maybe(Val::pair(Val::Plain, one(self))),
+            Gives::Items => {
+                let some = some(self);
+                Val::iter(self.items(&some, call.span).0, false)
+            }
+            Gives::List => some(self),
+            Gives::MaybeList => Val::maybe(some(self)),
+            Gives::Lists => Val::iter(some(self), false),
+            Gives::TwoLists => Val::pair(some(self), some(self)),
+            Gives::MaybeTwoLists => Val::maybe(Val::pair(some(self), some(self))),
+            Gives::MaybeElementAndList => Val::maybe(Val::pair(one(self), some(self))),
+            Gives::Any => {
+                self.disturb(&[Arg::new(call.place.clone(), call.span)], &[], call.span);
+                self.unknown_part(owner, true)
+            }
+        }
     }
 
     fn store(&mut self, kind: Collection, element: &Val, new: &Val, call: &Invocation) {
+        self.tell_stored(&call.place, new, call.span);
         let mut all = self.both(element, new);
-        if !self
-            .building
-            .as_ref()
-            .is_some_and(|pushes| pushes.contains(&call.span))
-        {
-            all = self.shift(&all);
+        if !self.counted_pushes.contains(&call.span) {
+            all = self.sources.shift(&all);
         }
-        self.write(&call.place, Val::Many(kind, Rc::new(all)), call.span);
-    }
-
-    /// After a change of order, an index no longer names the element that it did.
-    fn reorder(&mut self, list: &Val, call: &Invocation) {
-        let shifted = self.shift(list);
-        self.write(&call.place, shifted, call.span);
+        self.overwrite(&call.place, Val::Many(kind, Rc::new(all)), call.span);
     }
 }

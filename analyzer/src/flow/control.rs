@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::Flow;
-use super::merge::Merger;
-use super::source::Src;
-use super::value::Val;
-use crate::ir::{self, Arm, Expr, ExprKind, Label};
+use super::sweeps::Sweep;
+use super::{Flow, Val};
+use crate::domain::Merger;
+use crate::ids::Src;
+use crate::ir::{self, Arm, Expr, ExprKind, Label, Span};
 
 /// How many turns a loop may take to settle. Each variable that feeds another adds one.
 const MAX_TURNS: usize = 16;
@@ -27,6 +27,8 @@ pub(super) struct Exit {
     target: Target,
     slots: usize,
     paths: Paths,
+    /// Whether the code that it leads to goes on after an error.
+    is_caught: bool,
 }
 
 impl<'p> Flow<'_, 'p> {
@@ -45,7 +47,7 @@ impl<'p> Flow<'_, 'p> {
                 .zip(earlier)
                 .filter(|(new, old)| new != old)
             {
-                *new = self.merge(old, new, &mut merger, 0);
+                *new = merger.merge(self, old, new);
             }
         }
         paths.0 = Some(state);
@@ -106,6 +108,7 @@ impl<'p> Flow<'_, 'p> {
             target,
             slots,
             paths: Paths::default(),
+            is_caught: self.catching > 0,
         });
         let value = body(self);
         let mut paths = self.exits.pop().map(|exit| exit.paths).unwrap_or_default();
@@ -126,6 +129,18 @@ impl<'p> Flow<'_, 'p> {
         Val::Never
     }
 
+    /// An error may leave the function here. What it has changed so far matters only if its caller goes on.
+    pub(super) fn may_fail(&mut self) {
+        let exit = self
+            .exits
+            .iter()
+            .rfind(|exit| exit.target == Target::Return);
+        if self.live && !self.proving() && exit.is_some_and(|exit| exit.is_caught) {
+            self.jump(Target::Return, Val::Never);
+            self.live = true;
+        }
+    }
+
     /// Evaluates a condition, and gives the paths on which it fails. Those on which it holds go on.
     fn test(&mut self, condition: &'p Expr, failed: &mut Paths) {
         if let ExprKind::And(operands) = &condition.kind {
@@ -138,9 +153,22 @@ impl<'p> Flow<'_, 'p> {
             return;
         }
         self.eval(condition);
-        let live = self.live;
+        let (live, compared) = (self.live, self.compared_devices(condition));
+        let unproven = match compared {
+            Some((devices, false)) => {
+                let before = self.slots.clone();
+                self.identify(devices);
+                Some(before)
+            }
+            _ => None,
+        };
         self.arrive(failed, Val::Never, self.slots.len());
         self.live = live;
+        match (compared, unproven) {
+            (_, Some(before)) => self.slots = before,
+            (Some((devices, _)), None) => self.identify(devices),
+            _ => {}
+        }
     }
 
     pub(super) fn branch(&mut self, [condition, taken, otherwise]: &'p [Expr; 3]) -> Val {
@@ -157,20 +185,37 @@ impl<'p> Flow<'_, 'p> {
 
     pub(super) fn select(&mut self, subject: &'p Expr, arms: &'p [Arm]) -> Val {
         let subject = self.subject(subject, arms.iter().any(|arm| arm.pattern.borrows()));
-        self.choose(arms.iter(), |flow, arm| {
-            flow.bind(&arm.pattern, &subject);
-            arm.guard.iter().for_each(|guard| drop(flow.eval(guard)));
-            flow.eval(&arm.body)
-        })
+        let (mut ends, slots) = (Paths::default(), self.slots.len());
+        for arm in arms {
+            // The next arm is reached if the pattern fails, or after whatever a failed guard has done.
+            let (mut failed, live) = (Paths::default(), self.live);
+            self.arrive(&mut failed, Val::Never, slots);
+            self.live = live;
+            self.bind(&arm.pattern, &subject);
+            arm.guard
+                .iter()
+                .for_each(|guard| self.test(guard, &mut failed));
+            let value = self.eval(&arm.body);
+            self.arrive(&mut ends, value, slots);
+            self.resume(failed);
+        }
+        self.resume(ends)
     }
 
     /// What a pattern is matched against.
     pub(super) fn subject(&mut self, expr: &'p Expr, borrows: bool) -> Val {
-        if borrows {
+        let catches = usize::from(matches!(
+            expr.kind,
+            ExprKind::Call(..) | ExprKind::Method(_)
+        ));
+        self.catching += catches;
+        let value = if borrows {
             self.place(expr)
         } else {
             self.eval(expr)
-        }
+        };
+        self.catching -= catches;
+        value
     }
 
     /// Forgets the parts that were taken from sources that have changed.
@@ -179,33 +224,60 @@ impl<'p> Flow<'_, 'p> {
         self.parts.retain(|(owner, _), _| !has_changed(*owner));
     }
 
-    pub(super) fn forget(&mut self, locals: &Range<ir::Local>) {
-        let slots = self.slot(locals.start)..self.slot(locals.end);
-        self.slots[slots].fill(Val::Never);
+    /// Ends the life of some locals, but for those that are `kept`.
+    pub(super) fn forget(
+        &mut self,
+        locals: &Range<ir::Local>,
+        kept: &[(ir::Local, ir::Local)],
+        span: Span,
+    ) {
+        for slot in 0..self.slots.len() {
+            let local = slot
+                .checked_sub(self.frame.base)
+                .map(|local| local as ir::Local);
+            if !self.callables.is_empty()
+                && !local.is_some_and(|local| locals.contains(&local))
+                && self.slots[slot].has_callable()
+            {
+                self.slots[slot] = self.let_go(&self.slots[slot].clone(), locals, span);
+            }
+        }
+        for local in locals
+            .clone()
+            .filter(|local| kept.iter().all(|(_, own)| own != local))
+        {
+            let slot = self.slot(local);
+            let value = std::mem::replace(&mut self.slots[slot], Val::Never);
+            self.dispose(value, span);
+        }
     }
 
     /// Runs `turn` any number of times, and leaves the state that holds before each of them.
     ///
     /// Gives the first source made on the way.
     pub(super) fn repeat(&mut self, mut turn: impl FnMut(&mut Self)) -> Src {
-        let floor = self.sources.len();
+        let floor = self.sources.next();
         let mut merger = Merger::default();
         if !self.live {
             return floor;
         }
-        for _ in 0..MAX_TURNS {
-            let head = self.slots.clone();
+        for turns in 0..MAX_TURNS {
+            let (head, writes) = (self.slots.clone(), self.writes_in_place);
             turn(self);
             let is_repeated = std::mem::replace(&mut self.live, true);
             let mut next = head.clone();
             for (at, old) in head.iter().enumerate().filter(|_| is_repeated) {
                 let new = self.slots[at].clone();
                 if *old != new || !merger.carried.is_empty() {
-                    next[at] = self.merge(old, &new, &mut merger, 0);
+                    next[at] = merger.merge(self, old, &new);
                 }
             }
             self.slots = next;
-            if self.slots == head {
+            // A write in place may spoil what the next turn reads, though no value changes.
+            if self.slots == head
+                && !merger.has_widened
+                && (turns > 0 || writes == self.writes_in_place)
+            {
                 return floor;
             }
             merger = merger.next_turn();
@@ -216,14 +288,20 @@ impl<'p> Flow<'_, 'p> {
         floor
     }
 
-    pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: ir::Span) -> Val {
+    pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
+        let sweep = repeat
+            .each
+            .as_ref()
+            .and_then(|(pattern, items)| Sweep::of(items, pattern, &repeat.body));
+        self.sweep(sweep, |flow| flow.turns(repeat, span))
+    }
+
+    fn turns(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
         let each = repeat.each.as_ref().map(|(pattern, items)| {
             let items = self.eval(items);
             let (item, aligned) = self.items(&items, span);
             let push = self.only_push(repeat).filter(|_| aligned);
-            self.building
-                .iter_mut()
-                .for_each(|pushes| pushes.extend(push));
+            self.counted_pushes.extend(push);
             (pattern, item, push.is_some())
         });
         self.catch(Target::Break(repeat.label), |flow| {
@@ -242,7 +320,7 @@ impl<'p> Flow<'_, 'p> {
                     }
                     flow.eval(&repeat.body)
                 });
-                flow.forget(&repeat.locals);
+                flow.forget(&repeat.locals, &[], span);
             });
             flow.live &= each.is_some();
             Val::Plain

@@ -1,10 +1,8 @@
 //! Expressions.
 
 use super::control::Target;
-use super::places::Step;
-use super::source::Kind;
-use super::value::Val;
-use super::{Arg, Flow, MAX_DEPTH, MAX_STEPS};
+use super::{Arg, Flow, MAX_DEPTH, MAX_STEPS, Val};
+use crate::domain::{Kind, Step};
 use crate::ir::{self, Expr, ExprKind, Span};
 use crate::program::Def;
 
@@ -13,7 +11,10 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn descend(&mut self) -> bool {
         self.depth += 1;
         self.steps += 1;
-        if self.depth > MAX_DEPTH || self.steps >= MAX_STEPS || self.sources.len() >= MAX_STEPS {
+        if self.depth > MAX_DEPTH
+            || self.steps >= MAX_STEPS
+            || self.sources.next().index() >= MAX_STEPS
+        {
             self.give_up();
         }
         self.live
@@ -48,21 +49,55 @@ impl<'p> Flow<'_, 'p> {
                 self.operands(operands);
                 Val::Plain
             }
-            ExprKind::Local(local) => self.slots[self.slot(*local)].clone(),
+            ExprKind::Prints(operands) => {
+                let operands = self.operands(operands);
+                self.print(&operands, span)
+            }
+            ExprKind::Compare(_, sides) => {
+                let [left, right] = sides.each_ref().map(|side| self.operand(side));
+                self.compare(&left, &right, span)
+            }
+            ExprKind::Not(inner) => {
+                let operand = [self.operand(inner)];
+                let is_own = matches!(operand[0].value, Val::Record(..) | Val::Object(..));
+                is_own
+                    .then(|| self.call_implicit(["not"; 2], &operand, span))
+                    .flatten()
+                    .unwrap_or(Val::Plain)
+            }
+            ExprKind::Local(local) => {
+                let slot = self.slot(*local);
+                // Until it is assigned again, it is the same number at each read.
+                if self.slots[slot] == Val::Plain {
+                    self.slots[slot] = Val::Scalar(self.scalar());
+                }
+                self.slots[slot].clone()
+            }
             ExprKind::Path(path) => self.path(path, span),
             ExprKind::Field(..) | ExprKind::Index(_) => {
                 let place = self.place(expr);
                 let value = self.read(&place);
                 self.note_weights(&value, span)
             }
-            ExprKind::Deref(inner) if let Some(value) = self.foreign_static(inner) => value,
             ExprKind::Borrow(inner) | ExprKind::Deref(inner) => {
-                let value = self.eval(inner);
+                let is_static = |path: &&ir::Path| !path.last().contains(char::is_lowercase);
+                let path = Some(&inner.kind).and_then(|kind| {
+                    if let ExprKind::Path(path) = kind {
+                        Some(path)
+                    } else {
+                        None
+                    }
+                });
+                let value = path
+                    .filter(is_static)
+                    .and_then(|path| self.foreign_static(path, span));
+                let value = value.unwrap_or_else(|| self.eval(inner));
                 self.load(&value)
             }
             ExprKind::BorrowMut(inner) => self.place(inner),
             ExprKind::Try(inner) => {
                 let value = self.eval(inner);
+                self.may_fail();
                 self.inside_of(&value)
             }
             ExprKind::Tuple(members) if members.is_empty() => Val::Plain,
@@ -83,25 +118,39 @@ impl<'p> Flow<'_, 'p> {
                     *from_zero,
                 )
             }
-            ExprKind::Struct { path, fields, rest } => self.record(path, fields, rest.as_deref()),
+            ExprKind::Struct { path, fields, rest } => {
+                self.record(path, fields, rest.as_deref(), span)
+            }
             ExprKind::Arithmetic(operator, operands) => {
                 let operands = self.operands(&operands[..]);
-                self.arithmetic(operator, &operands, span)
+                self.arithmetic(*operator, &operands, span)
             }
             ExprKind::Update(operator, operands) => {
                 let right = self.operand(&operands[1]);
                 let target = self.place(&operands[0]);
-                let left = Arg {
-                    value: self.load(&target),
-                    span: operands[0].span,
-                };
-                let result = self.arithmetic(operator, &[left, right], span);
+                let left = Arg::new(self.load(&target), operands[0].span);
+                let own = [Arg::new(target.clone(), left.span), right.clone()];
+                if !left.value.is_scalar()
+                    && self
+                        .call_implicit([operator.method; 2], &own, span)
+                        .is_some()
+                {
+                    return Val::Plain;
+                }
+                let result = self.arithmetic(*operator, &[left, right], span);
                 let result = self.inside_of(&result);
                 self.write(&target, result, span);
                 Val::Plain
             }
             ExprKind::Assign(operands) => {
                 let value = self.eval(&operands[1]);
+                if let Some((_, assigned)) = self
+                    .sweeps
+                    .last_mut()
+                    .filter(|(sweep, _)| std::ptr::eq(*sweep, expr))
+                {
+                    assigned.clone_from(&value);
+                }
                 self.assign(&operands[0], value, span);
                 Val::Plain
             }
@@ -150,12 +199,24 @@ impl<'p> Flow<'_, 'p> {
             }
             ExprKind::Fail(operands) => {
                 self.operands(operands);
+                self.may_fail();
                 self.live = false;
                 Val::Never
             }
+            ExprKind::Familiar(call) => {
+                let (path, known) = &**call;
+                if self
+                    .program
+                    .is_known_macro(self.program.functions[self.frame.function].scope, path)
+                {
+                    return self.eval(known);
+                }
+                let operands = self.mentioned(known);
+                self.unknown_macro(&format!("`{}!`", path.last()), &operands, span)
+            }
             ExprKind::Unknown(name, mentioned) => {
                 let operands = self.operands(mentioned);
-                self.unknown_call(name, &operands, span)
+                self.unknown_macro(name, &operands, span)
             }
         }
     }
@@ -165,15 +226,12 @@ impl<'p> Flow<'_, 'p> {
         if !matches!(value, Val::Tensor(_) | Val::Maybe(_) | Val::Tuple(_)) {
             return value.clone();
         }
-        let location = self.at(span, ()).location;
+        let location = self.own_location(span);
         value.map(false, &mut |leaf, _| match *leaf {
-            Val::Tensor(source) if self.kind(source) == Kind::Weight => Val::Tensor(self.alias(
-                super::Source {
-                    location,
-                    ..self.sources[source].clone()
-                },
-                source,
-            )),
+            Val::Tensor(source) if self.kind(source) == Kind::Weight => Val::Tensor(
+                self.sources
+                    .vary(source, |weight| weight.location = location),
+            ),
             _ => leaf.clone(),
         })
     }
@@ -230,6 +288,7 @@ impl<'p> Flow<'_, 'p> {
         path: &'p ir::Path,
         fields: &'p [(ir::Name, Expr)],
         rest: Option<&'p Expr>,
+        span: Span,
     ) -> Val {
         let operands: Vec<_> = fields
             .iter()
@@ -248,6 +307,10 @@ impl<'p> Flow<'_, 'p> {
                     .map(|operand| operand.value)
                     .collect(),
             );
+            let held = match held.has_callable() {
+                true => Val::pair(self.call_back(&held, span), held),
+                false => held,
+            };
             return self.unknown_part(&held, true);
         };
         let defs = &self.program.types[id].def.fields;
@@ -257,14 +320,21 @@ impl<'p> Flow<'_, 'p> {
                 &rest,
             ) {
                 _ if field.variant != variant => Val::Never,
-                (Some(given), _) => {
-                    self.erase(&operands[given].value, &self.program.types[id].fields[at])
+                (Some(given), _) => self.conform(
+                    &operands[given].value,
+                    &self.program.types[id].fields[at],
+                    operands[given].span,
+                ),
+                (None, Some(rest)) => {
+                    let value = self.project(&rest.value, Step::Field(at));
+                    self.conform(&value, &self.program.types[id].fields[at], rest.span)
                 }
-                (None, Some(rest)) => self.project(&rest.value, Step::Field(at)),
                 (None, None) => Val::Never,
             }
         });
         let values = values.collect();
-        self.bounded(Val::Record(id, values))
+        let record = self.bounded(Val::Record(id, values));
+        self.dispose(record.clone(), span);
+        record
     }
 }

@@ -3,15 +3,14 @@
 use std::rc::Rc;
 
 use super::calls::Callable;
-use super::joins::Cause;
 use super::methods::Invocation;
-use super::source::{HOST, Kind, Source};
-use super::value::Val;
-use super::{Arg, Flow};
-use crate::foreign::{self, Layer};
-use crate::ir::{self, Expr, ExprKind, Receiver, Span};
-use crate::program::{Collection, Context, Def, Ty};
-use crate::routing::Route;
+use super::{Arg, Flow, Val};
+use crate::domain::{HOST, Kind};
+use crate::ids::{ScopeId, TypeId};
+use crate::ir::{self, Expr, ExprKind, Span};
+use crate::library::{self, Class, Function, Layer};
+use crate::program::{Context, Def, Ty};
+use crate::report::Purpose;
 
 impl<'p> Flow<'_, 'p> {
     /// What a path means in the running function.
@@ -55,24 +54,29 @@ impl<'p> Flow<'_, 'p> {
         let name = path.last();
         let is_constant = name.starts_with(char::is_uppercase);
         self.choose(self.meanings(path).into_iter(), |flow, def| match def {
-            Def::Foreign { name: "None", .. } => Val::maybe(Val::Never),
-            Def::Foreign { owner: "Device", name: "Cpu", .. } => Val::Device(HOST),
-            Def::Foreign { krate, owner, .. } if is_constant && [owner, name].iter().any(|name| foreign::layer(krate, name) == Some(Layer::Weightless)) => Val::Object(Ty::Layer(Layer::Weightless), HOST),
-            Def::Foreign { .. } | Def::Missing | Def::Associated(..) if is_constant && !matches!(name, "Some" | "Ok" | "Err") => if flow.proving() && matches!(def, Def::Missing) { Val::Lost } else { Val::Plain },
-            Def::Value(scope, ty) => {
-                let source = flow.source(Kind::Stored, name.into(), span);
-                flow.instance(&flow.program.ty(ty, &Context::of_impl(scope, &[])), source)
-            }
+            Def::Foreign { krate, owner, name } if is_constant && let Some(value) = constant(krate, owner, name) => value,
+            Def::Missing if is_constant => if flow.proving() { Val::Lost } else { Val::Plain },
+            Def::Associated(Some(id), _) if is_constant && flow.program.types[id].facts.tensors => Val::Blank,
+            Def::Associated(..) if is_constant => Val::Plain,
+            Def::Value(scope, value) => flow.global(scope, value, span),
             Def::Type(id) if flow.program.types[id].fields.is_empty() => Val::Record(id, Rc::new([])),
-            Def::Variant(id, variant) if flow.program.types[id].def.fields.iter().all(|field| field.variant != variant) => flow.construct(id, variant, &[]),
+            Def::Variant(id, variant) if flow.program.types[id].def.fields.iter().all(|field| field.variant != variant) => flow.construct(id, variant, &[], span),
             def => {
-                let known = flow.callables.iter().position(|known| matches!(known, Callable::Path(other, other_def) if std::ptr::eq(*other, path) && same(other_def, &def)));
-                Val::Callable(Rc::new([known.unwrap_or_else(|| {
-                    flow.callables.push(Callable::Path(path, def));
-                    flow.callables.len() - 1
-                })]))
+                let known = flow.callables.position(|known| matches!(known, Callable::Path(other, other_def) if std::ptr::eq(*other, path) && same(other_def, &def)));
+                Val::Callable(Rc::new([known.unwrap_or_else(|| flow.callables.push(Callable::Path(path, def)))]))
             }
         })
+    }
+
+    /// A constant or a static. Only the host can be named before the program runs, but a cell can be filled later.
+    fn global(&mut self, scope: ScopeId, value: &'p ir::Value, span: Span) -> Val {
+        let ty = self.program.ty(&value.ty, &Context::of_impl(scope, &[]));
+        if ty == Ty::Device && !value.is_mutable {
+            return Val::Device(HOST);
+        }
+        let source = self.source(Kind::Stored, Rc::from(&*value.name), span);
+        self.sources[source].unplaced = Some(source);
+        self.instance(&ty, source)
     }
 
     pub(super) fn call_expr(
@@ -90,22 +94,14 @@ impl<'p> Flow<'_, 'p> {
         let listed = arguments
             .first()
             .filter(|_| {
-                matches!(
-                    defs[..],
-                    [Def::Foreign {
-                        owner: "Tensor",
-                        name: "cat" | "stack",
-                        ..
-                    }]
-                )
-            })
-            .and_then(elements);
+                matches!(defs[..], [Def::Foreign { krate, owner, name }] if library::function(krate, owner, name) == Some(Function::Concatenates)) })
+.and_then(elements);
         let operands = match listed {
             Some(elements) => [self.operands(elements), self.operands(&arguments[1..])].concat(),
             None => self.operands(arguments),
         };
         if listed.is_some() {
-            return self.compute(path.last(), &operands, span);
+            return self.compute(path.last(), Purpose::Other, &operands, span);
         }
         self.choose(defs.iter(), |flow, def| {
             flow.call_def(path, def, &operands, span)
@@ -120,15 +116,19 @@ impl<'p> Flow<'_, 'p> {
         span: Span,
     ) -> Val {
         match *def {
-            Def::Function(function)
-                if self.program.functions[function].def.receiver != Receiver::None =>
-            {
+            Def::Function(function) if self.program.is_method(function) => {
                 self.call_as_method(path.last(), arguments, span)
             }
             Def::Function(function) => self.call_function(function, arguments, span),
-            Def::Type(id) => self.construct(id, 0, arguments),
-            Def::Variant(id, variant) => self.construct(id, variant, arguments),
-            Def::Associated(Some(id), "default") => self.hollow(&Ty::Named(id, Rc::new([])), 0),
+            Def::Type(id) => self.construct(id, 0, arguments, span),
+            Def::Variant(id, variant) => self.construct(id, variant, arguments, span),
+            Def::Associated(Some(id), "default") => {
+                self.default_of(&Ty::Named(id, Rc::new([])), 0, span)
+            }
+            Def::Value(scope, value) => {
+                let callee = Arg::new(self.global(scope, value, span), span);
+                self.call(&callee, arguments, span)
+            }
             Def::Associated(_, name)
                 if arguments
                     .first()
@@ -149,236 +149,44 @@ impl<'p> Flow<'_, 'p> {
     }
 
     /// `Type::method(receiver, ..)`, which `#[shardable]` does not route.
-    fn call_as_method(&mut self, name: &str, arguments: &[Arg], span: Span) -> Val {
+    pub(super) fn call_as_method(&mut self, name: &str, arguments: &[Arg], span: Span) -> Val {
         let Some((receiver, arguments)) = arguments.split_first() else {
             return Val::Never;
         };
         self.invoke(&Invocation::unrouted(receiver, name, arguments, span))
     }
 
-    fn construct(&mut self, id: usize, variant: usize, arguments: &[Arg]) -> Val {
-        let mut given = arguments.iter().map(|argument| argument.value.clone());
-        let fields = self.program.types[id].def.fields.iter().map(|field| {
-            if field.variant == variant {
-                given.next().unwrap_or(Val::Never)
-            } else {
-                Val::Never
-            }
+    fn construct(&mut self, id: TypeId, variant: usize, arguments: &[Arg], span: Span) -> Val {
+        let (info, mut given) = (&self.program.types[id], arguments.iter());
+        let fields = info.def.fields.iter().zip(&info.fields).map(|(field, ty)| {
+            let argument = (field.variant == variant).then(|| given.next()).flatten();
+            argument.map_or(Val::Never, |argument| {
+                self.conform(&argument.value, ty, argument.span)
+            })
         });
-        self.bounded(Val::Record(id, fields.collect()))
+        let record = Val::Record(id, fields.collect());
+        self.dispose(record.clone(), span);
+        self.bounded(record)
     }
+}
 
-    fn call_foreign(
-        &mut self,
-        krate: &str,
-        owner: &str,
-        name: &str,
-        arguments: &[Arg],
-        span: Span,
-    ) -> Option<Val> {
-        let is_bare = krate.is_empty();
-        if (is_bare || foreign::is_std(krate) || krate == "anyhow" || name == "Ok")
-            && let Some(value) = self.call_std(owner, name, arguments, span)
-        {
-            return Some(value);
+/// The value of a constant or a variant of another crate, unless it is one to call.
+fn constant(krate: &str, owner: &str, name: &str) -> Option<Val> {
+    let is_weightless = |name: &&str| {
+        matches!(
+            library::class(krate, name),
+            Some((Class::Layer(Layer::Weightless), _))
+        )
+    };
+    Some(match library::function(krate, owner, name) {
+        Some(Function::Host) => Val::Device(HOST),
+        Some(Function::Lacks) if name == "None" => Val::maybe(Val::Never),
+        Some(_) => return None,
+        None if [owner, name].iter().any(is_weightless) => {
+            Val::Object(Ty::Layer(Layer::Weightless), HOST)
         }
-        let layer = foreign::layer(krate, owner);
-        if foreign::is_candle(krate)
-            || is_bare
-                && (matches!(owner, "Tensor" | "Var" | "Device" | "Module" | "ModuleT")
-                    || layer.is_some())
-        {
-            return self.call_candle(owner, name, layer, arguments, span);
-        }
-        // These start empty, and what is taken out of them was put in through another name.
-        let is_container = matches!(
-            owner,
-            "mpsc" | "LinkedList" | "MaybeUninit" | "Weak" | "ptr"
-        );
-        let is_harmless = foreign::is_std(krate) && !is_container
-            || foreign::is_inert(krate)
-            || foreign::is_primitive(owner)
-            || foreign::is_setting(owner)
-            || foreign::is_hostside(owner);
-        let is_given_any = arguments.iter().any(|argument| {
-            self.carries(&argument.value) || matches!(argument.value, Val::Callable(_))
-        });
-        match (
-            is_harmless || is_bare && matches!(owner, "Vec" | "Option" | "Clone"),
-            is_given_any,
-        ) {
-            (true, false) => Some(Val::Plain),
-            (true, true)
-                if owner.starts_with(char::is_uppercase)
-                    && !foreign::is_primitive(owner)
-                    && !name.starts_with("from")
-                    && name != "new" =>
-            {
-                Some(self.call_as_method(name, arguments, span))
-            }
-            (true, true) if foreign::is_primitive(owner) => Some(Val::Plain),
-            _ => None,
-        }
-    }
-
-    fn call_std(&mut self, owner: &str, name: &str, arguments: &[Arg], span: Span) -> Option<Val> {
-        let first = arguments.first().map(|first| first.value.clone());
-        Some(match (owner, name, arguments) {
-            (_, "Some" | "Ok", [inner]) => Val::maybe(inner.value.clone()),
-            (_, "Err", _) => Val::maybe(Val::Never),
-            ("" | "mem", "drop", _) | ("Default", "default", _) => Val::Plain,
-            ("Box" | "Arc" | "Rc", "new" | "from", [_]) | ("Cow", "Owned" | "Borrowed", [_]) => {
-                first?
-            }
-            (
-                "Vec" | "VecDeque" | "HashSet" | "BTreeSet",
-                "new" | "with_capacity" | "default",
-                _,
-            ) => Val::list(Val::Never),
-            ("Vec" | "VecDeque", "from" | "from_iter", [items]) => {
-                let (item, _) = self.items(&items.value, span);
-                Val::list(self.shift(&item.uncounted()))
-            }
-            ("HashMap" | "BTreeMap", "new" | "with_capacity" | "default", _) => {
-                Val::Many(Collection::Map, Rc::new(Val::Never))
-            }
-            (
-                "Mutex" | "RwLock" | "RefCell" | "Cell" | "OnceCell" | "OnceLock",
-                "new" | "default",
-                _,
-            ) => Val::Many(
-                Collection::Cell,
-                Rc::new(match first {
-                    Some(value) if value.is_scalar() => Val::Plain,
-                    _ => self.opaque(Source {
-                        many: true,
-                        ..Source::new(
-                            Kind::Unknown,
-                            format!("a `{owner}`").into(),
-                            self.locate(span),
-                        )
-                    }),
-                }),
-            ),
-            ("mem", "take", [target]) => self.load(&target.value),
-            ("mem", "replace", [target, new]) => {
-                let old = self.load(&target.value);
-                self.write(&target.value, new.value.clone(), span);
-                old
-            }
-            ("mem", "swap", [one, other]) => {
-                let values = [&other.value, &one.value].map(|target| self.load(target));
-                [one, other]
-                    .into_iter()
-                    .zip(values)
-                    .for_each(|(target, value)| self.write(&target.value, value, span));
-                Val::Plain
-            }
-            ("iter", "once" | "repeat" | "repeat_n", [_, ..]) => Val::iter(first?, false),
-            ("iter", "empty", _) => Val::iter(Val::Never, false),
-            ("iter", "zip", [_, _]) => self.call_as_method(name, arguments, span),
-            _ => return None,
-        })
-    }
-
-    fn call_candle(
-        &mut self,
-        owner: &str,
-        name: &str,
-        layer: Option<Layer>,
-        arguments: &[Arg],
-        span: Span,
-    ) -> Option<Val> {
-        let first = arguments.first().map(|first| self.load(&first.value));
-        if arguments
-            .iter()
-            .any(|argument| matches!(argument.value, Val::Callable(_)))
-        {
-            return None;
-        }
-        Some(match (owner, name, first) {
-            ("Device", _, Some(Val::Device(_)))
-            | ("Module" | "ModuleT", ..)
-            | (_, "forward" | "forward_t", _) => self.call_as_method(name, arguments, span),
-            // Where the attribute is imported, the crate's name resolves to that, and so is the owner.
-            ("" | "shardable", "transfer", Some(_)) => self.invoke(&Invocation {
-                route: Some(Route::Bridge),
-                ..Invocation::unrouted(&arguments[0], "to_device", &arguments[1..], span)
-            }),
-            (_, "device_of", Some(child)) => Val::maybe(Val::Device(child.source()?)),
-            ("Device", ..) => Val::maybe(Val::Device(self.source(
-                Kind::Unknown,
-                "a new device".into(),
-                span,
-            ))),
-            ("Tensor", "cat" | "stack" | "meshgrid", Some(list)) => {
-                let (item, _) = self.items(&list, span);
-                let result = self.compute(
-                    name,
-                    &[Arg {
-                        value: Val::list(item),
-                        span: arguments[0].span,
-                    }],
-                    span,
-                );
-                if name == "meshgrid" {
-                    Val::maybe(Val::list(self.inside_of(&result)))
-                } else {
-                    result
-                }
-            }
-            // Only the device counts: the rest is data on the host.
-            (
-                "Tensor",
-                "new" | "from_vec" | "from_slice" | "from_iter" | "zeros" | "ones" | "full"
-                | "arange" | "arange_step" | "rand" | "randn" | "eye" | "tril2" | "triu2",
-                Some(_),
-            ) => self.compute(name, &arguments[arguments.len() - 1..], span),
-            ("Tensor", _, Some(Val::Tensor(_))) => self.call_as_method(name, arguments, span),
-            _ if layer == Some(Layer::Weightless) => {
-                Val::Object(Ty::Layer(Layer::Weightless), HOST)
-            }
-            _ if layer.is_some()
-                || name.starts_with(char::is_uppercase) && owner != "Tensor"
-                || foreign::is_hostside(owner) =>
-            {
-                match (self.join(Cause::Operation, name, arguments, span), layer) {
-                    (Some(source), Some(layer)) => Val::Object(Ty::Layer(layer), source),
-                    (None, Some(layer)) => Val::Object(
-                        Ty::Layer(layer),
-                        self.source(Kind::Stored, format!("a new `{owner}`").into(), span),
-                    ),
-                    _ => Val::Plain,
-                }
-            }
-            _ if arguments
-                .iter()
-                .any(|argument| self.carries(&argument.value)) =>
-            {
-                // A `VarBuilder`, or a reader, is not a tensor: what is made from it is not known.
-                let is_tensor = |flow: &mut Self, argument: &Arg| {
-                    flow.load(&argument.value)
-                        .any(&|part| matches!(part, Val::Tensor(_) | Val::Device(_) | Val::Lost))
-                };
-                if !arguments.iter().any(|argument| is_tensor(self, argument))
-                    && !matches!(owner, "Tensor" | "ops" | "loss" | "rotary_emb")
-                {
-                    return None;
-                }
-                self.compute(name, arguments, span)
-            }
-            ("Tensor" | "Var", ..)
-                if arguments
-                    .iter()
-                    .all(|argument| argument.value != Val::Never) =>
-            {
-                Val::maybe(Val::Tensor(HOST))
-            }
-            // A free function may make a tensor out of plain data, on a device of its choosing.
-            _ if !owner.starts_with(char::is_uppercase) => return None,
-            _ => Val::Plain,
-        })
-    }
+        None => Val::Plain,
+    })
 }
 
 /// The elements of `[a, b]`, `vec![a, b]` or a reference to one.

@@ -2,16 +2,17 @@
 
 use std::rc::Rc;
 
-use super::source::{Key, Kind, Source, Src};
-use super::value::Val;
-use super::{Flow, Placement};
-use crate::foreign::Layer;
-use crate::program::{Collection, Ty};
+use super::{Flow, Placement, Val, Viewpoint};
+use crate::domain::{Buffer, Collection, HOST, Key, Kind, Layers, Source};
+use crate::ids::{Src, TypeId};
+use crate::library::Layer;
+use crate::program::Ty;
 
 /// Where a type stands in the one around it.
 #[derive(Clone, Copy, Default)]
 struct Within {
     collection: bool,
+    list: bool,
     /// In a tuple, a map or a cell, where a tensor is state and no parameter.
     state: bool,
 }
@@ -25,11 +26,19 @@ impl Flow<'_, '_> {
     fn instance_within(&mut self, ty: &Ty, parent: Src, within: Within) -> Val {
         match ty {
             Ty::Plain | Ty::Inert => Val::Plain,
-            Ty::Unknown | Ty::Bounded(_) | Ty::Twins(_) | Ty::Layer(Layer::Closures)
+            Ty::Unknown
+            | Ty::Foreign
+            | Ty::Builder
+            | Ty::Function(_)
+            | Ty::Bounded(_)
+            | Ty::Twins(_)
+            | Ty::Layer(Layer::State)
+            | Ty::Layer(Layer::Closures)
                 if self.proving() =>
             {
                 Val::Lost
             }
+            Ty::Function(_) => Val::Object(ty.clone(), HOST),
             Ty::Parameter(_, bounds) => self.instance_within(bounds, parent, within),
             Ty::Maybe(inner) => Val::maybe(self.instance_within(inner, parent, within)),
             Ty::Tuple(members) => Val::Tuple(
@@ -50,6 +59,7 @@ impl Flow<'_, '_> {
             Ty::Many(kind, element) => {
                 let within = Within {
                     collection: true,
+                    list: within.list || *kind == Collection::List,
                     state: within.state || *kind != Collection::List,
                 };
                 Val::Many(
@@ -59,7 +69,9 @@ impl Flow<'_, '_> {
             }
             Ty::Tensor => Val::Tensor(self.part(ty, parent, within)),
             Ty::Device => Val::Device(self.part(ty, parent, within)),
-            Ty::Unknown if !matches!(self.kind(parent), Kind::Own | Kind::Child) => {
+            Ty::Unknown | Ty::Foreign
+                if !matches!(self.kind(parent), Kind::Field | Kind::Child) =>
+            {
                 Val::Opaque(self.part(ty, parent, within))
             }
             _ => Val::Object(ty.clone(), self.part(ty, parent, within)),
@@ -72,9 +84,9 @@ impl Flow<'_, '_> {
             ..self.sources[parent].clone()
         };
         source.kind = match (source.kind, ty) {
-            (Kind::Own | Kind::Child, Ty::Device) => Kind::StoredDevice,
-            (Kind::Own | Kind::Child, Ty::Tensor) if within.state => Kind::Stored,
-            (Kind::Own, Ty::Tensor) => Kind::Parameter,
+            (Kind::Field | Kind::Child, Ty::Device) => Kind::StoredDevice,
+            (Kind::Field | Kind::Child, Ty::Tensor) if within.state => Kind::Stored,
+            (Kind::Field, Ty::Tensor) => Kind::Parameter,
             (Kind::Child, Ty::Tensor)
                 if source
                     .field
@@ -83,7 +95,8 @@ impl Flow<'_, '_> {
                 Kind::Weight
             }
             (Kind::Child, Ty::Tensor) => Kind::Stored,
-            (Kind::Own, _) => Kind::Child,
+            (Kind::Field, Ty::Builder) => Kind::StoredDevice,
+            (Kind::Field, _) => Kind::Child,
             (Kind::Argument | Kind::Unknown, Ty::Named(id, _))
                 if self.program.types[*id].def.is_split() =>
             {
@@ -91,15 +104,27 @@ impl Flow<'_, '_> {
             }
             (kind, _) => kind,
         };
+        source.listed |= within.collection;
+        if within.list && source.kind == Kind::State && source.layers == Layers::This {
+            source.layers = Layers::All(parent);
+        }
+        if self.follows_buffers() && source.buffers.is_empty() {
+            let outlives = !matches!(source.kind, Kind::Output | Kind::Unknown);
+            source.buffers.push(Buffer {
+                made: source.location,
+                outlives,
+                bridge: None,
+            });
+        }
         if source.uniform {
-            return self.alias(source, parent);
+            return self.sources.alias(source, parent);
         }
         if within.collection {
             source.label = format!("{}[_]", source.label).into();
         }
-        let born = self.sources[parent].born;
-        let part = self.add(source);
-        self.sources[part].born = born;
+        let newest = self.sources[parent].newest;
+        let part = self.sources.add(source);
+        self.sources[part].newest = newest;
         part
     }
 
@@ -122,6 +147,7 @@ impl Flow<'_, '_> {
     pub(super) fn is_uniform(&self, ty: &Ty, source: Src) -> bool {
         self.sources[source].uniform
             || matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden))
+            || matches!(ty, Ty::Bounded(bounds) if bounds.gives == Some(Ty::Tensor))
             || self.kind(source) == Kind::Child
                 && self.placement(ty) == Placement::Whole
                 && self.program.facts(ty).weights
@@ -143,13 +169,20 @@ impl Flow<'_, '_> {
         }
         let mut parent = Source {
             uniform: self.is_uniform(owner, source),
+            familiar: self.sources[source].familiar
+                || matches!(owner, Ty::Layer(layer) if *layer != Layer::Closures),
             ..self.sources[source].clone()
         };
         describe(&mut parent);
-        let parent = self.alias(parent, source);
+        let parent = self.sources.alias(parent, source);
+        if matches!(key, Key::Field(id, at) if self.program.types[id].def.fields[at].skip) {
+            self.sources[parent].unplaced.get_or_insert(parent);
+        }
         let mut value = self.instance(ty, parent);
-        if self.is_many(source) {
-            value = self.renew(&value, |_| true, |source, _| source.many = true);
+        if self.sources.is_many(source) {
+            value = self
+                .sources
+                .renew(&value, |_| true, |source| source.many = true);
         }
         self.parts.insert((source, key), value.clone());
         value
@@ -175,7 +208,7 @@ impl Flow<'_, '_> {
                     part.label = format!("{}.{}", part.label, field.name).into();
                 }
                 part.field = Some((*id, at));
-                part.skipped |= field.skip;
+                part.unrouted |= field.skip;
                 part.follows |= field.follow;
             },
         )
@@ -199,40 +232,28 @@ impl Flow<'_, '_> {
         Some(Val::Record(*id, fields.collect()))
     }
 
-    /// A value of the type that holds no tensor.
-    pub(super) fn hollow(&mut self, ty: &Ty, depth: usize) -> Val {
-        match ty {
-            _ if !self.program.facts(ty).holds_any() => {
-                let source = self.add(self.sources[super::source::HOST].clone());
-                self.instance(ty, source)
-            }
-            Ty::Maybe(_) => Val::maybe(Val::Never),
-            Ty::Many(kind, _) => Val::Many(*kind, Rc::new(Val::Never)),
-            Ty::Tuple(members) => Val::Tuple(
-                members
-                    .iter()
-                    .map(|member| self.hollow(member, depth))
-                    .collect(),
-            ),
-            Ty::Named(id, arguments) if depth < 3 => Val::Record(
-                *id,
-                self.program.types[*id]
-                    .fields
-                    .iter()
-                    .map(|field| self.hollow(&field.with(arguments), depth + 1))
-                    .collect(),
-            ),
-            Ty::Tensor | Ty::Device | Ty::Layer(Layer::Weighted | Layer::Hidden) => Val::Never,
-            _ => Val::Plain,
+    /// The callee's position, if this field of it or of one of its children holds that.
+    fn stored_position(&self, field: (TypeId, usize), owner: Src) -> Option<Val> {
+        let Viewpoint::Callee(callee) = self.task.viewpoint else {
+            return None;
+        };
+        let position = self
+            .position
+            .filter(|_| self.kind(owner) == Kind::Child && callee.fields.contains(&field));
+        position.map(Val::Scalar)
+    }
+
+    fn is_own_position(&self, key: Key) -> bool {
+        match (key, self.task.viewpoint) {
+            (Key::Integer(number), Viewpoint::Callee(callee)) => callee.literal == Some(number),
+            _ => self.position.map(Key::Scalar) == Some(key),
         }
     }
 
     /// A number that is equal to no other.
     pub(super) fn scalar(&mut self) -> Src {
-        self.add(Source {
-            kind: Kind::Scalar,
-            ..self.sources[super::source::HOST].clone()
-        })
+        self.sources
+            .apart(HOST, |number| number.kind = Kind::Scalar)
     }
 
     /// What an index names, or a key of its own if it cannot be recognised again.
@@ -246,43 +267,56 @@ impl Flow<'_, '_> {
 
     /// The element at `key`, of a collection whose elements are described by `element`.
     pub(super) fn pick(&mut self, element: &Val, key: Key) -> Val {
-        let (number, born) = match key {
+        self.pick_from(Collection::List, element, key)
+    }
+
+    pub(super) fn pick_from(&mut self, kind: Collection, element: &Val, key: Key) -> Val {
+        let (number, newest) = match key {
             Key::Scalar(identity) => (Val::Scalar(identity), identity),
-            Key::Integer(number) => (Val::Integer(number), 0),
-            _ => (Val::Plain, 0),
+            Key::Integer(number) => (Val::Integer(number), HOST),
+            _ => (Val::Plain, HOST),
         };
         element.map(false, &mut |leaf, listed| match (leaf, leaf.source()) {
             (Val::Counter, _) if !listed => number.clone(),
             (Val::Borrow(places), _) if !listed => {
                 Val::Borrow(places.iter().map(|place| place.at(key)).collect())
             }
-            (_, Some(old)) if self.is_many(old) => {
+            (_, Some(old)) if self.sources.is_many(old) => {
                 // An inner collection stays one, under a name of its own.
-                let name = if listed { old } else { self.device(old) };
+                let name = if listed {
+                    old
+                } else {
+                    self.sources.device(old)
+                };
                 let known = self
                     .parts
                     .get(&(name, key))
                     .and_then(Val::source)
-                    .filter(|known| self.is_many(*known) == listed);
+                    .filter(|known| self.sources.is_many(*known) == listed);
                 let new = known.unwrap_or_else(|| {
                     let mut source = Source {
                         many: listed,
                         ..self.sources[old].clone()
                     };
                     source.position = (!source.shifted).then_some(key);
-                    if source.kind == Kind::State && self.is_own_position(key) {
-                        source.kind = Kind::Argument;
+                    match source.layers {
+                        Layers::All(_) if kind != Collection::List => {}
+                        Layers::All(_) if self.is_own_position(key) => {
+                            (source.kind, source.layers) = (Kind::Argument, Layers::This)
+                        }
+                        Layers::All(list) => source.layers = Layers::Other(list),
+                        _ => {}
                     }
-                    let born = born.max(source.born);
-                    let new = self.add(source);
-                    self.sources[new].born = born;
+                    let newest = newest.max(source.newest);
+                    let new = self.sources.add(source);
+                    self.sources[new].newest = newest;
                     self.parts.insert((name, key), Val::Tensor(new));
                     new
                 });
                 leaf.from(if self.kind(old) == Kind::State {
                     new
                 } else {
-                    self.rebase(old, new)
+                    self.sources.rebase(old, new)
                 })
             }
             _ => leaf.clone(),

@@ -3,17 +3,17 @@
 use std::rc::Rc;
 
 use super::methods::Invocation;
-use super::places::Step;
-use super::value::Val;
-use super::{Arg, Flow};
-use crate::ir::{self, Span};
-use crate::program::Collection;
+use super::{Arg, Flow, Val};
+use crate::domain::{Collection, Place, Step};
+use crate::ir::Span;
+use crate::library::{Effect, Gives};
+use crate::program::Ty;
+use crate::report::Purpose;
 
 impl Flow<'_, '_> {
     /// What iterating a value gives, and whether the items come at their own positions.
     pub(super) fn items(&mut self, value: &Val, span: Span) -> (Val, bool) {
         let held = self.load(value);
-        self.check_position(&held, None, span);
         let element = |flow: &mut Self, element: &Val| match value {
             Val::Borrow(_) => flow.project(value, Step::Element(None)),
             _ => element.clone(),
@@ -26,7 +26,26 @@ impl Flow<'_, '_> {
             Val::Many(_, inner) => (element(self, inner), true),
             Val::Maybe(_) => (self.inside_of(value), false),
             Val::Never | Val::Lost => (held, false),
-            Val::Record(id, _) if !self.program.methods(*id, "next").is_empty() => {
+            Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
+                if !self.program.methods(*id, "into_iter").is_empty() =>
+            {
+                let iterator = self.invoke(&Invocation::unrouted(
+                    &Arg::new(value.clone(), span),
+                    "into_iter",
+                    &[],
+                    span,
+                ));
+                let items = if self.descend() {
+                    self.items(&iterator, span)
+                } else {
+                    (Val::Never, false)
+                };
+                self.depth -= 1;
+                items
+            }
+            Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
+                if !self.program.methods(*id, "next").is_empty() =>
+            {
                 let slots = self.slots.len();
                 let iterator = Arg {
                     value: self.lend(held.clone()),
@@ -55,7 +74,12 @@ impl Flow<'_, '_> {
             let item = flow.pick_any(item);
             result = each(flow, item);
         });
-        self.generalise(&result, floor)
+        let result = if self.is_building() {
+            result
+        } else {
+            result.uncounted()
+        };
+        self.sources.generalise(&result, floor)
     }
 
     fn fold(&mut self, item: &Val, first: Val, function: &Arg, is_fallible: bool) -> Val {
@@ -75,16 +99,7 @@ impl Flow<'_, '_> {
 
     /// Items that are no longer paired with those of the list that they came from.
     fn unaligned(&mut self, item: &Val) -> Val {
-        let item = self.shift(&item.uncounted());
-        item.map(false, &mut |leaf, _| match leaf {
-            Val::Borrow(places) => Val::Borrow(
-                places
-                    .iter()
-                    .map(super::places::Place::through_slice)
-                    .collect(),
-            ),
-            _ => leaf.clone(),
-        })
+        self.sources.shift(item).map_places(Place::through_slice)
     }
 
     fn flatten(&mut self, item: &Val, span: Span) -> Val {
@@ -95,44 +110,74 @@ impl Flow<'_, '_> {
         Val::iter(inner, false)
     }
 
-    pub(super) fn iterator_method(&mut self, call: &Invocation) -> Option<Val> {
+    fn scan(&mut self, item: &Val, first: Val, function: &Arg) -> Val {
+        let slots = self.slots.len();
+        let state = self.lend(first);
+        let made = self.map_items(item, |flow, item| {
+            let made = flow.call_with(function, [state.clone(), item]);
+            flow.inside_of(&made)
+        });
+        self.slots.truncate(slots);
+        if self.proving() {
+            Val::Lost
+        } else {
+            Val::iter(made, false)
+        }
+    }
+
+    pub(super) fn iterator_method(&mut self, effect: Effect, call: &Invocation) -> Option<Val> {
         let span = call.span;
-        let subject = match call.name {
-            "iter_mut" | "par_iter_mut" => call.place.clone(),
-            "iter" | "par_iter" => self.load(&call.receiver.value),
+        let subject = match effect {
+            Effect::IteratesMut => call.place.clone(),
+            Effect::Iterates => self.load(&call.receiver.value),
             _ => call.receiver.value.clone(),
         };
         let (item, aligned) = self.items(&subject, span);
         let apply = |flow: &mut Self, function: &Arg| {
             flow.map_items(&item, |flow, item| flow.call_with(function, [item]))
         };
-        Some(match (call.name, call.arguments) {
-            (
-                "iter" | "into_iter" | "iter_mut" | "par_iter" | "into_par_iter" | "par_iter_mut"
-                | "peekable" | "fuse",
-                [],
-            )
-            | ("take", [_]) => Val::iter(item, aligned),
-            ("rev" | "cycle", []) | ("skip" | "step_by", [_]) => Val::iter(item, false),
-            ("filter" | "take_while" | "skip_while" | "inspect", [function]) => {
-                apply(self, function);
-                Val::iter(item, false)
+        // What has been taken from an iterator by reference is gone from it.
+        if aligned && matches!(self.load(&subject), Val::Many(Collection::Iter { .. }, _)) {
+            self.overwrite(&call.place, Val::iter(item.clone(), false), span);
+        }
+        Some(match (effect, call.arguments) {
+            (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _)
+                if !self.is_given_any(call.arguments) =>
+            {
+                Val::iter(item, aligned)
             }
-            ("enumerate", []) if aligned => Val::iter(Val::pair(Val::Counter, item), true),
-            ("enumerate", []) => Val::iter(Val::pair(Val::Plain, item), false),
-            ("zip", [other]) => match self.items(&other.value, span) {
+            (Effect::Looks(gives) | Effect::Searches(gives), _) => {
+                let items = Val::iter(item.clone(), false);
+                self.show_elements(&items, effect == Effect::Searches(gives), call);
+                match gives {
+                    Gives::Items => items,
+                    _ => {
+                        let list = Val::list(if gives == Gives::TwoLists {
+                            self.unaligned(&item)
+                        } else {
+                            item
+                        });
+                        self.give(gives, &list, call)
+                    }
+                }
+            }
+            (Effect::Enumerates, []) => Val::iter(
+                Val::pair(if aligned { Val::Counter } else { Val::Plain }, item),
+                aligned,
+            ),
+            (Effect::Zips, [other]) => match self.items(&other.value, span) {
                 (other, true) if aligned => Val::iter(Val::pair(item, other), true),
                 (other, _) => Val::iter(
                     Val::pair(self.unaligned(&item), self.unaligned(&other)),
                     false,
                 ),
             },
-            ("chain", [other]) => {
+            (Effect::Chains, [other]) => {
                 let (other, _) = self.items(&other.value, span);
                 let all = self.both(&item, &other);
                 Val::iter(self.unaligned(&all), false)
             }
-            ("map", [function]) if aligned && self.building.is_some() => {
+            (Effect::Maps, [function]) if aligned && self.is_building() => {
                 let counted = self.pick_counted(&item);
                 Val::iter(
                     self.map_items(&Val::Plain, |flow, _| {
@@ -141,59 +186,49 @@ impl Flow<'_, '_> {
                     true,
                 )
             }
-            ("map", [function]) => Val::iter(apply(self, function), false),
-            ("filter_map" | "map_while" | "flat_map", [function]) => {
+            (Effect::Maps, [function]) => Val::iter(apply(self, function), false),
+            (Effect::FlatMaps, [function]) => {
                 let mapped = apply(self, function);
                 self.flatten(&mapped, span)
             }
-            ("flatten", []) => self.flatten(&item, span),
-            ("for_each" | "try_for_each" | "any" | "all" | "position", [function]) => {
+            (Effect::Flattens, []) => self.flatten(&item, span),
+            (Effect::ForEach, [function]) => {
                 apply(self, function);
                 Val::Plain
             }
-            ("find_map", [function]) => {
+            (Effect::FindsMapped, [function]) => {
                 let mapped = apply(self, function);
                 self.pick_any(&mapped)
             }
-            ("find" | "max_by" | "min_by" | "max_by_key" | "min_by_key", [function]) => {
-                self.call_back_with(&function.value, function.span, |flow| flow.pick_any(&item));
-                Val::maybe(self.pick_any(&item))
+            (Effect::Scans, [first, function]) => self.scan(&item, first.value.clone(), function),
+            (Effect::Folds, [first, function]) => {
+                self.fold(&item, first.value.clone(), function, false)
             }
-            ("next" | "next_back" | "peek" | "last" | "max" | "min", []) | ("nth", [_]) => {
-                if matches!(
-                    self.load(&subject),
-                    Val::Many(Collection::Iter { aligned: true }, _)
-                ) {
-                    self.write(&call.place, Val::iter(item.clone(), false), span);
-                }
-                Val::maybe(self.pick_any(&item))
-            }
-            ("count" | "len", []) => Val::Plain,
-            ("sum" | "product", []) => self.arithmetic(
-                call.name,
-                &[Arg {
-                    value: Val::iter(item, false),
-                    span: call.receiver.span,
-                }],
-                span,
-            ),
-            ("fold", [first, function]) => self.fold(&item, first.value.clone(), function, false),
-            ("try_fold", [first, function]) => {
+            (Effect::TryFolds, [first, function]) => {
                 Val::maybe(self.fold(&item, first.value.clone(), function, true))
             }
-            ("reduce", [function]) => {
+            (Effect::Reduces, [function]) => {
                 let first = self.pick_any(&item);
                 Val::maybe(self.fold(&item, first, function, false))
             }
-            ("collect", []) => {
+            (Effect::Sums, []) if !self.carries(&item) => Val::Plain,
+            (Effect::Sums, []) => {
+                let items = [Arg::new(Val::iter(item, false), call.receiver.span)];
+                let (own, sum) = (
+                    self.own_impls(call.name, &items),
+                    self.compute(call.name, Purpose::Other, &items, span),
+                );
+                self.own_or(&own, &items, span, &sum)
+            }
+            (Effect::Collects, []) => {
                 let item = match aligned {
-                    true if self.building.is_some() => item,
+                    true if self.is_building() => item,
                     true => item.uncounted(),
                     false => self.unaligned(&item),
                 };
-                self.collect(&item, call.turbofish)
+                self.collect(&item, &call.turbofish, call)
             }
-            ("unzip", []) => {
+            (Effect::Unzips, []) => {
                 let item = self.unaligned(&item);
                 Val::Tuple(
                     [0, 1]
@@ -205,21 +240,37 @@ impl Flow<'_, '_> {
         })
     }
 
-    fn collect(&mut self, item: &Val, target: Option<&ir::Type>) -> Val {
+    fn collect(&mut self, item: &Val, target: &Ty, call: &Invocation) -> Val {
         match target {
-            Some(ir::Type::Path(path)) if matches!(path.last(), "Result" | "Option") => {
+            Ty::Maybe(inner) => {
                 let inside = self.inside_of(item);
-                Val::maybe(self.collect(&inside, path.arguments.first()))
+                Val::maybe(self.collect(&inside, inner, call))
             }
-            Some(ir::Type::Path(path)) if path.last().ends_with("Map") => {
+            Ty::Many(Collection::Map, _) => {
                 Val::Many(Collection::Map, Rc::new(self.project(item, Step::Field(1))))
             }
-            Some(ir::Type::Tuple(members)) => Val::Tuple(
+            Ty::Tuple(members) => Val::Tuple(
                 (0..members.len())
                     .map(|at| Val::list(self.project(item, Step::Field(at))))
                     .collect(),
             ),
-            _ => Val::list(item.clone()),
+            _ if matches!(target, Ty::Many(..)) || !self.carries(item) => Val::list(item.clone()),
+            _ => {
+                let items = [Arg::new(
+                    Val::iter(self.inside_of(item), false),
+                    call.receiver.span,
+                )];
+                let mut own = self.own_impls("from_iter", &items);
+                own.retain(|function| {
+                    *target == Ty::Unknown
+                        || self.program.target(*function).candidates() == target.candidates()
+                });
+                match target {
+                    Ty::Unknown => self.own_or(&own, &items, call.span, &Val::list(item.clone())),
+                    _ if own.is_empty() => self.unknown_call("`.collect()`", &items, call.span),
+                    _ => self.call_any(&own, &items, call.span),
+                }
+            }
         }
     }
 }

@@ -1,73 +1,86 @@
 //! Methods of `Option`, `Result`, locks and cells.
 
 use super::methods::Invocation;
-use super::places::Step;
-use super::value::Val;
-use super::{Arg, Flow};
+use super::{Arg, Flow, Val};
+use crate::domain::Step;
+use crate::library::Effect;
 
 impl Flow<'_, '_> {
-    pub(super) fn option_method(&mut self, call: &Invocation) -> Option<Val> {
-        let this = &call.receiver.value;
-        let span = call.span;
+    pub(super) fn option_method(&mut self, effect: Effect, call: &Invocation) -> Option<Val> {
+        let (this, span) = (&call.receiver.value, call.span);
         let mapped = |flow: &mut Self, function: &Arg, otherwise: Val| {
             let inside = flow.inside_of(this);
             flow.perhaps(otherwise, |flow| flow.call_with(function, [inside.clone()]))
         };
-        // The closure of `unwrap_or_else` takes nothing, or an error.
         let made = |flow: &mut Self, function: &Arg, otherwise: Val| {
-            flow.perhaps(otherwise, |flow| flow.call_with(function, [Val::Plain]))
+            flow.perhaps(otherwise, |flow| flow.call_on_error(function))
         };
-        Some(match (call.name, call.arguments) {
-            ("is_some" | "is_none" | "is_ok" | "is_err" | "err" | "unwrap_err", []) => Val::Plain,
-            ("unwrap" | "unwrap_or_default" | "flatten", []) | ("expect", [_]) => {
-                self.inside_of(this)
+        Some(match (effect, call.arguments) {
+            (Effect::Unwraps, _) if !self.is_given_any(call.arguments) => self.inside_of(this),
+            (Effect::UnwrapsOrDefault, []) => {
+                let inside = self.inside_of(this);
+                self.either(&inside, &Val::Blank)
             }
-            ("ok" | "transpose" | "bt", [])
-            | (
-                "ok_or" | "ok_or_else" | "map_err" | "context" | "with_context" | "inspect_err",
-                [_],
-            ) => this.clone(),
-            ("take", []) => self.load(this),
-            ("unwrap_or", [other]) => {
+            (Effect::Keeps, []) => this.clone(),
+            (Effect::MapsError | Effect::GivesError, _) => {
+                for function in call
+                    .arguments
+                    .iter()
+                    .filter(|argument| argument.value.has_callable())
+                {
+                    self.call_back_with(&function.value, function.span, |flow, _| flow.error(span));
+                }
+                if effect == Effect::MapsError {
+                    this.clone()
+                } else {
+                    self.error(span)
+                }
+            }
+            (Effect::UnwrapsOr, [other]) => {
                 let inside = self.inside_of(this);
                 self.either(&inside, &other.value)
             }
-            ("or" | "xor", [other]) => self.either(this, &other.value),
-            ("and", [other]) => other.value.clone(),
-            ("unwrap_or_else", [function]) => {
+            (Effect::Or, [other]) => self.either(this, &other.value),
+            (Effect::And, [other]) => other.value.clone(),
+            (Effect::UnwrapsOrElse, [function]) => {
                 let inside = self.inside_of(this);
                 made(self, function, inside)
             }
-            ("or_else", [function]) => made(self, function, this.clone()),
-            ("map", [function]) => Val::maybe(mapped(self, function, Val::Never)),
-            ("and_then", [function]) => mapped(self, function, Val::maybe(Val::Never)),
-            ("map_or", [default, function]) => mapped(self, function, default.value.clone()),
-            ("map_or_else", [default, function]) => {
+            (Effect::OrElse, [function]) => made(self, function, this.clone()),
+            (Effect::Maps, [function]) => Val::maybe(mapped(self, function, Val::Never)),
+            (Effect::AndThen, [function]) => mapped(self, function, Val::maybe(Val::Never)),
+            (Effect::MapsOr, [default, function]) => mapped(self, function, default.value.clone()),
+            (Effect::MapsOrElse, [default, function]) => {
                 self.choose([true, false].into_iter(), |flow, is_present| {
-                    let inside = if is_present {
-                        flow.inside_of(this)
+                    let inside = flow.inside_of(this);
+                    if is_present {
+                        flow.call_with(function, [inside])
                     } else {
-                        Val::Plain
-                    };
-                    flow.call_with(if is_present { function } else { default }, [inside])
+                        flow.call_on_error(default)
+                    }
                 })
             }
-            (
-                "is_some_and" | "is_none_or" | "is_ok_and" | "filter" | "inspect" | "take_if",
-                [function],
-            ) => {
+            (Effect::Tests, [function]) => {
                 mapped(self, function, Val::Never);
-                if call.name.starts_with("is_") {
-                    Val::Plain
-                } else {
+                Val::Plain
+            }
+            (Effect::Filters, [function]) => {
+                // `take_if` and `and_modify` may change the value.
+                let inside = self.inside_of(&call.place);
+                self.perhaps(Val::Never, |flow| {
+                    flow.call_with(function, [inside.clone()])
+                });
+                if matches!(this, Val::Borrow(_)) {
                     this.clone()
+                } else {
+                    self.read(&call.place)
                 }
             }
-            ("zip", [other]) => Val::maybe(Val::pair(
+            (Effect::Zips, [other]) => Val::maybe(Val::pair(
                 self.inside_of(this),
                 self.inside_of(&other.value),
             )),
-            ("unzip", []) => {
+            (Effect::Unzips, []) => {
                 let pair = self.inside_of(this);
                 Val::Tuple(
                     [0, 1]
@@ -75,27 +88,29 @@ impl Flow<'_, '_> {
                         .into(),
                 )
             }
-            ("replace" | "insert", [value]) => {
+            (Effect::Replaces | Effect::Inserts, [value]) => {
                 let old = self.load(this);
                 self.write(&call.place, Val::maybe(value.value.clone()), span);
-                if call.name == "replace" {
+                if effect == Effect::Replaces {
                     old
                 } else {
                     self.inside_of(&call.place)
                 }
             }
-            // An entry of a map is an optional borrow of its value.
-            ("get_or_insert" | "get_or_insert_with" | "or_insert" | "or_insert_with", [value]) => {
-                let target = if call.name.starts_with("or_") {
-                    self.inside_of(this)
-                } else {
-                    self.inside_of(&call.place)
-                };
+            (
+                Effect::Fills | Effect::FillsWith | Effect::FillsEntry | Effect::FillsEntryWith,
+                [] | [_],
+            ) => {
+                let is_entry = matches!(effect, Effect::FillsEntry | Effect::FillsEntryWith);
+                let target = self.inside_of(if is_entry { this } else { &call.place });
                 let old = self.load(&target);
-                let new = if call.name.ends_with("with") {
-                    made(self, value, old)
-                } else {
-                    self.either(&old, &value.value)
+                let new = match call.arguments.first() {
+                    Some(function)
+                        if matches!(effect, Effect::FillsWith | Effect::FillsEntryWith) =>
+                    {
+                        self.perhaps(old, |flow| flow.call_with(function, [Val::Plain]))
+                    }
+                    given => self.either(&old, given.map_or(&Val::Blank, |given| &given.value)),
                 };
                 self.write(&target, new.clone(), span);
                 if matches!(target, Val::Borrow(_)) {
@@ -104,37 +119,50 @@ impl Flow<'_, '_> {
                     new
                 }
             }
-            ("or_default", []) => self.inside_of(this),
-            ("iter" | "into_iter", []) => Val::iter(self.inside_of(this), false),
-            ("iter_mut", []) => Val::iter(self.inside_of(&call.place), false),
+            (Effect::Iterates | Effect::IntoItems, []) => Val::iter(self.inside_of(this), false),
+            (Effect::IteratesMut, []) => Val::iter(self.inside_of(&call.place), false),
             _ => return None,
         })
     }
 
+    /// What a `Result` holds when it has failed. That is not followed, and may be tensors.
+    pub(super) fn error(&mut self, span: crate::ir::Span) -> Val {
+        self.unknown("a failure", span)
+    }
+
+    /// Calls a closure that takes nothing, or an error.
+    fn call_on_error(&mut self, function: &Arg) -> Val {
+        let takes_error = self
+            .callbacks(&function.value)
+            .iter()
+            .any(|(_, parameters)| *parameters > 0);
+        let error = takes_error.then(|| self.error(function.span));
+        self.call_with(function, error)
+    }
+
     /// Anyone may change a cell between two looks at it, so each look gives new sources and writes are not kept.
-    pub(super) fn cell_method(&mut self, contents: &Val, call: &Invocation) -> Val {
-        let held = self.pick_any(contents);
-        match (call.name, call.arguments) {
-            (
-                "lock" | "try_lock" | "read" | "write" | "try_borrow" | "try_borrow_mut" | "get",
-                [],
-            ) => Val::maybe(held),
-            ("borrow" | "borrow_mut" | "get_mut" | "take" | "into_inner", [])
-            | ("set" | "replace", [_]) => held,
-            ("get_or_init" | "get_or_try_init", [function]) => {
-                self.perhaps(Val::Never, |flow| flow.call_with(function, []));
+    pub(super) fn cell_method(
+        &mut self,
+        effect: Effect,
+        cell: &Val,
+        call: &Invocation,
+    ) -> Option<Val> {
+        let held = self.opened(cell);
+        Some(match (effect, call.arguments) {
+            (Effect::TriesToOpen, []) => Val::maybe(held),
+            (Effect::Opens, []) => held,
+            (Effect::Opens, [new]) if !new.value.is_scalar() => {
+                self.tell_stored(cell, &new.value, call.span);
                 held
             }
-            // A lazy cell dereferences to its contents.
-            _ => self.invoke(&Invocation::unrouted(
-                &Arg {
-                    value: held,
-                    span: call.receiver.span,
-                },
-                call.name,
-                call.arguments,
-                call.span,
-            )),
-        }
+            (Effect::Initialises, [function]) => {
+                let made = self.perhaps(Val::Never, |flow| flow.call_with(function, []));
+                self.tell_stored(cell, &made, call.span);
+                held
+            }
+            (Effect::With, [function]) => self.call_with(function, [held]),
+            (Effect::Opens, [_]) if !self.carries(&held) => held,
+            _ => return None,
+        })
     }
 }

@@ -3,85 +3,19 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use super::source::{Key, Kind, Source};
-use super::value::Val;
-use super::{Arg, Flow};
+use super::{Arg, Event, Flow, Val};
+use crate::domain::{Collection, Kind, Place, Source, Step};
 use crate::ir::{Expr, ExprKind, Span};
-use crate::program::{Collection, Ty};
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Place {
-    slot: usize,
-    path: Vec<Step>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Step {
-    /// A field by its number, or a member of an unknown value by the hash of its name.
-    Field(usize),
-    /// What an option holds.
-    Inside,
-    /// Some of a list's elements.
-    Slice,
-    /// An element; any, if there is no key.
-    Element(Option<Key>),
-}
+use crate::program::Ty;
 
 /// How many references to references are followed.
 const MAX_HOPS: usize = 8;
-
-impl Place {
-    pub fn slot(&self) -> usize {
-        self.slot
-    }
-
-    /// The same place in any element.
-    pub fn anywhere(&self) -> Self {
-        let path = self.path.iter().map(|step| {
-            if matches!(step, Step::Element(_)) {
-                Step::Element(None)
-            } else {
-                *step
-            }
-        });
-        Self {
-            slot: self.slot,
-            path: path.collect(),
-        }
-    }
-
-    /// The same place, with its open element at some other position than the one that it is asked for.
-    pub fn through_slice(&self) -> Self {
-        let mut place = self.clone();
-        if let Some(open) = place
-            .path
-            .iter()
-            .rposition(|step| *step == Step::Element(None))
-        {
-            place.path.insert(open, Step::Slice);
-        }
-        place
-    }
-
-    /// The same place, with its last open element fixed.
-    pub fn at(&self, key: Key) -> Self {
-        let mut place = self.clone();
-        if let Some(open) = place
-            .path
-            .iter_mut()
-            .rfind(|step| **step == Step::Element(None))
-        {
-            *open = Step::Element(Some(key));
-        }
-        place
-    }
-}
 
 impl<'p> Flow<'_, 'p> {
     /// Puts a value in a slot of its own, and borrows it.
     pub(super) fn lend(&mut self, value: Val) -> Val {
         self.slots.push(value);
-        borrow(self.slots.len() - 1)
+        Val::borrow(self.slots.len() - 1)
     }
 
     pub(super) fn slot(&self, local: u32) -> usize {
@@ -93,11 +27,24 @@ impl<'p> Flow<'_, 'p> {
         match &expr.kind {
             ExprKind::Local(local) => match &self.slots[self.slot(*local)] {
                 held @ Val::Borrow(_) => held.clone(),
-                _ => borrow(self.slot(*local)),
+                _ => Val::borrow(self.slot(*local)),
             },
+            ExprKind::Path(path) => self
+                .foreign_static(path, expr.span)
+                .unwrap_or_else(|| self.eval(expr)),
             ExprKind::Deref(inner) => self.place(inner),
             ExprKind::Field(base, name) => {
-                let base = self.place(base);
+                let mut base = self.place(base);
+                for _ in 0..MAX_HOPS {
+                    let has_field = matches!(self.load(&base), Val::Record(id, _) | Val::Object(Ty::Named(id, _), _) if self.program.field(id, 0, name).is_some());
+                    let Some(target) = (!has_field)
+                        .then(|| self.dereferenced(&base, expr.span))
+                        .flatten()
+                    else {
+                        break;
+                    };
+                    base = target;
+                }
                 let step = self.step_to(&base, None, name);
                 self.project(&base, step)
             }
@@ -113,13 +60,27 @@ impl<'p> Flow<'_, 'p> {
     /// `list[index]`, as a place if `list` is one.
     pub(super) fn index(&mut self, list: &Val, index: &Val, span: Span) -> Val {
         let whole = self.load(list);
+        let is_own = match whole {
+            Val::Object(Ty::Named(..), source) => self.kind(source) != Kind::Child,
+            _ => matches!(whole, Val::Record(..)),
+        };
+        if is_own || matches!(whole, Val::Many(Collection::Cell, _)) {
+            let operands = [list, index].map(|value| Arg::new(value.clone(), span));
+            if let Some(element) = self.call_implicit(["index_mut", "index"], &operands, span) {
+                return element;
+            }
+            if let Some(target) = self
+                .dereferenced(list, span)
+                .filter(|target| matches!(self.load(target), Val::Many(..)))
+            {
+                return self.index(&target, index, span);
+            }
+        }
         if matches!(index, Val::Many(Collection::Iter { .. }, _)) && matches!(whole, Val::Many(..))
         {
-            self.check_position(&whole, None, span);
             return self.project(list, Step::Slice);
         }
         let key = self.key(index);
-        self.check_position(&whole, Some(key), span);
         self.project(list, Step::Element(Some(key)))
     }
 
@@ -158,32 +119,30 @@ impl<'p> Flow<'_, 'p> {
             ),
             (Val::Never | Val::Lost, _) => value.clone(),
             (_, Step::Inside) => self.inside_of(value),
-            (_, Step::Slice) => self.shift(value),
+            (_, Step::Slice) => self.sources.shift(value),
             (Val::Record(_, parts) | Val::Tuple(parts), Step::Field(at)) if at < parts.len() => {
                 parts[at].clone()
             }
             (Val::Object(ty, source), Step::Field(at)) => self.field_of(ty, *source, at),
             (Val::Opaque(source), Step::Field(at)) => self.member_of(&Ty::Unknown, *source, at),
-            (Val::Many(Collection::Cell, contents), _) => {
-                let contents = self.pick_any(contents);
+            (Val::Many(Collection::Cell, _), _) => {
+                let contents = self.opened(value);
                 self.project(&contents, step)
             }
-            (Val::Many(_, element), Step::Element(key)) => match key {
-                Some(key) => self.pick(element, key),
-                None => self.pick_any(element),
-            },
+            (Val::Many(kind, element), Step::Element(key)) => {
+                let key = key.unwrap_or_else(|| self.key(&Val::Plain));
+                self.pick_from(*kind, element, key)
+            }
             (Val::Maybe(inner), _) => self.project(inner, step),
-            (Val::Tensor(_) | Val::Device(_), _) => value.clone(),
-            (_, Step::Element(Some(key))) if value.source().is_some() => {
-                match self.parts.get(&(value.source().unwrap_or_default(), key)) {
-                    Some(known) => known.clone(),
-                    None => {
-                        let element = self.unknown_part(value, false);
-                        self.parts
-                            .insert((value.source().unwrap_or_default(), key), element.clone());
-                        element
-                    }
-                }
+            (Val::Blank, _) => Val::Blank,
+            (_, Step::Element(Some(key))) if let Some(source) = value.source() => {
+                let element = self
+                    .parts
+                    .get(&(source, key))
+                    .cloned()
+                    .unwrap_or_else(|| self.unknown_part(value, false));
+                self.parts.insert((source, key), element.clone());
+                element
             }
             _ => self.unknown_part(value, false),
         }
@@ -191,25 +150,32 @@ impl<'p> Flow<'_, 'p> {
 
     /// Some part of a value whose shape does not tell which.
     pub(super) fn unknown_part(&mut self, value: &Val, many: bool) -> Val {
-        match self.sources_of(value).first() {
-            None if self.is_lost(value) => Val::Lost,
-            None => Val::Plain,
-            Some(&source) if self.sources[source].uniform && value.source().is_some() => {
-                value.clone()
-            }
-            Some(&source) => {
-                let part = self.opaque(Source {
-                    many,
-                    uniform: false,
-                    ..self.sources[source].clone()
-                });
-                match part {
-                    Val::Opaque(part) if self.kind(source) == Kind::Child => {
-                        Val::Object(Ty::Unknown, part)
-                    }
-                    part => part,
-                }
-            }
+        let sources = self.sources_of(value);
+        let Some(&first) = sources.first() else {
+            return if self.is_lost(value) {
+                Val::Lost
+            } else {
+                Val::Plain
+            };
+        };
+        if self.sources[first].uniform && value.source().is_some() {
+            return value.clone();
+        }
+        let part = self.opaque(Source {
+            many,
+            uniform: false,
+            ..self.sources[first].clone()
+        });
+        let Val::Opaque(source) = part else {
+            return part;
+        };
+        for other in sources {
+            self.sources.widen(source, other);
+        }
+        if self.kind(first) == Kind::Child {
+            Val::Object(Ty::Unknown, source)
+        } else {
+            part
         }
     }
 
@@ -274,6 +240,41 @@ impl<'p> Flow<'_, 'p> {
 
     /// Assigns through a borrow. Anything else is a temporary, and nothing happens.
     pub(super) fn write(&mut self, target: &Val, value: Val, span: Span) {
+        self.tell_stored(target, &value, span);
+        self.overwrite(target, value, span);
+    }
+
+    pub(super) fn tell_stored(&mut self, target: &Val, value: &Val, span: Span) {
+        let sources = self.sources_of(value);
+        let mut is_kept = false;
+        if sources
+            .iter()
+            .any(|source| self.sources[*source].unplaced.is_some())
+        {
+            let owner = target.map_places(|place| Place {
+                slot: place.slot,
+                path: Vec::new(),
+            });
+            is_kept = self
+                .sources_of(&owner)
+                .iter()
+                .map(|source| &self.sources[*source])
+                .any(|source| {
+                    source.unplaced.is_none()
+                        && (source.own_field.is_some() || source.kind == Kind::Argument)
+                });
+        }
+        self.tell(
+            Event::Stores {
+                sources: &sources,
+                is_kept,
+            },
+            span,
+        );
+    }
+
+    /// The same, for a change that stores nothing new.
+    pub(super) fn overwrite(&mut self, target: &Val, value: Val, span: Span) {
         let Val::Borrow(places) = target else { return };
         for place in places.iter() {
             let Some(old) = self.slots.get(place.slot).cloned() else {
@@ -295,7 +296,7 @@ impl<'p> Flow<'_, 'p> {
                 .iter()
                 .fold(old.clone(), |target, step| self.project(&target, *step));
             if self.descend() {
-                self.write(&target, value.clone(), span);
+                self.overwrite(&target, value.clone(), span);
             }
             self.depth -= 1;
             return old.clone();
@@ -308,6 +309,10 @@ impl<'p> Flow<'_, 'p> {
                 let mut parts = parts.to_vec();
                 parts[at] = self.replaced(&parts[at], rest, value, span);
                 if let Val::Record(id, _) = old {
+                    if rest.is_empty() && !self.program.types[*id].fields[at].any(&Ty::is_erased) {
+                        parts[at] =
+                            self.conform(&parts[at], &self.program.types[*id].fields[at], span);
+                    }
                     Val::Record(*id, parts.into())
                 } else {
                     Val::Tuple(parts.into())
@@ -318,9 +323,9 @@ impl<'p> Flow<'_, 'p> {
             }
             (Val::Many(kind, element), Step::Element(_)) => {
                 // In a constructor, a layer's other fields still hold its position.
-                let (one, value) = match self.building {
-                    Some(_) => (self.pick_counted(element), value.uncounted()),
-                    None => (self.pick_any(element), value.clone()),
+                let (one, value) = match self.is_building() {
+                    true => (self.pick_counted(element), value.uncounted()),
+                    false => (self.pick_any(element), value.clone()),
                 };
                 let new = self.replaced(&one, rest, &value, span);
                 if new == one {
@@ -356,17 +361,10 @@ impl<'p> Flow<'_, 'p> {
             }
             _ => match self.expand(old) {
                 Some(record) => self.replaced(&record, path, value, span),
-                None => self.unknown_part(value, true),
+                None => self.unknown_part(&Val::pair(value.clone(), old.clone()), true),
             },
         }
     }
-}
-
-fn borrow(slot: usize) -> Val {
-    Val::Borrow(Rc::new([Place {
-        slot,
-        path: Vec::new(),
-    }]))
 }
 
 /// Stands for the name of a member whose number is not known.

@@ -3,58 +3,53 @@
 use std::rc::Rc;
 
 use super::calls::Callable;
-use super::joins::Cause;
-use super::source::{Kind, Source};
-use super::value::Val;
-use super::{Arg, At, Flow};
-use crate::foreign;
-use crate::ir::{Expr, ExprKind, Span};
+use super::{Arg, Event, Flow, Val};
+use crate::domain::{Cause, Kind, Operation, Source};
+use crate::ids::CallableId;
+use crate::ir::{self, Expr, ExprKind, Span};
+use crate::library;
 use crate::program::{Def, Ty};
 
 impl<'p> Flow<'_, 'p> {
+    /// The closures and the program's functions in a value, each with its number of parameters.
+    pub(super) fn callbacks(&self, value: &Val) -> Vec<(CallableId, usize)> {
+        let mut found = Vec::new();
+        value.each(&mut |part| {
+            let Val::Callable(choices) = part else { return };
+            found.extend(choices.iter().filter_map(|id| match &self.callables[*id] {
+                Callable::Closure(closure, _) => Some((*id, closure.parameters.len())),
+                Callable::Path(_, Def::Function(function)) => Some((
+                    *id,
+                    self.program.functions[*function].def.parameters.len()
+                        + usize::from(self.program.is_method(*function)),
+                )),
+                Callable::Path(..) => None,
+            }));
+        });
+        found
+    }
+
     /// Calls every closure in a value, any number of times and with anything. Gives what they return.
     pub(super) fn call_back(&mut self, value: &Val, span: Span) -> Val {
-        self.call_back_with(value, span, |flow| {
-            flow.opaque(Source::new(
-                Kind::Unknown,
-                "a closure's argument".into(),
-                flow.locate(span),
-            ))
+        self.call_back_with(value, span, |flow, _| {
+            flow.unknown("a closure's argument", span)
         })
     }
 
+    /// The same, with the value that `argument` gives for each position.
     pub(super) fn call_back_with(
         &mut self,
         value: &Val,
         span: Span,
-        mut argument: impl FnMut(&mut Self) -> Val,
+        mut argument: impl FnMut(&mut Self, usize) -> Val,
     ) -> Val {
-        let mut closures = Vec::new();
-        value.map(false, &mut |leaf, _| {
-            if let Val::Callable(choices) = leaf {
-                closures.extend(choices.iter().filter_map(|at| match &self.callables[*at] {
-                    Callable::Closure(closure, _) => Some((*at, closure.parameters.len())),
-                    Callable::Path(_, Def::Function(function)) => {
-                        Some((*at, self.program.functions[*function].def.parameters.len()))
-                    }
-                    Callable::Path(..) => None,
-                }));
-            }
-            Val::Never
-        });
         let mut results = Val::Never;
-        for (at, count) in closures {
-            let mut result = Val::Never;
-            self.repeat(|flow| {
-                let values: Vec<_> = (0..count).map(|_| argument(flow)).collect();
-                result = flow.call_with(
-                    &Arg {
-                        value: Val::Callable(Rc::new([at])),
-                        span,
-                    },
-                    values,
-                );
+        for (id, count) in self.callbacks(value) {
+            let result = self.map_items(&Val::Plain, |flow, _| {
+                let values: Vec<_> = (0..count).map(|at| argument(flow, at)).collect();
+                flow.call_with(&Arg::new(Val::Callable(Rc::new([id])), span), values)
             });
+            let result = self.pick_any(&result);
             results = self.both(&results, &result);
         }
         results
@@ -63,100 +58,136 @@ impl<'p> Flow<'_, 'p> {
     /// Code that cannot be seen may combine all that it is given, and may return anything.
     pub(super) fn unknown_call(&mut self, name: &str, arguments: &[Arg], span: Span) -> Val {
         let mut operands = arguments.to_vec();
-        let is_given_any = arguments
-            .iter()
-            .any(|argument| self.carries(&argument.value));
-        for (operand, argument) in operands.iter_mut().zip(arguments) {
-            let held = self.load(&argument.value);
-            if held.any(&|part| matches!(part, Val::Callable(_))) {
-                operand.value = self.call_back(&held, span);
+        let given = self.sources_in(arguments);
+        let mut is_news = given.len() > 1;
+        for operand in &mut operands {
+            let held = self.load(&operand.value);
+            // What becomes of one unknown value is no further unknown.
+            is_news |= !matches!(held, Val::Opaque(_)) && self.carries(&held);
+            if held.has_callable() {
+                let results = self.call_back(&held, span);
+                operand.value = if matches!(held, Val::Callable(_)) {
+                    results
+                } else {
+                    Val::pair(held, results)
+                };
             }
-            self.check_position(&held, None, span);
         }
-        let location = self.locate(span);
-        if is_given_any
-            && self.inside.is_none()
-            && self
-                .seen
-                .unknowns
-                .iter()
-                .all(|unknown| unknown.location != location)
-        {
-            self.seen.unknowns.push(At {
-                function: Some(self.frame.function),
-                location,
-                what: name.to_owned(),
-            });
+        if is_news {
+            self.tell(Event::Unknown(name), span);
         }
-        let inputs = if self.proving() {
+        let input = if self.proving() {
             None
         } else {
-            self.join(Cause::Unknown, name, &operands, span)
+            self.join(Operation::new(name, Cause::Unknown), &operands, span)
         };
-        if is_given_any || self.proving() {
+        if !given.is_empty() || self.proving() {
             self.disturb(arguments, &[], span);
         }
-        let projected = inputs.is_some_and(|input| self.sources[input].projected);
         self.opaque(Source {
-            inputs: inputs.into_iter().collect(),
-            projected,
-            ..Source::new(Kind::Unknown, name.into(), location)
+            inputs: input.into_iter().collect(),
+            projected: input.is_some_and(|input| self.sources[input].projected),
+            unplaced: input.and_then(|input| self.sources[input].unplaced),
+            buffers: input.map_or(Vec::new(), |input| self.sources[input].buffers.clone()),
+            ..Source::new(Kind::Unknown, name.into(), self.locate(span))
         })
     }
 
-    /// What a static of an unseen crate holds, if `expr` names one. Ask only where it is dereferenced or has a method
-    /// called: a tensor cannot be a constant, so any other use is of a number.
-    pub(super) fn foreign_static(&mut self, expr: &'p Expr) -> Option<Val> {
-        let ExprKind::Path(path) = &expr.kind else {
+    /// A macro may also leave the function, so nothing after it can be proven to happen.
+    pub(super) fn unknown_macro(&mut self, name: &str, mentioned: &[Arg], span: Span) -> Val {
+        let value = self.unknown_call(name, mentioned, span);
+        if self.proving() {
+            self.slots.fill(Val::Lost);
+        }
+        value
+    }
+
+    /// A borrow of each variable in an expression.
+    pub(super) fn mentioned(&mut self, expr: &'p Expr) -> Vec<Arg> {
+        let mut found = Vec::new();
+        expr.any(&mut |part| {
+            found.extend(
+                matches!(part.kind, ExprKind::Local(_))
+                    .then(|| Arg::new(self.place(part), part.span)),
+            );
+            false
+        });
+        found
+    }
+
+    /// What a static or a constant of an unseen crate holds. Ask only where it is borrowed or used as a place: a tensor
+    /// cannot be a constant, so any other use is of a number.
+    pub(super) fn foreign_static(&mut self, path: &'p ir::Path, span: Span) -> Option<Val> {
+        let is_unseen = |def: &Def| match def {
+            Def::Foreign {
+                krate: "",
+                owner,
+                name,
+            } => {
+                owner.is_empty() && !library::is_prelude(name) && library::class("", name).is_none()
+            }
+            Def::Foreign { krate, owner, .. } => {
+                !library::is_known(krate) && !library::is_primitive(owner)
+            }
+            other => matches!(other, Def::Missing),
+        };
+        if !path.last().starts_with(char::is_uppercase)
+            || !self.meanings(path).iter().any(is_unseen)
+        {
             return None;
-        };
-        let is_unseen = |def: &Def| {
-            matches!(def, Def::Foreign { krate, owner, .. }
-                if !(krate.is_empty() || foreign::is_std(krate) || foreign::is_candle(krate) || foreign::is_inert(krate) || foreign::is_primitive(owner)))
-        };
-        let is_static =
-            !path.last().contains(char::is_lowercase) && self.meanings(path).iter().any(is_unseen);
-        is_static.then(|| self.unknown_call(&format!("`{}`", path.last()), &[], expr.span))
+        }
+        let value = self.unknown(&format!("`{}`", path.last()), span);
+        // A variant or a unit struct is unknown too, but is no global.
+        if let Some(source) = value
+            .source()
+            .filter(|_| !path.last().contains(char::is_lowercase))
+        {
+            self.sources[source].unplaced = Some(source);
+        }
+        Some(value)
     }
 
     /// Forgets where the tensors are in whatever a callee was allowed to change. `types` are its parameters'.
     pub(super) fn disturb(&mut self, arguments: &[Arg], types: &[Ty], span: Span) {
         for (at, argument) in arguments.iter().enumerate() {
             let mut borrows = Vec::new();
-            argument.value.map(false, &mut |leaf, _| {
-                borrows.extend(matches!(leaf, Val::Borrow(_)).then(|| leaf.clone()));
-                Val::Never
+            argument.value.each(&mut |part| {
+                borrows.extend(matches!(part, Val::Borrow(_)).then(|| part.clone()))
             });
             for borrow in borrows {
                 let old = self.load(&borrow);
                 let declared = types.get(at).filter(|_| borrow == argument.value);
                 let new = match declared {
                     _ if self.proving() => Val::Lost,
-                    Some(ty) if old.any(&|part| *part == Val::Never) => {
+                    Some(ty)
+                        if old.any(&|part| matches!(part, Val::Never | Val::Blank))
+                            && !ty.any(&Ty::is_erased) =>
+                    {
                         let source = self.source(Kind::Stored, "changed state".into(), span);
                         self.instance(ty, source)
                     }
-                    _ => self.disturbed(&old, span),
+                    _ => self.disturbed(&old, false, span),
                 };
-                self.write(&borrow, new, span);
+                self.overwrite(&borrow, new, span);
             }
         }
     }
 
-    fn disturbed(&mut self, value: &Val, span: Span) -> Val {
-        value.map(false, &mut |leaf, many| match (leaf, leaf.source()) {
+    /// A value of the same shape, whose tensors may be anywhere. It is `listed` if it stands for many.
+    pub(super) fn disturbed(&mut self, value: &Val, listed: bool, span: Span) -> Val {
+        value.map(listed, &mut |leaf, many| match (leaf, leaf.source()) {
             (Val::Object(ty, _), _) if !self.program.facts(ty).holds_any() => leaf.clone(),
             (Val::Object(ty, source), _)
                 if self.kind(*source) == Kind::Child && self.program.facts(ty).weights =>
             {
                 leaf.clone()
             }
-            (_, Some(old)) => leaf.from(self.add(Source {
+            (_, Some(old)) => leaf.from(self.sources.add(Source {
                 many,
                 uniform: false,
                 ..self.sources[old].clone()
             })),
-            (Val::Never, _) => self.opaque(Source {
+            (Val::Never | Val::Blank, _) => self.opaque(Source {
                 many,
                 ..Source::new(Kind::Unknown, "changed state".into(), self.locate(span))
             }),

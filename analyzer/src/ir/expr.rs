@@ -19,8 +19,13 @@ pub(crate) struct Expr {
 #[derive(Debug)]
 pub(crate) enum ExprKind {
     Integer(i64),
-    /// Evaluates its operands and gives a value with no tensor: a literal, a cast, a comparison.
+    /// Evaluates its operands and gives a value with no tensor: a literal or a cast.
     Plain(Vec<Expr>),
+    /// Formats its operands.
+    Prints(Vec<Expr>),
+    /// `==`, `<` and their like, by the name of the method that they call.
+    Compare(&'static str, Box<[Expr; 2]>),
+    Not(Box<Expr>),
     Local(Local),
     Path(Path),
     Field(Box<Expr>, Name),
@@ -40,10 +45,10 @@ pub(crate) enum ExprKind {
         fields: Vec<(Name, Expr)>,
         rest: Option<Box<Expr>>,
     },
-    /// An operator that tensors overload.
-    Arithmetic(&'static str, Box<[Expr; 2]>),
+    /// An operator that tensors may overload.
+    Arithmetic(Operator, Box<[Expr; 2]>),
     /// `+=` and its like.
-    Update(&'static str, Box<[Expr; 2]>),
+    Update(Operator, Box<[Expr; 2]>),
     Assign(Box<[Expr; 2]>),
     And(Box<[Expr; 2]>),
     Or(Box<[Expr; 2]>),
@@ -67,8 +72,17 @@ pub(crate) enum ExprKind {
     Return(Box<Expr>),
     /// Panics, or returns an error.
     Fail(Vec<Expr>),
+    /// A macro with a familiar name, and what it does if the path does lead to that macro.
+    Familiar(Box<(Path, Expr)>),
     /// A macro or syntax that cannot be seen through, with every value that it mentions.
     Unknown(Name, Vec<Expr>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operator {
+    pub sign: &'static str,
+    /// The method of std's trait.
+    pub method: &'static str,
 }
 
 #[derive(Debug)]
@@ -80,13 +94,19 @@ pub(crate) struct MethodCall {
     pub route: Option<Route>,
     /// The arguments that `#[shardable]` leaves where they are.
     pub unmoved: Vec<usize>,
+    /// The arguments whose [parts](crate::routing::parts) it moves one by one.
+    pub unpacked: Vec<usize>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Closure {
     pub parameters: Vec<Pattern>,
     pub body: Expr,
+    pub output: Type,
+    /// Never empty, so that it tells which loop or closure this one is in.
     pub locals: Range<Local>,
+    /// For `move`: each variable that it takes, and the local that holds its own copy.
+    pub captures: Vec<(Local, Local)>,
 }
 
 #[derive(Debug)]
@@ -125,7 +145,7 @@ pub(crate) enum Pattern {
         shadowed: Option<Local>,
         inner: Option<Box<Pattern>>,
     },
-    Typed(Box<(Pattern, Type)>),
+    Typed(Box<(Pattern, Type, Span)>),
     Tuple(Vec<Pattern>),
     /// Each element, and whether it stands for the rest.
     Slice(Vec<(Pattern, bool)>),

@@ -9,10 +9,12 @@ mod walk;
 pub(crate) use expr::*;
 
 use crate::attrs::Declaration;
+use crate::ids::FileId;
+use crate::report::Location;
 
 pub(crate) type Name = Box<str>;
 
-/// A range of a file, in the units of the [`Positions`](crate::lower::Positions) that made it.
+/// A range of a file, in the units of the [`Source`](crate::lower::Source) that made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub start: u32,
@@ -31,10 +33,20 @@ impl Span {
     }
 }
 
+impl Location {
+    pub(crate) fn new(file: FileId, span: Span) -> Self {
+        Self {
+            file: file.index(),
+            start: span.start as usize,
+            end: span.end as usize,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Path {
     pub segments: Vec<Name>,
-    /// The type arguments of the last segment, associated ones included.
+    /// The type arguments of the last segment, associated ones included. For `Fn(A) -> B`, they are `A` and `B`.
     pub arguments: Vec<Type>,
 }
 
@@ -54,6 +66,8 @@ pub(crate) enum Type {
     Tuple(Vec<Type>),
     /// `dyn` or `impl`, with its traits.
     Bounded(Vec<Path>),
+    /// A function pointer, with its output.
+    Function(Box<Type>),
     Unknown,
 }
 
@@ -67,11 +81,12 @@ impl Type {
                     inner.any(test)
                 }
                 Self::Tuple(members) => members.iter().any(|inner| inner.any(test)),
-                Self::Bounded(_) | Self::Unknown => false,
+                Self::Bounded(_) | Self::Function(_) | Self::Unknown => false,
             }
     }
 
     /// Whether a type of this name is written anywhere in this one.
+    #[cfg(feature = "files")]
     pub fn names(&self, name: &str) -> bool {
         self.any(&|ty| matches!(ty, Self::Path(path) if path.last() == name))
     }
@@ -88,30 +103,61 @@ pub(crate) struct Generic {
 #[derive(Debug, Default)]
 pub(crate) struct Module {
     pub name: Name,
+    /// The value of `#[path]` on an inline module.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub path: Option<String>,
     pub imports: Vec<Import>,
     pub types: Vec<TypeDef>,
     pub aliases: Vec<Alias>,
     pub traits: Vec<Trait>,
     pub impls: Vec<Impl>,
     pub functions: Vec<Function>,
-    /// Constants and statics.
-    pub values: Vec<(Name, Type)>,
+    pub values: Vec<Value>,
     pub inline: Vec<Module>,
     pub outline: Vec<Outline>,
-    /// Macro calls among the items, with the capitalised names that each mentions.
+    /// Calls of macros that cannot be expanded, with the capitalised names that each mentions.
     pub macros: Vec<(Span, Vec<Name>)>,
 }
 
-/// `mod name;`
+#[cfg(feature = "files")]
+impl Module {
+    /// Its inline modules, and the nameless ones in the bodies of its functions.
+    pub fn inner_mut(&mut self) -> impl Iterator<Item = &mut Module> {
+        let in_impls = self.impls.iter_mut().flat_map(|block| &mut block.functions);
+        let in_traits = self
+            .traits
+            .iter_mut()
+            .flat_map(|block| &mut block.functions);
+        let functions = self.functions.iter_mut().chain(in_impls).chain(in_traits);
+        self.inline
+            .iter_mut()
+            .chain(functions.filter_map(|function| function.items.as_deref_mut()))
+    }
+}
+
+/// A constant or a static.
 #[derive(Debug)]
+pub(crate) struct Value {
+    pub name: Name,
+    pub ty: Type,
+    /// It is a `static mut`.
+    pub is_mutable: bool,
+}
+
+/// `mod name;`, or an `include!` among the items.
+#[derive(Debug, Default)]
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) struct Outline {
     pub name: Name,
     /// The value of `#[path]`.
     pub path: Option<String>,
     pub is_test: bool,
+    pub is_included: bool,
+    /// It is no error if it has no file.
+    pub is_optional: bool,
     pub span: Span,
     /// The file that holds it, once that is loaded.
-    pub file: Option<usize>,
+    pub file: Option<FileId>,
 }
 
 #[derive(Debug)]
@@ -142,6 +188,8 @@ pub(crate) struct TypeDef {
     /// The fields of every variant, in order.
     pub fields: Vec<Field>,
     pub derives: bool,
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub derives_clone: bool,
     pub declarations: Vec<(Declaration, Span)>,
     pub allow: Vec<(Name, Span)>,
 }
@@ -169,9 +217,11 @@ pub(crate) struct Field {
 }
 
 #[derive(Debug)]
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) struct Trait {
     pub name: Name,
     pub name_span: Span,
+    pub supertraits: Vec<Path>,
     pub functions: Vec<Function>,
 }
 
@@ -213,10 +263,11 @@ pub(crate) struct Function {
     /// Where it asks for a device's kind.
     pub kind_tests: Vec<Span>,
     /// Those of them that ask a field of `self`.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub stored_kind_tests: Vec<Span>,
     /// Whether `#[shardable]` would rewrite any of it.
     pub has_routes: bool,
-    /// What [`Positions::finish`](crate::lower::Positions::finish) gave for it.
+    /// What [`Source::finish`](crate::lower::Source::finish) gave for it.
     pub fingerprint: u64,
 }
 
@@ -238,4 +289,10 @@ pub(crate) struct File {
     pub called_on_self: std::collections::HashSet<Name>,
     /// Whether it changes any tensor in place.
     pub mutates_in_place: bool,
+    /// The crates whose macros it imports with `#[macro_use]`.
+    pub macro_crates: Vec<Name>,
+    /// The calls of macros that were expanded. All that one wrote has the span of its call.
+    pub expansions: Vec<Span>,
+    /// Macro calls that may hold modules or models and could not be read, each with the reason.
+    pub unread: Vec<(Span, String)>,
 }

@@ -14,6 +14,7 @@ impl Expr {
         match &self.kind {
             E::Integer(_) | E::Local(_) | E::Path(_) | E::Continue(_) => Vec::new(),
             E::Plain(all)
+            | E::Prints(all)
             | E::Tuple(all)
             | E::List(all)
             | E::Either(all)
@@ -25,6 +26,7 @@ impl Expr {
             | E::BorrowMut(inner)
             | E::Deref(inner)
             | E::Try(inner)
+            | E::Not(inner)
             | E::Labelled(_, inner)
             | E::Break(_, inner)
             | E::Return(inner) => vec![inner],
@@ -32,6 +34,7 @@ impl Expr {
             | E::Arithmetic(_, pair)
             | E::Update(_, pair)
             | E::Assign(pair)
+            | E::Compare(_, pair)
             | E::And(pair)
             | E::Or(pair) => pair.iter().collect(),
             E::Struct { fields, rest, .. } => fields
@@ -50,6 +53,7 @@ impl Expr {
                 .into_iter()
                 .chain(&statement.otherwise)
                 .collect(),
+            E::Familiar(call) => vec![&call.1],
             E::Test(test) => vec![&test.1],
             E::If(parts) => parts.iter().collect(),
             E::Match(subject, arms) => [&**subject]

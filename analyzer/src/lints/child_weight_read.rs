@@ -1,7 +1,11 @@
 //! A split type computes with a child's weight without calling the child.
 
-use super::{Check, Level, Lint, joins};
-use crate::report::{Finding, Subject};
+use super::check::Check;
+use super::joins;
+
+#[cfg(feature = "files")]
+pub(super) use super::joins::fix;
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "child_weight_read",
@@ -42,11 +46,10 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
-    joins::report(check, &LINT, |name, join| {
+pub(super) fn check(check: &mut Check) {
+    joins::report(check, &LINT, joins::Family::Weight, |name, join| {
         (
             format!(
                 "unbridged {} join in split `{name}`: {}",
@@ -59,7 +62,7 @@ fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }
-    for read in &check.seen.weight_reads {
+    for read in &check.seen.weights.found {
         let weight = read.what.describe();
         let finding = Finding {
             label: "read without a call".into(),

@@ -1,9 +1,10 @@
 //! A split type decides something by the kind of one device.
 
-use super::{Check, Level, Lint};
+use super::check::Check;
+
 use crate::ir::Receiver;
 use crate::program::FnId;
-use crate::report::{Finding, Location, Subject};
+use crate::report::{Finding, Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "device_kind_branch",
@@ -47,10 +48,9 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }
@@ -59,7 +59,8 @@ fn check(check: &mut Check) {
     let recorded = stored_tests(check);
     let in_methods = check
         .seen
-        .kind_tests
+        .kinds
+        .found
         .iter()
         .filter(|test| recorded.iter().all(|(_, at)| *at != test.location));
     let mut tests: Vec<_> = in_methods

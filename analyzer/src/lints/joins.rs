@@ -1,28 +1,46 @@
 //! What the lints on joins have in common.
 
-use super::{Check, Lint, child_weight_read, unanalysed_code, unbridged_join, unrouted_call};
-use crate::report::{Finding, Join, JoinKind, Origin, OriginKind, Shape, Subject};
+use super::check::Check;
+use crate::report::{Finding, Join, JoinKind, Lint, Origin, OriginKind, Shape, Subject};
 
-/// The one lint that reports a join of a `split` type.
-pub(super) fn lint_of(join: &Join) -> &'static Lint {
+/// The joins of a `split` type are shared out among four lints.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Family {
+    Unseen,
+    Unrouted,
+    Weight,
+    Values,
+}
+
+fn family_of(join: &Join) -> Family {
     match join.kind {
-        _ if join.operands.is_empty() => &unanalysed_code::LINT,
-        JoinKind::Unrouted => &unrouted_call::LINT,
+        _ if join.operands.is_empty() => Family::Unseen,
+        JoinKind::Unrouted => Family::Unrouted,
         _ if join
             .origins()
             .iter()
             .any(|origin| origin.kind == OriginKind::Weight) =>
         {
-            &child_weight_read::LINT
+            Family::Weight
         }
-        _ => &unbridged_join::LINT,
+        _ => Family::Values,
     }
 }
 
-/// Reports each join of a `split` type that belongs to `lint`. `words` gives the message and the help.
+/// Writes the bridge for a join.
+#[cfg(feature = "files")]
+pub(super) fn fix(finding: &Finding, editor: &mut crate::edit::Editor) -> crate::edit::Mended {
+    match finding.subject {
+        Subject::Join(id, at) => editor.bridge(&editor.code.verdicts.seen[id].joins.found[at]),
+        _ => Ok(()),
+    }
+}
+
+/// Reports each join of a `split` type that is of this family. `words` gives the message and the help.
 pub(super) fn report(
     check: &mut Check,
     lint: &'static Lint,
+    family: Family,
     words: impl Fn(&str, &Join) -> (String, String),
 ) {
     if !check.is_split() {
@@ -31,15 +49,16 @@ pub(super) fn report(
     for (at, join) in check
         .seen
         .joins
+        .found
         .iter()
         .enumerate()
-        .filter(|(_, join)| lint_of(&join.what).name == lint.name)
+        .filter(|(_, join)| family_of(&join.what) == family)
     {
         let (message, help) = words(&check.ty.name, &join.what);
         let finding = Finding {
             help,
             ..explained(
-                lint.finding(join.location, Subject::Join(check.id, at), message),
+                lint.finding(join.location, Subject::Join(check.id.index(), at), message),
                 &join.what,
             )
         };
@@ -102,9 +121,17 @@ fn cut(join: &Join) -> Option<String> {
     };
     Some(match (other.kind, target.kind) {
         (OriginKind::Host, _) => format!("{} on GPU 0", unit(target, "[0]")),
-        _ if other.name == target.name && !target.name.contains("[_]") => {
-            format!("two parts of {} on different GPUs", unit(target, ""))
-        }
+        // One name for two values: the parts of an argument, or what something gave at two times.
+        _ if other.name == target.name && !target.is_element => match target.kind {
+            OriginKind::Argument | OriginKind::State => {
+                format!("the tensors in {} on different GPUs", unit(target, ""))
+            }
+            OriginKind::Output => format!(
+                "the results of {} on different GPUs, as they may be unless it is whole and holds a weight",
+                unit(target, "")
+            ),
+            _ => return None,
+        },
         _ => format!(
             "{} on GPU 0 and {} on GPU 1",
             unit(other, "[0]"),

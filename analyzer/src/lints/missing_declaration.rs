@@ -1,9 +1,14 @@
 //! A type with joins, or with a list of layers, does not say where it may be cut.
 
-use super::{Check, Level, Lint, attribute, joins};
+use super::check::Check;
+use super::joins;
+use crate::attrs::attribute;
+
 use crate::attrs::Declaration;
+#[cfg(feature = "files")]
+use crate::edit::{Editor, Mended};
 use crate::program::Mode;
-use crate::report::{Finding, Subject};
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "missing_declaration",
@@ -38,10 +43,9 @@ impl Block {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let (ty, name) = (check.ty, &check.ty.name);
     if !ty.declared.is_empty() || ty.inferred.is_empty() {
         return;
@@ -87,7 +91,7 @@ fn check(check: &mut Check) {
         label: "not declared".into(),
         ..LINT.finding(
             ty.location,
-            Subject::Type(check.id),
+            Subject::Type(check.id.index()),
             format!("`{name}` needs a declaration: {reason}"),
         )
     };
@@ -98,4 +102,16 @@ fn check(check: &mut Check) {
             .extend(list.map(|list| (list.location, "the layers".into()))),
     }
     check.report(finding, None, &[]);
+}
+
+#[cfg(feature = "files")]
+pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
+    if let Subject::Type(id) = finding.subject {
+        // The owners of stacks have been split already. One that is left could not be.
+        match &editor.code.verdicts.types[id].inferred[..] {
+            [Declaration::Split] => editor.declare(id.into(), &[Declaration::NoSplit]),
+            inferred => editor.declare(id.into(), inferred),
+        }
+    }
+    Ok(())
 }

@@ -1,7 +1,10 @@
 //! An impl of a split type calls its children, and lacks the attribute that moves their arguments.
 
-use super::{Check, Level, Lint};
-use crate::report::{Finding, Subject};
+use super::check::Check;
+
+#[cfg(feature = "files")]
+use crate::edit::{Editor, Mended};
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "missing_shardable",
@@ -33,10 +36,9 @@ impl Module for Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }
@@ -63,7 +65,7 @@ fn check(check: &mut Check) {
             help: format!("add `#[shardable]` to `{head}`"),
             ..LINT.finding(
                 lacking.head,
-                Subject::Impl(check.id, at),
+                Subject::Impl(check.id.index(), at),
                 format!(
                     "`{name}` is split, but `{head}` calls its children without `#[shardable]`"
                 ),
@@ -71,4 +73,12 @@ fn check(check: &mut Check) {
         };
         check.report(finding, None, &[]);
     }
+}
+
+#[cfg(feature = "files")]
+pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
+    if let Subject::Impl(id, at) = finding.subject {
+        editor.route(editor.code.program.types[id].impls[at]);
+    }
+    Ok(())
 }

@@ -1,7 +1,9 @@
 //! A field, or an argument that crosses a call in a split type, cannot be moved.
 
-use super::{Check, Level, Lint};
-use crate::report::{FieldKind, Finding, Subject};
+use super::check::Check;
+
+use crate::contract::Obstacle;
+use crate::report::{FieldKind, Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "not_shardable",
@@ -9,7 +11,8 @@ pub(super) static LINT: Lint = Lint {
     summary: "A field, or an argument that crosses a call in a split type, cannot be moved.",
     explanation: r#"The runtime finds tensors through the `Shardable` trait. An argument whose type lacks it, in any part, is passed as
 it is, and its tensors meet the child's on the wrong device. The compiler cannot see this, since such arguments are
-fine when they hold no tensor.
+fine when they hold no tensor. The same goes for the other [arguments that cannot be moved](declarations.md#arguments),
+such as a type parameter with no `Shardable` bound.
 
 A field whose type lacks the trait is a compile error too. So is a direct child of a `split` type that hides its
 weights: use the drop-ins of `shardable::nn`.
@@ -42,10 +45,9 @@ Write instead:
 struct Masks { causal: Tensor }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let (ty, types) = (check.ty, &check.verdicts.types);
     for (at, field) in ty
         .fields
@@ -75,7 +77,7 @@ fn check(check: &mut Check) {
                 )
             }
             (None, FieldKind::Hidden) if check.is_split() => (
-                Subject::Field(check.id, at),
+                Subject::Field(check.id.index(), at),
                 format!("{place} hides its weights, and its owner is split"),
                 "use the layer of the same name in `shardable::nn`".into(),
             ),
@@ -94,18 +96,17 @@ fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }
-    for argument in &check.seen.unshardable {
-        let (subject, what, help) = match argument.what {
-            Some(id) => (Subject::Type(id), format!("`{}` is not `Shardable`", types[id].name), format!("derive `Shardable` for `{}`", types[id].name)),
-            None => (Subject::Code, "a part of its type is not known to be `Shardable`".into(), "pass its tensors as arguments of their own, or in a struct that derives `Shardable`".into()),
+    for argument in &check.seen.arguments.found {
+        let (what, help) = words(check, argument.what);
+        let (subject, defined) = match argument.what {
+            Obstacle::Lacks(id) => (Subject::Type(id.index()), Some(types[id].location)),
+            Obstacle::Shared(id) => (Subject::Code, Some(types[id].location)),
+            Obstacle::Skipped(id, at) => (Subject::Code, Some(types[id].fields[at].location)),
+            _ => (Subject::Code, None),
         };
         let finding = Finding {
-            label: "stays where it is".into(),
-            related: argument
-                .what
-                .map(|id| (types[id].location, "defined here".into()))
-                .into_iter()
-                .collect(),
+            label: "cannot be moved".into(),
+            related: Vec::from_iter(defined.map(|location| (location, "defined here".into()))),
             cut: Some("the callee on another GPU than this argument's tensors".into()),
             help,
             ..LINT.finding(
@@ -119,4 +120,60 @@ fn check(check: &mut Check) {
         };
         check.report(finding, argument.function, &[]);
     }
+}
+
+/// What is wrong with an argument, and how to mend it.
+fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
+    let types = &check.verdicts.types;
+    let (what, help) = match obstacle {
+        Obstacle::Lacks(id) => {
+            return (
+                format!("`{}` is not `Shardable`", types[id].name),
+                format!("derive `Shardable` for `{}`", types[id].name),
+            );
+        }
+        Obstacle::Shared(id) => {
+            return (
+                format!(
+                    "a copy of the shared `{}` would lose the writes to its cells, or run its `Drop` again",
+                    types[id].name
+                ),
+                "pass it by `&`, or keep each of its cells in an `Arc` of its own".into(),
+            );
+        }
+        Obstacle::Skipped(id, at) => {
+            return (
+                format!(
+                    "a copy of `{}` cannot stand in for its skipped field `{}`",
+                    types[id].name, types[id].fields[at].name
+                ),
+                "keep that field in an `Arc`, or pass the struct by `&mut`".into(),
+            );
+        }
+        Obstacle::Foreign => (
+            "a part of its type is not known to be `Shardable`",
+            "pass its tensors as arguments of their own, or in a struct that derives `Shardable`",
+        ),
+        Obstacle::Unbounded => (
+            "its type is known only by traits that do not include `Shardable`",
+            "add `Shardable` to its bounds or to its trait's supertraits, or pass the tensor itself",
+        ),
+        Obstacle::Wrapped => (
+            "it borrows a trait object or a type parameter inside another value",
+            "pass the reference itself, or write `Some(value)` at the call",
+        ),
+        Obstacle::Hidden => (
+            "it is a closure or a layer that hides its tensors",
+            "pass a layer that shows its weights, such as a `Linear` or a struct that derives `Shardable`, or give each layer its own",
+        ),
+        Obstacle::Borrowed => (
+            "it is changed in place, but only borrows some of its tensors",
+            "hold those tensors by value, which costs nothing, or pass them as arguments of their own",
+        ),
+        Obstacle::Exclusive => (
+            "it has to be copied, but holds a `&mut` or a guard",
+            "pass the struct by `&mut`, or pass that part as an argument of its own",
+        ),
+    };
+    (what.into(), help.into())
 }

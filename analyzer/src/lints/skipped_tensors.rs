@@ -1,14 +1,17 @@
 //! A skipped field holds tensors or a device.
 
-use super::{Check, Level, Lint};
-use crate::report::{Finding, Subject};
+use super::check::Check;
+
+use super::unplaced;
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "skipped_tensors",
     level: Level::Deny,
     summary: "A skipped field holds tensors or a device.",
     explanation: r#"The loader does not visit a field marked `skip`. Tensors in it are not counted in the plan and are not put on their
-owner's device, and a `Device` in it is not corrected. `skip` is for types such as `tracing::Span`.
+owner's device, and a `Device` in it is not corrected. `skip` is for types such as `tracing::Span`. A field whose type
+the analysis cannot see is reported where it meets tensors.
 
 ```rust
 struct Rope { cos: Tensor }
@@ -27,10 +30,9 @@ struct Rope { cos: Tensor }
 struct Layer { proj: Linear, rope: Arc<Rope> }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let (ty, info) = (check.ty, &check.program.types[check.id]);
     for (at, field) in ty.fields.iter().enumerate().filter(|(_, field)| field.skip) {
         let facts = check.program.facts(&info.fields[at]);
@@ -60,7 +62,7 @@ fn check(check: &mut Check) {
             ),
             ..LINT.finding(
                 field.location,
-                Subject::Field(check.id, at),
+                Subject::Field(check.id.index(), at),
                 format!(
                     "the skipped field `{}.{}` {holds} tensors or a device",
                     ty.name, field.name
@@ -68,5 +70,36 @@ fn check(check: &mut Check) {
             )
         };
         check.report(finding, None, &[at]);
+    }
+    check_unknown(check);
+}
+
+fn check_unknown(check: &mut Check) {
+    for reach in unplaced::reaches(check) {
+        let Some((owner, at)) = reach.what.field else {
+            continue;
+        };
+        let (info, field) = (
+            &check.program.types[owner],
+            &check.verdicts.types[owner].fields[at],
+        );
+        let (facts, name) = (check.program.facts(&info.fields[at]), &info.def.name);
+        let message = format!(
+            "the skipped field `{name}.{}` may hold tensors, and {}",
+            field.name, reach.what.deed
+        );
+        let finding = Finding {
+            label: "never placed".into(),
+            related: vec![(field.location, "skipped here".into())],
+            cut: Some(format!("`{}` on any device but that of the field's tensors", check.ty.name)),
+            help: "remove `#[shard(skip)]`, or if its type holds no tensor, add `#[shard(allow(skipped_tensors))]` to the field".into(),
+            ..LINT.finding(reach.location, Subject::Code, message)
+        };
+        let is_allowed = [&info.def.allow, &info.def.fields[at].allow]
+            .into_iter()
+            .any(|allowed| super::check::allows(allowed, &finding));
+        if !facts.tensors && !facts.weights && !is_allowed {
+            check.report(finding, reach.function, &[]);
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! A declaration names a kind of join that the code does not have.
 
-use super::{Check, Level, Lint, attribute};
+use super::check::Check;
+use crate::attrs::attribute;
+
 use crate::attrs::Declaration;
-use crate::report::{Finding, JoinKind, Subject};
+use crate::edit::{Editor, Mended};
+use crate::report::{Finding, JoinKind, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "stale_declaration",
@@ -32,10 +35,9 @@ impl Mlp {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let ty = check.ty;
     for (declaration, location) in &ty.declared {
         let kind = match declaration {
@@ -44,7 +46,7 @@ fn check(check: &mut Check) {
             Declaration::NoSplit | Declaration::Split => continue,
         };
         // Code that cannot be seen may hold the join, and one fused projection makes attention without any.
-        let is_fused = kind == JoinKind::Attention && check.seen.multiplies_activations;
+        let is_fused = kind == JoinKind::Attention && check.seen.joins.multiplies_activations;
         if is_fused
             || ty
                 .joins
@@ -66,10 +68,20 @@ fn check(check: &mut Check) {
             Finding {
                 label: "nothing supports this".into(),
                 help,
-                ..LINT.finding(*location, Subject::Type(check.id), message)
+                ..LINT.finding(*location, Subject::Type(check.id.index()), message)
             },
             None,
             &[],
         );
     }
+}
+
+pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
+    if let Subject::Type(id) = finding.subject {
+        editor.undeclare(
+            id.into(),
+            editor.code.files[finding.location.file].at(finding.location),
+        );
+    }
+    Ok(())
 }

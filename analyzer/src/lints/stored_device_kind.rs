@@ -1,8 +1,9 @@
 //! A split type decides something by the kind of its stored device, which rules out some plans.
 
+use super::check::Check;
 use super::device_kind_branch::{advised, stored_tests};
-use super::{Check, Level, Lint};
-use crate::report::{Finding, Subject};
+
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "stored_device_kind",
@@ -42,10 +43,9 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }

@@ -1,8 +1,9 @@
 //! A whole type owns the model's stack of layers.
 
-use super::{Check, Level, Lint};
+use super::check::Check;
+
 use crate::attrs::Declaration;
-use crate::report::{Finding, Subject};
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "trapped_stack",
@@ -27,10 +28,9 @@ Write instead:
 struct Model { layers: Vec<Linear> }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let ty = check.ty;
     let (Some((_, location)), Some(at)) = (ty.declared.first(), ty.stack) else {
         return;
@@ -59,7 +59,7 @@ fn check(check: &mut Check) {
         ),
         ..LINT.finding(
             *location,
-            Subject::Type(check.id),
+            Subject::Type(check.id.index()),
             format!(
                 "whole `{}` keeps all the layers of `{}` on one device",
                 ty.name, field.name

@@ -1,15 +1,18 @@
 //! Code could not be analysed, so nothing is known of it.
 
-use super::{Check, Level, Lint, joins};
-use crate::report::{Finding, Location, Subject};
+use super::check::Check;
+use super::joins;
+
+pub(super) use super::joins::fix;
+use crate::report::{Finding, Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "unanalysed_code",
     level: Level::Deny,
     summary: "Code could not be analysed, so nothing is known of it.",
     explanation: r#"Unsure is never safe. This reports a file that cannot be read or parsed, or that is past the limits of size and
-nesting; a module whose file is missing; and, in a `split` type, a macro that may write methods or a method that is
-too large to follow. The rest of the project is still analysed.
+nesting; a module whose file is missing; a macro that cannot be expanded and may hold modules or models, or write methods
+of a `split` type; and a method that is too large to follow. The rest of the project is still analysed.
 
 ```rust
 #[derive(Shardable)]
@@ -35,11 +38,35 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
-    joins::report(check, &LINT, |name, join| {
+pub(super) fn check(check: &mut Check) {
+    // A whole type may join as it likes, but may not reach a global.
+    let too_large = check
+        .seen
+        .joins
+        .found
+        .iter()
+        .filter(|join| join.what.operands.is_empty() && join.function.is_some());
+    for join in too_large
+        .filter(|_| !check.program.types[check.id].def.is_split())
+        .collect::<Vec<_>>()
+    {
+        let message = format!(
+            "`{}` cannot be checked: {}",
+            check.ty.name, join.what.operation
+        );
+        let help = "part the method into smaller ones".into();
+        check.report(
+            Finding {
+                help,
+                ..LINT.finding(join.location, Subject::Code, message)
+            },
+            join.function,
+            &[],
+        );
+    }
+    joins::report(check, &LINT, joins::Family::Unseen, |name, join| {
         (
             format!("split `{name}` cannot be checked: {}", join.operation),
             "write the methods out and keep them small, or move this code into a whole type".into(),
@@ -51,7 +78,8 @@ fn check(check: &mut Check) {
 pub(crate) fn unreadable(location: Location, problem: String) -> Finding {
     Finding {
         label: "here".into(),
-        help: "mend the file, or split it: until then nothing in it is checked".into(),
+        help: "mend it, or write it out in smaller parts: until then nothing in it is checked"
+            .into(),
         ..LINT.finding(location, Subject::Code, problem)
     }
 }

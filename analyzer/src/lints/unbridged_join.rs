@@ -1,7 +1,11 @@
 //! In a split type, values from different sources meet in one operation.
 
-use super::{Check, Level, Lint, joins};
-use crate::report::JoinKind;
+use super::check::Check;
+use super::joins;
+
+#[cfg(feature = "files")]
+pub(super) use super::joins::fix;
+use crate::report::{JoinKind, Level, Lint};
 
 pub(super) static LINT: Lint = Lint {
     name: "unbridged_join",
@@ -44,12 +48,11 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let owns_stack = check.ty.stack.is_some();
-    joins::report(check, &LINT, |name, join| {
+    joins::report(check, &LINT, joins::Family::Values, |name, join| {
         let whole = match join.kind {
             _ if owns_stack => String::new(),
             JoinKind::Attention | JoinKind::Residual => format!(

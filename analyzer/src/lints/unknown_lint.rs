@@ -1,7 +1,9 @@
 //! An allow names a lint that does not exist.
 
-use super::{ALL, Check, Level, Lint};
-use crate::report::{Finding, Location, Subject};
+use super::captured_device;
+use super::check::Check;
+
+use crate::report::{Finding, Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "unknown_lint",
@@ -23,11 +25,11 @@ Write instead:
 struct Head { proj: Linear }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let (program, info) = (check.program, &check.program.types[check.id]);
+    let known = check.lints;
     let on_type = info
         .def
         .fields
@@ -40,11 +42,13 @@ fn check(check: &mut Check) {
         .iter()
         .map(|id| (program.impls[*id].file, &program.impls[*id].def.allow));
     for (file, allowed) in on_type.chain(on_impls) {
-        for (name, span) in allowed
-            .iter()
-            .filter(|(name, _)| super::named(name).is_none())
-        {
-            let names: Vec<_> = ALL.iter().map(|lint| lint.name).collect();
+        for (name, span) in allowed.iter().filter(|(name, _)| {
+            known
+                .iter()
+                .chain([&&captured_device::LINT])
+                .all(|lint| *lint.name != **name)
+        }) {
+            let names: Vec<_> = known.iter().map(|lint| lint.name).collect();
             let finding = LINT.finding(
                 Location::new(file, *span),
                 Subject::Code,

@@ -1,17 +1,23 @@
 //! A tensor may go from one GPU to another by candle's own `to_device`.
 
-use super::{Check, Level, Lint};
-use crate::flow::{At, Observations};
-use crate::program::Program;
-use crate::report::{Finding, Location, Subject};
+use super::check::Check;
 
-pub(crate) static LINT: Lint = Lint {
+use crate::edit::Edit;
+use crate::edit::{Editor, Mended};
+use crate::flow::At;
+use crate::observers::Observations;
+use crate::observers::bridges::Ends;
+use crate::program::Program;
+use crate::report::{Finding, Level, Lint, Location, Subject};
+
+pub(super) static LINT: Lint = Lint {
     name: "unordered_bridge",
     level: Level::Deny,
     summary: "A tensor may go from one GPU to another by candle's own `to_device`.",
     explanation: r#"candle queues a copy between two GPUs on the source, and the target does not wait for it, so the result may be
 read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a helper, a
-caller of the model, or a method of a cache whose elements are with their layers. There, write `shardable::transfer`, as `--fix` does.
+caller of the model, a method of a cache whose elements are with their layers, or a whole type that moves a global.
+There, write `shardable::transfer`, as `--fix` does.
 
 ```rust
 #[derive(Shardable)]
@@ -45,17 +51,16 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
+pub(super) fn check(check: &mut Check) {
     let program = check.program;
     // A type that holds layers, and is not split, is on one device. One that holds none may be a cache.
     let is_state = !program.types[check.id]
         .fields
         .iter()
         .any(|ty| program.facts(ty).weights);
-    for bridge in &check.seen.plain_bridges {
+    for bridge in &check.seen.bridges.found {
         let owner = bridge
             .function
             .and_then(|function| program.functions[function].owner);
@@ -67,11 +72,11 @@ fn check(check: &mut Check) {
             })
             && bridge
                 .function
-                .is_some_and(|function| check.seen.routing.contains(&function));
+                .is_some_and(|function| check.seen.coverage.routing.contains(&function));
         let is_reported = |(finding, _): &(Finding, _)| {
             finding.location == bridge.location && finding.lint.name == LINT.name
         };
-        if (check.is_split() || (is_state && bridge.what))
+        if (check.is_split() || is_state && bridge.what.is_listed || bridge.what.is_global)
             && !lacks_attribute
             && !check.findings.iter().any(is_reported)
         {
@@ -86,14 +91,15 @@ pub(super) fn in_callers(
     seen: &Observations,
     known: &[Finding],
 ) -> Vec<Finding> {
-    let is_new = |bridge: &&At<bool>| known.iter().all(|other| other.location != bridge.location);
+    let is_new = |bridge: &&At<Ends>| known.iter().all(|other| other.location != bridge.location);
     let findings = seen
-        .plain_bridges
+        .bridges
+        .found
         .iter()
         .filter(is_new)
         .map(|bridge| (finding(bridge.location), bridge.function));
-    let unexcused =
-        findings.filter(|(finding, function)| !super::is_allowed_in(program, *function, finding));
+    let unexcused = findings
+        .filter(|(finding, function)| !super::check::is_allowed_in(program, *function, finding));
     unexcused.map(|(finding, _)| finding).collect()
 }
 
@@ -108,4 +114,18 @@ fn finding(location: Location) -> Finding {
             "a plain `to_device` may be a race between two GPUs".into(),
         )
     }
+}
+
+pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
+    let (call, opening) = (finding.location, ".to_device(");
+    let file = &editor.code.files[call.file];
+    if let Some(at) = file.at(call).rfind(opening).filter(|_| file.is_reported) {
+        let receiver_end = call.start + file.at(call)[..at].trim_end().len();
+        let changes = vec![
+            Edit::insert(call.start, "shardable::transfer(&"),
+            Edit::replace(receiver_end..call.start + at + opening.len(), ", "),
+        ];
+        editor.edits.claim(call.file_id(), call.range(), changes);
+    }
+    Ok(())
 }

@@ -1,9 +1,12 @@
 //! A child of a split type is called in a way that is not rewritten.
 
-use super::{Check, Level, Lint, is_allowed_in, joins};
-use crate::flow::Observations;
+use super::check::{Check, is_allowed_in};
+use super::joins;
+
+pub(super) use super::joins::fix;
+use crate::observers::Observations;
 use crate::program::Program;
-use crate::report::{Finding, Subject};
+use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "unrouted_call",
@@ -45,11 +48,10 @@ impl Model {
 }
 ```
 "#,
-    check,
 };
 
-fn check(check: &mut Check) {
-    joins::report(check, &LINT, |name, join| {
+pub(super) fn check(check: &mut Check) {
+    joins::report(check, &LINT, joins::Family::Unrouted, |name, join| {
         let help = "call it as `self.child.method(..)` in the `#[shardable]` impl, or move the argument to the child's device with `shardable::transfer`";
         (
             format!("unrouted call in split `{name}`: {}", join.reason()),
@@ -62,6 +64,7 @@ fn check(check: &mut Check) {
 pub(super) fn in_callers(program: &Program, seen: &Observations) -> Vec<Finding> {
     let joins = seen
         .joins
+        .found
         .iter()
         .filter(|join| !join.what.operands.is_empty());
     let findings = joins.filter_map(|join| {

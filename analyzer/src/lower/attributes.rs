@@ -25,7 +25,7 @@ fn nested(attr: &Attribute) -> impl Iterator<Item = Meta> + use<> {
         .into_iter()
 }
 
-pub(super) fn derives_shardable(attrs: &[Attribute]) -> bool {
+pub(super) fn derives(attrs: &[Attribute], name: &str) -> bool {
     let mut derived = attrs
         .iter()
         .filter(|attr| attr.path().is_ident("derive"))
@@ -34,8 +34,14 @@ pub(super) fn derives_shardable(attrs: &[Attribute]) -> bool {
         meta.path()
             .segments
             .last()
-            .is_some_and(|last| last.ident == "Shardable")
+            .is_some_and(|last| last.ident == name)
     })
+}
+
+pub(super) fn uses_macros(attrs: &[Attribute]) -> bool {
+    expanded(attrs)
+        .iter()
+        .any(|attr| attr.path().is_ident("macro_use"))
 }
 
 pub(super) fn is_conditional(attrs: &[Attribute]) -> bool {
@@ -59,18 +65,21 @@ fn needs_test(condition: &Meta) -> bool {
     }
 }
 
-/// The value of `#[path = ".."]`.
-pub(super) fn module_path(attrs: &[Attribute]) -> Option<String> {
-    expanded(attrs).iter().find_map(|attr| match &attr.meta {
-        Meta::NameValue(pair) if pair.path.is_ident("path") => match &pair.value {
-            Expr::Lit(syn::ExprLit {
-                lit: syn::Lit::Str(path),
-                ..
-            }) => Some(path.value()),
+/// The value of each `#[path = ".."]`. There are several under `cfg_attr`.
+pub(super) fn module_paths(attrs: &[Attribute]) -> Vec<String> {
+    expanded(attrs)
+        .iter()
+        .filter_map(|attr| match &attr.meta {
+            Meta::NameValue(pair) if pair.path.is_ident("path") => match &pair.value {
+                Expr::Lit(syn::ExprLit {
+                    lit: syn::Lit::Str(path),
+                    ..
+                }) => Some(path.value()),
+                _ => None,
+            },
             _ => None,
-        },
-        _ => None,
-    })
+        })
+        .collect()
 }
 
 /// The attributes of an expression in statement position.

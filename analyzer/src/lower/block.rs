@@ -16,11 +16,13 @@ pub(super) fn unit(span: Span) -> Expr {
 impl Lower<'_> {
     pub(super) fn block(&mut self, block: &syn::Block) -> Expr {
         let span = self.at(block.brace_token.span.join());
+        let outer = std::mem::take(&mut self.body.is_conditional);
         let kind = self.scoped(|lower| lower.statements(&block.stmts, span));
+        self.body.is_conditional = outer;
         Expr { kind, span }
     }
 
-    fn statements(&mut self, written: &[Stmt], span: Span) -> ExprKind {
+    pub(super) fn statements(&mut self, written: &[Stmt], span: Span) -> ExprKind {
         let mut statements = Vec::new();
         // Under `#[cfg]`, each of several trailing expressions may be the block's value.
         let mut values: Vec<(Expr, bool)> = Vec::new();
@@ -35,6 +37,12 @@ impl Lower<'_> {
             let (expr, is_value, conditional) = match statement {
                 Stmt::Item(item) => {
                     self.nested_item(item);
+                    continue;
+                }
+                Stmt::Macro(call) if self.declares_statics(&call.mac) => {
+                    let mut items = self.body.items.take().unwrap_or_default();
+                    self.item_macro(&call.mac, &mut items);
+                    self.body.items = Some(items);
                     continue;
                 }
                 Stmt::Local(local) => (self.let_statement(local), false, false),
@@ -78,20 +86,14 @@ impl Lower<'_> {
     }
 
     fn nested_item(&mut self, item: &Item) {
-        if let Item::Macro(rules) = item
-            && let Some(ident) = &rules.ident
-        {
-            self.rules.insert(name(ident), rules.mac.tokens.clone());
-            return;
-        }
         let mut items = self.body.items.take().unwrap_or_default();
-        self.item(item, &mut items);
+        self.items(std::slice::from_ref(item), &mut items);
         self.body.items = Some(items);
     }
 
     fn let_statement(&mut self, local: &syn::Local) -> Expr {
         let span = self.at(local.let_token.span);
-        let conditional = attributes::is_conditional(&local.attrs);
+        let conditional = self.body.is_conditional || attributes::is_conditional(&local.attrs);
         let Some(init) = &local.init else {
             self.pattern(&local.pat, conditional);
             return unit(span);
@@ -187,7 +189,7 @@ impl Lower<'_> {
     ) -> Expr {
         let start = self.at(keyword);
         let each = each.map(|(pattern, items)| (pattern, self.expr(items)));
-        let first = self.body.locals;
+        let first = self.temporary();
         self.labelled(label, true, |lower, label| {
             let each = each.map(|(pattern, items)| (lower.pattern(pattern, false), items));
             let condition = condition.map(|condition| lower.expr(condition));

@@ -2,7 +2,7 @@
 
 use super::{Lower, name, types};
 use crate::ir::{Closure, Expr, ExprKind, Let, MethodCall, Pattern, Span};
-use crate::{foreign, routing};
+use crate::{library, routing};
 
 impl Lower<'_> {
     /// A cast gives a number, or coerces as a `let` with that type would.
@@ -10,13 +10,18 @@ impl Lower<'_> {
         let value = self.expr(&cast.expr);
         let span = value.span.to(self.type_span(&cast.ty));
         let ty = types::ty(&cast.ty);
-        if matches!(&ty, crate::ir::Type::Path(path) if foreign::is_primitive(path.last())) {
+        if matches!(&ty, crate::ir::Type::Path(path) if library::is_primitive(path.last())) {
             return Expr {
                 kind: ExprKind::Plain(vec![value]),
                 span,
             };
         }
-        let local = self.declare("".into());
+        self.typed(value, ty, span)
+    }
+
+    /// `{ let value: ty = value; value }`
+    fn typed(&mut self, value: Expr, ty: crate::ir::Type, span: Span) -> Expr {
+        let local = self.temporary();
         let pattern = Pattern::Typed(Box::new((
             Pattern::Bind {
                 local,
@@ -25,6 +30,7 @@ impl Lower<'_> {
                 inner: None,
             },
             ty,
+            span,
         )));
         let binding = Expr {
             kind: ExprKind::Let(Box::new(Let {
@@ -50,7 +56,10 @@ impl Lower<'_> {
         let start = self.at(closure
             .capture
             .map_or(closure.inputs_begin.span, |keyword| keyword.span));
-        let first = self.body.locals;
+        let first = self.temporary();
+        self.body
+            .moves
+            .extend(closure.capture.map(|_| (first, Vec::new())));
         let (parameters, body) = self.scoped(|lower| {
             let parameters = closure
                 .inputs
@@ -59,12 +68,23 @@ impl Lower<'_> {
                 .collect();
             (parameters, lower.expr(&closure.body))
         });
+        let output = match &closure.output {
+            syn::ReturnType::Default => crate::ir::Type::Unknown,
+            written => types::output(written),
+        };
+        let captures = closure
+            .capture
+            .and_then(|_| self.body.moves.pop())
+            .unwrap_or_default()
+            .1;
         Expr {
             span: start.to(body.span),
             kind: ExprKind::Closure(Box::new(Closure {
                 parameters,
                 body,
+                output,
                 locals: first..self.body.locals,
+                captures,
             })),
         }
     }
@@ -76,24 +96,32 @@ impl Lower<'_> {
             ..receiver.span.to(self.at(call.paren_token.span.close()))
         };
         let name = name(&call.method);
-        if matches!(receiver.kind, ExprKind::Local(0)) && self.local("self") == Some(0) {
-            self.called_on_self.insert(name.clone());
+        if matches!(receiver.kind, ExprKind::Local(0))
+            && self
+                .body
+                .scope
+                .first()
+                .is_some_and(|first| &*first.name == "self")
+        {
+            self.file.called_on_self.insert(name.clone());
         } else {
             self.note_call(&name);
         }
-        if foreign::tests_device_kind(&name) && call.args.is_empty() {
+        if library::tests_device_kind(&name) && call.args.is_empty() {
             self.body.kind_tests.push(span);
             if crate::routing::is_stored_kind_test(call) {
                 self.body.stored_kind_tests.push(span);
             }
         }
-        self.mutates_in_place |= foreign::mutates_in_place(&name);
         let route = self.body.routes.call(call);
-        let unmoved = call
-            .args
-            .iter()
-            .enumerate()
-            .filter(|(_, argument)| route.is_some() && stays(argument));
+        let those = |test: fn(&syn::Expr) -> bool| {
+            let arguments = call
+                .args
+                .iter()
+                .enumerate()
+                .filter(|(_, argument)| route.is_some() && test(argument));
+            arguments.map(|(position, _)| position).collect()
+        };
         let lowered = MethodCall {
             receiver,
             name,
@@ -101,7 +129,8 @@ impl Lower<'_> {
                 .turbofish
                 .as_ref()
                 .and_then(|list| types::arguments(list).into_iter().next()),
-            unmoved: unmoved.map(|(position, _)| position).collect(),
+            unmoved: those(stays),
+            unpacked: those(|argument| routing::parts(argument).is_some()),
             arguments: self.exprs(&call.args),
             route,
         };
@@ -117,7 +146,11 @@ fn stays(argument: &syn::Expr) -> bool {
     match routing::parts(argument) {
         Some(parts) => parts.into_iter().any(stays),
         None => {
-            !routing::moves(argument) && !matches!(argument, syn::Expr::Lit(_) | syn::Expr::Path(_))
+            !routing::moves(argument)
+                && !matches!(
+                    argument,
+                    syn::Expr::Lit(_) | syn::Expr::Path(_) | syn::Expr::Range(_)
+                )
         }
     }
 }

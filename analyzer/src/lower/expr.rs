@@ -5,7 +5,8 @@ use syn::spanned::Spanned;
 
 use super::block::unit;
 use super::{Lower, member, types};
-use crate::ir::{Closure, Expr, ExprKind, Span};
+use crate::ir::{Closure, Expr, ExprKind, Operator, Span};
+use crate::library;
 
 impl Lower<'_> {
     pub(super) fn path_span(&mut self, path: &syn::Path) -> Span {
@@ -143,9 +144,18 @@ impl Lower<'_> {
                 syn::UnOp::Deref(token) => {
                     self.prefixed(token.span, Some(&unary.expr), ExprKind::Deref)
                 }
+                syn::UnOp::Not(token) => {
+                    self.prefixed(token.span, Some(&unary.expr), ExprKind::Not)
+                }
                 other => self.prefixed(other.span(), Some(&unary.expr), |operand| {
-                    let span = operand.span;
-                    ExprKind::Arithmetic("-", Box::new([*operand, unit(span)]))
+                    let (span, negation) = (
+                        operand.span,
+                        Operator {
+                            sign: "-",
+                            method: "neg",
+                        },
+                    );
+                    ExprKind::Arithmetic(negation, Box::new([*operand, unit(span)]))
                 }),
             },
             E::Binary(binary) => self.infixed(&binary.left, &binary.right, |operands| {
@@ -193,13 +203,15 @@ impl Lower<'_> {
             E::Const(inner) => self.keyword_block(inner.const_token.span, &inner.block),
             E::Async(inner) => {
                 // `return` and `?` leave the block, as they leave a closure.
-                let first = self.body.locals;
+                let first = self.temporary();
                 let body = self.keyword_block(inner.async_token.span, &inner.block);
                 let span = body.span;
                 let closure = Closure {
                     parameters: Vec::new(),
                     body,
                     locals: first..self.body.locals,
+                    captures: Vec::new(),
+                    output: crate::ir::Type::Unknown,
                 };
                 let closure = Expr {
                     kind: ExprKind::Closure(Box::new(closure)),
@@ -290,7 +302,16 @@ impl Lower<'_> {
             path.segments = segments;
         }
         let local = match &path.segments[..] {
-            [only] => self.local(only),
+            [only] => {
+                let local = self.local(only, named.path.segments[0].ident.span());
+                local.map(|local| {
+                    if &**only == "self" {
+                        local
+                    } else {
+                        self.captured(local)
+                    }
+                })
+            }
             [.., last] => {
                 self.note_call(last);
                 None
@@ -304,8 +325,9 @@ impl Lower<'_> {
     }
 
     pub(super) fn note_call(&mut self, name: &str) {
-        if !self.called.contains(name) {
-            self.called.insert(name.into());
+        if !self.file.called.contains(name) {
+            self.file.mutates_in_place |= library::writes_in_place(name);
+            self.file.called.insert(name.into());
         }
     }
 
@@ -334,23 +356,39 @@ impl Lower<'_> {
 }
 
 fn operator(operator: BinOp, operands: Box<[Expr; 2]>) -> ExprKind {
-    match operator {
-        BinOp::Add(_) => ExprKind::Arithmetic("+", operands),
-        BinOp::Sub(_) => ExprKind::Arithmetic("-", operands),
-        BinOp::Mul(_) => ExprKind::Arithmetic("*", operands),
-        BinOp::Div(_) => ExprKind::Arithmetic("/", operands),
-        BinOp::And(_) => ExprKind::And(operands),
-        BinOp::Or(_) => ExprKind::Or(operands),
-        BinOp::Eq(_) | BinOp::Ne(_) | BinOp::Lt(_) | BinOp::Le(_) | BinOp::Gt(_) | BinOp::Ge(_) => {
-            ExprKind::Plain((operands as Box<[Expr]>).into())
+    let (sign, method) = match operator {
+        BinOp::And(_) => return ExprKind::And(operands),
+        BinOp::Or(_) => return ExprKind::Or(operands),
+        BinOp::Eq(_) => return ExprKind::Compare("eq", operands),
+        BinOp::Ne(_) => return ExprKind::Compare("ne", operands),
+        BinOp::Lt(_) | BinOp::Le(_) | BinOp::Gt(_) | BinOp::Ge(_) => {
+            return ExprKind::Compare("partial_cmp", operands);
         }
-        BinOp::Rem(_)
-        | BinOp::BitXor(_)
-        | BinOp::BitAnd(_)
-        | BinOp::BitOr(_)
-        | BinOp::Shl(_)
-        | BinOp::Shr(_) => ExprKind::Arithmetic("an operator", operands),
-        BinOp::AddAssign(_) => ExprKind::Update("+", operands),
-        _ => ExprKind::Update("an operator", operands),
-    }
+        BinOp::Add(_) => ("+", "add"),
+        BinOp::Sub(_) => ("-", "sub"),
+        BinOp::Mul(_) => ("*", "mul"),
+        BinOp::Div(_) => ("/", "div"),
+        BinOp::Rem(_) => ("%", "rem"),
+        BinOp::BitXor(_) => ("^", "bitxor"),
+        BinOp::BitAnd(_) => ("&", "bitand"),
+        BinOp::BitOr(_) => ("|", "bitor"),
+        BinOp::Shl(_) => ("<<", "shl"),
+        BinOp::Shr(_) => (">>", "shr"),
+        BinOp::AddAssign(_) => ("+", "add_assign"),
+        BinOp::SubAssign(_) => ("-", "sub_assign"),
+        BinOp::MulAssign(_) => ("*", "mul_assign"),
+        BinOp::DivAssign(_) => ("/", "div_assign"),
+        BinOp::RemAssign(_) => ("%", "rem_assign"),
+        BinOp::BitXorAssign(_) => ("^", "bitxor_assign"),
+        BinOp::BitAndAssign(_) => ("&", "bitand_assign"),
+        BinOp::BitOrAssign(_) => ("|", "bitor_assign"),
+        BinOp::ShlAssign(_) => ("<<", "shl_assign"),
+        _ => (">>", "shr_assign"),
+    };
+    let kind = if method.ends_with("_assign") {
+        ExprKind::Update
+    } else {
+        ExprKind::Arithmetic
+    };
+    kind(Operator { sign, method }, operands)
 }

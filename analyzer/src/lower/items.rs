@@ -6,7 +6,7 @@ use proc_macro2::TokenTree;
 use quote::ToTokens;
 use syn::{FnArg, Ident, ImplItem, Item, UseTree, Visibility};
 
-use super::{Body, Lower, attributes, macros, name, types};
+use super::{Body, Lower, attributes, name, types};
 use crate::attrs::{FieldAttrs, ImplAttrs, TypeAttrs};
 use crate::ir::{self, Import, Module, Name, Receiver, Span};
 use crate::routing::Routes;
@@ -17,16 +17,39 @@ impl Lower<'_> {
             name: name.into(),
             ..Module::default()
         };
-        for item in items {
-            self.item(item, &mut module);
-        }
+        self.items(items, &mut module);
         module
     }
 
-    pub(super) fn item(&mut self, item: &Item, module: &mut Module) {
+    pub(super) fn items(&mut self, items: &[Item], module: &mut Module) {
+        // Imports come first, since they tell whose a macro is.
+        let known = module.imports.len();
+        for item in items {
+            if let Item::Use(import) = item {
+                imports(&import.tree, &mut Vec::new(), &mut module.imports);
+            }
+        }
+        let is_foreign = |import: &&Import| {
+            import
+                .path
+                .first()
+                .is_some_and(|first| !super::macros::is_relative(first))
+        };
+        self.imported.extend(
+            module.imports[known..]
+                .iter()
+                .filter(is_foreign)
+                .filter_map(|import| import.name.clone()),
+        );
+        items.iter().for_each(|item| self.item(item, module));
+    }
+
+    fn item(&mut self, item: &Item, module: &mut Module) {
         match item {
-            Item::Use(import) => imports(&import.tree, &mut Vec::new(), &mut module.imports),
             Item::ExternCrate(external) => {
+                if attributes::uses_macros(&external.attrs) {
+                    self.file.macro_crates.push(name(&external.ident));
+                }
                 if let Some((_, rename)) = &external.rename {
                     module.imports.push(Import {
                         name: Some(name(rename)),
@@ -64,12 +87,16 @@ impl Lower<'_> {
                 generics: types::generics(&alias.generics),
                 target: types::ty(&alias.ty),
             }),
-            Item::Const(value) => module
-                .values
-                .push((name(&value.ident), types::ty(&value.ty))),
-            Item::Static(value) => module
-                .values
-                .push((name(&value.ident), types::ty(&value.ty))),
+            Item::Const(value) => module.values.push(ir::Value {
+                name: name(&value.ident),
+                ty: types::ty(&value.ty),
+                is_mutable: false,
+            }),
+            Item::Static(value) => module.values.push(ir::Value {
+                name: name(&value.ident),
+                ty: types::ty(&value.ty),
+                is_mutable: matches!(value.mutability, syn::StaticMutability::Mut(_)),
+            }),
             Item::Fn(function) if !attributes::is_test(&function.attrs) => {
                 let is_private = matches!(function.vis, Visibility::Inherited);
                 module.functions.push(self.function(
@@ -96,6 +123,7 @@ impl Lower<'_> {
                 module.traits.push(ir::Trait {
                     name: name(&def.ident),
                     name_span: self.at(def.ident.span()),
+                    supertraits: types::bounds(&def.supertraits),
                     functions,
                 });
             }
@@ -103,23 +131,44 @@ impl Lower<'_> {
                 let is_test = attributes::is_test(&inner.attrs);
                 match &inner.content {
                     Some(_) if is_test => {}
-                    Some((_, items)) => module.inline.push(self.module(&name(&inner.ident), items)),
-                    None => module.outline.push(ir::Outline {
-                        name: name(&inner.ident),
-                        path: attributes::module_path(&inner.attrs),
-                        is_test,
-                        file: None,
-                        span: self.at(inner.ident.span()),
-                    }),
+                    Some((_, items)) => {
+                        let outer = self.macros.len();
+                        let path = attributes::module_paths(&inner.attrs).pop();
+                        module.inline.push(Module {
+                            path,
+                            ..self.module(&name(&inner.ident), items)
+                        });
+                        if !attributes::uses_macros(&inner.attrs) {
+                            self.macros.truncate(outer);
+                        }
+                    }
+                    None => {
+                        let (paths, span) = (
+                            attributes::module_paths(&inner.attrs),
+                            self.at(inner.ident.span()),
+                        );
+                        // Where no `cfg_attr` holds, the file is in its usual place.
+                        let is_usual = !inner.attrs.iter().any(|attr| attr.path().is_ident("path"));
+                        let has_paths = !paths.is_empty();
+                        for path in paths.into_iter().map(Some).chain(is_usual.then_some(None)) {
+                            let (name, is_optional) =
+                                (name(&inner.ident), has_paths && path.is_none());
+                            module.outline.push(ir::Outline {
+                                name,
+                                path,
+                                is_test,
+                                is_optional,
+                                span,
+                                ..ir::Outline::default()
+                            });
+                        }
+                    }
                 }
             }
-            Item::Macro(call) => {
-                let span = self.macro_span(&call.mac);
-                let implemented = macros::implemented_types(call.mac.tokens.clone());
-                if !implemented.is_empty() {
-                    module.macros.push((span, implemented));
-                }
-            }
+            Item::Macro(call) if !attributes::is_test(&call.attrs) => match &call.ident {
+                Some(defined) => self.define_macro(name(defined), call),
+                None => self.item_macro(&call.mac, module),
+            },
             _ => {}
         }
     }
@@ -157,7 +206,8 @@ impl Lower<'_> {
             generics: types::generics(generics),
             variants: Vec::new(),
             fields: Vec::new(),
-            derives: attributes::derives_shardable(&attrs),
+            derives: attributes::derives(&attrs, "Shardable"),
+            derives_clone: attributes::derives(&attrs, "Clone"),
             declarations: ours
                 .declarations
                 .iter()
@@ -222,16 +272,37 @@ impl Lower<'_> {
             functions: Vec::new(),
             macros: Vec::new(),
         };
-        for item in &block.items {
+        self.members(&block.items, &mut lowered, false);
+        lowered
+    }
+
+    /// `#[shardable]` does not see what a macro in its impl writes.
+    fn members(&mut self, items: &[ImplItem], lowered: &mut ir::Impl, is_expanded: bool) {
+        for item in items {
             match item {
-                ImplItem::Fn(method) if !attributes::is_test(&method.attrs) => lowered
+                ImplItem::Fn(method) if attributes::is_test(&method.attrs) => {}
+                ImplItem::Fn(method) if is_expanded => lowered.functions.push(self.function(
+                    &method.sig,
+                    Some(&method.block),
+                    false,
+                    Routes::default(),
+                )),
+                ImplItem::Fn(method) => lowered
                     .functions
-                    .push(self.method(method, block.trait_.is_none())),
-                ImplItem::Macro(call) => lowered.macros.push(self.macro_span(&call.mac)),
+                    .push(self.method(method, lowered.of_trait.is_none())),
+                ImplItem::Macro(call) => {
+                    let span = self.macro_span(&call.mac);
+                    let read = self.expansions(
+                        &call.mac,
+                        span,
+                        super::item_macros::all,
+                        |lower, items| lower.members(&items, lowered, true),
+                    );
+                    lowered.macros.extend(read.is_none().then_some(span));
+                }
                 _ => {}
             }
         }
-        lowered
     }
 
     pub(super) fn method(&mut self, method: &syn::ImplItemFn, is_inherent: bool) -> ir::Function {
@@ -251,7 +322,7 @@ impl Lower<'_> {
         is_private: bool,
         routes: Routes,
     ) -> ir::Function {
-        let has_routes = !routes.is_empty();
+        let has_routes = routes.needs_attribute();
         let outer = std::mem::replace(
             &mut self.body,
             Body {
@@ -259,15 +330,14 @@ impl Lower<'_> {
                 ..Body::default()
             },
         );
-        let outer_rules = std::mem::take(&mut self.rules);
-        self.positions.begin();
+        self.source.begin();
         let name_span = self.at(sig.ident.span());
         let mut receiver = Receiver::None;
         let mut parameters = Vec::new();
         for input in &sig.inputs {
             match input {
                 FnArg::Receiver(this) => {
-                    self.declare("self".into());
+                    self.declare("self".into(), this.self_token.span);
                     receiver = match &this.kind {
                         syn::ReceiverKind::Reference(_, _, Some(_)) => Receiver::Mutable,
                         syn::ReceiverKind::Typed(_, ty)
@@ -295,9 +365,9 @@ impl Lower<'_> {
                 }
             }
         }
+        self.temporary();
         let body = block.map(|block| self.block(block));
         let inner = std::mem::replace(&mut self.body, outer);
-        self.rules = outer_rules;
         ir::Function {
             name: name(&sig.ident),
             name_span,
@@ -312,7 +382,7 @@ impl Lower<'_> {
             kind_tests: inner.kind_tests,
             stored_kind_tests: inner.stored_kind_tests,
             has_routes,
-            fingerprint: self.positions.finish(&sig.ident.to_string()),
+            fingerprint: self.source.finish(&sig.ident.to_string()),
         }
     }
 }

@@ -1,15 +1,35 @@
-//! Macro calls. None is expanded: a few are understood, and the rest use all that they mention.
+//! Macro calls in a body. The crate's own are expanded, a few others are understood, and the rest use all that they mention.
 
 use proc_macro2::{TokenStream, TokenTree};
 use syn::Token;
-use syn::parse::ParseStream;
+use syn::parse::{ParseStream, Parser};
 use syn::punctuated::Punctuated;
 
-use super::{Lower, name};
+use super::block::unit;
+use super::{Lower, attributes, name, types};
 use crate::ir::{Arm, Expr, ExprKind, Name, Span};
+use crate::library::{self, Macro};
+
+/// A `macro_rules!`.
+pub(super) struct Definition {
+    name: Name,
+    rules: TokenStream,
+    /// How many of the function's variables its rules can name.
+    visible: usize,
+    is_conditional: bool,
+}
+
+/// Whether a path that starts so stays in its crate.
+pub(super) fn is_relative(first: &str) -> bool {
+    matches!(first, "crate" | "self" | "super")
+}
+
+pub(super) fn called(call: &syn::Macro) -> Name {
+    (call.path.segments.last()).map_or_else(Name::default, |last| name(&last.ident))
+}
 
 /// Macros inside macros are parsed once for each level, so the levels are limited.
-const MAX_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 32;
 
 impl Lower<'_> {
     pub(super) fn macro_span(&mut self, call: &syn::Macro) -> Span {
@@ -25,65 +45,187 @@ impl Lower<'_> {
         Expr { kind, span }
     }
 
-    fn macro_kind(&mut self, call: &syn::Macro, span: Span) -> ExprKind {
-        let called = call
-            .path
-            .segments
-            .last()
-            .map(|last| name(&last.ident))
-            .unwrap_or_default();
-        let routes = self.body.routes.clone();
-        if let Some(elements) = routes.elements(call) {
-            return ExprKind::List(self.exprs(elements));
+    pub(super) fn define_macro(&mut self, name: Name, item: &syn::ItemMacro) {
+        let (rules, visible) = (item.mac.tokens.clone(), self.body.scope.len());
+        if visible == 0 {
+            self.source.share(&name, &rules);
         }
-        let rules = self.rules.get(&called).cloned();
-        let known = if rules.is_none() && self.body.macro_depth <= MAX_DEPTH {
-            &*called
-        } else {
-            ""
+        let is_conditional = attributes::is_conditional(&item.attrs);
+        self.macros.push(Definition {
+            name,
+            rules,
+            visible,
+            is_conditional,
+        });
+    }
+
+    /// The rules of each of the crate's macros that a call may mean, and how many variables they can name.
+    pub(super) fn definitions(&mut self, call: &syn::Macro) -> Vec<(TokenStream, usize)> {
+        let (called, mut found) = (called(call), Vec::new());
+        let is_bare = call.path.segments.len() == 1;
+        for definition in self
+            .macros
+            .iter()
+            .rev()
+            .filter(|known| is_bare && known.name == called)
+        {
+            found.push((definition.rules.clone(), definition.visible));
+            if !definition.is_conditional {
+                return found;
+            }
+        }
+        let may_be_shared = match is_bare {
+            true => found.is_empty() && !self.imported.contains(&called),
+            false => is_relative(&name(&call.path.segments[0].ident)),
         };
-        match known {
-            "vec" => {
-                if let Some(elements) = self.arguments(call) {
-                    return ExprKind::List(elements);
+        if may_be_shared {
+            found.extend(
+                self.source
+                    .shared(&called)
+                    .into_iter()
+                    .map(|rules| (rules, 0)),
+            );
+        }
+        found
+    }
+
+    /// Lowers each expansion that a call may have. It fails if there is none, or if one cannot be read.
+    pub(super) fn expansions<P, T>(
+        &mut self,
+        call: &syn::Macro,
+        span: Span,
+        parse: fn(ParseStream) -> syn::Result<P>,
+        mut lower: impl FnMut(&mut Self, P) -> T,
+    ) -> Option<Vec<T>> {
+        let (definitions, mut all) = (self.definitions(call), Vec::new());
+        let outer = self.body.is_conditional;
+        for (rules, visible) in &definitions {
+            // Of several namesakes, one whose rules refuse the input is not the one that is meant.
+            let Some(tokens) = self.source.expand(rules, &call.tokens, span) else {
+                continue;
+            };
+            self.expanding.push(*visible);
+            self.body.is_conditional = outer || definitions.len() > 1;
+            all.push(parse.parse2(tokens).ok().map(|parsed| lower(self, parsed)));
+            self.body.is_conditional = outer;
+            // The variables that it declared can no longer be named.
+            let writer = self.expanding.len();
+            (self
+                .body
+                .scope
+                .iter_mut()
+                .filter(|variable| variable.writer == writer))
+            .for_each(|variable| variable.name = Name::default());
+            self.expanding.pop();
+            self.source.leave();
+        }
+        if !all.is_empty() && self.expanding.is_empty() {
+            self.file.expansions.push(span);
+        }
+        all.into_iter()
+            .collect::<Option<Vec<T>>>()
+            .filter(|all| !all.is_empty())
+    }
+
+    /// What the macro does, if its name is that of a known one and the crate has none of its own.
+    pub(super) fn familiar(&mut self, call: &syn::Macro) -> Option<Macro> {
+        library::macro_named(&called(call)).filter(|_| self.definitions(call).is_empty())
+    }
+
+    fn macro_kind(&mut self, call: &syn::Macro, span: Span) -> ExprKind {
+        let called = called(call);
+        let known = self
+            .familiar(call)
+            .filter(|_| self.body.macro_depth <= MAX_DEPTH);
+        if let Some(kind) = known.and_then(|known| self.understood(known, call, span)) {
+            let is_prelude = call.path.segments.len() == 1
+                && library::macro_of("", &called)
+                && !self.imported.contains(&called);
+            return match is_prelude || known == Some(Macro::Configures) {
+                true => kind,
+                false => {
+                    ExprKind::Familiar(Box::new((types::path(&call.path), Expr { kind, span })))
                 }
-                if let Ok(element) = call.parse_body_with(repeated) {
-                    return ExprKind::List(vec![self.expr(&element)]);
-                }
-            }
-            "dbg" => match self.arguments(call) {
-                Some(mut values) if values.len() == 1 => return values.remove(0).kind,
-                Some(values) => return ExprKind::Tuple(values),
-                None => {}
-            },
-            "matches" => {
-                if let Ok((subject, pattern, guard)) = call.parse_body_with(matches) {
-                    let subject = Box::new(self.expr(&subject));
-                    let arm = self.scoped(|lower| Arm {
-                        pattern: lower.pattern(&pattern, false),
-                        guard: guard.map(|guard| lower.expr(&guard)),
-                        body: super::block::unit(span),
-                    });
-                    return ExprKind::Match(subject, vec![arm]);
-                }
-            }
-            "panic" | "unreachable" | "todo" | "unimplemented" | "bail" => {
-                return ExprKind::Fail(self.formatted(call));
-            }
-            "format" | "format_args" | "print" | "println" | "eprint" | "eprintln" | "write"
-            | "writeln" | "assert" | "assert_eq" | "assert_ne" | "debug_assert"
-            | "debug_assert_eq" | "debug_assert_ne" | "ensure" | "anyhow" | "trace" | "debug"
-            | "info" | "warn" | "error" | "event" | "span" | "trace_span" | "debug_span"
-            | "info_span" => return ExprKind::Plain(self.formatted(call)),
-            "cfg" | "concat" | "stringify" | "env" | "option_env" | "line" | "file"
-            | "include_str" | "include_bytes" => return ExprKind::Plain(Vec::new()),
-            _ => {}
+            };
+        }
+        let statements = |lower: &mut Self, statements: Vec<syn::Stmt>| Expr {
+            kind: lower.statements(&statements, span),
+            span,
+        };
+        if let Some(choices) = self.expansions(call, span, syn::Block::parse_within, statements) {
+            return ExprKind::Either(choices);
         }
         let mut mentioned = self.mentions(call.tokens.clone(), span);
-        if let Some(rules) = rules {
-            mentioned.extend(self.mentions(rules, span));
+        // A macro that is defined in the function, or an included file, may name any variable.
+        let defined = self
+            .macros
+            .iter()
+            .filter(|known| known.name == called)
+            .map(|known| known.visible);
+        let visible = if known == Some(Macro::Includes) {
+            self.body.scope.len()
+        } else {
+            defined.max().unwrap_or(0)
+        };
+        for variable in self.body.scope.iter().take(visible) {
+            let kind = ExprKind::BorrowMut(Box::new(Expr {
+                kind: ExprKind::Local(variable.local),
+                span,
+            }));
+            mentioned.push(Expr { kind, span });
         }
         ExprKind::Unknown(format!("`{called}!`").into(), mentioned)
+    }
+
+    fn understood(&mut self, known: Macro, call: &syn::Macro, span: Span) -> Option<ExprKind> {
+        let routes = self.body.routes.clone();
+        let spanned = |kind| Expr { kind, span };
+        Some(match known {
+            Macro::List if let Some(elements) = routes.elements(call) => {
+                ExprKind::List(self.exprs(elements))
+            }
+            Macro::List => ExprKind::List(match call.parse_body_with(repeated) {
+                Ok(element) => vec![self.expr(&element)],
+                Err(_) => self.arguments(call)?,
+            }),
+            Macro::Debugs => match self.arguments(call)? {
+                mut values if values.len() == 1 => values.remove(0).kind,
+                values => ExprKind::Tuple(values),
+            },
+            Macro::Matches => {
+                let (subject, pattern, guard) = call.parse_body_with(matches).ok()?;
+                let subject = Box::new(self.expr(&subject));
+                let arm = self.scoped(|lower| Arm {
+                    pattern: lower.pattern(&pattern, false),
+                    guard: guard.map(|guard| lower.expr(&guard)),
+                    body: unit(span),
+                });
+                ExprKind::Match(subject, vec![arm])
+            }
+            Macro::Fails => {
+                ExprKind::Fail(vec![spanned(ExprKind::Prints(self.formatted(call, span)?))])
+            }
+            Macro::Prints => ExprKind::Prints(self.formatted(call, span)?),
+            Macro::Compares => {
+                let mut values = self.formatted(call, span)?.into_iter();
+                let mut next = || values.next().unwrap_or_else(|| unit(span));
+                let compared = spanned(ExprKind::Compare("eq", Box::new([next(), next()])));
+                ExprKind::Prints([compared].into_iter().chain(values).collect())
+            }
+            Macro::Constant => ExprKind::Plain(Vec::new()),
+            Macro::Configures => {
+                let blocks = super::item_macros::configured(call, syn::Block::parse_within)?;
+                let outer = std::mem::replace(&mut self.body.is_conditional, true);
+                let mut choices: Vec<_> = blocks
+                    .iter()
+                    .map(|block| spanned(self.statements(block, span)))
+                    .collect();
+                self.body.is_conditional = outer;
+                choices.push(unit(span));
+                ExprKind::Either(choices)
+            }
+            Macro::Statics | Macro::Includes => return None,
+        })
     }
 
     fn arguments(&mut self, call: &syn::Macro) -> Option<Vec<Expr>> {
@@ -94,30 +236,48 @@ impl Lower<'_> {
     }
 
     /// The values that a formatting macro prints, skipping the names and sigils of logging macros.
-    fn formatted(&mut self, call: &syn::Macro) -> Vec<Expr> {
+    fn formatted(&mut self, call: &syn::Macro, span: Span) -> Option<Vec<Expr>> {
         let values = |input: ParseStream| {
-            let mut values = Vec::new();
+            let (mut values, mut texts) = (Vec::new(), Vec::new());
             while !input.is_empty() {
-                if input.peek(Token![?])
+                let is_named = input.peek(syn::Ident)
+                    && (input.peek2(Token![=]) && !input.peek2(Token![==])
+                        || input.peek2(Token![:]) && !input.peek2(Token![::]));
+                if input.peek(syn::LitStr) && !input.peek2(Token![.]) {
+                    texts.push(input.parse::<syn::LitStr>()?);
+                } else if is_named
+                    || input.peek(Token![?])
                     || input.peek(Token![%])
                     || input.peek(Token![,])
-                    || input.peek(syn::LitStr)
+                    || input.peek(Token![=])
                 {
                     input.parse::<TokenTree>()?;
-                } else if input.peek(syn::Ident)
-                    && (input.peek2(Token![=]) && !input.peek2(Token![==])
-                        || input.peek2(Token![:]) && !input.peek2(Token![::]))
-                {
-                    input.parse::<TokenTree>()?;
-                    input.parse::<TokenTree>()?;
+                    input.parse::<Option<Token![:]>>()?;
                 } else {
                     values.push(input.parse::<syn::Expr>()?);
                 }
             }
-            Ok(values)
+            Ok((values, texts))
         };
-        let parsed: Vec<syn::Expr> = call.parse_body_with(values).unwrap_or_default();
-        self.exprs(&parsed)
+        let (values, texts) = call.parse_body_with(values).ok()?;
+        let mut values = self.exprs(&values);
+        for text in texts {
+            for inside in text.value().split('{').skip(1) {
+                let local = self.local(
+                    inside.split([':', '}']).next().unwrap_or_default(),
+                    text.span(),
+                );
+                values.extend(
+                    local
+                        .filter(|_| !inside.starts_with([':', '}']))
+                        .map(|local| Expr {
+                            kind: ExprKind::Local(local),
+                            span,
+                        }),
+                );
+            }
+        }
+        Some(values)
     }
 
     /// Every variable among the tokens, with the fields that follow it, borrowed mutably.
@@ -133,7 +293,7 @@ impl Lower<'_> {
                     self.note_call(&name(ident))
                 }
                 TokenTree::Ident(ident) if !is(before(1), '$') => {
-                    let Some(local) = self.local(&name(ident)) else {
+                    let Some(local) = self.local(&name(ident), ident.span()) else {
                         continue;
                     };
                     let mut place = Expr {
@@ -180,26 +340,4 @@ fn matches(input: ParseStream) -> syn::Result<(syn::Expr, syn::Pat, Option<syn::
         .transpose()?;
     input.parse::<Option<Token![,]>>()?;
     Ok((subject, pattern, guard))
-}
-
-/// The types for which a macro among the items may write methods: those in its own arguments, and
-/// those named by an `impl` in its rules.
-pub(super) fn implemented_types(tokens: TokenStream) -> Vec<Name> {
-    fn walk(tokens: TokenStream, mut named: bool, outermost: bool, found: &mut Vec<Name>) {
-        for token in tokens {
-            match token {
-                TokenTree::Ident(ident) if ident == "impl" => named = true,
-                TokenTree::Ident(ident) if named => found.push(name(&ident)),
-                TokenTree::Group(group) => {
-                    named &= outermost;
-                    walk(group.stream(), false, false, found);
-                }
-                _ => {}
-            }
-        }
-    }
-    let mut found = Vec::new();
-    walk(tokens, true, true, &mut found);
-    found.retain(|name| name.starts_with(char::is_uppercase));
-    found
 }

@@ -19,11 +19,11 @@ impl Lower<'_> {
             Pat::Ident(bound) if bound.ident == "None" => Pattern::Ignore,
             Pat::Ident(bound) => {
                 let name = name(&bound.ident);
-                let earlier = self.local(&name);
+                let earlier = self.local(&name, bound.ident.span());
                 Pattern::Bind {
                     local: earlier
                         .filter(|local| *local >= first)
-                        .unwrap_or_else(|| self.declare(name)),
+                        .unwrap_or_else(|| self.declare(name, bound.ident.span())),
                     borrows: bound.by_ref.is_some() && bound.mutability.is_some(),
                     shadowed: earlier.filter(|_| conditional),
                     inner: bound
@@ -32,9 +32,11 @@ impl Lower<'_> {
                         .map(|(_, pattern)| Box::new(inner(self, pattern))),
                 }
             }
-            Pat::Type(typed) => {
-                Pattern::Typed(Box::new((inner(self, &typed.pat), types::ty(&typed.ty))))
-            }
+            Pat::Type(typed) => Pattern::Typed(Box::new((
+                inner(self, &typed.pat),
+                types::ty(&typed.ty),
+                self.type_span(&typed.ty),
+            ))),
             Pat::Paren(wrapped) => inner(self, &wrapped.pat),
             Pat::Reference(wrapped) => inner(self, &wrapped.pat),
             Pat::Guard(guarded) => inner(self, &guarded.pat),

@@ -21,6 +21,7 @@ pub(super) fn ty(written: &syn::Type) -> Type {
         syn::Type::Never(_) => Type::Tuple(Vec::new()),
         syn::Type::ImplTrait(bounded) => Type::Bounded(bounds(&bounded.bounds)),
         syn::Type::TraitObject(bounded) => Type::Bounded(bounds(&bounded.bounds)),
+        syn::Type::FnPtr(function) => Type::Function(Box::new(output(&function.output))),
         _ => Type::Unknown,
     }
 }
@@ -35,6 +36,12 @@ pub(super) fn output(written: &syn::ReturnType) -> Type {
 pub(super) fn path(written: &syn::Path) -> Path {
     let arguments = match written.segments.last().map(|last| &last.arguments) {
         Some(PathArguments::AngleBracketed(list)) => arguments(list),
+        Some(PathArguments::Parenthesized(call)) => call
+            .inputs
+            .iter()
+            .map(|input| ty(&input.ty))
+            .chain([output(&call.output)])
+            .collect(),
         _ => Vec::new(),
     };
     Path {
@@ -56,7 +63,7 @@ pub(super) fn arguments(list: &syn::AngleBracketedGenericArguments) -> Vec<Type>
     types.map(ty).collect()
 }
 
-fn bounds<'a>(written: impl IntoIterator<Item = &'a TypeParamBound>) -> Vec<Path> {
+pub(super) fn bounds<'a>(written: impl IntoIterator<Item = &'a TypeParamBound>) -> Vec<Path> {
     let traits = written.into_iter().filter_map(|bound| match bound {
         TypeParamBound::Trait(bound) => Some(path(&bound.path)),
         _ => None,

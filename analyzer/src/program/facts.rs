@@ -1,8 +1,8 @@
 //! What each type holds.
 
 use super::{Collection, Mode, Program, Ty, TypeId};
-use crate::foreign::Layer;
 use crate::ir::{self, Receiver};
+use crate::library::Layer;
 
 /// Whether a value holds a tensor or a device, which decides whether a call of it moves anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,15 +80,18 @@ impl Program<'_> {
                 .reduce(Facts::or)
         };
         match ty {
-            Ty::Plain | Ty::Inert | Ty::Layer(Layer::Weightless) => Facts::default(),
-            Ty::Tensor | Ty::Device => held(Holding::Surely, false),
+            Ty::Plain | Ty::Inert | Ty::Function(_) | Ty::Layer(Layer::Weightless) => {
+                Facts::default()
+            }
+            Ty::Tensor | Ty::Device | Ty::Layer(Layer::State) => held(Holding::Surely, false),
             Ty::Layer(Layer::Weighted | Layer::Hidden) => Facts {
                 is_model: true,
                 ..held(Holding::Surely, true)
             },
             Ty::Layer(Layer::Closures) => held(Holding::Perhaps, true),
             Ty::Layer(Layer::Cache) => held(Holding::Perhaps, false),
-            Ty::Unknown => unknown,
+            Ty::Unknown | Ty::Foreign | Ty::Builder => unknown,
+            Ty::Bounded(bounds) if let Some(given) = &bounds.gives => self.facts(given).perhaps(),
             Ty::Maybe(inner) => self.facts(inner).perhaps(),
             Ty::Parameter(_, bounds) => self.facts(bounds),
             Ty::Many(kind, inner) => {
@@ -114,10 +117,10 @@ impl Program<'_> {
                 })
             }
             Ty::Twins(types) => either(types).unwrap_or(unknown),
-            Ty::Bounded(traits) => match either(&self.implementors(ty)) {
+            Ty::Bounded(bounds) => match either(&self.implementors(ty)) {
                 Some(facts)
                     if self.mode == Mode::Suspect
-                        && traits.iter().any(|id| !self.traits[*id].is_open) =>
+                        && bounds.traits.iter().any(|id| !self.traits[*id].is_open) =>
                 {
                     facts
                 }
@@ -132,7 +135,8 @@ impl Program<'_> {
     /// The types of the program that a value of this type may be.
     pub fn implementors(&self, ty: &Ty) -> Vec<TypeId> {
         match ty {
-            Ty::Bounded(traits) => traits
+            Ty::Bounded(bounds) => bounds
+                .traits
                 .iter()
                 .flat_map(|id| &self.traits[*id].implementors)
                 .copied()
@@ -171,9 +175,9 @@ impl Program<'_> {
 
     /// Every type, each after those that it holds, as far as cycles allow.
     pub fn children_first(&self) -> Vec<TypeId> {
-        let mut seen = vec![false; self.types.len()];
+        let mut seen = index_vec::index_vec![false; self.types.len()];
         let mut order = Vec::new();
-        let mut pending: Vec<_> = (0..self.types.len()).rev().map(|id| (id, false)).collect();
+        let mut pending: Vec<_> = self.types.indices().rev().map(|id| (id, false)).collect();
         while let Some((id, is_done)) = pending.pop() {
             if is_done {
                 order.push(id);
@@ -223,7 +227,10 @@ impl Program<'_> {
             .reduce(Facts::or)
             .unwrap_or_default();
         let has_raw = info.fields.iter().any(|field| {
-            field.any(&|ty| *ty == Ty::Tensor || *ty == Ty::Unknown && self.mode == Mode::Suspect)
+            field.any(&|ty| {
+                *ty == Ty::Tensor
+                    || (ty.is_unknown() || *ty == Ty::Builder) && self.mode == Mode::Suspect
+            })
         });
         facts.weights |= has_raw
             && info.functions.iter().any(|function| {

@@ -8,20 +8,18 @@ mod ty;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
+use index_vec::{IndexSlice, IndexVec};
+
 pub(crate) use facts::{Facts, Holding};
 pub(crate) use names::Def;
 pub(crate) use structure::{Structure, reachable};
-pub(crate) use ty::{Collection, Context, Signature, Ty};
+pub(crate) use ty::{Context, Signature, Ty};
+
+pub(crate) use crate::domain::Collection;
+pub(crate) use crate::ids::{FileId, FnId, ImplId, ScopeId, TraitId, TypeId};
 
 use crate::ir::{self, Name};
 use names::{Binding, Scope};
-
-pub(crate) type FileId = usize;
-pub(crate) type ScopeId = usize;
-pub(crate) type TypeId = usize;
-pub(crate) type TraitId = usize;
-pub(crate) type ImplId = usize;
-pub(crate) type FnId = usize;
 
 /// What to make of code that is not in the program.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,16 +32,20 @@ pub(crate) enum Mode {
 
 pub(crate) struct Program<'p> {
     pub mode: Mode,
-    pub files: &'p [ir::File],
-    pub types: Vec<TypeInfo<'p>>,
-    pub impls: Vec<ImplInfo<'p>>,
-    pub functions: Vec<FnInfo<'p>>,
-    pub traits: Vec<TraitInfo>,
+    /// Whether any of it writes into a tensor.
+    pub writes_in_place: bool,
+    pub files: &'p IndexSlice<FileId, [ir::File]>,
+    pub types: IndexVec<TypeId, TypeInfo<'p>>,
+    pub impls: IndexVec<ImplId, ImplInfo<'p>>,
+    pub functions: IndexVec<FnId, FnInfo<'p>>,
+    pub traits: IndexVec<TraitId, TraitInfo<'p>>,
     /// Macro calls among the items.
     pub macros: Vec<(ScopeId, &'p (ir::Span, Vec<Name>))>,
     /// Methods written for types of other crates, by name.
     extensions: HashMap<&'p str, Vec<FnId>>,
-    scopes: Vec<Scope<'p>>,
+    /// The functions of its impls of other crates' traits, by name. Operators and conversions call them unseen.
+    implicit: HashMap<&'p str, Vec<FnId>>,
+    scopes: IndexVec<ScopeId, Scope<'p>>,
     crates: HashMap<&'p str, ScopeId>,
     resolved: RefCell<HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
 }
@@ -69,10 +71,9 @@ pub(crate) struct ImplInfo<'p> {
     pub functions: Vec<FnId>,
 }
 
-#[derive(Default)]
-pub(crate) struct TraitInfo {
+pub(crate) struct TraitInfo<'p> {
+    pub def: &'p ir::Trait,
     pub scope: ScopeId,
-    pub name_span: ir::Span,
     pub functions: Vec<FnId>,
     pub implementors: Vec<TypeId>,
     /// Whether a type from outside the program implements it too.
@@ -91,33 +92,36 @@ pub(crate) struct FnInfo<'p> {
 
 impl<'p> Program<'p> {
     /// Indexes `files`. `crates` names the root file of each library among them.
-    pub fn new(files: &'p [ir::File], crates: &'p [(String, FileId)], mode: Mode) -> Self {
+    pub fn new(
+        files: &'p IndexSlice<FileId, [ir::File]>,
+        crates: &'p [(String, FileId)],
+        mode: Mode,
+    ) -> Self {
         let mut program = Self {
             mode,
+            writes_in_place: files.iter().any(|file| file.mutates_in_place),
             files,
-            types: Vec::new(),
-            impls: Vec::new(),
-            functions: Vec::new(),
-            traits: Vec::new(),
+            types: IndexVec::new(),
+            impls: IndexVec::new(),
+            functions: IndexVec::new(),
+            traits: IndexVec::new(),
             macros: Vec::new(),
             extensions: HashMap::new(),
-            // A file's scope has the file's number.
-            scopes: (0..files.len())
-                .map(|file| Scope::new(file, None))
-                .collect(),
+            implicit: HashMap::new(),
+            scopes: files.indices().map(|file| Scope::new(file, None)).collect(),
             crates: crates
                 .iter()
-                .map(|(name, file)| (name.as_str(), *file))
+                .map(|(name, file)| (name.as_str(), file.scope()))
                 .collect(),
             resolved: RefCell::default(),
         };
-        for (scope, file) in files.iter().enumerate() {
-            program.index(scope, &file.module);
+        for (id, file) in files.iter_enumerated() {
+            program.index(id.scope(), &file.module);
         }
-        for id in 0..program.impls.len() {
+        for id in program.impls.indices() {
             program.attach(id);
         }
-        for id in 0..program.types.len() {
+        for id in program.types.indices() {
             let TypeInfo { def, scope, .. } = program.types[id];
             let context = Context::of_type(scope, id, &def.generics);
             program.types[id].fields = def
@@ -139,7 +143,7 @@ impl<'p> Program<'p> {
             }
         }
         for def in &module.types {
-            self.define(scope, &def.name, Def::Type(self.types.len()));
+            self.define(scope, &def.name, Def::Type(self.types.next_idx()));
             self.types.push(TypeInfo {
                 def,
                 scope,
@@ -154,8 +158,8 @@ impl<'p> Program<'p> {
         for alias in &module.aliases {
             self.define(scope, &alias.name, Def::Alias(scope, alias));
         }
-        for (name, ty) in &module.values {
-            self.define(scope, name, Def::Value(scope, ty));
+        for value in &module.values {
+            self.define(scope, &value.name, Def::Value(scope, value));
         }
         for def in &module.functions {
             let id = self.add_function(scope, def, None);
@@ -167,16 +171,18 @@ impl<'p> Program<'p> {
                 .iter()
                 .map(|function| self.add_function(scope, function, None))
                 .collect();
-            self.define(scope, &def.name, Def::Trait(self.traits.len()));
+            self.define(scope, &def.name, Def::Trait(self.traits.next_idx()));
             self.traits.push(TraitInfo {
+                def,
                 scope,
-                name_span: def.name_span,
                 functions,
-                ..TraitInfo::default()
+                implementors: Vec::new(),
+                is_open: false,
+                is_numeric: false,
             });
         }
         for def in &module.impls {
-            let id = self.impls.len();
+            let id = self.impls.next_idx();
             self.impls.push(ImplInfo {
                 def,
                 scope,
@@ -195,13 +201,21 @@ impl<'p> Program<'p> {
             self.define(scope, &inner.name, Def::Module(id));
         }
         for outline in &module.outline {
-            self.define(
-                scope,
-                &outline.name,
-                outline.file.map_or(Def::Missing, Def::Module),
-            );
+            let inner = outline.file.map(FileId::scope);
+            match inner {
+                Some(inner) if outline.is_included => {
+                    self.scopes[scope].included.push(inner);
+                    self.scopes[inner].is_block = true;
+                }
+                None if outline.is_optional => {}
+                _ => self.define(
+                    scope,
+                    &outline.name,
+                    inner.map_or(Def::Missing, Def::Module),
+                ),
+            }
             // A file has one parent, and is never its own ancestor.
-            if let Some(inner) = outline.file.filter(|inner| {
+            if let Some(inner) = inner.filter(|inner| {
                 self.scopes[*inner].parent.is_none()
                     && self.ancestors(scope).all(|outer| outer != *inner)
             }) {
@@ -217,7 +231,7 @@ impl<'p> Program<'p> {
     }
 
     fn add_scope(&mut self, parent: ScopeId, module: &'p ir::Module, is_block: bool) -> ScopeId {
-        let id = self.scopes.len();
+        let id = self.scopes.next_idx();
         self.scopes.push(Scope {
             is_block,
             ..Scope::new(self.scopes[parent].file, Some(parent))
@@ -242,8 +256,7 @@ impl<'p> Program<'p> {
             file: self.scopes[scope].file,
             owner,
             signature: OnceCell::new(),
-        });
-        self.functions.len() - 1
+        })
     }
 
     /// Gives an impl's functions to the types that it is for.
@@ -256,6 +269,14 @@ impl<'p> Program<'p> {
             .flat_map(|path| self.traits_named(scope, path))
             .collect();
         let mut functions = self.impls[id].functions.clone();
+        if def.of_trait.is_some() && traits.is_empty() {
+            for &function in &functions {
+                self.implicit
+                    .entry(&self.functions[function].def.name)
+                    .or_default()
+                    .push(function);
+            }
+        }
         let inherited = traits.iter().flat_map(|id| &self.traits[*id].functions);
         functions.extend(inherited.filter(|id| {
             let default = self.functions[**id].def;
@@ -313,15 +334,43 @@ impl<'p> Program<'p> {
         self.extensions.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Its functions of this name in impls of other crates' traits.
+    pub fn implicit(&self, name: &str) -> &[FnId] {
+        self.implicit.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The type that a function's impl is for.
+    pub fn target(&self, function: FnId) -> &Ty {
+        self.functions[function]
+            .owner
+            .map_or(&Ty::Unknown, |owner| &self.impls[owner].target)
+    }
+
+    pub fn is_method(&self, function: FnId) -> bool {
+        self.functions[function].def.receiver != ir::Receiver::None
+    }
+
+    /// Whether a function's argument `at` is state: it is passed by `&mut`, or has tensors behind a lock.
+    pub fn takes_state(&self, function: FnId, at: usize) -> bool {
+        let written = &self.functions[function].def.parameters[at].ty;
+        written.any(&|ty| matches!(ty, ir::Type::Mutable(_)))
+            || self.facts(&self.signature(function).parameters[at]).cells
+    }
+
     /// Whether a function loads weights. What it does with them is the loader's concern.
     pub fn is_constructor(&self, function: FnId) -> bool {
         let is_builder = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
-        self.functions[function]
-            .def
-            .parameters
-            .iter()
-            .any(|parameter| parameter.ty.any(&is_builder))
+        let mut parameters = self.functions[function].def.parameters.iter();
+        !self.is_method(function)
+            && parameters.any(|parameter| parameter.ty.any(&is_builder))
             && self.facts(&self.signature(function).output).weights
+    }
+
+    /// Whether a macro wrote the code at this place.
+    #[cfg(feature = "files")]
+    pub fn is_expanded(&self, file: FileId, span: ir::Span) -> bool {
+        (self.files[file].expansions.iter())
+            .any(|call| call.start <= span.start && span.end <= call.end)
     }
 
     /// Whether a function takes or gives a tensor.

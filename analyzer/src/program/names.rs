@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::{FileId, FnId, Mode, Program, ScopeId, TraitId, TypeId};
-use crate::foreign;
 use crate::ir::{self, Name};
+use crate::library;
 
 /// What a path may mean.
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub(crate) enum Def<'p> {
     Alias(ScopeId, &'p ir::Alias),
     Trait(TraitId),
     Function(FnId),
-    Value(ScopeId, &'p ir::Type),
+    Value(ScopeId, &'p ir::Value),
     /// Something of a type or a trait that the program does not spell out, such as a derived `default`.
     Associated(Option<TypeId>, &'p str),
     /// An item of another crate. The crate is empty for a name that nothing imports.
@@ -40,10 +40,12 @@ pub(super) enum Binding<'p> {
 pub(super) struct Scope<'p> {
     pub file: FileId,
     pub parent: Option<ScopeId>,
-    /// A function's body, which also sees the names around it.
+    /// A function's body or an included file, which also sees the names around it.
     pub is_block: bool,
     pub names: HashMap<&'p str, Vec<Binding<'p>>>,
     pub globs: Vec<&'p [Name]>,
+    /// The files that it names in `include!`.
+    pub included: Vec<ScopeId>,
 }
 
 impl<'p> Scope<'p> {
@@ -54,6 +56,7 @@ impl<'p> Scope<'p> {
             is_block: false,
             names: HashMap::new(),
             globs: Vec::new(),
+            included: Vec::new(),
         }
     }
 
@@ -79,11 +82,13 @@ impl<'p> Program<'p> {
         self.ancestors(scope).any(|around| around == outer)
     }
 
+    #[cfg(feature = "files")]
     pub fn file_of(&self, scope: ScopeId) -> FileId {
         self.scopes[scope].file
     }
 
     /// The root of the crate that a scope is in.
+    #[cfg(feature = "files")]
     pub fn root_of(&self, scope: ScopeId) -> ScopeId {
         self.ancestors(scope).last().unwrap_or(scope)
     }
@@ -102,6 +107,22 @@ impl<'p> Program<'p> {
             }
         })
         .collect()
+    }
+
+    /// Whether a path leads to the macro that the tables know by its name.
+    pub fn is_known_macro(&self, scope: ScopeId, path: &'p ir::Path) -> bool {
+        let mut imported = self.files.iter().flat_map(|file| &file.macro_crates);
+        let are_all_known =
+            imported.all(|krate| library::is_known(krate) || &**krate == "serde_derive");
+        self.resolve(scope, &path.segments)
+            .iter()
+            .all(|def| match *def {
+                Def::Foreign { krate, name, .. } if !krate.is_empty() => {
+                    name == path.last() && library::macro_of(krate, name)
+                }
+                Def::Missing => self.mode == Mode::Prove,
+                _ => are_all_known,
+            })
     }
 
     fn module_of(&self, scope: ScopeId) -> ScopeId {
@@ -171,12 +192,7 @@ impl<'p> Program<'p> {
         open: &mut Open<'p>,
     ) -> Vec<Def<'p>> {
         let is_crate =
-            is_prefix && name.starts_with(char::is_lowercase) && !foreign::is_primitive(name);
-        let is_builtin = foreign::is_primitive(name)
-            || matches!(
-                name,
-                "Option" | "Result" | "Some" | "None" | "Ok" | "Err" | "Vec" | "Box" | "Default"
-            );
+            is_prefix && name.starts_with(char::is_lowercase) && !library::is_primitive(name);
         let mut unseen = false;
         for outer in self.ancestors(scope) {
             let defs = self.lookup(outer, name, open);
@@ -196,13 +212,13 @@ impl<'p> Program<'p> {
             }
         }
         vec![match self.crates.get(name) {
-            Some(root) if !foreign::is_candle(name) => Def::Module(*root),
-            _ if is_crate || foreign::is_candle(name) => Def::Foreign {
+            Some(root) if !library::is_candle(name) => Def::Module(*root),
+            _ if is_crate || library::is_candle(name) => Def::Foreign {
                 krate: name,
                 owner: "",
                 name: "",
             },
-            _ if unseen && self.mode == Mode::Prove && !is_builtin => Def::Missing,
+            _ if unseen && !library::is_prelude(name) => Def::Missing,
             _ => Def::Foreign {
                 krate: "",
                 owner: "",
@@ -217,7 +233,14 @@ impl<'p> Program<'p> {
             return known.clone();
         }
         if open.contains(&(scope, name)) || open.len() > MAX_CHAIN {
-            return Rc::new([]);
+            // `use pick::pick` asks for the module `pick` while that name is being looked up.
+            let bindings = self.scopes[scope].names.get(name).into_iter().flatten();
+            return bindings
+                .filter_map(|binding| match binding {
+                    Binding::Item(def) => Some(def.clone()),
+                    Binding::Import(_) => None,
+                })
+                .collect();
         }
         open.push((scope, name));
         let mut found = Vec::new();
@@ -225,7 +248,18 @@ impl<'p> Program<'p> {
         let (mut modules, mut next) = (vec![scope], 0);
         while let Some(&module) = modules.get(next) {
             next += 1;
-            let Scope { names, globs, .. } = &self.scopes[module];
+            let Scope {
+                names,
+                globs,
+                included,
+                ..
+            } = &self.scopes[module];
+            modules.extend(
+                included
+                    .iter()
+                    .filter(|inner| !modules.contains(inner))
+                    .collect::<Vec<_>>(),
+            );
             for binding in names.get(name).into_iter().flatten() {
                 match binding {
                     Binding::Item(def) => found.push(def.clone()),
@@ -241,6 +275,14 @@ impl<'p> Program<'p> {
                     Def::Module(inner) if !modules.contains(&inner) => modules.push(inner),
                     Def::Type(ty) => found.extend(self.variant(ty, name)),
                     Def::Missing => found.push(Def::Missing),
+                    Def::Foreign {
+                        krate, name: owner, ..
+                    } if self.mode == Mode::Suspect && library::has(krate, owner, name) => {
+                        found.push(Def::Foreign { krate, owner, name })
+                    }
+                    Def::Foreign { krate, .. } if !library::is_known(krate) => {
+                        found.push(Def::Missing)
+                    }
                     _ => {}
                 }
             }
@@ -267,12 +309,13 @@ impl<'p> Program<'p> {
             _ if is_bound || matches!(first, "crate" | "self" | "super") => {
                 self.path(scope, path, open)
             }
-            _ if foreign::is_candle(first)
-                || foreign::is_std(first)
-                || foreign::is_inert(first)
-                || first == "rayon" =>
-            {
-                Vec::new()
+            _ if library::is_known(first) => {
+                let name = path[1..].last().map_or("", |last| last);
+                vec![Def::Foreign {
+                    krate: first,
+                    owner: "",
+                    name,
+                }]
             }
             Some(root) => self.descend(vec![Def::Module(*root)], &path[1..], open),
             None => vec![Def::Missing],

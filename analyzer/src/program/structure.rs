@@ -2,22 +2,27 @@
 
 use std::collections::HashSet;
 
+use index_vec::{IndexVec, index_vec};
+
 use super::{Collection, Mode, Program, Ty, TypeId};
-use crate::foreign::Layer;
+use crate::library::Layer;
 
 pub(crate) struct Structure {
     /// The outermost weighted types.
     pub roots: Vec<TypeId>,
     /// For each type, the field by which it leads to an outermost stack, if it does.
-    pub stack: Vec<Option<usize>>,
+    pub stack: IndexVec<TypeId, Option<usize>>,
 }
 
 impl Structure {
     pub fn of(program: &Program) -> Self {
         let count = program.types.len();
-        let (mut held, mut held_in_file, mut listed) =
-            (vec![false; count], vec![false; count], Vec::new());
-        for id in (0..count).filter(|id| is_model(program, *id)) {
+        let (mut held, mut held_in_file, mut listed) = (
+            index_vec![false; count],
+            index_vec![false; count],
+            Vec::new(),
+        );
+        for id in program.types.indices().filter(|id| is_model(program, *id)) {
             for (child, is_listed) in program
                 .children(id)
                 .into_iter()
@@ -31,9 +36,9 @@ impl Structure {
         let in_stack = reachable(program, listed, |_, _| true);
         let mut structure = Self {
             roots: Vec::new(),
-            stack: vec![None; count],
+            stack: index_vec![None; count],
         };
-        for id in (0..count).filter(|id| is_model(program, *id)) {
+        for id in program.types.indices().filter(|id| is_model(program, *id)) {
             // A public model is one still when a model of another file builds on it.
             let is_reused =
                 program.types[id].def.is_public && !held_in_file[id] && !in_stack.contains(&id);

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::{Def, FnId, Program, ScopeId, TraitId, TypeId};
-use crate::foreign::{self, Layer};
+use super::{Collection, Def, FnId, Program, ScopeId, TraitId, TypeId};
 use crate::ir;
+use crate::library::{self, Bound, Class, Layer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Ty {
@@ -16,6 +16,10 @@ pub(crate) enum Ty {
     Tensor,
     Device,
     Layer(Layer),
+    /// A `VarBuilder`.
+    Builder,
+    /// A function pointer, with its output. It captures nothing.
+    Function(Rc<Ty>),
     /// `Option` or `Result`.
     Maybe(Rc<Ty>),
     Many(Collection, Rc<Ty>),
@@ -24,26 +28,42 @@ pub(crate) enum Ty {
     Named(TypeId, Rc<[Ty]>),
     /// Twins under `#[cfg]`.
     Twins(Rc<[TypeId]>),
-    /// A type known only by its traits; those of the program are listed.
-    Bounded(Rc<[TraitId]>),
+    /// A type known only by its traits.
+    Bounded(Rc<Bounds>),
     /// A type parameter of a struct, and what its bounds tell.
     Parameter(usize, Rc<Ty>),
+    /// A type of a crate that is not read.
+    Foreign,
+    /// A type that could not be worked out, and may be any of the others.
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Collection {
-    List,
-    Map,
-    /// A lock or a cell, whose contents can change behind any reference.
-    Cell,
-    /// An iterator. It is `aligned` while its nth item is the nth of the list that it came from.
-    Iter {
-        aligned: bool,
-    },
+/// What the traits of a type parameter or a trait object tell of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Bounds {
+    /// Those of the program.
+    pub traits: Vec<TraitId>,
+    pub is_module: bool,
+    pub is_shardable: bool,
+    /// What it converts or dereferences to.
+    pub gives: Option<Ty>,
 }
 
 impl Ty {
+    /// Whether it is made only of types that hold no tensor.
+    fn is_plain(&self) -> bool {
+        match self {
+            Self::Maybe(_) | Self::Many(..) | Self::Tuple(_) => {
+                self.parts().iter().all(Self::is_plain)
+            }
+            other => matches!(other, Self::Plain | Self::Inert),
+        }
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Self::Unknown | Self::Foreign)
+    }
+
     /// The structs and enums that it may be.
     pub fn candidates(&self) -> Vec<TypeId> {
         match self {
@@ -71,6 +91,11 @@ impl Ty {
     /// Whether this is a trait object, a closure or a bounded parameter, which hides the type behind it.
     pub fn is_erased(&self) -> bool {
         matches!(self, Ty::Layer(Layer::Closures) | Ty::Bounded(_))
+    }
+
+    /// Whether it hides the type behind it, and does not say that this is `Shardable`.
+    pub fn is_unbounded(&self) -> bool {
+        self.is_erased() && !matches!(self, Ty::Bounded(bounds) if bounds.is_shardable)
     }
 
     /// Puts a struct's type arguments into the type of one of its fields.
@@ -157,6 +182,35 @@ impl<'p> Program<'p> {
         })
     }
 
+    /// The parameters of the closure that a function takes as its argument `at`.
+    pub fn callback(&self, function: FnId, at: usize) -> Option<Vec<Ty>> {
+        let def = self.functions[function].def;
+        let mut written = &def.parameters.get(at)?.ty;
+        while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
+            written = inner;
+        }
+        let bounds = match written {
+            ir::Type::Bounded(bounds) => bounds,
+            ir::Type::Path(path) => {
+                &def.generics
+                    .iter()
+                    .find(|generic| *generic.name == *path.last())?
+                    .bounds
+            }
+            _ => return None,
+        };
+        let call = bounds
+            .iter()
+            .find(|bound| library::bound("", bound.last()) == Some(Bound::Callable))?;
+        let (_, parameters) = call.arguments.split_last()?;
+        Some(
+            parameters
+                .iter()
+                .map(|parameter| self.ty(parameter, &self.context(function)))
+                .collect(),
+        )
+    }
+
     pub fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {
         Reader {
             program: self,
@@ -186,52 +240,77 @@ impl<'p> Reader<'_, 'p> {
                     .map(|member| self.ty(member, context))
                     .collect(),
             ),
-            ir::Type::Bounded(bounds) => match self.bounded(bounds, context) {
-                Ty::Bounded(traits)
-                    if traits.is_empty()
-                        && bounds
-                            .iter()
-                            .any(|bound| matches!(bound.last(), "Module" | "ModuleT")) =>
+            ir::Type::Bounded(bounds) => match self.bounded(bounds, context, false) {
+                Ty::Bounded(told)
+                    if told.traits.is_empty() && told.is_module && !told.is_shardable =>
                 {
                     Ty::Layer(Layer::Closures)
                 }
                 other => other,
             },
+            ir::Type::Function(output) => Ty::Function(Rc::new(self.ty(output, context))),
             ir::Type::Path(path) => self.named(path, context),
             ir::Type::Unknown => Ty::Unknown,
         }
     }
 
-    fn bounded(&self, bounds: &'p [ir::Path], context: &Context<'p>) -> Ty {
-        let traits: Rc<[_]> = bounds
+    /// `#[shardable]` and the derive bound some parameters by `Shardable` themselves.
+    fn bounded(&self, bounds: &'p [ir::Path], context: &Context<'p>, is_shardable: bool) -> Ty {
+        let traits = bounds
             .iter()
-            .flat_map(|bound| self.program.traits_named(context.scope, bound))
-            .collect();
-        if traits.iter().any(|id| self.program.traits[*id].is_numeric) {
+            .flat_map(|bound| self.program.traits_named(context.scope, bound));
+        let mut told = Bounds {
+            traits: traits.collect(),
+            is_shardable,
+            ..Bounds::default()
+        };
+        if told
+            .traits
+            .iter()
+            .any(|id| self.program.traits[*id].is_numeric)
+        {
             return Ty::Plain;
         }
-        let told = bounds
+        let mut pending: Vec<_> = bounds
             .iter()
-            .filter(|_| traits.is_empty())
-            .find_map(|bound| {
-                let argument = || {
-                    bound
-                        .arguments
-                        .first()
-                        .map_or(Ty::Unknown, |argument| self.ty(argument, context))
-                };
-                Some(match bound.last() {
-                    "Into" | "AsRef" | "AsMut" | "Borrow" | "Deref" => argument(),
-                    "Iterator" | "IntoIterator" | "ExactSizeIterator" | "DoubleEndedIterator" => {
-                        Ty::Many(Collection::Iter { aligned: false }, Rc::new(argument()))
+            .rev()
+            .map(|bound| (context.scope, bound))
+            .collect();
+        let mut seen = Vec::new();
+        while let Some((scope, bound)) = pending.pop() {
+            let argument = || {
+                (bound.arguments.first()).map_or(Ty::Unknown, |argument| self.ty(argument, context))
+            };
+            for def in self.program.resolve(scope, &bound.segments) {
+                let known = match def {
+                    Def::Trait(id) if !seen.contains(&id) => {
+                        seen.push(id);
+                        let info = &self.program.traits[id];
+                        pending
+                            .extend(info.def.supertraits.iter().map(|above| (info.scope, above)));
+                        continue;
                     }
-                    "Fn" | "FnMut" | "FnOnce" => Ty::Layer(Layer::Closures),
-                    "WithDType" | "FloatDType" | "Dim" | "Dims" | "ShapeWithOneHole" | "Float"
-                    | "Copy" | "ToString" | "Read" | "Write" | "Rng" | "Error" => Ty::Plain,
-                    _ => return None,
-                })
-            });
-        told.unwrap_or(Ty::Bounded(traits))
+                    Def::Foreign { krate, name, .. } => library::bound(krate, name),
+                    _ => continue,
+                };
+                match known {
+                    Some(Bound::Module) => told.is_module = true,
+                    Some(Bound::Shardable) => told.is_shardable = true,
+                    _ if !told.traits.is_empty() => {}
+                    Some(Bound::Plain) => return Ty::Plain,
+                    Some(Bound::Callable) => return Ty::Layer(Layer::Closures),
+                    Some(Bound::Iterates) => {
+                        return Ty::Many(Collection::Iter { aligned: false }, Rc::new(argument()));
+                    }
+                    Some(Bound::Gives) => match argument() {
+                        given if given.is_plain() => return given,
+                        given => told.gives = Some(given),
+                    },
+                    None => {}
+                }
+            }
+        }
+        Ty::Bounded(Rc::new(told))
     }
 
     fn named(&self, path: &'p ir::Path, context: &Context<'p>) -> Ty {
@@ -252,10 +331,15 @@ impl<'p> Reader<'_, 'p> {
             (Some(at), _) => {
                 return Ty::Parameter(
                     at,
-                    Rc::new(self.bounded(&context.parameters[at].bounds, context)),
+                    Rc::new(self.bounded(&context.parameters[at].bounds, context, true)),
                 );
             }
-            (_, Some(generic)) => return self.bounded(&generic.bounds, context),
+            (_, Some(generic)) => {
+                let is_of_impl = context.generics[1]
+                    .iter()
+                    .any(|other| std::ptr::eq(other, generic));
+                return self.bounded(&generic.bounds, context, is_of_impl);
+            }
             (None, None) => return context.this.clone(),
         }
         let arguments: Rc<[Ty]> = path
@@ -297,40 +381,25 @@ impl<'p> Reader<'_, 'p> {
 
 fn foreign_type(krate: &str, name: &str, arguments: &[Ty]) -> Ty {
     let argument = |at: usize| Rc::new(arguments.get(at).cloned().unwrap_or(Ty::Unknown));
-    match name {
-        "Result" if arguments.is_empty() => return Ty::Inert,
-        "Option" | "Result" => return Ty::Maybe(argument(0)),
-        "Box" | "Arc" | "Rc" | "Pin" | "Cow" | "Loaded" | "MutexGuard" | "RwLockReadGuard"
-        | "RwLockWriteGuard" | "Ref" | "RefMut"
-            if !arguments.is_empty() =>
-        {
-            return arguments[0].clone();
-        }
-        "Vec" | "VecDeque" | "LinkedList" | "HashSet" | "BTreeSet" => {
-            return Ty::Many(Collection::List, argument(0));
-        }
-        "HashMap" | "BTreeMap" => return Ty::Many(Collection::Map, argument(1)),
-        "Mutex" | "RwLock" | "RefCell" | "Cell" | "OnceCell" | "OnceLock" | "LazyLock"
-        | "LazyCell" => return Ty::Many(Collection::Cell, argument(0)),
-        _ if foreign::is_primitive(name) => return Ty::Plain,
-        _ => {}
-    }
-    if krate.is_empty() || foreign::is_candle(krate) {
-        return match name {
-            "Tensor" | "Var" => Ty::Tensor,
-            "Device" => Ty::Device,
-            _ if foreign::is_setting(name) => Ty::Plain,
-            _ if foreign::is_hostside(name) => Ty::Inert,
-            _ => foreign::layer(krate, name).map_or(Ty::Unknown, Ty::Layer),
+    let Some((class, _)) = library::class(krate, name) else {
+        return match library::is_tensorless(krate) && arguments.iter().all(Ty::is_plain) {
+            true => Ty::Inert,
+            false if krate.is_empty() => Ty::Unknown,
+            false => Ty::Foreign,
         };
-    }
-    let holds_nothing = (foreign::is_std(krate) || foreign::is_inert(krate))
-        && arguments
-            .iter()
-            .all(|argument| matches!(argument, Ty::Plain | Ty::Inert));
-    if holds_nothing {
-        Ty::Inert
-    } else {
-        Ty::Unknown
+    };
+    match class {
+        Class::Plain => Ty::Plain,
+        Class::Inert => Ty::Inert,
+        Class::Tensor => Ty::Tensor,
+        Class::Device => Ty::Device,
+        Class::Layer(layer) => Ty::Layer(layer),
+        Class::Builder => Ty::Builder,
+        Class::Maybe if arguments.is_empty() => Ty::Inert,
+        Class::Maybe => Ty::Maybe(argument(0)),
+        Class::Pointer | Class::SharedPointer | Class::Guard => (*argument(0)).clone(),
+        Class::List => Ty::Many(Collection::List, argument(0)),
+        Class::Map => Ty::Many(Collection::Map, argument(1)),
+        Class::Cell => Ty::Many(Collection::Cell, argument(0)),
     }
 }

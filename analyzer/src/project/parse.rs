@@ -4,11 +4,12 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use proc_macro2::LineColumn;
+use proc_macro2::{LineColumn, TokenStream};
 
-use super::SourceFile;
+use super::macros::{Exchange, Expander, Shared};
 use crate::ir::{self, Span};
-use crate::lower::{self, Positions};
+use crate::lower::{self, Source};
+use crate::report::SourceFile;
 use crate::scan::{self, Depth, Kind, Tokens};
 
 /// The size of the largest file that is analysed.
@@ -23,9 +24,10 @@ pub(super) struct Parsed {
     pub file: SourceFile,
     pub lowered: ir::File,
     pub problem: Option<(Range<usize>, String)>,
+    pub macros: Exchange,
 }
 
-pub(super) fn parse(path: &Path, text: Option<&String>) -> Parsed {
+pub(super) fn parse(path: &Path, text: Option<&String>, shared: &Shared) -> Parsed {
     let (text, problem) = match text.cloned().map_or_else(|| read(path), Ok) {
         Ok(text) if text.len() > MAX_FILE_BYTES => (String::new(), Some((0..0, too_large()))),
         Ok(text) => (text, None),
@@ -37,9 +39,10 @@ pub(super) fn parse(path: &Path, text: Option<&String>) -> Parsed {
     let file = SourceFile::new(path.into(), text);
     let lowered = problem
         .or_else(|| scan::too_deep(&file.text, LIMIT))
-        .map_or_else(|| lower_text(&file), Err);
+        .map_or_else(|| lower_text(&file, shared), Err);
     match lowered {
-        Ok(lowered) => Parsed {
+        Ok((lowered, macros)) => Parsed {
+            macros,
             file,
             lowered,
             problem: None,
@@ -48,6 +51,7 @@ pub(super) fn parse(path: &Path, text: Option<&String>) -> Parsed {
             lowered: declared_modules(&file.text),
             file,
             problem: Some(problem),
+            macros: Exchange::default(),
         },
     }
 }
@@ -76,8 +80,11 @@ fn read(path: &Path) -> Result<String, (String, String)> {
     }
 }
 
-fn lower_text(file: &SourceFile) -> Result<ir::File, (Range<usize>, String)> {
-    let mut offsets = Offsets::new(file);
+fn lower_text(
+    file: &SourceFile,
+    shared: &Shared,
+) -> Result<(ir::File, Exchange), (Range<usize>, String)> {
+    let mut offsets = Offsets::new(file, shared);
     let lowered = match syn::parse_file(&file.text) {
         Ok(tree) => Ok(lower::file(&tree.items, &mut offsets)),
         Err(error) => {
@@ -98,7 +105,7 @@ fn lower_text(file: &SourceFile) -> Result<ir::File, (Range<usize>, String)> {
     };
     // This thread is ours and no span outlives the file, so the thread's copy of the text can go.
     proc_macro2::extra::invalidate_current_thread_spans();
-    lowered
+    Ok((lowered?, offsets.macros.exchange))
 }
 
 /// The `mod name;` items of a file that does not parse, so that those are still analysed.
@@ -110,10 +117,8 @@ fn declared_modules(text: &str) -> ir::File {
         if let (["mod", name], ";") = (last, token) {
             file.module.outline.push(ir::Outline {
                 name: name.into(),
-                path: None,
-                is_test: false,
-                file: None,
-                span: Span::default(),
+                is_optional: true,
+                ..ir::Outline::default()
             });
         }
         last = [last[1], if kind == Kind::Word { token } else { "" }];
@@ -121,15 +126,16 @@ fn declared_modules(text: &str) -> ir::File {
     file
 }
 
-/// Turns lines and columns into bytes.
+/// Turns lines and columns into bytes, and expands macros.
 struct Offsets<'f> {
     file: &'f SourceFile,
+    macros: Expander<'f>,
     /// For each line that is not ASCII, where each of its characters starts.
     wide: std::collections::HashMap<usize, Vec<u32>>,
 }
 
 impl<'f> Offsets<'f> {
-    fn new(file: &'f SourceFile) -> Self {
+    fn new(file: &'f SourceFile, shared: &'f Shared) -> Self {
         let lines = file.text[file.lines[0] as usize..]
             .split('\n')
             .enumerate()
@@ -142,6 +148,7 @@ impl<'f> Offsets<'f> {
         };
         Self {
             file,
+            macros: Expander::new(shared),
             wide: lines.map(|(number, line)| (number, starts(line))).collect(),
         }
     }
@@ -162,13 +169,43 @@ impl<'f> Offsets<'f> {
     }
 }
 
-impl Positions for Offsets<'_> {
+impl Source for Offsets<'_> {
     fn of(&mut self, span: proc_macro2::Span) -> Span {
-        let start = self.byte(span.start());
-        Span {
-            start,
-            end: self.byte(span.end()),
-            focus: start,
-        }
+        self.macros.call().unwrap_or_else(|| {
+            let start = self.byte(span.start());
+            Span {
+                start,
+                end: self.byte(span.end()),
+                focus: start,
+            }
+        })
+    }
+
+    fn share(&mut self, name: &str, rules: &TokenStream) {
+        self.macros
+            .exchange
+            .defined
+            .push((name.into(), rules.to_string()));
+    }
+
+    fn shared(&mut self, name: &str) -> Vec<TokenStream> {
+        self.macros.shared(name)
+    }
+
+    fn expand(
+        &mut self,
+        rules: &TokenStream,
+        input: &TokenStream,
+        call: Span,
+    ) -> Option<TokenStream> {
+        self.macros.enter(rules, input, call)
+    }
+
+    fn leave(&mut self) {
+        self.macros.leave();
+    }
+
+    fn writer(&self, token: proc_macro2::Span) -> usize {
+        self.macros.writer(token)
     }
 }

@@ -2,6 +2,18 @@
 
 use super::Location;
 
+/// What an operation is for. It decides the kind of a join, never whether there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// It adds, as a skip connection does.
+    Sum,
+    /// It multiplies projections together.
+    Attention,
+    /// It writes into its first operand.
+    Write,
+    Other,
+}
+
 /// An operation whose operands may be on different devices.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -24,6 +36,7 @@ pub struct Join {
     pub operands: Vec<Operand>,
     /// The operand that should stay where it is while the others are bridged to it: the weight, or the latest value.
     pub target: usize,
+    pub(crate) purpose: Purpose,
 }
 
 impl Join {
@@ -38,7 +51,15 @@ impl Join {
             inner: None,
             operands: Vec::new(),
             target: 0,
+            purpose: Purpose::Other,
         }
+    }
+
+    pub(crate) fn too_large(method: &str, location: Location) -> Self {
+        Self::unseen(
+            &format!("`{method}` is too large or too deeply nested to follow"),
+            location,
+        )
     }
 
     /// Where its values come from, each origin once.
@@ -115,6 +136,7 @@ impl JoinKind {
 /// One side of a join.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub struct Operand {
     /// The expression. Where it has none (inside a macro, or handed to a closure by an iterator), the one around it.
     pub location: Location,
@@ -123,13 +145,14 @@ pub struct Operand {
     /// Where it may come from.
     pub origins: Vec<Origin>,
     /// Names the one device that it is on, if there is one.
-    pub(crate) device: Option<usize>,
+    pub(crate) device: Option<crate::ids::Src>,
     /// Nothing is known of its type.
     pub(crate) is_untyped: bool,
     /// It is a whole child that is sure to hold a tensor or a device.
     pub(crate) shows_device: bool,
 }
 
+#[cfg(feature = "files")]
 impl Operand {
     /// Whether two operands of a join are on one device already.
     pub(crate) fn is_beside(&self, other: &Self) -> bool {
@@ -167,6 +190,8 @@ pub struct Origin {
     pub location: Location,
     /// The field of the type that it is under.
     pub field: Option<usize>,
+    /// It is, or is inside, an element of a collection.
+    pub(crate) is_element: bool,
 }
 
 impl Origin {

@@ -1,12 +1,19 @@
 //! What the analysis found, as plain data with byte-exact locations.
 
 mod join;
+mod lint;
+#[cfg(feature = "files")]
+mod source_file;
 mod types;
 
+pub(crate) use join::Purpose;
 pub use join::{Join, JoinKind, Operand, Origin, OriginKind, Shape};
+pub use lint::{Level, Lint};
+#[cfg(feature = "files")]
+pub use source_file::SourceFile;
 pub use types::{Field, FieldKind, Impl, Root, Type, Verdict};
 
-use crate::lints::Lint;
+use crate::ids::FileId;
 
 /// A range of bytes in a file as it is on disk, a byte order mark included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,16 +27,13 @@ pub struct Location {
 }
 
 impl Location {
+    #[cfg(feature = "files")]
     pub(crate) fn range(self) -> std::ops::Range<usize> {
         self.start..self.end
     }
 
-    pub(crate) fn new(file: usize, span: crate::ir::Span) -> Self {
-        Self {
-            file,
-            start: span.start as usize,
-            end: span.end as usize,
-        }
+    pub(crate) fn file_id(self) -> FileId {
+        FileId::new(self.file)
     }
 }
 

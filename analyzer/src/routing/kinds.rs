@@ -4,7 +4,7 @@
 use syn::visit::{self, Visit};
 use syn::{Expr, ExprMethodCall, ItemImpl, Macro};
 
-use crate::foreign::tests_device_kind;
+use crate::library::tests_device_kind;
 
 /// Whether a call is like `self.device.is_cpu()`.
 pub(crate) fn is_stored_kind_test(call: &ExprMethodCall) -> bool {

@@ -20,13 +20,13 @@ pub(crate) use self::kinds::is_stored_kind_test;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     /// `child.method(arguments)`: the arguments for which [`moves`] holds go to the receiver's device.
+    ///
+    /// It also serves `child.list.push(x)`, and `x.i(&rows)`, where candle's own move would be a race.
     Call,
     /// `x.apply(child)` or `x.apply_t(child, train)`: the receiver goes to the first argument's device.
     Apply,
     /// `a.apply(b)` where both come from `self`: whichever is a child gets the other.
     ApplyEither,
-    /// `child.list.push(x)` and the like: the arguments go to the device of the child that holds the list.
-    Store,
     /// `x.to_device(device)`.
     Bridge,
 }
@@ -64,6 +64,8 @@ pub enum UseKind {
 pub struct Routes {
     calls: HashMap<*const ExprMethodCall, Route>,
     stores: HashSet<*const ExprAssign>,
+    /// How many of the calls index something that is no child.
+    indexings: usize,
     vectors: HashMap<*const Macro, Vec<Expr>>,
     uses: Vec<Use>,
 }
@@ -103,6 +105,11 @@ impl Routes {
     /// Whether the method is left as written.
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty() && self.stores.is_empty()
+    }
+
+    /// Whether it may call a child or bridge. Most indexing needs nothing, so that is left to the analysis.
+    pub(crate) fn needs_attribute(&self) -> bool {
+        self.calls.len() > self.indexings || !self.stores.is_empty()
     }
 
     /// What the method does with the fields of `self`.

@@ -344,6 +344,10 @@ impl Walk {
             .iter()
             .for_each(|argument| self.note(UseKind::Read, argument));
         if !receiver.may_be_child() {
+            if name == "i" && !self.frozen && call.args.iter().any(may_be_rows) {
+                self.routes.indexings += 1;
+                self.route(call, Route::Call);
+            }
             return Origin::default();
         }
         let kind = match (arguments.is_empty(), result_used) {
@@ -400,7 +404,7 @@ impl Walk {
                     && is_plain_place(&call.receiver)
                     && call.method != "entry"
                 {
-                    self.route(call, Route::Store);
+                    self.route(call, Route::Call);
                 }
                 self.store(&call.receiver, arguments);
                 Origin::default()
@@ -466,6 +470,14 @@ fn is_plain_place(expr: &Expr) -> bool {
         }
         Expr::Unary(inner) => matches!(inner.op, syn::UnOp::Deref(_)) && is_base(&inner.expr),
         _ => false,
+    }
+}
+
+/// Whether an index may be, or hold, a reference to a tensor.
+fn may_be_rows(index: &Expr) -> bool {
+    match super::parts(index) {
+        Some(parts) => parts.into_iter().any(may_be_rows),
+        None => matches!(index, Expr::Reference(_) | Expr::Path(_)),
     }
 }
 

@@ -52,6 +52,8 @@ fn values_on_one_device_do_not_join() {
     for body in [
         "x.apply(&self.a)?.apply(&self.b)",
         "x * x.apply(&self.act)?",
+        "x.apply(&self.a)? + y.apply(&self.a)?",
+        "x.i((.., y))",
         "let h = x.apply(&self.a)?.chunk(2, 1)?; &h[0] * h[1].silu()?",
         "x.reshape(y.shape())?.to_dtype(y.dtype())? * (y.dim(0)? as f64 * self.scale)",
         "x + Tensor::ones(y.dims(), y.dtype(), x.device())?",
@@ -76,10 +78,10 @@ fn values_on_one_device_do_not_join() {
 #[test]
 fn a_join_is_found_however_it_is_written() {
     for body in [
-        "x.apply(&self.a)? + y.apply(&self.a)?",
+        "x.apply(&self.a)? + y.apply(&self.b)?",
         "Tensor::add(x, y)",
         "use std::ops::Add; Add::add(x, y)",
-        "x.i((.., y))",
+        "x.i((.., y.as_ref()))",
         "x.clamp(y, 1.)",
         "Ok(-x.clone()) .and_then(|h| h + y)",
         "Ok(Some(x).zip(Some(y)).map(|(p, q)| p + q).unwrap()?)",

@@ -8,6 +8,7 @@ mod macros;
 mod names;
 mod state;
 mod structure;
+mod unseen;
 
 use shardable_analyzer::report::Type;
 use shardable_analyzer::{Analysis, Project};

@@ -52,6 +52,7 @@ fn a_layer_may_use_its_own_element_and_read_shared_tables() {
     for layer in [
         OWN,
         "cache.kvs.get_mut(i).unwrap().take()",
+        "x * cache.kvs[0].as_ref().map_or(0, |old| old.dims()[0]) as f64",
         "cache.masks.insert(3, (x * &cache.cos)?)",
         "cache.cos.zeros_like()?.slice_set(x, 0, 0)?",
         "cache.kvs[i].as_ref().unwrap().slice_set(x, 0, 0)?",
@@ -69,10 +70,12 @@ fn a_layer_may_use_its_own_element_and_read_shared_tables() {
 #[test]
 fn any_other_element_or_a_write_in_place_needs_follow() {
     for layer in [
-        "cache.kvs[i - 1].clone()",
-        "cache.kvs[0].clone()",
-        "cache.kvs.last()",
-        "for old in &cache.kvs {}",
+        "x + cache.kvs[i - 1].clone().unwrap()",
+        "return Ok(cache.kvs[0].clone().unwrap())",
+        "cache.kvs[i] = cache.kvs.last().unwrap().clone()",
+        "for old in cache.kvs.iter().flatten() { old.relu()?; }",
+        "cache.kvs[1..][i].as_ref().unwrap().relu()?",
+        "cache.kvs.swap(0, 1)",
         "other::peek(cache)",
         "cache.cos.narrow(0, 0, 1)?.slice_set(x, 0, 0)?",
     ] {
@@ -91,7 +94,7 @@ fn any_other_element_or_a_write_in_place_needs_follow() {
 #[test]
 fn a_stored_index_counts_if_the_constructor_gives_each_layer_its_position() {
     let (layer, each) = (
-        "cache.kvs[self.number].clone()",
+        "x + cache.kvs[self.number].clone().unwrap()",
         "let i = 0; for layer in &self.layers",
     );
     let pushed = |range: &str, step: &str| {

@@ -49,6 +49,14 @@ impl Callee {
         callee
     }
 
+    /// This one, or the device of a tensor that is being indexed.
+    pub fn or_indexed(self, device: Option<&Device>) -> Self {
+        Self {
+            device: self.device.or_else(|| device.cloned()),
+            ..self
+        }
+    }
+
     /// This one if it is a child, else the other.
     pub fn or(self, other: Self) -> Self {
         if self.device.is_some() { self } else { other }

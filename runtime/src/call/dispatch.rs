@@ -3,6 +3,7 @@
 //! The attribute cannot see types. It calls a method on `&&Probe<T>`, and method lookup takes the
 //! implementation with the most references whose bounds hold. Where none holds, the value passes untouched.
 
+use std::borrow::Cow;
 use std::cell::{Ref, RefMut};
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -230,11 +231,18 @@ macro_rules! points_at_tensor {
 }
 
 points_at_tensor!([] Var, [T: HoldsTensor] &T, [T: HoldsTensor] &mut T, [T: HoldsTensor] Box<T>, [T: HoldsTensor] Arc<T>, [T: HoldsTensor] Rc<T>);
+points_at_tensor!([T: HoldsTensor] Ref<'_, T>, [T: HoldsTensor] RefMut<'_, T>, [T: HoldsTensor + Clone] Cow<'_, T>);
+points_at_tensor!([T: HoldsTensor] MutexGuard<'_, T>, [T: HoldsTensor] RwLockReadGuard<'_, T>, [T: HoldsTensor] RwLockWriteGuard<'_, T>);
 
 impl BridgeTensor {
     /// Something whose `to_device` is the runtime's transfer.
     pub fn source<T: HoldsTensor>(self, source: &T) -> Bridge<'_> {
         Bridge(source.tensor())
+    }
+
+    /// The tensor's device.
+    pub fn device<T: HoldsTensor>(self, source: &T) -> Option<&Device> {
+        Some(source.tensor().device())
     }
 }
 
@@ -242,6 +250,11 @@ impl KeepSource {
     /// The value, whose `to_device` is its own.
     pub fn source<T: ?Sized>(self, source: &T) -> &T {
         source
+    }
+
+    /// None, since it is no tensor.
+    pub fn device<T: ?Sized>(self, _: &T) -> Option<&Device> {
+        None
     }
 }
 

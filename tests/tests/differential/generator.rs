@@ -8,7 +8,7 @@ use std::fmt::Write;
 /// What turns off the macros' checks, so that unsafe models compile too.
 pub const ALLOW: &str = ", allow(unbridged_join, child_weight_read)";
 
-const FIELDS: [(&str, &str); 14] = [
+const FIELDS: [(&str, &str); 18] = [
     ("up", "Linear"),
     ("down", "Linear"),
     ("block", "Block"),
@@ -22,6 +22,10 @@ const FIELDS: [(&str, &str); 14] = [
     ("bias", "Tensor"),
     ("cache", "Option<Tensor>"),
     ("device", "Device"),
+    ("boxed", "Box<dyn Stage>"),
+    ("wrapped", "Wrapper<Block>"),
+    ("memo", "std::cell::RefCell<Option<Tensor>>"),
+    ("global", "Global"),
     ("head", "Linear"),
 ];
 
@@ -88,6 +92,48 @@ const STATEMENTS: &[&str] = &[
     "A = B.clone(); std::mem::swap(&mut A, &mut C); A = (&C + &B)?;",
     "A = B.clone(); { let target = if flag { &mut A } else { &mut C }; *target = self.up.forward(target)?; } B = («A→B» + &B)?;",
     "{ let mut named = std::collections::HashMap::new(); named.insert(0, B.clone()); named.insert(1, «C→B»); A = (&named[&0] + &named[&1])?; }",
+    // Generics and trait objects.
+    "A = self.boxed.run(&B)?;",
+    "A = (self.boxed.run(&B)? + self.boxed.run(&C)?)?;",
+    "A = (self.wrapped.forward(&B)? - self.wrapped.forward(&C)?)?;",
+    "A = self.block.with(&B, &Taps { last: Some(C.clone()) })?;",
+    "{ let taps = Taps { last: Some(C.clone()) }; let table: &dyn Table = &taps; A = self.block.with(&B, table)?; }",
+    "{ let taps = Taps { last: Some(C.clone()) }; let table: &dyn Placed = &taps; A = self.block.with(&B, table)?; }",
+    "A = self.block.with(&B, &Both { first: C.clone(), second: C.clone() })?;",
+    "A = plus(«B→C», &C)?;",
+    "{ let module: &dyn Module = &self.head; A = module.forward(&«B→self.head.weight()»)?; }",
+    "A = self.block.residual(&B)?;",
+    "A = self.fork.residual(&B)?;",
+    "{ let (mean, h) = self.fork.pooled(&B)?; A = h.broadcast_sub(&mean)?; }",
+    // Closures and macros.
+    "A = self.block.then(&B, |h| h + «C→h»)?;",
+    "{ let mut kept = &B; let add = move |h: &Tensor| h + kept; kept = &C; let h = add(&«kept→B»)?; A = h; }",
+    "{ let act: fn(&Tensor) -> Result<Tensor> = Tensor::relu; A = (act(&B)? + &B)?; }",
+    "{ let all: Vec<_> = self.layers.iter().scan(B.clone(), |h, layer| { *h = layer.forward(h).ok()?; Some(h.clone()) }).collect(); A = («all[0]→all[2]» + &all[2])?; }",
+    "{ let h = «B→C»; A = sum_of!(h, C)?; }",
+    "shapes!(A, B);",
+    "{ let mut h = B.clone(); if !h.device().same_device(C.device()) { h = «h→C»; } A = (h + &C)?; }",
+    "{ let mut all = vec![A.clone(), B.clone()]; for h in all.iter_mut() { *h = «h→C»; } A = Tensor::stack(&all, 0)?.sum(0)?; }",
+    "{ let rows = Tensor::new(&[3u32, 2, 1, 0], C.device())?; A = B.i(&rows)?; }",
+    // Cells, defaults and statics.
+    "{ let old = self.memo.replace(Some(B.clone())).unwrap_or(B.clone()); A = («old→C» + &C)?; }",
+    "{ let cell = std::cell::RefCell::new(B.clone()); *cell.borrow_mut() = C.clone(); let h = cell.borrow().clone(); A = («h→B» + &B)?; }",
+    "{ let mut taps: Taps = Default::default(); A = self.block.tap(&B, &mut taps)?; let h = taps.last.unwrap(); B = («h→C» + &C)?; }",
+    "{ let shared = std::sync::Mutex::new(C.clone()); A = self.block.locked(&B, &shared)?; }",
+    "A = self.block.lent(&B, &mut Borrowing { mask: &C })?;",
+    "{ let h = TABLE.clone(); A = («h→B» + &B)?; }",
+    "{ LAST.set(Some(C.clone())); let h = LAST.take().unwrap(); A = («h→B» + &B)?; }",
+    "A = self.global.forward(&B)?;",
+    // Conversions and operators.
+    "{ let sum: Sum = vec![«B→C», C.clone()].try_into()?; A = sum.0; }",
+    "{ let sum: Sum = [«B→C», C.clone()].into_iter().collect(); A = sum.0; }",
+    "if Sum(«B→C») == Sum(C.clone()) { A = A.neg()?; }",
+    "A = (Sum(«B→C») + Sum(C.clone()))?.0;",
+    "{ let h: Tensor = vec![1f32; SIDE].try_into()?; A = B.broadcast_add(&«h→B»)?; }",
+    // Writes in place.
+    "{ let out = B.zeros_like()?; out.slice_set(&«C→out».contiguous()?, 0, 0)?; A = out; }",
+    "{ let out = B.zeros_like()?; let far = «out→C»; far.slice_set(&C.contiguous()?, 0, 0)?; A = if flag { out } else { far }; }",
+    "{ let out = B.zeros_like()?; A = self.block.record(&C, &out)?; B = out; }",
 ];
 
 /// SplitMix64.

@@ -1,10 +1,12 @@
 //! The analyzer against virtual GPUs, on generated models.
 //!
-//! The build script writes the models; `SHARDABLE_SEED` picks other ones.
+//! The build script writes the models; `SHARDABLE_SEED` picks other ones, and `SHARDABLE_MODELS` how many.
 
+mod indirect;
 mod parts;
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use candle_core::{Device, Result, Tensor};
 use shardable::{Place, Shardable};
@@ -25,30 +27,44 @@ trait Model {
 
 #[allow(unused, clippy::all)]
 mod generated {
-    use candle_core::{DType, Device, Module, Result, Tensor};
+    use candle_core::{DType, Device, IndexOp, Module, Result, Tensor};
     use candle_nn::{Activation, Linear, VarBuilder};
     use shardable::{Shardable, shardable};
 
+    use crate::indirect::*;
     use crate::parts::*;
     use crate::{Model, trial};
 
     include!(concat!(env!("OUT_DIR"), "/models.rs"));
 }
 
-/// Runs a model with each unit and each input on a GPU of its own, and again with everything on one.
-/// Tells how the first run failed, if it did.
+/// Runs a model on one GPU, then with each unit and each input on a GPU of its own, and then with every other unit
+/// offloaded. Tells how a run failed, if one did.
 fn trial<M: Model + Build + Shardable>() -> Option<String> {
     let folder = checkpoint(M::build);
-    let run = |place: fn(usize) -> usize, inputs: [usize; 2]| {
-        let loader = pinned(&folder, M::build, |unit| Place::Gpu(place(unit)));
-        outputs(&mut *loader.load(M::build).unwrap(), inputs)
+    let run = |place: fn(usize) -> Place, inputs: [usize; 2]| {
+        let mut model = pinned(&folder, M::build, place).load(M::build).unwrap();
+        // An operator has no way to return an error, so a mismatch in one is a panic.
+        catch_unwind(AssertUnwindSafe(|| outputs(&mut *model, inputs)))
+            .unwrap_or_else(|_| candle_core::bail!("a panic"))
     };
-    let expected = run(|_| 0, [0, 0]).unwrap();
-    match run(|unit| unit % (GPUS - 2), [GPUS - 1, GPUS - 2]) {
-        Ok(outputs) => (outputs != expected).then(|| "wrong values".into()),
-        Err(error) if error.to_string().contains("device mismatch") => Some("a mismatch".into()),
-        Err(error) => panic!("not a mismatch: {error}"),
-    }
+    let Ok(expected) = run(|_| Place::Gpu(0), [0, 0]) else {
+        return Some("an error on one GPU".into());
+    };
+    let apart = |unit| Place::Gpu(1 + unit % (GPUS - 3));
+    let offloaded = |unit| {
+        if unit % 2 == 0 {
+            Place::Gpu(1 + unit % 3)
+        } else {
+            Place::Cpu
+        }
+    };
+    [apart, offloaded]
+        .into_iter()
+        .find_map(|place| match run(place, [GPUS - 1, GPUS - 2]) {
+            Ok(outputs) => (outputs != expected).then(|| "wrong values".into()),
+            Err(error) => Some(error.to_string()),
+        })
 }
 
 /// The bits of every output, down both branches, and with the inputs swapped.
@@ -73,10 +89,14 @@ fn outputs(model: &mut dyn Model, gpus: [usize; 2]) -> Result<Vec<Vec<u32>>> {
 fn source() -> String {
     let models = include_str!(concat!(env!("OUT_DIR"), "/models.rs"))
         .replace(env!("DIFFERENTIAL_ALLOW"), "");
+    let indirect = include_str!("indirect.rs").replace("//!", "//");
+    let indirect: Vec<_> = indirect
+        .lines()
+        .filter(|line| !line.starts_with("use c"))
+        .collect();
+    let parts = format!("{}{}\n", include_str!("parts.rs"), indirect.join("\n"));
     let lines = models.lines().filter(|line| !line.starts_with("build!"));
-    lines.fold(include_str!("parts.rs").to_owned(), |source, line| {
-        source + line + "\n"
-    })
+    lines.fold(parts, |source, line| source + line + "\n")
 }
 
 /// The types that the lint denies.
@@ -113,15 +133,17 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
     let gpus = machine(GPUS, GIB);
     let source = source();
     let rejected = rejected(&source);
-    assert!(
-        rejected.iter().all(|name| name.starts_with("Model")),
-        "the parts lint clean: {rejected:?}"
-    );
+    let parts: Vec<_> = rejected
+        .iter()
+        .filter(|name| !name.starts_with("Model"))
+        .collect();
+    assert_eq!(parts, ["Global"]);
     let (mut safe, mut caught, mut needless, mut missed) = (0, 0, Vec::new(), Vec::new());
     for (name, trial) in generated::MODELS {
         let (failure, race) = (trial(), gpus.take_races().into_iter().next());
         let text = text_of(&source, name);
-        match (rejected.contains(*name), failure.or(race)) {
+        let is_rejected = rejected.contains(*name) || text.contains(": Global");
+        match (is_rejected, failure.or(race)) {
             (false, None) => safe += 1,
             (true, Some(_)) => caught += 1,
             (true, None) => needless.push(text),

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod constructors;
+mod contract;
 mod faults;
 mod fixed;
 mod gptq_llama;

@@ -1,0 +1,269 @@
+//! Which arguments the runtime can move to a callee.
+//!
+//! The contract is the table of arguments in `docs/declarations.md`. A test runs each row through this and through the runtime.
+
+use std::collections::HashSet;
+
+use crate::flow::Sent;
+use crate::ids::{FnId, ScopeId, TypeId};
+use crate::ir::Type;
+use crate::library::{self, Class, Layer};
+use crate::program::{Collection, Context, Def, Program, Ty};
+
+/// Why an argument cannot be moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    /// A type of the program that is not `Shardable`.
+    Lacks(TypeId),
+    /// A type of another crate.
+    Foreign,
+    /// A type parameter or a trait object with no `Shardable` bound.
+    Unbounded,
+    /// One with that bound, borrowed inside another value.
+    Wrapped,
+    /// A closure, or a layer that hides its tensors.
+    Hidden,
+    /// A `&` to tensors in something that is changed in place.
+    Borrowed,
+    /// A `&mut` or a guard in something that has to be copied.
+    Exclusive,
+    /// A shared struct with cells or a `Drop`, which a copy would part from its other owners.
+    Shared(TypeId),
+    /// A skipped field that a copy cannot have, or would not write back.
+    Skipped(TypeId, usize),
+}
+
+/// How the runtime reaches a part of an argument.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Reach {
+    /// It is in a copy, made for the callee.
+    is_copied: bool,
+    /// It is changed where it is, so a reference in it cannot be pointed at a copy.
+    is_in_place: bool,
+    /// It is behind a shared reference, whose cells are written back.
+    is_lent: bool,
+}
+
+/// `parameter` is the callee and the argument's position.
+pub(crate) fn obstacles(
+    program: &Program,
+    parameter: Option<(FnId, usize)>,
+    argument: &Sent,
+) -> Vec<Obstacle> {
+    let given = &argument.types;
+    let mut search = Search {
+        program,
+        found: Vec::new(),
+        seen: HashSet::new(),
+        fuel: 4096,
+    };
+    let mut reach = Reach {
+        is_copied: false,
+        is_in_place: false,
+        is_lent: false,
+    };
+    let parameter =
+        parameter.filter(|(function, at)| *at < program.signature(*function).parameters.len());
+    let declared = parameter.map(|(function, at)| &program.signature(function).parameters[at]);
+    // The runtime goes by the argument's own type, of which a parameter that is generic says little.
+    let is_generic = declared.is_none_or(|ty| ty.any(&Ty::is_erased));
+    if let (Some((function, at)), Some(declared)) = (parameter, declared) {
+        let (info, context) = (&program.functions[function], program.context(function));
+        let written = &info.def.parameters[at].ty;
+        search.lacks(declared, false);
+        search.written(written, info.scope, &context, reach);
+        let is_erased = |ty: &Ty| matches!(ty, Ty::Bounded(bounds) if bounds.is_shardable);
+        let is_borrowed = |inner: &Type| matches!(inner, Type::Reference(_));
+        let is_wrapped = match written {
+            Type::Reference(inner) | Type::Mutable(inner) => inner.any(&is_borrowed),
+            other => other.any(&is_borrowed) && !argument.is_unpacked,
+        };
+        search
+            .found
+            .extend((is_wrapped && given.iter().any(is_erased)).then_some(Obstacle::Wrapped));
+        search.found.extend(
+            (argument.may_be_erased && declared.any(&Ty::is_unbounded))
+                .then_some(Obstacle::Unbounded),
+        );
+        reach.is_in_place = matches!(written, Type::Mutable(_));
+        (reach.is_copied, reach.is_lent) = [matches!(written, Type::Reference(_)); 2].into();
+    }
+    for ty in given.iter().filter(|ty| is_generic || **ty != Ty::Unknown) {
+        search.lacks(ty, true);
+        ty.candidates()
+            .into_iter()
+            .filter(|_| is_generic)
+            .for_each(|id| search.fields(id, reach));
+    }
+    search.found
+}
+
+struct Search<'a, 'p> {
+    program: &'a Program<'p>,
+    found: Vec<Obstacle>,
+    seen: HashSet<(TypeId, Reach)>,
+    /// Aliases may be cyclic.
+    fuel: usize,
+}
+
+impl<'p> Search<'_, 'p> {
+    /// Finds the parts of a type that are not `Shardable`. A trait object counts only if it `is_given` as one.
+    fn lacks(&mut self, ty: &Ty, is_given: bool) {
+        let lacking = ty
+            .candidates()
+            .into_iter()
+            .filter(|id| !self.program.types[*id].is_shardable);
+        self.found.extend(lacking.map(Obstacle::Lacks));
+        self.found.extend(match ty {
+            Ty::Inert | Ty::Unknown | Ty::Foreign | Ty::Builder => Some(Obstacle::Foreign),
+            Ty::Layer(Layer::Hidden) => Some(Obstacle::Hidden),
+            Ty::Layer(Layer::Closures) if is_given => Some(Obstacle::Hidden),
+            Ty::Bounded(bounds) if is_given && !bounds.is_shardable => Some(Obstacle::Unbounded),
+            _ => None,
+        });
+        ty.parts()
+            .iter()
+            .for_each(|part| self.lacks(part, is_given));
+    }
+
+    fn written(&mut self, written: &'p Type, scope: ScopeId, context: &Context<'p>, reach: Reach) {
+        self.fuel = self.fuel.saturating_sub(1);
+        if self.fuel == 0 {
+            return self.found.push(Obstacle::Foreign);
+        }
+        let facts = self.program.facts(&self.program.ty(written, context));
+        let in_place = Reach {
+            is_in_place: true,
+            ..reach
+        };
+        match written {
+            Type::Mutable(_) if reach.is_copied => self.found.push(Obstacle::Exclusive),
+            _ if !facts.holds_any() && !reach.is_copied => {}
+            Type::Reference(_) if !facts.holds_any() => {}
+            Type::Reference(_) if reach.is_in_place && facts.tensors && !facts.cells => {
+                self.found.push(Obstacle::Borrowed)
+            }
+            Type::Reference(inner) => self.written(
+                inner,
+                scope,
+                context,
+                Reach {
+                    is_copied: true,
+                    is_lent: true,
+                    ..reach
+                },
+            ),
+            Type::Mutable(inner) => self.written(inner, scope, context, in_place),
+            Type::Slice(inner) => self.written(inner, scope, context, reach),
+            Type::Tuple(members) => members
+                .iter()
+                .for_each(|member| self.written(member, scope, context, reach)),
+            Type::Path(path) => {
+                let mut inner = reach;
+                for def in self.program.resolve(scope, &path.segments) {
+                    match def {
+                        Def::Type(id) => self.fields(id, reach),
+                        Def::Alias(scope, alias) => self.written(
+                            &alias.target,
+                            scope,
+                            &Context::of_impl(scope, &alias.generics),
+                            reach,
+                        ),
+                        Def::Foreign { krate, name, .. } => match library::class(krate, name) {
+                            Some((Class::Guard, _)) if reach.is_copied && !self.seen.is_empty() => {
+                                self.found.push(Obstacle::Exclusive)
+                            }
+                            _ if !facts.holds_any() => return,
+                            Some((Class::Layer(_), false)) => self.found.push(Obstacle::Hidden),
+                            Some((_, false)) => self.found.push(Obstacle::Foreign),
+                            Some((Class::Pointer, _)) => inner = in_place,
+                            Some((Class::Cell, _)) => {
+                                inner = Reach {
+                                    is_copied: false,
+                                    ..in_place
+                                }
+                            }
+                            Some((Class::SharedPointer, _)) => {
+                                inner = Reach {
+                                    is_copied: true,
+                                    ..in_place
+                                };
+                                let owned =
+                                    self.program.ty(written, context).candidates().into_iter();
+                                let shared =
+                                    owned.filter(|id| !reach.is_lent && self.has_own_state(*id));
+                                self.found
+                                    .extend(shared.map(Obstacle::Shared).collect::<Vec<_>>());
+                            }
+                            _ => {}
+                        },
+                        _ => {}
+                    }
+                }
+                path.arguments
+                    .iter()
+                    .for_each(|argument| self.written(argument, scope, context, inner));
+            }
+            Type::Bounded(_) | Type::Function(_) | Type::Unknown => {}
+        }
+    }
+
+    fn fields(&mut self, id: TypeId, reach: Reach) {
+        let info = &self.program.types[id];
+        if !info.def.derives || !info.facts.holds_any() || !self.seen.insert((id, reach)) {
+            return;
+        }
+        let context = Context::of_impl(info.scope, &info.def.generics);
+        for (at, (field, ty)) in info.def.fields.iter().zip(&info.fields).enumerate() {
+            if !field.skip {
+                self.found.extend(
+                    ty.any(&|ty| matches!(ty, Ty::Layer(Layer::Closures | Layer::Hidden)))
+                        .then_some(Obstacle::Hidden),
+                );
+                self.written(&field.ty, info.scope, &context, reach);
+            } else if reach.is_copied
+                && !self.can_copy_skipped(&field.ty, ty, info.def.derives_clone)
+            {
+                self.found.push(Obstacle::Skipped(id, at));
+            }
+        }
+    }
+
+    fn can_copy_skipped(&self, written: &Type, ty: &Ty, is_cloned: bool) -> bool {
+        let is_shared = |part: &Type| {
+            matches!(part, Type::Reference(_)) || part.names("Arc") || part.names("Rc")
+        };
+        let is_cell =
+            |part: &Type| matches!(part, Type::Path(path) if path.last().starts_with("Atomic"));
+        let lacks_clone = |id: &TypeId| {
+            !self.program.types[*id].def.derives_clone
+                && self.program.methods(*id, "clone").is_empty()
+        };
+        let is_unique = |part: &Ty| part.candidates().iter().any(lacks_clone) || part.is_erased();
+        let has_cell =
+            written.any(&is_cell) || ty.any(&|part| matches!(part, Ty::Many(Collection::Cell, _)));
+        written.any(&is_shared)
+            || !has_cell
+                && (is_cloned
+                    || !ty.any(&is_unique)
+                        && !written.any(&|part| matches!(part, Type::Mutable(_))))
+    }
+
+    /// Whether a struct has a `Drop`, or a cell that is not behind a pointer of its own, beside tensors outside any cell.
+    fn has_own_state(&self, id: TypeId) -> bool {
+        let (info, is_cell) = (&self.program.types[id], |ty: &Ty| {
+            matches!(ty, Ty::Many(Collection::Cell, _))
+        });
+        let mut fields = info.def.fields.iter().zip(&info.fields);
+        let is_memo = |written: &Type| {
+            ["Arc", "Rc", "OnceLock", "OnceCell"]
+                .iter()
+                .any(|name| written.names(name))
+        };
+        info.fields
+            .iter()
+            .any(|ty| !is_cell(ty) && self.program.facts(ty).tensors)
+            && (fields.any(|(field, ty)| ty.any(&is_cell) && !is_memo(&field.ty))
+                || !self.program.methods(id, "drop").is_empty())
+    }
+}

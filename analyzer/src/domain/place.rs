@@ -1,0 +1,71 @@
+//! Variables and their parts, as things that can be borrowed and assigned.
+
+use crate::ids::{FnId, Src, TypeId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Place {
+    /// The variable.
+    pub slot: usize,
+    pub path: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Step {
+    /// A field by its number, or a member of an unknown value by the hash of its name.
+    Field(usize),
+    /// What an option holds.
+    Inside,
+    /// Some of a list's elements.
+    Slice,
+    /// An element; any, if there is no key.
+    Element(Option<Key>),
+}
+
+/// Names a part of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    Integer(i64),
+    Scalar(Src),
+    Field(TypeId, usize),
+    /// A member of an unknown value, by the hash of its name.
+    Member(usize),
+    Accessor(FnId),
+    /// What the calls of a whole child give.
+    Output,
+}
+
+impl Place {
+    /// The same place in any element.
+    pub fn anywhere(&self) -> Self {
+        let open = |step: &Step| match step {
+            Step::Element(_) => Step::Element(None),
+            other => *other,
+        };
+        Self {
+            slot: self.slot,
+            path: self.path.iter().map(open).collect(),
+        }
+    }
+
+    /// The same place, with its open element at some other position than the one that it is asked for.
+    pub fn through_slice(&self) -> Self {
+        let mut place = self.clone();
+        if let Some(open) = self.last_open() {
+            place.path.insert(open, Step::Slice);
+        }
+        place
+    }
+
+    /// The same place, with its last open element fixed.
+    pub fn at(&self, key: Key) -> Self {
+        let mut place = self.clone();
+        if let Some(open) = self.last_open() {
+            place.path[open] = Step::Element(Some(key));
+        }
+        place
+    }
+
+    fn last_open(&self) -> Option<usize> {
+        (self.path.iter()).rposition(|step| *step == Step::Element(None))
+    }
+}

@@ -1,0 +1,289 @@
+//! The code around a join: where a `let` can go, and how an error leaves.
+
+use std::ops::Range;
+
+use crate::edit::changes::range;
+use crate::edit::layout::Layout;
+use crate::ir::{self, Expr, ExprKind};
+use crate::library;
+use crate::program::{Def, FnId, Program};
+
+/// A joining expression, and those around it.
+pub(super) struct Site<'a, 'p> {
+    pub program: &'a Program<'p>,
+    pub layout: &'a Layout<'a>,
+    pub function: FnId,
+    pub join: &'p Expr,
+    /// From the function's body inwards.
+    around: Vec<&'p Expr>,
+}
+
+impl<'a, 'p> Site<'a, 'p> {
+    pub fn find(
+        program: &'a Program<'p>,
+        layout: &'a Layout<'a>,
+        function: FnId,
+        span: &Range<usize>,
+    ) -> Option<Self> {
+        fn descend<'p>(expr: &'p Expr, span: &Range<usize>, path: &mut Vec<&'p Expr>) -> bool {
+            path.push(expr);
+            let is_operation = matches!(
+                expr.kind,
+                ExprKind::Arithmetic(..) | ExprKind::Call(..) | ExprKind::Method(_)
+            );
+            let mut around = operands(expr).into_iter().filter(|inner| {
+                range(inner.span).start <= span.start && span.end <= range(inner.span).end
+            });
+            let found = range(expr.span) == *span && is_operation
+                || around.any(|inner| descend(inner, span, path));
+            if !found {
+                path.pop();
+            }
+            found
+        }
+        let mut around = Vec::new();
+        descend(
+            program.functions[function].def.body.as_ref()?,
+            span,
+            &mut around,
+        );
+        Some(Self {
+            program,
+            layout,
+            function,
+            join: around.pop()?,
+            around,
+        })
+    }
+
+    pub fn text(&self, expr: &Expr) -> &'a str {
+        &self.layout.text[range(expr.span)]
+    }
+
+    pub fn is_parenthesised(&self, expr: &Expr) -> bool {
+        let tokens = self.layout.within(range(expr.span));
+        self.layout.token(tokens.start) == "("
+            && self.layout.partner(tokens.start) + 1 == tokens.end
+    }
+
+    /// Whether the function has a variable, or calls a function, of this name.
+    pub fn uses_name(&self, name: &str) -> bool {
+        let start = self.program.functions[self.function].def.name_span.start as usize;
+        let end = self.around.first().unwrap_or(&self.join).span.end as usize;
+        self.layout.within(start..end).any(|index| {
+            self.layout.token(index) == name
+                && (self.layout.before(index, 1) != "." || self.layout.before(index, 2) == ".")
+        })
+    }
+
+    /// Each enclosing expression with its operand that leads to the join, innermost first.
+    fn outwards(&self) -> impl Iterator<Item = (&'p Expr, &'p Expr)> {
+        let outer = self.around.iter().rev().copied();
+        outer.clone().zip([self.join].into_iter().chain(outer))
+    }
+
+    /// The start of the join's statement, if a `let` before it would run just when the join does.
+    pub fn statement(&self) -> Option<usize> {
+        for (outer, inner) in self.outwards() {
+            match outer.kind {
+                ExprKind::Block(..) => {
+                    let start = inner.span.start as usize;
+                    return matches!(
+                        self.layout.before(self.layout.at(start), 1),
+                        ";" | "{" | "}"
+                    )
+                    .then_some(start);
+                }
+                ExprKind::Try(_)
+                | ExprKind::Method(_)
+                | ExprKind::Call(..)
+                | ExprKind::Borrow(_)
+                | ExprKind::Let(_)
+                | ExprKind::Assign(_)
+                | ExprKind::Arithmetic(..)
+                | ExprKind::Tuple(_)
+                | ExprKind::List(_)
+                | ExprKind::Return(_) => {}
+                _ => return None,
+            }
+            if !operands(outer)
+                .into_iter()
+                .take_while(|earlier| !std::ptr::eq(*earlier, inner))
+                .all(is_passive)
+            {
+                return None;
+            }
+        }
+        None
+    }
+
+    /// Whether the join is in a closure whose parameters get their types from a later call, too late for a method call on them.
+    pub fn lacks_types(&self) -> bool {
+        self.outwards()
+            .any(|step| match (&step.0.kind, &step.1.kind) {
+                (ExprKind::Let(_), ExprKind::Closure(closure)) => closure
+                    .parameters
+                    .iter()
+                    .any(|parameter| !matches!(parameter, ir::Pattern::Typed(_))),
+                _ => false,
+            })
+    }
+
+    /// Whether a block can stand in for the join with no parentheses.
+    pub fn is_body(&self) -> bool {
+        self.outwards()
+            .next()
+            .is_some_and(|(outer, inner)| match &outer.kind {
+                ExprKind::Match(subject, _) => !std::ptr::eq(&**subject, inner),
+                other => matches!(other, ExprKind::Closure(_) | ExprKind::Let(_)),
+            })
+    }
+
+    /// What follows a bridge to get at its tensor, if its error has anywhere to go.
+    pub fn unwrapping(&self, join_is_candles: bool) -> Option<&'static str> {
+        let parent = self.around.last().map(|parent| &parent.kind);
+        let is_propagated = matches!(parent, Some(ExprKind::Try(_)));
+        let closure = self.around.iter().rev().find_map(|outer| {
+            if let ExprKind::Closure(closure) = &outer.kind {
+                Some(&closure.body)
+            } else {
+                None
+            }
+        });
+        let can_propagate = match closure {
+            _ if is_propagated && join_is_candles => true,
+            Some(body) => {
+                join_is_candles && self.is_result_of_closure()
+                    || propagates(body)
+                        && !self
+                            .layout
+                            .within(range(body.span))
+                            .any(|index| matches!(self.layout.token(index), "Some" | "ok"))
+            }
+            None => self.returns_result(),
+        };
+        // Code that unwraps candle's errors treats a failed move as it treats a failed operation.
+        let unwraps = self.outwards().take_while(|(outer, _)| matches!(outer.kind, ExprKind::Method(_))).any(|(outer, _)| matches!(&outer.kind, ExprKind::Method(call) if matches!(&*call.name, "unwrap" | "expect")));
+        if can_propagate {
+            Some("?")
+        } else {
+            unwraps.then_some(".unwrap()")
+        }
+    }
+
+    fn is_result_of_closure(&self) -> bool {
+        let passes_on = |(outer, inner): &(&Expr, &Expr)| match &outer.kind {
+            ExprKind::Block(_, value) => value
+                .as_deref()
+                .is_some_and(|value| std::ptr::eq(value, *inner)),
+            ExprKind::If(_) | ExprKind::Match(..) => !std::ptr::eq(operands(outer)[0], *inner),
+            _ => false,
+        };
+        self.outwards()
+            .find(|step| !passes_on(step))
+            .is_some_and(|(outer, _)| {
+                matches!(outer.kind, ExprKind::Closure(_) | ExprKind::Return(_))
+            })
+    }
+
+    /// The crate that a path of the function leads to, if that is another one.
+    pub fn foreign_crate(&self, path: &'p ir::Path) -> Option<&'p str> {
+        match self
+            .program
+            .resolve(self.program.functions[self.function].scope, &path.segments)[..]
+        {
+            [Def::Foreign { krate, .. }] => Some(krate),
+            _ => None,
+        }
+    }
+
+    fn returns_result(&self) -> bool {
+        let def = self.program.functions[self.function].def;
+        let ir::Type::Path(output) = &def.output else {
+            return false;
+        };
+        let takes_any = |path| {
+            self.foreign_crate(path).is_some_and(|krate| {
+                library::is_candle(krate) || matches!(krate, "anyhow" | "eyre")
+            })
+        };
+        let is_own =
+            |path| self.foreign_crate(path).is_none() && def.body.as_ref().is_some_and(propagates);
+        output.last().ends_with("Result")
+            && match &output.arguments[..] {
+                [_, ir::Type::Path(error)] => {
+                    error.last() == "Box" || takes_any(error) || is_own(error)
+                }
+                _ => takes_any(output) || is_own(output),
+            }
+    }
+
+    /// The type to collect bridged tensors into.
+    pub fn collection(&self) -> &'static str {
+        match &self.program.functions[self.function].def.output {
+            ir::Type::Path(output)
+                if matches!(&output.segments[..], [only] if &**only == "Result")
+                    && self.foreign_crate(output).is_some_and(library::is_candle) =>
+            {
+                "Result<Vec<_>>"
+            }
+            _ => "std::result::Result<Vec<_>, _>",
+        }
+    }
+}
+
+/// Whether a `?` in the expression leaves the function or closure that it is in.
+fn propagates(expr: &Expr) -> bool {
+    match expr.kind {
+        ExprKind::Try(_) => true,
+        ExprKind::Closure(_) => false,
+        _ => operands(expr).into_iter().any(propagates),
+    }
+}
+
+/// Whether evaluating the expression later changes nothing.
+pub(super) fn is_passive(expr: &Expr) -> bool {
+    let is_inert = match &expr.kind {
+        ExprKind::Method(call) => {
+            matches!(&*call.name, "len" | "as_ref" | "as_slice" | "device")
+                || library::method(library::Receiver::Tensor, &call.name)
+                    == Some(library::Effect::Describes)
+        }
+        other => matches!(
+            other,
+            ExprKind::Integer(_)
+                | ExprKind::Plain(_)
+                | ExprKind::Compare(..)
+                | ExprKind::Not(_)
+                | ExprKind::Local(_)
+                | ExprKind::Path(_)
+                | ExprKind::Field(..)
+                | ExprKind::Index(_)
+                | ExprKind::Borrow(_)
+                | ExprKind::Deref(_)
+                | ExprKind::Tuple(_)
+                | ExprKind::Range { .. }
+        ),
+    };
+    is_inert && operands(expr).into_iter().all(is_passive)
+}
+
+/// Whether the expression can be written a second time, for the same value and at no cost.
+pub(super) fn is_repeatable(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Method(call)
+            if matches!(&*call.name, "weight" | "embeddings") && call.arguments.is_empty() =>
+        {
+            is_repeatable(&call.receiver)
+        }
+        _ => is_passive(expr),
+    }
+}
+
+/// The expressions directly inside one, in the order of the source. Those inside a macro cannot be edited.
+pub(in crate::edit) fn operands(expr: &Expr) -> Vec<&Expr> {
+    match expr.kind {
+        ExprKind::Unknown(..) => Vec::new(),
+        _ => expr.parts(),
+    }
+}

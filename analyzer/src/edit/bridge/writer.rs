@@ -1,0 +1,301 @@
+//! The text of a bridge.
+
+use super::parts::{Form, Part, Passing};
+use super::site::{self, Site, is_passive, is_repeatable};
+use super::{Bridge, Obstacle};
+use crate::edit::changes::{Edit, range};
+use crate::ir::{Expr, ExprKind};
+use crate::program::FnId;
+
+pub(super) struct Writer<'a, 'p> {
+    site: Site<'a, 'p>,
+    unwrap: &'static str,
+    edits: Vec<Edit>,
+    /// The end of a block that was opened around the join.
+    closing: Option<Edit>,
+    start: usize,
+}
+
+impl<'a, 'p> Writer<'a, 'p> {
+    /// `unwrap` follows each call that can fail.
+    pub fn new(site: Site<'a, 'p>, unwrap: &'static str) -> Self {
+        Self {
+            start: site.join.span.start as usize,
+            site,
+            unwrap,
+            edits: Vec::new(),
+            closing: None,
+        }
+    }
+
+    pub fn finish(mut self) -> Bridge {
+        self.edits.extend(self.closing);
+        Bridge {
+            extent: self.start..self.site.join.span.end as usize,
+            edits: self.edits,
+        }
+    }
+
+    /// An expression for the target's device. A target that is computed in place gets a variable first.
+    pub fn device(
+        &mut self,
+        parts: &[Part],
+        target: usize,
+        names: &mut Vec<(FnId, String)>,
+    ) -> Result<String, Obstacle> {
+        let part = &parts[target];
+        let is_named = is_repeatable(part.value) && part.form != Form::Fallible;
+        let written = self.site.text(part.value);
+        if part.form == Form::Device {
+            let borrow = if part.passing == Passing::Borrowed {
+                "&"
+            } else {
+                ""
+            };
+            return is_named
+                .then(|| format!("{borrow}{written}"))
+                .ok_or("none of the values is sure to have a device");
+        }
+        if part.form == Form::Child {
+            return self.device_of_child(part, names);
+        }
+        let name = match is_named {
+            true if self.needs_parentheses(part.value) => format!("({written})"),
+            true => written.to_owned(),
+            false => self.hoist(parts, target, names)?,
+        };
+        Ok(format!(
+            "{name}{}.device()",
+            if part.form == Form::List { "[0]" } else { "" }
+        ))
+    }
+
+    /// The device is asked for first, since the call may borrow the child mutably.
+    fn device_of_child(
+        &mut self,
+        child: &Part,
+        names: &mut Vec<(FnId, String)>,
+    ) -> Result<String, Obstacle> {
+        let value = if let ExprKind::BorrowMut(inner) = &child.value.kind {
+            inner
+        } else {
+            child.value
+        };
+        if !is_passive(value) {
+            return Err("the child is the result of a call; give it a variable first");
+        }
+        let name = self.fresh_name("device", names);
+        self.declare(&[format!(
+            "let {name} = shardable::device_of(&{}){};",
+            self.site.text(value),
+            self.unwrap
+        )]);
+        Ok(format!("&{name}"))
+    }
+
+    /// Gives variables to the target and to what is computed before it, in their order.
+    fn hoist(
+        &mut self,
+        parts: &[Part],
+        target: usize,
+        names: &mut Vec<(FnId, String)>,
+    ) -> Result<String, Obstacle> {
+        let last = parts[target].value.span;
+        let holds_part = |expr: &Expr| {
+            parts.iter().any(|part| {
+                expr.span.start <= part.value.span.start && part.value.span.end <= expr.span.end
+            })
+        };
+        if site::operands(self.site.join)
+            .into_iter()
+            .any(|other| other.span.end <= last.start && !holds_part(other) && !is_passive(other))
+        {
+            return Err("its arguments would run in another order; give each a variable first");
+        }
+        let mut lets = Vec::new();
+        let mut name = String::new();
+        for (_, part) in parts[..=target]
+            .iter()
+            .enumerate()
+            .filter(|(at, part)| *at == target || !is_passive(part.value))
+        {
+            let stem = stem(&self.site, part.value).filter(|stem| {
+                stem.starts_with(char::is_lowercase) && syn::parse_str::<syn::Ident>(stem).is_ok()
+            });
+            name = self.fresh_name(stem.unwrap_or("value"), names);
+            let written = self.site.text(part.value);
+            let value = match part.form {
+                Form::Fallible if !std::ptr::eq(part, &parts[target]) => written.to_owned(),
+                Form::Fallible if self.needs_parentheses(part.value) => {
+                    format!("({written}){}", self.unwrap)
+                }
+                Form::Fallible => format!("{written}{}", self.unwrap),
+                _ => written.to_owned(),
+            };
+            lets.push(format!("let {name} = {value};"));
+            self.edits
+                .push(Edit::replace(range(part.value.span), name.clone()));
+        }
+        self.declare(&lets);
+        Ok(name)
+    }
+
+    /// Puts statements before the join: above its own statement, or else in a block around it.
+    fn declare(&mut self, lets: &[String]) {
+        if let Some(statement) = self.site.statement() {
+            self.start = statement;
+            self.edits.splice(
+                0..0,
+                lets.iter()
+                    .map(|line| self.site.layout.above(statement, line)),
+            );
+            return;
+        }
+        let mut inside = range(self.site.join.span);
+        let is_parenthesised = self.site.is_parenthesised(self.site.join);
+        if is_parenthesised {
+            inside = inside.start + 1..inside.end - 1;
+        }
+        let (open, close) = if is_parenthesised || self.site.is_body() {
+            ("", "")
+        } else {
+            ("(", ")")
+        };
+        self.edits.insert(
+            0,
+            Edit::insert(inside.start, format!("{open}{{ {} ", lets.join(" "))),
+        );
+        self.closing = Some(Edit::insert(inside.end, format!(" }}{close}")));
+    }
+
+    fn fresh_name(&self, stem: &str, names: &mut Vec<(FnId, String)>) -> String {
+        let function = self.site.function;
+        let candidates = [stem.to_owned()]
+            .into_iter()
+            .chain((2..).map(|number| format!("{stem}_{number}")));
+        let mut free = candidates.filter(|name| {
+            !self.site.uses_name(name) && !names.contains(&(function, name.clone()))
+        });
+        let name = free.next().unwrap_or_default();
+        names.push((function, name.clone()));
+        name
+    }
+
+    fn needs_parentheses(&self, expr: &Expr) -> bool {
+        let is_postfix = matches!(
+            expr.kind,
+            ExprKind::Local(_)
+                | ExprKind::Path(_)
+                | ExprKind::Field(..)
+                | ExprKind::Index(_)
+                | ExprKind::Try(_)
+                | ExprKind::Call(..)
+                | ExprKind::Method(_)
+        );
+        !is_postfix && !self.site.is_parenthesised(expr)
+    }
+
+    /// Moves one part.
+    pub fn cross(&mut self, part: &Part, device: &str) -> Result<(), Obstacle> {
+        let (unwrap, written) = (self.unwrap, range(part.value.span));
+        let item = if device.contains("tensor") {
+            "moved"
+        } else {
+            "tensor"
+        };
+        let each = format!("map(|{item}| {item}.to_device({device}))");
+        let borrow = if part.passing == Passing::Reference {
+            "&"
+        } else {
+            ""
+        };
+        // In a chain with one call on each line, the bridge gets a line too.
+        let next = self.site.layout.at(written.end);
+        let gap = &self.site.layout.text[written.end..self.site.layout.span(next).start];
+        let chain = if self.site.layout.token(next) == "." && gap.trim().is_empty() {
+            gap
+        } else {
+            ""
+        };
+        let (before, after) = match (part.form, part.passing) {
+            (_, Passing::Unknown) | (Form::Other | Form::Child, _) => {
+                return Err("the type that the function takes is not known; pass `&` and a tensor");
+            }
+            (Form::Device, _) => return self.replace_device(part, device),
+            (Form::Tensor, _) => (borrow, format!("{chain}.to_device({device}){unwrap}")),
+            (Form::Fallible, _) => (borrow, format!("{unwrap}.to_device({device}){unwrap}")),
+            (Form::Optional, Passing::Borrowed) => {
+                ("", format!(".as_ref().{each}.transpose(){unwrap}"))
+            }
+            (Form::Optional, Passing::Reference) => {
+                ("", format!(".as_ref().{each}.transpose(){unwrap}.as_ref()"))
+            }
+            (Form::Optional, _) => ("", format!(".{each}.transpose(){unwrap}")),
+            (Form::List, _) => (
+                borrow,
+                format!(
+                    ".iter().{each}.collect::<{}>(){unwrap}",
+                    self.site.collection()
+                ),
+            ),
+        };
+        self.wrap(part, before, &after);
+        Ok(())
+    }
+
+    /// Gives the operation a handle of its own, which is a value like the moved parts and leaves the original usable.
+    pub fn duplicate(&mut self, part: &Part) {
+        self.wrap(part, "", ".clone()");
+    }
+
+    fn wrap(&mut self, part: &Part, before: &str, after: &str) {
+        let written = range(part.value.span);
+        let is_hoisted = self.edits.iter().any(|edit| edit.range == written);
+        let (open, close) = if !is_hoisted && self.needs_parentheses(part.value) {
+            ("(", ")")
+        } else {
+            ("", "")
+        };
+        self.edits.extend([
+            Edit::insert(written.start, format!("{before}{open}")),
+            Edit::replace(
+                written.end..if part.form == Form::List {
+                    part.end
+                } else {
+                    written.end
+                },
+                format!("{close}{after}"),
+            ),
+        ]);
+    }
+
+    /// A helper that is handed the model's stored device makes its tensors beside the target instead.
+    fn replace_device(&mut self, part: &Part, device: &str) -> Result<(), Obstacle> {
+        let mut written = range(part.value.span);
+        if part.is_on_host() || part.passing == Passing::Owned || !is_passive(part.value) {
+            return Err("it is given a device that may be meant to differ");
+        }
+        if part.passing == Passing::Borrowed {
+            written.start = self
+                .site
+                .layout
+                .span(self.site.layout.at(written.start) - 1)
+                .start;
+        }
+        self.edits.push(Edit::replace(written, device));
+        Ok(())
+    }
+}
+
+/// A word for what an expression computes: the child that it calls last, or else what it starts from.
+fn stem<'a>(site: &Site<'a, '_>, expr: &'a Expr) -> Option<&'a str> {
+    match &expr.kind {
+        ExprKind::Local(_) => Some(site.text(expr)),
+        ExprKind::Field(_, name) => Some(name),
+        ExprKind::Method(call) if call.name.starts_with("apply") => {
+            stem(site, call.arguments.first()?)
+        }
+        ExprKind::Method(call) if site.text(&call.receiver) == "self" => Some(&call.name),
+        _ => stem(site, site::operands(expr).first()?),
+    }
+}

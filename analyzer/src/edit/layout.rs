@@ -1,0 +1,321 @@
+//! Where attributes and imports go in a file, and how its lines look.
+
+use std::ops::Range;
+
+use super::changes::Edit;
+use crate::scan::{Kind, Tokens};
+
+/// A file's text and its tokens.
+pub(crate) struct Layout<'t> {
+    pub text: &'t str,
+    tokens: Vec<(Kind, Range<usize>)>,
+}
+
+const BOM: char = '\u{feff}';
+
+impl<'t> Layout<'t> {
+    pub fn new(text: &'t str) -> Self {
+        let body = text.strip_prefix(BOM).unwrap_or(text);
+        let shift = text.len() - body.len();
+        let tokens =
+            Tokens::new(body).map(|(kind, range)| (kind, range.start + shift..range.end + shift));
+        Self {
+            text,
+            tokens: tokens.collect(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// The text of a token, which is empty past the end.
+    pub fn token(&self, index: usize) -> &'t str {
+        self.text.get(self.span(index)).unwrap_or_default()
+    }
+
+    pub fn span(&self, index: usize) -> Range<usize> {
+        self.tokens
+            .get(index)
+            .map_or(self.text.len()..self.text.len(), |(_, range)| range.clone())
+    }
+
+    pub fn kind(&self, index: usize) -> Option<Kind> {
+        self.tokens.get(index).map(|(kind, _)| *kind)
+    }
+
+    /// The text of the token `steps` before another, which is empty before the start.
+    pub fn before(&self, index: usize, steps: usize) -> &'t str {
+        index
+            .checked_sub(steps)
+            .map_or("", |index| self.token(index))
+    }
+
+    /// The first token that starts at or after a byte.
+    pub fn at(&self, offset: usize) -> usize {
+        self.tokens
+            .partition_point(|(_, range)| range.start < offset)
+    }
+
+    /// The tokens in a range of bytes.
+    pub fn within(&self, range: Range<usize>) -> Range<usize> {
+        self.at(range.start)..self.at(range.end)
+    }
+
+    /// The bracket that matches this one.
+    pub fn partner(&self, bracket: usize) -> usize {
+        let mut depth = 0;
+        let mut closes = |index: &usize| {
+            depth += i32::from(self.kind(*index) == Some(Kind::Open))
+                - i32::from(self.kind(*index) == Some(Kind::Close));
+            depth == 0
+        };
+        match self.kind(bracket) {
+            Some(Kind::Open) => (bracket..self.len()).find(&mut closes),
+            _ => (0..=bracket).rev().find(&mut closes),
+        }
+        .unwrap_or(bracket)
+    }
+
+    /// The tokens from `first` to the end of its brackets, with each inner group as its opening bracket.
+    pub fn siblings(&self, first: usize) -> impl Iterator<Item = usize> {
+        let next = |index: &usize| {
+            Some(
+                if self.kind(*index) == Some(Kind::Open) {
+                    self.partner(*index)
+                } else {
+                    *index
+                } + 1,
+            )
+        };
+        std::iter::successors(Some(first), next)
+            .take_while(|index| self.kind(*index).is_some_and(|kind| kind != Kind::Close))
+    }
+
+    fn line_start(&self, offset: usize) -> usize {
+        let first = if self.text.starts_with(BOM) {
+            BOM.len_utf8()
+        } else {
+            0
+        };
+        self.text[..offset].rfind('\n').map_or(first, |end| end + 1)
+    }
+
+    /// The line end in use around a byte.
+    pub fn newline(&self, offset: usize) -> &'static str {
+        let end = self.text[offset..]
+            .find('\n')
+            .map(|ahead| offset + ahead)
+            .or_else(|| self.text.rfind('\n'));
+        if end.is_some_and(|end| self.text[..end].ends_with('\r')) {
+            "\r\n"
+        } else {
+            "\n"
+        }
+    }
+
+    /// The indentation before a byte, if nothing else is before it on its line.
+    fn indentation(&self, offset: usize) -> Option<&'t str> {
+        Some(&self.text[self.line_start(offset)..offset]).filter(|before| before.trim().is_empty())
+    }
+
+    /// What parts a new line of code from the code at this byte.
+    pub fn separator(&self, offset: usize) -> String {
+        self.indentation(offset).map_or_else(
+            || " ".into(),
+            |indentation| format!("{}{indentation}", self.newline(offset)),
+        )
+    }
+
+    /// Puts a line before the code at this byte.
+    pub fn above(&self, offset: usize, line: &str) -> Edit {
+        Edit::insert(offset, format!("{line}{}", self.separator(offset)))
+    }
+
+    /// The outer attributes that end just before a token, nearest first, as the indices of their `#` and `]`.
+    pub fn attributes(&self, head: usize) -> impl Iterator<Item = (usize, usize)> {
+        let ending_before = |next: usize| {
+            let close = next
+                .checked_sub(1)
+                .filter(|close| self.token(*close) == "]")?;
+            self.partner(close)
+                .checked_sub(1)
+                .filter(|hash| self.token(*hash) == "#")
+                .map(|hash| (hash, close))
+        };
+        std::iter::successors(ending_before(head), move |(hash, _)| ending_before(*hash))
+    }
+
+    /// Adds a derive to the type that starts at this byte.
+    pub fn derive(&self, head: usize, name: &str) -> Edit {
+        let list = self
+            .attributes(self.at(head))
+            .find(|(hash, _)| self.token(hash + 2) == "derive" && self.token(hash + 3) == "(");
+        let Some((_, close)) = list else {
+            return self.above(head, &format!("#[derive({name})]"));
+        };
+        let last = close - 2;
+        let text = match self.token(last) {
+            "(" => name.to_owned(),
+            "," => format!("{}{name},", self.separator(self.span(last - 1).start)),
+            _ => format!(", {name}"),
+        };
+        Edit::insert(self.span(last).end, text)
+    }
+
+    /// Removes a word from the `#[shard(..)]` before this byte, and the attribute too if that empties it.
+    pub fn remove_word(&self, head: usize, word: &str) -> Option<Edit> {
+        let mut ours = self
+            .attributes(self.at(head))
+            .filter(|(hash, _)| self.token(hash + 2) == "shard");
+        ours.find_map(|(hash, close)| {
+            let found = self
+                .siblings(hash + 4)
+                .find(|index| self.token(*index) == word)?;
+            if self
+                .siblings(hash + 4)
+                .any(|index| index != found && self.token(index) != ",")
+            {
+                return Some(self.remove_element(found..found + 1));
+            }
+            let after = &self.text[self.span(close).end..];
+            Some(Edit::replace(
+                self.span(hash).start..self.text.len() - after.trim_start().len(),
+                "",
+            ))
+        })
+    }
+
+    /// Removes some tokens from a list, with one of the commas beside them.
+    pub fn remove_element(&self, tokens: Range<usize>) -> Edit {
+        let (start, end) = (self.span(tokens.start).start, self.span(tokens.end - 1).end);
+        let blank = |range: Range<usize>| self.text[range].trim().is_empty();
+        let comma_before = tokens
+            .start
+            .checked_sub(1)
+            .filter(|index| self.token(*index) == ",")
+            .map(|index| self.span(index));
+        let range = match comma_before {
+            Some(comma) if blank(comma.end..start) => comma.start..end,
+            _ if self.token(tokens.end) == "," => {
+                start
+                    ..self.text.len()
+                        - self.text[self.span(tokens.end).end..]
+                            .trim_start_matches(' ')
+                            .len()
+            }
+            _ => start..end,
+        };
+        Edit::replace(range, "")
+    }
+
+    /// Adds a `use` of the crate `shardable` to the top level, where rustfmt would sort it.
+    pub fn import(&self, line: &str) -> Edit {
+        let is_plain_use = |index: &usize| {
+            self.token(*index) == "use"
+                && matches!(self.before(*index, 1), "" | ";" | "}" | "]")
+                && self.attributes(*index).next().is_none()
+        };
+        let end_of = |first: usize| {
+            self.siblings(first)
+                .find(|index| self.token(*index) == ";")
+                .unwrap_or(first)
+        };
+        let Some(first) = self.siblings(0).find(is_plain_use) else {
+            return self.first_import(line);
+        };
+        let run: Vec<_> = std::iter::successors(Some(first), |index| {
+            Some(end_of(*index) + 1).filter(is_plain_use)
+        })
+        .collect();
+        let sorts_before = |index: &&usize| {
+            matches!(self.token(**index + 1), "self" | "super" | "crate")
+                || self.token(**index + 1) < "shardable"
+        };
+        let Some(last) = run.iter().rfind(sorts_before) else {
+            return self.above(self.span(first).start, line);
+        };
+        self.below(self.span(*last).start..self.span(end_of(*last)).end, line)
+    }
+
+    /// Puts a line after a statement, and after any comment that ends its line.
+    pub fn below(&self, statement: Range<usize>, line: &str) -> Edit {
+        let rest = self.text[statement.end..]
+            .lines()
+            .next()
+            .unwrap_or_default();
+        match self.indentation(statement.start) {
+            Some(indentation) if rest.trim().is_empty() || rest.trim_start().starts_with("//") => {
+                Edit::insert(
+                    statement.end + rest.len(),
+                    format!("{}{indentation}{line}", self.newline(statement.end)),
+                )
+            }
+            _ => Edit::insert(statement.end, format!(" {line}")),
+        }
+    }
+
+    /// Puts a line after the file's own attributes and documentation, and before its first item's.
+    fn first_import(&self, line: &str) -> Edit {
+        let mut first = 0;
+        while self.token(first) == "#"
+            && self.token(first + 1) == "!"
+            && self.token(first + 2) == "["
+        {
+            first = self.partner(first + 2) + 1;
+        }
+        let mut at = self.span(first).start;
+        let floor = first.checked_sub(1).map_or(
+            self.line_start(self.text.find('\n').unwrap_or(at).min(at)),
+            |last| self.span(last).end,
+        );
+        let comments = &self.text[floor..at];
+        if let Some(doc) = comments
+            .find("/**")
+            .filter(|doc| !comments[*doc..].contains("//!"))
+        {
+            at = floor + doc;
+        }
+        while let Some(previous) = self.text[floor..at]
+            .trim_end_matches([' ', '\t'])
+            .strip_suffix('\n')
+            .map(|above| floor + above.rfind('\n').map_or(0, |end| end + 1))
+        {
+            let above = self.text[previous..at].trim();
+            let is_in_doc = above.is_empty()
+                && self.text[floor..previous]
+                    .trim_end()
+                    .lines()
+                    .next_back()
+                    .is_some_and(|line| line.trim_start().starts_with("///"));
+            if !is_in_doc && (!above.starts_with("//") || above.starts_with("//!")) {
+                break;
+            }
+            at = previous;
+        }
+        Edit::insert(at, format!("{line}{0}{0}", self.newline(at)))
+    }
+
+    /// Makes `bound` a supertrait of the trait whose name is this token.
+    pub fn supertrait(&self, name: usize, bound: impl FnOnce() -> String) -> Option<Edit> {
+        let end = self
+            .siblings(name)
+            .find(|index| matches!(self.token(*index), "{" | "where"))?;
+        let mut depth = 0;
+        let has_bounds = self
+            .siblings(name)
+            .take_while(|index| *index < end)
+            .any(|index| {
+                depth += i32::from(self.token(index) == "<")
+                    - i32::from(self.token(index) == ">" && self.before(index, 1) != "-");
+                depth == 0 && self.token(index) == ":"
+            });
+        let joint = match self.before(end, 1) {
+            ":" | "+" => "",
+            _ if has_bounds => " +",
+            _ => ":",
+        };
+        let is_there = (name..end).any(|index| self.token(index) == "Shardable");
+        (!is_there).then(|| Edit::insert(self.span(end - 1).end, format!("{joint} {}", bound())))
+    }
+}

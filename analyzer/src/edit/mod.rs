@@ -1,0 +1,13 @@
+//! Tools that change source text and keep its layout. The lints' fixes are written with them.
+
+mod bridge;
+mod changes;
+mod code;
+mod editor;
+mod imports;
+mod layout;
+
+pub(crate) use changes::{Edit, Edits, apply, range};
+pub(crate) use code::Code;
+pub(crate) use editor::{Editor, Mended};
+pub(crate) use layout::Layout;

@@ -1,0 +1,134 @@
+//! What the evaluator tells its observers.
+
+use super::task::Viewpoint;
+use crate::domain::{Buffer, Key, Operation, Sources};
+use crate::ids::{FnId, Src};
+use crate::program::{Program, Ty};
+use crate::report::{Location, Operand};
+
+/// Something found in a function.
+#[derive(Clone)]
+pub(crate) struct At<T> {
+    pub function: Option<FnId>,
+    pub location: Location,
+    pub what: T,
+}
+
+impl<T> At<T> {
+    /// Adds it to a list, unless that has something at its place.
+    pub fn add_to(self, found: &mut Vec<Self>) {
+        if found.iter().all(|known| known.location != self.location) {
+            found.push(self);
+        }
+    }
+}
+
+/// Answers one question about the code that is evaluated. A loop shows each event once for every turn.
+pub(crate) trait Observer {
+    fn see(&mut self, event: &Event, scene: &Scene);
+}
+
+/// Where an event happens.
+pub(crate) struct Scene<'s, 'p> {
+    pub program: &'s Program<'p>,
+    pub sources: &'s Sources,
+    pub viewpoint: Viewpoint<'s>,
+    /// The place in the subject's own code. For an event in a helper, that is the helper's call.
+    pub own: At<()>,
+    /// Where the operator, or the name of the function, starts there.
+    pub operator: usize,
+    /// The place in the helper, if it is in one.
+    pub inner: Option<At<()>>,
+}
+
+impl Scene<'_, '_> {
+    /// Something at the place in the subject's own code.
+    pub fn at<T>(&self, what: T) -> At<T> {
+        At {
+            function: self.own.function,
+            location: self.own.location,
+            what,
+        }
+    }
+
+    /// Something at the very place, in a helper or not.
+    pub fn here<T>(&self, what: T) -> At<T> {
+        let At {
+            function, location, ..
+        } = *self.inner.as_ref().unwrap_or(&self.own);
+        At {
+            function,
+            location,
+            what,
+        }
+    }
+}
+
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
+pub(crate) enum Event<'e> {
+    Enters(FnId),
+    /// A method is not stepped into, since it is running already.
+    Recurses(FnId),
+    /// The running function counts on `#[shardable]` to move something.
+    Routes,
+    /// The data of these tensors is needed.
+    Uses(&'e [Src]),
+    /// Values that are on one device go into an operation.
+    Agrees(Operation<'e>),
+    /// Values that may be apart go into one.
+    Meets {
+        operation: Operation<'e>,
+        sources: &'e [Src],
+        operands: &'e [Operand],
+        target: usize,
+    },
+    Bridges {
+        inputs: &'e [Src],
+        target: Src,
+        is_ordered: bool,
+    },
+    TestsKind,
+    /// A child is called, and nothing that it is given stays behind.
+    Calls(&'e [Src]),
+    /// `#[shardable]` moves the arguments of a call to a whole child.
+    Sends {
+        ty: &'e Ty,
+        child: Src,
+        targets: &'e [FnId],
+        arguments: &'e [Sent],
+    },
+    /// Code that cannot be seen is given tensors.
+    Unknown(&'e str),
+    /// Tensors are assigned to something. It `is_kept` if that is in a field or an argument.
+    Stores {
+        sources: &'e [Src],
+        is_kept: bool,
+    },
+    /// A tensor is made.
+    Makes(Buffer),
+    /// A tensor's memory is written.
+    WritesInto(Src),
+    /// The function ends. `sources` are all in its result, and `tensors` are those that are sure to be tensors or devices.
+    Returns {
+        sources: &'e [Src],
+        tensors: &'e [Src],
+    },
+    /// It is too large to follow, so what was seen proves nothing.
+    GivesUp,
+}
+
+/// An argument of a call of a child.
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
+pub(crate) struct Sent {
+    pub location: Location,
+    /// Its sources; none if the attribute leaves it where it is.
+    pub sources: Vec<Src>,
+    /// The types of the structs, layers and unknown values in it.
+    pub types: Vec<Ty>,
+    /// The attribute moves its parts one by one.
+    pub is_unpacked: bool,
+    /// It may be known to the compiler only by a trait, whatever its `types` are.
+    pub may_be_erased: bool,
+    /// The number that it is, if that can be recognised.
+    pub key: Option<Key>,
+}

@@ -1,0 +1,55 @@
+//! What is to be evaluated, and what is known beforehand.
+
+use std::collections::{HashMap, HashSet};
+
+use index_vec::IndexSlice;
+
+use crate::ids::{FnId, TypeId};
+use crate::program::{Program, Ty};
+
+/// Where a child's tensors live.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Whole,
+    Split,
+    /// It is not annotated yet, and may become either.
+    Open,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a, 'p> {
+    pub program: &'a Program<'p>,
+    pub placements: &'a IndexSlice<TypeId, [Placement]>,
+    /// For each method of a split type that is analysed already, whether all of its result is on one device.
+    pub results: &'a HashMap<FnId, bool>,
+    pub viewpoint: Viewpoint<'a>,
+}
+
+/// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
+pub(crate) enum Viewpoint<'a> {
+    /// A method of this type, with each field on a device of its own. Its children are not stepped into.
+    Methods(TypeId),
+    /// Code outside the models. It is followed wherever it takes a model along.
+    Caller,
+    /// A child's method, followed wherever it takes its arguments along.
+    Callee(&'a Callee<'a>),
+    /// A function on its own, with the helpers that it calls but not other types' constructors.
+    Function,
+    /// A constructor with all that it builds, to see which fields get a loop's counter.
+    Building,
+}
+
+/// Fields that hold their layer's position in its stack, by type and number.
+pub(crate) type Positions = HashSet<(TypeId, usize)>;
+
+/// What a child knows of its own position.
+pub(crate) struct Callee<'a> {
+    pub ty: &'a Ty,
+    /// Which arguments are that position.
+    pub arguments: &'a [bool],
+    /// The position, if the caller names it by a literal.
+    pub literal: Option<i64>,
+    pub fields: &'a Positions,
+}

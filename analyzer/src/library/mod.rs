@@ -1,0 +1,90 @@
+//! All that the analysis knows of candle, of std and of a few other crates.
+//!
+//! Each row is found by what a name was resolved to: a method by its receiver, and a type, a function or a macro by its
+//! crate. Whatever has no row is unknown code, however familiar its name.
+
+mod effects;
+mod functions;
+mod macros;
+mod methods;
+#[cfg(all(test, feature = "files"))]
+mod tests;
+mod types;
+
+pub(crate) use effects::{Effect, Gives, Output};
+pub(crate) use functions::{Function, function};
+pub(crate) use macros::{Macro, macro_named, macro_of};
+pub(crate) use methods::{Receiver, method};
+pub(crate) use types::{Bound, Class, Layer, bound, class};
+
+/// The name under which the tables list a crate.
+fn family(krate: &str) -> &str {
+    match krate {
+        "core" | "alloc" => "std",
+        "candle_core" | "candle_nn" => "candle",
+        "candle_flash_attn" | "candle_flash_attn_v3" => "candle",
+        other => other,
+    }
+}
+
+/// Whether a row that lists `crates` is for `krate`. A name that nothing imports by name is std's or candle's.
+fn is_among(krate: &str, crates: &str) -> bool {
+    match krate {
+        "" => lists(crates, "std") || lists(crates, "candle"),
+        krate => lists(crates, family(krate)),
+    }
+}
+
+fn lists(names: &str, name: &str) -> bool {
+    names.contains(name) && names.split_whitespace().any(|listed| listed == name)
+}
+
+pub(crate) fn is_candle(krate: &str) -> bool {
+    matches!(family(krate), "candle" | "shardable")
+}
+
+#[cfg(feature = "files")]
+pub(crate) fn is_std(krate: &str) -> bool {
+    family(krate) == "std"
+}
+
+/// Whether the crate knows nothing of tensors, so that its items hold only those that they are given.
+pub(crate) fn is_tensorless(krate: &str) -> bool {
+    const CRATES: &str = "std tracing log serde serde_json rand rand_distr half num_traits tokenizers regex \
+        fancy_regex byteorder anyhow eyre indicatif";
+    lists(CRATES, family(krate))
+}
+
+/// Whether all that a glob of the crate brings into scope is accounted for.
+pub(crate) fn is_known(krate: &str) -> bool {
+    is_candle(krate) || is_tensorless(krate) || matches!(krate, "rayon" | "lazy_static" | "cfg_if")
+}
+
+pub(crate) fn is_primitive(name: &str) -> bool {
+    lists(types::PRIMITIVES, name)
+}
+
+/// Whether a method of this name asks a device for its kind.
+pub(crate) fn tests_device_kind(name: &str) -> bool {
+    method(Receiver::Device, name) == Some(Effect::TestsKind)
+}
+
+/// Whether a tensor's method of this name writes into the tensor.
+pub(crate) fn writes_in_place(name: &str) -> bool {
+    method(Receiver::Tensor, name) == Some(Effect::Joins(crate::report::Purpose::Write))
+}
+
+/// Whether any table has a row for a name that a glob of `krate::owner` would import.
+pub(crate) fn has(krate: &str, owner: &str, name: &str) -> bool {
+    class(krate, name).is_some()
+        || bound(krate, name).is_some()
+        || function(krate, owner, name).is_some()
+        || macro_of(krate, name)
+}
+
+/// Whether std gives every module this name.
+pub(crate) fn is_prelude(name: &str) -> bool {
+    const NAMES: &str = "Option Result Some None Ok Err Vec Box Default Clone Copy Send Sync Sized Fn FnMut FnOnce From \
+        Into TryFrom TryInto AsRef AsMut Iterator IntoIterator ExactSizeIterator DoubleEndedIterator drop";
+    is_primitive(name) || lists(NAMES, name)
+}

@@ -1,0 +1,69 @@
+//! What a lint is given to look at, and where its findings go.
+
+use crate::ir::{Name, Span};
+use crate::observers::Observations;
+use crate::program::{FnId, Program, TypeId};
+use crate::report::{self, Finding};
+use crate::verdicts::Verdicts;
+
+/// One type under one lint.
+pub(super) struct Check<'a, 'p> {
+    pub program: &'a Program<'p>,
+    pub verdicts: &'a Verdicts<'a, 'p>,
+    /// All the lints, which only the command has.
+    #[cfg(feature = "files")]
+    pub lints: &'static [&'static report::Lint],
+    pub id: TypeId,
+    pub ty: &'a report::Type,
+    pub seen: &'a Observations,
+    /// Each finding, with the function that it is in.
+    pub findings: &'a mut Vec<(Finding, Option<FnId>)>,
+}
+
+impl<'a, 'p> Check<'a, 'p> {
+    pub fn new(
+        verdicts: &'a Verdicts<'a, 'p>,
+        id: TypeId,
+        findings: &'a mut Vec<(Finding, Option<FnId>)>,
+    ) -> Self {
+        Self {
+            #[cfg(feature = "files")]
+            lints: &[],
+            program: verdicts.program,
+            verdicts,
+            id,
+            ty: &verdicts.types[id],
+            seen: &verdicts.seen[id],
+            findings,
+        }
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.program.types[self.id].def.is_split()
+    }
+
+    /// Reports a finding, unless the type, the impl of `function`, or one of `fields` allows it.
+    pub fn report(&mut self, finding: Finding, function: Option<FnId>, fields: &[usize]) {
+        let def = self.program.types[self.id].def;
+        let on_fields = fields
+            .iter()
+            .filter_map(|field| def.fields.get(*field))
+            .map(|field| &field.allow);
+        if !on_fields
+            .chain([&def.allow])
+            .any(|allowed| allows(allowed, &finding))
+            && !is_allowed_in(self.program, function, &finding)
+        {
+            self.findings.push((finding, function));
+        }
+    }
+}
+
+pub(super) fn allows(allowed: &[(Name, Span)], finding: &Finding) -> bool {
+    allowed.iter().any(|(name, _)| **name == *finding.lint.name)
+}
+
+pub(super) fn is_allowed_in(program: &Program, function: Option<FnId>, finding: &Finding) -> bool {
+    let owner = function.and_then(|function| program.functions[function].owner);
+    owner.is_some_and(|owner| allows(&program.impls[owner].def.allow, finding))
+}

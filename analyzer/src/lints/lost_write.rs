@@ -1,0 +1,66 @@
+//! A split type writes in place on one side of a bridge, and the other side is still in use.
+
+use super::check::Check;
+use crate::report::{Finding, Level, Lint, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "lost_write",
+    level: Level::Deny,
+    summary: "A split type writes in place on one side of a bridge, and the other side is still in use.",
+    explanation: r#"`to_device` gives a copy if it crosses between devices, and the tensor itself if it does not. So after a `slice_set` or
+the like on either of the two, or on a view of one, the other has changed under some plans and not under others. Nothing
+fails.
+
+Move the new values to the tensor, and write there. If a copy is meant, make one with `copy`.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear> }
+
+#[shardable]
+impl Model {
+    fn fill(&self, x: &Tensor, out: &Tensor) -> Result<()> {
+        let y = self.layers[0].forward(x)?;
+        out.to_device(y.device())?.slice_set(&y, 0, 0)
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear> }
+
+#[shardable]
+impl Model {
+    fn fill(&self, x: &Tensor, out: &Tensor) -> Result<()> {
+        let y = self.layers[0].forward(x)?;
+        out.slice_set(&y.to_device(out.device())?, 0, 0)
+    }
+}
+```
+"#,
+};
+
+pub(super) fn check(check: &mut Check) {
+    if !check.is_split() {
+        return;
+    }
+    for write in &check.seen.writes.found {
+        let message = format!(
+            "split `{}` writes in place on one side of a bridge, and the other side is still in use",
+            check.ty.name
+        );
+        let finding = Finding {
+            label: "seen on the other side only if both are on one device".into(),
+            related: vec![(write.what, "a copy, or the tensor itself".into())],
+            cut: Some("the two sides of the bridge on different devices".into()),
+            help: "move the new values to the tensor and write there, or call `.copy()?` on what is bridged".into(),
+            ..LINT.finding(write.location, Subject::Code, message)
+        };
+        check.report(finding, write.function, &[]);
+    }
+}

@@ -1,0 +1,44 @@
+//! What the lints on globals and on skipped fields have in common.
+
+use super::check::Check;
+use crate::flow::{self, At, Viewpoint};
+use crate::observers::unplaced::{Reach, Unplaced};
+
+/// Where a type counts on the device of something that no plan places.
+///
+/// In the methods of a split type that is a join, and is reported as one.
+pub(super) fn reaches(check: &Check) -> Vec<At<Reach>> {
+    let (program, mut seen) = (check.program, Unplaced::default());
+    let builds = |function: &&_| {
+        !program.is_method(**function)
+            && program
+                .signature(**function)
+                .output
+                .any(&|ty| ty.candidates().contains(&check.id))
+    };
+    let mut functions: Vec<_> = program.types[check.id]
+        .functions
+        .iter()
+        .filter(builds)
+        .chain(&check.seen.unplaced.unowned)
+        .collect();
+    functions.sort();
+    functions.dedup();
+    for function in functions {
+        flow::run(
+            check.verdicts.task(Viewpoint::Function),
+            *function,
+            &mut seen,
+        );
+    }
+    seen.found.extend(
+        check
+            .seen
+            .unplaced
+            .found
+            .iter()
+            .filter(|_| !check.is_split())
+            .cloned(),
+    );
+    seen.found
+}

@@ -1,0 +1,43 @@
+//! Which arguments cross a routed call, and cannot be moved?
+
+use crate::contract::{self, Obstacle};
+use crate::flow::{At, Event, Observer, Scene, Viewpoint};
+
+#[derive(Default)]
+pub(crate) struct Arguments {
+    pub found: Vec<At<Obstacle>>,
+}
+
+impl Observer for Arguments {
+    fn see(&mut self, event: &Event, scene: &Scene) {
+        let (
+            Event::Sends {
+                targets, arguments, ..
+            },
+            Viewpoint::Methods(subject),
+        ) = (event, scene.viewpoint)
+        else {
+            return;
+        };
+        if !scene.program.types[subject].def.is_split() {
+            return;
+        }
+        for (at, argument) in arguments
+            .iter()
+            .enumerate()
+            .filter(|(_, argument)| !argument.sources.is_empty())
+        {
+            let parameter = targets.first().map(|function| (*function, at));
+            for what in contract::obstacles(scene.program, parameter, argument) {
+                if !(self.found.iter())
+                    .any(|known| known.location == argument.location && known.what == what)
+                {
+                    self.found.push(At {
+                        location: argument.location,
+                        ..scene.at(what)
+                    });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Where do values meet that may be on different devices?
+
+use crate::domain::{Cause, group_attention};
+use crate::flow::{At, Event, Observer, Scene, Viewpoint};
+use crate::program::Mode;
+use crate::report::{Join, Purpose};
+
+#[derive(Default)]
+pub(crate) struct Joins {
+    pub found: Vec<At<Join>>,
+    /// Whether values of one device are multiplied together, as in attention on one fused projection.
+    pub multiplies_activations: bool,
+    /// The first join of the function that is being evaluated.
+    first: usize,
+}
+
+impl Observer for Joins {
+    fn see(&mut self, event: &Event, scene: &Scene) {
+        let (program, sources) = (scene.program, scene.sources);
+        let method =
+            || (scene.own.function).map_or("", |function| &program.functions[function].def.name);
+        match *event {
+            Event::Agrees(operation) => {
+                self.multiplies_activations |= operation.purpose == Purpose::Attention
+            }
+            Event::Meets {
+                operation,
+                sources: met,
+                operands,
+                target,
+            } => {
+                let is_wanted = match scene.viewpoint {
+                    Viewpoint::Caller => {
+                        operation.cause != Cause::Unknown
+                            && met.iter().any(|source| sources[*source].is_of_child())
+                    }
+                    _ => operation.cause == Cause::Operation || program.mode == Mode::Suspect,
+                };
+                if is_wanted {
+                    self.add(scene.at(Join {
+                        kind: sources.classify(operation, met),
+                        location: scene.own.location,
+                        operator: scene.operator,
+                        method: method().into(),
+                        operation: operation.name.trim_matches('`').into(),
+                        inner: scene.inner.as_ref().map(|inner| inner.location),
+                        operands: operands.to_vec(),
+                        target,
+                        purpose: operation.purpose,
+                    }));
+                }
+            }
+            Event::GivesUp if program.mode == Mode::Suspect => self
+                .found
+                .push(scene.at(Join::too_large(method(), scene.own.location))),
+            Event::Returns { .. } => {
+                group_attention(
+                    &mut self.found[self.first..]
+                        .iter_mut()
+                        .map(|join| &mut join.what)
+                        .collect::<Vec<_>>(),
+                );
+                self.first = self.found.len();
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Joins {
+    /// A later turn of a loop knows more origins, and a helper may hold several joins.
+    fn add(&mut self, join: At<Join>) {
+        let is_same = |known: &&mut At<Join>| {
+            known.function == join.function && known.location == join.location
+        };
+        match self
+            .found
+            .iter_mut()
+            .rfind(is_same)
+            .map(|known| &mut known.what)
+        {
+            Some(known) if known.inner == join.what.inner => {
+                *known = Join {
+                    kind: known.kind,
+                    ..join.what
+                }
+            }
+            Some(known) if join.what.kind < known.kind => *known = join.what,
+            Some(_) => {}
+            None => self.found.push(join),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What does a child do with the state that it is given?
+//!
+//! The runtime moves only the callee's own element of a per-layer list, and lends copies of other tensors. That is right
+//! only if the callee uses no other element, and writes into no copy. [`Calls`] notes each call while the parent is
+//! evaluated, and [`Calls::hazards`] then evaluates the callees.
+
+use std::rc::Rc;
+
+use crate::domain::{Key, Kind, Layers};
+use crate::flow::{self, At, Callee, Event, Observer, Positions, Scene, Task, Viewpoint};
+use crate::ids::{FnId, Src, TypeId};
+use crate::program::Ty;
+use crate::report::Location;
+
+#[derive(Default)]
+pub(crate) struct Calls(Vec<At<Call>>);
+
+struct Call {
+    ty: Ty,
+    function: FnId,
+    /// Whether the callee is in a list.
+    is_listed: bool,
+    /// Which arguments are its position there, in every turn of the loops around the call.
+    positions: Vec<bool>,
+    literal: Option<i64>,
+}
+
+/// State that the runtime's default treatment of a call's arguments gets wrong.
+pub(crate) struct Hazard {
+    /// The field of the state that is concerned, if it is in one.
+    pub field: Option<(TypeId, usize)>,
+    /// The state, as the callee names it.
+    pub label: Rc<str>,
+    pub deed: Deed,
+    /// Where the callee does it.
+    pub inner: Location,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Deed {
+    Writes,
+    UsesOther,
+    /// The callee is too large to follow.
+    Unknown,
+}
+
+impl Observer for Calls {
+    fn see(&mut self, event: &Event, scene: &Scene) {
+        let Event::Sends {
+            ty,
+            child,
+            targets,
+            arguments,
+        } = *event
+        else {
+            return;
+        };
+        let (program, child) = (scene.program, &scene.sources[child]);
+        for &function in targets {
+            let mut parameters = program.signature(function).parameters.iter().enumerate();
+            if !parameters.any(|(at, ty)| {
+                program.facts(ty).holds_any()
+                    && (program.writes_in_place || program.takes_state(function, at))
+            }) {
+                continue;
+            }
+            let positions = arguments
+                .iter()
+                .map(|argument| argument.key.is_some() && argument.key == child.position);
+            let literal = if let Some(Key::Integer(number)) = child.position {
+                Some(number)
+            } else {
+                None
+            };
+            match (self.0.iter_mut()).find(|known| {
+                known.location == scene.own.location && known.what.function == function
+            }) {
+                Some(At { what: known, .. }) => {
+                    known
+                        .positions
+                        .iter_mut()
+                        .zip(positions)
+                        .for_each(|(known, is_position)| *known &= is_position);
+                    known.literal = known.literal.filter(|_| known.literal == literal);
+                    known.is_listed |= child.listed;
+                }
+                None => self.0.push(scene.at(Call {
+                    ty: ty.clone(),
+                    function,
+                    is_listed: child.listed,
+                    positions: positions.collect(),
+                    literal,
+                })),
+            }
+        }
+    }
+}
+
+impl Calls {
+    /// `fields` are those that hold their layer's position.
+    pub fn hazards(&self, task: Task, fields: &Positions) -> Vec<At<Hazard>> {
+        let mut found = Vec::new();
+        for call in &self.0 {
+            let callee = Callee {
+                ty: &call.what.ty,
+                arguments: &call.what.positions,
+                literal: call.what.literal,
+                fields,
+            };
+            let viewpoint = Viewpoint::Callee(&callee);
+            flow::run(
+                Task { viewpoint, ..task },
+                call.what.function,
+                &mut Hazards {
+                    call,
+                    found: &mut found,
+                },
+            );
+        }
+        found
+    }
+}
+
+struct Hazards<'a> {
+    call: &'a At<Call>,
+    found: &'a mut Vec<At<Hazard>>,
+}
+
+impl Observer for Hazards<'_> {
+    fn see(&mut self, event: &Event, scene: &Scene) {
+        match *event {
+            Event::Uses(used)
+            | Event::Stores { sources: used, .. }
+            | Event::Returns { sources: used, .. }
+                if self.call.what.is_listed =>
+            {
+                for source in used {
+                    if let Layers::All(list) | Layers::Other(list) = scene.sources[*source].layers {
+                        self.add(list, Deed::UsesOther, scene);
+                    }
+                }
+            }
+            Event::WritesInto(source) if scene.sources[source].is_given() => {
+                self.add(source, Deed::Writes, scene)
+            }
+            Event::GivesUp => self.add(crate::domain::HOST, Deed::Unknown, scene),
+            _ => {}
+        }
+    }
+}
+
+impl Hazards<'_> {
+    fn add(&mut self, source: Src, deed: Deed, scene: &Scene) {
+        let (source, location) = (&scene.sources[source], self.call.location);
+        let field = source.field.filter(|_| source.kind == Kind::State);
+        let is_known = |known: &At<Hazard>| {
+            known.what.field == field
+                && (field.is_some() || known.location == location && known.what.deed == deed)
+        };
+        if !source.follows && !self.found.iter().any(is_known) {
+            let what = Hazard {
+                field,
+                label: source.label.clone(),
+                deed,
+                inner: scene.here(()).location,
+            };
+            self.found.push(At {
+                function: self.call.function,
+                location,
+                what,
+            });
+        }
+    }
+}

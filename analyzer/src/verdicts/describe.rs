@@ -1,0 +1,120 @@
+//! What is reported of one type.
+
+use crate::attrs::Declaration;
+use crate::library::Layer;
+use crate::observers::Observations;
+use crate::program::{FnId, ImplId, Program, Structure, Ty, TypeId};
+use crate::report::{self, FieldKind, Join, JoinKind, Location, Verdict};
+
+pub(super) fn describe(
+    program: &Program,
+    structure: &Structure,
+    id: TypeId,
+    seen: &Observations,
+    is_analysed: bool,
+) -> report::Type {
+    let info = &program.types[id];
+    let at = |span| Location::new(info.file, span);
+    let joins: Vec<Join> = seen
+        .joins
+        .found
+        .iter()
+        .map(|join| join.what.clone())
+        .collect();
+    let needs_split = structure.stack[id].is_some();
+    let named = [
+        (JoinKind::Attention, Declaration::Attention),
+        (JoinKind::Residual, Declaration::Residual),
+    ];
+    let mut inferred: Vec<_> = named
+        .into_iter()
+        .filter(|(kind, _)| joins.iter().any(|join| join.kind == *kind))
+        .map(|(_, declaration)| declaration)
+        .collect();
+    if needs_split {
+        inferred = vec![Declaration::Split];
+    } else if !info.facts.weights {
+        inferred.clear();
+    } else if inferred.is_empty() && (!joins.is_empty() || structure.list(program, id).is_some()) {
+        inferred.push(Declaration::NoSplit);
+    }
+    let field = |(field, ty): (&crate::ir::Field, &Ty)| {
+        let mut types = Vec::new();
+        program.each_named(ty, false, &mut |id, _| types.push(id.index()));
+        report::Field {
+            name: field.name.to_string(),
+            location: at(field.span),
+            type_location: at(field.type_span),
+            kind: field_kind(ty),
+            types,
+            holds_tensors: program.facts(ty).tensors,
+            skip: field.skip,
+            follow: field.follow,
+        }
+    };
+    let implementation = |id: &ImplId| {
+        let info = &program.impls[*id];
+        report::Impl {
+            head: Location::new(info.file, info.def.head),
+            is_shardable: info.def.shardable,
+            calls_children: info
+                .functions
+                .iter()
+                .any(|function| calls_children(program, *function, seen)),
+        }
+    };
+    report::Type {
+        name: info.def.name.to_string(),
+        location: at(info.def.name_span),
+        head: at(info.def.head),
+        is_shardable: info.is_shardable,
+        holds_tensors: info.facts.holds_any(),
+        is_analysed: is_analysed && (info.facts.holds_any() || has_tensor_methods(program, id)),
+        has_weights: info.facts.weights,
+        declared: info
+            .def
+            .declarations
+            .iter()
+            .map(|(declaration, span)| (*declaration, at(*span)))
+            .collect(),
+        inferred,
+        verdict: if joins.is_empty() || needs_split {
+            Verdict::Split
+        } else {
+            Verdict::NoSplit
+        },
+        joins,
+        stack: structure.stack[id],
+        fields: info
+            .def
+            .fields
+            .iter()
+            .zip(&info.fields)
+            .map(field)
+            .collect(),
+        impls: info.impls.iter().map(implementation).collect(),
+    }
+}
+
+/// Whether `#[shardable]` changes what the function does.
+fn calls_children(program: &Program, function: FnId, seen: &Observations) -> bool {
+    seen.coverage.routing.contains(&function)
+        || program.functions[function].def.has_routes && program.handles_tensors(function)
+}
+
+fn field_kind(ty: &Ty) -> FieldKind {
+    let own = match ty {
+        Ty::Unknown | Ty::Foreign | Ty::Builder | Ty::Function(_) => FieldKind::Unknown,
+        Ty::Inert => FieldKind::Inert,
+        Ty::Layer(Layer::Closures) => FieldKind::Closures,
+        Ty::Layer(Layer::Hidden) => FieldKind::Hidden,
+        Ty::Bounded(_) => FieldKind::Bounded,
+        _ => FieldKind::Shardable,
+    };
+    ty.parts().iter().map(field_kind).fold(own, FieldKind::max)
+}
+
+pub(super) fn has_tensor_methods(program: &Program, id: TypeId) -> bool {
+    let mut functions = program.types[id].functions.iter();
+    functions.any(|function| program.is_method(*function) && program.handles_tensors(*function))
+}

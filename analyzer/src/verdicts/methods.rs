@@ -1,0 +1,77 @@
+//! Chooses the methods of a type to evaluate, and evaluates them.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::flow::{self, At, Task};
+use crate::observers::Observations;
+use crate::program::{FileId, FnId, Mode, TypeId};
+use crate::report::{Join, Location};
+
+/// `callers` are the files that call a method of each name on anything but `self`.
+pub(super) fn observe(
+    task: Task,
+    id: TypeId,
+    callers: &HashMap<&str, Vec<FileId>>,
+) -> Observations {
+    let program = task.program;
+    let info = &program.types[id];
+    let mut seen = Observations::default();
+    let methods = info
+        .functions
+        .iter()
+        .copied()
+        .filter(|function| program.is_method(*function));
+    // A private method that only its siblings call is judged by what they give it.
+    let (entries, helpers): (Vec<FnId>, Vec<FnId>) = methods.partition(|function| {
+        let function = &program.functions[*function];
+        let mut files = callers.get(&*function.def.name).into_iter().flatten();
+        let is_called = files.any(|file| {
+            *file == function.file || program.encloses(function.file.scope(), file.scope())
+        });
+        !function.def.is_private
+            || is_called
+            || !program.files[function.file]
+                .called_on_self
+                .contains(&function.def.name)
+    });
+    let mut done: HashSet<_> = entries.iter().copied().collect();
+    for function in entries {
+        flow::run(task, function, &mut seen);
+    }
+    if program.mode == Mode::Prove {
+        return seen;
+    }
+    for function in helpers {
+        if !seen.coverage.visited.contains(&function) && done.insert(function) {
+            flow::run(task, function, &mut seen);
+        }
+    }
+    while let Some(function) = seen.coverage.recursive.pop() {
+        if done.insert(function) {
+            flow::run(task, function, &mut seen);
+        }
+    }
+    let in_impls = info.impls.iter().flat_map(|id| {
+        program.impls[*id]
+            .def
+            .macros
+            .iter()
+            .map(|span| Location::new(program.impls[*id].file, *span))
+    });
+    let in_module = program.macros.iter().filter(|(scope, (_, names))| {
+        *scope == info.scope && info.facts.weights && names.contains(&info.def.name)
+    });
+    for location in in_impls.chain(in_module.map(|(_, (span, _))| Location::new(info.file, *span)))
+    {
+        let what = format!("a macro may write methods of `{}`", info.def.name);
+        seen.joins.found.push(At {
+            function: None,
+            location,
+            what: Join::unseen(&what, location),
+        });
+    }
+    seen.joins
+        .found
+        .sort_by_key(|join| (join.location.file, join.location.end, join.location.start));
+    seen
+}

@@ -1,0 +1,154 @@
+//! Evaluates each type's methods, children first, and draws the conclusions.
+
+#[cfg(feature = "files")]
+mod callers;
+mod describe;
+mod methods;
+
+use std::collections::{HashMap, HashSet};
+
+use index_vec::IndexVec;
+
+use self::describe::{describe, has_tensor_methods};
+use crate::flow::{Placement, Task, Viewpoint};
+use crate::observers::Observations;
+use crate::program::{FileId, FnId, Mode, Program, Structure, TypeId, reachable};
+use crate::report;
+
+/// The conclusions on a program, by type.
+pub(crate) struct Verdicts<'a, 'p> {
+    pub program: &'a Program<'p>,
+    pub structure: Structure,
+    pub seen: IndexVec<TypeId, Observations>,
+    pub types: IndexVec<TypeId, report::Type>,
+    placements: IndexVec<TypeId, Placement>,
+    results: HashMap<FnId, bool>,
+}
+
+impl<'a, 'p> Verdicts<'a, 'p> {
+    /// Analyses the types that `is_wanted` accepts, and those under them.
+    pub fn of(program: &'a Program<'p>, is_wanted: impl Fn(TypeId) -> bool) -> Self {
+        let structure = Structure::of(program);
+        let wanted = program
+            .types
+            .indices()
+            .filter(|id| is_wanted(*id) && concerns_tensors(program, *id));
+        let wanted: HashSet<_> = match program.mode {
+            Mode::Prove => wanted.collect(),
+            Mode::Suspect => reachable(program, wanted.collect(), |_, _| true),
+        };
+        let placements = program
+            .types
+            .iter_enumerated()
+            .map(|(id, info)| match info {
+                _ if info.def.is_split() => Placement::Split,
+                _ if info.is_shardable
+                    || !info.def.declarations.is_empty()
+                    || program.mode == Mode::Prove =>
+                {
+                    Placement::Whole
+                }
+                _ if structure.stack[id].is_some() => Placement::Split,
+                _ => Placement::Open,
+            });
+        let mut verdicts = Self {
+            program,
+            seen: program
+                .types
+                .iter()
+                .map(|_| Observations::default())
+                .collect(),
+            types: IndexVec::new(),
+            placements: placements.collect(),
+            results: HashMap::new(),
+            structure,
+        };
+        let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
+        for (id, file) in program.files.iter_enumerated() {
+            file.called
+                .iter()
+                .for_each(|name| callers.entry(name).or_default().push(id));
+        }
+        for id in program
+            .children_first()
+            .into_iter()
+            .filter(|id| wanted.contains(id))
+        {
+            let seen = methods::observe(verdicts.task(Viewpoint::Methods(id)), id, &callers);
+            match verdicts.placements[id] {
+                Placement::Open if !seen.joins.found.is_empty() => {
+                    verdicts.placements[id] = Placement::Whole
+                }
+                Placement::Split => (seen.results.found.iter()).for_each(|(function, agree)| {
+                    *verdicts.results.entry(*function).or_insert(true) &= agree
+                }),
+                _ => {}
+            }
+            verdicts.seen[id] = seen;
+        }
+        let described = |id| {
+            describe(
+                program,
+                &verdicts.structure,
+                id,
+                &verdicts.seen[id],
+                wanted.contains(&id),
+            )
+        };
+        verdicts.types = program.types.indices().map(described).collect();
+        verdicts
+    }
+
+    pub fn task<'t>(&'t self, viewpoint: Viewpoint<'t>) -> Task<'t, 'p> {
+        Task {
+            program: self.program,
+            placements: &self.placements,
+            results: &self.results,
+            viewpoint,
+        }
+    }
+
+    #[cfg(feature = "files")]
+    pub fn root(&self, root: TypeId) -> report::Root {
+        let is_whole = |id: TypeId| {
+            let ty = &self.types[id];
+            !self.program.types[id].def.is_split()
+                && (ty.verdict == report::Verdict::NoSplit || !ty.declared.is_empty())
+        };
+        let mut found = report::Root {
+            ty: root.index(),
+            no_split_modules: Vec::new(),
+            bridged: Vec::new(),
+        };
+        let (mut seen, mut pending) = (HashSet::new(), vec![root]);
+        while let Some(id) = pending.pop() {
+            if !seen.insert(id) || !self.types[id].holds_tensors {
+                continue;
+            }
+            if is_whole(id) {
+                found.no_split_modules.push(id.index());
+                continue;
+            }
+            found
+                .bridged
+                .extend((!self.types[id].joins.is_empty()).then_some(id.index()));
+            pending.extend(
+                self.program
+                    .children(id)
+                    .into_iter()
+                    .rev()
+                    .map(|(child, _)| child),
+            );
+        }
+        found
+    }
+}
+
+/// Whether a type is worth analysing. Most types of most crates only hold others that are not known.
+fn concerns_tensors(program: &Program, id: TypeId) -> bool {
+    let info = &program.types[id];
+    info.is_shardable
+        || !info.def.declarations.is_empty()
+        || info.facts.tensors
+        || has_tensor_methods(program, id)
+}

@@ -1,0 +1,352 @@
+//! Code that runs without being named, or that is not where it seems, is found.
+
+use crate::{found, lint, lint_files, model};
+
+fn lints(code: &str) -> Vec<String> {
+    found(&lint(code))
+        .into_iter()
+        .map(|(lint, _)| lint.into())
+        .collect()
+}
+
+/// Each row's items hold `JOIN`. The body is clean if that joins nothing, and is rejected if it joins `p` and `q`.
+#[test]
+fn the_crates_own_impls_of_stds_traits_are_run() {
+    let pair = "struct Pair(Tensor, Tensor); struct One(Tensor);";
+    for (items, body) in [
+        (
+            "impl TryFrom<Vec<Tensor>> for One { fn try_from(all: Vec<Tensor>) -> Result<Self> { let (p, q) = (&all[0], &all[1]); Ok(Self(JOIN?)) } }",
+            "let one: One = vec![x.clone(), y.clone()].try_into()?; Ok(one.0)",
+        ),
+        (
+            "impl From<Pair> for Tensor { fn from(Pair(p, q): Pair) -> Self { JOIN.unwrap() } }",
+            "Ok(Pair(x.clone(), y.clone()).into())",
+        ),
+        (
+            "impl FromIterator<Tensor> for One { fn from_iter<I: IntoIterator<Item = Tensor>>(all: I) -> Self { Self(all.into_iter().reduce(|p, q| JOIN.unwrap()).unwrap()) } }",
+            "let one: One = [x.clone(), y.clone()].into_iter().collect(); Ok(one.0)",
+        ),
+        (
+            "impl PartialEq for One { fn eq(&self, other: &Self) -> bool { let (p, q) = (&self.0, &other.0); JOIN.is_ok() } }",
+            "if Some(One(x.clone())) == Some(One(y.clone())) {} x.relu()",
+        ),
+        (
+            "impl PartialEq for One { fn eq(&self, other: &Self) -> bool { let (p, q) = (&self.0, &other.0); JOIN.is_ok() } }",
+            "vec![One(x.clone())].contains(&One(y.clone())); x.relu()",
+        ),
+        (
+            "impl std::ops::Add for One { fn add(self, other: Self) -> Self { let (p, q) = (self.0, other.0); Self(JOIN.unwrap()) } }",
+            "Ok((One(x.clone()) + One(y.clone())).0)",
+        ),
+        (
+            "impl std::ops::AddAssign<Tensor> for One { fn add_assign(&mut self, q: Tensor) { let p = &self.0; self.0 = JOIN.unwrap() } }",
+            "let mut one = One(x.clone()); one += y.clone(); Ok(one.0)",
+        ),
+        (
+            "impl std::ops::Index<usize> for Pair { fn index(&self, _: usize) -> &Tensor { let Self(p, q) = self; JOIN; p } }",
+            "Pair(x.clone(), y.clone())[0].relu()",
+        ),
+        (
+            "impl std::ops::Deref for Pair { fn deref(&self) -> &Tensor { let Self(p, q) = self; JOIN; p } }",
+            "Pair(x.clone(), y.clone()).relu()",
+        ),
+        (
+            "impl Drop for Pair { fn drop(&mut self) { let Self(p, q) = self; JOIN; } }",
+            "let mut pair = Pair(x.clone(), x.clone()); pair.1 = y.clone(); x.relu()",
+        ),
+        (
+            "impl std::fmt::Display for Pair { fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result { let Self(p, q) = self; write!(f, \"{:?}\", JOIN) } }",
+            "let pair = Pair(x.clone(), y.clone()); println!(\"{pair}\"); x.relu()",
+        ),
+        (
+            "trait Ext { fn concat(&self) -> Result<Tensor>; } impl Ext for Vec<Vec<Tensor>> { fn concat(&self) -> Result<Tensor> { let (p, q) = (&self[0][0], &self[0][1]); JOIN } }",
+            "vec![vec![x.clone(), y.clone()]].concat(); x.relu()",
+        ),
+        (
+            "macro_rules! debug { ($p:expr, $q:expr) => {{ let (p, q) = ($p, $q); JOIN }} }",
+            "debug!(x, y)",
+        ),
+    ] {
+        let code = |operation| items.replace("JOIN", operation) + pair + &model(body);
+        assert_eq!(lints(&code("(p.relu())")), [""; 0], "{items}");
+        assert_eq!(lints(&code("(p + q)")), ["unbridged_join"], "{items}");
+    }
+}
+
+#[test]
+fn what_was_taken_to_hold_no_tensor_may_hold_one() {
+    let items = "#[derive(Default, Shardable)] struct Taps { first: Option<Tensor> }
+        impl Block { fn tap(&self, x: &Tensor, taps: &mut Taps) {} }
+        thread_local! { static LAST: RefCell<Option<Tensor>> = RefCell::new(None); }
+        lazy_static::lazy_static! { static ref MEAN: Tensor = todo!(); }";
+    for body in [
+        "let mut taps: Taps = Default::default(); self.layers[0].tap(x, &mut taps); x + taps.first.unwrap()",
+        "let mut taps = Default::default(); self.layers[0].tap(x, &mut taps); let Taps { first } = taps; x + first.unwrap()",
+        "let mut taps = Default::default(); other::fill(&mut taps, y); x + other::first(&taps)",
+        "LAST.with(|last| x + last.borrow().as_ref().unwrap())",
+        "LAST.with_borrow(|last| x + last.as_ref().unwrap())",
+        "x.broadcast_add(&MEAN)",
+        "x.broadcast_add(&other::MEAN)",
+        "x.broadcast_mul(&vec![1f32].try_into()?)",
+        "let all: other::Stack = vec![x.clone(), y.clone()].into_iter().collect(); x.relu()",
+        "other::error!(x, y)",
+        "use other::println; println!(x, y)",
+        "let failed: std::result::Result<(), Tensor> = Err(y.clone()); match failed { Err(h) => x + h, _ => x.relu() }",
+    ] {
+        assert!(
+            lints(&(model(body) + items)).contains(&"unbridged_join".into()),
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn a_value_is_followed_through_closures_guards_and_errors() {
+    let items = "fn step(h: &mut Tensor, y: &Tensor, x: &Tensor) -> Result<()> { *h = y.clone(); y.dims2()?; *h = x.clone(); Ok(()) }";
+    for body in [
+        "let mut h = y; let add = move || h + x; h = x; add()",
+        "let mut all = vec![]; for layer in &self.layers { let h = layer.forward(x)?; all.push(move |z: &Tensor| z + &h); } all[0](x)",
+        "let mut h = x; match 1 { _ if { h = y; flag } => x.relu(), _ => h + x }",
+        "let mut h = x.clone(); step(&mut h, y, x).ok(); h + x",
+        "let mut all = vec![x.clone(), y.clone()]; for h in all.iter_mut() { if flag { break } *h = h.to_device(x.device())?; } Tensor::cat(&all, 0)",
+        "let mut h = y.clone(); if h.device().same_device(x.device()) { h = h.to_device(x.device())?; } h + x",
+    ] {
+        assert!(
+            lints(&(model(body) + items)).contains(&"unbridged_join".into()),
+            "{body}"
+        );
+    }
+    for body in [
+        "let mut h = x.clone(); step(&mut h, y, x)?; h + x",
+        "let mut h = y.clone(); if !h.device().same_device(x.device()) { h = h.to_device(x.device())?; } h + x",
+        "let h = if y.device().location() == x.device().location() { y.clone() } else { y.to_device(x.device())? }; h + x",
+        "let mut all = vec![x.clone(), y.clone()]; for h in &mut all { *h = h.to_device(x.device())?; } Tensor::cat(&all, 0)",
+        "let mut all = vec![x.clone(), y.clone()]; for i in 0..all.len() { all[i] = all[i].to_device(x.device())?; } Tensor::cat(&all, 0)",
+        "let mut all = vec![x.clone(), y.clone()]; all.iter_mut().try_for_each(|h| { *h = h.to_device(x.device())?; Ok(()) })?; Tensor::cat(&all, 0)",
+        "self.layers.iter().scan(x.clone(), |h, layer| { *h = layer.forward(h).ok()?; Some(h.clone()) }).last().unwrap().relu()",
+        "macro_rules! twice { ($t:expr) => {{ let x = $t.relu()?; (&x + &x)? }} } (twice!(y) + y)?; x + x",
+    ] {
+        assert_eq!(lints(&(model(body) + items)), [""; 0], "{body}");
+    }
+}
+
+#[test]
+fn a_whole_type_may_not_count_on_a_global() {
+    let layer = |items: &str| {
+        lints(&format!(
+            "static DEVICE: LazyLock<Device> = todo!(); static MASK: OnceLock<Tensor> = todo!(); const CPU: Device = Device::Cpu;
+            static BLAS: LazyLock<other::Blas> = todo!();
+            #[derive(Shardable)] #[shard(no_split)]
+            struct Layer {{ proj: Linear, last: Option<Tensor>, shift: Func<'static>, #[shard(skip)] rope: other::Rope }}
+            impl Layer {{ {items} }}"
+        ))
+    };
+    let forward = |body: &str| {
+        layer(&format!(
+            "pub fn forward(&mut self, x: &Tensor) -> Result<Tensor> {{ {body} }}"
+        ))
+    };
+    for body in [
+        "x + Tensor::ones(1, DType::F32, &DEVICE)?",
+        "x * MASK.get_or_init(|| x.ones_like().unwrap())",
+        "BLAS.matmul(x, self.proj.weight())",
+        "x + Tensor::ones(1, DType::F32, &Device::new_cuda(0)?)?",
+        "x + &*other::TABLE",
+        "self.proj.forward(MASK.get().unwrap())",
+        "Ok(MASK.get().unwrap().clone())",
+        "self.last = MASK.get().cloned(); x.relu()",
+    ] {
+        assert_eq!(forward(body), ["global_tensor"], "{body}");
+    }
+    assert_eq!(forward("self.rope.apply(x)"), ["skipped_tensors"]);
+    assert_eq!(
+        forward("x + MASK.get().unwrap().to_device(x.device())?"),
+        ["unordered_bridge"]
+    );
+    let built = "fn new(vb: VarBuilder) -> Result<Self> { let t = Tensor::ones(1, DType::F32, &DEVICE)?; Ok(Self { shift: Func::new(move |x| x + &t), ..todo() }) }";
+    assert_eq!(layer(built), ["global_tensor"]);
+    for body in [
+        "x + shardable::transfer(MASK.get().unwrap(), x.device())?",
+        "x + Tensor::ones(1, DType::F32, &CPU)?.to_device(x.device())?",
+        "x * MASK.get().unwrap().dim(0)? as f64",
+        "x * self.rope.scale as f64",
+    ] {
+        assert_eq!(forward(body), [""; 0], "{body}");
+    }
+}
+
+#[test]
+fn a_body_that_belongs_to_no_type_is_analysed() {
+    let outer = "#[derive(Shardable)] #[shard(split)] struct Outer { inner: Inner, block: Block }
+        #[derive(Shardable)] #[shard(split)] struct Inner { a: Linear, b: Linear }
+        #[shardable] impl Module for Inner { fn forward(&self, x: &Tensor) -> Result<Tensor> { x.apply(&self.a)?.apply(&self.b) } }
+        impl std::ops::Deref for Inner { fn deref(&self) -> &Linear { &self.a } }
+        trait Skip { fn skip_over(&self, x: &Tensor) -> Result<Tensor>; }
+        impl<M: Module> Skip for M { fn skip_over(&self, x: &Tensor) -> Result<Tensor> { x + self.forward(x)? } }";
+    let with = |method: &str| {
+        lints(&format!(
+            "{} {outer} #[shardable] impl Outer {{ pub fn {method} }}",
+            model("x.relu()")
+        ))
+    };
+    assert_eq!(
+        with("f(&self, x: &Tensor) -> Result<Tensor> { self.block.skip_over(x) }"),
+        [""; 0]
+    );
+    assert_eq!(
+        with("f(&self, x: &Tensor) -> Result<Tensor> { self.inner.skip_over(x) }"),
+        ["unbridged_join"]
+    );
+    assert_eq!(
+        with("f(&self, x: &Tensor) -> Result<Tensor> { self.inner.project(x) }"),
+        ["unrouted_call"]
+    );
+    let merged = "f(&self, vb: VarBuilder) -> Result<Linear> { Ok(Linear::new((self.inner.a.weight() + vb.get(1, \"w\")?)?, None)) }";
+    assert_eq!(with(merged), ["child_weight_read"]);
+}
+
+#[test]
+fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
+    let zeros = "let out = x.zeros_like()?;";
+    for body in [
+        "let far = out.to_device(y.device())?; far.narrow(0, 0, 1)?.slice_set(y, 0, 0)?; Ok(out)",
+        "let far = out.to_device(y.device())?; out.slice_set(x, 0, 0)?; far + y",
+        "let far = out.to_device(y.device())?; for _ in 0..2 { (&far + y)?; out.slice_set(x, 0, 0)?; } x.relu()",
+        "x.to_device(y.device())?.contiguous()?.slice_set(y, 0, 0)?; y.relu()",
+    ] {
+        assert_eq!(
+            lints(&model(&format!("{zeros} {body}"))),
+            ["lost_write"],
+            "{body}"
+        );
+    }
+    for body in [
+        "out.slice_set(&y.to_device(out.device())?, 0, 0)?; out.to_device(y.device())? + y",
+        "let out = out.to_device(y.device())?; out.slice_set(y, 0, 0)?; Ok(out)",
+        "let far = x.to_device(y.device())?.copy()?; far.slice_set(y, 0, 0)?; x.relu()",
+    ] {
+        assert_eq!(lints(&model(&format!("{zeros} {body}"))), [""; 0], "{body}");
+    }
+}
+
+#[test]
+fn every_way_to_declare_a_module_is_followed() {
+    let joining = model("x + y");
+    let wrapper = "macro_rules! gated { ($($item:item)*) => { $(#[cfg(unix)] $item)* } }";
+    for (root, text, path) in [
+        (
+            "c/lib.rs",
+            "cfg_if::cfg_if! { if #[cfg(unix)] { mod a; } else { mod net; } }",
+            "c/net.rs",
+        ),
+        (
+            "c/lib.rs",
+            "cfg_select! { unix => { mod a; } _ => { mod net; } }",
+            "c/net.rs",
+        ),
+        ("c/lib.rs", "include!(\"parts/net.rs\");", "c/parts/net.rs"),
+        (
+            "c/lib.rs",
+            "macro_rules! models { ($($name:ident),*) => { $(pub mod $name;)* } } models!(a, net);",
+            "c/net.rs",
+        ),
+        (
+            "c/lib.rs",
+            "#[macro_use] mod macros; gated! { mod net; }",
+            "c/net.rs",
+        ),
+        (
+            "c/lib.rs",
+            "fn f() { #[path = \"inner.rs\"] mod net; }",
+            "c/inner.rs",
+        ),
+        (
+            "c/lib.rs",
+            "#[path = \"far\"] mod outer { mod net; }",
+            "c/far/net.rs",
+        ),
+        (
+            "c/lib.rs",
+            "#[cfg_attr(unix, path = \"a.rs\")] #[cfg_attr(windows, path = \"b.rs\")] mod net;",
+            "c/b.rs",
+        ),
+        (
+            "c/lib.rs",
+            "#[path = \"far/named.rs\"] mod outer;",
+            "c/far/net.rs",
+        ),
+        ("c/tool.rs", "mod net; fn main() {}", "c/net.rs"),
+    ] {
+        // The last two are where a module would be if its parent were an ordinary file.
+        let others = [
+            ("c/a.rs", ""),
+            ("c/macros.rs", wrapper),
+            ("c/far/named.rs", "mod net;"),
+            ("c/tool/net.rs", ""),
+            ("c/far/named/net.rs", ""),
+        ];
+        let analysis = lint_files(&[&[(root, text), (path, &*joining)], &others[..]].concat());
+        assert_eq!(found(&analysis), [("unbridged_join", "x + y")], "{text}");
+    }
+    for text in [
+        "other::modules! { mod net; }",
+        "include!(concat!(env!(\"OUT_DIR\"), \"/net.rs\"));",
+        "include!(\"absent.rs\");",
+    ] {
+        assert_eq!(lints(text), ["unanalysed_code"], "{text}");
+    }
+}
+
+#[test]
+fn a_model_that_a_macro_writes_is_checked_at_the_call() {
+    let code = "macro_rules! net { ($name:ident { $($field:ident),+ $(,)? } $last:tt) => {
+            #[derive(Shardable)] #[shard(split)] struct $name { $($field: Linear),+ }
+            #[shardable] impl $name { pub fn forward(&self, x: &Tensor) -> Result<Tensor> { $(let x = self.$field.forward(&x)?;)+ x $last } }
+        } }";
+    assert_eq!(
+        found(&lint(&format!(
+            "{} net!(Net {{ a, b, }} 1);",
+            code.replace("x $last", "x * $last")
+        ))),
+        []
+    );
+    let summed = code.replace(
+        "$(let x = self.$field.forward(&x)?;)+ x $last",
+        "$(self.$field.forward(x)?)++",
+    );
+    assert_eq!(
+        found(&lint(&format!("{summed} net!(Net {{ a, b }} 1);"))),
+        [("unbridged_join", "net!(Net { a, b } 1)")]
+    );
+}
+
+#[test]
+fn a_macro_that_never_ends_is_unknown_code() {
+    for rules in [
+        "($($t:tt)*) => { grow!($($t)* $($t)*) }",
+        "($($t:tt)*) => { grow!($($t)*) }",
+        "($($t:tt)*) => { (grow!($($t)*), grow!($($t)*)) }",
+    ] {
+        assert_ne!(
+            lints(&format!(
+                "macro_rules! grow {{ {rules} }} {}",
+                model("grow!(x, y)")
+            )),
+            [""; 0],
+            "{rules}"
+        );
+    }
+}
+
+#[test]
+fn a_function_may_have_the_name_of_its_module() {
+    let helper = "mod layers { mod pick { pub fn pick(x: &Tensor, _: &Tensor) -> Result<Tensor> { x.relu() } } pub use pick::pick; }";
+    assert_eq!(lints(&(model("layers::pick(x, y)") + helper)), [""; 0]);
+}
+
+#[test]
+fn a_glob_of_an_unseen_crate_may_hide_any_name() {
+    let code = |globs: &str| format!("{globs} {}", model("x + transfer(y, x.device())?"));
+    assert_eq!(lints(&code("use shardable::*; use other::*;")), [""; 0]);
+    assert!(lints(&code("use other::*;")).contains(&"unbridged_join".into()));
+}
