@@ -210,7 +210,8 @@ fn child_call(call: &mut ExprMethodCall) -> TokenStream {
         .for_each(|argument| hoisted.argument(argument));
     let (receiver, mut target) = (&call.receiver, callee(&call.receiver));
     if call.method == "i" {
-        target = quote!(#target.or_indexed((&::shardable::__private::probe(&#receiver)).__shardable_bridge().device(&#receiver)));
+        let bridge = quote!((&::shardable::__private::probe(&#receiver)).__shardable_bridge());
+        target = quote!(#target.or_indexed(#bridge.device(&#receiver)));
     }
     hoisted.around(&target, call)
 }

@@ -105,13 +105,16 @@ proptest! {
     #[test]
     fn two_tensors_agree_after_a_merge_just_when_they_did_on_both_paths(one in tensors(4), other in tensors(4)) {
         let mut toy = toy();
-        let on_both: Vec<_> = agreements(&toy, &one).iter().zip(agreements(&toy, &other)).map(|(one, other)| *one && other).collect();
+        let paths = agreements(&toy, &one).into_iter().zip(agreements(&toy, &other));
+        let on_both: Vec<_> = paths.map(|(one, other)| one && other).collect();
         let merged = Merger::default().merge(&mut toy, &one, &other);
         prop_assert_eq!(agreements(&toy, &merged), on_both);
     }
 
     #[test]
-    fn a_merged_tensor_agrees_with_an_old_one_only_if_both_paths_did(one in tensors(1), other in tensors(1), old in 1..=SOURCES) {
+    fn a_merged_tensor_agrees_with_an_old_one_only_if_both_paths_did(
+        one in tensors(1), other in tensors(1), old in 1..=SOURCES
+    ) {
         let mut toy = toy();
         let merged = Merger::default().merge(&mut toy, &one, &other);
         let agrees = |value: &Val| toy.0.agree(&[leaves(value)[0], Src::new(old)]);
@@ -152,7 +155,9 @@ proptest! {
 
     /// Each turn moves the variables about, and gives one of them a new device.
     #[test]
-    fn a_loop_settles_on_a_state_that_covers_every_turn(start in tensors(4), moves in proptest::collection::vec(0..5usize, 4)) {
+    fn a_loop_settles_on_a_state_that_covers_every_turn(
+        start in tensors(4), moves in proptest::collection::vec(0..5usize, 4)
+    ) {
         let mut toy = toy();
         let turn = |toy: &mut Toy, state: &Val| {
             let new = Val::Tensor(toy.0.apart(Src::new(1), |_| {}));
@@ -171,7 +176,8 @@ proptest! {
         prop_assert!(is_settled);
         let mut real = start;
         for _ in 0..8 {
-            prop_assert!(agreements(&toy, &head).iter().zip(agreements(&toy, &real)).all(|(claimed, real)| *claimed <= real));
+            let mut pairs = agreements(&toy, &head).into_iter().zip(agreements(&toy, &real));
+            prop_assert!(pairs.all(|(claimed, real)| claimed <= real));
             real = turn(&mut toy, &real);
         }
     }

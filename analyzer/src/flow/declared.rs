@@ -90,7 +90,12 @@ impl Flow<'_, '_> {
                 .iter()
                 .any(|source| self.kind(*source) != Kind::Child);
         }
-        let is_hidden = |flow: &Self, part: &Val| matches!(part, Val::Object(own, source) if flow.kind(*source) == Kind::Child && !ty.any(&|declared| declared == own));
+        let is_hidden = |flow: &Self, part: &Val| match part {
+            Val::Object(own, source) => {
+                flow.kind(*source) == Kind::Child && !ty.any(&|declared| declared == own)
+            }
+            _ => false,
+        };
         let held = value.map(false, &mut |leaf, _| match self.load(leaf) {
             held if held.any(&|part| is_hidden(self, part)) => held,
             _ => leaf.clone(),

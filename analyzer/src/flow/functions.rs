@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::calls::Callable;
+use super::closures::Callable;
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
 use crate::domain::{HOST, Kind};
@@ -51,20 +51,45 @@ impl<'p> Flow<'_, 'p> {
     }
 
     pub(super) fn path(&mut self, path: &'p ir::Path, span: Span) -> Val {
-        let name = path.last();
-        let is_constant = name.starts_with(char::is_uppercase);
-        self.choose(self.meanings(path).into_iter(), |flow, def| match def {
-            Def::Foreign { krate, owner, name } if is_constant && let Some(value) = constant(krate, owner, name) => value,
-            Def::Missing if is_constant => if flow.proving() { Val::Lost } else { Val::Plain },
-            Def::Associated(Some(id), _) if is_constant && flow.program.types[id].facts.tensors => Val::Blank,
-            Def::Associated(..) if is_constant => Val::Plain,
-            Def::Value(scope, value) => flow.global(scope, value, span),
-            Def::Type(id) if flow.program.types[id].fields.is_empty() => Val::Record(id, Rc::new([])),
-            Def::Variant(id, variant) if flow.program.types[id].def.fields.iter().all(|field| field.variant != variant) => flow.construct(id, variant, &[], span),
-            def => {
-                let known = flow.callables.position(|known| matches!(known, Callable::Path(other, other_def) if std::ptr::eq(*other, path) && same(other_def, &def)));
-                Val::Callable(Rc::new([known.unwrap_or_else(|| flow.callables.push(Callable::Path(path, def)))]))
+        self.choose(self.meanings(path).into_iter(), |flow, def| {
+            flow.named(path, def, span)
+        })
+    }
+
+    fn named(&mut self, path: &'p ir::Path, def: Def<'p>, span: Span) -> Val {
+        let (types, is_constant) = (
+            &self.program.types,
+            path.last().starts_with(char::is_uppercase),
+        );
+        let has_fields = |id: TypeId, variant| {
+            types[id]
+                .def
+                .fields
+                .iter()
+                .any(|field| field.variant == variant)
+        };
+        let value = match def {
+            Def::Value(scope, value) => Some(self.global(scope, value, span)),
+            Def::Type(id) if !has_fields(id, 0) => Some(self.construct(id, 0, &[], span)),
+            Def::Variant(id, variant) if !has_fields(id, variant) => {
+                Some(self.construct(id, variant, &[], span))
             }
+            _ if !is_constant => None,
+            Def::Foreign { krate, owner, name } => constant(krate, owner, name),
+            Def::Missing if self.proving() => Some(Val::Lost),
+            Def::Associated(Some(id), _) if types[id].facts.tensors => Some(Val::Blank),
+            Def::Missing | Def::Associated(..) => Some(Val::Plain),
+            _ => None,
+        };
+        value.unwrap_or_else(|| {
+            let known = self.callables.position(|known| match known {
+                Callable::Path(other, other_def) => {
+                    std::ptr::eq(*other, path) && same(other_def, &def)
+                }
+                Callable::Closure(..) => false,
+            });
+            let id = known.unwrap_or_else(|| self.callables.push(Callable::Path(path, def)));
+            Val::Callable(Rc::new([id]))
         })
     }
 
@@ -91,11 +116,12 @@ impl<'p> Flow<'_, 'p> {
         };
         let defs = self.meanings(path);
         // Each tensor written in `Tensor::cat(&[a, b], 0)` is an operand that can be pointed at.
-        let listed = arguments
-            .first()
-            .filter(|_| {
-                matches!(defs[..], [Def::Foreign { krate, owner, name }] if library::function(krate, owner, name) == Some(Function::Concatenates)) })
-.and_then(elements);
+        let function = match defs[..] {
+            [Def::Foreign { krate, owner, name }] => library::function(krate, owner, name),
+            _ => None,
+        };
+        let listed = (arguments.first().and_then(elements))
+            .filter(|_| function == Some(Function::Concatenates));
         let operands = match listed {
             Some(elements) => [self.operands(elements), self.operands(&arguments[1..])].concat(),
             None => self.operands(arguments),

@@ -5,6 +5,7 @@
 
 mod calls;
 mod children;
+mod closures;
 mod collections;
 mod control;
 mod declared;
@@ -22,6 +23,7 @@ mod options;
 mod patterns;
 mod places;
 mod positions;
+mod rows;
 mod start;
 mod sweeps;
 mod task;
@@ -44,7 +46,7 @@ use crate::ids::{CallableId, FileId, FnId, Src};
 use crate::ir::{Expr, Span};
 use crate::program::{Mode, Program, Ty};
 use crate::report::Location;
-use calls::Callable;
+use closures::Callable;
 use control::Exit;
 
 pub(crate) type Val = Value<Ty>;

@@ -36,7 +36,12 @@ impl<'p> Flow<'_, 'p> {
             ExprKind::Field(base, name) => {
                 let mut base = self.place(base);
                 for _ in 0..MAX_HOPS {
-                    let has_field = matches!(self.load(&base), Val::Record(id, _) | Val::Object(Ty::Named(id, _), _) if self.program.field(id, 0, name).is_some());
+                    let has_field = match self.load(&base) {
+                        Val::Record(id, _) | Val::Object(Ty::Named(id, _), _) => {
+                            self.program.field(id, 0, name).is_some()
+                        }
+                        _ => false,
+                    };
                     let Some(target) = (!has_field)
                         .then(|| self.dereferenced(&base, expr.span))
                         .flatten()

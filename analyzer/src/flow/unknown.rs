@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::calls::Callable;
+use super::closures::Callable;
 use super::{Arg, Event, Flow, Val};
 use crate::domain::{Cause, Kind, Operation, Source};
 use crate::ids::CallableId;

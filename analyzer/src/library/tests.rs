@@ -73,7 +73,8 @@ fn public_methods(folder: &Path, found: &mut Vec<(String, String, bool)>) {
 
 /// They are left out on purpose, so that a call of one is unknown code.
 const UNLISTED: &str = "Device::as_cuda_device Device::as_metal_device Device::with_context QTensor::device_ptr \
-    QTensor::device_ptr_with_guard Tensor::backward Tensor::sorted_nodes VarBuilder::rename_f VarBuilderArgs::set_device";
+    QTensor::device_ptr_with_guard Tensor::backward Tensor::sorted_nodes VarBuilder::rename_f \
+    VarBuilderArgs::set_device";
 
 #[test]
 fn every_public_method_of_candle_has_a_row_and_none_that_takes_a_tensor_is_taken_for_unary() {
@@ -145,6 +146,19 @@ fn every_stable_method_of_iterators_options_results_and_slices_has_a_row() {
         .stdout;
     let pages =
         Path::new(std::str::from_utf8(&sysroot).unwrap().trim()).join("share/doc/rust/html/std");
+    let minor = |version: &str| {
+        version
+            .split(['.', '"'])
+            .nth(1)
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
+    // What a newer Rust adds is unknown code until the workspace asks for that Rust.
+    let is_stable = |header: &str| {
+        let since = header.split_once("Stable since Rust version ");
+        since.is_some_and(|(_, version)| minor(version) <= minor(env!("CARGO_PKG_RUST_VERSION")))
+    };
     let mut lacking = BTreeSet::new();
     for (page, receiver) in [
         ("iter/trait.Iterator", Receiver::Iterator),
@@ -165,8 +179,7 @@ fn every_stable_method_of_iterators_options_results_and_slices_has_a_row() {
             .split(r#"<section id="method."#)
             .skip(1)
             .map(|section| section.split("</section>").next().unwrap());
-        let stable =
-            headers.filter(|header| header.contains("Stable since") && header.contains("self"));
+        let stable = headers.filter(|header| is_stable(header) && header.contains("self"));
         let names: Vec<_> = stable
             .map(|header| header.split(['"', '-']).next().unwrap())
             .collect();

@@ -59,7 +59,9 @@ pub(super) fn check(check: &mut Check) {
             label: "right on one device only".into(),
             related: vec![(reach.what.location, "from here".into())],
             cut: Some(format!("`{name}` on any device but that of `{global}`")),
-            help: "keep it in a field that is made on `vb.device()`, use the device of an input, or move it with `shardable::transfer`".into(),
+            help: "keep it in a field that is made on `vb.device()`, use the device of an input, \
+                or move it with `shardable::transfer`"
+                .into(),
             ..LINT.finding(reach.location, Subject::Code, message)
         };
         check.report(finding, reach.function, &[]);

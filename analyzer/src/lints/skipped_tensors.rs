@@ -91,8 +91,13 @@ fn check_unknown(check: &mut Check) {
         let finding = Finding {
             label: "never placed".into(),
             related: vec![(field.location, "skipped here".into())],
-            cut: Some(format!("`{}` on any device but that of the field's tensors", check.ty.name)),
-            help: "remove `#[shard(skip)]`, or if its type holds no tensor, add `#[shard(allow(skipped_tensors))]` to the field".into(),
+            cut: Some(format!(
+                "`{}` on any device but that of the field's tensors",
+                check.ty.name
+            )),
+            help: "remove `#[shard(skip)]`, or if its type holds no tensor, \
+                add `#[shard(allow(skipped_tensors))]` to the field"
+                .into(),
             ..LINT.finding(reach.location, Subject::Code, message)
         };
         let is_allowed = [&info.def.allow, &info.def.fields[at].allow]

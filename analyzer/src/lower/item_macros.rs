@@ -4,7 +4,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::{Attribute, Token};
 
-use super::macros::called;
+use super::own_macros::called;
 use super::{Lower, name, types};
 use crate::ir::{self, Module, Name};
 use crate::library::Macro;

@@ -4,9 +4,11 @@ mod attributes;
 mod block;
 mod calls;
 mod expr;
+mod functions;
 mod item_macros;
 mod items;
 mod macros;
+mod own_macros;
 mod pattern;
 mod types;
 
@@ -75,7 +77,7 @@ struct Lower<'a> {
     /// What is known of the file so far, but for its module.
     file: ir::File,
     /// The `macro_rules!` in scope.
-    macros: Vec<macros::Definition>,
+    macros: Vec<own_macros::Definition>,
     /// The names that the file imports from other crates.
     imported: Vec<Name>,
     /// For each expansion in progress, how many variables its macro's definition could see.

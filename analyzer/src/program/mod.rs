@@ -4,6 +4,7 @@ mod facts;
 mod names;
 mod structure;
 mod ty;
+mod written;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -13,7 +14,8 @@ use index_vec::{IndexSlice, IndexVec};
 pub(crate) use facts::{Facts, Holding};
 pub(crate) use names::Def;
 pub(crate) use structure::{Structure, reachable};
-pub(crate) use ty::{Context, Signature, Ty};
+pub(crate) use ty::Ty;
+pub(crate) use written::{Context, Signature};
 
 pub(crate) use crate::domain::Collection;
 pub(crate) use crate::ids::{FileId, FnId, ImplId, ScopeId, TraitId, TypeId};

@@ -230,9 +230,12 @@ macro_rules! points_at_tensor {
     )*};
 }
 
-points_at_tensor!([] Var, [T: HoldsTensor] &T, [T: HoldsTensor] &mut T, [T: HoldsTensor] Box<T>, [T: HoldsTensor] Arc<T>, [T: HoldsTensor] Rc<T>);
-points_at_tensor!([T: HoldsTensor] Ref<'_, T>, [T: HoldsTensor] RefMut<'_, T>, [T: HoldsTensor + Clone] Cow<'_, T>);
-points_at_tensor!([T: HoldsTensor] MutexGuard<'_, T>, [T: HoldsTensor] RwLockReadGuard<'_, T>, [T: HoldsTensor] RwLockWriteGuard<'_, T>);
+points_at_tensor! {
+    [] Var, [T: HoldsTensor] &T, [T: HoldsTensor] &mut T, [T: HoldsTensor + Clone] Cow<'_, T>,
+    [T: HoldsTensor] Box<T>, [T: HoldsTensor] Arc<T>, [T: HoldsTensor] Rc<T>,
+    [T: HoldsTensor] Ref<'_, T>, [T: HoldsTensor] RefMut<'_, T>, [T: HoldsTensor] MutexGuard<'_, T>,
+    [T: HoldsTensor] RwLockReadGuard<'_, T>, [T: HoldsTensor] RwLockWriteGuard<'_, T>
+}
 
 impl BridgeTensor {
     /// Something whose `to_device` is the runtime's transfer.

@@ -1,0 +1,301 @@
+//! Resolves types as they are written.
+
+use super::ty::{Bounds, Ty};
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::{Collection, Def, FnId, Program, ScopeId, TypeId};
+use crate::ir;
+use crate::library::{self, Bound, Class, Layer};
+
+/// Where a type is written.
+#[derive(Clone)]
+pub(crate) struct Context<'p> {
+    scope: ScopeId,
+    this: Ty,
+    /// The parameters of a struct or an alias.
+    parameters: &'p [ir::Generic],
+    /// Those of an impl and of a function.
+    generics: [&'p [ir::Generic]; 2],
+}
+
+impl<'p> Context<'p> {
+    pub fn of_impl(scope: ScopeId, generics: &'p [ir::Generic]) -> Self {
+        Self {
+            scope,
+            this: Ty::Unknown,
+            parameters: &[],
+            generics: [generics, &[]],
+        }
+    }
+
+    pub(super) fn of_type(scope: ScopeId, id: TypeId, parameters: &'p [ir::Generic]) -> Self {
+        Self {
+            scope,
+            this: Ty::Named(id, Rc::new([])),
+            parameters,
+            generics: [&[]; 2],
+        }
+    }
+}
+
+pub(crate) struct Signature {
+    pub parameters: Vec<Ty>,
+    pub output: Ty,
+}
+
+/// How many nodes a type may have, aliases expanded. The rest is unknown.
+const MAX_NODES: usize = 256;
+
+impl<'p> Program<'p> {
+    pub fn context(&self, function: FnId) -> Context<'p> {
+        let info = &self.functions[function];
+        let owner = info.owner.map(|id| &self.impls[id]);
+        Context {
+            scope: info.scope,
+            this: owner.map_or(Ty::Unknown, |owner| owner.target.clone()),
+            parameters: &[],
+            generics: [
+                &info.def.generics,
+                owner.map_or(&[], |owner| &owner.def.generics),
+            ],
+        }
+    }
+
+    pub fn signature(&self, function: FnId) -> &Signature {
+        let info = &self.functions[function];
+        info.signature.get_or_init(|| {
+            let context = self.context(function);
+            Signature {
+                parameters: info
+                    .def
+                    .parameters
+                    .iter()
+                    .map(|parameter| self.ty(&parameter.ty, &context))
+                    .collect(),
+                output: self.ty(&info.def.output, &context),
+            }
+        })
+    }
+
+    /// The parameters of the closure that a function takes as its argument `at`.
+    pub fn callback(&self, function: FnId, at: usize) -> Option<Vec<Ty>> {
+        let def = self.functions[function].def;
+        let mut written = &def.parameters.get(at)?.ty;
+        while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
+            written = inner;
+        }
+        let bounds = match written {
+            ir::Type::Bounded(bounds) => bounds,
+            ir::Type::Path(path) => {
+                &def.generics
+                    .iter()
+                    .find(|generic| *generic.name == *path.last())?
+                    .bounds
+            }
+            _ => return None,
+        };
+        let call = bounds
+            .iter()
+            .find(|bound| library::bound("", bound.last()) == Some(Bound::Callable))?;
+        let (_, parameters) = call.arguments.split_last()?;
+        Some(
+            parameters
+                .iter()
+                .map(|parameter| self.ty(parameter, &self.context(function)))
+                .collect(),
+        )
+    }
+
+    pub fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {
+        Reader {
+            program: self,
+            fuel: Cell::new(MAX_NODES),
+        }
+        .ty(written, context)
+    }
+}
+
+struct Reader<'a, 'p> {
+    program: &'a Program<'p>,
+    fuel: Cell<usize>,
+}
+
+impl<'p> Reader<'_, 'p> {
+    fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {
+        if self.fuel.replace(self.fuel.get().saturating_sub(1)) == 0 {
+            return Ty::Unknown;
+        }
+        match written {
+            ir::Type::Reference(inner) | ir::Type::Mutable(inner) => self.ty(inner, context),
+            ir::Type::Slice(inner) => Ty::Many(Collection::List, Rc::new(self.ty(inner, context))),
+            ir::Type::Tuple(members) if members.is_empty() => Ty::Plain,
+            ir::Type::Tuple(members) => Ty::Tuple(
+                members
+                    .iter()
+                    .map(|member| self.ty(member, context))
+                    .collect(),
+            ),
+            ir::Type::Bounded(bounds) => match self.bounded(bounds, context, false) {
+                Ty::Bounded(told)
+                    if told.traits.is_empty() && told.is_module && !told.is_shardable =>
+                {
+                    Ty::Layer(Layer::Closures)
+                }
+                other => other,
+            },
+            ir::Type::Function(output) => Ty::Function(Rc::new(self.ty(output, context))),
+            ir::Type::Path(path) => self.named(path, context),
+            ir::Type::Unknown => Ty::Unknown,
+        }
+    }
+
+    /// `#[shardable]` and the derive bound some parameters by `Shardable` themselves.
+    fn bounded(&self, bounds: &'p [ir::Path], context: &Context<'p>, is_shardable: bool) -> Ty {
+        let traits = bounds
+            .iter()
+            .flat_map(|bound| self.program.traits_named(context.scope, bound));
+        let mut told = Bounds {
+            traits: traits.collect(),
+            is_shardable,
+            ..Bounds::default()
+        };
+        if told
+            .traits
+            .iter()
+            .any(|id| self.program.traits[*id].is_numeric)
+        {
+            return Ty::Plain;
+        }
+        let mut pending: Vec<_> = bounds
+            .iter()
+            .rev()
+            .map(|bound| (context.scope, bound))
+            .collect();
+        let mut seen = Vec::new();
+        while let Some((scope, bound)) = pending.pop() {
+            let argument = || {
+                (bound.arguments.first()).map_or(Ty::Unknown, |argument| self.ty(argument, context))
+            };
+            for def in self.program.resolve(scope, &bound.segments) {
+                let known = match def {
+                    Def::Trait(id) if !seen.contains(&id) => {
+                        seen.push(id);
+                        let info = &self.program.traits[id];
+                        pending
+                            .extend(info.def.supertraits.iter().map(|above| (info.scope, above)));
+                        continue;
+                    }
+                    Def::Foreign { krate, name, .. } => library::bound(krate, name),
+                    _ => continue,
+                };
+                match known {
+                    Some(Bound::Module) => told.is_module = true,
+                    Some(Bound::Shardable) => told.is_shardable = true,
+                    _ if !told.traits.is_empty() => {}
+                    Some(Bound::Plain) => return Ty::Plain,
+                    Some(Bound::Callable) => return Ty::Layer(Layer::Closures),
+                    Some(Bound::Iterates) => {
+                        return Ty::Many(Collection::Iter { aligned: false }, Rc::new(argument()));
+                    }
+                    Some(Bound::Gives) => match argument() {
+                        given if given.is_plain() => return given,
+                        given => told.gives = Some(given),
+                    },
+                    None => {}
+                }
+            }
+        }
+        Ty::Bounded(Rc::new(told))
+    }
+
+    fn named(&self, path: &'p ir::Path, context: &Context<'p>) -> Ty {
+        let first = path.segments.first().map_or("", |first| first);
+        let parameter = context
+            .parameters
+            .iter()
+            .position(|generic| *generic.name == *first);
+        let generic = context
+            .generics
+            .iter()
+            .copied()
+            .flatten()
+            .find(|generic| *generic.name == *first);
+        match (parameter, generic) {
+            (None, None) if first != "Self" => {}
+            _ if path.segments.len() > 1 => return Ty::Unknown,
+            (Some(at), _) => {
+                return Ty::Parameter(
+                    at,
+                    Rc::new(self.bounded(&context.parameters[at].bounds, context, true)),
+                );
+            }
+            (_, Some(generic)) => {
+                let is_of_impl = context.generics[1]
+                    .iter()
+                    .any(|other| std::ptr::eq(other, generic));
+                return self.bounded(&generic.bounds, context, is_of_impl);
+            }
+            (None, None) => return context.this.clone(),
+        }
+        let arguments: Rc<[Ty]> = path
+            .arguments
+            .iter()
+            .map(|argument| self.ty(argument, context))
+            .collect();
+        let defs = self.program.resolve(context.scope, &path.segments);
+        let mut meanings = defs.into_iter().filter_map(|def| match def {
+            Def::Type(id) => Some(Ty::Named(id, arguments.clone())),
+            Def::Alias(scope, alias) => {
+                let context = Context {
+                    scope,
+                    this: Ty::Unknown,
+                    parameters: &alias.generics,
+                    generics: [&[]; 2],
+                };
+                let target = self.ty(&alias.target, &context);
+                // Arguments are copied into the target, so they are paid for again.
+                self.fuel
+                    .set(self.fuel.get() / if arguments.is_empty() { 1 } else { 2 });
+                Some(target.with(&arguments))
+            }
+            Def::Foreign { krate, name, .. } => Some(foreign_type(krate, name, &arguments)),
+            Def::Missing if path.last() == "Result" => Some(foreign_type("", "Result", &arguments)),
+            Def::Missing => Some(Ty::Unknown),
+            _ => None,
+        });
+        let first = meanings.next().unwrap_or(Ty::Unknown);
+        meanings.fold(first, |one, other| {
+            match (one.candidates(), other.candidates()) {
+                _ if one == other => one,
+                (ones, others) if ones.is_empty() || others.is_empty() => Ty::Unknown,
+                (ones, others) => Ty::Twins([ones, others].concat().into()),
+            }
+        })
+    }
+}
+
+fn foreign_type(krate: &str, name: &str, arguments: &[Ty]) -> Ty {
+    let argument = |at: usize| Rc::new(arguments.get(at).cloned().unwrap_or(Ty::Unknown));
+    let Some((class, _)) = library::class(krate, name) else {
+        return match library::is_tensorless(krate) && arguments.iter().all(Ty::is_plain) {
+            true => Ty::Inert,
+            false if krate.is_empty() => Ty::Unknown,
+            false => Ty::Foreign,
+        };
+    };
+    match class {
+        Class::Plain => Ty::Plain,
+        Class::Inert => Ty::Inert,
+        Class::Tensor => Ty::Tensor,
+        Class::Device => Ty::Device,
+        Class::Layer(layer) => Ty::Layer(layer),
+        Class::Builder => Ty::Builder,
+        Class::Maybe if arguments.is_empty() => Ty::Inert,
+        Class::Maybe => Ty::Maybe(argument(0)),
+        Class::Pointer | Class::SharedPointer | Class::Guard => (*argument(0)).clone(),
+        Class::List => Ty::Many(Collection::List, argument(0)),
+        Class::Map => Ty::Many(Collection::Map, argument(1)),
+        Class::Cell => Ty::Many(Collection::Cell, argument(0)),
+    }
+}
