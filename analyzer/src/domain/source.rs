@@ -53,10 +53,30 @@ pub(crate) enum Layers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Buffer {
     pub made: Location,
-    /// It is in an argument or a field, which outlives the method.
-    pub outlives: bool,
-    /// The bridge that gave it: a copy if that crossed between devices, and otherwise the original.
+    pub owner: Owner,
+    /// The bridge or the call that gave it: a copy if that crossed between devices, and otherwise the original.
     pub bridge: Option<Location>,
+    /// A write to the other side of a bridge, which it has seen under some plans only.
+    pub missed: Option<Location>,
+}
+
+/// What holds the original of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Method,
+    Argument,
+    Field,
+}
+
+impl Buffer {
+    pub fn new(made: Location, owner: Owner) -> Self {
+        Self {
+            made,
+            owner,
+            bridge: None,
+            missed: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -250,6 +270,12 @@ impl Sources {
 
     pub fn device(&self, source: Src) -> Src {
         self[source].device
+    }
+
+    pub fn buffers<'s>(&'s self, sources: &'s [Src]) -> impl Iterator<Item = Buffer> + 's {
+        sources
+            .iter()
+            .flat_map(|source| self[*source].buffers.iter().copied())
     }
 
     pub fn is_many(&self, source: Src) -> bool {

@@ -7,6 +7,7 @@
 mod annotate;
 mod choice;
 mod fields;
+mod generics;
 mod leaves;
 mod models;
 mod notes;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::annotate;
 use super::choice::Choice;
 use super::leaves::Substitutions;
 use super::models::{self, Root};
 use super::notes::Note;
 use super::options::FixOptions;
+use super::{annotate, generics};
 use crate::attrs::Declaration;
 use crate::contract::Obstacle;
 use crate::edit::{Code, Editor, Edits};
@@ -191,6 +191,15 @@ impl Round<'_, '_, '_> {
                 outcome
                     .notes
                     .push(Note::new(self.code, finding.location, reason.clone()));
+                outcome.stuck.entry(id).or_insert(reason);
+            }
+        }
+        for &id in outcome
+            .split
+            .iter()
+            .filter(|id| choice.types.contains_key(id))
+        {
+            if let Some(reason) = generics::unbounded_caller(self.code.program, id) {
                 outcome.stuck.entry(id).or_insert(reason);
             }
         }

@@ -177,6 +177,9 @@ impl<'p> Flow<'_, 'p> {
             {
                 self.call_back(&argument.value, span);
             }
+            arguments
+                .iter()
+                .for_each(|argument| self.forget_numbers(&argument.value, span));
             let source = self.source(Kind::Unknown, Rc::from(&*info.def.name), span);
             return self.instance(&signature.output, source);
         }
@@ -221,12 +224,33 @@ impl<'p> Flow<'_, 'p> {
             .filter(|_| is_method)
             .map(|this| self.load(this));
         let Some(narrowed) = this.and_then(|this| self.narrowed(&this, function)) else {
-            return self.enter(function, values, site);
+            let value = self.enter(function, values, site);
+            self.scatter_unfollowed(
+                function,
+                &arguments[usize::from(is_method).min(arguments.len())..],
+            );
+            return value;
         };
         values[0] = narrowed;
         let value = self.enter(function, values, site);
         self.disturb(&arguments[..1], &[], span);
         value
+    }
+
+    /// A `&mut` that was an argument's part, or came out of a cell, is not a borrow here. The callee may still write through it.
+    pub(super) fn scatter_unfollowed(&mut self, function: FnId, arguments: &[Arg]) {
+        for (parameter, argument) in self.program.functions[function]
+            .def
+            .parameters
+            .iter()
+            .zip(arguments)
+        {
+            if parameter.ty.any(&|ty| matches!(ty, ir::Type::Mutable(_)))
+                && !argument.value.any(&|part| matches!(part, Val::Borrow(_)))
+            {
+                self.scatter(&argument.value);
+            }
+        }
     }
 
     /// The call that joins inside a helper are reported at.

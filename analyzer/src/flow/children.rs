@@ -117,7 +117,7 @@ impl Flow<'_, '_> {
         if is_routed && staying.is_empty() {
             self.tell(Event::Calls(&inputs), span);
         }
-        if is_routed && !is_split && !self.proving() {
+        if is_routed && !self.proving() {
             let arguments: Vec<_> = call
                 .arguments
                 .iter()
@@ -128,6 +128,7 @@ impl Flow<'_, '_> {
                 .collect();
             self.tell(
                 Event::Sends {
+                    is_split,
                     ty,
                     child,
                     targets: &[targets, &extensions].concat(),
@@ -162,6 +163,10 @@ impl Flow<'_, '_> {
         }
         let result = self.output_of((ty, child), targets, inputs, row.is_some(), call);
         self.show_results(targets, result, call);
+        targets
+            .iter()
+            .take(1)
+            .for_each(|function| self.scatter_unfollowed(*function, call.arguments));
         self.disturb(
             call.arguments,
             declared.map_or(&[], |signature| &signature.parameters),
@@ -179,15 +184,16 @@ impl Flow<'_, '_> {
         familiar: bool,
         call: &Invocation,
     ) -> Src {
+        let buffers = self.buffers_through(ty, targets, &inputs, call);
         let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Placement::Whole);
         let is_gathered = |function: &FnId| {
             self.task
-                .results
+                .summaries
                 .get(function)
-                .copied()
-                .unwrap_or(self.proving())
+                .map_or(self.proving(), |summary| !summary.is_scattered)
         };
+
         let source = Source {
             kind: Kind::Output,
             location: self.own_location(call.span),
@@ -200,10 +206,11 @@ impl Flow<'_, '_> {
             projected: true,
             many: false,
             field: None,
-            buffers: Vec::new(),
+            buffers,
             ..self.sources[child].clone()
         };
-        if !is_whole || self.sources.is_many(child) {
+        // A child that shows no device computes where its first argument is.
+        if !is_whole || self.sources.is_many(child) || !self.program.is_never_empty(ty, 0) {
             return self.sources.add(source);
         }
         // That device is kept apart from the weights', so that reading a weight still needs a bridge to it.

@@ -6,6 +6,7 @@ use super::methods::Invocation;
 use super::{Arg, Flow, Val};
 use crate::domain::{Collection, Key, Step};
 use crate::library::{Effect, Gives};
+use crate::routing::Route;
 
 impl Flow<'_, '_> {
     pub(super) fn collection_method(
@@ -28,6 +29,10 @@ impl Flow<'_, '_> {
             // Of an array.
             (Effect::Maps, [function]) => {
                 Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
+            }
+            (Effect::Truncates, [length]) if length.value.is_scalar() => {
+                self.parts.retain(|(_, key), _| *key != Key::Integer(-1));
+                Val::Plain
             }
             (Effect::Keys, []) => Val::iter(Val::Plain, false),
             (Effect::Values | Effect::ValuesMut, []) => {
@@ -166,6 +171,12 @@ impl Flow<'_, '_> {
     }
 
     fn store(&mut self, kind: Collection, element: &Val, new: &Val, call: &Invocation) {
+        if call.route == Some(Route::Call)
+            && call.unmoved.is_empty()
+            && self.store_in_child(&call.place, new, call.span)
+        {
+            return;
+        }
         self.tell_stored(&call.place, new, call.span);
         let mut all = self.both(element, new);
         if !self.counted_pushes.contains(&call.span) {

@@ -261,8 +261,8 @@ impl<'p> Flow<'_, 'p> {
         if !self.live {
             return floor;
         }
-        for turns in 0..MAX_TURNS {
-            let (head, writes) = (self.slots.clone(), self.writes_in_place);
+        for _ in 0..MAX_TURNS {
+            let head = self.slots.clone();
             turn(self);
             let is_repeated = std::mem::replace(&mut self.live, true);
             let mut next = head.clone();
@@ -273,11 +273,7 @@ impl<'p> Flow<'_, 'p> {
                 }
             }
             self.slots = next;
-            // A write in place may spoil what the next turn reads, though no value changes.
-            if self.slots == head
-                && !merger.has_widened
-                && (turns > 0 || writes == self.writes_in_place)
-            {
+            if self.slots == head && !merger.has_widened {
                 return floor;
             }
             merger = merger.next_turn();

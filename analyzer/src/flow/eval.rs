@@ -94,7 +94,11 @@ impl<'p> Flow<'_, 'p> {
                 let value = value.unwrap_or_else(|| self.eval(inner));
                 self.load(&value)
             }
-            ExprKind::BorrowMut(inner) => self.place(inner),
+            ExprKind::BorrowMut(inner) => {
+                let place = self.place(inner);
+                self.forget_numbers(&place, span);
+                place
+            }
             ExprKind::Try(inner) => {
                 let value = self.eval(inner);
                 self.may_fail();
@@ -252,7 +256,13 @@ impl<'p> Flow<'_, 'p> {
             }
             _ => {
                 let place = self.place(target);
-                self.write(&place, value, span);
+                let is_routed = self.program.functions[self.frame.function]
+                    .def
+                    .routed_stores
+                    .contains(&span);
+                if !(is_routed && self.store_in_child(&place, &value, span)) {
+                    self.write(&place, value, span);
+                }
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What the evaluator tells its observers.
 
 use super::task::Viewpoint;
-use crate::domain::{Buffer, Key, Operation, Sources};
+use crate::domain::{Key, Operation, Sources};
 use crate::ids::{FnId, Src};
 use crate::program::{Program, Ty};
 use crate::report::{Location, Operand};
@@ -90,8 +90,9 @@ pub(crate) enum Event<'e> {
     TestsKind,
     /// A child is called, and nothing that it is given stays behind.
     Calls(&'e [Src]),
-    /// `#[shardable]` moves the arguments of a call to a whole child.
+    /// `#[shardable]` moves the arguments of a call to a child, or leaves that to it if it `is_split`.
     Sends {
+        is_split: bool,
         ty: &'e Ty,
         child: Src,
         targets: &'e [FnId],
@@ -104,10 +105,17 @@ pub(crate) enum Event<'e> {
         sources: &'e [Src],
         is_kept: bool,
     },
-    /// A tensor is made.
-    Makes(Buffer),
+    /// A child may keep these tensors.
+    GivesAway(&'e [Src]),
+    /// A child may write into their memory.
+    PassesForWriting(&'e [Src]),
     /// A tensor's memory is written.
     WritesInto(Src),
+    /// The function is about to end, and these are in a field of `self`.
+    Leaves {
+        field: Location,
+        sources: &'e [Src],
+    },
     /// The function ends. `sources` are all in its result, and `tensors` are those that are sure to be tensors or devices.
     Returns {
         sources: &'e [Src],

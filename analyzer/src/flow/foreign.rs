@@ -184,6 +184,8 @@ impl Flow<'_, '_> {
                     &[Arg::new(Val::list(item), list.span)],
                     span,
                 );
+                let inputs = self.sources_of(&items);
+                let result = self.or_view(&result, &inputs);
                 if function == F::Meshes {
                     Val::maybe(Val::list(self.inside_of(&result)))
                 } else {

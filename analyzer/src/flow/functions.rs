@@ -121,7 +121,7 @@ impl<'p> Flow<'_, 'p> {
             _ => None,
         };
         let listed = (arguments.first().and_then(elements))
-            .filter(|_| function == Some(Function::Concatenates));
+            .filter(|list| list.len() > 1 && function == Some(Function::Concatenates));
         let operands = match listed {
             Some(elements) => [self.operands(elements), self.operands(&arguments[1..])].concat(),
             None => self.operands(arguments),

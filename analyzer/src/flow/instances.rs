@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Flow, Placement, Val, Viewpoint};
-use crate::domain::{Buffer, Collection, HOST, Key, Kind, Layers, Source};
+use crate::domain::{Buffer, Collection, HOST, Key, Kind, Layers, Owner, Source};
 use crate::ids::{Src, TypeId};
 use crate::library::Layer;
 use crate::program::Ty;
@@ -109,12 +109,12 @@ impl Flow<'_, '_> {
             source.layers = Layers::All(parent);
         }
         if self.follows_buffers() && source.buffers.is_empty() {
-            let outlives = !matches!(source.kind, Kind::Output | Kind::Unknown);
-            source.buffers.push(Buffer {
-                made: source.location,
-                outlives,
-                bridge: None,
-            });
+            let owner = match source.kind {
+                Kind::Output | Kind::Unknown => Owner::Method,
+                _ if source.own_field.is_some() => Owner::Field,
+                _ => Owner::Argument,
+            };
+            source.buffers.push(Buffer::new(source.location, owner));
         }
         if source.uniform {
             return self.sources.alias(source, parent);
@@ -267,10 +267,11 @@ impl Flow<'_, '_> {
 
     /// The element at `key`, of a collection whose elements are described by `element`.
     pub(super) fn pick(&mut self, element: &Val, key: Key) -> Val {
-        self.pick_from(Collection::List, element, key)
+        self.pick_from(true, element, key)
     }
 
-    pub(super) fn pick_from(&mut self, kind: Collection, element: &Val, key: Key) -> Val {
+    /// Only a read of a list `by_position` tells whose element of the state it is.
+    pub(super) fn pick_from(&mut self, by_position: bool, element: &Val, key: Key) -> Val {
         let (number, newest) = match key {
             Key::Scalar(identity) => (Val::Scalar(identity), identity),
             Key::Integer(number) => (Val::Integer(number), HOST),
@@ -300,7 +301,7 @@ impl Flow<'_, '_> {
                     };
                     source.position = (!source.shifted).then_some(key);
                     match source.layers {
-                        Layers::All(_) if kind != Collection::List => {}
+                        Layers::All(_) if !by_position => {}
                         Layers::All(_) if self.is_own_position(key) => {
                             (source.kind, source.layers) = (Kind::Argument, Layers::This)
                         }

@@ -62,7 +62,7 @@ impl Flow<'_, '_> {
         match value {
             Val::Many(Collection::Cell, contents) => {
                 let key = self.key(&Val::Plain);
-                self.pick_from(Collection::Cell, contents, key)
+                self.pick_from(false, contents, key)
             }
             other => other.clone(),
         }
@@ -84,8 +84,8 @@ impl Flow<'_, '_> {
             else {
                 continue;
             };
-            let shows_device = matches!(self.load(&operand.value), Val::Object(ty, _)
-                if self.placement(&ty) == Placement::Whole && self.program.facts(&ty).holding == Holding::Surely);
+            let shows_device = matches!(self.load(&operand.value), Val::Object(ty, child)
+                if !self.sources[child].unrouted && self.placement(&ty) == Placement::Whole && self.program.facts(&ty).holding == Holding::Surely);
             ranks.push(rank);
             described.push(Operand {
                 location: Location::new(file, operand.span),

@@ -81,6 +81,9 @@ impl<'p> Flow<'_, 'p> {
             _ => place.clone(),
         };
         let arguments = self.operands(&call.arguments);
+        if (call.may_change || matches!(value, Val::Borrow(_))) && self.load(&value).is_scalar() {
+            self.forget_numbers(&place, span);
+        }
         // The subject's impls count as `#[shardable]`: one that lacks it is one mistake, reported apart.
         let is_rewritten =
             matches!(self.task.viewpoint, Viewpoint::Methods(_)) && self.frame.site.is_none();

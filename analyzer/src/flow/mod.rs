@@ -3,6 +3,7 @@
 //! It steps into helpers, and sums up a call of a child by the child's signature and placement. It draws no
 //! conclusions: it tells an [`Observer`] what happens.
 
+mod buffers;
 mod calls;
 mod children;
 mod closures;
@@ -25,6 +26,7 @@ mod places;
 mod positions;
 mod rows;
 mod start;
+mod stores;
 mod sweeps;
 mod task;
 mod tensors;
@@ -39,7 +41,7 @@ use index_vec::IndexVec;
 pub(crate) use event::{At, Event, Observer, Scene, Sent};
 #[cfg(feature = "files")]
 pub(crate) use task::{Callee, Positions};
-pub(crate) use task::{Placement, Task, Viewpoint};
+pub(crate) use task::{Placement, Summary, Task, Viewpoint};
 
 use crate::domain::{Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
@@ -117,7 +119,6 @@ struct Flow<'a, 'p> {
     position: Option<Src>,
     /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
     has_erased: bool,
-    writes_in_place: usize,
     steps: usize,
     depth: usize,
 }
@@ -149,7 +150,6 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         counted_pushes: Vec::new(),
         position: None,
         has_erased: false,
-        writes_in_place: 0,
         steps: 0,
         depth: 0,
     };

@@ -1,9 +1,8 @@
 //! Variables and their parts, as things that can be borrowed and assigned.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::rc::Rc;
 
-use super::{Arg, Event, Flow, Val};
+use super::{Arg, Flow, Val};
 use crate::domain::{Collection, Kind, Place, Source, Step};
 use crate::ir::{Expr, ExprKind, Span};
 use crate::program::Ty;
@@ -136,7 +135,7 @@ impl<'p> Flow<'_, 'p> {
             }
             (Val::Many(kind, element), Step::Element(key)) => {
                 let key = key.unwrap_or_else(|| self.key(&Val::Plain));
-                self.pick_from(*kind, element, key)
+                self.pick_from(*kind == Collection::List, element, key)
             }
             (Val::Maybe(inner), _) => self.project(inner, step),
             (Val::Blank, _) => Val::Blank,
@@ -163,7 +162,11 @@ impl<'p> Flow<'_, 'p> {
                 Val::Plain
             };
         };
-        if self.sources[first].uniform && value.source().is_some() {
+        // A tensor has no parts, so this was something else, such as a slice that was taken for an element.
+        if self.sources[first].uniform
+            && value.source().is_some()
+            && !matches!(value, Val::Tensor(_))
+        {
             return value.clone();
         }
         let part = self.opaque(Source {
@@ -240,134 +243,6 @@ impl<'p> Flow<'_, 'p> {
                 self.load_within(&held, hops - 1)
             }
             other => other.clone(),
-        }
-    }
-
-    /// Assigns through a borrow. Anything else is a temporary, and nothing happens.
-    pub(super) fn write(&mut self, target: &Val, value: Val, span: Span) {
-        self.tell_stored(target, &value, span);
-        self.overwrite(target, value, span);
-    }
-
-    pub(super) fn tell_stored(&mut self, target: &Val, value: &Val, span: Span) {
-        let sources = self.sources_of(value);
-        let mut is_kept = false;
-        if sources
-            .iter()
-            .any(|source| self.sources[*source].unplaced.is_some())
-        {
-            let owner = target.map_places(|place| Place {
-                slot: place.slot,
-                path: Vec::new(),
-            });
-            is_kept = self
-                .sources_of(&owner)
-                .iter()
-                .map(|source| &self.sources[*source])
-                .any(|source| {
-                    source.unplaced.is_none()
-                        && (source.own_field.is_some() || source.kind == Kind::Argument)
-                });
-        }
-        self.tell(
-            Event::Stores {
-                sources: &sources,
-                is_kept,
-            },
-            span,
-        );
-    }
-
-    /// The same, for a change that stores nothing new.
-    pub(super) fn overwrite(&mut self, target: &Val, value: Val, span: Span) {
-        let Val::Borrow(places) = target else { return };
-        for place in places.iter() {
-            let Some(old) = self.slots.get(place.slot).cloned() else {
-                continue;
-            };
-            let new = self.replaced(&old, &place.path, &value, span);
-            let new = self.bounded(new);
-            self.slots[place.slot] = if places.len() == 1 {
-                new
-            } else {
-                self.both(&old, &new)
-            };
-        }
-    }
-
-    fn replaced(&mut self, old: &Val, path: &[Step], value: &Val, span: Span) -> Val {
-        if matches!(old, Val::Borrow(_)) && !(path.is_empty() && matches!(value, Val::Borrow(_))) {
-            let target = path
-                .iter()
-                .fold(old.clone(), |target, step| self.project(&target, *step));
-            if self.descend() {
-                self.overwrite(&target, value.clone(), span);
-            }
-            self.depth -= 1;
-            return old.clone();
-        }
-        let Some((step, rest)) = path.split_first() else {
-            return value.clone();
-        };
-        match (old, *step) {
-            (Val::Record(_, parts) | Val::Tuple(parts), Step::Field(at)) if at < parts.len() => {
-                let mut parts = parts.to_vec();
-                parts[at] = self.replaced(&parts[at], rest, value, span);
-                if let Val::Record(id, _) = old {
-                    if rest.is_empty() && !self.program.types[*id].fields[at].any(&Ty::is_erased) {
-                        parts[at] =
-                            self.conform(&parts[at], &self.program.types[*id].fields[at], span);
-                    }
-                    Val::Record(*id, parts.into())
-                } else {
-                    Val::Tuple(parts.into())
-                }
-            }
-            (Val::Maybe(inner), Step::Inside) => {
-                Val::maybe(self.replaced(inner, rest, value, span))
-            }
-            (Val::Many(kind, element), Step::Element(_)) => {
-                // In a constructor, a layer's other fields still hold its position.
-                let (one, value) = match self.is_building() {
-                    true => (self.pick_counted(element), value.uncounted()),
-                    false => (self.pick_any(element), value.clone()),
-                };
-                let new = self.replaced(&one, rest, &value, span);
-                if new == one {
-                    old.clone()
-                } else {
-                    Val::Many(*kind, Rc::new(self.both(element, &new)))
-                }
-            }
-            (_, Step::Slice) => {
-                let new = self.replaced(old, rest, value, span);
-                self.both(old, &new)
-            }
-            (_, Step::Inside) => self.replaced(old, rest, value, span),
-            (Val::Lost, _) => Val::Lost,
-            _ if !self.carries(value) => old.clone(),
-            (Val::Object(ty, source), _) if self.kind(*source) == Kind::Child => {
-                if self.is_uniform(ty, *source) {
-                    self.join_child(
-                        "an assignment",
-                        &[Arg {
-                            value: value.clone(),
-                            span,
-                        }],
-                        Arg {
-                            value: old.clone(),
-                            span,
-                        },
-                        span,
-                    );
-                }
-                self.forget_parts(|owner| owner == *source);
-                old.clone()
-            }
-            _ => match self.expand(old) {
-                Some(record) => self.replaced(&record, path, value, span),
-                None => self.unknown_part(&Val::pair(value.clone(), old.clone()), true),
-            },
         }
     }
 }

@@ -49,6 +49,12 @@ impl Flow<'_, '_> {
         let row = receivers
             .iter()
             .find_map(|receiver| Some((*receiver, library::method(*receiver, call.name)?)));
+        // The `get_mut` of a lock gives a `Result`, and that of a cell does not. Both are followed as the contents.
+        let unwraps =
+            || !is_unresolved && library::method(R::Maybe, call.name) == Some(Effect::Unwraps);
+        let row = row.or_else(|| {
+            (!matches!(this, Val::Object(..)) && unwraps()).then_some((R::Maybe, Effect::Unwraps))
+        });
         row.filter(|(receiver, effect)| match receiver {
             // Any type may have a method of its own by that name, so it is trusted only to give the receiver back.
             R::Any if is_unresolved => {

@@ -29,6 +29,21 @@ impl Flow<'_, '_> {
                     .filter(|_| matches!(part, Val::Tensor(_) | Val::Device(_))),
             )
         });
+        if self.follows_buffers()
+            && let Some(Val::Record(id, fields)) = self.slots.first().cloned()
+        {
+            let info = &self.program.types[id];
+            for (field, value) in info.def.fields.iter().zip(fields.iter()) {
+                let sources = self.sources_of(value);
+                self.tell(
+                    Event::Leaves {
+                        field: Location::new(info.file, field.span),
+                        sources: &sources,
+                    },
+                    def.name_span,
+                );
+            }
+        }
         if self.steps >= MAX_STEPS {
             self.tell(Event::GivesUp, def.name_span);
         }

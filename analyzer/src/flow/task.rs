@@ -20,9 +20,20 @@ pub(crate) enum Placement {
 pub(crate) struct Task<'a, 'p> {
     pub program: &'a Program<'p>,
     pub placements: &'a IndexSlice<TypeId, [Placement]>,
-    /// For each method of a split type that is analysed already, whether all of its result is on one device.
-    pub results: &'a HashMap<FnId, bool>,
+    /// Those of the methods that are analysed already.
+    pub summaries: &'a HashMap<FnId, Summary>,
     pub viewpoint: Viewpoint<'a>,
+}
+
+/// What a method's callers need to know of it, beyond its signature.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Summary {
+    /// Its result may be on several devices.
+    pub is_scattered: bool,
+    /// It may return, store, or write into the memory of an argument.
+    pub returns_arguments: bool,
+    pub keeps_arguments: bool,
+    pub writes_arguments: bool,
 }
 
 /// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::methods::Invocation;
-use super::{Arg, Event, Flow, Placement, Val, Viewpoint};
-use crate::domain::{Buffer, HOST, Kind, Operation, Source};
+use super::{Arg, Event, Flow, Val};
+use crate::domain::{HOST, Kind, Operation, Source};
 use crate::ids::Src;
 use crate::ir::Span;
 use crate::library::{Effect, Layer, Output};
@@ -34,14 +34,7 @@ impl Flow<'_, '_> {
 
     /// The source of a new tensor on the device of `source`.
     pub(super) fn computed(&mut self, source: Src, span: Span) -> Src {
-        let buffers = Vec::from_iter(self.follows_buffers().then_some(Buffer {
-            made: self.locate(span),
-            outlives: false,
-            bridge: None,
-        }));
-        buffers
-            .iter()
-            .for_each(|buffer| self.tell(Event::Makes(*buffer), span));
+        let buffers = self.new_buffers(span);
         let is_given = self.sources[source].is_given();
         if !is_given && buffers.is_empty() {
             return source;
@@ -50,12 +43,6 @@ impl Flow<'_, '_> {
             new.buffers = buffers;
             new.kind = if is_given { Kind::Output } else { new.kind };
         })
-    }
-
-    /// A tensor's memory is followed only where a bridge could part it from a write.
-    pub(super) fn follows_buffers(&self) -> bool {
-        self.program.writes_in_place
-            && matches!(self.task.viewpoint, Viewpoint::Methods(id) if self.task.placements[id] == Placement::Split)
     }
 
     pub(super) fn tensor_method(
@@ -123,8 +110,7 @@ impl Flow<'_, '_> {
                 if purpose != Purpose::Write {
                     return Some(result);
                 }
-                self.writes_in_place += 1;
-                self.tell(Event::WritesInto(source), span);
+                self.write_into(source, span);
                 Val::Plain
             }
             _ => return None,
@@ -161,21 +147,12 @@ impl Flow<'_, '_> {
             },
             call.span,
         );
-        let bridge = (!self.sources.agree(&[&inputs[..], &[target]].concat()))
-            .then_some(self.locate(call.span));
-        let buffers = inputs
-            .iter()
-            .flat_map(|input| &self.sources[*input].buffers);
+        let crosses = !self.sources.agree(&[&inputs[..], &[target]].concat());
         let bridged = Source {
             kind: Kind::Bridged,
             location: self.own_location(call.span),
             projected: inputs.iter().any(|input| self.sources[*input].projected),
-            buffers: buffers
-                .map(|buffer| Buffer {
-                    bridge: bridge.or(buffer.bridge),
-                    ..*buffer
-                })
-                .collect(),
+            buffers: self.buffers_of(&inputs, crosses.then_some(call.span)),
             inputs,
             ..self.sources[target].clone()
         };
@@ -215,7 +192,11 @@ impl Flow<'_, '_> {
             return None;
         };
         if *ty == Ty::Layer(Layer::Weightless) {
-            return Some(self.compute(call.name, Purpose::Other, call.arguments, call.span));
+            let (inputs, result) = (
+                self.sources_in(call.arguments),
+                self.compute(call.name, Purpose::Other, call.arguments, call.span),
+            );
+            return Some(self.or_view(&result, &inputs));
         }
         let operands = call.operands(&Val::Object(ty.clone(), source));
         let joined = self.join(

@@ -91,6 +91,8 @@ pub(crate) struct MethodCall {
     pub name: Name,
     pub turbofish: Option<Type>,
     pub arguments: Vec<Expr>,
+    /// The receiver is a variable that is declared `mut`.
+    pub may_change: bool,
     pub route: Option<Route>,
     /// The arguments that `#[shardable]` leaves where they are.
     pub unmoved: Vec<usize>,

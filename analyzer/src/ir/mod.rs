@@ -265,6 +265,8 @@ pub(crate) struct Function {
     /// Those of them that ask a field of `self`.
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub stored_kind_tests: Vec<Span>,
+    /// The assignments whose value `#[shardable]` would move to a child.
+    pub routed_stores: Vec<Span>,
     /// Whether `#[shardable]` would rewrite any of it.
     pub has_routes: bool,
     /// What [`Source::finish`](crate::lower::Source::finish) gave for it.
@@ -287,6 +289,8 @@ pub(crate) struct File {
     pub called: std::collections::HashSet<Name>,
     /// Those that it calls on `self`.
     pub called_on_self: std::collections::HashSet<Name>,
+    /// The names of the fields that it assigns to, or borrows mutably.
+    pub changed_fields: std::collections::HashSet<Name>,
     /// Whether it changes any tensor in place.
     pub mutates_in_place: bool,
     /// The crates whose macros it imports with `#[macro_use]`.

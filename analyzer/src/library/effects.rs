@@ -78,6 +78,8 @@ pub(crate) enum Effect {
     Extends(Gives),
     /// It may also give that argument its own.
     Exchanges,
+    /// It makes another element the last.
+    Truncates,
     Concatenates,
     Keys,
     Values,

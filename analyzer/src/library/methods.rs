@@ -120,7 +120,7 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
     (Receiver::Plain, &[(Then, "then"), (ThenSome, "then_some"), (Prints, "field entry entries key value")]),
     (Receiver::List, &[
         (Describes, "len is_empty capacity reserve reserve_exact try_reserve try_reserve_exact shrink_to \
-            shrink_to_fit truncate clear element_offset is_ascii eq_ignore_ascii_case make_ascii_lowercase \
+            shrink_to_fit clear element_offset is_ascii eq_ignore_ascii_case make_ascii_lowercase \
             make_ascii_uppercase to_ascii_lowercase to_ascii_uppercase escape_ascii trim_ascii trim_ascii_start \
             trim_ascii_end utf8_chunks"),
         (Same, "as_slice to_vec into_vec into_boxed_slice leak each_ref"),
@@ -173,6 +173,7 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
         (StoresMade, "resize_with fill_with"),
         (Extends(G::Nothing), "extend extend_from_slice append copy_from_slice clone_from_slice"),
         (Extends(G::Items), "splice"),
+        (Truncates, "truncate"),
         (Exchanges, "swap_with_slice"),
         (Concatenates, "concat join connect as_flattened into_flattened"),
     ]),

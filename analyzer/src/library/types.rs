@@ -22,6 +22,8 @@ pub(crate) enum Class {
     Guard,
     List,
     Map,
+    /// It holds no tensor, and gives a slice when it is an index.
+    Range,
     Cell,
 }
 
@@ -48,6 +50,7 @@ pub(super) const PRIMITIVES: &str =
 const TYPES: &[(&str, &str, Class, bool)] = &[
     ("std", PRIMITIVES, Class::Plain, true),
     ("std", "PathBuf Duration", Class::Plain, true),
+    ("std", "Range RangeInclusive RangeFrom RangeTo RangeToInclusive RangeFull", Class::Range, false),
     ("std", "Option", Class::Maybe, true),
     ("std", "Box Cow", Class::Pointer, true),
     ("std shardable", "Pin Loaded", Class::Pointer, false),

@@ -9,7 +9,7 @@ pub(super) static LINT: Lint = Lint {
     summary: "A split type writes in place on one side of a bridge, and the other side is still in use.",
     explanation: r#"`to_device` gives a copy if it crosses between devices, and the tensor itself if it does not. So after a `slice_set` or
 the like on either of the two, or on a view of one, the other has changed under some plans and not under others. Nothing
-fails.
+fails. A routed call is a bridge too, for an argument that the child returns, keeps, or writes into as state.
 
 Move the new values to the tensor, and write there. If a copy is meant, make one with `copy`.
 
@@ -56,7 +56,7 @@ pub(super) fn check(check: &mut Check) {
         );
         let finding = Finding {
             label: "seen on the other side only if both are on one device".into(),
-            related: vec![(write.what, "a copy, or the tensor itself".into())],
+            related: vec![(write.what, "the other side".into())],
             cut: Some("the two sides of the bridge on different devices".into()),
             help: "move the new values to the tensor and write there, or call `.copy()?` on what is bridged".into(),
             ..LINT.finding(write.location, Subject::Code, message)

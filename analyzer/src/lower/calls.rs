@@ -123,6 +123,7 @@ impl Lower<'_> {
             arguments.map(|(position, _)| position).collect()
         };
         let lowered = MethodCall {
+            may_change: matches!(receiver.kind, ExprKind::Local(local) if self.body.mutable.contains(&local)),
             receiver,
             name,
             turbofish: call

@@ -76,6 +76,19 @@ impl Lower<'_> {
     }
 
     pub(super) fn expr(&mut self, written: &syn::Expr) -> Expr {
+        let lowered = self.expression(written);
+        let changed = match &lowered.kind {
+            ExprKind::Assign(sides) | ExprKind::Update(_, sides) => Some(&sides[0].kind),
+            ExprKind::BorrowMut(inner) => Some(&inner.kind),
+            _ => None,
+        };
+        if let Some(ExprKind::Field(_, name)) = changed {
+            self.file.changed_fields.insert(name.clone());
+        }
+        lowered
+    }
+
+    fn expression(&mut self, written: &syn::Expr) -> Expr {
         use syn::Expr as E;
         match written {
             E::Lit(literal) => {
@@ -161,7 +174,16 @@ impl Lower<'_> {
             E::Binary(binary) => self.infixed(&binary.left, &binary.right, |operands| {
                 operator(binary.op, operands)
             }),
-            E::Assign(assign) => self.infixed(&assign.left, &assign.right, ExprKind::Assign),
+            E::Assign(assign) => {
+                let lowered = self.infixed(&assign.left, &assign.right, ExprKind::Assign);
+                self.body.routed_stores.extend(
+                    self.body
+                        .routes
+                        .stores_into_child(assign)
+                        .then_some(lowered.span),
+                );
+                lowered
+            }
             E::Tuple(tuple) => Expr {
                 kind: ExprKind::Tuple(self.exprs(&tuple.elems)),
                 span: self.at(tuple.paren_token.span.join()),

@@ -134,6 +134,7 @@ impl Lower<'_> {
             kind_tests: inner.kind_tests,
             stored_kind_tests: inner.stored_kind_tests,
             has_routes,
+            routed_stores: inner.routed_stores,
             fingerprint: self.source.finish(&sig.ident.to_string()),
         }
     }

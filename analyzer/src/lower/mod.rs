@@ -96,6 +96,9 @@ struct Body {
     items: Option<Box<ir::Module>>,
     kind_tests: Vec<Span>,
     stored_kind_tests: Vec<Span>,
+    routed_stores: Vec<Span>,
+    /// The variables that are declared `mut`.
+    mutable: Vec<Local>,
     routes: std::rc::Rc<Routes>,
     macro_depth: usize,
     /// Whether the statements being lowered are one of several that `#[cfg]` chooses from.

@@ -20,10 +20,12 @@ impl Lower<'_> {
             Pat::Ident(bound) => {
                 let name = name(&bound.ident);
                 let earlier = self.local(&name, bound.ident.span());
+                let local = earlier
+                    .filter(|local| *local >= first)
+                    .unwrap_or_else(|| self.declare(name, bound.ident.span()));
+                self.body.mutable.extend(bound.mutability.map(|_| local));
                 Pattern::Bind {
-                    local: earlier
-                        .filter(|local| *local >= first)
-                        .unwrap_or_else(|| self.declare(name, bound.ident.span())),
+                    local,
                     borrows: bound.by_ref.is_some() && bound.mutability.is_some(),
                     shadowed: earlier.filter(|_| conditional),
                     inner: bound

@@ -12,7 +12,10 @@ impl Observer for Arguments {
     fn see(&mut self, event: &Event, scene: &Scene) {
         let (
             Event::Sends {
-                targets, arguments, ..
+                is_split: false,
+                targets,
+                arguments,
+                ..
             },
             Viewpoint::Methods(subject),
         ) = (event, scene.viewpoint)

@@ -2,7 +2,7 @@
 
 mod coverage;
 mod joins;
-mod results;
+mod summaries;
 mod weights;
 
 #[cfg(feature = "files")]
@@ -29,7 +29,7 @@ use crate::flow::{Event, Observer, Scene};
 pub(crate) struct Observations {
     pub joins: joins::Joins,
     pub coverage: coverage::Coverage,
-    pub results: results::Results,
+    pub summaries: summaries::Summaries,
     pub weights: weights::WeightReads,
     #[cfg(feature = "files")]
     pub arguments: arguments::Arguments,
@@ -51,7 +51,7 @@ impl Observer for Observations {
     fn see(&mut self, event: &Event, scene: &Scene) {
         self.joins.see(event, scene);
         self.coverage.see(event, scene);
-        self.results.see(event, scene);
+        self.summaries.see(event, scene);
         self.weights.see(event, scene);
         #[cfg(feature = "files")]
         {

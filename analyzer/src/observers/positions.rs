@@ -50,7 +50,14 @@ pub(crate) fn stored_positions(task: Task, subject: TypeId) -> Positions {
             return Positions::new();
         }
     }
-    &counted - &other
+    let is_changed = |(id, at): &(TypeId, usize)| {
+        (program.files.iter()).any(|file| {
+            file.changed_fields
+                .contains(&program.types[*id].def.fields[*at].name)
+        })
+    };
+    counted.retain(|field| !other.contains(field) && !is_changed(field));
+    counted
 }
 
 /// Whether a layer that was not seen being built could hold a position.

@@ -47,6 +47,7 @@ pub(crate) enum Deed {
 impl Observer for Calls {
     fn see(&mut self, event: &Event, scene: &Scene) {
         let Event::Sends {
+            is_split,
             ty,
             child,
             targets,
@@ -59,8 +60,13 @@ impl Observer for Calls {
         for &function in targets {
             let mut parameters = program.signature(function).parameters.iter().enumerate();
             if !parameters.any(|(at, ty)| {
-                program.facts(ty).holds_any()
-                    && (program.writes_in_place || program.takes_state(function, at))
+                let (facts, is_state) = (program.facts(ty), program.takes_state(function, at));
+                // A split layer checks its own calls. There, other layers' elements move when they are read, but for candle's caches.
+                if is_split {
+                    is_state && facts.caches
+                } else {
+                    facts.holds_any() && (program.writes_in_place || is_state)
+                }
             }) {
                 continue;
             }

@@ -24,6 +24,8 @@ pub(crate) struct Facts {
     pub is_model: bool,
     /// It holds tensors in a lock or a cell.
     pub cells: bool,
+    /// It holds one of candle's caches.
+    pub caches: bool,
     /// It is, or holds, a type declared `split`.
     pub split: bool,
 }
@@ -40,6 +42,7 @@ impl Facts {
             weights: self.weights | other.weights,
             is_model: self.is_model | other.is_model,
             cells: self.cells | other.cells,
+            caches: self.caches | other.caches,
             split: self.split | other.split,
         }
     }
@@ -89,7 +92,10 @@ impl Program<'_> {
                 ..held(Holding::Surely, true)
             },
             Ty::Layer(Layer::Closures) => held(Holding::Perhaps, true),
-            Ty::Layer(Layer::Cache) => held(Holding::Perhaps, false),
+            Ty::Layer(Layer::Cache) => Facts {
+                caches: true,
+                ..held(Holding::Perhaps, false)
+            },
             Ty::Unknown | Ty::Foreign | Ty::Builder => unknown,
             Ty::Bounded(bounds) if let Some(given) = &bounds.gives => self.facts(given).perhaps(),
             Ty::Maybe(inner) => self.facts(inner).perhaps(),
@@ -130,6 +136,32 @@ impl Program<'_> {
                 },
             },
         }
+    }
+
+    /// Whether every value of the type shows a device, even if its lists are empty.
+    pub fn is_never_empty(&self, ty: &Ty, depth: usize) -> bool {
+        let all = |ids: Vec<TypeId>, arguments: &[Ty]| {
+            let shows = |id: TypeId, variant| {
+                let mut fields = self.types[id].def.fields.iter().zip(&self.types[id].fields);
+                fields.any(|(field, ty)| {
+                    field.variant == variant
+                        && !field.skip
+                        && self.is_never_empty(&ty.with(arguments), depth + 1)
+                })
+            };
+            ids.into_iter().all(|id| {
+                (0..self.types[id].def.variants.len().max(1)).all(|variant| shows(id, variant))
+            })
+        };
+        depth < 8
+            && self.facts(ty).holding == Holding::Surely
+            && match ty {
+                Ty::Many(..) => false,
+                Ty::Tuple(members) => members
+                    .iter()
+                    .any(|member| self.is_never_empty(member, depth + 1)),
+                other => all(self.implementors(other), other.parts()),
+            }
     }
 
     /// The types of the program that a value of this type may be.

@@ -295,6 +295,7 @@ fn foreign_type(krate: &str, name: &str, arguments: &[Ty]) -> Ty {
         Class::Maybe => Ty::Maybe(argument(0)),
         Class::Pointer | Class::SharedPointer | Class::Guard => (*argument(0)).clone(),
         Class::List => Ty::Many(Collection::List, argument(0)),
+        Class::Range => Ty::Many(Collection::Iter { aligned: false }, Rc::new(Ty::Inert)),
         Class::Map => Ty::Many(Collection::Map, argument(1)),
         Class::Cell => Ty::Many(Collection::Cell, argument(0)),
     }

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use index_vec::IndexVec;
 
 use self::describe::{describe, has_tensor_methods};
-use crate::flow::{Placement, Task, Viewpoint};
+use crate::flow::{Placement, Summary, Task, Viewpoint};
 use crate::observers::Observations;
 use crate::program::{FileId, FnId, Mode, Program, Structure, TypeId, reachable};
 use crate::report;
@@ -22,7 +22,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     pub seen: IndexVec<TypeId, Observations>,
     pub types: IndexVec<TypeId, report::Type>,
     placements: IndexVec<TypeId, Placement>,
-    results: HashMap<FnId, bool>,
+    summaries: HashMap<FnId, Summary>,
 }
 
 impl<'a, 'p> Verdicts<'a, 'p> {
@@ -60,7 +60,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .collect(),
             types: IndexVec::new(),
             placements: placements.collect(),
-            results: HashMap::new(),
+            summaries: HashMap::new(),
             structure,
         };
         let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
@@ -75,15 +75,16 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .filter(|id| wanted.contains(id))
         {
             let seen = methods::observe(verdicts.task(Viewpoint::Methods(id)), id, &callers);
-            match verdicts.placements[id] {
-                Placement::Open if !seen.joins.found.is_empty() => {
-                    verdicts.placements[id] = Placement::Whole
-                }
-                Placement::Split => (seen.results.found.iter()).for_each(|(function, agree)| {
-                    *verdicts.results.entry(*function).or_insert(true) &= agree
-                }),
-                _ => {}
+            if verdicts.placements[id] == Placement::Open && !seen.joins.found.is_empty() {
+                verdicts.placements[id] = Placement::Whole;
             }
+            // A trait's default method has another summary for each type.
+            let own = seen
+                .summaries
+                .found
+                .iter()
+                .filter(|(function, _)| program.functions[*function].owner.is_some());
+            verdicts.summaries.extend(own.copied());
             verdicts.seen[id] = seen;
         }
         let described = |id| {
@@ -103,7 +104,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         Task {
             program: self.program,
             placements: &self.placements,
-            results: &self.results,
+            summaries: &self.summaries,
             viewpoint,
         }
     }

@@ -5,10 +5,12 @@ mod cases;
 mod joins;
 mod lints;
 mod macros;
+mod modules;
 mod names;
 mod state;
 mod structure;
 mod unseen;
+mod writes;
 
 use shardable_analyzer::report::Type;
 use shardable_analyzer::{Analysis, Project};
@@ -36,6 +38,11 @@ fn found(analysis: &Analysis) -> Vec<(&str, &str)> {
             )
         })
         .collect()
+}
+
+/// The name of each finding's lint.
+fn lints(code: &str) -> Vec<&'static str> {
+    (lint(code).findings.iter().map(|finding| finding.lint.name)).collect()
 }
 
 fn named<'a>(analysis: &'a Analysis, name: &str) -> &'a Type {

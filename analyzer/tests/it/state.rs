@@ -51,6 +51,7 @@ const OWN: &str =
 fn a_layer_may_use_its_own_element_and_read_shared_tables() {
     for layer in [
         OWN,
+        "cache.kvs[i] = Some(x.clone()); x + cache.kvs[i].as_ref().unwrap()",
         "cache.kvs.get_mut(i).unwrap().take()",
         "x * cache.kvs[0].as_ref().map_or(0, |old| old.dims()[0]) as f64",
         "cache.masks.insert(3, (x * &cache.cos)?)",
@@ -111,6 +112,7 @@ fn a_stored_index_counts_if_the_constructor_gives_each_layer_its_position() {
     ));
     for built in [
         edited("layers[0].attention.number = n;"),
+        format!("{BUILT}; fn renumber(layer: &mut Attention) {{ layer.number = 0 }}"),
         edited("layers[0] = Layer::new(vb.pp(n), n)?;"),
         BUILT.replace("0..4", "1..4"),
         BUILT.replace(", i)", ", i / 2)"),

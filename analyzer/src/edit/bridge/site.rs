@@ -207,8 +207,10 @@ impl<'a, 'p> Site<'a, 'p> {
                 library::is_candle(krate) || matches!(krate, "anyhow" | "eyre")
             })
         };
-        let is_own =
-            |path| self.foreign_crate(path).is_none() && def.body.as_ref().is_some_and(propagates);
+        let is_own = |path| {
+            self.foreign_crate(path).is_none()
+                && (self.converts_errors() || def.body.as_ref().is_some_and(propagates))
+        };
         output.last().ends_with("Result")
             && match &output.arguments[..] {
                 [_, ir::Type::Path(error)] => {
@@ -216,6 +218,31 @@ impl<'a, 'p> Site<'a, 'p> {
                 }
                 _ => takes_any(output) || is_own(output),
             }
+    }
+
+    /// Whether the crate has a `From` of candle's error for the function's own.
+    fn converts_errors(&self) -> bool {
+        let program = self.program;
+        let ir::Type::Path(output) = &program.functions[self.function].def.output else {
+            return false;
+        };
+        let errors = (output.arguments.get(1))
+            .map(|error| program.ty(error, &program.context(self.function)));
+        program.implicit("from").iter().any(|from| {
+            let info = &program.functions[*from];
+            let takes_candles = info
+                .def
+                .parameters
+                .iter()
+                .any(|parameter| match &parameter.ty {
+                    ir::Type::Path(path) => {
+                        matches!(program.resolve(info.scope, &path.segments)[..],
+                    [Def::Foreign { krate, name: "Error", .. }] if library::is_candle(krate))
+                    }
+                    _ => false,
+                });
+            takes_candles && errors.as_ref() == Some(program.target(*from))
+        })
     }
 
     /// The type to collect bridged tensors into.
@@ -232,10 +259,17 @@ impl<'a, 'p> Site<'a, 'p> {
     }
 }
 
-/// Whether a `?` in the expression leaves the function or closure that it is in.
+/// Whether a `?` in the expression passes an error, as it is, out of the function or closure that it is in.
 fn propagates(expr: &Expr) -> bool {
-    match expr.kind {
-        ExprKind::Try(_) => true,
+    let is_converted = |inner: &Expr| match &inner.kind {
+        ExprKind::Method(call) => {
+            library::method(library::Receiver::Maybe, &call.name)
+                == Some(library::Effect::MapsError)
+        }
+        _ => false,
+    };
+    match &expr.kind {
+        ExprKind::Try(inner) if !is_converted(inner) => true,
         ExprKind::Closure(_) => false,
         _ => operands(expr).into_iter().any(propagates),
     }

@@ -44,7 +44,11 @@ impl<'a, 'p> Writer<'a, 'p> {
         names: &mut Vec<(FnId, String)>,
     ) -> Result<String, Obstacle> {
         let part = &parts[target];
-        let is_named = is_repeatable(part.value) && part.form != Form::Fallible;
+        // Each slicing of a list counts as another list, so a slice gets a variable too.
+        let is_sliced = part
+            .value
+            .any(&mut |inner| matches!(inner.kind, ExprKind::Range { .. }));
+        let is_named = is_repeatable(part.value) && part.form != Form::Fallible && !is_sliced;
         let written = self.site.text(part.value);
         if part.form == Form::Device {
             let borrow = if part.passing == Passing::Borrowed {
@@ -124,17 +128,34 @@ impl<'a, 'p> Writer<'a, 'p> {
             });
             name = self.fresh_name(stem.unwrap_or("value"), names);
             let written = self.site.text(part.value);
+            // A field or an element cannot be moved out of its owner.
+            let is_borrowed = (part.passing == Passing::Borrowed || part.form == Form::List)
+                && matches!(
+                    part.value.kind,
+                    ExprKind::Field(..) | ExprKind::Index(_) | ExprKind::Deref(_)
+                );
             let value = match part.form {
                 Form::Fallible if !std::ptr::eq(part, &parts[target]) => written.to_owned(),
                 Form::Fallible if self.needs_parentheses(part.value) => {
                     format!("({written}){}", self.unwrap)
                 }
                 Form::Fallible => format!("{written}{}", self.unwrap),
+                _ if is_borrowed => format!("&{written}"),
                 _ => written.to_owned(),
             };
             lets.push(format!("let {name} = {value};"));
-            self.edits
-                .push(Edit::replace(range(part.value.span), name.clone()));
+            let layout = self.site.layout;
+            let is_operand = part.form != Form::List
+                && layout.before(layout.at(part.value.span.start as usize), 1) == "&";
+            let star = if is_borrowed && is_operand && std::ptr::eq(part, &parts[target]) {
+                "*"
+            } else {
+                ""
+            };
+            self.edits.push(Edit::replace(
+                range(part.value.span),
+                format!("{star}{name}"),
+            ));
         }
         self.declare(&lets);
         Ok(name)

@@ -210,3 +210,13 @@ fn links_and_modes_are_kept_and_one_unwritable_file_stops_all() {
         0o664
     );
 }
+
+#[test]
+fn a_preview_fails_on_a_file_that_does_not_parse() {
+    let (code, patch, errors) = Package::new("struct Model {").run(&["--diff"]);
+    assert_eq!((code, patch.as_str()), (1, ""));
+    assert!(
+        errors.contains("model.rs:1") && errors.contains("does not parse"),
+        "{errors}"
+    );
+}

@@ -137,3 +137,72 @@ fn a_model_that_loads_only_from_gguf_is_left_alone() {
         assert!(clean(&either).contains("#[shard(split)]"));
     }
 }
+
+#[test]
+fn an_error_of_the_crate_gets_a_question_mark_only_if_it_converts() {
+    let text = MODEL
+        .replace(
+            "-> Result<Tensor>",
+            "-> std::result::Result<Tensor, Failure>",
+        )
+        .replace("(&größe)?", "(&größe).map_err(Failure)?")
+        .replace(JOIN, "größe.add(&self.bias).map_err(Failure)")
+        + "struct Failure(candle_core::Error);";
+    assert_eq!(fix(&[("lib.rs", &text)]).lints, ["trapped_stack"]);
+    clean(
+        &(text
+            + "impl From<candle_core::Error> for Failure { fn from(error: candle_core::Error) -> Self { Self(error) } }"),
+    );
+}
+
+#[test]
+fn a_child_behind_a_trait_object_is_not_asked_for_its_device() {
+    let fixed = fix(&[(
+        "lib.rs",
+        &MODEL.replace(
+            JOIN,
+            "let head: &dyn Module = &self.layers[0];\nhead.forward(&größe)",
+        ),
+    )]);
+    assert!(fixed.notes[0].contains("stays whole") && !fixed.texts[0].contains("device_of"));
+}
+
+#[test]
+fn a_generic_model_stays_whole_while_a_generic_caller_lacks_the_bound() {
+    let text = MODEL
+        .replace("struct Model {", "struct Model<M> {")
+        .replace("Vec<Linear>", "Vec<M>")
+        .replace("impl Model {", "impl<M: Module> Model<M> {");
+    let caller = |bounds: &str| {
+        format!(
+            "{text}fn rank<M: {bounds}>(model: &Model<M>, x: &Tensor) -> Result<usize> {{ Ok(model.forward(x)?.rank()) }}"
+        )
+    };
+    let fixed = fix(&[("lib.rs", &caller("Module"))]);
+    assert!(
+        fixed.notes[0].contains("`rank`") && !fixed.texts[0].contains("#[shardable]"),
+        "{:?}",
+        fixed.notes
+    );
+    assert!(clean(&caller("Module + shardable::Shardable")).contains("#[shardable]"));
+}
+
+#[test]
+fn what_a_macro_wrote_is_not_edited() {
+    let text = format!(
+        "macro_rules! add {{ ($a:expr, $b:expr) => {{ $a + $b }} }}\n{}",
+        MODEL.replace(JOIN, "add!(größe, &self.bias)")
+    );
+    let fixed = fix(&[("lib.rs", &text)]);
+    assert!(
+        fixed.notes[0].contains("a macro writes it")
+            && fixed.texts[0].contains("add!(größe, &self.bias)")
+    );
+    let wrapped =
+        format!("macro_rules! all {{ ($($item:item)*) => {{ $($item)* }} }}\nall! {{ {MODEL} }}");
+    let fixed = fix(&[("lib.rs", &wrapped)]);
+    assert_eq!(
+        (&fixed.texts[0], fixed.lints),
+        (&wrapped, vec!["missing_declaration"])
+    );
+}

@@ -274,3 +274,24 @@ fn a_plain_bridge_in_a_helper_becomes_a_transfer() {
         with_helper("shardable::transfer(&(x * 2.)?, y.device())")
     );
 }
+
+#[test]
+fn a_place_that_gets_a_variable_is_borrowed() {
+    let with = |join: &str| {
+        clean(
+            &MODEL
+                .replace("größe /* é */ + self.bias.t()?", join)
+                .replace("bias: Tensor", "all: Vec<Tensor>"),
+        )
+    };
+    let indexed = with("größe + &self.all[(1 + 2) % 4]");
+    assert!(
+        indexed.contains("let all = &self.all[(1 + 2) % 4];") && indexed.contains("+ &*all"),
+        "{indexed}"
+    );
+    let sliced = with("Tensor::stack(&self.all[1..], 0)");
+    assert!(
+        sliced.contains("let all = &self.all[1..];") && sliced.contains("(all[0].device())"),
+        "{sliced}"
+    );
+}

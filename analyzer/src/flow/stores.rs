@@ -1,0 +1,243 @@
+//! Assignments, and what else changes a variable.
+
+use super::Viewpoint;
+use super::{Arg, Event, Flow, Val};
+use crate::domain::{Kind, Place, Step};
+use crate::ir::Receiver;
+use crate::ir::Span;
+use crate::program::Ty;
+use std::rc::Rc;
+
+impl Flow<'_, '_> {
+    /// Assigns through a borrow. Anything else is a temporary, or a reference that is not followed.
+    pub(super) fn write(&mut self, target: &Val, value: Val, span: Span) {
+        self.tell_stored(target, &value, span);
+        if !matches!(target, Val::Borrow(_)) {
+            self.scatter(target);
+        }
+        self.overwrite(target, value, span);
+    }
+
+    pub(super) fn tell_stored(&mut self, target: &Val, value: &Val, span: Span) {
+        let sources = self.sources_of(value);
+        let mut is_kept = false;
+        if sources
+            .iter()
+            .any(|source| self.sources[*source].unplaced.is_some())
+        {
+            let owner = target.map_places(|place| Place {
+                slot: place.slot,
+                path: Vec::new(),
+            });
+            is_kept = self
+                .sources_of(&owner)
+                .iter()
+                .map(|source| &self.sources[*source])
+                .any(|source| {
+                    source.unplaced.is_none()
+                        && (source.own_field.is_some() || source.kind == Kind::Argument)
+                });
+        }
+        self.tell(
+            Event::Stores {
+                sources: &sources,
+                is_kept,
+            },
+            span,
+        );
+    }
+
+    /// Something has changed behind a reference that is not followed. Any variable that holds what it did may be that reference.
+    pub(super) fn scatter(&mut self, old: &Val) {
+        let changed = if self.proving() {
+            Vec::new()
+        } else {
+            self.sources_of(old)
+        };
+        for slot in (0..self.slots.len()).filter(|_| !changed.is_empty()) {
+            self.slots[slot] = self.slots[slot].map(false, &mut |leaf, many| match leaf.source() {
+                Some(source)
+                    if changed.contains(&source) && self.sources[source].kind != Kind::Child =>
+                {
+                    leaf.from(
+                        self.sources
+                            .apart(source, |new| (new.many, new.uniform) = (many, false)),
+                    )
+                }
+                _ => leaf.clone(),
+            });
+        }
+        let (sources, parts) = (&self.sources, &mut self.parts);
+        parts.retain(|_, part| {
+            !part.any(&|leaf| {
+                leaf.source().is_some_and(|source| {
+                    changed.contains(&source) && sources[source].kind != Kind::Child
+                })
+            })
+        });
+    }
+
+    /// The numbers behind a mutable borrow can no longer be recognised.
+    pub(super) fn forget_numbers(&mut self, borrow: &Val, span: Span) {
+        let is_number = |part: &Val| matches!(part, Val::Integer(_) | Val::Scalar(_));
+        let old = if matches!(borrow, Val::Borrow(_)) {
+            self.read(borrow)
+        } else {
+            Val::Never
+        };
+        if old.any(&is_number) && !self.proving() && !self.is_building() {
+            let new = old.map(false, &mut |leaf, _| {
+                if is_number(leaf) {
+                    Val::Plain
+                } else {
+                    leaf.clone()
+                }
+            });
+            self.overwrite(borrow, new, span);
+        }
+    }
+
+    /// Stores into a field of a whole child, if that is the target. `#[shardable]` then moves the value to the child.
+    pub(super) fn store_in_child(&mut self, target: &Val, value: &Val, span: Span) -> bool {
+        let is_rewritten = matches!(self.task.viewpoint, Viewpoint::Methods(_))
+            && self.frame.site.is_none()
+            && self.program.functions[self.frame.function].def.receiver == Receiver::Mutable;
+        let (Val::Borrow(places), true) = (target, is_rewritten) else {
+            return false;
+        };
+        let [Place { slot: 0, path }] = &places[..] else {
+            return false;
+        };
+        let child = (1..path.len()).find_map(|steps| {
+            match self.load(&Val::Borrow(
+                [Place {
+                    slot: 0,
+                    path: path[..steps].into(),
+                }]
+                .into(),
+            )) {
+                Val::Object(ty, child)
+                    if self.kind(child) == Kind::Child && self.is_uniform(&ty, child) =>
+                {
+                    Some(child)
+                }
+                _ => None,
+            }
+        });
+        let (sources, old) = (self.sources_of(value), self.sources_of(target));
+        let Some(child) = child.filter(|_| {
+            old.iter().all(|source| !self.sources[*source].unrouted) && !sources.is_empty()
+        }) else {
+            return false;
+        };
+        for event in [
+            Event::Uses(&sources),
+            Event::Calls(&sources),
+            Event::GivesAway(&sources),
+            Event::Routes,
+        ] {
+            self.tell(event, span);
+        }
+        self.forget_parts(|owner| owner == child);
+        true
+    }
+
+    /// An assignment that stores nothing new.
+    pub(super) fn overwrite(&mut self, target: &Val, value: Val, span: Span) {
+        let Val::Borrow(places) = target else { return };
+        for place in places.iter() {
+            let Some(old) = self.slots.get(place.slot).cloned() else {
+                continue;
+            };
+            let new = self.replaced(&old, &place.path, &value, span);
+            let new = self.bounded(new);
+            self.slots[place.slot] = if places.len() == 1 {
+                new
+            } else {
+                self.both(&old, &new)
+            };
+        }
+    }
+
+    fn replaced(&mut self, old: &Val, path: &[Step], value: &Val, span: Span) -> Val {
+        if matches!(old, Val::Borrow(_)) && !(path.is_empty() && matches!(value, Val::Borrow(_))) {
+            let target = path
+                .iter()
+                .fold(old.clone(), |target, step| self.project(&target, *step));
+            if self.descend() {
+                self.overwrite(&target, value.clone(), span);
+            }
+            self.depth -= 1;
+            return old.clone();
+        }
+        let Some((step, rest)) = path.split_first() else {
+            return value.clone();
+        };
+        match (old, *step) {
+            (Val::Record(_, parts) | Val::Tuple(parts), Step::Field(at)) if at < parts.len() => {
+                let mut parts = parts.to_vec();
+                parts[at] = self.replaced(&parts[at], rest, value, span);
+                if let Val::Record(id, _) = old {
+                    if rest.is_empty() && !self.program.types[*id].fields[at].any(&Ty::is_erased) {
+                        parts[at] =
+                            self.conform(&parts[at], &self.program.types[*id].fields[at], span);
+                    }
+                    Val::Record(*id, parts.into())
+                } else {
+                    Val::Tuple(parts.into())
+                }
+            }
+            (Val::Maybe(inner), Step::Inside) => {
+                Val::maybe(self.replaced(inner, rest, value, span))
+            }
+            (Val::Many(kind, element), Step::Element(key)) => {
+                // In a constructor, a layer's other fields still hold its position.
+                let (one, value) = match self.is_building() {
+                    true => (self.pick_counted(element), value.uncounted()),
+                    false => {
+                        // In a callee, a key names one element as it is read, and another as it is written.
+                        let key = key
+                            .filter(|_| self.position.is_none())
+                            .unwrap_or_else(|| self.key(&Val::Plain));
+                        (self.pick_from(false, element, key), value.clone())
+                    }
+                };
+                let new = self.replaced(&one, rest, &value, span);
+                if new == one {
+                    old.clone()
+                } else {
+                    Val::Many(*kind, Rc::new(self.both(element, &new)))
+                }
+            }
+            (_, Step::Slice) => {
+                let new = self.replaced(old, rest, value, span);
+                self.both(old, &new)
+            }
+            (_, Step::Inside) => self.replaced(old, rest, value, span),
+            (Val::Lost, _) => Val::Lost,
+            _ if !self.carries(value) => old.clone(),
+            (Val::Object(ty, source), _) if self.kind(*source) == Kind::Child => {
+                if self.is_uniform(ty, *source) {
+                    self.join_child(
+                        "an assignment",
+                        &[Arg {
+                            value: value.clone(),
+                            span,
+                        }],
+                        Arg {
+                            value: old.clone(),
+                            span,
+                        },
+                        span,
+                    );
+                }
+                self.forget_parts(|owner| owner == *source);
+                old.clone()
+            }
+            _ => match self.expand(old) {
+                Some(record) => self.replaced(&record, path, value, span),
+                None => self.unknown_part(&Val::pair(value.clone(), old.clone()), true),
+            },
+        }
+    }
+}

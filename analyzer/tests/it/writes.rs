@@ -1,0 +1,86 @@
+//! Writes in place, and assignments that are made out of sight.
+
+use crate::{lints, model};
+
+#[test]
+fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
+    let zeros = "let out = x.zeros_like()?;";
+    for body in [
+        "let far = out.to_device(y.device())?; far.narrow(0, 0, 1)?.slice_set(y, 0, 0)?; Ok(out)",
+        "let far = out.to_device(y.device())?; out.slice_set(x, 0, 0)?; far + y",
+        "let far = out.to_device(y.device())?; for _ in 0..2 { (&far + y)?; out.slice_set(x, 0, 0)?; } x.relu()",
+        "x.to_device(y.device())?.contiguous()?.slice_set(y, 0, 0)?; y.relu()",
+    ] {
+        assert_eq!(
+            lints(&model(&format!("{zeros} {body}"))),
+            ["lost_write"],
+            "{body}"
+        );
+    }
+    for body in [
+        "out.slice_set(&y.to_device(out.device())?, 0, 0)?; out.to_device(y.device())? + y",
+        "let out = out.to_device(y.device())?; out.slice_set(y, 0, 0)?; Ok(out)",
+        "let far = x.to_device(y.device())?.copy()?; far.slice_set(y, 0, 0)?; x.relu()",
+    ] {
+        assert_eq!(lints(&model(&format!("{zeros} {body}"))), [""; 0], "{body}");
+    }
+}
+
+#[test]
+fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
+    let items = "#[derive(Shardable)] struct Rows { #[shard(follow)] rows: Tensor }
+        #[derive(Shardable)] #[shard(no_split)] struct Keeper { proj: Linear, kept: Option<Tensor> }
+        impl Keeper {
+            fn pass(&self, x: &Tensor) -> Result<Tensor> { Ok(x.clone()) }
+            fn keep(&mut self, x: &Tensor) { self.kept = Some(x.clone()) }
+            fn fill(&self, x: &Tensor, rows: &mut Rows) -> Result<()> { rows.rows.slice_set(x, 0, 0) }
+        }
+        fn scratch(x: &Tensor) -> Result<Tensor> { x.zeros_like() }";
+    let with = |body: &str| {
+        lints(
+            &(model(&format!("let out = scratch(x)?; {body}")).replace("scale: f64", "k: Keeper")
+                + items),
+        )
+    };
+    for body in [
+        "let h = self.k.pass(&out)?; h.slice_set(&h, 0, 0)?; Ok(out)",
+        "y.slice_set(y, 0, 0)?; self.k.keep(&out); Ok(out)",
+        "self.table.slice_set(&self.table, 0, 0)?; self.table = out.clone(); self.cache = Some((out.to_device(y.device())?, y.clone())); x.relu()",
+        "self.k.keep(&out); out.slice_set(x, 0, 0)?; x.relu()",
+        "let mut rows = Rows { rows: out.clone() }; self.k.fill(x, &mut rows)?; Ok(out)",
+        "self.table.slice_set(&self.table, 0, 0)?; self.cache = Some((self.table.to_device(x.device())?, x.clone())); x.relu()",
+        "out.to_device(y.device())?.slice_set(y, 0, 0)?; scratch(x)?; Ok(out)",
+        "Tensor::cat(&[out.to_device(y.device())?], 0)?.slice_set(y, 0, 0)?; Ok(out)",
+        "self.act.forward(&out.to_device(y.device())?)?.slice_set(y, 0, 0)?; Ok(out)",
+    ] {
+        assert_eq!(with(body), ["lost_write"], "{body}");
+    }
+    for body in [
+        "let h = self.a.forward(&out)?; out.slice_set(&h.to_device(x.device())?, 0, 0)?; Ok(h)",
+        "let mut rows = Rows { rows: out }; for _ in 0..2 { self.k.fill(x, &mut rows)?; } Ok(rows.rows)",
+        "self.k.kept = Some(x.clone()); x.relu()",
+    ] {
+        assert_eq!(with(body), [""; 0], "{body}");
+    }
+}
+
+#[test]
+fn what_has_changed_is_no_longer_the_same() {
+    let items = "fn set(h: &mut Tensor, to: &Tensor) { *h = to.clone() } fn advance(i: &mut usize) { *i += 1 }";
+    let layers = |change: &str| {
+        format!(
+            "let mut i = 0; let h = self.layers[i].forward(x)?; {change}; h + self.layers[i].forward(x)?"
+        )
+    };
+    assert_eq!(lints(&(model(&layers("")) + items)), [""; 0]);
+    for body in [
+        &layers("advance(&mut i)"),
+        &layers("std::mem::take(&mut i)"),
+        &layers("i.add_assign(1)"),
+        "let h = self.memo.get_mut().unwrap().first_mut().unwrap(); let old = h.clone(); set(h, y); old + &*h",
+        "let mut all = vec![x.clone(), y.clone()]; let last = all.last().unwrap().clone(); all.truncate(1); last + all.last().unwrap()",
+        "fn taps() -> std::ops::Range<usize> { 0..2 } let all = vec![x.clone(), y.clone()]; Tensor::cat(&all[taps()], 0)",
+    ] {
+        assert_eq!(lints(&(model(body) + items)), ["unbridged_join"], "{body}");
+    }
+}
