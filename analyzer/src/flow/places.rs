@@ -211,7 +211,13 @@ impl<'p> Flow<'_, 'p> {
         let Val::Borrow(places) = value else {
             return value.clone();
         };
+        // A value may hold a borrow of a part of itself.
+        if self.depth > super::MAX_DEPTH || self.steps >= super::MAX_STEPS {
+            self.give_up();
+            return Val::Never;
+        }
         let mut result = Val::Never;
+        self.depth += 1;
         for place in places.iter() {
             let mut held = self.slots.get(place.slot).cloned().unwrap_or(Val::Never);
             for step in &place.path {
@@ -224,6 +230,7 @@ impl<'p> Flow<'_, 'p> {
                 self.either(&result, &held)
             };
         }
+        self.depth -= 1;
         result
     }
 

@@ -14,6 +14,9 @@ pub(super) static LINT: Lint = Lint {
 nesting; a module whose file is missing; a macro that cannot be expanded and may hold modules or models, or write methods
 of a `split` type; and a method that is too large to follow. The rest of the project is still analysed.
 
+To vouch for a macro call among the items, such as an `include!` of generated code, put
+`#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it. The compiler ignores that.
+
 ```rust
 #[derive(Shardable)]
 #[shard(split)]
@@ -78,7 +81,8 @@ pub(super) fn check(check: &mut Check) {
 pub(crate) fn unreadable(location: Location, problem: String) -> Finding {
     Finding {
         label: "here".into(),
-        help: "mend it, or write it out in smaller parts: until then nothing in it is checked"
+        help: "nothing in it is checked until it can be read; if it is a macro call that holds no model, \
+            put `#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it"
             .into(),
         ..LINT.finding(location, Subject::Code, problem)
     }

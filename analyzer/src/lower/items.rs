@@ -165,7 +165,14 @@ impl Lower<'_> {
             }
             Item::Macro(call) if !attributes::is_test(&call.attrs) => match &call.ident {
                 Some(defined) => self.define_macro(name(defined), call),
-                None => self.item_macro(&call.mac, module),
+                None => {
+                    let known = self.file.unread.len();
+                    self.item_macro(&call.mac, module);
+                    let allowed = TypeAttrs::parse(&attributes::expanded(&call.attrs)).allow;
+                    if allowed.iter().any(|lint| lint == "unanalysed_code") {
+                        self.file.unread.truncate(known);
+                    }
+                }
             },
             _ => {}
         }

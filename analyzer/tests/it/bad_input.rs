@@ -122,3 +122,9 @@ fn work_that_would_explode_is_cut_short_and_reported() {
         assert!(found(&lint(&code)).contains(&("unanalysed_code", "forward")));
     }
 }
+
+#[test]
+fn a_value_that_borrows_a_part_of_itself_is_given_up() {
+    let body = "let mut pair = (x.clone(), y.clone()); pair.1 = &mut pair.9; pair.9.relu()";
+    assert!(crate::lints(&crate::model(body)).contains(&"unanalysed_code"));
+}

@@ -68,6 +68,10 @@ fn every_way_to_declare_a_module_is_followed() {
     ] {
         assert_eq!(lints(text), ["unanalysed_code"], "{text}");
     }
+    assert_eq!(
+        lints("#[cfg_attr(any(), shard(allow(unanalysed_code)))] other::modules! { mod net; }"),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -91,6 +95,16 @@ fn a_model_that_a_macro_writes_is_checked_at_the_call() {
         found(&lint(&format!("{summed} net!(Net {{ a, b }} 1);"))),
         [("unbridged_join", "net!(Net { a, b } 1)")]
     );
+}
+
+#[test]
+fn a_macro_may_define_another() {
+    let code = "macro_rules! define { ($name:ident, $op:tt) => { macro_rules! $name { ($a:expr, $b:expr) => { $a $op $b } } } } define!(plus, +);";
+    assert_eq!(
+        lints(&(code.to_owned() + &model("plus!(x, y)"))),
+        ["unbridged_join"]
+    );
+    assert_eq!(lints(&(code.to_owned() + &model("plus!(x, x)"))), [""; 0]);
 }
 
 #[test]

@@ -153,6 +153,16 @@ impl<'a> Writer<'a> {
                 Piece::Variable(name, _) if name == "crate" => {
                     written.push(Ident::new(name, self.mark).into())
                 }
+                // It belongs to a macro that this one defines.
+                Piece::Variable(name, _) if !self.bindings.contains_key(name) => {
+                    written.extend(
+                        format!("${name}")
+                            .parse::<TokenStream>()
+                            .ok()?
+                            .into_iter()
+                            .map(|token| self.marked(token)),
+                    );
+                }
                 Piece::Variable(name, _) => {
                     let Fragment::Tokens(tokens) = self.fragment(name, turns)? else {
                         return None;
