@@ -82,9 +82,13 @@ pub(crate) fn obstacles(
             .found
             .extend((is_wrapped && given.iter().any(is_erased)).then_some(Obstacle::Wrapped));
         search.found.extend(
-            (argument.may_be_erased && declared.any(&Ty::is_unbounded))
-                .then_some(Obstacle::Unbounded),
+            (argument.may_be_erased
+                && declared.any(&|ty| ty.is_unbounded() && *ty != Ty::Layer(Layer::Closures)))
+            .then_some(Obstacle::Unbounded),
         );
+        let is_hidden =
+            argument.may_be_erased && declared.any(&|ty| *ty == Ty::Layer(Layer::Closures));
+        search.found.extend(is_hidden.then_some(Obstacle::Hidden));
         reach.is_in_place = matches!(written, Type::Mutable(_));
         (reach.is_copied, reach.is_lent) = [matches!(written, Type::Reference(_)); 2].into();
     }
@@ -96,6 +100,12 @@ pub(crate) fn obstacles(
             .for_each(|id| search.fields(id, reach));
     }
     search.found
+}
+
+/// Whether a field can be changed through a shared reference.
+pub(crate) fn has_cell(written: &Type, ty: &Ty) -> bool {
+    written.any(&|part| matches!(part, Type::Path(path) if path.last().starts_with("Atomic")))
+        || ty.any(&|part| matches!(part, Ty::Many(Collection::Cell, _)))
 }
 
 struct Search<'a, 'p> {
@@ -233,17 +243,13 @@ impl<'p> Search<'_, 'p> {
         let is_shared = |part: &Type| {
             matches!(part, Type::Reference(_)) || part.names("Arc") || part.names("Rc")
         };
-        let is_cell =
-            |part: &Type| matches!(part, Type::Path(path) if path.last().starts_with("Atomic"));
         let lacks_clone = |id: &TypeId| {
             !self.program.types[*id].def.derives_clone
                 && self.program.methods(*id, "clone").is_empty()
         };
         let is_unique = |part: &Ty| part.candidates().iter().any(lacks_clone) || part.is_erased();
-        let has_cell =
-            written.any(&is_cell) || ty.any(&|part| matches!(part, Ty::Many(Collection::Cell, _)));
         written.any(&is_shared)
-            || !has_cell
+            || !has_cell(written, ty)
                 && (is_cloned
                     || !ty.any(&is_unique)
                         && !written.any(&|part| matches!(part, Type::Mutable(_))))

@@ -68,6 +68,16 @@ impl Flow<'_, '_> {
         if !followed.is_empty() {
             return self.call_own(&followed, &this, call);
         }
+        if !is_callee
+            && !self.proving()
+            && !targets.is_empty()
+            && ty
+                .candidates()
+                .iter()
+                .any(|id| self.program.is_layer_state(*id))
+        {
+            return self.call_layer_state(&this, targets, call);
+        }
         self.tell(Event::Uses(&inputs), span);
         let declared = targets
             .first()
@@ -173,6 +183,29 @@ impl Flow<'_, '_> {
             span,
         );
         self.instance(&output, result)
+    }
+
+    /// State that is spread over the layers is stepped into. A routed call moves its arguments to any one of its tensors.
+    fn call_layer_state(&mut self, this: &Val, targets: &[FnId], call: &Invocation) -> Val {
+        let mut arguments = call.arguments.to_vec();
+        if call.route == Some(Route::Call) {
+            let first = self.source(Kind::Stored, "its first tensor".into(), call.span);
+            for argument in &mut arguments {
+                argument.value = argument.value.map(false, &mut |leaf, _| {
+                    leaf.source().map_or(leaf.clone(), |source| {
+                        leaf.from(self.sources.rebase(source, first))
+                    })
+                });
+            }
+        }
+        self.call_own(
+            targets,
+            this,
+            &Invocation {
+                arguments: &arguments,
+                ..call.clone()
+            },
+        )
     }
 
     /// The source of a call's result. All the results of one whole child are on one device.

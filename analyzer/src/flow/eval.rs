@@ -344,7 +344,7 @@ impl<'p> Flow<'_, 'p> {
         });
         let values = values.collect();
         let record = self.bounded(Val::Record(id, values));
-        self.dispose(record.clone(), span);
+        self.made(&record, span);
         record
     }
 }

@@ -33,10 +33,12 @@ impl<'p> Flow<'_, 'p> {
         };
         let defs: Vec<_> = match &path.segments[..] {
             [first] if &**first == "Self" => this().map(Def::Type).collect(),
-            [first, name] if &**first == "Self" => this()
+            [first, name] if &**first == "Self" && this().next().is_some() => this()
                 .flat_map(|id| self.program.associated(id, name))
                 .collect(),
-            [first, name] if is_generic(first) => vec![Def::Associated(None, name)],
+            [first, name] if is_generic(first) || &**first == "Self" => {
+                vec![Def::Associated(None, name)]
+            }
             segments => self.program.resolve(function.scope, segments),
         };
         let defs: Vec<_> = defs
@@ -155,6 +157,13 @@ impl<'p> Flow<'_, 'p> {
                 let callee = Arg::new(self.global(scope, value, span), span);
                 self.call(&callee, arguments, span)
             }
+            Def::Associated(None, name)
+                if let own @ [first, ..] = &self.program.implementations(name)[..]
+                    && !self.program.is_method(*first)
+                    && !self.proving() =>
+            {
+                self.call_any(own, arguments, span)
+            }
             Def::Associated(_, name)
                 if arguments
                     .first()
@@ -182,6 +191,16 @@ impl<'p> Flow<'_, 'p> {
         self.invoke(&Invocation::unrouted(receiver, name, arguments, span))
     }
 
+    /// A struct has been made.
+    pub(super) fn made(&mut self, record: &Val, span: Span) {
+        let is_model =
+            matches!(record, Val::Record(id, _) if self.program.types[*id].def.is_split());
+        if is_model && matches!(self.task.viewpoint, super::Viewpoint::Methods(_)) {
+            self.join_children(record, span);
+        }
+        self.dispose(record.clone(), span);
+    }
+
     fn construct(&mut self, id: TypeId, variant: usize, arguments: &[Arg], span: Span) -> Val {
         let (info, mut given) = (&self.program.types[id], arguments.iter());
         let fields = info.def.fields.iter().zip(&info.fields).map(|(field, ty)| {
@@ -191,7 +210,7 @@ impl<'p> Flow<'_, 'p> {
             })
         });
         let record = Val::Record(id, fields.collect());
-        self.dispose(record.clone(), span);
+        self.made(&record, span);
         self.bounded(record)
     }
 }

@@ -1,7 +1,8 @@
 //! Assignments, and what else changes a variable.
 
-use super::Viewpoint;
 use super::{Arg, Event, Flow, Val};
+use super::{Placement, Viewpoint};
+use crate::domain::{Cause, Collection, Operation};
 use crate::domain::{Kind, Place, Step};
 use crate::ir::Receiver;
 use crate::ir::Span;
@@ -15,7 +16,43 @@ impl Flow<'_, '_> {
         if !matches!(target, Val::Borrow(_)) {
             self.scatter(target);
         }
+        self.join_new_children(target, &value, span);
         self.overwrite(target, value, span);
+    }
+
+    /// Later methods take each whole child to be on one device, so one that is put into `self` has to be.
+    pub(super) fn join_new_children(&mut self, target: &Val, value: &Val, span: Span) {
+        let is_in_self =
+            matches!(target, Val::Borrow(places) if places.iter().any(|place| place.slot == 0));
+        if is_in_self
+            && matches!(self.task.viewpoint, Viewpoint::Methods(id) if self.task.placements[id] == Placement::Split)
+        {
+            self.join_children(value, span);
+        }
+    }
+
+    pub(super) fn join_children(&mut self, value: &Val, span: Span) {
+        match value {
+            Val::Record(id, _)
+                if self.task.placements[*id] == Placement::Whole
+                    && !self.program.is_layer_state(*id) =>
+            {
+                let name = format!("a new `{}`", self.program.types[*id].def.name);
+                self.join(
+                    Operation::new(&name, Cause::Unknown),
+                    &[Arg::new(value.clone(), span)],
+                    span,
+                );
+            }
+            Val::Many(_, element) => {
+                let element = self.pick_any(element);
+                self.join_children(&element, span);
+            }
+            _ => value
+                .parts()
+                .iter()
+                .for_each(|part| self.join_children(part, span)),
+        }
     }
 
     pub(super) fn tell_stored(&mut self, target: &Val, value: &Val, span: Span) {
@@ -77,7 +114,7 @@ impl Flow<'_, '_> {
         });
     }
 
-    /// The numbers behind a mutable borrow can no longer be recognised.
+    /// The numbers behind a mutable borrow can no longer be recognised, nor the position of an iterator.
     pub(super) fn forget_numbers(&mut self, borrow: &Val, span: Span) {
         let is_number = |part: &Val| matches!(part, Val::Integer(_) | Val::Scalar(_));
         let old = if matches!(borrow, Val::Borrow(_)) {
@@ -85,6 +122,13 @@ impl Flow<'_, '_> {
         } else {
             Val::Never
         };
+        if let Val::Many(Collection::Iter { aligned: true }, item) = old {
+            return self.overwrite(
+                borrow,
+                Val::Many(Collection::Iter { aligned: false }, item),
+                span,
+            );
+        }
         if old.any(&is_number) && !self.proving() && !self.is_building() {
             let new = old.map(false, &mut |leaf, _| {
                 if is_number(leaf) {

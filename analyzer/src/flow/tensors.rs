@@ -83,6 +83,20 @@ impl Flow<'_, '_> {
             {
                 return None;
             }
+            (
+                Effect::Downloads
+                | Effect::Views
+                | Effect::Chunks
+                | Effect::Unary
+                | Effect::UnaryPair,
+                _,
+            ) if call
+                .arguments
+                .iter()
+                .any(|argument| matches!(self.load(&argument.value), Val::Tensor(_))) =>
+            {
+                return None;
+            }
             (Effect::Downloads, _) => {
                 view(self);
                 Val::Plain

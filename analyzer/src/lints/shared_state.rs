@@ -6,7 +6,9 @@ use crate::edit::{Editor, Mended};
 use crate::flow::Viewpoint;
 use crate::observers::positions::stored_positions;
 use crate::observers::state::Deed;
+use crate::program::Ty;
 use crate::report::{Finding, Level, Lint, Subject};
+use crate::{contract, ir};
 
 pub(super) static LINT: Lint = Lint {
     name: "shared_state",
@@ -21,6 +23,8 @@ The analysis accepts an index that the caller takes from the layer's place in it
 both with one variable, and an index that the layer's constructor is given in the same way. For anything else, mark
 the field `#[shard(follow)]`: all of it then moves to each layer. With `#[shard(follow_reads)]`, only what the layer
 reads does.
+
+It also reports an `Arc` of a struct that holds tensors beside a skipped cell or atomic, since each device gets a copy.
 
 ```rust
 #[derive(Shardable)]
@@ -55,7 +59,43 @@ struct State { #[shard(follow)] keys: Vec<Tensor> }
 "#,
 };
 
+/// Each device gets its own copy of a shared struct with tensors, so a write to a skipped cell in it would reach only one.
+fn check_shared_fields(check: &mut Check) {
+    let (program, info) = (check.program, &check.program.types[check.id]);
+    let is_cell = |(field, ty): &(&ir::Field, &Ty)| field.skip && contract::has_cell(&field.ty, ty);
+    for (at, field) in info.def.fields.iter().enumerate() {
+        if field.skip || !field.ty.names("Arc") && !field.ty.names("Rc") {
+            continue;
+        }
+        let shared = check.ty.fields[at]
+            .types
+            .iter()
+            .map(|id| &program.types[*id]);
+        for shared in shared.filter(|shared| shared.facts.tensors && !shared.facts.cells) {
+            let Some((cell, _)) = shared.def.fields.iter().zip(&shared.fields).find(is_cell) else {
+                continue;
+            };
+            let (name, cell) = (&shared.def.name, &cell.name);
+            let message = format!(
+                "each device gets its own copy of the shared `{name}`, and so of its skipped `{cell}`"
+            );
+            let finding = Finding {
+                label: "copied for each device".into(),
+                cut: Some(format!(
+                    "two holders of the `{name}` on different devices, and a write to `{cell}`"
+                )),
+                help: format!(
+                    "take `{cell}` out of `{name}`, and share it in a skipped `Arc` of its own"
+                ),
+                ..LINT.finding(check.ty.fields[at].type_location, Subject::Code, message)
+            };
+            check.report(finding, None, &[at]);
+        }
+    }
+}
+
 pub(super) fn check(check: &mut Check) {
+    check_shared_fields(check);
     if !check.is_split() {
         return;
     }

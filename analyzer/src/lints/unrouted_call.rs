@@ -6,7 +6,7 @@ use super::joins;
 pub(super) use super::joins::fix;
 use crate::observers::Observations;
 use crate::program::Program;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Finding, JoinKind, Level, Lint, Origin, OriginKind, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "unrouted_call",
@@ -52,7 +52,16 @@ impl Model {
 
 pub(super) fn check(check: &mut Check) {
     joins::report(check, &LINT, joins::Family::Unrouted, |name, join| {
-        let help = "call it as `self.child.method(..)` in the `#[shardable]` impl, or move the argument to the child's device with `shardable::transfer`";
+        let help = match join.inner {
+            Some(_) => {
+                "make the calls of children in the `#[shardable]` impl itself, or move the argument in the helper \
+                with `shardable::transfer(&x, &shardable::device_of(child)?)`"
+            }
+            None => {
+                "call the child, or assign to its field, through `self` in the `#[shardable]` impl, \
+                or move each tensor to the child's device with `shardable::transfer`"
+            }
+        };
         (
             format!("unrouted call in split `{name}`: {}", join.reason()),
             help.into(),
@@ -68,9 +77,30 @@ pub(super) fn in_callers(program: &Program, seen: &Observations) -> Vec<Finding>
         .iter()
         .filter(|join| !join.what.operands.is_empty());
     let findings = joins.filter_map(|join| {
-        let finding = LINT.finding(join.location, Subject::Code, format!("a child of a split model is used from outside: {}", join.what.reason()));
-        let help = "give the model a `#[shardable]` method that does this, or move the value to `Loaded::device_of(&child)` first".into();
-        (!is_allowed_in(program, join.function, &finding)).then(|| Finding { help, ..joins::explained(finding, &join.what) })
+        let is_of_child =
+            |origin: &&Origin| matches!(origin.kind, OriginKind::Child | OriginKind::Weight);
+        let (what, help) = match join.what.kind == JoinKind::Unrouted
+            || join.what.origins().iter().any(is_of_child)
+        {
+            true => (
+                "a child of a split model is used from outside",
+                "move the value to `Loaded::device_of(&child)` first",
+            ),
+            false => (
+                "a split model's outputs meet outside its `#[shardable]` methods",
+                "move one with `shardable::transfer`",
+            ),
+        };
+        let finding = LINT.finding(
+            join.location,
+            Subject::Code,
+            format!("{what}: {}", join.what.reason()),
+        );
+        let help = format!("give the model a `#[shardable]` method that does this, or {help}");
+        (!is_allowed_in(program, join.function, &finding)).then(|| Finding {
+            help,
+            ..joins::explained(finding, &join.what)
+        })
     });
     findings.collect()
 }

@@ -2,7 +2,7 @@
 
 use crate::domain::{Cause, group_attention};
 use crate::flow::{At, Event, Observer, Scene, Viewpoint};
-use crate::program::Mode;
+use crate::program::{Mode, Ty};
 use crate::report::{Join, Purpose};
 
 #[derive(Default)]
@@ -30,9 +30,28 @@ impl Observer for Joins {
                 target,
             } => {
                 let is_wanted = match scene.viewpoint {
+                    // What a caller does with outputs is its own concern, unless the code is written as a part of the model.
                     Viewpoint::Caller => {
+                        let is_models = |function| {
+                            let target = program.target(function);
+                            target
+                                .candidates()
+                                .iter()
+                                .any(|id| program.types[*id].def.is_split())
+                                || program.is_method(function)
+                                    && matches!(target, Ty::Bounded(_) | Ty::Unknown)
+                        };
+                        let is_own = scene
+                            .own
+                            .function
+                            .into_iter()
+                            .chain(scene.here(()).function)
+                            .any(is_models);
                         operation.cause != Cause::Unknown
-                            && met.iter().any(|source| sources[*source].is_of_child())
+                            && met
+                                .iter()
+                                .map(|source| &sources[*source])
+                                .any(|source| source.is_of_child() || is_own && source.projected)
                     }
                     _ => operation.cause == Cause::Operation || program.mode == Mode::Suspect,
                 };

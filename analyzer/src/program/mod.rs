@@ -1,6 +1,7 @@
 //! All the files of a project, indexed: what each name means and what each type holds.
 
 mod facts;
+mod functions;
 mod names;
 mod structure;
 mod ty;
@@ -49,6 +50,7 @@ pub(crate) struct Program<'p> {
     implicit: HashMap<&'p str, Vec<FnId>>,
     scopes: IndexVec<ScopeId, Scope<'p>>,
     crates: HashMap<&'p str, ScopeId>,
+    states: OnceCell<std::collections::HashSet<TypeId>>,
     resolved: RefCell<HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
 }
 
@@ -115,6 +117,7 @@ impl<'p> Program<'p> {
                 .iter()
                 .map(|(name, file)| (name.as_str(), file.scope()))
                 .collect(),
+            states: OnceCell::new(),
             resolved: RefCell::default(),
         };
         for (id, file) in files.iter_enumerated() {
@@ -312,77 +315,11 @@ impl<'p> Program<'p> {
         self.impls[id].target = target;
     }
 
-    /// A type's functions of one name. There are several under `#[cfg]`, or from several traits.
-    pub fn methods(&self, ty: TypeId, name: &str) -> Vec<FnId> {
-        let found = self.named(&self.types[ty].functions, name);
-        // candle gives every `Module` a `forward_t`.
-        if found.is_empty() && name == "forward_t" {
-            self.methods(ty, "forward")
-        } else {
-            found
-        }
-    }
-
-    pub fn named(&self, functions: &[FnId], name: &str) -> Vec<FnId> {
-        functions
-            .iter()
-            .copied()
-            .filter(|id| *self.functions[*id].def.name == *name)
-            .collect()
-    }
-
-    /// The program's methods of this name on types of other crates.
-    pub fn extensions(&self, name: &str) -> &[FnId] {
-        self.extensions.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    /// Its functions of this name in impls of other crates' traits.
-    pub fn implicit(&self, name: &str) -> &[FnId] {
-        self.implicit.get(name).map_or(&[], Vec::as_slice)
-    }
-
-    /// The type that a function's impl is for.
-    pub fn target(&self, function: FnId) -> &Ty {
-        self.functions[function]
-            .owner
-            .map_or(&Ty::Unknown, |owner| &self.impls[owner].target)
-    }
-
-    pub fn is_method(&self, function: FnId) -> bool {
-        self.functions[function].def.receiver != ir::Receiver::None
-    }
-
-    /// Whether a function's argument `at` is state: it is passed by `&mut`, or has tensors behind a lock.
-    pub fn takes_state(&self, function: FnId, at: usize) -> bool {
-        let written = &self.functions[function].def.parameters[at].ty;
-        written.any(&|ty| matches!(ty, ir::Type::Mutable(_)))
-            || self.facts(&self.signature(function).parameters[at]).cells
-    }
-
-    /// Whether a function loads weights. What it does with them is the loader's concern.
-    pub fn is_constructor(&self, function: FnId) -> bool {
-        let is_builder = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
-        let mut parameters = self.functions[function].def.parameters.iter();
-        !self.is_method(function)
-            && parameters.any(|parameter| parameter.ty.any(&is_builder))
-            && self.facts(&self.signature(function).output).weights
-    }
-
     /// Whether a macro wrote the code at this place.
     #[cfg(feature = "files")]
     pub fn is_expanded(&self, file: FileId, span: ir::Span) -> bool {
         (self.files[file].expansions.iter())
             .any(|call| call.start <= span.start && span.end <= call.end)
-    }
-
-    /// Whether a function takes or gives a tensor.
-    pub fn handles_tensors(&self, function: FnId) -> bool {
-        let signature = self.signature(function);
-        signature
-            .parameters
-            .iter()
-            .chain([&signature.output])
-            .any(|ty| ty.any(&|ty| *ty == Ty::Tensor))
     }
 
     /// The field of this name. Of twins under `#[cfg]`, it is one that holds tensors.

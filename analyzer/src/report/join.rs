@@ -96,6 +96,9 @@ impl Join {
                 "{} reaches {child} with nothing to move it",
                 given.join(" and ")
             ),
+            [first, second] if first == second => {
+                format!("two values from {first} meet in {operation}")
+            }
             [first, rest @ ..] => format!("{first} meets {} in {operation}", rest.join(" and ")),
         }
     }

@@ -125,3 +125,18 @@ fn a_stored_index_counts_if_the_constructor_gives_each_layer_its_position() {
         assert!(follows(layer, each, &built), "{built}");
     }
 }
+
+#[test]
+fn a_skipped_switch_may_not_be_shared_inside_a_table() {
+    let code = |rope: &str| {
+        format!(
+            "#[derive(Shardable)] struct Rope {{ {rope} }} #[derive(Shardable)] struct Layer {{ proj: Linear, rope: Arc<Rope> }}"
+        )
+    };
+    let switch = "#[shard(skip)] on: std::sync::atomic::AtomicBool";
+    assert_eq!(
+        crate::lints(&code(&format!("cos: Tensor, {switch}"))),
+        ["shared_state"]
+    );
+    assert_eq!(crate::lints(&code(switch)), [""; 0]);
+}

@@ -197,3 +197,54 @@ fn a_body_that_belongs_to_no_type_is_analysed() {
     let merged = "f(&self, vb: VarBuilder) -> Result<Linear> { Ok(Linear::new((self.inner.a.weight() + vb.get(1, \"w\")?)?, None)) }";
     assert_eq!(with(merged), ["child_weight_read"]);
 }
+
+#[test]
+fn a_function_of_a_type_parameter_is_that_of_its_implementors() {
+    let code = |body: &str| {
+        format!(
+            "trait Policy {{ fn norm(x: &Tensor, y: &Tensor) -> Result<Tensor>; }} struct Post;
+        impl Policy for Post {{ fn norm(x: &Tensor, y: &Tensor) -> Result<Tensor> {{ {body} }} }}
+        fn apply<P: Policy>(x: &Tensor, y: &Tensor) -> Result<Tensor> {{ P::norm(x, y) }} {}",
+            model("apply::<Post>(x, y)")
+        )
+    };
+    assert_eq!(lints(&code("x.relu()")), [""; 0]);
+    assert_eq!(lints(&code("x + y")), ["unbridged_join"]);
+}
+
+#[test]
+fn code_that_is_written_for_a_model_may_not_join_its_outputs() {
+    let sum = "m.forward(x, x, true)? + m.forward(x, x, false)?";
+    let with = |items: &str| lints(&(model("x.apply(&self.a)") + &items.replace("SUM", sum)));
+    assert_eq!(
+        with("impl Model { pub fn both(m: &mut Self, x: &Tensor) -> Result<Tensor> { SUM } }")
+            .last(),
+        Some(&"unrouted_call")
+    );
+    let blanket = "trait Both { fn both(&mut self, x: &Tensor) -> Result<Tensor> { let m = self; SUM } } impl<T> Both for T {}
+        fn run(m: &mut Model, x: &Tensor) { m.both(x); }";
+    assert_eq!(with(blanket), ["unrouted_call"]);
+}
+
+#[test]
+fn a_child_that_is_assembled_or_spread_is_not_taken_to_be_on_one_device() {
+    let items = "#[derive(Shardable)] struct Pair { p: Tensor, q: Tensor }
+        #[derive(Shardable)] struct Keys(Vec<Tensor>);
+        impl Keys { fn all(&self) -> Result<Tensor> { Tensor::cat(&self.0, 0) } fn first(&self) -> Result<Tensor> { self.0[0].relu() } }
+        impl Block { fn step(&self, i: usize, keys: &mut Keys) {} }";
+    let with = |body: &str| {
+        lints(&(model(body).replace("scale: f64", "pairs: Vec<Pair>, keys: Keys") + items))
+    };
+    assert_eq!(
+        with("self.pairs.push(Pair { p: x.clone(), q: x.relu()? }); self.keys.first()"),
+        [""; 0]
+    );
+    for body in [
+        "self.pairs.push(Pair { p: x.clone(), q: y.clone() }); x.relu()",
+        "self.pairs = vec![Pair { p: x.clone(), q: y.clone() }]; x.relu()",
+        "self.keys.all()",
+        "let all = [x, y]; let mut rest = all.iter(); for _ in &mut rest { break } let (p, q) = all.iter().zip(rest).next().unwrap(); *p + *q",
+    ] {
+        assert_eq!(with(body), ["unbridged_join"], "{body}");
+    }
+}

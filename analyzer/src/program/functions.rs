@@ -1,0 +1,120 @@
+//! What is asked of functions: which a name may mean, and what they take.
+
+use super::{Collection, FnId, Program, Ty, TypeId, reachable};
+use crate::ir;
+
+impl Program<'_> {
+    /// A type's functions of one name. There are several under `#[cfg]`, or from several traits.
+    pub fn methods(&self, ty: TypeId, name: &str) -> Vec<FnId> {
+        let found = self.named(&self.types[ty].functions, name);
+        // candle gives every `Module` a `forward_t`.
+        if found.is_empty() && name == "forward_t" {
+            self.methods(ty, "forward")
+        } else {
+            found
+        }
+    }
+
+    pub fn named(&self, functions: &[FnId], name: &str) -> Vec<FnId> {
+        functions
+            .iter()
+            .copied()
+            .filter(|id| *self.functions[*id].def.name == *name)
+            .collect()
+    }
+
+    /// The program's methods of this name on types of other crates.
+    pub fn extensions(&self, name: &str) -> &[FnId] {
+        self.extensions.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Its functions of this name in impls of other crates' traits.
+    pub fn implicit(&self, name: &str) -> &[FnId] {
+        self.implicit.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The type that a function's impl is for.
+    pub fn target(&self, function: FnId) -> &Ty {
+        self.functions[function]
+            .owner
+            .map_or(&Ty::Unknown, |owner| &self.impls[owner].target)
+    }
+
+    pub fn is_method(&self, function: FnId) -> bool {
+        self.functions[function].def.receiver != ir::Receiver::None
+    }
+
+    /// Whether a function's argument `at` is state: it is passed by `&mut`, or has tensors behind a lock.
+    pub fn takes_state(&self, function: FnId, at: usize) -> bool {
+        let written = &self.functions[function].def.parameters[at].ty;
+        written.any(&|ty| matches!(ty, ir::Type::Mutable(_)))
+            || self.facts(&self.signature(function).parameters[at]).cells
+    }
+
+    /// Whether a type has lists of tensors and no weights, and layers take it as state. Its elements are then with those layers.
+    pub fn is_layer_state(&self, id: TypeId) -> bool {
+        let states = self.states.get_or_init(|| {
+            let mut found = Vec::new();
+            for function in self
+                .functions
+                .indices()
+                .filter(|function| self.facts(self.target(*function)).weights)
+            {
+                let parameters = self.signature(function).parameters.iter().enumerate();
+                for (_, ty) in parameters.filter(|(at, _)| self.takes_state(function, *at)) {
+                    self.each_named(ty, false, &mut |id, listed| {
+                        found.extend((!listed).then_some(id))
+                    });
+                }
+            }
+            reachable(self, found, |_, listed| !listed)
+        });
+        let has_list = |id: &TypeId| {
+            let is_list =
+                |ty: &Ty| matches!(ty, Ty::Many(Collection::List, _)) && self.facts(ty).tensors;
+            self.types[*id]
+                .fields
+                .iter()
+                .any(|field| field.any(&is_list))
+        };
+        !self.types[id].facts.weights
+            && self.types[id].facts.tensors
+            && states.contains(&id)
+            && reachable(self, vec![id], |_, _| true).iter().any(has_list)
+    }
+
+    /// The functions that a call of `name` through a type parameter or a trait may run.
+    pub fn implementations(&self, name: &str) -> Vec<FnId> {
+        let declaring = self
+            .traits
+            .iter()
+            .filter(|info| !self.named(&info.functions, name).is_empty());
+        let mut found: Vec<_> = declaring
+            .flat_map(|info| &info.implementors)
+            .flat_map(|id| self.methods(*id, name))
+            .collect();
+        found.extend(self.extensions(name));
+        found.sort();
+        found.dedup();
+        found
+    }
+
+    /// Whether a function loads weights. What it does with them is the loader's concern.
+    pub fn is_constructor(&self, function: FnId) -> bool {
+        let is_builder = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
+        let mut parameters = self.functions[function].def.parameters.iter();
+        !self.is_method(function)
+            && parameters.any(|parameter| parameter.ty.any(&is_builder))
+            && self.facts(&self.signature(function).output).weights
+    }
+
+    /// Whether a function takes or gives a tensor.
+    pub fn handles_tensors(&self, function: FnId) -> bool {
+        let signature = self.signature(function);
+        signature
+            .parameters
+            .iter()
+            .chain([&signature.output])
+            .any(|ty| ty.any(&|ty| *ty == Ty::Tensor))
+    }
+}
