@@ -7,7 +7,7 @@ use super::tensors::output_type;
 use super::{Arg, Event, Flow, Placement, Sent, Val, Viewpoint};
 use crate::domain::{Cause, Collection, Key, Kind, Operation, Source};
 use crate::ids::{FnId, Src};
-use crate::ir::{self, Receiver};
+use crate::ir::Receiver;
 use crate::library::{self, Effect, Layer};
 use crate::program::{Holding, Ty};
 use crate::report::Purpose;
@@ -159,6 +159,21 @@ impl Flow<'_, '_> {
         {
             self.tell(Event::TestsKind, span);
         }
+        if is_split
+            && (is_changed || facts.cells)
+            && matches!(self.task.viewpoint, Viewpoint::Methods(_))
+        {
+            // It may keep a layer that it is given.
+            let is_layer = |part: &Val| matches!(part, Val::Record(id, _) if self.program.types[*id].facts.weights);
+            let layers: Vec<_> = call
+                .arguments
+                .iter()
+                .filter(|argument| argument.value.any(&is_layer))
+                .collect();
+            layers
+                .into_iter()
+                .for_each(|layer| self.join_children(&layer.value, layer.span));
+        }
         if is_changed {
             self.parts
                 .retain(|(owner, key), _| *owner != child || *key == Key::Output);
@@ -287,49 +302,6 @@ impl Flow<'_, '_> {
                 call.span,
             );
         }
-    }
-
-    /// What an accessor hands out, if the call is of one.
-    fn accessed(
-        &mut self,
-        ty: &Ty,
-        child: Src,
-        targets: &[FnId],
-        output: &Ty,
-        call: &Invocation,
-    ) -> Option<Val> {
-        let is_reference = |written: &ir::Type| {
-            written.any(&|part| matches!(part, ir::Type::Reference(_) | ir::Type::Mutable(_)))
-        };
-        let hands_out = match targets.first() {
-            Some(function) => {
-                is_reference(&self.program.functions[*function].def.output)
-                    || *output == Ty::Device
-                    || self.program.facts(output).weights
-            }
-            None => call.arguments.is_empty() && !matches!(ty, Ty::Layer(Layer::Cache)),
-        };
-        if !hands_out {
-            return None;
-        }
-        let key = match targets.first() {
-            _ if !call.arguments.is_empty() => self.key(&Val::Plain),
-            Some(function) => Key::Accessor(*function),
-            None => Key::Member(super::places::hash(None, call.name)),
-        };
-        let is_stored = ty.candidates().iter().any(|id| {
-            self.program.types[*id].fields.iter().any(|field| {
-                field.any(&|held| held.is_erased() && output.any(&|given| given == held))
-            })
-        });
-        let field = ty.candidates().first().map(|id| (*id, 0));
-        let part = self.remembered((ty, child), key, output, |part| {
-            part.label = format!("{}.{}()", part.label, call.name).into();
-            part.field = field;
-            // It may be any child, behind a reference that hides its type.
-            part.unrouted |= output.any(&Ty::is_erased) && !is_stored;
-        });
-        Some(self.note_weights(&part, call.span))
     }
 
     /// A child that holds nothing yet has no device, so its arguments stay where they are.

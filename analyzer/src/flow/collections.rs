@@ -177,8 +177,7 @@ impl Flow<'_, '_> {
         {
             return;
         }
-        self.tell_stored(&call.place, new, call.span);
-        self.join_new_children(&call.place, new, call.span);
+        self.note_store(&call.place, new, call.span);
         let mut all = self.both(element, new);
         if !self.counted_pushes.contains(&call.span) {
             all = self.sources.shift(&all);

@@ -175,6 +175,13 @@ impl Flow<'_, '_> {
                 self.compute(name, Purpose::Other, std::slice::from_ref(device), span)
             }
             (F::Computes(purpose), _) => self.compute(name, purpose, arguments, span),
+            (F::MayView, _) => {
+                let (inputs, result) = (
+                    self.sources_in(arguments),
+                    self.compute(name, Purpose::Other, arguments, span),
+                );
+                self.or_view(&result, &inputs)
+            }
             (F::Concatenates | F::Meshes, [list, ..]) => {
                 let items = self.load(&list.value);
                 let (item, _) = self.items(&items, span);

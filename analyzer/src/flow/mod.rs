@@ -3,6 +3,7 @@
 //! It steps into helpers, and sums up a call of a child by the child's signature and placement. It draws no
 //! conclusions: it tells an [`Observer`] what happens.
 
+mod accessors;
 mod buffers;
 mod calls;
 mod children;

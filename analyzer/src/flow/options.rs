@@ -152,12 +152,12 @@ impl Flow<'_, '_> {
             (Effect::TriesToOpen, []) => Val::maybe(held),
             (Effect::Opens, []) => held,
             (Effect::Opens, [new]) if !new.value.is_scalar() => {
-                self.tell_stored(cell, &new.value, call.span);
+                self.note_store(cell, &new.value, call.span);
                 held
             }
             (Effect::Initialises, [function]) => {
                 let made = self.perhaps(Val::Never, |flow| flow.call_with(function, []));
-                self.tell_stored(cell, &made, call.span);
+                self.note_store(cell, &made, call.span);
                 held
             }
             (Effect::With, [function]) => self.call_with(function, [held]),

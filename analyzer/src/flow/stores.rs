@@ -2,6 +2,7 @@
 
 use super::{Arg, Event, Flow, Val};
 use super::{Placement, Viewpoint};
+use crate::domain::Source;
 use crate::domain::{Cause, Collection, Operation};
 use crate::domain::{Kind, Place, Step};
 use crate::ir::Receiver;
@@ -12,28 +13,84 @@ use std::rc::Rc;
 impl Flow<'_, '_> {
     /// Assigns through a borrow. Anything else is a temporary, or a reference that is not followed.
     pub(super) fn write(&mut self, target: &Val, value: Val, span: Span) {
-        self.tell_stored(target, &value, span);
+        self.note_store(target, &value, span);
         if !matches!(target, Val::Borrow(_)) {
             self.scatter(target);
         }
-        self.join_new_children(target, &value, span);
         self.overwrite(target, value, span);
     }
 
-    /// Later methods take each whole child to be on one device, so one that is put into `self` has to be.
-    pub(super) fn join_new_children(&mut self, target: &Val, value: &Val, span: Span) {
-        let is_in_self =
-            matches!(target, Val::Borrow(places) if places.iter().any(|place| place.slot == 0));
-        if is_in_self
-            && matches!(self.task.viewpoint, Viewpoint::Methods(id) if self.task.placements[id] == Placement::Split)
+    /// Checks a value that is about to be put into `target`, or into a list or a cell that is there.
+    pub(super) fn note_store(&mut self, target: &Val, value: &Val, span: Span) {
+        let sources = self.sources_of(value);
+        if sources.is_empty() {
+            return;
+        }
+        let root = target.map_places(|place| Place {
+            slot: place.slot,
+            path: Vec::new(),
+        });
+        let is_in_self = matches!(self.task.viewpoint, Viewpoint::Methods(_))
+            && matches!(target, Val::Borrow(places) if places.iter().any(|place| place.slot == 0));
+        let owners = if is_in_self {
+            Vec::new()
+        } else {
+            self.sources_of(&root)
+        };
+        // A part of a field, such as what a guard holds, though not something that was only computed from one.
+        let is_of_field = |source: &Source| {
+            source.own_field.is_some() && source.field.is_some() && source.unplaced.is_none()
+        };
+        let is_in_field = owners
+            .iter()
+            .any(|owner| is_of_field(&self.sources[*owner]));
+        let is_in_argument = owners
+            .iter()
+            .any(|owner| self.kind(*owner) == Kind::Argument);
+        self.tell(
+            Event::Stores {
+                sources: &sources,
+                is_kept: is_in_self || is_in_field || is_in_argument,
+            },
+            span,
+        );
+        if !matches!(self.task.viewpoint, Viewpoint::Methods(id) if self.task.placements[id] == Placement::Split)
         {
+            return;
+        }
+        if is_in_self || is_in_field {
             self.join_children(value, span);
+        }
+        if is_in_field
+            && self
+                .sources
+                .buffers(&sources)
+                .any(|buffer| buffer.bridge.is_some())
+        {
+            self.tell(Event::GivesAway(&sources), span);
+        }
+        // Nothing moves what is stored through a reference that a child, or unknown code, has handed out.
+        let is_childs = |source: &Source| {
+            source.uniform && is_of_field(source)
+                || source.kind == Kind::Unknown && !source.inputs.is_empty()
+        };
+        if !matches!(target, Val::Borrow(_))
+            && owners.iter().any(|owner| is_childs(&self.sources[*owner]))
+        {
+            self.join_child(
+                "an assignment",
+                &[Arg::new(value.clone(), span)],
+                Arg::new(target.clone(), span),
+                span,
+            );
         }
     }
 
+    /// Later methods take each whole child to be on one device, so one that is put into a model has to be.
     pub(super) fn join_children(&mut self, value: &Val, span: Span) {
         match value {
-            Val::Record(id, _)
+            Val::Object(_, source) if self.kind(*source) != Kind::Output => {}
+            Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
                 if self.task.placements[*id] == Placement::Whole
                     && !self.program.is_layer_state(*id) =>
             {
@@ -53,35 +110,6 @@ impl Flow<'_, '_> {
                 .iter()
                 .for_each(|part| self.join_children(part, span)),
         }
-    }
-
-    pub(super) fn tell_stored(&mut self, target: &Val, value: &Val, span: Span) {
-        let sources = self.sources_of(value);
-        let mut is_kept = false;
-        if sources
-            .iter()
-            .any(|source| self.sources[*source].unplaced.is_some())
-        {
-            let owner = target.map_places(|place| Place {
-                slot: place.slot,
-                path: Vec::new(),
-            });
-            is_kept = self
-                .sources_of(&owner)
-                .iter()
-                .map(|source| &self.sources[*source])
-                .any(|source| {
-                    source.unplaced.is_none()
-                        && (source.own_field.is_some() || source.kind == Kind::Argument)
-                });
-        }
-        self.tell(
-            Event::Stores {
-                sources: &sources,
-                is_kept,
-            },
-            span,
-        );
     }
 
     /// Something has changed behind a reference that is not followed. Any variable that holds what it did may be that reference.
@@ -274,6 +302,10 @@ impl Flow<'_, '_> {
                         },
                         span,
                     );
+                } else if !rest.is_empty() && !self.proving() {
+                    // The place may be in a whole child of this one.
+                    let inner = self.project(old, *step);
+                    self.replaced(&inner, rest, value, span);
                 }
                 self.forget_parts(|owner| owner == *source);
                 old.clone()

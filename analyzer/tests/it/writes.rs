@@ -84,3 +84,54 @@ fn what_has_changed_is_no_longer_the_same() {
         assert_eq!(lints(&(model(body) + items)), ["unbridged_join"], "{body}");
     }
 }
+
+#[test]
+fn a_split_child_may_change_what_it_hands_out_and_holds() {
+    let items = "#[derive(Shardable)] #[shard(no_split)] struct Affine { scale: Tensor, shift: Tensor }
+        impl Affine {
+            fn forward(&self, x: &Tensor) -> Result<Tensor> { x * &self.scale + &self.shift }
+            fn shift_mut(&mut self) -> &mut Tensor { &mut self.shift }
+        }
+        #[derive(Shardable)] #[shard(split)] struct Stack { experts: Vec<Linear>, head: Linear, active: usize, extra: Affine }
+        #[shardable] impl Stack {
+            fn head(&self) -> &Linear { &self.head }
+            fn current(&self) -> &Linear { &self.experts[self.active] }
+            fn install(&mut self, extra: Affine) { self.extra = extra }
+        }";
+    let with = |body: &str| {
+        lints(
+            &(model(body).replace(
+                "scale: f64",
+                "s: Stack, own: Affine, cell: RefCell<Vec<Affine>>",
+            ) + items),
+        )
+    };
+    assert_eq!(
+        with("self.s.head().forward(x)? + self.s.head().forward(y)?"),
+        [""; 0]
+    );
+    for (body, lint) in [
+        (
+            "let h = self.s.current().forward(x)?; self.s.active = 1; h + self.s.current().forward(x)?",
+            "unbridged_join",
+        ),
+        (
+            "self.s.install(Affine { scale: x.clone(), shift: y.clone() }); x.relu()",
+            "unbridged_join",
+        ),
+        (
+            "self.cell.borrow_mut().push(Affine { scale: x.clone(), shift: y.clone() }); x.relu()",
+            "unbridged_join",
+        ),
+        (
+            "*self.own.shift_mut() = x.clone(); x.relu()",
+            "unrouted_call",
+        ),
+        (
+            "let set = |extra: &mut Affine| extra.shift = x.clone(); set(&mut self.s.extra); x.relu()",
+            "unrouted_call",
+        ),
+    ] {
+        assert_eq!(with(body), [lint], "{body}");
+    }
+}
