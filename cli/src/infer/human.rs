@@ -24,6 +24,39 @@ pub fn render(analysis: &Analysis) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
+/// Each type of this name, with all its reasons.
+pub fn one_type(analysis: &Analysis, name: &str) -> anyhow::Result<String> {
+    let mut lines = Vec::new();
+    for ty in analysis.types.iter().filter(|ty| ty.name == name) {
+        let Region { file, line, .. } = Region::of(analysis, ty.location);
+        let verdict = match (ty.stack, ty.joins.is_empty()) {
+            _ if !ty.is_analysed => "it holds no tensor, or is not under the selected code".into(),
+            (Some(field), true) => format!(
+                "it should be split, since `{}` holds the layers",
+                ty.fields[field].name
+            ),
+            (Some(field), false) => format!(
+                "`{}` holds the layers, so it should be split once these are bridged:",
+                ty.fields[field].name
+            ),
+            (None, true) => "it has no join, so it may be whole or split".into(),
+            (None, false) => "it must be whole:".into(),
+        };
+        lines.push(format!("{name} ({file}:{line}): {verdict}"));
+        lines.extend(
+            ty.joins
+                .iter()
+                .map(|join| format!("  {}: {}", join.method, explained(analysis, join))),
+        );
+    }
+    anyhow::ensure!(
+        !lines.is_empty(),
+        "there is no struct or enum named `{}`; `infer` lists the models",
+        printable(name)
+    );
+    Ok(lines.iter().map(|line| printable(line) + "\n").collect())
+}
+
 fn model(analysis: &Analysis, root: &Root) -> Vec<String> {
     let ty = &analysis.types[root.ty];
     let Region { file, line, .. } = Region::of(analysis, ty.location);

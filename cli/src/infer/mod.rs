@@ -21,6 +21,9 @@ pub struct Args {
     /// How to print the result
     #[arg(long, value_enum, default_value_t = Format::Human)]
     format: Format,
+    /// Say why the types of this name are whole, or may be split
+    #[arg(long = "type", value_name = "NAME", conflicts_with = "format")]
+    type_name: Option<String>,
     /// When to use colour
     #[arg(long, value_enum, value_name = "WHEN", env = "CARGO_TERM_COLOR", default_value_t = Color::Auto)]
     color: Color,
@@ -47,6 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .collect();
     eprint!("{}", render::diagnostics(&analysis, &errors, args.color));
     crate::lint::print(&match args.format {
+        Format::Human if let Some(name) = &args.type_name => human::one_type(&analysis, name)?,
         Format::Human => human::render(&analysis),
         Format::Json => format!("{:#}\n", json::render(&analysis, &errors)),
     })?;

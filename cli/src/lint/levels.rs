@@ -7,7 +7,10 @@ use cargo_metadata::Metadata;
 use serde_json::Value;
 use shardable_analyzer::lints::{self, Level, Lint};
 
+use super::render::printable;
+
 /// The settings of one manifest, which hold for the files under its folder.
+#[derive(Clone)]
 struct Table {
     folder: PathBuf,
     levels: Vec<(&'static str, Level)>,
@@ -21,15 +24,15 @@ impl Levels {
         let mut all = Vec::new();
         for metadata in workspaces {
             let root = metadata.workspace_root.as_std_path();
-            let shared = || Table::read(root, &metadata.workspace_metadata);
+            let shared = Table::read(root, &metadata.workspace_metadata)?;
             for package in &metadata.packages {
                 let folder = package
                     .manifest_path
                     .parent()
                     .map_or(root, |folder| folder.as_std_path());
-                all.push([Table::read(folder, &package.metadata)?, shared()?]);
+                all.push([Table::read(folder, &package.metadata)?, shared.clone()]);
             }
-            all.push([shared()?, shared()?]);
+            all.push([shared.clone(), shared.clone()]);
         }
         all.sort_by_key(|[own, _]| std::cmp::Reverse(own.folder.components().count()));
         Ok(Self(all))
@@ -47,6 +50,26 @@ impl Levels {
 impl Table {
     fn read(folder: &Path, metadata: &Value) -> anyhow::Result<Self> {
         let mut levels = Vec::new();
+        let is_misspelt = |name: &&String| {
+            *name != "shard-lint"
+                && name.to_lowercase().starts_with("shard")
+                && name.contains("lin")
+        };
+        for name in metadata
+            .as_object()
+            .into_iter()
+            .flat_map(|table| table.keys())
+            .filter(is_misspelt)
+        {
+            let manifest = folder.join("Cargo.toml");
+            eprintln!(
+                "{}",
+                printable(&format!(
+                    "warning: {} has `metadata.{name}`, which is ignored; write `metadata.shard-lint`",
+                    manifest.display()
+                ))
+            );
+        }
         read_levels(&metadata["shard-lint"], &mut levels).with_context(|| {
             format!(
                 "in `metadata.shard-lint` of {}",

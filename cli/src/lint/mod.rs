@@ -8,13 +8,13 @@ pub mod selection;
 use std::io::Write;
 use std::process::ExitCode;
 
-use shardable_analyzer::Analysis;
 use shardable_analyzer::lints::Level;
 
 use crate::fix::{self, Next};
 use levels::Levels;
+use render::rustc::{self, MessageFormat};
 use render::{Color, Format, Leveled};
-use selection::Selection;
+use selection::{Selected, Selection};
 
 /// The arguments of the lint.
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct Args {
     /// How to print the findings
     #[arg(long, value_enum, default_value_t = Format::Human)]
     format: Format,
+    /// Print them as cargo does instead, for editors
+    #[arg(long, value_enum, value_name = "FORMAT", conflicts_with_all = ["format", "diff"])]
+    message_format: Option<MessageFormat>,
     /// Fail on warnings too
     #[arg(long)]
     deny_warnings: bool,
@@ -43,12 +46,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Next::Lint { left_work } => left_work,
         Next::Exit(code) => return Ok(code),
     };
-    let code = report(&selected.project.lint(), &levels, &args)?;
+    let code = report(&selected, &levels, &args)?;
     Ok(if left_work { ExitCode::FAILURE } else { code })
 }
 
 /// Prints the findings at their configured levels, and gives the exit code that they call for.
-fn report(analysis: &Analysis, levels: &Levels, args: &Args) -> anyhow::Result<ExitCode> {
+fn report(selected: &Selected, levels: &Levels, args: &Args) -> anyhow::Result<ExitCode> {
+    let analysis = &selected.project.lint();
     let leveled = analysis.findings.iter().map(|finding| {
         match levels.level(finding.lint, &analysis.files[finding.location.file].path) {
             Level::Warn if args.deny_warnings => Leveled {
@@ -61,10 +65,18 @@ fn report(analysis: &Analysis, levels: &Levels, args: &Args) -> anyhow::Result<E
     let shown: Vec<_> = leveled
         .filter(|shown| shown.level != Level::Allow)
         .collect();
-    print(&render::render(args.format, analysis, &shown, args.color))?;
-    Ok(ExitCode::from(u8::from(
-        shown.iter().any(|shown| shown.level == Level::Deny),
-    )))
+    let fails = shown.iter().any(|shown| shown.level == Level::Deny);
+    print(&match args.message_format {
+        Some(MessageFormat::Json) => rustc::json(analysis, &shown, &selected.workspaces, !fails),
+        Some(MessageFormat::Short) => shown
+            .iter()
+            .map(|shown| rustc::short(analysis, shown))
+            .collect(),
+        Some(MessageFormat::Human) | None => {
+            render::render(args.format, analysis, &shown, args.color)
+        }
+    })?;
+    Ok(ExitCode::from(u8::from(fails)))
 }
 
 /// Writes to stdout. A reader that has seen enough, as `head` has, is no error.

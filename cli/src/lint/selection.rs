@@ -18,8 +18,34 @@ pub struct Selection {
     manifest: clap_cargo::Manifest,
     #[command(flatten)]
     workspace: clap_cargo::Workspace,
+    #[command(flatten)]
+    cargo: CargoFlags,
     #[command(flatten, next_help_heading = None)]
     end_of_heading: EndOfHeading,
+}
+
+/// The rest of cargo's usual flags, so that a command line written for `cargo check` works.
+#[derive(clap::Args)]
+struct CargoFlags {
+    /// Also lint tests and benchmarks
+    #[arg(long)]
+    all_targets: bool,
+    /// Accepted; the code of every feature is always read
+    #[arg(long, short = 'F', value_name = "FEATURES")]
+    features: Vec<String>,
+    #[arg(long, hide = true)]
+    all_features: bool,
+    #[arg(long, hide = true)]
+    no_default_features: bool,
+    /// Accepted, as are --offline, --frozen and -q; the lint resolves no dependency, and prints no progress
+    #[arg(long)]
+    locked: bool,
+    #[arg(long, hide = true)]
+    offline: bool,
+    #[arg(long, hide = true)]
+    frozen: bool,
+    #[arg(long, short, hide = true)]
+    quiet: bool,
 }
 
 /// Returns the options that follow to clap's default heading.
@@ -75,7 +101,12 @@ impl Selection {
         for target in packages
             .iter()
             .flat_map(|package| &package.targets)
-            .filter(|target| is_library(target) || target.is_bin() || target.is_example())
+            .filter(|target| {
+                is_library(target)
+                    || target.is_bin()
+                    || target.is_example()
+                    || self.cargo.all_targets && (target.is_test() || target.is_bench())
+            })
         {
             project = project.file(shorten(target.src_path.as_std_path()));
         }

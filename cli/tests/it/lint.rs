@@ -1,12 +1,14 @@
 //! The lint, `infer` and `explain`: selection, levels, formats and exit codes.
 
+mod tools;
+
 use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-const BROKEN: &str = "use candle_core::{Result, Tensor};
+pub const BROKEN: &str = "use candle_core::{Result, Tensor};
 use candle_nn::{Embedding, Linear};
 
 #[derive(Shardable)]
@@ -40,7 +42,7 @@ fn mended() -> String {
     )
 }
 
-fn folder(files: &[(&str, &str)]) -> TempDir {
+pub fn folder(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (path, text) in files {
         let path = folder.path().join(path);
@@ -50,12 +52,12 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
-fn manifest(name: &str, rest: &str) -> String {
+pub fn manifest(name: &str, rest: &str) -> String {
     format!("[package]\nname = \"{name}\"\nversion = \"0.1.0\"\nedition = \"2024\"\n{rest}")
 }
 
 /// The exit code, stdout and stderr.
-fn run(folder: &TempDir, arguments: &[&str]) -> (i32, String, String) {
+pub fn run(folder: &TempDir, arguments: &[&str]) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
     let output = command
         .arg("shard-lint")

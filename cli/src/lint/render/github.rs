@@ -12,7 +12,7 @@ pub fn render(analysis: &Analysis, findings: &[Leveled]) -> String {
             column,
             end_line,
             end_column,
-        } = Region::of(analysis, shown.finding.location);
+        } = Region::in_repository(analysis, shown.finding.location);
         // GitHub takes columns only within one line.
         let columns = if line == end_line {
             format!(",col={column},endColumn={end_column}")

@@ -5,13 +5,13 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use miette::{
-    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Report,
-    Severity,
+    GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, Report, Severity,
 };
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::Location;
 use shardable_analyzer::{Analysis, SourceFile};
 
+use super::lines::{Lines, mark_length};
 use super::{Color, Leveled, Region};
 
 /// Source is not shown around a line longer than this, in bytes.
@@ -29,7 +29,7 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
     let handler = GraphicalReportHandler::new_themed(theme)
         .with_wrap_lines(false)
         .with_links(false);
-    let mut sources: HashMap<usize, Arc<NamedSource<String>>> = HashMap::new();
+    let mut sources: HashMap<usize, Arc<Lines>> = HashMap::new();
     let mut out = String::new();
     for shown in findings {
         let finding = shown.finding;
@@ -73,7 +73,7 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
             .with_labels(labels);
         let source = sources
             .entry(finding.location.file)
-            .or_insert_with(|| Arc::new(source(file)));
+            .or_insert_with(|| Arc::new(Lines::new(file)));
         let report = Report::new(diagnostic).with_source_code(source.clone());
         // Writing to a string cannot fail.
         let _ = handler.render_report(&mut out, report.as_ref());
@@ -138,29 +138,6 @@ fn place(analysis: &Analysis, location: Location) -> String {
         region.line,
         region.column
     )
-}
-
-fn mark_length(file: &SourceFile) -> usize {
-    if file.text.starts_with('\u{feff}') {
-        3
-    } else {
-        0
-    }
-}
-
-/// The text without its byte order mark, and with each control character replaced by as many `?` as it has bytes.
-fn source(file: &SourceFile) -> NamedSource<String> {
-    let mut text = String::with_capacity(file.text.len());
-    for character in file.text[mark_length(file)..].chars() {
-        match character {
-            '\n' | '\r' | '\t' => text.push(character),
-            _ if character.is_control() => {
-                text.extend(std::iter::repeat_n('?', character.len_utf8()))
-            }
-            _ => text.push(character),
-        }
-    }
-    NamedSource::new(printable(&file.path.to_string_lossy()), text)
 }
 
 fn is_drawable(file: &SourceFile, location: Location) -> bool {

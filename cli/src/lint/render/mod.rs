@@ -3,6 +3,8 @@
 mod github;
 mod human;
 mod json;
+mod lines;
+pub mod rustc;
 mod sarif;
 
 use std::io::IsTerminal;
@@ -85,6 +87,23 @@ pub struct Region {
 }
 
 impl Region {
+    /// The same, with the path from the root of the file's repository, by which a code host knows it.
+    fn in_repository(analysis: &Analysis, location: Location) -> Self {
+        let path = std::path::absolute(&analysis.files[location.file].path).unwrap_or_default();
+        let path = path.canonicalize().unwrap_or(path);
+        let root = path.ancestors().find(|folder| folder.join(".git").exists());
+        let region = Self::of(analysis, location);
+        match root.and_then(|root| path.strip_prefix(root).ok()) {
+            Some(inside) => Self {
+                file: inside
+                    .to_string_lossy()
+                    .replace(std::path::MAIN_SEPARATOR, "/"),
+                ..region
+            },
+            None => region,
+        }
+    }
+
     pub fn of(analysis: &Analysis, location: Location) -> Self {
         let file = &analysis.files[location.file];
         let ((line, column), (end_line, end_column)) =

@@ -50,8 +50,8 @@ fn message(text: &str) -> Value {
 }
 
 fn physical(analysis: &Analysis, location: Location) -> Value {
-    let region = Region::of(analysis, location);
-    let scheme = match analysis.files[location.file].path.is_absolute() {
+    let region = Region::in_repository(analysis, location);
+    let scheme = match std::path::Path::new(&region.file).is_absolute() {
         true if region.file.starts_with('/') => "file://",
         true => "file:///",
         false => "",
