@@ -3,8 +3,11 @@
 //! It exits with 0 when clean, 1 for findings or a model that does not fit, and 2 when it could
 //! not run. A subcommand reports the last of these by returning an error.
 
+mod adopt;
+mod cargo;
 mod fix;
 mod infer;
+mod init;
 mod lint;
 mod plan;
 mod simulate;
@@ -32,6 +35,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Add the shardable dependency, a first deployment and a CI workflow
+    Init(init::Args),
+    /// Copy a dependency into the workspace, patch it in and fix its models
+    Adopt(adopt::Args),
     /// Infer each model's no-split modules and the bridges that it needs
     Infer(infer::Args),
     /// Explain a lint, or list them
@@ -55,6 +62,8 @@ fn main() -> ExitCode {
     let cli = Cli::parse_from(arguments());
     let outcome = match cli.command {
         None => lint::run(cli.lint),
+        Some(Command::Init(args)) => init::run(args),
+        Some(Command::Adopt(args)) => adopt::run(args),
         Some(Command::Infer(args)) => infer::run(args),
         Some(Command::Explain(args)) => lint::explain::run(args),
         Some(Command::Plan(args)) => plan::run(args),

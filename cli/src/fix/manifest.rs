@@ -1,11 +1,13 @@
-//! Tells of the dependency that fixed code needs.
+//! Checks the dependencies that fixed code needs.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use anyhow::ensure;
 use cargo_metadata::Package;
 use shardable_analyzer::Change;
 
+use crate::cargo::candle;
 use crate::lint::selection::Selected;
 
 /// The innermost package around a file.
@@ -27,6 +29,38 @@ pub fn package_of<'s>(selected: &'s Selected, file: &Path) -> Option<&'s Package
         .max_by_key(|package| package.manifest_path.components().count())
 }
 
+/// Fails if a package that would change has a candle that the fixed code could not build with.
+///
+/// Loose files have no manifest to check, and a package may get its candle through another, so both are fixed.
+pub fn check_candle(selected: &Selected, changes: &[Change]) -> anyhow::Result<()> {
+    let packages = changes
+        .iter()
+        .filter_map(|change| package_of(selected, &change.path));
+    let changed: BTreeSet<_> = packages.map(|package| &package.id).collect();
+    let names_candle = changes
+        .iter()
+        .any(|change| change.before.contains("candle"));
+    for workspace in &selected.workspaces {
+        for package in workspace
+            .packages
+            .iter()
+            .filter(|package| changed.contains(&package.id))
+        {
+            if candle::check(workspace, package)? || candle::is_used_in(workspace) {
+                continue;
+            }
+            // Other frameworks have a `Tensor` and a `Linear` too.
+            ensure!(
+                names_candle,
+                "{}. Nothing was changed",
+                candle::absent(package)
+            );
+            eprintln!("warning: {}", candle::absent(package));
+        }
+    }
+    Ok(())
+}
+
 /// Names the command for each changed package that lacks the dependency. Its source is the author's to choose.
 pub fn advise(selected: &Selected, changes: &[Change]) {
     let depends = |package: &Package| {
@@ -45,7 +79,9 @@ pub fn advise(selected: &Selected, changes: &[Change]) {
     for name in lacking {
         match name {
             Some(name) => eprintln!(
-                "note: `{name}` does not depend on shardable yet: run `cargo add shardable --package {name}` with its `--path` or `--git`, and turn on `shardable/cuda` for GPUs"
+                "note: `{name}` does not depend on shardable yet: \
+                 run `cargo add shardable --package {name}` with its `--path` or `--git`, \
+                 and turn on `shardable/cuda` for GPUs"
             ),
             None => eprintln!(
                 "note: the crate of these files needs shardable as a dependency, with its `cuda` feature for GPUs"

@@ -1,15 +1,20 @@
 //! `--fix` and `--diff`.
 
 mod manifest;
-mod vcs;
-mod write;
+mod suggest;
+pub mod vcs;
+mod vendored;
+pub mod write;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use shardable_analyzer::lints::{self, Level};
-use shardable_analyzer::{Change, FixOptions, Note};
+use shardable_analyzer::{FixOptions, Note};
 use similar::TextDiff;
 
+use self::write::Edit;
+use crate::adopt;
 use crate::lint::levels::Levels;
 use crate::lint::print;
 use crate::lint::selection::Selected;
@@ -18,6 +23,7 @@ use crate::lint::selection::Selected;
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Fixing", group = clap::ArgGroup::new("fixing").args(["fix", "diff"]).multiple(true))]
+#[command(mut_group("allow", |group| group.requires("fixing")))]
 pub struct Args {
     /// Write the derives, declarations and bridges that the models need, then lint
     #[arg(long)]
@@ -25,15 +31,8 @@ pub struct Args {
     /// Print what --fix would change, and write nothing
     #[arg(long, conflicts_with = "format")]
     diff: bool,
-    /// Fix even if the working tree has changes that are not committed
-    #[arg(long, requires = "fixing")]
-    allow_dirty: bool,
-    /// Fix even if the working tree has staged changes
-    #[arg(long, requires = "fixing")]
-    allow_staged: bool,
-    /// Fix even if the files are not under version control
-    #[arg(long, requires = "fixing")]
-    allow_no_vcs: bool,
+    #[command(flatten)]
+    allow: vcs::Allow,
 }
 
 /// What is left to do after the fix.
@@ -50,18 +49,30 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     if !args.fix && !args.diff {
         return Ok(Next::Lint { left_work: false });
     }
-    let fix = selected.project.fix(&options(selected, levels))?;
+    let project = selected.project.clone();
+    let project = selected.workspaces.iter().fold(project, adopt::with_copies);
+    let mut fix = project.fix(&options(selected, levels))?;
+    vendored::leave_out(&mut fix);
+    match manifest::check_candle(selected, &fix.changes) {
+        Err(error) if args.diff => eprintln!("warning: {error:#}"),
+        checked => checked?,
+    }
     if args.diff {
-        print(&fix.changes.iter().map(diff).collect::<String>())?;
+        let diffs = fix
+            .changes
+            .iter()
+            .map(|change| diff(&change.path, &change.before, &change.after));
+        print(&diffs.collect::<String>())?;
     } else {
-        vcs::check(args, &fix.changes)?;
-        write::all(&fix.changes)?;
+        vcs::check(&args.allow, fix.changes.iter().map(|change| &*change.path))?;
+        write::all(&fix.changes.iter().map(Edit::from).collect::<Vec<_>>())?;
     }
     let verb = if args.diff { "Would fix" } else { "Fixed" };
     for change in &fix.changes {
         eprintln!("{verb:>12} {}", printable(&change.path.to_string_lossy()));
     }
     fix.notes.iter().for_each(explain);
+    suggest::adoption(selected, &fix);
     manifest::advise(selected, &fix.changes);
     let left_work = fix.notes.iter().any(|note| note.needs_action);
     Ok(match args.diff {
@@ -86,19 +97,21 @@ fn options(selected: &Selected, levels: &Levels) -> FixOptions {
     )
 }
 
-fn diff(change: &Change) -> String {
-    let path = printable(&change.path.to_string_lossy());
-    let lines = TextDiff::from_lines(&change.before, &change.after);
+/// A unified diff of one file.
+pub fn diff(path: &Path, before: &str, after: &str) -> String {
+    let path = printable(&path.to_string_lossy());
+    let lines = TextDiff::from_lines(before, after);
     lines.unified_diff().header(&path, &path).to_string()
 }
 
-fn explain(note: &Note) {
+/// Prints a note of the fix.
+pub fn explain(note: &Note) {
     let path = printable(&note.path.to_string_lossy());
     eprintln!("note: {path}:{}: {}", note.line, printable(&note.message));
 }
 
 /// Text that cannot steer a terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.chars()
         .map(|character| {
             if character.is_control() {

@@ -5,23 +5,37 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use anyhow::{Context, bail, ensure};
-use shardable_analyzer::Change;
 
-use super::{Args, printable};
+use super::{printable, write};
 
 /// How many changed files an error lists.
 const LISTED: usize = 10;
 
-pub fn check(args: &Args, changes: &[Change]) -> anyhow::Result<()> {
+/// The flags that lift the check.
+#[derive(clap::Args)]
+#[group(id = "allow", multiple = true)]
+pub struct Allow {
+    /// Fix even if the working tree has changes that are not committed
+    #[arg(long)]
+    allow_dirty: bool,
+    /// Fix even if the working tree has staged changes
+    #[arg(long)]
+    allow_staged: bool,
+    /// Fix even if the files are not under version control
+    #[arg(long)]
+    allow_no_vcs: bool,
+}
+
+/// Fails unless version control could restore these files, which must exist.
+pub fn check<'p>(args: &Allow, paths: impl Iterator<Item = &'p Path>) -> anyhow::Result<()> {
     if args.allow_no_vcs || args.allow_dirty {
         return Ok(());
     }
     let mut checked = BTreeSet::new();
-    for change in changes {
-        let file = change
-            .path
+    for path in paths {
+        let file = path
             .canonicalize()
-            .with_context(|| format!("cannot read {}", change.path.display()))?;
+            .with_context(|| format!("cannot read {}", path.display()))?;
         let with = |marker: &str| {
             file.ancestors()
                 .skip(1)
@@ -37,8 +51,9 @@ pub fn check(args: &Args, changes: &[Change]) -> anyhow::Result<()> {
                 .into_iter()
                 .any(|marker| with(marker).is_some()) => {}
             _ => bail!(
-                "{} is not under version control, so the fix could not be undone; pass `--allow-no-vcs` to fix anyway, or `--diff` to preview",
-                printable(&change.path.to_string_lossy())
+                "{} is not under version control, so the fix could not be undone; \
+                 pass `--allow-no-vcs` to fix anyway, or `--diff` to preview",
+                printable(&path.to_string_lossy())
             ),
         }
     }
@@ -65,9 +80,9 @@ fn is_ignored(root: &Path, file: &Path) -> anyhow::Result<bool> {
     .success())
 }
 
-fn check_tree(args: &Args, root: &Path) -> anyhow::Result<()> {
+fn check_tree(args: &Allow, root: &Path) -> anyhow::Result<()> {
     let status = git(root, |git| {
-        git.args(["status", "--porcelain", "--untracked-files=normal"])
+        git.args(["status", "--porcelain", "--untracked-files=all"])
     })?;
     ensure!(
         status.status.success(),
@@ -80,6 +95,7 @@ fn check_tree(args: &Args, root: &Path) -> anyhow::Result<()> {
         .lines()
         .filter(|line| !args.allow_staged || line.get(1..2) != Some(" "))
         .filter_map(|line| line.get(3..))
+        .filter(|path| !write::is_temporary(Path::new(path.trim_matches('"'))))
         .collect();
     let mut list: String = dirty
         .iter()
@@ -91,7 +107,8 @@ fn check_tree(args: &Args, root: &Path) -> anyhow::Result<()> {
     }
     ensure!(
         dirty.is_empty(),
-        "the working tree has changes that are not committed; commit them, pass `--allow-dirty` to fix anyway, or `--diff` to preview:{list}"
+        "the working tree has changes that are not committed; \
+         commit them, pass `--allow-dirty` to fix anyway, or `--diff` to preview:{list}"
     );
     Ok(())
 }

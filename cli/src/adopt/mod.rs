@@ -1,0 +1,161 @@
+//! The `adopt` command: makes the models of a dependency placeable, in a copy that the workspace patches in.
+
+mod origin;
+mod patch;
+mod proposal;
+mod record;
+mod resolve;
+mod standalone;
+mod update;
+mod upstream;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use cargo_metadata::{Metadata, Package};
+use shardable_analyzer::Project;
+
+use self::proposal::Proposal;
+use crate::cargo::manifest::Manifest;
+use crate::cargo::{self, candle, folder_of, shown};
+use crate::fix::{self, printable, vcs, write};
+use crate::lint::print;
+
+/// The folder of the copies, under the workspace's root. It is not `vendor`, which `cargo vendor` empties.
+const FOLDER: &str = "adopted";
+
+/// The arguments of `adopt`.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// A dependency from a registry or from git, as NAME or NAME@VERSION
+    dependency: String,
+    /// Print the edits to the manifests and to the dependency's files, and write nothing
+    #[arg(long)]
+    diff: bool,
+    #[command(flatten)]
+    allow: vcs::Allow,
+    #[command(flatten)]
+    manifest: clap_cargo::Manifest,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let workspace = cargo::workspace(&args.manifest)?;
+    let (graph, package) = resolve::find(&workspace, &args.dependency)?;
+    let (name, copy) = (&package.name, copy_of(&workspace, &package.name));
+    ensure!(
+        !candle::is_framework(name) && *name != "shardable",
+        "`{name}` needs no adopting, since shardable knows its types; \
+         name a crate of models, such as candle-transformers"
+    );
+    ensure!(
+        candle::check(&graph, &package)?,
+        "`{name}` {} does not depend on candle, so it has no model to adopt",
+        package.version
+    );
+    let proposal = match &package.source {
+        Some(source) => Proposal::to_copy(&workspace, &graph, &package, source)?,
+        None if folder_of(&package) == copy && has_copy(&workspace, name) => {
+            Proposal::to_fix_again(&workspace, &package)?
+        }
+        None => bail!(
+            "`{name}` is already in a folder that you can edit; run `cargo shard-lint --fix {}`",
+            shown(folder_of(&package)).display()
+        ),
+    };
+    let Proposal { edits, notes, .. } = &proposal;
+    let unmerged = update::unmerged(&copy, edits);
+    if args.diff {
+        print(&proposal.diff()?)?;
+    } else {
+        let replaced = edits.iter().filter(|edit| edit.before.is_some());
+        vcs::check(&args.allow, replaced.map(|edit| &*edit.path))?;
+        write::all(edits)?;
+        check_in_use(&workspace, &package, &copy)?;
+    }
+    notes.iter().for_each(fix::explain);
+    for path in &unmerged {
+        eprintln!(
+            "note: you and the dependency both changed {}, so yours stays; merge {} into it, and remove that",
+            printable(&shown(&path.with_extension("")).to_string_lossy()),
+            printable(&shown(path).to_string_lossy())
+        );
+    }
+    let verb = match (edits.is_empty(), args.diff) {
+        (true, _) => "Unchanged",
+        (false, true) => "Would adopt",
+        (false, false) => "Adopted",
+    };
+    eprintln!(
+        "{verb:>12} {name} {} in {}",
+        package.version,
+        shown(&copy).display()
+    );
+    Ok(u8::from(args.diff && !edits.is_empty() || !unmerged.is_empty()).into())
+}
+
+/// Updates Cargo.lock, and warns if cargo passes the copy over.
+fn check_in_use(workspace: &Metadata, package: &Package, copy: &Path) -> anyhow::Result<()> {
+    let graph = resolve::graph(
+        workspace.workspace_root.as_std_path(),
+        &["--filter-platform", "host-tuple"],
+    )
+    .with_context(|| {
+        format!(
+            "{} was written and patched in, but does not work yet",
+            shown(copy).display()
+        )
+    })?;
+    let is_original = |other: &Package| other.id == package.id && other.source.is_some();
+    if graph.packages.iter().any(is_original) {
+        eprintln!(
+            "warning: cargo still uses the original `{0}`; \
+             see that the copy's Cargo.toml has version {1}, and run `cargo update {0}`",
+            package.name, package.version
+        );
+    }
+    Ok(())
+}
+
+fn copy_of(workspace: &Metadata, name: &str) -> PathBuf {
+    workspace
+        .workspace_root
+        .as_std_path()
+        .join(FOLDER)
+        .join(name)
+}
+
+/// Whether `adopt` has made a copy of this package.
+pub fn has_copy(workspace: &Metadata, name: &str) -> bool {
+    copy_of(workspace, name).join(record::FILE).is_file()
+}
+
+/// Lets a project import from the copies that the workspace's members depend on.
+pub fn with_copies(project: Project, workspace: &Metadata) -> Project {
+    workspace.packages.iter().fold(project, |project, member| {
+        with_copies_for(project, workspace, member)
+    })
+}
+
+fn with_copies_for(mut project: Project, workspace: &Metadata, user: &Package) -> Project {
+    for dependency in user
+        .dependencies
+        .iter()
+        .filter(|dependency| has_copy(workspace, &dependency.name))
+    {
+        let copy = copy_of(workspace, &dependency.name);
+        let manifest = Manifest::read(copy.join("Cargo.toml")).ok();
+        let library = |key| manifest.as_ref()?.get(&["lib", key])?.as_str();
+        let name = dependency
+            .rename
+            .as_deref()
+            .or(library("name"))
+            .unwrap_or(&dependency.name);
+        project = project.library(
+            name,
+            shown(&copy.join(library("path").unwrap_or("src/lib.rs"))),
+        );
+    }
+    project
+}

@@ -1,0 +1,155 @@
+//! Works out everything that `adopt` would write, and writes nothing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use cargo_metadata::{Metadata, Package, Source};
+use shardable_analyzer::{Fix, FixOptions, Note, Project};
+
+use super::record::{self, Record, digest};
+use super::{FOLDER, copy_of, patch, update, upstream, with_copies_for};
+use crate::cargo::runtime::Runtime;
+use crate::cargo::{folder_of, relative, shown};
+use crate::fix;
+use crate::fix::write::{self, Edit};
+
+pub struct Proposal {
+    /// The workspace's manifests come last, so an interrupted run never patches half a copy in.
+    pub edits: Vec<Edit>,
+    pub notes: Vec<Note>,
+    /// Where each file of the copy comes from.
+    sources: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Proposal {
+    /// For a package that cargo takes from its source: the first time, or after an upgrade.
+    pub fn to_copy(
+        workspace: &Metadata,
+        graph: &Metadata,
+        package: &Package,
+        source: &Source,
+    ) -> anyhow::Result<Self> {
+        let (name, folder, copy) = (
+            &package.name,
+            folder_of(package),
+            copy_of(workspace, &package.name),
+        );
+        let runtime = Runtime::of(workspace)?.map_or_else(Runtime::beside_this_command, Ok)?;
+        let manifests = patch::edits(workspace, package, source, &runtime)?;
+        let Fix {
+            changes, mut notes, ..
+        } = fixed(workspace, package)?;
+        if changes.is_empty() {
+            notes.iter().for_each(fix::explain);
+        }
+        ensure!(
+            !changes.is_empty(),
+            "`{name}` has no model that the fix can change, so it was not copied"
+        );
+
+        let mut files = upstream::files(graph, package)?;
+        let mut manifest = upstream::manifest(package, source)?;
+        runtime.add_to(&mut manifest, &copy)?;
+        files
+            .get_mut("Cargo.toml")
+            .context("the dependency has no Cargo.toml")?
+            .contents = manifest.text().into();
+        let mut edits = Vec::new();
+        for change in changes {
+            let path = std::path::absolute(&change.path)?;
+            if let Some(file) = files.get_mut(&relative(&path, folder)) {
+                file.contents = change.after.into();
+                continue;
+            }
+            ensure!(
+                path.starts_with(workspace.workspace_root.join(FOLDER)),
+                "`{name}` takes {} from outside its own files, so it cannot be copied; \
+                 check out its repository, depend on it by path, and run `cargo shard-lint --fix` there",
+                path.display()
+            );
+            edits.push(Edit::from(&change));
+        }
+        for note in &mut notes {
+            if let Ok(inside) = note.path.strip_prefix(folder) {
+                note.path = shown(&copy.join(inside));
+            }
+        }
+        edits.extend(update::edits(&copy, &files)?);
+        edits.extend(manifests);
+        let sources = files
+            .into_iter()
+            .map(|(name, file)| (copy.join(name), file.source))
+            .collect();
+        Ok(Self {
+            edits,
+            notes,
+            sources,
+        })
+    }
+
+    /// For a copy that is in use. What the fix changes in a file that the user never edited is not their edit.
+    pub fn to_fix_again(workspace: &Metadata, package: &Package) -> anyhow::Result<Self> {
+        let copy = folder_of(package);
+        let Fix {
+            changes, mut notes, ..
+        } = fixed(workspace, package)?;
+        let mut edits: Vec<_> = changes.iter().map(Edit::from).collect();
+        if let Some(mut record) = Record::read(copy)? {
+            for change in &changes {
+                let written = record.files.get_mut(&relative(&change.path, copy));
+                if let Some(written) =
+                    written.filter(|written| **written == digest(change.before.as_bytes()))
+                {
+                    *written = digest(change.after.as_bytes());
+                }
+            }
+            edits.extend(record.edit(copy)?);
+        }
+        for note in &mut notes {
+            note.path = shown(&note.path);
+        }
+        Ok(Self {
+            edits,
+            notes,
+            sources: BTreeMap::new(),
+        })
+    }
+
+    /// A new file is compared with the dependency's own, since its whole text would drown the edits.
+    pub fn diff(&self) -> anyhow::Result<String> {
+        let mut diff = String::new();
+        for edit in self
+            .edits
+            .iter()
+            .filter(|edit| !edit.path.ends_with(record::FILE))
+        {
+            let before = match (&edit.before, self.sources.get(&edit.path)) {
+                (None, Some(source)) => write::read(source)?,
+                (before, _) => before.clone(),
+            };
+            let [before, after] = [&before, &edit.after]
+                .map(|bytes| String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()));
+            diff += &fix::diff(&shown(&edit.path), &before, &after);
+        }
+        Ok(diff)
+    }
+}
+
+/// The fix of the package's library, where it lies.
+fn fixed(workspace: &Metadata, package: &Package) -> anyhow::Result<Fix> {
+    let library = package
+        .targets
+        .iter()
+        .find(|target| target.is_lib() || target.is_rlib() || target.is_dylib());
+    let library = library.with_context(|| {
+        format!(
+            "`{}` has no library, so it has no model to adopt",
+            package.name
+        )
+    })?;
+    eprintln!("{:>12} {} {}", "Reading", package.name, package.version);
+    let project = with_copies_for(Project::new().file(&library.src_path), workspace, package);
+    let edition = package.edition.as_str().parse().unwrap_or(2024);
+    Ok(project.fix(&FixOptions::default().edition(edition))?)
+}
