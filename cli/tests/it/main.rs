@@ -1,9 +1,13 @@
 //! The `cargo shard-lint` binary, run as users run it.
 
+mod adopt;
+mod candle;
 mod corpus;
 mod corpus_path;
 mod fix;
+mod init;
 mod lint;
 mod plan;
 mod reference_models;
+mod sandbox;
 mod simulate;

@@ -220,3 +220,40 @@ fn a_preview_fails_on_a_file_that_does_not_parse() {
         "{errors}"
     );
 }
+
+#[test]
+fn what_an_interrupted_fix_left_does_not_stop_the_next() {
+    let package = Package::new(MODEL).committed();
+    let leftover = package.path("src/.shard-lint-a1B2c3.tmp");
+    fs::write(&leftover, "use candle").unwrap();
+    assert_eq!(
+        (package.run(&["--fix"]).0, package.model().as_str()),
+        (0, FIXED)
+    );
+    assert!(!leftover.exists());
+}
+
+#[test]
+fn a_flag_that_allows_a_fix_needs_one() {
+    let (code, _, log) = Package::new(MODEL).run(&["--allow-dirty"]);
+    assert!(code == 2 && log.contains("--fix"), "{log}");
+}
+
+#[cfg(unix)]
+#[test]
+fn owners_are_kept() {
+    use std::os::unix::fs::{MetadataExt, chown};
+
+    let package = Package::new(MODEL);
+    let path = package.path("src/model.rs");
+    // Only root can give the file away. For anyone else, it stays theirs.
+    let _ = chown(&path, Some(1234), Some(5678));
+    let owner = || {
+        path.metadata()
+            .map(|file| (file.uid(), file.gid()))
+            .unwrap()
+    };
+    let before = owner();
+    package.run(&["--fix", "--allow-no-vcs"]);
+    assert_eq!((owner(), package.model().as_str()), (before, FIXED));
+}
