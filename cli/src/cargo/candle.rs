@@ -10,6 +10,9 @@ use super::manifest::{Manifest, long_form};
 /// The major and minor version that `shardable` is built on.
 const SUPPORTED: (u64, u64) = (0, 11);
 
+/// The first release of it that `shardable` builds with.
+const FIRST: Version = Version::new(SUPPORTED.0, SUPPORTED.1, 1);
+
 /// The crates that `shardable` depends on, and so can never depend on it.
 const FRAMEWORK: [&str; 2] = ["candle-core", "candle-nn"];
 
@@ -82,7 +85,7 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
             );
         }
         let is_supported = match versions.is_empty() {
-            true => allows_supported(&dependency.req),
+            true => allows_patch_from(&dependency.req, 0),
             false => versions
                 .iter()
                 .any(|version| (version.major, version.minor) == SUPPORTED),
@@ -96,6 +99,17 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
                 .map(|origin| format!(" from {origin}"))
                 .unwrap_or_default()
         );
+        // Cargo moves on from a locked release by itself, but not from a pin, a revision or a folder.
+        let is_behind = match origin(dependency) {
+            Some(_) => versions.iter().any(|version| *version < FIRST),
+            None => !allows_patch_from(&dependency.req, FIRST.patch),
+        };
+        if is_behind {
+            eprintln!(
+                "warning: `{user}` is held to {name} {found}, and shardable builds with {FIRST} or later; \
+                 raise it in Cargo.toml"
+            );
+        }
         if let (true, Some(origin)) = (is_shared && !is_patched(&root, name), origin(dependency)) {
             unpatched.push(format!("{name} {found} from {origin}"));
         }
@@ -112,12 +126,15 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
     Ok(!candles.is_empty())
 }
 
-fn allows_supported(requirement: &VersionReq) -> bool {
+/// Whether a requirement allows a supported release whose last number is at least `first`.
+fn allows_patch_from(requirement: &VersionReq, first: u64) -> bool {
     let named = requirement
         .comparators
         .iter()
         .filter_map(|comparator| comparator.patch);
-    let mut patches = named.chain([0, u64::MAX]);
+    let mut patches = named
+        .chain([first, u64::MAX])
+        .filter(|patch| *patch >= first);
     patches.any(|patch| requirement.matches(&Version::new(SUPPORTED.0, SUPPORTED.1, patch)))
 }
 

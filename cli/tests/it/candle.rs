@@ -32,6 +32,12 @@ fn every_release_of_the_supported_candle_is_accepted() {
 }
 
 #[test]
+fn a_pin_to_the_first_release_is_fixed_and_told_to_move_on() {
+    let log = with_model("candle-core = \"=0.11.0\"\n").run(FIX, 0);
+    assert_has(&log, &["held to candle-core =0.11.0", "0.11.1 or later"]);
+}
+
+#[test]
 fn another_candle_is_named_and_nothing_is_edited() {
     for (dependency, found) in [
         ("candle-core = \">=0.8\"\n", "candle-core 0.9.2"),
