@@ -56,7 +56,7 @@ impl Note {
             .join(" ");
         let message = format!(
             "`{name}` and the types that hold it were left as they are: its field `{field}` may hold tensors, and `{written}` cannot be made `Shardable` from here. \
-             If another crate defines it, copy its module into this one. Otherwise derive `Shardable` for `{name}` yourself, \
+             If another crate defines it, run `cargo shard-lint adopt` on that crate. Otherwise derive `Shardable` for `{name}` yourself, \
              with `#[shard(skip)]` on the field if it holds no tensor. \
              Then fix again",
             name = ty.name,

@@ -9,21 +9,17 @@ mod standalone;
 mod update;
 mod upstream;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, Package};
-use shardable_analyzer::Project;
 
 use self::proposal::Proposal;
-use crate::cargo::manifest::Manifest;
+use crate::cargo::copies::{copy_of, has_copy};
 use crate::cargo::{self, candle, folder_of, shown};
 use crate::fix::{self, printable, vcs, write};
 use crate::lint::print;
-
-/// The folder of the copies, under the workspace's root. It is not `vendor`, which `cargo vendor` empties.
-const FOLDER: &str = "adopted";
 
 /// The arguments of `adopt`.
 #[derive(clap::Args)]
@@ -116,46 +112,4 @@ fn check_in_use(workspace: &Metadata, package: &Package, copy: &Path) -> anyhow:
         );
     }
     Ok(())
-}
-
-fn copy_of(workspace: &Metadata, name: &str) -> PathBuf {
-    workspace
-        .workspace_root
-        .as_std_path()
-        .join(FOLDER)
-        .join(name)
-}
-
-/// Whether `adopt` has made a copy of this package.
-pub fn has_copy(workspace: &Metadata, name: &str) -> bool {
-    copy_of(workspace, name).join(record::FILE).is_file()
-}
-
-/// Lets a project import from the copies that the workspace's members depend on.
-pub fn with_copies(project: Project, workspace: &Metadata) -> Project {
-    workspace.packages.iter().fold(project, |project, member| {
-        with_copies_for(project, workspace, member)
-    })
-}
-
-fn with_copies_for(mut project: Project, workspace: &Metadata, user: &Package) -> Project {
-    for dependency in user
-        .dependencies
-        .iter()
-        .filter(|dependency| has_copy(workspace, &dependency.name))
-    {
-        let copy = copy_of(workspace, &dependency.name);
-        let manifest = Manifest::read(copy.join("Cargo.toml")).ok();
-        let library = |key| manifest.as_ref()?.get(&["lib", key])?.as_str();
-        let name = dependency
-            .rename
-            .as_deref()
-            .or(library("name"))
-            .unwrap_or(&dependency.name);
-        project = project.library(
-            name,
-            shown(&copy.join(library("path").unwrap_or("src/lib.rs"))),
-        );
-    }
-    project
 }

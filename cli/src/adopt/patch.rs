@@ -4,7 +4,8 @@ use anyhow::{Context, ensure};
 use cargo_metadata::{Metadata, Package, Source};
 use toml_edit::{Array, InlineTable, Item, value};
 
-use super::{FOLDER, origin};
+use super::origin;
+use crate::cargo::copies::FOLDER;
 use crate::cargo::folder_of;
 use crate::cargo::manifest::Manifest;
 use crate::cargo::runtime::Runtime;

@@ -7,8 +7,9 @@ use anyhow::{Context, ensure};
 use cargo_metadata::{Metadata, Package, Source};
 use shardable_analyzer::{Fix, FixOptions, Note, Project};
 
-use super::record::{self, Record, digest};
-use super::{FOLDER, copy_of, patch, update, upstream, with_copies_for};
+use super::record::{Record, digest};
+use super::{patch, update, upstream};
+use crate::cargo::copies::{FOLDER, RECORD, copy_of, with_copies_for};
 use crate::cargo::runtime::Runtime;
 use crate::cargo::{folder_of, relative, shown};
 use crate::fix;
@@ -122,7 +123,7 @@ impl Proposal {
         for edit in self
             .edits
             .iter()
-            .filter(|edit| !edit.path.ends_with(record::FILE))
+            .filter(|edit| !edit.path.ends_with(RECORD))
         {
             let before = match (&edit.before, self.sources.get(&edit.path)) {
                 (None, Some(source)) => write::read(source)?,

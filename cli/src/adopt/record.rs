@@ -7,9 +7,9 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::cargo::copies::RECORD;
 use crate::fix::write::{self, Edit};
 
-pub const FILE: &str = ".adopted.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -28,7 +28,7 @@ impl Record {
     }
 
     pub fn read(copy: &Path) -> anyhow::Result<Option<Self>> {
-        let path = copy.join(FILE);
+        let path = copy.join(RECORD);
         let parse = |bytes: Vec<u8>| {
             let record: Self = serde_json::from_slice(&bytes)?;
             ensure!(
@@ -53,7 +53,7 @@ impl Record {
 
     /// What to write, unless the file already says the same.
     pub fn edit(&self, copy: &Path) -> anyhow::Result<Option<Edit>> {
-        let path = copy.join(FILE);
+        let path = copy.join(RECORD);
         let (before, after) = (
             write::read(&path)?,
             serde_json::to_string_pretty(self)? + "\n",

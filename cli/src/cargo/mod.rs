@@ -1,6 +1,7 @@
 //! What `--fix`, `adopt` and `init` read from cargo's files, and write to them.
 
 pub mod candle;
+pub mod copies;
 pub mod lockfile;
 pub mod manifest;
 pub mod runtime;

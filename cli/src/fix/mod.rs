@@ -14,7 +14,6 @@ use shardable_analyzer::{FixOptions, Note};
 use similar::TextDiff;
 
 use self::write::Edit;
-use crate::adopt;
 use crate::lint::levels::Levels;
 use crate::lint::print;
 use crate::lint::selection::Selected;
@@ -49,9 +48,7 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     if !args.fix && !args.diff {
         return Ok(Next::Lint { left_work: false });
     }
-    let project = selected.project.clone();
-    let project = selected.workspaces.iter().fold(project, adopt::with_copies);
-    let mut fix = project.fix(&options(selected, levels))?;
+    let mut fix = selected.project.fix(&options(selected, levels))?;
     vendored::leave_out(&mut fix);
     match manifest::check_candle(selected, &fix.changes) {
         Err(error) if args.diff => eprintln!("warning: {error:#}"),

@@ -6,8 +6,8 @@ use std::fs;
 use shardable_analyzer::Fix;
 
 use super::manifest::package_of;
-use crate::adopt;
 use crate::cargo::candle;
+use crate::cargo::copies;
 use crate::cargo::lockfile::Lockfile;
 use crate::lint::selection::Selected;
 
@@ -17,7 +17,7 @@ pub fn adoption(selected: &Selected, fix: &Fix) {
         let locked = Lockfile::of(workspace).package.into_iter();
         let users = locked.filter(|package| package.depends_on("candle-core"));
         with_models.extend(users.map(|package| package.name));
-        with_models.retain(|name| !adopt::has_copy(workspace, name));
+        with_models.retain(|name| !copies::has_copy(workspace, name));
     }
     with_models.retain(|name| !candle::is_framework(name) && name != "shardable");
     let mut suggested = BTreeSet::new();

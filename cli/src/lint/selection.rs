@@ -231,7 +231,7 @@ fn with_libraries<'m>(
             pending.extend(member);
         }
     }
-    project
+    crate::cargo::copies::with_copies(project, metadata)
 }
 
 /// A path relative to the working folder, if it is under it.
