@@ -8,7 +8,7 @@ use crate::flow::Sent;
 use crate::ids::{FnId, ScopeId, TypeId};
 use crate::ir::Type;
 use crate::library::{self, Class, Layer};
-use crate::program::{Collection, Context, Def, Program, Ty};
+use crate::program::{Collection, Context, Def, Program, Ty, reachable};
 
 /// Why an argument cannot be moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub(crate) enum Obstacle {
     Exclusive,
     /// A shared struct with cells or a `Drop`, which a copy would part from its other owners.
     Shared(TypeId),
+    /// It has cells, which something else may look at while the callee has them.
+    Watched,
     /// A skipped field that a copy cannot have, or would not write back.
     Skipped(TypeId, usize),
 }
@@ -44,11 +46,12 @@ struct Reach {
     is_lent: bool,
 }
 
-/// `parameter` is the callee and the argument's position.
+/// `parameter` is the callee and the argument's position. It `is_watched` if the call is also given a closure, or the same value again.
 pub(crate) fn obstacles(
     program: &Program,
     parameter: Option<(FnId, usize)>,
     argument: &Sent,
+    is_watched: bool,
 ) -> Vec<Obstacle> {
     let given = &argument.types;
     let mut search = Search {
@@ -98,6 +101,27 @@ pub(crate) fn obstacles(
             .into_iter()
             .filter(|_| is_generic)
             .for_each(|id| search.fields(id, reach));
+    }
+    let mut types = Vec::new();
+    declared
+        .into_iter()
+        .chain(given)
+        .for_each(|ty| program.each_named(ty, false, &mut |id, _| types.push(id)));
+    let has_cells = |id: TypeId| {
+        program.types[id]
+            .def
+            .fields
+            .iter()
+            .zip(&program.types[id].fields)
+            .any(|(field, ty)| has_cell(&field.ty, ty))
+    };
+    if is_watched
+        && (declared.is_some_and(|ty| program.facts(ty).cells)
+            || reachable(program, types, |_, _| true)
+                .into_iter()
+                .any(has_cells))
+    {
+        search.found.push(Obstacle::Watched);
     }
     search.found
 }

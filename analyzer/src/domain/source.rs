@@ -49,15 +49,11 @@ pub(crate) enum Layers {
     Other(Src),
 }
 
-/// Memory that a tensor may be a view of.
+/// Memory that a tensor may be a view of, were everything on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Buffer {
     pub made: Location,
     pub owner: Owner,
-    /// The bridge or the call that gave it: a copy if that crossed between devices, and otherwise the original.
-    pub bridge: Option<Location>,
-    /// A write to the other side of a bridge, which it has seen under some plans only.
-    pub missed: Option<Location>,
 }
 
 /// What holds the original of a buffer.
@@ -66,17 +62,6 @@ pub(crate) enum Owner {
     Method,
     Argument,
     Field,
-}
-
-impl Buffer {
-    pub fn new(made: Location, owner: Owner) -> Self {
-        Self {
-            made,
-            owner,
-            bridge: None,
-            missed: None,
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -34,10 +34,10 @@ impl Flow<'_, '_> {
         }
         let key = match targets.first() {
             _ if !call.arguments.is_empty() => self.key(&Val::Plain),
-            Some(function)
+            Some(_)
                 if !self.is_uniform(ty, child)
                     && !self.proving()
-                    && !self.is_steady(ty, *function) =>
+                    && !targets.iter().all(|function| self.is_steady(ty, *function)) =>
             {
                 self.key(&Val::Plain)
             }

@@ -175,8 +175,12 @@ impl Flow<'_, '_> {
                 .for_each(|layer| self.join_children(&layer.value, layer.span));
         }
         if is_changed {
-            self.parts
-                .retain(|(owner, key), _| *owner != child || *key == Key::Output);
+            self.parts.retain(|(owner, key), _| match key {
+                Key::Output => true,
+                // An accessor of any other child may lead into this one.
+                Key::Accessor(_) => self.sources[*owner].uniform && *owner != child,
+                _ => *owner != child,
+            });
         }
         if inputs.is_empty()
             && let Some(part) = self.accessed(ty, child, targets, &output, call)
@@ -232,7 +236,7 @@ impl Flow<'_, '_> {
         familiar: bool,
         call: &Invocation,
     ) -> Src {
-        let buffers = self.buffers_through(ty, targets, &inputs, call);
+        let buffers = self.buffers_through((ty, child), targets, &inputs, call);
         let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Placement::Whole);
         let is_gathered = |function: &FnId| {
@@ -285,13 +289,39 @@ impl Flow<'_, '_> {
             if !closure.has_callable() {
                 continue;
             }
-            let types = targets
+            let parameters = targets
                 .first()
                 .and_then(|function| self.program.callback(*function, at))
                 .unwrap_or_default();
-            let returned = self.call_back_with(&closure, argument.span, |flow, at| {
-                flow.instance(types.get(at).unwrap_or(&Ty::Unknown), result)
+            let mutable: Vec<_> = (0..parameters.len())
+                .filter(|at| parameters[*at].1)
+                .collect();
+            let types: Vec<_> = parameters.into_iter().map(|(ty, _)| ty).collect();
+            // It may also write through what it is given.
+            let (slots, lent) = (
+                self.slots.len(),
+                self.callbacks(&closure)
+                    .iter()
+                    .map(|(_, count)| *count)
+                    .max()
+                    .unwrap_or(0),
+            );
+            let given: Vec<_> = (0..lent)
+                .map(|at| self.instance(types.get(at).unwrap_or(&Ty::Unknown), result))
+                .collect();
+            let borrows: Vec<_> = given.iter().map(|value| self.lend(value.clone())).collect();
+            let returned = self.call_back_with(&closure, argument.span, |_, at| {
+                if mutable.contains(&at) {
+                    borrows[at].clone()
+                } else {
+                    given[at].clone()
+                }
             });
+            let written = self.slots.split_off(slots);
+            let returned = match mutable.is_empty() {
+                true => returned,
+                false => Val::Tuple(written.into_iter().chain([returned]).collect()),
+            };
             let operands = [
                 Arg::new(returned, argument.span),
                 Arg::new(Val::Tensor(result), call.receiver.span),
@@ -361,6 +391,7 @@ impl Flow<'_, '_> {
             types,
             is_unpacked,
             may_be_erased: self.has_erased,
+            has_closure: self.load(&argument.value).has_callable(),
             key: match argument.value {
                 Val::Integer(number) => Some(Key::Integer(number)),
                 Val::Scalar(identity) => Some(Key::Scalar(identity)),

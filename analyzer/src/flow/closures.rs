@@ -63,6 +63,8 @@ impl<'p> Flow<'_, 'p> {
                     arguments,
                     span,
                 );
+                let given = self.sources_in(arguments);
+                self.tell(super::Event::Overwrites(&self.buffers_of(&given)), span);
                 self.disturb(arguments, &[], span);
                 let result = match joined {
                     Some(source) => self.sources.vary(source, |result| result.uniform = true),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, Key, Step};
+use crate::domain::{Collection, Key, Kind, Step};
 use crate::library::{Effect, Gives};
 use crate::routing::Route;
 
@@ -33,6 +33,26 @@ impl Flow<'_, '_> {
             (Effect::Truncates, [length]) if length.value.is_scalar() => {
                 self.parts.retain(|(_, key), _| *key != Key::Integer(-1));
                 Val::Plain
+            }
+            // Keys are not followed, so a map whose keys hold tensors becomes unknown.
+            (Effect::Entry | Effect::Stores(_), [key, ..])
+                if kind == Collection::Map
+                    && self
+                        .sources_of(&key.value)
+                        .iter()
+                        .any(|source| self.kind(*source) != Kind::Unknown) =>
+            {
+                let all = self.unknown_part(
+                    &Val::Tuple(
+                        call.operands(&this)
+                            .into_iter()
+                            .map(|operand| operand.value)
+                            .collect(),
+                    ),
+                    true,
+                );
+                self.overwrite(&call.place, all.clone(), span);
+                all
             }
             (Effect::Keys, []) => Val::iter(Val::Plain, false),
             (Effect::Values | Effect::ValuesMut, []) => {

@@ -108,7 +108,7 @@ impl<'p> Flow<'_, 'p> {
             target,
             slots,
             paths: Paths::default(),
-            is_caught: self.catching > 0,
+            is_caught: self.catching,
         });
         let value = body(self);
         let mut paths = self.exits.pop().map(|exit| exit.paths).unwrap_or_default();
@@ -204,18 +204,35 @@ impl<'p> Flow<'_, 'p> {
 
     /// What a pattern is matched against.
     pub(super) fn subject(&mut self, expr: &'p Expr, borrows: bool) -> Val {
-        let catches = usize::from(matches!(
-            expr.kind,
-            ExprKind::Call(..) | ExprKind::Method(_)
-        ));
-        self.catching += catches;
-        let value = if borrows {
-            self.place(expr)
-        } else {
-            self.eval(expr)
-        };
-        self.catching -= catches;
+        self.catching_if(true, |flow| {
+            if borrows {
+                flow.place(expr)
+            } else {
+                flow.eval(expr)
+            }
+        })
+    }
+
+    pub(super) fn catching_if<T>(
+        &mut self,
+        catches: bool,
+        evaluate: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer = std::mem::replace(&mut self.catching, catches);
+        let value = evaluate(self);
+        self.catching = outer;
         value
+    }
+
+    /// Evaluates an expression whose error leaves the running function.
+    pub(super) fn passed_on(&mut self, expr: &'p Expr) -> Val {
+        let exit = self
+            .exits
+            .iter()
+            .rfind(|exit| exit.target == Target::Return);
+        self.catching_if(exit.is_some_and(|exit| exit.is_caught), |flow| {
+            flow.eval(expr)
+        })
     }
 
     /// Forgets the parts that were taken from sources that have changed.
@@ -261,7 +278,7 @@ impl<'p> Flow<'_, 'p> {
         if !self.live {
             return floor;
         }
-        for _ in 0..MAX_TURNS {
+        for turns in 0..MAX_TURNS {
             let head = self.slots.clone();
             turn(self);
             let is_repeated = std::mem::replace(&mut self.live, true);
@@ -273,7 +290,8 @@ impl<'p> Flow<'_, 'p> {
                 }
             }
             self.slots = next;
-            if self.slots == head && !merger.has_widened {
+            // One turn may write into what the last has copied, though no value changes.
+            if self.slots == head && !merger.has_widened && (turns > 0 || !self.follows_buffers()) {
                 return floor;
             }
             merger = merger.next_turn();

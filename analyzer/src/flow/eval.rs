@@ -32,7 +32,7 @@ impl<'p> Flow<'_, 'p> {
 
     pub(super) fn operand(&mut self, expr: &'p Expr) -> Arg {
         Arg {
-            value: self.eval(expr),
+            value: self.catching_if(true, |flow| flow.eval(expr)),
             span: expr.span,
         }
     }
@@ -100,7 +100,7 @@ impl<'p> Flow<'_, 'p> {
                 place
             }
             ExprKind::Try(inner) => {
-                let value = self.eval(inner);
+                let value = self.passed_on(inner);
                 self.may_fail();
                 self.inside_of(&value)
             }
@@ -169,7 +169,7 @@ impl<'p> Flow<'_, 'p> {
             ExprKind::Block(statements, value) => {
                 statements
                     .iter()
-                    .for_each(|statement| drop(self.eval(statement)));
+                    .for_each(|statement| drop(self.operand(statement)));
                 value.as_ref().map_or(Val::Plain, |value| self.eval(value))
             }
             ExprKind::Labelled(label, body) => {
@@ -198,7 +198,7 @@ impl<'p> Flow<'_, 'p> {
             }
             ExprKind::Continue(label) => self.jump(Target::Continue(*label), Val::Plain),
             ExprKind::Return(value) => {
-                let value = self.eval(value);
+                let value = self.passed_on(value);
                 self.jump(Target::Return, value)
             }
             ExprKind::Fail(operands) => {

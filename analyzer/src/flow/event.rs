@@ -1,7 +1,7 @@
 //! What the evaluator tells its observers.
 
 use super::task::Viewpoint;
-use crate::domain::{Key, Operation, Sources};
+use crate::domain::{Buffer, Key, Operation, Sources};
 use crate::ids::{FnId, Src};
 use crate::program::{Program, Ty};
 use crate::report::{Location, Operand};
@@ -105,11 +105,14 @@ pub(crate) enum Event<'e> {
         sources: &'e [Src],
         is_kept: bool,
     },
-    /// A child may keep these tensors.
-    GivesAway(&'e [Src]),
-    /// A child may write into their memory.
-    PassesForWriting(&'e [Src]),
-    /// A tensor's memory is written.
+    /// This memory may be copied to another device, or may not be. The copy `is_kept` if a child or a cell holds it.
+    Copies {
+        buffers: &'e [Buffer],
+        is_kept: bool,
+    },
+    /// This memory may be written, here or by a child.
+    Overwrites(&'e [Buffer]),
+    /// This very tensor is written in place.
     WritesInto(Src),
     /// The function is about to end, and these are in a field of `self`.
     Leaves {
@@ -135,6 +138,7 @@ pub(crate) struct Sent {
     pub types: Vec<Ty>,
     /// The attribute moves its parts one by one.
     pub is_unpacked: bool,
+    pub has_closure: bool,
     /// It may be known to the compiler only by a trait, whatever its `types` are.
     pub may_be_erased: bool,
     /// The number that it is, if that can be recognised.

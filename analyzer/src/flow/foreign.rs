@@ -174,11 +174,10 @@ impl Flow<'_, '_> {
             (F::Makes, [.., device]) => {
                 self.compute(name, Purpose::Other, std::slice::from_ref(device), span)
             }
-            (F::Computes(purpose), _) => self.compute(name, purpose, arguments, span),
-            (F::MayView, _) => {
+            (F::Computes(purpose), [first, ..]) => {
                 let (inputs, result) = (
-                    self.sources_in(arguments),
-                    self.compute(name, Purpose::Other, arguments, span),
+                    self.sources_of(&first.value),
+                    self.compute(name, purpose, arguments, span),
                 );
                 self.or_view(&result, &inputs)
             }

@@ -114,7 +114,10 @@ impl Flow<'_, '_> {
                 _ if source.own_field.is_some() => Owner::Field,
                 _ => Owner::Argument,
             };
-            source.buffers.push(Buffer::new(source.location, owner));
+            source.buffers.push(Buffer {
+                made: source.location,
+                owner,
+            });
         }
         if source.uniform {
             return self.sources.alias(source, parent);

@@ -56,22 +56,20 @@ impl<'c> Invocation<'c> {
 
 impl<'p> Flow<'_, 'p> {
     pub(super) fn method_expr(&mut self, call: &'p MethodCall, span: Span) -> Val {
-        let catches = matches!(call.receiver.kind, ExprKind::Call(..) | ExprKind::Method(_))
-            && library::method(Receiver::Maybe, &call.name).is_some_and(|effect| {
-                !matches!(
-                    effect,
-                    Effect::Unwraps
-                        | Effect::MapsError
-                        | Effect::Maps
-                        | Effect::AndThen
-                        | Effect::Zips
-                        | Effect::Iterates
-                        | Effect::IntoItems
-                )
-            });
-        self.catching += usize::from(catches);
-        let place = self.place(&call.receiver);
-        self.catching -= usize::from(catches);
+        let catches = match library::method(Receiver::Maybe, &call.name) {
+            Some(Effect::Unwraps) => false,
+            None
+            | Some(
+                Effect::MapsError
+                | Effect::Maps
+                | Effect::AndThen
+                | Effect::Zips
+                | Effect::Iterates
+                | Effect::IntoItems,
+            ) => self.catching,
+            Some(_) => true,
+        };
+        let place = self.catching_if(catches, |flow| flow.place(&call.receiver));
         let value = match call.receiver.kind {
             ExprKind::Local(local) => self.slots[self.slot(local)].clone(),
             ExprKind::Field(..) | ExprKind::Index(_) | ExprKind::Deref(_) => {
@@ -125,6 +123,13 @@ impl<'p> Flow<'_, 'p> {
             }
             _ => None,
         };
+        // A closure that fails ends the loop early.
+        let may_stop = self.catching
+            && call
+                .arguments
+                .iter()
+                .any(|each| each.any(&mut |part| matches!(part.kind, ExprKind::Try(_))));
+        let sweep = sweep.filter(|_| !may_stop);
         let value = self.sweep(sweep, |flow| flow.invoke(&invocation));
         self.bounded(value)
     }

@@ -110,8 +110,8 @@ struct Flow<'a, 'p> {
     running: Vec<(FnId, usize)>,
     serials: usize,
     exits: Vec<Exit>,
-    /// How many of the enclosing expressions go on after an error.
-    catching: usize,
+    /// Whether the code may go on after the expression that is being evaluated gives an error.
+    catching: bool,
     /// The assignments that replace every element of a list, each with the value that it last gave.
     sweeps: Vec<(&'p Expr, Val)>,
     /// The pushes that put an element at its loop's position.
@@ -146,7 +146,7 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         running: Vec::new(),
         serials: 0,
         exits: Vec::new(),
-        catching: 0,
+        catching: false,
         sweeps: Vec::new(),
         counted_pushes: Vec::new(),
         position: None,

@@ -61,14 +61,6 @@ impl Flow<'_, '_> {
         if is_in_self || is_in_field {
             self.join_children(value, span);
         }
-        if is_in_field
-            && self
-                .sources
-                .buffers(&sources)
-                .any(|buffer| buffer.bridge.is_some())
-        {
-            self.tell(Event::GivesAway(&sources), span);
-        }
         // Nothing moves what is stored through a reference that a child, or unknown code, has handed out.
         let is_childs = |source: &Source| {
             source.uniform && is_of_field(source)
@@ -202,10 +194,14 @@ impl Flow<'_, '_> {
         }) else {
             return false;
         };
+        let buffers = self.buffers_of(&sources);
         for event in [
             Event::Uses(&sources),
             Event::Calls(&sources),
-            Event::GivesAway(&sources),
+            Event::Copies {
+                buffers: &buffers,
+                is_kept: true,
+            },
             Event::Routes,
         ] {
             self.tell(event, span);

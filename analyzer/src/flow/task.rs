@@ -34,6 +34,9 @@ pub(crate) struct Summary {
     pub returns_arguments: bool,
     pub keeps_arguments: bool,
     pub writes_arguments: bool,
+    /// It may return, or write into, the memory of a field.
+    pub returns_fields: bool,
+    pub writes_fields: bool,
 }
 
 /// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.

@@ -124,7 +124,8 @@ impl Flow<'_, '_> {
                 if purpose != Purpose::Write {
                     return Some(result);
                 }
-                self.write_into(source, span);
+                self.tell(Event::WritesInto(source), span);
+                self.tell(Event::Overwrites(&self.buffers_of(&[source])), span);
                 Val::Plain
             }
             _ => return None,
@@ -161,12 +162,21 @@ impl Flow<'_, '_> {
             },
             call.span,
         );
-        let crosses = !self.sources.agree(&[&inputs[..], &[target]].concat());
+        let buffers = self.buffers_of(&inputs);
+        if !self.sources.agree(&[&inputs[..], &[target]].concat()) {
+            self.tell(
+                Event::Copies {
+                    buffers: &buffers,
+                    is_kept: false,
+                },
+                call.span,
+            );
+        }
         let bridged = Source {
             kind: Kind::Bridged,
             location: self.own_location(call.span),
             projected: inputs.iter().any(|input| self.sources[*input].projected),
-            buffers: self.buffers_of(&inputs, crosses.then_some(call.span)),
+            buffers,
             inputs,
             ..self.sources[target].clone()
         };

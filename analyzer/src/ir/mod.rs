@@ -289,7 +289,7 @@ pub(crate) struct File {
     pub called: std::collections::HashSet<Name>,
     /// Those that it calls on `self`.
     pub called_on_self: std::collections::HashSet<Name>,
-    /// The names of the fields that it assigns to, or borrows mutably.
+    /// The names of the fields that it may change after a constructor has set them.
     pub changed_fields: std::collections::HashSet<Name>,
     /// Whether it changes any tensor in place.
     pub mutates_in_place: bool,

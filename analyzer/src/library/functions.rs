@@ -43,10 +43,8 @@ pub(crate) enum Function {
     OpensDevice,
     /// It makes a tensor on the device that is its last argument.
     Makes,
-    /// It computes with all the tensors that it is given.
+    /// It computes with all the tensors that it is given. With some settings, it gives the first one back.
     Computes(Purpose),
-    /// The same, or it gives its input back.
-    MayView,
     /// The same, for a list of them.
     Concatenates,
     /// The same, and it gives a list.
@@ -100,8 +98,8 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
         flash_attn_varlen_alibi_windowed flash_attn_varlen_alibi_windowed_softcap flash_attn_varlen_cpu \
         flash_attn_varlen_unfused run_flash_attn_cpu run_causal_attn_cpu", Computes(Purpose::Attention)),
     ("candle", "ops", "softmax log_softmax silu swiglu sigmoid hard_sigmoid mish leaky_relu selu \
-        softmax_last_dim rms_norm_slow rms_norm layer_norm_slow layer_norm pixel_shuffle pixel_unshuffle", Computes(Purpose::Other)),
-    ("candle", "ops", "dropout replication_pad2d", MayView),
+        softmax_last_dim rms_norm_slow rms_norm layer_norm_slow layer_norm pixel_shuffle pixel_unshuffle \
+        dropout replication_pad2d", Computes(Purpose::Other)),
     ("candle", "loss", "nll cross_entropy mse binary_cross_entropy_with_logit huber", Computes(Purpose::Other)),
     ("candle", "rotary_emb", "rope rope_slow rope_i rope_i_slow rope_thd", Computes(Purpose::Other)),
     ("candle", "encoding sampling moe", "one_hot gumbel_softmax moe_gemm moe_gemm_gguf", Computes(Purpose::Other)),

@@ -170,6 +170,10 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
             "it is changed in place, but only borrows some of its tensors",
             "hold those tensors by value, which costs nothing, or pass them as arguments of their own",
         ),
+        Obstacle::Watched => (
+            "it has cells, which a closure or another argument of the call may use while the callee has a copy",
+            "hand the closure what it needs as its parameters, and pass the struct once, by `&mut`",
+        ),
         Obstacle::Exclusive => (
             "it has to be copied, but holds a `&mut` or a guard",
             "pass the struct by `&mut`, or pass that part as an argument of its own",

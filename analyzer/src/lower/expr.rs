@@ -77,6 +77,17 @@ impl Lower<'_> {
 
     pub(super) fn expr(&mut self, written: &syn::Expr) -> Expr {
         let lowered = self.expression(written);
+        if let ExprKind::Struct { fields, .. } = &lowered.kind
+            && self
+                .body
+                .scope
+                .first()
+                .is_some_and(|first| &*first.name == "self")
+        {
+            self.file
+                .changed_fields
+                .extend(fields.iter().map(|(name, _)| name.clone()));
+        }
         let changed = match &lowered.kind {
             ExprKind::Assign(sides) | ExprKind::Update(_, sides) => Some(&sides[0].kind),
             ExprKind::BorrowMut(inner) => Some(&inner.kind),

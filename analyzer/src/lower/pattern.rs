@@ -104,6 +104,9 @@ impl Lower<'_> {
         {
             self.body.kind_tests.push(span);
         }
+        self.file
+            .changed_fields
+            .extend(fields.iter().map(|(name, _)| name.clone()));
         Pattern::Struct(path, fields, span)
     }
 }

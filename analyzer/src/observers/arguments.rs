@@ -1,7 +1,7 @@
 //! Which arguments cross a routed call, and cannot be moved?
 
 use crate::contract::{self, Obstacle};
-use crate::flow::{At, Event, Observer, Scene, Viewpoint};
+use crate::flow::{At, Event, Observer, Scene, Sent, Viewpoint};
 
 #[derive(Default)]
 pub(crate) struct Arguments {
@@ -31,7 +31,15 @@ impl Observer for Arguments {
             .filter(|(_, argument)| !argument.sources.is_empty())
         {
             let parameter = targets.first().map(|function| (*function, at));
-            for what in contract::obstacles(scene.program, parameter, argument) {
+            let is_watched = |(other, beside): (usize, &Sent)| {
+                other != at && (beside.has_closure || beside.sources == argument.sources)
+            };
+            for what in contract::obstacles(
+                scene.program,
+                parameter,
+                argument,
+                arguments.iter().enumerate().any(is_watched),
+            ) {
                 if !(self.found.iter())
                     .any(|known| known.location == argument.location && known.what == what)
                 {

@@ -17,7 +17,7 @@ impl Observer for Nobody {
 pub(crate) fn stored_positions(task: Task, subject: TypeId) -> Positions {
     let program = task.program;
     let (mut counted, mut other) = (Positions::new(), Positions::new());
-    for &function in &program.types[subject].functions {
+    for function in program.functions.indices() {
         let builds = program
             .signature(function)
             .output

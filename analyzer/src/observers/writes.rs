@@ -1,11 +1,13 @@
-//! Does a write in place reach only one side of a bridge, while the other is still in use?
+//! Is memory written in place after it may have been copied to another device?
+//!
+//! Between two devices a bridge gives a copy, and on one it gives the tensor itself. So a later write to either side is seen on
+//! the other under some plans only. Whether that other side is still in use is not asked: views hide in too many places.
 
 use crate::domain::{Buffer, Owner};
 use crate::flow::{At, Event, Observer, Scene};
-use crate::ids::Src;
 use crate::report::Location;
 
-/// The caller may pass any tensor that it has seen as any argument.
+/// Stands for what the model has handed out or kept, which the caller may pass as any argument.
 const ANY_ARGUMENT: Location = Location {
     file: usize::MAX,
     start: 0,
@@ -14,64 +16,85 @@ const ANY_ARGUMENT: Location = Location {
 
 #[derive(Default)]
 pub(crate) struct LostWrites {
-    /// Each write, with the place where the tensor or its copy comes from.
+    /// Each write, with the place of the copy.
     pub found: Vec<At<Location>>,
-    /// The fields and arguments that are written into, by where they are declared.
-    written: Vec<(Location, At<()>)>,
-    /// The memory of which a copy is kept for later calls, and where that copy was made.
+    /// Where the memory is made that the running method may have copied, and where it does.
+    copied: Vec<(Location, Location)>,
+    /// The same for copies that outlive their method.
     kept: Vec<(Location, Location)>,
-    /// What the method leaves in each field.
-    left: Vec<(Location, Buffer)>,
+    /// The writes into fields and arguments, which may come after any method.
+    written: Vec<(Location, At<()>)>,
 }
 
 impl Observer for LostWrites {
     fn see(&mut self, event: &Event, scene: &Scene) {
-        let buffers = |sources| scene.sources.buffers(sources);
+        let copy_of = |known: &[(Location, Location)], made| {
+            known
+                .iter()
+                .find(|(own, _)| *own == made)
+                .map(|(_, copy)| *copy)
+        };
         match *event {
-            Event::WritesInto(ref source) => {
-                for buffer in buffers(std::slice::from_ref(source)) {
-                    let made = if buffer.owner == Owner::Argument {
+            Event::Copies { buffers, is_kept } => {
+                for buffer in buffers {
+                    self.copied.push((buffer.made, scene.own.location));
+                    if is_kept {
+                        [buffer.made, ANY_ARGUMENT]
+                            .into_iter()
+                            .for_each(|made| self.keep(made, scene.own.location));
+                    }
+                }
+            }
+            Event::Overwrites(buffers) => {
+                for &Buffer { made, owner } in buffers {
+                    let name = if owner == Owner::Argument {
                         ANY_ARGUMENT
                     } else {
-                        buffer.made
+                        made
                     };
-                    let kept = self
-                        .kept
-                        .iter()
-                        .find(|(kept, _)| *kept == made)
-                        .map(|(_, copy)| *copy);
-                    if let Some(copy) = buffer
-                        .bridge
-                        .filter(|_| buffer.owner != Owner::Method)
-                        .or(kept)
-                    {
+                    if let Some(copy) = copy_of(&self.copied, made).or(copy_of(&self.kept, name)) {
                         scene.at(copy).add_to(&mut self.found);
                     }
                     self.written
-                        .extend((buffer.owner != Owner::Method).then(|| (made, scene.at(()))));
+                        .extend((owner != Owner::Method).then(|| (name, scene.at(()))));
                 }
             }
-            Event::GivesAway(given) => {
-                let made = buffers(given).flat_map(|buffer| [buffer.made, ANY_ARGUMENT]);
-                made.for_each(|made| self.keep(made, scene.own.location));
+            Event::Stores {
+                sources,
+                is_kept: true,
             }
-            Event::Uses(used) => self.check(used, scene),
-            Event::Leaves { field, sources } => {
-                self.check(sources, scene);
-                self.left
-                    .extend(buffers(sources).map(|buffer| (field, buffer)));
-            }
-            Event::Returns { sources, .. } => {
-                self.check(sources, scene);
-                let left = std::mem::take(&mut self.left);
-                for (field, buffer) in &left {
-                    let is_parted = |(other, copy): &&(Location, Buffer)| {
-                        other != field && copy.made == buffer.made && copy.bridge != buffer.bridge
-                    };
-                    if let Some((_, other)) = left.iter().find(is_parted) {
-                        self.keep(*field, other.bridge.unwrap_or(other.made));
+            | Event::Leaves { sources, .. } => {
+                let field = if let Event::Leaves { field, .. } = *event {
+                    Some(field)
+                } else {
+                    None
+                };
+                // A field still holds its own memory after a method has copied that for its own use.
+                for buffer in scene
+                    .sources
+                    .buffers(sources)
+                    .filter(|buffer| Some(buffer.made) != field)
+                {
+                    if let Some(copy) = copy_of(&self.copied, buffer.made) {
+                        field
+                            .into_iter()
+                            .chain([buffer.made])
+                            .for_each(|made| self.keep(made, copy));
                     }
                 }
+            }
+            Event::Returns { sources, .. } => {
+                let returned: Vec<_> = scene.sources.buffers(sources).collect();
+                let is_twice =
+                    |buffer: &&Buffer| returned.iter().filter(|other| other == buffer).count() > 1;
+                if let Some(copy) = returned
+                    .iter()
+                    .filter(is_twice)
+                    .find_map(|buffer| copy_of(&self.copied, buffer.made))
+                {
+                    self.keep(ANY_ARGUMENT, copy);
+                }
+                self.copied.clear();
             }
             _ => {}
         }
@@ -79,22 +102,9 @@ impl Observer for LostWrites {
 }
 
 impl LostWrites {
-    fn check(&mut self, used: &[Src], scene: &Scene) {
-        for buffer in scene.sources.buffers(used) {
-            if let Some(location) = buffer.missed {
-                At {
-                    location,
-                    ..scene.at(buffer.bridge.unwrap_or(buffer.made))
-                }
-                .add_to(&mut self.found);
-            }
-        }
-    }
-
-    /// A field may be written by a method that was evaluated earlier, and runs later.
     fn keep(&mut self, made: Location, copy: Location) {
         self.kept.push((made, copy));
-        for (_, write) in self.written.iter().filter(|(field, _)| *field == made) {
+        for (_, write) in self.written.iter().filter(|(written, _)| *written == made) {
             At {
                 function: write.function,
                 location: write.location,

@@ -78,8 +78,8 @@ impl<'p> Program<'p> {
         })
     }
 
-    /// The parameters of the closure that a function takes as its argument `at`.
-    pub fn callback(&self, function: FnId, at: usize) -> Option<Vec<Ty>> {
+    /// The parameters of the closure that a function takes as its argument `at`, and whether each is a `&mut`.
+    pub fn callback(&self, function: FnId, at: usize) -> Option<Vec<(Ty, bool)>> {
         let def = self.functions[function].def;
         let mut written = &def.parameters.get(at)?.ty;
         while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
@@ -102,7 +102,12 @@ impl<'p> Program<'p> {
         Some(
             parameters
                 .iter()
-                .map(|parameter| self.ty(parameter, &self.context(function)))
+                .map(|parameter| {
+                    (
+                        self.ty(parameter, &self.context(function)),
+                        parameter.any(&|ty| matches!(ty, ir::Type::Mutable(_))),
+                    )
+                })
                 .collect(),
         )
     }

@@ -95,12 +95,18 @@ fn what_was_taken_to_hold_no_tensor_may_hold_one() {
 
 #[test]
 fn a_value_is_followed_through_closures_guards_and_errors() {
-    let items = "fn step(h: &mut Tensor, y: &Tensor, x: &Tensor) -> Result<()> { *h = y.clone(); y.dims2()?; *h = x.clone(); Ok(()) }";
+    let items = "fn step(h: &mut Tensor, y: &Tensor, x: &Tensor) -> Result<()> { *h = y.clone(); y.dims2()?; *h = x.clone(); Ok(()) }
+        struct Beam(Tensor);
+        impl Block { fn hooked(&self, x: &Tensor, hook: impl FnMut(&mut Tensor)) -> Result<Tensor> { todo!() } }";
     for body in [
         "let mut h = y; let add = move || h + x; h = x; add()",
         "let mut all = vec![]; for layer in &self.layers { let h = layer.forward(x)?; all.push(move |z: &Tensor| z + &h); } all[0](x)",
         "let mut h = x; match 1 { _ if { h = y; flag } => x.relu(), _ => h + x }",
         "let mut h = x.clone(); step(&mut h, y, x).ok(); h + x",
+        "let mut h = x.clone(); drop(step(&mut h, y, x)); h + x",
+        "let mut all = vec![y.clone()]; let _ = all.iter_mut().try_for_each(|h| { *h = h.to_device(x.device())?; Ok(()) }); x + &all[0]",
+        "let mut beams = BTreeMap::new(); beams.insert(Beam(y.clone()), 1); x + &beams.keys().next().unwrap().0",
+        "self.layers[0].hooked(x, |h| *h = y.clone())",
         "let mut all = vec![x.clone(), y.clone()]; for h in all.iter_mut() { if flag { break } *h = h.to_device(x.device())?; } Tensor::cat(&all, 0)",
         "let mut h = y.clone(); if h.device().same_device(x.device()) { h = h.to_device(x.device())?; } h + x",
     ] {
@@ -111,6 +117,7 @@ fn a_value_is_followed_through_closures_guards_and_errors() {
     }
     for body in [
         "let mut h = x.clone(); step(&mut h, y, x)?; h + x",
+        "self.layers[0].hooked(x, |h| *h = y.to_device(h.device()).unwrap())",
         "let mut h = y.clone(); if !h.device().same_device(x.device()) { h = h.to_device(x.device())?; } h + x",
         "let h = if y.device().location() == x.device().location() { y.clone() } else { y.to_device(x.device())? }; h + x",
         "let mut all = vec![x.clone(), y.clone()]; for h in &mut all { *h = h.to_device(x.device())?; } Tensor::cat(&all, 0)",

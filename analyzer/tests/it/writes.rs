@@ -9,6 +9,8 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
         "let far = out.to_device(y.device())?; far.narrow(0, 0, 1)?.slice_set(y, 0, 0)?; Ok(out)",
         "let far = out.to_device(y.device())?; out.slice_set(x, 0, 0)?; far + y",
         "let far = out.to_device(y.device())?; for _ in 0..2 { (&far + y)?; out.slice_set(x, 0, 0)?; } x.relu()",
+        "out.to_device(y.device())? + { out.slice_set(x, 0, 0)?; y }",
+        "let later = (0..2).map(|_| out.to_device(y.device())); out.slice_set(x, 0, 0)?; later.last().unwrap()",
         "x.to_device(y.device())?.contiguous()?.slice_set(y, 0, 0)?; y.relu()",
     ] {
         assert_eq!(
@@ -19,7 +21,7 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
     }
     for body in [
         "out.slice_set(&y.to_device(out.device())?, 0, 0)?; out.to_device(y.device())? + y",
-        "let out = out.to_device(y.device())?; out.slice_set(y, 0, 0)?; Ok(out)",
+        "let far = out.copy()?.to_device(y.device())?; out.slice_set(x, 0, 0)?; far + y",
         "let far = x.to_device(y.device())?.copy()?; far.slice_set(y, 0, 0)?; x.relu()",
     ] {
         assert_eq!(lints(&model(&format!("{zeros} {body}"))), [""; 0], "{body}");
@@ -32,6 +34,7 @@ fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
         #[derive(Shardable)] #[shard(no_split)] struct Keeper { proj: Linear, kept: Option<Tensor> }
         impl Keeper {
             fn pass(&self, x: &Tensor) -> Result<Tensor> { Ok(x.clone()) }
+            fn memory(&self) -> Tensor { self.kept.clone().unwrap() }
             fn keep(&mut self, x: &Tensor) { self.kept = Some(x.clone()) }
             fn fill(&self, x: &Tensor, rows: &mut Rows) -> Result<()> { rows.rows.slice_set(x, 0, 0) }
         }
@@ -46,6 +49,7 @@ fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
         "let h = self.k.pass(&out)?; h.slice_set(&h, 0, 0)?; Ok(out)",
         "y.slice_set(y, 0, 0)?; self.k.keep(&out); Ok(out)",
         "self.table.slice_set(&self.table, 0, 0)?; self.table = out.clone(); self.cache = Some((out.to_device(y.device())?, y.clone())); x.relu()",
+        "self.k.memory().to_device(x.device())?.slice_set(x, 0, 0)?; x.relu()",
         "self.k.keep(&out); out.slice_set(x, 0, 0)?; x.relu()",
         "let mut rows = Rows { rows: out.clone() }; self.k.fill(x, &mut rows)?; Ok(out)",
         "self.table.slice_set(&self.table, 0, 0)?; self.cache = Some((self.table.to_device(x.device())?, x.clone())); x.relu()",
@@ -57,7 +61,7 @@ fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
     }
     for body in [
         "let h = self.a.forward(&out)?; out.slice_set(&h.to_device(x.device())?, 0, 0)?; Ok(h)",
-        "let mut rows = Rows { rows: out }; for _ in 0..2 { self.k.fill(x, &mut rows)?; } Ok(rows.rows)",
+        "let mut rows = Rows { rows: y.zeros_like()? }; for _ in 0..2 { self.k.fill(x, &mut rows)?; } Ok(rows.rows)",
         "self.k.kept = Some(x.clone()); x.relu()",
     ] {
         assert_eq!(with(body), [""; 0], "{body}");
