@@ -5,6 +5,7 @@ use super::{Event, Flow, Summary, Val, Viewpoint};
 use crate::domain::{Buffer, Owner};
 use crate::ids::{FnId, Src};
 use crate::ir::Span;
+use crate::library::Layer;
 use crate::program::Ty;
 
 impl Flow<'_, '_> {
@@ -32,12 +33,16 @@ impl Flow<'_, '_> {
     /// A result that may also be one of `inputs`, unchanged.
     pub(super) fn or_view(&mut self, result: &Val, inputs: &[Src]) -> Val {
         let buffers = self.buffers_of(inputs);
-        result.map(
+        self.with_buffers(result, &buffers)
+    }
+
+    pub(super) fn with_buffers(&mut self, value: &Val, buffers: &[Buffer]) -> Val {
+        value.map(
             false,
             &mut |leaf, _| match leaf.source().filter(|_| !buffers.is_empty()) {
                 Some(source) => leaf.from(
                     self.sources
-                        .vary(source, |view| view.buffers.extend(&buffers)),
+                        .vary(source, |view| view.buffers.extend(buffers)),
                 ),
                 None => leaf.clone(),
             },
@@ -56,7 +61,8 @@ impl Flow<'_, '_> {
             return Vec::new();
         }
         let (span, summaries, given) = (call.span, self.task.summaries, self.buffers_of(inputs));
-        let is_unseen = targets.is_empty() && !matches!(ty, Ty::Layer(_));
+        let is_unseen =
+            targets.is_empty() && !matches!(ty, Ty::Layer(layer) if *layer != Layer::Closures);
         let any = |test: fn(&Summary) -> bool| {
             targets
                 .iter()

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, Key, Kind, Step};
+use crate::domain::{Collection, Kind, Step};
 use crate::library::{Effect, Gives};
 use crate::routing::Route;
 
@@ -31,7 +31,7 @@ impl Flow<'_, '_> {
                 Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
             }
             (Effect::Truncates, [length]) if length.value.is_scalar() => {
-                self.parts.retain(|(_, key), _| *key != Key::Integer(-1));
+                self.has_shortened = true;
                 Val::Plain
             }
             // Keys are not followed, so a map whose keys hold tensors becomes unknown.
@@ -76,7 +76,8 @@ impl Flow<'_, '_> {
                 let taken = match (gives, &list) {
                     // A skip connection that is popped is the one that was pushed last.
                     (Gives::MaybeElement, Val::Many(_, element)) if call.name == "pop" => {
-                        Val::maybe(self.pick(element, Key::Integer(-1)))
+                        let last = self.key(&Val::Integer(-1));
+                        Val::maybe(self.pick(element, last))
                     }
                     _ => self.give(gives, &list, call),
                 };

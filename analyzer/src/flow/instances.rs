@@ -262,7 +262,7 @@ impl Flow<'_, '_> {
     /// What an index names, or a key of its own if it cannot be recognised again.
     pub(super) fn key(&mut self, index: &Val) -> Key {
         match index {
-            Val::Integer(number) => Key::Integer(*number),
+            Val::Integer(number) if *number >= 0 || !self.has_shortened => Key::Integer(*number),
             Val::Scalar(identity) => Key::Scalar(*identity),
             _ => Key::Scalar(self.scalar()),
         }

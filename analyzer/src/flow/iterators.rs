@@ -140,6 +140,9 @@ impl Flow<'_, '_> {
         if aligned && matches!(self.load(&subject), Val::Many(Collection::Iter { .. }, _)) {
             self.overwrite(&call.place, Val::iter(item.clone(), false), span);
         }
+        self.has_shortened |= aligned
+            && matches!(effect, Effect::Iterates | Effect::Zips)
+            && !call.arguments.is_empty();
         Some(match (effect, call.arguments) {
             (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _)
                 if !self.is_given_any(call.arguments) =>
@@ -247,7 +250,11 @@ impl Flow<'_, '_> {
                 Val::maybe(self.collect(&inside, inner, call))
             }
             Ty::Many(Collection::Map, _) => {
-                Val::Many(Collection::Map, Rc::new(self.project(item, Step::Field(1))))
+                let entry = self.unaligned(item);
+                Val::Many(
+                    Collection::Map,
+                    Rc::new(self.project(&entry, Step::Field(1))),
+                )
             }
             Ty::Tuple(members) => Val::Tuple(
                 (0..members.len())

@@ -155,6 +155,15 @@ impl<'p> Flow<'_, 'p> {
         if !own.is_empty() {
             return self.call_own(&own, &this, call);
         }
+        // What has no known type may be a tensor.
+        if let Val::Opaque(source) = this
+            && crate::library::writes_in_place(call.name)
+        {
+            self.tell(
+                super::Event::Overwrites(&self.buffers_of(&[source])),
+                call.span,
+            );
+        }
         // Which of a trait's method and a type's own is chosen depends on references, which leave no trace here.
         let extensions = self.extensions(&this, call);
         let known = |flow: &mut Self| {

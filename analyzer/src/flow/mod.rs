@@ -44,7 +44,7 @@ pub(crate) use event::{At, Event, Observer, Scene, Sent};
 pub(crate) use task::{Callee, Positions};
 pub(crate) use task::{Placement, Summary, Task, Viewpoint};
 
-use crate::domain::{Key, Sources, Value};
+use crate::domain::{Buffer, Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
 use crate::ir::{Expr, Span};
 use crate::program::{Mode, Program, Ty};
@@ -116,6 +116,10 @@ struct Flow<'a, 'p> {
     sweeps: Vec<(&'p Expr, Val)>,
     /// The pushes that put an element at its loop's position.
     counted_pushes: Vec<Span>,
+    /// Whether some list may be the front of another. The two agree at each position, but not in their last elements.
+    has_shortened: bool,
+    /// The memory of what has been stored anywhere, which is what a cell may give back.
+    stored_buffers: Vec<Buffer>,
     /// The number that stands for a callee's position in its stack.
     position: Option<Src>,
     /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
@@ -149,6 +153,8 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         catching: false,
         sweeps: Vec::new(),
         counted_pushes: Vec::new(),
+        has_shortened: false,
+        stored_buffers: Vec::new(),
         position: None,
         has_erased: false,
         steps: 0,

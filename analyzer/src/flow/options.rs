@@ -147,7 +147,8 @@ impl Flow<'_, '_> {
         cell: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let held = self.opened(cell);
+        let (held, stored) = (self.opened(cell), self.stored_buffers.clone());
+        let held = self.with_buffers(&held, &stored);
         Some(match (effect, call.arguments) {
             (Effect::TriesToOpen, []) => Val::maybe(held),
             (Effect::Opens, []) => held,

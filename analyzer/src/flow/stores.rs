@@ -26,6 +26,7 @@ impl Flow<'_, '_> {
         if sources.is_empty() {
             return;
         }
+        self.stored_buffers.extend(self.buffers_of(&sources));
         let root = target.map_places(|place| Place {
             slot: place.slot,
             path: Vec::new(),
@@ -283,6 +284,10 @@ impl Flow<'_, '_> {
             }
             (_, Step::Inside) => self.replaced(old, rest, value, span),
             (Val::Lost, _) => Val::Lost,
+            // A bound of a range.
+            (Val::Many(Collection::Iter { .. }, item), _) if !self.carries(value) => {
+                Val::iter(item.uncounted(), false)
+            }
             _ if !self.carries(value) => old.clone(),
             (Val::Object(ty, source), _) if self.kind(*source) == Kind::Child => {
                 if self.is_uniform(ty, *source) {

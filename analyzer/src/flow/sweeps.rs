@@ -47,16 +47,21 @@ impl<'p> Sweep<'p> {
             }
             _ => return None,
         };
+        let is_item = |expr: &Expr| local(expr).is_some() && local(expr) == bound(pattern);
         // An indexed list is not borrowed, so nothing else in the loop may reach it.
         let may_change = |expr: &Expr| match &expr.kind {
             ExprKind::Method(call) => {
                 local(&call.receiver).is_some_and(|own| Some(own) == local(list))
+                    || is_item(&call.receiver) && call.name.ends_with("_assign")
             }
             ExprKind::BorrowMut(_) | ExprKind::Unknown(..) => true,
             ExprKind::Assign(sides) => {
                 !std::ptr::eq(expr, assignment)
-                    && (local(&sides[0]).is_none() || local(&sides[0]) == local(list))
+                    && (local(&sides[0]).is_none()
+                        || local(&sides[0]) == local(list)
+                        || is_item(&sides[0]))
             }
+            ExprKind::Update(_, sides) => is_item(&sides[0]),
             other => matches!(
                 other,
                 ExprKind::Break(..) | ExprKind::Continue(_) | ExprKind::Return(_)

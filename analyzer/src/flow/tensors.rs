@@ -241,7 +241,13 @@ impl Flow<'_, '_> {
         } else {
             result
         };
-        Some(self.instance(&output_type(output), result))
+        let result = self.instance(&output_type(output), result);
+        if *ty == Ty::Layer(Layer::Weighted) {
+            return Some(result);
+        }
+        // Code that is not seen may hand its argument back.
+        let inputs = self.sources_in(call.arguments);
+        Some(self.or_view(&result, &inputs))
     }
 }
 

@@ -11,6 +11,7 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
         "let far = out.to_device(y.device())?; for _ in 0..2 { (&far + y)?; out.slice_set(x, 0, 0)?; } x.relu()",
         "out.to_device(y.device())? + { out.slice_set(x, 0, 0)?; y }",
         "let later = (0..2).map(|_| out.to_device(y.device())); out.slice_set(x, 0, 0)?; later.last().unwrap()",
+        "let slot = RefCell::new(None); *slot.borrow_mut() = Some(out.to_device(y.device())?); let far = slot.borrow().clone().unwrap(); far.slice_set(&y.to_device(far.device())?, 0, 0)?; Ok(out)",
         "x.to_device(y.device())?.contiguous()?.slice_set(y, 0, 0)?; y.relu()",
     ] {
         assert_eq!(
@@ -31,9 +32,10 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
 #[test]
 fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
     let items = "#[derive(Shardable)] struct Rows { #[shard(follow)] rows: Tensor }
-        #[derive(Shardable)] #[shard(no_split)] struct Keeper { proj: Linear, kept: Option<Tensor> }
+        #[derive(Shardable)] #[shard(no_split)] struct Keeper { proj: Linear, kept: Option<Tensor>, f: Box<dyn Module> }
         impl Keeper {
             fn pass(&self, x: &Tensor) -> Result<Tensor> { Ok(x.clone()) }
+            fn run(&self, x: &Tensor) -> Result<Tensor> { self.f.forward(x) }
             fn memory(&self) -> Tensor { self.kept.clone().unwrap() }
             fn keep(&mut self, x: &Tensor) { self.kept = Some(x.clone()) }
             fn fill(&self, x: &Tensor, rows: &mut Rows) -> Result<()> { rows.rows.slice_set(x, 0, 0) }
@@ -47,6 +49,7 @@ fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
     };
     for body in [
         "let h = self.k.pass(&out)?; h.slice_set(&h, 0, 0)?; Ok(out)",
+        "let h = self.k.run(&out)?; out.slice_set(x, 0, 0)?; Ok(h)",
         "y.slice_set(y, 0, 0)?; self.k.keep(&out); Ok(out)",
         "self.table.slice_set(&self.table, 0, 0)?; self.table = out.clone(); self.cache = Some((out.to_device(y.device())?, y.clone())); x.relu()",
         "self.k.memory().to_device(x.device())?.slice_set(x, 0, 0)?; x.relu()",
@@ -83,6 +86,10 @@ fn what_has_changed_is_no_longer_the_same() {
         &layers("i.add_assign(1)"),
         "let h = self.memo.get_mut().unwrap().first_mut().unwrap(); let old = h.clone(); set(h, y); old + &*h",
         "let mut all = vec![x.clone(), y.clone()]; let last = all.last().unwrap().clone(); all.truncate(1); last + all.last().unwrap()",
+        "let all = vec![x.clone(), y.clone()]; let mut front = all.clone(); front.truncate(1); front.last().unwrap() + all.last().unwrap()",
+        "let all = vec![x.clone(), y.clone()]; let front: Vec<_> = all.iter().take(1).collect(); *front.last().unwrap() + all.last().unwrap()",
+        "let all = vec![x.clone(), y.clone()]; let named = [1, 2].into_iter().zip(all.iter()).collect::<HashMap<_, _>>(); named[&1] + &all[1]",
+        "let mut all = vec![x.clone(), y.clone()]; for mut i in 0..all.len() { i = 0; all[i] = all[i].to_device(x.device())?; } Tensor::cat(&all, 0)",
         "fn taps() -> std::ops::Range<usize> { 0..2 } let all = vec![x.clone(), y.clone()]; Tensor::cat(&all[taps()], 0)",
     ] {
         assert_eq!(lints(&(model(body) + items)), ["unbridged_join"], "{body}");
