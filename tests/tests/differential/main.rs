@@ -62,7 +62,12 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
     [apart, offloaded]
         .into_iter()
         .find_map(|place| match run(place, [GPUS - 1, GPUS - 2]) {
-            Ok(outputs) => (outputs != expected).then(|| "wrong values".into()),
+            Ok(outputs) if outputs == expected => None,
+            Ok(outputs) => {
+                let mut pairs = outputs.concat().into_iter().zip(expected.concat());
+                let first = pairs.find(|(found, expected)| found != expected);
+                Some(format!("wrong values, first in the bits {first:x?}"))
+            }
             Err(error) => Some(error.to_string()),
         })
 }
@@ -80,6 +85,12 @@ fn outputs(model: &mut dyn Model, gpus: [usize; 2]) -> Result<Vec<Vec<u32>>> {
     for (x, y) in [(&x, &y), (&y, &x)] {
         for flag in [true, false] {
             all.extend(model.forward(x, y, flag)?.iter().map(bits));
+        }
+    }
+    // `relu` of -0 is 0 on one kind of device and -0 on another, and a unit that cannot stream computes on the CPU.
+    for value in all.iter_mut().flatten() {
+        if f32::from_bits(*value) == 0. {
+            *value = 0;
         }
     }
     Ok(all)
