@@ -243,6 +243,8 @@ impl Flow<'_, '_> {
             self.task
                 .summaries
                 .get(function)
+                // Where a default method's result is depends on the type that runs it.
+                .filter(|_| self.program.functions[*function].owner.is_some())
                 .map_or(self.proving(), |summary| !summary.is_scattered)
         };
 

@@ -39,6 +39,20 @@ pub(crate) struct Summary {
     pub writes_fields: bool,
 }
 
+impl Summary {
+    /// What either of two methods may do.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            is_scattered: self.is_scattered || other.is_scattered,
+            returns_arguments: self.returns_arguments || other.returns_arguments,
+            keeps_arguments: self.keeps_arguments || other.keeps_arguments,
+            writes_arguments: self.writes_arguments || other.writes_arguments,
+            returns_fields: self.returns_fields || other.returns_fields,
+            writes_fields: self.writes_fields || other.writes_fields,
+        }
+    }
+}
+
 /// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "files"), expect(dead_code))]

@@ -69,6 +69,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .iter()
                 .for_each(|name| callers.entry(name).or_default().push(id));
         }
+        let mut defaults: HashMap<FnId, (HashSet<TypeId>, Summary)> = HashMap::new();
         for id in program
             .children_first()
             .into_iter()
@@ -78,13 +79,27 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             if verdicts.placements[id] == Placement::Open && !seen.joins.found.is_empty() {
                 verdicts.placements[id] = Placement::Whole;
             }
-            // A trait's default method has another summary for each type.
-            let own = seen
-                .summaries
-                .found
-                .iter()
-                .filter(|(function, _)| program.functions[*function].owner.is_some());
-            verdicts.summaries.extend(own.copied());
+            for &(function, summary) in &seen.summaries.found {
+                let info = &program.functions[function];
+                if info.owner.is_some() {
+                    verdicts.summaries.insert(function, summary);
+                    continue;
+                }
+                // A trait's default method has another summary for each type, so its callers get all of them at once.
+                let (done, all) = defaults.entry(function).or_default();
+                done.insert(id);
+                *all = all.or(summary);
+                let inherits =
+                    |ty: &TypeId| program.methods(*ty, &info.def.name).contains(&function);
+                if program
+                    .types
+                    .indices()
+                    .filter(inherits)
+                    .all(|ty| done.contains(&ty))
+                {
+                    verdicts.summaries.insert(function, *all);
+                }
+            }
             verdicts.seen[id] = seen;
         }
         let described = |id| {

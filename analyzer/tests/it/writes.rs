@@ -146,3 +146,19 @@ fn a_split_child_may_change_what_it_hands_out_and_holds() {
         assert_eq!(with(body), [lint], "{body}");
     }
 }
+
+#[test]
+fn a_default_method_writes_only_if_it_does_for_some_type() {
+    let with = |step: &str| {
+        lints(&format!(
+            "{}
+            trait Stage {{ fn step(&self, x: &Tensor) -> Result<Tensor>; fn run(&self, x: &Tensor) -> Result<Tensor> {{ self.step(x) }} }}
+            #[derive(Shardable)] #[shard(no_split)] struct Part {{ proj: Linear }}
+            impl Stage for Part {{ fn step(&self, x: &Tensor) -> Result<Tensor> {{ {step} }} }}
+            fn reset(weight: &Var, to: &Tensor) -> Result<()> {{ weight.set(to) }}",
+            model("let h = x.relu()?; self.part.run(&h)?; Ok(h)").replace("scale: f64", "part: Part")
+        ))
+    };
+    assert_eq!(with("self.proj.forward(x)"), [""; 0]);
+    assert_ne!(with("x.slice_set(x, 0, 0)?; self.proj.forward(x)"), [""; 0]);
+}
