@@ -58,7 +58,7 @@ const STATEMENTS: &[&str] = &[
     "{ let m = Tensor::ones((SIDE, SIDE), DType::F32, &self.device)?; A = («m→B» * &B)?; }",
     "A = (Tensor::ones(B.shape(), B.dtype(), C.device())? + &C)?;",
     "A = (Tensor::new(B.to_vec2::<f32>()?, C.device())? + &C)?;",
-    "A = (&B * C.sum_all()?.to_scalar::<f32>()? as f64)?;",
+    "A = (&B * C.max_all()?.to_scalar::<f32>()? as f64)?;",
     "{ let h = match &self.cache { Some(old) => («old→B» + &B)?, None => B.clone() }; self.cache = Some(h); }",
     "{ let d = A.device().clone(); S B = (B.to_device(&d)? + &A)?; }",
     "{ let h = A.relu()?; S B = (h + &A)?; }",
