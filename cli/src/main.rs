@@ -3,6 +3,10 @@
 //! It exits with 0 when clean, 1 for findings or a model that does not fit, and 2 when it could
 //! not run. A subcommand reports the last of these by returning an error.
 
+// It comes first, so that its `eprintln!` replaces std's in the others.
+#[macro_use]
+mod terminal;
+
 mod adopt;
 mod cargo;
 mod fix;
@@ -58,8 +62,16 @@ fn arguments() -> Vec<OsString> {
     arguments
 }
 
+/// Parses the arguments, or exits. clap quotes a wrong one as it is, so its error is made of an escaped copy.
+fn parse(arguments: &[OsString]) -> Cli {
+    Cli::try_parse_from(arguments).unwrap_or_else(|error| {
+        let escaped = (arguments.iter()).map(|text| fix::printable(&text.to_string_lossy()));
+        Cli::try_parse_from(escaped).err().unwrap_or(error).exit()
+    })
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(arguments());
+    let cli = parse(&arguments());
     let outcome = match cli.command {
         None => lint::run(cli.lint),
         Some(Command::Init(args)) => init::run(args),
@@ -70,7 +82,7 @@ fn main() -> ExitCode {
         Some(Command::Simulate(args)) => simulate::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        terminal::report(&error);
         ExitCode::from(2)
     })
 }

@@ -4,14 +4,15 @@ mod model;
 mod request;
 mod snapshots;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use shardable_planner::PlanError;
 
-use request::Request;
+use self::request::Request;
+use crate::lint::print;
+use crate::terminal;
 
 /// The arguments of `plan`.
 #[derive(clap::Args)]
@@ -45,7 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let answer = match args.request.answer() {
         Err(error) if is_no_fit(&error) => {
-            eprintln!("error: {error:#}");
+            terminal::report(&error);
             return Ok(ExitCode::FAILURE);
         }
         other => other?,
@@ -63,12 +64,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn is_no_fit(error: &anyhow::Error) -> bool {
     let error = error.downcast_ref::<PlanError>();
     error.is_some_and(|error| error.shortfall().is_some())
-}
-
-/// Prints without panicking when the reader, such as `head`, has gone.
-fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other,
-    }
 }

@@ -9,8 +9,10 @@ use serde_json::Value;
 use shardable_checkpoint::{read_text, write_atomic};
 use similar::TextDiff;
 
+use super::is_no_fit;
 use super::request::Request;
-use super::{is_no_fit, print};
+use crate::lint::print;
+use crate::terminal;
 
 /// The deployments, by the path of their snapshots.
 type Deployments = BTreeMap<PathBuf, (String, Request)>;
@@ -32,7 +34,7 @@ pub fn run(manifest: Option<&Path>, update: bool) -> Result<ExitCode> {
         let new = match answer {
             Ok(answer) => answer.output,
             Err(error) => {
-                eprintln!("error: deployment `{name}`: {error:#}");
+                terminal::report(&error.context(format!("deployment `{name}`")));
                 unfit += 1;
                 continue;
             }
@@ -102,9 +104,9 @@ fn deployments(manifest: Option<&Path>) -> Result<(PathBuf, Deployments)> {
     }
     if found.is_empty() {
         bail!(
-            "no deployments are listed; add one to Cargo.toml:\n\n\
-             [package.metadata.shard-lint.plans.production]\n\
-             model = \"path/to/checkpoint\"\n\
+            "no deployments are listed; add one to Cargo.toml:\n\n  \
+             [package.metadata.shard-lint.plans.production]\n  \
+             model = \"path/to/checkpoint\"\n  \
              gpus = \"4x24GiB\""
         );
     }

@@ -11,3 +11,4 @@ mod plan;
 mod reference_models;
 mod sandbox;
 mod simulate;
+mod terminal;

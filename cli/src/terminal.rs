@@ -1,0 +1,60 @@
+//! All that goes to stderr. A reader that has gone is no panic, and no name can steer a terminal.
+
+use std::io::Write;
+
+use crate::fix::printable;
+
+/// std's, but a failure is ignored, as there is nowhere left to tell of it. The text may have colours.
+macro_rules! eprint {
+    ($($text:tt)*) => {
+        $crate::terminal::write(&format!($($text)*))
+    };
+}
+
+/// The same for plain lines, whose control characters are escaped.
+macro_rules! eprintln {
+    () => {
+        eprint!("\n")
+    };
+    ($($text:tt)*) => {
+        $crate::terminal::write_lines(&format!($($text)*))
+    };
+}
+
+pub fn write(text: &str) {
+    drop(std::io::stderr().write_all(text.as_bytes()));
+}
+
+pub fn write_lines(text: &str) {
+    let lines = text.split('\n').map(|line| printable(line) + "\n");
+    write(&lines.collect::<String>());
+}
+
+/// Prints an error with its causes.
+pub fn report(error: &anyhow::Error) {
+    let causes: Vec<_> = error.chain().map(text_of).collect();
+    eprintln!("error: {}", causes.join(": "));
+}
+
+fn text_of(cause: &(dyn std::error::Error + 'static)) -> String {
+    let text = cause.to_string();
+    if cause.is::<cargo_metadata::Error>() {
+        // Cargo may have been told to use colours.
+        return anstream::adapter::strip_str(&text).to_string();
+    }
+    if cause.is::<toml_edit::TomlError>() || cause.is::<shardable_simulator::Error>() {
+        return text;
+    }
+    // A line break is part of a name if it is in quotes, or if no indented line follows. Only advice on a plan has others.
+    let is_advice = cause.is::<shardable_planner::PlanError>();
+    let mut lines = text.split('\n');
+    let mut joined = lines.next().unwrap_or_default().to_owned();
+    let mut quotes = joined.matches('`').count();
+    for line in lines {
+        let is_layout = quotes % 2 == 0 && (is_advice || line.is_empty() || line.starts_with("  "));
+        joined += if is_layout { "\n" } else { "\\n" };
+        joined += line;
+        quotes += line.matches('`').count();
+    }
+    joined
+}
