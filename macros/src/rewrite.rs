@@ -6,19 +6,24 @@
 //! match (&x, cache) {
 //!     (a, b) => {
 //!         let call = begin(&self.layer);
-//!         let (a, b) = (call.send(a), call.send(b));
-//!         call.finish(if call.is_ready() { Some(self.layer.forward(a, b)) } else { None })
+//!         call.finish(if false {
+//!             Some(self.layer.forward(a, b))
+//!         } else {
+//!             let (a, b) = (call.send(a), call.send(b));
+//!             if call.is_ready() { Some(self.layer.forward(a, b)) } else { None }
+//!         })
 //!     }
 //! }
 //! ```
 //!
-//! Each step is chosen by the types involved, and does nothing for a receiver that is not a child.
+//! Each step is chosen by the types involved, and does nothing for a receiver that is not a child. So the
+//! types must be known by then. The first call, which never runs, gives an argument like `x.into()` its parameter's.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use shardable_analyzer::routing::{self, Route, Routes};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
+use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
 use crate::uses;
 
@@ -163,38 +168,106 @@ impl Hoisted {
                 some.args.iter_mut().for_each(|part| self.argument(part))
             }
             value if routing::moves(value) => {
-                // As a receiver, a `&mut` is reborrowed, as it was when it was an argument.
-                let is_place = matches!(value, Expr::Path(_) | Expr::Field(_) | Expr::Index(_));
-                let passed = if is_place {
-                    quote!(#value.__shardable_pass())
-                } else {
-                    quote!(#value)
-                };
-                let name = self.bind(passed, &quote!());
+                let name = self.bind(passed(value), &quote!());
                 *value = parse_quote!(#name);
                 self.sent.push(name);
+            }
+            // They are not sent, but may read what a later argument takes or changes.
+            value @ (Expr::Cast(_) | Expr::Range(_)) => {
+                let name = self.bind(quote!(#value), &quote!());
+                *value = parse_quote!(#name);
             }
             _ => {}
         }
     }
 
-    fn around(self, callee: &TokenStream, original: &ExprMethodCall) -> TokenStream {
+    /// Gives what stands for an argument in the call that never runs.
+    ///
+    /// A part that was not hoisted is not repeated there, since two closures never have one type. A probe
+    /// links the two calls instead.
+    fn stand_in(&self, argument: &mut Expr, probes: &mut Vec<Ident>) -> TokenStream {
+        let has_parts = routing::parts(argument).is_some();
+        match argument {
+            Expr::Paren(inner) => self.stand_in(&mut inner.expr, probes),
+            Expr::Group(inner) => self.stand_in(&mut inner.expr, probes),
+            Expr::Tuple(tuple) => {
+                let parts = tuple.elems.iter_mut();
+                let parts = parts.map(|part| self.stand_in(part, probes));
+                quote!((#(#parts,)*))
+            }
+            Expr::Call(ExprCall { func, args, .. }) if has_parts => {
+                let parts = args.iter_mut().map(|part| self.stand_in(part, probes));
+                quote!(#func(#(#parts),*))
+            }
+            Expr::Lit(literal) => quote!(#literal),
+            Expr::Path(name) if self.sent.iter().any(|sent| name.path.is_ident(sent)) => {
+                quote!(#name)
+            }
+            value => {
+                let probe = format_ident!("probe{}", probes.len(), span = Span::mixed_site());
+                *value = Expr::Verbatim(match value {
+                    // A closure learns its signature from a generic parameter through a block, but through no call.
+                    Expr::Closure(_) | Expr::Block(_) => {
+                        quote_spanned! {Span::mixed_site()=>
+                            'argument: { if false { break 'argument #probe.value(); } #value }
+                        }
+                    }
+                    _ => quote!(#probe.pass(#value)),
+                });
+                probes.push(probe.clone());
+                quote!(#probe.value())
+            }
+        }
+    }
+
+    fn around(self, callee: &TokenStream, original: &mut ExprMethodCall) -> TokenStream {
+        let span = Span::mixed_site();
+        let (mut probes, mut inference) = (Vec::new(), None);
+        if !self.sent.is_empty() {
+            let arguments: Vec<_> = (original.args.iter_mut())
+                .map(|argument| self.stand_in(argument, &mut probes))
+                .collect();
+            let (receiver, method) = (&original.receiver, &original.method);
+            let turbofish = &original.turbofish;
+            // Being unreachable, it is given types, but borrows and moves nothing.
+            inference = Some(quote_spanned! {span=>
+                if false {
+                    ::shardable::__private::never();
+                    ::core::option::Option::Some(#receiver.#method #turbofish(#(#arguments),*))
+                } else
+            });
+        }
         let Self {
             values,
             patterns,
             sent,
         } = self;
-        let span = Span::mixed_site();
         quote_spanned! {span=>
             match (#(#values,)*) {
                 (#(#patterns,)*) => {
                     let call = #callee.begin();
-                    #(let #sent = (&&&&&::shardable::__private::probe(&#sent)).__shardable_argument().send(#sent, &call);)*
-                    let outcome = if call.is_ready() { ::core::option::Option::Some(#original) } else { ::core::option::Option::None };
+                    #(let #probes = ::shardable::__private::Probe::INFERRED;)*
+                    #[allow(unreachable_code)]
+                    let outcome = #inference {
+                        #(let #sent = (&&&&&::shardable::__private::probe(&#sent)).__shardable_argument().send(#sent, &call);)*
+                        if call.is_ready() { ::core::option::Option::Some(#original) } else { ::core::option::Option::None }
+                    };
                     (&&::shardable::__private::probe(&outcome)).__shardable_outcome().finish(outcome, &call)
                 }
             }
         }
+    }
+}
+
+/// An argument as it is hoisted. A place that holds a `&mut` is reborrowed, as it was at the call.
+fn passed(value: &Expr) -> TokenStream {
+    match value {
+        // A variable's type may not be known yet, and then it cannot be a receiver.
+        Expr::Path(name) if name.path.get_ident().is_some() => {
+            quote!(::shardable::__private::probe(&#name).pass(#name))
+        }
+        Expr::Field(_) | Expr::Index(_) => quote!(#value.__shardable_pass()),
+        _ => quote!(#value),
     }
 }
 

@@ -40,7 +40,7 @@ pub use self::transfer::transfer;
 pub mod __private {
     pub use inventory::submit;
 
-    pub use crate::call::dispatch::{probe, traits};
+    pub use crate::call::dispatch::{Probe, never, probe, traits};
     pub use crate::call::{Argument, Mover};
     pub use crate::fields::{Cloner, Fields, cloned};
     pub use crate::traits::{Census, Erased};

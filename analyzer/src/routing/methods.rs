@@ -67,14 +67,6 @@ pub(super) fn step(method: &str, arguments: usize) -> Option<Step> {
     })
 }
 
-/// Whether the type of the method's result is chosen by what receives it.
-pub(super) fn result_is_inferred(method: &str) -> bool {
-    matches!(
-        method,
-        "into" | "try_into" | "collect" | "parse" | "sum" | "product"
-    )
-}
-
 /// Whether the method is one by which candle's layers hand out a weight.
 pub(super) fn gives_weight(method: &str) -> bool {
     matches!(

@@ -11,7 +11,7 @@ mod walk;
 
 use std::collections::{HashMap, HashSet};
 
-use syn::{Expr, ExprAssign, ExprMethodCall, ImplItemFn, Macro};
+use syn::{Block, Expr, ExprAssign, ExprMethodCall, ImplItemFn, Macro, Pat, Stmt};
 
 pub use self::kinds::asks_device_kind;
 pub(crate) use self::kinds::is_stored_kind_test;
@@ -132,8 +132,8 @@ pub fn parts(argument: &Expr) -> Option<Vec<&Expr>> {
 
 /// Whether an argument of a routed call, or one of its [`parts`], is handed to the runtime.
 ///
-/// It is not when it plainly holds no tensor, or when its type comes from the parameter, as that of a
-/// closure, `.into()` or `.collect()` does. Tensors inside those stay where they are.
+/// It is not when it plainly holds no tensor, or is a closure, which takes its signature from the parameter.
+/// Tensors inside a closure or a cast stay where they are.
 pub fn moves(argument: &Expr) -> bool {
     match argument {
         Expr::Lit(_) | Expr::Closure(_) | Expr::Range(_) | Expr::Cast(_) => false,
@@ -143,12 +143,47 @@ pub fn moves(argument: &Expr) -> bool {
         Expr::Paren(inner) => moves(&inner.expr),
         Expr::Group(inner) => moves(&inner.expr),
         Expr::Array(array) => array.elems.iter().any(moves),
-        Expr::Call(call) => !matches!(&*call.func, Expr::Path(function)
-            if function.path.segments.first().is_some_and(|first| first.ident == "Default")),
-        Expr::MethodCall(call) => {
-            call.turbofish.is_some() || !methods::result_is_inferred(&call.method.to_string())
+        _ => !is_path(argument, "None") && !gives_untyped_closure(argument),
+    }
+}
+
+/// Whether the value is a closure with a parameter that has no type, or a pointer to one, or an option of one.
+fn gives_untyped_closure(value: &Expr) -> bool {
+    let ends_with_one = |block: &Block| match block.stmts.last() {
+        Some(Stmt::Expr(last, None)) => gives_untyped_closure(last),
+        _ => false,
+    };
+    match value {
+        Expr::Closure(closure) => {
+            (closure.inputs.iter()).any(|input| !matches!(input, Pat::Type(_)))
         }
-        _ => !is_path(argument, "None"),
+        Expr::Reference(inner) => gives_untyped_closure(&inner.expr),
+        Expr::Paren(inner) => gives_untyped_closure(&inner.expr),
+        Expr::Group(inner) => gives_untyped_closure(&inner.expr),
+        Expr::Block(inner) => ends_with_one(&inner.block),
+        Expr::If(branch) => {
+            ends_with_one(&branch.then_branch)
+                || (branch.else_branch.iter()).any(|(_, other)| gives_untyped_closure(other))
+        }
+        Expr::Match(choice) => (choice.arms.iter()).any(|arm| gives_untyped_closure(&arm.body)),
+        Expr::Call(call) => is_wrapper(&call.func) && call.args.iter().any(gives_untyped_closure),
+        _ => false,
+    }
+}
+
+/// Whether a function is `Some`, or the `new` of a pointer.
+fn is_wrapper(function: &Expr) -> bool {
+    let Expr::Path(function) = function else {
+        return false;
+    };
+    let segments = function.path.segments.iter();
+    let names: Vec<_> = segments.map(|segment| &segment.ident).collect();
+    match names[..] {
+        [name] => name == "Some",
+        [.., pointer, name] => {
+            name == "new" && ["Box", "Rc", "Arc"].iter().any(|known| pointer == known)
+        }
+        [] => false,
     }
 }
 

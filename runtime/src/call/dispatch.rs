@@ -26,6 +26,26 @@ pub fn probe<T: ?Sized>(_: &T) -> Probe<T> {
     Probe(PhantomData)
 }
 
+impl<T> Probe<T> {
+    /// The probe of whichever type its uses give it.
+    pub const INFERRED: Self = Self(PhantomData);
+
+    /// Passes a value on as this type, which coerces or reborrows it as a parameter would.
+    pub fn pass(self, value: T) -> T {
+        value
+    }
+
+    /// A value of this type, for code that never runs.
+    pub fn value(self) -> T {
+        never()
+    }
+}
+
+/// Starts code that is there only to be given types.
+pub fn never() -> ! {
+    unreachable!("`#[shardable]` puts this under `if false`")
+}
+
 /// The traits to import. They are anonymous, so that they shadow none of the user's names.
 pub mod traits {
     pub use super::{

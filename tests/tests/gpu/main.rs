@@ -7,6 +7,7 @@ mod faults;
 mod fixed;
 mod gptq_llama;
 mod hidden;
+mod inference;
 mod lending;
 mod models;
 mod offloaded;
