@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Fixes a copy of candle-transformers with `cargo shard-lint --fix`, and runs its models on virtual GPUs.
 
+The same is then done for the moshi crate.
+
 Exit 0: all is well. 1: something failed. 2: the check could not be made.
 """
 
@@ -16,11 +18,13 @@ from statistics import median
 
 import corpus
 import fixing
+import moshi
 import verdict
 from corpus import CannotRun, Family
 from fixing import ROOT, Fixed
+from program import update
 from verdict import Outcome, Verdict
-from workspace import Workspace, driven, update
+from workspace import Workspace, driven
 
 PAGE = ROOT / "docs/ecosystem.md"
 TABLE = re.compile(r"(?<=<!-- families -->\n).*(?=<!-- /families -->)", re.DOTALL)
@@ -59,6 +63,11 @@ def parse_arguments() -> argparse.Namespace:
         action="append",
         metavar="NAME",
         help="build and run only this family; repeatable",
+    )
+    mode.add_argument(
+        "--moshi",
+        action="store_true",
+        help="check only the moshi crate",
     )
     mode.add_argument(
         "--time",
@@ -168,8 +177,14 @@ def choose(arguments: argparse.Namespace, known: dict[str, Family]) -> set[str]:
     return chosen
 
 
+def check_moshi(scratch: Path) -> list[str]:
+    return [f"moshi: {failure}" for failure in moshi.check(scratch, say)]
+
+
 def check(arguments: argparse.Namespace, scratch: Path) -> list[str]:
     """Everything that failed."""
+    if arguments.moshi:
+        return check_moshi(scratch)
     source = corpus.locate()
     known = corpus.families(source)
     chosen = choose(arguments, known)
@@ -204,7 +219,7 @@ def check(arguments: argparse.Namespace, scratch: Path) -> list[str]:
         [] if fixed.passes_own_tests() else ["the fixed crate fails its own tests"]
     )
     failures += [] if fixed.drivers_pass_clippy() else ["clippy rejects the drivers"]
-    return failures
+    return failures + check_moshi(scratch)
 
 
 def main() -> int:

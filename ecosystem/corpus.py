@@ -31,19 +31,19 @@ class Family:
     has_constructor: bool
 
 
-def locate() -> Path:
-    """The crate in cargo's cache, downloaded if need be."""
+def locate(crate: str = CRATE, version: str = VERSION) -> Path:
+    """A crate in cargo's cache, downloaded if need be."""
     home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
-    pattern = f"registry/src/*/{CRATE}-{VERSION}"
+    pattern = f"registry/src/*/{crate}-{version}"
     if not any(home.glob(pattern)):
         subprocess.run(
-            ["cargo", "info", "--quiet", f"{CRATE}@{VERSION}"],
+            ["cargo", "info", "--quiet", f"{crate}@{version}"],
             stdout=subprocess.DEVNULL,
             check=False,
         )
     for folder in home.glob(pattern):
         return folder
-    raise CannotRun(f"cargo could not download {CRATE} {VERSION}")
+    raise CannotRun(f"cargo could not download {crate} {version}")
 
 
 def family_of(file: str) -> str | None:

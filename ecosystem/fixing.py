@@ -30,13 +30,19 @@ class Fixed:
     findings: list[Finding]
     is_settled: bool
     """Whether a second run changed nothing."""
+    log: str
+    """What the first run said."""
+
+
+def copy_crate(source: Path, folder: Path) -> None:
+    shutil.copytree(
+        source, folder, ignore=shutil.ignore_patterns("Cargo.lock", ".cargo*")
+    )
 
 
 def copy(source: Path, folder: Path, modules: set[str]) -> None:
     """Copies the crate, with only these modules of `models`."""
-    shutil.copytree(
-        source, folder, ignore=shutil.ignore_patterns("Cargo.lock", ".cargo*")
-    )
+    copy_crate(source, folder)
     for file in (folder / "src/models").rglob("*.rs"):
         if corpus.family_of(str(file.relative_to(folder))) not in {None, *modules}:
             file.unlink()
@@ -51,11 +57,16 @@ def fix(folder: Path) -> Fixed:
             f"\n[dependencies.shardable]\npath = {json.dumps(str(ROOT / 'runtime'))}\n"
         )
     git(folder, "init")
+    return fix_committed(folder)
+
+
+def fix_committed(folder: Path) -> Fixed:
+    """Commits the repository in `folder`, fixes its crate twice, and removes the history."""
     commit(folder)
-    lint(folder, "--fix")
+    log = lint(folder, "--fix").stderr
     summary = git(folder, "diff", "--shortstat").strip()
     commit(folder)
-    report = json.loads(lint(folder, "--fix", "--format", "json"))
+    report = json.loads(lint(folder, "--fix", "--format", "json").stdout)
     is_settled = not git(folder, "diff", "--name-only")
     shutil.rmtree(folder / ".git")
     errors = (found for found in report["findings"] if found["level"] == "error")
@@ -63,23 +74,23 @@ def fix(folder: Path) -> Fixed:
         Finding(found["file"], found["line"], found["lint"], found["message"])
         for found in errors
     ]
-    return Fixed(summary, findings, is_settled)
+    return Fixed(summary, findings, is_settled, log)
 
 
-def lint(folder: Path, *options: str) -> str:
+def lint(folder: Path, *options: str) -> subprocess.CompletedProcess[str]:
     command = [
         "cargo",
         "shard-lint",
+        *options,
         "--manifest-path",
         str(folder / "Cargo.toml"),
-        *options,
     ]
     done = subprocess.run(
         command, cwd=ROOT, capture_output=True, text=True, check=False
     )
     if done.returncode not in (0, 1):
         raise CannotRun(f"`{' '.join(command)}` failed:\n{done.stderr}")
-    return done.stdout
+    return done
 
 
 def commit(folder: Path) -> None:
