@@ -1,5 +1,7 @@
 //! The error of loading.
 
+use std::fmt;
+
 use shardable_planner::{Place, PlanError};
 
 /// Why a model could not be planned or loaded.
@@ -17,6 +19,8 @@ enum Cause {
     Candle(candle_core::Error),
     #[error("the model's constructor failed: {0}")]
     Constructor(candle_core::Error),
+    #[error(transparent)]
+    Own(OwnError),
     #[error("could not load `{unit}` on {place}: {error}")]
     Unit {
         unit: String,
@@ -52,7 +56,15 @@ impl Error {
     }
 
     pub(crate) fn constructor(error: candle_core::Error) -> Self {
-        Self(Box::new(Cause::Constructor(error)))
+        Self(Box::new(match error {
+            candle_core::Error::WrappedContext { wrapped, context } => match wrapped.downcast() {
+                Ok(own) => Cause::Own(*own),
+                Err(wrapped) => {
+                    Cause::Constructor(candle_core::Error::WrappedContext { wrapped, context })
+                }
+            },
+            error => Cause::Constructor(error),
+        }))
     }
 
     pub(crate) fn of_unit(
@@ -100,6 +112,44 @@ impl From<candle_core::Error> for Error {
 /// So that `?` works in functions that return candle's `Result`.
 impl From<Error> for candle_core::Error {
     fn from(error: Error) -> Self {
-        Self::wrap(error)
+        match *error.0 {
+            // candle's error keeps only the text, so that must tell the causes too.
+            Cause::Own(own) => Self::msg(format_args!("{own:?}")),
+            _ => Self::wrap(error),
+        }
+    }
+}
+
+/// The error of a constructor that does not return candle's.
+pub(crate) struct OwnError(pub Box<dyn std::error::Error + Send + Sync>);
+
+impl OwnError {
+    /// Puts it in an error of candle, from which [`Error::constructor`] takes it again.
+    pub fn carried(self) -> candle_core::Error {
+        candle_core::Error::WrappedContext {
+            wrapped: Box::new(self),
+            context: String::new(),
+        }
+    }
+}
+
+impl std::error::Error for OwnError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}
+
+impl fmt::Display for OwnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the model's constructor failed: {}", self.0)
+    }
+}
+
+/// The text with all its causes. candle shows this for a carried error, and the dry run looks for a missing weight in it.
+impl fmt::Debug for OwnError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")?;
+        std::iter::successors(self.0.source(), |cause| cause.source())
+            .try_for_each(|cause| write!(f, ": {cause}"))
     }
 }

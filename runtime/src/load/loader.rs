@@ -17,7 +17,7 @@ use super::placement::Placement;
 use super::progress::{Progress, Reporter};
 use super::{Loaded, refusals};
 use crate::call::model::Observer;
-use crate::error::Error;
+use crate::error::{Error, OwnError};
 use crate::nn::{Int8, Lora, Options};
 use crate::survey::Survey;
 use crate::weights::{Source, Weights, is_under};
@@ -178,6 +178,16 @@ impl Loader {
         construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Loaded<M>, Error> {
         self.load_observed(&construct, None)
+    }
+
+    /// Like [`load`](Self::load), for a constructor with an error type of its own, such as `anyhow::Error`.
+    ///
+    /// If the constructor fails, the error has its text, and its causes as [sources](std::error::Error::source).
+    pub fn try_load<M: Shardable, E: Into<Box<dyn std::error::Error + Send + Sync>>>(
+        &self,
+        construct: impl Fn(VarBuilder<'static>) -> Result<M, E>,
+    ) -> Result<Loaded<M>, Error> {
+        self.load(|vb| construct(vb).map_err(|error| OwnError(error.into()).carried()))
     }
 
     pub(crate) fn load_observed<M: Shardable>(

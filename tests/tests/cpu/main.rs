@@ -9,4 +9,5 @@ mod loader;
 mod lora;
 mod models;
 mod offload;
+mod own_errors;
 mod plans;
