@@ -51,7 +51,8 @@ fn text_of(cause: &(dyn std::error::Error + 'static)) -> String {
     let mut joined = lines.next().unwrap_or_default().to_owned();
     let mut quotes = joined.matches('`').count();
     for line in lines {
-        let is_layout = quotes % 2 == 0 && (is_advice || line.is_empty() || line.starts_with("  "));
+        let is_layout =
+            quotes.is_multiple_of(2) && (is_advice || line.is_empty() || line.starts_with("  "));
         joined += if is_layout { "\n" } else { "\\n" };
         joined += line;
         quotes += line.matches('`').count();
