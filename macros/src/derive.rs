@@ -10,11 +10,15 @@ use syn::{
     PathArguments, Type, parse_quote,
 };
 
+use crate::opaque::opaque;
+
 pub(crate) struct Field<'a> {
     pub member: Member,
     binding: Ident,
     pub ty: &'a Type,
     pub skip: bool,
+    /// If it is declared opaque, the type that it is viewed as.
+    pub opaque: Option<TokenStream>,
     /// A variant of `Follow`, if the field declares one.
     pub follow: Option<TokenStream>,
 }
@@ -57,6 +61,7 @@ impl<'a> Variant<'a> {
                         binding,
                         ty: &field.ty,
                         skip,
+                        opaque: attrs.opaque.map(|_| opaque(&field.ty)),
                         follow: attrs.follow.map(|_| {
                             if attrs.follows_reads {
                                 quote!(Reads)
@@ -77,6 +82,7 @@ struct Derive<'a> {
     input: &'a DeriveInput,
     variants: Vec<Variant<'a>>,
     generics: Generics,
+    is_manual: bool,
 }
 
 pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStream {
@@ -112,6 +118,7 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
         input,
         variants,
         generics: input.generics.clone(),
+        is_manual: attrs.manual.is_some(),
     };
     derive.add_bounds();
     let (shardable, argument) = (derive.shardable(&role), derive.argument());
@@ -119,11 +126,12 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
 }
 
 impl Derive<'_> {
+    /// The fields that must be `Shardable`.
     fn visited(&self) -> impl Iterator<Item = &Field<'_>> {
         self.variants
             .iter()
             .flat_map(|variant| &variant.fields)
-            .filter(|field| !field.skip)
+            .filter(|field| !field.skip && field.opaque.is_none() && !self.is_manual)
     }
 
     /// Bounds the type parameters, and their associated types, that the visited fields hold.
@@ -163,7 +171,7 @@ impl Derive<'_> {
             variant
                 .fields
                 .iter()
-                .filter(|field| !field.skip)
+                .filter(|field| !field.skip && field.opaque.is_none())
                 .map(&statement)
                 .collect()
         })
@@ -176,9 +184,13 @@ impl Derive<'_> {
             if field.skip {
                 return quote!(visitor.skipped(::shardable::__private::Slot::#slot(#binding)););
             }
+            let member = match &field.opaque {
+                Some(view) => quote!(#member(<#view>::#slot(#binding))),
+                None => quote!(#member::<#ty>(#binding)),
+            };
             quote! {
                 if visitor.enter_field(#name, #follow) {
-                    visitor.#member::<#ty>(#binding);
+                    visitor.#member;
                     visitor.leave();
                 }
             }
@@ -206,10 +218,19 @@ impl Derive<'_> {
                      member, binding, ..
                  }| quote!(#member: ref #binding),
             );
-            let drops = fields.iter().map(|Field { binding, skip, .. }| match skip {
-                true => quote!(let _ = ::core::ptr::read(#binding);),
-                false => quote!(::shardable::Shardable::__discard(::core::ptr::read(#binding));),
-            });
+            let drops = fields.iter().map(
+                |Field {
+                     binding,
+                     skip,
+                     opaque,
+                     ..
+                 }| match *skip || opaque.is_some() {
+                    true => quote!(let _ = ::core::ptr::read(#binding);),
+                    false => {
+                        quote!(::shardable::Shardable::__discard(::core::ptr::read(#binding));)
+                    }
+                },
+            );
             // SAFETY (of the generated block): each field is read once, and the value is never dropped.
             quote!(#path { #(#bindings),* } => unsafe { #(#drops)* })
         });
@@ -225,6 +246,7 @@ impl Derive<'_> {
                 && attr.meta.to_token_stream().to_string().contains("packed")
         });
         let methods = match &self.input.data {
+            _ if self.is_manual => manual_methods(role),
             Data::Struct(_) if !is_packed => crate::fields::methods(&self.variants[0].fields, role),
             _ => self.matching_methods(role),
         };
@@ -243,9 +265,9 @@ impl Derive<'_> {
         );
         let discard = self.discard();
         let duplicate = self.each_variant(|Variant { path, fields }| {
-            let fields = fields.iter().map(|Field { member, binding, ty, skip, .. }| {
+            let fields = fields.iter().map(|Field { member, binding, ty, skip, opaque, .. }| {
                 let clone = quote!(::shardable::__private::cloned(#binding, ::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning()));
-                if *skip {
+                if *skip || opaque.is_some() {
                     quote!(#member: #clone?)
                 } else {
                     quote!(#member: <#ty as ::shardable::Shardable>::__duplicate(#binding).or_else(|| #clone)?)
@@ -314,6 +336,27 @@ impl Derive<'_> {
             #[automatically_derived]
             #[allow(unused)]
             impl #impl_generics ::shardable::__private::Argument<#call> for #name #type_generics #where_clause { #send }
+        }
+    }
+}
+
+/// The methods of a type that lists its members itself.
+fn manual_methods(role: &TokenStream) -> TokenStream {
+    let role = quote!(::shardable::__private::Role::#role);
+    quote! {
+        fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) {
+            ::shardable::__private::visit_members(self, #role, visitor)
+        }
+        fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) {
+            ::shardable::__private::visit_members_mut(self, #role, visitor)
+        }
+        fn __duplicate(&self) -> ::core::option::Option<Self> {
+            ::core::option::Option::Some(::core::clone::Clone::clone(self))
+        }
+        fn __census(census: &mut ::shardable::__private::Census) {
+            if census.enter(::core::any::type_name::<Self>(), #role) {
+                census.leave();
+            }
         }
     }
 }

@@ -17,6 +17,11 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
         if field.skip {
             let clone = cloning(ty);
             calls.extend(quote!(#list.skipped(#address, #clone);));
+        } else if let Some(view) = &field.opaque {
+            let (clone, follow) = (cloning(view), field.following());
+            calls.extend(
+                quote!(#list.field_with::<#view>(#name, (#address).cast(), #follow, #clone);),
+            );
         } else if follow.is_some() || needs_clone(ty.to_token_stream()) {
             let (clone, boxed, follow) = (cloning(ty), boxed(ty), field.following());
             calls.extend(quote!(#list.field_with::<#ty>(#name, #address, #follow, #clone); #(#list.boxed::<#boxed>();)*));
@@ -29,7 +34,7 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
         cloning(&quote!(Self)),
     );
     // SAFETY (of the generated block): the pattern reads nothing, and proves that these are all the fields, even if a
-    // later attribute edits the struct. The caller rules out `repr(packed)`.
+    // later attribute edits the struct. The caller rules out `repr(packed)`, and an opaque field's view is transparent.
     quote! {
         fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) {
             ::shardable::__private::Fields::visit(self, visitor)

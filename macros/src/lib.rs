@@ -2,6 +2,7 @@
 
 mod derive;
 mod fields;
+mod opaque;
 mod rewrite;
 mod uses;
 

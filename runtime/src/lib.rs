@@ -11,6 +11,7 @@ mod hardware;
 mod impls;
 mod internals;
 mod load;
+mod members;
 pub mod nn;
 mod offload;
 mod profile;
@@ -29,9 +30,10 @@ pub use shardable_planner::{
     Profile, Strategy, Ties, Usage, Workload,
 };
 
-pub use self::call::device_of;
+pub use self::call::{device_of, device_of_opaque};
 pub use self::error::Error;
 pub use self::load::{Loaded, Loader, Progress, progress_bar};
+pub use self::members::Members;
 pub use self::traits::Shardable;
 pub use self::transfer::transfer;
 
@@ -43,6 +45,8 @@ pub mod __private {
     pub use crate::call::dispatch::{Probe, never, probe, traits};
     pub use crate::call::{Argument, Mover};
     pub use crate::fields::{Cloner, Fields, cloned};
+    pub use crate::impls::declared::{InOption, InVec, Opaque, Sealed};
+    pub use crate::members::{visit_members, visit_members_mut};
     pub use crate::traits::{Census, Erased};
     pub use crate::visit::{Follow, Role, Slot, Visitor};
 

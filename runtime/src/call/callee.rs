@@ -7,6 +7,7 @@ use candle_core::{Device, Error, Tensor};
 use super::frame;
 use super::registry::{Mark, Unit, unit_of};
 use crate::Shardable;
+use crate::impls::declared::identity;
 use crate::traits::addresses_of;
 use crate::transfer::{free_in_order, is_on, transfer};
 use crate::visit::{Identity, Node, Role, Visitor};
@@ -34,6 +35,16 @@ impl Callee {
             _ => {}
         }
         callee
+    }
+
+    /// That of a value that is not `Shardable`, which is a child only if it is in an opaque field.
+    pub(super) fn of_opaque<T: ?Sized>(receiver: &T) -> Self {
+        let unit = unit_of(Mark::Hidden(identity(receiver)));
+        Self {
+            device: unit.as_ref().map(|unit| unit.device.clone()),
+            is_whole: unit.is_some(),
+            unit,
+        }
     }
 
     fn shown_by<T: Shardable + ?Sized>(receiver: &T) -> Self {
@@ -78,6 +89,12 @@ pub fn device_of<T: Shardable + ?Sized>(child: &T) -> candle_core::Result<Device
         let name = std::any::type_name::<T>();
         Error::Msg(format!("`{name}` has no one device, since it is split or shows no tensor: call it with no bridge"))
     })
+}
+
+/// The same for a child in an opaque field. Only the loader knows where that is, so for a model that was built in any
+/// other way it is `otherwise`.
+pub fn device_of_opaque<T>(child: &T, otherwise: &Device) -> Device {
+    (Callee::of_opaque(child).device).unwrap_or_else(|| otherwise.clone())
 }
 
 /// Moves a value that has just been stored in a field of a child to that child's device.

@@ -93,9 +93,9 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
 
 /// For any other value.
 pub trait AnyValue<T: ?Sized> {
-    /// Nowhere in particular.
-    fn __shardable_callee(&self, _: &T) -> Callee {
-        Callee::default()
+    /// Nowhere in particular, unless it is in an opaque field.
+    fn __shardable_callee(&self, receiver: &T) -> Callee {
+        Callee::of_opaque(receiver)
     }
 
     /// Starts one of its methods.

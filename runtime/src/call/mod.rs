@@ -19,7 +19,7 @@ use candle_core::{Device, Error, Result, Tensor};
 
 use self::argument::Arena;
 pub use self::argument::Argument;
-pub use self::callee::{Callee, device_of};
+pub use self::callee::{Callee, device_of, device_of_opaque};
 use self::loans::Loans;
 pub(crate) use self::loans::has_own_state;
 use self::model::Model;

@@ -3,6 +3,7 @@
 mod caches;
 mod cells;
 mod containers;
+pub mod declared;
 mod layers;
 mod opaque;
 mod plain;

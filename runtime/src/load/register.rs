@@ -39,7 +39,7 @@ pub(super) fn register<M: Shardable>(
         parts = parts_of(model);
     }
     let mut ids = own_ids(&parts);
-    let mut closures = closures_of_blind(&parts);
+    let mut hidden = hidden_marks(&parts);
     let tables: HashSet<_> = survey
         .units
         .iter()
@@ -69,14 +69,17 @@ pub(super) fn register<M: Shardable>(
     Registration::new(parts.iter().filter_map(|part| {
         let own = planned.get(&part.path).copied();
         let beside = own.or_else(|| survey.followers.get(&part.path).copied())?;
-        let marks = match closures.remove(part.path.as_str()) {
-            Some(closures) => closures.into_iter().map(Mark::Hidden).collect(),
-            None => ids
-                .remove(&part.path)?
-                .into_iter()
-                .map(Mark::Tensor)
-                .collect(),
-        };
+        let tensors = ids
+            .remove(&part.path)
+            .into_iter()
+            .flatten()
+            .map(Mark::Tensor);
+        let hidden = hidden
+            .remove(part.path.as_str())
+            .into_iter()
+            .flatten()
+            .map(Mark::Hidden);
+        let marks = tensors.chain(hidden).collect();
         let unit = Unit {
             planned: own.map(|index| (index, placement.plan.units()[index].name.clone())),
             device: placement.device(beside).clone(),
@@ -90,21 +93,31 @@ pub(super) fn register<M: Shardable>(
     }))
 }
 
-/// For each part that shows no device, its closures: those that are its alone, if it has any.
+/// For each part, the closures and opaque values that are its alone. One that has none, and shows no device, gets those
+/// that it shares.
 ///
 /// A closure that several parts share comes from one run of the constructor, so they are on one device.
-fn closures_of_blind(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {
-    let blind = parts.iter().filter(|part| part.device.is_none());
-    blind
-        .map(|part| {
-            let others = || parts.iter().filter(|other| other.path != part.path);
-            let is_own = |id: &Identity| others().all(|other| !other.identities.contains(id));
-            let (own, shared): (Vec<_>, _) = part.identities.iter().copied().partition(is_own);
-            (
-                part.path.as_str(),
-                if own.is_empty() { shared } else { own },
-            )
-        })
+fn hidden_marks(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {
+    let mut holders: HashMap<Identity, HashSet<&str>> = HashMap::new();
+    for part in parts {
+        for identity in &part.identities {
+            holders.entry(*identity).or_default().insert(&part.path);
+        }
+    }
+    let marks = |part: &Part| {
+        let (own, shared): (Vec<_>, _) = part
+            .identities
+            .iter()
+            .partition(|id| holders[*id].len() == 1);
+        if own.is_empty() && part.device.is_none() {
+            shared
+        } else {
+            own
+        }
+    };
+    parts
+        .iter()
+        .map(|part| (part.path.as_str(), marks(part)))
         .collect()
 }
 

@@ -6,6 +6,7 @@ use candle_core::Tensor;
 
 use super::closures::Hidden;
 use super::dry_run::{Provenance, Request, Tracer};
+use super::opaque_paths::OpaquePaths;
 use super::parts::Part;
 use super::{Survey, Unit, residency};
 use crate::internals::{storage_address, stored_elements};
@@ -219,6 +220,7 @@ fn attribute_unseen(
         }
     }
     let any_opaque = units.iter().any(|unit| unit.part.is_opaque);
+    let paths = OpaquePaths::of(units, requests);
     let mut groups = Vec::new();
     for (index, request) in requests
         .iter()
@@ -236,6 +238,15 @@ fn attribute_unseen(
                 .collect();
             (!holders.is_empty()).then_some((prefix, holders))
         });
+        let nearest = match nearest {
+            // A prefix that several units share says little.
+            Some((prefix, holders))
+                if is_held && any_opaque && (prefix.is_empty() || scopes[prefix].len() > 1) =>
+            {
+                Some((prefix, paths.likeliest(&request.name, holders)))
+            }
+            other => other,
+        };
         let known = closures
             .get(&index)
             .and_then(|path| units.iter().position(|unit| unit.part.path == *path));

@@ -4,6 +4,7 @@ mod claims;
 mod closures;
 mod describe;
 mod dry_run;
+mod opaque_paths;
 mod order;
 mod parts;
 mod residency;

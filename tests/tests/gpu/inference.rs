@@ -129,10 +129,11 @@ impl Model {
 
     fn plain_values(&self, x: &Tensor) -> Result<Tensor> {
         let wrap = |error: ParseFloatError| Error::wrap(error);
-        let y = self.0[0].scale(x, "2".parse().map_err(wrap)?, &[], "one".as_ref())?;
+        let (name, gain) = (String::from("one"), "2".parse::<f64>().ok());
+        let y = self.0[0].scale(x, "2".parse().map_err(wrap)?, &[], name.as_ref())?;
         let y = self.0[1].scale(&y, [1., 2.].iter().sum(), &Vec::new(), <_>::default())?;
         let y = self.0[2].scale(&y, 0.5f32.into(), &[3.0.into(), Default::default()], "")?;
-        let y = self.0[3].gain(&y, Some(2.).map(Into::into).unwrap_or_default())?;
+        let y = self.0[3].gain(&y, gain.map(Into::into).unwrap_or_default())?;
         self.0[0].remember(&y, &mut vec![])
     }
 

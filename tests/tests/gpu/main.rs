@@ -11,6 +11,7 @@ mod inference;
 mod lending;
 mod models;
 mod offloaded;
+mod opaque;
 mod quantized;
 mod simulator;
 mod state;
