@@ -45,6 +45,8 @@ impl Declaration {
 pub struct TypeAttrs {
     /// Each declaration, with the span of its keyword.
     pub declarations: Vec<(Declaration, Span)>,
+    /// The span of `manual`: the type lists its own members, in place of its fields.
+    pub manual: Option<Span>,
     /// The lints named in `allow(..)`.
     pub allow: Vec<Ident>,
     /// What could not be read.
@@ -58,6 +60,10 @@ impl TypeAttrs {
         parsed.errors = each_word(attrs, |meta| {
             if meta.path.is_ident("allow") {
                 return lint_names(&meta, &mut parsed.allow);
+            }
+            if meta.path.is_ident("manual") {
+                parsed.manual = Some(meta.path.require_ident()?.span());
+                return Ok(());
             }
             let Some(declaration) = Declaration::named_by(&meta) else {
                 return Err(meta.error(if is_field_word(&meta) {
@@ -77,6 +83,12 @@ impl TypeAttrs {
                 .push((declaration, meta.path.require_ident()?.span()));
             Ok(())
         });
+        if let Some(manual) = parsed.manual.filter(|_| parsed.is_split()) {
+            parsed.errors.push(Error::new(
+                manual,
+                "a `manual` type is whole: remove `split`, or let the derive list its fields",
+            ));
+        }
         parsed
     }
 
@@ -93,6 +105,8 @@ impl TypeAttrs {
 pub struct FieldAttrs {
     /// The span of `skip`: the field is not visited.
     pub skip: Option<Span>,
+    /// The span of `opaque`: the field's type need not be `Shardable`, and what it holds stays where it was built.
+    pub opaque: Option<Span>,
     /// The span of `follow` or `follow_reads`: as state, any part of the field can be used by each callee.
     pub follow: Option<Span>,
     /// Whether it is `follow_reads`, under which a part moves only if it is read.
@@ -115,18 +129,20 @@ impl FieldAttrs {
                 return Err(meta.error(if Declaration::named_by(&meta).is_some() {
                     "a declaration belongs on a type: move it to the definition of this field's type"
                 } else {
-                    "unknown field attribute: write `skip`, `follow`, `follow_reads` or `allow(..)`"
+                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads` or `allow(..)`"
                 }));
             }
-            if parsed.skip.or(parsed.follow).is_some() {
-                return Err(
-                    meta.error("a field takes only one of `skip` and `follow`, or `follow_reads`")
-                );
+            if parsed.skip.or(parsed.opaque).or(parsed.follow).is_some() {
+                return Err(meta.error(
+                    "a field takes only one of `skip`, `opaque`, `follow` and `follow_reads`",
+                ));
             }
             let word = meta.path.require_ident()?;
             parsed.follows_reads = word == "follow_reads";
             *if word == "skip" {
                 &mut parsed.skip
+            } else if word == "opaque" {
+                &mut parsed.opaque
             } else {
                 &mut parsed.follow
             } = Some(word.span());
@@ -177,7 +193,7 @@ impl ImplAttrs {
 }
 
 fn is_field_word(meta: &ParseNestedMeta) -> bool {
-    ["skip", "follow", "follow_reads"]
+    ["skip", "opaque", "follow", "follow_reads"]
         .iter()
         .any(|word| meta.path.is_ident(word))
 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use crate::flow::Sent;
 use crate::ids::{FnId, ScopeId, TypeId};
 use crate::ir::Type;
-use crate::library::{self, Class, Layer};
+use crate::library::{self, Bound, Class, Layer};
 use crate::program::{Collection, Context, Def, Program, Ty, reachable};
 
 /// Why an argument cannot be moved.
@@ -75,6 +75,27 @@ pub(crate) fn obstacles(
         let written = &info.def.parameters[at].ty;
         search.lacks(declared, false);
         search.written(written, info.scope, &context, reach);
+        // The items of a collection that is known only by its traits.
+        let generics = info
+            .def
+            .generics
+            .iter()
+            .filter(|generic| written.names(&generic.name));
+        let own = if let Type::Bounded(bounds) = written {
+            &bounds[..]
+        } else {
+            &[]
+        };
+        for bound in generics
+            .flat_map(|generic| &generic.bounds)
+            .chain(own)
+            .filter(|bound| library::bound("", bound.last()) != Some(Bound::Callable))
+        {
+            bound
+                .arguments
+                .iter()
+                .for_each(|item| search.written(item, info.scope, &context, reach));
+        }
         let is_erased = |ty: &Ty| matches!(ty, Ty::Bounded(bounds) if bounds.is_shardable);
         let is_borrowed = |inner: &Type| matches!(inner, Type::Reference(_));
         let is_wrapped = match written {
@@ -150,7 +171,7 @@ impl<'p> Search<'_, 'p> {
         self.found.extend(lacking.map(Obstacle::Lacks));
         self.found.extend(match ty {
             Ty::Inert | Ty::Unknown | Ty::Foreign | Ty::Builder => Some(Obstacle::Foreign),
-            Ty::Layer(Layer::Hidden) => Some(Obstacle::Hidden),
+            Ty::Layer(Layer::Hidden | Layer::Opaque) => Some(Obstacle::Hidden),
             Ty::Layer(Layer::Closures) if is_given => Some(Obstacle::Hidden),
             Ty::Bounded(bounds) if is_given && !bounds.is_shardable => Some(Obstacle::Unbounded),
             _ => None,
@@ -244,15 +265,24 @@ impl<'p> Search<'_, 'p> {
 
     fn fields(&mut self, id: TypeId, reach: Reach) {
         let info = &self.program.types[id];
-        if !info.def.derives || !info.facts.holds_any() || !self.seen.insert((id, reach)) {
+        if !info.def.derives
+            || info.def.is_manual
+            || !info.facts.holds_any()
+            || !self.seen.insert((id, reach))
+        {
             return;
         }
         let context = Context::of_impl(info.scope, &info.def.generics);
         for (at, (field, ty)) in info.def.fields.iter().zip(&info.fields).enumerate() {
             if !field.skip {
                 self.found.extend(
-                    ty.any(&|ty| matches!(ty, Ty::Layer(Layer::Closures | Layer::Hidden)))
-                        .then_some(Obstacle::Hidden),
+                    ty.any(&|ty| {
+                        matches!(
+                            ty,
+                            Ty::Layer(Layer::Closures | Layer::Hidden | Layer::Opaque)
+                        )
+                    })
+                    .then_some(Obstacle::Hidden),
                 );
                 self.written(&field.ty, info.scope, &context, reach);
             } else if reach.is_copied

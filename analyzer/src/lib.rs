@@ -32,6 +32,8 @@ mod fix;
 mod project;
 
 #[cfg(feature = "files")]
-pub use {fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::Note};
+pub use {
+    fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::FixedModel, fix::Note, fix::Outcome,
+};
 #[cfg(feature = "files")]
 pub use {project::Analysis, project::MAX_FILE_BYTES, project::Project, report::SourceFile};

@@ -143,8 +143,9 @@ pub(crate) fn too_deep(text: &str, limit: Depth) -> Option<(Range<usize>, String
     #[derive(Default)]
     struct Level {
         tokens: usize,
-        /// A `<` or a `|` may be open, and a comma ends nothing inside generics or parameters.
-        listing: bool,
+        /// How many `<` may be open, and whether a `|` may be. A comma ends nothing inside generics or parameters.
+        angles: usize,
+        has_bar: bool,
     }
     let bytes = text.as_bytes();
     let (mut outer, mut level, mut total) = (Vec::new(), Level::default(), 0);
@@ -153,7 +154,7 @@ pub(crate) fn too_deep(text: &str, limit: Depth) -> Option<(Range<usize>, String
         let token = &bytes[range.clone()];
         let ends = match token {
             b";" => true,
-            b"," => !level.listing,
+            b"," => level.angles == 0 && !level.has_bar,
             b">" => range.start > 0 && bytes[range.start - 1] == b'=',
             b"else" | b"as" | b"in" => false,
             _ => after_block && (kind == Kind::Word || token == b"#"),
@@ -162,7 +163,12 @@ pub(crate) fn too_deep(text: &str, limit: Depth) -> Option<(Range<usize>, String
             total -= std::mem::take(&mut level).tokens;
         }
         after_block = token == b"}";
-        level.listing |= matches!(token, b"<" | b"|");
+        level.has_bar |= token == b"|";
+        level.angles = match token {
+            b"<" => level.angles + 1,
+            b">" if !text[..range.start].ends_with('-') => level.angles.saturating_sub(1),
+            _ => level.angles,
+        };
         level.tokens += 1;
         total += 1;
         match kind {
@@ -212,6 +218,7 @@ mod tests {
             "a+",
             "a.b().",
             "Vec<A,",
+            "Vec<fn() -> A,",
             "|a,b|",
             "if a {} else ",
             "a=",
@@ -229,6 +236,7 @@ mod tests {
             "fn f() {} ",
             "#[a] struct A {} ",
             "A | B => c,",
+            "a: Option<Map<A, B>>,",
         ] {
             assert!(too_deep(&unit.repeat(400), LIMIT).is_none(), "{unit}");
         }

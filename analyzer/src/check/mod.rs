@@ -111,7 +111,8 @@ fn analyse(text: &str) -> Vec<Problem> {
         return Vec::new();
     };
     let files = index_vec::index_vec![lower::file(&tree.items, &mut Ordinals::default())];
-    let program = Program::new(&files, &[], Mode::Prove);
+    let crates = crate::program::Crates::default();
+    let program = Program::new(&files, &crates, Mode::Prove);
     // A macro knows its type by name alone, so namesakes in one file are left to the lint.
     let is_checked = |id: TypeId| {
         let def = program.types[id].def;

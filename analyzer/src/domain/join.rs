@@ -59,6 +59,7 @@ impl Sources {
         let mut result = Source {
             projected: operands.iter().any(|source| self[*source].projected),
             many: false,
+            is_fixed: operands.iter().all(|source| self[*source].is_fixed),
             ..self[target].clone()
         };
         match result.kind {

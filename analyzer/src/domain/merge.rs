@@ -126,6 +126,17 @@ impl Merger {
             (V::Borrow(a), V::Borrow(b)) => {
                 V::Borrow(union(a.iter().chain(b.iter()).map(Place::anywhere)))
             }
+            // The other is a temporary with nothing in it. A write through two places adds to each, and replaces neither.
+            (V::Borrow(places), empty) | (empty, V::Borrow(places))
+                if !empty.any(&|part| {
+                    part.source().is_some() || matches!(part, V::Borrow(_) | V::Callable(_))
+                }) =>
+            {
+                V::Borrow(match &places[..] {
+                    [only] => [only.anywhere(), only.anywhere()].into(),
+                    _ => places.clone(),
+                })
+            }
             (V::Borrow(_), _) | (_, V::Borrow(_)) => {
                 let (one, other) = (language.load(one), language.load(other));
                 inner(language, &one, &other)

@@ -50,14 +50,14 @@ pub(crate) enum Layers {
 }
 
 /// Memory that a tensor may be a view of, were everything on one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Buffer {
     pub made: Location,
     pub owner: Owner,
 }
 
 /// What holds the original of a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Owner {
     Method,
     Argument,
@@ -88,6 +88,8 @@ pub(crate) struct Source {
     pub follows: bool,
     /// It is computed from a child's output.
     pub projected: bool,
+    /// No plan moves it: it is on the host, or comes from unknown code that was given nothing of the model's.
+    pub is_fixed: bool,
     /// The global or the skipped field that its device may come from. No plan places those.
     pub unplaced: Option<Src>,
     /// Its position in the list that it was taken from.
@@ -101,7 +103,7 @@ pub(crate) struct Source {
     /// All that is in it is known to be of the tensor library, even where its shape is not followed.
     pub familiar: bool,
     pub layers: Layers,
-    /// They are followed only in a program that writes in place.
+    /// In order, and each once. They are followed only in a program that writes in place.
     pub buffers: Vec<Buffer>,
 }
 
@@ -120,6 +122,7 @@ impl Source {
             unrouted: false,
             follows: false,
             projected: false,
+            is_fixed: false,
             unplaced: None,
             position: None,
             field: None,
@@ -129,6 +132,12 @@ impl Source {
             familiar: false,
             layers: Layers::This,
         }
+    }
+
+    pub fn add_buffers(&mut self, more: &[Buffer]) {
+        self.buffers.extend(more);
+        self.buffers.sort();
+        self.buffers.dedup();
     }
 
     /// Whether it is an argument of the child that is being looked into.
@@ -147,7 +156,10 @@ pub(crate) struct Sources(IndexVec<Src, Source>);
 
 impl Default for Sources {
     fn default() -> Self {
-        let host = Source::new(Kind::Host, "the host".into(), Location::default());
+        let host = Source {
+            is_fixed: true,
+            ..Source::new(Kind::Host, "the host".into(), Location::default())
+        };
         Self(vec![host].into())
     }
 }
@@ -190,6 +202,7 @@ impl Sources {
             device,
             newest,
             unplaced: self[other].unplaced,
+            is_fixed: self[other].is_fixed,
             ..source
         })
     }
@@ -230,10 +243,11 @@ impl Sources {
         source.unplaced.is_some() >= other.unplaced.is_some()
             && source.layers >= other.layers
             && source.familiar <= other.familiar
+            && source.is_fixed <= other.is_fixed
             && other
                 .buffers
                 .iter()
-                .all(|buffer| source.buffers.contains(buffer))
+                .all(|buffer| source.buffers.binary_search(buffer).is_ok())
     }
 
     /// Makes `source` cover `other`, and tells whether it did not already.
@@ -245,11 +259,8 @@ impl Sources {
         source.unplaced = source.unplaced.or(other.unplaced);
         source.layers = source.layers.max(other.layers);
         source.familiar &= other.familiar;
-        for buffer in other.buffers {
-            if !source.buffers.contains(&buffer) {
-                source.buffers.push(buffer);
-            }
-        }
+        source.is_fixed &= other.is_fixed;
+        source.add_buffers(&other.buffers);
         true
     }
 
@@ -261,6 +272,10 @@ impl Sources {
         sources
             .iter()
             .flat_map(|source| self[*source].buffers.iter().copied())
+    }
+
+    pub fn depends_on_plan(&self, source: Src) -> bool {
+        !self[source].is_fixed
     }
 
     pub fn is_many(&self, source: Src) -> bool {

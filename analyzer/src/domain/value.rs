@@ -144,6 +144,14 @@ impl<T: Clone> Value<T> {
         }
     }
 
+    /// Forgets which numbers its numbers are.
+    pub fn without_numbers(&self) -> Self {
+        self.map(false, &mut |leaf, _| match leaf {
+            Self::Integer(_) | Self::Scalar(_) => Self::Plain,
+            leaf => leaf.clone(),
+        })
+    }
+
     /// Forgets which of an iterator's numbers are positions.
     pub fn uncounted(&self) -> Self {
         self.map(false, &mut |leaf, _| match leaf {
@@ -194,13 +202,9 @@ impl Sources {
     pub fn generalise<T: Clone>(&mut self, value: &Value<T>, floor: Src) -> Value<T> {
         let varies = |source: &Source| source.newest >= floor;
         let spread = |source: &mut Source| (source.many, source.shifted) = (true, true);
-        let value = self
-            .renew(value, varies, spread)
-            .map_places(Place::anywhere);
-        value.map(false, &mut |leaf, _| match leaf {
-            Value::Integer(_) | Value::Scalar(_) => Value::Plain,
-            leaf => leaf.clone(),
-        })
+        self.renew(value, varies, spread)
+            .map_places(Place::anywhere)
+            .without_numbers()
     }
 
     /// The value as it is once the device of `moved` is known to be that of `fixed`.

@@ -1,13 +1,13 @@
 //! Changes to a text, in groups that are made together or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use crate::ir::Span;
 use crate::program::FileId;
 
 /// Replaces a range of a text.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Edit {
     pub range: Range<usize>,
     pub text: String,
@@ -34,15 +34,16 @@ pub(crate) fn range(span: Span) -> Range<usize> {
 #[derive(Default)]
 pub(crate) struct Edits {
     files: BTreeMap<FileId, Vec<Edit>>,
-    claimed: Vec<(FileId, Range<usize>)>,
+    added: HashSet<(FileId, Edit)>,
+    /// The end of each extent, by its start. None overlap.
+    claimed: BTreeMap<(FileId, usize), usize>,
 }
 
 impl Edits {
     /// Adds an edit. Insertions at one place keep the order in which they were added.
     pub fn add(&mut self, file: FileId, edit: Edit) {
-        let edits = self.files.entry(file).or_default();
-        if !edits.contains(&edit) {
-            edits.push(edit);
+        if self.added.insert((file, edit.clone())) {
+            self.files.entry(file).or_default().push(edit);
         }
     }
 
@@ -53,11 +54,12 @@ impl Edits {
 
     /// Adds edits that rewrite `extent`, unless others do so already. Those wait for the next code.
     pub fn claim(&mut self, file: FileId, extent: Range<usize>, edits: Vec<Edit>) {
-        let overlaps = |(other, taken): &(FileId, Range<usize>)| {
-            *other == file && taken.start < extent.end && extent.start < taken.end
-        };
-        if !self.claimed.iter().any(overlaps) {
-            self.claimed.push((file, extent));
+        let nearest = self
+            .claimed
+            .range((file, 0)..(file, extent.end))
+            .next_back();
+        if nearest.is_none_or(|(_, end)| *end <= extent.start) {
+            self.claimed.insert((file, extent.start), extent.end);
             self.files.entry(file).or_default().extend(edits);
         }
     }

@@ -1,17 +1,28 @@
 //! The texts as they stand, and what the analysis found in them.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use index_vec::{IndexSlice, IndexVec};
 
 use super::layout::Layout;
-use crate::program::{FileId, Program};
+use crate::program::{FileId, Program, Structure};
 use crate::report::SourceFile;
-use crate::verdicts::Verdicts;
+use crate::verdicts::{self, Verdicts};
+
+/// Which types are analysed. Bridges depend only on the split ones, which are a small part of the work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    Split,
+    All,
+}
 
 pub(crate) struct Code<'a, 'p> {
     pub program: &'a Program<'p>,
-    pub verdicts: Verdicts<'a, 'p>,
+    pub structure: Rc<Structure>,
+    pub extent: Extent,
+    /// A round that only adds attributes needs none.
+    verdicts: OnceCell<Verdicts<'a, 'p>>,
     pub files: &'a IndexSlice<FileId, [SourceFile]>,
     /// Whether imported names are sorted as in the edition of 2024.
     pub sorts_capitals_first: bool,
@@ -26,10 +37,33 @@ impl<'a, 'p> Code<'a, 'p> {
     ) -> Self {
         Self {
             program,
-            verdicts: Verdicts::of(program, |id| files[program.types[id].file].is_reported),
+            structure: Rc::new(Structure::of(program)),
+            extent: Extent::Split,
+            verdicts: OnceCell::new(),
             files,
             sorts_capitals_first,
             layouts: files.iter().map(|_| OnceCell::new()).collect(),
+        }
+    }
+
+    pub fn verdicts(&self) -> &Verdicts<'a, 'p> {
+        self.verdicts.get_or_init(|| {
+            let types = &self.program.types;
+            let own = types
+                .indices()
+                .filter(|id| self.files[types[*id].file].is_reported && types[*id].is_annotated());
+            let mut wanted = verdicts::under(self.program, own.collect());
+            wanted.retain(|id| self.extent == Extent::All || types[*id].def.is_split());
+            Verdicts::exactly(self.program, self.structure.clone(), &wanted)
+        })
+    }
+
+    /// The same texts, with every type analysed.
+    pub fn in_full(self) -> Self {
+        Self {
+            extent: Extent::All,
+            verdicts: OnceCell::new(),
+            ..self
         }
     }
 

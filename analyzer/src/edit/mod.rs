@@ -8,6 +8,6 @@ mod imports;
 mod layout;
 
 pub(crate) use changes::{Edit, Edits, apply, range};
-pub(crate) use code::Code;
+pub(crate) use code::{Code, Extent};
 pub(crate) use editor::{Editor, Mended};
 pub(crate) use layout::Layout;

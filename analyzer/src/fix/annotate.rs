@@ -17,8 +17,8 @@ pub(super) fn structure(
     let program = editor.code.program;
     for (&id, treatments) in &choice.types {
         let info = &program.types[id];
-        // A trait that is implemented by hand takes no attributes.
-        if info.is_shardable && !info.def.derives {
+        // A trait that is implemented manually takes no attributes.
+        if info.is_shardable && !info.def.derives || info.def.is_manual {
             continue;
         }
         if !info.def.derives {
@@ -31,6 +31,10 @@ pub(super) fn structure(
             match treatment {
                 _ if choice::is_skipped_for_good(program, id, at) => {}
                 Treatment::Skip if !field.follow => editor.mark_field(id, at, "#[shard(skip)]"),
+                // The author of a derive knows the field's type, and the compiler checks it.
+                Treatment::Opaque if !info.def.derives => {
+                    editor.mark_field(id, at, "#[shard(opaque)]")
+                }
                 Treatment::Visit(needs)
                     if needs
                         .types
@@ -39,6 +43,9 @@ pub(super) fn structure(
                 {
                     if field.skip && !options.ignores("skipped_tensors") {
                         editor.unmark_field(id, at, "skip");
+                    }
+                    if field.opaque {
+                        editor.unmark_field(id, at, "opaque");
                     }
                     needs
                         .traits

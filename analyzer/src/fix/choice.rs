@@ -1,6 +1,6 @@
 //! Which types are annotated: the models, all that they hold, and the state that crosses their calls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::fields::{self, Treatment};
 use crate::program::{FileId, Program, TypeId};
@@ -9,8 +9,6 @@ use crate::report::SourceFile;
 pub(super) struct Choice {
     /// Each type that is or becomes `Shardable`, with the treatment of each of its fields.
     pub types: BTreeMap<TypeId, Vec<Treatment>>,
-    /// The fields that keep their owners, and the types that hold those, from deriving it.
-    pub obstacles: Vec<(TypeId, usize)>,
 }
 
 impl Choice {
@@ -20,8 +18,6 @@ impl Choice {
         wanted: Vec<TypeId>,
     ) -> Self {
         let mut types = BTreeMap::new();
-        let mut holders: BTreeMap<TypeId, Vec<TypeId>> = BTreeMap::new();
-        let mut obstacles = Vec::new();
         let mut pending = wanted;
         while let Some(id) = pending.pop() {
             let info = &program.types[id];
@@ -33,35 +29,16 @@ impl Choice {
             let treatments: Vec<_> = (0..info.fields.len())
                 .map(|at| fields::treatment(program, id, at, &files[info.file].text))
                 .collect();
-            for (at, treatment) in treatments
-                .iter()
-                .enumerate()
-                .filter(|(at, _)| !is_skipped_for_good(program, id, *at))
-            {
-                match treatment {
-                    Treatment::Visit(needs) => {
-                        pending.extend(&needs.types);
-                        needs
-                            .types
-                            .iter()
-                            .for_each(|inner| holders.entry(*inner).or_default().push(id));
-                    }
-                    // The author of a derive knows the field's type, and the compiler checks it.
-                    Treatment::Blocked if !info.is_shardable => obstacles.push((id, at)),
-                    _ => {}
+            for (at, treatment) in treatments.iter().enumerate() {
+                if let (Treatment::Visit(needs), false) =
+                    (treatment, is_skipped_for_good(program, id, at))
+                {
+                    pending.extend(&needs.types);
                 }
             }
             types.insert(id, treatments);
         }
-        let mut blocked: Vec<_> = obstacles.iter().map(|(id, _)| *id).collect();
-        let mut seen = BTreeSet::new();
-        while let Some(id) = blocked.pop() {
-            if !program.types[id].is_shardable && seen.insert(id) {
-                types.remove(&id);
-                blocked.extend(holders.get(&id).into_iter().flatten());
-            }
-        }
-        Self { types, obstacles }
+        Self { types }
     }
 }
 

@@ -12,7 +12,7 @@ pub(super) enum Treatment {
     /// It holds no tensor, and is not `Shardable`.
     Skip,
     /// It may hold tensors, and cannot be made `Shardable`.
-    Blocked,
+    Opaque,
 }
 
 #[derive(Default)]
@@ -61,10 +61,12 @@ pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) ->
     // `#[shardable]` asks that of each type parameter, whatever it holds.
     let is_generic = info.fields[at].any(&|ty| matches!(ty, Ty::Parameter(..)));
     match holds_nothing {
+        // Its crate may have been adopted since it was declared so.
+        _ if field.opaque && (!is_ready || reader.needs.types.is_empty()) => Treatment::Opaque,
         true if is_generic && is_possible => Treatment::Visit(reader.needs),
         true if !is_ready => Treatment::Skip,
         _ if is_possible => Treatment::Visit(reader.needs),
-        _ => Treatment::Blocked,
+        _ => Treatment::Opaque,
     }
 }
 

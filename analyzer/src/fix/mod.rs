@@ -9,9 +9,9 @@ mod choice;
 mod fields;
 mod generics;
 mod leaves;
-mod models;
 mod notes;
 mod options;
+mod outcomes;
 mod round;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,8 @@ use std::path::PathBuf;
 
 pub use self::notes::Note;
 pub use self::options::FixOptions;
-use self::round::{Outcome, Round};
+pub use self::outcomes::{FixedModel, Outcome};
+use self::round::{Found, Round};
 use crate::edit::{self, Code};
 use crate::program::{FileId, Mode, Program, TypeId};
 use crate::project::Project;
@@ -38,6 +39,8 @@ pub struct Fix {
     pub changes: Vec<Change>,
     /// What was left for the author.
     pub notes: Vec<Note>,
+    /// What becomes of each model, the split ones first.
+    pub models: Vec<FixedModel>,
 }
 
 /// The new text of one file.
@@ -79,8 +82,9 @@ impl Project {
             originals: BTreeMap::new(),
             declared_split: None,
             kept_whole: BTreeMap::new(),
+            passed: BTreeSet::new(),
         };
-        let mut notes = work.settle(options)?;
+        let (mut notes, models) = work.settle(options)?;
         let problems = work
             .loaded
             .problems
@@ -105,7 +109,11 @@ impl Project {
         };
         let mut changes: Vec<_> = work.originals.into_iter().filter_map(change).collect();
         changes.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(Fix { changes, notes })
+        Ok(Fix {
+            changes,
+            notes,
+            models,
+        })
     }
 }
 
@@ -118,26 +126,29 @@ struct Work {
     declared_split: Option<BTreeSet<TypeId>>,
     /// The types that it split and then could not bridge, each with the reason.
     kept_whole: BTreeMap<TypeId, String>,
+    passed: BTreeSet<TypeId>,
 }
 
 impl Work {
-    fn settle(&mut self, options: &FixOptions) -> Result<Vec<Note>, FixError> {
+    fn settle(&mut self, options: &FixOptions) -> Result<(Vec<Note>, Vec<FixedModel>), FixError> {
         let mut rounds = 0;
         loop {
-            let Outcome {
+            let Found {
+                models,
                 edits,
-                mut stuck,
+                stuck,
                 notes,
                 split,
+                passed,
             } = self.round(options);
-            let declared_split = self.declared_split.get_or_insert(split);
-            stuck.retain(|id, _| !declared_split.contains(id));
+            self.passed.extend(passed);
+            self.declared_split.get_or_insert(split);
             let texts: Vec<_> = if !stuck.is_empty() {
                 self.kept_whole.extend(stuck);
                 rounds = 0;
                 std::mem::take(&mut self.originals).into_iter().collect()
             } else if edits.is_empty() {
-                return Ok(notes);
+                return Ok((notes, models));
             } else {
                 let edited = |(file, edits): (FileId, _)| {
                     let text = &self.loaded.files[file].text;
@@ -160,22 +171,38 @@ impl Work {
         }
     }
 
-    fn round(&self, options: &FixOptions) -> Outcome {
+    fn round(&self, options: &FixOptions) -> Found {
         let Loaded {
             files,
             lowered,
-            libraries,
+            crates,
             ..
         } = &self.loaded;
         let mut outcomes = on_threads(1, || {
-            let program = Program::new(lowered, libraries, Mode::Suspect);
-            let code = &Code::new(&program, files, options.sorts_capitals_first);
-            Round {
-                code,
-                options,
-                kept_whole: &self.kept_whole,
+            let program = Program::new(lowered, crates, Mode::Suspect);
+            let split = program
+                .types
+                .indices()
+                .filter(|id| program.types[*id].def.is_split())
+                .collect();
+            let declared_split = self.declared_split.as_ref().unwrap_or(&split);
+            let run = |code: &Code| {
+                Round {
+                    code,
+                    options,
+                    kept_whole: &self.kept_whole,
+                    passed: &self.passed,
+                    declared_split,
+                }
+                .run()
+            };
+            let code = Code::new(&program, files, options.sorts_capitals_first);
+            let outcome = run(&code);
+            if outcome.edits.is_empty() && outcome.stuck.is_empty() {
+                run(&code.in_full())
+            } else {
+                outcome
             }
-            .run()
         });
         outcomes.remove(0)
     }

@@ -1,5 +1,6 @@
 //! What a fix tells the author.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::edit::Code;
@@ -34,33 +35,49 @@ impl Note {
         }
     }
 
+    /// One for each type that is written in the opaque fields of `owners`.
+    pub(super) fn on_opaque_fields(code: &Code, owners: impl Iterator<Item = TypeId>) -> Vec<Self> {
+        let mut by_type: BTreeMap<String, Vec<Location>> = BTreeMap::new();
+        for info in owners.map(|id| &code.program.types[id]) {
+            for field in info
+                .def
+                .fields
+                .iter()
+                .filter(|field| field.opaque && code.files[info.file].is_reported)
+            {
+                let location = Location::new(info.file, field.type_span);
+                let words: Vec<_> = code.files[info.file]
+                    .at(location)
+                    .split_whitespace()
+                    .collect();
+                by_type.entry(words.join(" ")).or_default().push(location);
+            }
+        }
+        let note = |(written, places): (String, Vec<Location>)| {
+            let others = match places.len() {
+                1 => String::new(),
+                count => format!(", in {count} fields"),
+            };
+            let message = format!(
+                "`{written}` is opaque{others}: it is built on its unit's device, and is never cut or offloaded"
+            );
+            Self {
+                needs_action: false,
+                ..Self::new(code, places[0], message)
+            }
+        };
+        by_type.into_iter().map(note).collect()
+    }
+
     pub(super) fn unloadable(code: &Code, id: TypeId) -> Self {
-        let ty = &code.verdicts.types[id];
+        let info = &code.program.types[id];
         let message = format!(
             "`{}` was left as it is: it loads from GGUF, and the loader reads only safetensors",
-            ty.name
+            info.def.name
         );
         Self {
             needs_action: false,
-            ..Self::new(code, ty.location, message)
+            ..Self::new(code, Location::new(info.file, info.def.name_span), message)
         }
-    }
-
-    pub(super) fn unplaceable(code: &Code, id: TypeId, at: usize) -> Self {
-        let ty = &code.verdicts.types[id];
-        let (field, location) = (&ty.fields[at].name, ty.fields[at].type_location);
-        let written = code.files[location.file]
-            .at(location)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let message = format!(
-            "`{name}` and the types that hold it were left as they are: its field `{field}` may hold tensors, and `{written}` cannot be made `Shardable` from here. \
-             If another crate defines it, run `cargo shard-lint adopt` on that crate. Otherwise derive `Shardable` for `{name}` yourself, \
-             with `#[shard(skip)]` on the field if it holds no tensor. \
-             Then fix again",
-            name = ty.name,
-        );
-        Self::new(code, location, message)
     }
 }

@@ -4,27 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::choice::Choice;
 use super::leaves::Substitutions;
-use super::models::{self, Root};
 use super::notes::Note;
 use super::options::FixOptions;
+use super::outcomes::{self, FixedModel};
 use super::{annotate, generics};
-use crate::attrs::Declaration;
 use crate::contract::Obstacle;
-use crate::edit::{Code, Editor, Edits};
+use crate::edit::{Code, Editor, Edits, Extent};
 use crate::library::Layer;
 use crate::lints;
 use crate::program::{Ty, TypeId};
 use crate::report::{Level, Subject};
 
+/// How many joins of one type get a note of their own.
+const MAX_NAMED_JOINS: usize = 4;
+
 /// What a round found. Edits add no type and no file, so their numbers hold from round to round.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct Found {
     pub edits: Edits,
     /// The split types with a join that cannot be bridged, each with a reason.
     pub stuck: BTreeMap<TypeId, String>,
     pub notes: Vec<Note>,
+    pub models: Vec<FixedModel>,
     /// The types that are declared split.
     pub split: BTreeSet<TypeId>,
+    /// Those that cross their calls, and were not `Shardable`.
+    pub passed: BTreeSet<TypeId>,
 }
 
 pub(super) struct Round<'r, 'a, 'p> {
@@ -32,106 +37,115 @@ pub(super) struct Round<'r, 'a, 'p> {
     pub options: &'r FixOptions,
     /// The owners of stacks that an earlier attempt could not split.
     pub kept_whole: &'r BTreeMap<TypeId, String>,
+    /// The types that their author declared split, which stay so.
+    pub declared_split: &'r BTreeSet<TypeId>,
+    /// The types that earlier rounds have seen to cross a routed call.
+    pub passed: &'r BTreeSet<TypeId>,
 }
 
 impl Round<'_, '_, '_> {
     /// Whether a type that is not declared split should be.
     pub fn should_split(&self, id: TypeId) -> bool {
-        let (def, ty) = (
-            self.code.program.types[id].def,
-            &self.code.verdicts.types[id],
-        );
+        let def = self.code.program.types[id].def;
         let mut allowed = def
             .allow
             .iter()
             .chain(def.fields.iter().flat_map(|field| &field.allow));
-        let is_meant_whole = allowed.any(|(lint, _)| &**lint == "trapped_stack")
+        let is_meant_whole = def.is_manual
+            || allowed.any(|(lint, _)| &**lint == "trapped_stack")
             || !def.declarations.is_empty() && self.options.ignores("trapped_stack");
-        ty.inferred == [Declaration::Split]
+        self.code.structure.stack[id].is_some()
             && !def.is_split()
             && !is_meant_whole
             && !self.kept_whole.contains_key(&id)
     }
 
-    pub fn run(&self) -> Outcome {
+    pub fn run(&self) -> Found {
         let program = self.code.program;
         let split = program
             .types
             .indices()
             .filter(|id| program.types[*id].def.is_split())
             .collect();
-        let mut outcome = Outcome {
+        let mut found = Found {
             split,
-            ..Outcome::default()
+            ..Found::default()
         };
         let mut editor = Editor::new(self.code);
-        let choice = self.choose();
-        outcome.notes.extend(
-            choice
-                .obstacles
-                .iter()
-                .map(|(id, at)| Note::unplaceable(self.code, *id, *at)),
-        );
-        let is_left = |id: &&TypeId| {
-            self.code.files[program.types[**id].file].is_reported
-                && !choice.types.contains_key(id)
-                && models::classify(program, **id) == Root::Gguf
-        };
-        outcome.notes.extend(
-            self.code
-                .verdicts
-                .structure
-                .roots
-                .iter()
-                .filter(is_left)
-                .map(|id| Note::unloadable(self.code, *id)),
-        );
-        annotate::structure(&mut editor, &choice, self.options, |id| {
-            self.should_split(id)
-        });
+        let mut choice = self.annotate(&mut editor, self.passed);
+        if editor.edits.is_empty() {
+            found.passed = self.passed_types();
+            choice = self.annotate(&mut editor, &found.passed);
+        }
         if editor.edits.is_empty() {
             self.expose_leaves(&choice, &mut editor.edits);
         }
         if editor.edits.is_empty() {
-            self.mend_findings(&choice, &mut editor, &mut outcome);
+            self.mend_findings(&choice, &mut editor, &mut found);
         }
-        outcome.edits = editor.finish();
-        outcome
+        found.edits = editor.finish();
+        if found.edits.is_empty() && self.code.extent == Extent::All {
+            let is_left = |id: &&TypeId| {
+                self.code.files[program.types[**id].file].is_reported
+                    && !choice.types.contains_key(id)
+                    && program.loads_only_gguf(**id)
+            };
+            let roots = self.code.structure.roots.iter();
+            found.notes.extend(
+                roots
+                    .filter(is_left)
+                    .map(|id| Note::unloadable(self.code, *id)),
+            );
+            found.notes.extend(Note::on_opaque_fields(
+                self.code,
+                choice.types.keys().copied(),
+            ));
+            found.notes.extend(
+                self.kept_whole
+                    .iter()
+                    .flat_map(|(id, reason)| self.why_whole(*id, reason)),
+            );
+            found.models = outcomes::of_models(self.code, self.kept_whole);
+        }
+        found
     }
 
-    fn choose(&self) -> Choice {
+    /// Makes the models `Shardable`, and the types that are `passed` between their parts.
+    fn annotate(&self, editor: &mut Editor, passed: &BTreeSet<TypeId>) -> Choice {
         let program = self.code.program;
         let is_annotated = |id: &TypeId| {
             program.types[*id].def.derives || !program.types[*id].def.declarations.is_empty()
         };
         let models = self
             .code
-            .verdicts
             .structure
             .roots
             .iter()
             .copied()
-            .filter(|id| models::classify(program, *id) == Root::Model)
+            .filter(|id| !program.loads_only_gguf(*id))
             .chain(program.types.indices().filter(is_annotated));
         let mut wanted: Vec<_> = models
             .filter(|id| self.code.files[program.types[*id].file].is_reported)
             .collect();
-        let routing = program
-            .types
-            .indices()
-            .filter(|id| program.types[*id].def.is_split());
-        wanted.extend(
-            routing
-                .flat_map(|id| &self.code.verdicts.seen[id].arguments.found)
-                .filter_map(|argument| {
-                    if let Obstacle::Lacks(id) = argument.what {
-                        Some(id)
-                    } else {
-                        None
-                    }
-                }),
-        );
-        Choice::of(program, self.code.files, wanted)
+        wanted.extend(passed);
+        let choice = Choice::of(program, self.code.files, wanted);
+        annotate::structure(editor, &choice, self.options, |id| self.should_split(id));
+        choice
+    }
+
+    /// The types that cross a routed call, and are not `Shardable`.
+    fn passed_types(&self) -> BTreeSet<TypeId> {
+        let arguments = self
+            .code
+            .verdicts()
+            .seen
+            .iter()
+            .flat_map(|seen| &seen.arguments.found);
+        let lacking = arguments.filter_map(|argument| match argument.what {
+            Obstacle::Lacks(id) => Some(id),
+            _ => None,
+        });
+        lacking.collect()
     }
 
     /// A unit tells a call its device by a tensor that it shows, so it needs one.
@@ -168,13 +182,13 @@ impl Round<'_, '_, '_> {
         substitutions.write(self.code, edits);
     }
 
-    fn mend_findings(&self, choice: &Choice, editor: &mut Editor, outcome: &mut Outcome) {
+    fn mend_findings(&self, choice: &Choice, editor: &mut Editor, found: &mut Found) {
         let files: BTreeSet<_> = choice
             .types
             .keys()
             .map(|id| self.code.program.types[*id].file)
             .collect();
-        for finding in lints::run(&self.code.verdicts, &|file| files.contains(&file)) {
+        for finding in lints::mendable(self.code, &|file| files.contains(&file)) {
             let owner = match finding.subject {
                 Subject::Type(id)
                 | Subject::Field(id, _)
@@ -188,29 +202,28 @@ impl Round<'_, '_, '_> {
                 continue;
             }
             if let (Err(reason), Some(id)) = (lints::fix(&finding, editor), owner) {
-                outcome
+                found
                     .notes
                     .push(Note::new(self.code, finding.location, reason.clone()));
-                outcome.stuck.entry(id).or_insert(reason);
+                if found.split.contains(&id) && !self.declared_split.contains(&id) {
+                    found.stuck.entry(id).or_insert(reason);
+                }
             }
         }
-        for &id in outcome
+        for &id in found
             .split
             .iter()
-            .filter(|id| choice.types.contains_key(id))
+            .filter(|id| choice.types.contains_key(id) && !self.declared_split.contains(id))
         {
             if let Some(reason) = generics::unbounded_caller(self.code.program, id) {
-                outcome.stuck.entry(id).or_insert(reason);
+                found.stuck.entry(id).or_insert(reason);
             }
-        }
-        for (id, reason) in self.kept_whole {
-            outcome.notes.extend(self.why_whole(*id, reason));
         }
     }
 
-    /// Names each join that has no bridge. `reason` stands in if that shows only once others are bridged.
+    /// Names the joins that have no bridge. `reason` stands in if that shows only once others are bridged.
     fn why_whole(&self, id: TypeId, reason: &str) -> Vec<Note> {
-        let ty = &self.code.verdicts.types[id];
+        let ty = &self.code.verdicts().types[id];
         let note = |location, reason: &str| {
             Note::new(
                 self.code,
@@ -221,15 +234,20 @@ impl Round<'_, '_, '_> {
                 ),
             )
         };
-        let joins = self.code.verdicts.seen[id].joins.found.iter();
-        let mut notes: Vec<_> = joins
-            .filter_map(|join| {
-                Some(note(
-                    join.location,
-                    &Editor::new(self.code).bridge(join).err()?,
-                ))
-            })
+        let joins = self.code.verdicts().seen[id].joins.found.iter();
+        let mut stuck = joins
+            .filter_map(|join| Some((join.location, Editor::new(self.code).bridge(join).err()?)));
+        let mut notes: Vec<_> = (stuck.by_ref().take(MAX_NAMED_JOINS))
+            .map(|(location, reason)| note(location, &reason))
             .collect();
+        if let Some((location, _)) = stuck.next() {
+            let rest = format!(
+                "{} more joins have no bridge, the first of them here. `cargo shard-lint infer --type {}` lists all",
+                stuck.count() + 1,
+                ty.name
+            );
+            notes.push(note(location, &rest));
+        }
         if notes.is_empty() {
             notes.push(note(ty.location, reason));
         }

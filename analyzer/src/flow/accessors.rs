@@ -27,7 +27,9 @@ impl Flow<'_, '_> {
                     || *output == Ty::Device
                     || self.program.facts(output).weights
             }
-            None => call.arguments.is_empty() && !matches!(ty, Ty::Layer(Layer::Cache)),
+            None => {
+                call.arguments.is_empty() && !matches!(ty, Ty::Layer(Layer::Cache | Layer::Opaque))
+            }
         };
         if !hands_out {
             return None;

@@ -1,11 +1,12 @@
 //! Follows which tensors may share memory, in a program that writes in place.
 
+use std::collections::HashSet;
+
 use super::methods::Invocation;
 use super::{Event, Flow, Summary, Val, Viewpoint};
-use crate::domain::{Buffer, Owner};
+use crate::domain::{Buffer, Kind, Owner};
 use crate::ids::{FnId, Src};
 use crate::ir::Span;
-use crate::library::Layer;
 use crate::program::Ty;
 
 impl Flow<'_, '_> {
@@ -25,9 +26,40 @@ impl Flow<'_, '_> {
 
     pub(super) fn buffers_of(&self, sources: &[Src]) -> Vec<Buffer> {
         let mut all: Vec<_> = self.sources.buffers(sources).collect();
-        all.sort_by_key(|buffer| buffer.made);
+        all.sort();
         all.dedup();
         all
+    }
+
+    /// The memory that a bridge to `target` may copy. Where a merged value was there already, it copies none.
+    pub(super) fn buffers_away_from(&self, sources: &[Src], target: Src) -> Vec<Buffer> {
+        let (mut away, mut seen, mut pending) = (Vec::new(), HashSet::new(), sources.to_vec());
+        let is_there = |source: Src| {
+            self.sources.agree(&[source, target])
+                && self.kind(self.sources.device(target)) != Kind::Merge
+        };
+        while let Some(source) = pending.pop() {
+            if !seen.insert(source) || is_there(source) {
+                continue;
+            }
+            let is_merged = self.kind(source) == Kind::Merge;
+            let inputs = if is_merged {
+                &self.sources[source].inputs[..]
+            } else {
+                &[]
+            };
+            let inherited = self.buffers_of(inputs);
+            away.extend(
+                self.sources[source]
+                    .buffers
+                    .iter()
+                    .filter(|buffer| !inherited.contains(buffer)),
+            );
+            pending.extend(inputs);
+        }
+        let held = self.buffers_of(sources);
+        away.retain(|buffer| held.contains(buffer));
+        away
     }
 
     /// A result that may also be one of `inputs`, unchanged.
@@ -40,10 +72,9 @@ impl Flow<'_, '_> {
         value.map(
             false,
             &mut |leaf, _| match leaf.source().filter(|_| !buffers.is_empty()) {
-                Some(source) => leaf.from(
-                    self.sources
-                        .vary(source, |view| view.buffers.extend(buffers)),
-                ),
+                Some(source) => {
+                    leaf.from(self.sources.vary(source, |view| view.add_buffers(buffers)))
+                }
                 None => leaf.clone(),
             },
         )
@@ -61,8 +92,7 @@ impl Flow<'_, '_> {
             return Vec::new();
         }
         let (span, summaries, given) = (call.span, self.task.summaries, self.buffers_of(inputs));
-        let is_unseen =
-            targets.is_empty() && !matches!(ty, Ty::Layer(layer) if *layer != Layer::Closures);
+        let is_unseen = targets.is_empty() && !matches!(ty, Ty::Layer(layer) if layer.is_known());
         let any = |test: fn(&Summary) -> bool| {
             targets
                 .iter()
@@ -77,18 +107,18 @@ impl Flow<'_, '_> {
             .iter()
             .any(|argument| argument.value.has_callable());
         let shows_arguments = is_unseen || has_callback || any(|summary| summary.returns_arguments);
+        // State moves for good, so what is written into it from now on is lost to its other holders.
+        for state in call.arguments {
+            let shared = self.held_elsewhere(&state.value);
+            self.tell(
+                Event::Copies {
+                    buffers: &shared,
+                    is_kept: false,
+                },
+                span,
+            );
+        }
         if any(|summary| summary.writes_arguments) {
-            // State moves for good, so what is written into it is lost to its other holders.
-            for state in call.arguments {
-                let shared = self.held_elsewhere(&state.value);
-                self.tell(
-                    Event::Copies {
-                        buffers: &shared,
-                        is_kept: false,
-                    },
-                    span,
-                );
-            }
             self.tell(Event::Overwrites(&given), span);
         }
         if any(|summary| summary.writes_fields) {
@@ -107,6 +137,8 @@ impl Flow<'_, '_> {
         let mut buffers = self.new_buffers(span);
         buffers.extend(given.iter().filter(|_| shows_arguments));
         buffers.extend(own.iter().filter(|_| any(|summary| summary.returns_fields)));
+        buffers.sort();
+        buffers.dedup();
         buffers
     }
 

@@ -60,8 +60,7 @@ impl<'p> Flow<'_, 'p> {
             },
         );
         self.running.push((function, self.serials));
-        self.slots
-            .resize(base + info.def.locals as usize, Val::Never);
+        self.slots.resize(base + info.def.locals as usize);
         let mut arguments = arguments.into_iter();
         if info.def.receiver != Receiver::None {
             self.slots[base] = arguments.next().unwrap_or(Val::Never);
@@ -100,7 +99,7 @@ impl<'p> Flow<'_, 'p> {
             self.let_go(&value, &locals, span)
         };
         self.forget(&locals, &[], span);
-        self.slots.truncate(base);
+        self.slots.resize(base);
         self.running.pop();
         self.frame = outer;
         value
@@ -117,7 +116,14 @@ impl<'p> Flow<'_, 'p> {
     fn is_followed(&mut self, function: FnId, arguments: &[Arg]) -> bool {
         let (program, signature) = (self.program, self.program.signature(function));
         let gives_any = program.facts(&signature.output).holds_any();
+        let is_data =
+            |ty: &Ty| *ty != Ty::Device && !program.is_builder(ty) && program.facts(ty).tensors;
         match self.task.viewpoint {
+            _ if program.is_builder(program.target(function))
+                && !signature.parameters.iter().any(is_data) =>
+            {
+                false
+            }
             Viewpoint::Building => gives_any,
             Viewpoint::Caller => {
                 let is_models = program
@@ -141,21 +147,24 @@ impl<'p> Flow<'_, 'p> {
                     .any(|id| program.types[*id].def.derives);
                 match self.task.viewpoint {
                     Viewpoint::Function => !is_checked,
-                    _ => {
-                        !self.proving()
-                            && signature
-                                .parameters
-                                .iter()
-                                .any(|ty| *ty != Ty::Device && program.facts(ty).tensors)
-                    }
+                    _ => !self.proving() && signature.parameters.iter().any(is_data),
                 }
             }
             _ => {
+                let is_borrow = |part: &Val| matches!(part, Val::Borrow(_));
                 gives_any
                     || signature
                         .parameters
                         .iter()
                         .any(|ty| program.facts(ty).holds_any())
+                        && (self.is_given_any(arguments)
+                            || arguments
+                                .iter()
+                                .any(|argument| argument.value.any(&is_borrow))
+                            || signature
+                                .parameters
+                                .iter()
+                                .any(|ty| program.facts(ty).tensors))
                     || program.is_method(function)
                         && arguments
                             .first()
@@ -198,6 +207,11 @@ impl<'p> Flow<'_, 'p> {
         if is_running && is_own && !self.proving() {
             // It is analysed apart, with every argument on a device of its own.
             self.tell(Event::Recurses(function), span);
+            // What it does with their memory is not known yet.
+            if self.program.files[info.file].mutates_in_place {
+                let given = self.sources_in(&arguments[1.min(arguments.len())..]);
+                self.tell(Event::Overwrites(&self.buffers_of(&given)), span);
+            }
             self.disturb(
                 &arguments[1.min(arguments.len())..],
                 &signature.parameters,
@@ -224,7 +238,10 @@ impl<'p> Flow<'_, 'p> {
             .filter(|_| is_method)
             .map(|this| self.load(this));
         let Some(narrowed) = this.and_then(|this| self.narrowed(&this, function)) else {
-            let value = self.enter(function, values, site);
+            let value = match site {
+                Some(site) => self.enter_helper(function, arguments, site, span),
+                None => self.enter(function, values, None),
+            };
             self.scatter_unfollowed(
                 function,
                 &arguments[usize::from(is_method).min(arguments.len())..],
@@ -270,6 +287,7 @@ impl<'p> Flow<'_, 'p> {
             location: self.locate(span),
             focus: span.focus,
             operands,
+            has_join: false.into(),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::methods::Invocation;
 use super::tensors::output_type;
 use super::{Arg, Event, Flow, Placement, Sent, Val, Viewpoint};
-use crate::domain::{Cause, Collection, Key, Kind, Operation, Source};
+use crate::domain::{Buffer, Cause, Collection, Key, Kind, Operation, Owner, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Receiver;
 use crate::library::{self, Effect, Layer};
@@ -45,6 +45,7 @@ impl Flow<'_, '_> {
     ) -> Val {
         let (this, span) = (Val::Object(ty.clone(), child), call.span);
         let facts = self.program.facts(ty);
+        self.placed_uses += 1;
         if self.proving()
             && (facts.holding != Holding::Surely || targets.is_empty() && row.is_none())
         {
@@ -100,11 +101,34 @@ impl Flow<'_, '_> {
         let is_routed = !self.sources[child].unrouted
             && matches!(call.route, Some(Route::Call | Route::ApplyEither));
         let is_analysed = !is_split || !targets.is_empty();
+        // State moves for good, and what an opaque child lends out must stay where it is.
+        let is_inside_opaque: Vec<_> = (call.arguments.iter().enumerate())
+            .map(|(at, argument)| {
+                let is_state = |function: &FnId| {
+                    at < self.program.signature(*function).parameters.len()
+                        && self.program.takes_state(*function, at)
+                };
+                targets.iter().any(is_state) && self.is_from_opaque(&argument.value)
+            })
+            .collect();
+        // A cell that derefs to the parameter's type, as a `LazyCell` does, is not one that the runtime can open.
+        let is_lazy = |at: usize, argument: &Arg| {
+            let declared = declared
+                .map_or(Some(&Ty::Tensor).filter(|_| row.is_some()), |signature| {
+                    signature.parameters.get(at)
+                });
+            matches!(argument.value, Val::Many(Collection::Cell, _))
+                && declared.is_some_and(|ty| {
+                    !matches!(ty, Ty::Many(Collection::Cell, _)) && !ty.is_erased()
+                })
+        };
         let stays = |at: usize, argument: &Arg| {
             !is_analysed
                 || !is_split
                     && (!is_routed
                         || call.unmoved.contains(&at)
+                        || is_inside_opaque[at]
+                        || is_lazy(at, argument)
                         || matches!(argument.value, Val::Many(Collection::Iter { .. }, _)))
         };
         let staying: Vec<_> = call
@@ -175,14 +199,22 @@ impl Flow<'_, '_> {
                 .for_each(|layer| self.join_children(&layer.value, layer.span));
         }
         if is_changed {
+            self.other_changes += 1;
             self.parts.retain(|(owner, key), _| match key {
                 Key::Output => true,
                 // An accessor of any other child may lead into this one.
                 Key::Accessor(_) => self.sources[*owner].uniform && *owner != child,
+                // It may be the same element of a list as one that was named in another way.
+                _ if is_split && self.sources[child].listed => {
+                    !self.sources[*owner].listed
+                        || self.sources[*owner].own_field != self.sources[child].own_field
+                        || self.sources[*owner].many
+                }
                 _ => *owner != child,
             });
         }
         if inputs.is_empty()
+            && extensions.is_empty()
             && let Some(part) = self.accessed(ty, child, targets, &output, call)
         {
             return part;
@@ -190,7 +222,9 @@ impl Flow<'_, '_> {
         if is_routed && (!inputs.is_empty() || self.program.facts(&output).tensors) {
             self.tell(Event::Routes, span);
         }
-        let result = self.output_of((ty, child), targets, inputs, row.is_some(), call);
+        let buffers =
+            self.buffers_through((ty, child), &[targets, &extensions].concat(), &inputs, call);
+        let result = self.output_of((ty, child), targets, (inputs, buffers), row.is_some(), call);
         self.show_results(targets, result, call);
         targets
             .iter()
@@ -201,7 +235,103 @@ impl Flow<'_, '_> {
             declared.map_or(&[], |signature| &signature.parameters),
             span,
         );
+        self.after_lending(call.arguments, result);
         self.instance(&output, result)
+    }
+
+    /// A layer that is lent by `&mut` has moved, and any state may have been given what the callee could have returned.
+    fn after_lending(&mut self, arguments: &[Arg], result: Src) {
+        let mut exported = self.buffers_of(&[result]);
+        exported.retain(|buffer| buffer.owner == Owner::Field);
+        for argument in arguments
+            .iter()
+            .filter(|argument| matches!(argument.value, Val::Borrow(_)))
+        {
+            let lent = self
+                .load(&argument.value)
+                .map(false, &mut |leaf, _| match leaf {
+                    Val::Object(ty, layer)
+                        if self.kind(*layer) == Kind::Child && self.program.facts(ty).weights =>
+                    {
+                        leaf.from(self.sources.apart(*layer, |_| {}))
+                    }
+                    _ => leaf.clone(),
+                });
+            let lent = self.with_buffers(&lent, &exported);
+            if lent != self.load(&argument.value) {
+                self.overwrite(&argument.value, lent, argument.span);
+            }
+        }
+    }
+
+    /// `value.apply(&self.child)`, where `apply` is a method of the program's own. `#[shardable]` moves `value` to the child.
+    pub(super) fn apply_own(&mut self, own: &[FnId], this: &Val, call: &Invocation) -> Option<Val> {
+        let ([module], Some(Route::Apply | Route::ApplyEither), false) =
+            (call.arguments, call.route, self.proving())
+        else {
+            return None;
+        };
+        let given = self.load(&module.value);
+        let Val::Object(ty, child) = self.inside_of(&given) else {
+            return None;
+        };
+        if self.kind(child) != Kind::Child
+            || self.sources[child].unrouted
+            || self.placement(&ty) != Placement::Whole
+            || self.program.facts(&ty).holding != Holding::Surely
+            || ty == Ty::Layer(Layer::Opaque) && matches!(given, Val::Maybe(_))
+        {
+            return None;
+        }
+        let (inputs, span) = (self.sources_of(this), call.span);
+        let (sent, buffers) = (
+            self.sent(&call.receiver, false, false),
+            self.buffers_of(&inputs),
+        );
+        for event in [
+            Event::Sends {
+                is_split: false,
+                ty: &ty,
+                child,
+                targets: &[],
+                arguments: &[sent],
+            },
+            Event::Calls(&inputs),
+            Event::Copies {
+                buffers: &buffers,
+                is_kept: false,
+            },
+            Event::Routes,
+        ] {
+            self.tell(event, span);
+        }
+        let moved = this.map(false, &mut |leaf, _| match leaf.source() {
+            Some(source) => leaf.from(self.sources.alias(
+                Source {
+                    uniform: true,
+                    ..self.sources[source].clone()
+                },
+                child,
+            )),
+            None => leaf.clone(),
+        });
+        // An optional child that is absent moves nothing.
+        let absent = [Arg::new(Val::maybe(Val::Never), module.span)];
+        let cases = [(&moved, call.arguments), (this, &absent[..])];
+        let count = 1 + usize::from(matches!(given, Val::Maybe(_)));
+        Some(
+            self.choose(cases[..count].iter(), |flow, (this, arguments)| {
+                flow.call_any(
+                    own,
+                    &Invocation {
+                        arguments,
+                        ..call.clone()
+                    }
+                    .operands(this),
+                    span,
+                )
+            }),
+        )
     }
 
     /// State that is spread over the layers is stepped into. A routed call moves its arguments to any one of its tensors.
@@ -232,11 +362,10 @@ impl Flow<'_, '_> {
         &mut self,
         (ty, child): (&Ty, Src),
         targets: &[FnId],
-        inputs: Vec<Src>,
+        (inputs, buffers): (Vec<Src>, Vec<Buffer>),
         familiar: bool,
         call: &Invocation,
     ) -> Src {
-        let buffers = self.buffers_through((ty, child), targets, &inputs, call);
         let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Placement::Whole);
         let is_gathered = |function: &FnId| {
@@ -319,7 +448,8 @@ impl Flow<'_, '_> {
                     given[at].clone()
                 }
             });
-            let written = self.slots.split_off(slots);
+            let written: Vec<_> = self.slots.iter().skip(slots).cloned().collect();
+            self.slots.resize(slots);
             let returned = match mutable.is_empty() {
                 true => returned,
                 false => Val::Tuple(written.into_iter().chain([returned]).collect()),
@@ -378,6 +508,23 @@ impl Flow<'_, '_> {
                 self.call_any(&targets, &call.operands(&this), call.span);
             }
         }
+    }
+
+    fn is_from_opaque(&mut self, value: &Val) -> bool {
+        let (Val::Opaque(source), Viewpoint::Methods(subject)) =
+            (self.load(value), self.task.viewpoint)
+        else {
+            return false;
+        };
+        let fields = &self.program.types[subject].def.fields;
+        let mut origins = [source]
+            .into_iter()
+            .chain(self.sources[source].inputs.iter().copied());
+        origins.any(|origin| {
+            self.sources[origin]
+                .own_field
+                .is_some_and(|at| fields[at].opaque)
+        })
     }
 
     fn sent(&mut self, argument: &Arg, stays: bool, is_unpacked: bool) -> Sent {

@@ -66,7 +66,11 @@ impl<'p> Flow<'_, 'p> {
                 let given = self.sources_in(arguments);
                 self.tell(super::Event::Overwrites(&self.buffers_of(&given)), span);
                 self.disturb(arguments, &[], span);
-                let result = match joined {
+                let inside: Vec<_> = arguments
+                    .iter()
+                    .flat_map(|argument| self.sources_inside(&argument.value))
+                    .collect();
+                let result = match joined.filter(|_| inside.len() == given.len()) {
                     Some(source) => self.sources.vary(source, |result| result.uniform = true),
                     None => self.source(Kind::Unknown, "a function pointer".into(), span),
                 };

@@ -31,7 +31,7 @@ impl Flow<'_, '_> {
                 Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
             }
             (Effect::Truncates, [length]) if length.value.is_scalar() => {
-                self.has_shortened = true;
+                self.shorten();
                 Val::Plain
             }
             // Keys are not followed, so a map whose keys hold tensors becomes unknown.

@@ -1,19 +1,17 @@
-//! Branches, loops and early exits.
+//! Branches and early exits.
 
 use std::ops::Range;
 
-use super::sweeps::Sweep;
+use super::closures::Callable;
+use super::slots::Slots;
 use super::{Flow, Val};
 use crate::domain::Merger;
 use crate::ids::Src;
 use crate::ir::{self, Arm, Expr, ExprKind, Label, Span};
 
-/// How many turns a loop may take to settle. Each variable that feeds another adds one.
-const MAX_TURNS: usize = 16;
-
-/// The paths that have reached one point, merged: every slot, and last the value that they bring.
+/// The paths that have reached one point, merged: every slot, and the value that they bring.
 #[derive(Default)]
-pub(super) struct Paths(Option<Vec<Val>>);
+pub(super) struct Paths(Option<(Slots, Val)>);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Target {
@@ -31,35 +29,40 @@ pub(super) struct Exit {
     is_caught: bool,
 }
 
+impl Exit {
+    /// Forgets the jumps that have been made to it.
+    pub fn clear(&mut self) {
+        self.paths = Paths::default();
+    }
+}
+
 impl<'p> Flow<'_, 'p> {
     /// Ends the current path, and adds it to `paths`.
-    pub(super) fn arrive(&mut self, paths: &mut Paths, value: Val, slots: usize) {
+    pub(super) fn arrive(&mut self, paths: &mut Paths, mut value: Val, slots: usize) {
         if !std::mem::take(&mut self.live) {
             return;
         }
         self.steps += slots / 64;
-        let mut state = self.slots[..slots].to_vec();
-        state.push(value);
-        if let Some(earlier) = &paths.0 {
+        let mut state = self.slots.clone();
+        state.resize(slots);
+        if let Some((earlier, earlier_value)) = &paths.0 {
             let mut merger = Merger::default();
-            for (new, old) in state
-                .iter_mut()
-                .zip(earlier)
-                .filter(|(new, old)| new != old)
-            {
-                *new = merger.merge(self, old, new);
+            for slot in state.differences(earlier) {
+                state[slot] = merger.merge(self, &earlier[slot], &state[slot]);
+            }
+            if value != *earlier_value {
+                value = merger.merge(self, earlier_value, &value);
             }
         }
-        paths.0 = Some(state);
+        paths.0 = Some((state, value));
     }
 
     /// Goes on from where `paths` meet, and gives their value.
     pub(super) fn resume(&mut self, paths: Paths) -> Val {
         self.live = paths.0.is_some();
-        let Some(mut state) = paths.0 else {
+        let Some((state, value)) = paths.0 else {
             return Val::Never;
         };
-        let value = state.pop().unwrap_or(Val::Never);
         self.slots = state;
         value
     }
@@ -238,7 +241,9 @@ impl<'p> Flow<'_, 'p> {
     /// Forgets the parts that were taken from sources that have changed.
     pub(super) fn forget_parts(&mut self, has_changed: impl Fn(Src) -> bool) {
         self.steps += self.parts.len() / 32;
+        let known = self.parts.len();
         self.parts.retain(|(owner, _), _| !has_changed(*owner));
+        self.other_changes += known - self.parts.len();
     }
 
     /// Ends the life of some locals, but for those that are `kept`.
@@ -248,12 +253,14 @@ impl<'p> Flow<'_, 'p> {
         kept: &[(ir::Local, ir::Local)],
         span: Span,
     ) {
-        for slot in 0..self.slots.len() {
+        // Only a closure of this function can have captured them.
+        let is_own = |made: &Callable| matches!(made, Callable::Closure(_, frame) if frame.serial == self.frame.serial);
+        let has_closures = self.callables.iter().any(is_own);
+        for slot in (0..self.slots.len()).filter(|_| has_closures) {
             let local = slot
                 .checked_sub(self.frame.base)
                 .map(|local| local as ir::Local);
-            if !self.callables.is_empty()
-                && !local.is_some_and(|local| locals.contains(&local))
+            if !local.is_some_and(|local| locals.contains(&local))
                 && self.slots[slot].has_callable()
             {
                 self.slots[slot] = self.let_go(&self.slots[slot].clone(), locals, span);
@@ -264,80 +271,9 @@ impl<'p> Flow<'_, 'p> {
             .filter(|local| kept.iter().all(|(_, own)| own != local))
         {
             let slot = self.slot(local);
-            let value = std::mem::replace(&mut self.slots[slot], Val::Never);
+            let value = self.slots[slot].clone();
+            self.slots.set(slot, Val::Never);
             self.dispose(value, span);
         }
-    }
-
-    /// Runs `turn` any number of times, and leaves the state that holds before each of them.
-    ///
-    /// Gives the first source made on the way.
-    pub(super) fn repeat(&mut self, mut turn: impl FnMut(&mut Self)) -> Src {
-        let floor = self.sources.next();
-        let mut merger = Merger::default();
-        if !self.live {
-            return floor;
-        }
-        for turns in 0..MAX_TURNS {
-            let head = self.slots.clone();
-            turn(self);
-            let is_repeated = std::mem::replace(&mut self.live, true);
-            let mut next = head.clone();
-            for (at, old) in head.iter().enumerate().filter(|_| is_repeated) {
-                let new = self.slots[at].clone();
-                if *old != new || !merger.carried.is_empty() {
-                    next[at] = merger.merge(self, old, &new);
-                }
-            }
-            self.slots = next;
-            // One turn may write into what the last has copied, though no value changes.
-            if self.slots == head && !merger.has_widened && (turns > 0 || !self.follows_buffers()) {
-                return floor;
-            }
-            merger = merger.next_turn();
-            // A carried source names another device at each turn, so its parts do too.
-            self.forget_parts(|owner| merger.carried.contains(&owner));
-        }
-        self.give_up();
-        floor
-    }
-
-    pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
-        let sweep = repeat
-            .each
-            .as_ref()
-            .and_then(|(pattern, items)| Sweep::of(items, pattern, &repeat.body));
-        self.sweep(sweep, |flow| flow.turns(repeat, span))
-    }
-
-    fn turns(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
-        let each = repeat.each.as_ref().map(|(pattern, items)| {
-            let items = self.eval(items);
-            let (item, aligned) = self.items(&items, span);
-            let push = self.only_push(repeat).filter(|_| aligned);
-            self.counted_pushes.extend(push);
-            (pattern, item, push.is_some())
-        });
-        self.catch(Target::Break(repeat.label), |flow| {
-            let exit = flow.exits.len() - 1;
-            flow.repeat(|flow| {
-                // The last turn starts from a state that covers the earlier ones.
-                flow.exits[exit].paths = Paths::default();
-                flow.catch(Target::Continue(repeat.label), |flow| {
-                    if let Some((pattern, item, is_counted)) = &each {
-                        let item = if *is_counted {
-                            flow.pick_counted(item)
-                        } else {
-                            flow.pick_any(item)
-                        };
-                        flow.bind(pattern, &item);
-                    }
-                    flow.eval(&repeat.body)
-                });
-                flow.forget(&repeat.locals, &[], span);
-            });
-            flow.live &= each.is_some();
-            Val::Plain
-        })
     }
 }

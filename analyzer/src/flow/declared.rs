@@ -40,6 +40,13 @@ impl Flow<'_, '_> {
             (Val::Opaque(source), Ty::Named(..) | Ty::Many(..) | Ty::Tuple(_) | Ty::Builder) => {
                 self.instance(ty, *source)
             }
+            // `into` has put it in a cell, whose contents anyone may change.
+            (_, Ty::Many(Collection::Cell, _))
+                if !matches!(value, Val::Many(Collection::Cell, _))
+                    && self.program.facts(ty).tensors =>
+            {
+                Val::Many(Collection::Cell, Rc::new(self.disturbed(value, true, span)))
+            }
             (_, Ty::Maybe(inner)) => {
                 let inside = self.inside_of(value);
                 Val::maybe(self.conform(&inside, inner, span))

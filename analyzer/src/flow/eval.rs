@@ -4,7 +4,7 @@ use super::control::Target;
 use super::{Arg, Flow, MAX_DEPTH, MAX_STEPS, Val};
 use crate::domain::{Kind, Step};
 use crate::ir::{self, Expr, ExprKind, Span};
-use crate::program::Def;
+use crate::program::{Def, Ty};
 
 impl<'p> Flow<'_, 'p> {
     /// Goes one level down, if the limits allow more work. The caller lowers `depth` again either way.
@@ -92,7 +92,12 @@ impl<'p> Flow<'_, 'p> {
                     .filter(is_static)
                     .and_then(|path| self.foreign_static(path, span));
                 let value = value.unwrap_or_else(|| self.eval(inner));
-                self.load(&value)
+                let value = self.load(&value);
+                if matches!(expr.kind, ExprKind::Deref(_)) {
+                    self.behind(value)
+                } else {
+                    value
+                }
             }
             ExprKind::BorrowMut(inner) => {
                 let place = self.place(inner);
@@ -244,7 +249,14 @@ impl<'p> Flow<'_, 'p> {
         match &target.kind {
             ExprKind::Local(local) => {
                 let slot = self.slot(*local);
-                self.slots[slot] = value;
+                // A variable keeps its type.
+                self.slots[slot] = match self.slots[slot] {
+                    Val::Tensor(_) if matches!(value, Val::Opaque(_)) => {
+                        self.conform(&value, &Ty::Tensor, span)
+                    }
+                    _ => value,
+                };
+                self.assigned.push(slot);
             }
             ExprKind::Tuple(targets) => self.assign_parts(targets, &value, span, Step::Field),
             ExprKind::List(targets) => {

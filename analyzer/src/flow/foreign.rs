@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, HOST, Kind, Operation, Step};
+use crate::domain::{Collection, HOST, Kind, Operation};
 use crate::ir::Span;
 use crate::library::{self, Class, Function, Layer, Receiver};
 use crate::program::Ty;
@@ -112,12 +112,10 @@ impl Flow<'_, '_> {
             (F::Empty(kind), _) => Val::Many(kind, Rc::new(Val::Never)),
             (F::Collects(kind), [items]) => {
                 let (item, _) = self.items(&items.value, span);
-                let item = if kind == Collection::Map && matches!(item, Val::Tuple(_)) {
-                    self.project(&item, Step::Field(1))
-                } else {
-                    item
-                };
-                Val::Many(kind, Rc::new(self.sources.shift(&item)))
+                match (kind, &item) {
+                    (Collection::Map, Val::Tuple(_)) => self.map_of(&item),
+                    _ => Val::Many(kind, Rc::new(self.sources.shift(&item))),
+                }
             }
             (F::Encloses, [] | [_]) => {
                 let contents = match arguments.first().map(|first| &first.value) {
@@ -206,6 +204,12 @@ impl Flow<'_, '_> {
                 self.bridge(&tensor.value, &call)?
             }
             (F::DeviceOf, [child]) => Val::maybe(Val::Device(self.load(&child.value).source()?)),
+            (F::DeviceOf, [child, _]) => match self.load(&child.value) {
+                Val::Object(Ty::Layer(Layer::Opaque), child) if !self.sources[child].unrouted => {
+                    Val::Device(child)
+                }
+                _ => return None,
+            },
             (F::Builder | F::Builds(_), _)
                 if self.proving()
                     && self.is_given_any(arguments)
@@ -214,6 +218,8 @@ impl Flow<'_, '_> {
                 Val::Lost
             }
             (F::Builder, [.., device]) if !self.proving() => {
+                // It moves the tensors that it is given by candle's own `to_device`, which is not ordered.
+                self.join(Operation::computing(name, Purpose::Other), arguments, span);
                 let device = self.opened(&device.value);
                 Val::Object(Ty::Builder, *self.sources_of(&device).first()?)
             }

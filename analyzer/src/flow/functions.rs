@@ -103,6 +103,7 @@ impl<'p> Flow<'_, 'p> {
         }
         let source = self.source(Kind::Stored, Rc::from(&*value.name), span);
         self.sources[source].unplaced = Some(source);
+        self.sources[source].is_fixed = !self.program.facts(&ty).tensors;
         self.instance(&ty, source)
     }
 

@@ -36,8 +36,11 @@ impl<'p> Flow<'_, 'p> {
                 self.sources.rank(*device),
             )
         });
-        for slot in &mut self.slots {
-            *slot = self.sources.identify(slot, devices[0], devices[1]);
+        for slot in 0..self.slots.len() {
+            let known = self
+                .sources
+                .identify(&self.slots[slot], devices[0], devices[1]);
+            self.slots.set(slot, known);
         }
     }
 }

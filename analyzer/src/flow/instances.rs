@@ -33,7 +33,7 @@ impl Flow<'_, '_> {
             | Ty::Bounded(_)
             | Ty::Twins(_)
             | Ty::Layer(Layer::State)
-            | Ty::Layer(Layer::Closures)
+            | Ty::Layer(Layer::Closures | Layer::Opaque)
                 if self.proving() =>
             {
                 Val::Lost
@@ -149,7 +149,10 @@ impl Flow<'_, '_> {
     /// Whether every tensor of an object is on the device of its source.
     pub(super) fn is_uniform(&self, ty: &Ty, source: Src) -> bool {
         self.sources[source].uniform
-            || matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden))
+            || matches!(
+                ty,
+                Ty::Layer(Layer::Weighted | Layer::Hidden | Layer::Opaque)
+            )
             || matches!(ty, Ty::Bounded(bounds) if bounds.gives == Some(Ty::Tensor))
             || self.kind(source) == Kind::Child
                 && self.placement(ty) == Placement::Whole
@@ -173,11 +176,14 @@ impl Flow<'_, '_> {
         let mut parent = Source {
             uniform: self.is_uniform(owner, source),
             familiar: self.sources[source].familiar
-                || matches!(owner, Ty::Layer(layer) if *layer != Layer::Closures),
+                || matches!(owner, Ty::Layer(layer) if layer.is_known()),
             ..self.sources[source].clone()
         };
         describe(&mut parent);
         let parent = self.sources.alias(parent, source);
+        if let Key::Scalar(number) = key {
+            self.sources[parent].newest = self.sources[parent].newest.max(number);
+        }
         if matches!(key, Key::Field(id, at) if self.program.types[id].def.fields[at].skip) {
             self.sources[parent].unplaced.get_or_insert(parent);
         }
@@ -222,7 +228,10 @@ impl Flow<'_, '_> {
         if !self.program.facts(ty).holds_any() {
             return Val::Plain;
         }
-        self.remembered((ty, source), Key::Member(hash), &Ty::Unknown, |_| {})
+        self.remembered((ty, source), Key::Member(hash), &Ty::Unknown, |part| {
+            // A call finds an opaque child by its address, which its parts do not have.
+            part.unrouted |= *ty == Ty::Layer(Layer::Opaque);
+        })
     }
 
     /// An object as a record, so that its fields can differ.
@@ -259,6 +268,11 @@ impl Flow<'_, '_> {
             .apart(HOST, |number| number.kind = Kind::Scalar)
     }
 
+    /// Some list may now be the front of another.
+    pub(super) fn shorten(&mut self) {
+        self.other_changes += usize::from(!std::mem::replace(&mut self.has_shortened, true));
+    }
+
     /// What an index names, or a key of its own if it cannot be recognised again.
     pub(super) fn key(&mut self, index: &Val) -> Key {
         match index {
@@ -286,6 +300,7 @@ impl Flow<'_, '_> {
                 Val::Borrow(places.iter().map(|place| place.at(key)).collect())
             }
             (_, Some(old)) if self.sources.is_many(old) => {
+                self.placed_uses += usize::from(self.sources.depends_on_plan(old));
                 // An inner collection stays one, under a name of its own.
                 let name = if listed {
                     old

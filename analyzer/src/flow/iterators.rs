@@ -55,7 +55,7 @@ impl Flow<'_, '_> {
                     let next = flow.invoke(&Invocation::unrouted(&iterator, "next", &[], span));
                     flow.inside_of(&next)
                 });
-                self.slots.truncate(slots);
+                self.slots.resize(slots);
                 (item, false)
             }
             _ if held.is_scalar() => (Val::Plain, true),
@@ -94,7 +94,9 @@ impl Flow<'_, '_> {
                 next
             };
         });
-        self.slots.drain(slot..).next().unwrap_or(Val::Never)
+        let result = self.slots[slot].clone();
+        self.slots.resize(slot);
+        result
     }
 
     /// Items that are no longer paired with those of the list that they came from.
@@ -114,10 +116,11 @@ impl Flow<'_, '_> {
         let slots = self.slots.len();
         let state = self.lend(first);
         let made = self.map_items(item, |flow, item| {
-            let made = flow.call_with(function, [state.clone(), item]);
+            let made =
+                flow.catching_if(true, |flow| flow.call_with(function, [state.clone(), item]));
             flow.inside_of(&made)
         });
-        self.slots.truncate(slots);
+        self.slots.resize(slots);
         if self.proving() {
             Val::Lost
         } else {
@@ -134,15 +137,22 @@ impl Flow<'_, '_> {
         };
         let (item, aligned) = self.items(&subject, span);
         let apply = |flow: &mut Self, function: &Arg| {
-            flow.map_items(&item, |flow, item| flow.call_with(function, [item]))
+            // These go on after a closure has left by `?`.
+            let catches = flow.catching || matches!(effect, Effect::FlatMaps | Effect::FindsMapped);
+            flow.catching_if(catches, |flow| {
+                flow.map_items(&item, |flow, item| flow.call_with(function, [item]))
+            })
         };
         // What has been taken from an iterator by reference is gone from it.
         if aligned && matches!(self.load(&subject), Val::Many(Collection::Iter { .. }, _)) {
             self.overwrite(&call.place, Val::iter(item.clone(), false), span);
         }
-        self.has_shortened |= aligned
+        if aligned
             && matches!(effect, Effect::Iterates | Effect::Zips)
-            && !call.arguments.is_empty();
+            && !call.arguments.is_empty()
+        {
+            self.shorten();
+        }
         Some(match (effect, call.arguments) {
             (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _)
                 if !self.is_given_any(call.arguments) =>
@@ -196,8 +206,13 @@ impl Flow<'_, '_> {
             }
             (Effect::Flattens, []) => self.flatten(&item, span),
             (Effect::ForEach, [function]) => {
-                apply(self, function);
-                Val::Plain
+                // `try_for_each` gives what the closure stopped with.
+                let results = apply(self, function);
+                if self.carries(&results) {
+                    self.pick_any(&results)
+                } else {
+                    Val::Plain
+                }
             }
             (Effect::FindsMapped, [function]) => {
                 let mapped = apply(self, function);
@@ -243,19 +258,22 @@ impl Flow<'_, '_> {
         })
     }
 
+    /// The map that is collected from pairs of a key and a value.
+    pub(super) fn map_of(&mut self, entry: &Val) -> Val {
+        let entry = self.unaligned(entry);
+        Val::Many(
+            Collection::Map,
+            Rc::new(self.project(&entry, Step::Field(1))),
+        )
+    }
+
     fn collect(&mut self, item: &Val, target: &Ty, call: &Invocation) -> Val {
         match target {
             Ty::Maybe(inner) => {
                 let inside = self.inside_of(item);
                 Val::maybe(self.collect(&inside, inner, call))
             }
-            Ty::Many(Collection::Map, _) => {
-                let entry = self.unaligned(item);
-                Val::Many(
-                    Collection::Map,
-                    Rc::new(self.project(&entry, Step::Field(1))),
-                )
-            }
+            Ty::Many(Collection::Map, _) => self.map_of(item),
             Ty::Tuple(members) => Val::Tuple(
                 (0..members.len())
                     .map(|at| Val::list(self.project(item, Step::Field(at))))

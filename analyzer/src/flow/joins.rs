@@ -4,7 +4,8 @@ use super::{Arg, Event, Flow, Placement, Val};
 use crate::domain::{Cause, Collection, Kind, Operation};
 use crate::ids::Src;
 use crate::ir::Span;
-use crate::program::Holding;
+use crate::library::Layer;
+use crate::program::{Holding, Ty};
 use crate::report::{Location, Operand, Shape};
 
 impl Flow<'_, '_> {
@@ -42,7 +43,11 @@ impl Flow<'_, '_> {
         self.tell(Event::Uses(&sources), span);
         if self.sources.agree(&sources) {
             self.tell(Event::Agrees(operation), span);
-        } else if self.live {
+        } else if self.live
+            && sources
+                .iter()
+                .any(|source| self.sources.depends_on_plan(*source))
+        {
             let (operands, target) = self.describe(operands);
             self.tell(
                 Event::Meets {
@@ -97,6 +102,10 @@ impl Flow<'_, '_> {
                     .then(|| self.sources.device(sources[0])),
                 is_untyped: matches!(operand.value, Val::Opaque(_)),
                 shows_device,
+                is_opaque: matches!(
+                    self.load(&operand.value),
+                    Val::Object(Ty::Layer(Layer::Opaque), _)
+                ),
             });
         }
         (
@@ -113,6 +122,7 @@ impl Flow<'_, '_> {
             Val::Many(Collection::List, element) if is_tensor(element) => Shape::List,
             Val::Device(_) => Shape::Device,
             Val::Object(_, source) if self.kind(*source) == Kind::Child => Shape::Child,
+            Val::Object(Ty::Layer(Layer::Weighted), _) => Shape::Child,
             _ => Shape::Other,
         }
     }

@@ -130,7 +130,10 @@ impl<'p> Flow<'_, 'p> {
                 .iter()
                 .any(|each| each.any(&mut |part| matches!(part.kind, ExprKind::Try(_))));
         let sweep = sweep.filter(|_| !may_stop);
-        let value = self.sweep(sweep, |flow| flow.invoke(&invocation));
+        let mut value = self.sweep(sweep, |flow| flow.invoke(&invocation));
+        if library::relocates(&call.name) {
+            value = value.map(false, &mut |leaf, _| self.behind(leaf.clone()));
+        }
         self.bounded(value)
     }
 
@@ -153,6 +156,9 @@ impl<'p> Flow<'_, 'p> {
             return self.call_child(ty, *child, &own, row.map(|(_, effect)| effect), call);
         }
         if !own.is_empty() {
+            if let Some(value) = self.apply_own(&own, &this, call) {
+                return value;
+            }
             return self.call_own(&own, &this, call);
         }
         // What has no known type may be a tensor.
@@ -225,8 +231,28 @@ impl<'p> Flow<'_, 'p> {
         }
         if !matches!(this, Val::Record(..) | Val::Object(..) | Val::Blank)
             && !self.is_given_any(&call.operands(this))
+            && !self.program.facts(&call.turbofish).tensors
         {
             return Val::Plain;
+        }
+        // It was taken to hold no tensor, and may be a container that keeps this one.
+        let is_tensor = |part: &Val| matches!(part, Val::Tensor(_));
+        if this.is_scalar()
+            && !self.proving()
+            && (call.arguments.iter()).any(|argument| self.load(&argument.value).any(&is_tensor))
+        {
+            let contents = self.disturbed(&Val::Blank, true, call.span);
+            self.overwrite(&call.place, contents.clone(), call.span);
+            return self.unknown_call(
+                &format!("`.{}()`", call.name),
+                &call.operands(&contents),
+                call.span,
+            );
+        }
+        if let Val::Opaque(source) = *this
+            && self.sources.depends_on_plan(source)
+        {
+            self.forget_parts(|owner| owner == source);
         }
         // A tensor is a handle that methods do not replace. Anything else may be changed.
         let receiver = if matches!(this, Val::Tensor(_) | Val::Device(_) | Val::Opaque(_)) {

@@ -20,12 +20,15 @@ mod implicit;
 mod instances;
 mod iterators;
 mod joins;
+mod loops;
 mod methods;
 mod options;
 mod patterns;
 mod places;
 mod positions;
+mod repeats;
 mod rows;
+mod slots;
 mod start;
 mod stores;
 mod sweeps;
@@ -34,7 +37,8 @@ mod tensors;
 mod unknown;
 mod values;
 
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use index_vec::IndexVec;
@@ -44,13 +48,14 @@ pub(crate) use event::{At, Event, Observer, Scene, Sent};
 pub(crate) use task::{Callee, Positions};
 pub(crate) use task::{Placement, Summary, Task, Viewpoint};
 
-use crate::domain::{Buffer, Key, Sources, Value};
+use crate::domain::{Buffer, Key, Sources, Step, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
 use crate::ir::{Expr, Span};
 use crate::program::{Mode, Program, Ty};
 use crate::report::Location;
 use closures::Callable;
 use control::Exit;
+use slots::Slots;
 
 pub(crate) type Val = Value<Ty>;
 
@@ -79,6 +84,7 @@ struct Site {
     location: Location,
     focus: u32,
     operands: Vec<Arg>,
+    has_join: Cell<bool>,
 }
 
 /// An evaluated operand.
@@ -103,7 +109,7 @@ struct Flow<'a, 'p> {
     parts: HashMap<(Src, Key), Val>,
     callables: IndexVec<CallableId, Callable<'p>>,
     /// The locals of every running function.
-    slots: Vec<Val>,
+    slots: Slots,
     /// Whether this point can be reached.
     live: bool,
     frame: Frame,
@@ -119,7 +125,19 @@ struct Flow<'a, 'p> {
     /// Whether some list may be the front of another. The two agree at each position, but not in their last elements.
     has_shortened: bool,
     /// The memory of what has been stored anywhere, which is what a cell may give back.
-    stored_buffers: Vec<Buffer>,
+    stored_buffers: BTreeSet<Buffer>,
+    /// Counts the changes to what is known outside the slots, so that a loop can tell whether it has settled.
+    other_changes: usize,
+    /// Counts the uses of values that a plan places.
+    placed_uses: usize,
+    /// Counts the writes into tensors, and the tensors that have been stored for good.
+    effects: usize,
+    /// The large helpers that had no such effect, each with the sources of its result.
+    computed_by: HashMap<FnId, Vec<Src>>,
+    /// The slots that have been assigned to, in order.
+    assigned: Vec<usize>,
+    /// For each child, the field that was last assigned to, and the value.
+    stored_in: HashMap<Src, (Step, Val)>,
     /// The number that stands for a callee's position in its stack.
     position: Option<Src>,
     /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
@@ -138,7 +156,7 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         sources: Sources::default(),
         parts: HashMap::new(),
         callables: IndexVec::new(),
-        slots: Vec::new(),
+        slots: Slots::default(),
         live: true,
         frame: Frame {
             function,
@@ -154,7 +172,13 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         sweeps: Vec::new(),
         counted_pushes: Vec::new(),
         has_shortened: false,
-        stored_buffers: Vec::new(),
+        stored_buffers: BTreeSet::new(),
+        other_changes: 0,
+        placed_uses: 0,
+        effects: 0,
+        computed_by: HashMap::new(),
+        assigned: Vec::new(),
+        stored_in: HashMap::new(),
         position: None,
         has_erased: false,
         steps: 0,
@@ -183,6 +207,7 @@ impl Flow<'_, '_> {
     }
 
     fn tell(&mut self, event: Event, span: Span) {
+        self.count(&event);
         let here = At {
             function: Some(self.frame.function),
             location: self.locate(span),
@@ -211,9 +236,39 @@ impl Flow<'_, '_> {
         self.observer.see(&event, &scene);
     }
 
+    fn count(&mut self, event: &Event) {
+        let is_placed = |sources: &[Src]| {
+            sources
+                .iter()
+                .any(|source| self.sources.depends_on_plan(*source))
+        };
+        match *event {
+            Event::Uses(sources) => self.placed_uses += usize::from(is_placed(sources)),
+            Event::Stores { sources, is_kept } => {
+                self.placed_uses += usize::from(is_placed(sources));
+                self.effects += usize::from(is_kept);
+            }
+            Event::Copies {
+                buffers: [_, ..],
+                is_kept,
+            } => {
+                // The next turn of a loop may write into what this one has copied.
+                self.other_changes += 1;
+                self.effects += usize::from(is_kept);
+            }
+            Event::Overwrites(_) | Event::WritesInto(_) => self.effects += 1,
+            Event::Meets { .. } => self
+                .frame
+                .site
+                .iter()
+                .for_each(|site| site.has_join.set(true)),
+            _ => {}
+        }
+    }
+
     /// Gives up on a value that has doubled its way to a size that no real code has.
     fn bounded(&mut self, value: Val) -> Val {
-        let nodes = std::cell::Cell::new(0);
+        let nodes = Cell::new(0);
         if value.any(&|_| nodes.replace(nodes.get() + 1) > MAX_NODES) {
             self.give_up();
             return Val::Never;

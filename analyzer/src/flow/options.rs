@@ -147,7 +147,10 @@ impl Flow<'_, '_> {
         cell: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let (held, stored) = (self.opened(cell), self.stored_buffers.clone());
+        let (held, stored) = (
+            self.opened(cell),
+            Vec::from_iter(self.stored_buffers.iter().copied()),
+        );
         let held = self.with_buffers(&held, &stored);
         Some(match (effect, call.arguments) {
             (Effect::TriesToOpen, []) => Val::maybe(held),

@@ -1,9 +1,9 @@
 //! Binds the variables of a pattern.
 
-use super::{Event, Flow, Val};
+use super::{Arg, Event, Flow, Val};
 use crate::domain::{Key, Step};
 use crate::ir::{self, Pattern};
-use crate::program::Ty;
+use crate::program::{Def, Ty};
 
 impl<'p> Flow<'_, 'p> {
     pub(super) fn bind(&mut self, pattern: &'p Pattern, value: &Val) {
@@ -65,6 +65,13 @@ impl<'p> Flow<'_, 'p> {
                 {
                     self.tell(Event::TestsKind, *span);
                 }
+                // Unknown code, such as a `downcast`, has given a struct of the program.
+                let value = &match (value, &self.meanings(path)[..]) {
+                    (Val::Opaque(source), [Def::Type(id)]) => {
+                        self.instance(&Ty::Named(*id, [].into()), *source)
+                    }
+                    _ => value.clone(),
+                };
                 for (name, field) in fields {
                     let part = match (path.last(), path.segments.len()) {
                         ("Some" | "Ok", _)
@@ -78,6 +85,13 @@ impl<'p> Flow<'_, 'p> {
                                 || matches!(self.load(value), Val::Maybe(_)) =>
                         {
                             self.error(*span)
+                        }
+                        // An entry of a map, through which anything may be stored.
+                        _ if matches!(value, Val::Maybe(_))
+                            && value.any(&|part| matches!(part, Val::Borrow(_))) =>
+                        {
+                            self.disturb(&[Arg::new(value.clone(), *span)], &[], *span);
+                            self.unknown_part(value, false)
                         }
                         (variant, _) => {
                             let step = self.step_to(value, Some(variant), name);

@@ -2,9 +2,11 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::methods::Invocation;
 use super::{Arg, Flow, Val};
 use crate::domain::{Collection, Kind, Place, Source, Step};
 use crate::ir::{Expr, ExprKind, Span};
+use crate::library::Layer;
 use crate::program::Ty;
 
 /// How many references to references are followed.
@@ -31,7 +33,13 @@ impl<'p> Flow<'_, 'p> {
             ExprKind::Path(path) => self
                 .foreign_static(path, expr.span)
                 .unwrap_or_else(|| self.eval(expr)),
-            ExprKind::Deref(inner) => self.place(inner),
+            ExprKind::Deref(inner) => {
+                let place = self.place(inner);
+                match self.load(&place) {
+                    opaque @ Val::Object(Ty::Layer(Layer::Opaque), _) => self.behind(opaque),
+                    _ => place,
+                }
+            }
             ExprKind::Field(base, name) => {
                 let mut base = self.place(base);
                 for _ in 0..MAX_HOPS {
@@ -68,6 +76,16 @@ impl<'p> Flow<'_, 'p> {
             Val::Object(Ty::Named(..), source) => self.kind(source) != Kind::Child,
             _ => matches!(whole, Val::Record(..)),
         };
+        if let Val::Object(ty, _) = &whole
+            && !is_own
+            && !self.targets(ty, "index").is_empty()
+        {
+            let (child, index) = (
+                Arg::new(whole.clone(), span),
+                [Arg::new(index.clone(), span)],
+            );
+            return self.invoke(&Invocation::unrouted(&child, "index", &index, span));
+        }
         if is_own || matches!(whole, Val::Many(Collection::Cell, _)) {
             let operands = [list, index].map(|value| Arg::new(value.clone(), span));
             if let Some(element) = self.call_implicit(["index_mut", "index"], &operands, span) {
@@ -86,6 +104,16 @@ impl<'p> Flow<'_, 'p> {
         }
         let key = self.key(index);
         self.project(list, Step::Element(Some(key)))
+    }
+
+    /// `*value`. A call finds an opaque child by its address, and what that points to has another.
+    pub(super) fn behind(&mut self, value: Val) -> Val {
+        match value {
+            Val::Object(Ty::Layer(Layer::Opaque), child) => {
+                value.from(self.sources.vary(child, |target| target.unrouted = true))
+            }
+            other => other,
+        }
     }
 
     /// The step to a field of a value. `variant` is the name by which a pattern calls it.

@@ -5,6 +5,7 @@ use super::{Arg, Flow, Val, Viewpoint};
 use crate::domain::{Collection, Kind};
 use crate::library::{self, Effect, Layer, Receiver};
 use crate::program::Ty;
+use crate::report::Purpose;
 
 impl Flow<'_, '_> {
     /// The table's row for a call, by what its receiver is known to be.
@@ -23,6 +24,7 @@ impl Flow<'_, '_> {
             Val::Many(Collection::Iter { .. }, _) => &[R::Iterator, R::Maybe, R::Any],
             Val::Object(Ty::Builder, _) => &[R::Builder, R::Any],
             Val::Object(Ty::Layer(Layer::Closures), _) => &[R::Module, R::Any],
+            Val::Object(Ty::Layer(Layer::Opaque), _) => &[R::Module],
             Val::Object(Ty::Layer(_), _) => &[R::Layer, R::Any],
             Val::Object(Ty::Bounded(bounds), _) if bounds.gives.is_some() => &[],
             Val::Object(Ty::Bounded(bounds), _) if bounds.is_module => &[R::Module, R::Any],
@@ -60,6 +62,14 @@ impl Flow<'_, '_> {
             R::Any if is_unresolved => {
                 call.arguments.is_empty()
                     && (*effect != Effect::Prints || matches!(this, Val::Object(Ty::Bounded(_), _)))
+            }
+            // Tensors have methods by these names, and a wrapper of one that cannot be compared itself derefs to them.
+            R::Any if *effect == Effect::Compares => {
+                let (Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)) = this else {
+                    return true;
+                };
+                self.program.methods(*id, "deref").is_empty()
+                    || !self.program.methods(*id, "eq").is_empty()
             }
             _ => true,
         })
@@ -110,6 +120,7 @@ impl Flow<'_, '_> {
                     _ => leaf.clone(),
                 })
             }
+            (_, E::Takes, []) => this.clone(),
             (_, E::SamePlace, []) => call.place.clone(),
             (_, E::Overwrites, [other]) => {
                 let other = self.load(&other.value);
@@ -125,6 +136,18 @@ impl Flow<'_, '_> {
             (_, E::Prints, _) => self.print(&call.operands(this), span),
             (R::Plain, E::Then, [function]) => {
                 Val::maybe(self.perhaps(Val::Never, |flow| flow.call_with(function, [])))
+            }
+            (R::Plain, E::Downloads, [logits, rest @ ..]) => {
+                self.compute(
+                    call.name,
+                    Purpose::Other,
+                    std::slice::from_ref(logits),
+                    span,
+                );
+                for closure in rest {
+                    self.call_back_with(&closure.value, span, |_, _| Val::Plain);
+                }
+                Val::Plain
             }
             (R::Plain, E::ThenSome, [value]) => Val::maybe(value.value.clone()),
             (R::Untyped, E::Bridges, [target])

@@ -22,7 +22,7 @@ impl Flow<'_, '_> {
         }
         arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
         let result = self.enter(function, arguments, None);
-        let (sources, mut tensors) = (self.sources_of(&result), Vec::new());
+        let (sources, mut tensors) = (self.sources_inside(&result), Vec::new());
         result.each(&mut |part| {
             tensors.extend(
                 part.source()
@@ -30,7 +30,7 @@ impl Flow<'_, '_> {
             )
         });
         if self.follows_buffers()
-            && let Some(Val::Record(id, fields)) = self.slots.first().cloned()
+            && let Some(Val::Record(id, fields)) = self.slots.get(0).cloned()
         {
             let info = &self.program.types[id];
             for (field, value) in info.def.fields.iter().zip(fields.iter()) {

@@ -26,7 +26,9 @@ impl Flow<'_, '_> {
         if sources.is_empty() {
             return;
         }
-        self.stored_buffers.extend(self.buffers_of(&sources));
+        let known = self.stored_buffers.len();
+        self.stored_buffers.extend(self.sources.buffers(&sources));
+        self.other_changes += self.stored_buffers.len() - known;
         let root = target.map_places(|place| Place {
             slot: place.slot,
             path: Vec::new(),
@@ -113,7 +115,7 @@ impl Flow<'_, '_> {
             self.sources_of(old)
         };
         for slot in (0..self.slots.len()).filter(|_| !changed.is_empty()) {
-            self.slots[slot] = self.slots[slot].map(false, &mut |leaf, many| match leaf.source() {
+            let scattered = self.slots[slot].map(false, &mut |leaf, many| match leaf.source() {
                 Some(source)
                     if changed.contains(&source) && self.sources[source].kind != Kind::Child =>
                 {
@@ -124,7 +126,13 @@ impl Flow<'_, '_> {
                 }
                 _ => leaf.clone(),
             });
+            self.slots.set(slot, scattered);
         }
+        self.other_changes += usize::from(
+            changed
+                .iter()
+                .any(|source| self.sources.depends_on_plan(*source)),
+        );
         let (sources, parts) = (&self.sources, &mut self.parts);
         parts.retain(|_, part| {
             !part.any(&|leaf| {
@@ -151,14 +159,7 @@ impl Flow<'_, '_> {
             );
         }
         if old.any(&is_number) && !self.proving() && !self.is_building() {
-            let new = old.map(false, &mut |leaf, _| {
-                if is_number(leaf) {
-                    Val::Plain
-                } else {
-                    leaf.clone()
-                }
-            });
-            self.overwrite(borrow, new, span);
+            self.overwrite(borrow, old.without_numbers(), span);
         }
     }
 
@@ -220,6 +221,7 @@ impl Flow<'_, '_> {
             };
             let new = self.replaced(&old, &place.path, &value, span);
             let new = self.bounded(new);
+            self.assigned.push(place.slot);
             self.slots[place.slot] = if places.len() == 1 {
                 new
             } else {
@@ -308,6 +310,24 @@ impl Flow<'_, '_> {
                     let inner = self.project(old, *step);
                     self.replaced(&inner, rest, value, span);
                 }
+                // Nothing gathers what is stored in a whole child that has no weights to show its device.
+                let is_loose = matches!(ty, Ty::Named(id, _) if !self.program.is_layer_state(*id))
+                    && self.placement(ty) == Placement::Whole
+                    && !self.is_uniform(ty, *source)
+                    && !self.proving();
+                if let Some(earlier) = self
+                    .stored_in
+                    .get(source)
+                    .filter(|(field, _)| is_loose && field != step)
+                {
+                    let stored = Val::pair(earlier.1.clone(), value.clone());
+                    self.join(
+                        Operation::new("two fields of one whole child", Cause::Unknown),
+                        &[Arg::new(stored, span)],
+                        span,
+                    );
+                }
+                self.stored_in.insert(*source, (*step, value.clone()));
                 self.forget_parts(|owner| owner == *source);
                 old.clone()
             }

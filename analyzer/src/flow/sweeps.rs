@@ -5,6 +5,7 @@
 use super::{Flow, Val};
 use crate::domain::Collection;
 use crate::ir::{Expr, ExprKind, Local, Pattern};
+use crate::library;
 
 /// The list, and the assignment that ends each turn.
 pub(super) struct Sweep<'p> {
@@ -52,7 +53,7 @@ impl<'p> Sweep<'p> {
         let may_change = |expr: &Expr| match &expr.kind {
             ExprKind::Method(call) => {
                 local(&call.receiver).is_some_and(|own| Some(own) == local(list))
-                    || is_item(&call.receiver) && call.name.ends_with("_assign")
+                    || is_item(&call.receiver) && library::updates(&call.name)
             }
             ExprKind::BorrowMut(_) | ExprKind::Unknown(..) => true,
             ExprKind::Assign(sides) => {

@@ -163,10 +163,10 @@ impl Flow<'_, '_> {
             call.span,
         );
         let buffers = self.buffers_of(&inputs);
-        if !self.sources.agree(&[&inputs[..], &[target]].concat()) {
+        if !buffers.is_empty() && !self.sources.agree(&[&inputs[..], &[target]].concat()) {
             self.tell(
                 Event::Copies {
-                    buffers: &buffers,
+                    buffers: &self.buffers_away_from(&inputs, target),
                     is_kept: false,
                 },
                 call.span,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::closures::Callable;
 use super::{Arg, Event, Flow, Val};
 use crate::domain::{Cause, Kind, Operation, Source};
-use crate::ids::CallableId;
+use crate::ids::{CallableId, Src};
 use crate::ir::{self, Expr, ExprKind, Span};
 use crate::library;
 use crate::program::{Def, Ty};
@@ -81,10 +81,18 @@ impl<'p> Flow<'_, 'p> {
         } else {
             self.join(Operation::new(name, Cause::Unknown), &operands, span)
         };
+        let all = self.sources_in(&operands);
+        let is_fixed = all
+            .iter()
+            .all(|source| !self.sources.depends_on_plan(*source));
         if !given.is_empty() || self.proving() {
+            let floor = self.sources.next();
             self.disturb(arguments, &[], span);
+            (floor.index()..self.sources.next().index())
+                .for_each(|new| self.sources[Src::new(new)].is_fixed |= is_fixed);
         }
         self.opaque(Source {
+            is_fixed,
             inputs: input.into_iter().collect(),
             projected: input.is_some_and(|input| self.sources[input].projected),
             unplaced: input.and_then(|input| self.sources[input].unplaced),
@@ -97,7 +105,7 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn unknown_macro(&mut self, name: &str, mentioned: &[Arg], span: Span) -> Val {
         let value = self.unknown_call(name, mentioned, span);
         if self.proving() {
-            self.slots.fill(Val::Lost);
+            (0..self.slots.len()).for_each(|slot| self.slots.set(slot, Val::Lost));
         }
         value
     }
@@ -185,6 +193,7 @@ impl<'p> Flow<'_, 'p> {
             (_, Some(old)) => leaf.from(self.sources.add(Source {
                 many,
                 uniform: false,
+                is_fixed: false,
                 ..self.sources[old].clone()
             })),
             (Val::Never | Val::Blank, _) => self.opaque(Source {

@@ -135,6 +135,22 @@ impl Flow<'_, '_> {
         }
     }
 
+    /// The same, and a source that agrees with none if one of those stands for a value that may be on several devices.
+    pub(super) fn sources_inside(&mut self, value: &Val) -> Vec<Src> {
+        let mut found = self.sources_of(value);
+        self.load(value).each(&mut |part| {
+            if let Val::Object(ty, source) = part
+                && (!matches!(ty, Ty::Named(..)) || self.kind(*source) == Kind::Child)
+                && !matches!(ty, Ty::Layer(_))
+                && self.program.facts(ty).holds_any()
+                && !self.is_uniform(ty, *source)
+            {
+                found.push(self.sources.apart(*source, |parts| parts.many = true));
+            }
+        });
+        found
+    }
+
     /// Whether a value may hold a tensor or a device.
     pub(super) fn carries(&mut self, value: &Val) -> bool {
         !value.is_scalar() && (self.is_lost(value) || !self.sources_of(value).is_empty())

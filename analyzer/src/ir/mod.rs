@@ -86,7 +86,6 @@ impl Type {
     }
 
     /// Whether a type of this name is written anywhere in this one.
-    #[cfg(feature = "files")]
     pub fn names(&self, name: &str) -> bool {
         self.any(&|ty| matches!(ty, Self::Path(path) if path.last() == name))
     }
@@ -188,6 +187,9 @@ pub(crate) struct TypeDef {
     /// The fields of every variant, in order.
     pub fields: Vec<Field>,
     pub derives: bool,
+    /// It lists its own members, so its fields need not be `Shardable`.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub is_manual: bool,
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub derives_clone: bool,
     pub declarations: Vec<(Declaration, Span)>,
@@ -212,6 +214,7 @@ pub(crate) struct Field {
     pub type_span: Span,
     pub ty: Type,
     pub skip: bool,
+    pub opaque: bool,
     pub follow: bool,
     pub allow: Vec<(Name, Span)>,
 }

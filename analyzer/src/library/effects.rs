@@ -8,6 +8,8 @@ pub(crate) enum Effect {
     Describes,
     /// It gives the receiver again, or a copy or a reference.
     Same,
+    /// It gives the receiver itself, so a mutable reference in it is one still.
+    Takes,
     /// It gives the receiver as something to assign to.
     SamePlace,
     /// It overwrites the receiver with its argument.

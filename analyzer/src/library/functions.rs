@@ -51,7 +51,7 @@ pub(crate) enum Function {
     Meshes,
     /// `shardable::transfer`
     Transfers,
-    /// `shardable::device_of`
+    /// `shardable::device_of`, and its like for an opaque child.
     DeviceOf,
     /// It makes a `VarBuilder` on the device that it is given.
     Builder,
@@ -103,6 +103,7 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
     ("candle", "loss", "nll cross_entropy mse binary_cross_entropy_with_logit huber", Computes(Purpose::Other)),
     ("candle", "rotary_emb", "rope rope_slow rope_i rope_i_slow rope_thd", Computes(Purpose::Other)),
     ("candle", "encoding sampling moe", "one_hot gumbel_softmax moe_gemm moe_gemm_gguf", Computes(Purpose::Other)),
+    ("candle_transformers", "utils", "apply_repeat_penalty repeat_kv", Computes(Purpose::Other)),
     ("candle", "utils", "get_num_threads has_accelerate has_mkl cuda_is_available metal_is_available with_avx \
         with_neon with_simd128 with_f16c", Describes),
     ("candle", "VarBuilder", "zeros from_backend from_tensors from_varmap from_mmaped_safetensors from_npz from_pth \
@@ -112,7 +113,7 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
         conv_transpose2d conv_transpose2d_no_bias group_norm lstm gru", Builds(Layer::Weighted)),
     ("candle", "*", "func func_t", Builds(Layer::Closures)),
     ("shardable", "*", "transfer", Transfers),
-    ("shardable", "*", "device_of", DeviceOf),
+    ("shardable", "*", "device_of device_of_opaque", DeviceOf),
 ];
 
 pub(crate) fn function(krate: &str, owner: &str, name: &str) -> Option<Function> {

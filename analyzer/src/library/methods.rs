@@ -117,7 +117,8 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
         (Shows(O::Any), "vars named_vars"),
     ]),
     (Receiver::Loader, &[(Loads, "load")]),
-    (Receiver::Plain, &[(Then, "then"), (ThenSome, "then_some"), (Prints, "field entry entries key value")]),
+    (Receiver::Plain, &[(Then, "then"), (ThenSome, "then_some"), (Prints, "field entry entries key value"),
+        (Downloads, "sample sample_f")]),
     (Receiver::List, &[
         (Describes, "len is_empty capacity reserve reserve_exact try_reserve try_reserve_exact shrink_to \
             shrink_to_fit clear element_offset is_ascii eq_ignore_ascii_case make_ascii_lowercase \
@@ -217,13 +218,15 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
         (Looks(G::Nothing), "any all position rposition is_sorted_by"),
         (Looks(G::MaybeElement), "next next_back nth nth_back last peek find rfind next_if max_by min_by"),
         (Looks(G::Items), "rev cycle skip step_by filter take_while skip_while inspect by_ref"),
+        (Looks(G::List), "as_slice as_mut_slice into_slice"),
         (Looks(G::TwoLists), "partition"),
         (Searches(G::Nothing), "is_sorted is_sorted_by_key"),
         (Searches(G::MaybeElement), "max min max_by_key min_by_key next_if_eq"),
     ]),
     (Receiver::Maybe, &[
         (Describes, "is_some is_none is_ok is_err"),
-        (Same, "cloned copied take"),
+        (Same, "cloned copied"),
+        (Takes, "take"),
         (Keeps, "ok transpose as_pin_ref bt"),
         (SamePlace, "as_pin_mut"),
         (Iterates, "iter as_slice"),

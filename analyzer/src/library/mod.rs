@@ -55,6 +55,14 @@ pub(crate) fn is_tensorless(krate: &str) -> bool {
     lists(CRATES, family(krate))
 }
 
+/// Whether a module of another crate that has this name is the crate of that name.
+pub(crate) fn is_often_reexported(name: &str) -> bool {
+    lists(
+        "candle_core candle_nn candle_transformers tracing tokenizers serde_json anyhow",
+        name,
+    )
+}
+
 /// Whether all that a glob of the crate brings into scope is accounted for.
 pub(crate) fn is_known(krate: &str) -> bool {
     is_candle(krate) || is_tensorless(krate) || matches!(krate, "rayon" | "lazy_static" | "cfg_if")
@@ -72,6 +80,19 @@ pub(crate) fn tests_device_kind(name: &str) -> bool {
 /// Whether a tensor's method of this name writes into the tensor.
 pub(crate) fn writes_in_place(name: &str) -> bool {
     method(Receiver::Tensor, name) == Some(Effect::Joins(crate::report::Purpose::Write))
+}
+
+/// Whether a method of this name changes a number, as `+=` does.
+pub(crate) fn updates(name: &str) -> bool {
+    name.ends_with("_assign") || name == "clone_from"
+}
+
+/// Whether a method of this name on a container gives what is inside at another address, or what that points to.
+pub(crate) fn relocates(name: &str) -> bool {
+    lists(
+        "clone cloned copied to_vec to_owned take replace as_deref as_deref_mut",
+        name,
+    ) || matches!(method(Receiver::List, name), Some(Effect::Reorders(_)))
 }
 
 /// Whether any table has a row for a name that a glob of `krate::owner` would import.

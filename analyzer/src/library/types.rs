@@ -35,11 +35,20 @@ pub(crate) enum Layer {
     Hidden,
     /// Closures, whose weights cannot be found.
     Closures,
+    /// Any type, in a field that is declared opaque.
+    Opaque,
     Weightless,
     /// Holds tensors once it has been used.
     Cache,
     /// The state of a recurrent layer.
     State,
+}
+
+impl Layer {
+    /// Whether its code is candle's, and so in the table.
+    pub fn is_known(self) -> bool {
+        !matches!(self, Self::Closures | Self::Opaque)
+    }
 }
 
 pub(super) const PRIMITIVES: &str =
@@ -70,6 +79,8 @@ const TYPES: &[(&str, &str, Class, bool)] = &[
     ("candle", "DType Shape LayerNormConfig BatchNormConfig Conv1dConfig Conv2dConfig ConvTranspose1dConfig \
         ConvTranspose2dConfig LSTMConfig GRUConfig D Init GgmlDType DeviceLocation Direction", Class::Plain, true),
     ("candle shardable", "Error Layout CpuStorage TensorId RawInterleavedKvCache Plan", Class::Inert, false),
+    ("candle", "NonLinearity FanInOut NormalOrUniform ParamsAdamW Shard MoeInputMode", Class::Inert, false),
+    ("candle_transformers", "LogitsProcessor Sampling", Class::Inert, false),
     ("candle shardable", "Linear Embedding LayerNorm RmsNorm BatchNorm Conv1d Conv2d ConvTranspose1d ConvTranspose2d \
         PReLU QMatMul QTensor", Class::Layer(Layer::Weighted), true),
     ("candle", "GroupNorm LSTM GRU", Class::Layer(Layer::Hidden), false),

@@ -38,6 +38,14 @@ impl<'a, 'p> Check<'a, 'p> {
         }
     }
 
+    /// What one lint finds in one type.
+    #[cfg(feature = "files")]
+    pub fn run(verdicts: &Verdicts, id: TypeId, lint: fn(&mut Check)) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        lint(&mut Check::new(verdicts, id, &mut findings));
+        findings.into_iter().map(|(finding, _)| finding).collect()
+    }
+
     pub fn is_split(&self) -> bool {
         self.program.types[self.id].def.is_split()
     }

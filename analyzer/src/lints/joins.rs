@@ -31,7 +31,7 @@ fn family_of(join: &Join) -> Family {
 #[cfg(feature = "files")]
 pub(super) fn fix(finding: &Finding, editor: &mut crate::edit::Editor) -> crate::edit::Mended {
     match finding.subject {
-        Subject::Join(id, at) => editor.bridge(&editor.code.verdicts.seen[id].joins.found[at]),
+        Subject::Join(id, at) => editor.bridge(&editor.code.verdicts().seen[id].joins.found[at]),
         _ => Ok(()),
     }
 }

@@ -108,7 +108,7 @@ pub(super) fn check(check: &mut Check) {
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     if let Subject::Type(id) = finding.subject {
         // The owners of stacks have been split already. One that is left could not be.
-        match &editor.code.verdicts.types[id].inferred[..] {
+        match &editor.code.verdicts().types[id].inferred[..] {
             [Declaration::Split] => editor.declare(id.into(), &[Declaration::NoSplit]),
             inferred => editor.declare(id.into(), inferred),
         }

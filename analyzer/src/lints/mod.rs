@@ -31,6 +31,8 @@ mod stored_device_kind;
 #[cfg(feature = "files")]
 mod trapped_stack;
 #[cfg(feature = "files")]
+mod unadopted_model;
+#[cfg(feature = "files")]
 mod unanalysed_code;
 #[cfg(feature = "files")]
 mod unknown_lint;
@@ -45,4 +47,4 @@ pub use crate::report::{Level, Lint};
 #[cfg(feature = "files")]
 pub use rules::{ALL, named};
 #[cfg(feature = "files")]
-pub(crate) use {rules::fix, rules::run, unanalysed_code::unreadable};
+pub(crate) use {rules::fix, rules::mendable, rules::run, unanalysed_code::unreadable};

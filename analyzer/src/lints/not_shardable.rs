@@ -49,11 +49,12 @@ struct Masks { causal: Tensor }
 
 pub(super) fn check(check: &mut Check) {
     let (ty, types) = (check.ty, &check.verdicts.types);
+    let is_manual = check.program.types[check.id].def.is_manual;
     for (at, field) in ty
         .fields
         .iter()
         .enumerate()
-        .filter(|(_, field)| !field.skip && ty.is_shardable)
+        .filter(|(_, field)| !field.skip && ty.is_shardable && !is_manual)
     {
         let place = format!("`{}.{}`", ty.name, field.name);
         let lacking = field
@@ -163,7 +164,7 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
             "pass the reference itself, or write `Some(value)` at the call",
         ),
         Obstacle::Hidden => (
-            "it is a closure or a layer that hides its tensors",
+            "it is, or holds, a closure, an opaque field or a layer that hides its tensors",
             "pass a layer that shows its weights, such as a `Linear` or a struct that derives `Shardable`, or give each layer its own",
         ),
         Obstacle::Borrowed => (

@@ -6,10 +6,10 @@ use super::check::Check;
 use super::{
     captured_device, child_weight_read, device_kind_branch, global_tensor, lost_write,
     missing_declaration, missing_shardable, not_shardable, shared_state, skipped_tensors,
-    stale_declaration, stored_device_kind, trapped_stack, unanalysed_code, unbridged_join,
-    unknown_lint, unordered_bridge, unrouted_call,
+    stale_declaration, stored_device_kind, trapped_stack, unadopted_model, unanalysed_code,
+    unbridged_join, unknown_lint, unordered_bridge, unrouted_call,
 };
-use crate::edit::{Editor, Mended};
+use crate::edit::{Code, Editor, Extent, Mended};
 use crate::program::{FileId, TypeId, reachable};
 use crate::report::{Finding, Lint};
 use crate::verdicts::Verdicts;
@@ -46,6 +46,7 @@ rules! {
     stale_declaration with fix,
     stored_device_kind,
     trapped_stack,
+    unadopted_model,
     unknown_lint,
 }
 
@@ -58,36 +59,92 @@ pub fn named(name: &str) -> Option<&'static Lint> {
 /// Runs every lint on the files that `is_reported` accepts.
 pub(crate) fn run(verdicts: &Verdicts, is_reported: &dyn Fn(FileId) -> bool) -> Vec<Finding> {
     let program = verdicts.program;
-    let reported = || {
-        program
-            .types
-            .indices()
-            .filter(|id| is_reported(program.types[*id].file))
-    };
-    let is_annotated = |id: &TypeId| {
-        program.types[*id].def.derives || !program.types[*id].def.declarations.is_empty()
+    let reported: Vec<_> = (program.types.indices())
+        .filter(|id| is_reported(program.types[*id].file))
+        .collect();
+    let mut findings = check_all(verdicts, RULES.iter(), &reported);
+    // Code with no annotation at all is told what its models lack.
+    if !reported.iter().any(|id| program.types[*id].is_annotated()) {
+        let models: HashSet<_> = reachable(program, verdicts.structure.roots.clone(), |_, _| true);
+        for id in reported.iter().filter(|id| models.contains(id)) {
+            findings.extend(Check::run(verdicts, *id, missing_declaration::check));
+        }
+    }
+    let hidden = reported.iter().flat_map(|id| &program.types[*id].hidden);
+    for id in reachable(program, hidden.copied().collect(), |_, _| true) {
+        if !program.types[id].is_annotated() && is_reported(program.types[id].file) {
+            findings.extend(Check::run(verdicts, id, global_tensor::check));
+        }
+    }
+    findings.extend(unadopted_model::among(verdicts, &reported));
+    check_callers(verdicts, is_reported, &mut findings);
+    findings
+}
+
+/// The findings that have a fix, in the types that have been analysed.
+pub(crate) fn mendable(code: &Code, is_reported: &dyn Fn(FileId) -> bool) -> Vec<Finding> {
+    let (verdicts, types) = (code.verdicts(), &code.program.types);
+    let mut reported: Vec<_> = (types.indices())
+        .filter(|id| is_reported(types[*id].file))
+        .collect();
+    if code.extent == Extent::Split {
+        let on_joins = [
+            &unbridged_join::LINT,
+            &unrouted_call::LINT,
+            &child_weight_read::LINT,
+            &unanalysed_code::LINT,
+        ];
+        reported.retain(|id| types[*id].def.is_split());
+        return check_all(
+            verdicts,
+            RULES
+                .iter()
+                .filter(|rule| on_joins.iter().any(|lint| std::ptr::eq(*lint, rule.lint))),
+            &reported,
+        );
+    }
+    let mut findings = check_all(
+        verdicts,
+        RULES.iter().filter(|rule| !rule.fix.is_empty()),
+        &reported,
+    );
+    check_callers(verdicts, is_reported, &mut findings);
+    findings
+}
+
+fn check_all<'r>(
+    verdicts: &Verdicts,
+    rules: impl Iterator<Item = &'r Rule> + Clone,
+    types: &[TypeId],
+) -> Vec<Finding> {
+    let is_annotated = |id: &&TypeId| {
+        let def = verdicts.program.types[**id].def;
+        def.derives || !def.declarations.is_empty()
     };
     let mut findings = Vec::new();
-    for id in reported().filter(is_annotated) {
-        RULES.iter().for_each(|rule| {
+    for &id in types.iter().filter(is_annotated) {
+        for rule in rules.clone() {
             (rule.check)(&mut Check {
                 lints: &ALL,
                 ..Check::new(verdicts, id, &mut findings)
-            })
-        });
-    }
-    // Code with no annotation at all is told what its models lack. Elsewhere, a model without them has not opted in.
-    if !reported().any(|id| program.types[id].is_shardable || is_annotated(&id)) {
-        let models: HashSet<_> = reachable(program, verdicts.structure.roots.clone(), |_, _| true);
-        for id in reported().filter(|id| models.contains(id)) {
-            missing_declaration::check(&mut Check::new(verdicts, id, &mut findings));
+            });
         }
     }
-    let mut findings: Vec<_> = findings.into_iter().map(|(finding, _)| finding).collect();
+    findings.into_iter().map(|(finding, _)| finding).collect()
+}
+
+fn check_callers(
+    verdicts: &Verdicts,
+    is_reported: &dyn Fn(FileId) -> bool,
+    findings: &mut Vec<Finding>,
+) {
     let callers = verdicts.callers(is_reported);
-    findings.extend(unrouted_call::in_callers(program, &callers));
-    findings.extend(unordered_bridge::in_callers(program, &callers, &findings));
-    findings
+    findings.extend(unrouted_call::in_callers(verdicts.program, &callers));
+    findings.extend(unordered_bridge::in_callers(
+        verdicts.program,
+        &callers,
+        findings,
+    ));
 }
 
 /// Mends a finding, if its lint has a fix.

@@ -3,6 +3,8 @@
 use super::check::Check;
 
 use super::unplaced;
+use crate::ir::{Expr, ExprKind};
+use crate::program::FnId;
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -11,7 +13,7 @@ pub(super) static LINT: Lint = Lint {
     summary: "A skipped field holds tensors or a device.",
     explanation: r#"The loader does not visit a field marked `skip`. Tensors in it are not counted in the plan and are not put on their
 owner's device, and a `Device` in it is not corrected. `skip` is for types such as `tracing::Span`. A field whose type
-the analysis cannot see is reported where it meets tensors.
+the analysis cannot see is reported where it meets tensors. So is a field that a `manual` type leaves out of its members.
 
 ```rust
 struct Rope { cos: Tensor }
@@ -72,6 +74,46 @@ pub(super) fn check(check: &mut Check) {
         check.report(finding, None, &[at]);
     }
     check_unknown(check);
+    check_members(check);
+}
+
+/// A type that lists its members manually has to name each field with tensors, in both lists.
+fn check_members(check: &mut Check) {
+    let (program, info) = (check.program, &check.program.types[check.id]);
+    let held = (0..info.fields.len()).filter(|at| {
+        info.def.is_manual
+            && !info.def.fields[*at].skip
+            && program.facts(&info.fields[*at]).holds_any()
+    });
+    for at in held {
+        let field = &check.ty.fields[at];
+        let names_it = |function: &FnId| {
+            let mut is_it = |expr: &Expr| matches!(&expr.kind, ExprKind::Field(_, name) if **name == field.name);
+            // The fields of an enum are reached by patterns, which the compiler checks.
+            !info.def.variants.is_empty()
+                || (program.functions[*function].def.body.as_ref())
+                    .is_some_and(|body| body.any(&mut is_it))
+        };
+        let Some(method) = ["members", "members_mut"]
+            .into_iter()
+            .find(|method| !program.methods(check.id, method).iter().any(names_it))
+        else {
+            continue;
+        };
+        let message = format!(
+            "`{}::{method}` does not list `{}`, which may hold tensors",
+            check.ty.name, field.name
+        );
+        let finding = Finding {
+            label: "never placed".into(),
+            help: format!(
+                "list `self.{}` there, or mark the field `#[shard(skip)]` if it holds no tensor",
+                field.name
+            ),
+            ..LINT.finding(field.location, Subject::Code, message)
+        };
+        check.report(finding, None, &[at]);
+    }
 }
 
 fn check_unknown(check: &mut Check) {
@@ -95,7 +137,7 @@ fn check_unknown(check: &mut Check) {
                 "`{}` on any device but that of the field's tensors",
                 check.ty.name
             )),
-            help: "remove `#[shard(skip)]`, or if its type holds no tensor, \
+            help: "write `#[shard(opaque)]` in place of `#[shard(skip)]`, or if its type holds no tensor, \
                 add `#[shard(allow(skipped_tensors))]` to the field"
                 .into(),
             ..LINT.finding(reach.location, Subject::Code, message)

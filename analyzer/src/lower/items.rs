@@ -212,6 +212,7 @@ impl Lower<'_> {
             variants: Vec::new(),
             fields: Vec::new(),
             derives: attributes::derives(&attrs, "Shardable"),
+            is_manual: ours.manual.is_some(),
             derives_clone: attributes::derives(&attrs, "Clone"),
             declarations: ours
                 .declarations
@@ -256,6 +257,7 @@ impl Lower<'_> {
                 type_span,
                 ty: types::ty(&field.ty),
                 skip: ours.skip.is_some(),
+                opaque: ours.opaque.is_some(),
                 follow: ours.follow.is_some(),
                 allow: self.allowed(&ours.allow),
             });

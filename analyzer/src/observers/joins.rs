@@ -1,9 +1,11 @@
 //! Where do values meet that may be on different devices?
 
+use std::collections::BTreeMap;
+
 use crate::domain::{Cause, group_attention};
 use crate::flow::{At, Event, Observer, Scene, Viewpoint};
-use crate::program::{Mode, Ty};
-use crate::report::{Join, Purpose};
+use crate::program::{FnId, Mode, Ty};
+use crate::report::{Join, Location, Purpose};
 
 #[derive(Default)]
 pub(crate) struct Joins {
@@ -12,6 +14,8 @@ pub(crate) struct Joins {
     pub multiplies_activations: bool,
     /// The first join of the function that is being evaluated.
     first: usize,
+    /// Where in `found` the join of each place is, while the methods are evaluated.
+    places: BTreeMap<(Option<FnId>, Location), usize>,
 }
 
 impl Observer for Joins {
@@ -89,15 +93,11 @@ impl Observer for Joins {
 impl Joins {
     /// A later turn of a loop knows more origins, and a helper may hold several joins.
     fn add(&mut self, join: At<Join>) {
-        let is_same = |known: &&mut At<Join>| {
-            known.function == join.function && known.location == join.location
-        };
-        match self
-            .found
-            .iter_mut()
-            .rfind(is_same)
-            .map(|known| &mut known.what)
-        {
+        let at = *self
+            .places
+            .entry((join.function, join.location))
+            .or_insert(self.found.len());
+        match self.found.get_mut(at).map(|known| &mut known.what) {
             Some(known) if known.inner == join.what.inner => {
                 *known = Join {
                     kind: known.kind,

@@ -1,5 +1,7 @@
 //! What do a method's callers need to know of it?
 
+use std::collections::BTreeSet;
+
 use crate::domain::{Buffer, Owner};
 use crate::flow::{Event, Observer, Scene, Summary};
 use crate::ids::{FnId, Src};
@@ -8,6 +10,8 @@ use crate::ids::{FnId, Src};
 pub(crate) struct Summaries {
     pub found: Vec<(FnId, Summary)>,
     current: Summary,
+    /// The memory that the running method has stored for good.
+    kept: BTreeSet<Buffer>,
 }
 
 impl Observer for Summaries {
@@ -32,7 +36,17 @@ impl Observer for Summaries {
             Event::Stores {
                 sources,
                 is_kept: true,
-            } => summary.keeps_arguments |= has(sources, Owner::Argument),
+            } => {
+                summary.keeps_arguments |= has(sources, Owner::Argument);
+                // It may be stored in an argument, which hands it out as a result would.
+                let is_lent = |function| {
+                    (0..scene.program.signature(function).parameters.len())
+                        .any(|at| scene.program.takes_state(function, at))
+                };
+                summary.returns_fields |=
+                    has(sources, Owner::Field) && scene.own.function.is_some_and(is_lent);
+                self.kept.extend(scene.sources.buffers(sources));
+            }
             Event::GivesUp => {
                 *summary = Summary {
                     is_scattered: true,
@@ -46,7 +60,12 @@ impl Observer for Summaries {
             Event::Returns { sources, .. } => {
                 summary.is_scattered |= !scene.sources.agree(sources);
                 summary.returns_arguments |= has(sources, Owner::Argument);
-                summary.returns_fields |= has(sources, Owner::Field);
+                let kept = std::mem::take(&mut self.kept);
+                summary.returns_fields |= has(sources, Owner::Field)
+                    || scene
+                        .sources
+                        .buffers(sources)
+                        .any(|buffer| kept.contains(&buffer));
                 let summary = std::mem::take(summary);
                 self.found
                     .extend(scene.own.function.map(|function| (function, summary)));

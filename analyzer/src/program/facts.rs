@@ -1,7 +1,7 @@
 //! What each type holds.
 
-use super::{Collection, Mode, Program, Ty, TypeId};
-use crate::ir::{self, Receiver};
+use super::models::is_forward;
+use super::{Collection, FnId, Mode, Program, Ty, TypeId};
 use crate::library::Layer;
 
 /// Whether a value holds a tensor or a device, which decides whether a call of it moves anything.
@@ -86,7 +86,9 @@ impl Program<'_> {
             Ty::Plain | Ty::Inert | Ty::Function(_) | Ty::Layer(Layer::Weightless) => {
                 Facts::default()
             }
-            Ty::Tensor | Ty::Device | Ty::Layer(Layer::State) => held(Holding::Surely, false),
+            Ty::Tensor | Ty::Device | Ty::Layer(Layer::State | Layer::Opaque) => {
+                held(Holding::Surely, false)
+            }
             Ty::Layer(Layer::Weighted | Layer::Hidden) => Facts {
                 is_model: true,
                 ..held(Holding::Surely, true)
@@ -231,6 +233,7 @@ impl Program<'_> {
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for &id in &order {
+                self.types[id].is_builder |= self.wraps_builder(id);
                 let facts = self.types[id].facts.and(self.own_facts(id));
                 changed |= std::mem::replace(&mut self.types[id].facts, facts) != facts;
             }
@@ -260,37 +263,39 @@ impl Program<'_> {
             .unwrap_or_default();
         let has_raw = info.fields.iter().any(|field| {
             field.any(&|ty| {
-                *ty == Ty::Tensor
+                matches!(ty, Ty::Tensor | Ty::Layer(Layer::Opaque))
                     || (ty.is_unknown() || *ty == Ty::Builder) && self.mode == Mode::Suspect
             })
         });
         facts.weights |= has_raw
-            && info.functions.iter().any(|function| {
-                loads_weights(self.functions[*function].def, info.def.name.as_ref())
-            });
-        facts.is_model |= facts.weights
             && info
                 .functions
                 .iter()
-                .any(|function| self.handles_tensors(*function) || self.is_constructor(*function));
+                .any(|function| self.loads_weights(*function, id));
+        // An object of the program's own trait may as well be a sampler or a callback.
+        let is_module = |ty: &Ty| match ty {
+            Ty::Bounded(bounds) => bounds.is_module || bounds.is_shardable,
+            other => *other == Ty::Layer(Layer::Closures),
+        };
+        let has_modules =
+            info.is_annotated() || info.fields.iter().any(|field| field.any(&is_module));
+        facts.is_model |= facts.weights
+            && info.functions.iter().any(|function| {
+                self.loads_weights(*function, id) || has_modules && self.handles_tensors(*function)
+            });
         facts.split |= info.def.is_split();
+        if info.is_builder {
+            (facts.weights, facts.is_model) = (false, false);
+        }
         facts
     }
-}
 
-/// Whether the function shows that its type's tensors are weights, and not state or a table.
-fn loads_weights(function: &ir::Function, owner: &str) -> bool {
-    let names = |ty: &ir::Type, names: &[&str]| {
-        ty.any(&|ty| matches!(ty, ir::Type::Path(path) if names.contains(&path.last())))
-    };
-    match function.receiver {
-        Receiver::None => {
-            names(&function.output, &["Self", owner])
-                && function
-                    .parameters
-                    .iter()
-                    .any(|parameter| names(&parameter.ty, &["VarBuilder", "ShardedVarBuilder"]))
-        }
-        _ => matches!(&*function.name, "forward" | "forward_t"),
+    /// Whether the function shows that its type's tensors are weights, and not state or a table.
+    fn loads_weights(&self, function: FnId, owner: TypeId) -> bool {
+        let (def, signature) = (self.functions[function].def, self.signature(function));
+        is_forward(def)
+            || !self.is_method(function)
+                && signature.output.any(&|ty| ty.candidates().contains(&owner))
+                && self.takes_builder(function)
     }
 }

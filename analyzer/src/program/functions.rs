@@ -101,11 +101,21 @@ impl Program<'_> {
 
     /// Whether a function loads weights. What it does with them is the loader's concern.
     pub fn is_constructor(&self, function: FnId) -> bool {
-        let is_builder = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
-        let mut parameters = self.functions[function].def.parameters.iter();
         !self.is_method(function)
-            && parameters.any(|parameter| parameter.ty.any(&is_builder))
+            && self.takes_builder(function)
             && self.facts(&self.signature(function).output).weights
+    }
+
+    pub(super) fn takes_builder(&self, function: FnId) -> bool {
+        // One of another crate is known only by its name.
+        let is_named = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
+        let mut written = self.functions[function].def.parameters.iter();
+        written.any(|parameter| parameter.ty.any(&is_named))
+            || self
+                .signature(function)
+                .parameters
+                .iter()
+                .any(|ty| self.is_builder(ty))
     }
 
     /// Whether a function takes or gives a tensor.

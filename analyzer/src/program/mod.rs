@@ -2,13 +2,14 @@
 
 mod facts;
 mod functions;
+mod models;
 mod names;
 mod structure;
 mod ty;
 mod written;
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use index_vec::{IndexSlice, IndexVec};
 
@@ -50,7 +51,8 @@ pub(crate) struct Program<'p> {
     implicit: HashMap<&'p str, Vec<FnId>>,
     scopes: IndexVec<ScopeId, Scope<'p>>,
     crates: HashMap<&'p str, ScopeId>,
-    states: OnceCell<std::collections::HashSet<TypeId>>,
+    tensorless: &'p HashSet<String>,
+    states: OnceCell<HashSet<TypeId>>,
     resolved: RefCell<HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
 }
 
@@ -64,7 +66,27 @@ pub(crate) struct TypeInfo<'p> {
     pub functions: Vec<FnId>,
     /// Whether it derives `Shardable`, or implements it.
     pub is_shardable: bool,
+    /// Whether it is a wrapper of a `VarBuilder`.
+    pub is_builder: bool,
+    /// The program's types inside its opaque fields.
+    pub hidden: Vec<TypeId>,
     pub facts: Facts,
+}
+
+impl TypeInfo<'_> {
+    /// Whether its author has begun to adopt it.
+    pub fn is_annotated(&self) -> bool {
+        self.is_shardable || !self.def.declarations.is_empty()
+    }
+}
+
+/// The other crates that a program can import from.
+#[derive(Default)]
+pub(crate) struct Crates {
+    /// The root file of each library that is read.
+    pub libraries: Vec<(String, FileId)>,
+    /// Those that are built without candle, so that their types hold a tensor only as a type argument.
+    pub tensorless: HashSet<String>,
 }
 
 pub(crate) struct ImplInfo<'p> {
@@ -95,12 +117,7 @@ pub(crate) struct FnInfo<'p> {
 }
 
 impl<'p> Program<'p> {
-    /// Indexes `files`. `crates` names the root file of each library among them.
-    pub fn new(
-        files: &'p IndexSlice<FileId, [ir::File]>,
-        crates: &'p [(String, FileId)],
-        mode: Mode,
-    ) -> Self {
+    pub fn new(files: &'p IndexSlice<FileId, [ir::File]>, crates: &'p Crates, mode: Mode) -> Self {
         let mut program = Self {
             mode,
             writes_in_place: files.iter().any(|file| file.mutates_in_place),
@@ -113,7 +130,9 @@ impl<'p> Program<'p> {
             extensions: HashMap::new(),
             implicit: HashMap::new(),
             scopes: files.indices().map(|file| Scope::new(file, None)).collect(),
+            tensorless: &crates.tensorless,
             crates: crates
+                .libraries
                 .iter()
                 .map(|(name, file)| (name.as_str(), file.scope()))
                 .collect(),
@@ -129,11 +148,15 @@ impl<'p> Program<'p> {
         for id in program.types.indices() {
             let TypeInfo { def, scope, .. } = program.types[id];
             let context = Context::of_type(scope, id, &def.generics);
-            program.types[id].fields = def
-                .fields
-                .iter()
-                .map(|field| program.ty(&field.ty, &context))
-                .collect();
+            for field in &def.fields {
+                let (mut ty, mut hidden) = (program.ty(&field.ty, &context), Vec::new());
+                if field.opaque {
+                    program.each_named(&ty, false, &mut |id, _| hidden.push(id));
+                    ty = written::opaque(&field.ty);
+                }
+                program.types[id].fields.push(ty);
+                program.types[id].hidden.extend(hidden);
+            }
         }
         program.gather_facts();
         program
@@ -157,6 +180,8 @@ impl<'p> Program<'p> {
                 impls: Vec::new(),
                 functions: Vec::new(),
                 is_shardable: def.derives,
+                is_builder: false,
+                hidden: Vec::new(),
                 facts: Facts::default(),
             });
         }

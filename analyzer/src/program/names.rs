@@ -383,6 +383,11 @@ impl<'p> Program<'p> {
                 open.pop();
                 found
             }
+            Def::Foreign { .. } if library::is_often_reexported(name) => vec![Def::Foreign {
+                krate: name,
+                owner: "",
+                name: "",
+            }],
             Def::Foreign {
                 krate, name: owner, ..
             } => vec![Def::Foreign { krate, owner, name }],

@@ -10,19 +10,26 @@ use crate::library::Layer;
 pub(crate) struct Structure {
     /// The outermost weighted types.
     pub roots: Vec<TypeId>,
+    /// Those and their parts.
+    pub models: HashSet<TypeId>,
     /// For each type, the field by which it leads to an outermost stack, if it does.
     pub stack: IndexVec<TypeId, Option<usize>>,
 }
 
 impl Structure {
     pub fn of(program: &Program) -> Self {
-        let count = program.types.len();
+        let (count, models) = (program.types.len(), program.models());
+        let ordered: Vec<_> = program
+            .types
+            .indices()
+            .filter(|id| models.contains(id))
+            .collect();
         let (mut held, mut held_in_file, mut listed) = (
             index_vec![false; count],
             index_vec![false; count],
             Vec::new(),
         );
-        for id in program.types.indices().filter(|id| is_model(program, *id)) {
+        for &id in &ordered {
             for (child, is_listed) in program
                 .children(id)
                 .into_iter()
@@ -32,20 +39,32 @@ impl Structure {
                 held_in_file[child] |= program.types[child].file == program.types[id].file;
                 listed.extend(is_listed.then_some(child));
             }
+            for &hidden in &program.types[id].hidden {
+                (held[hidden], held_in_file[hidden]) = (true, true);
+            }
         }
         let in_stack = reachable(program, listed, |_, _| true);
+        let settings = if program.mode == Mode::Suspect {
+            program.settings()
+        } else {
+            HashSet::new()
+        };
         let mut structure = Self {
             roots: Vec::new(),
+            models,
             stack: index_vec![None; count],
         };
-        for id in program.types.indices().filter(|id| is_model(program, *id)) {
+        for &id in &ordered {
             // A public model is one still when a model of another file builds on it.
             let is_reused =
                 program.types[id].def.is_public && !held_in_file[id] && !in_stack.contains(&id);
             if !held[id] {
                 // A list of bare layers is a stack only where there is nothing larger to cut between.
-                let _ = structure.mark(program, id, false) || structure.mark(program, id, true);
-                structure.roots.push(id);
+                let has_stack =
+                    structure.mark(program, id, false) || structure.mark(program, id, true);
+                structure
+                    .roots
+                    .extend((has_stack || !settings.contains(&id)).then_some(id));
             } else if is_reused && structure.mark(program, id, false) {
                 structure.roots.push(id);
             }
@@ -93,20 +112,19 @@ impl Structure {
     }
 }
 
-fn is_model(program: &Program, id: TypeId) -> bool {
-    program.types[id].facts.is_model
-}
-
 fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
     let Ty::Many(Collection::List | Collection::Map, element) = ty else {
         return false;
     };
     element.any(&|ty| match ty {
         Ty::Layer(layer) => {
-            bare && matches!(layer, Layer::Weighted | Layer::Hidden | Layer::Closures)
-                && program.mode == Mode::Suspect
+            bare && matches!(
+                layer,
+                Layer::Weighted | Layer::Hidden | Layer::Closures | Layer::Opaque
+            ) && program.mode == Mode::Suspect
                 || bare && *layer == Layer::Weighted
         }
+        Ty::Foreign => bare && program.mode == Mode::Suspect,
         Ty::Named(..) | Ty::Twins(_) | Ty::Bounded(_) => program.facts(ty).weights,
         _ => false,
     })

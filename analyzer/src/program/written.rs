@@ -264,8 +264,12 @@ impl<'p> Reader<'_, 'p> {
                     .set(self.fuel.get() / if arguments.is_empty() { 1 } else { 2 });
                 Some(target.with(&arguments))
             }
-            Def::Foreign { krate, name, .. } => Some(foreign_type(krate, name, &arguments)),
-            Def::Missing if path.last() == "Result" => Some(foreign_type("", "Result", &arguments)),
+            Def::Foreign { krate, name, .. } => {
+                Some(self.program.foreign_type(krate, name, &arguments))
+            }
+            Def::Missing if path.last() == "Result" => {
+                Some(self.program.foreign_type("", "Result", &arguments))
+            }
             Def::Missing => Some(Ty::Unknown),
             _ => None,
         });
@@ -280,28 +284,47 @@ impl<'p> Reader<'_, 'p> {
     }
 }
 
-fn foreign_type(krate: &str, name: &str, arguments: &[Ty]) -> Ty {
-    let argument = |at: usize| Rc::new(arguments.get(at).cloned().unwrap_or(Ty::Unknown));
-    let Some((class, _)) = library::class(krate, name) else {
-        return match library::is_tensorless(krate) && arguments.iter().all(Ty::is_plain) {
-            true => Ty::Inert,
-            false if krate.is_empty() => Ty::Unknown,
-            false => Ty::Foreign,
-        };
+/// The type of a field that is declared opaque. The derive sees through options and vectors, and no further.
+pub(super) fn opaque(written: &ir::Type) -> Ty {
+    let ir::Type::Path(path) = written else {
+        return Ty::Layer(Layer::Opaque);
     };
-    match class {
-        Class::Plain => Ty::Plain,
-        Class::Inert => Ty::Inert,
-        Class::Tensor => Ty::Tensor,
-        Class::Device => Ty::Device,
-        Class::Layer(layer) => Ty::Layer(layer),
-        Class::Builder => Ty::Builder,
-        Class::Maybe if arguments.is_empty() => Ty::Inert,
-        Class::Maybe => Ty::Maybe(argument(0)),
-        Class::Pointer | Class::SharedPointer | Class::Guard => (*argument(0)).clone(),
-        Class::List => Ty::Many(Collection::List, argument(0)),
-        Class::Range => Ty::Many(Collection::Iter { aligned: false }, Rc::new(Ty::Inert)),
-        Class::Map => Ty::Many(Collection::Map, argument(1)),
-        Class::Cell => Ty::Many(Collection::Cell, argument(0)),
+    match (path.last(), &path.arguments[..]) {
+        ("Option", [inner]) => Ty::Maybe(Rc::new(opaque(inner))),
+        ("Vec", [inner]) => Ty::Many(Collection::List, Rc::new(opaque(inner))),
+        _ => Ty::Layer(Layer::Opaque),
+    }
+}
+
+impl Program<'_> {
+    /// Whether the types of a crate hold only the tensors that their type arguments do.
+    fn is_tensorless(&self, krate: &str) -> bool {
+        library::is_tensorless(krate) || self.tensorless.contains(krate)
+    }
+
+    fn foreign_type(&self, krate: &str, name: &str, arguments: &[Ty]) -> Ty {
+        let argument = |at: usize| Rc::new(arguments.get(at).cloned().unwrap_or(Ty::Unknown));
+        let Some((class, _)) = library::class(krate, name) else {
+            return match self.is_tensorless(krate) && arguments.iter().all(Ty::is_plain) {
+                true => Ty::Inert,
+                false if krate.is_empty() => Ty::Unknown,
+                false => Ty::Foreign,
+            };
+        };
+        match class {
+            Class::Plain => Ty::Plain,
+            Class::Inert => Ty::Inert,
+            Class::Tensor => Ty::Tensor,
+            Class::Device => Ty::Device,
+            Class::Layer(layer) => Ty::Layer(layer),
+            Class::Builder => Ty::Builder,
+            Class::Maybe if arguments.is_empty() => Ty::Inert,
+            Class::Maybe => Ty::Maybe(argument(0)),
+            Class::Pointer | Class::SharedPointer | Class::Guard => (*argument(0)).clone(),
+            Class::List => Ty::Many(Collection::List, argument(0)),
+            Class::Range => Ty::Many(Collection::Iter { aligned: false }, Rc::new(Ty::Inert)),
+            Class::Map => Ty::Many(Collection::Map, argument(1)),
+            Class::Cell => Ty::Many(Collection::Cell, argument(0)),
+        }
     }
 }

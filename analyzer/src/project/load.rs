@@ -11,6 +11,7 @@ use super::parse;
 use super::threads::in_parallel;
 use crate::ids::FileId;
 use crate::ir;
+use crate::program::Crates;
 use crate::report::Location;
 use crate::report::SourceFile;
 
@@ -22,7 +23,7 @@ pub(crate) struct Loaded {
     pub files: IndexVec<FileId, SourceFile>,
     /// One for each file, then one for each folder that has to stand in for a module.
     pub lowered: IndexVec<FileId, ir::File>,
-    pub libraries: Vec<(String, FileId)>,
+    pub crates: Crates,
     pub problems: Vec<(Location, String)>,
     macros: Shared,
 }
@@ -32,11 +33,14 @@ pub(crate) fn load(inputs: &Inputs) -> Loaded {
     let problems = std::mem::take(&mut tree.missing);
     let id = |path: &PathBuf| tree.ids[&identity(path)];
     let mut loaded = Loaded {
-        libraries: inputs
-            .libraries
-            .iter()
-            .map(|(name, root)| (name.clone(), id(root)))
-            .collect(),
+        crates: Crates {
+            libraries: inputs
+                .libraries
+                .iter()
+                .map(|(name, root)| (name.clone(), id(root)))
+                .collect(),
+            tensorless: inputs.tensorless.clone(),
+        },
         problems,
         macros,
         ..Loaded::default()

@@ -73,6 +73,12 @@ impl Project {
         self.context(root.as_ref())
     }
 
+    /// Tells that a dependency is built without candle, so that its types hold no tensors of their own.
+    pub fn tensorless(mut self, name: &str) -> Self {
+        self.inputs.tensorless.insert(name.replace('-', "_"));
+        self
+    }
+
     /// Uses `text` in place of what is on disk at `path`.
     pub fn text(mut self, path: impl AsRef<Path>, text: impl Into<String>) -> Self {
         self.inputs
@@ -103,7 +109,7 @@ impl Project {
     fn analyse(&self, lints: bool) -> Analysis {
         let loaded = load::load(&self.inputs);
         let mut results = on_threads(1, || {
-            let program = Program::new(&loaded.lowered, &loaded.libraries, Mode::Suspect);
+            let program = Program::new(&loaded.lowered, &loaded.crates, Mode::Suspect);
             let is_reported = |file: FileId| loaded.files[file].is_reported;
             let verdicts = Verdicts::of(&program, |id| is_reported(program.types[id].file));
             let roots = verdicts

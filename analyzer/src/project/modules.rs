@@ -1,6 +1,6 @@
 //! Finds a project's files as rustc does, parses them in parallel, and links them into trees.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use index_vec::IndexVec;
@@ -18,6 +18,7 @@ pub(crate) struct Inputs {
     /// Each file, and whether it is reported on.
     pub files: Vec<(PathBuf, bool)>,
     pub libraries: Vec<(String, PathBuf)>,
+    pub tensorless: HashSet<String>,
     pub texts: HashMap<PathBuf, String>,
 }
 

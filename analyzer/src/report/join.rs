@@ -153,6 +153,8 @@ pub struct Operand {
     pub(crate) is_untyped: bool,
     /// It is a whole child that is sure to hold a tensor or a device.
     pub(crate) shows_device: bool,
+    /// It is in a field that is declared opaque.
+    pub(crate) is_opaque: bool,
 }
 
 #[cfg(feature = "files")]

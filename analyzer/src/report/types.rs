@@ -90,7 +90,7 @@ pub enum FieldKind {
     Bounded,
     /// A layer that hides its weights and has a drop-in in `shardable::nn`.
     Hidden,
-    /// Closures or `dyn Module`, whose weights the loader finds by their names.
+    /// Closures, `dyn Module` or an opaque field, whose weights the loader finds by their names.
     Closures,
     /// A type of another crate that holds no tensor and is not `Shardable`.
     Inert,

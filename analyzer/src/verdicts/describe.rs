@@ -106,7 +106,7 @@ fn field_kind(ty: &Ty) -> FieldKind {
     let own = match ty {
         Ty::Unknown | Ty::Foreign | Ty::Builder | Ty::Function(_) => FieldKind::Unknown,
         Ty::Inert => FieldKind::Inert,
-        Ty::Layer(Layer::Closures) => FieldKind::Closures,
+        Ty::Layer(Layer::Closures | Layer::Opaque) => FieldKind::Closures,
         Ty::Layer(Layer::Hidden) => FieldKind::Hidden,
         Ty::Bounded(_) => FieldKind::Bounded,
         _ => FieldKind::Shardable,

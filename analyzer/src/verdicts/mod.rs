@@ -2,13 +2,16 @@
 
 #[cfg(feature = "files")]
 mod callers;
+mod defaults;
 mod describe;
 mod methods;
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use index_vec::IndexVec;
 
+use self::defaults::Defaults;
 use self::describe::{describe, has_tensor_methods};
 use crate::flow::{Placement, Summary, Task, Viewpoint};
 use crate::observers::Observations;
@@ -18,7 +21,7 @@ use crate::report;
 /// The conclusions on a program, by type.
 pub(crate) struct Verdicts<'a, 'p> {
     pub program: &'a Program<'p>,
-    pub structure: Structure,
+    pub structure: Rc<Structure>,
     pub seen: IndexVec<TypeId, Observations>,
     pub types: IndexVec<TypeId, report::Type>,
     placements: IndexVec<TypeId, Placement>,
@@ -28,15 +31,24 @@ pub(crate) struct Verdicts<'a, 'p> {
 impl<'a, 'p> Verdicts<'a, 'p> {
     /// Analyses the types that `is_wanted` accepts, and those under them.
     pub fn of(program: &'a Program<'p>, is_wanted: impl Fn(TypeId) -> bool) -> Self {
-        let structure = Structure::of(program);
+        let structure = Rc::new(Structure::of(program));
         let wanted = program
             .types
             .indices()
-            .filter(|id| is_wanted(*id) && concerns_tensors(program, *id));
-        let wanted: HashSet<_> = match program.mode {
+            .filter(|id| is_wanted(*id) && concerns_tensors(program, &structure, *id));
+        let wanted = match program.mode {
             Mode::Prove => wanted.collect(),
-            Mode::Suspect => reachable(program, wanted.collect(), |_, _| true),
+            Mode::Suspect => under(program, wanted.collect()),
         };
+        Self::exactly(program, structure, &wanted)
+    }
+
+    /// Analyses these types alone. A child that is left out is taken to do anything with memory.
+    pub fn exactly(
+        program: &'a Program<'p>,
+        structure: Rc<Structure>,
+        wanted: &HashSet<TypeId>,
+    ) -> Self {
         let placements = program
             .types
             .iter_enumerated()
@@ -69,7 +81,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .iter()
                 .for_each(|name| callers.entry(name).or_default().push(id));
         }
-        let mut defaults: HashMap<FnId, (HashSet<TypeId>, Summary)> = HashMap::new();
+        let mut defaults = Defaults::of(program);
         for id in program
             .children_first()
             .into_iter()
@@ -80,25 +92,10 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 verdicts.placements[id] = Placement::Whole;
             }
             for &(function, summary) in &seen.summaries.found {
-                let info = &program.functions[function];
-                if info.owner.is_some() {
-                    verdicts.summaries.insert(function, summary);
-                    continue;
-                }
-                // A trait's default method has another summary for each type, so its callers get all of them at once.
-                let (done, all) = defaults.entry(function).or_default();
-                done.insert(id);
-                *all = all.or(summary);
-                let inherits =
-                    |ty: &TypeId| program.methods(*ty, &info.def.name).contains(&function);
-                if program
-                    .types
-                    .indices()
-                    .filter(inherits)
-                    .all(|ty| done.contains(&ty))
-                {
-                    verdicts.summaries.insert(function, *all);
-                }
+                let summary = defaults.complete(function, id, summary);
+                verdicts
+                    .summaries
+                    .extend(summary.map(|summary| (function, summary)));
             }
             verdicts.seen[id] = seen;
         }
@@ -160,11 +157,21 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     }
 }
 
-/// Whether a type is worth analysing. Most types of most crates only hold others that are not known.
-fn concerns_tensors(program: &Program, id: TypeId) -> bool {
+/// The types and all that they hold, in opaque fields too.
+pub(crate) fn under(program: &Program, types: Vec<TypeId>) -> HashSet<TypeId> {
+    let mut all = reachable(program, types, |_, _| true);
+    let hidden = all.iter().flat_map(|id| &program.types[*id].hidden);
+    all.extend(reachable(program, hidden.copied().collect(), |_, _| true));
+    all
+}
+
+/// Whether a type is worth analysing: it is a model or a part of one, or it computes with a table or with state.
+fn concerns_tensors(program: &Program, structure: &Structure, id: TypeId) -> bool {
     let info = &program.types[id];
-    info.is_shardable
-        || !info.def.declarations.is_empty()
-        || info.facts.tensors
-        || has_tensor_methods(program, id)
+    info.is_annotated()
+        || structure.models.contains(&id)
+        || !info.facts.is_model
+            && !info.is_builder
+            && has_tensor_methods(program, id)
+            && (info.facts.tensors || !program.methods(id, "forward").is_empty())
 }

@@ -95,8 +95,12 @@ fn a_caller_may_use_a_child_only_on_its_device() {
 #[test]
 fn an_argument_that_the_attribute_leaves_in_place_is_reported() {
     assert_eq!(
+        found(&lint(&model("self.layers[0].masked(x, y as _)"))),
+        [("unrouted_call", "self.layers[0].masked(x, y as _)")]
+    );
+    assert_eq!(
         found(&lint(&model("self.layers[0].masked(x, y.into())"))),
-        [("unrouted_call", "self.layers[0].masked(x, y.into())")]
+        []
     );
 }
 
@@ -171,10 +175,13 @@ fn a_plain_bridge_is_reported_in_a_helper_and_in_a_cache_unless_it_involves_the_
 }
 
 #[test]
-fn unannotated_models_are_reported_only_where_nothing_is_annotated() {
+fn an_unannotated_model_is_told_what_it_lacks_or_else_that_it_is_not_adopted() {
     let plain = "struct Plain { a: Linear } impl Plain { fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.apply(&self.a)? } }";
     assert_eq!(found(&lint(plain)), [("missing_declaration", "Plain")]);
-    assert_eq!(found(&lint(&(model("x.relu()") + plain))), []);
+    let beside = |other: &str| model("x.relu()") + other;
+    assert_eq!(found(&lint(&beside(plain))), [("unadopted_model", "Plain")]);
+    let allowed = format!("#[cfg_attr(any(), shard(allow(unadopted_model)))] {plain}");
+    assert_eq!(found(&lint(&beside(&allowed))), []);
 }
 
 #[test]

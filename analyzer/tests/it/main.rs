@@ -2,11 +2,14 @@
 
 mod bad_input;
 mod cases;
+mod escapes;
 mod joins;
 mod lints;
 mod macros;
 mod modules;
 mod names;
+mod opaque;
+mod roots;
 mod state;
 mod structure;
 mod unseen;

@@ -31,7 +31,7 @@ impl<'a, 'p> Site<'a, 'p> {
                 expr.kind,
                 ExprKind::Arithmetic(..) | ExprKind::Call(..) | ExprKind::Method(_)
             );
-            let mut around = operands(expr).into_iter().filter(|inner| {
+            let mut around = operands_near(expr, span.start).into_iter().filter(|inner| {
                 range(inner.span).start <= span.start && span.end <= range(inner.span).end
             });
             let found = range(expr.span) == *span && is_operation
@@ -176,7 +176,8 @@ impl<'a, 'p> Site<'a, 'p> {
             ExprKind::Block(_, value) => value
                 .as_deref()
                 .is_some_and(|value| std::ptr::eq(value, *inner)),
-            ExprKind::If(_) | ExprKind::Match(..) => !std::ptr::eq(operands(outer)[0], *inner),
+            ExprKind::If(parts) => !std::ptr::eq(&parts[0], *inner),
+            ExprKind::Match(subject, _) => !std::ptr::eq(&**subject, *inner),
             _ => false,
         };
         self.outwards()
@@ -319,5 +320,31 @@ pub(in crate::edit) fn operands(expr: &Expr) -> Vec<&Expr> {
     match expr.kind {
         ExprKind::Unknown(..) => Vec::new(),
         _ => expr.parts(),
+    }
+}
+
+/// Those that may hold a place. A block or a `match` may have thousands, and each of them a join.
+fn operands_near(expr: &Expr, place: usize) -> Vec<&Expr> {
+    let is_before = |part: &Expr| (part.span.end as usize) <= place;
+    let has_begun = |part: &&Expr| (part.span.start as usize) <= place;
+    match &expr.kind {
+        ExprKind::Block(statements, value) => {
+            let rest = &statements[statements.partition_point(is_before)..];
+            rest.iter()
+                .take_while(has_begun)
+                .chain(value.as_deref())
+                .collect()
+        }
+        ExprKind::Match(subject, arms) => {
+            let rest = &arms[arms.partition_point(|arm| is_before(&arm.body))..];
+            let parts = rest
+                .iter()
+                .flat_map(|arm| arm.guard.iter().chain([&arm.body]));
+            [&**subject]
+                .into_iter()
+                .chain(parts.take_while(has_begun))
+                .collect()
+        }
+        _ => operands(expr),
     }
 }

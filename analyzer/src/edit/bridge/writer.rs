@@ -61,7 +61,7 @@ impl<'a, 'p> Writer<'a, 'p> {
                 .ok_or("none of the values is sure to have a device");
         }
         if part.form == Form::Child {
-            return self.device_of_child(part, names);
+            return self.device_of_child(part, parts, names);
         }
         let name = match is_named {
             true if self.needs_parentheses(part.value) => format!("({written})"),
@@ -78,6 +78,7 @@ impl<'a, 'p> Writer<'a, 'p> {
     fn device_of_child(
         &mut self,
         child: &Part,
+        parts: &[Part],
         names: &mut Vec<(FnId, String)>,
     ) -> Result<String, Obstacle> {
         let value = if let ExprKind::BorrowMut(inner) = &child.value.kind {
@@ -89,11 +90,22 @@ impl<'a, 'p> Writer<'a, 'p> {
             return Err("the child is the result of a call; give it a variable first");
         }
         let name = self.fresh_name("device", names);
-        self.declare(&[format!(
-            "let {name} = shardable::device_of(&{}){};",
-            self.site.text(value),
-            self.unwrap
-        )]);
+        let written = self.site.text(value);
+        let device = if child.operand.is_opaque {
+            let mut named = parts
+                .iter()
+                .filter(|part| part.form == Form::Tensor && is_repeatable(part.value));
+            let tensor = named
+                .next()
+                .ok_or("its tensors are results of calls; give one a variable first")?;
+            format!(
+                "device_of_opaque(&{written}, {}.device())",
+                self.site.text(tensor.value)
+            )
+        } else {
+            format!("device_of(&{written}){}", self.unwrap)
+        };
+        self.declare(&[format!("let {name} = shardable::{device};")]);
         Ok(format!("&{name}"))
     }
 

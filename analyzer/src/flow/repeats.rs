@@ -1,0 +1,81 @@
+//! Spares a large helper its later evaluations, where they could show nothing new.
+//!
+//! A call of a helper is one finding, however many joins are under it. Once it has one, only the helper's other effects
+//! matter. A dispatcher of attention kernels is reached by many paths, and would be evaluated in full on each.
+
+use std::rc::Rc;
+
+use super::{Arg, Event, Flow, Site, Val, Viewpoint};
+use crate::domain::{Kind, Source};
+use crate::ids::{FnId, Src};
+use crate::ir::Span;
+
+/// How many steps a helper must have taken. A smaller one is evaluated again, which is more exact.
+const MIN_STEPS: usize = 300;
+
+impl Flow<'_, '_> {
+    /// Runs a helper, unless it has been run on arguments like these, did nothing but compute, and its call has a join already.
+    pub(super) fn enter_helper(
+        &mut self,
+        function: FnId,
+        arguments: &[Arg],
+        site: Rc<Site>,
+        span: Span,
+    ) -> Val {
+        let values: Vec<_> = arguments
+            .iter()
+            .map(|argument| argument.value.clone())
+            .collect();
+        let is_live = |part: &Val| matches!(part, Val::Borrow(_) | Val::Callable(_));
+        if self.proving()
+            || matches!(self.task.viewpoint, Viewpoint::Building | Viewpoint::Caller)
+            || values.iter().any(|value| value.any(&is_live))
+        {
+            return self.enter(function, values, Some(site));
+        }
+        // Of a callee, only the uses of its arguments are asked.
+        let is_settled = site.has_join.get() || matches!(self.task.viewpoint, Viewpoint::Callee(_));
+        if is_settled && let Some(earlier) = self.computed_by.get(&function).cloned() {
+            let inputs = self.sources_in(arguments);
+            if inputs
+                .iter()
+                .all(|input| self.sources[*input].unplaced.is_none())
+            {
+                return self.result_again(function, inputs, &earlier, span);
+            }
+        }
+        let (steps, effects, uses) = (self.steps, self.effects, self.placed_uses);
+        let value = self.enter(function, values, Some(site));
+        if self.steps > steps + MIN_STEPS && self.effects == effects && self.placed_uses > uses {
+            let sources = self.sources_of(&value);
+            self.computed_by.insert(function, sources);
+        }
+        value
+    }
+
+    /// It may be anywhere, and may be made of any of the inputs or of whatever the `earlier` result was.
+    fn result_again(
+        &mut self,
+        function: FnId,
+        inputs: Vec<Src>,
+        earlier: &[Src],
+        span: Span,
+    ) -> Val {
+        self.tell(Event::Uses(&inputs), span);
+        let label = Rc::from(&*self.program.functions[function].def.name);
+        let result = self.sources.add(Source {
+            // It may be an argument that is handed back.
+            kind: inputs
+                .iter()
+                .find(|input| self.sources[**input].is_given())
+                .map_or(Kind::Unknown, |input| self.kind(*input)),
+            projected: inputs.iter().any(|input| self.sources[*input].projected),
+            inputs: inputs.clone(),
+            ..Source::new(Kind::Unknown, label, self.locate(span))
+        });
+        for part in inputs.iter().chain(earlier) {
+            self.sources.widen(result, *part);
+        }
+        self.instance(&self.program.signature(function).output, result)
+    }
+}

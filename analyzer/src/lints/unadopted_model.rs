@@ -1,0 +1,68 @@
+//! A model is not `Shardable`, in a crate that has begun to adopt.
+
+use std::collections::HashSet;
+
+use super::check::Check;
+use crate::program::TypeId;
+use crate::report::{Finding, Level, Lint, Subject};
+use crate::verdicts::Verdicts;
+
+pub(super) static LINT: Lint = Lint {
+    name: "unadopted_model",
+    level: Level::Warn,
+    summary: "A model is not `Shardable`, in a crate that has begun to adopt.",
+    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing of a model that does not.
+The loader cannot load it either. `cargo shard-lint --fix` adopts it. A model that loads only from GGUF is not reported.
+
+To leave one out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The compiler ignores that.
+
+```rust
+#[derive(Shardable)]
+struct Head { proj: Linear }
+
+struct Model { layers: Vec<Linear> }
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+struct Head { proj: Linear }
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Linear> }
+```
+"#,
+};
+
+pub(super) fn check(check: &mut Check) {
+    let ty = check.ty;
+    if check.program.types[check.id].is_annotated() || check.program.loads_only_gguf(check.id) {
+        return;
+    }
+    let message = format!(
+        "the model `{}` is not `Shardable`, so it is not checked and cannot be placed",
+        ty.name
+    );
+    let finding = Finding {
+        label: "not adopted".into(),
+        help: "run `cargo shard-lint --fix`".into(),
+        ..LINT.finding(ty.location, Subject::Code, message)
+    };
+    check.report(finding, None, &[]);
+}
+
+/// Checks the models among `types` whose crates have an annotated type among them too.
+pub(super) fn among(verdicts: &Verdicts, types: &[TypeId]) -> Vec<Finding> {
+    let program = verdicts.program;
+    let crate_of = |id: &TypeId| program.root_of(program.types[*id].scope);
+    let begun: HashSet<_> = (types.iter().filter(|id| program.types[**id].is_annotated()))
+        .map(crate_of)
+        .collect();
+    let roots = verdicts.structure.roots.iter();
+    roots
+        .filter(|id| types.binary_search(id).is_ok() && begun.contains(&crate_of(id)))
+        .flat_map(|id| Check::run(verdicts, *id, check))
+        .collect()
+}

@@ -1,0 +1,193 @@
+//! Tells models from the other types that hold weights: servers, pipelines and wrappers of a `VarBuilder`.
+
+use std::collections::HashSet;
+
+#[cfg(feature = "files")]
+use super::Def;
+use super::{Collection, FnId, Mode, Program, Ty, TypeId, reachable};
+use crate::ir::{self, Receiver};
+use crate::library::Layer;
+
+impl Program<'_> {
+    /// The models and their parts. What only holds a model, and has no part in computing with it, is left out.
+    pub(super) fn models(&self) -> HashSet<TypeId> {
+        let mut makers: index_vec::IndexVec<TypeId, Vec<FnId>> =
+            self.types.iter().map(|_| Vec::new()).collect();
+        // The macros see one file, where a type's constructor or its methods may be missing.
+        let is_partial = self.mode == Mode::Prove;
+        for function in self.functions.indices().filter(|_| !is_partial) {
+            let made = match &self.signature(function).output {
+                Ty::Maybe(inner) => inner,
+                other => other,
+            };
+            for id in made.candidates() {
+                makers[id].extend((!self.is_method(function)).then_some(function));
+            }
+        }
+        let weighted = |id: &TypeId| self.types[*id].facts.is_model;
+        let certain = (self.types.indices().filter(weighted))
+            .filter(|id| is_partial || self.is_surely_model(*id, &makers[*id]));
+        let mut models = reachable(self, certain.collect(), |_, _| true);
+        models.retain(weighted);
+        models
+    }
+
+    /// `makers` are the functions that give a new one.
+    fn is_surely_model(&self, id: TypeId, makers: &[FnId]) -> bool {
+        let info = &self.types[id];
+        let parameters = || (makers.iter()).flat_map(|maker| &self.signature(*maker).parameters);
+        if info.is_annotated() || makers.iter().any(|maker| self.takes_builder(*maker)) {
+            return true;
+        }
+        let holds_model =
+            (info.fields.iter()).any(|ty| self.facts(ty).is_model && self.holds_stack(ty));
+        if !holds_model && info.fields.iter().any(|ty| self.has_own_layers(ty)) {
+            return true;
+        }
+        // It opens a checkpoint itself, so no loader can build it.
+        let is_closed = !makers.is_empty()
+            && parameters().all(|ty| *ty == Ty::Device || !self.facts(ty).holds_any())
+            && (info.fields.iter()).any(|ty| self.facts(ty).is_model);
+        // It keeps a tokenizer, a sampler or the like beside a model.
+        let is_application = holds_model
+            && info
+                .fields
+                .iter()
+                .any(|ty| ty.any(&|ty| matches!(ty, Ty::Inert | Ty::Foreign)));
+        info.functions.is_empty()
+            && info
+                .fields
+                .iter()
+                .any(|ty| ty.any(&|ty| self.is_list_of_models(ty)))
+            || !is_closed
+                && info.functions.iter().any(|method| {
+                    is_forward(self.functions[*method].def)
+                        || !is_application && self.computes(*method)
+                })
+    }
+
+    /// Whether a field is a layer of candle, or a list of blocks. A list of whole models is neither.
+    fn has_own_layers(&self, field: &Ty) -> bool {
+        field.any(&|ty| {
+            matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden))
+                || self.is_list_of_models(ty) && !self.holds_stack(ty)
+        })
+    }
+
+    fn is_list_of_models(&self, ty: &Ty) -> bool {
+        matches!(ty, Ty::Many(Collection::List | Collection::Map, element) if self.facts(element).is_model)
+    }
+
+    /// Whether a type that a field names has a list of blocks somewhere inside.
+    fn holds_stack(&self, field: &Ty) -> bool {
+        let mut named = Vec::new();
+        self.each_named(field, false, &mut |id, _| named.push(id));
+        let inside = reachable(self, named, |_, _| true);
+        let mut fields = inside.iter().flat_map(|id| &self.types[*id].fields);
+        fields.any(|ty| ty.any(&|ty| self.is_list_of_models(ty)))
+    }
+
+    /// The types that only carry weights to a constructor, as the settings of a layer do.
+    pub(super) fn settings(&self) -> HashSet<TypeId> {
+        let is_maker = |function: &FnId| {
+            !self.is_method(*function) && self.facts(&self.signature(*function).output).is_model
+        };
+        let parameters = (self.functions.indices().filter(is_maker))
+            .flat_map(|maker| &self.signature(maker).parameters);
+        let has_code = |id: &TypeId| {
+            let mut functions = self.types[*id].functions.iter();
+            self.types[*id].is_annotated()
+                || functions.any(|function| {
+                    self.is_method(*function) && self.handles_tensors(*function)
+                        || self.is_constructor(*function)
+                })
+        };
+        parameters
+            .flat_map(Ty::candidates)
+            .filter(|id| !has_code(id))
+            .collect()
+    }
+
+    /// Whether a method makes tensors of tensors, as a model's does.
+    fn computes(&self, function: FnId) -> bool {
+        let (signature, is_tensor) = (self.signature(function), |ty: &Ty| *ty == Ty::Tensor);
+        is_forward(self.functions[function].def)
+            || self.is_method(function)
+                && signature.output.any(&is_tensor)
+                && signature.parameters.iter().any(|ty| ty.any(&is_tensor))
+    }
+
+    /// Whether the type hands out weights to constructors.
+    pub fn is_builder(&self, ty: &Ty) -> bool {
+        ty.any(&|ty| {
+            *ty == Ty::Builder || ty.candidates().iter().any(|id| self.types[*id].is_builder)
+        })
+    }
+
+    /// Whether a type holds a `VarBuilder`, or quantized tensors by name, and no layer. Its fields' facts must be known.
+    pub(super) fn wraps_builder(&self, id: TypeId) -> bool {
+        let info = &self.types[id];
+        let is_store = |at: &usize| {
+            self.is_builder(&info.fields[*at]) || is_quantized_store(&info.def.fields[*at].ty)
+        };
+        let (stores, others): (Vec<_>, Vec<_>) = (0..info.fields.len()).partition(is_store);
+        !stores.is_empty()
+            && !info.is_annotated()
+            && others
+                .iter()
+                .all(|at| !self.has_own_layers(&info.fields[*at]))
+            && (info.functions.iter()).all(|function| !self.computes(*function))
+    }
+
+    /// Whether a model's constructors take quantized files, and none takes candle-nn's `VarBuilder`.
+    #[cfg(feature = "files")]
+    pub fn loads_only_gguf(&self, id: TypeId) -> bool {
+        let (mut takes_dense, mut takes_gguf) = (false, false);
+        for function in (self.types[id].functions.iter()).filter(|id| !self.is_method(**id)) {
+            let (info, types) = (
+                &self.functions[*function],
+                &self.signature(*function).parameters,
+            );
+            for (parameter, ty) in info.def.parameters.iter().zip(types) {
+                let mut written = &parameter.ty;
+                while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
+                    written = inner;
+                }
+                let is_file = |def: &Def| {
+                    matches!(
+                        def,
+                        Def::Foreign {
+                            owner: "gguf_file" | "ggml_file" | "quantized_var_builder",
+                            ..
+                        }
+                    )
+                };
+                takes_gguf |= matches!(written, ir::Type::Path(path) if self.resolve(info.scope, &path.segments).iter().any(is_file));
+                takes_dense |= *ty == Ty::Builder;
+                let wrappers = ty
+                    .candidates()
+                    .into_iter()
+                    .filter(|id| self.types[*id].is_builder);
+                for wrapper in reachable(self, wrappers.collect(), |_, _| true) {
+                    let info = &self.types[wrapper];
+                    takes_gguf |= info
+                        .def
+                        .fields
+                        .iter()
+                        .any(|field| is_quantized_store(&field.ty));
+                    takes_dense |= info.fields.contains(&Ty::Builder);
+                }
+            }
+        }
+        takes_gguf && !takes_dense
+    }
+}
+
+pub(super) fn is_forward(function: &ir::Function) -> bool {
+    function.receiver != Receiver::None && matches!(&*function.name, "forward" | "forward_t")
+}
+
+/// Whether the type is a map of names to quantized tensors.
+fn is_quantized_store(ty: &ir::Type) -> bool {
+    (ty.names("HashMap") || ty.names("BTreeMap")) && ty.names("QTensor")
+}
