@@ -7,29 +7,13 @@ mod corpus_path;
 #[path = "../../tests/src/timing.rs"]
 mod timing;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use shardable_analyzer::Project;
 use timing::compare;
 
 const ROUNDS: usize = 9;
-
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let all = paths.flat_map(|path| {
-        if path.is_dir() {
-            files(&path)
-        } else {
-            vec![path]
-        }
-    });
-    all.filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
-        .collect()
-}
 
 fn infer(folder: &Path) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
@@ -46,7 +30,7 @@ fn infer(folder: &Path) {
 
 fn main() {
     let corpus = corpus_path::sources();
-    let files = files(&corpus);
+    let files = corpus_path::files(&corpus);
     // First, while this process's peak is still that of the analysis.
     Project::new().file(corpus.join("lib.rs")).infer();
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();

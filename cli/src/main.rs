@@ -14,6 +14,7 @@ mod infer;
 mod init;
 mod lint;
 mod plan;
+mod progress;
 mod simulate;
 
 use std::ffi::OsString;

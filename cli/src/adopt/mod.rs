@@ -78,6 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             printable(&shown(path).to_string_lossy())
         );
     }
+    fix::summary::print(&proposal.models);
     let verb = match (edits.is_empty(), args.diff) {
         (true, _) => "Unchanged",
         (false, true) => "Would adopt",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use cargo_metadata::{Metadata, Package, Source};
-use shardable_analyzer::{Fix, FixOptions, Note, Project};
+use shardable_analyzer::{Fix, FixOptions, FixedModel, Note, Project};
 
 use super::record::{Record, digest};
 use super::{patch, update, upstream};
@@ -14,11 +14,13 @@ use crate::cargo::runtime::Runtime;
 use crate::cargo::{folder_of, relative, shown};
 use crate::fix;
 use crate::fix::write::{self, Edit};
+use crate::progress::with_progress;
 
 pub struct Proposal {
     /// The workspace's manifests come last, so an interrupted run never patches half a copy in.
     pub edits: Vec<Edit>,
     pub notes: Vec<Note>,
+    pub models: Vec<FixedModel>,
     /// Where each file of the copy comes from.
     sources: BTreeMap<PathBuf, PathBuf>,
 }
@@ -39,7 +41,10 @@ impl Proposal {
         let runtime = Runtime::of(workspace)?.map_or_else(Runtime::beside_this_command, Ok)?;
         let manifests = patch::edits(workspace, package, source, &runtime)?;
         let Fix {
-            changes, mut notes, ..
+            changes,
+            mut notes,
+            mut models,
+            ..
         } = fixed(workspace, package)?;
         if changes.is_empty() {
             notes.iter().for_each(fix::explain);
@@ -71,9 +76,9 @@ impl Proposal {
             );
             edits.push(Edit::from(&change));
         }
-        for note in &mut notes {
-            if let Ok(inside) = note.path.strip_prefix(folder) {
-                note.path = shown(&copy.join(inside));
+        for path in paths(&mut notes, &mut models) {
+            if let Ok(inside) = path.strip_prefix(folder) {
+                *path = shown(&copy.join(inside));
             }
         }
         edits.extend(update::edits(&copy, &files)?);
@@ -85,6 +90,7 @@ impl Proposal {
         Ok(Self {
             edits,
             notes,
+            models,
             sources,
         })
     }
@@ -93,7 +99,10 @@ impl Proposal {
     pub fn to_fix_again(workspace: &Metadata, package: &Package) -> anyhow::Result<Self> {
         let copy = folder_of(package);
         let Fix {
-            changes, mut notes, ..
+            changes,
+            mut notes,
+            mut models,
+            ..
         } = fixed(workspace, package)?;
         let mut edits: Vec<_> = changes.iter().map(Edit::from).collect();
         if let Some(mut record) = Record::read(copy)? {
@@ -107,12 +116,13 @@ impl Proposal {
             }
             edits.extend(record.edit(copy)?);
         }
-        for note in &mut notes {
-            note.path = shown(&note.path);
+        for path in paths(&mut notes, &mut models) {
+            *path = shown(path);
         }
         Ok(Self {
             edits,
             notes,
+            models,
             sources: BTreeMap::new(),
         })
     }
@@ -137,6 +147,14 @@ impl Proposal {
     }
 }
 
+fn paths<'f>(
+    notes: &'f mut [Note],
+    models: &'f mut [FixedModel],
+) -> impl Iterator<Item = &'f mut PathBuf> {
+    let of_notes = notes.iter_mut().map(|note| &mut note.path);
+    of_notes.chain(models.iter_mut().map(|model| &mut model.path))
+}
+
 /// The fix of the package's library, where it lies.
 fn fixed(workspace: &Metadata, package: &Package) -> anyhow::Result<Fix> {
     let library = package
@@ -152,5 +170,7 @@ fn fixed(workspace: &Metadata, package: &Package) -> anyhow::Result<Fix> {
     eprintln!("{:>12} {} {}", "Reading", package.name, package.version);
     let project = with_copies_for(Project::new().file(&library.src_path), workspace, package);
     let edition = package.edition.as_str().parse().unwrap_or(2024);
-    Ok(project.fix(&FixOptions::default().edition(edition))?)
+    Ok(with_progress("Fixing", || {
+        project.fix(&FixOptions::default().edition(edition))
+    })?)
 }

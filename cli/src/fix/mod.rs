@@ -2,6 +2,7 @@
 
 mod manifest;
 mod suggest;
+pub mod summary;
 pub mod vcs;
 mod vendored;
 pub mod write;
@@ -10,13 +11,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use shardable_analyzer::lints::{self, Level};
-use shardable_analyzer::{FixOptions, Note};
-use similar::TextDiff;
+use shardable_analyzer::{FixOptions, FixedModel, Note};
+use similar::{Algorithm, TextDiff};
 
 use self::write::Edit;
 use crate::lint::levels::Levels;
 use crate::lint::print;
 use crate::lint::selection::Selected;
+use crate::progress::with_progress;
 
 /// The flags of the fix.
 #[derive(clap::Args)]
@@ -39,6 +41,7 @@ pub enum Next {
     /// Lint the code as it is now. The run fails anyway if the fix `left_work` for the author.
     Lint {
         left_work: bool,
+        models: Vec<FixedModel>,
     },
     Exit(ExitCode),
 }
@@ -46,9 +49,14 @@ pub enum Next {
 /// Fixes the selected code, or previews that, if the flags ask for either.
 pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<Next> {
     if !args.fix && !args.diff {
-        return Ok(Next::Lint { left_work: false });
+        return Ok(Next::Lint {
+            left_work: false,
+            models: Vec::new(),
+        });
     }
-    let mut fix = selected.project.fix(&options(selected, levels))?;
+    let mut fix = with_progress("Fixing", || {
+        selected.project.fix(&options(selected, levels))
+    })?;
     vendored::leave_out(&mut fix);
     match manifest::check_candle(selected, &fix.changes) {
         Err(error) if args.diff => eprintln!("warning: {error:#}"),
@@ -73,8 +81,14 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     manifest::advise(selected, &fix.changes);
     let left_work = fix.notes.iter().any(|note| note.needs_action);
     Ok(match args.diff {
-        true => Next::Exit(u8::from(!fix.changes.is_empty() || left_work).into()),
-        false => Next::Lint { left_work },
+        true => {
+            summary::print(&fix.models);
+            Next::Exit(u8::from(!fix.changes.is_empty() || left_work).into())
+        }
+        false => Next::Lint {
+            left_work,
+            models: fix.models,
+        },
     })
 }
 
@@ -97,7 +111,10 @@ fn options(selected: &Selected, levels: &Levels) -> FixOptions {
 /// A unified diff of one file.
 pub fn diff(path: &Path, before: &str, after: &str) -> String {
     let path = printable(&path.to_string_lossy());
-    let lines = TextDiff::from_lines(before, after);
+    // The default takes time in the square of the number of edits.
+    let lines = TextDiff::configure()
+        .algorithm(Algorithm::Patience)
+        .diff_lines(before, after);
     lines.unified_diff().header(&path, &path).to_string()
 }
 

@@ -39,7 +39,8 @@ enum Format {
 
 /// Infers the selected code. Files that could not be analysed go to stderr, and make the exit code 1.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let analysis = args.selection.resolve(false)?.project.infer();
+    let project = args.selection.resolve(false)?.project;
+    let analysis = crate::progress::with_progress("Inferring", || project.infer());
     let errors: Vec<_> = analysis
         .findings
         .iter()

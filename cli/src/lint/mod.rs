@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use shardable_analyzer::lints::Level;
 
 use crate::fix::{self, Next};
+use crate::progress::with_progress;
 use levels::Levels;
 use render::rustc::{self, MessageFormat};
 use render::{Color, Format, Leveled};
@@ -42,17 +43,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selected = args.selection.resolve(true)?;
     let levels = Levels::of(selected.workspaces.iter())?;
-    let left_work = match fix::run(&args.fix, &selected, &levels)? {
-        Next::Lint { left_work } => left_work,
+    let (left_work, models) = match fix::run(&args.fix, &selected, &levels)? {
+        Next::Lint { left_work, models } => (left_work, models),
         Next::Exit(code) => return Ok(code),
     };
     let code = report(&selected, &levels, &args)?;
+    fix::summary::print(&models);
     Ok(if left_work { ExitCode::FAILURE } else { code })
 }
 
 /// Prints the findings at their configured levels, and gives the exit code that they call for.
 fn report(selected: &Selected, levels: &Levels, args: &Args) -> anyhow::Result<ExitCode> {
-    let analysis = &selected.project.lint();
+    let analysis = &with_progress("Linting", || selected.project.lint());
     let leveled = analysis.findings.iter().map(|finding| {
         match levels.level(finding.lint, &analysis.files[finding.location.file].path) {
             Level::Warn if args.deny_warnings => Leveled {

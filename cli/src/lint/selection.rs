@@ -7,6 +7,9 @@ use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
 use shardable_analyzer::Project;
 
+use crate::cargo::copies;
+use crate::cargo::lockfile::Lockfile;
+
 /// Which code to analyse.
 #[derive(clap::Args)]
 #[group(skip)]
@@ -37,14 +40,15 @@ struct CargoFlags {
     all_features: bool,
     #[arg(long, hide = true)]
     no_default_features: bool,
-    /// Accepted, as are --offline, --frozen and -q; the lint resolves no dependency, and prints no progress
+    /// Accepted, as are --offline and --frozen; the lint resolves no dependency
     #[arg(long)]
     locked: bool,
     #[arg(long, hide = true)]
     offline: bool,
     #[arg(long, hide = true)]
     frozen: bool,
-    #[arg(long, short, hide = true)]
+    /// Print no progress
+    #[arg(long, short)]
     quiet: bool,
 }
 
@@ -61,6 +65,9 @@ pub struct Selected {
 impl Selection {
     /// Finds the files. Cargo is asked about a path only if `needs_manifest`, or if imports depend on it.
     pub fn resolve(&self, needs_manifest: bool) -> anyhow::Result<Selected> {
+        if self.cargo.quiet {
+            crate::progress::silence();
+        }
         if self.paths.is_empty() {
             self.packages()
         } else {
@@ -231,7 +238,9 @@ fn with_libraries<'m>(
             pending.extend(member);
         }
     }
-    crate::cargo::copies::with_copies(project, metadata)
+    let tensorless = Lockfile::of(metadata).tensorless(metadata);
+    let project = tensorless.into_iter().fold(project, Project::tensorless);
+    copies::with_copies(project, metadata)
 }
 
 /// A path relative to the working folder, if it is under it.

@@ -211,14 +211,19 @@ fn the_fix_suggests_adopting_and_then_sees_the_copy() {
     app.write("src/lib.rs", &format!("use zoo::Model;\n{own}"));
     assert_has(
         &app.run(&["--diff"], 1),
-        &["run `cargo shard-lint adopt zoo`"],
+        &[
+            "run `cargo shard-lint adopt zoo`",
+            "Split `Own` (src/lib.rs:8). It can be offloaded.",
+        ],
     );
+    app.run(&["--fix", "--allow-dirty"], 0);
+    assert_has(&app.read("src/lib.rs"), &["#[shard(opaque)]\n    tower"]);
     std::fs::remove_file(app.path("Cargo.lock")).unwrap();
     app.run(&["adopt", "zoo", "--allow-dirty"], 0);
     let log = app.run(&["--fix", "--allow-dirty"], 0);
     assert!(!log.contains("adopt zoo"), "{log}");
     assert_has(
         &app.read("src/lib.rs"),
-        &["#[shard(split)]\npub struct Own"],
+        &["#[shard(split)]\npub struct Own", "<Linear>,\n    tower"],
     );
 }

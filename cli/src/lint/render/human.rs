@@ -1,6 +1,6 @@
 //! Findings as annotated source, drawn by miette.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -19,6 +19,9 @@ const MAX_LINE: usize = 1_000;
 /// A span of more lines than this is marked on its first line only.
 const MAX_LINES: usize = 8;
 
+/// After this many findings of one lint, each takes one line.
+const MAX_IN_FULL: usize = 10;
+
 /// Each finding, with the source that it points at.
 pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> String {
     let theme = if color.is_on() {
@@ -30,9 +33,26 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
         .with_wrap_lines(false)
         .with_links(false);
     let mut sources: HashMap<usize, Arc<Lines>> = HashMap::new();
-    let mut out = String::new();
+    let (mut out, mut brief, mut counts) = (
+        String::new(),
+        BTreeMap::<_, String>::new(),
+        HashMap::<_, usize>::new(),
+    );
     for shown in findings {
         let finding = shown.finding;
+        let count = counts.entry(finding.lint.name).or_default();
+        *count += 1;
+        if *count > MAX_IN_FULL {
+            let line = format!(
+                "  {}: {}\n",
+                place(analysis, finding.location),
+                printable(&finding.message)
+            );
+            *brief
+                .entry((shown.severity(), finding.lint.name))
+                .or_default() += &line;
+            continue;
+        }
         let file = &analysis.files[finding.location.file];
         let mut marks: Vec<(Location, &str)> = Vec::new();
         let mut help = shown.advice();
@@ -78,6 +98,13 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
         // Writing to a string cannot fail.
         let _ = handler.render_report(&mut out, report.as_ref());
         out.push('\n');
+    }
+    for ((severity, lint), lines) in brief {
+        let _ = writeln!(
+            out,
+            "{severity}[{lint}]: {} more\n{lines}",
+            lines.lines().count()
+        );
     }
     out
 }

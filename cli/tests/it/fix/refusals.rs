@@ -93,9 +93,13 @@ fn a_field_that_may_hide_tensors_is_never_skipped() {
             "use candle_nn::Linear;\nstruct Block {{ up: Linear, down: {ty} }}\nstruct Model {{ layers: Vec<Block> }}\n"
         );
         let fixed = fix(&[("lib.rs", &text)]);
-        assert_eq!(fixed.texts[0], text);
         assert!(
-            fixed.notes[0].contains(&format!("`{ty}` cannot be made `Shardable`")),
+            fixed.texts[0].contains(&format!("#[shard(opaque)] down: {ty}")),
+            "{}",
+            fixed.texts[0]
+        );
+        assert!(
+            fixed.notes[0].contains(&format!("`{ty}` is opaque")),
             "{:?}",
             fixed.notes
         );
