@@ -31,6 +31,8 @@ pub(crate) enum Obstacle {
     Shared(TypeId),
     /// It has cells, which something else may look at while the callee has them.
     Watched,
+    /// The callee's result borrows from it, and a copy ends with the call.
+    Returned,
     /// A skipped field that a copy cannot have, or would not write back.
     Skipped(TypeId, usize),
 }

@@ -1,11 +1,15 @@
 //! What became of each model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
+use super::options::FixOptions;
 use crate::edit::Code;
 use crate::library::Layer;
+use crate::lints;
 use crate::program::{Program, Ty, TypeId, reachable};
+use crate::report::{Finding, Level};
+use crate::verdicts::under;
 
 /// A model in the reported files, as the fix leaves it.
 #[derive(Clone, Debug)]
@@ -31,6 +35,8 @@ pub enum Outcome {
     Split,
     /// Some can, and others stay on one device each.
     PartlySplit,
+    /// It is split, but the lint denies something in it that the fix cannot mend.
+    Unproven,
     /// It can be loaded, on one device.
     Whole,
     /// It is not `Shardable`.
@@ -38,14 +44,46 @@ pub enum Outcome {
 }
 
 /// `kept_whole` has the reason for each type that could not be split.
-pub(super) fn of_models(code: &Code, kept_whole: &BTreeMap<TypeId, String>) -> Vec<FixedModel> {
+pub(super) fn of_models(
+    code: &Code,
+    options: &FixOptions,
+    kept_whole: &BTreeMap<TypeId, String>,
+) -> Vec<FixedModel> {
     let types = &code.program.types;
+    let mut denied = HashMap::new();
+    let mut first_denied = |root| {
+        let mut parts = Vec::from_iter(under(code.program, vec![root]));
+        parts.sort_by_key(|id| (*id != root, *id));
+        parts.into_iter().find_map(|id| {
+            let mut is_denied = |finding: &Finding| {
+                finding.lint.level == Level::Deny && !options.ignores(finding.lint.name)
+            };
+            let first = denied.entry(id).or_insert_with(|| {
+                lints::of_type(code.verdicts(), id)
+                    .into_iter()
+                    .find(&mut is_denied)
+            });
+            first.as_ref().map(|finding| {
+                format!(
+                    "{} (`{}`); {}",
+                    finding.message, finding.lint.name, finding.help
+                )
+            })
+        })
+    };
     let roots = code.structure.roots.iter();
     let mut models: Vec<_> = roots
         .filter(|id| code.files[types[**id].file].is_reported)
         .map(|&id| {
-            let (file, (outcome, remark)) =
+            let (file, (mut outcome, mut remark)) =
                 (&code.files[types[id].file], judge(code, id, kept_whole));
+            if let Some(finding) = (outcome <= Outcome::PartlySplit)
+                .then(|| first_denied(id))
+                .flatten()
+            {
+                (outcome, remark) = (Outcome::Unproven, format!("{finding}. {remark}"));
+            }
+
             FixedModel {
                 name: types[id].def.name.to_string(),
                 path: file.path.clone(),

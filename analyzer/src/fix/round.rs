@@ -105,7 +105,7 @@ impl Round<'_, '_, '_> {
                     .iter()
                     .flat_map(|(id, reason)| self.why_whole(*id, reason)),
             );
-            found.models = outcomes::of_models(self.code, self.kept_whole);
+            found.models = outcomes::of_models(self.code, self.options, self.kept_whole);
         }
         found
     }
@@ -215,10 +215,24 @@ impl Round<'_, '_, '_> {
             .iter()
             .filter(|id| choice.types.contains_key(id) && !self.declared_split.contains(id))
         {
-            if let Some(reason) = generics::unbounded_caller(self.code.program, id) {
+            if let Some(reason) = generics::unbounded_caller(self.code.program, id)
+                .or_else(|| self.returned_argument(id))
+            {
                 found.stuck.entry(id).or_insert(reason);
             }
         }
+    }
+
+    /// Why the type would not compile as a split one, if a child's result borrows from an argument.
+    fn returned_argument(&self, id: TypeId) -> Option<String> {
+        let mut arguments = self.code.verdicts().seen[id].arguments.found.iter();
+        let location = arguments
+            .find(|argument| argument.what == Obstacle::Returned)?
+            .location;
+        let argument = self.code.files[location.file].at(location);
+        Some(format!(
+            "the result of a child's method borrows from its argument `{argument}`; return that by value"
+        ))
     }
 
     /// Names the joins that have no bridge. `reason` stands in if that shows only once others are bridged.

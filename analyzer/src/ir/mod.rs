@@ -282,6 +282,9 @@ pub(crate) struct Parameter {
     pub span: Span,
     pub pattern: Pattern,
     pub ty: Type,
+    /// It has a shared reference whose lifetime the function's output names.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub is_returned: bool,
 }
 
 /// One lowered file.

@@ -47,4 +47,6 @@ pub use crate::report::{Level, Lint};
 #[cfg(feature = "files")]
 pub use rules::{ALL, named};
 #[cfg(feature = "files")]
-pub(crate) use {rules::fix, rules::mendable, rules::run, unanalysed_code::unreadable};
+pub(crate) use {
+    rules::fix, rules::mendable, rules::of_type, rules::run, unanalysed_code::unreadable,
+};

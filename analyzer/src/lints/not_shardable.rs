@@ -175,6 +175,10 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
             "it has cells, which a closure or another argument of the call may use while the callee has a copy",
             "hand the closure what it needs as its parameters, and pass the struct once, by `&mut`",
         ),
+        Obstacle::Returned => (
+            "the callee's result borrows from it, which does not compile, since its copy ends with the call",
+            "return the tensor by value, which costs nothing",
+        ),
         Obstacle::Exclusive => (
             "it has to be copied, but holds a `&mut` or a guard",
             "pass the struct by `&mut`, or pass that part as an argument of its own",

@@ -112,6 +112,11 @@ pub(crate) fn mendable(code: &Code, is_reported: &dyn Fn(FileId) -> bool) -> Vec
     findings
 }
 
+/// What every lint finds in one type.
+pub(crate) fn of_type(verdicts: &Verdicts, id: TypeId) -> Vec<Finding> {
+    check_all(verdicts, RULES.iter(), &[id])
+}
+
 fn check_all<'r>(
     verdicts: &Verdicts,
     rules: impl Iterator<Item = &'r Rule> + Clone,

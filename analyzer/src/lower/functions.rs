@@ -113,6 +113,7 @@ impl Lower<'_> {
                         span,
                         pattern: self.pattern(&typed.pat, false),
                         ty: types::ty(&typed.ty),
+                        is_returned: types::is_borrowed_by(&typed.ty, sig),
                     });
                 }
             }

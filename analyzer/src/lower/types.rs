@@ -3,6 +3,8 @@
 use syn::{GenericArgument, PathArguments, TypeParamBound};
 
 use super::name;
+use syn::visit::Visit;
+
 use crate::ir::{Generic, Path, Type};
 
 pub(super) fn ty(written: &syn::Type) -> Type {
@@ -94,4 +96,34 @@ pub(super) fn generics(written: &syn::Generics) -> Vec<Generic> {
         }
     };
     written.type_params().map(lower).collect()
+}
+
+/// Whether a parameter has a shared reference with a lifetime of the function's own that its output names.
+pub(super) fn is_borrowed_by(parameter: &syn::Type, function: &syn::Signature) -> bool {
+    struct Search<'a> {
+        lifetime: &'a syn::Lifetime,
+        is_named: bool,
+        is_shared: bool,
+    }
+    impl Visit<'_> for Search<'_> {
+        fn visit_lifetime(&mut self, found: &syn::Lifetime) {
+            self.is_named |= found == self.lifetime;
+        }
+
+        fn visit_type_reference(&mut self, found: &syn::TypeReference) {
+            self.is_shared |=
+                found.mutability.is_none() && found.lifetime.as_ref() == Some(self.lifetime);
+            syn::visit::visit_type_reference(self, found);
+        }
+    }
+    function.generics.lifetimes().any(|declared| {
+        let [mut input, mut output] = [(); 2].map(|()| Search {
+            lifetime: &declared.lifetime,
+            is_named: false,
+            is_shared: false,
+        });
+        input.visit_type(parameter);
+        output.visit_return_type(&function.output);
+        input.is_shared && output.is_named
+    })
 }

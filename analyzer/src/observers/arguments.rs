@@ -12,7 +12,7 @@ impl Observer for Arguments {
     fn see(&mut self, event: &Event, scene: &Scene) {
         let (
             Event::Sends {
-                is_split: false,
+                is_split,
                 targets,
                 arguments,
                 ..
@@ -25,10 +25,23 @@ impl Observer for Arguments {
         if !scene.program.types[subject].def.is_split() {
             return;
         }
+        let parameters = targets
+            .iter()
+            .take(1)
+            .flat_map(|function| &scene.program.functions[*function].def.parameters);
+        for (parameter, argument) in parameters.zip(*arguments) {
+            if parameter.is_returned && !argument.sources.is_empty() {
+                At {
+                    location: argument.location,
+                    ..scene.at(Obstacle::Returned)
+                }
+                .add_to(&mut self.found);
+            }
+        }
         for (at, argument) in arguments
             .iter()
             .enumerate()
-            .filter(|(_, argument)| !argument.sources.is_empty())
+            .filter(|(_, argument)| !is_split && !argument.sources.is_empty())
         {
             let parameter = targets.first().map(|function| (*function, at));
             let is_watched = |(other, beside): (usize, &Sent)| {

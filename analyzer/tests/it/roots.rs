@@ -65,6 +65,9 @@ fn the_fix_tells_what_became_of_each_model() {
         struct Pair { stuck: Stuck, blocks: Vec<Block> } impl Pair { fn new(vb: VarBuilder) -> Self { todo!() } }
         struct Alone { blocks: Vec<Block> } impl Alone { fn forward(&self, x: &Tensor) -> Tensor { mix!(x, self.blocks[0].forward(x)) } }
         struct Foreign { blocks: Vec<other::Block> } impl Foreign { fn forward(&self, x: &Tensor) -> Result<Tensor> { self.blocks[0].forward(x) } }
+        struct Picker { proj: Linear } impl Picker { fn pick<'a>(&self, x: &'a Tensor) -> &'a Tensor { x } }
+        struct Picks { all: Vec<Picker> } impl Picks { fn forward(&self, x: &Tensor) -> Tensor { self.all[0].pick(x).clone() } }
+        struct Asks { blocks: Vec<Block> } impl Asks { fn forward(&self, x: &Tensor) -> Result<Tensor> { if x.device().is_cpu() { x.relu() } else { self.blocks[0].forward(x) } } }
         struct Packed { blocks: Vec<QMatMul> } impl Packed { fn new(file: candle_core::quantized::gguf_file::Content) -> Self { todo!() } }";
     let fix = project(items).fix(&FixOptions::default()).unwrap();
     let expected = [
@@ -79,8 +82,10 @@ fn the_fix_tells_what_became_of_each_model() {
             Outcome::PartlySplit,
             "`Stuck` stays whole until this is mended: in `forward`",
         ),
+        ("Asks", Outcome::Unproven, "`device_kind_branch`"),
         ("Head", Outcome::Whole, "no list of layers"),
         ("Alone", Outcome::Whole, "inside a macro"),
+        ("Picks", Outcome::Whole, "borrows from its argument `x`"),
         ("Packed", Outcome::Left, "GGUF"),
     ];
     assert_eq!(fix.models.len(), expected.len());

@@ -7,6 +7,7 @@ pub fn print(models: &[FixedModel]) {
         let word = match model.outcome {
             Outcome::Split => "Split",
             Outcome::PartlySplit => "Partly split",
+            Outcome::Unproven => "Not proven",
             Outcome::Whole => "Kept whole",
             _ => "Left",
         };
