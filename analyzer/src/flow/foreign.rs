@@ -165,7 +165,8 @@ impl Flow<'_, '_> {
             }
             (F::OpensDevice, _) => {
                 let device = self.source(Kind::Unknown, format!("`Device::{name}`").into(), span);
-                self.sources[device].unplaced = Some(device);
+                (self.sources[device].unplaced, self.sources[device].is_fixed) =
+                    (Some(device), true);
                 Val::maybe(Val::Device(device))
             }
             // Only the device counts: the rest is data on the host.

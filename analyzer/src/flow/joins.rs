@@ -80,7 +80,10 @@ impl Flow<'_, '_> {
             self.own_location(Span::default()).file_id(),
         );
         let (mut described, mut ranks) = (Vec::new(), Vec::new());
-        for operand in site.as_ref().map_or(operands, |site| &site.operands) {
+        let own = site.as_ref().map_or(operands, |site| &site.operands);
+        // A helper that is given no tensor has found these itself.
+        let is_found = self.sources_in(own).is_empty();
+        for operand in if is_found { operands } else { own } {
             let sources = self.sources_of(&operand.value);
             let Some(rank) = sources
                 .iter()
@@ -93,7 +96,11 @@ impl Flow<'_, '_> {
                 if !self.sources[child].unrouted && self.placement(&ty) == Placement::Whole && self.program.facts(&ty).holding == Holding::Surely);
             ranks.push(rank);
             described.push(Operand {
-                location: Location::new(file, operand.span),
+                location: if is_found {
+                    self.own_location(operand.span)
+                } else {
+                    Location::new(file, operand.span)
+                },
                 shape: self.shape(&operand.value),
                 origins: self.sources.origins(&sources),
                 device: self

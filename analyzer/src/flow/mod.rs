@@ -28,6 +28,7 @@ mod places;
 mod positions;
 mod repeats;
 mod rows;
+mod sending;
 mod slots;
 mod start;
 mod stores;

@@ -36,6 +36,36 @@ impl<'p> Flow<'_, 'p> {
         })
     }
 
+    /// The same, by code that has only what it is `given` and what the closures return.
+    fn call_back_given(&mut self, value: &Val, given: &[Src], span: Span) -> Val {
+        let are_fixed = |flow: &Self, sources: &[Src]| {
+            sources
+                .iter()
+                .all(|source| !flow.sources.depends_on_plan(*source))
+        };
+        if are_fixed(self, given) && !self.proving() {
+            let unplaced = given
+                .iter()
+                .find_map(|source| self.sources[*source].unplaced);
+            let results = self.call_back_with(value, span, |flow, _| {
+                flow.opaque(Source {
+                    is_fixed: true,
+                    unplaced,
+                    ..Source::new(
+                        Kind::Unknown,
+                        "a closure's argument".into(),
+                        flow.locate(span),
+                    )
+                })
+            });
+            let returned = self.sources_of(&results);
+            if are_fixed(self, &returned) {
+                return results;
+            }
+        }
+        self.call_back(value, span)
+    }
+
     /// The same, with the value that `argument` gives for each position.
     pub(super) fn call_back_with(
         &mut self,
@@ -65,7 +95,7 @@ impl<'p> Flow<'_, 'p> {
             // What becomes of one unknown value is no further unknown.
             is_news |= !matches!(held, Val::Opaque(_)) && self.carries(&held);
             if held.has_callable() {
-                let results = self.call_back(&held, span);
+                let results = self.call_back_given(&held, &given, span);
                 operand.value = if matches!(held, Val::Callable(_)) {
                     results
                 } else {

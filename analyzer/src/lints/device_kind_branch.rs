@@ -2,7 +2,7 @@
 
 use super::check::Check;
 
-use crate::ir::Receiver;
+use crate::ir::{Expr, ExprKind, Receiver, Span};
 use crate::program::FnId;
 use crate::report::{Finding, Level, Lint, Location, Subject};
 
@@ -16,8 +16,8 @@ none, the layers on a GPU run without one, and nothing fails.
 
 A test of the type's own field, such as `self.device.is_cpu()`, is left to `stored_device_kind`.
 
-Its constructor cannot ask either, since the type keeps one answer for all its layers. A whole layer can, in its
-constructor or at each call: it is built with its own device as `vb.device()`.
+Its constructor cannot ask either, except to refuse a device, since the type keeps one answer for all its layers. A whole
+layer can, in its constructor or at each call: it is built with its own device as `vb.device()`.
 
 ```rust
 #[derive(Shardable)]
@@ -74,7 +74,10 @@ pub(super) fn check(check: &mut Check) {
                 .iter()
                 .any(|parameter| parameter.ty.names("VarBuilder"))
         {
-            tests.extend(def.kind_tests.iter().map(|span| {
+            let decides = |test: &&Span| {
+                !(def.body.iter()).any(|body| body.any(&mut |expr| only_refuses(expr, **test)))
+            };
+            tests.extend(def.kind_tests.iter().filter(decides).map(|span| {
                 (
                     Location::new(file, *span),
                     Some(id),
@@ -93,6 +96,35 @@ pub(super) fn check(check: &mut Check) {
             ))
         };
         check.report(finding, function, &[]);
+    }
+}
+
+/// Whether an expression holds the test, and either fails or does nothing. The load then fails, or every layer is alike.
+fn only_refuses(expr: &Expr, test: Span) -> bool {
+    expr.span.start <= test.start
+        && test.end <= expr.span.end
+        && match &expr.kind {
+            // A missing `else` has the span of the first branch.
+            ExprKind::If(parts) => {
+                fails_or_passes(&parts[1])
+                    && (parts[2].span == parts[1].span || fails_or_passes(&parts[2]))
+            }
+            ExprKind::Match(_, arms) => arms.iter().all(|arm| fails_or_passes(&arm.body)),
+            _ => false,
+        }
+}
+
+fn fails_or_passes(branch: &Expr) -> bool {
+    match &branch.kind {
+        ExprKind::Fail(_) => true,
+        ExprKind::Return(value) => {
+            matches!(&value.kind, ExprKind::Call(function, _) if matches!(&function.kind, ExprKind::Path(path) if path.last() == "Err"))
+        }
+        ExprKind::Block(..) | ExprKind::Familiar(_) => {
+            branch.parts().into_iter().all(fails_or_passes)
+        }
+        ExprKind::Tuple(members) => members.is_empty(),
+        _ => false,
     }
 }
 

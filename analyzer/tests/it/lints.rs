@@ -201,3 +201,27 @@ fn only_a_whole_types_constructor_may_ask_for_the_kind_of_its_device() {
         [("device_kind_branch", "vb.device().is_cuda()")]
     );
 }
+
+#[test]
+fn a_split_types_constructor_may_refuse_a_kind_of_device() {
+    let with = |test: &str| {
+        crate::lints(&format!(
+            "#[derive(Shardable)] #[shard(split)] struct Model {{ layers: Vec<Linear>, fused: bool }}
+            impl Model {{ fn new(vb: VarBuilder) -> Result<Self> {{ let mut fused = false; {test}; Ok(Self {{ layers: vec![], fused }}) }} }}"
+        ))
+    };
+    for test in [
+        "match vb.device() { Device::Cuda(_) => {} _ => candle_core::bail!(\"no GPU\") }",
+        "if !vb.device().is_cuda() { return Err(no_gpu()); }",
+    ] {
+        assert_eq!(with(test), [""; 0], "{test}");
+    }
+    for test in [
+        "if vb.device().is_cuda() { fused = true }",
+        "fused = match vb.device() { Device::Cuda(_) => true, _ => false }",
+        "fused = if vb.device().is_cuda() { true } else { false }",
+        "if vb.device().is_cuda() { return Self::fused(vb); }",
+    ] {
+        assert_eq!(with(test), ["device_kind_branch"], "{test}");
+    }
+}

@@ -4,19 +4,14 @@ use shardable_analyzer::{FixedModel, Outcome};
 
 pub fn print(models: &[FixedModel]) {
     for model in models {
-        let word = match model.outcome {
-            Outcome::Split => "Split",
-            Outcome::PartlySplit => "Partly split",
-            Outcome::Unproven => "Not proven",
-            Outcome::Whole => "Kept whole",
-            _ => "Left",
+        let (word, stop) = match model.outcome {
+            Outcome::Split => ("Split", "."),
+            Outcome::PartlySplit => ("Partly split", ":"),
+            Outcome::Unproven => ("Split", ", but the lint denies it:"),
+            Outcome::Whole => ("Kept whole", ":"),
+            _ => ("Left", ":"),
         };
         let (name, path, line) = (&model.name, model.path.display(), model.line);
-        let stop = if model.outcome == Outcome::Split {
-            '.'
-        } else {
-            ':'
-        };
         eprintln!(
             "{word:>12} `{name}` ({path}:{line}){stop} {}.",
             model.remark
