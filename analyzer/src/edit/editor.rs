@@ -123,7 +123,20 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
         );
     }
 
+    /// A helper's arguments are bridged where it is called, or else its own operations are.
     pub fn bridge(&mut self, join: &At<Join>) -> Mended {
+        self.bridge_here(join).or_else(|reason| {
+            let (function, inner) = *join.what.within.clone().ok_or(&reason)?;
+            let inner = At {
+                function: Some(function),
+                location: inner.location,
+                what: inner,
+            };
+            self.bridge_here(&inner).map_err(|_| reason)
+        })
+    }
+
+    fn bridge_here(&mut self, join: &At<Join>) -> Mended {
         let (program, file) = (self.code.program, join.location.file_id());
         let span = Span {
             start: join.location.start as u32,

@@ -81,6 +81,8 @@ pub(crate) enum Event<'e> {
         sources: &'e [Src],
         operands: &'e [Operand],
         target: usize,
+        /// For the first operation of candle that joins in a helper: its own operands and target there.
+        within: Option<(&'e [Operand], usize)>,
     },
     Bridges {
         inputs: &'e [Src],

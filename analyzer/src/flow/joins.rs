@@ -2,7 +2,7 @@
 
 use super::{Arg, Event, Flow, Placement, Val};
 use crate::domain::{Cause, Collection, Kind, Operation};
-use crate::ids::Src;
+use crate::ids::{FileId, Src};
 use crate::ir::Span;
 use crate::library::Layer;
 use crate::program::{Holding, Ty};
@@ -48,13 +48,31 @@ impl Flow<'_, '_> {
                 .iter()
                 .any(|source| self.sources.depends_on_plan(*source))
         {
-            let (operands, target) = self.describe(operands);
+            let site = self.frame.site.clone();
+            let is_first = site.as_ref().is_some_and(|site| !site.has_join.get());
+            let within = (is_first && operation.cause == Cause::Operation && !self.proving())
+                .then(|| self.describe(operands, self.frame.file));
+            let (mut operands_there, target) = match &site {
+                // A helper that is given no tensor has found these itself.
+                Some(site) if !self.sources_in(&site.operands).is_empty() => {
+                    self.describe(&site.operands, site.location.file_id())
+                }
+                _ => self.describe(operands, self.frame.file),
+            };
+            if let Some(site) = site.filter(|site| self.sources_in(&site.operands).is_empty()) {
+                operands_there
+                    .iter_mut()
+                    .for_each(|operand| operand.location = site.location);
+            }
             self.tell(
                 Event::Meets {
                     operation,
                     sources: &sources,
-                    operands: &operands,
+                    operands: &operands_there,
                     target,
+                    within: within
+                        .as_ref()
+                        .map(|(operands, target)| (&operands[..], *target)),
                 },
                 span,
             );
@@ -73,17 +91,10 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// The operands as the subject's own code has them, and the one that should stay where it is.
-    fn describe(&mut self, operands: &[Arg]) -> (Vec<Operand>, usize) {
-        let (site, file) = (
-            self.frame.site.clone(),
-            self.own_location(Span::default()).file_id(),
-        );
+    /// The operands, which are written in `file`, and the one that should stay where it is.
+    fn describe(&mut self, operands: &[Arg], file: FileId) -> (Vec<Operand>, usize) {
         let (mut described, mut ranks) = (Vec::new(), Vec::new());
-        let own = site.as_ref().map_or(operands, |site| &site.operands);
-        // A helper that is given no tensor has found these itself.
-        let is_found = self.sources_in(own).is_empty();
-        for operand in if is_found { operands } else { own } {
+        for operand in operands {
             let sources = self.sources_of(&operand.value);
             let Some(rank) = sources
                 .iter()
@@ -96,11 +107,7 @@ impl Flow<'_, '_> {
                 if !self.sources[child].unrouted && self.placement(&ty) == Placement::Whole && self.program.facts(&ty).holding == Holding::Surely);
             ranks.push(rank);
             described.push(Operand {
-                location: if is_found {
-                    self.own_location(operand.span)
-                } else {
-                    Location::new(file, operand.span)
-                },
+                location: Location::new(file, operand.span),
                 shape: self.shape(&operand.value),
                 origins: self.sources.origins(&sources),
                 device: self

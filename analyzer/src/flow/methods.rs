@@ -5,7 +5,7 @@ use super::{Arg, Flow, Val, Viewpoint};
 use crate::domain::Kind;
 use crate::ids::FnId;
 use crate::ir::{self, ExprKind, MethodCall, Span};
-use crate::library::{self, Effect, Receiver};
+use crate::library::{self, Effect, Layer, Receiver};
 use crate::program::Ty;
 use crate::routing::Route;
 
@@ -155,10 +155,12 @@ impl<'p> Flow<'_, 'p> {
         {
             return self.call_child(ty, *child, &own, row.map(|(_, effect)| effect), call);
         }
+        if (!own.is_empty() || matches!(this, Val::Object(Ty::Layer(Layer::Cache), _)))
+            && let Some(value) = self.apply_to_child(&this, call)
+        {
+            return value;
+        }
         if !own.is_empty() {
-            if let Some(value) = self.apply_own(&own, &this, call) {
-                return value;
-            }
             return self.call_own(&own, &this, call);
         }
         // What has no known type may be a tensor.

@@ -9,8 +9,8 @@ use crate::program::{Holding, Ty};
 use crate::routing::Route;
 
 impl Flow<'_, '_> {
-    /// `value.apply(&self.child)`, where `apply` is a method of the program's own. `#[shardable]` moves `value` to the child.
-    pub(super) fn apply_own(&mut self, own: &[FnId], this: &Val, call: &Invocation) -> Option<Val> {
+    /// `value.apply(&self.child)`, where `value` is a struct of tensors, such as a `StreamTensor`. `#[shardable]` moves `value` to the child.
+    pub(super) fn apply_to_child(&mut self, this: &Val, call: &Invocation) -> Option<Val> {
         let ([module], Some(Route::Apply | Route::ApplyEither), false) =
             (call.arguments, call.route, self.proving())
         else {
@@ -66,15 +66,8 @@ impl Flow<'_, '_> {
         let count = 1 + usize::from(matches!(given, Val::Maybe(_)));
         Some(
             self.choose(cases[..count].iter(), |flow, (this, arguments)| {
-                flow.call_any(
-                    own,
-                    &Invocation {
-                        arguments,
-                        ..call.clone()
-                    }
-                    .operands(this),
-                    span,
-                )
+                let receiver = Arg::new((*this).clone(), call.receiver.span);
+                flow.invoke(&Invocation::unrouted(&receiver, call.name, arguments, span))
             }),
         )
     }

@@ -32,6 +32,7 @@ impl Observer for Joins {
                 sources: met,
                 operands,
                 target,
+                within,
             } => {
                 let is_wanted = match scene.viewpoint {
                     // What a caller does with outputs is its own concern, unless the code is written as a part of the model.
@@ -60,7 +61,7 @@ impl Observer for Joins {
                     _ => operation.cause == Cause::Operation || program.mode == Mode::Suspect,
                 };
                 if is_wanted {
-                    self.add(scene.at(Join {
+                    let mut join = Join {
                         kind: sources.classify(operation, met),
                         location: scene.own.location,
                         operator: scene.operator,
@@ -70,7 +71,24 @@ impl Observer for Joins {
                         operands: operands.to_vec(),
                         target,
                         purpose: operation.purpose,
-                    }));
+                        within: None,
+                    };
+                    let At {
+                        function, location, ..
+                    } = scene.here(());
+                    join.within = function.zip(within).map(|(function, (operands, target))| {
+                        Box::new((
+                            function,
+                            Join {
+                                location,
+                                inner: None,
+                                operands: operands.to_vec(),
+                                target,
+                                ..join.clone()
+                            },
+                        ))
+                    });
+                    self.add(scene.at(join));
                 }
             }
             Event::GivesUp if program.mode == Mode::Suspect => self
@@ -98,14 +116,18 @@ impl Joins {
             .entry((join.function, join.location))
             .or_insert(self.found.len());
         match self.found.get_mut(at).map(|known| &mut known.what) {
-            Some(known) if known.inner == join.what.inner => {
-                *known = Join {
-                    kind: known.kind,
-                    ..join.what
+            Some(known) => {
+                let within = join.what.within.clone().or(known.within.take());
+                if known.inner == join.what.inner {
+                    *known = Join {
+                        kind: known.kind,
+                        ..join.what
+                    };
+                } else if join.what.kind < known.kind {
+                    *known = join.what;
                 }
+                known.within = within;
             }
-            Some(known) if join.what.kind < known.kind => *known = join.what,
-            Some(_) => {}
             None => self.found.push(join),
         }
     }

@@ -41,7 +41,11 @@ impl Program<'_> {
         }
         let holds_model =
             (info.fields.iter()).any(|ty| self.facts(ty).is_model && self.holds_stack(ty));
-        if !holds_model && info.fields.iter().any(|ty| self.has_own_layers(ty)) {
+        let is_layer = |ty: &Ty| matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden));
+        if !holds_model && info.fields.iter().any(|ty| self.has_own_layers(ty))
+            || info.fields.iter().any(|ty| ty.any(&is_layer))
+                && info.functions.iter().any(|method| self.computes(*method))
+        {
             return true;
         }
         // It opens a checkpoint itself, so no loader can build it.

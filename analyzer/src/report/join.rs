@@ -37,6 +37,8 @@ pub struct Join {
     /// The operand that should stay where it is while the others are bridged to it: the weight, or the latest value.
     pub target: usize,
     pub(crate) purpose: Purpose,
+    /// If it is in a helper: the first operation there that joins, and the function that has it.
+    pub(crate) within: Option<Box<(crate::ids::FnId, Join)>>,
 }
 
 impl Join {
@@ -52,6 +54,7 @@ impl Join {
             operands: Vec::new(),
             target: 0,
             purpose: Purpose::Other,
+            within: None,
         }
     }
 

@@ -49,3 +49,13 @@ fn each_form_of_bridge_keeps_its_value() {
         all(old.all(&input()).unwrap())
     );
 }
+
+#[test]
+fn bridges_in_helpers_and_in_closures_with_no_types_keep_their_values() {
+    let (old, new) = both(before::serving::Serving::new, after::serving::Serving::new);
+    let all = |outputs: Vec<Tensor>| outputs.iter().map(bits).collect::<Vec<_>>();
+    assert_eq!(
+        all(new.all(&input()).unwrap()),
+        all(old.all(&input()).unwrap())
+    );
+}

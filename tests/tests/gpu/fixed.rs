@@ -1,12 +1,13 @@
 //! Fixed models run with each unit on another GPU than its neighbours.
 
-use candle_core::{Device, Module};
+use candle_core::{Device, Module, Result, Tensor};
 use shardable_tests::fixed::after::decoder::{Decoder, LAYERS};
 use shardable_tests::fixed::after::fusion::Fusion;
 use shardable_tests::fixed::after::parts::Cache;
+use shardable_tests::fixed::after::serving::Serving;
 use shardable_tests::fixed::after::unet::UNet;
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{Tower, WIDTH, dealt, input};
+use shardable_tests::toy::{Tower, WIDTH, assert_same_when_dealt, dealt, input};
 
 #[test]
 fn a_decoder_keeps_each_layers_keys_on_its_gpu() {
@@ -38,4 +39,14 @@ fn each_form_of_bridge_crosses() {
     let model = dealt(Fusion::new, 6);
     let outputs = model.all(&input()).unwrap();
     assert!(outputs.iter().all(|output| output.dim(1).unwrap() == WIDTH));
+}
+
+#[test]
+fn bridges_in_helpers_and_in_closures_with_no_types_cross() {
+    let _gpus = machine(4, GIB);
+    assert_same_when_dealt(Serving::new, |model| {
+        let outputs = model.all(&input())?.into_iter();
+        let on_host = outputs.map(|output| output.to_device(&Device::Cpu));
+        Tensor::cat(&on_host.collect::<Result<Vec<_>>>()?, 0)
+    });
 }

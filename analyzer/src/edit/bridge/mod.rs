@@ -48,11 +48,10 @@ pub(super) fn write(
     let unwrap = site
         .unwrapping(is_candles)
         .ok_or("a bridge can fail, and this code returns no `Result`")?;
-    if site.lacks_types()
-        && parts
-            .iter()
-            .any(|part| matches!(part.value.kind, ExprKind::Local(_)))
-    {
+    if parts.iter().any(|part| {
+        site.lacks_type(part.value)
+            && (part.form != Form::Tensor || !site.layout.text.contains("Tensor"))
+    }) {
         return Err("it is in a closure whose parameters have no types; write those");
     }
     let target = target(join, &parts)?;

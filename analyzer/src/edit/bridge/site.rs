@@ -117,16 +117,17 @@ impl<'a, 'p> Site<'a, 'p> {
         None
     }
 
-    /// Whether the join is in a closure whose parameters get their types from a later call, too late for a method call on them.
-    pub fn lacks_types(&self) -> bool {
-        self.outwards()
-            .any(|step| match (&step.0.kind, &step.1.kind) {
-                (ExprKind::Let(_), ExprKind::Closure(closure)) => closure
-                    .parameters
-                    .iter()
-                    .any(|parameter| !matches!(parameter, ir::Pattern::Typed(_))),
-                _ => false,
-            })
+    /// Whether a value is a parameter of a closure that gets its type from a later call, too late for a method call on it.
+    pub fn lacks_type(&self, value: &Expr) -> bool {
+        let is_it = |parameter: &ir::Pattern| matches!((parameter, &value.kind), (ir::Pattern::Bind { local, .. }, ExprKind::Local(used)) if local == used);
+        self.outwards().any(|(outer, inner)| match &inner.kind {
+            // One that is an argument gets its types from the parameter.
+            ExprKind::Closure(closure) => {
+                !matches!(outer.kind, ExprKind::Method(_) | ExprKind::Call(..))
+                    && closure.parameters.iter().any(is_it)
+            }
+            _ => false,
+        })
     }
 
     /// Whether a block can stand in for the join with no parentheses.

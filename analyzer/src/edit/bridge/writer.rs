@@ -7,6 +7,9 @@ use crate::edit::changes::{Edit, range};
 use crate::ir::{Expr, ExprKind};
 use crate::program::FnId;
 
+/// Gives a tensor or a reference to one a type, and leaves open which it is. A `)` follows the value.
+const AS_TENSOR: &str = "std::borrow::Borrow::<Tensor>::borrow(&";
+
 pub(super) struct Writer<'a, 'p> {
     site: Site<'a, 'p>,
     unwrap: &'static str,
@@ -64,6 +67,7 @@ impl<'a, 'p> Writer<'a, 'p> {
             return self.device_of_child(part, parts, names);
         }
         let name = match is_named {
+            true if self.site.lacks_type(part.value) => format!("{AS_TENSOR}{written})"),
             true if self.needs_parentheses(part.value) => format!("({written})"),
             true => written.to_owned(),
             false => self.hoist(parts, target, names)?,
@@ -284,7 +288,9 @@ impl<'a, 'p> Writer<'a, 'p> {
     fn wrap(&mut self, part: &Part, before: &str, after: &str) {
         let written = range(part.value.span);
         let is_hoisted = self.edits.iter().any(|edit| edit.range == written);
-        let (open, close) = if !is_hoisted && self.needs_parentheses(part.value) {
+        let (open, close) = if self.site.lacks_type(part.value) {
+            (AS_TENSOR, ")")
+        } else if !is_hoisted && self.needs_parentheses(part.value) {
             ("(", ")")
         } else {
             ("", "")

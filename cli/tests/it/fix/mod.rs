@@ -82,7 +82,14 @@ fn fixtures(stage: &str) -> PathBuf {
 /// The cross-crate tests compile and run the snapshots. `UPDATE_FIXED=1` writes them.
 #[test]
 fn models_become_their_snapshots_and_lint_clean() {
-    let names = ["mod.rs", "decoder.rs", "fusion.rs", "parts.rs", "unet.rs"];
+    let names = [
+        "mod.rs",
+        "decoder.rs",
+        "fusion.rs",
+        "parts.rs",
+        "serving.rs",
+        "unet.rs",
+    ];
     let before = names.map(|name| fs::read_to_string(fixtures("before").join(name)).unwrap());
     let files: Vec<_> = names
         .into_iter()
@@ -101,5 +108,6 @@ fn models_become_their_snapshots_and_lint_clean() {
             similar::TextDiff::from_lines(&expected, text).unified_diff()
         );
     }
-    assert_eq!((fixed.notes, fixed.lints), (vec![], vec![]));
+    assert!(matches!(&fixed.notes[..], [only] if only.contains("`Arc<dyn Method>` is opaque")));
+    assert_eq!(fixed.lints, [""; 0]);
 }

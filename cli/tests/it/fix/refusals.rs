@@ -9,20 +9,14 @@ const JOIN: &str = "größe /* é */ + self.bias.t()?";
 fn a_join_that_cannot_be_bridged_keeps_its_type_whole() {
     let cases = [
         ("blend!(größe, self.bias)", "inside a macro"),
-        (
-            "let add = |a, b| a + b;\n add(größe, &self.bias)",
-            "have no types",
-        ),
         ("elsewhere::blend(größe, &self.bias)", "is not known"),
         (
             "elsewhere::blend(&größe, &Tensor::new(1f32, &candle_core::Device::Cpu)?)",
             "on the host",
         ),
-        ("paste(&größe, &self.bias)", "writes into"),
         ("twice(&self.layers[0], &größe)", "still be apart"),
     ];
-    let helpers = "fn paste(into: &Tensor, from: &Tensor) -> Result<Tensor> { into.slice_set(from, 0, 0)?; Ok(into.clone()) }
-        fn twice(layer: &Linear, x: &Tensor) -> Result<Tensor> { layer.forward(&layer.forward(x)?) }";
+    let helpers = "fn twice(layer: &Linear, x: &Tensor) -> Result<Tensor> { layer.forward(&layer.forward(x)?) }";
     for (join, reason) in cases {
         // The first join could be bridged, and must not be once the type stays whole.
         let text = MODEL.replace(JOIN, &format!("let größe = (größe + x)?;\n{join}")) + helpers;

@@ -3,4 +3,5 @@
 pub mod decoder;
 pub mod fusion;
 pub mod parts;
+pub mod serving;
 pub mod unet;
