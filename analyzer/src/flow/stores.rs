@@ -89,7 +89,7 @@ impl Flow<'_, '_> {
                 if self.task.placements[*id] == Placement::Whole
                     && !self.program.is_layer_state(*id) =>
             {
-                let name = format!("a new `{}`", self.program.types[*id].def.name);
+                let name = format!("a new {}", self.program.types[*id].def.name);
                 self.join(
                     Operation::new(&name, Cause::Unknown),
                     &[Arg::new(value.clone(), span)],

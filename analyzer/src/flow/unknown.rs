@@ -164,8 +164,9 @@ impl<'p> Flow<'_, 'p> {
             } => {
                 owner.is_empty() && !library::is_prelude(name) && library::class("", name).is_none()
             }
-            Def::Foreign { krate, owner, .. } => {
-                !library::is_known(krate) && !library::is_primitive(owner)
+            Def::Foreign { krate, owner, name } => {
+                // What belongs to a type is a constant, and never a static.
+ !library::is_known(krate) && !library::is_primitive(owner) && !(owner.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase))
             }
             other => matches!(other, Def::Missing),
         };

@@ -7,7 +7,7 @@ use crate::report::Purpose;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Function {
-    /// It gives no tensor, and uses none.
+    /// It gives no tensor, and joins none.
     Describes,
     /// `Some` and `Ok`.
     Wraps,
@@ -104,6 +104,7 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
     ("candle", "rotary_emb", "rope rope_slow rope_i rope_i_slow rope_thd", Computes(Purpose::Other)),
     ("candle", "encoding sampling moe", "one_hot gumbel_softmax moe_gemm moe_gemm_gguf", Computes(Purpose::Other)),
     ("candle_transformers", "utils", "apply_repeat_penalty repeat_kv", Computes(Purpose::Other)),
+    ("candle", "safetensors", "save", Describes),
     ("candle", "utils", "get_num_threads has_accelerate has_mkl cuda_is_available metal_is_available with_avx \
         with_neon with_simd128 with_f16c", Describes),
     ("candle", "VarBuilder", "zeros from_backend from_tensors from_varmap from_mmaped_safetensors from_npz from_pth \

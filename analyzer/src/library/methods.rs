@@ -116,7 +116,7 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
         (Shows(O::Device), "input_device"),
         (Shows(O::Any), "vars named_vars"),
     ]),
-    (Receiver::Loader, &[(Loads, "load")]),
+    (Receiver::Loader, &[(Loads, "load try_load")]),
     (Receiver::Plain, &[(Then, "then"), (ThenSome, "then_some"), (Prints, "field entry entries key value"),
         (Downloads, "sample sample_f")]),
     (Receiver::List, &[
