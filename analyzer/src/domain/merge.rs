@@ -1,7 +1,8 @@
 //! Combines the values of two paths through the code.
 
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Collection, Kind, Place, Source, Sources, Value};
 use crate::ids::Src;

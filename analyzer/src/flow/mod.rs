@@ -39,9 +39,10 @@ mod unknown;
 mod values;
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use foldhash::{HashMap, HashMapExt};
 use index_vec::IndexVec;
 
 pub(crate) use event::{At, Event, Observer, Scene, Sent};

@@ -1,7 +1,9 @@
 //! The known functions and constants, by crate, owner and name.
 
+use std::sync::LazyLock;
+
 use self::Function::*;
-use super::{Layer, is_among, lists};
+use super::{ByName, Layer, is_among, lists};
 use crate::domain::Collection;
 use crate::report::Purpose;
 
@@ -122,8 +124,11 @@ pub(crate) fn function(krate: &str, owner: &str, name: &str) -> Option<Function>
         "*" => !owner.starts_with(char::is_uppercase) || name.starts_with(char::is_uppercase),
         owners => lists(owners, owner),
     };
-    let mut rows = FUNCTIONS.iter();
-    rows.find_map(|(crates, owners, names, function)| {
-        (lists(names, name) && is_owned(owners) && is_among(krate, crates)).then_some(*function)
-    })
+    static BY_NAME: LazyLock<ByName<(&str, &str, &str, Function)>> =
+        LazyLock::new(|| ByName::new(FUNCTIONS, |row| row.2));
+    BY_NAME
+        .rows(name)
+        .find_map(|(crates, owners, _, function)| {
+            (is_owned(owners) && is_among(krate, crates)).then_some(*function)
+        })
 }

@@ -1,7 +1,8 @@
 //! The known methods, by receiver and name.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::Effect::{self, *};
 use super::{Gives as G, Output as O};

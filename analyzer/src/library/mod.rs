@@ -35,6 +35,25 @@ fn is_among(krate: &str, crates: &str) -> bool {
     }
 }
 
+/// The rows of a table by the names that each lists, in the table's order.
+struct ByName<Row: 'static>(foldhash::HashMap<&'static str, Vec<&'static Row>>);
+
+impl<Row> ByName<Row> {
+    fn new(rows: &'static [Row], names: fn(&Row) -> &'static str) -> Self {
+        let mut by_name = foldhash::HashMap::<_, Vec<_>>::default();
+        for row in rows {
+            names(row)
+                .split_ascii_whitespace()
+                .for_each(|name| by_name.entry(name).or_default().push(row));
+        }
+        Self(by_name)
+    }
+
+    fn rows(&self, name: &str) -> impl Iterator<Item = &'static Row> {
+        self.0.get(name).into_iter().flatten().copied()
+    }
+}
+
 fn lists(names: &str, name: &str) -> bool {
     names.contains(name) && names.split_whitespace().any(|listed| listed == name)
 }
@@ -89,9 +108,17 @@ pub(crate) fn updates(name: &str) -> bool {
 
 /// Whether a method of this name on a container gives what is inside at another address, or what that points to.
 pub(crate) fn relocates(name: &str) -> bool {
-    lists(
-        "clone cloned copied to_vec to_owned take replace as_deref as_deref_mut",
+    matches!(
         name,
+        "clone"
+            | "cloned"
+            | "copied"
+            | "to_vec"
+            | "to_owned"
+            | "take"
+            | "replace"
+            | "as_deref"
+            | "as_deref_mut"
     ) || matches!(method(Receiver::List, name), Some(Effect::Reorders(_)))
 }
 

@@ -1,6 +1,8 @@
 //! Types and traits of other crates, by how they hold tensors.
 
-use super::{is_among, lists};
+use std::sync::LazyLock;
+
+use super::{ByName, is_among, lists};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
@@ -95,13 +97,16 @@ const TYPES: &[(&str, &str, Class, bool)] = &[
 
 /// The class of a type, and whether the runtime can move the tensors in it.
 pub(crate) fn class(krate: &str, name: &str) -> Option<(Class, bool)> {
+    static BY_NAME: LazyLock<ByName<(&str, &str, Class, bool)>> =
+        LazyLock::new(|| ByName::new(TYPES, |row| row.1));
     match (krate, name) {
         // Each crate has its own alias of it.
         (_, "Result") => Some((Class::Maybe, false)),
         // candle-nn does not export it from its root, and most models define one.
         ("", "Cache") => None,
-        _ => (TYPES.iter())
-            .find(|(crates, names, ..)| lists(names, name) && is_among(krate, crates))
+        _ => BY_NAME
+            .rows(name)
+            .find(|(crates, ..)| is_among(krate, crates))
             .map(|(.., class, is_movable)| (*class, *is_movable)),
     }
 }

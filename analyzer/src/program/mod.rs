@@ -53,7 +53,7 @@ pub(crate) struct Program<'p> {
     crates: HashMap<&'p str, ScopeId>,
     tensorless: &'p HashSet<String>,
     states: OnceCell<HashSet<TypeId>>,
-    resolved: RefCell<HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
+    resolved: RefCell<foldhash::HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
 }
 
 pub(crate) struct TypeInfo<'p> {

@@ -1,7 +1,8 @@
 //! Resolves paths through modules, imports, renames and globs.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::{FileId, FnId, Mode, Program, ScopeId, TraitId, TypeId};
 use crate::ir::{self, Name};

@@ -107,20 +107,9 @@ pub(crate) fn load(inputs: &Inputs) -> Loaded {
 /// Finds the files, and reads again those that call a macro which another turns out to define.
 fn find_with_macros(inputs: &Inputs) -> (Tree, Shared) {
     let mut macros = Shared::new();
-    let mut tree = modules::find(inputs, &macros, HashMap::new());
+    let mut tree = modules::find(inputs, &mut macros, HashMap::new());
     for _ in 0..MAX_PASSES {
-        let defined = tree.parsed.iter().flat_map(|parsed| &parsed.macros.defined);
-        let new: Vec<_> = defined
-            .filter(|(name, rules)| {
-                macros
-                    .entry(name.clone())
-                    .or_default()
-                    .insert(rules.clone())
-            })
-            .map(|(name, _)| name.clone())
-            .collect();
-        let is_stale =
-            |parsed: &parse::Parsed| new.iter().any(|name| parsed.macros.wanted.contains(name));
+        let is_stale = |parsed: &parse::Parsed| parsed.macros.is_stale(&macros);
         if !tree.parsed.iter().any(is_stale) {
             break;
         }
@@ -129,11 +118,8 @@ fn find_with_macros(inputs: &Inputs) -> (Tree, Shared) {
             .into_iter()
             .map(|(_, identity)| identity)
             .zip(tree.parsed);
-        tree = modules::find(
-            inputs,
-            &macros,
-            files.filter(|(_, parsed)| !is_stale(parsed)).collect(),
-        );
+        let ready = files.filter(|(_, parsed)| !is_stale(parsed)).collect();
+        tree = modules::find(inputs, &mut macros, ready);
     }
     (tree, macros)
 }

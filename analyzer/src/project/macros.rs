@@ -1,6 +1,6 @@
 //! The `macro_rules!` that files share, and the expansions in progress in one file.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use proc_macro2::{TokenStream, TokenTree};
 
@@ -25,8 +25,27 @@ const LIMIT: Depth = Depth {
 #[derive(Default)]
 pub(super) struct Exchange {
     pub defined: Vec<(Name, String)>,
-    /// The names that it called without defining them.
-    pub wanted: HashSet<Name>,
+    /// The names that it called without defining them, each with how many definitions were known.
+    wanted: HashMap<Name, usize>,
+}
+
+impl Exchange {
+    pub fn share(&self, shared: &mut Shared) {
+        for (name, rules) in &self.defined {
+            shared
+                .entry(name.clone())
+                .or_default()
+                .insert(rules.clone());
+        }
+    }
+
+    /// Whether the file calls a macro that has been defined since it was read.
+    pub fn is_stale(&self, shared: &Shared) -> bool {
+        let known = |name| shared.get(name).map_or(0, BTreeSet::len);
+        self.wanted
+            .iter()
+            .any(|(name, count)| known(name) != *count)
+    }
 }
 
 pub(super) struct Expander<'s> {
@@ -48,8 +67,9 @@ impl<'s> Expander<'s> {
     }
 
     pub fn shared(&mut self, name: &str) -> Vec<TokenStream> {
-        if !self.exchange.wanted.contains(name) {
-            self.exchange.wanted.insert(name.into());
+        if !self.exchange.wanted.contains_key(name) {
+            let known = self.shared.get(name).map_or(0, BTreeSet::len);
+            self.exchange.wanted.insert(name.into(), known);
         }
         let texts = self.shared.get(name).into_iter().flatten();
         texts.filter_map(|rules| rules.parse().ok()).collect()

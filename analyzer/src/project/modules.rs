@@ -69,8 +69,12 @@ struct Linker<'a> {
     queue: Vec<(FileId, Vec<PathBuf>)>,
 }
 
-/// `ready` holds the files, by identity, that need not be parsed again.
-pub(super) fn find(inputs: &Inputs, shared: &Shared, mut ready: HashMap<PathBuf, Parsed>) -> Tree {
+/// `ready` holds the files, by identity, that need not be parsed again. `shared` gains the macros that the others define.
+pub(super) fn find(
+    inputs: &Inputs,
+    shared: &mut Shared,
+    mut ready: HashMap<PathBuf, Parsed>,
+) -> Tree {
     let mut linker = Linker {
         inputs,
         tree: Tree::default(),
@@ -142,19 +146,27 @@ impl Linker<'_> {
         }
     }
 
-    fn parse_pending(&mut self, shared: &Shared, ready: &mut HashMap<PathBuf, Parsed>) {
+    fn parse_pending(&mut self, shared: &mut Shared, ready: &mut HashMap<PathBuf, Parsed>) {
         let pending = &self.tree.paths.raw[self.tree.parsed.len()..];
-        let new: Vec<_> = pending
-            .iter()
-            .filter(|(_, identity)| !ready.contains_key(identity))
-            .collect();
-        let parse = |(path, identity): &&(PathBuf, PathBuf)| {
-            (
-                identity.clone(),
-                parse::parse(path, self.inputs.texts.get(identity), shared),
-            )
+        // Files that define macros go first, so that few of the others have to be read again.
+        let defines_macros = |(path, _): &&(PathBuf, PathBuf)| {
+            std::fs::read_to_string(path).is_ok_and(|text| text.contains("macro_rules"))
         };
-        ready.extend(in_parallel(&new, parse));
+        let new = pending
+            .iter()
+            .filter(|(_, identity)| !ready.contains_key(identity));
+        for batch in <[Vec<_>; 2]>::from(new.partition(defines_macros)) {
+            let parsed = in_parallel(&batch, |(path, identity)| {
+                (
+                    identity.clone(),
+                    parse::parse(path, self.inputs.texts.get(identity), shared),
+                )
+            });
+            parsed
+                .iter()
+                .for_each(|(_, file)| file.macros.share(shared));
+            ready.extend(parsed);
+        }
         self.tree.parsed.extend(
             pending
                 .iter()
