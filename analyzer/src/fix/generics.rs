@@ -6,10 +6,10 @@ use crate::program::{Program, Ty, TypeId};
 pub(super) fn unbounded_caller(program: &Program, id: TypeId) -> Option<String> {
     let lacks_bound = |ty: &Ty| matches!(ty, Ty::Bounded(bounds) if !bounds.is_shardable);
     let is_unbounded = |ty: &Ty| matches!(ty, Ty::Named(named, arguments) if *named == id && arguments.iter().any(lacks_bound));
-    let mut functions = program
-        .functions
-        .indices()
-        .filter(|_| !program.types[id].def.generics.is_empty());
+    if program.types[id].def.generics.is_empty() {
+        return None;
+    }
+    let mut functions = program.functions.indices();
     let caller = functions.find(|function| {
         program
             .signature(*function)

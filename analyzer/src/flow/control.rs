@@ -271,9 +271,10 @@ impl<'p> Flow<'_, 'p> {
             .filter(|local| kept.iter().all(|(_, own)| own != local))
         {
             let slot = self.slot(local);
-            let value = self.slots[slot].clone();
-            self.slots.set(slot, Val::Never);
-            self.dispose(value, span);
+            if self.slots[slot] != Val::Never {
+                let value = std::mem::replace(&mut self.slots[slot], Val::Never);
+                self.dispose(value, span);
+            }
         }
     }
 }

@@ -124,14 +124,18 @@ impl<'p> Flow<'_, 'p> {
             _ => None,
         };
         // A closure that fails ends the loop early.
-        let may_stop = self.catching
-            && call
-                .arguments
-                .iter()
-                .any(|each| each.any(&mut |part| matches!(part.kind, ExprKind::Try(_))));
-        let sweep = sweep.filter(|_| !may_stop);
+        let may_stop = || {
+            self.catching
+                && call
+                    .arguments
+                    .iter()
+                    .any(|each| each.any(&mut |part| matches!(part.kind, ExprKind::Try(_))))
+        };
+        let sweep = sweep.filter(|_| !may_stop());
         let mut value = self.sweep(sweep, |flow| flow.invoke(&invocation));
-        if library::relocates(&call.name) {
+        if value.any(&|part| matches!(part, Val::Object(Ty::Layer(Layer::Opaque), _)))
+            && library::relocates(&call.name)
+        {
             value = value.map(false, &mut |leaf, _| self.behind(leaf.clone()));
         }
         self.bounded(value)

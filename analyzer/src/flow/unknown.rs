@@ -166,10 +166,9 @@ impl<'p> Flow<'_, 'p> {
             }
             Def::Foreign { krate, owner, name } => {
                 // What belongs to a type is a constant, and never a static.
-                !library::is_known(krate)
-                    && !library::is_primitive(owner)
-                    && !(owner.starts_with(char::is_uppercase)
-                        && !name.contains(char::is_lowercase))
+                let is_constant =
+                    owner.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase);
+                !(library::is_known(krate) || library::is_primitive(owner) || is_constant)
             }
             other => matches!(other, Def::Missing),
         };

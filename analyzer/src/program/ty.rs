@@ -100,6 +100,7 @@ impl Ty {
     pub fn with(&self, arguments: &[Ty]) -> Ty {
         let all = |parts: &[Ty]| parts.iter().map(|part| part.with(arguments)).collect();
         match self {
+            _ if !self.any(&|part| matches!(part, Self::Parameter(..))) => self.clone(),
             Self::Parameter(at, bounds) => arguments.get(*at).unwrap_or(bounds).clone(),
             Self::Maybe(inner) => Self::Maybe(Rc::new(inner.with(arguments))),
             Self::Many(kind, inner) => Self::Many(*kind, Rc::new(inner.with(arguments))),

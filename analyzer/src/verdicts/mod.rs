@@ -170,7 +170,7 @@ fn concerns_tensors(program: &Program, structure: &Structure, id: TypeId) -> boo
     let info = &program.types[id];
     info.is_annotated()
         || structure.models.contains(&id)
-        || !info.facts.is_model
+        || !info.facts.weights
             && !info.is_builder
             && has_tensor_methods(program, id)
             && (info.facts.tensors || !program.methods(id, "forward").is_empty())
