@@ -256,7 +256,7 @@ impl Round<'_, '_, '_> {
             .collect();
         if let Some((location, _)) = stuck.next() {
             let rest = format!(
-                "{} more joins have no bridge, the first of them here. `cargo shard-lint infer --type {}` lists all",
+                "joins with no bridge, from this one on: {}. `cargo shard-lint infer --type {}` lists all",
                 stuck.count() + 1,
                 ty.name
             );

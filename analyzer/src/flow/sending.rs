@@ -9,7 +9,8 @@ use crate::program::{Holding, Ty};
 use crate::routing::Route;
 
 impl Flow<'_, '_> {
-    /// `value.apply(&self.child)`, where `value` is a struct of tensors, such as a `StreamTensor`. `#[shardable]` moves `value` to the child.
+    /// `value.apply(&self.child)`, where `value` is a struct of tensors, such as a `StreamTensor`.
+    /// `#[shardable]` moves `value` to the child.
     pub(super) fn apply_to_child(&mut self, this: &Val, call: &Invocation) -> Option<Val> {
         let ([module], Some(Route::Apply | Route::ApplyEither), false) =
             (call.arguments, call.route, self.proving())

@@ -119,10 +119,9 @@ impl Flow<'_, '_> {
                 Some(source)
                     if changed.contains(&source) && self.sources[source].kind != Kind::Child =>
                 {
-                    leaf.from(
-                        self.sources
-                            .apart(source, |new| (new.many, new.uniform) = (many, false)),
-                    )
+                    leaf.from(self.sources.apart(source, |new| {
+                        (new.many, new.uniform, new.is_fixed) = (many, false, false)
+                    }))
                 }
                 _ => leaf.clone(),
             });

@@ -35,39 +35,30 @@ impl Program<'_> {
     /// `makers` are the functions that give a new one.
     fn is_surely_model(&self, id: TypeId, makers: &[FnId]) -> bool {
         let info = &self.types[id];
-        let parameters = || (makers.iter()).flat_map(|maker| &self.signature(*maker).parameters);
-        if info.is_annotated() || makers.iter().any(|maker| self.takes_builder(*maker)) {
-            return true;
-        }
+        let has_field =
+            |test: &dyn Fn(&Ty) -> bool| info.fields.iter().any(|field| field.any(&test));
+        let mut methods = info.functions.iter().copied();
+        let computes = methods.clone().any(|method| self.computes(method));
         let holds_model =
             (info.fields.iter()).any(|ty| self.facts(ty).is_model && self.holds_stack(ty));
-        let is_layer = |ty: &Ty| matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden));
-        if !holds_model && info.fields.iter().any(|ty| self.has_own_layers(ty))
-            || info.fields.iter().any(|ty| ty.any(&is_layer))
-                && info.functions.iter().any(|method| self.computes(*method))
+        if info.is_annotated()
+            || makers.iter().any(|maker| self.takes_builder(*maker))
+            || !holds_model && info.fields.iter().any(|ty| self.has_own_layers(ty))
+            || computes && has_field(&|ty| matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden)))
+            || info.functions.is_empty() && has_field(&|ty| self.is_list_of_models(ty))
         {
             return true;
         }
-        // It opens a checkpoint itself, so no loader can build it.
-        let is_closed = !makers.is_empty()
-            && parameters().all(|ty| *ty == Ty::Device || !self.facts(ty).holds_any())
+        // No loader can build a type that opens a checkpoint itself.
+        let mut parameters = (makers.iter()).flat_map(|maker| &self.signature(*maker).parameters);
+        let opens_checkpoint = !makers.is_empty()
+            && parameters.all(|ty| *ty == Ty::Device || !self.facts(ty).holds_any())
             && (info.fields.iter()).any(|ty| self.facts(ty).is_model);
         // It keeps a tokenizer, a sampler or the like beside a model.
-        let is_application = holds_model
-            && info
-                .fields
-                .iter()
-                .any(|ty| ty.any(&|ty| matches!(ty, Ty::Inert | Ty::Foreign)));
-        info.functions.is_empty()
-            && info
-                .fields
-                .iter()
-                .any(|ty| ty.any(&|ty| self.is_list_of_models(ty)))
-            || !is_closed
-                && info.functions.iter().any(|method| {
-                    is_forward(self.functions[*method].def)
-                        || !is_application && self.computes(*method)
-                })
+        let is_application = holds_model && has_field(&|ty| matches!(ty, Ty::Inert | Ty::Foreign));
+        !opens_checkpoint
+            && (computes && !is_application
+                || methods.any(|method| is_forward(self.functions[method].def)))
     }
 
     /// Whether a field is a layer of candle, or a list of blocks. A list of whole models is neither.
