@@ -126,9 +126,12 @@ impl Flow<'_, '_> {
         }
         let is_kept = any(|summary| summary.keeps_arguments);
         if is_kept || shows_arguments {
+            // From one layer to the next, that is taken to be the part which the first does not keep.
+            let mut copied = given.clone();
+            copied.retain(|buffer| buffer.owner != Owner::Shared);
             self.tell(
                 Event::Copies {
-                    buffers: &given,
+                    buffers: &copied,
                     is_kept,
                 },
                 span,
@@ -137,6 +140,10 @@ impl Flow<'_, '_> {
         let mut buffers = self.new_buffers(span);
         buffers.extend(given.iter().filter(|_| shows_arguments));
         buffers.extend(own.iter().filter(|_| any(|summary| summary.returns_fields)));
+        buffers.extend(any(|summary| summary.returns_stored).then_some(Buffer {
+            owner: Owner::Shared,
+            ..own[0]
+        }));
         buffers.sort();
         buffers.dedup();
         buffers

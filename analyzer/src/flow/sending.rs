@@ -12,11 +12,13 @@ impl Flow<'_, '_> {
     /// `value.apply(&self.child)`, where `value` is a struct of tensors, such as a `StreamTensor`.
     /// `#[shardable]` moves `value` to the child.
     pub(super) fn apply_to_child(&mut self, this: &Val, call: &Invocation) -> Option<Val> {
-        let ([module], Some(Route::Apply | Route::ApplyEither), false) =
-            (call.arguments, call.route, self.proving())
+        let ([module], Some(Route::Apply | Route::ApplyEither)) = (call.arguments, call.route)
         else {
             return None;
         };
+        if self.proving() {
+            return Some(Val::Lost);
+        }
         let given = self.load(&module.value);
         let Val::Object(ty, child) = self.inside_of(&given) else {
             return None;

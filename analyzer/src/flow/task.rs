@@ -37,6 +37,8 @@ pub(crate) struct Summary {
     /// It may return, or write into, the memory of a field.
     pub returns_fields: bool,
     pub writes_fields: bool,
+    /// It may return memory that it has made and stored.
+    pub returns_stored: bool,
 }
 
 impl Summary {
@@ -49,6 +51,7 @@ impl Summary {
             writes_arguments: self.writes_arguments || other.writes_arguments,
             returns_fields: self.returns_fields || other.returns_fields,
             writes_fields: self.writes_fields || other.writes_fields,
+            returns_stored: self.returns_stored || other.returns_stored,
         }
     }
 }

@@ -27,7 +27,8 @@ impl Observer for Summaries {
         match *event {
             Event::Overwrites(buffers) => {
                 summary.writes_arguments |= among(buffers, Owner::Argument);
-                summary.writes_fields |= among(buffers, Owner::Field);
+                summary.writes_fields |=
+                    among(buffers, Owner::Field) || among(buffers, Owner::Shared);
             }
             Event::Copies {
                 buffers,
@@ -55,17 +56,16 @@ impl Observer for Summaries {
                     writes_arguments: true,
                     returns_fields: true,
                     writes_fields: true,
+                    returns_stored: true,
                 }
             }
             Event::Returns { sources, .. } => {
                 summary.is_scattered |= !scene.sources.agree(sources);
                 summary.returns_arguments |= has(sources, Owner::Argument);
                 let kept = std::mem::take(&mut self.kept);
-                summary.returns_fields |= has(sources, Owner::Field)
-                    || scene
-                        .sources
-                        .buffers(sources)
-                        .any(|buffer| kept.contains(&buffer));
+                summary.returns_fields |= has(sources, Owner::Field);
+                summary.returns_stored |= (scene.sources.buffers(sources))
+                    .any(|buffer| buffer.owner == Owner::Shared || kept.contains(&buffer));
                 let summary = std::mem::take(summary);
                 self.found
                     .extend(scene.own.function.map(|function| (function, summary)));

@@ -127,11 +127,12 @@ fn memory_is_followed_through_all_that_a_child_hands_out() {
             fn lend(&self, out: &mut Option<Tensor>) { *out = Some(self.rows.clone()) }
             fn rows(&self) -> Tensor { self.rows.clone() }
             fn clear(&self) -> Result<()> { self.rows.zero_set() }
+            fn keep(&mut self, x: &Tensor) { self.rows = x.clone() }
             fn read(&self, state: &mut Option<Tensor>) {}
         }
         trait Reset { fn reset(&self); } impl<T: HasRows> Reset for T { fn reset(&self) { self.all().zero_set(); } }
         #[shardable] impl Model {
-            fn fill(&self, out: &Tensor, y: &Tensor, depth: usize) -> Result<()> { RECURSION; out.zero_set() }
+            fn fill(&self, out: &Tensor, y: &Tensor, depth: usize) -> Result<()> { RECURSION }
         }";
     let with = |body: &str, recursion: &str| {
         lints(
@@ -153,9 +154,16 @@ fn memory_is_followed_through_all_that_a_child_hands_out() {
     assert!(
         with(
             "x.relu()",
-            "self.fill(&out.to_device(y.device())?, y, depth - 1)?"
+            "out.zero_set()?; self.fill(&out.to_device(y.device())?, y, depth - 1)"
         )
         .contains(&"lost_write")
+    );
+    assert_eq!(
+        with(
+            "let h = self.ring.renew(x)?; self.ring.keep(&h); self.ring.clear()?; x.relu()",
+            ""
+        ),
+        [""; 0]
     );
     let decode = "let all = x.zeros_like()?; for at in 0..4 { let mut h = all.narrow(0, at, 1)?;
         for layer in &self.layers { h = layer.forward(&h)?; } all.slice_set(&h.to_device(all.device())?, 0, at)?; } Ok(all)";

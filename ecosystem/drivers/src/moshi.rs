@@ -76,7 +76,9 @@ fn mimi() {
     (config.seanet.dimension, config.seanet.n_filters) = (WIDTH, 2);
     shrink(&mut config.transformer, LAYERS);
     (config.quantizer_bins, config.quantizer_dim) = (16, 8);
-    case("Mimi").drive(|vb| Mimi::new(config.clone(), vb), stream);
+    case("Mimi")
+        .grows_with("the attention mask")
+        .drive(|vb| Mimi::new(config.clone(), vb), stream);
 }
 
 fn stream(model: &mut Mimi, on: &Pass) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::LinkedList;
 use std::sync::Arc;
 
-use candle_core::{Module, Result, Tensor};
+use candle_core::{Module, Result, StreamTensor, Tensor};
 use candle_nn::{Linear, VarBuilder};
 use shardable::{Loader, Members, Place, Shardable, shardable};
 use shardable_tests::gpus::{GIB, machine};
@@ -197,6 +197,7 @@ impl Stream {
 #[shard(split)]
 struct Lists {
     layers: Vec<Listed<Linear>>,
+    norm: Linear,
     head: Option<Linear>,
 }
 
@@ -210,7 +211,11 @@ impl Lists {
         for layer in &self.layers {
             x = layer.forward(&x, Some(&shifts), &mut seen)?;
         }
-        Ok(Stream(Some(x)).apply(&self.head.as_ref())?.0.unwrap())
+        let x = StreamTensor::from_tensor(x).apply(&self.norm)?;
+        Ok(Stream(x.as_option().cloned())
+            .apply(&self.head.as_ref())?
+            .0
+            .unwrap())
     }
 }
 
@@ -225,6 +230,7 @@ fn a_manual_type_is_a_unit_an_argument_and_state() {
         };
         Ok(Lists {
             layers: list(4, vb.pp("layers"), layer)?,
+            norm: linear(vb.pp("norm"))?,
             head: Some(linear(vb.pp("head"))?),
         })
     };

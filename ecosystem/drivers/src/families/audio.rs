@@ -111,7 +111,7 @@ pub fn mimi() {
         transformer.num_heads,
     ) = (WIDTH, INNER, HEADS);
     (config.quantizer_bins, config.quantizer_dim) = (16, 8);
-    drive(
+    case("").grows_with("the attention mask").drive(
         |vb| models::mimi::Model::new(config.clone(), vb),
         |model, on| {
             let frame = on.floats((1, 1, 1920))?;
