@@ -60,6 +60,8 @@ pub(super) fn step(method: &str, arguments: usize) -> Option<Step> {
             0,
         )
         | ("dim" | "contains" | "contains_key", 1) => Step::Inspect,
+        // Their results get their types from later code, and a routed call has to know whether it gives a `Result`.
+        ("sum" | "product" | "unzip" | "parse", 0) | ("partition", 1) => Step::Inspect,
         ("push" | "push_back" | "extend" | "replace" | "entry", 1) | ("insert", 1 | 2) => {
             Step::Store
         }

@@ -210,3 +210,38 @@ fn a_cast_or_a_range_is_evaluated_before_the_arguments_after_it() {
     let _gpus = machine(4, GIB);
     assert_same_when_dealt(Model::new, |model| model.in_order(&input()));
 }
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Sizes {
+    layers: Vec<Linear>,
+    version: String,
+}
+
+#[shardable]
+impl Sizes {
+    fn all(&self) -> (usize, usize, Vec<usize>, u8) {
+        let sum = self.layers.iter().map(|layer| layer.weight().rank()).sum();
+        let product = self
+            .layers
+            .iter()
+            .map(|layer| layer.weight().rank())
+            .product();
+        let (ranks, _): (_, Vec<_>) = self
+            .layers
+            .iter()
+            .map(|layer| (layer.weight().rank(), ()))
+            .unzip();
+        (sum, product, ranks, self.version.parse().unwrap())
+    }
+}
+
+#[test]
+fn a_result_may_get_its_type_from_later_code() {
+    let layer = Linear::new(shardable_tests::toy::input(), None);
+    let sizes = Sizes {
+        layers: vec![layer; 3],
+        version: "7".into(),
+    };
+    assert_eq!(sizes.all(), (6, 8, vec![2; 3], 7));
+}
