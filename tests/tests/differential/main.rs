@@ -44,11 +44,13 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
     let folder = checkpoint(M::build);
     let run = |place: fn(usize) -> Place, inputs: [usize; 2]| {
         let mut model = pinned(&folder, M::build, place).load(M::build).unwrap();
+        let uses_cpu = (model.plan().units().iter()).any(|unit| unit.executes == Place::Cpu);
         // An operator has no way to return an error, so a mismatch in one is a panic.
-        catch_unwind(AssertUnwindSafe(|| outputs(&mut *model, inputs)))
-            .unwrap_or_else(|_| candle_core::bail!("a panic"))
+        let values = catch_unwind(AssertUnwindSafe(|| outputs(&mut *model, inputs)))
+            .unwrap_or_else(|_| candle_core::bail!("a panic"));
+        values.map(|values| (values.concat(), uses_cpu))
     };
-    let Ok(expected) = run(|_| Place::Gpu(0), [0, 0]) else {
+    let Ok((expected, _)) = run(|_| Place::Gpu(0), [0, 0]) else {
         return Some("an error on one GPU".into());
     };
     let apart = |unit| Place::Gpu(1 + unit % (GPUS - 3));
@@ -62,10 +64,13 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
     [apart, offloaded]
         .into_iter()
         .find_map(|place| match run(place, [GPUS - 1, GPUS - 2]) {
-            Ok(outputs) if outputs == expected => None,
-            Ok(outputs) => {
-                let mut pairs = outputs.concat().into_iter().zip(expected.concat());
-                let first = pairs.find(|(found, expected)| found != expected);
+            Ok((values, _)) if values.len() != expected.len() => Some("other shapes".into()),
+            Ok((values, uses_cpu)) => {
+                // A unit that cannot stream computes on the CPU, which may round a sum's last bit the other way.
+                let differs = |(found, expected): &(u32, &u32)| {
+                    found.abs_diff(**expected) > u32::from(uses_cpu)
+                };
+                let first = values.into_iter().zip(&expected).find(differs)?;
                 Some(format!("wrong values, first in the bits {first:x?}"))
             }
             Err(error) => Some(error.to_string()),
