@@ -19,7 +19,7 @@ fn infer(folder: &Path) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
     assert!(
         command
-            .args(["infer", "--format", "json"])
+            .args(["infer", "--quiet", "--format", "json"])
             .arg(folder)
             .stdout(Stdio::null())
             .status()
