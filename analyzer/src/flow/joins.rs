@@ -52,18 +52,18 @@ impl Flow<'_, '_> {
             let is_first = site.as_ref().is_some_and(|site| !site.has_join.get());
             let within = (is_first && operation.cause == Cause::Operation && !self.proving())
                 .then(|| self.describe(operands, self.frame.file));
-            let (mut operands_there, target) = match &site {
+            let (operands_there, target) = match &site {
                 // A helper that is given no tensor has found these itself.
-                Some(site) if !self.sources_in(&site.operands).is_empty() => {
-                    self.describe(&site.operands, site.location.file_id())
+                Some(site) if self.sources_in(&site.operands).is_empty() => {
+                    let (mut found, target) = self.describe(operands, self.frame.file);
+                    for operand in &mut found {
+                        operand.location = site.location;
+                    }
+                    (found, target)
                 }
-                _ => self.describe(operands, self.frame.file),
+                Some(site) => self.describe(&site.operands, site.location.file_id()),
+                None => self.describe(operands, self.frame.file),
             };
-            if let Some(site) = site.filter(|site| self.sources_in(&site.operands).is_empty()) {
-                operands_there
-                    .iter_mut()
-                    .for_each(|operand| operand.location = site.location);
-            }
             self.tell(
                 Event::Meets {
                     operation,

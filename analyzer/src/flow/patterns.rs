@@ -66,10 +66,11 @@ impl<'p> Flow<'_, 'p> {
                     self.tell(Event::TestsKind, *span);
                 }
                 // Unknown code, such as a `downcast`, has given a struct of the program.
-                let value = &match (value, &self.meanings(path)[..]) {
-                    (Val::Opaque(source), [Def::Type(id)]) => {
-                        self.instance(&Ty::Named(*id, [].into()), *source)
-                    }
+                let value = &match value {
+                    Val::Opaque(source) => match self.meanings(path)[..] {
+                        [Def::Type(id)] => self.instance(&Ty::Named(id, [].into()), *source),
+                        _ => value.clone(),
+                    },
                     _ => value.clone(),
                 };
                 for (name, field) in fields {
