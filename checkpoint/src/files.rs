@@ -1,7 +1,7 @@
 //! Reading text as editors and shells save it, and writing files without leaving half of one.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Cursor, Read, Write};
 use std::path::Path;
 
 use crate::Error;
@@ -11,6 +11,13 @@ pub(crate) fn folder_of(file: &Path) -> &Path {
         Some(folder) if !folder.as_os_str().is_empty() => folder,
         _ => Path::new("."),
     }
+}
+
+/// The first bytes of a file, by which its format is told, and a reader that still gives them.
+pub(crate) fn peek(path: &Path, mut reader: impl Read) -> Result<(Vec<u8>, impl Read), Error> {
+    let mut start = Vec::new();
+    ((&mut reader).take(32).read_to_end(&mut start)).map_err(|e| Error::io(path, e))?;
+    Ok((start.clone(), Cursor::new(start).chain(reader)))
 }
 
 /// Refuses the stand-in that `git clone` leaves for a large file.
@@ -24,7 +31,10 @@ pub(crate) fn refuse_lfs_pointer(path: &Path, start: &[u8]) -> Result<(), Error>
 
 /// Reads UTF-8 or UTF-16 text, with or without a byte order mark.
 pub fn read_text(path: &Path) -> Result<String, Error> {
-    let bytes = fs::read(path).map_err(|e| Error::io(path, e))?;
+    decode(path, fs::read(path).map_err(|e| Error::io(path, e))?)
+}
+
+pub(crate) fn decode(path: &Path, bytes: Vec<u8>) -> Result<String, Error> {
     refuse_lfs_pointer(path, &bytes)?;
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
@@ -43,12 +53,15 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
 
 /// Reads a JSON file. The `NaN` and `Infinity` that Python writes become `null`.
 pub fn read_json(path: &Path) -> Result<serde_json::Value, Error> {
-    let text = read_text(path)?;
+    parse_json(path, &read_text(path)?)
+}
+
+pub(crate) fn parse_json(path: &Path, text: &str) -> Result<serde_json::Value, Error> {
     if text.trim().is_empty() {
         return Err(Error::new(path, "the file is empty; expected JSON"));
     }
-    serde_json::from_str(&text)
-        .or_else(|_| serde_json::from_str(&without_python_floats(&text)))
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&without_python_floats(text)))
         .map_err(|e| Error::new(path, format!("not valid JSON: {e}")))
 }
 

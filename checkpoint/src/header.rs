@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use safetensors::tensor::TensorInfo;
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 
+use crate::store::{MAX_HEADER_BYTES, Opened, Store};
 use crate::{Entry, Error, files};
 
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
-
 /// Lists the tensors of `path`, which is file number `file` of its checkpoint.
-pub(crate) fn read(path: &Path, file: usize) -> Result<BTreeMap<String, Entry>, Error> {
-    let (text, file_bytes) = read_bytes(path)?;
+pub(crate) fn read(
+    store: &dyn Store,
+    path: &Path,
+    file: usize,
+) -> Result<BTreeMap<String, Entry>, Error> {
+    let (text, file_bytes) = read_bytes(store, path)?;
     let damaged = |cause: String| Error::new(path, format!("damaged header: {cause}"));
     let Listing(mut listing) = serde_json::from_slice(&text).map_err(|e| damaged(e.to_string()))?;
     listing.sort_by_key(|(_, info)| info.data_offsets);
@@ -48,6 +49,7 @@ pub(crate) fn read(path: &Path, file: usize) -> Result<BTreeMap<String, Entry>, 
             range: data + start as u64..data + end as u64,
             dtype: info.dtype,
             shape: info.shape,
+            ggml: None,
         };
         (name, entry)
     });
@@ -55,23 +57,22 @@ pub(crate) fn read(path: &Path, file: usize) -> Result<BTreeMap<String, Entry>, 
 }
 
 /// The header's JSON, and the length of the whole file.
-fn read_bytes(path: &Path) -> Result<(Vec<u8>, u64), Error> {
-    let io = |e| Error::io(path, e);
-    let metadata = path.metadata().map_err(io)?;
-    if !metadata.is_file() {
-        return Err(Error::new(path, "not a regular file"));
-    }
-    let file = File::open(path).map_err(io)?;
-    let mut start = Vec::new();
-    (&file).take(32).read_to_end(&mut start).map_err(io)?;
+fn read_bytes(store: &dyn Store, path: &Path) -> Result<(Vec<u8>, u64), Error> {
+    let Opened {
+        reader,
+        length: file_bytes,
+    } = store.open(path)?;
+    let (start, reader) = files::peek(path, reader)?;
     files::refuse_lfs_pointer(path, &start)?;
-    let Some((length, json)) = start.split_first_chunk::<8>() else {
-        return Err(truncated(path, metadata.len(), 8));
+    let Some(length) = start.first_chunk::<8>() else {
+        return Err(truncated(path, file_bytes, 8));
     };
     let length = u64::from_le_bytes(*length);
     if length > MAX_HEADER_BYTES {
         let cause = match start.as_slice() {
-            [b'G', b'G', b'U', b'F', ..] => "a GGUF file; only safetensors are read".into(),
+            [b'G', b'G', b'U', b'F', ..] => {
+                "a GGUF file under another name; end its name in .gguf".into()
+            }
             [b'P', b'K', 3, 4, ..] => "a PyTorch or zip archive; convert it to safetensors".into(),
             [b'<', b'!' | b'h' | b'H' | b'?', ..] => {
                 "a web page, not a safetensors file; download it again".into()
@@ -83,18 +84,17 @@ fn read_bytes(path: &Path) -> Result<(Vec<u8>, u64), Error> {
         };
         return Err(Error::new(path, cause));
     }
-    if metadata.len() < 8 + length {
+    if file_bytes < 8 + length {
         let cause = format!(
-            "truncated: the header claims {length} bytes, but the whole file has {}; \
-             download it again",
-            metadata.len()
+            "truncated: the header claims {length} bytes, but the whole file has {file_bytes}; \
+             download it again"
         );
         return Err(Error::new(path, cause));
     }
-    let mut text = Vec::with_capacity(length as usize);
-    let mut header = json.chain(&file).take(length);
-    header.read_to_end(&mut text).map_err(io)?;
-    Ok((text, metadata.len()))
+    let mut text = Vec::with_capacity(8 + length as usize);
+    (reader.take(8 + length).read_to_end(&mut text)).map_err(|e| Error::io(path, e))?;
+    text.drain(..8);
+    Ok((text, file_bytes))
 }
 
 fn truncated(path: &Path, found: u64, expected: u64) -> Error {

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::store::Store;
 use crate::{Entry, Error, files, header};
 
 /// The shards that an index names, and the tensors that it takes from each.
-pub(crate) fn shards(index: &Path) -> Result<BTreeMap<PathBuf, Vec<String>>, Error> {
-    let mut json = files::read_json(index)?;
+pub(crate) fn shards(
+    store: &dyn Store,
+    index: &Path,
+) -> Result<BTreeMap<PathBuf, Vec<String>>, Error> {
+    let mut json = store.json(index)?;
     let Some(Value::Object(map)) = json.get_mut("weight_map").map(Value::take) else {
         let cause = "no `weight_map` object, so this is not a safetensors index";
         return Err(Error::new(index, cause));
@@ -57,10 +61,13 @@ fn inside(folder: &Path, name: &str) -> Option<PathBuf> {
     (path != folder).then_some(path)
 }
 
-pub(crate) fn read(index: &Path) -> Result<(Vec<PathBuf>, BTreeMap<String, Entry>), Error> {
-    let shards = shards(index)?;
+pub(crate) fn read(
+    store: &dyn Store,
+    index: &Path,
+) -> Result<(Vec<PathBuf>, BTreeMap<String, Entry>), Error> {
+    let shards = shards(store, index)?;
     let absent: Vec<String> = (shards.keys())
-        .filter(|path| path.symlink_metadata().is_err())
+        .filter(|path| !store.has(path))
         .map(|path| format!("\n  {}", path.display()))
         .collect();
     if !absent.is_empty() {
@@ -72,16 +79,16 @@ pub(crate) fn read(index: &Path) -> Result<(Vec<PathBuf>, BTreeMap<String, Entry
         );
         return Err(Error::new(index, cause));
     }
-    let (mut files, mut tensors, mut missing) = (Vec::new(), Vec::new(), String::new());
-    for (path, names) in shards {
-        let mut held = header::read(&path, files.len())?;
+    let files: Vec<_> = shards.keys().cloned().collect();
+    let headers = store.read_each(&files, |path, number| header::read(store, path, number))?;
+    let (mut tensors, mut missing) = (Vec::new(), String::new());
+    for ((path, names), mut held) in shards.into_iter().zip(headers) {
         for name in names {
             match held.remove(&name) {
                 Some(entry) => tensors.push((name, entry)),
                 None => missing += &format!("\n  `{name}` is missing from {}", path.display()),
             }
         }
-        files.push(path);
     }
     if !missing.is_empty() {
         let cause = format!("the index and its shards are from different saves:{missing}");

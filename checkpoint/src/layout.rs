@@ -3,34 +3,49 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, files, index};
+use crate::store::Store;
+use crate::{Error, files, gguf, index, pipeline};
+
+const SAFETENSORS: &str = ".safetensors";
 
 pub(crate) enum Layout {
     Index(PathBuf),
     Files(Vec<PathBuf>),
+    /// A whole file, or any of its parts.
+    Gguf(PathBuf),
 }
 
 /// The layout that one named file belongs to.
-pub(crate) fn of_file(path: &Path) -> Result<Layout, Error> {
+pub(crate) fn of_file(store: &dyn Store, path: &Path) -> Result<Layout, Error> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     if name == "config.json" {
-        find(files::folder_of(path))
+        find(store, files::folder_of(path))
     } else if name.ends_with(".json") {
         Ok(Layout::Index(path.to_owned()))
-    } else if let Some((stem, count)) = shard_of(&name) {
+    } else if let Some((stem, count)) = shard_of(&name, SAFETENSORS) {
         let folder = files::folder_of(path);
         let index = folder.join(format!("{stem}.safetensors.index.json"));
-        if index.exists() {
+        if store.has(&index) {
             return Ok(Layout::Index(index));
         }
-        all_shards(folder, &file_names(folder)?, stem, count)
+        all_shards(folder, &file_names(store, folder)?, stem, count)
+    } else if name.ends_with(".gguf")
+        || !name.ends_with(SAFETENSORS) && starts_as_gguf(store, path)?
+    {
+        Ok(Layout::Gguf(path.to_owned()))
     } else {
         Ok(Layout::Files(vec![path.to_owned()]))
     }
 }
 
-pub(crate) fn find(folder: &Path) -> Result<Layout, Error> {
-    let names = file_names(folder)?;
+/// Ollama, for one, names such a file by its hash.
+fn starts_as_gguf(store: &dyn Store, path: &Path) -> Result<bool, Error> {
+    let (start, _) = files::peek(path, store.open(path)?.reader)?;
+    Ok(start.starts_with(&gguf::MAGIC))
+}
+
+pub(crate) fn find(store: &dyn Store, folder: &Path) -> Result<Layout, Error> {
+    let names = file_names(store, folder)?;
     let is_index = |name: &str| name.contains(".safetensors.index.") && name.ends_with(".json");
     let indexes: Vec<&str> = (names.iter().map(String::as_str))
         .filter(|name| is_index(name))
@@ -42,7 +57,10 @@ pub(crate) fn find(folder: &Path) -> Result<Layout, Error> {
     if indexes.contains(&standard) {
         let index = folder.join(standard);
         // Tools that merge shards into one file tend to copy the old index along.
-        let stale = has_single && !index::shards(&index)?.keys().any(|shard| shard.exists());
+        let stale = has_single
+            && !index::shards(store, &index)?
+                .keys()
+                .any(|shard| store.has(shard));
         if !stale {
             return Ok(Layout::Index(index));
         }
@@ -57,21 +75,43 @@ pub(crate) fn find(folder: &Path) -> Result<Layout, Error> {
     // Files whose names differ only in a number are taken for the parts of one checkpoint.
     let mut sets = BTreeMap::<(String, usize), Vec<&str>>::new();
     for name in names.iter().filter(|name| name.ends_with(".safetensors")) {
-        let set = match shard_of(name) {
+        let set = match shard_of(name, SAFETENSORS) {
             Some((stem, count)) => (stem.to_owned(), count),
             None => (without_last_number(name), 0),
         };
         sets.entry(set).or_default().push(name);
     }
     if sets.is_empty() {
-        return Err(Error::new(folder, nothing_found(&names)));
+        return find_gguf(folder, &names);
     }
     let chosen = choose(folder, sets.values().map(|set| set[0]).collect())?;
-    if let Some((stem, count)) = shard_of(chosen) {
+    if let Some((stem, count)) = shard_of(chosen, SAFETENSORS) {
         return all_shards(folder, &names, stem, count);
     }
     let set = sets.values().filter(|set| set[0] == chosen).flatten();
     Ok(Layout::Files(set.map(|name| folder.join(name)).collect()))
+}
+
+/// A projector or an importance matrix that comes with a model is not the model.
+fn find_gguf(folder: &Path, names: &[String]) -> Result<Layout, Error> {
+    let mut found: Vec<&str> = names.iter().map(String::as_str).collect();
+    found.retain(|name| name.ends_with(".gguf"));
+    found.dedup_by_key(|name| shard_of(name, ".gguf").unwrap_or((name, 0)));
+    let is_main = |name: &&str| !name.contains("mmproj") && !name.starts_with("imatrix");
+    if found.iter().any(is_main) {
+        found.retain(is_main);
+    }
+    match found[..] {
+        [] => Err(Error::new(folder, nothing_found(names))),
+        [only] => Ok(Layout::Gguf(folder.join(only))),
+        _ => Err(several(folder, &found)),
+    }
+}
+
+fn several(folder: &Path, names: &[&str]) -> Error {
+    let names = names.join(", ");
+    let cause = format!("holds several checkpoints ({names}); give the path of the one to use");
+    Error::new(folder, cause)
 }
 
 /// `weights.#` for `weights.01.safetensors`.
@@ -84,12 +124,9 @@ fn without_last_number(name: &str) -> String {
 }
 
 /// Sorted, and without hidden files such as the `._*` that macOS leaves in archives.
-fn file_names(folder: &Path) -> Result<Vec<String>, Error> {
-    let mut names = Vec::new();
-    for entry in folder.read_dir().map_err(|e| Error::io(folder, e))? {
-        let name = entry.map_err(|e| Error::io(folder, e))?.file_name();
-        names.extend(name.into_string().ok().filter(|n| !n.starts_with('.')));
-    }
+fn file_names(store: &dyn Store, folder: &Path) -> Result<Vec<String>, Error> {
+    let mut names = store.list(folder)?;
+    names.retain(|name| !name.starts_with('.'));
     names.sort();
     Ok(names)
 }
@@ -104,19 +141,13 @@ fn choose<'a>(folder: &Path, mut names: Vec<&'a str>) -> Result<&'a str, Error> 
     names.retain(|name| Some(rank(name)) == best);
     match names.as_slice() {
         [only] => Ok(only),
-        _ => Err(Error::new(
-            folder,
-            format!(
-                "holds several checkpoints ({}); give the path of the one to use",
-                names.join(", ")
-            ),
-        )),
+        _ => Err(several(folder, &names)),
     }
 }
 
 /// The stem and the shard count of `stem-00001-of-00004.safetensors`.
-fn shard_of(name: &str) -> Option<(&str, usize)> {
-    let (rest, count) = name.strip_suffix(".safetensors")?.rsplit_once("-of-")?;
+pub(crate) fn shard_of<'a>(name: &'a str, ending: &str) -> Option<(&'a str, usize)> {
+    let (rest, count) = name.strip_suffix(ending)?.rsplit_once("-of-")?;
     let (stem, number) = rest.rsplit_once('-')?;
     number.parse::<usize>().ok()?;
     Some((stem, count.parse().ok()?))
@@ -124,7 +155,7 @@ fn shard_of(name: &str) -> Option<(&str, usize)> {
 
 fn all_shards(folder: &Path, names: &[String], stem: &str, count: usize) -> Result<Layout, Error> {
     let found: Vec<&str> = (names.iter().map(String::as_str))
-        .filter(|name| shard_of(name) == Some((stem, count)))
+        .filter(|name| shard_of(name, SAFETENSORS) == Some((stem, count)))
         .collect();
     if found.len() < count {
         let cause = format!(
@@ -141,16 +172,18 @@ fn all_shards(folder: &Path, names: &[String], stem: &str, count: usize) -> Resu
 
 fn nothing_found(names: &[String]) -> String {
     let other_format = |name: &&String| {
-        [".bin", ".pt", ".pth", ".ckpt", ".gguf"]
+        [".bin", ".pt", ".pth", ".ckpt"]
             .iter()
             .any(|extension| name.ends_with(extension))
     };
     let hint = if names.iter().any(|name| name == "snapshots") && names.contains(&"blobs".into()) {
         "; this is a hub cache entry, so give one of the folders under snapshots/".into()
+    } else if let Some(hint) = pipeline::hint(names) {
+        hint.into()
     } else if let Some(name) = names.iter().find(other_format) {
         format!("; convert {name} to safetensors")
     } else {
         String::new()
     };
-    format!("no .safetensors file in this folder{hint}")
+    format!("no .safetensors file or .gguf file in this folder{hint}")
 }

@@ -1,13 +1,18 @@
-//! Reads and validates the headers of safetensors checkpoints.
+//! Reads and validates the headers of safetensors and GGUF checkpoints.
 //!
 //! No weight is read here. [`Checkpoint`] says where each tensor's bytes are, and has checked that
 //! the files hold them.
 
 mod error;
 mod files;
+mod gguf;
 mod header;
+#[cfg(feature = "hub")]
+pub mod hub;
 mod index;
 mod layout;
+mod pipeline;
+mod store;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,9 +20,12 @@ use std::path::{Path, PathBuf};
 
 pub use error::Error;
 pub use files::{read_json, read_text, write_atomic};
+pub use gguf::{GgmlType, Metadata};
+pub use pipeline::Contents;
 pub use safetensors::Dtype;
 
 use layout::Layout;
+use store::{Disk, Store};
 
 /// Where one tensor is stored.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,16 +35,23 @@ pub struct Entry {
     pub file: usize,
     /// Its bytes, counted from the start of that file. They need not be aligned.
     pub range: Range<u64>,
-    /// The type of its elements on disk.
+    /// The type of its elements on disk. It is `U8` if they are in blocks.
     pub dtype: Dtype,
     /// Its dimensions.
     pub shape: Vec<usize>,
+    /// Its type, if it is in a GGUF file.
+    pub ggml: Option<GgmlType>,
 }
 
 impl Entry {
     /// Its size on disk.
     pub fn bytes(&self) -> u64 {
         self.range.end - self.range.start
+    }
+
+    /// Whether it has one of the quantized types of GGUF.
+    pub fn is_in_blocks(&self) -> bool {
+        self.ggml.is_some_and(GgmlType::is_quantized)
     }
 }
 
@@ -47,35 +62,40 @@ pub struct Checkpoint {
     files: Vec<PathBuf>,
     tensors: BTreeMap<String, Entry>,
     config: Option<serde_json::Value>,
+    gguf: Option<Metadata>,
 }
 
 impl Checkpoint {
-    /// Opens a folder, a `.safetensors` file or a `.safetensors.index.json` file.
+    /// Opens a folder, a `.safetensors` file, a `.safetensors.index.json` file or a GGUF file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let metadata = path.metadata().map_err(|e| Error::io(path, e))?;
-        let (folder, layout) = if metadata.is_dir() {
-            (path, layout::find(path)?)
+        Self::open_in(&Disk, path.as_ref())
+    }
+
+    fn open_in(store: &dyn Store, path: &Path) -> Result<Self, Error> {
+        let (folder, layout) = if store.is_folder(path)? {
+            (path, layout::find(store, path)?)
         } else {
-            (files::folder_of(path), layout::of_file(path)?)
+            (files::folder_of(path), layout::of_file(store, path)?)
         };
         let (source, (files, tensors)) = match layout {
-            Layout::Index(index) => (index.clone(), index::read(&index)?),
+            Layout::Gguf(file) => return gguf::open(store, &file),
+            Layout::Index(index) => (index.clone(), index::read(store, &index)?),
             Layout::Files(files) => {
                 let source = match files.as_slice() {
                     [only] => only.clone(),
                     _ => folder.to_owned(),
                 };
-                let tensors = merge(&files)?;
+                let tensors = merge(store, &files)?;
                 (source, (files, tensors))
             }
         };
-        let config = read_config(&folder.join("config.json"))?;
+        let config = read_config(store, &folder.join("config.json"))?;
         Ok(Self {
             source,
             files,
             tensors,
             config,
+            gguf: None,
         })
     }
 
@@ -89,14 +109,28 @@ impl Checkpoint {
         self.tensors.iter().map(|(name, e)| (name.as_str(), e))
     }
 
+    /// The names that start with `start`, in order.
+    pub fn names_after<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a str> {
+        let names = self
+            .tensors
+            .range(start.to_owned()..)
+            .map(|(name, _)| name.as_str());
+        names.take_while(move |name| name.starts_with(start))
+    }
+
     /// The tensor of this name.
     pub fn get(&self, name: &str) -> Option<&Entry> {
         self.tensors.get(name)
     }
 
-    /// The `config.json` beside the weights, if there is one.
+    /// The `config.json` beside the weights, if there is one. For GGUF it is made of the metadata.
     pub fn config(&self) -> Option<&serde_json::Value> {
         self.config.as_ref()
+    }
+
+    /// The metadata, if it is in GGUF format.
+    pub fn gguf(&self) -> Option<&Metadata> {
+        self.gguf.as_ref()
     }
 
     /// Checks that every wanted tensor is present, in the given shape if one is given.
@@ -152,10 +186,10 @@ impl Checkpoint {
 }
 
 /// The tensors of files that have no index, and so must not disagree.
-fn merge(files: &[PathBuf]) -> Result<BTreeMap<String, Entry>, Error> {
+fn merge(store: &dyn Store, files: &[PathBuf]) -> Result<BTreeMap<String, Entry>, Error> {
     let mut tensors = BTreeMap::<String, Entry>::new();
-    for (number, file) in files.iter().enumerate() {
-        let mut held = header::read(file, number)?;
+    let headers = store.read_each(files, |path, number| header::read(store, path, number))?;
+    for (file, mut held) in files.iter().zip(headers) {
         if let Some((name, other)) = held.keys().find_map(|name| tensors.get_key_value(name)) {
             let other = files[other.file].display();
             return Err(Error::new(
@@ -171,11 +205,11 @@ fn merge(files: &[PathBuf]) -> Result<BTreeMap<String, Entry>, Error> {
     Ok(tensors)
 }
 
-fn read_config(path: &Path) -> Result<Option<serde_json::Value>, Error> {
-    if path.symlink_metadata().is_err() {
+fn read_config(store: &dyn Store, path: &Path) -> Result<Option<serde_json::Value>, Error> {
+    if !store.has(path) {
         return Ok(None);
     }
-    let config = read_json(path)?;
+    let config = store.json(path)?;
     if !config.is_object() {
         return Err(Error::new(path, "expected a JSON object of settings"));
     }

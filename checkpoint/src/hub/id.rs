@@ -1,0 +1,76 @@
+//! The names of models on the Hub.
+
+use std::fmt;
+
+const SCHEME: &str = "hf://";
+const SITE: &str = "https://huggingface.co/";
+
+/// `owner/name`, then perhaps `@revision`, then perhaps the path of a file or a folder in the repository.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Id {
+    pub(super) repository: String,
+    pub(super) revision: String,
+    pub(super) inside: Vec<String>,
+}
+
+/// Whether this can be one part of a path on any system.
+pub(super) fn is_safe_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains(['/', '\\', ':', '\0'])
+}
+
+impl Id {
+    /// Reads an id, or the address of a model's page or of one of its files.
+    pub fn parse(text: &str) -> Option<Self> {
+        let address = text
+            .strip_prefix(SITE)
+            .and_then(|rest| rest.split('?').next());
+        let text = address.or(text.strip_prefix(SCHEME)).unwrap_or(text);
+        let mut parts: Vec<_> = text.trim_end_matches('/').split('/').collect();
+        let mut inside = parts.split_off(parts.len().min(2));
+        let mut revision = "main".to_owned();
+        if let Some((name, given)) = parts.last()?.split_once('@') {
+            (*parts.last_mut()?, revision) = (name, given.into());
+        } else if let (Some(_), ["tree" | "blob" | "resolve", given, ..]) = (address, &inside[..]) {
+            revision = (*given).into();
+            inside.drain(..2);
+        }
+        if revision == "refs" && inside.len() >= 2 {
+            revision = format!("refs/{}/{}", inside.remove(0), inside.remove(0));
+        }
+        let revision = revision.replace("%2F", "/");
+        let is_plain = |name: &&str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && (name.chars()).all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let is_valid = parts.iter().all(is_plain)
+            && (revision.split('/').chain(inside.iter().copied())).all(is_safe_name);
+        is_valid.then(|| Self {
+            repository: parts.join("/"),
+            inside: inside.into_iter().map(str::to_owned).collect(),
+            revision,
+        })
+    }
+
+    /// The id that `model` is, unless it looks like a path from `folder`: one whose first part is there, or that ends
+    /// as a file's does where the repository's name would be.
+    pub fn unless_local(model: &std::path::Path, folder: &std::path::Path) -> Option<Self> {
+        let text = model.to_str()?;
+        let id = Self::parse(text)?;
+        let first = text.split('/').next()?;
+        let endings = [".json", ".safetensors", ".gguf", ".bin", ".pt", ".pth"];
+        let is_local = folder.join(first).symlink_metadata().is_ok()
+            || endings.iter().any(|end| id.repository.ends_with(end));
+        (text.starts_with(SCHEME) || !is_local).then_some(id)
+    }
+}
+
+/// Without the path inside the repository.
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{SCHEME}{}", self.repository)?;
+        match self.revision.as_str() {
+            "main" => Ok(()),
+            revision => write!(f, "@{revision}"),
+        }
+    }
+}

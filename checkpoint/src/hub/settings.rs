@@ -1,0 +1,67 @@
+//! The `HF_*` environment variables, as huggingface_hub reads them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Error;
+
+/// Where the Hub and the cache are, and how to ask.
+#[derive(Clone)]
+pub struct Settings {
+    pub(super) endpoint: String,
+    pub(super) cache: PathBuf,
+    pub(super) token: Option<String>,
+    pub(super) offline: bool,
+    pub(super) progress: bool,
+    pub(super) download_timeout: Duration,
+}
+
+impl Settings {
+    /// Those of this process.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    /// Those that `lookup` gives.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let text = |name: &str| lookup(name).filter(|value| !value.is_empty());
+        let path = |name: &str| {
+            text(name).map(
+                |value| match (value.strip_prefix("~/"), std::env::home_dir()) {
+                    (Some(rest), Some(home)) => home.join(rest),
+                    _ => PathBuf::from(value),
+                },
+            )
+        };
+        let flag = |name: &str| {
+            text(name)
+                .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
+        };
+        let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|value| value.parse::<u32>().ok());
+
+        let home = path("HF_HOME")
+            .or_else(|| Some(path("XDG_CACHE_HOME")?.join("huggingface")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/huggingface")));
+        let token_file = path("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")));
+        let endpoint = text("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        Ok(Self {
+            endpoint: endpoint.trim_end_matches('/').to_owned(),
+            cache: path("HF_HUB_CACHE")
+                .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+                .or_else(|| Some(home.as_ref()?.join("hub")))
+                .ok_or_else(|| {
+                    Error::new(
+                        "~".as_ref(),
+                        "there is no home folder to download into; set HF_HOME",
+                    )
+                })?,
+            token: text("HF_TOKEN")
+                .or_else(|| std::fs::read_to_string(token_file?).ok())
+                .map(|token| token.trim().to_owned())
+                .filter(|token| !token.is_empty()),
+            offline: flag("HF_HUB_OFFLINE"),
+            progress: !flag("HF_HUB_DISABLE_PROGRESS_BARS"),
+            download_timeout: Duration::from_secs(seconds.unwrap_or(10).into()),
+        })
+    }
+}
