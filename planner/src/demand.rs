@@ -20,6 +20,17 @@ pub(crate) struct Needs {
 }
 
 impl Needs {
+    /// Each of several models is estimated by its own config.
+    fn of_parts(all: &Model, workload: Workload, trains_all: bool) -> Result<Self> {
+        let (mut units, mut handover) = (Vec::new(), 0f64);
+        for (_, part) in &all.description.parts {
+            let needs = estimate::needs(&Model::new(part)?, workload, trains_all);
+            units.extend(needs.units);
+            handover = handover.max(needs.handover);
+        }
+        Ok(Self { units, handover })
+    }
+
     /// A profile sees the backward pass only as a whole, so its temporaries remain estimates.
     fn with_transients_of(mut self, estimate: Self) -> Self {
         for (need, estimate) in self.units.iter_mut().zip(estimate.units) {
@@ -62,6 +73,9 @@ impl Demand {
                 .needs(model.description, workload)?
                 .with_transients_of(estimate::needs(model, workload, trains_all)),
             (Some(workload), Some(profile)) => profile.needs(model.description, workload)?,
+            (Some(workload), None) if !model.description.parts.is_empty() => {
+                Needs::of_parts(model, workload, trains_all)?
+            }
             (Some(workload), None) => estimate::needs(model, workload, trains_all),
         };
         let Needs {

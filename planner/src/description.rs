@@ -25,6 +25,9 @@ pub struct Description {
     pub(crate) unused: Vec<TensorSpec>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) config: Option<Value>,
+    /// The models that it is made of, if it is several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) parts: Vec<(String, Description)>,
 }
 
 /// A part of a model that lives on one device.
@@ -122,6 +125,7 @@ impl Description {
             units,
             unused: Vec::new(),
             config: None,
+            parts: Vec::new(),
         }
     }
 
@@ -164,6 +168,9 @@ impl Description {
     pub fn from_json(text: &str) -> Result<Self> {
         let description: Self = json::read("model description", text)?;
         description.validate()?;
+        if !description.agrees_with_parts() {
+            refuse!("the description's units are not those of its parts; write it again");
+        }
         Ok(description)
     }
 

@@ -21,6 +21,7 @@ mod planner;
 mod profile;
 mod search;
 mod size;
+mod together;
 mod usage;
 mod workload;
 

@@ -155,6 +155,10 @@ impl<'a> Planner<'a> {
 
     /// The best plan. If none fits, the error says by how much, and what would.
     pub fn plan(&self) -> Result<Plan> {
+        Plan::with_room_for_each_part(self)
+    }
+
+    pub(crate) fn search(&self) -> Result<Plan> {
         let job = Job::new(self)?;
         let demand = job.demand(self.effective_workload())?;
         let search = job.search(&demand);

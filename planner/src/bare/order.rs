@@ -27,7 +27,7 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
     let norm = part.contains("norm") || word(&["ln", "layrnorm"]);
     let embedding = part.contains("embed")
         || word(&[
-            "emb", "wte", "wpe", "shared", "token", "tok", "patch", "stem",
+            "emb", "embd", "wte", "wpe", "shared", "token", "tok", "patch", "stem",
         ]);
     if has_list && word(&["up", "output", "decoder"]) {
         Stage::Decoder
@@ -51,9 +51,9 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
         if norm { Stage::Entry } else { Stage::Embedding }
     } else if word(&["pre", "in", "input", "conv1", "conv2", "bn1"]) {
         Stage::Entry
-    } else if word(&["encoder", "down"]) {
+    } else if word(&["encoder", "enc", "down"]) {
         Stage::Encoder
-    } else if word(&["decoder"]) {
+    } else if word(&["decoder", "dec"]) {
         Stage::Decoder
     } else if norm {
         Stage::Norm

@@ -56,6 +56,8 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
     let head = config
         .filter(|config| !stores_head && ties_head(config))
         .map(|config| match config["model_type"].as_str() {
+            // What every GGUF file calls the two.
+            _ if embedding.key == "token_embd.weight" => "output",
             Some("whisper" | "moonshine") => "proj_out",
             _ if outside_stacks().any(|t| is_under(&t.key, "cls")) => "cls",
             _ => "lm_head",

@@ -1,6 +1,7 @@
 //! A finished plan.
 
 mod export;
+mod parts;
 mod replay;
 mod svg;
 mod text;
@@ -34,6 +35,9 @@ pub struct Plan {
     units: Vec<Placement>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     notes: Vec<String>,
+    /// The plan of each model, if this one is for several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<(String, Plan)>,
 }
 
 /// Where one unit goes.
@@ -64,6 +68,9 @@ impl Plan {
                 "Units and their order are assumed from tensor names, not proven safe to cut."
                     .into(),
             );
+        }
+        if !description.parts.is_empty() && options.effective_workload().is_some() {
+            notes.push("The models are taken to run in turn, and each to be a transformer with this workload.".into());
         }
         if !job.pins.ignored.is_empty() {
             let keys = job.pins.ignored.join(", ");
@@ -110,6 +117,7 @@ impl Plan {
             devices: account(search, &options.budgets, spots),
             units,
             notes,
+            parts: Self::of_parts(options, spots)?,
         })
     }
 

@@ -9,6 +9,12 @@ use crate::{Bytes, DeviceMap, MaxMemory, Place, Planner, Usage};
 impl Plan {
     pub(crate) fn replay(&self, planner: &Planner) -> Result<Self> {
         let description = planner.description;
+        if description.parts.is_empty() && !self.parts.is_empty() {
+            refuse!(
+                "this plan is for several models; replay one, as in `plan.part({:?})?`",
+                self.parts[0].0
+            );
+        }
         let fingerprint = match self.assumed {
             true => description.checkpoint_fingerprint(),
             false => description.fingerprint(),
