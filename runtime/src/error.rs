@@ -15,6 +15,11 @@ enum Cause {
     Checkpoint(shardable_checkpoint::Error),
     #[error(transparent)]
     Plan(PlanError),
+    #[error(
+        "{error}\nModels that are already loaded keep room for their work: {reserved}. Drop one, give it a smaller \
+         workload, or plan them together"
+    )]
+    Crowded { error: PlanError, reserved: String },
     #[error(transparent)]
     Candle(candle_core::Error),
     #[error("the model's constructor failed: {0}")]
@@ -46,13 +51,21 @@ impl Error {
     /// If no plan fits the budgets, the bytes that the fullest device lacks.
     pub fn shortfall(&self) -> Option<u64> {
         match &*self.0 {
-            Cause::Plan(error) => error.shortfall(),
+            Cause::Plan(error) | Cause::Crowded { error, .. } => error.shortfall(),
             _ => None,
         }
     }
 
     pub(crate) fn refused(reason: impl Into<String>) -> Self {
         Self(Box::new(Cause::Refused(reason.into())))
+    }
+
+    /// `reserved` is what other models keep from the budgets.
+    pub(crate) fn of_plan(error: PlanError, reserved: Option<String>) -> Self {
+        match reserved.filter(|_| error.shortfall().is_some()) {
+            Some(reserved) => Self(Box::new(Cause::Crowded { error, reserved })),
+            None => error.into(),
+        }
     }
 
     pub(crate) fn constructor(error: candle_core::Error) -> Self {

@@ -7,6 +7,7 @@
 mod call;
 mod error;
 mod fields;
+pub mod gguf;
 mod hardware;
 mod impls;
 mod internals;

@@ -2,6 +2,7 @@
 
 pub mod exposed;
 pub mod fixed;
+pub mod gguf_writer;
 pub mod golden;
 pub mod gpus;
 pub mod quantized;

@@ -77,9 +77,7 @@ pub(crate) fn free_memory() -> Result<MaxMemory> {
     }
     let mut budgets = MaxMemory::new();
     for ordinal in 0..count {
-        // A GPU that another process has filled cannot even be opened.
-        let free = open(Place::Gpu(ordinal)).and_then(|device| driver::free(&device));
-        budgets = budgets.gpu(ordinal, free.unwrap_or(0));
+        budgets = budgets.gpu(ordinal, free_on(ordinal));
     }
     if budgets.gpus().all(|(_, free)| free == 0) {
         open(Place::Gpu(0))?;
@@ -89,6 +87,12 @@ pub(crate) fn free_memory() -> Result<MaxMemory> {
         ));
     }
     Ok(budgets)
+}
+
+pub(crate) fn free_on(ordinal: usize) -> u64 {
+    // A GPU that another process has filled cannot even be opened.
+    let free = open(Place::Gpu(ordinal)).and_then(|device| driver::free(&device));
+    free.unwrap_or(0)
 }
 
 /// What the host has free, or what the process's cgroup may still take if that is less.

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
@@ -17,9 +18,9 @@ use super::streaming::Streaming;
 use crate::Error;
 use crate::nn::{Blocks, Context, Options, Packed, Stage};
 use crate::offload::Pager;
-use crate::survey::Survey;
+use crate::survey::{Form, Survey};
 use crate::sync::lock;
-use crate::weights::Source;
+use crate::weights::{Mapped, Source};
 
 /// Everything that a load knows before it reads a weight.
 pub(crate) struct Job {
@@ -31,23 +32,31 @@ pub(crate) struct Job {
     holders: HashMap<String, Vec<usize>>,
     /// The weights that are asked for more than once.
     repeated: HashSet<String>,
+    /// Every weight, in each form that it is loaded in.
+    forms: HashSet<(String, Form)>,
     meter: Meter,
 }
 
 impl Job {
     pub fn new(
-        source: Source,
+        mut source: Source,
         options: Options,
         survey: Survey,
         placement: Placement,
         reporter: Option<Reporter>,
     ) -> crate::error::Result<Self> {
+        source.weights = Arc::new(source.weights.with_scaled(survey.scaled.clone()));
         let mut seen = HashSet::new();
         let names = survey.requests.iter().map(|request| &request.name);
         let holders = survey.holders();
         Ok(Self {
             repeated: names.filter(|name| !seen.insert(*name)).cloned().collect(),
             streaming: Streaming::new(&survey, &holders, &placement, &source.weights)?,
+            forms: survey
+                .requests
+                .iter()
+                .map(|it| (it.name.clone(), it.form))
+                .collect(),
             meter: Meter::new(&survey.requests, reporter),
             placement: Arc::new(placement),
             holders,
@@ -60,6 +69,12 @@ impl Job {
     /// Reports the weights that their layers read together with another.
     pub(super) fn finish(&self) {
         self.meter.finish();
+    }
+
+    /// What the survey calls a stored tensor in one form, if it saw it loaded so.
+    fn name_of(&self, stored: &str, form: Form) -> Option<String> {
+        let mut names = [stored.to_owned(), form.second_name(stored)].into_iter();
+        names.find(|name| self.forms.contains(&(name.clone(), form)))
     }
 
     fn holders_of(&self, name: &str) -> &[usize] {
@@ -291,6 +306,22 @@ impl Run {
 }
 
 impl Stage for Run {
+    fn dense(&self, name: &str, dtype: DType) -> Result<Tensor> {
+        self.job.source.weights.check(name, None)?;
+        self.get(name, dtype, None)
+    }
+
+    fn quantized(&self, weight: Mapped) -> Result<QTensor> {
+        let name = self.job.name_of(&weight.name, Form::Kept);
+        match name
+            .as_ref()
+            .and_then(|name| Some((name, self.home_of(name)?)))
+        {
+            Some((name, (unit, device))) => self.note(name, unit, weight.upload(device)),
+            None => weight.into_tensor(),
+        }
+    }
+
     fn packed(&self, blocks: Blocks, dtype: DType) -> Result<Packed> {
         let Job {
             source, placement, ..
@@ -298,7 +329,8 @@ impl Stage for Run {
         for stored in &blocks.tensors {
             source.weights.check(&stored.name, Some(&stored.shape))?;
         }
-        let name = blocks.tensors[0].name.clone();
+        let stored = &blocks.tensors[0].name;
+        let name = (self.job.name_of(stored, Form::Packed)).unwrap_or_else(|| stored.clone());
         if let Some(packed) = self
             .with(|running| running.packed.get(&name).cloned())
             .flatten()
@@ -316,6 +348,11 @@ impl Stage for Run {
             .filter(|unit| unit.stored != unit.executes)
             .map(|unit| unit.stored);
         let packed = self.note(&name, unit, Packed::read(blocks, dtype, device, stored))?;
+        if let (Some(unit), Some(away)) = (unit, packed.away())
+            && let Some(pager) = self.job.streaming.pager(unit)
+        {
+            pager.add_blocks(unit, &name, away)?;
+        }
         if self.job.repeated.contains(&name) {
             self.with(|running| running.packed.insert(name, packed.clone()));
         }
@@ -343,8 +380,7 @@ impl SimpleBackend for Backend {
     }
 
     fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> Result<Tensor> {
-        self.0.job.source.weights.check(name, None)?;
-        self.0.get(name, dtype, None)
+        self.0.dense(name, dtype)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {

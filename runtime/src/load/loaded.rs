@@ -8,6 +8,7 @@ use candle_core::{Device, Var};
 use shardable_planner::Plan;
 
 use super::placement::Placement;
+use super::reserved::Reservation;
 use crate::Shardable;
 use crate::call::registry::{Mark, Registration, unit_of};
 use crate::hardware::release_freed_memory;
@@ -21,6 +22,7 @@ pub struct Loaded<M> {
     /// Boxed, because a part that hides its weights is known by its address.
     pub(super) model: Box<M>,
     pub(super) variables: Vec<(String, Var)>,
+    pub(super) _reservation: Arc<Reservation>,
     pub(super) _registration: Registration,
     pub(super) _release: Release,
 }

@@ -9,12 +9,13 @@ use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use shardable_checkpoint::Checkpoint;
 use shardable_planner::{
-    Description, DeviceMap, MaxMemory, Place, Plan, Planner, Profile, Strategy, Workload,
+    Description, DeviceMap, MaxMemory, Place, Plan, PlanError, Planner, Profile, Strategy, Workload,
 };
 
 use super::build::Job;
 use super::placement::Placement;
 use super::progress::{Progress, Reporter};
+use super::reserved::Reserved;
 use super::{Loaded, refusals};
 use crate::call::model::Observer;
 use crate::error::{Error, OwnError};
@@ -47,7 +48,7 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// Opens a folder with a single or an indexed safetensors checkpoint, or one such file. It reads only headers.
+    /// Opens a safetensors or a GGUF checkpoint, by its folder or by one of its files. It reads only headers.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let checkpoint = Checkpoint::open(path.as_ref())?;
         let dtype = prevailing_dtype(&checkpoint);
@@ -66,7 +67,28 @@ impl Loader {
         })
     }
 
-    /// Sets the type that weights are converted to. By default it is the one that the checkpoint mostly holds.
+    /// Downloads a checkpoint from the Hugging Face Hub, unless it is in the cache that transformers uses, and opens it.
+    ///
+    /// `id` is `owner/name`, then perhaps `@revision`, then perhaps a file or a folder in it, as in
+    /// `owner/name@v2/model-Q4_K_M.gguf`. It needs the `hub` feature.
+    #[cfg(feature = "hub")]
+    pub fn from_hub(id: &str) -> Result<Self, Error> {
+        use shardable_checkpoint::hub::{Id, Model, Settings};
+
+        let invalid = || {
+            Error::refused(format!(
+                "{id:?} is not a Hub id: write owner/name or owner/name@revision"
+            ))
+        };
+        let model = Model::open(Id::parse(id).ok_or_else(invalid)?, Settings::from_env()?)?;
+        model
+            .warning()
+            .inspect(|warning| eprintln!("warning: {warning}"));
+        Self::open(model.download()?)
+    }
+
+    /// Sets the type that weights are converted to. By default it is the one that the checkpoint mostly holds, and
+    /// f32 for GGUF.
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.source.dtype = dtype;
         self
@@ -75,7 +97,7 @@ impl Loader {
     /// Sets the devices and their budgets. A budget for the CPU or the disk allows offload to it.
     ///
     /// By default they are the free memory of every visible GPU, less a reserve of up to 512 MiB, or that of the
-    /// host if there is no GPU.
+    /// host if there is no GPU. What models that are already loaded need for their work is left free, whatever the budgets.
     pub fn max_memory(mut self, budgets: MaxMemory) -> Self {
         self.max_memory = Some(budgets);
         self
@@ -237,8 +259,9 @@ impl Loader {
         let requests: Vec<_> = survey
             .requests
             .iter()
-            .map(|request| (request.name.as_str(), request.is_packed))
+            .map(|request| (request.name.as_str(), request.is_packed()))
             .collect();
+        refusals::check_reads(&survey, &self.source.weights.checkpoint)?;
         self.options.check(&self.source, &requests)?;
         let names = || survey.requests.iter().map(|request| request.name.as_str());
         if let Some(prefix) = self
@@ -256,19 +279,37 @@ impl Loader {
 
     fn plan_for(&self, survey: &Survey) -> Result<Plan, Error> {
         let description = survey.describe(&self.source);
+        let reserved = Reserved::now();
         let budgets = match (&self.max_memory, &self.replay) {
             (Some(budgets), _) => budgets.clone(),
             // A stored plan has left what room its author chose.
             (None, Some(_)) => hardware::free_memory()?,
-            (None, None) => hardware::usable_memory()?,
+            (None, None) => reserved.taken_from(hardware::usable_memory()?),
         };
+        let crowded = |error| Error::of_plan(error, reserved.describe());
+        let mut plan = match self.plan_within(&description, budgets.clone()) {
+            Err(error) if self.max_memory.is_none() => Err(crowded(error)),
+            outcome => outcome.map_err(Error::from),
+        }?;
+        if let Some(lower) = reserved.lower_budgets(&plan, &budgets) {
+            plan = self.plan_within(&description, lower).map_err(crowded)?;
+        }
+        refusals::check(survey, &plan)?;
+        Ok(plan)
+    }
+
+    fn plan_within(
+        &self,
+        description: &Description,
+        budgets: MaxMemory,
+    ) -> Result<Plan, PlanError> {
         let has_workload = self.workload.is_some() || self.profile.is_some();
         let default_headroom = if has_workload {
             0.0
         } else {
             Planner::DEFAULT_HEADROOM
         };
-        let mut planner = Planner::new(&description, budgets)
+        let mut planner = Planner::new(description, budgets)
             .strategy(self.strategy)
             .device_map(self.device_map.clone())
             .headroom(self.headroom.unwrap_or(default_headroom))
@@ -279,12 +320,7 @@ impl Loader {
         if let Some(profile) = &self.profile {
             planner = planner.profile(profile.clone());
         }
-        let plan = self
-            .replay
-            .as_ref()
-            .map_or_else(|| planner.plan(), |plan| planner.replay(plan))?;
-        refusals::check(survey, &plan)?;
-        Ok(plan)
+        (self.replay.as_ref()).map_or_else(|| planner.plan(), |plan| planner.replay(plan))
     }
 }
 
@@ -299,6 +335,10 @@ impl fmt::Debug for Loader {
 
 /// The floating-point type, of those that candle computes in, that most of the checkpoint's bytes have.
 fn prevailing_dtype(checkpoint: &Checkpoint) -> DType {
+    if checkpoint.gguf().is_some() {
+        // candle's quantized models compute in it, whatever the file holds.
+        return DType::F32;
+    }
     let mut bytes = HashMap::new();
     for (_, entry) in checkpoint.tensors() {
         *bytes.entry(DType::try_from(entry.dtype).ok()).or_insert(0) += entry.bytes();

@@ -9,6 +9,7 @@ mod placement;
 mod progress;
 mod refusals;
 mod register;
+mod reserved;
 mod settle;
 mod streaming;
 mod variables;
@@ -48,6 +49,7 @@ fn load<M: Shardable>(
         placement: Bound(job.placement.clone()),
         model,
         variables,
+        _reservation: reserved::Reservation::new(&job.placement),
         _registration: registration,
         _release: release,
     })

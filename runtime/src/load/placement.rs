@@ -36,7 +36,7 @@ impl Placement {
                     || unit
                         .claims
                         .iter()
-                        .any(|claim| survey.requests[claim.request].is_packed)
+                        .any(|claim| survey.requests[claim.request].is_packed())
             });
             hardware::try_kernels(*place, device, needs_quantized)?;
         }

@@ -1,13 +1,48 @@
-//! Plans that fit, but that the model's code cannot follow.
+//! Loads that would go wrong in silence: of a checkpoint that the model reads in part, or by a plan that its code cannot follow.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use shardable_checkpoint::Checkpoint;
 use shardable_planner::{Place, Plan};
 
 use crate::error::{Error, Result};
 use crate::survey::{Step, Survey};
 use crate::uses::asks_device_kind;
 use crate::visit::short_name;
+use crate::weights::unread_scales;
+
+pub(super) fn check_reads(survey: &Survey, checkpoint: &Checkpoint) -> Result<()> {
+    if checkpoint.gguf().is_some() && survey.requests.is_empty() {
+        return Err(Error::refused(
+            "the constructor read no weight through the loader: give it `shardable::gguf::Gguf::of(&vb)` in place of \
+             the file, and run `cargo shard-lint --fix` on the crate that reads it, or `adopt` if that is a dependency",
+        ));
+    }
+    let mut read: HashSet<_> = survey.requests.iter().map(|it| it.name.as_str()).collect();
+    if let Some(scales) = survey
+        .scaled
+        .values()
+        .filter(|it| read.contains(it.as_str()))
+        .min()
+    {
+        return Err(Error::refused(format!(
+            "the model reads `{scales}`, which `shardable::nn::Linear` has already applied: leave it to the layer"
+        )));
+    }
+    read.extend(survey.scaled.values().map(String::as_str));
+    match unread_scales(checkpoint, &read)[..] {
+        [] => Ok(()),
+        [(weight, scales), ref others @ ..] => Err(Error::refused(format!(
+            "`{weight}` is quantized, and its values would be wrong without `{scales}`, which the model does not \
+             read{}. `shardable::nn::linear` applies the scales of 8-bit floats: use it in place of candle-nn's, or use \
+             a checkpoint that is not quantized",
+            match others.len() {
+                0 => String::new(),
+                count => format!("; the same holds for {count} more"),
+            }
+        ))),
+    }
+}
 
 pub(super) fn check(survey: &Survey, plan: &Plan) -> Result<()> {
     each_unit_can_be_found(survey, plan)?;

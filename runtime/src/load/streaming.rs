@@ -46,10 +46,10 @@ impl Streaming {
                     .claims
                     .iter()
                     .filter(|claim| claim.hold == Hold::Direct);
-                // A quantized layer streams its own blocks.
+                // The blocks of a quantized layer are added as it is built.
                 let own = direct
                     .map(|claim| &survey.requests[claim.request])
-                    .filter(|request| !request.is_packed && holders[&request.name].len() == 1);
+                    .filter(|request| !request.is_packed() && holders[&request.name].len() == 1);
                 streaming.weights.extend(
                     own.map(|request| {
                         (request.name.clone(), (index, planned.stored == Place::Cpu))

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use candle_core::{DType, Result};
+use candle_core::quantized::QTensor;
+use candle_core::{DType, Result, Tensor};
 use candle_nn::VarBuilder;
 
 use super::{Blocks, Options, Packed};
-use crate::weights::{Source, Weights};
+use crate::weights::{Mapped, Source, Weights};
 
 /// The run of a constructor that is in progress on a thread.
 struct Current {
@@ -20,9 +21,19 @@ thread_local! {
     static CURRENT: RefCell<Option<Current>> = const { RefCell::new(None) };
 }
 
-/// A run of the constructor: a dry one reserves a quantized weight, and a real one reads it.
+/// A run of the constructor: a dry one reserves a weight, and a real one reads it.
 pub(crate) trait Stage {
+    /// As the `VarBuilder` gives it.
+    fn dense(&self, name: &str, dtype: DType) -> Result<Tensor>;
+
+    /// For one of our own layers.
     fn packed(&self, blocks: Blocks, dtype: DType) -> Result<Packed>;
+
+    /// For code that may keep it, or may only pass it on.
+    fn quantized(&self, weight: Mapped) -> Result<QTensor>;
+
+    /// Learns that a weight is to be read with these scales applied.
+    fn scale(&self, _weight: &str, _scales: &str) {}
 }
 
 #[derive(Clone)]
@@ -33,11 +44,15 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    pub fn current() -> Option<Self> {
+        CURRENT.with_borrow(|current| Some(current.as_ref()?.context.clone()))
+    }
+
     /// That of the `Loader` whose constructor is running on this thread, and the checkpoint's name for
     /// one of `vb`'s tensors. The name passes through `vb`, which may rename it, or not be the loader's at all.
-    pub(super) fn locate(vb: &VarBuilder, tensor: &str) -> Option<(Self, String)> {
+    pub fn locate(vb: &VarBuilder, tensor: &str) -> Option<(Self, String)> {
         let take_probed = || CURRENT.with_borrow_mut(|current| current.as_mut()?.probed.take());
-        let context = CURRENT.with_borrow(|current| Some(current.as_ref()?.context.clone()))?;
+        let context = Self::current()?;
         take_probed();
         vb.contains_tensor(tensor);
         Some((context, take_probed()?))

@@ -99,11 +99,7 @@ impl Config {
         } else {
             GgmlDType::Q4_1
         };
-        Format {
-            dtype,
-            rows,
-            columns,
-        }
+        Format::padded(dtype, rows, columns)
     }
 
     pub fn groups(&self, columns: usize) -> usize {

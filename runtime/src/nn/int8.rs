@@ -52,11 +52,7 @@ impl Int8 {
 }
 
 pub(super) fn format(rows: usize, columns: usize) -> Format {
-    Format {
-        dtype: GgmlDType::Q8_0,
-        rows,
-        columns,
-    }
+    Format::padded(GgmlDType::Q8_0, rows, columns)
 }
 
 /// The blocks of a weight that has the shape of `format`.
@@ -82,7 +78,7 @@ pub(super) fn pack(name: &str, weight: Elements, format: Format) -> Result<Vec<u
             let shape = [blocks.len() / format.row_bytes(), format.columns];
             let dense = Tensor::from_raw_buffer(piece, weight.dtype, &shape, &Device::Cpu)?
                 .to_dtype(DType::F32)?;
-            let padded = dense.pad_with_zeros(1, 0, format.padded_columns() - format.columns)?;
+            let padded = dense.pad_with_zeros(1, 0, format.padded_columns - format.columns)?;
             blocks.copy_from_slice(&QTensor::quantize(&padded, format.dtype)?.data()?);
             Result::Ok(())
         })?;

@@ -12,6 +12,7 @@ use crate::impls::{duplicate_by_clone, owned_arguments};
 use crate::traits::Census;
 use crate::transfer::is_on;
 use crate::visit::Visitor;
+use crate::weights::{scales_of, tile};
 
 #[derive(Clone, Debug)]
 enum Weight {
@@ -22,7 +23,8 @@ enum Weight {
 /// `y = x Wᵀ + b`, as [`candle_nn::Linear`], with a weight that may be quantized.
 ///
 /// The model's code does not choose. Under a [`Loader`](crate::Loader) the weight is 4-bit if the
-/// checkpoint is GPTQ, 8-bit after [`quantize`](crate::Loader::quantize), and otherwise dense;
+/// checkpoint is GPTQ, as stored if it is GGUF, 8-bit after [`quantize`](crate::Loader::quantize), and
+/// otherwise dense, with the scales of an FP8 checkpoint applied;
 /// [`lora`](crate::Loader::lora) adds an adapter to any of them. Gradients always reach the input.
 #[derive(Clone, Debug)]
 pub struct Linear {
@@ -46,6 +48,11 @@ pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Re
     let Some((context, name)) = Context::locate(&vb, "weight") else {
         return candle_nn::linear_b(in_dim, out_dim, bias, vb).map(Linear::from);
     };
+    let checkpoint = &context.source.weights.checkpoint;
+    if let Some(scales) = scales_of(checkpoint, &name).filter(|_| !context.source.is_fresh(&name)) {
+        tile(checkpoint, &name, &scales)?;
+        context.stage.scale(&name, &scales);
+    }
     let mut layer = match Blocks::find(&context, &name, out_dim, in_dim)? {
         None => candle_nn::linear_b(in_dim, out_dim, bias, vb.clone())?.into(),
         Some(blocks) => {
@@ -60,12 +67,7 @@ pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Re
             }
         }
     };
-    let names = context
-        .source
-        .weights
-        .checkpoint
-        .tensors()
-        .map(|(name, _)| name);
+    let names = checkpoint.tensors().map(|(name, _)| name);
     if let Some(lora) = context
         .options
         .lora
@@ -113,7 +115,7 @@ impl Linear {
         }
     }
 
-    /// Whether its weight is held in 8 or 4 bits.
+    /// Whether its weight is held in blocks of 8 bits or fewer.
     pub fn is_quantized(&self) -> bool {
         matches!(self.weight, Weight::Packed(_))
     }

@@ -1,6 +1,6 @@
 //! Drop-ins for layers of candle-nn, with the same constructors.
 //!
-//! [`Linear`] is dense, 8-bit or GPTQ, with or without a LoRA adapter, as the
+//! [`Linear`] is dense, 8-bit, GPTQ or GGUF, with or without a LoRA adapter, as the
 //! [`Loader`](crate::Loader) and the checkpoint decide. [`GroupNorm`], [`LSTM`] and [`GRU`] show the
 //! weights that candle-nn's hide, so they can be placed and offloaded on their own.
 
@@ -22,4 +22,4 @@ pub use self::int8::Int8;
 pub use self::linear::{Linear, linear, linear_b, linear_no_bias};
 pub use self::lora::Lora;
 pub(crate) use self::options::Options;
-pub(crate) use self::packed::Packed;
+pub(crate) use self::packed::{Packed, require_same_device};

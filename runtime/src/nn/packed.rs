@@ -1,6 +1,5 @@
 //! A weight in one of candle's block formats.
 
-use std::borrow::Cow;
 use std::sync::{Arc, Mutex, Weak};
 
 use candle_core::quantized::{GgmlDType, QStorage, QTensor};
@@ -10,14 +9,14 @@ use shardable_planner::Place;
 use super::Blocks;
 use super::product;
 use crate::hardware::with_scratch;
+use crate::offload::{AwayBlocks, HostCopy};
 use crate::sync::lock;
 use crate::transfer::is_on;
 use crate::visit::Visitor;
+use crate::weights::bytes_on_gpu;
 
-/// The weights that share a scale, in each format used here.
+/// The weights that share a scale, in each format that is packed here.
 pub(super) const BLOCK: usize = 32;
-/// candle allocates this many weights beyond the end of each quantized tensor on a GPU.
-const GPU_PADDING: usize = 512;
 
 /// How a `rows × columns` weight is stored: row by row, each padded with zeros to whole blocks.
 #[derive(Clone, Copy, Debug)]
@@ -25,17 +24,24 @@ pub(super) struct Format {
     pub dtype: GgmlDType,
     pub rows: usize,
     pub columns: usize,
+    pub padded_columns: usize,
 }
 
 impl Format {
-    pub fn padded_columns(&self) -> usize {
+    pub fn padded(dtype: GgmlDType, rows: usize, columns: usize) -> Self {
         // candle's Q4_1 product takes blocks in pairs.
-        let blocks = if self.dtype == GgmlDType::Q4_1 { 2 } else { 1 };
-        self.columns.next_multiple_of(blocks * BLOCK)
+        let blocks = if dtype == GgmlDType::Q4_1 { 2 } else { 1 };
+        let padded_columns = columns.next_multiple_of(blocks * dtype.block_size());
+        Self {
+            dtype,
+            rows,
+            columns,
+            padded_columns,
+        }
     }
 
     pub fn row_bytes(&self) -> usize {
-        self.padded_columns() / BLOCK * self.dtype.type_size()
+        self.padded_columns / self.dtype.block_size() * self.dtype.type_size()
     }
 
     pub fn bytes(&self) -> usize {
@@ -44,27 +50,37 @@ impl Format {
 
     /// What the weight takes on a GPU, with the byte of its anchor.
     pub fn planned_bytes(&self) -> u64 {
-        (self.bytes() + GPU_PADDING / BLOCK * self.dtype.type_size() + 1) as u64
+        bytes_on_gpu(self.bytes() as u64, self.dtype) + 1
     }
+}
 
-    fn upload(&self, blocks: &[u8], device: &Device) -> Result<Arc<QTensor>> {
-        let storage = QStorage::from_data(Cow::Borrowed(blocks), device, self.dtype)?;
-        Ok(Arc::new(QTensor::new(
-            storage,
-            (self.rows, self.padded_columns()),
-        )?))
+fn upload(blocks: &[u8], dtype: GgmlDType, shape: &[usize], device: &Device) -> Result<QTensor> {
+    QTensor::new(QStorage::from_data(blocks.into(), device, dtype)?, shape)
+}
+
+fn read(source: &Blocks, device: &Device) -> Result<QTensor> {
+    source.with_bytes(|bytes| upload(bytes, source.format.dtype, &source.shape, device))
+}
+
+/// candle's quantized kernels would read another GPU's memory unchecked.
+pub(crate) fn require_same_device(input: &Tensor, weight: &Device) -> Result<()> {
+    let (lhs, rhs, op) = (
+        input.device().location(),
+        weight.location(),
+        "quantized-linear",
+    );
+    if lhs != rhs {
+        return Err(Error::DeviceMismatchBinaryOp { lhs, rhs, op }.bt());
     }
+    Ok(())
 }
 
 #[derive(Clone)]
 enum Home {
     /// In a dry run: the stand-ins for the layer's other stored tensors.
-    Planned(Vec<Tensor>),
+    Planned(Vec<Tensor>, Arc<Blocks>),
     Resident(Arc<QTensor>),
-    /// Offloaded to the host, and uploaded for each call.
-    Host(Arc<Vec<u8>>),
-    /// Offloaded to disk, and packed again for each call.
-    Disk(Arc<Blocks>),
+    Away(Arc<AwayBlocks>),
 }
 
 #[derive(Clone)]
@@ -83,14 +99,14 @@ pub(crate) struct Packed {
 
 impl Packed {
     /// `weight` and `others` stand in for the stored tensors.
-    pub fn planned(source: &Blocks, dtype: DType, weight: Tensor, others: Vec<Tensor>) -> Self {
+    pub fn planned(source: Blocks, dtype: DType, weight: Tensor, others: Vec<Tensor>) -> Self {
         let format = source.format;
         Self {
             format,
             dtype,
             anchor: weight,
             order: None,
-            blocks: Home::Planned(others),
+            blocks: Home::Planned(others, Arc::new(source)),
             copies: Arc::default(),
         }
     }
@@ -107,10 +123,18 @@ impl Packed {
             .order()?
             .map(|order| Tensor::new(order, device))
             .transpose()?;
+        let bytes = format.planned_bytes();
         let blocks = match stored {
-            Some(Place::Disk) => Home::Disk(Arc::new(source)),
-            Some(_) => Home::Host(Arc::new(source.blocks()?)),
-            None => Home::Resident(format.upload(&source.blocks()?, device)?),
+            None => Home::Resident(Arc::new(read(&source, device)?)),
+            Some(Place::Disk) => Home::Away(Arc::new(AwayBlocks::new(bytes, move |on| {
+                read(&source, on)
+            }))),
+            Some(_) => {
+                let copy = source.with_bytes(|bytes| HostCopy::of_bytes(bytes, device))?;
+                let (dtype, shape) = (format.dtype, source.shape);
+                let from_host = move |on: &Device| upload(copy.bytes()?, dtype, &shape, on);
+                Home::Away(Arc::new(AwayBlocks::new(bytes, from_host)))
+            }
         };
         Ok(Self {
             format,
@@ -126,28 +150,32 @@ impl Packed {
         self.anchor.device()
     }
 
-    /// The blocks on the layer's device. A dry run has none.
+    /// What a pager must bring in, if it is offloaded.
+    pub fn away(&self) -> Option<Arc<AwayBlocks>> {
+        match &self.blocks {
+            Home::Away(blocks) => Some(blocks.clone()),
+            _ => None,
+        }
+    }
+
+    /// The blocks, on the layer's device.
+    pub fn blocks(&self) -> Result<Arc<QTensor>> {
+        match &self.blocks {
+            Home::Planned(_, source) => read(source, self.device()).map(Arc::new),
+            Home::Resident(blocks) => Ok(blocks.clone()),
+            Home::Away(blocks) => blocks.on(self.device()),
+        }
+    }
+
+    /// The same for a caller that can spare a dry run the reading.
     fn on_device(&self) -> Result<Option<Arc<QTensor>>> {
-        Ok(Some(match &self.blocks {
-            Home::Planned(_) => return Ok(None),
-            Home::Resident(blocks) => blocks.clone(),
-            Home::Host(blocks) => self.format.upload(blocks, self.device())?,
-            Home::Disk(source) => self.format.upload(&source.blocks()?, self.device())?,
-        }))
+        let is_real = !matches!(self.blocks, Home::Planned(..));
+        is_real.then(|| self.blocks()).transpose()
     }
 
     /// The product with a contiguous matrix of the weight's width.
     pub(super) fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let (lhs, rhs) = (input.device().location(), self.device().location());
-        if lhs != rhs {
-            // candle's quantized kernels would read the other GPU's memory unchecked.
-            return Err(Error::DeviceMismatchBinaryOp {
-                lhs,
-                rhs,
-                op: "quantized-linear",
-            }
-            .bt());
-        }
+        require_same_device(input, self.device())?;
         let blocks = if input.elem_count() == 0 {
             None
         } else {
@@ -190,13 +218,18 @@ impl Packed {
         if let Some(copy) = copies.iter().filter_map(Weak::upgrade).find(is_here) {
             return Ok(copy);
         }
-        let copy = self.format.upload(&blocks.data()?, self.device())?;
+        let copy = Arc::new(upload(
+            &blocks.data()?,
+            blocks.dtype(),
+            blocks.shape().dims(),
+            self.device(),
+        )?);
         copies.extend([blocks, &copy].map(Arc::downgrade));
         Ok(copy)
     }
 
-    pub(super) fn visit(&self, visitor: &mut dyn Visitor) {
-        let others = if let Home::Planned(others) = &self.blocks {
+    pub fn visit(&self, visitor: &mut dyn Visitor) {
+        let others = if let Home::Planned(others, _) = &self.blocks {
             others.as_slice()
         } else {
             &[]
@@ -208,7 +241,7 @@ impl Packed {
             .for_each(|tensor| visitor.tensor(tensor));
     }
 
-    pub(super) fn visit_mut(&mut self, visitor: &mut dyn Visitor) {
+    pub fn visit_mut(&mut self, visitor: &mut dyn Visitor) {
         [&mut self.anchor]
             .into_iter()
             .chain(&mut self.order)
@@ -228,6 +261,7 @@ impl std::fmt::Debug for Packed {
             dtype,
             rows,
             columns,
+            ..
         } = self.format;
         write!(
             f,

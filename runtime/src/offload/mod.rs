@@ -5,8 +5,10 @@
 //! likely to follow, and any single weight that some code is found to be waiting for. So a call only makes
 //! offload fast. Nothing depends on it to be right.
 
+mod blocks;
 mod host;
 mod room;
+mod weight;
 mod worker;
 
 use std::sync::Arc;
@@ -15,8 +17,10 @@ use std::thread::ThreadId;
 
 use candle_core::{DType, Device, Error, Result, Tensor};
 
-use self::host::HostCopy;
-use self::room::{Room, Weight};
+pub(crate) use self::blocks::AwayBlocks;
+pub(crate) use self::host::HostCopy;
+use self::room::Room;
+use self::weight::{Dense, Form, Weight};
 use self::worker::{Message, Worker};
 use crate::internals::Absent;
 use crate::weights::Weights;
@@ -52,19 +56,38 @@ impl Pager {
 
     /// A weight of a unit. It waits in host memory if `in_memory`, and else in the checkpoint.
     pub fn weight(&self, unit: usize, name: &str, dtype: DType, in_memory: bool) -> Result<Tensor> {
-        let stored = self.weights.elements(name)?;
+        let stored = self.weights.values(name)?;
         let copy = in_memory
-            .then(|| HostCopy::new(stored, dtype, &self.device))
+            .then(|| HostCopy::new(&stored, dtype, &self.device))
             .transpose()?;
         self.weights.release(name);
         self.weights.verify(name)?;
         let shape = &self.weights.entry(name)?.shape;
         let (tensor, absent) = Absent::new(shape, dtype, &self.device)?;
-        let weight = Weight::new(unit, name, shape, dtype, copy, absent);
-        self.worker
-            .send(Message::Add(Box::new(weight)))
-            .map_err(stopped)?;
+        let dense = Dense {
+            shape: shape.clone(),
+            dtype,
+            copy,
+            absent: Some(absent),
+            present: None,
+        };
+        self.add(unit, name, Form::Dense(Box::new(dense)))?;
         Ok(tensor)
+    }
+
+    /// Brings a quantized weight in with the others of its unit.
+    pub fn add_blocks(&self, unit: usize, name: &str, blocks: Arc<AwayBlocks>) -> Result<()> {
+        self.add(unit, name, Form::Blocks(blocks))
+    }
+
+    fn add(&self, unit: usize, name: &str, form: Form) -> Result<()> {
+        let weight = Weight {
+            unit,
+            name: name.into(),
+            form,
+            last_used: 0,
+        };
+        self.worker.send(Message::Add(weight)).map_err(stopped)
     }
 
     /// Waits until a unit's weights are in. They stay if they can until the lease is dropped.

@@ -2,75 +2,13 @@
 
 use std::sync::Arc;
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor};
 
 use super::host::HostCopy;
+use super::weight::{Form, Weight};
 use crate::hardware::wait_for;
-use crate::internals::{Absent, Present, Withdrawn};
-use crate::weights::{Elements, Weights, allocate, fill, is_plain};
-
-pub(super) struct Weight {
-    pub unit: usize,
-    pub name: String,
-    shape: Vec<usize>,
-    dtype: DType,
-    /// What to read in place of the checkpoint.
-    copy: Option<HostCopy>,
-    /// It has one of these two, until its tensor is found to be gone.
-    absent: Option<Absent>,
-    present: Option<Present>,
-    last_used: u64,
-}
-
-impl Weight {
-    pub fn new(
-        unit: usize,
-        name: &str,
-        shape: &[usize],
-        dtype: DType,
-        copy: Option<HostCopy>,
-        absent: Absent,
-    ) -> Self {
-        Self {
-            unit,
-            name: name.into(),
-            shape: shape.into(),
-            dtype,
-            copy,
-            absent: Some(absent),
-            present: None,
-            last_used: 0,
-        }
-    }
-
-    fn bytes(&self) -> u64 {
-        (self.shape.iter().product::<usize>() * self.dtype.size_in_bytes()) as u64
-    }
-
-    fn is_alive(&self) -> bool {
-        self.absent.as_ref().is_some_and(Absent::is_alive)
-            || self.present.as_ref().is_some_and(Present::is_alive)
-    }
-
-    fn is_in(&self) -> bool {
-        self.present.as_ref().is_some_and(Present::has_values)
-    }
-
-    pub fn is_awaited(&self) -> bool {
-        self.absent.as_ref().is_some_and(Absent::is_awaited)
-    }
-
-    fn withdraw(&mut self) -> Option<Withdrawn> {
-        let withdrawn = self.present.as_mut()?.withdraw()?;
-        self.present = None;
-        Some(withdrawn)
-    }
-
-    /// Lets those who wait go on. With no values, they get an error.
-    pub fn release(&mut self, values: Option<Tensor>) {
-        self.present = self.absent.take().and_then(|absent| absent.fill(values));
-    }
-}
+use crate::internals::Withdrawn;
+use crate::weights::{Weights, allocate};
 
 pub(super) struct Room {
     device: Device,
@@ -80,8 +18,8 @@ pub(super) struct Room {
     now: u64,
 }
 
-/// Room that has been made for some weights, as a buffer for each.
-pub(super) struct Reservation(Vec<(usize, Tensor)>);
+/// Room that has been made for some weights, with a buffer for each dense one.
+pub(super) struct Reservation(Vec<(usize, Option<Tensor>)>);
 
 impl Room {
     pub fn new(device: Device, limit: u64, source: Arc<Weights>) -> Self {
@@ -100,10 +38,7 @@ impl Room {
             .weights
             .extract_if(.., |weight| !weight.is_alive())
             .collect();
-        if dropped
-            .iter()
-            .any(|weight| weight.is_in() || weight.copy.is_some())
-        {
+        if dropped.iter().any(Weight::may_be_in_use) {
             // Kernels may still be reading them. A GPU that fails here fails its next operation too.
             drop(wait_for(&self.device));
         }
@@ -133,9 +68,10 @@ impl Room {
             weight.last_used = self.now;
             // One whose last read failed gets another try.
             if !weight.is_in()
-                && let Some(withdrawn) = weight.withdraw()
+                && let Some(dense) = weight.dense_mut()
+                && let Some(withdrawn) = dense.withdraw()
             {
-                weight.absent = Some(withdrawn.absent);
+                dense.absent = Some(withdrawn.absent);
             }
         }
         let needs_room = |weight: &&Weight| weight.is_in() || weight.last_used == self.now;
@@ -155,60 +91,58 @@ impl Room {
                 self.weights[*index].last_used,
             )
         });
-        let mut gone = Vec::new();
+        let (mut gone, mut gone_blocks) = (Vec::new(), Vec::new());
         for index in order {
-            if needed > self.limit
-                && let Some(withdrawn) = self.weights[index].withdraw()
-            {
-                needed -= self.weights[index].bytes();
-                gone.push((index, withdrawn));
+            if needed <= self.limit {
+                break;
             }
+            let weight = &mut self.weights[index];
+            match &mut weight.form {
+                Form::Dense(dense) => gone.extend(dense.withdraw().map(|it| (index, it))),
+                Form::Blocks(blocks) => gone_blocks.extend(blocks.withdraw()),
+            }
+            needed -= if weight.is_in() { 0 } else { weight.bytes() };
         }
-        let mut spare = self.reclaim(gone)?;
-        let missing = wanted
+        let idle = match gone.is_empty() && gone_blocks.is_empty() {
+            true => Ok(()),
+            false => wait_for(&self.device),
+        };
+        drop(gone_blocks);
+        let mut spare = self.reclaim(gone, idle)?;
+        let buffers = wanted
             .iter()
-            .filter(|index| self.weights[**index].absent.is_some());
-        let buffers = missing.map(|&index| {
-            let Weight { shape, dtype, .. } = &self.weights[index];
-            let fits = |buffer: &Tensor| {
-                buffer.elem_count() == shape.iter().product::<usize>() && buffer.dtype() == *dtype
-            };
-            (
-                index,
-                spare.iter().position(fits).map(|at| spare.swap_remove(at)),
-            )
-        });
+            .filter_map(|&index| match &self.weights[index].form {
+                Form::Dense(dense) => dense.absent.is_some().then(|| {
+                    let at = spare.iter().position(|buffer| dense.fits(buffer));
+                    (index, at.map(|at| spare.swap_remove(at)))
+                }),
+                Form::Blocks(blocks) => (!blocks.is_in()).then_some((index, None)),
+            });
         let buffers: Vec<_> = buffers.collect();
         drop(spare);
         self.allocate_missing(buffers)
     }
 
-    fn allocate_missing(&self, buffers: Vec<(usize, Option<Tensor>)>) -> Result<Reservation> {
+    fn allocate_missing(&self, mut buffers: Vec<(usize, Option<Tensor>)>) -> Result<Reservation> {
         if buffers.iter().any(|(_, buffer)| buffer.is_none()) {
             // The pool may hold memory that another thread freed on another GPU's stream, and is still working on.
             wait_for(&self.device)?;
         }
-        let complete = |(index, buffer): (usize, Option<Tensor>)| {
-            let Weight { shape, dtype, .. } = &self.weights[index];
-            Ok((
-                index,
-                buffer.map_or_else(|| allocate(shape, *dtype, &self.device), Ok)?,
-            ))
-        };
-        buffers
-            .into_iter()
-            .map(complete)
-            .collect::<Result<_>>()
-            .map(Reservation)
+        for (index, buffer) in buffers.iter_mut().filter(|(_, buffer)| buffer.is_none()) {
+            if let Some(dense) = self.weights[*index].dense() {
+                *buffer = Some(allocate(&dense.shape, dense.dtype, &self.device)?);
+            }
+        }
+        Ok(Reservation(buffers))
     }
 
-    /// The buffers of withdrawn weights, once no kernel reads them and what was written to them is saved.
-    fn reclaim(&mut self, gone: Vec<(usize, Withdrawn)>) -> Result<Vec<Tensor>> {
-        let mut outcome = if gone.is_empty() {
-            Ok(())
-        } else {
-            wait_for(&self.device)
-        };
+    /// The buffers of withdrawn weights, once what was written to them is saved. `outcome` is that of the wait for
+    /// the kernels that read them.
+    fn reclaim(
+        &mut self,
+        gone: Vec<(usize, Withdrawn)>,
+        mut outcome: Result<()>,
+    ) -> Result<Vec<Tensor>> {
         let mut spare = Vec::new();
         for (
             index,
@@ -219,7 +153,9 @@ impl Room {
             },
         ) in gone
         {
-            let weight = &mut self.weights[index];
+            let Some(weight) = self.weights[index].dense_mut() else {
+                continue;
+            };
             weight.absent = Some(absent);
             if let Some(changed) = values.as_ref().filter(|_| is_changed) {
                 outcome = outcome
@@ -239,39 +175,32 @@ impl Room {
 
     /// Reads the weights of a reservation.
     pub fn fill(&mut self, reservation: Reservation) -> Result<()> {
-        let read = |(index, buffer)| Ok((index, self.read(&self.weights[index], buffer)?));
-        let filled: Vec<_> = reservation.0.into_iter().map(read).collect::<Result<_>>()?;
-        if !filled.is_empty() {
+        let (mut tensors, mut quantized) = (Vec::new(), Vec::new());
+        for (index, buffer) in reservation.0 {
+            let Weight { name, form, .. } = &self.weights[index];
+            match (form, buffer) {
+                (Form::Dense(dense), Some(buffer)) => {
+                    tensors.push((index, dense.read(&self.source, name, buffer, &self.device)?))
+                }
+                (Form::Blocks(blocks), _) => {
+                    quantized.push((blocks.clone(), blocks.read(&self.device)?))
+                }
+                (Form::Dense(_), None) => unreachable!("each dense weight is given a buffer"),
+            }
+        }
+        if !(tensors.is_empty() && quantized.is_empty()) {
             // Each thread has its own stream, so a reader's would not wait for these copies.
             self.device.synchronize()?;
         }
-        for (index, values) in filled {
-            self.weights[index].release(Some(values));
-        }
-        Ok(())
-    }
-
-    fn read(&self, weight: &Weight, buffer: Tensor) -> Result<Tensor> {
-        let Weight {
-            name, dtype, copy, ..
-        } = weight;
-        if !is_plain(*dtype) {
-            return self.source.read(name, *dtype, &self.device);
-        }
-        match copy {
-            Some(copy) => fill(
-                &buffer,
-                Elements {
-                    bytes: copy.bytes()?,
-                    dtype: *dtype,
-                },
-            )?,
-            None => {
-                fill(&buffer, self.source.elements(name)?)?;
-                self.source.verify(name)?;
+        for (index, values) in tensors {
+            if let Some(dense) = self.weights[index].dense_mut() {
+                dense.release(Some(values));
             }
         }
-        Ok(buffer)
+        quantized
+            .into_iter()
+            .for_each(|(away, blocks)| away.put(blocks));
+        Ok(())
     }
 
     /// Brings in every weight, and lets go of them all.

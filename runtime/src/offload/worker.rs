@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use candle_core::Result;
 
-use super::room::{Reservation, Room, Weight};
+use super::room::{Reservation, Room};
+use super::weight::Weight;
 use crate::internals::Absent;
 
 /// How long a call waits for room before it takes that of a running call, which may be waiting for it in turn.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) enum Message {
-    Add(Box<Weight>),
+    Add(Weight),
     Enter {
         unit: usize,
         thread: ThreadId,
@@ -86,7 +87,7 @@ impl Worker {
         }
         // A reply fails only if no one waits for it.
         match message {
-            Message::Add(weight) => self.room.weights.push(*weight),
+            Message::Add(weight) => self.room.weights.push(weight),
             Message::Enter {
                 unit,
                 thread,
@@ -188,7 +189,10 @@ impl Worker {
                     "error: shardable could not read the offloaded `{}`: {error}",
                     weight.name
                 );
-                weight.release(None);
+                weight
+                    .dense_mut()
+                    .into_iter()
+                    .for_each(|dense| dense.release(None));
             }
         }
         !awaited.is_empty()

@@ -50,6 +50,7 @@ pub(super) fn attribute(
     requests: Vec<Request>,
     hidden: &Hidden,
     keeps_builder: bool,
+    scaled: HashMap<String, String>,
 ) -> Survey {
     let shown: HashSet<usize> = units
         .iter()
@@ -98,7 +99,11 @@ pub(super) fn attribute(
 
     let mut owners = HashMap::new();
     for (index, unit) in units.iter().enumerate() {
-        for claim in &unit.claims {
+        for claim in unit
+            .claims
+            .iter()
+            .filter(|it| !requests[it.request].is_second())
+        {
             owners
                 .entry(requests[claim.request].name.clone())
                 .or_insert(index);
@@ -110,6 +115,7 @@ pub(super) fn attribute(
         owners,
         followers,
         keeps_builder,
+        scaled,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use shardable_planner::{Description, TensorKind, TensorSpec};
 
 use super::claims::prefixes;
-use super::{Hold, Step, Survey, Unit, dotted};
+use super::{Form, Hold, Step, Survey, Unit, dotted};
 use crate::visit::short_name;
 use crate::weights::Source;
 
@@ -68,8 +68,9 @@ impl Survey {
                     TensorKind::Buffer,
                 ));
             } else if listed.insert(name) {
-                let is_trained =
-                    source.is_trainable(name) && claim.hold != Hold::Consumed && !request.is_packed;
+                let is_trained = source.is_trainable(name)
+                    && claim.hold != Hold::Consumed
+                    && !request.is_packed();
                 let kind = if is_trained {
                     TensorKind::Trainable
                 } else {
@@ -91,13 +92,15 @@ impl Survey {
         tensors
     }
 
-    /// A weight that the constructor changed, hid or made up cannot be read again from the checkpoint.
+    /// A weight that the constructor changed, hid or made up cannot be read again from the checkpoint, and a
+    /// `QTensor` cannot be emptied.
     fn can_stream(&self, unit: &Unit, source: &Source) -> bool {
         unit.is_only_called
             && unit.claims.iter().all(|claim| {
                 let request = &self.requests[claim.request];
                 matches!(claim.hold, Hold::Direct | Hold::Consumed)
                     && (claim.hold == Hold::Direct || !unit.part.is_opaque)
+                    && request.form != Form::Kept
                     && !source.is_fresh(&request.name)
                     && crate::weights::is_plain(request.dtype)
             })

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use candle_core::backend::{BackendDevice, BackendStorage};
 use candle_core::cpu_backend::CpuDevice;
+use candle_core::quantized::QTensor;
 use candle_core::{
     CpuStorage, CudaStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor, TensorId, Var,
 };
@@ -17,23 +18,54 @@ use candle_nn::{Init, VarBuilder};
 use crate::internals::storage_address;
 use crate::nn::{Blocks, Context, Options, Packed, Stage};
 use crate::sync::lock;
-use crate::weights::Source;
+use crate::weights::{Mapped, Source, bytes_on_gpu};
 
 /// One weight that the constructor asked for.
 pub(crate) struct Request {
+    /// The checkpoint's name for it, or a [second name](Form::second_name).
     pub name: String,
     pub shape: Vec<usize>,
     pub dtype: DType,
     pub bytes: u64,
-    /// Whether the layer reads and repacks it itself.
-    pub is_packed: bool,
+    pub form: Form,
     variable: TensorId,
     /// Keeps the storage's address from being reused.
     storage: Tensor,
     witness: Weak<()>,
 }
 
+/// What a weight is loaded as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    Dense,
+    /// Blocks, in one of our own layers.
+    Packed,
+    /// Blocks, in a `QTensor` that the model keeps.
+    Kept,
+}
+
+impl Form {
+    /// A tensor of a GGUF file is two weights if it is loaded in two forms, as an embedding that is also the head is.
+    /// This is the name of the one in this form, if the other has taken the tensor's own.
+    pub fn second_name(self, name: &str) -> String {
+        match self {
+            Self::Dense => name.into(),
+            Self::Packed => format!("{name}#packed"),
+            Self::Kept => format!("{name}#kept"),
+        }
+    }
+}
+
 impl Request {
+    pub fn is_packed(&self) -> bool {
+        self.form != Form::Dense
+    }
+
+    /// Whether it has a second name.
+    pub fn is_second(&self) -> bool {
+        self.is_packed() && self.name.ends_with(&self.form.second_name(""))
+    }
+
     /// Whether the weight, or anything computed from it, still exists.
     pub(super) fn is_held(&self) -> bool {
         self.witness.strong_count() > 0
@@ -85,6 +117,27 @@ struct Log {
     requests: Vec<Request>,
     /// What was asked for and is absent or has another shape.
     faults: Vec<(String, Option<Vec<usize>>)>,
+    scaled: HashMap<String, String>,
+}
+
+/// Leaves out the `QTensor`s that were only passed on, and tells apart the forms of one GGUF tensor.
+fn as_loaded(mut requests: Vec<Request>, source: &Source) -> Vec<Request> {
+    if source.weights.checkpoint.gguf().is_some() {
+        requests.retain(|request| request.form != Form::Kept || request.is_held());
+        let asked: HashSet<_> = requests
+            .iter()
+            .map(|it| (it.name.clone(), it.form))
+            .collect();
+        for request in &mut requests {
+            let mut earlier = [Form::Dense, Form::Packed]
+                .into_iter()
+                .take_while(|form| *form != request.form);
+            if earlier.any(|form| asked.contains(&(request.name.clone(), form))) {
+                request.name = request.form.second_name(&request.name);
+            }
+        }
+    }
+    requests
 }
 
 /// The backend of a dry run.
@@ -99,6 +152,23 @@ pub(super) struct DryRun {
 }
 
 impl Stage for DryRun {
+    fn dense(&self, name: &str, dtype: DType) -> Result<Tensor> {
+        self.check(name, None)?;
+        self.stand_in(name, &self.source.weights.entry(name)?.shape, dtype, None)
+    }
+
+    fn quantized(&self, mut weight: Mapped) -> Result<QTensor> {
+        let entry = self.source.weights.entry(&weight.name)?;
+        let size = (Form::Kept, bytes_on_gpu(entry.bytes(), weight.dtype));
+        weight.stand_in =
+            Some(self.stand_in(&weight.name, &entry.shape, DType::F32, Some(size))?);
+        weight.into_tensor()
+    }
+
+    fn scale(&self, weight: &str, scales: &str) {
+        lock(&self.log).scaled.insert(weight.into(), scales.into());
+    }
+
     /// Each stored tensor gets a stand-in, which is charged at its packed size.
     fn packed(&self, blocks: Blocks, dtype: DType) -> Result<Packed> {
         let mut others = Vec::new();
@@ -108,10 +178,10 @@ impl Stage for DryRun {
                 &stored.name,
                 &stored.shape,
                 DType::F32,
-                Some(stored.bytes),
+                Some((Form::Packed, stored.bytes)),
             )?);
         }
-        Ok(Packed::planned(&blocks, dtype, others.remove(0), others))
+        Ok(Packed::planned(blocks, dtype, others.remove(0), others))
     }
 }
 
@@ -138,7 +208,7 @@ impl DryRun {
         name: &str,
         shape: &[usize],
         dtype: DType,
-        packed: Option<u64>,
+        packed: Option<(Form, u64)>,
     ) -> Result<Tensor> {
         let (variable, witness) = (Var::zeros((), dtype, &self.device)?, Arc::new(()));
         let zero = variable.apply_op1(Witness {
@@ -154,12 +224,13 @@ impl DryRun {
             .fold(dtype.size_in_bytes() as u64, |bytes, len| {
                 bytes.saturating_mul(*len as u64)
             });
+        let (form, bytes) = packed.unwrap_or((Form::Dense, dense));
         lock(&self.log).requests.push(Request {
             name: name.into(),
             shape: shape.to_vec(),
             dtype,
-            bytes: packed.unwrap_or(dense),
-            is_packed: packed.is_some(),
+            bytes,
+            form,
             variable: variable.id(),
             storage: zero.detach(),
             witness: Arc::downgrade(&witness),
@@ -179,9 +250,7 @@ impl SimpleBackend for Backend {
     }
 
     fn get_unchecked(&self, name: &str, dtype: DType, _: &Device) -> Result<Tensor> {
-        self.0.check(name, None)?;
-        self.0
-            .stand_in(name, &self.0.source.weights.entry(name)?.shape, dtype, None)
+        self.0.dense(name, dtype)
     }
 
     fn contains_tensor(&self, name: &str) -> bool {
@@ -193,6 +262,8 @@ impl SimpleBackend for Backend {
 pub(super) struct Built<M> {
     pub model: M,
     pub requests: Vec<Request>,
+    /// The weights that are read with their scales applied, each with the name of those.
+    pub scaled: HashMap<String, String>,
     /// It lives for as long as anything keeps the `VarBuilder`.
     pub backend: Weak<DryRun>,
 }
@@ -232,12 +303,19 @@ pub(super) fn dry_run<M>(
             Log {
                 requests,
                 mut faults,
+                ..
             },
         ) = match attempt(&device, is_dense, None) {
-            (Ok((model, backend)), Log { requests, .. }) => {
+            (
+                Ok((model, backend)),
+                Log {
+                    requests, scaled, ..
+                },
+            ) => {
                 return Ok(Built {
                     model,
-                    requests,
+                    requests: as_loaded(requests, source),
+                    scaled,
                     backend,
                 });
             }

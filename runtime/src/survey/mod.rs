@@ -17,7 +17,7 @@ use candle_nn::VarBuilder;
 
 pub(crate) use self::claims::{Claim, Hold, prefixes};
 use self::dry_run::Built;
-pub(crate) use self::dry_run::Request;
+pub(crate) use self::dry_run::{Form, Request};
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
 pub(crate) use self::walk::{Cursor, Step, dotted};
@@ -54,6 +54,8 @@ pub(crate) struct Survey {
     pub followers: HashMap<String, usize>,
     /// Whether the model keeps the `VarBuilder`, and so may read weights or ask for its device at any time.
     pub keeps_builder: bool,
+    /// The weights that are read with their scales applied, each with the name of those.
+    pub scaled: HashMap<String, String>,
 }
 
 impl Survey {
@@ -67,6 +69,7 @@ impl Survey {
         let Built {
             mut model,
             requests,
+            scaled,
             backend,
         } = dry_run::dry_run(source, options, gpu, construct)?;
         let keeps_builder = backend.strong_count() > 0;
@@ -77,7 +80,7 @@ impl Survey {
         } else {
             Default::default()
         };
-        let survey = claims::attribute(units, requests, &hidden, keeps_builder);
+        let survey = claims::attribute(units, requests, &hidden, keeps_builder, scaled);
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
         Ok(survey)

@@ -9,6 +9,7 @@ use super::walk::{Cursor, Step, dotted};
 use crate::Shardable;
 use crate::call::registry::Position;
 use crate::visit::{Identity, Node, Visitor};
+use crate::weights::Mapped;
 
 /// What one unit holds.
 #[derive(Default)]
@@ -140,6 +141,9 @@ impl Visitor for Collector {
     }
 
     fn quantized(&mut self, tensor: &QTensor) {
+        if let Some(stand_in) = Mapped::behind(tensor).and_then(|mapped| mapped.stand_in) {
+            return self.tensor(&stand_in);
+        }
         self.part().device.get_or_insert_with(|| tensor.device());
         self.part().quantized.push((
             std::ptr::from_ref(tensor).addr(),

@@ -2,12 +2,8 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use candle_core::{CpuStorage, DType, Device, Result, Storage, Tensor};
-use rayon::prelude::*;
 
 use crate::internals::{not_plain, with_plain};
-
-/// Elements in one piece of work: small enough to stay in the cache while it is converted.
-const PIECE: usize = 1 << 16;
 
 /// Little-endian elements of one type.
 #[derive(Clone, Copy)]
@@ -21,31 +17,21 @@ impl<'a> Elements<'a> {
         self.bytes.len() / self.dtype.size_in_bytes().max(1)
     }
 
-    pub(super) fn chunks(self, elements: usize) -> impl Iterator<Item = Self> + 'a {
-        self.bytes
-            .chunks(elements * self.dtype.size_in_bytes().max(1))
-            .map(move |bytes| Self { bytes, ..self })
+    pub fn floats(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            dtype: DType::F32,
+        }
     }
 
-    /// The bytes of these elements as `dtype`.
-    pub fn converted(self, dtype: DType) -> Result<Vec<u8>> {
-        let mut bytes = super::fill::zeroed(self.count() * dtype.size_in_bytes())?;
-        self.convert_into(&mut bytes, dtype)?;
-        Ok(bytes)
+    pub(super) fn part(self, first: usize, count: usize) -> Self {
+        let width = self.dtype.size_in_bytes();
+        let bytes = &self.bytes[first * width..][..count * width];
+        Self { bytes, ..self }
     }
 
-    /// Writes these elements as `dtype`, on all cores.
-    pub fn convert_into(self, target: &mut [u8], dtype: DType) -> Result<()> {
-        let pieces: Vec<_> = self
-            .chunks(PIECE)
-            .zip(target.chunks_mut(PIECE * dtype.size_in_bytes()))
-            .collect();
-        pieces
-            .into_par_iter()
-            .try_for_each(|(piece, target)| piece.convert_piece(target, dtype))
-    }
-
-    fn convert_piece(self, target: &mut [u8], dtype: DType) -> Result<()> {
+    /// Writes these elements as `dtype`.
+    pub(super) fn convert_into(self, target: &mut [u8], dtype: DType) -> Result<()> {
         match (self.dtype, dtype) {
             (from, to) if from == to => target.copy_from_slice(self.bytes),
             (DType::BF16, DType::F32) => {

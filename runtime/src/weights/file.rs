@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use candle_core::{Error, Result};
 use memmap2::Mmap;
 
-pub(super) struct MappedFile {
+pub(crate) struct MappedFile {
     path: PathBuf,
     /// Still the same file after its path is removed, or another is renamed to it.
     file: File,
@@ -57,9 +57,15 @@ impl MappedFile {
 
     pub fn bytes(&self, range: &Range<u64>) -> Result<&[u8]> {
         self.verify()?;
-        self.map
-            .get(range.start as usize..range.end as usize)
-            .ok_or_else(|| self.changed())
+        self.unverified_bytes(range).ok_or_else(|| self.changed())
+    }
+
+    pub(super) fn unverified_bytes(&self, range: &Range<u64>) -> Option<&[u8]> {
+        self.map.get(range.start as usize..range.end as usize)
+    }
+
+    pub fn length(&self) -> u64 {
+        self.map.len() as u64
     }
 
     /// Unmaps the pages of a range.

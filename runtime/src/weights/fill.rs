@@ -2,7 +2,8 @@
 
 use candle_core::{CpuStorage, DType, Device, Error, InplaceOp1, Layout, Result, Tensor};
 
-use super::convert::{Elements, bytes_of_mut};
+use super::Values;
+use super::convert::bytes_of_mut;
 
 /// A tensor of zeros. On the host its pages are first touched by whoever fills it, so on all cores.
 pub(crate) fn allocate(shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
@@ -49,7 +50,7 @@ fn prefer_huge_pages<T>(memory: &mut [T]) {
 fn prefer_huge_pages<T>(_: &mut [T]) {}
 
 /// Writes `source` into the storage of `target`. Pinned memory is still being read when this returns.
-pub(crate) fn fill(target: &Tensor, source: Elements) -> Result<()> {
+pub(crate) fn fill(target: &Tensor, source: &Values) -> Result<()> {
     target.inplace_op1(&Fill {
         source,
         dtype: target.dtype(),
@@ -57,7 +58,7 @@ pub(crate) fn fill(target: &Tensor, source: Elements) -> Result<()> {
 }
 
 struct Fill<'a> {
-    source: Elements<'a>,
+    source: &'a Values<'a>,
     dtype: DType,
 }
 
@@ -69,7 +70,7 @@ impl InplaceOp1 for Fill<'_> {
     fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
         let width = self.dtype.size_in_bytes();
         let target = &mut bytes_of_mut(storage)?[..self.source.count() * width];
-        self.source.convert_into(target, self.dtype)
+        self.source.convert_into(0, target, self.dtype)
     }
 
     #[cfg(feature = "cuda")]
@@ -82,19 +83,26 @@ impl InplaceOp1 for Fill<'_> {
         // SAFETY: the view covers exactly the slice's bytes, and any bytes are a valid value of these types.
         let target = crate::internals::with_plain!(&mut storage.slice, CudaStorageSlice(data) => unsafe { data.transmute_mut::<u8>(data.num_bytes()) })?;
         let mut target = target.ok_or_else(crate::internals::not_plain)?;
-        let mut start = 0;
-        for chunk in self.source.chunks(STAGED) {
-            let staged = if chunk.dtype == self.dtype {
-                None
-            } else {
-                Some(chunk.converted(self.dtype)?)
+        let (count, width) = (self.source.count(), self.dtype.size_in_bytes());
+        let mut staged = Vec::new();
+        for first in (0..count).step_by(STAGED) {
+            let (start, length) = (first * width, STAGED.min(count - first) * width);
+            let bytes = match self.source {
+                Values::Plain(stored) if stored.dtype == self.dtype => {
+                    &stored.bytes[start..start + length]
+                }
+                _ => {
+                    if staged.is_empty() {
+                        staged = zeroed(length)?;
+                    }
+                    (self.source).convert_into(first, &mut staged[..length], self.dtype)?;
+                    &staged[..length]
+                }
             };
-            let bytes = staged.as_deref().unwrap_or(chunk.bytes);
             // A copy from pageable memory has read its source by the time that it returns.
             storage
                 .device
-                .memcpy_htod(bytes, &mut target.slice_mut(start..start + bytes.len()))?;
-            start += bytes.len();
+                .memcpy_htod(bytes, &mut target.slice_mut(start..start + length))?;
         }
         Ok(())
     }

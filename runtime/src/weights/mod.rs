@@ -3,7 +3,15 @@
 mod convert;
 mod file;
 mod fill;
+mod ggml;
+mod mapped;
+mod scales;
 mod source;
+mod values;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use candle_core::{DType, Device, Error, Result, Tensor};
 use shardable_checkpoint::{Checkpoint, Entry};
@@ -11,22 +19,50 @@ use shardable_checkpoint::{Checkpoint, Entry};
 pub(crate) use self::convert::{Elements, bytes_of, is_plain};
 use self::file::MappedFile;
 pub(crate) use self::fill::{allocate, fill, zeroed};
+pub(crate) use self::ggml::{bytes_on_gpu, ggml_dtype, require_known_types};
+pub(crate) use self::mapped::Mapped;
+use self::scales::Scaled;
+pub(crate) use self::scales::{is_fp8, scales_of, tile, unread_scales};
 pub(crate) use self::source::{ADAPTER_MATRICES, Source, is_under};
+pub(crate) use self::values::Values;
 
 /// A checkpoint with its files mapped. Mapping reads nothing.
+#[derive(Clone)]
 pub(crate) struct Weights {
-    pub checkpoint: Checkpoint,
-    files: Vec<MappedFile>,
+    pub checkpoint: Arc<Checkpoint>,
+    files: Arc<[MappedFile]>,
+    id: u64,
+    /// The weights that are read with their scales applied, each with the name of those.
+    scaled: HashMap<String, String>,
 }
 
 impl Weights {
     pub fn new(checkpoint: Checkpoint) -> Result<Self> {
-        let files = checkpoint
-            .files()
-            .iter()
-            .map(|path| MappedFile::open(path))
-            .collect::<Result<_>>()?;
-        Ok(Self { checkpoint, files })
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        require_known_types(&checkpoint, Entry::is_in_blocks)?;
+        let files = checkpoint.files().iter().map(|path| MappedFile::open(path));
+        Ok(Self {
+            files: files.collect::<Result<_>>()?,
+            checkpoint: Arc::new(checkpoint),
+            id: OPENED.fetch_add(1, Ordering::Relaxed),
+            scaled: HashMap::new(),
+        })
+    }
+
+    pub fn with_scaled(&self, scaled: HashMap<String, String>) -> Self {
+        Self {
+            scaled,
+            ..self.clone()
+        }
+    }
+
+    /// Tells it from every other checkpoint that this process has opened.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn files(&self) -> &[MappedFile] {
+        &self.files
     }
 
     pub fn entry(&self, name: &str) -> Result<&Entry> {
@@ -53,7 +89,31 @@ impl Weights {
         self.files[self.entry(name)?.file].verify()
     }
 
-    /// The stored elements of a tensor. They need not be aligned.
+    /// The stored bytes of a tensor. They are aligned only in a GGUF file.
+    pub fn bytes(&self, name: &str) -> Result<&[u8]> {
+        let entry = self.entry(name)?;
+        self.files[entry.file].bytes(&entry.range)
+    }
+
+    /// The same for a caller that cannot fail, and that has read them before.
+    fn unverified_bytes(&self, name: &str) -> &[u8] {
+        let entry = self.checkpoint.get(name);
+        (entry.and_then(|entry| self.files[entry.file].unverified_bytes(&entry.range)))
+            .unwrap_or_default()
+    }
+
+    pub fn values(&self, name: &str) -> Result<Values<'_>> {
+        let entry = self.entry(name)?;
+        match (ggml_dtype(entry), self.scaled.get(name)) {
+            (Some(dtype), _) if entry.is_in_blocks() => {
+                Ok(Values::Blocks(self.bytes(name)?, dtype))
+            }
+            (_, Some(scales)) => Scaled::read(self, name, scales).map(Values::Scaled),
+            _ => self.elements(name).map(Values::Plain),
+        }
+    }
+
+    /// The stored elements of a tensor that is not in blocks.
     pub fn elements(&self, name: &str) -> Result<Elements<'_>> {
         let entry = self.entry(name)?;
         let dtype = DType::try_from(entry.dtype).map_err(|_| {
@@ -71,15 +131,25 @@ impl Weights {
 
     /// Reads a tensor straight to a device, converting it on the way.
     pub fn read(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
-        let (source, shape) = (self.elements(name)?, self.entry(name)?.shape.as_slice());
-        let tensor = if is_plain(dtype) && source.dtype.size_in_bytes() > 0 {
-            let tensor = allocate(shape, dtype, device)?;
-            fill(&tensor, source)?;
-            tensor
-        } else {
-            Tensor::from_raw_buffer(source.bytes, source.dtype, shape, &Device::Cpu)?
+        let shape = self.entry(name)?.shape.as_slice();
+        let from_host = |Elements {
+                             bytes,
+                             dtype: stored,
+                         }| {
+            Tensor::from_raw_buffer(bytes, stored, shape, &Device::Cpu)?
                 .to_dtype(dtype)?
-                .to_device(device)?
+                .to_device(device)
+        };
+        let tensor = match self.values(name)? {
+            Values::Plain(stored) if !is_plain(dtype) || stored.dtype.size_in_bytes() == 0 => {
+                from_host(stored)?
+            }
+            _ if !is_plain(dtype) => return Err(crate::internals::not_plain()),
+            values => {
+                let tensor = allocate(shape, dtype, device)?;
+                fill(&tensor, &values)?;
+                tensor
+            }
         };
         self.release(name);
         self.verify(name)?;

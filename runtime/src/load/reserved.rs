@@ -1,0 +1,98 @@
+//! The memory that loaded models will need and do not hold yet, so that the next load leaves it free.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use shardable_planner::{Bytes, MaxMemory, Place, Plan};
+
+use super::placement::Placement;
+use crate::hardware;
+use crate::sync::lock;
+
+static LOADED: Mutex<Vec<Weak<Reservation>>> = Mutex::new(Vec::new());
+
+/// It counts for as long as it lives.
+pub(super) struct Reservation(Arc<Placement>);
+
+impl Reservation {
+    pub fn new(placement: &Arc<Placement>) -> Arc<Self> {
+        let (reservation, mut loaded) = (Arc::new(Self(placement.clone())), lock(&LOADED));
+        loaded.retain(|other| other.strong_count() > 0);
+        loaded.push(Arc::downgrade(&reservation));
+        reservation
+    }
+}
+
+/// What the loaded models need on one device.
+#[derive(Default)]
+struct Needs {
+    /// Caches, room for offload, and the state of training.
+    lasting: u64,
+    /// Working memory: that of all of them at once, and that of the most demanding.
+    activations: u64,
+    largest_activations: u64,
+    /// It stands for work that was not stated, so the models share it.
+    headroom: u64,
+}
+
+pub(super) struct Reserved(BTreeMap<Place, Needs>);
+
+impl Reserved {
+    pub fn now() -> Self {
+        let mut all = BTreeMap::<_, Needs>::new();
+        for loaded in lock(&LOADED).iter().filter_map(Weak::upgrade) {
+            for usage in loaded.0.plan.devices().iter().filter(|it| it.peak > 0) {
+                let needs = all.entry(usage.device).or_default();
+                needs.lasting += usage.retained + usage.slots + usage.training_state;
+                needs.activations += usage.activations;
+                needs.largest_activations = needs.largest_activations.max(usage.activations);
+                needs.headroom = needs.headroom.max(usage.headroom);
+            }
+        }
+        Self(all)
+    }
+
+    /// What is left of the free memory for a new plan. All the models can then run at once.
+    pub fn taken_from(&self, free: MaxMemory) -> MaxMemory {
+        self.0.iter().fold(free, |free, (place, needs)| {
+            let all = needs.lasting + needs.activations + needs.headroom;
+            match (
+                place,
+                free.get(*place).map(|bytes| bytes.saturating_sub(all)),
+            ) {
+                (Place::Gpu(gpu), Some(left)) => free.gpu(*gpu, left),
+                (Place::Cpu, Some(left)) => free.cpu(left),
+                _ => free,
+            }
+        })
+    }
+
+    /// Lower budgets, if under this plan the models would not fit even when they take turns to run.
+    pub fn lower_budgets(&self, plan: &Plan, budgets: &MaxMemory) -> Option<MaxMemory> {
+        let stated = |needs: &&Needs| needs.lasting + needs.activations > 0;
+        let shared = |gpu: usize| self.0.get(&Place::Gpu(gpu)).filter(stated);
+        if !budgets.gpus().any(|(gpu, _)| shared(gpu).is_some()) {
+            return None;
+        }
+        let (mut lower, mut is_crowded) = (budgets.clone(), false);
+        for (gpu, budget) in budgets.gpus() {
+            let Some(needs) = shared(gpu) else { continue };
+            let left =
+                hardware::free_on(gpu).saturating_sub(needs.lasting + needs.largest_activations);
+            is_crowded |= plan.device(Place::Gpu(gpu)).is_some_and(|own| {
+                own.peak - own.activations.min(needs.largest_activations) > left
+            });
+            lower = lower.gpu(gpu, budget.min(left));
+        }
+        is_crowded.then_some(lower)
+    }
+
+    /// For an error: each device's share, if there is any.
+    pub fn describe(&self) -> Option<String> {
+        let each = self.0.iter().filter_map(|(place, needs)| {
+            let bytes = needs.lasting + needs.activations + needs.headroom;
+            (bytes > 0).then(|| format!("{} on {place}", Bytes(bytes)))
+        });
+        Some(each.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+    }
+}
