@@ -1,11 +1,12 @@
-//! Reads the model to be planned: a checkpoint's headers, or the description that a loader wrote.
+//! Reads the models to be planned: a checkpoint's headers, here or on the Hub, or the description that a loader wrote.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
-use shardable_checkpoint::{Checkpoint, Dtype, Entry, read_text};
-use shardable_planner::{Description, PlanError, TensorKind, TensorSpec};
+use shardable_checkpoint::hub::{self, Id, Settings};
+use shardable_checkpoint::{Checkpoint, Contents, Dtype, Entry, read_text};
+use shardable_planner::{Bytes, Description, PlanError, TensorKind, TensorSpec};
 
 /// The type that floating-point weights are converted to as they load.
 #[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
@@ -36,20 +37,100 @@ pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, PlanError>) -> Res
     parse(&read_text(path)?).with_context(|| path.display().to_string())
 }
 
-pub fn describe(path: &Path, dtype: Option<LoadType>) -> Result<Description> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let of_checkpoint = path.is_dir() || name.contains(".index.") || name == "config.json";
-    if name.ends_with(".json") && !of_checkpoint {
-        if dtype.is_some() {
-            bail!(
-                "a description already has its sizes; set the dtype on the Loader that writes it"
-            );
+/// What is to be planned.
+pub struct Models {
+    pub description: Description,
+    pub are_several: bool,
+    pub remarks: Vec<String>,
+}
+
+/// `folder` is where paths start from.
+pub fn describe(models: &[PathBuf], folder: &Path, dtype: Option<LoadType>) -> Result<Models> {
+    let (mut all, mut remarks) = (Vec::new(), Vec::new());
+    for model in models {
+        let path = folder.join(model);
+        let contents = match Id::unless_local(model, folder) {
+            Some(id) => on_hub(id, &mut remarks).with_context(|| {
+                format!(
+                    "{}: no such file or folder, so it was taken for a Hub id",
+                    path.display()
+                )
+            })?,
+            None if is_description(&path) => {
+                if dtype.is_some() {
+                    bail!(
+                        "a description already has its sizes; set the dtype on the Loader that writes it"
+                    );
+                }
+                all.push((name_of(model), read(&path, Description::from_json)?));
+                continue;
+            }
+            None => Contents::open(&path)?,
+        };
+        let checkpoints = match contents {
+            Contents::Single(checkpoint) => vec![(name_of(model), *checkpoint)],
+            Contents::Pipeline(checkpoints) => checkpoints,
+        };
+        for (name, checkpoint) in checkpoints {
+            remarks.extend(expanded_embedding(&checkpoint));
+            all.push((name, of_checkpoint(&checkpoint, dtype)?));
         }
-        return read(path, Description::from_json);
     }
-    let checkpoint = Checkpoint::open(path)?;
+    Ok(Models {
+        are_several: all.len() > 1,
+        description: match all.len() {
+            0 => bail!("no `model` is given"),
+            1 => all.remove(0).1,
+            _ => Description::together(all)?,
+        },
+        remarks,
+    })
+}
+
+fn on_hub(id: Id, remarks: &mut Vec<String>) -> Result<Contents> {
+    let model = hub::Model::open(id, Settings::from_env()?)?;
+    remarks.extend(model.warning());
+    Ok(model.contents()?)
+}
+
+fn is_description(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let of_checkpoint =
+        name.contains(".index.") || ["config.json", "model_index.json"].contains(&&*name);
+    name.ends_with(".json") && !of_checkpoint && !path.is_dir()
+}
+
+/// What one of several models is called in the plan: the last part of its path, as a name with no dot.
+fn name_of(model: &Path) -> String {
+    let name = model
+        .file_name()
+        .unwrap_or("model".as_ref())
+        .to_string_lossy();
+    let mut stems = [".json", ".gguf", ".safetensors"]
+        .iter()
+        .filter_map(|end| name.strip_suffix(end));
+    stems.next().unwrap_or(&name).replace('.', "_")
+}
+
+/// The largest difference between a GGUF file and the model that candle makes of it.
+fn expanded_embedding(checkpoint: &Checkpoint) -> Option<String> {
+    let name = "token_embd.weight";
+    let entry = checkpoint.get(name).filter(|entry| entry.is_in_blocks())?;
+    let expanded = (entry.shape.iter()).fold(4u64, |bytes, dim| bytes.saturating_mul(*dim as u64));
+    Some(format!(
+        "sizes are those in the file; a model that expands `{name}` to f32, as most of candle's do, needs {} for it \
+         and not {}, and its Loader counts that",
+        Bytes(expanded),
+        Bytes(entry.bytes())
+    ))
+}
+
+fn of_checkpoint(checkpoint: &Checkpoint, dtype: Option<LoadType>) -> Result<Description> {
     if checkpoint.tensors().len() == 0 {
-        bail!("{}: the checkpoint holds no tensors", path.display());
+        bail!(
+            "{}: the checkpoint holds no tensors",
+            checkpoint.files()[0].display()
+        );
     }
     let spec = |(name, entry): (&str, &Entry)| {
         TensorSpec::new(

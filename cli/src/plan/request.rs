@@ -2,20 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use shardable_planner::{
     Description, MaxMemory, Optimizer, Place, Plan, Planner, Profile, Strategy, Ties, Workload,
 };
 
-use super::model::{self, LoadType};
+use super::model::{self, LoadType, Models};
 
 #[derive(Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Request {
-    /// A checkpoint's folder or file, or a model description that a Loader wrote
+    /// A checkpoint's folder or file, a diffusers folder, a Hub id such as owner/name@revision, or a model
+    /// description that a Loader wrote. Several are planned together
     #[arg(value_name = "MODEL", required_unless_present_any = ["check", "update"])]
-    model: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_several")]
+    model: Vec<PathBuf>,
+    /// Where its paths start from.
+    #[arg(skip)]
+    #[serde(skip)]
+    folder: PathBuf,
     /// The GPUs, as in 4x24GiB or 24GiB,16GiB
     #[arg(long, value_name = "SIZES", allow_hyphen_values = true)]
     gpus: Option<String>,
@@ -107,6 +113,22 @@ enum Largest {
     Context,
 }
 
+fn one_or_several<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Vec<PathBuf>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(
+        untagged,
+        expecting = "`model` must be a path or a Hub id, or a list of them"
+    )]
+    enum Given {
+        One(PathBuf),
+        Several(Vec<PathBuf>),
+    }
+    Ok(match Given::deserialize(value)? {
+        Given::One(model) => vec![model],
+        Given::Several(models) => models,
+    })
+}
+
 /// A rendered plan, and what its format has no place for.
 pub struct Answer {
     pub output: String,
@@ -116,7 +138,8 @@ pub struct Answer {
 impl Request {
     /// Makes its paths relative to `folder`.
     pub fn rebase(&mut self, folder: &Path) {
-        let paths = [&mut self.model, &mut self.device_map, &mut self.profile];
+        self.folder = folder.into();
+        let paths = [&mut self.device_map, &mut self.profile];
         for path in paths.into_iter().flatten() {
             *path = folder.join(&path);
         }
@@ -133,10 +156,18 @@ impl Request {
 
     pub fn answer(&self) -> Result<Answer> {
         let budgets = self.budgets()?;
-        let path = self.model.as_deref().context("no `model` is given")?;
-        let description = model::describe(path, self.dtype)?;
-        let (mut plan, mut finding) = self.plan(&description, budgets.clone())?;
+        let Models {
+            description,
+            are_several,
+            mut remarks,
+        } = model::describe(&self.model, &self.folder, self.dtype)?;
         let format = self.format.unwrap_or_default();
+        if are_several && matches!(format, Format::Transformers | Format::Vllm) {
+            bail!(
+                "transformers and vLLM take the plan of one model; plan each by itself, or use --format json"
+            );
+        }
+        let (mut plan, mut finding) = self.plan(&description, budgets.clone())?;
 
         // transformers runs every offloaded unit on its first GPU, so keep room there for one.
         let mut reserved = 0;
@@ -148,7 +179,6 @@ impl Request {
             (plan, finding) = self.plan(&description, budgets)?;
         }
 
-        let mut remarks = Vec::new();
         if matches!(format, Format::Transformers | Format::Vllm) {
             remarks.extend(plan.notes().iter().cloned());
         }

@@ -43,6 +43,7 @@ impl Outcome {
 fn plan(folder: impl AsRef<Path>, arguments: &str) -> Outcome {
     let output = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"))
         .current_dir(folder.as_ref())
+        .env("HF_HUB_OFFLINE", "1")
         .arg("plan")
         .args(arguments.split(' '))
         .output()
