@@ -8,10 +8,12 @@ mod annotate;
 mod choice;
 mod fields;
 mod generics;
+mod gguf;
 mod leaves;
 mod notes;
 mod options;
 mod outcomes;
+mod rename;
 mod round;
 
 use std::collections::{BTreeMap, BTreeSet};

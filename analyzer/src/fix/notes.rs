@@ -68,16 +68,4 @@ impl Note {
         };
         by_type.into_iter().map(note).collect()
     }
-
-    pub(super) fn unloadable(code: &Code, id: TypeId) -> Self {
-        let info = &code.program.types[id];
-        let message = format!(
-            "`{}` was left as it is: it loads from GGUF, and the loader reads only safetensors",
-            info.def.name
-        );
-        Self {
-            needs_action: false,
-            ..Self::new(code, Location::new(info.file, info.def.name_span), message)
-        }
-    }
 }

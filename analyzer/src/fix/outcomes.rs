@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use super::options::FixOptions;
 use crate::edit::Code;
+use crate::ir;
 use crate::library::Layer;
 use crate::lints;
-use crate::program::{Program, Ty, TypeId, reachable};
+use crate::program::{Def, Program, Ty, TypeId, reachable};
 use crate::report::{Finding, Level};
 use crate::verdicts::under;
 
@@ -102,11 +103,7 @@ pub(super) fn of_models(
 fn judge(code: &Code, root: TypeId, kept_whole: &BTreeMap<TypeId, String>) -> (Outcome, String) {
     let (program, stacks) = (code.program, &code.structure.stack);
     if !program.types[root].is_shardable {
-        let cause = if program.loads_only_gguf(root) {
-            "it loads from GGUF, and the loader reads only safetensors"
-        } else {
-            "a macro writes it; put the derive and the attributes in the macro"
-        };
+        let cause = "a macro writes it; put the derive and the attributes in the macro";
         return (Outcome::Left, cause.into());
     }
     // From the root down, the first type that keeps a stack on one device, and whether any stack is free of those.
@@ -181,14 +178,19 @@ fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
     let fields = (inside.into_iter())
         .flat_map(|id| (0..program.types[id].fields.len()).map(move |at| (id, at)));
     let hides = |(id, at): &(TypeId, usize)| {
-        program.types[*id].fields[*at].any(&is_hidden) && !program.types[*id].def.fields[*at].skip
+        let (info, field) = (&program.types[*id], &program.types[*id].def.fields[*at]);
+        let is_candles = |def: &Def| matches!(def, Def::Foreign { krate, name: "QTensor" | "QMatMul", .. } if *krate != "shardable");
+        let keeps_blocks = field.ty.any(&|ty| {
+            matches!(ty, ir::Type::Path(path) if program.resolve(info.scope, &path.segments).iter().any(is_candles))
+        });
+        (keeps_blocks || info.fields[*at].any(&is_hidden)) && !field.skip
     };
     match lists.iter().copied().chain(fields).find(hides) {
         None => "It can be offloaded".into(),
         Some((id, at)) => {
             let def = program.types[id].def;
             format!(
-                "A layer that has weights in `{}.{}` cannot be offloaded, since those are hidden",
+                "A layer that has weights in `{}.{}` cannot be offloaded, since those are hidden, or are quantized in a type of candle's",
                 def.name, def.fields[at].name
             )
         }

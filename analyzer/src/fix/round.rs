@@ -7,7 +7,7 @@ use super::leaves::Substitutions;
 use super::notes::Note;
 use super::options::FixOptions;
 use super::outcomes::{self, FixedModel};
-use super::{annotate, generics};
+use super::{annotate, generics, gguf};
 use crate::contract::Obstacle;
 use crate::edit::{Code, Editor, Edits, Extent};
 use crate::library::Layer;
@@ -81,21 +81,13 @@ impl Round<'_, '_, '_> {
             self.expose_leaves(&choice, &mut editor.edits);
         }
         if editor.edits.is_empty() {
+            gguf::adopt(self.code, &choice, &mut editor.edits);
+        }
+        if editor.edits.is_empty() {
             self.mend_findings(&choice, &mut editor, &mut found);
         }
         found.edits = editor.finish();
         if found.edits.is_empty() && self.code.extent == Extent::All {
-            let is_left = |id: &&TypeId| {
-                self.code.files[program.types[**id].file].is_reported
-                    && !choice.types.contains_key(id)
-                    && program.loads_only_gguf(**id)
-            };
-            let roots = self.code.structure.roots.iter();
-            found.notes.extend(
-                roots
-                    .filter(is_left)
-                    .map(|id| Note::unloadable(self.code, *id)),
-            );
             found.notes.extend(Note::on_opaque_fields(
                 self.code,
                 choice.types.keys().copied(),
@@ -122,7 +114,6 @@ impl Round<'_, '_, '_> {
             .roots
             .iter()
             .copied()
-            .filter(|id| !program.loads_only_gguf(*id))
             .chain(program.types.indices().filter(is_annotated));
         let mut wanted: Vec<_> = models
             .filter(|id| self.code.files[program.types[*id].file].is_reported)

@@ -73,7 +73,7 @@ pub(crate) enum Type {
 
 impl Type {
     /// Whether `test` holds for this type or one inside it.
-    pub fn any(&self, test: &impl Fn(&Type) -> bool) -> bool {
+    pub fn any<'a>(&'a self, test: &impl Fn(&'a Type) -> bool) -> bool {
         test(self)
             || match self {
                 Self::Path(path) => path.arguments.iter().any(|inner| inner.any(test)),

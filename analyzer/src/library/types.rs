@@ -80,7 +80,7 @@ const TYPES: &[(&str, &str, Class, bool)] = &[
     ("candle", "VarBuilder ShardedVarBuilder VarBuilderArgs", Class::Builder, false),
     ("candle", "DType Shape LayerNormConfig BatchNormConfig Conv1dConfig Conv2dConfig ConvTranspose1dConfig \
         ConvTranspose2dConfig LSTMConfig GRUConfig D Init GgmlDType DeviceLocation Direction", Class::Plain, true),
-    ("candle shardable", "Error Layout CpuStorage TensorId RawInterleavedKvCache Plan", Class::Inert, false),
+    ("candle shardable", "Error Layout CpuStorage TensorId RawInterleavedKvCache Plan Gguf", Class::Inert, false),
     ("candle", "NonLinearity FanInOut NormalOrUniform ParamsAdamW Shard MoeInputMode", Class::Inert, false),
     ("candle_transformers", "LogitsProcessor Sampling", Class::Inert, false),
     ("candle shardable", "Linear Embedding LayerNorm RmsNorm BatchNorm Conv1d Conv2d ConvTranspose1d ConvTranspose2d \

@@ -12,7 +12,7 @@ pub(super) static LINT: Lint = Lint {
     level: Level::Warn,
     summary: "A model is not `Shardable`, in a crate that has begun to adopt.",
     explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing of a model that does not.
-The loader cannot load it either. `cargo shard-lint --fix` adopts it. A model that loads only from GGUF is not reported.
+The loader cannot load it either. `cargo shard-lint --fix` adopts it.
 
 To leave one out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The compiler ignores that.
 
@@ -38,7 +38,7 @@ struct Model { layers: Vec<Linear> }
 
 pub(super) fn check(check: &mut Check) {
     let ty = check.ty;
-    if check.program.types[check.id].is_annotated() || check.program.loads_only_gguf(check.id) {
+    if check.program.types[check.id].is_annotated() {
         return;
     }
     let message = format!(

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-#[cfg(feature = "files")]
-use super::Def;
 use super::{Collection, FnId, Mode, Program, Ty, TypeId, reachable};
 use crate::ir::{self, Receiver};
 use crate::library::Layer;
@@ -132,49 +130,6 @@ impl Program<'_> {
                 .iter()
                 .all(|at| !self.has_own_layers(&info.fields[*at]))
             && (info.functions.iter()).all(|function| !self.computes(*function))
-    }
-
-    /// Whether a model's constructors take quantized files, and none takes candle-nn's `VarBuilder`.
-    #[cfg(feature = "files")]
-    pub fn loads_only_gguf(&self, id: TypeId) -> bool {
-        let (mut takes_dense, mut takes_gguf) = (false, false);
-        for function in (self.types[id].functions.iter()).filter(|id| !self.is_method(**id)) {
-            let (info, types) = (
-                &self.functions[*function],
-                &self.signature(*function).parameters,
-            );
-            for (parameter, ty) in info.def.parameters.iter().zip(types) {
-                let mut written = &parameter.ty;
-                while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
-                    written = inner;
-                }
-                let is_file = |def: &Def| {
-                    matches!(
-                        def,
-                        Def::Foreign {
-                            owner: "gguf_file" | "ggml_file" | "quantized_var_builder",
-                            ..
-                        }
-                    )
-                };
-                takes_gguf |= matches!(written, ir::Type::Path(path) if self.resolve(info.scope, &path.segments).iter().any(is_file));
-                takes_dense |= *ty == Ty::Builder;
-                let wrappers = ty
-                    .candidates()
-                    .into_iter()
-                    .filter(|id| self.types[*id].is_builder);
-                for wrapper in reachable(self, wrappers.collect(), |_, _| true) {
-                    let info = &self.types[wrapper];
-                    takes_gguf |= info
-                        .def
-                        .fields
-                        .iter()
-                        .any(|field| is_quantized_store(&field.ty));
-                    takes_dense |= info.fields.contains(&Ty::Builder);
-                }
-            }
-        }
-        takes_gguf && !takes_dense
     }
 }
 

@@ -150,7 +150,7 @@ impl Linker<'_> {
         let pending = &self.tree.paths.raw[self.tree.parsed.len()..];
         // Files that define macros go first, so that few of the others have to be read again.
         let defines_macros = |(path, _): &&(PathBuf, PathBuf)| {
-            std::fs::read_to_string(path).is_ok_and(|text| text.contains("macro_rules"))
+            parse::read(path).is_ok_and(|text| text.contains("macro_rules"))
         };
         let new = pending
             .iter()

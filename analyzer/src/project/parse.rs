@@ -61,7 +61,7 @@ fn too_large() -> String {
 }
 
 /// The text, or as much of it as is readable and the reason why the rest is not.
-fn read(path: &Path) -> Result<String, (String, String)> {
+pub(super) fn read(path: &Path) -> Result<String, (String, String)> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| {
         bytes.reserve(file.metadata()?.len().min(MAX_FILE_BYTES as u64) as usize + 1);
