@@ -22,7 +22,7 @@ use shardable_models::config;
 use shardable_models::dpt::{self, Dpt};
 
 use common::Placement;
-use common::hub::Source;
+use common::source::Source;
 
 /// Writes a picture's depth map. Brighter is nearer.
 #[derive(Parser)]

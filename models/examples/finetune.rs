@@ -23,7 +23,7 @@ use shardable_models::loss::IGNORE;
 use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 
-use common::hub::Source;
+use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 use common::{Placement, adapter};
 
@@ -168,6 +168,10 @@ fn run(arguments: Arguments) -> Result<()> {
     }
 
     let source = Source::open(&arguments.model)?;
+    ensure!(
+        source.gguf()?.is_none(),
+        "adapters for a GGUF file would fit no other tool, since it reorders the weights; use the original checkpoint"
+    );
     let architecture = Architecture::read(&source)?;
     let tokenizer = Tokenizer::read(&source)?;
     let seq2seq = !matches!(architecture, Architecture::Llama(_));

@@ -22,7 +22,7 @@ use shardable_models::t5::T5;
 
 use common::Placement;
 use common::adapter::Adapters;
-use common::hub::Source;
+use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 
 /// Greedy generation with Llama, Mistral, Qwen2, Phi-3, T5 or PegasusX.
@@ -30,7 +30,7 @@ use common::text::{Architecture, Tokenizer};
 /// The new text goes to stdout. The plan and progress go to stderr.
 #[derive(Parser)]
 struct Arguments {
-    /// A checkpoint folder or a Hugging Face id
+    /// A checkpoint folder, a GGUF file or a Hugging Face id
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: PathBuf,
     /// The text to continue, taken as it is, with no chat template
@@ -101,6 +101,10 @@ fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
 
 fn run(arguments: Arguments) -> Result<()> {
     let source = Source::open(&arguments.model)?;
+    ensure!(
+        arguments.adapter.is_none() || source.gguf()?.is_none(),
+        "adapters fit the weights as safetensors keep them, and a GGUF file reorders those; use the original checkpoint"
+    );
     let architecture = Architecture::read(&source)?;
     let tokenizer = Tokenizer::read(&source)?;
     let prompt = tokenizer.encode(&arguments.prompt)?;

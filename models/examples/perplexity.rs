@@ -18,7 +18,7 @@ use shardable_models::generation::LanguageModel;
 use shardable_models::llama::{Config, Llama};
 
 use common::Placement;
-use common::hub::Source;
+use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 
 /// The size and the perplexity of a Llama, Mistral, Qwen2 or Phi-3, as stored and in 8 bits.

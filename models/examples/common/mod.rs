@@ -3,8 +3,9 @@
 #![allow(dead_code, reason = "each example uses a part")]
 
 pub mod adapter;
-pub mod hub;
+pub mod source;
 pub mod text;
+mod vocabulary;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -15,7 +16,7 @@ use clap::{Args, ValueEnum};
 use shardable::nn::Int8;
 use shardable::{DeviceMap, Loader, MaxMemory, Strategy};
 
-use self::hub::Source;
+use self::source::Source;
 
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
@@ -54,7 +55,7 @@ fn device_map(text: &str) -> Result<DeviceMap> {
 impl Placement {
     /// Downloads the weights if need be, and opens them.
     pub fn loader(&self, source: &Source) -> Result<Loader> {
-        let mut loader = Loader::open(source.weights_folder()?)?
+        let mut loader = Loader::open(source.weights()?)?
             .strategy(self.strategy)
             .device_map(self.device_map.clone().unwrap_or_default())
             .progress(shardable::progress_bar());

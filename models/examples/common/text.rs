@@ -1,11 +1,14 @@
 //! A language model's tokenizer and settings.
 
+use std::path::Path;
+
 use anyhow::{Context, Error, Result, bail};
 use serde::Deserialize;
 use shardable_checkpoint::read_json;
 use shardable_models::{config, llama, pegasus_x, t5};
 
-use super::hub::Source;
+use super::source::Source;
+use super::vocabulary::Vocabulary;
 
 /// A `config.json`, as the model that it names reads it.
 pub enum Architecture {
@@ -21,7 +24,10 @@ impl Architecture {
             model_type: String,
         }
 
-        let folder = source.config_folder()?;
+        if let Some(file) = source.gguf()? {
+            return Ok(Self::Llama(Box::new(llama::Config::from_gguf(file)?)));
+        }
+        let folder = &source.config_folder()?;
         Ok(match &*config::read::<Kind>(folder)?.model_type {
             "llama" | "mistral" | "qwen2" | "phi3" => Self::Llama(config::read(folder)?),
             "t5" => Self::T5(config::read(folder)?),
@@ -43,6 +49,30 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn read(source: &Source) -> Result<Self> {
+        if let Some(file) = source.gguf()? {
+            return Self::of_gguf(source, &file)
+                .with_context(|| format!("cannot use the tokenizer of {}", file.display()));
+        }
+        Ok(Self {
+            inner: Self::from_json(source)?,
+            vocab_size: read_json(&source.file("config.json")?)?["vocab_size"].as_u64(),
+            stops: stop_tokens(source)?,
+        })
+    }
+
+    fn of_gguf(source: &Source, file: &Path) -> Result<Self> {
+        let vocabulary = Vocabulary::read(file)?;
+        let unknown = "it is of a kind that is not known here; put the model's tokenizer.json beside the file";
+        Ok(Self {
+            inner: vocabulary
+                .tokenizer()?
+                .map_or_else(|| Self::from_json(source).context(unknown), Ok)?,
+            vocab_size: Some(llama::Config::from_gguf(file)?.vocab_size as u64),
+            stops: vocabulary.stops(),
+        })
+    }
+
+    fn from_json(source: &Source) -> Result<tokenizers::Tokenizer> {
         let path = source.file("tokenizer.json")?;
         let mut inner = tokenizers::Tokenizer::from_file(&path)
             .map_err(Error::from_boxed)
@@ -52,11 +82,7 @@ impl Tokenizer {
             .with_padding(None)
             .with_truncation(None)
             .map_err(Error::from_boxed)?;
-        Ok(Self {
-            inner,
-            vocab_size: read_json(&source.file("config.json")?)?["vocab_size"].as_u64(),
-            stops: stop_tokens(source)?,
-        })
+        Ok(inner)
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {

@@ -68,6 +68,9 @@ pub struct Config {
     pub(super) rope_scaling: Option<RopeSettings>,
     /// Where transformers 5 writes the four settings above.
     pub(super) rope_parameters: Option<RopeSettings>,
+
+    #[serde(skip)]
+    pub(super) gguf: Option<super::gguf::Layout>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]

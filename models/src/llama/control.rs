@@ -3,14 +3,14 @@
 use candle_core::{Device, Module, Result, Tensor};
 use shardable::{DeviceMap, Loader, Place};
 
-use super::{Cache, KvCache, Llama, Rotation};
+use super::{Cache, KvCache, Llama};
 
 /// `Llama::hidden_states` as it runs outside a `#[shardable]` impl, with its inputs on the first GPU.
 fn unrouted(model: &Llama, ids: &Tensor) -> Result<Tensor> {
     let mut xs = model.embed_tokens.forward(ids)?;
-    let Rotation { cos, sin } = model.rotary.at(0, 1, xs.dtype())?;
-    let (cos, sin) = (cos.to_device(xs.device())?, sin.to_device(xs.device())?);
-    let rotation = Rotation { cos, sin };
+    let mut rotation = model.rotary.at(0, 1, xs.dtype())?;
+    rotation.cos = rotation.cos.to_device(xs.device())?;
+    rotation.sin = rotation.sin.to_device(xs.device())?;
     for layer in &model.layers {
         xs = layer.forward(&xs, &rotation, None, &mut KvCache::default())?;
     }

@@ -3,6 +3,7 @@
 mod config;
 #[cfg(all(test, feature = "cuda"))]
 mod control;
+mod gguf;
 mod rotary;
 
 use candle_core::{D, IndexOp, Module, Result, Tensor, bail};
@@ -198,6 +199,7 @@ impl Llama {
     /// Builds the model from the root of a checkpoint.
     pub fn new(config: &Config, vb: VarBuilder) -> Result<Self> {
         config.validate()?;
+        let vb = config.with_own_names(vb);
         let (vocab, hidden) = (config.vocab_size, config.hidden_size);
         let rotary = Rotary::new(config)?;
         let embed_tokens = embedding(vocab, hidden, vb.pp("model.embed_tokens"))?;
@@ -205,7 +207,8 @@ impl Llama {
             .map(|i| DecoderLayer::new(config, i, vb.pp("model.layers").pp(i)))
             .collect::<Result<Vec<_>>>()?;
         let norm = RmsNorm::new(hidden, config.eps(), vb.pp("model.norm"))?;
-        let lm_head = if config.tie_word_embeddings {
+        // The head of a GGUF file stays quantized, while its embedding is expanded.
+        let lm_head = if config.tie_word_embeddings && config.gguf.is_none() {
             Linear::new(embed_tokens.embeddings().clone(), None)
         } else {
             linear_no_bias(hidden, vocab, vb.pp("lm_head"))?

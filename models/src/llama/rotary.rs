@@ -6,6 +6,7 @@
 use std::f64::consts::TAU;
 
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
+use candle_nn::rotary_emb;
 use serde::Deserialize;
 use shardable::Shardable;
 
@@ -37,6 +38,7 @@ pub(super) struct Rotary {
     /// LongRoPE's second set, and the length beyond which it applies.
     long: Option<(usize, Vec<f64>)>,
     magnitude: f64,
+    rotates_neighbours: bool,
 }
 
 impl Rotary {
@@ -68,7 +70,22 @@ impl Rotary {
                 .collect(),
             long: None,
             magnitude: 1.,
+            rotates_neighbours: (config.gguf.as_ref()).is_some_and(|gguf| gguf.rotates_neighbours),
         };
+        if let Some(factors) = config
+            .gguf
+            .as_ref()
+            .and_then(|gguf| gguf.frequency_factors.as_ref())
+        {
+            if factors.len() != rotary.frequencies.len() {
+                bail!(
+                    "`rope_freqs.weight` must list {} numbers",
+                    rotary.frequencies.len()
+                );
+            }
+            (rotary.frequencies.iter_mut().zip(factors))
+                .for_each(|(frequency, by)| *frequency /= by);
+        }
         match rope.rope_type.as_deref().or(rope.legacy_type.as_deref()) {
             None | Some("default") => {}
             Some("linear") => rotary.slow_down(positive(rope.factor, "factor")?, |_, _| 1.),
@@ -172,6 +189,7 @@ impl Rotary {
         Ok(Rotation {
             cos: table(f64::cos)?,
             sin: table(f64::sin)?,
+            rotates_neighbours: self.rotates_neighbours,
         })
     }
 }
@@ -189,15 +207,18 @@ fn positive(value: Option<f64>, name: &str) -> Result<f64> {
 pub(super) struct Rotation {
     pub(super) cos: Tensor,
     pub(super) sin: Tensor,
+    /// Whether a pair is two neighbouring channels, and not one from each half.
+    pub(super) rotates_neighbours: bool,
 }
 
 impl Rotation {
     /// Rotates the leading channels of `(batch, heads, length, size)`.
     pub(super) fn rotate(&self, xs: &Tensor) -> Result<Tensor> {
-        let rope = if xs.track_op() {
-            candle_nn::rotary_emb::rope_slow
-        } else {
-            candle_nn::rotary_emb::rope
+        let rope = match (self.rotates_neighbours, xs.track_op()) {
+            (false, false) => rotary_emb::rope,
+            (false, true) => rotary_emb::rope_slow,
+            (true, false) => rotary_emb::rope_i,
+            (true, true) => rotary_emb::rope_i_slow,
         };
         let (size, channels) = (xs.dim(3)?, 2 * self.cos.dim(1)?);
         let rotated = rope(
