@@ -38,6 +38,8 @@ QUICK = [
     "mamba",
     "mistral",
     "mixtral",
+    "quantized_llama",
+    "quantized_mistral",
     "stable_diffusion",
     "t5",
     "whisper",
@@ -112,7 +114,6 @@ def judge_families(
     names = sorted(chosen & driven())
     before = drive(stock, modules, names) if stock else {}
     after = drive(fixed, modules, names)
-    gguf_refusal = fixed.execute("--gguf").stdout
     verdicts = {}
     for name in sorted((chosen - corpus.SUPPORT) | after.keys()):
         used = {None, *corpus.with_dependencies([name], known)}
@@ -122,7 +123,7 @@ def judge_families(
         if name in after:
             verdicts[name] = verdict.judge(after[name], before.get(name, []), findings)
         else:
-            verdicts[name] = verdict.undriven(known[name], gguf_refusal)
+            verdicts[name] = verdict.undriven(known[name])
     return verdicts
 
 

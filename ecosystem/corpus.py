@@ -26,8 +26,7 @@ class Family:
 
     name: str
     uses: frozenset[str]
-    """The other modules of `models` that it names."""
-    reads_only_gguf: bool
+    """The other modules of `models` that it names, or that its driver needs."""
     has_constructor: bool
 
 
@@ -72,14 +71,10 @@ def families(crate: Path) -> dict[str, Family]:
         uses = {
             word for path in paths for word in re.findall(r"\w+", path)
         } & texts.keys()
-        reads_gguf = re.search(r"gguf_file|quantized_var_builder", text) is not None
-        reads_safetensors = re.search(r"nn::(\{[^}]*)?\bVarBuilder", text) is not None
-        found[name] = Family(
-            name,
-            frozenset(uses - {name}),
-            reads_gguf and not reads_safetensors,
-            "Builder" in text,
-        )
+        if "quantized_var_builder" in text:
+            # Its driver learns the tensors' shapes from the dense model.
+            uses |= {name.removeprefix("quantized_")} & texts.keys()
+        found[name] = Family(name, frozenset(uses - {name}), "Builder" in text)
     return found
 
 

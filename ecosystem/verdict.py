@@ -26,6 +26,8 @@ SAME_BITS = {"cpu": "cpu", "cpu from disk": "cpu", "one GPU": "one GPU"}
 # model's tables are made on it.
 MOST_DISTANCE = 1e-4
 MOST_DISTANCE_IN_16_BITS = 1e-2
+# A quantized product rounds its input to 8 bits, and the CPU does that in another way.
+MOST_DISTANCE_WITH_OTHER_ROUNDING = 3e-2
 
 
 @dataclass
@@ -38,14 +40,7 @@ class Verdict:
     is_compared: bool = False
 
 
-def undriven(family: Family, gguf_refusal: str) -> Verdict:
-    if family.reads_only_gguf:
-        if "GGUF" not in gguf_refusal:
-            return Verdict(
-                FAILS,
-                failures=[f"the loader's refusal does not name GGUF: {gguf_refusal}"],
-            )
-        return Verdict(REFUSED, ["GGUF"])
+def undriven(family: Family) -> Verdict:
     return Verdict(
         NOT_DRIVEN,
         ["no driver" if family.has_constructor else "a config with no model"],
@@ -124,6 +119,8 @@ def judge(
 
 def is_far(run: Outcome) -> bool:
     most = MOST_DISTANCE_IN_16_BITS if run["is_16_bit"] else MOST_DISTANCE
+    if run["rounds_otherwise"]:
+        most = MOST_DISTANCE_WITH_OTHER_ROUNDING
     return bool((run["distance"] or 0) > most)
 
 

@@ -7,12 +7,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use candle_core::quantized::gguf_file;
+use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Result, Shape, Tensor, bail};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 use tempfile::TempDir;
+
+use crate::gguf_writer::{self, Stored};
 
 /// A larger checkpoint is a sparse file of zeros, and nothing is computed from it.
 const MOST_FILLED_BYTES: usize = 256 << 20;
@@ -25,38 +27,78 @@ pub type Shapes = BTreeMap<String, Vec<usize>>;
 /// Tells whether the checkpoint lacks a tensor of this name and shape.
 pub type Lacks = fn(&str, &[usize]) -> bool;
 
-/// A safetensors file that is deleted with this value.
+/// A file that is deleted with this value.
 pub struct Checkpoint {
     folder: TempDir,
+    /// Whether it is a GGUF file, and not safetensors.
+    pub is_gguf: bool,
     /// Whether it holds values to compute with.
     pub is_filled: bool,
     /// Whether it is small enough to run on the CPU.
     pub suits_cpu: bool,
-    /// The type to compute in. The file always holds `f32`.
+    /// The type to compute in. A safetensors file always holds `f32`.
     pub dtype: DType,
 }
 
-impl Checkpoint {
-    /// Holds the `given` tensors and every other that `construct` asks for by shape, but for those it `lacks`.
-    pub fn for_constructor(
-        given: Shapes,
-        lacks: Lacks,
-        dtype: DType,
-        construct: &dyn Fn(VarBuilder<'static>) -> Result<()>,
-    ) -> Result<Self> {
-        let recorder = Recorder {
-            shapes: Arc::new(Mutex::new(given)),
-            lacks,
-        };
-        construct(VarBuilder::from_backend(
-            Box::new(recorder.clone()),
-            dtype,
-            Device::Cpu,
-        ))?;
-        let shapes = recorder.shapes().clone();
+/// The `given` tensors and every other that `construct` asks for by shape, but for those it `lacks`.
+pub fn shapes_of(
+    given: Shapes,
+    lacks: Lacks,
+    dtype: DType,
+    construct: &dyn Fn(VarBuilder<'static>) -> Result<()>,
+) -> Result<Shapes> {
+    let recorder = Recorder {
+        shapes: Arc::new(Mutex::new(given)),
+        lacks,
+    };
+    construct(VarBuilder::from_backend(Box::new(recorder.clone()), dtype, Device::Cpu))?;
+    Ok(recorder.shapes().clone())
+}
 
+impl Checkpoint {
+    fn sized_for(shapes: &Shapes, dtype: DType, is_gguf: bool) -> Result<Self> {
+        let count = |shape: &Vec<usize>| shape.iter().product::<usize>();
+        let bytes = size_of::<f32>() * shapes.values().map(count).sum::<usize>();
+        Ok(Self {
+            folder: TempDir::new()?,
+            is_filled: bytes <= MOST_FILLED_BYTES,
+            suits_cpu: bytes <= MOST_CPU_BYTES,
+            is_gguf,
+            dtype,
+        })
+    }
+
+    /// Each matrix whose rows are whole blocks is quantized: in 4 bits if it widens its input, and else in 8.
+    pub fn gguf(metadata: &Value, shapes: &Shapes) -> Result<Self> {
+        let checkpoint = Self::sized_for(shapes, DType::F32, true)?;
+        let stored = |(name, shape): (&String, &Vec<usize>)| {
+            let (dtype, type_id) = match shape[..] {
+                [rows, columns] if columns % 32 == 0 && rows > columns => (GgmlDType::Q4_0, 2),
+                [_, .., columns] if columns % 32 == 0 => (GgmlDType::Q8_0, 8),
+                _ => (GgmlDType::F32, 0),
+            };
+            let mut data = Vec::new();
+            if checkpoint.is_filled {
+                let dense = Tensor::from_raw_buffer(&values(name, shape), DType::F32, shape, &Device::Cpu)?;
+                data = QTensor::quantize(&dense, dtype)?.data()?.into();
+            }
+            let blocks = shape.iter().product::<usize>() / dtype.block_size();
+            Ok(Stored {
+                name: name.clone(),
+                shape: shape.clone(),
+                bytes: (blocks * dtype.type_size()) as u64,
+                type_id,
+                data,
+            })
+        };
+        let tensors: Vec<_> = shapes.iter().map(stored).collect::<Result<_>>()?;
+        gguf_writer::write(&checkpoint.path(), metadata, &tensors);
+        Ok(checkpoint)
+    }
+
+    pub fn safetensors(shapes: &Shapes, dtype: DType) -> Result<Self> {
         let (mut header, mut end) = (Map::new(), 0);
-        for (name, shape) in &shapes {
+        for (name, shape) in shapes {
             let start = end;
             end += size_of::<f32>() * shape.iter().product::<usize>();
             let entry = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, end]});
@@ -65,17 +107,12 @@ impl Checkpoint {
         let mut header = json!(header).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
 
-        let checkpoint = Self {
-            folder: TempDir::new()?,
-            is_filled: end <= MOST_FILLED_BYTES,
-            suits_cpu: end <= MOST_CPU_BYTES,
-            dtype,
-        };
+        let checkpoint = Self::sized_for(shapes, dtype, false)?;
         let mut file = File::create(checkpoint.path())?;
         file.write_all(&(header.len() as u64).to_le_bytes())?;
         file.write_all(&header)?;
         if checkpoint.is_filled {
-            for (name, shape) in &shapes {
+            for (name, shape) in shapes {
                 file.write_all(&values(name, shape))?;
             }
         }
@@ -93,7 +130,8 @@ impl Checkpoint {
 
     /// The file.
     pub fn path(&self) -> PathBuf {
-        self.folder.path().join("model.safetensors")
+        let name = if self.is_gguf { "model.gguf" } else { "model.safetensors" };
+        self.folder.path().join(name)
     }
 }
 
@@ -163,16 +201,4 @@ impl SimpleBackend for Recorder {
     fn contains_tensor(&self, name: &str) -> bool {
         self.shapes().contains_key(name)
     }
-}
-
-/// What the loader says to a GGUF file.
-pub fn gguf_refusal() -> String {
-    let folder = TempDir::new().expect("a temporary folder");
-    let path = folder.path().join("model.gguf");
-    let mut file = File::create(&path).expect("a temporary file");
-    gguf_file::write(&mut file, &[], &[]).expect("an empty GGUF file");
-    let error = shardable::Loader::open(&path).expect_err("GGUF is refused");
-    error
-        .to_string()
-        .replace(&format!("{}/", folder.path().display()), "")
 }

@@ -9,6 +9,8 @@
 mod checkpoint;
 mod config;
 mod families;
+#[path = "../../../tests/src/gguf_writer.rs"]
+mod gguf_writer;
 mod outputs;
 mod pass;
 #[cfg_attr(feature = "stock", path = "stock.rs")]
@@ -24,7 +26,6 @@ fn main() -> ExitCode {
     let family = std::env::args().nth(1).unwrap_or_default();
     match DRIVERS.iter().find(|(name, _)| *name == family) {
         Some((_, drive)) => drive(),
-        None if family == "--gguf" => println!("{}", checkpoint::gguf_refusal()),
         None => {
             eprintln!("`{family}` is not a family that this build drives");
             return ExitCode::from(2);

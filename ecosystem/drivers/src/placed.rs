@@ -1,8 +1,11 @@
 //! Loads a model of the fixed crate through the loader, under plans that cut it in different places.
 
+use candle_core::quantized::gguf_file::Content;
 use candle_core::{Device, Result};
 use candle_nn::VarBuilder;
+use candle_transformers::quantized_var_builder;
 pub use shardable::Shardable as Model;
+use shardable::gguf::Gguf;
 use shardable::{Description, DeviceMap, Loader, MaxMemory, Place, Plan};
 use shardable_simulator::{GIB, VirtualGpus};
 
@@ -90,6 +93,17 @@ impl Layout {
             .compute_on_cpu(matches!(self.deal, Deal::GpusAndCpu))
             .device_map(map)
     }
+}
+
+/// What a constructor reads a GGUF file with.
+pub fn open_gguf(vb: &VarBuilder) -> Result<(Content, Gguf)> {
+    let file = Gguf::of(vb)?;
+    Ok((file.content()?, file))
+}
+
+/// The other way to read one.
+pub fn quantized(vb: &VarBuilder) -> Result<quantized_var_builder::VarBuilder> {
+    quantized_var_builder::VarBuilder::from_gguf(Gguf::of(vb)?.path()?, vb.device())
 }
 
 /// Loads the model and makes the calls.

@@ -6,7 +6,7 @@ use candle_core::{DType, Error, Result};
 use candle_nn::VarBuilder;
 use shardable_simulator::{GIB, Setup, VirtualGpus};
 
-use crate::checkpoint::{Checkpoint, Lacks, Shapes};
+use crate::checkpoint::{Checkpoint, Lacks, Shapes, shapes_of};
 use crate::outputs::Outputs;
 use crate::pass::{Decoding, Pass};
 use crate::placed::{self, Layout, Model};
@@ -29,6 +29,8 @@ pub struct Outcome {
     /// How far the outputs are from those on one GPU.
     distance: Option<f32>,
     is_16_bit: bool,
+    /// Whether the CPU computes a quantized product, for which it rounds the input otherwise than a GPU.
+    rounds_otherwise: bool,
     decoding: Option<Decoding>,
 }
 
@@ -46,6 +48,8 @@ impl Outcome {
 pub struct Case {
     name: &'static str,
     given: Shapes,
+    /// The metadata, if the model reads GGUF.
+    gguf: Option<serde_json::Value>,
     lacks: Lacks,
     dtype: DType,
     uses_cpu: bool,
@@ -59,6 +63,7 @@ pub fn case(name: &'static str) -> Case {
     Case {
         name,
         given: Shapes::new(),
+        gguf: None,
         lacks: |_, _| false,
         dtype: DType::F32,
         uses_cpu: true,
@@ -81,6 +86,11 @@ impl Case {
     pub fn with(mut self, name: &str, shape: &[usize]) -> Self {
         self.given.insert(name.into(), shape.into());
         self
+    }
+
+    /// Gives the model a GGUF file of exactly these tensors.
+    pub fn gguf(self, metadata: serde_json::Value, given: Shapes) -> Self {
+        Self { gguf: Some(metadata), given, ..self }
     }
 
     /// Keeps out of the checkpoint the optional tensors that `lacks` accepts.
@@ -146,8 +156,9 @@ impl Case {
             ..Outcome::default()
         };
         let print = |outcome: Outcome| println!("{}", serde_json::json!(outcome));
-        let checkpoint = match caught(|| {
-            Checkpoint::for_constructor(self.given.clone(), self.lacks, self.dtype, construct)
+        let checkpoint = match caught(|| match &self.gguf {
+            Some(metadata) => Checkpoint::gguf(metadata, &self.given),
+            None => Checkpoint::safetensors(&shapes_of(self.given.clone(), self.lacks, self.dtype, construct)?, self.dtype),
         }) {
             Ok(checkpoint) if self.has_values => checkpoint,
             Ok(checkpoint) => checkpoint.without_values(),
@@ -171,6 +182,7 @@ impl Case {
                 continue;
             }
             let mut outcome = outcome(layout.name);
+            outcome.rounds_otherwise = checkpoint.is_gguf && layout.uses_cpu();
             outcome.error = caught(|| {
                 // Releasing the machine panics if the driver refused any call, or saw a race.
                 let setup = Setup::new(&vec![80 * GIB; layout.gpus]).compute(checkpoint.is_filled);

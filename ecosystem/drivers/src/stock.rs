@@ -1,7 +1,13 @@
 //! Loads a model of the unchanged crate as candle does, on one device.
 
+use std::cell::RefCell;
+use std::fs::File;
+use std::path::PathBuf;
+
+use candle_core::quantized::gguf_file::Content;
 use candle_core::{Device, Result};
 use candle_nn::VarBuilder;
+use candle_transformers::quantized_var_builder;
 use shardable_simulator::VirtualGpus;
 
 use crate::checkpoint::Checkpoint;
@@ -40,6 +46,22 @@ impl Layout {
     }
 }
 
+thread_local! {
+    /// The file of the model that is being loaded, if it is GGUF. No `VarBuilder` of candle-nn can carry that.
+    static GGUF: RefCell<PathBuf> = RefCell::default();
+}
+
+/// What a constructor reads a GGUF file with.
+pub fn open_gguf(_: &VarBuilder) -> Result<(Content, File)> {
+    let mut file = File::open(GGUF.take())?;
+    Ok((Content::read(&mut file)?, file))
+}
+
+/// The other way to read one.
+pub fn quantized(vb: &VarBuilder) -> Result<quantized_var_builder::VarBuilder> {
+    quantized_var_builder::VarBuilder::from_gguf(GGUF.take(), vb.device())
+}
+
 /// Loads the model and makes the calls.
 pub fn run<M>(
     checkpoint: &Checkpoint,
@@ -54,10 +76,13 @@ pub fn run<M>(
     } else {
         Device::new_cuda(0)?
     };
-    // SAFETY: the file is this process's own, and is no longer written.
-    let vb = unsafe {
-        VarBuilder::from_mmaped_safetensors(&[checkpoint.path()], checkpoint.dtype, &device)
-    }?;
+    let vb = if checkpoint.is_gguf {
+        GGUF.set(checkpoint.path());
+        VarBuilder::zeros(checkpoint.dtype, &device)
+    } else {
+        // SAFETY: the file is this process's own, and is no longer written.
+        unsafe { VarBuilder::from_mmaped_safetensors(&[checkpoint.path()], checkpoint.dtype, &device) }?
+    };
     let mut model = construct(vb)?;
     let pass = Pass::new(device, checkpoint.dtype, gpus, checkpoint.is_filled);
     outcome.record(pass, &mut |pass| calls(&mut model, pass))

@@ -66,9 +66,9 @@ pub fn encodec() {
 }
 
 #[cfg(feature = "metavoice")]
-pub fn metavoice() {
-    use models::metavoice::{gpt, transformer};
-    let first = transformer::Config {
+pub(super) fn metavoice_first_stage() -> models::metavoice::transformer::Config {
+    use models::metavoice::transformer;
+    transformer::Config {
         block_size: CONTEXT,
         vocab_size: VOCAB,
         n_layer: LAYERS,
@@ -77,7 +77,13 @@ pub fn metavoice() {
         speaker_emb_dim: 8,
         intermediate_size: Some(INNER),
         ..transformer::Config::cfg1b_v0_1()
-    };
+    }
+}
+
+#[cfg(feature = "metavoice")]
+pub fn metavoice() {
+    use models::metavoice::{gpt, transformer};
+    let first = metavoice_first_stage();
     case("first stage").drive(
         |vb| transformer::Model::new(&first, vb),
         |model, on| {

@@ -249,9 +249,14 @@ pub fn qwen3_moe() {
 }
 
 #[cfg(feature = "recurrent_gemma")]
+pub(super) fn recurrent_gemma_config() -> models::recurrent_gemma::Config {
+    small!("block_types": ["recurrent", "recurrent", "attention"], "attention_window_size": CONTEXT,
+        "conv1d_width": 4, "logits_soft_cap": 30, "partial_rotary_factor": 0.5, "max_seq_len": CONTEXT)
+}
+
+#[cfg(feature = "recurrent_gemma")]
 pub fn recurrent_gemma() {
-    let config = small!("block_types": ["recurrent", "recurrent", "attention"], "attention_window_size": CONTEXT,
-        "conv1d_width": 4, "logits_soft_cap": 30, "partial_rotary_factor": 0.5, "max_seq_len": CONTEXT);
+    let config = recurrent_gemma_config();
     drive(
         |vb| models::recurrent_gemma::Model::new(&config, vb),
         |model, on| on.generate(|ids, at| model.forward(ids, at)),

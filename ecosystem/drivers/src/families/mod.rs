@@ -5,11 +5,12 @@ mod decoders;
 mod diffusion;
 mod encoders;
 mod multimodal;
+mod quantized;
 mod stateful;
 mod vision;
 
 pub use self::{
-    audio::*, decoders::*, diffusion::*, encoders::*, multimodal::*, stateful::*, vision::*,
+    audio::*, decoders::*, diffusion::*, encoders::*, multimodal::*, quantized::*, stateful::*, vision::*,
 };
 
 mod prelude {

@@ -174,10 +174,15 @@ pub fn mobileclip() {
 }
 
 #[cfg(feature = "moondream")]
-pub fn moondream() {
+pub(super) fn moondream_config() -> models::moondream::Config {
     let vision = nested!("image_embedding_dim": 1152, "model_dim": WIDTH, "hidden_features": INNER,
         "embed_len": 4, "embed_dim": 1152, "num_blocks": LAYERS, "act": "gelu");
-    let config = small!("phi_config": nested!("rotary_dim": 4), "vision_config": vision);
+    small!("phi_config": nested!("rotary_dim": 4), "vision_config": vision)
+}
+
+#[cfg(feature = "moondream")]
+pub fn moondream() {
+    let config = moondream_config();
     drive(
         |vb| models::moondream::Model::new(&config, vb),
         |model, on| {
