@@ -289,6 +289,15 @@ impl Flow<'_, '_> {
             (Val::Many(Collection::Iter { .. }, item), _) if !self.carries(value) => {
                 Val::iter(item.uncounted(), false)
             }
+            // To forget the child's parts would set them apart, and code that is out of sight proves no such thing.
+            (Val::Object(ty, source), _)
+                if *value == Val::Lost && self.kind(*source) == Kind::Child =>
+            {
+                match self.is_uniform(ty, *source) {
+                    true => old.clone(),
+                    false => Val::Lost,
+                }
+            }
             _ if !self.carries(value) => old.clone(),
             (Val::Object(ty, source), _) if self.kind(*source) == Kind::Child => {
                 if self.is_uniform(ty, *source) {

@@ -92,3 +92,40 @@ fn an_edited_file_is_read_again_and_an_unsaved_one_is_not_judged() {
     assert_eq!(errors_with(&broken, &mended, &path), [""; 0]);
     assert_eq!(errors_with(&broken, "struct {", &path), [""; 0]);
 }
+
+#[test]
+fn a_part_that_is_out_of_sight_does_not_part_its_neighbours() {
+    let code = |body: &str| {
+        format!(
+            "use candle_core::{{Module, Result, Tensor}}; use candle_nn::Linear;
+            #[derive(Shardable)] #[shard(no_split)]
+            struct Mlp {{ up: Linear }}
+            impl Module for Mlp {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ self.up.forward(x) }} }}
+            #[derive(Shardable)] #[shard(attention)]
+            struct Block {{ norm: crate::Norm, proj: Linear, mlp: Mlp, #[shard(skip)] span: tracing::Span }}
+            impl Block {{ fn attend(&mut self, x: &Tensor) -> Result<Tensor> {{ self.proj.forward(x) }} }}
+            #[derive(Shardable)] #[shard(split)]
+            struct Model {{ layers: Vec<Block> }}
+            #[shardable]
+            impl Model {{ fn forward(&mut self, mut x: Tensor) -> Result<Tensor> {{
+                for layer in self.layers.iter_mut() {{ {body} }}
+                Ok(x)
+            }} }}"
+        )
+    };
+    for between in [
+        "layer.norm.forward(&x)?",
+        "layer.span.enter()",
+        "layer.proj.extended()",
+        "other::reset(&mut layer.mlp)",
+        "layer.norm = other::norm()",
+    ] {
+        let body =
+            format!("let h = layer.attend(&x)?; {between}; x = (layer.mlp.forward(&x)? + h)?;");
+        assert_eq!(errors(&code(&body)), [""; 0], "{between}");
+    }
+    assert_eq!(
+        errors(&code("x = (layer.mlp.forward(&x)? + &x)?;")).len(),
+        1
+    );
+}
