@@ -71,6 +71,8 @@ def families(crate: Path) -> dict[str, Family]:
         uses = {
             word for path in paths for word in re.findall(r"\w+", path)
         } & texts.keys()
+        # Such a module has methods of this one's types.
+        uses |= {f"{name}_weights"} & texts.keys()
         if "quantized_var_builder" in text:
             # Its driver learns the tensors' shapes from the dense model.
             uses |= {name.removeprefix("quantized_")} & texts.keys()
