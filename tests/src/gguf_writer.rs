@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const ALIGNMENT: u64 = 32;
 
@@ -74,4 +74,47 @@ pub fn write(path: &Path, metadata: &Value, tensors: &[Stored]) {
         file.write_all(&tensor.data).unwrap();
     }
     file.set_len(start + end).unwrap();
+}
+
+/// Writes a file of zeros, which takes no disk space, with the shapes of Llama 3 70B and the types of its Q4_K_M.
+pub fn write_llama_70b(path: &Path) -> Vec<Stored> {
+    // Each type's number, and the bytes of 256 weights.
+    let (plain, q4, q5, q6) = ((0, 1024), (12, 144), (13, 176), (14, 210));
+    let (width, inner, tokens) = (8192, 28_672, 128_256);
+    let mut tensors = Vec::new();
+    let mut add = |name: &str, shape: &[usize], (type_id, block): (u32, u64)| {
+        tensors.push(Stored {
+            name: format!("{name}.weight"),
+            shape: shape.into(),
+            type_id,
+            bytes: shape.iter().product::<usize>() as u64 / 256 * block,
+            data: Vec::new(),
+        });
+    };
+    add("output", &[tokens, width], q6);
+    add("output_norm", &[width], plain);
+    add("token_embd", &[tokens, width], q4);
+    for layer in 0..80 {
+        let has_more_bits = !(10..70).contains(&layer) || layer % 3 == 0;
+        let more = |usual| if has_more_bits { q6 } else { usual };
+        for (name, shape, kind) in [
+            ("attn_k", &[1024, width][..], q4),
+            ("attn_norm", &[width], plain),
+            ("attn_output", &[width, width], q4),
+            ("attn_q", &[width, width], q4),
+            ("attn_v", &[1024, width], more(q5)),
+            ("ffn_down", &[width, inner], more(q4)),
+            ("ffn_gate", &[inner, width], q4),
+            ("ffn_norm", &[width], plain),
+            ("ffn_up", &[inner, width], q4),
+        ] {
+            add(&format!("blk.{layer}.{name}"), shape, kind);
+        }
+    }
+    let metadata = json!({"general.architecture": "llama", "llama.block_count": 80, "llama.context_length": 8192,
+        "llama.embedding_length": width, "llama.feed_forward_length": inner, "llama.attention.head_count": 64,
+        "llama.attention.head_count_kv": 8, "llama.attention.layer_norm_rms_epsilon": 1e-5,
+        "llama.rope.dimension_count": 128, "llama.rope.freq_base": 5e5});
+    write(path, &metadata, &tensors);
+    tensors
 }

@@ -5,6 +5,7 @@ pub mod fixed;
 pub mod gguf_writer;
 pub mod golden;
 pub mod gpus;
+pub mod packed;
 pub mod quantized;
 pub mod sparse;
 pub mod timing;

@@ -77,6 +77,7 @@ fn the_fix_tells_what_became_of_each_model() {
             Outcome::Split,
             "in `Foreign.blocks` cannot be offloaded",
         ),
+        ("Packed", Outcome::Split, ""),
         (
             "Pair",
             Outcome::PartlySplit,
@@ -86,7 +87,6 @@ fn the_fix_tells_what_became_of_each_model() {
         ("Head", Outcome::Whole, "no list of layers"),
         ("Alone", Outcome::Whole, "inside a macro"),
         ("Picks", Outcome::Whole, "borrows from its argument `x`"),
-        ("Packed", Outcome::Left, "GGUF"),
     ];
     assert_eq!(fix.models.len(), expected.len());
     for (model, (name, outcome, remark)) in fix.models.iter().zip(expected) {

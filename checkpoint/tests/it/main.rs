@@ -2,6 +2,12 @@
 
 mod damaged;
 mod files;
+mod gguf;
+#[allow(dead_code, reason = "other crates use the rest")]
+#[path = "../../../tests/src/gguf_writer.rs"]
+mod gguf_writer;
+#[cfg(feature = "hub")]
+mod hub;
 mod layouts;
 
 use std::fs;

@@ -8,4 +8,5 @@ mod offload;
 mod optimal;
 mod parsers;
 mod strategies;
+mod together;
 mod workloads;

@@ -3,6 +3,8 @@ mod compile_errors;
 mod drop_ins;
 mod expansion;
 mod fixed;
+mod fp8;
+mod gguf;
 mod gptq;
 mod int8;
 mod loader;

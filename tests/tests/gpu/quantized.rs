@@ -147,7 +147,7 @@ fn an_input_on_another_device_is_a_mismatch() -> Result<()> {
 }
 
 #[test]
-fn offloaded_eight_bit_layers_visit_the_gpu_only_for_their_call() -> Result<()> {
+fn offloaded_eight_bit_layers_are_on_the_gpu_two_at_a_time() -> Result<()> {
     let folder = checkpoint(perceptron);
     let layer_bytes = 100 * 4 * 34;
     for place in [Place::Cpu, Place::Disk] {
@@ -162,7 +162,7 @@ fn offloaded_eight_bit_layers_visit_the_gpu_only_for_their_call() -> Result<()> 
         model.forward(&wave(&[1, 100]))?;
         let usage = gpus.report().gpu(0);
         assert!(
-            usage.uploads.bytes >= 4 * layer_bytes && usage.peak < 2 * layer_bytes,
+            usage.uploads.bytes >= 4 * layer_bytes && usage.peak < 3 * layer_bytes,
             "{usage:?}"
         );
         assert_eq!(gpus.take_races(), [""; 0]);

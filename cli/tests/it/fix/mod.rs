@@ -1,6 +1,7 @@
 //! `--fix`: the edits, through the analyzer, and the command around them.
 
 mod command;
+mod gguf;
 mod refusals;
 mod text;
 
@@ -86,6 +87,7 @@ fn models_become_their_snapshots_and_lint_clean() {
         "mod.rs",
         "decoder.rs",
         "fusion.rs",
+        "packed.rs",
         "parts.rs",
         "serving.rs",
         "unet.rs",

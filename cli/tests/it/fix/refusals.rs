@@ -114,29 +114,6 @@ fn a_file_that_does_not_parse_is_left_and_the_rest_is_fixed() {
 }
 
 #[test]
-fn a_model_that_loads_only_from_gguf_is_left_alone() {
-    let store = "struct Store(std::collections::HashMap<String, candle_core::quantized::QTensor>);";
-    for source in ["candle_core::quantized::gguf_file::Content", "&Store"] {
-        let text = MODEL.replace(
-            "impl Model {",
-            &format!("impl Model {{ fn read(from: {source}) -> Self {{ todo!() }}"),
-        ) + store;
-        let fixed = fix(&[("lib.rs", &text)]);
-        assert_eq!(fixed.texts[0], text);
-        assert!(
-            fixed.notes.len() == 1 && fixed.notes[0].contains("GGUF"),
-            "{:?}",
-            fixed.notes
-        );
-        let either = text.replace(
-            "fn read",
-            "fn new(vb: candle_nn::VarBuilder) -> Self { todo!() } fn read",
-        );
-        assert!(clean(&either).contains("#[shard(split)]"));
-    }
-}
-
-#[test]
 fn an_error_of_the_crate_gets_a_question_mark_only_if_it_converts() {
     let text = MODEL
         .replace(

@@ -1,7 +1,11 @@
 //! `plan`, on the headers of full-size models.
 
+mod gguf;
+#[path = "../../../../tests/src/gguf_writer.rs"]
+mod gguf_writer;
 mod options;
 mod reference;
+mod several;
 mod snapshots;
 #[path = "../../../../tests/src/sparse.rs"]
 mod sparse;

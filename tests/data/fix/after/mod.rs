@@ -2,6 +2,7 @@
 
 pub mod decoder;
 pub mod fusion;
+pub mod packed;
 pub mod parts;
 pub mod serving;
 pub mod unet;
