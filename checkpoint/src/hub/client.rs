@@ -58,8 +58,8 @@ impl Client {
             .tls_config(tls)
             .http_status_as_error(false)
             .max_redirects(0)
-            .timeout_connect(Some(settings.download_timeout))
-            .timeout_per_read(Some(settings.download_timeout))
+            .timeout_connect(Some(settings.timeout))
+            .timeout_per_read(Some(settings.timeout))
             .build()
             .new_agent();
         Self { agent, settings }

@@ -1,6 +1,6 @@
 //! Models on the Hugging Face Hub, through the cache that transformers uses.
 //!
-//! `docs/checkpoints.md` tells why this is not the hf-hub crate.
+//! `docs/hub.md` tells why this is not the hf-hub crate.
 
 mod cache;
 mod client;

@@ -13,7 +13,7 @@ pub struct Settings {
     pub(super) token: Option<String>,
     pub(super) offline: bool,
     pub(super) progress: bool,
-    pub(super) download_timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Settings {
@@ -37,7 +37,10 @@ impl Settings {
             text(name)
                 .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
         };
-        let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|value| value.parse::<u32>().ok());
+        let timeouts = ["HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"].into_iter();
+        let seconds = timeouts
+            .filter_map(|name| text(name)?.parse::<u32>().ok())
+            .max();
 
         let home = path("HF_HOME")
             .or_else(|| Some(path("XDG_CACHE_HOME")?.join("huggingface")))
@@ -61,7 +64,7 @@ impl Settings {
                 .filter(|token| !token.is_empty()),
             offline: flag("HF_HUB_OFFLINE"),
             progress: !flag("HF_HUB_DISABLE_PROGRESS_BARS"),
-            download_timeout: Duration::from_secs(seconds.unwrap_or(10).into()),
+            timeout: Duration::from_secs(seconds.unwrap_or(10).into()),
         })
     }
 }

@@ -156,3 +156,60 @@ fn splitting(pre: &str) -> Option<Value> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use gguf_file::Value::{Array, F32, I32, String as Text, U32};
+
+    use super::*;
+
+    fn texts(words: &str) -> gguf_file::Value {
+        Array(words.split('|').map(|word| Text(word.into())).collect())
+    }
+
+    /// The first token is the start of a text.
+    fn vocabulary(model: &str, tokens: &str, more: Vec<(&str, gguf_file::Value)>) -> Vocabulary {
+        let kinds = (0..tokens.split('|').count()).map(|id| I32(if id == 0 { CONTROL } else { 1 }));
+        let all = [
+            ("model", Text(model.into())),
+            ("tokens", texts(tokens)),
+            ("token_type", Array(kinds.collect())),
+            ("bos_token_id", U32(0)),
+        ];
+        let named = |(key, value)| (format!("tokenizer.ggml.{key}"), value);
+        Vocabulary(all.into_iter().chain(more).map(named).collect())
+    }
+
+    fn ids(vocabulary: &Vocabulary, text: &str) -> Option<Vec<u32>> {
+        let tokenizer = vocabulary.tokenizer().unwrap()?;
+        Some(tokenizer.encode(text, true).unwrap().get_ids().into())
+    }
+
+    #[test]
+    fn sentencepiece_merges_the_pair_with_the_best_score_and_falls_back_to_bytes() {
+        for (scores, expected) in [([-1., -2.], [0, 4, 3, 6]), ([-2., -1.], [0, 1, 5, 6])] {
+            let scores = [&[0.; 4][..], &scores, &[0.]].concat();
+            let scores = vec![("scores", Array(scores.into_iter().map(F32).collect()))];
+            let vocabulary = vocabulary("llama", "<s>|▁|a|b|▁a|ab|<0x21>", scores);
+            assert_eq!(ids(&vocabulary, "ab!").unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn byte_pairs_split_numbers_as_their_model_does_and_an_unknown_way_is_not_guessed() {
+        for (pre, expected) in [
+            ("gpt-2", Some(vec![3, 3])),
+            ("llama-bpe", Some(vec![0, 3, 1, 2])),
+            ("qwen2", Some(vec![1, 2, 1, 2])),
+            ("smollm", Some(vec![1, 2, 1, 2])),
+            ("another", None),
+        ] {
+            let more = vec![("pre", Text(pre.into())), ("merges", texts("1 2"))];
+            assert_eq!(
+                ids(&vocabulary("gpt2", "<s>|1|2|12", more), "1212"),
+                expected,
+                "{pre}"
+            );
+        }
+    }
+}
