@@ -68,7 +68,8 @@ fn the_fix_tells_what_became_of_each_model() {
         struct Picker { proj: Linear } impl Picker { fn pick<'a>(&self, x: &'a Tensor) -> &'a Tensor { x } }
         struct Picks { all: Vec<Picker> } impl Picks { fn forward(&self, x: &Tensor) -> Tensor { self.all[0].pick(x).clone() } }
         struct Asks { blocks: Vec<Block> } impl Asks { fn forward(&self, x: &Tensor) -> Result<Tensor> { if x.device().is_cpu() { x.relu() } else { self.blocks[0].forward(x) } } }
-        struct Packed { blocks: Vec<QMatMul> } impl Packed { fn new(file: candle_core::quantized::gguf_file::Content) -> Self { todo!() } }";
+        struct Packed { blocks: Vec<QMatMul> } impl Packed { fn new(file: candle_core::quantized::gguf_file::Content) -> Self { todo!() } }
+        macro_rules! stack { ($name:ident) => { struct $name { blocks: Vec<Block> } impl $name { fn new(vb: VarBuilder) -> Self { todo!() } } } } stack!(Written);";
     let fix = project(items).fix(&FixOptions::default()).unwrap();
     let expected = [
         ("Model", Outcome::Split, "It can be offloaded"),
@@ -87,6 +88,7 @@ fn the_fix_tells_what_became_of_each_model() {
         ("Head", Outcome::Whole, "no list of layers"),
         ("Alone", Outcome::Whole, "inside a macro"),
         ("Picks", Outcome::Whole, "borrows from its argument `x`"),
+        ("Written", Outcome::Left, "a macro writes it"),
     ];
     assert_eq!(fix.models.len(), expected.len());
     for (model, (name, outcome, remark)) in fix.models.iter().zip(expected) {
