@@ -14,6 +14,18 @@ pub(crate) fn is_quantized(description: &Description) -> bool {
         || (description.units.iter().flat_map(Unit::weights)).any(|w| w.key.ends_with(".qweight"))
 }
 
+/// Shapes do not tell how many attention heads there are. Without this, each is taken to be 64 wide.
+pub(crate) fn stated_heads(description: &Description) -> Option<f64> {
+    let keys = [
+        "num_attention_heads",
+        "num_heads",
+        "n_head",
+        "n_heads",
+        "decoder_attention_heads",
+    ];
+    number(description.config.as_ref(), &keys)
+}
+
 /// The sizes of a transformer, in elements.
 struct Dims {
     element_bytes: f64,
@@ -53,15 +65,7 @@ impl Dims {
             .or(sides().min().map(|side| side as f64))
             .unwrap_or(1.0)
             .max(1.0);
-        let heads = [
-            "num_attention_heads",
-            "num_heads",
-            "n_head",
-            "n_heads",
-            "decoder_attention_heads",
-        ];
-        // Without a config, assume small heads, which have the most scores.
-        let heads = number(&heads).unwrap_or((hidden / 64.0).ceil());
+        let heads = stated_heads(description).unwrap_or((hidden / 64.0).ceil());
         let head_dim = number(&["head_dim", "d_kv"]).unwrap_or(hidden / heads);
         let keys = weights().find(|w| w.shape.len() == 2 && w.key.ends_with("k_proj.weight"));
         let kv_heads = number(&["num_key_value_heads", "num_kv_heads"])

@@ -9,11 +9,12 @@ mod text;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, refuse};
+use crate::estimate::stated_heads;
 use crate::json::{self, Object, is_default};
 use crate::planner::Job;
 use crate::search::{Search, Spot};
 use crate::usage::account;
-use crate::{Place, Strategy, Usage, Workload};
+use crate::{Description, Place, Strategy, Usage, Workload};
 
 /// Where each unit of a model goes, and what each device then holds.
 ///
@@ -144,6 +145,24 @@ impl Plan {
     /// What a reader should know about how the plan was made.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+
+    /// What each device may need at worst. Where the estimate had to guess the attention heads, they may be half as
+    /// wide, and so have twice the scores.
+    #[doc(hidden)]
+    pub fn devices_at_worst(&self, description: &Description) -> Vec<Usage> {
+        let mut devices = self.devices.clone();
+        let is_guessed = !self.profiled && stated_heads(description).is_none();
+        if let Some(workload) = (self.workload).filter(|it| is_guessed && !it.fused_attention) {
+            for usage in &mut devices {
+                usage.activations = usage.activations.saturating_mul(2);
+                if workload.is_training() {
+                    usage.retained = usage.retained.saturating_mul(2);
+                }
+                usage.add_up();
+            }
+        }
+        devices
     }
 
     /// The plan as versioned JSON, which the loader can replay.

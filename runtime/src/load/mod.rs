@@ -45,11 +45,12 @@ fn load<M: Shardable>(
     let registration = register::register(&mut *model, &job, mirrors, observer);
     // Another thread, with streams of its own, may be the one that calls the model.
     job.placement.synchronize()?;
+    let needs = (job.placement.plan).devices_at_worst(&job.survey.describe(&job.source));
     Ok(Loaded {
         placement: Bound(job.placement.clone()),
         model,
         variables,
-        _reservation: reserved::Reservation::new(&job.placement),
+        _reservation: reserved::Reservation::new(needs),
         _registration: registration,
         _release: release,
     })

@@ -3,20 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use shardable_planner::{Bytes, MaxMemory, Place, Plan};
+use shardable_planner::{Bytes, MaxMemory, Place, Plan, Usage};
 
-use super::placement::Placement;
 use crate::hardware;
 use crate::sync::lock;
 
 static LOADED: Mutex<Vec<Weak<Reservation>>> = Mutex::new(Vec::new());
 
 /// It counts for as long as it lives.
-pub(super) struct Reservation(Arc<Placement>);
+pub(super) struct Reservation(Vec<Usage>);
 
 impl Reservation {
-    pub fn new(placement: &Arc<Placement>) -> Arc<Self> {
-        let (reservation, mut loaded) = (Arc::new(Self(placement.clone())), lock(&LOADED));
+    pub fn new(devices: Vec<Usage>) -> Arc<Self> {
+        let (reservation, mut loaded) = (Arc::new(Self(devices)), lock(&LOADED));
         loaded.retain(|other| other.strong_count() > 0);
         loaded.push(Arc::downgrade(&reservation));
         reservation
@@ -41,7 +40,7 @@ impl Reserved {
     pub fn now() -> Self {
         let mut all = BTreeMap::<_, Needs>::new();
         for loaded in lock(&LOADED).iter().filter_map(Weak::upgrade) {
-            for usage in loaded.0.plan.devices().iter().filter(|it| it.peak > 0) {
+            for usage in loaded.0.iter().filter(|it| it.peak > 0) {
                 let needs = all.entry(usage.device).or_default();
                 needs.lasting += usage.retained + usage.slots + usage.training_state;
                 needs.activations += usage.activations;

@@ -1,10 +1,12 @@
 //! Several models on one set of GPUs.
 
 use candle_core::{DType, Device, Result, Tensor};
+use candle_nn::VarBuilder;
+use serde_json::json;
 use shardable::{Description, Loaded, Loader, Place, Planner, Workload};
-use shardable_models::llama::{Cache, Llama};
+use shardable_models::llama::{Cache, Config, Llama};
 use shardable_tests::golden::Model;
-use shardable_tests::gpus::{GIB, accounting_machine, machine};
+use shardable_tests::gpus::{GIB, MIB, accounting_machine, machine};
 use shardable_tests::sparse::sparse_checkpoint;
 use shardable_tests::toy::{Tower, bits, chain, checkpoint, input, linear};
 
@@ -54,7 +56,7 @@ fn a_second_load_leaves_the_first_models_room_for_as_long_as_that_lives() -> Res
 #[test]
 fn models_that_are_planned_together_each_load_their_part() -> Result<()> {
     let gpus = machine(3, GIB);
-    let layers = |vb: candle_nn::VarBuilder| chain(vb, linear);
+    let layers = |vb: VarBuilder| chain(vb, linear);
     let folders = [checkpoint(Tower::new), checkpoint(layers)];
     let [tower, stack] = [Loader::open(&folders[0])?, Loader::open(&folders[1])?];
     let all = [
@@ -85,4 +87,29 @@ fn models_that_are_planned_together_each_load_their_part() -> Result<()> {
     let expected = one(stack).load(layers)?.forward(&input())?;
     assert_eq!(bits(&second.forward(&input())?), bits(&expected));
     Ok(())
+}
+
+#[test]
+fn a_model_whose_heads_are_narrower_than_its_estimate_guessed_keeps_its_room_too() -> Result<()> {
+    let config = |inner: usize| -> Config {
+        let sizes = json!({"model_type": "llama", "vocab_size": 32, "hidden_size": 192, "intermediate_size": inner,
+            "num_hidden_layers": 1, "num_attention_heads": 6, "max_position_embeddings": 2048});
+        serde_json::from_value(sizes).unwrap()
+    };
+    let load = |inner, configure: fn(Loader) -> Loader| {
+        let construct = |vb: VarBuilder| Llama::new(&config(inner), vb);
+        let folder = checkpoint(construct);
+        configure(Loader::open(&folder)?).load(construct)
+    };
+    let _gpus = accounting_machine(1, 72 * MIB);
+    let first = load(64, |loader| loader.workload(Workload::inference(1, 1024)))?;
+    let mut others = Vec::new();
+    let refusal = loop {
+        match load(1024, |loader| loader) {
+            Ok(other) => others.push(other),
+            Err(error) => break error,
+        }
+    };
+    assert!(refusal.shortfall().is_some(), "{refusal}");
+    run(&first, 1024).map(drop)
 }
