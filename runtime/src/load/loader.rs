@@ -191,7 +191,8 @@ impl Loader {
         &self,
         construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Plan, Error> {
-        self.plan_for(&self.survey(&construct)?)
+        let survey = self.survey(&construct)?;
+        self.plan_for(&survey, &survey.describe(&self.source))
     }
 
     /// Plans the model and loads it. If it does not fit, the error comes before any weight is read.
@@ -218,7 +219,10 @@ impl Loader {
         observer: Option<Observer>,
     ) -> Result<Loaded<M>, Error> {
         let survey = self.survey(construct)?;
-        let placement = Placement::open(self.plan_for(&survey)?, &survey)?;
+        let description = survey.describe(&self.source);
+        let plan = self.plan_for(&survey, &description)?;
+        let needs = plan.devices_at_worst(&description);
+        let placement = Placement::open(plan, &survey)?;
         let job = Job::new(
             self.source.clone(),
             self.options.clone(),
@@ -226,7 +230,7 @@ impl Loader {
             placement,
             self.reporter.clone(),
         )?;
-        super::load(job, observer, construct)
+        super::load(job, needs, observer, construct)
     }
 
     /// The first GPU that a plan may use, if it can be opened.
@@ -277,8 +281,7 @@ impl Loader {
         Ok(survey)
     }
 
-    fn plan_for(&self, survey: &Survey) -> Result<Plan, Error> {
-        let description = survey.describe(&self.source);
+    fn plan_for(&self, survey: &Survey, description: &Description) -> Result<Plan, Error> {
         let reserved = Reserved::now();
         let budgets = match (&self.max_memory, &self.replay) {
             (Some(budgets), _) => budgets.clone(),
@@ -287,12 +290,12 @@ impl Loader {
             (None, None) => reserved.taken_from(hardware::usable_memory()?),
         };
         let crowded = |error| Error::of_plan(error, reserved.describe());
-        let mut plan = match self.plan_within(&description, budgets.clone()) {
+        let mut plan = match self.plan_within(description, budgets.clone()) {
             Err(error) if self.max_memory.is_none() => Err(crowded(error)),
             outcome => outcome.map_err(Error::from),
         }?;
         if let Some(lower) = reserved.lower_budgets(&plan, &budgets) {
-            plan = self.plan_within(&description, lower).map_err(crowded)?;
+            plan = self.plan_within(description, lower).map_err(crowded)?;
         }
         refusals::check(survey, &plan)?;
         Ok(plan)

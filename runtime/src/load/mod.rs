@@ -17,6 +17,7 @@ mod variables;
 use std::sync::Arc;
 
 use candle_nn::VarBuilder;
+use shardable_planner::Usage;
 
 use self::assemble::Assembled;
 use self::build::Job;
@@ -28,9 +29,10 @@ use crate::Shardable;
 use crate::call::model::Observer;
 use crate::error::Result;
 
-/// Carries out a plan. Whatever it has loaded is dropped if it fails.
+/// Carries out a plan. Whatever it has loaded is dropped if it fails. `needs` is what later loads must leave it.
 fn load<M: Shardable>(
     job: Job,
+    needs: Vec<Usage>,
     observer: Option<Observer>,
     construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<Loaded<M>> {
@@ -45,7 +47,6 @@ fn load<M: Shardable>(
     let registration = register::register(&mut *model, &job, mirrors, observer);
     // Another thread, with streams of its own, may be the one that calls the model.
     job.placement.synchronize()?;
-    let needs = (job.placement.plan).devices_at_worst(&job.survey.describe(&job.source));
     Ok(Loaded {
         placement: Bound(job.placement.clone()),
         model,
