@@ -54,6 +54,12 @@ def family_of(file: str) -> str | None:
     return None if name == "mod" else name
 
 
+def adds_methods(code: str, module: str) -> bool:
+    """Whether the code has an inherent impl for a type that it imports from that module."""
+    imported = re.findall(rf"use (?:crate::)?models::{module}::(\w+);", code)
+    return any(f"impl {name} {{" in code for name in imported)
+
+
 def families(crate: Path) -> dict[str, Family]:
     """Every module of `models`, by name."""
     texts: dict[str, str] = {}
@@ -71,8 +77,7 @@ def families(crate: Path) -> dict[str, Family]:
         uses = {
             word for path in paths for word in re.findall(r"\w+", path)
         } & texts.keys()
-        # Such a module has methods of this one's types.
-        uses |= {f"{name}_weights"} & texts.keys()
+        uses |= {other for other in texts if adds_methods(texts[other], name)}
         if "quantized_var_builder" in text:
             # Its driver learns the tensors' shapes from the dense model.
             uses |= {name.removeprefix("quantized_")} & texts.keys()

@@ -1,5 +1,8 @@
 //! Makes up the checkpoint that a constructor asks for.
 
+#[path = "../../../tests/src/gguf_writer.rs"]
+mod gguf_writer;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,7 +17,7 @@ use candle_nn::{Init, VarBuilder};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use crate::gguf_writer::{self, Stored};
+use self::gguf_writer::Stored;
 
 /// A larger checkpoint is a sparse file of zeros, and nothing is computed from it.
 const MOST_FILLED_BYTES: usize = 256 << 20;

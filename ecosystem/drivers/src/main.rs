@@ -9,8 +9,6 @@
 mod checkpoint;
 mod config;
 mod families;
-#[path = "../../../tests/src/gguf_writer.rs"]
-mod gguf_writer;
 mod outputs;
 mod pass;
 #[cfg_attr(feature = "stock", path = "stock.rs")]

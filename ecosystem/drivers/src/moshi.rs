@@ -7,8 +7,6 @@
 
 mod checkpoint;
 mod config;
-#[path = "../../../tests/src/gguf_writer.rs"]
-mod gguf_writer;
 mod outputs;
 mod pass;
 #[cfg_attr(feature = "stock", path = "stock.rs")]
