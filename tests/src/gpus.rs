@@ -20,7 +20,7 @@ pub fn take(setup: Setup) -> VirtualGpus {
 
 /// Panics unless the outcome is an error whose text holds `cause`.
 #[track_caller]
-pub fn assert_fails<T>(outcome: candle_core::Result<T>, cause: &str) {
+pub fn assert_fails<T>(outcome: Result<T, impl std::fmt::Display>, cause: &str) {
     let error = outcome.err().expect("an error").to_string();
     assert!(error.contains(cause), "{error}");
 }

@@ -7,6 +7,7 @@ use candle_nn::VarBuilder;
 use serde_json::json;
 use shardable::nn::linear_no_bias;
 use shardable::{Loader, Place};
+use shardable_tests::gpus::assert_fails;
 use shardable_tests::quantized::wave;
 use shardable_tests::toy::{bits, chain, pinned};
 use tempfile::TempDir;
@@ -122,8 +123,7 @@ fn a_model_may_apply_the_scales_itself_but_not_a_second_time() -> Result<()> {
             linear_no_bias(WIDTH, WIDTH, vb)?,
         ))
     };
-    let error = loader.load(|vb| chain(vb, twice)).err().unwrap();
-    assert!(error.to_string().contains("has already applied"), "{error}");
+    assert_fails(loader.load(|vb| chain(vb, twice)), "has already applied");
     Ok(())
 }
 
@@ -133,9 +133,8 @@ fn scales_of_another_shape_are_refused() {
         &codes(DType::F8E4M3),
         &[("weight_scale_inv", &wave(&[4, 5]))],
     );
-    let error = Loader::open(&folder).unwrap().load(ours).err().unwrap();
-    assert!(
-        error.to_string().contains("not that of the tiles"),
-        "{error}"
+    assert_fails(
+        Loader::open(&folder).unwrap().load(ours),
+        "not that of the tiles",
     );
 }

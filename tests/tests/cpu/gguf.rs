@@ -13,6 +13,7 @@ use shardable_models::llama::{Cache, Config, Llama};
 use shardable_tests::fixed::after::packed::{LAYERS, Packed};
 use shardable_tests::gguf_writer::{Stored, write};
 use shardable_tests::golden;
+use shardable_tests::gpus::assert_fails;
 use shardable_tests::packed::{
     FILE, TYPES, WIDTH, by_builder, by_content, expected, folder, weights,
 };
@@ -96,12 +97,9 @@ fn another_file_with_the_same_names_is_not_taken_for_the_checkpoint() {
         let output = bits(&model.forward(&Tower::ids()).unwrap());
         assert!(output == expected(folder.path(), &Device::Cpu)[0]);
     }
-    let error = loader.load(|vb| of_other(vb.device())).err().unwrap();
-    assert!(
-        error
-            .to_string()
-            .contains("read no weight through the loader"),
-        "{error}"
+    assert_fails(
+        loader.load(|vb| of_other(vb.device())),
+        "read no weight through the loader",
     );
 }
 
@@ -131,9 +129,8 @@ fn a_type_that_candle_lacks_is_refused_by_name() {
         data: Vec::new(),
     };
     write(&folder.path().join(FILE), &json!({}), &[stored]);
-    let error = Loader::open(&folder).unwrap_err();
     let words = "model.gguf: `token_embd.weight` is stored as IQ4_XS, which candle cannot run";
-    assert!(error.to_string().contains(words), "{error}");
+    assert_fails(Loader::open(&folder), words);
 }
 
 /// What Llama 3's scaling divides each frequency by.

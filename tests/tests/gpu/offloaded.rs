@@ -217,7 +217,7 @@ fn a_checkpoint_that_changes_in_use_is_named() {
         change(&path);
         let cause = "model.safetensors was overwritten or truncated";
         assert_fails(model.forward(&input()), cause);
-        assert_fails(loader.load(Net::new).map_err(Into::into), cause);
+        assert_fails(loader.load(Net::new), cause);
         assert!(model.layers[3].get(0).is_err());
     }
 }
