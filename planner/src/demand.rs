@@ -1,8 +1,9 @@
 //! The memory that a workload adds to the weights.
 
 use crate::error::{Result, refuse};
+use crate::estimate::Habits;
 use crate::model::{Held, Model};
-use crate::{Optimizer, Profile, Workload, estimate};
+use crate::{Description, Optimizer, Profile, Workload, estimate};
 
 /// What running one unit takes, in bytes that are not yet rounded.
 #[derive(Debug, Clone, Copy, Default)]
@@ -13,22 +14,26 @@ pub(crate) struct Need {
     pub transient: f64,
 }
 
+#[derive(Default)]
 pub(crate) struct Needs {
     pub units: Vec<Need>,
     /// The hidden state that a GPU receives from the one before it, and may hold until the pass ends.
     pub handover: f64,
+    /// What was assumed.
+    pub notes: Vec<String>,
 }
 
 impl Needs {
     /// Each of several models is estimated by its own config.
-    fn of_parts(all: &Model, workload: Workload, trains_all: bool) -> Result<Self> {
-        let (mut units, mut handover) = (Vec::new(), 0f64);
-        for (_, part) in &all.description.parts {
-            let needs = estimate::needs(&Model::new(part)?, workload, trains_all);
-            units.extend(needs.units);
-            handover = handover.max(needs.handover);
+    fn of_parts(all: &Model, estimate: impl Fn(&Description) -> Self) -> Self {
+        let mut sum = Self::default();
+        for (name, part) in &all.description.parts {
+            let needs = estimate(part);
+            sum.units.extend(needs.units);
+            sum.handover = sum.handover.max(needs.handover);
+            sum.notes.extend(needs.notes.iter().map(|note| format!("{name}: {note}")));
         }
-        Ok(Self { units, handover })
+        sum
     }
 
     /// A profile sees the backward pass only as a whole, so its temporaries remain estimates.
@@ -52,6 +57,8 @@ pub(crate) struct Demand {
     state_copies: u64,
     /// No weight is marked trainable, so training is taken to update all of them.
     trains_all: bool,
+    /// What an estimate assumed.
+    pub notes: Vec<String>,
 }
 
 impl Demand {
@@ -59,28 +66,32 @@ impl Demand {
         model: &Model,
         workload: Option<Workload>,
         profile: Option<&Profile>,
+        habits: impl Fn(&Description) -> Habits,
     ) -> Result<Self> {
         let trains_all = !model.has_trainable() && !estimate::is_quantized(model.description);
+        let estimate =
+            |of: &Description, workload| estimate::needs(of, workload, trains_all, habits(of));
         let needs = match (workload, profile) {
             (None, _) => Needs {
                 units: vec![Need::default(); model.len()],
-                handover: 0.0,
+                ..Needs::default()
             },
             (Some(Workload { batch: 0, .. } | Workload { length: 0, .. }), _) => {
                 refuse!("a workload needs a batch and a length of at least 1")
             }
             (Some(workload), Some(profile)) if workload.is_training() => profile
                 .needs(model.description, workload)?
-                .with_transients_of(estimate::needs(model, workload, trains_all)),
+                .with_transients_of(estimate(model.description, workload)),
             (Some(workload), Some(profile)) => profile.needs(model.description, workload)?,
             (Some(workload), None) if !model.description.parts.is_empty() => {
-                Needs::of_parts(model, workload, trains_all)?
+                Needs::of_parts(model, |part| estimate(part, workload))
             }
-            (Some(workload), None) => estimate::needs(model, workload, trains_all),
+            (Some(workload), None) => estimate(model.description, workload),
         };
         let Needs {
             units: needs,
             handover,
+            notes,
         } = needs;
         // Far beyond any device, yet small enough to add up.
         let limit = u64::MAX / 4 / (needs.len() as u64 + 1);
@@ -97,6 +108,7 @@ impl Demand {
                 Some(Optimizer::AdamW) => 3,
             },
             trains_all,
+            notes,
         })
     }
 

@@ -72,6 +72,25 @@ impl Unit {
     pub(crate) fn weights(&self) -> impl Iterator<Item = &TensorSpec> {
         (self.tensors.iter()).filter(|tensor| tensor.kind != TensorKind::Buffer)
     }
+
+    pub(crate) fn weight_bytes(&self) -> u64 {
+        (self.weights().map(|weight| weight.bytes)).fold(0, u64::saturating_add)
+    }
+}
+
+/// The stack with the most bytes, given the stack and the bytes of each unit.
+pub(crate) fn heaviest_stack<'a>(
+    units: impl Iterator<Item = (&'a Option<(String, usize)>, u64)>,
+) -> Option<&'a str> {
+    let mut stacks = BTreeMap::<&str, u64>::new();
+    for (stack, bytes) in units {
+        if let Some((stack, _)) = stack {
+            let total = stacks.entry(stack).or_default();
+            *total = total.saturating_add(bytes);
+        }
+    }
+    let heaviest = stacks.into_iter().max_by_key(|&(_, bytes)| bytes);
+    heaviest.map(|(stack, _)| stack)
 }
 
 /// One tensor of a unit.
@@ -172,6 +191,11 @@ impl Description {
             refuse!("the description's units are not those of its parts; write it again");
         }
         Ok(description)
+    }
+
+    /// The stack with the most bytes.
+    pub(crate) fn main_stack(&self) -> Option<&str> {
+        heaviest_stack((self.units.iter()).map(|unit| (&unit.stack, unit.weight_bytes())))
     }
 
     pub(crate) fn tensor_count(&self) -> usize {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::demand::Demand;
 use crate::error::{PlanError, Result, refuse};
+use crate::estimate::Habits;
 use crate::map::Pins;
 use crate::model::Model;
 use crate::names::Names;
@@ -90,6 +91,7 @@ pub struct Planner<'a> {
     pub(crate) headroom: f64,
     pub(crate) ties: Ties,
     pub(crate) compute_on_cpu: bool,
+    pub(crate) full_cache: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -108,6 +110,7 @@ impl<'a> Planner<'a> {
             headroom: 0.0,
             ties: Ties::default(),
             compute_on_cpu: false,
+            full_cache: false,
         }
     }
 
@@ -150,6 +153,13 @@ impl<'a> Planner<'a> {
     /// Computes offloaded units on the CPU, instead of streaming their weights to a GPU.
     pub fn compute_on_cpu(mut self, enabled: bool) -> Self {
         self.compute_on_cpu = enabled;
+        self
+    }
+
+    /// Counts every token's keys and values at full size, even where a window, a latent or a shared cache would let a
+    /// layer keep less. This always holds for the description of a Rust model, whose code may keep them.
+    pub fn full_cache(mut self, enabled: bool) -> Self {
+        self.full_cache = enabled;
         self
     }
 
@@ -248,7 +258,12 @@ impl<'a> Job<'a> {
     }
 
     pub fn demand(&self, workload: Option<Workload>) -> Result<Demand> {
-        Demand::new(&self.model, workload, self.options.profile.as_ref())
+        let options = self.options;
+        let habits = |model: &Description| match options.full_cache || !model.assumed {
+            true => Habits::KEEPS_ALL,
+            false => Habits { trims_windows: true, compresses: true, tokens_per_call: None },
+        };
+        Demand::new(&self.model, workload, options.profile.as_ref(), habits)
     }
 
     pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {

@@ -115,6 +115,7 @@ impl Profile {
         Ok(Needs {
             units: (0..count).map(need).collect(),
             handover: bound(&samples, workload, 1, |s| s.handover),
+            notes: Vec::new(),
         })
     }
 }

@@ -39,6 +39,9 @@ pub(super) fn config(
     let mut config = Value::Object(Some(sizes.collect::<Map<_, _>>()).filter(|c| !c.is_empty())?);
     config["model_type"] = architecture.into();
     let is_causal = setting("attention.causal") != Some(&Value::Bool(false));
+    if !is_causal {
+        config["is_causal"] = false.into();
+    }
     if let Some(Entry { shape, .. }) = tensors.get("token_embd.weight").filter(|_| is_causal) {
         config["vocab_size"] = json!(shape.first());
         config["tie_word_embeddings"] = (!tensors.contains_key("output.weight")).into();

@@ -6,9 +6,11 @@ mod ties;
 use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
+use crate::config::number;
 use crate::names::prefixes;
 use crate::{Description, TensorSpec, Unit};
 
+pub(crate) use order::{is_token_table, is_tower};
 pub(crate) use ties::tied_modules;
 
 impl Description {
@@ -36,10 +38,25 @@ impl Description {
             unit.stack = index(last).map(|index| (list.to_owned(), index));
             description.units.push(unit);
         }
+        set_aside_drafting_layers(&mut description);
         ties::add_tied_units(&mut description);
-        order::sort(&mut description.units, &containers);
+        order::sort(&mut description, &containers);
         description
     }
+}
+
+/// Layers beyond the config's count that predict further tokens are loaded only for speculative decoding.
+fn set_aside_drafting_layers(description: &mut Description) {
+    let config = description.config.as_ref();
+    let drafts = number(config, &["num_nextn_predict_layers", "num_mtp_layers"]);
+    let count = drafts.and(number(config, &["num_hidden_layers"]));
+    let (Some(count), Some(main)) = (count, description.main_stack().map(str::to_owned)) else {
+        return;
+    };
+    let is_beyond =
+        |unit: &mut Unit| matches!(&unit.stack, Some((stack, i)) if *stack == main && *i as f64 >= count);
+    let beyond = description.units.extract_if(.., is_beyond);
+    description.unused.extend(beyond.flat_map(|unit| unit.tensors));
 }
 
 fn index(part: &str) -> Option<usize> {

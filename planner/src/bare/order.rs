@@ -2,15 +2,15 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::Unit;
 use crate::names::prefixes;
+use crate::{Description, TensorSpec, Unit};
 
 /// A module's turn among its siblings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
+    Embedding,
     Tower,
     Projector,
-    Embedding,
     Entry,
     Encoder,
     Body,
@@ -18,6 +18,12 @@ pub(super) enum Stage {
     Norm,
     Neck,
     Head,
+}
+
+/// Whether a module of this name turns images or sound into what a language model reads.
+pub(crate) fn is_tower(part: &str) -> bool {
+    const WORDS: [&str; 7] = ["vision", "visual", "vit", "image", "audio", "speech", "feature"];
+    (part.split('_')).any(|word| WORDS.iter().any(|w| w.eq_ignore_ascii_case(word)))
 }
 
 /// The stage of a module, by the last part of its name and by whether it holds a numbered list.
@@ -43,13 +49,15 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
     ]) || part == "cls"
     {
         if norm { Stage::Norm } else { Stage::Head }
+    } else if word(&["unembed"]) && has_list {
+        Stage::Decoder
     } else if word(&["projector", "connector", "merger", "resampler", "qformer"]) {
         Stage::Projector
-    } else if has_list && word(&["vision", "visual", "image", "audio", "speech", "feature"]) {
+    } else if has_list && is_tower(&part) {
         Stage::Tower
     } else if embedding {
         if norm { Stage::Entry } else { Stage::Embedding }
-    } else if word(&["pre", "in", "input", "conv1", "conv2", "bn1"]) {
+    } else if part.starts_with("per_layer") || word(&["pre", "in", "input", "conv1", "conv2", "bn1"]) {
         Stage::Entry
     } else if word(&["encoder", "enc", "down"]) {
         Stage::Encoder
@@ -64,26 +72,90 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
     }
 }
 
+/// What a unit's name alone does not tell about its turn.
+struct Context<'a> {
+    /// The lists whose elements are single matrices: projections, and not layers.
+    thin: HashSet<&'a str>,
+    /// The language model's layers, if it has a tower beside it.
+    beside_tower: Option<&'a str>,
+    containers: &'a HashSet<String>,
+}
+
+impl<'a> Context<'a> {
+    fn new(description: &'a Description, containers: &'a HashSet<String>) -> Self {
+        let stacked = description.units.iter().filter_map(|unit| Some((&*unit.stack.as_ref()?.0, unit)));
+        let mut thin: HashSet<&str> = stacked.clone().map(|(stack, _)| stack).collect();
+        let has_tower = thin.iter().any(|stack| stack.split('.').any(is_tower));
+        for (stack, unit) in stacked {
+            let is_nested = |tensor: &TensorSpec| tensor.key[unit.name.len()..].matches('.').count() > 1;
+            if unit.tensors.iter().any(is_nested) {
+                thin.remove(stack);
+            }
+        }
+        let main = description.main_stack();
+        if main.is_some_and(|main| thin.contains(main)) {
+            thin.clear();
+        }
+        Self {
+            thin,
+            beside_tower: main.filter(|main| has_tower && !main.split('.').any(is_tower)),
+            containers,
+        }
+    }
+
+    fn stage(&self, part: &str, prefix: &str) -> Stage {
+        let has_list = self.containers.contains(prefix);
+        let feeds_text = self.beside_tower.is_some() && !prefix.contains('.');
+        match stage(part, has_list) {
+            Stage::Body if self.thin.contains(prefix) && feeds_text => Stage::Projector,
+            Stage::Body if self.thin.contains(prefix) => Stage::Entry,
+            stage => stage,
+        }
+    }
+}
+
 /// Sorts siblings by stage, and then by name with numbers in numeric order.
-pub(super) fn sort(units: &mut Vec<Unit>, containers: &HashSet<String>) {
+pub(super) fn sort(description: &mut Description, containers: &HashSet<String>) {
+    let context = Context::new(description, containers);
+    let units = &description.units;
     let mut stages = HashMap::default();
     // All keys share one list, which saves an allocation for each unit.
     let mut levels = Vec::new();
     let mut bounds = vec![0];
-    for unit in &*units {
+    for unit in units {
         for (part, prefix) in unit.name.split('.').zip(prefixes(&unit.name)) {
             let stem = part.trim_end_matches(|c: char| c.is_ascii_digit());
-            let stage = match stem {
-                "" => Stage::Body,
+            let (stage, is_late) = match stem {
+                "" => (Stage::Body, false),
+                // Blocks that treat two streams apart come before those that treat them as one.
                 _ => *(stages.entry(prefix))
-                    .or_insert_with(|| stage(part, containers.contains(prefix))),
+                    .or_insert_with(|| (context.stage(part, prefix), part.starts_with("single"))),
             };
-            levels.push((stage, stem, part[stem.len()..].parse::<u64>().ok()));
+            levels.push((stage, is_late, stem, part[stem.len()..].parse::<u64>().ok()));
         }
         bounds.push(levels.len());
     }
+    // The tokens are looked up first, and what a tower makes is then put among them.
+    let leads = |unit: &Unit| {
+        context.beside_tower.is_some_and(|layers| {
+            let parent = |name| str::rsplit_once(name, '.').map(|(parent, _)| parent);
+            is_token_table(unit) && parent(&unit.name) == parent(layers)
+        })
+    };
+    let late: Vec<bool> = units.iter().map(|unit| !leads(unit)).collect();
     let mut order: Vec<usize> = (0..units.len()).collect();
-    order.sort_by_key(|&unit| &levels[bounds[unit]..bounds[unit + 1]]);
-    let mut unsorted: Vec<_> = units.drain(..).map(Some).collect();
-    units.extend(order.into_iter().filter_map(|unit| unsorted[unit].take()));
+    order.sort_by_key(|&unit| (late[unit], &levels[bounds[unit]..bounds[unit + 1]]));
+    let mut unsorted: Vec<_> = description.units.drain(..).map(Some).collect();
+    (description.units).extend(order.into_iter().filter_map(|unit| unsorted[unit].take()));
+}
+
+/// Whether the unit is only a table in which tokens are looked up.
+pub(crate) fn is_token_table(unit: &Unit) -> bool {
+    const WORDS: [&str; 6] = ["token", "tokens", "tok", "word", "wte", "shared"];
+    let mut weights = unit.weights();
+    let is_table = weights.next().is_some_and(|w| w.shape.len() == 2) && weights.next().is_none();
+    let name = unit.name.rsplit('.').next().unwrap_or_default();
+    let is_named = matches!(name, "embed" | "embed_in" | "embedding" | "embeddings")
+        || name.split('_').any(|word| WORDS.contains(&word));
+    is_table && (unit.type_name == "Embedding" || (is_named && stage(name, false) == Stage::Embedding))
 }

@@ -73,6 +73,7 @@ impl Plan {
         if !description.parts.is_empty() && options.effective_workload().is_some() {
             notes.push("The models are taken to run in turn, and each to be a transformer with this workload.".into());
         }
+        notes.extend(search.demand.notes.iter().cloned());
         if !job.pins.ignored.is_empty() {
             let keys = job.pins.ignored.join(", ");
             notes.push(format!(

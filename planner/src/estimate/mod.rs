@@ -3,103 +3,37 @@
 //! The figures are those of a transformer written with candle's ordinary operations, each of which
 //! allocates its result. They are counted in tensors of a few shapes.
 
-use crate::config::{number, setting};
+mod cache;
+mod dims;
+mod memory;
+mod windows;
+
+use self::cache::Caches;
+use self::dims::{Dims, matrices};
+use self::memory::is_cross_attention;
 use crate::demand::{Need, Needs};
-use crate::model::Model;
-use crate::{Description, Optimizer, TensorKind, TensorSpec, Unit, Workload};
+use crate::{Description, Optimizer, TensorKind, Unit, Workload};
 
-/// Packed weights have no gradients, so such a model can only train adapters.
-pub(crate) fn is_quantized(description: &Description) -> bool {
-    setting(description.config.as_ref(), &["quantization_config"]).is_some()
-        || (description.units.iter().flat_map(Unit::weights)).any(|w| w.key.ends_with(".qweight"))
+pub(crate) use self::dims::{is_quantized, stated_heads};
+
+/// How the program that runs a model treats its context.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Habits {
+    /// A layer with a window drops the tokens that have left it.
+    pub trims_windows: bool,
+    /// Latent attention keeps its latent, and a layer that borrows keys keeps none.
+    pub compresses: bool,
+    /// The most tokens that pass through the model in one call.
+    pub tokens_per_call: Option<usize>,
 }
 
-/// Shapes do not tell how many attention heads there are. Without this, each is taken to be 64 wide.
-pub(crate) fn stated_heads(description: &Description) -> Option<f64> {
-    let keys = [
-        "num_attention_heads",
-        "num_heads",
-        "n_head",
-        "n_heads",
-        "decoder_attention_heads",
-    ];
-    number(description.config.as_ref(), &keys)
-}
-
-/// The sizes of a transformer, in elements.
-struct Dims {
-    element_bytes: f64,
-    hidden: f64,
-    heads: f64,
-    head_dim: f64,
-    kv_heads: f64,
-    feed_forward: f64,
-    vocabulary: Option<f64>,
-    generates: bool,
-}
-
-fn matrices(unit: &Unit) -> impl Iterator<Item = &TensorSpec> {
-    unit.weights().filter(|weight| weight.shape.len() >= 2)
-}
-
-impl Dims {
-    fn new(description: &Description) -> Self {
-        let config = description.config.as_ref();
-        let number = |keys: &[&str]| number(config, keys);
-        let size = |unit: &&Unit| unit.weights().map(|weight| weight.bytes).sum::<u64>();
-        let layer = description
-            .units
-            .iter()
-            .max_by_key(|unit| (unit.stack.is_some(), size(unit)));
-        let weights = || layer.into_iter().flat_map(Unit::weights);
-        let sides = || {
-            layer
-                .into_iter()
-                .flat_map(matrices)
-                .flat_map(|w| w.shape[..2].to_vec())
-        };
-
-        let norm = weights().find(|w| w.shape.len() == 1 && w.key.to_lowercase().contains("norm"));
-        let hidden = number(&["hidden_size", "d_model", "n_embd", "dim"])
-            .or(norm.map(|norm| norm.shape[0] as f64))
-            .or(sides().min().map(|side| side as f64))
-            .unwrap_or(1.0)
-            .max(1.0);
-        let heads = stated_heads(description).unwrap_or((hidden / 64.0).ceil());
-        let head_dim = number(&["head_dim", "d_kv"]).unwrap_or(hidden / heads);
-        let keys = weights().find(|w| w.shape.len() == 2 && w.key.ends_with("k_proj.weight"));
-        let kv_heads = number(&["num_key_value_heads", "num_kv_heads"])
-            .or(keys.map(|keys| keys.shape[0] as f64 / head_dim))
-            .unwrap_or(heads);
-        let feed_forward = number(&[
-            "intermediate_size",
-            "d_ff",
-            "decoder_ffn_dim",
-            "ffn_dim",
-            "n_inner",
-        ])
-        .or(sides().max().map(|side| side as f64))
-        .unwrap_or(4.0 * hidden);
-        let stored = norm.or(weights().next()).map(|weight| {
-            let elements: f64 = weight.shape.iter().map(|&dim| dim as f64).product();
-            (weight.bytes as f64 / elements.max(1.0)).clamp(2.0, 8.0)
-        });
-        let vocabulary = number(&["vocab_size"]);
-        Self {
-            element_bytes: description
-                .element_bytes
-                .map(|bytes| f64::from(bytes.max(1)))
-                .or(stored)
-                .unwrap_or(4.0),
-            hidden,
-            heads,
-            head_dim,
-            kv_heads,
-            feed_forward,
-            vocabulary,
-            generates: config.is_none() || vocabulary.is_some(),
-        }
-    }
+impl Habits {
+    /// Every token's keys and values, at full size, in every layer with attention.
+    pub const KEEPS_ALL: Self = Self {
+        trims_windows: false,
+        compresses: false,
+        tokens_per_call: None,
+    };
 }
 
 /// The bytes of the tensors that a layer works with.
@@ -117,9 +51,10 @@ struct Tensors {
 }
 
 impl Tensors {
-    fn new(dims: &Dims, workload: Workload) -> Self {
+    fn new(dims: &Dims, workload: Workload, habits: Habits) -> Self {
         let length = workload.length as f64;
-        let row = workload.batch as f64 * length * dims.element_bytes;
+        let most = habits.tokens_per_call.map_or(f64::INFINITY, |n| n as f64);
+        let row = (workload.batch as f64 * length).min(most) * dims.element_bytes;
         let stored_scores = if workload.fused_attention {
             0.0
         } else {
@@ -142,12 +77,21 @@ impl Tensors {
 /// Added to the counts of activations, for code that makes a few more or drops them later.
 const MARGIN: f64 = 1.15;
 
-pub(crate) fn needs(model: &Model, workload: Workload, trains_all: bool) -> Needs {
-    let description = model.description;
+pub(crate) fn needs(
+    description: &Description,
+    workload: Workload,
+    trains_all: bool,
+    habits: Habits,
+) -> Needs {
     let dims = Dims::new(description);
-    let t = Tensors::new(&dims, workload);
+    let t = Tensors::new(&dims, workload, habits);
     let units = &description.units;
     let has_stack = units.iter().any(|unit| unit.stack.is_some());
+    let is_layer = |unit: &Unit| match matrices(unit).count() {
+        0 => false,
+        count => unit.stack.is_some() || (count >= 3 && !has_stack),
+    };
+    let caches = Caches::new(description, &dims, workload, habits, is_layer);
     let last = units
         .iter()
         .rposition(|unit| matrices(unit).next().is_some());
@@ -157,8 +101,7 @@ pub(crate) fn needs(model: &Model, workload: Workload, trains_all: bool) -> Need
     let need = |(index, unit): (usize, &Unit)| {
         let in_graph = workload.is_training() && index >= first_trained;
         let mut need = match matrices(unit).count() {
-            1.. if unit.stack.is_some() => layer(unit, &dims, &t, in_graph),
-            3.. if !has_stack => layer(unit, &dims, &t, in_graph),
+            _ if is_layer(unit) => layer(unit, &dims, &t, in_graph, caches.bytes[index]),
             1.. if Some(index) == last => head(unit, &dims, &t, workload),
             count => Need {
                 retained: match count {
@@ -180,6 +123,10 @@ pub(crate) fn needs(model: &Model, workload: Workload, trains_all: bool) -> Need
     Needs {
         units: units.iter().enumerate().map(need).collect(),
         handover: t.hidden,
+        notes: match workload.is_training() {
+            true => Vec::new(),
+            false => caches.notes,
+        },
     }
 }
 
@@ -206,10 +153,8 @@ fn gradients(unit: &Unit, workload: Workload, trains_all: bool) -> (f64, f64) {
     (kept, temporary)
 }
 
-fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool) -> Need {
-    let cross = ["EncDecAttention", "encoder_attn", "cross_att", "crossatt"];
-    let is_cross = |weight: &TensorSpec| cross.iter().any(|word| weight.key.contains(word));
-    let attentions = if unit.weights().any(is_cross) {
+fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool, cache: f64) -> Need {
+    let attentions = if unit.weights().any(|w| is_cross_attention(&w.key)) {
         2.0
     } else {
         1.0
@@ -236,13 +181,8 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool) -> Need {
     }
     let attention = 2.0 * t.scores + 4.0 * t.queries + 2.0 * t.keys + 2.0 * t.hidden;
     let feed_forward = 4.0 * t.wide + 4.0 * t.hidden;
-    let caches = dims.generates && !unit.name.split('.').any(|part| part == "encoder");
     Need {
-        retained: if caches {
-            attentions * 2.0 * t.keys
-        } else {
-            0.0
-        },
+        retained: cache,
         transient: attention.max(feed_forward) + t.mask,
     }
 }
