@@ -1,11 +1,11 @@
-//! Explains why a model does not fit. Every remedy is tried before it is offered.
+//! Explains why a model does not fit. Every remedy is planned before it is offered.
 
 use crate::budget::MAX_GPUS;
-use crate::planner::Job;
-use crate::search::{Search, least};
+use crate::job::{Job, required_pins};
+use crate::search::{Memo, Search, least};
 use crate::size::MAX_BYTES;
 use crate::usage::{Usage, account};
-use crate::{Bytes, MaxMemory, Place, PlanError};
+use crate::{Bytes, Engine, MaxMemory, Place, Plan, PlanError, Workload, parse_size};
 
 pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     let budgets = &job.options.budgets;
@@ -41,14 +41,22 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     if search.training {
         message += "\ntraining cannot use offload";
     }
+    let (adviser, memo) = (
+        Adviser {
+            job,
+            search,
+            budgets,
+        },
+        Memo::default(),
+    );
     let remedies: Vec<String> = [
-        larger_gpus(search, budgets),
-        more_gpus(search, budgets),
-        larger(search, budgets, Place::Cpu),
-        larger(search, budgets, Place::Disk),
-        less_work(job),
-        no_headroom(search, budgets),
-        no_pins(search, budgets),
+        adviser.larger_gpus(),
+        adviser.more_gpus(),
+        adviser.offload(Place::Cpu, &memo),
+        adviser.offload(Place::Disk, &memo),
+        adviser.less_work(),
+        adviser.no_headroom(),
+        adviser.no_pins(),
     ]
     .into_iter()
     .flatten()
@@ -60,88 +68,172 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     PlanError::no_fit(shortfall, message)
 }
 
-/// The least budget that fits, if any does.
-fn least_budget(fits: impl Fn(u64) -> bool) -> Option<String> {
+struct Adviser<'a> {
+    job: &'a Job<'a>,
+    search: &'a Search<'a>,
+    budgets: &'a MaxMemory,
+}
+
+/// The least budget that fits, if any does, rounded up to the digits that are shown.
+fn least_budget(fits: impl Fn(u64) -> bool) -> Option<u64> {
     if !fits(MAX_BYTES) {
         return None;
     }
     // Three digits are shown, so there is no need to search to the byte.
     let bits = least(0..52, |bits| fits(1 << bits));
     let step = 1 << bits.saturating_sub(12);
-    let steps = least(1..(1 << bits) / step, |steps| fits(steps * step));
-    Some(Bytes(steps * step).as_budget())
+    Some(step * least(1..(1 << bits) / step, |steps| fits(steps * step)))
+}
+
+/// A size as it is printed, and the bytes that it stands for once it is pasted.
+fn as_pasted(bytes: u64) -> Option<(String, u64)> {
+    let text = Bytes(bytes).as_budget();
+    let bytes = parse_size(&text).ok()?;
+    Some((text, bytes))
 }
 
 fn only_gpus(ordinals: impl Iterator<Item = usize>, bytes: u64) -> MaxMemory {
     ordinals.fold(MaxMemory::new(), |budgets, gpu| budgets.gpu(gpu, bytes))
 }
 
-fn larger_gpus(search: &Search, budgets: &MaxMemory) -> Option<String> {
-    let ordinals = || budgets.gpus().map(|(gpu, _)| gpu);
-    ordinals().next()?;
-    let size = least_budget(|bytes| search.fits(&only_gpus(ordinals(), bytes)))?;
-    Some(format!("larger GPUs: {}x{size}", ordinals().count()))
-}
-
-fn more_gpus(search: &Search, budgets: &MaxMemory) -> Option<String> {
-    let size = budgets.gpus().map(|(_, bytes)| bytes).max()?;
-    let fits = |count| search.fits(&only_gpus(0..count as usize, size));
-    let pinned = search
-        .pins
-        .iter()
-        .filter_map(|pin| pin.and_then(Place::gpu))
-        .max();
-    let from = pinned.map_or(0, |gpu| gpu as u64).saturating_add(1);
-    // GPUs beyond one for each unit would stay empty.
-    let most = from
-        .saturating_add(search.model.len() as u64)
-        .min(MAX_GPUS as u64);
-    let count = least(from..most, fits);
-    (count <= most && fits(count))
-        .then(|| format!("more GPUs: {count}x{}", Bytes(size).as_budget()))
-}
-
-fn larger(search: &Search, budgets: &MaxMemory, tier: Place) -> Option<String> {
-    let size = least_budget(|bytes| search.fits(&budgets.clone().with(tier, bytes)))?;
-    Some(match tier {
-        Place::Disk => format!("offload to disk: disk={size}"),
-        _ if budgets.gpus().next().is_some() => format!("offload to host memory: cpu={size}"),
-        _ => format!("more host memory: cpu={size}"),
-    })
-}
-
-fn less_work(job: &Job) -> Option<String> {
-    let workload = job.options.effective_workload()?;
-    let batch = job.largest(|w, batch| w.resized(batch, w.length)).ok()?;
-    let length = job.largest(|w, length| w.resized(w.batch, length)).ok()?;
-    match (batch, length) {
-        (0, 0) => None,
-        (0, _) => Some(format!(
-            "less work: length {length} at batch {}",
-            workload.batch
-        )),
-        (_, 0) => Some(format!(
-            "less work: batch {batch} at length {}",
-            workload.length
-        )),
-        _ => Some(format!("less work: batch {batch}, or length {length}")),
+impl Adviser<'_> {
+    fn plan(&self, search: &Search, budgets: &MaxMemory) -> Option<Plan> {
+        self.job.plan(search, budgets).ok()?
     }
-}
 
-fn no_headroom(search: &Search, budgets: &MaxMemory) -> Option<String> {
-    let without = Search {
-        headroom: 0.0,
-        ..*search
-    };
-    (search.headroom > 0.0 && without.fits(budgets))
-        .then(|| "a smaller headroom, or a workload in its place".to_owned())
-}
+    /// The plan with these GPUs in place of the given ones.
+    fn plan_on(&self, gpus: &MaxMemory) -> Option<Plan> {
+        let host = self.budgets.only(|place| place.gpu().is_none());
+        let budgets = gpus
+            .gpus()
+            .fold(host, |all, (gpu, bytes)| all.gpu(gpu, bytes));
+        self.plan(self.search, &budgets)
+    }
 
-fn no_pins(search: &Search, budgets: &MaxMemory) -> Option<String> {
-    let pins = vec![None; search.pins.len()];
-    let without = Search {
-        pins: &pins,
-        ..*search
-    };
-    (pins != search.pins && without.fits(budgets)).then(|| "no device map".to_owned())
+    fn larger_gpus(&self) -> Option<String> {
+        let ordinals = || self.budgets.gpus().map(|(gpu, _)| gpu);
+        ordinals().next()?;
+        let (size, bytes) = as_pasted(least_budget(|bytes| {
+            self.search.fits(&only_gpus(ordinals(), bytes))
+        })?)?;
+        self.plan_on(&only_gpus(ordinals(), bytes))?;
+        let count = ordinals().count();
+        if ordinals().eq(0..count) {
+            return Some(format!("larger GPUs: {count}x{size}"));
+        }
+        let each: Vec<_> = ordinals().map(|gpu| format!("{gpu}={size}")).collect();
+        Some(format!("larger GPUs: {}", each.join(",")))
+    }
+
+    fn more_gpus(&self) -> Option<String> {
+        let (size, bytes) = as_pasted(self.budgets.gpus().map(|(_, bytes)| bytes).max()?)?;
+        let gpus = |count| only_gpus(0..count as usize, bytes);
+        let pinned = self
+            .search
+            .pins
+            .iter()
+            .filter_map(|pin| pin.and_then(Place::gpu));
+        let from = (pinned.max().unwrap_or(0) as u64).saturating_add(1);
+        // GPUs beyond one for each unit would stay empty.
+        let most = from
+            .saturating_add(self.search.model.len() as u64)
+            .min(MAX_GPUS as u64);
+        let fits = |count| self.search.fits(&gpus(count));
+        if from > most || !fits(most) {
+            return None;
+        }
+        let count = least(from..most, fits);
+        self.plan_on(&gpus(count))?;
+        Some(format!("more GPUs: {count}x{size}"))
+    }
+
+    /// The layers whose caches a plan moves to the CPU unasked, and all those that have a cache.
+    fn caches_on_cpu(&self, executes: impl Iterator<Item = Place>) -> (usize, usize) {
+        let search = self.search;
+        let units = executes.zip(search.pins).zip(&search.demand.retained);
+        let caches: Vec<Place> = units
+            .filter(|&((_, pin), &cache)| cache > 0 && pin.is_none_or(|pin| pin.gpu().is_some()))
+            .map(|((place, _), _)| place)
+            .collect();
+        let moved = caches.iter().filter(|&&place| place == Place::Cpu).count();
+        (moved, caches.len())
+    }
+
+    fn offload(&self, tier: Place, memo: &Memo) -> Option<String> {
+        let search = Search {
+            memo: Some(memo),
+            ..*self.search
+        };
+        let with = |bytes| self.budgets.clone().with(tier, bytes);
+        let has_gpus = self.budgets.gpus().next().is_some();
+        let moved = |bytes| {
+            Some(
+                self.caches_on_cpu(search.executes(&with(bytes))?.into_iter())
+                    .0,
+            )
+        };
+        // A smaller budget can be enough because it moves caches off the GPUs, which is not what offload promises.
+        let fewest = moved(MAX_BYTES)?;
+        let is_enough = |bytes| moved(bytes).is_some_and(|moved| moved <= fewest);
+        let (size, bytes) = as_pasted(least_budget(is_enough)?)?;
+        let plan = self.plan(&search, &with(bytes))?;
+        let (moved, all) = self.caches_on_cpu(plan.units().iter().map(|unit| unit.executes));
+        let (name, key) = match tier {
+            Place::Disk => ("offload to disk", "disk"),
+            _ if has_gpus => ("offload to host memory", "cpu"),
+            _ => ("more host memory", "cpu"),
+        };
+        let is_asked = !has_gpus || self.job.options.compute_on_cpu;
+        match moved {
+            _ if moved == 0 || is_asked => Some(format!("{name}: {key}={size}")),
+            // transformers would bring them back to a GPU.
+            _ if moved == all || search.engine == Some(Engine::Transformers) => None,
+            _ => Some(format!(
+                "{name}, with {moved} of {all} layers computed on the CPU: {key}={size}"
+            )),
+        }
+    }
+
+    fn less_work(&self) -> Option<String> {
+        let workload = self.job.options.effective_workload()?;
+        let plans = |workload: Workload| {
+            let demand = self.job.demand(Some(workload)).ok()?;
+            self.plan(&self.job.search(&demand), self.budgets)
+        };
+        let batch = self.job.largest_batch().ok();
+        let batch =
+            batch.filter(|&batch| plans(workload.resized(batch, workload.length)).is_some());
+        let length = self.job.longest_context().ok();
+        let length =
+            length.filter(|&length| plans(workload.resized(workload.batch, length)).is_some());
+        Some(match (batch, length) {
+            (None, None) => return None,
+            (None, Some(length)) => {
+                format!("less work: length {length} at batch {}", workload.batch)
+            }
+            (Some(batch), None) => {
+                format!("less work: batch {batch} at length {}", workload.length)
+            }
+            (Some(batch), Some(length)) => format!("less work: batch {batch}, or length {length}"),
+        })
+    }
+
+    fn no_headroom(&self) -> Option<String> {
+        let without = Search {
+            headroom: 0.0,
+            ..*self.search
+        };
+        (self.search.headroom > 0.0 && self.plan(&without, self.budgets).is_some())
+            .then(|| "a smaller headroom, or a workload in its place".to_owned())
+    }
+
+    fn no_pins(&self) -> Option<String> {
+        let pins = required_pins(self.job.options);
+        let without = Search {
+            pins: &pins,
+            ..*self.search
+        };
+        (pins != self.search.pins && self.plan(&without, self.budgets).is_some())
+            .then(|| "no device map".to_owned())
+    }
 }

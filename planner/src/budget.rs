@@ -6,9 +6,9 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use crate::error::{PlanError, Result, refuse};
-use crate::json::{self, Object};
+use crate::json::Object;
 use crate::size::MAX_BYTES;
-use crate::{Place, parse_size};
+use crate::{Place, parse_size, pasted};
 
 pub(crate) const MAX_GPUS: usize = 1024;
 
@@ -64,6 +64,13 @@ impl MaxMemory {
         self.0.keys().copied()
     }
 
+    /// The budgets of the devices that pass a test.
+    pub(crate) fn only(&self, keep: impl Fn(Place) -> bool) -> Self {
+        let mut kept = self.clone();
+        kept.0.retain(|&place, _| keep(place));
+        kept
+    }
+
     pub(crate) fn with(mut self, place: Place, bytes: u64) -> Self {
         self.0.insert(place, bytes.min(MAX_BYTES));
         self
@@ -76,9 +83,22 @@ impl MaxMemory {
         Ok(())
     }
 
+    /// These budgets and those of other devices.
+    #[doc(hidden)]
+    pub fn and(self, others: Self) -> Result<Self> {
+        self.and_each(others.0)
+    }
+
+    fn and_each(mut self, others: impl IntoIterator<Item = (Place, u64)>) -> Result<Self> {
+        for (place, bytes) in others {
+            self.add(place, bytes)?;
+        }
+        Ok(self)
+    }
+
     fn from_json(text: &str) -> Result<Self> {
         let mut budgets = Self::new();
-        for (place, size) in json::parse::<Object<Value>>("max_memory", text)?.0 {
+        for (place, size) in pasted::dict::<Object<Value>>("max_memory", text)?.0 {
             let bytes = match (&size, size.as_u64()) {
                 (_, Some(bytes)) => bytes,
                 (Value::String(size), _) => parse_size(size)?,
@@ -91,7 +111,11 @@ impl MaxMemory {
 
     fn from_list(text: &str) -> Result<Self> {
         let (mut budgets, mut next_gpu) = (Self::new(), 0);
-        for entry in text.split(',').filter(|entry| !entry.trim().is_empty()) {
+        refuse_decimal_comma(text)?;
+        for entry in text
+            .split([',', '\n'])
+            .filter(|entry| !entry.trim().is_empty())
+        {
             if let Some((place, size)) = entry.split_once('=') {
                 budgets.add(place.parse()?, parse_size(size)?)?;
                 continue;
@@ -113,15 +137,38 @@ impl MaxMemory {
     }
 }
 
+/// `cpu=0,5TB` would read as no host memory and a GPU of 5 TB. Only a lone `0`, an unused GPU, may have no unit.
+fn refuse_decimal_comma(text: &str) -> Result<()> {
+    let entries: Vec<&str> = text.split(',').collect();
+    for pair in entries.windows(2) {
+        let (whole, fraction) = (pair[0].trim_start(), pair[1].trim_end());
+        let is_digit = |c: char| c.is_ascii_digit();
+        if whole != "0"
+            && whole.ends_with(is_digit)
+            && fraction.starts_with(is_digit)
+            && parse_size(fraction).is_ok()
+            && fraction != "0"
+        {
+            refuse!(
+                "`{whole},{fraction}` has a comma in a number, but commas part the devices; \
+                 write `{whole}.{fraction}`, or give `{whole}` a unit"
+            );
+        }
+    }
+    Ok(())
+}
+
 impl FromStr for MaxMemory {
     type Err = PlanError;
 
-    /// Reads `0=24GiB,1=16GB,cpu=64GiB,disk=1TB`, `4x24GiB`, or accelerate's `max_memory` as JSON.
+    /// Reads `0=24GiB,1=16GB,cpu=64GiB,disk=1TB`, `4x24GiB`, accelerate's `max_memory` as JSON or as a Python dict, or
+    /// what nvidia-smi prints.
     fn from_str(text: &str) -> Result<Self> {
-        let budgets = if text.trim_start().starts_with('{') {
-            Self::from_json(text)?
-        } else {
-            Self::from_list(text)?
+        let text = text.trim_start_matches('\u{feff}');
+        let budgets = match pasted::nvidia_smi(text)? {
+            Some(gpus) => Self::new().and_each(gpus)?,
+            None if pasted::is_dict(text) => Self::from_json(text)?,
+            None => Self::from_list(text)?,
         };
         if budgets.0.is_empty() {
             refuse!("no budget is given; write `4x24GiB` or `0=24GiB,cpu=64GiB`");

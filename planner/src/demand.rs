@@ -31,7 +31,8 @@ impl Needs {
             let needs = estimate(part);
             sum.units.extend(needs.units);
             sum.handover = sum.handover.max(needs.handover);
-            sum.notes.extend(needs.notes.iter().map(|note| format!("{name}: {note}")));
+            sum.notes
+                .extend(needs.notes.iter().map(|note| format!("{name}: {note}")));
         }
         sum
     }

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::config::context_limit;
 use crate::error::{Result, refuse};
 use crate::json::{self, is_default};
 use crate::size::MAX_BYTES;
@@ -191,6 +192,15 @@ impl Description {
             refuse!("the description's units are not those of its parts; write it again");
         }
         Ok(description)
+    }
+
+    /// The most tokens that the model takes, if its config says. Of several models, the longest counts.
+    #[doc(hidden)]
+    pub fn context_limit(&self) -> Option<usize> {
+        let models = self.parts.iter().map(|(_, part)| part).chain([self]);
+        models
+            .filter_map(|model| context_limit(model.config.as_ref()))
+            .max()
     }
 
     /// The stack with the most bytes.

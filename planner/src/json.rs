@@ -11,7 +11,7 @@ use crate::error::{PlanError, Result, refuse};
 /// The version of the plan, the description and the profile that this release reads and writes.
 const FORMAT: u64 = 1;
 
-pub(crate) fn parse<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
+fn parse<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|e| PlanError::invalid(format!("not a valid {what}: {e}")))
 }

@@ -6,7 +6,7 @@ use std::ops::{AddAssign, Range};
 use foldhash::{HashMap, HashMapExt};
 
 use crate::error::Result;
-use crate::{Description, TensorKind};
+use crate::{Description, Engine, TensorKind};
 
 /// Bytes of tensors, by kind.
 #[derive(Debug, Clone, Copy, Default)]
@@ -47,8 +47,9 @@ pub(crate) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(description: &'a Description) -> Result<Self> {
+    pub fn new(description: &'a Description, engine: Option<Engine>) -> Result<Self> {
         description.validate()?;
+        let glue = engine.map(|engine| engine.glue(description));
         let units = &description.units;
         let (own, shared) = separate(description);
 
@@ -64,7 +65,7 @@ impl<'a> Model<'a> {
         let mut sets = Sets((0..units.len()).collect());
         for (index, unit) in units.iter().enumerate() {
             match runs.last_mut() {
-                Some(run) if unit.glued => {
+                Some(run) if unit.glued || glue.as_ref().is_some_and(|glue| glue[index]) => {
                     run.end += 1;
                     sets.join(&[run.start, index]);
                 }

@@ -1,18 +1,13 @@
-//! The planner's options, and the steps from them to a plan.
+//! The planner and its options.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::demand::Demand;
 use crate::error::{PlanError, Result, refuse};
-use crate::estimate::Habits;
-use crate::map::Pins;
-use crate::model::Model;
-use crate::names::Names;
-use crate::search::{Search, least};
-use crate::{Description, DeviceMap, MaxMemory, Place, Plan, Profile, Workload, advice};
+use crate::job::Job;
+use crate::{Description, DeviceMap, Engine, MaxMemory, Plan, Profile, Workload, advice};
 
 /// How to spread a model over the GPUs. The names are accelerate's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +87,7 @@ pub struct Planner<'a> {
     pub(crate) ties: Ties,
     pub(crate) compute_on_cpu: bool,
     pub(crate) full_cache: bool,
+    pub(crate) engine: Option<Engine>,
 }
 
 impl<'a> Planner<'a> {
@@ -111,6 +107,7 @@ impl<'a> Planner<'a> {
             ties: Ties::default(),
             compute_on_cpu: false,
             full_cache: false,
+            engine: None,
         }
     }
 
@@ -163,39 +160,51 @@ impl<'a> Planner<'a> {
         self
     }
 
-    /// The best plan. If none fits, the error says by how much, and what would.
-    pub fn plan(&self) -> Result<Plan> {
-        Plan::with_room_for_each_part(self)
+    /// Plans by the rules of another program, for export to it. Its rules replace [`ties`](Self::ties).
+    pub fn engine(mut self, engine: Engine) -> Self {
+        self.engine = Some(engine);
+        self
     }
 
-    pub(crate) fn search(&self) -> Result<Plan> {
+    /// The best plan. If none fits, the error says by how much, and what would.
+    pub fn plan(&self) -> Result<Plan> {
         let job = Job::new(self)?;
         let demand = job.demand(self.effective_workload())?;
         let search = job.search(&demand);
-        let completed = job.pins.completed(&job.model, &self.budgets);
-        let contiguous = completed
-            .filter(|_| self.ties != Ties::OneCopy || job.model.tied_to == job.model.bound_to);
-        let spots = contiguous
-            .and_then(|pins| {
-                Search {
-                    pins: &pins,
-                    ..search
-                }
-                .run(&self.budgets)
-            })
-            .or_else(|| search.run(&self.budgets))
-            .ok_or_else(|| advice::does_not_fit(&job, &search))?;
-        Plan::new(&job, &search, &spots)
+        (job.plan(&search, &self.budgets)?).ok_or_else(|| advice::does_not_fit(&job, &search))
     }
 
     /// The largest batch for which [`plan`](Self::plan) succeeds at the workload's length, or zero.
     pub fn largest_batch(&self) -> Result<usize> {
-        Job::new(self)?.largest(|workload, batch| workload.resized(batch, workload.length))
+        Job::new(self)?.largest_batch()
     }
 
-    /// The longest context for which [`plan`](Self::plan) succeeds at the workload's batch, or zero.
+    /// The longest context for which [`plan`](Self::plan) succeeds at the workload's batch, or zero. It is at most the
+    /// limit in the model's config.
     pub fn longest_context(&self) -> Result<usize> {
-        Job::new(self)?.largest(|workload, length| workload.resized(workload.batch, length))
+        Job::new(self)?.longest_context()
+    }
+
+    /// A GPU that could hold by itself what `plan` spreads over several, unless a device map asked for that.
+    #[doc(hidden)]
+    pub fn one_gpu_instead_of(&self, plan: &Plan) -> Option<usize> {
+        let mut gpus = plan.units().iter().filter_map(|unit| unit.executes.gpu());
+        let first = gpus.next()?;
+        let (gpu, budget) =
+            (self.budgets.gpus()).min_by_key(|&(_, budget)| std::cmp::Reverse(budget))?;
+        let on_gpus = plan
+            .devices()
+            .iter()
+            .filter(|usage| usage.device.gpu().is_some());
+        // Copies of tied weights aside, no GPU can hold what is more than twice its size.
+        let is_hopeless = on_gpus.map(|usage| usage.weights).sum::<u64>() / 2 > budget;
+        if is_hopeless || self.map != DeviceMap::new() || gpus.all(|other| other == first) {
+            return None;
+        }
+        let job = Job::new(self).ok()?;
+        let demand = job.demand(plan.workload()).ok()?;
+        let alone = MaxMemory::new().gpu(gpu, budget);
+        job.search(&demand).fits(&alone).then_some(gpu)
     }
 
     /// Checks that a stored plan is for this model and fits these budgets, and returns it.
@@ -209,91 +218,5 @@ impl<'a> Planner<'a> {
     pub(crate) fn effective_workload(&self) -> Option<Workload> {
         self.workload
             .or_else(|| self.profile.as_ref()?.largest_workload())
-    }
-}
-
-/// A planner's inputs, checked and indexed.
-pub(crate) struct Job<'a> {
-    pub options: &'a Planner<'a>,
-    pub model: Model<'a>,
-    pub names: Names<'a>,
-    pub pins: Pins,
-}
-
-impl<'a> Job<'a> {
-    pub fn new(options: &'a Planner<'a>) -> Result<Self> {
-        if !(0.0..1.0).contains(&options.headroom) {
-            refuse!(
-                "a headroom of {} is not a share of a budget; use 0 to below 1",
-                options.headroom
-            );
-        }
-        let model = Model::new(options.description)?;
-        let names = Names::new(options.description);
-        let pins = Pins::new(&options.map, &model, &names)?;
-        for (unit, &pin) in pins.places.iter().enumerate() {
-            if let Some(gpu @ Place::Gpu(_)) = pin.filter(|&pin| options.budgets.get(pin).is_none())
-            {
-                let gpus: Vec<_> = options
-                    .budgets
-                    .gpus()
-                    .map(|(gpu, _)| gpu.to_string())
-                    .collect();
-                let gpus = match gpus.is_empty() {
-                    true => "there is no GPU".to_owned(),
-                    false => format!("the GPUs are {}", gpus.join(", ")),
-                };
-                refuse!(
-                    "the device map puts `{}` on {gpu}, but {gpus}",
-                    model.name(unit)
-                );
-            }
-        }
-        Ok(Self {
-            options,
-            model,
-            names,
-            pins,
-        })
-    }
-
-    pub fn demand(&self, workload: Option<Workload>) -> Result<Demand> {
-        let options = self.options;
-        let habits = |model: &Description| match options.full_cache || !model.assumed {
-            true => Habits::KEEPS_ALL,
-            false => Habits { trims_windows: true, compresses: true, tokens_per_call: None },
-        };
-        Demand::new(&self.model, workload, options.profile.as_ref(), habits)
-    }
-
-    pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {
-        let options = self.options;
-        let workload = options.effective_workload();
-        let headroom = options.headroom;
-        Search {
-            model: &self.model,
-            demand,
-            pins: &self.pins.places,
-            strategy: options.strategy,
-            ties: options.ties,
-            headroom,
-            weights_only: workload.is_none() && headroom == 0.0,
-            compute_on_cpu: options.compute_on_cpu,
-            training: workload.is_some_and(|w| w.is_training()) || self.model.has_trainable(),
-        }
-    }
-
-    /// The largest size to which `resize` can take the workload with the model still fitting.
-    pub fn largest(&self, resize: impl Fn(Workload, usize) -> Workload) -> Result<usize> {
-        const LIMIT: u64 = 1 << 30;
-        let Some(workload) = self.options.effective_workload() else {
-            refuse!("the largest batch and the longest context depend on a workload; give one");
-        };
-        self.demand(Some(workload))?;
-        let overflows = |size| {
-            let demand = self.demand(Some(resize(workload, size as usize)));
-            !demand.is_ok_and(|demand| self.search(&demand).fits(&self.options.budgets))
-        };
-        Ok(least(1..LIMIT + 1, overflows) as usize - 1)
     }
 }

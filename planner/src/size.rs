@@ -21,7 +21,7 @@ const DECIMAL: [(&str, u64); 5] = [
     ("B", 1),
 ];
 
-/// Reads a size such as `24GiB`, `0.5 GB` or `1048576B`. Units are bytes in either case.
+/// Reads a size such as `24GiB`, `24G`, `0.5 GB` or `1048576B`. Units are bytes in either case.
 pub fn parse_size(text: &str) -> Result<u64> {
     let text = text.trim();
     if text.starts_with('-') {
@@ -35,7 +35,11 @@ pub fn parse_size(text: &str) -> Result<u64> {
         refuse!("`{text}` is not a size; write a number and a unit, as in `24GiB`");
     }
     let mut units = BINARY.iter().chain(&DECIMAL);
-    let scale = match units.find(|(name, _)| name.eq_ignore_ascii_case(unit)) {
+    // `24G` and `24Gi` are binary, as the memory of a GPU is.
+    let spellings = [unit.to_owned(), format!("{unit}iB"), format!("{unit}B")];
+    let is_named =
+        |name: &str| !unit.is_empty() && spellings.iter().any(|it| name.eq_ignore_ascii_case(it));
+    let scale = match units.find(|(name, _)| is_named(name)) {
         Some(&(_, scale)) => u128::from(scale),
         None if text == "0" => 1,
         None if unit.is_empty() => {

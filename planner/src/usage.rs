@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::json::is_default;
 use crate::model::Held;
 use crate::search::{Search, Spot};
-use crate::{MaxMemory, Place};
+use crate::{Engine, MaxMemory, Place};
 
 /// What one device holds under a plan, in bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +85,44 @@ impl Usage {
 
 /// The account of every device that has a budget or a unit, in order.
 pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> Vec<Usage> {
+    let mut devices = plain_account(search, budgets, spots);
+    let (model, demand) = (search.model, search.demand);
+    let first_gpu = spots
+        .iter()
+        .map(|spot| spot.stored)
+        .find(|place| place.gpu().is_some());
+    for usage in &mut devices {
+        let here = usage.device;
+        // Each of several models has its own room for offloaded weights.
+        let (mut units, mut slots) = (spots.iter().zip(&model.own), 0);
+        for (_, part) in &model.description.parts {
+            let own = units.by_ref().take(part.units.len());
+            let streamed = own.filter(|(spot, _)| spot.executes == here && spot.stored != here);
+            slots += streamed.map(|(_, own)| 2 * own.weights).max().unwrap_or(0);
+        }
+        usage.slots = usage.slots.max(slots);
+
+        if search.engine == Some(Engine::Transformers) && Some(here) == first_gpu {
+            let visits =
+                |(_, spot): &(usize, &Spot)| spot.stored.gpu().is_none() && spot.executes != here;
+            for (unit, _) in spots.iter().enumerate().filter(visits) {
+                usage.slots = usage
+                    .slots
+                    .max(model.description.units[unit].weight_bytes());
+                usage.retained += demand.retained[unit];
+                usage.activations = usage.activations.max(demand.transient[unit]);
+            }
+        }
+        usage.add_up();
+        if usage.unlimited {
+            usage.budget = usage.peak;
+        }
+    }
+    devices
+}
+
+/// The account of one model under the loader's rules, which is what the cuts are chosen by.
+pub(crate) fn plain_account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> Vec<Usage> {
     let (model, demand) = (search.model, search.demand);
     let used = spots.iter().flat_map(|spot| [spot.stored, spot.executes]);
     let mut devices = BTreeMap::new();

@@ -27,8 +27,8 @@ mod weights;
 
 pub use shardable_macros::{Shardable, shardable};
 pub use shardable_planner::{
-    Description, DeviceMap, MaxMemory, Optimizer, Place, Placement, Plan, PlanError, Planner,
-    Profile, Strategy, Ties, Usage, Workload,
+    Description, DeviceMap, Engine, MaxMemory, Optimizer, Place, Placement, Plan, PlanError,
+    Planner, Profile, Strategy, Ties, Usage, Workload,
 };
 
 pub use self::call::{device_of, device_of_opaque};

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::Entry;
 
 /// Each key after the architecture's name, and what transformers calls it.
-const SIZES: [(&str, &str); 10] = [
+const SIZES: [(&str, &str); 14] = [
     ("block_count", "num_hidden_layers"),
     ("context_length", "max_position_embeddings"),
     ("embedding_length", "hidden_size"),
@@ -16,6 +16,10 @@ const SIZES: [(&str, &str); 10] = [
     ("attention.head_count_kv", "num_key_value_heads"),
     ("attention.key_length", "head_dim"),
     ("attention.sliding_window", "sliding_window"),
+    ("attention.kv_lora_rank", "kv_lora_rank"),
+    ("attention.shared_kv_layers", "num_kv_shared_layers"),
+    ("ssm.state_size", "state_size"),
+    ("nextn_predict_layers", "num_nextn_predict_layers"),
     ("expert_count", "num_experts"),
     ("expert_used_count", "num_experts_per_tok"),
 ];
@@ -38,6 +42,11 @@ pub(super) fn config(
     });
     let mut config = Value::Object(Some(sizes.collect::<Map<_, _>>()).filter(|c| !c.is_empty())?);
     config["model_type"] = architecture.into();
+    // Here the count of layers includes those that only draft further tokens.
+    let counts = ["num_hidden_layers", "num_nextn_predict_layers"].map(|key| config[key].as_u64());
+    if let [Some(all), Some(drafting)] = counts {
+        config["num_hidden_layers"] = all.saturating_sub(drafting).into();
+    }
     let is_causal = setting("attention.causal") != Some(&Value::Bool(false));
     if !is_causal {
         config["is_causal"] = false.into();

@@ -1,5 +1,8 @@
 //! The `plan` command.
 
+mod described;
+mod format;
+mod manifest_values;
 mod model;
 mod request;
 mod snapshots;
@@ -44,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.check || args.update {
         return snapshots::run(args.manifest_path.as_deref(), args.update);
     }
-    let answer = match args.request.answer() {
+    let answer = match args.request.answer(None) {
         Err(error) if is_no_fit(&error) => {
             terminal::report(&error);
             return Ok(ExitCode::FAILURE);

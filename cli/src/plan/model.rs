@@ -3,14 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
 use shardable_checkpoint::hub::{self, Id, Settings};
 use shardable_checkpoint::{Checkpoint, Contents, Dtype, Entry, read_text};
 use shardable_planner::{Bytes, Description, PlanError, TensorKind, TensorSpec};
 
 /// The type that floating-point weights are converted to as they load.
-#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, clap::ValueEnum)]
 pub enum LoadType {
     #[value(alias = "float16")]
     F16,
@@ -40,15 +38,25 @@ pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, PlanError>) -> Res
 /// What is to be planned.
 pub struct Models {
     pub description: Description,
-    pub are_several: bool,
     pub remarks: Vec<String>,
+    /// Remarks that hold only if candle runs the model.
+    pub of_candle: Vec<String>,
 }
 
-/// `folder` is where paths start from.
-pub fn describe(models: &[PathBuf], folder: &Path, dtype: Option<LoadType>) -> Result<Models> {
-    let (mut all, mut remarks) = (Vec::new(), Vec::new());
+/// `folder` is where paths start from, and `fresh` stands for a description file.
+pub fn describe(
+    models: &[PathBuf],
+    folder: &Path,
+    dtype: Option<LoadType>,
+    fresh: Option<&Description>,
+) -> Result<Models> {
+    let (mut all, mut remarks, mut of_candle) = (Vec::new(), Vec::new(), Vec::new());
     for model in models {
         let path = folder.join(model);
+        if let Some(fresh) = fresh.filter(|_| is_description(&path)) {
+            all.push((name_of(model), fresh.clone()));
+            continue;
+        }
         let contents = match Id::unless_local(model, folder) {
             Some(id) => on_hub(id, &mut remarks).with_context(|| {
                 format!(
@@ -72,12 +80,12 @@ pub fn describe(models: &[PathBuf], folder: &Path, dtype: Option<LoadType>) -> R
             Contents::Pipeline(checkpoints) => checkpoints,
         };
         for (name, checkpoint) in checkpoints {
-            remarks.extend(expanded_embedding(&checkpoint));
+            of_candle.extend(expanded_embedding(&checkpoint));
             all.push((name, of_checkpoint(&checkpoint, dtype)?));
         }
     }
     Ok(Models {
-        are_several: all.len() > 1,
+        of_candle,
         description: match all.len() {
             0 => bail!("no `model` is given"),
             1 => all.remove(0).1,
@@ -93,7 +101,7 @@ fn on_hub(id: Id, remarks: &mut Vec<String>) -> Result<Contents> {
     Ok(model.contents()?)
 }
 
-fn is_description(path: &Path) -> bool {
+pub fn is_description(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let of_checkpoint =
         name.contains(".index.") || ["config.json", "model_index.json"].contains(&&*name);

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use shardable_planner::{
-    Description, MaxMemory, Optimizer, Place, Plan, Planner, Profile, Strategy, Ties, Workload,
+    Description, Engine, MaxMemory, Optimizer, Planner, Profile, Strategy, Workload,
 };
 
+use super::format::Format;
+use super::manifest_values::{choice, command, list, parsed};
 use super::model::{self, LoadType, Models};
 
 #[derive(Default, clap::Args, Deserialize)]
@@ -22,7 +24,11 @@ pub struct Request {
     #[arg(skip)]
     #[serde(skip)]
     folder: PathBuf,
-    /// The GPUs, as in 4x24GiB or 24GiB,16GiB
+    /// A program that prints the description that `model` names.
+    #[arg(skip)]
+    #[serde(deserialize_with = "command")]
+    described_by: Vec<String>,
+    /// The GPUs, as in 4x24GiB or 24GiB,16GiB, or what nvidia-smi prints
     #[arg(long, value_name = "SIZES", allow_hyphen_values = true)]
     gpus: Option<String>,
     /// A budget for each device, as in 0=24GiB,1=16GB,cpu=64GiB,disk=1TB
@@ -30,6 +36,7 @@ pub struct Request {
     max_memory: Option<String>,
     /// auto, balanced, balanced_low_0 or sequential [default: auto]
     #[arg(long)]
+    #[serde(deserialize_with = "parsed")]
     strategy: Option<Strategy>,
     /// A JSON file that pins some or all units, as accelerate's device_map does
     #[arg(long, value_name = "FILE")]
@@ -39,6 +46,7 @@ pub struct Request {
     layers: Option<String>,
     /// The type that floating-point weights are loaded as [default: as stored]
     #[arg(long, ignore_case = true)]
+    #[serde(deserialize_with = "choice")]
     dtype: Option<LoadType>,
     /// Compute offloaded units on the CPU instead of streaming them to a GPU
     #[arg(long)]
@@ -48,7 +56,12 @@ pub struct Request {
     headroom: Option<f64>,
     /// The form of the output [default: text]
     #[arg(long)]
+    #[serde(deserialize_with = "choice")]
     format: Option<Format>,
+    /// For llama.cpp: the RPC servers that the first GPUs stand for
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[serde(deserialize_with = "list")]
+    rpc: Vec<String>,
 
     /// Leave room for sequences of this length
     #[arg(
@@ -57,6 +70,7 @@ pub struct Request {
         value_name = "TOKENS",
         help_heading = "Workload"
     )]
+    #[serde(alias = "context")]
     length: Option<usize>,
     /// Leave room for this many sequences [default: 1]
     #[arg(long, value_name = "N", help_heading = "Workload")]
@@ -66,6 +80,7 @@ pub struct Request {
     train: bool,
     /// The optimizer to train with [default: adamw]
     #[arg(long, help_heading = "Workload")]
+    #[serde(deserialize_with = "choice")]
     optimizer: Option<OptimizerName>,
     /// The head is applied to every position, not only to the last
     #[arg(long, help_heading = "Workload")]
@@ -73,40 +88,25 @@ pub struct Request {
     /// Attention does not store its scores, as with flash attention
     #[arg(long, help_heading = "Workload")]
     fused_attention: bool,
+    /// Every layer keeps all its keys and values at full size, despite windows and latent attention
+    #[arg(long, help_heading = "Workload")]
+    full_cache: bool,
     /// Take the workload's memory from these measurements instead of estimating it
     #[arg(long, value_name = "FILE", help_heading = "Workload")]
     profile: Option<PathBuf>,
     /// Plan for the largest batch, or the longest context, that fits
     #[arg(long, value_name = "WHAT", help_heading = "Workload")]
+    #[serde(deserialize_with = "choice")]
     largest: Option<Largest>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Format {
-    /// A memory bar and the units of each device
-    #[default]
-    Text,
-    /// The versioned plan, which a Loader can replay
-    Json,
-    /// A picture
-    Svg,
-    /// A device_map for transformers
-    #[value(alias = "device-map")]
-    Transformers,
-    /// The value of VLLM_PP_LAYER_PARTITION
-    Vllm,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum OptimizerName {
     Adamw,
     Sgd,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Largest {
     Batch,
     #[value(alias = "length")]
@@ -147,59 +147,52 @@ impl Request {
 
     /// The file extension of its output.
     pub fn extension(&self) -> &'static str {
-        match self.format.unwrap_or_default() {
-            Format::Text | Format::Vllm => "txt",
-            Format::Json | Format::Transformers => "json",
-            Format::Svg => "svg",
-        }
+        self.format.unwrap_or_default().extension()
     }
 
-    pub fn answer(&self) -> Result<Answer> {
+    /// The description files that it plans from.
+    pub fn descriptions(&self) -> Vec<PathBuf> {
+        let paths = self.model.iter().map(|model| self.folder.join(model));
+        paths.filter(|path| model::is_description(path)).collect()
+    }
+
+    /// The program that prints its description, if it names one, and the folder to run it in.
+    pub fn described_by(&self) -> Option<(&[String], &Path)> {
+        (!self.described_by.is_empty()).then_some((&self.described_by, &self.folder))
+    }
+
+    /// `fresh` stands for its one description file.
+    pub fn answer(&self, fresh: Option<&Description>) -> Result<Answer> {
         let budgets = self.budgets()?;
-        let Models {
-            description,
-            are_several,
-            mut remarks,
-        } = model::describe(&self.model, &self.folder, self.dtype)?;
         let format = self.format.unwrap_or_default();
-        if are_several && matches!(format, Format::Transformers | Format::Vllm) {
-            bail!(
-                "transformers and vLLM take the plan of one model; plan each by itself, or use --format json"
-            );
+        if !self.rpc.is_empty() && format != Format::LlamaCpp {
+            bail!("RPC servers are llama.cpp's; add --format llama.cpp");
         }
-        let (mut plan, mut finding) = self.plan(&description, budgets.clone())?;
-
-        // transformers runs every offloaded unit on its first GPU, so keep room there for one.
-        let mut reserved = 0;
-        while let (Format::Transformers, Some((gpu, budget))) = (format, budgets.gpus().next())
-            && largest_offloaded(&plan) > reserved
-        {
-            reserved = largest_offloaded(&plan);
-            let budgets = budgets.clone().gpu(gpu, budget.saturating_sub(reserved));
-            (plan, finding) = self.plan(&description, budgets)?;
-        }
-
-        if matches!(format, Format::Transformers | Format::Vllm) {
-            remarks.extend(plan.notes().iter().cloned());
-        }
-        let output = match format {
-            Format::Text => match finding.take() {
-                Some(finding) => format!("{finding}\n\n{plan}\n"),
-                None => format!("{plan}\n"),
-            },
-            Format::Json => plan.to_json(),
-            Format::Svg => plan.to_svg(),
-            Format::Transformers => plan.to_transformers(),
-            Format::Vllm => {
-                let partition = plan.to_vllm()?;
-                remarks.push(format!(
-                    "run vLLM with VLLM_PP_LAYER_PARTITION={partition} and --pipeline-parallel-size {}",
-                    partition.split(',').count()
-                ));
-                partition + "\n"
+        let Models {
+            mut description,
+            mut remarks,
+            of_candle,
+        } = model::describe(&self.model, &self.folder, self.dtype, fresh)?;
+        match format.engine() {
+            Some(Engine::LlamaCpp) if self.dtype.is_some() => {
+                bail!("llama.cpp loads weights as they are stored; leave out the dtype")
             }
-        };
-        remarks.extend(finding);
+            // Its cache is f16 unless it is told otherwise.
+            Some(Engine::LlamaCpp) => description = description.with_element_bytes(2),
+            _ => remarks.extend(of_candle),
+        }
+        let (planner, finding) = self.planner(&description, budgets)?;
+        let plan = planner.plan()?;
+        let mut output = format.render(&plan, &self.rpc, &mut remarks)?;
+        match finding {
+            Some(finding) if format == Format::Text => output = format!("{finding}\n\n{output}"),
+            finding => remarks.extend(finding),
+        }
+        if let Some(gpu) = planner.one_gpu_instead_of(&plan) {
+            remarks.push(format!(
+                "all of this would fit on GPU {gpu} alone, with no copies between GPUs"
+            ));
+        }
         Ok(Answer { output, remarks })
     }
 
@@ -208,26 +201,27 @@ impl Request {
             (None, None) => {
                 bail!("no budget is given; pass --gpus 4x24GiB, or --max-memory 0=24GiB,cpu=64GiB")
             }
-            (Some(gpus), Some(others)) => format!("{gpus},{others}").parse()?,
+            (Some(gpus), Some(others)) => (gpus.parse::<MaxMemory>()?.and(others.parse()?))
+                // Sizes with no device go on from the last GPU.
+                .or_else(|twice| format!("{gpus},{others}").parse().map_err(|_| twice))?,
             (Some(text), None) | (None, Some(text)) => text.parse()?,
         })
     }
 
-    /// The plan, and the answer to `--largest`.
-    fn plan(
+    /// The planner, and the answer to `--largest`.
+    fn planner<'a>(
         &self,
-        description: &Description,
+        description: &'a Description,
         budgets: MaxMemory,
-    ) -> Result<(Plan, Option<String>)> {
+    ) -> Result<(Planner<'a>, Option<String>)> {
         let mut planner = Planner::new(description, budgets)
             .strategy(self.strategy.unwrap_or_default())
             .headroom(self.headroom.unwrap_or(0.0))
             .compute_on_cpu(self.compute_on_cpu)
-            .ties(match self.format {
-                Some(Format::Transformers) => Ties::OneCopy,
-                Some(Format::Vllm) => Ties::Copied,
-                _ => Ties::Best,
-            });
+            .full_cache(self.full_cache);
+        if let Some(engine) = self.format.and_then(Format::engine) {
+            planner = planner.engine(engine);
+        }
         planner = match (&self.device_map, &self.layers) {
             (Some(_), Some(_)) => bail!("give either `device-map` or `layers`, not both"),
             (Some(path), None) => planner.device_map(model::read(path, str::parse)?),
@@ -241,7 +235,7 @@ impl Request {
         let profile = profile.transpose()?;
         let measured = profile.as_ref().and_then(Profile::largest_workload);
         let Some(workload) = self.workload(measured)? else {
-            return Ok((planner.plan()?, None));
+            return Ok((planner, None));
         };
         planner = profile
             .into_iter()
@@ -258,16 +252,19 @@ impl Request {
             }
             Some(Largest::Context) => {
                 length = planner.longest_context()?.max(1);
+                let is_limit = description.context_limit() == Some(length);
+                let why = if is_limit {
+                    "\nThat is the model's own limit."
+                } else {
+                    ""
+                };
                 Some(format!(
-                    "Longest context that fits at batch {batch}: {length}"
+                    "Longest context that fits at batch {batch}: {length}{why}"
                 ))
             }
             None => None,
         };
-        Ok((
-            planner.workload(workload.resized(batch, length)).plan()?,
-            finding,
-        ))
+        Ok((planner.workload(workload.resized(batch, length)), finding))
     }
 
     /// The workload asked for. What is not given is taken from the `measured` one.
@@ -277,7 +274,7 @@ impl Request {
         let length = (self.length.or(measured.map(|workload| workload.length())))
             .or((self.largest == Some(Largest::Context)).then_some(1));
         let Some(length) = length else {
-            if has_kind || self.batch.is_some() || self.largest.is_some() {
+            if has_kind || self.full_cache || self.batch.is_some() || self.largest.is_some() {
                 bail!("a workload needs the length of its sequences, as in --length 2048");
             }
             return Ok(None);
@@ -300,12 +297,4 @@ impl Request {
         }
         Ok(Some(workload))
     }
-}
-
-fn largest_offloaded(plan: &Plan) -> u64 {
-    let offloaded = plan
-        .units()
-        .iter()
-        .filter(|unit| !matches!(unit.stored, Place::Gpu(_)));
-    offloaded.map(|unit| unit.weights).max().unwrap_or(0)
 }

@@ -7,10 +7,12 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use shardable_checkpoint::{read_text, write_atomic};
+use shardable_planner::Description;
 use similar::TextDiff;
 
+use super::described::Fresh;
 use super::is_no_fit;
-use super::request::Request;
+use super::request::{Answer, Request};
 use crate::lint::print;
 use crate::terminal;
 
@@ -20,65 +22,126 @@ type Deployments = BTreeMap<PathBuf, (String, Request)>;
 pub fn run(manifest: Option<&Path>, update: bool) -> Result<ExitCode> {
     let (root, deployments) = deployments(manifest)?;
     // Everything is planned before anything is written, so a bad entry changes no file.
+    let mut fresh = Fresh::default();
+    for (name, request) in deployments.values() {
+        fresh
+            .add(request)
+            .with_context(|| format!("deployment `{name}`"))?;
+    }
     let mut answers = Vec::new();
     for (path, (name, request)) in &deployments {
-        match request.answer() {
+        let description = fresh.of(request);
+        if description.is_none() && !request.descriptions().is_empty() {
+            eprintln!(
+                "note: deployment `{name}` is checked against its stored description, and not against the model's \
+                 code; name the program that prints the description in `described-by`"
+            );
+        }
+        match request.answer(description) {
             Err(error) if !is_no_fit(&error) => {
                 return Err(error.context(format!("deployment `{name}`")));
             }
             answer => answers.push((path, name, answer)),
         }
     }
-    let (mut unfit, mut stale) = (0, 0);
+    let review = Review { root, update };
+    let (mut unfit, mut stale, mut outdated) = (0, 0, 0);
+    for (path, description) in fresh.files() {
+        let is_same = |old: &str| Description::from_json(old).is_ok_and(|old| old == *description);
+        outdated +=
+            usize::from(review.is_stale(path, &description.to_json(), "description", is_same)?);
+    }
     for (path, name, answer) in answers {
-        let new = match answer {
-            Ok(answer) => answer.output,
+        match answer {
+            Ok(Answer { output, .. }) => {
+                stale += usize::from(
+                    review.is_stale(path, &output, "plan", |old| says_the_same(old, &output))?,
+                );
+            }
             Err(error) => {
                 terminal::report(&error.context(format!("deployment `{name}`")));
                 unfit += 1;
-                continue;
             }
-        };
-        // Git may have checked the snapshot out with Windows line endings.
-        let old = path.exists().then(|| read_text(path)).transpose()?;
-        let old = old.map(|text| text.replace("\r\n", "\n"));
-        let shown = path
-            .strip_prefix(&root)
-            .unwrap_or(path)
-            .display()
-            .to_string();
-        if old.as_ref() == Some(&new) {
-            print(&format!("unchanged  {shown}\n"))?;
-        } else if update {
-            write_atomic(path, &new)?;
-            print(&format!(
-                "{:<10} {shown}\n",
-                if old.is_some() { "updated" } else { "created" }
-            ))?;
-        } else {
-            stale += 1;
-            print(&format!(
-                "{:<10} {shown}\n",
-                if old.is_some() { "changed" } else { "missing" }
-            ))?;
-            let diff = TextDiff::from_lines(old.as_deref().unwrap_or(""), &new);
-            print(
-                &diff
-                    .unified_diff()
-                    .header(&shown, "today's plan")
-                    .to_string(),
-            )?;
         }
     }
     warn_of_orphans(&deployments);
-    if stale > 0 {
+    const ACCEPT: &str = "accept the change with `cargo shard-lint plan --update`";
+    if outdated > 0 {
         eprintln!(
-            "error: {stale} of {} plans differ from their snapshots; \
-             accept the change with `cargo shard-lint plan --update`",
-            deployments.len()
+            "error: the stored description of a model is not what its program prints; {ACCEPT}"
         );
     }
-    Ok(ExitCode::from(u8::from(stale + unfit > 0)))
+    if stale > 0 {
+        let all = deployments.len();
+        eprintln!("error: {stale} of {all} plans differ from their snapshots; {ACCEPT}");
+    }
+    Ok(ExitCode::from(u8::from(outdated + stale + unfit > 0)))
+}
+
+/// A formatter may have rewritten a JSON snapshot.
+fn says_the_same(old: &str, new: &str) -> bool {
+    let json = |text| serde_json::from_str::<Value>(text).ok();
+    old == new || json(new).is_some_and(|new| Some(new) == json(old))
+}
+
+struct Review {
+    root: PathBuf,
+    update: bool,
+}
+
+impl Review {
+    /// Compares a stored file with today's text, or replaces it, and says so.
+    fn is_stale(
+        &self,
+        path: &Path,
+        new: &str,
+        kind: &str,
+        is_same: impl Fn(&str) -> bool,
+    ) -> Result<bool> {
+        /// A description has several lines for each tensor.
+        const MOST_LINES: usize = 200;
+        // Git may have checked the file out with Windows line endings.
+        let old = path.exists().then(|| read_text(path)).transpose()?;
+        let old = old.map(|text| text.replace("\r\n", "\n"));
+        let shown = path
+            .strip_prefix(&self.root)
+            .unwrap_or(path)
+            .display()
+            .to_string();
+        let is_same = old.as_deref().is_some_and(is_same);
+        let state = match (self.update, &old) {
+            _ if is_same => "unchanged",
+            (true, Some(_)) => "updated",
+            (true, None) => "created",
+            (false, Some(_)) => "changed",
+            (false, None) => "missing",
+        };
+        if self.update && !is_same {
+            write_atomic(path, new)?;
+        }
+        print(&format!("{state:<10} {shown}\n"))?;
+        if self.update || is_same {
+            return Ok(false);
+        }
+        let diff = TextDiff::from_lines(old.as_deref().unwrap_or(""), new);
+        let diff = diff
+            .unified_diff()
+            .header(&shown, &format!("today's {kind}"))
+            .to_string();
+        match diff
+            .lines()
+            .count()
+            .checked_sub(MOST_LINES)
+            .filter(|_| kind == "description")
+        {
+            Some(more @ 1..) => {
+                let start: String = diff.split_inclusive('\n').take(MOST_LINES).collect();
+                print(&format!("{start}and {more} more lines\n"))?;
+            }
+            _ => print(&diff)?,
+        }
+        Ok(true)
+    }
 }
 
 /// The workspace's root, and the deployments of the workspace and of each of its packages.

@@ -10,7 +10,7 @@ use crate::config::number;
 use crate::names::prefixes;
 use crate::{Description, TensorSpec, Unit};
 
-pub(crate) use order::{is_token_table, is_tower};
+pub(crate) use order::{is_embedding, is_token_table, is_tower};
 pub(crate) use ties::tied_modules;
 
 impl Description {
@@ -53,10 +53,11 @@ fn set_aside_drafting_layers(description: &mut Description) {
     let (Some(count), Some(main)) = (count, description.main_stack().map(str::to_owned)) else {
         return;
     };
-    let is_beyond =
-        |unit: &mut Unit| matches!(&unit.stack, Some((stack, i)) if *stack == main && *i as f64 >= count);
+    let is_beyond = |unit: &mut Unit| matches!(&unit.stack, Some((stack, i)) if *stack == main && *i as f64 >= count);
     let beyond = description.units.extract_if(.., is_beyond);
-    description.unused.extend(beyond.flat_map(|unit| unit.tensors));
+    description
+        .unused
+        .extend(beyond.flat_map(|unit| unit.tensors));
 }
 
 fn index(part: &str) -> Option<usize> {

@@ -22,7 +22,9 @@ pub(super) enum Stage {
 
 /// Whether a module of this name turns images or sound into what a language model reads.
 pub(crate) fn is_tower(part: &str) -> bool {
-    const WORDS: [&str; 7] = ["vision", "visual", "vit", "image", "audio", "speech", "feature"];
+    const WORDS: [&str; 7] = [
+        "vision", "visual", "vit", "image", "audio", "speech", "feature",
+    ];
     (part.split('_')).any(|word| WORDS.iter().any(|w| w.eq_ignore_ascii_case(word)))
 }
 
@@ -33,7 +35,8 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
     let norm = part.contains("norm") || word(&["ln", "layrnorm"]);
     let embedding = part.contains("embed")
         || word(&[
-            "emb", "embd", "wte", "wpe", "shared", "token", "tok", "patch", "stem",
+            "emb", "embd", "wte", "wpe", "shared", "token", "tok", "patch", "stem", "conv1",
+            "conv2",
         ]);
     if has_list && word(&["up", "output", "decoder"]) {
         Stage::Decoder
@@ -57,7 +60,7 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
         Stage::Tower
     } else if embedding {
         if norm { Stage::Entry } else { Stage::Embedding }
-    } else if part.starts_with("per_layer") || word(&["pre", "in", "input", "conv1", "conv2", "bn1"]) {
+    } else if part.starts_with("per_layer") || word(&["pre", "in", "input", "bn1"]) {
         Stage::Entry
     } else if word(&["encoder", "enc", "down"]) {
         Stage::Encoder
@@ -72,6 +75,16 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
     }
 }
 
+/// Among modules of one stage, positions are added to what the others made, and blocks that treat two streams as one
+/// follow those that treat them apart.
+fn is_late(part: &str) -> bool {
+    part == "wpe"
+        || part.starts_with("single")
+        || part
+            .split('_')
+            .any(|word| word == "pos" || word.starts_with("position"))
+}
+
 /// What a unit's name alone does not tell about its turn.
 struct Context<'a> {
     /// The lists whose elements are single matrices: projections, and not layers.
@@ -83,11 +96,15 @@ struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn new(description: &'a Description, containers: &'a HashSet<String>) -> Self {
-        let stacked = description.units.iter().filter_map(|unit| Some((&*unit.stack.as_ref()?.0, unit)));
+        let stacked = description
+            .units
+            .iter()
+            .filter_map(|unit| Some((&*unit.stack.as_ref()?.0, unit)));
         let mut thin: HashSet<&str> = stacked.clone().map(|(stack, _)| stack).collect();
         let has_tower = thin.iter().any(|stack| stack.split('.').any(is_tower));
         for (stack, unit) in stacked {
-            let is_nested = |tensor: &TensorSpec| tensor.key[unit.name.len()..].matches('.').count() > 1;
+            let is_nested =
+                |tensor: &TensorSpec| tensor.key[unit.name.len()..].matches('.').count() > 1;
             if unit.tensors.iter().any(is_nested) {
                 thin.remove(stack);
             }
@@ -125,13 +142,12 @@ pub(super) fn sort(description: &mut Description, containers: &HashSet<String>) 
     for unit in units {
         for (part, prefix) in unit.name.split('.').zip(prefixes(&unit.name)) {
             let stem = part.trim_end_matches(|c: char| c.is_ascii_digit());
-            let (stage, is_late) = match stem {
+            let (stage, late) = match stem {
                 "" => (Stage::Body, false),
-                // Blocks that treat two streams apart come before those that treat them as one.
                 _ => *(stages.entry(prefix))
-                    .or_insert_with(|| (context.stage(part, prefix), part.starts_with("single"))),
+                    .or_insert_with(|| (context.stage(part, prefix), is_late(part))),
             };
-            levels.push((stage, is_late, stem, part[stem.len()..].parse::<u64>().ok()));
+            levels.push((stage, late, stem, part[stem.len()..].parse::<u64>().ok()));
         }
         bounds.push(levels.len());
     }
@@ -157,5 +173,10 @@ pub(crate) fn is_token_table(unit: &Unit) -> bool {
     let name = unit.name.rsplit('.').next().unwrap_or_default();
     let is_named = matches!(name, "embed" | "embed_in" | "embedding" | "embeddings")
         || name.split('_').any(|word| WORDS.contains(&word));
-    is_table && (unit.type_name == "Embedding" || (is_named && stage(name, false) == Stage::Embedding))
+    is_table && (unit.type_name == "Embedding" || (is_named && is_embedding(name)))
+}
+
+/// Whether the unit of this name is an embedding of any kind.
+pub(crate) fn is_embedding(name: &str) -> bool {
+    stage(name.rsplit('.').next().unwrap_or(name), false) == Stage::Embedding
 }

@@ -72,7 +72,9 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
 /// Whether the model predicts tokens through its embedding. transformers ties by default.
 fn ties_head(config: &Value) -> bool {
     const HEADS: [&str; 4] = ["CausalLM", "MaskedLM", "LMHead", "ConditionalGeneration"];
-    let tied = flag(Some(config), "tie_word_embeddings");
+    // The head belongs to the outer model, so its setting comes first.
+    let tied =
+        (config["tie_word_embeddings"].as_bool()).or(flag(Some(config), "tie_word_embeddings"));
     match config["architectures"][0].as_str() {
         Some(class) => tied != Some(false) && HEADS.iter().any(|head| class.contains(head)),
         None => tied == Some(true),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Habits;
 use super::dims::Dims;
 use super::memory::Reader;
-use super::windows::{Reach, reach};
+use super::windows::{Reach, is_listed_as_attention, reach};
 use crate::bare::{is_token_table, is_tower};
 use crate::config::{class, class_generates, flag, number};
 use crate::{Description, Unit, Workload};
@@ -39,7 +39,11 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
         let says = |word| group.split(['.', '_']).any(|part| part == word);
         says("decoder") || !(says("encoder") || group.split('.').any(is_tower))
     };
-    let groups: BTreeSet<&str> = layers.iter().map(|unit| group(unit)).filter(decodes).collect();
+    let groups: BTreeSet<&str> = layers
+        .iter()
+        .map(|unit| group(unit))
+        .filter(decodes)
+        .collect();
     // Some decoders are named as encoders.
     let heaviest = description.main_stack().filter(|_| generates);
     let has_decoder = groups.iter().any(|group| group.contains("decoder"));
@@ -70,17 +74,29 @@ impl Caches {
 
         // What was assumed, and of how many layers.
         let mut assumed = BTreeMap::<String, usize>::new();
+        let mut widest = 0f64;
         let mut bytes = |unit: &Unit| {
             if !is_layer(unit) || !decoders.contains(group(unit)) {
                 return 0.0;
             }
             let mut say = |fact: &str| *assumed.entry(fact.to_owned()).or_default() += 1;
-            let memory = reader.read(unit);
-            let reach = match &unit.stack {
-                Some((stack, index)) if main == Some(&&**stack) && memory.own > 0.0 => {
-                    reach(config, *index, counts[&**stack])
-                }
-                _ => Reach::All,
+            let mut memory = reader.read(unit);
+            let in_main = unit
+                .stack
+                .as_ref()
+                .filter(|(stack, _)| main == Some(&&**stack));
+            // Layers that share the weights of their attention are saved with them once, but each has its cache.
+            let attends = |(_, index): &(String, usize)| {
+                description.assumed && is_listed_as_attention(config, *index)
+            };
+            if memory.own == 0.0 && in_main.is_some_and(attends) {
+                memory.own = widest;
+            } else if in_main.is_some() {
+                widest = widest.max(memory.own);
+            }
+            let reach = match in_main.filter(|_| memory.own > 0.0) {
+                Some((stack, index)) => reach(config, *index, counts[&**stack]),
+                None => Reach::All,
             };
             let tokens = match reach {
                 Reach::Window(window) if habits.trims_windows && window < length => {
@@ -96,7 +112,9 @@ impl Caches {
                     length
                 }
                 Reach::Unknown(kind) => {
-                    say(&format!("every token, since it cannot tell what `{kind}` keeps"));
+                    say(&format!(
+                        "every token, since it cannot tell what `{kind}` keeps"
+                    ));
                     length
                 }
                 Reach::Window(window) if description.assumed && window < length => {
@@ -125,7 +143,9 @@ impl Caches {
             match source {
                 _ if memory.cross == 0.0 => {}
                 Some(source) => say(&format!("cross-attention to {source} positions")),
-                None if description.assumed => say("cross-attention to an input of the workload's length"),
+                None if description.assumed => {
+                    say("cross-attention to an input of the workload's length")
+                }
                 None => {}
             }
             let elements = tokens * width + source.unwrap_or(length) * memory.cross + memory.state;
@@ -151,7 +171,10 @@ impl Caches {
         } else if !towers.is_empty() {
             notes.push(format!("No cache is counted for {}.", towers.join(" or ")));
         } else if config.is_none() && description.assumed {
-            notes.push("With no config.json, the cache and the attention heads are guessed from shapes.".into());
+            notes.push(
+                "With no config.json, the cache and the attention heads are guessed from shapes."
+                    .into(),
+            );
         }
         Self { bytes, notes }
     }

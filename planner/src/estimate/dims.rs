@@ -43,9 +43,17 @@ pub(super) fn stated_kv_heads(description: &Description) -> Option<f64> {
     if is_on("multi_query") && !is_on("new_decoder_architecture") {
         return Some(1.0);
     }
-    number(config, &["num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv"])
-        .or(number(config, &["multi_query_group_num"]).filter(|_| is_on("multi_query_attention")))
-        .or(number(setting(config, &["attn_config"]), &["kv_n_heads"]))
+    number(
+        config,
+        &[
+            "num_key_value_heads",
+            "num_kv_heads",
+            "n_kv_heads",
+            "n_head_kv",
+        ],
+    )
+    .or(number(config, &["multi_query_group_num"]).filter(|_| is_on("multi_query_attention")))
+    .or(number(setting(config, &["attn_config"]), &["kv_n_heads"]))
 }
 
 impl Dims {
@@ -54,7 +62,8 @@ impl Dims {
         let number = |keys: &[&str]| number(config, keys);
         let main = description.main_stack();
         let in_main = |unit: &Unit| unit.stack.as_ref().map(|(stack, _)| &**stack) == main;
-        let layer = (description.units.iter()).max_by_key(|unit| (in_main(unit), unit.weight_bytes()));
+        let layer =
+            (description.units.iter()).max_by_key(|unit| (in_main(unit), unit.weight_bytes()));
         let weights = || layer.into_iter().flat_map(Unit::weights);
         let sides = || {
             layer
@@ -103,4 +112,3 @@ impl Dims {
         }
     }
 }
-

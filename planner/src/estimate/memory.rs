@@ -9,14 +9,35 @@ const KEYS: &[&str] = &[
     "k_proj", "key", "k", "wk", "k_lin", "to_k", "attn_k", "key_proj", "linear_k",
 ];
 const VALUES: &[&str] = &[
-    "v_proj", "value", "v", "wv", "v_lin", "to_v", "attn_v", "value_proj", "linear_v",
+    "v_proj",
+    "value",
+    "v",
+    "wv",
+    "v_lin",
+    "to_v",
+    "attn_v",
+    "value_proj",
+    "linear_v",
 ];
 /// Queries, keys and values in one matrix.
 const FUSED: &[&str] = &[
-    "qkv", "qkv_proj", "query_key_value", "c_attn", "wqkv", "w_pack", "attn_qkv", "att_proj",
+    "qkv",
+    "qkv_proj",
+    "query_key_value",
+    "c_attn",
+    "wqkv",
+    "w_pack",
+    "attn_qkv",
+    "att_proj",
 ];
 const OUTPUTS: &[&str] = &[
-    "o_proj", "out_proj", "dense", "c_proj", "wo", "attn_output", "ssm_out",
+    "o_proj",
+    "out_proj",
+    "dense",
+    "c_proj",
+    "wo",
+    "attn_output",
+    "ssm_out",
 ];
 /// The projection to the latent that stands for keys and values, and the one back from it.
 const TO_LATENT: &[&str] = &["kv_a_proj_with_mqa", "kv_a_proj", "attn_kv_a_mqa", "wkv_a"];
@@ -24,7 +45,19 @@ const FROM_LATENT: &[&str] = &["kv_b_proj", "attn_kv_b", "wkv_b"];
 /// The decay of a state-space or delta-rule layer.
 const DECAYS: &[&str] = &["a_log", "ssm_a"];
 const FEED_FORWARD: &[&str] = &[
-    "mlp", "ffn", "ff", "feed", "moe", "experts", "gate", "up", "down", "fc", "fc1", "fc2", "router",
+    "mlp",
+    "ffn",
+    "ff",
+    "feed",
+    "moe",
+    "experts",
+    "gate",
+    "up",
+    "down",
+    "fc",
+    "fc1",
+    "fc2",
+    "router",
     "densereludense",
 ];
 
@@ -64,16 +97,25 @@ fn parts<'a>(unit: &'a Unit, names: &[&str]) -> Vec<Part<'a>> {
     for TensorSpec { key, shape, .. } in unit.weights() {
         let split = |path: &'a str| path.rsplit_once('.').unwrap_or(("", path));
         let (module, last) = split(key);
-        let is_named = |(_, name): &(&str, &str)| names.iter().any(|n| n.eq_ignore_ascii_case(name));
-        let Some((parent, name)) = [(module, last), split(module)].into_iter().find(is_named) else {
+        let is_named =
+            |(_, name): &(&str, &str)| names.iter().any(|n| n.eq_ignore_ascii_case(name));
+        let Some((parent, name)) = [(module, last), split(module)].into_iter().find(is_named)
+        else {
             continue;
         };
         // bitsandbytes stores a matrix as one column.
         let is_plain = (last == "weight" || last == name) && !matches!(shape[..], [_, 1]);
         let shape = is_plain.then_some(&shape[..]);
-        match found.iter_mut().find(|p| (p.parent, p.name) == (parent, name)) {
+        match found
+            .iter_mut()
+            .find(|p| (p.parent, p.name) == (parent, name))
+        {
             Some(part) => part.shape = part.shape.or(shape),
-            None => found.push(Part { parent, name, shape }),
+            None => found.push(Part {
+                parent,
+                name,
+                shape,
+            }),
         }
     }
     found
@@ -106,7 +148,9 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(description: &'a Description, dims: &'a Dims) -> Self {
-        let is_stated = stated_kv_heads(description).and(stated_heads(description)).is_some();
+        let is_stated = stated_kv_heads(description)
+            .and(stated_heads(description))
+            .is_some();
         Self {
             description,
             dims,
@@ -147,30 +191,48 @@ impl<'a> Reader<'a> {
             let width = |part: &Part| Some(part.rows()?.max(self.least_width));
             let of_keys = width(keys).unwrap_or(self.usual_width());
             let values = values.iter().find(|part| part.parent == keys.parent);
-            add(keys.parent, of_keys + values.and_then(width).unwrap_or(of_keys));
+            add(
+                keys.parent,
+                of_keys + values.and_then(width).unwrap_or(of_keys),
+            );
         }
         for fused in parts(unit, FUSED).iter().filter(attends) {
             let queries = self.inner_width(unit, fused.parent);
             let queries = queries.unwrap_or(self.dims.heads * self.dims.head_dim);
             // Cross-attention projects its queries by themselves.
-            let queries = if is_cross_attention(fused.parent) { 0.0 } else { queries };
+            let queries = if is_cross_attention(fused.parent) {
+                0.0
+            } else {
+                queries
+            };
             let width = fused.far_side(self.dims.hidden).map(|all| all - queries);
-            let width = width.filter(|&width| width > 0.0).unwrap_or(2.0 * self.usual_width());
+            let width = width
+                .filter(|&width| width > 0.0)
+                .unwrap_or(2.0 * self.usual_width());
             add(fused.parent, width.max(2.0 * self.least_width));
         }
         self.read_latent(unit, &mut memory);
+        // Keys that decay or are forgotten are summed into a state, whose size the shapes do not tell.
+        let forgets = |weight: &TensorSpec| {
+            ["decay", "fgate", "forget"]
+                .iter()
+                .any(|word| weight.key.contains(word))
+        };
+        memory.is_guessed |= memory.own > 0.0 && unit.weights().any(forgets);
 
         let is_feed_forward = |matrix: &TensorSpec| {
             let own = matrix.key.strip_prefix(&unit.name).unwrap_or(&matrix.key);
             let mut words = own.split(['.', '_']);
-            own == ".weight" || words.any(|word| FEED_FORWARD.iter().any(|w| w.eq_ignore_ascii_case(word)))
+            own == ".weight"
+                || words.any(|word| FEED_FORWARD.iter().any(|w| w.eq_ignore_ascii_case(word)))
         };
         let is_empty = memory.own + memory.cross + memory.state + memory.f32_state == 0.0;
         if is_empty && !matrices(unit).all(is_feed_forward) {
             memory.own = 2.0 * self.usual_width();
             let is_attention = |word: &str| word.contains("attn") || word.contains("attention");
             let is_stated = stated_heads(self.description).is_some();
-            memory.is_guessed |= !is_stated || !matrices(unit).any(|w| is_attention(&w.key.to_lowercase()));
+            memory.is_guessed |=
+                !is_stated || !matrices(unit).any(|w| is_attention(&w.key.to_lowercase()));
         }
         memory
     }
@@ -182,8 +244,9 @@ impl<'a> Reader<'a> {
         for part in parts(unit, TO_LATENT) {
             let back = from_latent.iter().find(|back| back.parent == part.parent);
             let heads = self.dims.heads;
-            let stated_back =
-                || Some(heads * (self.number(&["qk_nope_head_dim"])? + self.number(&["v_head_dim"])?));
+            let stated_back = || {
+                Some(heads * (self.number(&["qk_nope_head_dim"])? + self.number(&["v_head_dim"])?))
+            };
             let latent = part.rows().or_else(stated);
             let rank = rank.or_else(|| Some(*back?.shape?.get(1)? as f64));
             let back = back.and_then(Part::rows).or_else(stated_back);

@@ -27,15 +27,6 @@ pub(crate) struct Habits {
     pub tokens_per_call: Option<usize>,
 }
 
-impl Habits {
-    /// Every token's keys and values, at full size, in every layer with attention.
-    pub const KEEPS_ALL: Self = Self {
-        trims_windows: false,
-        compresses: false,
-        tokens_per_call: None,
-    };
-}
-
 /// The bytes of the tensors that a layer works with.
 struct Tensors {
     hidden: f64,

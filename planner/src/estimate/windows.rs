@@ -37,7 +37,8 @@ pub(super) fn reach(config: Option<&Value>, index: usize, count: usize) -> Reach
     if size("num_kv_shared_layers").is_some_and(|shared| index as f64 + shared >= count as f64) {
         return Reach::Borrowed;
     }
-    let sliding = size("sliding_window").filter(|_| flag(config, "use_sliding_window") != Some(false));
+    let sliding =
+        size("sliding_window").filter(|_| flag(config, "use_sliding_window") != Some(false));
     let chunk = size("attention_chunk_size");
     let within = |window: Option<f64>| window.map_or(Reach::All, Reach::Window);
     let listed = |key| setting(config, &[key])?.get(index);
@@ -59,7 +60,10 @@ pub(super) fn reach(config: Option<&Value>, index: usize, count: usize) -> Reach
     ];
     let period = (number(config, &periods).map(|period| period as usize))
         .or_else(|| default_period(setting(config, &["model_type"])?.as_str()?));
-    let has_window = match (listed("no_rope_layers"), setting(config, &["max_window_layers"])) {
+    let has_window = match (
+        listed("no_rope_layers"),
+        setting(config, &["max_window_layers"]),
+    ) {
         (Some(rotates), _) if sliding.is_none() => rotates != 0,
         (_, Some(first)) if first.is_u64() => first.as_u64() <= Some(index as u64),
         _ => match period {
@@ -68,4 +72,14 @@ pub(super) fn reach(config: Option<&Value>, index: usize, count: usize) -> Reach
         },
     };
     within(has_window.then_some(window))
+}
+
+/// Whether the config lists layer `index` as one with attention.
+pub(super) fn is_listed_as_attention(config: Option<&Value>, index: usize) -> bool {
+    let kinds = setting(config, &["layer_types", "layers_block_type"]);
+    let kind = kinds.and_then(|kinds| kinds[index].as_str());
+    matches!(
+        kind,
+        Some("hybrid" | "attention" | "full_attention" | "sliding_attention")
+    )
 }

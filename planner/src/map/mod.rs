@@ -7,11 +7,11 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::Place;
 use crate::error::{PlanError, Result, refuse};
-use crate::json::{self, Object};
+use crate::json::Object;
+use crate::{Place, pasted};
 
-pub(crate) use resolve::Pins;
+pub(crate) use resolve::{Pins, completed};
 
 /// Pins some or all of a model to devices. The planner balances the rest around the pins.
 ///
@@ -49,7 +49,7 @@ impl DeviceMap {
     }
 
     fn from_json(text: &str) -> Result<Self> {
-        let entries = json::parse::<Object<Value>>("device map", text)?.0;
+        let entries = pasted::dict::<Object<Value>>("device map", text)?.0;
         if entries
             .iter()
             .any(|(key, value)| key == "device_map" && value.is_object())
@@ -58,7 +58,7 @@ impl DeviceMap {
             struct Wrapper {
                 device_map: Object<Value>,
             }
-            return Self::from_entries(json::parse::<Wrapper>("device map", text)?.device_map.0);
+            return Self::from_entries(pasted::dict::<Wrapper>("device map", text)?.device_map.0);
         }
         Self::from_entries(entries)
     }
@@ -135,11 +135,11 @@ fn parse_range(text: &str) -> Result<RangeInclusive<usize>> {
 impl FromStr for DeviceMap {
     type Err = PlanError;
 
-    /// Reads accelerate's JSON (`{"model.layers.0": 0}`), a plan's JSON, or layers for each
+    /// Reads accelerate's JSON or Python dict (`{"model.layers.0": 0}`), a plan's JSON, or layers for each
     /// device (`{"0": [0, 1], "1": "2-5"}` or `0=0-1,1=2-5`).
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
-        if text.trim_start().starts_with(['{', '[']) {
+        if pasted::is_dict(text) {
             Self::from_json(text)
         } else {
             Self::from_list(text)

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::{DeviceMap, parse_range};
 use crate::error::{Result, refuse};
+use crate::loaded_names::LoadedNames;
 use crate::model::Model;
 use crate::names::{Names, is_under, prefixes};
 use crate::{MaxMemory, Place};
@@ -27,6 +28,8 @@ pub(crate) struct Pins {
     pub places: Vec<Option<Place>>,
     /// The keys that were passed over because they name modules without weights.
     pub ignored: Vec<String>,
+    /// The keys that name nothing, in a map that is complete without them.
+    pub spare: Vec<String>,
 }
 
 impl Pins {
@@ -34,29 +37,42 @@ impl Pins {
         let mut pins = Self {
             places: vec![None; model.len()],
             ignored: Vec::new(),
+            spare: Vec::new(),
         };
         if *map == DeviceMap::new() {
             return Ok(pins);
         }
         let known = known_prefixes(model, names);
-        let keys = pins.expand(map, model, &known)?;
+        let prefixes = in_file_names(&map.prefixes, model, &known);
+        let keys = pins.expand(&prefixes, &known)?;
         for (unit, place) in pins.places.iter_mut().enumerate() {
-            *place = place_of(unit, &keys, model, names)?;
+            *place = match place_of(unit, &keys, model, names) {
+                // The key that names nothing is the likelier mistake.
+                Err(_) if !pins.spare.is_empty() => None,
+                place => place?,
+            };
         }
         pins.apply_layers(map, model, &keys)?;
         pins.spread(model)?;
+        // As in accelerate, which takes only complete maps. In a partial one such a key is a pin that would be lost.
+        let mut units = model.description.units.iter().zip(&pins.places);
+        let is_partial = units.any(|(unit, pin)| pin.is_none() && unit.weight_bytes() > 0);
+        if !pins.spare.is_empty() && (is_partial || keys.contains_key("")) {
+            let line = |key: &String| format!("\n  `{key}`{}", hint(key, model, &known));
+            let lines: String = pins.spare.iter().map(line).collect();
+            refuse!("the device map has keys that name nothing in this model:{lines}");
+        }
         Ok(pins)
     }
 
     /// The map's keys with ranges written out, each checked against the model.
     fn expand(
         &mut self,
-        map: &DeviceMap,
-        model: &Model,
+        prefixes: &[(String, Place)],
         known: &HashSet<&str>,
     ) -> Result<HashMap<String, Place>> {
-        let (mut keys, mut unknown) = (HashMap::new(), Vec::new());
-        for (key, place) in &map.prefixes {
+        let mut keys = HashMap::new();
+        for (key, place) in prefixes {
             let (parent, last) = key.rsplit_once('.').unwrap_or(("", key));
             let stem = &key[..key.len() - last.len()];
             let range = parse_range(last).ok().filter(|_| last.contains(['-', '–']));
@@ -71,19 +87,17 @@ impl Pins {
                     if let Some(other) = keys.insert(key.clone(), *place).filter(|p| p != place) {
                         refuse!("the device map puts `{key}` on both {other} and {place}");
                     }
+                } else if let Some((written, index)) = misspelt_index(&key) {
+                    refuse!(
+                        "the device map's key `{key}` names nothing: write `{written}` as `{index}`"
+                    );
                 } else if known.contains(parent) && is_weightless(stem, last, known) {
                     self.ignored.push(key);
                 } else {
-                    unknown.push(format!("\n  `{key}`{}", hint(&key, model, known)));
+                    self.spare.push(key);
                     break;
                 }
             }
-        }
-        if !unknown.is_empty() {
-            refuse!(
-                "the device map has keys that name nothing in this model:{}",
-                unknown.concat()
-            );
         }
         Ok(keys)
     }
@@ -98,17 +112,15 @@ impl Pins {
             return Ok(());
         }
         let units = &model.description.units;
-        let mut stacks = BTreeMap::<&str, (u64, usize)>::new();
-        for unit in units {
-            if let Some((stack, index)) = &unit.stack {
-                let (bytes, last) = stacks.entry(stack).or_default();
-                *bytes += unit.weights().map(|weight| weight.bytes).sum::<u64>();
-                *last = (*last).max(*index);
-            }
+        let mut lasts = BTreeMap::<&str, usize>::new();
+        for (stack, index) in units.iter().filter_map(|unit| unit.stack.as_ref()) {
+            let last = lasts.entry(stack).or_default();
+            *last = (*last).max(*index);
         }
-        let Some((main, &(_, last))) = stacks.iter().max_by_key(|(_, (bytes, _))| bytes) else {
+        let Some(main) = model.description.main_stack() else {
             refuse!("the device map gives layer numbers, but this model has no stack of layers");
         };
+        let last = lasts[main];
         let beyond = |range: &&RangeInclusive<usize>| range.is_empty() || *range.end() > last;
         if let Some(range) = map.layers.iter().map(|(range, _)| range).find(beyond) {
             let (from, to) = (range.start(), range.end());
@@ -120,7 +132,7 @@ impl Pins {
             };
             let mut chosen = keys.get(&unit.name).copied();
             for (range, place) in &map.layers {
-                if stacks[stack.as_str()].1 == last && range.contains(index) {
+                if lasts[stack.as_str()] == last && range.contains(index) {
                     if let Some(other) = chosen.replace(*place).filter(|other| other != place) {
                         refuse!("the device map puts layer {index} on both {other} and {place}");
                     }
@@ -151,31 +163,35 @@ impl Pins {
         }
         Ok(())
     }
+}
 
-    /// If the map places every layer and uses every GPU, the same pins with each other unit beside
-    /// its neighbour, so that each GPU's units stay contiguous.
-    pub fn completed(&self, model: &Model, budgets: &MaxMemory) -> Option<Vec<Option<Place>>> {
-        let units = &model.description.units;
-        let layers_pinned = (units.iter().zip(&self.places))
-            .all(|(unit, pin)| unit.stack.is_none() || pin.is_some());
-        let has_layer = |gpu| {
-            let mut pins = units.iter().zip(&self.places);
-            pins.any(|(unit, &pin)| unit.stack.is_some() && pin == Some(Place::Gpu(gpu)))
-        };
-        if !layers_pinned || !budgets.gpus().all(|(gpu, _)| has_layer(gpu)) {
-            return None;
-        }
-        let on_gpu = |pin: &Option<Place>| pin.filter(|place| place.gpu().is_some());
-        let mut neighbour = self.places.iter().find_map(on_gpu)?;
-        let mut places = self.places.clone();
-        for unit in 0..places.len() {
-            places[unit] = places[unit]
-                .or(places[model.bound_to[unit]])
-                .or(Some(neighbour));
-            neighbour = on_gpu(&places[unit]).unwrap_or(neighbour);
-        }
-        Some(places)
+/// If the map places every layer and uses every GPU, the same pins with each other unit beside
+/// its neighbour, so that each GPU's units stay contiguous.
+pub(crate) fn completed(
+    pins: &[Option<Place>],
+    model: &Model,
+    budgets: &MaxMemory,
+) -> Option<Vec<Option<Place>>> {
+    let units = &model.description.units;
+    let layers_pinned =
+        (units.iter().zip(pins)).all(|(unit, pin)| unit.stack.is_none() || pin.is_some());
+    let has_layer = |gpu| {
+        let mut pins = units.iter().zip(pins);
+        pins.any(|(unit, &pin)| unit.stack.is_some() && pin == Some(Place::Gpu(gpu)))
+    };
+    if !layers_pinned || !budgets.gpus().all(|(gpu, _)| has_layer(gpu)) {
+        return None;
     }
+    let on_gpu = |pin: &Option<Place>| pin.filter(|place| place.gpu().is_some());
+    let mut neighbour = pins.iter().find_map(on_gpu)?;
+    let mut places = pins.to_vec();
+    for unit in 0..places.len() {
+        places[unit] = places[unit]
+            .or(places[model.bound_to[unit]])
+            .or(Some(neighbour));
+        neighbour = on_gpu(&places[unit]).unwrap_or(neighbour);
+    }
+    Some(places)
 }
 
 fn known_prefixes<'a>(model: &Model<'a>, names: &'a Names) -> HashSet<&'a str> {
@@ -185,6 +201,55 @@ fn known_prefixes<'a>(model: &Model<'a>, names: &'a Names) -> HashSet<&'a str> {
         .chain(description.units.iter().map(|unit| unit.name.as_str()))
         .chain(description.unused.iter().map(|tensor| tensor.key.as_str()));
     paths.flat_map(prefixes).chain([""]).collect()
+}
+
+/// A part of the key that is a number with a sign or leading zeros, and that number.
+fn misspelt_index(key: &str) -> Option<(&str, usize)> {
+    let mut numbers = key
+        .split('.')
+        .filter_map(|part| Some((part, part.parse::<usize>().ok()?)));
+    numbers.find(|(part, index)| *part != index.to_string())
+}
+
+/// The keys of a map in the file's names, if they suit the model better when read as transformers' loaded ones.
+fn in_file_names(
+    keys: &[(String, Place)],
+    model: &Model,
+    known: &HashSet<&str>,
+) -> Vec<(String, Place)> {
+    // The last part may be a range.
+    let is_known = |key: &str| {
+        let list = key
+            .rsplit_once('.')
+            .filter(|(_, last)| parse_range(last).is_ok());
+        known.contains(list.map_or(key, |(list, _)| list))
+    };
+    let names = LoadedNames::new(model.description);
+    let mut translated: Vec<_> = keys
+        .iter()
+        .map(|(key, place)| (key, names.in_file(key), *place))
+        .collect();
+    let as_loaded = translated
+        .iter()
+        .filter(|(_, modules, _)| is_known(&modules[0]));
+    if as_loaded.count() <= keys.iter().filter(|(key, _)| is_known(key)).count() {
+        return keys.to_vec();
+    }
+    // The longest key decides, so it is the first to claim a module.
+    translated.sort_by_key(|(key, ..)| std::cmp::Reverse(key.len()));
+    let mut claimed = HashMap::new();
+    let mut in_file = Vec::new();
+    for (key, modules, place) in translated {
+        if !modules.iter().any(|module| is_known(module)) {
+            in_file.push((modules[0].clone(), place));
+        }
+        for module in modules.into_iter().filter(|module| is_known(module)) {
+            if *claimed.entry(module.clone()).or_insert(key) == key {
+                in_file.push((module, place));
+            }
+        }
+    }
+    in_file
 }
 
 /// A module by a name that weightless ones have, or a gap in a numbered sequence.

@@ -1,23 +1,28 @@
 //! A plan in the forms that other runtimes take.
 
-use std::collections::BTreeMap;
-
-use super::Plan;
+use super::{Placement, Plan};
+use crate::description::heaviest_stack;
 use crate::error::{Result, refuse};
 use crate::{Place, json};
 
+/// `llama_max_devices()`.
+const MOST_DEVICES: usize = 16;
+
 impl Plan {
-    /// The `device_map` that transformers' `from_pretrained` takes, as JSON.
+    /// The `device_map` that transformers' `from_pretrained` takes, as JSON. Its keys are the loaded model's names.
     ///
-    /// transformers keeps one copy of a tied weight, so plan with [`Ties::OneCopy`](crate::Ties).
+    /// Plan for [`Engine::Transformers`](crate::Engine).
     pub fn to_transformers(&self) -> String {
-        json::pretty(&self.device_map)
+        json::pretty(self.transformers_map.as_ref().unwrap_or(&self.device_map))
+    }
+
+    fn main_stack(&self) -> Option<&str> {
+        heaviest_stack(self.units.iter().map(|unit| (&unit.stack, unit.weights)))
     }
 
     /// The layers of each pipeline rank, as `VLLM_PP_LAYER_PARTITION` takes them: `7,9,9,7`.
     ///
-    /// vLLM puts what precedes the layers on the first rank and what follows on the last, so plan
-    /// with [`Ties::Copied`](crate::Ties).
+    /// Plan for [`Engine::Vllm`](crate::Engine). A GPU that the plan leaves idle gets no rank, so hide it from vLLM.
     pub fn to_vllm(&self) -> Result<String> {
         if let Some(unit) = self.units.iter().find(|unit| unit.stored.gpu().is_none()) {
             refuse!(
@@ -35,14 +40,7 @@ impl Plan {
                 stages[at + 1][0].name
             );
         }
-        let mut stacks = BTreeMap::<&str, u64>::new();
-        for unit in &self.units {
-            if let Some((stack, _)) = &unit.stack {
-                let bytes = stacks.entry(stack).or_default();
-                *bytes = bytes.saturating_add(unit.weights);
-            }
-        }
-        let Some((&main, _)) = stacks.iter().max_by_key(|&(_, bytes)| bytes) else {
+        let Some(main) = self.main_stack() else {
             refuse!("vLLM partitions a stack of layers, and this model has none");
         };
         let mut counts = Vec::new();
@@ -64,5 +62,67 @@ impl Plan {
             );
         }
         Ok(counts.join(","))
+    }
+
+    /// The flags that make llama.cpp follow the plan. GPU `n` is its `n`th device, and it counts RPC servers first.
+    ///
+    /// Plan for [`Engine::LlamaCpp`](crate::Engine).
+    pub fn to_llama_cpp(&self) -> Result<String> {
+        let main = self.main_stack();
+        let is_layer = |unit: &&Placement| {
+            unit.stack
+                .as_ref()
+                .is_some_and(|(stack, _)| Some(&**stack) == main)
+        };
+        let mut layers: Vec<&Placement> = self.units.iter().filter(is_layer).collect();
+        let (Some(main), Some(output)) = (main, self.units.last()) else {
+            refuse!("llama.cpp splits a stack of layers, and this model has none");
+        };
+        // It counts the layers that it does not load too, and the output as one more.
+        let indices = self
+            .device_map()
+            .filter_map(|(key, _)| key.strip_prefix(main)?.strip_prefix('.'));
+        let in_file = indices
+            .filter(|index| index.parse::<usize>().is_ok())
+            .count();
+        layers.resize(in_file.max(layers.len()) + 1, output);
+
+        let on_cpu = layers
+            .iter()
+            .take_while(|unit| unit.stored == Place::Cpu)
+            .count();
+        let mut counts: Vec<usize> = Vec::new();
+        for unit in &layers[on_cpu..] {
+            match unit.stored {
+                Place::Gpu(gpu) if gpu >= MOST_DEVICES => {
+                    refuse!(
+                        "llama.cpp uses at most {MOST_DEVICES} devices, but `{}` is on GPU {gpu}",
+                        unit.name
+                    )
+                }
+                Place::Gpu(gpu) if gpu + 1 >= counts.len() => {
+                    counts.resize(gpu + 1, 0);
+                    counts[gpu] += 1;
+                }
+                place => refuse!(
+                    "llama.cpp runs its first layers on the CPU and the rest on its GPUs in order, \
+                     but this plan goes to {place} for `{}`",
+                    unit.name
+                ),
+            }
+        }
+        let mut flags = format!("--fit off --n-gpu-layers {}", layers.len() - on_cpu);
+        if !counts.is_empty() {
+            let counts: Vec<String> = counts.iter().map(usize::to_string).collect();
+            flags += &format!(" --split-mode layer --tensor-split {}", counts.join(","));
+        }
+        if let Some(workload) = self.workload {
+            let tokens = workload.batch.saturating_mul(workload.length);
+            flags += &format!(" --ctx-size {tokens} --parallel {}", workload.batch);
+            if workload.fused_attention {
+                flags += " --flash-attn on";
+            }
+        }
+        Ok(flags)
     }
 }

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, refuse};
 use crate::estimate::stated_heads;
+use crate::job::Job;
 use crate::json::{self, Object, is_default};
-use crate::planner::Job;
+use crate::loaded_names::LoadedNames;
 use crate::search::{Search, Spot};
 use crate::usage::account;
-use crate::{Description, Place, Strategy, Usage, Workload};
+use crate::{Description, Engine, MaxMemory, Place, Strategy, Usage, Workload};
 
 /// Where each unit of a model goes, and what each device then holds.
 ///
@@ -32,6 +33,9 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "is_default")]
     profiled: bool,
     device_map: Object<Place>,
+    /// The same in the names that transformers loads the model under, if those are others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    transformers_map: Option<Object<Place>>,
     devices: Vec<Usage>,
     units: Vec<Placement>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,7 +65,12 @@ pub struct Placement {
 }
 
 impl Plan {
-    pub(crate) fn new(job: &Job, search: &Search, spots: &[Spot]) -> Result<Self> {
+    pub(crate) fn new(
+        job: &Job,
+        search: &Search,
+        budgets: &MaxMemory,
+        spots: &[Spot],
+    ) -> Result<Self> {
         let (options, description) = (job.options, job.model.description);
         let mut notes = Vec::new();
         if description.assumed {
@@ -73,12 +82,28 @@ impl Plan {
         if !description.parts.is_empty() && options.effective_workload().is_some() {
             notes.push("The models are taken to run in turn, and each to be a transformer with this workload.".into());
         }
+        let length = options
+            .effective_workload()
+            .filter(|_| description.assumed)
+            .map(|it| it.length);
+        match length.zip(description.context_limit()) {
+            Some((length, limit)) if length > limit => {
+                notes.push(format!(
+                    "The length is beyond the model's own limit of {limit}."
+                ));
+            }
+            _ => {}
+        }
         notes.extend(search.demand.notes.iter().cloned());
         if !job.pins.ignored.is_empty() {
             let keys = job.pins.ignored.join(", ");
             notes.push(format!(
                 "These keys of the device map hold no weights: {keys}."
             ));
+        }
+        if !job.pins.spare.is_empty() {
+            let keys = job.pins.spare.join(", ");
+            notes.push(format!("These keys of the device map name nothing, and the others place every unit: {keys}."));
         }
         let mut units = Vec::new();
         for ((unit, spot), &pin) in description.units.iter().zip(spots).zip(search.pins) {
@@ -90,7 +115,7 @@ impl Plan {
                     pin.unwrap_or(stored)
                 );
             }
-            let weights = unit.weights().map(|weight| weight.bytes).sum();
+            let weights = unit.weight_bytes();
             if pin == Some(Place::Disk) && stored != Place::Disk && weights > 0 {
                 notes.push(format!(
                     "{name} cannot be streamed, so it stays on {stored}, not on disk."
@@ -106,6 +131,15 @@ impl Plan {
             });
         }
         let stored: Vec<Place> = spots.iter().map(|spot| spot.stored).collect();
+        let device_map = job.names.device_map(&stored);
+        let loaded_names = LoadedNames::new(description);
+        let transformers_map =
+            Some(loaded_names.device_map(&device_map)).filter(|map| *map != device_map);
+        if let (Some(Engine::Transformers), Some(doubt)) = (options.engine, loaded_names.doubt) {
+            notes.push(format!(
+                "The loaded model's names cannot be known, so check the keys against `named_modules()`: {doubt}."
+            ));
+        }
         Ok(Self {
             fingerprint: match description.assumed {
                 true => description.checkpoint_fingerprint(),
@@ -115,12 +149,17 @@ impl Plan {
             strategy: options.strategy,
             workload: options.effective_workload(),
             profiled: options.profile.is_some(),
-            device_map: Object(job.names.device_map(&stored)),
-            devices: account(search, &options.budgets, spots),
+            device_map: Object(device_map),
+            transformers_map: transformers_map.map(Object),
+            devices: account(search, budgets, spots),
             units,
             notes,
             parts: Self::of_parts(options, spots)?,
         })
+    }
+
+    pub(crate) fn workload(&self) -> Option<Workload> {
+        self.workload
     }
 
     /// Every unit, in execution order.

@@ -1,12 +1,10 @@
 //! The share of each model in a plan for several.
 
-use std::collections::BTreeMap;
-
 use super::Plan;
 use crate::error::{Result, refuse};
-use crate::planner::Job;
+use crate::job::Job;
 use crate::search::Spot;
-use crate::{DeviceMap, Place, Planner};
+use crate::{DeviceMap, Planner};
 
 impl Plan {
     /// The plan of one of the models that were planned [together](crate::Description::together), for its loader to replay.
@@ -31,36 +29,11 @@ impl Plan {
             let demand = job.demand(options.effective_workload())?;
             let own;
             (own, spots) = spots.split_at(description.units.len());
-            parts.push((name.clone(), Self::new(&job, &job.search(&demand), own)?));
+            parts.push((
+                name.clone(),
+                Self::new(&job, &job.search(&demand), &options.budgets, own)?,
+            ));
         }
         Ok(parts)
-    }
-
-    /// The search gives a device one room for offloaded weights, but each model has its own. So this plans again with
-    /// less, until what is held back covers the others.
-    pub(crate) fn with_room_for_each_part(options: &Planner) -> Result<Self> {
-        let mut held_back = BTreeMap::<Place, u64>::new();
-        loop {
-            let mut lower = options.clone();
-            for (&place, &bytes) in &held_back {
-                if let Some(budget) = options.budgets.get(place) {
-                    lower.budgets = lower.budgets.with(place, budget.saturating_sub(bytes));
-                }
-            }
-            let (mut plan, mut is_covered) = (lower.search()?, true);
-            for usage in plan.devices.iter_mut().filter(|_| !plan.parts.is_empty()) {
-                let own = |(_, part): &(_, Self)| Some(part.device(usage.device)?.slots);
-                let all: u64 = plan.parts.iter().filter_map(own).sum();
-                let held = held_back.entry(usage.device).or_default();
-                is_covered &= all <= usage.slots + *held;
-                *held = all.saturating_sub(usage.slots).max(*held);
-                usage.slots = all;
-                usage.add_up();
-                usage.budget = options.budgets.get(usage.device).unwrap_or(usage.peak);
-            }
-            if is_covered {
-                return Ok(plan);
-            }
-        }
     }
 }

@@ -1,8 +1,10 @@
 //! Checks a stored plan against today's model and devices.
 
+use std::collections::BTreeSet;
+
 use super::Plan;
 use crate::error::{PlanError, Result, refuse};
-use crate::planner::Job;
+use crate::job::Job;
 use crate::search::Spot;
 use crate::{Bytes, DeviceMap, MaxMemory, Place, Planner, Usage};
 
@@ -38,7 +40,10 @@ impl Plan {
             }
         }
         let mut options = Planner::new(description, budgets).strategy(self.strategy);
-        let plan = if self.assumed && !description.assumed {
+        // Another release may have assumed another order.
+        let names = description.units.iter().map(|unit| &unit.name);
+        let same_units = description.assumed && names.eq(self.units.iter().map(|unit| &unit.name));
+        let plan = if self.assumed && !same_units {
             let pin = |map: DeviceMap, (key, place)| map.pin(key, place);
             options.map = self.device_map().fold(DeviceMap::new(), pin);
             options.workload = planner.workload.or(self.workload);
@@ -98,9 +103,11 @@ impl Plan {
             return Err(edited());
         }
         let demand = job.demand(None)?;
-        let fresh = Self::new(&job, &job.search(&demand), &spots)?;
+        let fresh = Self::new(&job, &job.search(&demand), &options.budgets, &spots)?;
         let listed = |usage: &Usage| self.device(usage.device).is_some();
-        if fresh.device_map != self.device_map
+        // A tool that rewrites JSON may have sorted the keys.
+        let sorted = |plan: &Self| plan.device_map.0.iter().cloned().collect::<BTreeSet<_>>();
+        if sorted(&fresh) != sorted(self)
             || fresh.units != self.units
             || !fresh.devices.iter().all(listed)
         {
@@ -129,7 +136,7 @@ impl Plan {
             );
         }
         for (then, now) in self.units.iter().zip(units) {
-            let bytes = now.weights().map(|weight| weight.bytes).sum();
+            let bytes = now.weight_bytes();
             if then.name != now.name {
                 return format!("`{}` is where `{}` was", now.name, then.name);
             } else if then.weights != bytes {

@@ -24,11 +24,15 @@ impl Load {
 }
 
 /// A GPU, with the load that is pinned to it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Bin {
     pub ordinal: usize,
     pub budget: u64,
     pub pinned: Load,
+    /// The items that it may take.
+    pub items: Range<usize>,
+    /// How full it may get.
+    pub limit: Share,
 }
 
 /// Bytes charged once to each GPU that has any of their holders.
@@ -87,6 +91,9 @@ impl Chain {
 
     /// How full `bin` is with `run` on it. A longer run never has a smaller share.
     pub fn share(&self, bin: &Bin, run: Range<usize>) -> Share {
+        if !run.is_empty() && (run.start < bin.items.start || run.end > bin.items.end) {
+            return Share::INFINITE;
+        }
         let mut load = bin.pinned;
         let (mut left, mut right) = (run.start + self.len(), run.end + self.len());
         while left < right {
@@ -106,10 +113,14 @@ impl Chain {
             }
         }
         let peak = load.steady + load.transient + load.slots;
-        if self.balance_slots || peak > bin.budget {
-            Share::of(peak, bin.budget)
+        let share = match self.balance_slots || peak > bin.budget {
+            true => Share::of(peak, bin.budget),
+            false => Share::of(peak - load.slots, bin.budget),
+        };
+        if share > bin.limit {
+            Share::INFINITE
         } else {
-            Share::of(peak - load.slots, bin.budget)
+            share
         }
     }
 }

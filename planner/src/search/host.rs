@@ -1,7 +1,7 @@
 //! Divides the weights that are off the GPUs between host memory and the disk.
 
 use super::{Mode, Search, Spot, slot_sizes};
-use crate::usage::account;
+use crate::usage::plain_account;
 use crate::{MaxMemory, Place};
 
 /// Stands for the GPU that is chosen later.
@@ -31,7 +31,7 @@ impl Search<'_> {
         let free = |&unit: &usize| modes[unit] != Mode::Resident && self.pins[unit].is_none();
         let spilled: Vec<usize> = (0..modes.len()).filter(free).collect();
         let peaks = |spots: &[Spot]| {
-            let devices = account(self, budgets, spots);
+            let devices = plain_account(self, budgets, spots);
             let peak = |place| {
                 devices
                     .iter()

@@ -1,20 +1,27 @@
 //! Finds a placement.
 //!
 //! Three questions are answered from the outside in: which units leave the GPUs ([`spill`]), where
-//! on the host they are kept ([`host`]), and which GPU executes the others ([`layout`], on the
+//! on the host they are kept ([`host`]), and which GPU executes the others ([`assign`], on the
 //! exact cuts of [`partition`]).
 
+mod assign;
 mod chain;
 mod host;
 mod layout;
 mod partition;
 mod spill;
+mod turns;
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 use crate::demand::Demand;
 use crate::model::Model;
-use crate::{MaxMemory, Place, Strategy, Ties};
+use crate::usage::{account, plain_account};
+use crate::{Engine, MaxMemory, Place, Strategy, Ties};
 
 /// Where a unit's weights are kept, and the device that runs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +40,7 @@ impl Spot {
 }
 
 /// How a unit runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Mode {
     /// On the GPU that stores it.
     Resident,
@@ -42,6 +49,13 @@ enum Mode {
     /// On the CPU.
     Host,
 }
+
+/// Whether the GPUs could take what was asked of them, for searches that differ only in the host's budgets.
+#[derive(Default)]
+pub(crate) struct Memo(RefCell<HashMap<Question, bool>>);
+
+/// The budget of each GPU, and the mode of each unit.
+type Question = (Vec<(usize, u64)>, Vec<Mode>);
 
 /// Everything that a placement depends on, but for the budgets.
 #[derive(Clone, Copy)]
@@ -57,18 +71,64 @@ pub(crate) struct Search<'a> {
     pub weights_only: bool,
     pub compute_on_cpu: bool,
     pub training: bool,
+    pub engine: Option<Engine>,
+    pub memo: Option<&'a Memo>,
 }
 
 impl Search<'_> {
     /// The best placement, if any fits.
+    ///
+    /// The cuts give a device one room for offloaded weights, and some plans need [more](account). So this searches
+    /// again with less, until what is held back covers that.
     pub fn run(&self, budgets: &MaxMemory) -> Option<Vec<Spot>> {
-        let (modes, spots) = self.choose_modes(budgets)?;
-        Some(self.assign_gpus(budgets, &modes, spots))
+        let mut held_back = BTreeMap::<Place, u64>::new();
+        let mut lower = self.usable(budgets);
+        loop {
+            let (modes, spots) = self.choose_modes(&lower)?;
+            let spots = self.assign_gpus(&lower, &modes, spots);
+            if !self.needs_more_room(&modes) {
+                return Some(spots);
+            }
+            let devices = account(self, budgets, &spots).into_iter();
+            let mut over = devices
+                .zip(plain_account(self, budgets, &spots))
+                .filter(|(it, _)| it.excess() > 0)
+                .peekable();
+            if over.peek().is_none() {
+                return Some(spots);
+            }
+            for (usage, plain) in over {
+                let held = held_back.entry(usage.device).or_default();
+                if *held >= usage.budget {
+                    return None;
+                }
+                *held = (usage.peak - plain.peak).max(*held + usage.excess());
+                lower = lower.with(usage.device, usage.budget.saturating_sub(*held));
+            }
+        }
     }
 
     /// Whether [`run`](Self::run) would succeed.
     pub fn fits(&self, budgets: &MaxMemory) -> bool {
-        self.choose_modes(budgets).is_some()
+        self.executes(budgets).is_some()
+    }
+
+    /// If [`run`](Self::run) would succeed, the kind of device that runs each unit. Which GPU it is is not settled.
+    pub fn executes(&self, budgets: &MaxMemory) -> Option<Vec<Place>> {
+        let (modes, mut spots) = self.choose_modes(&self.usable(budgets))?;
+        if self.needs_more_room(&modes) {
+            spots = self.run(budgets)?;
+        }
+        Some(spots.iter().map(|spot| spot.executes).collect())
+    }
+
+    fn needs_more_room(&self, modes: &[Mode]) -> bool {
+        (self.engine == Some(Engine::Transformers) || !self.model.description.parts.is_empty())
+            && modes.iter().any(|&mode| mode != Mode::Resident)
+    }
+
+    fn usable(&self, budgets: &MaxMemory) -> MaxMemory {
+        budgets.only(|place| self.engine.is_none_or(|engine| engine.uses(place)))
     }
 
     /// The placement that offloads only pinned units and overfills the devices least.

@@ -10,8 +10,8 @@ use super::chain::{Bin, Chain, Share};
 use super::least;
 
 /// Fills each GPU in turn up to `cap`. `None` if items are left over.
-pub(super) fn fill(chain: &Chain, bins: &[Bin], start: usize, cap: Share) -> Option<Vec<usize>> {
-    let mut cuts = vec![start];
+pub(super) fn fill(chain: &Chain, bins: &[Bin], cap: Share) -> Option<Vec<usize>> {
+    let mut cuts = vec![0];
     for bin in bins {
         let from = cuts[cuts.len() - 1];
         let over = least(from as u64..chain.len() as u64 + 1, |end| {
@@ -23,35 +23,42 @@ pub(super) fn fill(chain: &Chain, bins: &[Bin], start: usize, cap: Share) -> Opt
 }
 
 /// The earliest that each boundary can be if no GPU after it exceeds `cap`.
-fn earliest(chain: &Chain, bins: &[Bin], start: usize, cap: Share) -> Vec<usize> {
+fn earliest(chain: &Chain, bins: &[Bin], cap: Share) -> Vec<usize> {
     let mut cuts = vec![chain.len(); bins.len() + 1];
     for (g, bin) in bins.iter().enumerate().rev() {
         let end = cuts[g + 1];
         let within = |from| chain.share(bin, from as usize..end) <= cap;
-        cuts[g] = least(start as u64..end as u64, within) as usize;
+        cuts[g] = least(0..end as u64, within) as usize;
     }
     cuts
 }
 
-/// Gives the first GPU as little as lets the others fit, and balances those.
-pub(super) fn spare_first(chain: &Chain, bins: &[Bin]) -> Vec<usize> {
-    let start = earliest(chain, bins, 0, Share::FULL)[1];
-    let mut cuts = vec![0];
-    cuts.extend(balance(chain, &bins[1..], start));
-    cuts
+/// Gives the GPU at `turn` as little as lets the others fit, and balances those.
+pub(super) fn spare(chain: &Chain, bins: &[Bin], turn: usize) -> Vec<usize> {
+    let mut bins = bins.to_vec();
+    if turn == 0 {
+        bins[0].items.end = earliest(chain, &bins, Share::FULL)[1];
+    } else {
+        let limit = least(0..Share::FULL.0, |bits| {
+            bins[turn].limit = Share(bits);
+            fill(chain, &bins, Share::FULL).is_some()
+        });
+        bins[turn].limit = Share(limit);
+    }
+    balance(chain, &bins)
 }
 
 /// Minimises the fullest GPU's share, then the second fullest, and so on.
-pub(super) fn balance(chain: &Chain, bins: &[Bin], start: usize) -> Vec<usize> {
-    let feasible = |bits| fill(chain, bins, start, Share(bits)).is_some();
+pub(super) fn balance(chain: &Chain, bins: &[Bin]) -> Vec<usize> {
+    let feasible = |bits| fill(chain, bins, Share(bits)).is_some();
     let cap = Share(least(0..Share::INFINITE.0, feasible));
-    let Some(latest) = fill(chain, bins, start, cap) else {
-        return vec![start];
+    let Some(latest) = fill(chain, bins, cap) else {
+        return vec![0];
     };
     let mut search = Balance {
         chain,
         bins,
-        earliest: earliest(chain, bins, start, cap),
+        earliest: earliest(chain, bins, cap),
         latest,
         known: HashMap::new(),
     };

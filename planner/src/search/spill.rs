@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use super::chain::Load;
 use super::{Mode, Search, Spot, least, slot_sizes};
-use crate::{MaxMemory, Place};
+use crate::bare::is_token_table;
+use crate::{Engine, MaxMemory, Place};
 
 /// Units that leave the GPUs together, because glue or a tied weight joins them.
 struct Cluster {
@@ -64,12 +65,25 @@ impl Search<'_> {
     pub(super) fn pinned_modes(&self, on_cpu: bool) -> Vec<Mode> {
         let model = self.model;
         let mut modes = vec![Mode::Resident; model.len()];
+        let units = &model.description.units;
+        // A lookup reads a few rows, so its table is not worth more room on a GPU than the other units take.
+        let is_table =
+            |unit: usize| self.pins[unit] == Some(Place::Cpu) && is_token_table(&units[unit]);
+        let is_off = |unit: &usize| matches!(self.pins[*unit], Some(Place::Cpu | Place::Disk));
+        let others = (0..model.len())
+            .filter(is_off)
+            .filter(|&unit| !is_table(unit));
+        let room = others
+            .map(|unit| model.own[unit].weights)
+            .max()
+            .unwrap_or(0);
+        let streams = |unit: usize| model.streamable[unit] && model.own[unit].weights <= room;
         for run in &model.runs {
-            if !matches!(self.pins[run.start], Some(Place::Cpu | Place::Disk)) {
+            if !is_off(&run.start) {
                 continue;
             }
-            let weightless = |unit: usize| model.description.units[unit].weights().count() == 0;
-            let streams = !on_cpu && run.clone().all(|u| model.streamable[u] || weightless(u));
+            let weightless = |unit: usize| units[unit].weights().count() == 0;
+            let streams = !on_cpu && run.clone().all(|u| streams(u) || weightless(u));
             let mode = if streams { Mode::Streamed } else { Mode::Host };
             self.set(&mut modes, run.clone(), mode);
         }
@@ -155,8 +169,14 @@ impl Search<'_> {
         const SECOND_CHANCES: usize = 16;
         let room = budgets.gpus().map(|(_, b)| b - self.headroom_of(b)).max()?;
         let mut queue = clusters.to_vec();
-        queue.reverse();
-        queue.sort_by_key(|cluster| cluster.alone <= room);
+        // llama.cpp can leave only its first layers on the CPU.
+        let in_order = self.engine == Some(Engine::LlamaCpp);
+        if in_order {
+            queue.sort_by_key(|cluster| cluster.units.last());
+        } else {
+            queue.reverse();
+            queue.sort_by_key(|cluster| cluster.alone <= room);
+        }
         let with_first = |count: usize| {
             let mut modes = modes.clone();
             let units = queue[..count].iter().flat_map(|c| c.units.iter().copied());
@@ -169,6 +189,9 @@ impl Search<'_> {
         let fits = |count| self.gpus_fit(budgets, &with_first(count as usize));
         let count = least(0..queue.len() as u64, fits) as usize;
         let mut modes = with_first(count);
+        if in_order {
+            return Some(modes);
+        }
 
         // The last unit to leave may have made room for one that left before it.
         let mut gone = queue[..count].to_vec();

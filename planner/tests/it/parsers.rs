@@ -30,7 +30,7 @@ fn unclear_sizes_are_refused_with_the_cause() {
     for (text, cause) in [
         ("24", "has no unit"),
         ("-1GB", "is negative"),
-        ("24G", "unknown unit `G`"),
+        ("24Q", "unknown unit `Q`"),
         ("GiB", "not a size"),
         ("", "not a size"),
         ("1.2.3GB", "not a size"),

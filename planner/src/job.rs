@@ -1,0 +1,174 @@
+//! The steps from a planner's options to a plan.
+
+use crate::demand::Demand;
+use crate::error::{Result, refuse};
+use crate::estimate::Habits;
+use crate::map::{Pins, completed};
+use crate::model::Model;
+use crate::names::Names;
+use crate::search::{Search, least};
+use crate::{Description, Engine, MaxMemory, Place, Plan, Planner, Ties, Workload};
+
+/// A planner's inputs, checked and indexed.
+pub(crate) struct Job<'a> {
+    pub options: &'a Planner<'a>,
+    pub model: Model<'a>,
+    pub names: Names<'a>,
+    pub pins: Pins,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(options: &'a Planner<'a>) -> Result<Self> {
+        if !(0.0..1.0).contains(&options.headroom) {
+            refuse!(
+                "a headroom of {} is not a share of a budget; use 0 to below 1",
+                options.headroom
+            );
+        }
+        if let Some(engine) = options.engine {
+            engine.check_model(options.description)?;
+        }
+        let model = Model::new(options.description, options.engine)?;
+        let names = Names::new(options.description);
+        let mut pins = Pins::new(&options.map, &model, &names)?;
+        for (unit, required) in required_pins(options).into_iter().enumerate() {
+            pins.places[unit] = required.or(pins.places[unit]);
+        }
+        for (unit, &pin) in pins.places.iter().enumerate() {
+            if let Some(gpu @ Place::Gpu(_)) = pin.filter(|&pin| options.budgets.get(pin).is_none())
+            {
+                let gpus: Vec<_> = options
+                    .budgets
+                    .gpus()
+                    .map(|(gpu, _)| gpu.to_string())
+                    .collect();
+                let gpus = match gpus.is_empty() {
+                    true => "there is no GPU".to_owned(),
+                    false => format!("the GPUs are {}", gpus.join(", ")),
+                };
+                refuse!(
+                    "the device map puts `{}` on {gpu}, but {gpus}",
+                    model.name(unit)
+                );
+            }
+        }
+        Ok(Self {
+            options,
+            model,
+            names,
+            pins,
+        })
+    }
+
+    pub fn demand(&self, workload: Option<Workload>) -> Result<Demand> {
+        let options = self.options;
+        let habits = |model: &Description| {
+            let is_frugal = !options.full_cache && (model.assumed || options.engine.is_some());
+            let habits = Habits {
+                trims_windows: is_frugal,
+                compresses: is_frugal,
+                tokens_per_call: None,
+            };
+            options
+                .engine
+                .map_or(habits, |engine| engine.habits(habits))
+        };
+        Demand::new(&self.model, workload, options.profile.as_ref(), habits)
+    }
+
+    pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {
+        let options = self.options;
+        let workload = options.effective_workload();
+        let headroom = options.headroom;
+        Search {
+            model: &self.model,
+            demand,
+            pins: &self.pins.places,
+            strategy: options.strategy,
+            ties: options.engine.map_or(options.ties, Engine::ties),
+            headroom,
+            weights_only: workload.is_none() && headroom == 0.0,
+            compute_on_cpu: options.compute_on_cpu || options.engine == Some(Engine::LlamaCpp),
+            engine: options.engine,
+            memo: None,
+            training: workload.is_some_and(|w| w.is_training()) || self.model.has_trainable(),
+        }
+    }
+
+    /// The best plan, or `None` if none fits.
+    pub fn plan(&self, search: &Search, budgets: &MaxMemory) -> Result<Option<Plan>> {
+        let may_part_ties =
+            search.ties != Ties::OneCopy || self.model.tied_to == self.model.bound_to;
+        let is_pipeline = search.engine.is_some_and(Engine::is_pipeline);
+        let completed =
+            completed(search.pins, &self.model, budgets).filter(|_| may_part_ties && !is_pipeline);
+        let spots = completed.and_then(|pins| {
+            Search {
+                pins: &pins,
+                ..*search
+            }
+            .run(budgets)
+        });
+        let Some(spots) = spots.or_else(|| search.run(budgets)) else {
+            return Ok(None);
+        };
+        let plan = Plan::new(self, search, budgets, &spots)?;
+        if let Some(engine) = search.engine {
+            engine.check_plan(&plan)?;
+        }
+        Ok(Some(plan))
+    }
+
+    pub fn largest_batch(&self) -> Result<usize> {
+        self.largest("batch", None, |workload, batch| {
+            workload.resized(batch, workload.length)
+        })
+    }
+
+    pub fn longest_context(&self) -> Result<usize> {
+        let limit = self.model.description.context_limit();
+        self.largest("context", limit, |workload, length| {
+            workload.resized(workload.batch, length)
+        })
+    }
+
+    /// The largest size to which `resize` can take the workload with the model still fitting.
+    fn largest(
+        &self,
+        what: &str,
+        limit: Option<usize>,
+        resize: impl Fn(Workload, usize) -> Workload,
+    ) -> Result<usize> {
+        /// What still fits at this size is taken to have no bound.
+        const ENDLESS: usize = 1 << 30;
+        let Some(workload) = self.options.effective_workload() else {
+            refuse!("the largest batch and the longest context depend on a workload; give one");
+        };
+        self.demand(Some(workload))?;
+        let overflows = |size| {
+            let demand = self.demand(Some(resize(workload, size as usize)));
+            !demand.is_ok_and(|demand| self.search(&demand).fits(&self.options.budgets))
+        };
+        let most = limit.unwrap_or(ENDLESS).min(ENDLESS) as u64;
+        match least(1..most + 1, overflows) as usize - 1 {
+            ENDLESS => refuse!(
+                "nothing in these budgets limits the {what}; plan for the size that you need"
+            ),
+            size => Ok(size),
+        }
+    }
+}
+
+/// Where the engine puts each unit whatever a device map says.
+pub(crate) fn required_pins(options: &Planner) -> Vec<Option<Place>> {
+    let on_cpu = options
+        .engine
+        .map(|engine| engine.on_cpu(options.description));
+    let mut pins: Vec<_> = on_cpu
+        .into_iter()
+        .flatten()
+        .map(|it| it.then_some(Place::Cpu))
+        .collect();
+    pins.resize(options.description.units.len(), None);
+    pins
+}
