@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ import transformers
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.models.auto import modeling_auto as auto
 
-IRREGULAR = Path(__file__).resolve().parent.parent / "planner/src/loaded_names/irregular.txt"
+IRREGULAR = (
+    Path(__file__).resolve().parent.parent / "planner/src/loaded_names/irregular.txt"
+)
 LENGTH = 8192
 CLASSES = {
     **auto.MODEL_MAPPING_NAMES,
@@ -39,17 +42,29 @@ def build(model_type: str) -> Any:
     name = names if isinstance(names, str) else names[0]
     config = transformers.CONFIG_MAPPING[model_type](architectures=[name])
     with torch.device("meta"):
-        return getattr(transformers, name)._from_config(config, dtype=torch.bfloat16).eval()
+        return (
+            getattr(transformers, name)
+            ._from_config(config, dtype=torch.bfloat16)
+            .eval()
+        )
 
 
 def save(model: Any, folder: Path) -> None:
     """What `save_pretrained` would write, with weights that take no disk."""
     unsaved = {*model.all_tied_weights_keys, *(model._keys_to_ignore_on_save or [])}
-    tensors = {name: tensor for name, tensor in model.state_dict().items() if name not in unsaved}
+    tensors = {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if name not in unsaved
+    }
     header, end = {}, 0
     for name, tensor in revert_weight_conversion(model, tensors).items():
         start, end = end, end + 2 * tensor.numel()
-        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": [start, end]}
+        header[name] = {
+            "dtype": "BF16",
+            "shape": list(tensor.shape),
+            "data_offsets": [start, end],
+        }
     text = json.dumps(header).encode()
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
@@ -58,7 +73,12 @@ def save(model: Any, folder: Path) -> None:
 
 
 def plan(command: str, folder: Path, *flags: str) -> tuple[Any, str]:
-    run = subprocess.run([command, "plan", str(folder), *flags], capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [command, "plan", str(folder), *flags],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     return json.loads(run.stdout), run.stderr
 
 
@@ -68,7 +88,11 @@ def tensor_bytes(value: Any, seen: set[int]) -> int:
         return 0
     seen.add(id(value))
     if isinstance(value, torch.Tensor):
-        return int(value.numel() * value.element_size()) if value.is_floating_point() else 0
+        return (
+            int(value.numel() * value.element_size())
+            if value.is_floating_point()
+            else 0
+        )
     if isinstance(value, (list, tuple)):
         return sum(tensor_bytes(item, seen) for item in value)
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
@@ -80,7 +104,9 @@ def run(model: Any, length: int) -> tuple[int, list[str]]:
     order: list[str] = []
     for name, module in model.named_modules():
         if next(module.parameters(recurse=False), None) is not None:
-            module.register_forward_pre_hook(lambda _module, _args, name=name: order.append(name))
+            module.register_forward_pre_hook(
+                lambda _module, _args, name=name: order.append(name)
+            )
     ids = torch.zeros((1, length), dtype=torch.long, device="meta")
     extra = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
     with torch.no_grad():
@@ -92,22 +118,45 @@ def run(model: Any, length: int) -> tuple[int, list[str]]:
 def check_names(command: str, folder: Path, model: Any) -> tuple[str | None, bool]:
     """What is wrong, and whether the plan warned."""
     keys, remarks = plan(command, folder, "--gpus=4x1000TiB", "--format=transformers")
-    bare = [name for name in model.state_dict() if not any(f"{name}.".startswith(f"{key}.") for key in keys)]
-    return f"{len(bare)} tensors have no device, such as {bare[0]}" if bare else None, "cannot be known" in remarks
+    bare = [
+        name
+        for name in model.state_dict()
+        if not any(f"{name}.".startswith(f"{key}.") for key in keys)
+    ]
+    return (
+        f"{len(bare)} tensors have no device, such as {bare[0]}" if bare else None,
+        "cannot be known" in remarks,
+    )
 
 
-def check_run(command: str, folder: Path, model: Any) -> list[tuple[str, str | None, bool]]:
-    length = min(LENGTH, getattr(model.config.get_text_config(), "max_position_embeddings", None) or LENGTH)
+def check_run(
+    command: str, folder: Path, model: Any
+) -> list[tuple[str, str | None, bool]]:
+    length = min(
+        LENGTH,
+        getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        or LENGTH,
+    )
     true, order = run(model, length)
-    found, _ = plan(command, folder, "--gpus=1000TiB", f"--length={length}", "--format=json")
+    found, _ = plan(
+        command, folder, "--gpus=1000TiB", f"--length={length}", "--format=json"
+    )
     got = sum(device.get("retained", 0) for device in found["devices"])
     cache = None if 0.99 * true <= got <= 1.1 * true else f"{got} bytes for {true}"
     is_safe = got > true and any("cannot tell" in note for note in found["notes"])
 
     keys, _ = plan(command, folder, "--gpus=4x1000TiB", "--format=transformers")
-    visits = [keys[key] for name in order for key in keys if f"{name}.".startswith(f"{key}.")]
-    changes, claimed = (sum(a != b for a, b in zip(path, path[1:])) for path in (visits, list(keys.values())))
-    detour = None if changes <= claimed else f"{changes} changes of device, and the map shows {claimed}"
+    visits = [
+        keys[key] for name in order for key in keys if f"{name}.".startswith(f"{key}.")
+    ]
+    changes, claimed = (
+        sum(a != b for a, b in pairwise(path)) for path in (visits, list(keys.values()))
+    )
+    detour = (
+        None
+        if changes <= claimed
+        else f"{changes} changes of device, and the map shows {claimed}"
+    )
     return [("cache", cache, is_safe), ("order", detour, False)]
 
 
@@ -115,7 +164,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("types", nargs="*")
     parser.add_argument("--command", required=True, help="a built cargo-shard-lint")
-    parser.add_argument("--names-only", action="store_true", help="do not run the models")
+    parser.add_argument(
+        "--names-only", action="store_true", help="do not run the models"
+    )
     parser.add_argument("--irregular", action="store_true")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
@@ -127,11 +178,14 @@ def main() -> int:
             try:
                 model = build(model_type)
                 save(model, folder)
-                results = [] if args.names_only else check_run(args.command, folder, model)
+                results = (
+                    [] if args.names_only else check_run(args.command, folder, model)
+                )
             except subprocess.CalledProcessError:
                 raise
             except Exception as error:  # noqa: BLE001 - many defaults do not build, or do not run without data
                 print(f"{model_type}: not tried: {str(error)[:80]!r}", flush=True)
+                irregular.append(model_type)
                 continue
             problem, warned = check_names(args.command, folder, model)
         results.append(("names", problem, warned))
@@ -140,8 +194,13 @@ def main() -> int:
         failed += any(problem and not told for _, problem, told in results)
         for check, problem, told in results:
             if problem:
-                print(f"{model_type} {check}: {problem}{' (the plan says so)' * told}", flush=True)
-    print(f"{tried - failed} of {tried} architectures are right, or say that they cannot tell")
+                print(
+                    f"{model_type} {check}: {problem}{' (the plan says so)' * told}",
+                    flush=True,
+                )
+    print(
+        f"{tried - failed} of {tried} architectures are right, or say that they cannot tell"
+    )
     if args.irregular:
         IRREGULAR.write_text("".join(f"{model_type}\n" for model_type in irregular))
     return int(failed > 0)

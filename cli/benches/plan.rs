@@ -13,6 +13,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
+use shardable_planner::{Description, MaxMemory, Planner, TensorKind, TensorSpec, Unit};
 use tempfile::TempDir;
 
 /// A checkpoint of 100,000 tensors of 8 MiB, in this many layers.
@@ -59,7 +60,33 @@ fn report(work: &str, checkpoint: &Path, budgets: &str) {
         .print(work, "only parsing the header with serde_json");
 }
 
+/// The advice for 2,000 layers with 50 tied weights that do not fit on 64 GPUs, of unequal sizes and of equal ones.
+fn advice() {
+    let layer = |n: usize| {
+        let weight = |key, bytes| TensorSpec::new(key, bytes, &[1], TensorKind::Weight);
+        let tied = n
+            .is_multiple_of(20)
+            .then(|| weight(format!("tied.{}", n / 20 % 50), 64 << 20));
+        let own = weight(format!("layers.{n}.weight"), (512 + n as u64 % 7) << 20);
+        Unit::new(
+            format!("layers.{n}"),
+            tied.into_iter().chain([own]).collect(),
+        )
+    };
+    let model = Description::new((0..2000).map(layer).collect());
+    let refuse = |step: u64| {
+        let size = |gpu| (8 << 30) + gpu as u64 * step;
+        let budgets = (0..64).fold(MaxMemory::new(), |all, gpu| all.gpu(gpu, size(gpu)));
+        Planner::new(&model, budgets).plan().unwrap_err()
+    };
+    timing::compare(5, || refuse(100 << 20), || refuse(0)).print(
+        "Advice for 64 unequal GPUs and 50 tied weights",
+        "the same for equal GPUs",
+    );
+}
+
 fn main() {
+    advice();
     let llama = sparse::sparse_checkpoint("llama-3.1-405b");
     report(
         "`plan` of Llama 3.1 405B on 16 GPUs",

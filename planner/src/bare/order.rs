@@ -78,8 +78,7 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
 /// Among modules of one stage, positions are added to what the others made, and blocks that treat two streams as one
 /// follow those that treat them apart.
 fn is_late(part: &str) -> bool {
-    part == "wpe"
-        || part.starts_with("single")
+    part.starts_with("single")
         || part
             .split('_')
             .any(|word| word == "pos" || word.starts_with("position"))

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::order::{Stage, stage};
-use crate::config::{flag, number};
+use super::order::{Stage, is_tower, stage};
+use crate::config::{class, class_generates, flag, number};
 use crate::names::is_under;
 use crate::{Description, TensorSpec, Unit};
 
@@ -49,6 +49,7 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
 
     let stores_head = outside_stacks().any(|t| {
         is_in(t, Stage::Head)
+            && !t.key.split('.').any(is_tower)
             && t.shape.len() == 2
             && t.shape.contains(&embedding.shape[0])
             && !t.key.contains("bias")
@@ -71,12 +72,13 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
 
 /// Whether the model predicts tokens through its embedding. transformers ties by default.
 fn ties_head(config: &Value) -> bool {
-    const HEADS: [&str; 4] = ["CausalLM", "MaskedLM", "LMHead", "ConditionalGeneration"];
     // The head belongs to the outer model, so its setting comes first.
     let tied =
         (config["tie_word_embeddings"].as_bool()).or(flag(Some(config), "tie_word_embeddings"));
-    match config["architectures"][0].as_str() {
-        Some(class) => tied != Some(false) && HEADS.iter().any(|head| class.contains(head)),
+    match class(Some(config)) {
+        Some(class) => {
+            tied != Some(false) && (class_generates(Some(config)) || class.contains("MaskedLM"))
+        }
         None => tied == Some(true),
     }
 }

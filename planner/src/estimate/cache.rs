@@ -44,10 +44,14 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
         .map(|unit| group(unit))
         .filter(decodes)
         .collect();
-    // Some decoders are named as encoders.
-    let heaviest = description.main_stack().filter(|_| generates);
+    // Some decoders are named as encoders. A stack that is named for sound or images, with no language model beside
+    // it, is one itself.
     let has_decoder = groups.iter().any(|group| group.contains("decoder"));
-    let heaviest = heaviest.filter(|stack| !has_decoder && !stack.split('.').any(is_tower));
+    let is_decoder = |stack: &&str| match stack.split('.').any(is_tower) {
+        true => groups.is_empty() && !stack.contains("encoder"),
+        false => generates && !has_decoder,
+    };
+    let heaviest = description.main_stack().filter(is_decoder);
     groups.into_iter().chain(heaviest).collect()
 }
 

@@ -9,9 +9,18 @@ use crate::config::{class, class_generates};
 use crate::names::is_under;
 use crate::{Description, Place, Unit};
 
-/// The model types whose modules transformers 5.27 renames or adds to in ways of their own.
+/// The model types of transformers 5.27 for which these rules are not enough, or could not be checked.
 /// `scripts/check_architectures.py` finds them.
 const IRREGULAR: &str = include_str!("irregular.txt");
+
+/// The model types that are laid out like renamed ones, and yet keep the names in their files.
+const NOT_RENAMED: [&str; 5] = [
+    "blip-2",
+    "gpt_neox_japanese",
+    "instructblip",
+    "instructblipvideo",
+    "llama4",
+];
 
 #[derive(Default)]
 pub(crate) struct LoadedNames {
@@ -52,6 +61,13 @@ impl LoadedNames {
             names.doubt = Some("they hold only if the model's own code is trusted and used".into());
             return names;
         }
+        let kind = settings["model_type"].as_str().unwrap_or_default();
+        if IRREGULAR.lines().any(|line| line == kind) {
+            names.doubt = Some(format!("transformers may rename the modules of `{kind}`"));
+        }
+        if NOT_RENAMED.contains(&kind) {
+            return names;
+        }
         let keys = || {
             description
                 .units
@@ -87,7 +103,7 @@ impl LoadedNames {
         if has("embed_out") {
             rename("embed_out", "lm_head");
         }
-        if !names.renames.is_empty() {
+        if !names.renames.is_empty() && !has("embed_out") {
             names.renames.push(("lm_head".into(), "lm_head".into()));
         }
         // An image encoder no longer wraps its modules in one more.
@@ -99,13 +115,6 @@ impl LoadedNames {
             names.renames.push(((*module).into(), loaded));
         }
         names.add_unsaved(description, class, &has);
-
-        let is_irregular = |kind: &&str| IRREGULAR.lines().any(|line| line == *kind);
-        if let Some(kind) = settings["model_type"].as_str().filter(is_irregular) {
-            names.doubt = Some(format!(
-                "transformers names the modules of `{kind}` in a way of its own"
-            ));
-        }
         names
     }
 

@@ -33,6 +33,8 @@ fn common_families_come_out_in_execution_order() {
         "time_embedding conv_in down_blocks.0 mid_block.resnets.0 up_blocks.0 conv_norm_out conv_out",
         "conv1 layer1.0 layer2.0 layer10.0 fc",
         "0 2 10",
+        "encoder.conv1 encoder.embed_positions encoder.layers.0 decoder.embed_tokens decoder.embed_positions decoder.layers.0",
+        "x_embedder transformer_blocks.0 single_transformer_blocks.0 norm_out proj_out",
     ] {
         assert_eq!(units(order, None), order);
     }
@@ -76,4 +78,18 @@ fn a_shared_embedding_is_held_by_the_encoder_and_the_decoder() {
         units("shared encoder.block.0 decoder.block.0", None),
         "encoder.embed_tokens encoder.block.0 decoder.embed_tokens decoder.block.0"
     );
+}
+
+#[test]
+fn towers_and_projections_run_between_the_lookup_and_the_layers() {
+    for order in [
+        "model.embed_tokens visual.patch_embed visual.blocks.0.fc model.layers.0.a model.layers.1.a lm_head",
+        "vision_model.layers.0.fc mlp1.0 mlp1.1 language_model.layers.0.a language_model.layers.1.a language_model.layers.2.a",
+        "embed_tokens altup_projections.0 per_layer_projection_norm layers.0.a layers.1.a altup_unembed_projections.0 norm",
+    ] {
+        assert_eq!(
+            units(order, None),
+            order.replace(".a", "").replace(".fc", "")
+        );
+    }
 }

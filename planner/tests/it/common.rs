@@ -134,3 +134,28 @@ pub fn assert_says<T: std::fmt::Debug>(result: Result<T, PlanError>, words: &str
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "`{words}` is not in: {message}");
 }
+
+/// A bare checkpoint in bf16. Each word of `tensors` is `module:ROWSxCOLUMNS`, and `{a-b}` in it is each index in turn.
+pub fn checkpoint(tensors: &str, config: serde_json::Value) -> Description {
+    let mut specs = Vec::new();
+    for word in tensors.split_whitespace() {
+        let (name, shape) = word.split_once(':').unwrap_or((word, "64x64"));
+        let shape: Vec<usize> = shape.split('x').map(|dim| dim.parse().unwrap()).collect();
+        let names: Vec<String> = match name.split(['{', '-', '}']).collect::<Vec<_>>()[..] {
+            [head, from, to, tail] => (from.parse::<u32>().unwrap()..=to.parse().unwrap())
+                .map(|index| format!("{head}{index}{tail}"))
+                .collect(),
+            _ => vec![name.into()],
+        };
+        let bytes = 2 * shape.iter().product::<usize>() as u64;
+        let suffix = if name.ends_with("A_log") {
+            ""
+        } else {
+            ".weight"
+        };
+        specs.extend(names.iter().map(|name| {
+            TensorSpec::new(format!("{name}{suffix}"), bytes, &shape, TensorKind::Weight)
+        }));
+    }
+    Description::from_checkpoint(specs, Some(config).filter(|config| !config.is_null()))
+}

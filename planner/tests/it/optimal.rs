@@ -1,6 +1,6 @@
 //! The planner against brute force, with an account of memory that is written apart from its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -111,6 +111,31 @@ impl Case {
             .filter(fits)
             .collect()
     }
+
+    /// The same for every order of the GPUs in which the `free` ones go by their numbers.
+    fn in_any_order(&self, free: &[usize]) -> Vec<Vec<usize>> {
+        let count = self.budgets.len();
+        let digits = |code: usize| {
+            (0..count)
+                .map(|at| code / count.pow(at as u32) % count)
+                .collect::<Vec<_>>()
+        };
+        let orders = (0..count.pow(count as u32)).map(digits).filter(|order| {
+            (0..count).all(|gpu| order.contains(&gpu))
+                && order.iter().filter(|gpu| free.contains(gpu)).is_sorted()
+        });
+        let in_order = |order: Vec<usize>| {
+            let budgets = order.iter().map(|&gpu| self.budgets[gpu]).collect();
+            let by_turn = Self {
+                budgets,
+                ..self.clone()
+            }
+            .assignments(false)
+            .into_iter();
+            by_turn.map(move |turns| turns.iter().map(|&turn| order[turn]).collect())
+        };
+        orders.flat_map(in_order).collect()
+    }
 }
 
 fn gpus_of(plan: &Plan) -> Vec<usize> {
@@ -159,16 +184,45 @@ proptest! {
     }
 
     #[test]
-    fn the_rest_is_balanced_around_a_pin(case in cases(), pinned in 0..8usize, gpu in 0..4usize) {
-        let (pinned, gpu) = (pinned % case.units.len(), gpu % case.budgets.len());
-        let map = DeviceMap::new().pin(format!("u{pinned}"), Place::Gpu(gpu));
-        let plan = case.plan(gpus(&case.budgets), |p| p.device_map(map.clone()));
-        let possible = case.assignments(false).iter().any(|a| a[pinned] == gpu);
-        prop_assert!(plan.is_some() || !possible);
-        if let Some(plan) = plan {
-            prop_assert_eq!(gpus_of(&plan)[pinned], gpu);
-            prop_assert_eq!(peaks(&plan), case.peaks(&gpus_of(&plan)));
-            prop_assert!(plan.devices().iter().all(|device| device.peak <= device.budget));
+    fn each_strategy_is_exact_around_pins(
+        case in cases(),
+        pins in vec((0..8usize, 0..4usize), 1..=3),
+        strategy in prop::sample::select(vec![Spread::Balanced, Spread::BalancedLow0, Spread::Sequential]),
+    ) {
+        // A map may not part glued units, so the first of each run is the one to be pinned.
+        let start = |unit: usize| (0..=unit % case.units.len()).rfind(|&u| u == 0 || !case.units[u].glued).unwrap();
+        let pins: BTreeMap<_, _> = pins.iter().map(|&(unit, gpu)| (start(unit), gpu % case.budgets.len())).collect();
+        let map = pins.iter().fold(DeviceMap::new(), |map, (unit, &gpu)| map.pin(format!("u{unit}"), Place::Gpu(gpu)));
+        let obeys = |a: &Vec<usize>| pins.iter().all(|(&unit, &gpu)| a[unit] == gpu);
+        let found = case.plan(gpus(&case.budgets), |p| p.ties(Ties::Copied).strategy(strategy).device_map(map.clone()));
+
+        let free = (0..case.budgets.len()).filter(|gpu| !pins.values().any(|pinned| pinned == gpu)).collect::<Vec<_>>();
+        let whole_runs: Vec<_> = case.in_any_order(&free).into_iter().filter(obeys).collect();
+        let Some(plan) = found else {
+            prop_assert!(whole_runs.is_empty());
+            return Ok(());
+        };
+        let got = gpus_of(&plan);
+        prop_assert!(obeys(&got));
+        prop_assert_eq!(peaks(&plan), case.peaks(&got));
+        prop_assert!(plan.devices().iter().all(|device| device.peak <= device.budget));
+
+        let used = |a: &[usize]| a.iter().collect::<BTreeSet<_>>().len();
+        let is_whole = case.score(&got).1 + 1 == used(&got);
+        if strategy == Spread::Sequential {
+            prop_assert!(is_whole || whole_runs.is_empty());
+            if let Some(earliest) = case.assignments(false).into_iter().filter(obeys).min() {
+                prop_assert_eq!(got, earliest);
+            }
+            return Ok(());
+        }
+        let is_spared = strategy == Spread::BalancedLow0;
+        let score = |a: &Vec<usize>| (is_spared.then(|| case.peaks(a)[0]), case.score(a).0);
+        let busy = |a: &Vec<usize>| used(&[&a[..], &[0][..usize::from(is_spared)]].concat());
+        // Only a GPU that would be left with nothing to do excuses a run that is parted, or a worse score.
+        if let Some(best) = whole_runs.iter().map(score).min() {
+            let least_busy = whole_runs.iter().filter(|a| score(a) == best).map(busy).min().unwrap();
+            prop_assert!((is_whole && score(&got) == best) || busy(&got) > least_busy, "{plan}");
         }
     }
 

@@ -54,6 +54,45 @@ fn budgets_have_several_spellings() {
 }
 
 #[test]
+fn budgets_are_read_as_other_tools_print_them() {
+    for text in [
+        "24G,16g",
+        "24Gi\r\n16Gi\r\n",
+        "{0: '24GiB', 1: '16GiB',}",
+        "max_memory = {0:\"24GiB\",  # the larger one\n 1: 17179869184}",
+        "24576 MiB\n16384 MiB\n",
+        "24576 MiB, 16384 MiB",
+        "1, Tesla V100, 16384 MiB\n0, NVIDIA A10, 24576 MiB",
+        "\u{feff}memory.total [MiB]\r\n24576\r\n16384\r\n",
+        "name, memory.total [MiB], memory.free [MiB]\nA, 40960 MiB, 24576 MiB\nB, 16384 MiB, 16384 MiB",
+        "| N/A 31C P0 43W / 400W |  1024MiB / 25600MiB |  0%  Default |\n|---|\n\
+         | N/A 31C P0 43W / 400W |     0MiB / 16384MiB |  0%  Default |\n| 0 N/A 7 C python 1020MiB |",
+    ] {
+        assert_eq!(text.parse(), Ok(gpus(&[24 * GIB, 16 * GIB])), "{text}");
+    }
+    assert_eq!("0,24GiB".parse(), Ok(gpus(&[0, 24 * GIB])));
+}
+
+#[test]
+fn maps_are_read_as_python_prints_them() {
+    use shardable_planner::Place::{Cpu, Gpu};
+    let expected = DeviceMap::new().pin("a", Gpu(1)).pin("1: #b", Cpu);
+    for text in [
+        "{'a': 1, '1: #b': 'cpu',}",
+        "{'a': device(type='cuda', index=1), '1: #b': device(type='cpu')}",
+        "device_map = {\"a\": torch.device('cuda:1'), '1: #b': torch.device(\"cpu\", 0)}\n",
+        "OrderedDict([('a', device(type='cuda', index=1)), ('1: #b', 'cpu')])",
+        "OrderedDict({'a': torch.device(1), '1: #b': 'cpu'})\n",
+    ] {
+        assert_eq!(text.parse().as_ref(), Ok(&expected), "{text}");
+    }
+    assert_eq!(
+        "{0: [0, 1], 1: '2-5'}".parse::<DeviceMap>(),
+        "0=0,1,1=2-5".parse()
+    );
+}
+
+#[test]
 fn bad_budgets_are_refused_with_the_cause() {
     for (text, cause) in [
         ("0=1GB,cuda:0=2GB", "GPU 0 is listed twice"),
@@ -63,6 +102,10 @@ fn bad_budgets_are_refused_with_the_cause() {
         ("mps=1GB", "`mps` is not a device"),
         (r#"{"0": -1}"#, "whole bytes"),
         (" ", "no budget"),
+        ("cpu=0,5TB", "write `cpu=0.5TB`"),
+        ("2x23,5GiB", "write `2x23.5GiB`"),
+        ("0, 24576 MiB, 300 MiB", "keep their header"),
+        ("index, memory.used [MiB]\n0, 3 MiB", "no memory.total"),
     ] {
         assert_says(text.parse::<MaxMemory>(), cause);
     }
@@ -75,7 +118,8 @@ fn bad_maps_are_refused_with_the_cause() {
         (r#"{"head": null}"#, "`null` is not a device"),
         (r#"{"0": "5-2"}"#, "not a range"),
         ("[0, 1]", "expected a JSON object"),
-        ("{'head': 0}", "line 1 column 2"),
+        ("{'head' 0}", "line 1 column 9"),
+        (&"{'a':".repeat(100_000), "nested more than"),
         ("auto", "`auto` is not a device map"),
         ("", "empty"),
     ] {

@@ -1,5 +1,6 @@
 //! `plan`, on the headers of full-size models.
 
+mod exports;
 mod gguf;
 #[path = "../../../../tests/src/gguf_writer.rs"]
 mod gguf_writer;

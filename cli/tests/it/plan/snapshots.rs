@@ -98,3 +98,62 @@ fn bad_deployments_are_named_and_write_nothing() {
     }
     plan(&project, "--check --gpus 8GB").assert_fails(2, "cannot be used with");
 }
+
+#[test]
+fn a_deployment_takes_the_aliases_of_the_command() {
+    let project = sparse_checkpoint("llama-3.1-8b");
+    let aliases = "context = 64\ndtype = \"BFloat16\"\nformat = \"device-map\"\nstrategy = \"balanced-low-0\"\n";
+    list(&project, &(production("2x24G") + aliases));
+    plan(&project, "--update").text();
+    let flags =
+        ". --gpus 2x24GiB --length 64 --dtype bf16 --format transformers --strategy balanced_low_0";
+    let written =
+        fs::read_to_string(project.path().join("snapshots/production.plan.json")).unwrap();
+    assert_eq!(written, plan(&project, flags).text());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_description_is_checked_against_the_program_that_prints_it() {
+    use shardable_planner::{Description, TensorKind, TensorSpec, Unit};
+    let project = TempDir::new().unwrap();
+    let write_code = |layers: usize| {
+        let layer = |n| {
+            Unit::new(
+                format!("l{n}"),
+                vec![TensorSpec::new(
+                    format!("l{n}.w"),
+                    8,
+                    &[2],
+                    TensorKind::Weight,
+                )],
+            )
+        };
+        let description = Description::new((0..layers).map(layer).collect());
+        fs::write(project.path().join("the code"), description.to_json()).unwrap();
+    };
+    let deployment = production("2x1GiB").replace("\".\"", "\"plans/model.json\"");
+    let printed_by = |program| list(&project, &format!("{deployment}described-by = {program}\n"));
+    printed_by("\"cat 'the code'\"");
+    write_code(2);
+    let created = "created    plans/model.json\ncreated    snapshots/production.plan.txt\n";
+    assert_eq!(plan(&project, "--update").text(), created);
+    plan(&project, "--check").text();
+
+    write_code(4);
+    let stale = plan(&project, "--check");
+    stale.assert_fails(1, "not what its program prints");
+    assert!(
+        stale.stdout.contains("changed    plans/model.json") && stale.stdout.contains("\n+  l3 ")
+    );
+    for (program, cause) in [
+        ("[\"false\"]", "`false` failed"),
+        ("\"echo hello\"", "and nothing else"),
+        ("\"./absent\"", "cannot run"),
+    ] {
+        printed_by(program);
+        plan(&project, "--update").assert_fails(2, cause);
+    }
+    list(&project, &deployment);
+    plan(&project, "--check").assert_fails(0, "`described-by`");
+}

@@ -1,0 +1,53 @@
+//! What is printed for other engines.
+
+use super::gguf_writer::write_llama_70b;
+use super::sparse::sparse_checkpoint;
+use super::{column, plan};
+
+#[test]
+fn vllm_is_told_which_gpus_to_use_when_one_is_idle() {
+    let model = sparse_checkpoint("llama-3.1-8b");
+    let idle = plan(&model, ". --gpus 24GiB,1MiB,24GiB --format vllm");
+    idle.assert_fails(0, "CUDA_VISIBLE_DEVICES=0,2 VLLM_PP_LAYER_PARTITION=16,16");
+    idle.assert_fails(0, "would fit on GPU 0 alone");
+    let pinned = plan(
+        &model,
+        ". --gpus 3x24GiB --layers 0=0-9,2=22-31 --format vllm",
+    );
+    assert!(!pinned.stderr.contains("CUDA_VISIBLE_DEVICES"));
+    assert_eq!(pinned.text(), "10,12,10\n");
+}
+
+#[test]
+fn llama_cpp_gets_its_servers_and_its_split() {
+    let folder = tempfile::tempdir().unwrap();
+    write_llama_70b(&folder.path().join("m.gguf"));
+    let run = |options: &str| {
+        plan(
+            &folder,
+            &format!("m.gguf --format llama.cpp --gpus 12GiB,24GiB,12GiB {options}"),
+        )
+    };
+    let outcome = run("--rpc a:1,b:2");
+    outcome.assert_fails(0, "local GPU 0 holds");
+    let flags =
+        "--rpc a:1,b:2 --fit off --n-gpu-layers 81 --split-mode layer --tensor-split 20,42,19\n";
+    assert_eq!(outcome.text(), flags);
+    run("--rpc a").assert_fails(2, "a host and a port");
+    run("--rpc a:1;b").assert_fails(2, "a host and a port");
+    run("--rpc a:1,a:2,a:3,a:4").assert_fails(2, "has no budget");
+    run("--dtype f16").assert_fails(2, "as they are stored");
+}
+
+#[test]
+fn budgets_of_different_forms_add_up() {
+    let model = sparse_checkpoint("llama-3.2-1b");
+    for others in ["{'cpu':'2GiB'}", "2G"] {
+        let json = plan(
+            &model,
+            &format!(". --gpus 4GiB --max-memory {others} --format json"),
+        )
+        .json();
+        assert_eq!(column(&json, "budget"), [4 << 30, 2 << 30]);
+    }
+}
