@@ -112,8 +112,10 @@ impl MaxMemory {
     fn from_list(text: &str) -> Result<Self> {
         let (mut budgets, mut next_gpu) = (Self::new(), 0);
         refuse_decimal_comma(text)?;
+        let is_listing =
+            text.trim_start().starts_with(|c: char| c.is_ascii_digit()) || text.contains('=');
         for entry in text
-            .split([',', '\n'])
+            .split(|c| c == ',' || (c == '\n' && is_listing))
             .filter(|entry| !entry.trim().is_empty())
         {
             if let Some((place, size)) = entry.split_once('=') {
