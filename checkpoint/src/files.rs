@@ -87,18 +87,26 @@ fn without_python_floats(text: &str) -> String {
 ///
 /// Missing folders are created, a link is written through, and permissions are kept.
 pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    write_atomic_with(path, |file| file.write_all(contents.as_ref()))
+}
+
+/// The same for contents that are made piece by piece.
+pub fn write_atomic_with(
+    path: &Path,
+    fill: impl FnOnce(&mut fs::File) -> std::io::Result<()>,
+) -> Result<(), Error> {
     let write = || -> std::io::Result<()> {
         let existing = path.metadata().ok();
         if existing.as_ref().is_some_and(|found| !found.is_file()) {
             // A pipe or a terminal cannot be replaced.
-            return fs::write(path, contents);
+            return fill(&mut fs::File::create(path)?);
         }
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let folder = folder_of(&target);
         fs::create_dir_all(folder)?;
         // Created as an ordinary file, since tempfile's own are private to their owner.
         let mut file = tempfile::Builder::new().make_in(folder, |p| fs::File::create_new(p))?;
-        file.write_all(contents.as_ref())?;
+        fill(file.as_file_mut())?;
         if let Some(existing) = existing {
             file.as_file().set_permissions(existing.permissions())?;
         }

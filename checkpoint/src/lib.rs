@@ -19,7 +19,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
-pub use files::{read_json, read_text, write_atomic};
+pub use files::{read_json, read_text, write_atomic, write_atomic_with};
 pub use gguf::{GgmlType, Metadata};
 pub use pipeline::Contents;
 pub use safetensors::Dtype;
@@ -97,6 +97,24 @@ impl Checkpoint {
             config,
             gguf: None,
         })
+    }
+
+    /// This checkpoint with the tensors of another laid over it, under new names.
+    #[must_use]
+    pub fn under(&self, top: &Self, rename: impl Fn(&str) -> String) -> Self {
+        let mut both = self.clone();
+        both.files.extend_from_slice(&top.files);
+        for (name, entry) in top.tensors() {
+            let file = self.files.len() + entry.file;
+            both.tensors.insert(
+                rename(name),
+                Entry {
+                    file,
+                    ..entry.clone()
+                },
+            );
+        }
+        both
     }
 
     /// The files that hold the tensors.

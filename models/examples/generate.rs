@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 use clap::Parser;
 use shardable::Loaded;
@@ -21,7 +21,6 @@ use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 
 use common::Placement;
-use common::adapter::Adapters;
 use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 
@@ -54,7 +53,6 @@ struct Job {
     tokenizer: Tokenizer,
     prompt: Vec<u32>,
     limit: usize,
-    adapters: Option<Adapters>,
 }
 
 fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
@@ -62,11 +60,7 @@ fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
         tokenizer,
         prompt,
         limit,
-        adapters,
     } = job;
-    if let Some(adapters) = adapters {
-        adapters.apply(&model)?;
-    }
     eprintln!("{}", model.plan());
     let prompt = Tensor::new(prompt, &Device::Cpu)?.unsqueeze(0)?;
     let mut stdout = io::stdout().lock();
@@ -101,10 +95,6 @@ fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
 
 fn run(arguments: Arguments) -> Result<()> {
     let source = Source::open(&arguments.model)?;
-    ensure!(
-        arguments.adapter.is_none() || source.gguf()?.is_none(),
-        "adapters fit the weights as safetensors keep them, and a GGUF file reorders those; use the original checkpoint"
-    );
     let architecture = Architecture::read(&source)?;
     let tokenizer = Tokenizer::read(&source)?;
     let prompt = tokenizer.encode(&arguments.prompt)?;
@@ -113,19 +103,14 @@ fn run(arguments: Arguments) -> Result<()> {
         "the prompt has no tokens; pass some text with --prompt"
     );
 
-    let read = |folder: &PathBuf| {
-        Adapters::read(folder).with_context(|| format!("cannot use {}", folder.display()))
-    };
-    let adapters = arguments.adapter.as_ref().map(read).transpose()?;
     let mut loader = arguments.placement.loader(&source)?;
-    if let Some(adapters) = &adapters {
-        loader = loader.lora(adapters.lora.clone());
+    if let Some(folder) = &arguments.adapter {
+        loader = loader.adapters(folder)?;
     }
     let job = Job {
         tokenizer,
         prompt,
         limit: arguments.max_new_tokens,
-        adapters,
     };
     match architecture {
         Architecture::Llama(config) => generate(loader.load(|vb| Llama::new(&config, vb))?, job),

@@ -43,3 +43,10 @@ pub(crate) fn yes() -> bool {
 pub(crate) fn number<const N: usize>() -> usize {
     N
 }
+
+/// For `#[serde(deserialize_with = ..)]`, to tell a setting that is null from one that is left out.
+pub(crate) fn present<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de>>(
+    value: D,
+) -> std::result::Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
+}

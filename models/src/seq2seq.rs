@@ -14,6 +14,11 @@ pub trait Seq2Seq {
     /// Reads further decoder tokens. Returns `(batch, length, vocabulary)` logits.
     fn decode(&self, ids: &Tensor, cache: &mut Cache) -> Result<Tensor>;
 
+    /// The cross-entropy of [`decode`](Self::decode) against `labels`. The models here hold no whole logits for it.
+    fn decoder_loss(&self, ids: &Tensor, cache: &mut Cache, labels: &Tensor) -> Result<Tensor> {
+        cross_entropy(&self.decode(ids, cache)?, labels)
+    }
+
     /// The token that the decoder reads first.
     fn start_token(&self) -> u32;
 }
@@ -58,8 +63,11 @@ impl<M: Seq2Seq> LanguageModel for M {
 
     fn loss(&self, ids: &Tensor, mask: Option<&Tensor>, labels: &Tensor) -> Result<Tensor> {
         let mut cache = Cache::new(self.encode(ids, mask)?, mask)?;
-        let logits = self.decode(&shift_right(labels, self.start_token())?, &mut cache)?;
-        cross_entropy(&logits, labels)
+        self.decoder_loss(
+            &shift_right(labels, self.start_token())?,
+            &mut cache,
+            labels,
+        )
     }
 }
 

@@ -37,7 +37,7 @@ impl Needs {
         sum
     }
 
-    /// A profile sees the backward pass only as a whole, so its temporaries remain estimates.
+    /// A profile does not see the optimizer's step, so those temporaries remain estimates.
     fn with_transients_of(mut self, estimate: Self) -> Self {
         for (need, estimate) in self.units.iter_mut().zip(estimate.units) {
             need.transient = need.transient.max(estimate.transient);
@@ -80,9 +80,17 @@ impl Demand {
             (Some(Workload { batch: 0, .. } | Workload { length: 0, .. }), _) => {
                 refuse!("a workload needs a batch and a length of at least 1")
             }
-            (Some(workload), Some(profile)) if workload.is_training() => profile
-                .needs(model.description, workload)?
-                .with_transients_of(estimate(model.description, workload)),
+            (Some(workload), Some(profile)) if workload.is_training() => {
+                let mut unseen = estimate(model.description, workload);
+                if profile.has_backward() {
+                    for (need, unit) in unseen.units.iter_mut().zip(&model.description.units) {
+                        need.transient = estimate::update(unit, workload, trains_all);
+                    }
+                }
+                profile
+                    .needs(model.description, workload)?
+                    .with_transients_of(unseen)
+            }
             (Some(workload), Some(profile)) => profile.needs(model.description, workload)?,
             (Some(workload), None) if !model.description.parts.is_empty() => {
                 Needs::of_parts(model, |part| estimate(part, workload))

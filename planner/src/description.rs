@@ -70,7 +70,7 @@ impl Unit {
         }
     }
 
-    pub(crate) fn weights(&self) -> impl Iterator<Item = &TensorSpec> {
+    pub(crate) fn weights(&self) -> impl Iterator<Item = &TensorSpec> + Clone {
         (self.tensors.iter()).filter(|tensor| tensor.kind != TensorKind::Buffer)
     }
 

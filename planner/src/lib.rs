@@ -3,6 +3,7 @@
 //! A [`Planner`] takes a [`Description`] of a model and a [`MaxMemory`], and gives a [`Plan`].
 //! It is a pure function: it reads no file and asks no device.
 
+mod adapters;
 mod advice;
 mod bare;
 mod budget;

@@ -22,6 +22,9 @@ struct Sample {
     workload: Workload,
     /// The size of the hidden state that passes from layer to layer.
     handover: u64,
+    /// The transients include those of the backward pass. The first release did not measure them.
+    #[serde(default, skip_serializing_if = "json::is_default")]
+    backward: bool,
     units: Vec<UnitProfile>,
 }
 
@@ -53,8 +56,28 @@ impl Profile {
         self.samples.push(Sample {
             workload,
             handover,
+            backward: false,
             units,
         });
+    }
+
+    /// Notes that the measurement of a workload covers its backward pass, if it has one.
+    #[doc(hidden)]
+    pub fn note_backward(&mut self, workload: Workload) {
+        for sample in self
+            .samples
+            .iter_mut()
+            .filter(|sample| sample.workload == workload)
+        {
+            sample.backward = workload.is_training();
+        }
+    }
+
+    /// Whether every measurement of training covers the backward pass.
+    pub(crate) fn has_backward(&self) -> bool {
+        self.samples
+            .iter()
+            .all(|sample| sample.backward || !sample.workload.is_training())
     }
 
     /// The profile as versioned JSON.

@@ -21,6 +21,10 @@ pub struct Workload {
     pub(crate) all_logits: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) fused_attention: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) in_blocks: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) recompute: bool,
 }
 
 /// What an optimizer keeps for each trainable weight.
@@ -43,6 +47,8 @@ impl Workload {
             training: None,
             all_logits: false,
             fused_attention: false,
+            in_blocks: false,
+            recompute: false,
         }
     }
 
@@ -67,6 +73,26 @@ impl Workload {
     pub fn fused_attention(mut self) -> Self {
         self.fused_attention = true;
         self
+    }
+
+    /// Attention and the loss are computed in blocks, by `nn::Attention` and `Linear::cross_entropy`.
+    #[must_use]
+    pub fn in_blocks(mut self) -> Self {
+        self.in_blocks = true;
+        self
+    }
+
+    /// Training keeps only what passes between units, as `shardable::recompute` does. An estimate then takes the model to
+    /// work [in blocks](Self::in_blocks) too, so measure one that does not.
+    #[must_use]
+    pub fn recompute(mut self) -> Self {
+        self.recompute = true;
+        self.in_blocks()
+    }
+
+    /// Whether it trains with [`recompute`](Self::recompute).
+    pub fn is_recomputed(&self) -> bool {
+        self.recompute && self.is_training()
     }
 
     /// The number of sequences.
@@ -108,6 +134,11 @@ impl fmt::Display for Workload {
         }
         if self.fused_attention {
             f.write_str(", fused attention")?;
+        }
+        if self.is_recomputed() {
+            f.write_str(", recomputed")?;
+        } else if self.in_blocks {
+            f.write_str(", in blocks")?;
         }
         Ok(())
     }

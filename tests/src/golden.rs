@@ -242,6 +242,7 @@ macro_rules! for_each_golden {
             llama_tied: llama::Llama = "llama-tied",
             llama_untied: llama::Llama = "llama-untied",
             llama_linear_biased: llama::Llama = "llama-linear-biased",
+            llama_yarn_untruncated: llama::Llama = "llama-yarn-untruncated",
             mistral: llama::Llama = "mistral",
             mistral_sliding: llama::Llama = "mistral-sliding",
             qwen2: llama::Llama = "qwen2",

@@ -1,5 +1,6 @@
 //! Helpers for the cross-crate tests.
 
+pub mod blocks;
 pub mod exposed;
 pub mod fixed;
 pub mod gguf_writer;
@@ -10,3 +11,4 @@ pub mod quantized;
 pub mod sparse;
 pub mod timing;
 pub mod toy;
+pub mod training;

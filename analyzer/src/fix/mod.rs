@@ -10,6 +10,7 @@ mod fields;
 mod generics;
 mod gguf;
 mod leaves;
+mod linear;
 mod notes;
 mod options;
 mod outcomes;

@@ -5,6 +5,7 @@
 pub struct FixOptions {
     ignored: Vec<String>,
     pub(super) sorts_capitals_first: bool,
+    pub(super) replaces_linear: bool,
 }
 
 impl FixOptions {
@@ -17,6 +18,12 @@ impl FixOptions {
     /// Sorts imported names as rustfmt does for the edition of this year.
     pub fn edition(mut self, year: u16) -> Self {
         self.sorts_capitals_first = year >= 2024;
+        self
+    }
+
+    /// Also puts in the linear layer that 8-bit and LoRA need.
+    pub fn linear_layers(mut self, enabled: bool) -> Self {
+        self.replaces_linear = enabled;
         self
     }
 

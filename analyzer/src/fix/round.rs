@@ -7,7 +7,7 @@ use super::leaves::Substitutions;
 use super::notes::Note;
 use super::options::FixOptions;
 use super::outcomes::{self, FixedModel};
-use super::{annotate, generics, gguf};
+use super::{annotate, generics, gguf, linear};
 use crate::contract::Obstacle;
 use crate::edit::{Code, Editor, Edits, Extent};
 use crate::library::Layer;
@@ -82,6 +82,9 @@ impl Round<'_, '_, '_> {
         }
         if editor.edits.is_empty() {
             gguf::adopt(self.code, &choice, &mut editor.edits);
+        }
+        if editor.edits.is_empty() && self.options.replaces_linear {
+            found.notes = linear::substitute(self.code, &mut editor.edits);
         }
         if editor.edits.is_empty() {
             self.mend_findings(&choice, &mut editor, &mut found);

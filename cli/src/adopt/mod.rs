@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, Package};
+use shardable_analyzer::FixOptions;
 
 use self::proposal::Proposal;
 use crate::cargo::copies::{copy_of, has_copy};
@@ -30,6 +31,9 @@ pub struct Args {
     /// Print the edits to the manifests and to the dependency's files, and write nothing
     #[arg(long)]
     diff: bool,
+    /// Also put shardable::nn::Linear, which 8-bit and LoRA need, in the place of candle-nn's
+    #[arg(long)]
+    linear_layers: bool,
     #[command(flatten)]
     allow: vcs::Allow,
     #[command(flatten)]
@@ -50,10 +54,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "`{name}` {} does not depend on candle, so it has no model to adopt",
         package.version
     );
+    let options = FixOptions::default().linear_layers(args.linear_layers);
     let proposal = match &package.source {
-        Some(source) => Proposal::to_copy(&workspace, &graph, &package, source)?,
+        Some(source) => Proposal::to_copy(&workspace, &graph, &package, source, options)?,
         None if folder_of(&package) == copy && has_copy(&workspace, name) => {
-            Proposal::to_fix_again(&workspace, &package)?
+            Proposal::to_fix_again(&workspace, &package, options)?
         }
         None => bail!(
             "`{name}` is already in a folder that you can edit; run `cargo shard-lint --fix {}`",

@@ -32,6 +32,7 @@ impl Proposal {
         graph: &Metadata,
         package: &Package,
         source: &Source,
+        options: FixOptions,
     ) -> anyhow::Result<Self> {
         let (name, folder, copy) = (
             &package.name,
@@ -45,7 +46,7 @@ impl Proposal {
             mut notes,
             mut models,
             ..
-        } = fixed(workspace, package)?;
+        } = fixed(workspace, package, options)?;
         if changes.is_empty() {
             notes.iter().for_each(fix::explain);
         }
@@ -96,14 +97,18 @@ impl Proposal {
     }
 
     /// For a copy that is in use. What the fix changes in a file that the user never edited is not their edit.
-    pub fn to_fix_again(workspace: &Metadata, package: &Package) -> anyhow::Result<Self> {
+    pub fn to_fix_again(
+        workspace: &Metadata,
+        package: &Package,
+        options: FixOptions,
+    ) -> anyhow::Result<Self> {
         let copy = folder_of(package);
         let Fix {
             changes,
             mut notes,
             mut models,
             ..
-        } = fixed(workspace, package)?;
+        } = fixed(workspace, package, options)?;
         let mut edits: Vec<_> = changes.iter().map(Edit::from).collect();
         if let Some(mut record) = Record::read(copy)? {
             for change in &changes {
@@ -156,7 +161,7 @@ fn paths<'f>(
 }
 
 /// The fix of the package's library, where it lies.
-fn fixed(workspace: &Metadata, package: &Package) -> anyhow::Result<Fix> {
+fn fixed(workspace: &Metadata, package: &Package, options: FixOptions) -> anyhow::Result<Fix> {
     let library = package
         .targets
         .iter()
@@ -171,6 +176,6 @@ fn fixed(workspace: &Metadata, package: &Package) -> anyhow::Result<Fix> {
     let project = with_copies_for(Project::new().file(&library.src_path), workspace, package);
     let edition = package.edition.as_str().parse().unwrap_or(2024);
     Ok(with_progress("Fixing", || {
-        project.fix(&FixOptions::default().edition(edition))
+        project.fix(&options.clone().edition(edition))
     })?)
 }

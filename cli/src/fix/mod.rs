@@ -32,6 +32,9 @@ pub struct Args {
     /// Print what --fix would change, and write nothing
     #[arg(long, conflicts_with = "format")]
     diff: bool,
+    /// Also put shardable::nn::Linear, which 8-bit and LoRA need, in the place of candle-nn's
+    #[arg(long, requires = "fixing")]
+    linear_layers: bool,
     #[command(flatten)]
     allow: vcs::Allow,
 }
@@ -55,7 +58,9 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
         });
     }
     let mut fix = with_progress("Fixing", || {
-        selected.project.fix(&options(selected, levels))
+        selected
+            .project
+            .fix(&options(selected, levels).linear_layers(args.linear_layers))
     })?;
     vendored::leave_out(&mut fix);
     match manifest::check_candle(selected, &fix.changes) {

@@ -82,6 +82,24 @@ pub struct Request {
     #[arg(long, help_heading = "Workload")]
     #[serde(deserialize_with = "choice")]
     optimizer: Option<OptimizerName>,
+    /// Training keeps only what passes between units, and computes attention and the loss in blocks
+    #[arg(long, help_heading = "Workload")]
+    recompute: bool,
+    /// Training computes attention and the loss in blocks
+    #[arg(long, help_heading = "Workload")]
+    in_blocks: bool,
+    /// Train LoRA adapters of this rank, and nothing else
+    #[arg(long, value_name = "RANK", help_heading = "Workload")]
+    lora_rank: Option<usize>,
+    /// The layers to adapt, as in q_proj,v_proj [default: every linear layer in a stack]
+    #[arg(
+        long,
+        value_name = "MODULES",
+        value_delimiter = ',',
+        help_heading = "Workload"
+    )]
+    #[serde(deserialize_with = "list")]
+    lora_targets: Vec<String>,
     /// The head is applied to every position, not only to the last
     #[arg(long, help_heading = "Workload")]
     all_logits: bool,
@@ -181,8 +199,24 @@ impl Request {
             Some(Engine::LlamaCpp) => description = description.with_element_bytes(2),
             _ => remarks.extend(of_candle),
         }
+        match self.lora_rank {
+            Some(rank) => description = description.with_adapters(rank, &self.lora_targets)?,
+            None if !self.lora_targets.is_empty() => {
+                bail!("adapters need a rank too, as in --lora-rank 16")
+            }
+            None => {}
+        }
         let (planner, finding) = self.planner(&description, budgets)?;
         let plan = planner.plan()?;
+        let trains = self
+            .workload(None)
+            .is_ok_and(|workload| workload.is_some_and(|it| it.is_training()));
+        if trains && plan.devices().iter().all(|usage| usage.training_state == 0) {
+            remarks.push(
+                "quantized weights are not trained, and no adapter is counted; give --lora-rank"
+                    .into(),
+            );
+        }
         let mut output = format.render(&plan, &self.rpc, &mut remarks)?;
         match finding {
             Some(finding) if format == Format::Text => output = format!("{finding}\n\n{output}"),
@@ -269,7 +303,11 @@ impl Request {
 
     /// The workload asked for. What is not given is taken from the `measured` one.
     fn workload(&self, measured: Option<Workload>) -> Result<Option<Workload>> {
-        let trains = self.train || self.optimizer.is_some();
+        let trains = self.train
+            || self.optimizer.is_some()
+            || self.recompute
+            || self.in_blocks
+            || self.lora_rank.is_some();
         let has_kind = trains || self.all_logits || self.fused_attention;
         let length = (self.length.or(measured.map(|workload| workload.length())))
             .or((self.largest == Some(Largest::Context)).then_some(1));
@@ -294,6 +332,12 @@ impl Request {
         }
         if self.fused_attention {
             workload = workload.fused_attention();
+        }
+        if self.in_blocks {
+            workload = workload.in_blocks();
+        }
+        if self.recompute {
+            workload = workload.recompute();
         }
         Ok(Some(workload))
     }

@@ -2,7 +2,6 @@
 
 #![allow(dead_code, reason = "each example uses a part")]
 
-pub mod adapter;
 pub mod source;
 pub mod text;
 mod vocabulary;

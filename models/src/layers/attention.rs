@@ -1,7 +1,8 @@
 //! Dot-product attention.
 
-use candle_core::{D, DType, Result, Tensor};
+use candle_core::{Result, Tensor};
 use candle_nn::ops;
+use shardable::nn::Attention;
 
 /// `(batch, length, heads * size)` to `(batch, heads, length, size)`.
 pub(crate) fn split_heads(xs: &Tensor, heads: usize) -> Result<Tensor> {
@@ -20,7 +21,7 @@ pub(crate) fn merge_heads(xs: &Tensor) -> Result<Tensor> {
 /// `softmax(q kᵀ scale + bias) v`, on tensors of shape `(batch, heads, length, size)`.
 ///
 /// `k` and `v` may have fewer heads than `q`. The query heads that share one are then folded into
-/// the length axis, which spares a copy of the keys and values for each of them.
+/// the length axis, which spares a copy of the keys and values for each of them. Training works in blocks.
 pub(crate) fn attend(
     q: &Tensor,
     k: &Tensor,
@@ -28,6 +29,9 @@ pub(crate) fn attend(
     scale: f64,
     bias: Option<&Tensor>,
 ) -> Result<Tensor> {
+    if [q, k, v].into_iter().chain(bias).any(Tensor::track_op) {
+        return Attention::new(scale).bias(bias).forward(q, k, v);
+    }
     let (batch, heads, length, size) = q.dims4()?;
     let (_, kv_heads, keys, _) = k.dims4()?;
     let rows = heads / kv_heads * length;
@@ -38,16 +42,8 @@ pub(crate) fn attend(
     if let Some(bias) = bias {
         scores = scores.broadcast_add(bias)?;
     }
-    softmax(&scores)?
+    ops::softmax_last_dim(&scores)?
         .reshape((batch, kv_heads, rows, keys))?
         .matmul(v)?
         .reshape((batch, heads, length, size))
-}
-
-fn softmax(xs: &Tensor) -> Result<Tensor> {
-    if xs.track_op() {
-        ops::softmax(&xs.to_dtype(DType::F32)?, D::Minus1)?.to_dtype(xs.dtype())
-    } else {
-        ops::softmax_last_dim(xs)
-    }
 }

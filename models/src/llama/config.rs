@@ -5,7 +5,7 @@ use candle_nn::Activation;
 use serde::Deserialize;
 
 use super::rotary::RopeSettings;
-use crate::config::{number, require_multiple, require_positive};
+use crate::config::{number, present, require_multiple, require_positive};
 
 /// The `model_type` of a checkpoint.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -53,7 +53,9 @@ pub struct Config {
     #[serde(default)]
     pub(super) mlp_bias: bool,
 
-    sliding_window: Option<usize>,
+    /// `Some(None)` is a window that is switched off, and `None` one that is left to its default.
+    #[serde(default, deserialize_with = "present")]
+    sliding_window: Option<Option<usize>>,
     #[serde(default)]
     use_sliding_window: bool,
     #[serde(default = "number::<28>")]
@@ -79,6 +81,9 @@ enum LayerType {
     FullAttention,
     SlidingAttention,
 }
+
+/// What transformers gives Mistral and Qwen2.
+const DEFAULT_WINDOW: usize = 4096;
 
 impl Config {
     pub(super) fn validate(&self) -> Result<()> {
@@ -138,8 +143,12 @@ impl Config {
     pub(super) fn window(&self) -> Option<usize> {
         match self.model_type {
             Family::Llama => None,
-            Family::Mistral | Family::Phi3 => self.sliding_window,
-            Family::Qwen2 => self.sliding_window.filter(|_| self.use_sliding_window),
+            Family::Mistral => self.sliding_window.unwrap_or(Some(DEFAULT_WINDOW)),
+            Family::Phi3 => self.sliding_window.flatten(),
+            Family::Qwen2 if self.use_sliding_window => {
+                self.sliding_window.unwrap_or(Some(DEFAULT_WINDOW))
+            }
+            Family::Qwen2 => None,
         }
     }
 
@@ -148,5 +157,26 @@ impl Config {
             Some(types) => types[layer] == LayerType::SlidingAttention,
             None => self.model_type != Family::Qwen2 || layer >= self.max_window_layers,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_window_that_is_left_out_is_not_one_that_is_null() {
+        let mut config = json!({
+            "model_type": "mistral", "vocab_size": 1, "hidden_size": 1, "intermediate_size": 1,
+            "num_hidden_layers": 1, "num_attention_heads": 1,
+        });
+        assert_eq!(
+            Config::deserialize(&config).unwrap().window_of(0),
+            Some(4096)
+        );
+        config["sliding_window"] = json!(null);
+        assert_eq!(Config::deserialize(&config).unwrap().window_of(0), None);
     }
 }

@@ -8,14 +8,13 @@ mod rotary;
 
 use candle_core::{D, IndexOp, Module, Result, Tensor, bail};
 use candle_nn::{Activation, Embedding, VarBuilder, embedding};
-use shardable::nn::{Linear, linear_b, linear_no_bias};
+use shardable::nn::{self, Linear, has_own_weight, linear_b, linear_no_bias};
 use shardable::{Shardable, shardable};
 
 pub use self::config::{Config, Family};
 use self::rotary::{Rotary, Rotation};
 use crate::generation::LanguageModel;
-use crate::layers::{History, KvCache, RmsNorm, attend, merge_heads, split_heads};
-use crate::loss::cross_entropy;
+use crate::layers::{History, KvCache, RmsNorm, attend, check_mask, merge_heads, split_heads};
 
 /// Several projections of one input. Phi-3 stores them as one matrix.
 #[derive(Debug, Shardable)]
@@ -121,6 +120,14 @@ impl Attention {
         })
     }
 
+    /// The queries, keys and values.
+    fn project(&self, xs: &Tensor, rotation: &Rotation) -> Result<(Tensor, Tensor, Tensor)> {
+        let qkv = self.qkv.forward(xs)?;
+        let q = rotation.rotate(&split_heads(&qkv[0], self.heads)?)?;
+        let k = rotation.rotate(&split_heads(&qkv[1], self.kv_heads)?)?;
+        Ok((q, k, split_heads(&qkv[2], self.kv_heads)?))
+    }
+
     fn forward(
         &self,
         xs: &Tensor,
@@ -128,15 +135,29 @@ impl Attention {
         bias: Option<&Tensor>,
         cache: &mut KvCache,
     ) -> Result<Tensor> {
-        let qkv = self.qkv.forward(xs)?;
-        let q = rotation.rotate(&split_heads(&qkv[0], self.heads)?)?;
-        let k = rotation.rotate(&split_heads(&qkv[1], self.kv_heads)?)?;
-        let (k, v) = cache.append(k, split_heads(&qkv[2], self.kv_heads)?)?;
+        let (q, k, v) = self.project(xs, rotation)?;
+        let (k, v) = cache.append(k, v)?;
         if let Some(window) = self.window {
             cache.keep_last(window - 1)?;
         }
         self.o_proj
             .forward(&merge_heads(&attend(&q, &k, &v, self.scale, bias)?)?)
+    }
+
+    /// Whole sequences need no cache, and no mask with a row for each query.
+    fn forward_whole(
+        &self,
+        xs: &Tensor,
+        rotation: &Rotation,
+        mask: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let (q, k, v) = self.project(xs, rotation)?;
+        let attention = nn::Attention::new(self.scale)
+            .causal(true)
+            .window(self.window)
+            .padding(mask);
+        self.o_proj
+            .forward(&merge_heads(&attention.forward(&q, &k, &v)?)?)
     }
 }
 
@@ -168,7 +189,20 @@ impl DecoderLayer {
         cache: &mut KvCache,
     ) -> Result<Tensor> {
         let normed = self.input_layernorm.forward(xs)?;
-        let xs = (xs + self.self_attn.forward(&normed, rotation, bias, cache)?)?;
+        self.feed_forward((xs + self.self_attn.forward(&normed, rotation, bias, cache)?)?)
+    }
+
+    fn forward_whole(
+        &self,
+        xs: &Tensor,
+        rotation: &Rotation,
+        mask: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let normed = self.input_layernorm.forward(xs)?;
+        self.feed_forward((xs + self.self_attn.forward_whole(&normed, rotation, mask)?)?)
+    }
+
+    fn feed_forward(&self, xs: Tensor) -> Result<Tensor> {
         let normed = self.post_attention_layernorm.forward(&xs)?;
         xs + self.mlp.forward(&normed)?
     }
@@ -208,7 +242,14 @@ impl Llama {
             .collect::<Result<Vec<_>>>()?;
         let norm = RmsNorm::new(hidden, config.eps(), vb.pp("model.norm"))?;
         // The head of a GGUF file stays quantized, while its embedding is expanded.
-        let lm_head = if config.tie_word_embeddings && config.gguf.is_none() {
+        let is_tied = config.tie_word_embeddings
+            && config.gguf.is_none()
+            && !has_own_weight(
+                (vocab, hidden),
+                &vb.pp("lm_head"),
+                &vb.pp("model.embed_tokens"),
+            )?;
+        let lm_head = if is_tied {
             Linear::new(embed_tokens.embeddings().clone(), None)
         } else {
             linear_no_bias(hidden, vocab, vb.pp("lm_head"))?
@@ -292,11 +333,17 @@ impl LanguageModel for Llama {
         if length < 2 {
             bail!("the loss needs at least two tokens a row: one to read and one to predict");
         }
-        let xs = self.hidden_states(ids, mask, &mut Cache::default())?;
-        let logits = self
-            .lm_head
-            .forward(&xs.i((.., ..length - 1))?.contiguous()?)?;
-        let labels = labels.i((.., 1..))?.to_device(logits.device())?;
-        cross_entropy(&logits, &labels)
+        check_mask(ids.dims2()?, mask)?;
+        let mut xs = self.embed_tokens.forward(ids)?;
+        let rotation = self.rotary.at(0, length, xs.dtype())?;
+        for layer in &self.layers {
+            xs = layer.forward_whole(&xs, &rotation, mask)?;
+        }
+        let xs = self
+            .norm
+            .forward(&xs)?
+            .i((.., ..length - 1))?
+            .contiguous()?;
+        self.lm_head.cross_entropy(&xs, &labels.i((.., 1..))?)
     }
 }

@@ -27,6 +27,9 @@ pub(super) struct RopeSettings {
     attention_factor: Option<f64>,
     beta_fast: Option<f64>,
     beta_slow: Option<f64>,
+    mscale: Option<f64>,
+    mscale_all_dim: Option<f64>,
+    truncate: Option<bool>,
     short_factor: Option<Vec<f64>>,
     long_factor: Option<Vec<f64>>,
 }
@@ -125,16 +128,22 @@ impl Rotary {
         let factor = positive(rope.factor, "factor")?;
         let pairs = self.frequencies.len() as f64;
         let pair_turning = |turns: f64| pairs * (original as f64 / (turns * TAU)).log(theta);
-        let first = pair_turning(rope.beta_fast.unwrap_or(32.)).floor().max(0.);
-        let last = pair_turning(rope.beta_slow.unwrap_or(1.))
-            .ceil()
-            .min(2. * pairs - 1.);
+        let mut first = pair_turning(rope.beta_fast.unwrap_or(32.));
+        let mut last = pair_turning(rope.beta_slow.unwrap_or(1.));
+        if rope.truncate != Some(false) {
+            (first, last) = (first.floor(), last.ceil());
+        }
+        let (first, last) = (first.max(0.), last.min(2. * pairs - 1.));
         self.slow_down(factor, |pair, _| {
             (pair as f64 - first) / (last - first).max(1e-3)
         });
-        self.magnitude = rope
-            .attention_factor
-            .unwrap_or(1. + 0.1 * factor.max(1.).ln());
+        let gain = |strength: f64| 1. + 0.1 * strength * factor.max(1.).ln();
+        self.magnitude =
+            rope.attention_factor
+                .unwrap_or(match (rope.mscale, rope.mscale_all_dim) {
+                    (Some(own), Some(all)) if own != 0. && all != 0. => gain(own) / gain(all),
+                    _ => gain(1.),
+                });
         Ok(())
     }
 

@@ -5,7 +5,7 @@ mod layers;
 
 use candle_core::{Device, Module, Result, Tensor};
 use candle_nn::{Embedding, VarBuilder, embedding};
-use shardable::nn::{Linear, linear_no_bias};
+use shardable::nn::{Linear, has_own_weight, linear_no_bias};
 use shardable::{Shardable, shardable};
 
 pub use self::config::Config;
@@ -128,7 +128,12 @@ impl PegasusX {
         let shared = embedding(config.vocab_size, config.d_model, vb.pp("model.shared"))?;
         let encoder = Encoder::new(config, vb.pp("model.encoder"))?;
         let decoder = Decoder::new(config, vb.pp("model.decoder"))?;
-        let lm_head = if config.tie_word_embeddings {
+        let lm_head = if config.tie_word_embeddings
+            && !has_own_weight(
+                (config.vocab_size, config.d_model),
+                &vb.pp("lm_head"),
+                &vb.pp("model.shared"),
+            )? {
             Linear::new(shared.embeddings().clone(), None)
         } else {
             linear_no_bias(config.d_model, config.vocab_size, vb.pp("lm_head"))?
@@ -159,6 +164,11 @@ impl Seq2Seq for PegasusX {
     fn decode(&self, ids: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         self.lm_head
             .forward(&self.decoder.forward(&self.embed(ids)?, cache)?)
+    }
+
+    fn decoder_loss(&self, ids: &Tensor, cache: &mut Cache, labels: &Tensor) -> Result<Tensor> {
+        let xs = self.decoder.forward(&self.embed(ids)?, cache)?;
+        self.lm_head.cross_entropy(&xs, labels)
     }
 
     fn start_token(&self) -> u32 {

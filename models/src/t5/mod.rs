@@ -5,7 +5,7 @@ mod position;
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{Activation, Embedding, VarBuilder, embedding};
-use shardable::nn::{Linear, linear_no_bias};
+use shardable::nn::{Linear, has_own_weight, linear_no_bias};
 use shardable::{Shardable, shardable};
 
 pub use self::config::Config;
@@ -231,7 +231,11 @@ impl T5 {
         let decoder = Stack::new(config, true, vb.pp("decoder"))?;
         // transformers 5 saves every T5 as tied, and keeps an untied head in the file all the same.
         let untied = !config.tie_word_embeddings
-            || (!config.scales_output() && vb.contains_tensor("lm_head.weight"));
+            || has_own_weight(
+                (config.vocab_size, config.d_model),
+                &vb.pp("lm_head"),
+                &vb.pp("shared"),
+            )?;
         let lm_head = if untied {
             linear_no_bias(config.d_model, config.vocab_size, vb.pp("lm_head"))?
         } else {
@@ -259,6 +263,12 @@ impl Seq2Seq for T5 {
     fn decode(&self, ids: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let xs = self.decoder.decode(self.shared.forward(ids)?, cache)?;
         self.lm_head.forward(&(xs * self.output_scale)?)
+    }
+
+    fn decoder_loss(&self, ids: &Tensor, cache: &mut Cache, labels: &Tensor) -> Result<Tensor> {
+        let xs = self.decoder.decode(self.shared.forward(ids)?, cache)?;
+        self.lm_head
+            .cross_entropy(&(xs * self.output_scale)?, labels)
     }
 
     fn start_token(&self) -> u32 {

@@ -34,6 +34,8 @@ struct Tensors {
     keys: f64,
     scores: f64,
     mask: f64,
+    /// The scores of one block, in f32.
+    block: f64,
     wide: f64,
     /// What a differentiable norm keeps.
     norm_graph: f64,
@@ -46,11 +48,12 @@ impl Tensors {
         let length = workload.length as f64;
         let most = habits.tokens_per_call.map_or(f64::INFINITY, |n| n as f64);
         let row = (workload.batch as f64 * length).min(most) * dims.element_bytes;
-        let stored_scores = if workload.fused_attention {
-            0.0
-        } else {
-            length
-        };
+        let stored_scores =
+            if workload.fused_attention || (workload.in_blocks && workload.is_training()) {
+                0.0
+            } else {
+                length
+            };
         let to_f32 = (4.0 / dims.element_bytes).max(1.0);
         Self {
             to_f32,
@@ -60,9 +63,18 @@ impl Tensors {
             keys: row * dims.kv_heads * dims.head_dim,
             scores: row * dims.heads * stored_scores,
             mask: row * stored_scores,
+            block: match workload.in_blocks {
+                true => block_bytes(workload.batch as f64 * dims.heads * length, length),
+                false => 0.0,
+            },
             wide: row * dims.feed_forward,
         }
     }
+}
+
+/// One block of a matrix in f32, as `shardable::nn` cuts it.
+fn block_bytes(row: f64, rows: f64) -> f64 {
+    4.0 * (row * rows).min(f64::from(1 << 25)).max(row)
 }
 
 /// Added to the counts of activations, for code that makes a few more or drops them later.
@@ -108,6 +120,11 @@ pub(crate) fn needs(
             need.retained = need.retained * MARGIN + kept;
             need.transient = need.transient.max(temporary);
         }
+        if workload.is_recomputed() {
+            // The graph of one unit lives at a time, and each keeps only its result.
+            need.transient += need.retained / MARGIN;
+            need.retained = t.hidden;
+        }
         need.transient *= MARGIN;
         need
     };
@@ -115,10 +132,27 @@ pub(crate) fn needs(
         units: units.iter().enumerate().map(need).collect(),
         handover: t.hidden,
         notes: match workload.is_training() {
+            true if workload.recompute => vec![
+                "The estimate takes attention and the loss to be computed in blocks. If they are not, measure a profile."
+                    .into(),
+            ],
             true => Vec::new(),
             false => caches.notes,
         },
     }
+}
+
+/// The temporaries of the optimizer's step for a unit's largest trained weight.
+pub(crate) fn update(unit: &Unit, workload: Workload, trains_all: bool) -> f64 {
+    let trained = unit
+        .weights()
+        .filter(|weight| trains_all || weight.kind == TensorKind::Trainable);
+    let copies = match workload.training {
+        // Its step computes on variables, so a graph keeps every intermediate result.
+        Some(Optimizer::AdamW) => 14.0,
+        _ => 3.0,
+    };
+    copies * trained.map(|weight| weight.bytes).max().unwrap_or(0) as f64
 }
 
 /// The gradients of frozen weights, which candle computes and keeps, and the temporaries of the
@@ -127,21 +161,18 @@ fn gradients(unit: &Unit, workload: Workload, trains_all: bool) -> (f64, f64) {
     let packed = unit
         .weights()
         .any(|weight| weight.key.ends_with(".qweight"));
-    let (mut kept, mut temporary) = (0.0, 0.0f64);
-    for weight in unit.weights() {
-        let bytes = weight.bytes as f64;
-        let trained = trains_all || weight.kind == TensorKind::Trainable;
-        let copies = match workload.training {
-            // Its step computes on variables, so a graph keeps every intermediate result.
-            Some(Optimizer::AdamW) if trained => 14.0,
-            _ => 3.0,
-        };
-        temporary = temporary.max(copies * bytes);
-        if !trained && !packed {
-            kept += bytes;
-        }
-    }
-    (kept, temporary)
+    let frozen = unit
+        .weights()
+        .filter(|weight| !trains_all && weight.kind != TensorKind::Trainable);
+    let largest = frozen.clone().map(|weight| weight.bytes).max().unwrap_or(0);
+    let kept = frozen
+        .filter(|_| !packed)
+        .map(|weight| weight.bytes as f64)
+        .sum();
+    (
+        kept,
+        update(unit, workload, trains_all).max(3.0 * largest as f64),
+    )
 }
 
 fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool, cache: f64) -> Need {
@@ -154,11 +185,10 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool, cache: f64) -> N
         // The softmax is composed of four operations in f32, and the mask gets a gradient.
         let scores = (4.0 + 4.0 * t.to_f32) * t.scores;
         let attention = t.norm_graph + scores + 12.0 * t.queries + 11.0 * t.keys + 3.0 * t.hidden;
-        // A low-rank adapter keeps its input and its product in f32, then a cast and a sum.
+        // A low-rank adapter keeps its sum with the layer's output.
         let adapters = matrices(unit).filter(|w| w.kind == TensorKind::Trainable);
         let widths = adapters.map(|w| match (w.shape[0], w.shape[1]) {
-            (rank, input) if rank <= input / 16 => t.to_f32 * input as f64,
-            (output, rank) if rank <= output / 16 => (t.to_f32 + 2.0) * output as f64,
+            (output, rank) if rank <= output / 8 && w.key.contains("lora") => output as f64,
             _ => 0.0,
         });
         return Need {
@@ -167,7 +197,9 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool, cache: f64) -> N
                 + t.norm_graph
                 + 4.0 * t.wide
                 + 3.0 * t.hidden,
-            transient: (9.0 * t.to_f32 * t.scores).max(12.0 * t.wide) + 4.0 * t.hidden + t.mask,
+            transient: (9.0 * t.to_f32 * t.scores + 5.0 * t.block).max(12.0 * t.wide)
+                + 4.0 * t.hidden
+                + t.mask,
         };
     }
     let attention = 2.0 * t.scores + 4.0 * t.queries + 2.0 * t.keys + 2.0 * t.hidden;
@@ -193,7 +225,12 @@ fn head(unit: &Unit, dims: &Dims, t: &Tensors, workload: Workload) -> Need {
     let logits = workload.batch as f64 * positions as f64 * outputs * dims.element_bytes;
     // Sampling and losses work in f32.
     let widened = logits * t.to_f32;
+    let block = block_bytes(outputs, workload.batch as f64 * positions as f64);
     match workload.is_training() {
+        true if workload.in_blocks => Need {
+            retained: t.hidden,
+            transient: 4.0 * block + 4.0 * t.hidden,
+        },
         true => Need {
             retained: logits + 4.0 * widened + t.hidden,
             transient: 5.0 * widened,

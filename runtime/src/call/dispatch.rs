@@ -15,6 +15,7 @@ use candle_core::{Device, Error, Tensor, Var};
 use super::argument::lend_copy;
 use super::frame::{self, Frame};
 use super::surroundings::Surroundings;
+use super::tape::Role;
 use super::{Argument, Call, Callee, callee};
 use crate::Shardable;
 
@@ -201,17 +202,25 @@ impl FinishResult {
         outcome: Option<Result<T, E>>,
         call: &Call,
     ) -> Result<T, E> {
-        let outcome = outcome.ok_or_else(|| call.take_error())?;
-        let written = call.write_back();
-        let value = outcome?;
+        let written = outcome.as_ref().map_or(Ok(()), |_| call.write_back());
+        let mut value = outcome.transpose()?;
         written?;
-        Ok(value)
+        call.hand_over(&mut value)?;
+        if call.has_role(Role::Target) && value.is_some() {
+            return Err(Error::Msg(ENDED_EARLY.into()).into());
+        }
+        value.ok_or_else(|| call.take_error().into())
     }
 }
 
+/// Spares a run of `recompute` what comes after the call that it is for.
+const ENDED_EARLY: &str =
+    "`recompute` ends a run of its closure with this error: pass it on with `?`";
+
 impl FinishValue {
     /// The callee's result. If it could not be called, there is no value to give and no `Result` to say so.
-    pub fn finish<T>(self, outcome: Option<T>, call: &Call) -> T {
+    pub fn finish<T>(self, mut outcome: Option<T>, call: &Call) -> T {
+        call.hand_over(&mut outcome).unwrap_or_else(frame::defer);
         let Some(value) = outcome else {
             panic!(
                 "{}; make the method return a `Result` to handle this",

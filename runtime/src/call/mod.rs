@@ -9,8 +9,10 @@ mod frame;
 mod loans;
 pub(crate) mod model;
 mod mover;
+mod outputs;
 pub(crate) mod registry;
 mod surroundings;
+pub(crate) mod tape;
 
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
@@ -22,10 +24,13 @@ pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
 use self::loans::Loans;
 pub(crate) use self::loans::has_own_state;
-use self::model::Model;
+use self::model::{Event, Model};
 pub use self::mover::Mover;
+use self::outputs::Output;
 use self::registry::Unit;
+use self::tape::{Role, Turn};
 use crate::Shardable;
+use crate::gradient::with_backward;
 use crate::offload::Lease;
 
 /// A routed call in progress.
@@ -41,6 +46,8 @@ pub struct Call {
     /// Whether the callee takes the device of its first argument, for want of one of its own.
     gathers: bool,
     unit: Option<Arc<Unit>>,
+    /// Its part in a recomputation.
+    turn: Option<Turn>,
 }
 
 impl Callee {
@@ -56,8 +63,25 @@ impl Callee {
             device: self.device.map(OnceCell::from).unwrap_or_default(),
             gathers: self.is_whole,
             unit: self.unit,
+            turn: None,
         };
-        match call.unit.as_deref().map_or(Ok(None), Unit::enter) {
+        match call.unit.as_ref().map_or(Ok(None), Turn::take) {
+            Ok(turn) => call.turn = turn,
+            Err(error) => call.fail(error),
+        }
+        if call.has_role(Role::Skip) {
+            call.unit = None;
+        }
+        let event = if call.has_role(Role::Target) {
+            Event::Backward
+        } else {
+            Event::Enter
+        };
+        match call
+            .unit
+            .as_ref()
+            .map_or(Ok(None), |unit| unit.enter(event))
+        {
             Ok(lease) => call.lease = lease,
             Err(error) => call.fail(error),
         }
@@ -68,7 +92,47 @@ impl Callee {
 impl Call {
     /// Whether the weights and every argument are in place.
     pub fn is_ready(&self) -> bool {
-        self.error.borrow().is_none()
+        self.error.borrow().is_none() && !self.has_role(Role::Skip)
+    }
+
+    fn has_role(&self, role: Role) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.role == role)
+    }
+
+    /// Lets a recomputation or a measurement see the result, or supply it.
+    fn hand_over<T>(&self, result: &mut Option<T>) -> Result<()> {
+        let is_watched =
+            self.turn.is_some() || self.model().is_some_and(|model| model.is_observed());
+        let has_result =
+            result.is_some() || (self.has_role(Role::Skip) && self.error.borrow().is_none());
+        match (is_watched && has_result)
+            .then(|| outputs::as_output(result))
+            .flatten()
+        {
+            Some(output) => self.show(output),
+            None => Ok(()),
+        }
+    }
+
+    fn show(&self, output: &mut dyn Output) -> Result<()> {
+        match (&self.turn, &self.unit) {
+            (Some(turn), _) => turn.finish(output),
+            // A measurement learns when the backward pass reaches this unit from a copy of its result.
+            (None, Some(unit)) if !tape::is_running() => output.edit(&mut |tensor| {
+                if !tensor.track_op() || !tensor.dtype().is_float() {
+                    return Ok(tensor.clone());
+                }
+                unit.report(Event::Marks(
+                    (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64,
+                ));
+                let unit = unit.clone();
+                with_backward(tensor.detach(), &[tensor], move |gradient| {
+                    unit.report(Event::Backward);
+                    Ok(vec![Some(gradient.clone())])
+                })
+            }),
+            _ => Ok(()),
+        }
     }
 
     fn model(&self) -> Option<&Arc<Model>> {

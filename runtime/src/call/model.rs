@@ -43,6 +43,10 @@ pub(crate) enum Event {
     Follows(u64),
     /// It has returned.
     Leave,
+    /// Its result is copied, in this many bytes, only so that the next event can be seen.
+    Marks(u64),
+    /// Its backward pass begins, or the call that is made again for that.
+    Backward,
 }
 
 /// It is given the plan's number of the unit.
@@ -103,7 +107,7 @@ impl Model {
 
     /// cudarc frees a buffer on the stream of whichever GPU the thread last used. After this, any of those is
     /// behind all the work of the pass, so its cache and its outputs can be dropped in any order.
-    pub(super) fn end_pass(&self) {
+    pub(crate) fn end_pass(&self) {
         // A GPU that fails here fails its next operation too.
         drop(if self.has_other_threads.load(Ordering::Relaxed) {
             // They may be used or dropped on another thread next.

@@ -48,8 +48,8 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
-    pub(super) fn enter(&self) -> Result<Option<Lease>> {
-        self.report(Event::Enter);
+    pub(super) fn enter(&self, event: Event) -> Result<Option<Lease>> {
+        self.report(event);
         self.model.count_call();
         frame::make_ready(&self.model)?;
         let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {

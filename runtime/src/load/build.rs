@@ -25,7 +25,7 @@ use crate::weights::{Mapped, Source};
 /// Everything that a load knows before it reads a weight.
 pub(crate) struct Job {
     pub source: Source,
-    options: Options,
+    pub options: Options,
     pub survey: Survey,
     pub placement: Arc<Placement>,
     pub(super) streaming: Streaming,

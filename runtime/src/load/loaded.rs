@@ -12,6 +12,7 @@ use super::reserved::Reservation;
 use crate::Shardable;
 use crate::call::registry::{Mark, Registration, unit_of};
 use crate::hardware::release_freed_memory;
+use crate::save::Origin;
 use crate::survey::{order_of, parts_of};
 
 /// A loaded model. It derefs to the model, also mutably.
@@ -22,6 +23,7 @@ pub struct Loaded<M> {
     /// Boxed, because a part that hides its weights is known by its address.
     pub(super) model: Box<M>,
     pub(super) variables: Vec<(String, Var)>,
+    pub(crate) origin: Origin,
     pub(super) _reservation: Arc<Reservation>,
     pub(super) _registration: Registration,
     pub(super) _release: Release,
@@ -91,7 +93,7 @@ impl<M> Loaded<M> {
             .collect()
     }
 
-    /// Those parameters with their checkpoint names, for saving them.
+    /// Those parameters with their checkpoint names.
     pub fn named_vars(&self) -> impl Iterator<Item = (&str, &Var)> {
         self.variables
             .iter()

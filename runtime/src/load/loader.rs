@@ -19,7 +19,7 @@ use super::reserved::Reserved;
 use super::{Loaded, refusals};
 use crate::call::model::Observer;
 use crate::error::{Error, OwnError};
-use crate::nn::{Int8, Lora, Options};
+use crate::nn::{Int8, Lora, Options, PEFT_PREFIX, adapters_in};
 use crate::survey::Survey;
 use crate::weights::{Source, Weights, is_under};
 use crate::{Shardable, hardware};
@@ -170,6 +170,35 @@ impl Loader {
     pub fn lora(mut self, lora: Lora) -> Self {
         (self.options.lora, self.source.adds_adapters) = (Some(lora), true);
         self
+    }
+
+    /// Loads the LoRA adapters that [`Loaded::save_adapters`] or PEFT saved in a folder. A setting that would make them
+    /// compute anything but plain LoRA is refused by name.
+    ///
+    /// They are weights like any other, and so can be offloaded. To train them further, choose them with
+    /// [`trainable`](Self::trainable): their names have `lora_` in them.
+    pub fn adapters(mut self, folder: impl AsRef<Path>) -> Result<Self, Error> {
+        if self.options.lora.is_some() {
+            return Err(Error::refused(
+                "a model takes one set of adapters; leave out `lora`, or merge the first set with `Loaded::save`",
+            ));
+        }
+        let (lora, tensors) = adapters_in(folder.as_ref())?;
+        let rename = |name: &str| {
+            name.trim_start_matches(PEFT_PREFIX)
+                .replace(".base_layer.", ".")
+        };
+        self.source.overlay(&tensors, rename)?;
+        self.options.lora = Some(lora);
+        Ok(self)
+    }
+
+    /// Reads the weights of another checkpoint, such as [`Loaded::save_trained`] writes, in place of this one's own. They
+    /// also take the place of [fresh](Self::fresh) ones. One that the model does not read is an error.
+    pub fn overlay(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        self.source
+            .overlay(&Checkpoint::open(path.as_ref())?, str::to_owned)?;
+        Ok(self)
     }
 
     /// Calls `report` after each tensor. [`progress_bar`](crate::progress_bar) makes one that draws a bar.

@@ -28,6 +28,7 @@ pub use self::progress::{Progress, progress_bar};
 use crate::Shardable;
 use crate::call::model::Observer;
 use crate::error::Result;
+use crate::save::Origin;
 
 /// Carries out a plan. Whatever it has loaded is dropped if it fails. `needs` is what later loads must leave it.
 fn load<M: Shardable>(
@@ -51,6 +52,16 @@ fn load<M: Shardable>(
         placement: Bound(job.placement.clone()),
         model,
         variables,
+        origin: Origin {
+            source: job.source.clone(),
+            lora: job.options.lora.clone(),
+            read: job
+                .survey
+                .requests
+                .iter()
+                .map(|it| it.name.clone())
+                .collect(),
+        },
         _reservation: reserved::Reservation::new(needs),
         _registration: registration,
         _release: release,

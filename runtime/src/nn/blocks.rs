@@ -6,11 +6,11 @@ use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Error, Result, bail};
 use serde_json::Value;
 
-use super::Context;
+use super::Options;
 use super::gptq::{self, PER_WORD};
 use super::int8;
 use super::packed::Format;
-use crate::weights::{Elements, Values, Weights, ggml_dtype, is_fp8};
+use crate::weights::{Elements, Source, Values, Weights, ggml_dtype, is_fp8};
 
 /// A stored tensor, with the shape that it must have and the bytes that it takes once loaded.
 pub(crate) struct Stored {
@@ -73,14 +73,12 @@ impl Blocks {
 
     /// The source of the weight `name`, unless this load leaves it dense.
     pub fn find(
-        context: &Context,
+        source: &Source,
+        options: &Options,
         name: &str,
         rows: usize,
         columns: usize,
     ) -> Result<Option<Self>> {
-        let Context {
-            source, options, ..
-        } = context;
         let weights = &source.weights;
         if source.is_fresh(name) || rows == 0 || columns == 0 {
             return Ok(None);

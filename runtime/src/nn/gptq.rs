@@ -26,8 +26,8 @@ pub(super) struct Config {
     group_size: Option<usize>,
     is_symmetric: bool,
     pub is_act_order: bool,
-    /// The first format stores each zero point less one.
-    zero_offset: u8,
+    /// The first format takes this from each word of zero points, so a zero point of 0 borrows from its neighbour.
+    zero_offset: u32,
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
@@ -78,7 +78,7 @@ impl Config {
         {
             Some(name) if is(name, "gptq_v2") => 0,
             Some(name) if !is(name, "gptq") => return Err(refuse(name)),
-            _ => 1,
+            _ => 0x1111_1111,
         };
         let group_size = match field("group_size").map_or(Some(128), Value::as_i64) {
             Some(-1) => None,
@@ -208,9 +208,9 @@ impl Layer<'_> {
         let rows = self.format.rows;
         let nibble = |bytes: &[u8], index: usize| bytes[index / 2] >> (index % 2 * 4) & 0xf;
         let scale = f16::from_le_bytes(self.scales.as_chunks().0[group * rows + row]);
-        let zero = (nibble(self.qzeros, group * rows.next_multiple_of(PER_WORD) + row)
-            + self.config.zero_offset)
-            & 0xf;
+        let word = self.qzeros.as_chunks().0[group * rows.div_ceil(PER_WORD) + row / PER_WORD];
+        let zeros = u32::from_le_bytes(word).wrapping_add(self.config.zero_offset);
+        let zero = nibble(&zeros.to_le_bytes(), row % PER_WORD);
         let offset = f16::from_f32(-scale.to_f32() * f32::from(zero));
         if !offset.is_finite() {
             bail!(

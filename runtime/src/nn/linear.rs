@@ -6,13 +6,13 @@ use candle_nn::{Init, VarBuilder};
 use super::lora::Adapter;
 use super::packed::Packed;
 use super::product;
-use super::{Blocks, Context};
+use super::{Blocks, Context, Lora};
 use crate::Shardable;
 use crate::impls::{duplicate_by_clone, owned_arguments};
 use crate::traits::Census;
 use crate::transfer::is_on;
 use crate::visit::Visitor;
-use crate::weights::{scales_of, tile};
+use crate::weights::{ADAPTER_MATRICES, scales_of, tile};
 
 #[derive(Clone, Debug)]
 enum Weight {
@@ -53,7 +53,7 @@ pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Re
         tile(checkpoint, &name, &scales)?;
         context.stage.scale(&name, &scales);
     }
-    let mut layer = match Blocks::find(&context, &name, out_dim, in_dim)? {
+    let mut layer = match Blocks::find(&context.source, &context.options, &name, out_dim, in_dim)? {
         None => candle_nn::linear_b(in_dim, out_dim, bias, vb.clone())?.into(),
         Some(blocks) => {
             let weight = Weight::Packed(context.stage.packed(blocks, vb.dtype())?);
@@ -68,12 +68,12 @@ pub fn linear_b(in_dim: usize, out_dim: usize, bias: bool, vb: VarBuilder) -> Re
         }
     };
     let names = checkpoint.tensors().map(|(name, _)| name);
-    if let Some(lora) = context
-        .options
-        .lora
-        .as_ref()
-        .filter(|lora| lora.covers(&name, names))
-    {
+    let stored = format!("{}{}", name.trim_end_matches("weight"), ADAPTER_MATRICES[0]);
+    let is_adapted = |lora: &&Lora| match context.source.adds_adapters {
+        true => lora.covers(&name, names),
+        false => checkpoint.get(&stored).is_some(),
+    };
+    if let Some(lora) = context.options.lora.as_ref().filter(is_adapted) {
         layer.adapter = Some(lora.adapter(out_dim, in_dim, &vb)?);
     }
     Ok(layer)
@@ -170,7 +170,7 @@ impl Module for Linear {
             Weight::Packed(weight) => weight.forward(&matrix)?,
         };
         if let Some(adapter) = &self.adapter {
-            output = (output + adapter.forward(&matrix)?)?;
+            output = adapter.add_to(&output, &matrix)?;
         }
         if let Some(bias) = &self.bias {
             output = output.broadcast_add(bias)?;

@@ -4,6 +4,8 @@ use candle_core::{DType, Result, Tensor, bail};
 use candle_nn::{Init, VarBuilder};
 
 use super::options::{is_in, is_in_body};
+use super::{BLOCK_ELEMENTS, row_blocks};
+use crate::gradient::{accumulate, with_backward};
 use crate::weights::ADAPTER_MATRICES;
 
 /// Adds a LoRA adapter to each chosen [`Linear`](super::Linear), dense or quantized.
@@ -18,8 +20,8 @@ use crate::weights::ADAPTER_MATRICES;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Lora {
-    rank: usize,
-    alpha: f64,
+    pub(super) rank: usize,
+    pub(super) alpha: f64,
     pub(super) targets: Option<Vec<String>>,
 }
 
@@ -50,6 +52,11 @@ impl Lora {
         self
     }
 
+    /// What each adapter's product is multiplied by.
+    pub(crate) fn scale(&self) -> f64 {
+        self.alpha / self.rank as f64
+    }
+
     /// Whether to adapt the weight `name`, in a checkpoint of these tensors.
     pub(super) fn covers<'a>(&self, name: &str, names: impl Iterator<Item = &'a str>) -> bool {
         match &self.targets {
@@ -74,7 +81,7 @@ impl Lora {
                 },
             )?,
             up: vb.get_with_hints((rows, rank), ADAPTER_MATRICES[1], Init::Const(0.))?,
-            scale: alpha / rank as f64,
+            scale: self.scale(),
         })
     }
 }
@@ -87,10 +94,55 @@ pub(super) struct Adapter {
 }
 
 impl Adapter {
-    /// What it adds to the layer's output, for a matrix of inputs.
-    pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let narrow = (input.to_dtype(DType::F32)?.matmul(&self.down.t()?)? * self.scale)?;
-        narrow.matmul(&self.up.t()?)?.to_dtype(input.dtype())
+    /// The layer's output with this added, for a matrix of inputs.
+    ///
+    /// It works in f32 on a block of rows at a time, and the graph keeps none of that.
+    pub fn add_to(&self, output: &Tensor, input: &Tensor) -> Result<Tensor> {
+        if input.elem_count() == 0 || output.elem_count() == 0 {
+            return Ok(output.clone());
+        }
+        let (x, dtype, scale) = (input.detach(), input.dtype(), self.scale);
+        let (down, up) = (self.down.detach(), self.up.detach());
+        let (count, rows) = (
+            input.dim(0)?,
+            BLOCK_ELEMENTS / input.dim(1)?.max(output.dim(1)?),
+        );
+        let wide =
+            |tensor: &Tensor, (start, len)| tensor.narrow(0, start, len)?.to_dtype(DType::F32);
+        let sum = |block @ (start, len)| {
+            let narrow = (wide(&x, block)?.matmul(&down.t()?)? * scale)?;
+            output.detach().narrow(0, start, len)? + narrow.matmul(&up.t()?)?.to_dtype(dtype)?
+        };
+        let sum = Tensor::cat(
+            &row_blocks(count, rows)
+                .map(sum)
+                .collect::<Result<Vec<_>>>()?,
+            0,
+        )?;
+        with_backward(
+            sum,
+            &[output, input, &self.down, &self.up],
+            move |gradient| {
+                let (mut of_input, mut of_down, mut of_up) = (Vec::new(), None, None);
+                let gradient = gradient.contiguous()?;
+                for block in row_blocks(count, rows) {
+                    let (x, gradient) = (wide(&x, block)?, wide(&gradient, block)?);
+                    let (narrow, of_narrow) = (
+                        (x.matmul(&down.t()?)? * scale)?,
+                        (gradient.matmul(&up)? * scale)?,
+                    );
+                    accumulate(&mut of_up, gradient.t()?.matmul(&narrow)?)?;
+                    accumulate(&mut of_down, of_narrow.t()?.matmul(&x)?)?;
+                    of_input.push(of_narrow.matmul(&down)?.to_dtype(dtype)?);
+                }
+                Ok(vec![
+                    Some(gradient),
+                    Some(Tensor::cat(&of_input, 0)?),
+                    of_down,
+                    of_up,
+                ])
+            },
+        )
     }
 
     /// What it adds to the layer's weight.

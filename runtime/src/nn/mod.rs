@@ -2,8 +2,10 @@
 //!
 //! [`Linear`] is dense, 8-bit, GPTQ or GGUF, with or without a LoRA adapter, as the
 //! [`Loader`](crate::Loader) and the checkpoint decide. [`GroupNorm`], [`LSTM`] and [`GRU`] show the
-//! weights that candle-nn's hide, so they can be placed and offloaded on their own.
+//! weights that candle-nn's hide, so they can be placed and offloaded on their own. [`Attention`] and
+//! [`Linear::cross_entropy`] work in blocks, for training on long sequences.
 
+mod attention;
 mod blocks;
 mod context;
 mod exposed;
@@ -11,10 +13,14 @@ mod gptq;
 mod int8;
 mod linear;
 mod lora;
+mod loss;
 mod options;
 mod packed;
+mod peft;
 mod product;
+mod tied;
 
+pub use self::attention::Attention;
 pub(crate) use self::blocks::Blocks;
 pub(crate) use self::context::{Context, Stage};
 pub use self::exposed::{GRU, GroupNorm, LSTM, group_norm, gru, lstm};
@@ -23,3 +29,16 @@ pub use self::linear::{Linear, linear, linear_b, linear_no_bias};
 pub use self::lora::Lora;
 pub(crate) use self::options::Options;
 pub(crate) use self::packed::{Packed, require_same_device};
+pub(crate) use self::peft::{PEFT_CONFIG, PEFT_PREFIX, PEFT_WEIGHTS, adapters_in, peft_config};
+pub use self::tied::has_own_weight;
+
+/// The scores, logits or widened inputs in one block of work. The planner's estimate counts on this size.
+const BLOCK_ELEMENTS: usize = 1 << 25;
+
+/// The start and the length of each block of at most `rows`, or of one row.
+fn row_blocks(count: usize, rows: usize) -> impl Iterator<Item = (usize, usize)> {
+    let rows = rows.max(1);
+    (0..count)
+        .step_by(rows)
+        .map(move |start| (start, rows.min(count - start)))
+}

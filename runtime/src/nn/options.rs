@@ -32,6 +32,17 @@ impl Options {
                 "`{name}` is also used in full precision, so quantizing it saves nothing: add it to `Int8::keep`"
             ));
         }
+        let read: HashSet<_> = names().collect();
+        if let Some(name) = source
+            .overlaid
+            .iter()
+            .find(|name| !read.contains(name.as_str()))
+        {
+            return refuse(format!(
+                "the adapters or weights that were laid over the checkpoint hold `{name}`, which the model does not \
+                 read. Check that they were made for this model, and that an adapted layer is a `shardable::nn::Linear`"
+            ));
+        }
         if let Some(int8) = &self.int8 {
             if let Some(module) = int8
                 .keep
@@ -51,7 +62,7 @@ impl Options {
                 );
             }
         }
-        if let Some(lora) = &self.lora {
+        if let Some(lora) = self.lora.as_ref().filter(|_| source.adds_adapters) {
             let adapters = || names().filter(|name| source.is_adapter(name));
             if let Some(module) = lora
                 .targets

@@ -197,7 +197,7 @@ impl Packed {
         .to_dtype(input.dtype())
     }
 
-    pub(super) fn dequantize(&self) -> Result<Tensor> {
+    pub fn dequantize(&self) -> Result<Tensor> {
         let Format { rows, columns, .. } = self.format;
         let Some(blocks) = self.on_device()? else {
             return self

@@ -13,6 +13,7 @@ use candle_core::{
     Tensor, bail,
 };
 
+use crate::gradient::{on_cpu, on_cuda, on_metal};
 use crate::sync::lock;
 
 /// The product of a matrix on the blocks' device, which on the CPU is f32, with a weight whose
@@ -155,26 +156,5 @@ impl CustomOp1 for Frozen {
 
     fn bwd(&self, _input: &Tensor, _output: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
         gradient.contiguous()?.matmul(&self.0).map(Some)
-    }
-}
-
-fn on_cpu(storage: &Storage) -> Option<&CpuStorage> {
-    match storage {
-        Storage::Cpu(storage) => Some(storage),
-        _ => None,
-    }
-}
-
-fn on_cuda(storage: &Storage) -> Option<&CudaStorage> {
-    match storage {
-        Storage::Cuda(storage) => Some(storage),
-        _ => None,
-    }
-}
-
-fn on_metal(storage: &Storage) -> Option<&MetalStorage> {
-    match storage {
-        Storage::Metal(storage) => Some(storage),
-        _ => None,
     }
 }

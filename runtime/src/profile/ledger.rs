@@ -4,11 +4,14 @@
 //! count as *transient* for whichever unit is running, so they are charged to every GPU that could
 //! need them. Booking too little as retained therefore errs on the safe side.
 
+use std::collections::HashSet;
+
 use shardable_planner::{Profile, TensorKind, Unit, UnitProfile, Workload};
 
 /// The time from one routed call to the next, with the bytes that were live.
 pub(super) struct Interval {
-    unit: usize,
+    pub unit: usize,
+    pub is_backward: bool,
     start: u64,
     /// As the call returned, before its caller let go of the arguments.
     pub returned: u64,
@@ -22,6 +25,7 @@ impl Interval {
     pub fn new(unit: usize, start: u64) -> Self {
         Self {
             unit,
+            is_backward: false,
             start,
             returned: start,
             peak: start,
@@ -41,6 +45,8 @@ pub(super) struct Ledger<'a> {
     transient: Vec<u64>,
     /// The size of the hidden state that one layer hands to the next.
     handover: u64,
+    /// What is booked when the forward pass ends.
+    booked: u64,
 }
 
 fn upper_quartile(values: impl Iterator<Item = u64>) -> u64 {
@@ -62,6 +68,7 @@ impl<'a> Ledger<'a> {
             retained: vec![0; units.len()],
             transient: vec![0; units.len()],
             handover: 0,
+            booked: 0,
         };
         if units.is_empty() {
             return ledger;
@@ -97,40 +104,55 @@ impl<'a> Ledger<'a> {
                 ledger.transient[unit] = ledger.transient[unit].max(unbooked);
             }
         }
+        ledger.booked = booked.iter().sum();
         ledger
     }
 
-    /// Shares out what a backward pass left allocated.
+    /// Books what the backward pass of each unit leaves behind, and what more it needs while it runs.
     ///
-    /// The planner counts the gradients of variables itself. candle also keeps those of every other
+    /// The planner counts the gradients of variables itself. Without recomputation candle also keeps those of every other
     /// operand in the graph, such as frozen weights, masks and tables.
-    pub fn add_gradients(&mut self, bytes: u64) {
-        let of_kind = |unit: &'a Unit, kind| unit.tensors.iter().filter(move |t| t.kind == kind);
-        let mut variables: Vec<_> = (self.units.iter())
-            .flat_map(|unit| of_kind(unit, TensorKind::Trainable))
-            .map(|tensor| (&tensor.key, tensor.bytes))
-            .collect();
-        variables.sort_unstable();
-        variables.dedup();
-        let others = bytes.saturating_sub(variables.iter().map(|(_, bytes)| bytes).sum());
-
-        let trains = |unit: &'a Unit| of_kind(unit, TensorKind::Trainable).next().is_some();
-        let first = self.units.iter().position(trains).unwrap_or(0);
-        let units = || self.units.iter().enumerate().skip(first);
-        let frozen = |unit| {
-            of_kind(unit, TensorKind::Weight)
-                .map(|t| t.bytes)
-                .sum::<u64>()
+    pub fn add_backward(&mut self, intervals: &[Interval]) {
+        let units = self.units;
+        let bytes = |unit: usize, kind| {
+            let tensors = units[unit]
+                .tensors
+                .iter()
+                .filter(move |tensor| tensor.kind == kind);
+            tensors.map(|tensor| (&tensor.key, tensor.bytes))
         };
-        let has_layers = units().any(|(_, unit)| unit.stack.is_some());
-        let shares = |unit: &Unit| unit.stack.is_some() || !has_layers;
-        let sharers = units().filter(|(_, unit)| shares(unit)).count() as u64;
-        for (index, unit) in units() {
-            // Whether a frozen head got a gradient cannot be seen, so it is charged both ways.
-            self.retained[index] += match shares(unit) {
-                true => portion(others, 1, sharers),
-                false => frozen(unit).min(others),
+        let mut seen = HashSet::new();
+        let gradients: Vec<u64> = (intervals.iter())
+            .map(|it| {
+                bytes(it.unit, TensorKind::Trainable)
+                    .filter(|(key, _)| seen.insert(*key))
+                    .map(|(_, n)| n)
+                    .sum()
+            })
+            .collect();
+        let others = |at: usize| intervals[at].growth().saturating_sub(gradients[at]);
+        let stack = |at: usize| {
+            units[intervals[at].unit]
+                .stack
+                .as_ref()
+                .map(|(name, _)| name)
+        };
+        let mut booked = self.booked;
+        for (at, interval) in intervals.iter().enumerate() {
+            let unit = interval.unit;
+            let most = match stack(at) {
+                Some(_) => upper_quartile(
+                    (0..intervals.len())
+                        .filter(|&other| stack(other) == stack(at))
+                        .map(others),
+                ),
+                None => bytes(unit, TensorKind::Weight)
+                    .map(|(_, bytes)| bytes)
+                    .sum(),
             };
+            self.retained[unit] += others(at).min(most);
+            booked += others(at).min(most) + gradients[at];
+            self.transient[unit] = self.transient[unit].max(interval.peak.saturating_sub(booked));
         }
     }
 
@@ -142,5 +164,6 @@ impl<'a> Ledger<'a> {
         };
         let units = self.units.iter().enumerate().map(measurement).collect();
         profile.record(workload, units, self.handover);
+        profile.note_backward(workload);
     }
 }

@@ -24,7 +24,8 @@ impl Loader {
     /// Measures the memory that each unit needs at each of `workloads`, for [`profile`](Self::profile).
     ///
     /// `run` does the work at the size that it is given, on a freshly loaded model. It returns any
-    /// of its outputs, or for a training workload the loss, whose backward pass is then measured too.
+    /// of its outputs, or for a training workload the loss, whose backward pass is then measured too. If the
+    /// workload says [`recompute`](Workload::recompute), return what [`recompute`](crate::recompute()) gives.
     ///
     /// The whole model and its work must fit on the first GPU. A virtual one is as large as you
     /// like: `cargo shard-lint simulate --gpus 1x4TiB -- run --features cuda`.
@@ -70,6 +71,8 @@ impl Loader {
 #[derive(Default)]
 struct Trace {
     base: u64,
+    /// The copies that the current call made only for the measurement.
+    marks: u64,
     intervals: Vec<Interval>,
     failure: Option<Error>,
 }
@@ -78,22 +81,28 @@ impl Trace {
     /// Ends the current interval, and returns what is live.
     fn close(&mut self) -> Result<u64> {
         let (live, peak) = (pool::live()?, pool::take_peak()?);
+        let peak = peak.saturating_sub(self.base);
+        self.base += std::mem::take(&mut self.marks);
         let live = live.saturating_sub(self.base);
         if let Some(current) = self.intervals.last_mut() {
-            (current.end, current.peak) = (live, peak.saturating_sub(self.base));
+            (current.end, current.peak) = (live, peak);
         }
         Ok(live)
     }
 
     fn note(&mut self, unit: usize, event: Event) -> Result<()> {
         match (event, self.intervals.last_mut()) {
-            (Event::Enter, _) => {
-                let start = self.close()?;
-                self.intervals.push(Interval::new(unit, start));
+            // A call inside one that is made again belongs to the backward pass.
+            (Event::Enter, Some(current)) if current.is_backward => {}
+            (Event::Enter | Event::Backward, _) => {
+                let mut next = Interval::new(unit, self.close()?);
+                next.is_backward = event == Event::Backward;
+                self.intervals.push(next);
             }
+            (Event::Marks(bytes), _) => self.marks += bytes,
             (Event::Follows(bytes), Some(current)) => current.followed += bytes,
             (Event::Leave, Some(current)) => {
-                current.returned = pool::live()?.saturating_sub(self.base)
+                current.returned = pool::live()?.saturating_sub(self.base + self.marks)
             }
             (_, None) => {}
         }
@@ -122,28 +131,37 @@ fn watch<'a>(
         base: pool::live()?,
         // What precedes the first call is charged to the first unit.
         intervals: vec![Interval::new(0, 0)],
-        failure: None,
+        ..Trace::default()
     };
     let output = work()?;
+    if workload.is_training() && !output.track_op() {
+        return Err(Error::refused(
+            "the loss depends on no variable: choose the weights to train with `Loader::trainable`",
+        ));
+    }
+    let was_recomputed = lock(trace).intervals.iter().any(|it| it.is_backward);
+    if was_recomputed != workload.is_recomputed() {
+        return Err(Error::refused(
+            "the workload must say `recompute` if the loss is computed with `shardable::recompute`, and only then",
+        ));
+    }
+    if workload.is_training() && !was_recomputed {
+        // What follows the last call is charged to its unit.
+        let mut trace = lock(trace);
+        let last = trace.intervals.last().map_or(0, |it| it.unit);
+        trace.note(last, Event::Backward)?;
+    }
+    let _gradients = (workload.is_training() && !was_recomputed)
+        .then(|| output.backward())
+        .transpose()?;
     let mut trace = lock(trace);
     if let Some(error) = trace.failure.take() {
         return Err(error);
     }
     trace.close()?;
-    let mut ledger = Ledger::of(
-        description.units(),
-        &trace.intervals,
-        workload.is_training(),
-    );
-    if workload.is_training() {
-        if !output.track_op() {
-            return Err(Error::refused(
-                "the loss depends on no variable: choose the weights to train with `Loader::trainable`",
-            ));
-        }
-        let before = pool::live()?;
-        let _gradients = output.backward()?;
-        ledger.add_gradients(pool::live()?.saturating_sub(before));
-    }
+    let (forward, backward) =
+        (trace.intervals).split_at(trace.intervals.partition_point(|it| !it.is_backward));
+    let mut ledger = Ledger::of(description.units(), forward, workload.is_training());
+    ledger.add_backward(backward);
     Ok(ledger)
 }

@@ -156,6 +156,22 @@ impl Weights {
         Ok(tensor)
     }
 
+    /// Whether two tensors are stored, with the same shape and the same values.
+    pub fn are_equal(&self, one: &str, other: &str) -> Result<bool> {
+        let (Some(a), Some(b)) = (self.checkpoint.get(one), self.checkpoint.get(other)) else {
+            return Ok(false);
+        };
+        let widened = |name| self.values(name)?.converted(DType::F32);
+        let are_equal = a.shape == b.shape
+            && match (a.dtype, a.ggml) == (b.dtype, b.ggml) {
+                true => self.bytes(one)? == self.bytes(other)?,
+                false => widened(one)? == widened(other)?,
+            };
+        self.release(one);
+        self.release(other);
+        Ok(are_equal)
+    }
+
     /// Unmaps a tensor's pages, so that loading holds no more of the file than one tensor.
     pub fn release(&self, name: &str) {
         if let Some(entry) = self.checkpoint.get(name) {

@@ -1,8 +1,10 @@
 //! A checkpoint, and the choices of a `Loader` that bear on what a constructor is handed from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use candle_core::DType;
+use candle_core::{DType, Result, bail};
+use shardable_checkpoint::Checkpoint;
 
 use super::Weights;
 
@@ -14,6 +16,9 @@ type NameFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 #[derive(Clone)]
 pub(crate) struct Source {
     pub weights: Arc<Weights>,
+    /// The checkpoint as it was opened, and the names of the tensors that were laid over it.
+    pub base: Arc<Weights>,
+    pub overlaid: BTreeSet<String>,
     pub dtype: DType,
     pub trainable: Option<NameFilter>,
     /// The modules that are initialised instead of read.
@@ -23,13 +28,30 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn new(weights: Weights, dtype: DType) -> Self {
+        let base = Arc::new(weights);
         Self {
-            weights: Arc::new(weights),
+            weights: base.clone(),
+            base,
+            overlaid: BTreeSet::new(),
             dtype,
             trainable: None,
             fresh: Vec::new(),
             adds_adapters: false,
         }
+    }
+
+    /// Reads the tensors of `top` in place of any that have their new names.
+    pub fn overlay(&mut self, top: &Checkpoint, rename: impl Fn(&str) -> String) -> Result<()> {
+        if self.base.checkpoint.gguf().is_some() || top.gguf().is_some() {
+            bail!(
+                "adapters and trained weights fit the weights as safetensors keep them, and a GGUF file reorders those; \
+                 use the original checkpoint"
+            );
+        }
+        self.overlaid
+            .extend(top.tensors().map(|(name, _)| rename(name)));
+        self.weights = Arc::new(Weights::new(self.weights.checkpoint.under(top, rename))?);
+        Ok(())
     }
 
     /// Whether `name` is a matrix of an adapter that this load adds.
@@ -38,7 +60,9 @@ impl Source {
     }
 
     pub fn is_fresh(&self, name: &str) -> bool {
-        self.is_adapter(name) || self.fresh.iter().any(|module| is_under(name, module))
+        let is_new =
+            self.is_adapter(name) || self.fresh.iter().any(|module| is_under(name, module));
+        is_new && !self.overlaid.contains(name)
     }
 
     pub fn is_trainable(&self, name: &str) -> bool {

@@ -35,6 +35,7 @@ CASES = [
     "phi3-longrope",
     "videomae-first-token",
     "dpt-resized",
+    "llama-yarn-untruncated",
 ]
 # A grid of 5 x 5 patches, which is odd and not the one that the positions were made for.
 PICTURE_SIDE = {"dpt-resized": 80}

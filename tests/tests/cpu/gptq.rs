@@ -199,3 +199,24 @@ fn tensors_that_contradict_the_config_are_refused() {
     let error = loader.plan(gptq_layer).unwrap_err().to_string();
     assert!(error.contains("`Loader::lora`"), "{error}");
 }
+
+#[test]
+fn a_zero_point_of_0_borrows_from_its_neighbour_in_the_first_format() -> Result<()> {
+    let weight = |format: &str, word: u32| {
+        let zeros = replace("layer.qzeros", move |zeros| {
+            Tensor::full(word, zeros.shape(), &Device::Cpu)
+        });
+        let folder = altered(
+            "asymmetric-act-order",
+            json!({"checkpoint_format": format}),
+            zeros,
+        );
+        load(folder.path()).unwrap().weight()
+    };
+    let zeros = 0x0307_500f_u32;
+    assert_eq!(
+        bits(&weight("gptq", zeros.wrapping_sub(0x1111_1111))?),
+        bits(&weight("gptq_v2", zeros)?)
+    );
+    Ok(())
+}

@@ -1,4 +1,5 @@
 //! Cross-crate tests of values, on the CPU.
+mod blocks;
 mod compile_errors;
 mod drop_ins;
 mod expansion;
@@ -13,3 +14,5 @@ mod models;
 mod offload;
 mod own_errors;
 mod plans;
+mod recompute;
+mod saving;

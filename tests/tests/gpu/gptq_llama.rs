@@ -95,7 +95,7 @@ fn a_lora_step_fits_at_the_largest_batch_that_the_plan_names() -> Result<()> {
 
 fn step_at_largest_batch(loader: Loader) -> Result<()> {
     let gpus = accounting_machine(4, 24 * GIB);
-    let workload = |batch| Workload::training(batch, 512, Optimizer::AdamW);
+    let workload = |batch| Workload::training(batch, 512, Optimizer::AdamW).in_blocks();
     let description = loader.describe(llama).unwrap();
     let budgets: MaxMemory = "4x24GiB".parse().unwrap();
     let planner = Planner::new(&description, budgets).workload(workload(1));
@@ -111,11 +111,6 @@ fn step_at_largest_batch(loader: Loader) -> Result<()> {
 
     let model = loader.workload(workload(batch)).load(llama).unwrap();
     eprintln!("{}", model.plan());
-    let layers = layers_per_gpu(model.plan());
-    assert!(
-        layers[3] < layers[0],
-        "the logits leave less room on the last GPU: {layers:?}"
-    );
     train(&model, &ids(batch, 512)?)?;
     for (gpu, planned) in gpus.report().gpus().iter().zip(model.plan().devices()) {
         assert!(
@@ -140,4 +135,54 @@ fn the_manual_map_generates_and_trains() -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     assert_eq!(tokens.len(), 2);
     train(&model, &ids(2, 128)?)
+}
+
+/// Rank 64 on all seven projections, at 8,192 tokens.
+#[test]
+fn the_long_fine_tune_runs_above_batch_1_within_its_plan() -> Result<()> {
+    let folder = sparse_checkpoint(NAME);
+    let loader = Loader::open(&folder)?.lora(Lora::new(64));
+    let at = |batch| Workload::training(batch, 8192, Optimizer::AdamW).recompute();
+    let loss = |model: &mut Loaded<Llama>, work: Workload| {
+        let ids = ids(work.batch(), work.length())?;
+        shardable::recompute(|| model.loss(&ids, None, &ids))
+    };
+    let gpus = accounting_machine(1, 4096 * GIB);
+    let profile = loader.measure(llama, &[at(2), at(3)], loss)?;
+    drop(gpus);
+
+    let description = loader.describe(llama)?;
+    let estimated = Planner::new(&description, "4x24GiB".parse().unwrap()).workload(at(2));
+    let measured = estimated.clone().profile(profile.clone());
+    let manual = measured
+        .clone()
+        .device_map("0=0-10,1=11-18,2=19-26,3=27-31".parse().unwrap());
+    let [by_estimate, batch, by_map] =
+        [&estimated, &measured, &manual].map(|it| it.largest_batch().unwrap());
+    println!(
+        "largest batch: {batch}; by the estimate: {by_estimate}; under the manual map: {by_map}"
+    );
+    assert!(by_estimate >= 2 && batch >= by_map);
+
+    let gpus = accounting_machine(4, 24 * GIB);
+    for (loader, batch, tolerance) in [
+        (loader.clone().profile(profile), batch, 1.05),
+        (loader, by_estimate, 1.5),
+    ] {
+        gpus.reset();
+        let mut model = loader.workload(at(batch)).load(llama)?;
+        assert_eq!(model.vars().len(), 32 * 7 * 2);
+        let mut optimizer = AdamW::new_lr(model.vars(), 1e-4)?;
+        optimizer.backward_step(&loss(&mut model, at(batch))?)?;
+        let report = gpus.report();
+        let ratios = report
+            .gpus()
+            .iter()
+            .zip(model.plan().devices())
+            .map(|(gpu, it)| it.peak as f64 / gpu.peak as f64);
+        let ratios: Vec<f64> = ratios.collect();
+        println!("{}\npredicted / measured {ratios:.4?}", model.plan());
+        assert!(ratios.iter().all(|ratio| (1.0..=tolerance).contains(ratio)));
+    }
+    Ok(())
 }

@@ -136,7 +136,7 @@ fn the_largest_batch_runs_and_the_next_is_refused() -> Result<()> {
 fn a_training_step_stays_within_its_prediction() -> Result<()> {
     let checkpoint = sparse_checkpoint("llama-3.1-8b");
     for (part, batch, length) in [("", 2, 512), ("q_proj", 1, 2048), ("q_proj", 32, 128)] {
-        let workload = Workload::training(batch, length, Optimizer::AdamW);
+        let workload = Workload::training(batch, length, Optimizer::AdamW).in_blocks();
         let loader = Loader::open(&checkpoint)?.trainable(move |name| name.contains(part));
         let gpus = accounting_machine(1, HUGE);
         let profile = loader.measure(llama, &[workload], work)?;

@@ -2,6 +2,7 @@
 
 mod command;
 mod gguf;
+mod linear;
 mod refusals;
 mod text;
 
@@ -20,6 +21,10 @@ struct Fixed {
 
 /// Fixes files held in memory, the first being the root. Checks that the result parses, and that it is settled.
 fn fix(files: &[(&str, &str)]) -> Fixed {
+    fix_with(files, FixOptions::default())
+}
+
+fn fix_with(files: &[(&str, &str)], options: FixOptions) -> Fixed {
     let path = |name: &str| Path::new("in memory").join(name);
     let project = |texts: &[String]| {
         let named = files.iter().zip(texts);
@@ -29,7 +34,7 @@ fn fix(files: &[(&str, &str)]) -> Fixed {
             })
             .file(path(files[0].0))
     };
-    let options = FixOptions::default().edition(2024);
+    let options = options.edition(2024);
     let originals: Vec<String> = files.iter().map(|(_, text)| text.to_string()).collect();
     let mut texts = originals.clone();
     let first = project(&texts).fix(&options).unwrap();

@@ -10,6 +10,7 @@ mod several;
 mod snapshots;
 #[path = "../../../../tests/src/sparse.rs"]
 mod sparse;
+mod training;
 
 use std::path::Path;
 use std::process::Command;

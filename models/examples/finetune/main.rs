@@ -4,28 +4,34 @@
 //! cargo run --release --example finetune -- --data lines.txt --output adapter
 //! ```
 
+#[path = "../common/mod.rs"]
 mod common;
+mod data;
+mod trainer;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
-use candle_core::{Device, Tensor};
-use candle_nn::{AdamW, Optimizer as _};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::RangedU64ValueParser;
+use indicatif::{ProgressBar, ProgressStyle};
 use shardable::nn::Lora;
 use shardable::{Loaded, Optimizer, Workload};
 use shardable_checkpoint::read_text;
 use shardable_models::generation::LanguageModel;
 use shardable_models::llama::Llama;
-use shardable_models::loss::IGNORE;
 use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 
+use common::Placement;
 use common::source::Source;
 use common::text::{Architecture, Tokenizer};
-use common::{Placement, adapter};
+use data::Example;
+use trainer::Trainer;
+
+/// The adapters, the optimizer's moments and the count of steps. It is not named as weights, which other tools would read.
+const STATE: &str = "training.state";
 
 const SAMPLE: &str = "\
 Where do the first layers live?\tOn the first GPU, beside the embedding.
@@ -42,18 +48,27 @@ struct Arguments {
     /// One example a line: a text, or a prompt, a tab and the answer to learn [default: four samples]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
-    /// A folder to save the adapters in [default: they are not saved]
+    /// A folder to save the adapters in. A run that was interrupted goes on from there [default: they are not saved]
     #[arg(long, value_name = "FOLDER")]
     output: Option<PathBuf>,
     /// The number of optimizer steps, over which the data repeats
     #[arg(long, default_value_t = 10, value_parser = at_least(1))]
     steps: usize,
-    /// The examples in a step
+    /// Save the state of the training after every so many steps
+    #[arg(long, value_name = "STEPS", default_value_t = 10, value_parser = at_least(1))]
+    save_every: usize,
+    /// The batches whose gradients add up to one step
+    #[arg(long, value_name = "BATCHES", default_value_t = 1, value_parser = at_least(1))]
+    accumulate: usize,
+    /// Keep only what passes between layers, and compute each again in the backward pass
+    #[arg(long)]
+    recompute: bool,
+    /// The examples in a batch
     #[arg(long, default_value_t = 4, value_parser = at_least(1))]
     batch_size: usize,
     /// Examples are cut to this many tokens
-    #[arg(long, default_value_t = 512, value_parser = at_least(2))]
-    max_length: usize,
+    #[arg(long, visible_alias = "max-length", default_value_t = 512, value_parser = at_least(2))]
+    length: usize,
     /// AdamW's learning rate
     #[arg(long, default_value_t = 1e-3)]
     learning_rate: f64,
@@ -71,76 +86,65 @@ fn at_least(least: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..)
 }
 
-struct Example {
-    ids: Vec<i64>,
-    labels: Vec<i64>,
-}
-
-impl Example {
-    fn new(line: &str, seq2seq: bool, tokenizer: &Tokenizer, limit: usize) -> Result<Self> {
-        let encode = |text: &str| -> Result<Vec<i64>> {
-            Ok(tokenizer.encode(text)?.into_iter().map(i64::from).collect())
-        };
-        let (mut ids, mut labels) = match line.split_once('\t') {
-            Some((prompt, answer)) if seq2seq => (encode(prompt)?, encode(answer)?),
-            None if seq2seq => bail!("an encoder-decoder needs a prompt, a tab and an answer"),
-            parts => {
-                let mut ids = encode(&line.replacen('\t', " ", 1))?;
-                ids.extend(tokenizer.stops.first().copied().map(i64::from));
-                let prompt = parts.map_or(Ok(Vec::new()), |(prompt, _)| encode(prompt))?;
-                let given = ids.iter().zip(&prompt).take_while(|(a, b)| a == b).count();
-                let mut labels = ids.clone();
-                // Nothing comes before the first token, so it is never predicted.
-                labels
-                    .iter_mut()
-                    .take(given.max(1))
-                    .for_each(|label| *label = IGNORE);
-                (ids, labels)
-            }
-        };
-        ids.truncate(limit);
-        labels.truncate(limit);
-        ensure!(
-            labels.iter().any(|&label| label != IGNORE),
-            "it has nothing to learn within --max-length {limit}"
-        );
-        Ok(Self { ids, labels })
-    }
-}
-
-/// Pads rows on the right to one length.
-fn stack(rows: impl Iterator<Item = Vec<i64>>, padding: i64) -> Result<Tensor> {
-    let mut rows: Vec<_> = rows.collect();
-    let length = rows.iter().map(Vec::len).max().unwrap_or(0);
-    rows.iter_mut().for_each(|row| row.resize(length, padding));
-    Ok(Tensor::new(rows, &Device::Cpu)?)
-}
-
+/// `run` tells these data and settings from others, so that only the same run is resumed.
 fn train<M: LanguageModel>(
     model: Loaded<M>,
     examples: &[Example],
     arguments: &Arguments,
+    run: &str,
 ) -> Result<()> {
     eprintln!("{}", model.plan());
-    let mut optimizer = AdamW::new_lr(model.vars(), arguments.learning_rate)?;
-    let mut stream = examples.iter().cycle();
-    for step in 1..=arguments.steps {
-        let batch: Vec<_> = stream.by_ref().take(arguments.batch_size).collect();
-        let ids = stack(batch.iter().map(|example| example.ids.clone()), 0)?;
-        let mask = stack(batch.iter().map(|example| vec![1; example.ids.len()]), 0)?;
-        let labels = stack(batch.iter().map(|example| example.labels.clone()), IGNORE)?;
-
-        let loss = model.loss(&ids, Some(&mask), &labels)?;
-        let value = loss.to_scalar::<f32>()?;
+    let mut trainer = Trainer::new(model.named_vars(), arguments.learning_rate)?;
+    let state = arguments.output.as_ref().map(|folder| folder.join(STATE));
+    if let Some(state) = state.as_ref().filter(|state| state.exists()) {
+        (trainer.restore(state, run))
+            .with_context(|| format!("cannot resume from {}", state.display()))?;
+        eprintln!("Resuming after step {}", trainer.steps);
+    }
+    let per_step = arguments.batch_size * arguments.accumulate;
+    let mut stream = examples
+        .iter()
+        .cycle()
+        .skip(trainer.steps * per_step % examples.len());
+    let style = ProgressStyle::with_template("{wide_bar} step {pos} of {len}, {eta} left")?;
+    let bar = ProgressBar::new(arguments.steps as u64)
+        .with_style(style)
+        .with_position(trainer.steps as u64);
+    bar.reset_eta();
+    while trainer.steps < arguments.steps {
+        let taken: Vec<_> = stream.by_ref().take(per_step).collect();
+        let counted =
+            |examples: &[&Example]| examples.iter().map(|it| it.counted()).sum::<usize>() as f64;
+        let mut value = 0.;
+        for part in taken.chunks(arguments.batch_size) {
+            let [ids, mask, labels] = data::batch(part)?;
+            // Weighted by its tokens, so that the step equals that of one large batch.
+            let loss =
+                || model.loss(&ids, Some(&mask), &labels)? * (counted(part) / counted(&taken));
+            let loss = if arguments.recompute {
+                shardable::recompute(loss)?
+            } else {
+                loss()?
+            };
+            value += loss.to_scalar::<f32>()?;
+            trainer.accumulate(loss.backward()?)?;
+        }
         ensure!(
             value.is_finite(),
             "the loss is {value}; lower --learning-rate, or use --dtype bf16 or f32"
         );
-        optimizer.backward_step(&loss)?;
-        println!("step {step}: loss {value:.4}");
+        trainer.step()?;
+        bar.suspend(|| println!("step {}: loss {value:.4}", trainer.steps));
+        bar.inc(1);
+        let is_due =
+            trainer.steps.is_multiple_of(arguments.save_every) || trainer.steps == arguments.steps;
+        if let Some(state) = state.as_ref().filter(|_| is_due) {
+            trainer.save(state, run)?;
+        }
     }
+    bar.finish_and_clear();
     if let Some(folder) = &arguments.output {
-        adapter::save(&model, arguments.rank, &arguments.model, folder)?;
+        model.save_adapters(folder)?;
         eprintln!("Saved the adapters in {}", folder.display());
     }
     Ok(())
@@ -159,7 +163,7 @@ fn run(arguments: Arguments) -> Result<()> {
     // Checked now, so that no training is lost to it.
     if let Some(folder) = &arguments.output {
         ensure!(
-            !folder.join(adapter::WEIGHTS).exists(),
+            folder.join(STATE).exists() || !folder.join("adapter_model.safetensors").exists(),
             "{} already holds adapters; name another --output",
             folder.display()
         );
@@ -180,7 +184,7 @@ fn run(arguments: Arguments) -> Result<()> {
         .filter(|(_, line)| !line.trim().is_empty());
     let examples = lines
         .map(|(number, line)| {
-            Example::new(line, seq2seq, &tokenizer, arguments.max_length)
+            Example::new(line, seq2seq, &tokenizer, arguments.length)
                 .with_context(|| format!("cannot use line {number} of the data"))
         })
         .collect::<Result<Vec<_>>>()?;
@@ -193,7 +197,25 @@ fn run(arguments: Arguments) -> Result<()> {
     if !arguments.targets.is_empty() {
         lora = lora.targets(&arguments.targets);
     }
-    let workload = Workload::training(arguments.batch_size, longest, Optimizer::AdamW);
+    let workload = Workload::training(arguments.batch_size, longest, Optimizer::AdamW).in_blocks();
+    let workload = if arguments.recompute {
+        workload.recompute()
+    } else {
+        workload
+    };
+    let tokens = examples
+        .iter()
+        .flat_map(|example| example.ids.iter().chain(&example.labels));
+    let run = format!(
+        "the model {}, rank {}, targets {:?}, {} examples a step and data {:x}",
+        arguments.model.display(),
+        arguments.rank,
+        arguments.targets,
+        arguments.batch_size * arguments.accumulate,
+        tokens.fold(0i64, |sum, &token| sum
+            .wrapping_mul(1_000_003)
+            .wrapping_add(token)),
+    );
     let loader = arguments
         .placement
         .loader(&source)?
@@ -204,16 +226,19 @@ fn run(arguments: Arguments) -> Result<()> {
             loader.load(|vb| Llama::new(&config, vb))?,
             &examples,
             &arguments,
+            &run,
         ),
         Architecture::T5(config) => train(
             loader.load(|vb| T5::new(&config, vb))?,
             &examples,
             &arguments,
+            &run,
         ),
         Architecture::PegasusX(config) => train(
             loader.load(|vb| PegasusX::new(&config, vb))?,
             &examples,
             &arguments,
+            &run,
         ),
     }
 }

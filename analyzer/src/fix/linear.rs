@@ -1,0 +1,160 @@
+//! Puts `shardable::nn::Linear`, which 8-bit and LoRA need, in the place of candle-nn's.
+//!
+//! The two differ in one method: our `weight` may have to compute its result, and so can fail. A file that calls it on a
+//! linear layer keeps candle's, and so does every file that may exchange such layers with that one.
+
+use std::collections::BTreeSet;
+
+use super::notes::Note;
+use super::rename::{self, Move};
+use crate::edit::{Code, Edit, Edits, Layout};
+use crate::program::FileId;
+use crate::report::SourceFile;
+
+const NAMES: [&str; 4] = ["Linear", "linear", "linear_b", "linear_no_bias"];
+
+const LAYERS: Move = Move {
+    crates: &["candle_nn"],
+    module: "linear",
+    is_at_root: true,
+    to: "shardable::nn",
+};
+
+/// What one file does with linear layers.
+struct Uses<'a> {
+    file: FileId,
+    source: &'a SourceFile,
+    layout: &'a Layout<'a>,
+    edits: Vec<Edit>,
+    /// Whether other files can get candle's type from it, or give that to it.
+    shares: bool,
+    /// Where it first calls `weight` on what may be a linear layer.
+    reads_weight: Option<usize>,
+}
+
+impl<'a> Uses<'a> {
+    fn of(code: &'a Code, file: FileId) -> Self {
+        let (layout, mut edits) = (code.layout(file), Vec::new());
+        rename::replace(layout, &LAYERS, &BTreeSet::from(NAMES), &mut |edit| {
+            edits.push(edit)
+        });
+        let tokens = || 0..layout.len();
+        let has_own_type = tokens().any(|at| {
+            layout.token(at) == "Linear" && matches!(layout.before(at, 1), "struct" | "enum")
+        });
+        let is_candles = |at: &usize| {
+            layout.token(*at) == "Linear" && (!has_own_type || layout.before(*at, 1) == ":")
+        };
+        let reads = |at: &usize| {
+            [
+                layout.before(*at, 1),
+                layout.token(*at),
+                layout.token(at + 1),
+            ] == [".", "weight", "("]
+                && !is_another_layer(layout, layout.before(*at, 2))
+        };
+        Self {
+            shares: !edits.is_empty()
+                && tokens()
+                    .filter(is_candles)
+                    .any(|at| is_in_interface(layout, at)),
+            reads_weight: tokens().find(reads).map(|at| layout.span(at).start),
+            source: &code.files[file],
+            file,
+            layout,
+            edits,
+        }
+    }
+
+    /// Whether it may use what `other` shares.
+    fn imports(&self, other: &Self) -> bool {
+        let path = &other.source.path;
+        let is_root = path
+            .file_stem()
+            .is_some_and(|stem| ["mod", "lib", "main"].iter().any(|root| stem == *root));
+        let module = if is_root {
+            path.parent().unwrap_or(path).into()
+        } else {
+            path.with_extension("")
+        };
+        let name = module.file_name().unwrap_or_default();
+        other.shares
+            && (self.source.path.starts_with(&module)
+                || (0..self.layout.len())
+                    .any(|at| name == self.layout.token(at) && self.layout.token(at + 1) != "."))
+    }
+}
+
+/// Whether the file binds `name` only to norms, convolutions and embeddings.
+fn is_another_layer(layout: &Layout, name: &str) -> bool {
+    let is_binding =
+        |at: &usize| layout.token(*at) == name && matches!(layout.token(at + 1), ":" | "=");
+    let rest_of_line = |at: usize| {
+        layout.text[layout.span(at).end..]
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_lowercase()
+    };
+    let bindings: String = (0..layout.len())
+        .filter(is_binding)
+        .map(rest_of_line)
+        .collect();
+    !bindings.contains("linear")
+        && ["norm", "conv", "embed"]
+            .iter()
+            .any(|kind| bindings.contains(kind))
+}
+
+/// Whether a token is in the signature of a function, or in a public field, alias or import.
+fn is_in_interface(layout: &Layout, token: usize) -> bool {
+    let mut earlier = (0..token)
+        .rev()
+        .take_while(|&at| !matches!(layout.token(at), ";" | "}"));
+    let start = earlier
+        .clone()
+        .find(|&at| layout.token(at) == "{" && layout.before(at, 1) != ":");
+    earlier.any(|at| Some(at) > start && matches!(layout.token(at), "pub" | "fn"))
+}
+
+/// Adds the edits, and gives a note for each file that is the reason why some are left out.
+pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
+    let files = code
+        .files
+        .indices()
+        .filter(|file| code.files[*file].is_reported);
+    let all: Vec<Uses> = files.map(|file| Uses::of(code, file)).collect();
+    let is_linked = |a: &Uses, b: &Uses| a.imports(b) || b.imports(a);
+    let (mut kept, mut notes) = (BTreeSet::new(), Vec::new());
+    for reader in &all {
+        let has_layers =
+            || !reader.edits.is_empty() || all.iter().any(|other| reader.imports(other));
+        let Some(offset) = reader.reads_weight.filter(|_| has_layers()) else {
+            continue;
+        };
+        notes.push(Note {
+            path: reader.source.path.clone(),
+            line: reader.source.text[..offset].matches('\n').count() + 1,
+            message: "candle-nn's `Linear` stays in this file, and in those that share such layers with it, so they cannot \
+                      be 8-bit or have adapters: `shardable::nn::Linear::weight` returns a `Result<Tensor>`. To change \
+                      that, import that type here, and add `?` to these calls"
+                .into(),
+            needs_action: false,
+        });
+        let mut pending = vec![reader];
+        while let Some(uses) = pending.pop() {
+            if kept.insert(uses.file) {
+                pending.extend(
+                    all.iter()
+                        .filter(|other| !other.edits.is_empty() && is_linked(uses, other)),
+                );
+            }
+        }
+    }
+    for uses in all.into_iter().filter(|uses| !kept.contains(&uses.file)) {
+        uses.edits
+            .into_iter()
+            .for_each(|edit| edits.add(uses.file, edit));
+    }
+    notes
+}

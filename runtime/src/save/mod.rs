@@ -1,0 +1,147 @@
+//! Saves what was trained.
+//!
+//! A weight that is not a variable still has the value in its file. So it is copied from there, wherever the plan put it.
+
+mod file;
+mod whole;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use shardable_checkpoint::write_atomic;
+
+use self::file::Item;
+use crate::Loaded;
+use crate::error::{Error, Result};
+use crate::nn::{Lora, PEFT_CONFIG, PEFT_PREFIX, PEFT_WEIGHTS, peft_config};
+use crate::weights::{ADAPTER_MATRICES, Source};
+
+/// What a model was loaded from.
+pub(crate) struct Origin {
+    pub source: Source,
+    pub lora: Option<Lora>,
+    /// The names of the weights that its constructor asked for.
+    pub read: BTreeSet<String>,
+}
+
+/// The layer of which this is an adapter's matrix.
+fn adapted_layer(name: &str) -> Option<&str> {
+    ADAPTER_MATRICES
+        .iter()
+        .find_map(|matrix| name.strip_suffix(matrix))
+        .map(|it| it.trim_end_matches('.'))
+}
+
+impl<M> Loaded<M> {
+    /// Saves the weights that differ from the base checkpoint's in one safetensors file, for
+    /// [`Loader::overlay`](crate::Loader::overlay).
+    pub fn save_trained(&self, file: impl AsRef<Path>) -> Result<()> {
+        if self.origin.lora.is_some() {
+            return Err(Error::refused(
+                "this model has adapters, which need their settings too: use `save_adapters`",
+            ));
+        }
+        let changed = self.changed()?;
+        if changed.is_empty() {
+            return Err(Error::refused(
+                "nothing was trained: choose weights with `Loader::trainable`",
+            ));
+        }
+        self.spare_base(file.as_ref())?;
+        file::write(file.as_ref(), changed)
+    }
+
+    /// Saves the LoRA adapters in a folder, in PEFT's format, for [`Loader::adapters`](crate::Loader::adapters) or for
+    /// PEFT. Any other module that was trained, such as a new head, is saved with them.
+    pub fn save_adapters(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let Origin { source, lora, read } = &self.origin;
+        let Some(lora) = lora else {
+            return Err(Error::refused(
+                "this model has no adapters: add them with `Loader::lora`, or use `save_trained`",
+            ));
+        };
+        let mut items = self.changed()?;
+        let names: Vec<String> = items.keys().cloned().collect();
+        let module_of = |name| str::rsplit_once(name, '.').map_or(name, |(module, _)| module);
+        let layers: BTreeSet<&str> = names
+            .iter()
+            .filter_map(|name| adapted_layer(name))
+            .collect();
+        let others = names.iter().filter(|name| adapted_layer(name).is_none());
+        let modules: BTreeSet<&str> = others.map(|name| module_of(name)).collect();
+        if let Some(both) = layers.intersection(&modules).next() {
+            return Err(Error::refused(format!(
+                "`{both}` has an adapter and trained weights of its own, which PEFT's format cannot hold: use `save`"
+            )));
+        }
+        // PEFT replaces such a module as a whole.
+        for name in read
+            .iter()
+            .filter(|name| modules.contains(module_of(name)) && !names.contains(name))
+        {
+            items.insert(name.clone(), self.untrained(name)?);
+        }
+        let config = peft_config(
+            lora,
+            &source.base.checkpoint,
+            &Vec::from_iter(layers),
+            &Vec::from_iter(modules),
+        );
+        let items = items
+            .into_iter()
+            .map(|(name, item)| (format!("{PEFT_PREFIX}{name}"), item));
+        file::write(&folder.as_ref().join(PEFT_WEIGHTS), items)?;
+        Ok(write_atomic(
+            &folder.as_ref().join(PEFT_CONFIG),
+            format!("{config:#}\n"),
+        )?)
+    }
+
+    /// The variables, and what was laid over the base.
+    fn changed(&self) -> Result<BTreeMap<String, Item<'_>>> {
+        let source = &self.origin.source;
+        if source.base.checkpoint.gguf().is_some() {
+            return Err(Error::refused(
+                "what is trained on a GGUF file would fit no other tool, since it reorders the weights; use the original \
+                 checkpoint, or store `named_vars` yourself",
+            ));
+        }
+        let mut items: BTreeMap<_, _> = self
+            .named_vars()
+            .map(|(name, it)| (name.to_owned(), Item::of(it)))
+            .collect();
+        for name in (self.origin.read.iter())
+            .filter(|name| source.is_fresh(name) || source.overlaid.contains(*name))
+        {
+            if !items.contains_key(name) {
+                items.insert(name.clone(), self.untrained(name)?);
+            }
+        }
+        Ok(items)
+    }
+
+    fn untrained(&self, name: &str) -> Result<Item<'_>> {
+        let source = &self.origin.source;
+        if source.is_fresh(name) {
+            return Err(Error::refused(format!(
+                "`{name}` is fresh but not trainable, so no file or variable has its values: choose it with `trainable`"
+            )));
+        }
+        Item::stored(&source.weights, name)
+    }
+
+    /// Refuses to write over a file of the base checkpoint.
+    fn spare_base(&self, path: &Path) -> Result<()> {
+        let is_it = |file: &std::path::PathBuf| {
+            path.canonicalize()
+                .is_ok_and(|path| file.canonicalize().ok() == Some(path))
+        };
+        match self.origin.source.base.checkpoint.files().iter().any(is_it) {
+            true => Err(Error::refused(format!(
+                "{} is the base checkpoint; save somewhere else",
+                path.display()
+            ))),
+            false => Ok(()),
+        }
+    }
+}

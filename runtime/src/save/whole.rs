@@ -1,0 +1,194 @@
+//! Saves a whole checkpoint, with its adapters merged in.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use candle_core::{DType, Device, Tensor};
+use shardable_checkpoint::write_atomic;
+
+use super::file::{self, Item, on_host};
+use super::{Origin, adapted_layer};
+use crate::Loaded;
+use crate::error::{Error, Result};
+use crate::nn::{Blocks, Options, Packed};
+use crate::weights::{ADAPTER_MATRICES, is_fp8};
+
+const WEIGHTS: &str = "model.safetensors";
+const GPTQ_TENSORS: [&str; 4] = ["qweight", "qzeros", "scales", "g_idx"];
+
+fn under(layer: &str, tensor: &str) -> String {
+    if layer.is_empty() {
+        tensor.into()
+    } else {
+        format!("{layer}.{tensor}")
+    }
+}
+
+fn files_in(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| {
+        (
+            entry.file_name().to_string_lossy().into_owned(),
+            entry.path(),
+        )
+    })
+}
+
+impl<M> Loaded<M> {
+    /// Saves a checkpoint that needs no other, under any plan: the trained weights among the base's, with any adapters
+    /// merged in, and the base's config and tokenizer.
+    ///
+    /// The host holds one weight at a time. Merging expands a GPTQ checkpoint to the model's type.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let (folder, Origin { source, lora, read }) = (folder.as_ref(), &self.origin);
+        self.spare_base(&folder.join(WEIGHTS))?;
+        if let Some((_, other)) =
+            files_in(folder).find(|(name, _)| name.contains(".safetensors") && name != WEIGHTS)
+        {
+            let other = other.display();
+            return Err(Error::refused(format!(
+                "{other} would be read with the new weights; save in another folder"
+            )));
+        }
+        let mut items = self.changed()?;
+        let changed: Vec<String> = items.keys().cloned().collect();
+        for (name, _) in source.base.checkpoint.tensors() {
+            // A second copy of a tied weight would no longer be equal to it, and so would be taken for a head of its own.
+            let mut is_stale = false;
+            for other in changed.iter().filter(|_| !read.contains(name)) {
+                is_stale = is_stale
+                    || source.base.are_equal(name, other)?
+                        && source.base.entry(name)?.shape.len() == 2;
+            }
+            if !is_stale && !items.contains_key(name) {
+                items.insert(name.into(), Item::stored(&source.base, name)?);
+            }
+        }
+        let mut config = source.base.checkpoint.config().cloned();
+        let is_expanded = match lora {
+            Some(lora) => self.merge(&mut items, lora.scale())?,
+            None => false,
+        };
+        if let Some(config) = config
+            .as_mut()
+            .and_then(|config| config.as_object_mut())
+            .filter(|_| is_expanded)
+        {
+            config.remove("quantization_config");
+        }
+
+        let base = source
+            .base
+            .checkpoint
+            .files()
+            .first()
+            .and_then(|file| std::path::absolute(file).ok());
+        let is_companion = |(name, _): &(String, PathBuf)| {
+            let is_replaced =
+                name == "config.json" || (is_expanded && name == "quantize_config.json");
+            [".json", ".txt", ".model", ".jinja"]
+                .iter()
+                .any(|end| name.ends_with(end))
+                && !(is_replaced || name.contains(".index.") || name.starts_with("adapter_"))
+        };
+        file::write(&folder.join(WEIGHTS), items)?;
+        for (name, path) in base
+            .iter()
+            .filter_map(|file| file.parent())
+            .flat_map(files_in)
+            .filter(is_companion)
+        {
+            let contents = fs::read(&path)
+                .map_err(|error| Error::refused(format!("{}: {error}", path.display())))?;
+            write_atomic(&folder.join(name), contents)?;
+        }
+        if let Some(config) = config {
+            write_atomic(&folder.join("config.json"), format!("{config:#}\n"))?;
+        }
+        Ok(())
+    }
+
+    /// Puts the sum of each adapted weight and its adapter in the place of both, and tells whether that expanded GPTQ.
+    fn merge<'a>(&'a self, items: &mut BTreeMap<String, Item<'a>>, scale: f64) -> Result<bool> {
+        let source = &self.origin.source;
+        let checkpoint = &source.weights.checkpoint;
+        if checkpoint.tensors().any(|(_, entry)| is_fp8(entry.dtype)) {
+            return Err(Error::refused(
+                "adapters cannot be merged into FP8 weights: use `save_adapters`",
+            ));
+        }
+        let variable = |name: &str| {
+            self.named_vars()
+                .find(|(other, _)| *other == name)
+                .map(|(_, it)| it)
+        };
+        let value = move |name: &str| match variable(name) {
+            Some(variable) => on_host(variable)?.to_dtype(DType::F32),
+            None => source.weights.read(name, DType::F32, &Device::Cpu),
+        };
+
+        // Each layer to be rewritten, and whether it has an adapter. A config cannot say that only some are packed.
+        let packed = items.keys().filter_map(|name| name.strip_suffix("qweight"));
+        let mut layers: BTreeMap<String, bool> = packed
+            .map(|it| (it.trim_end_matches('.').into(), false))
+            .collect();
+        let is_expanded = !layers.is_empty();
+        layers.extend(
+            items
+                .keys()
+                .filter_map(|name| Some((adapted_layer(name)?.into(), true))),
+        );
+        for (layer, is_adapted) in layers {
+            let (name, [down, up]) = (
+                under(&layer, "weight"),
+                ADAPTER_MATRICES.map(|it| under(&layer, it)),
+            );
+            let dims = |name: &str| {
+                variable(name)
+                    .map(|it| it.dims())
+                    .or(checkpoint.get(name).map(|it| &it.shape[..]))
+            };
+            let shape = match (
+                dims(&name),
+                dims(&under(&layer, "qweight")),
+                dims(&under(&layer, "g_idx")),
+            ) {
+                (Some(&[rows, columns]), ..) | (_, Some(&[_, rows]), Some(&[columns])) => {
+                    [rows, columns]
+                }
+                (_, Some(&[words, rows]), _) => [rows, words * 8],
+                _ => {
+                    return Err(Error::refused(format!(
+                        "`{name}` is not a matrix, so nothing can be merged into it"
+                    )));
+                }
+            };
+            let is_packed = !items.contains_key(&name);
+            for tensor in GPTQ_TENSORS
+                .iter()
+                .filter(|_| is_packed)
+                .chain(&ADAPTER_MATRICES)
+            {
+                items.remove(&under(&layer, tensor));
+            }
+            let key = name.clone();
+            let merged = move || -> candle_core::Result<Tensor> {
+                let blocks = is_packed
+                    .then(|| Blocks::find(source, &Options::default(), &name, shape[0], shape[1]));
+                let weight = match blocks.transpose()?.flatten() {
+                    Some(blocks) => {
+                        Packed::read(blocks, DType::F32, &Device::Cpu, None)?.dequantize()?
+                    }
+                    None => value(&name)?,
+                };
+                match is_adapted {
+                    true => weight + (value(&up)? * scale)?.matmul(&value(&down)?)?,
+                    false => Ok(weight),
+                }
+            };
+            items.insert(key, Item::made(&shape, source.dtype, merged));
+        }
+        Ok(is_expanded)
+    }
+}
