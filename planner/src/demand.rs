@@ -81,15 +81,21 @@ impl Demand {
                 refuse!("a workload needs a batch and a length of at least 1")
             }
             (Some(workload), Some(profile)) if workload.is_training() => {
+                let needs = profile.needs(model.description, workload)?;
                 let mut unseen = estimate(model.description, workload);
                 if profile.has_backward() {
-                    for (need, unit) in unseen.units.iter_mut().zip(&model.description.units) {
-                        need.transient = estimate::update(unit, workload, trains_all);
+                    let units = unseen
+                        .units
+                        .iter_mut()
+                        .zip(&needs.units)
+                        .zip(&model.description.units);
+                    for ((unseen, measured), unit) in units {
+                        // A little more, for what the last GPU keeps between calls, such as the labels.
+                        let update = estimate::update(unit, workload, trains_all);
+                        unseen.transient = 1.01 * update.max(measured.transient);
                     }
                 }
-                profile
-                    .needs(model.description, workload)?
-                    .with_transients_of(unseen)
+                needs.with_transients_of(unseen)
             }
             (Some(workload), Some(profile)) => profile.needs(model.description, workload)?,
             (Some(workload), None) if !model.description.parts.is_empty() => {

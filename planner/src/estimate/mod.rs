@@ -116,7 +116,12 @@ pub(crate) fn needs(
             },
         };
         if in_graph {
-            let (kept, temporary) = gradients(unit, workload, trains_all);
+            // The loss in blocks makes no gradient for a frozen head.
+            let (kept, temporary) =
+                match workload.in_blocks && Some(index) == last && !is_layer(unit) {
+                    true => (0.0, update(unit, workload, trains_all)),
+                    false => gradients(unit, workload, trains_all),
+                };
             need.retained = need.retained * MARGIN + kept;
             need.transient = need.transient.max(temporary);
         }
@@ -191,8 +196,15 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool, cache: f64) -> N
             (output, rank) if rank <= output / 8 && w.key.contains("lora") => output as f64,
             _ => 0.0,
         });
+        let adapted = widths.sum::<f64>() / dims.hidden * t.hidden;
+        // candle keeps a gradient for each broadcast table and frozen norm. Beside scores it is within the margin.
+        let leftovers = match t.block > 0.0 || adapted > 0.0 {
+            true => 4.0 * (t.queries + t.hidden),
+            false => 0.0,
+        };
         return Need {
-            retained: widths.sum::<f64>() / dims.hidden * t.hidden
+            retained: adapted
+                + leftovers
                 + attentions * attention
                 + t.norm_graph
                 + 4.0 * t.wide

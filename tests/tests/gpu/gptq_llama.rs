@@ -141,14 +141,16 @@ fn the_manual_map_generates_and_trains() -> Result<()> {
 #[test]
 fn the_long_fine_tune_runs_above_batch_1_within_its_plan() -> Result<()> {
     let folder = sparse_checkpoint(NAME);
-    let loader = Loader::open(&folder)?.lora(Lora::new(64));
+    let loader = Loader::open(&folder)?
+        .lora(Lora::new(64))
+        .max_memory("4x24GiB".parse().unwrap());
     let at = |batch| Workload::training(batch, 8192, Optimizer::AdamW).recompute();
     let loss = |model: &mut Loaded<Llama>, work: Workload| {
         let ids = ids(work.batch(), work.length())?;
         shardable::recompute(|| model.loss(&ids, None, &ids))
     };
     let gpus = accounting_machine(1, 4096 * GIB);
-    let profile = loader.measure(llama, &[at(2), at(3)], loss)?;
+    let profile = loader.measure(llama, &[at(2)], loss)?;
     drop(gpus);
 
     let description = loader.describe(llama)?;

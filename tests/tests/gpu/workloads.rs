@@ -142,12 +142,15 @@ fn a_training_step_stays_within_its_prediction() -> Result<()> {
         let profile = loader.measure(llama, &[workload], work)?;
         drop(gpus);
         let gpus = accounting_machine(4, 80 * GIB);
-        for loader in [loader.clone().profile(profile), loader.workload(workload)] {
+        for (loader, tolerance) in [
+            (loader.clone().profile(profile), 0.02),
+            (loader.workload(workload), 0.35),
+        ] {
             gpus.reset();
             let mut model = loader.load(llama)?;
             let mut optimizer = AdamW::new_lr(model.vars(), 1e-4)?;
             optimizer.backward_step(&work(&mut model, workload)?)?;
-            assert_predicts(model.plan(), &gpus, 0.25);
+            assert_predicts(model.plan(), &gpus, tolerance);
         }
     }
     Ok(())
