@@ -23,6 +23,9 @@ mod scan;
 mod verdicts;
 
 #[cfg(feature = "files")]
+pub mod front_end;
+
+#[cfg(feature = "files")]
 mod contract;
 #[cfg(feature = "files")]
 mod edit;

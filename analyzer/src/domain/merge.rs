@@ -198,7 +198,7 @@ impl Merger {
         language.opaque(blurred)
     }
 
-    fn sources(&mut self, sources: &mut Sources, one: Src, other: Src) -> Src {
+    pub fn sources(&mut self, sources: &mut Sources, one: Src, other: Src) -> Src {
         let pair = (sources.device(one), sources.device(other));
         let is_carried = self.carried.contains(&pair.0);
         let many = self.spreads || sources.is_many(one) || sources.is_many(other);

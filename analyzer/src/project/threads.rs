@@ -13,7 +13,7 @@ pub(super) fn drop_in_background(value: impl Send + 'static) {
 }
 
 /// Maps the items in order, on threads with deep stacks.
-pub(super) fn in_parallel<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+pub fn in_parallel<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
     if items.is_empty() {
         return Vec::new();
     }
@@ -34,7 +34,7 @@ pub(super) fn in_parallel<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T 
 }
 
 /// Runs `work` on each of `count` threads with deep stacks, and gives one result at least.
-pub(crate) fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
+pub fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let spawn = |_| {
             std::thread::Builder::new()

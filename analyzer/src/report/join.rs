@@ -4,13 +4,14 @@ use super::Location;
 
 /// What an operation is for. It decides the kind of a join, never whether there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub enum Purpose {
     /// It adds, as a skip connection does.
     Sum,
     /// It multiplies projections together.
     Attention,
     /// It writes into its first operand.
     Write,
+    /// Anything else.
     Other,
 }
 

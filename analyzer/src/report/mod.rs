@@ -6,12 +6,11 @@ mod lint;
 mod source_file;
 mod types;
 
-pub(crate) use join::Purpose;
-pub use join::{Join, JoinKind, Operand, Origin, OriginKind, Shape};
+pub use join::{Join, JoinKind, Operand, Origin, OriginKind, Purpose, Shape};
 pub use lint::{Level, Lint};
 #[cfg(feature = "files")]
 pub use source_file::SourceFile;
-pub use types::{Field, FieldKind, Impl, Root, Type, Verdict};
+pub use types::{Field, FieldKind, Impl, ListCheck, Root, Type, Verdict};
 
 use crate::ids::FileId;
 

@@ -120,4 +120,38 @@ pub struct Root {
     pub no_split_modules: Vec<usize>,
     /// The types under it, itself included, that may be cut and have joins to bridge.
     pub bridged: Vec<usize>,
+    /// For a PyTorch model, how its own list fares.
+    pub list: Option<ListCheck>,
+}
+
+/// A model's `_no_split_modules`, against its code. Each join comes with its type.
+#[derive(Clone, Debug)]
+pub struct ListCheck {
+    /// The names that the class declares or inherits.
+    pub declared: Option<Vec<String>>,
+    /// The joins that are left under those, with its children's.
+    pub exposed: Vec<(usize, Join)>,
+    /// The joins that are left under the inferred list.
+    pub bridges: Vec<(usize, Join)>,
+}
+
+impl Root {
+    /// The joins to bridge, each with its type.
+    pub fn bridges<'a>(&'a self, types: &'a [Type]) -> Vec<(&'a Type, &'a Join)> {
+        let all_of = |id: &usize| {
+            types[*id]
+                .joins
+                .iter()
+                .map(|join| (&types[*id], join))
+                .collect::<Vec<_>>()
+        };
+        match &self.list {
+            Some(list) => list
+                .bridges
+                .iter()
+                .map(|(id, join)| (&types[*id], join))
+                .collect(),
+            None => self.bridged.iter().flat_map(all_of).collect(),
+        }
+    }
 }

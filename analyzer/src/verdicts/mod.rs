@@ -132,6 +132,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             ty: root.index(),
             no_split_modules: Vec::new(),
             bridged: Vec::new(),
+            list: None,
         };
         let (mut seen, mut pending) = (HashSet::new(), vec![root]);
         while let Some(id) = pending.pop() {

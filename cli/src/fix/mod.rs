@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use shardable_analyzer::lints::{self, Level};
-use shardable_analyzer::{FixOptions, FixedModel, Note};
+use shardable_analyzer::{Fix, FixOptions, FixedModel, Note};
 use similar::{Algorithm, TextDiff};
 
 use self::write::Edit;
@@ -57,16 +57,11 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
             models: Vec::new(),
         });
     }
-    let mut fix = with_progress("Fixing", || {
-        selected
-            .project
-            .fix(&options(selected, levels).linear_layers(args.linear_layers))
-    })?;
-    vendored::leave_out(&mut fix);
-    match manifest::check_candle(selected, &fix.changes) {
-        Err(error) if args.diff => eprintln!("warning: {error:#}"),
-        checked => checked?,
-    }
+    let python = selected.python();
+    let fix = match &python {
+        Some(python) => with_progress("Fixing", || python.fix()),
+        None => of_rust(args, selected, levels)?,
+    };
     if args.diff {
         let diffs = fix
             .changes
@@ -82,8 +77,10 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
         eprintln!("{verb:>12} {}", printable(&change.path.to_string_lossy()));
     }
     fix.notes.iter().for_each(explain);
-    suggest::adoption(selected, &fix);
-    manifest::advise(selected, &fix.changes);
+    if python.is_none() {
+        suggest::adoption(selected, &fix);
+        manifest::advise(selected, &fix.changes);
+    }
     let left_work = fix.notes.iter().any(|note| note.needs_action);
     Ok(match args.diff {
         true => {
@@ -95,6 +92,17 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
             models: fix.models,
         },
     })
+}
+
+fn of_rust(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<Fix> {
+    let options = options(selected, levels).linear_layers(args.linear_layers);
+    let mut fix = with_progress("Fixing", || selected.project.fix(&options))?;
+    vendored::leave_out(&mut fix);
+    match manifest::check_candle(selected, &fix.changes) {
+        Err(error) if args.diff => eprintln!("warning: {error:#}"),
+        checked => checked?,
+    }
+    Ok(fix)
 }
 
 /// The settings of the package that the first selected file is in.

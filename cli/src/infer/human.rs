@@ -75,15 +75,24 @@ fn model(analysis: &Analysis, root: &Root) -> Vec<String> {
         }
         .into(),
     );
-    for ty in root.bridged.iter().map(|id| &analysis.types[*id]) {
-        lines.extend(ty.joins.iter().map(|join| {
-            format!(
-                "    {}::{}: {}",
-                ty.name,
-                join.method,
-                explained(analysis, join)
-            )
-        }));
+    let separator = if root.list.is_some() { "." } else { "::" };
+    for (ty, join) in root.bridges(&analysis.types) {
+        lines.push(format!(
+            "    {}{separator}{}: {}",
+            ty.name,
+            join.method,
+            explained(analysis, join)
+        ));
+    }
+    if let Some(list) = &root.list {
+        let declared = list
+            .declared
+            .as_ref()
+            .map_or("none".into(), |names| format!("[{}]", names.join(", ")));
+        lines.push(format!(
+            "  declared: {declared}; joins that this leaves exposed: {}",
+            list.exposed.len()
+        ));
     }
     lines.push(String::new());
     lines

@@ -48,12 +48,7 @@ fn meeting(analysis: &Analysis, join: &Join) -> Value {
 
 fn model(analysis: &Analysis, root: &Root) -> Value {
     let ty = &analysis.types[root.ty];
-    let bridges = root
-        .bridged
-        .iter()
-        .map(|id| &analysis.types[*id])
-        .flat_map(|ty| ty.joins.iter().map(move |join| (ty, join)));
-    let bridges = bridges.map(|(ty, join)| {
+    let bridges = root.bridges(&analysis.types).into_iter().map(|(ty, join)| {
         let mut value = meeting(analysis, join);
         value["struct"] = json!(ty.name);
         value["file"] = Region::of(analysis, join.location).file.into();
@@ -69,5 +64,13 @@ fn model(analysis: &Analysis, root: &Root) -> Value {
     let mut value = named(analysis, &ty.name, ty.location);
     value["no_split_modules"] = json!(names);
     value["bridges"] = bridges.collect();
+    if let Some(list) = &root.list {
+        let exposed = |(ty, join): &(usize, Join)| {
+            let Region { file, line, .. } = Region::of(analysis, join.location);
+            json!({ "file": file, "class": analysis.types[*ty].name, "line": line })
+        };
+        value["declared"] = json!(list.declared);
+        value["exposed"] = list.exposed.iter().map(exposed).collect();
+    }
     value
 }

@@ -39,8 +39,8 @@ enum Format {
 
 /// Infers the selected code. Files that could not be analysed go to stderr, and make the exit code 1.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let project = args.selection.resolve(false)?.project;
-    let analysis = crate::progress::with_progress("Inferring", || project.infer());
+    let selected = args.selection.resolve(false)?;
+    let analysis = crate::progress::with_progress("Inferring", || selected.infer());
     let errors: Vec<_> = analysis
         .findings
         .iter()

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use shardable_analyzer::lints::{self, Lint};
+use shardable_analyzer::lints::Lint;
 
 /// The arguments of `explain`.
 #[derive(clap::Args)]
@@ -21,11 +21,11 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut text = String::new();
     match args.lint {
-        Some(name) => text = section(lints::named(&name).with_context(|| no_such_lint(&name))?),
+        Some(name) => text = section(super::named(&name).with_context(|| no_such_lint(&name))?),
         None if args.all => {
             text += "# Lints\n\nThis page is written by `cargo shard-lint explain --all`. [analysis.md](analysis.md) says how to set a level or allow a finding.\n\n";
             text += "| lint | default | finds |\n|---|---|---|\n";
-            for lint in lints::ALL {
+            for lint in super::all() {
                 writeln!(
                     text,
                     "| [`{0}`](#{0}) | {1} | {2} |",
@@ -34,11 +34,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     lint.summary
                 )?;
             }
-            lints::ALL
-                .into_iter()
-                .try_for_each(|lint| write!(text, "\n{}", section(lint)))?;
+            super::all().try_for_each(|lint| write!(text, "\n{}", section(lint)))?;
         }
-        None => lints::ALL.into_iter().try_for_each(|lint| {
+        None => super::all().try_for_each(|lint| {
             writeln!(
                 text,
                 "{:<20} {:<5} {}",
@@ -67,6 +65,9 @@ pub fn no_such_lint(name: &str) -> String {
     format!(
         "there is no lint named `{}`; the lints are {}",
         name.escape_debug(),
-        lints::ALL.map(|lint| lint.name).join(", ")
+        super::all()
+            .map(|lint| lint.name)
+            .collect::<Vec<_>>()
+            .join(", ")
     )
 }

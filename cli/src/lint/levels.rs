@@ -1,11 +1,13 @@
-//! The levels that Cargo.toml sets, under `[package.metadata.shard-lint]` or `[workspace.metadata.shard-lint]`.
+//! The levels that Cargo.toml sets, under `[package.metadata.shard-lint]` or `[workspace.metadata.shard-lint]`,
+//! and those that pyproject.toml sets under `[tool.shard-lint]`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use cargo_metadata::Metadata;
 use serde_json::Value;
-use shardable_analyzer::lints::{self, Level, Lint};
+use shardable_analyzer::lints::{Level, Lint};
 
 use super::render::printable;
 
@@ -36,6 +38,31 @@ impl Levels {
         }
         all.sort_by_key(|[own, _]| std::cmp::Reverse(own.folder.components().count()));
         Ok(Self(all))
+    }
+
+    /// Adds the settings of the nearest pyproject.toml above each file.
+    pub fn with_pyprojects(mut self, files: &[PathBuf]) -> anyhow::Result<Self> {
+        let nearest = |file: &PathBuf| {
+            let file = file.canonicalize().ok()?;
+            file.ancestors()
+                .map(|folder| folder.join("pyproject.toml"))
+                .find(|it| it.is_file())
+        };
+        for path in files.iter().filter_map(nearest).collect::<BTreeSet<_>>() {
+            let (text, mut levels) = (shardable_checkpoint::read_text(&path)?, Vec::new());
+            let settings: Value = toml_edit::de::from_str(&text)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            read_levels(&settings["tool"]["shard-lint"], &mut levels)
+                .with_context(|| format!("in `tool.shard-lint` of {}", path.display()))?;
+            let table = Table {
+                folder: path.with_file_name(""),
+                levels,
+            };
+            self.0.push([table.clone(), table]);
+        }
+        self.0
+            .sort_by_key(|[own, _]| std::cmp::Reverse(own.folder.components().count()));
+        Ok(self)
     }
 
     pub fn level(&self, lint: &Lint, file: &Path) -> Level {
@@ -91,7 +118,7 @@ fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow
         .as_object()
         .context("expected a table of lint names and levels")?
     {
-        match (key.as_str(), lints::named(key)) {
+        match (key.as_str(), super::named(key)) {
             ("plans", _) => {}
             ("lints", _) => read_levels(value, levels)?,
             (_, Some(lint)) => {

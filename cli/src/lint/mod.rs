@@ -1,14 +1,17 @@
 //! The lint itself: `cargo shard-lint` with no subcommand.
 
+mod baseline;
 pub mod explain;
 pub mod levels;
+mod python;
 pub mod render;
 pub mod selection;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use shardable_analyzer::lints::Level;
+use shardable_analyzer::lints::{self, Level, Lint};
+use shardable_analyzer::report::Finding;
 
 use crate::fix::{self, Next};
 use crate::progress::with_progress;
@@ -36,13 +39,15 @@ pub struct Args {
     #[arg(long, value_enum, value_name = "WHEN", env = "CARGO_TERM_COLOR", default_value_t = Color::Auto)]
     color: Color,
     #[command(flatten)]
+    baseline: baseline::Args,
+    #[command(flatten)]
     fix: fix::Args,
 }
 
 /// Lints the selected code.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selected = args.selection.resolve(true)?;
-    let levels = Levels::of(selected.workspaces.iter())?;
+    let levels = Levels::of(selected.workspaces.iter())?.with_pyprojects(&selected.python_files)?;
     let (left_work, models) = match fix::run(&args.fix, &selected, &levels)? {
         Next::Lint { left_work, models } => (left_work, models),
         Next::Exit(code) => return Ok(code),
@@ -54,19 +59,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Prints the findings at their configured levels, and gives the exit code that they call for.
 fn report(selected: &Selected, levels: &Levels, args: &Args) -> anyhow::Result<ExitCode> {
-    let analysis = &with_progress("Linting", || selected.project.lint());
-    let leveled = analysis.findings.iter().map(|finding| {
-        match levels.level(finding.lint, &analysis.files[finding.location.file].path) {
-            Level::Warn if args.deny_warnings => Leveled {
-                finding,
-                level: Level::Deny,
-            },
-            level => Leveled { finding, level },
-        }
-    });
-    let shown: Vec<_> = leveled
-        .filter(|shown| shown.level != Level::Allow)
+    let analysis = &with_progress("Linting", || selected.lint());
+    let level_of =
+        |finding: &Finding| levels.level(finding.lint, &analysis.files[finding.location.file].path);
+    let mut findings = analysis
+        .findings
+        .iter()
+        .filter(|it| level_of(it) != Level::Allow)
         .collect();
+    args.baseline.apply(analysis, &mut findings)?;
+    let leveled = findings.into_iter().map(|finding| match level_of(finding) {
+        Level::Warn if args.deny_warnings => Leveled {
+            finding,
+            level: Level::Deny,
+        },
+        level => Leveled { finding, level },
+    });
+    let shown: Vec<_> = leveled.collect();
     let fails = shown.iter().any(|shown| shown.level == Level::Deny);
     print(&match args.message_format {
         Some(MessageFormat::Json) => rustc::json(analysis, &shown, &selected.workspaces, !fails),
@@ -87,4 +96,14 @@ pub fn print(text: &str) -> std::io::Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
+}
+
+/// The lints of both languages.
+pub fn all() -> impl Iterator<Item = &'static Lint> {
+    lints::ALL.into_iter().chain(shardable_python::lints::ALL)
+}
+
+/// The lint of this name, in either language. Hyphens may stand for underscores.
+pub fn named(name: &str) -> Option<&'static Lint> {
+    lints::named(name).or_else(|| all().find(|lint| lint.name == name.replace('-', "_")))
 }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
-use shardable_analyzer::Project;
+use shardable_analyzer::{Analysis, Project};
 
+use super::python;
 use crate::cargo::copies;
 use crate::cargo::lockfile::Lockfile;
 
@@ -14,7 +15,7 @@ use crate::cargo::lockfile::Lockfile;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Selection {
-    /// `.rs` files or folders [default: the packages that cargo would build]
+    /// `.rs` or `.py` files, or folders [default: the packages that cargo would build]
     #[arg(value_name = "PATH", conflicts_with_all = ["package", "workspace", "exclude"])]
     paths: Vec<PathBuf>,
     #[command(flatten, next_help_heading = "Package selection")]
@@ -60,6 +61,24 @@ struct EndOfHeading {}
 pub struct Selected {
     pub project: Project,
     pub workspaces: Vec<Metadata>,
+    /// If there are any, they are analysed in place of `project`.
+    pub python_files: Vec<PathBuf>,
+}
+
+impl Selected {
+    pub fn python(&self) -> Option<shardable_python::Project> {
+        (!self.python_files.is_empty()).then(|| python::project(self.python_files.clone()))
+    }
+
+    pub fn lint(&self) -> Analysis {
+        self.python()
+            .map_or_else(|| self.project.lint(), |python| python.lint())
+    }
+
+    pub fn infer(&self) -> Analysis {
+        self.python()
+            .map_or_else(|| self.project.infer(), |python| python.infer())
+    }
 }
 
 impl Selection {
@@ -67,6 +86,26 @@ impl Selection {
     pub fn resolve(&self, needs_manifest: bool) -> anyhow::Result<Selected> {
         if self.cargo.quiet {
             crate::progress::silence();
+        }
+        let is_python_project = || {
+            let here = std::env::current_dir().unwrap_or_default();
+            self.manifest.manifest_path.is_none()
+                && !here
+                    .ancestors()
+                    .any(|folder| folder.join("Cargo.toml").exists())
+                && here.join("pyproject.toml").exists()
+        };
+        let here = Vec::from_iter(
+            (self.paths.is_empty() && is_python_project()).then(|| PathBuf::from(".")),
+        );
+        if let Some(python_files) =
+            python::files(if here.is_empty() { &self.paths } else { &here })?
+        {
+            return Ok(Selected {
+                project: Project::new(),
+                workspaces: Vec::new(),
+                python_files,
+            });
         }
         if self.paths.is_empty() {
             self.packages()
@@ -120,6 +159,7 @@ impl Selection {
         Ok(Selected {
             project: with_libraries(project, &metadata, packages),
             workspaces: vec![metadata],
+            python_files: Vec::new(),
         })
     }
 
@@ -179,6 +219,7 @@ impl Selection {
         Ok(Selected {
             project,
             workspaces,
+            python_files: Vec::new(),
         })
     }
 }
@@ -262,7 +303,7 @@ fn rust_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     {
         ensure!(
             is_rust(path),
-            "{} is not a `.rs` file or a folder (for a Cargo.toml, use --manifest-path)",
+            "{} is not a `.rs` file or a folder (for a Cargo.toml, use --manifest-path; lint Python in a run of its own)",
             path.display()
         );
         return Ok(vec![path.into()]);

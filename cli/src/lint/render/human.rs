@@ -129,9 +129,20 @@ pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
         .types
         .iter()
         .filter(|ty| ty.is_shardable && analysis.files[ty.location.file].is_reported);
+    let is_python = analysis
+        .files
+        .iter()
+        .any(|file| file.path.extension().is_some_and(|it| it == "py"));
     let checked = format!(
         "checked {} in {files}",
-        counted(types.count(), "shardable type")
+        counted(
+            types.count(),
+            if is_python {
+                "module"
+            } else {
+                "shardable type"
+            }
+        )
     );
     match findings.first() {
         None => format!("{checked}: clean\n"),

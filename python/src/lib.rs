@@ -1,0 +1,84 @@
+//! Finds where a PyTorch model can be cut between devices under accelerate. It imports and runs nothing.
+//!
+//! Files are parsed (`syntax`), their names resolved (`program`), and each class's children learnt from `__init__`
+//! (`classes`, `members`). `run` follows `forward` and notes the joins, by the tables in `torch` and `transformers`.
+//! `models` turns those into lists, for `lints` and `fix`.
+//!
+//! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
+
+mod bridge;
+mod classes;
+mod fix;
+pub mod lints;
+mod members;
+mod models;
+mod program;
+mod run;
+mod syntax;
+mod torch;
+mod transformers;
+mod value;
+
+use std::path::PathBuf;
+
+use shardable_analyzer::front_end::on_threads;
+use shardable_analyzer::{Analysis, Fix};
+
+use self::models::Survey;
+use self::program::Program;
+
+/// The Python files to analyse.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Project {
+    files: Vec<PathBuf>,
+    libraries: Vec<PathBuf>,
+}
+
+impl Project {
+    /// Reports on these files. What they import is read as needed.
+    pub fn new(files: impl IntoIterator<Item = PathBuf>) -> Self {
+        Self {
+            files: files.into_iter().collect(),
+            libraries: Vec::new(),
+        }
+    }
+
+    /// Adds a folder, such as `site-packages`, in which to look for the source of transformers.
+    pub fn library(mut self, folder: PathBuf) -> Self {
+        self.libraries.push(folder);
+        self
+    }
+
+    /// Each model's list and bridges. The findings are only of what could not be analysed.
+    pub fn infer(&self) -> Analysis {
+        with_deep_stack(|| Survey::of(&self.program()).report(Vec::new()))
+    }
+
+    /// The same, with the findings of every lint.
+    pub fn lint(&self) -> Analysis {
+        with_deep_stack(|| {
+            let program = self.program();
+            let survey = Survey::of(&program);
+            let findings = lints::run(&survey);
+            survey.report(findings)
+        })
+    }
+
+    /// The edits that complete the lists and add the simple bridges. It writes nothing.
+    pub fn fix(&self) -> Fix {
+        with_deep_stack(|| fix::run(self))
+    }
+
+    fn program(&self) -> Program {
+        Program::new(syntax::read_all(&self.files), &self.libraries)
+    }
+}
+
+fn with_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    on_threads(1, work).remove(0)
+}
+
+fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}

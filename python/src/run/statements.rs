@@ -1,0 +1,288 @@
+//! Statements: assignments, branches and loops.
+
+use std::rc::Rc;
+
+use ruff_python_ast::{BoolOp, CmpOp, ElifElseClause, Expr, Stmt, UnaryOp};
+use shardable_analyzer::front_end::{Merge, Purpose};
+
+use super::{Frame, Operand, Run};
+use crate::syntax::{assignment, elements_of, name_of};
+use crate::value::{Closure, Value, merge, merge_paths};
+
+impl Frame {
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.variables
+            .as_ref()?
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, name: &'static str, value: Value) {
+        let Some(variables) = &mut self.variables else {
+            return;
+        };
+        match variables.iter_mut().find(|(known, _)| *known == name) {
+            Some(variable) => variable.1 = value,
+            None => variables.push((name, value)),
+        }
+    }
+
+    /// Learns which variables are `None` where a test has this result.
+    fn assume(&mut self, test: &'static Expr, result: bool) {
+        match test {
+            Expr::UnaryOp(it) if it.op == UnaryOp::Not => self.assume(&it.operand, !result),
+            Expr::BoolOp(it) if (it.op == BoolOp::And) == result => {
+                it.values.iter().for_each(|part| self.assume(part, result))
+            }
+            Expr::Compare(it)
+                if let (Some(name), [op @ (CmpOp::Is | CmpOp::IsNot)], [Expr::NoneLiteral(_)]) =
+                    (name_of(&it.left), &*it.ops, &*it.comparators) =>
+            {
+                match self.get(name).cloned() {
+                    Some(_) if (*op == CmpOp::Is) == result => self.set(name, Value::None),
+                    Some(Value::Tensor(source, mut doubt)) => {
+                        doubt.is_none = false;
+                        self.set(name, Value::Tensor(source, doubt));
+                    }
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn block(&mut self, frame: &mut Frame, body: &'static [Stmt]) {
+        for stmt in body {
+            if frame.variables.is_none() || self.fuel == 0 {
+                return;
+            }
+            self.statement(frame, stmt);
+        }
+    }
+
+    fn statement(&mut self, frame: &mut Frame, stmt: &'static Stmt) {
+        match stmt {
+            _ if let Some((targets, expr)) = assignment(stmt) => {
+                let value = self.eval(frame, expr);
+                targets.iter().for_each(|target| {
+                    self.assign(
+                        frame,
+                        target,
+                        Operand {
+                            expr: Some(expr),
+                            value: value.clone(),
+                        },
+                    )
+                });
+            }
+            Stmt::AugAssign(it) => {
+                let value = self.binary(
+                    frame,
+                    [&it.target, &it.value],
+                    (it.op.as_str(), Purpose::Write),
+                    it.range,
+                );
+                self.assign(frame, &it.target, Operand { expr: None, value });
+            }
+            Stmt::Expr(it) => drop(self.eval(frame, &it.value)),
+            Stmt::Return(it) => {
+                let value = it
+                    .value
+                    .as_ref()
+                    .map_or(Value::None, |value| self.eval(frame, value));
+                frame.returned = Some(match frame.returned.take() {
+                    Some(earlier) => {
+                        merge(&mut self.trace, &mut Merge::default(), &earlier, &value)
+                    }
+                    None => value,
+                });
+                frame.variables = None;
+            }
+            Stmt::Raise(_) => frame.variables = None,
+            Stmt::Break(_) => {
+                frame.broken =
+                    merge_paths(&mut self.trace, frame.broken.take(), frame.variables.take())
+            }
+            Stmt::Continue(_) => {
+                frame.continued = merge_paths(
+                    &mut self.trace,
+                    frame.continued.take(),
+                    frame.variables.take(),
+                )
+            }
+            Stmt::If(it) => self.conditional(frame, &it.test, &it.body, &it.elif_else_clauses),
+            Stmt::For(it) => {
+                let iterable = self.eval(frame, &it.iter);
+                self.repeat(frame, &iterable, &mut |run, frame, element| {
+                    run.assign(
+                        frame,
+                        &it.target,
+                        Operand {
+                            expr: None,
+                            value: element,
+                        },
+                    );
+                    run.block(frame, &it.body);
+                });
+                self.block(frame, &it.orelse);
+            }
+            Stmt::While(it) => self.repeat(frame, &Value::Range, &mut |run, frame, _| {
+                run.eval(frame, &it.test);
+                run.block(frame, &it.body);
+            }),
+            Stmt::With(it) => self.block(frame, &it.body),
+            Stmt::Try(it) => {
+                let handlers = it
+                    .handlers
+                    .iter()
+                    .filter_map(|it| it.as_except_handler())
+                    .map(|it| &it.body[..]);
+                self.any_block(frame, std::iter::once(&it.body[..]).chain(handlers));
+                self.block(frame, &it.orelse);
+                self.block(frame, &it.finalbody);
+            }
+            Stmt::Match(it) => self.any_block(frame, it.cases.iter().map(|case| &case.body[..])),
+            Stmt::Assert(it) => drop(self.eval(frame, &it.test)),
+            Stmt::FunctionDef(def) => {
+                let variables = frame.variables.clone().unwrap_or_default();
+                let closure = Closure {
+                    parameters: Some(&def.parameters),
+                    body: Ok(&def.body),
+                    around: frame.function,
+                    variables,
+                };
+                frame.set(def.name.as_str(), Value::Closure(Rc::new(closure)));
+            }
+            _ => {}
+        }
+    }
+
+    fn any_block(&mut self, frame: &mut Frame, blocks: impl Iterator<Item = &'static [Stmt]>) {
+        let (before, mut after) = (frame.variables.take(), None);
+        for block in blocks {
+            frame.variables = before.clone();
+            self.block(frame, block);
+            after = merge_paths(&mut self.trace, after, frame.variables.take());
+        }
+        frame.variables = after;
+    }
+
+    fn conditional(
+        &mut self,
+        frame: &mut Frame,
+        test: &'static Expr,
+        body: &'static [Stmt],
+        others: &'static [ElifElseClause],
+    ) {
+        let arms = std::iter::once((Some(test), body))
+            .chain(others.iter().map(|arm| (arm.test.as_ref(), &arm.body[..])));
+        let mut after = None;
+        for (test, body) in arms {
+            let (taken, left) = test.map_or_else(|| (None, None), |test| self.fork(frame, test));
+            if test.is_some() {
+                frame.variables = taken;
+            }
+            self.block(frame, body);
+            after = merge_paths(
+                &mut self.trace,
+                after,
+                std::mem::replace(&mut frame.variables, left),
+            );
+            if frame.variables.is_none() {
+                break;
+            }
+        }
+        frame.variables = merge_paths(&mut self.trace, after, frame.variables.take());
+    }
+
+    /// The variables where a test holds, and those where it does not.
+    pub(super) fn fork(&mut self, frame: &mut Frame, test: &'static Expr) -> (Path, Path) {
+        match self.truth(frame, test) {
+            Some(true) => (frame.variables.take(), None),
+            Some(false) => (None, frame.variables.take()),
+            None => {
+                let before = frame.variables.clone();
+                frame.assume(test, true);
+                let taken = std::mem::replace(&mut frame.variables, before);
+                frame.assume(test, false);
+                (taken, frame.variables.take())
+            }
+        }
+    }
+
+    /// Runs a loop's body for each element, or twice if their number is not known. Each turn has modules of its own, so
+    /// the second meets what the first left.
+    pub(super) fn repeat(
+        &mut self,
+        frame: &mut Frame,
+        iterable: &Value,
+        body: &mut dyn FnMut(&mut Self, &mut Frame, Value),
+    ) {
+        let outer = (frame.broken.take(), frame.continued.take());
+        let (count, mut after) = (super::collections::length(iterable), None);
+        for turn in 0..count.unwrap_or(2) {
+            if frame.variables.is_none() {
+                break;
+            }
+            if count.is_none() && turn > 0 {
+                after = frame.variables.clone();
+            }
+            let element = self.nth(frame, iterable, turn);
+            body(self, frame, element);
+            frame.variables = merge_paths(
+                &mut self.trace,
+                frame.variables.take(),
+                frame.continued.take(),
+            );
+        }
+        let after = merge_paths(&mut self.trace, after, frame.variables.take());
+        frame.variables = merge_paths(&mut self.trace, after, frame.broken.take());
+        (frame.broken, frame.continued) = outer;
+    }
+
+    pub(super) fn assign(&mut self, frame: &mut Frame, target: &'static Expr, given: Operand) {
+        match target {
+            Expr::Name(name) => frame.set(name.id.as_str(), given.value.bounded(&mut self.trace)),
+            Expr::Starred(it) => self.assign(frame, &it.value, given),
+            Expr::Subscript(it) => self.store_item(frame, it, given),
+            Expr::Attribute(it) => match self.eval(frame, &it.value) {
+                Value::Node(node) => {
+                    drop(self.stored.insert((node, it.attr.as_str()), given.value))
+                }
+                whole @ (Value::Record(_) | Value::Mixed(_) | Value::Tensor(..))
+                    if it.attr.as_str() != "data" =>
+                {
+                    self.store_field(frame, &it.value, whole, it.attr.as_str(), given.value);
+                }
+                _ => {}
+            },
+            _ => {
+                let targets = elements_of(target).unwrap_or_default();
+                let star = targets
+                    .iter()
+                    .position(Expr::is_starred_expr)
+                    .unwrap_or(targets.len());
+                for (at, target) in targets.iter().enumerate() {
+                    let value = match at.cmp(&star) {
+                        std::cmp::Ordering::Less => {
+                            self.item(frame, &given.value, &Value::Integer(at as i64), target)
+                        }
+                        std::cmp::Ordering::Equal => self.slice(&given.value, None),
+                        _ => self.item(
+                            frame,
+                            &given.value,
+                            &Value::Integer(at as i64 - targets.len() as i64),
+                            target,
+                        ),
+                    };
+                    self.assign(frame, target, Operand { expr: None, value });
+                }
+            }
+        }
+    }
+}
+
+type Path = Option<crate::value::Variables>;
