@@ -134,6 +134,30 @@ impl Class {
         })
     }
 
+    /// The class of a model's config.
+    pub fn config(&'static self, program: &Program) -> Option<&'static Self> {
+        let named = |class: &'static Self| {
+            let name = class
+                .def
+                .body
+                .iter()
+                .find_map(|stmt| match (stmt, assignment(stmt)) {
+                    (Stmt::AnnAssign(field), _) if name_of(&field.target) == Some("config") => {
+                        Some(&*field.annotation)
+                    }
+                    (_, Some((targets, value))) if name_of(&targets[0]) == Some("config_class") => {
+                        Some(value)
+                    }
+                    _ => None,
+                });
+            program.resolve(class.module, name?)
+        };
+        match self.lineage().find_map(named)? {
+            Symbol::Class(config) => Some(config),
+            _ => None,
+        }
+    }
+
     /// What `__init__` gives it, in order.
     pub fn attributes(&'static self, program: &Program) -> &'static [Attribute] {
         if self.attributes.get().is_none() && !self.is_being_learnt.replace(true) {

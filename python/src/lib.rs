@@ -6,6 +6,7 @@
 //!
 //! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
 
+mod auto;
 mod bridge;
 mod classes;
 mod fix;

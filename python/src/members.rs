@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use ruff_python_ast::{Expr, ExprCall, Stmt};
 use shardable_analyzer::report::Location;
 
+use crate::auto::built_by;
 use crate::classes::Class;
 use crate::program::{Function, Module, Program, Symbol, last_of};
 use crate::syntax::{assignment, each_statement, elements_of, lists, name_of, text_of};
@@ -25,6 +26,8 @@ pub(crate) enum Member {
     Layer {
         is_weighted: bool,
     },
+    /// A layer under `weight_norm` or the like. That gives it children, so it is cut and has no hook.
+    Reparametrised,
     /// A child whose code cannot be seen, with what made it.
     Unknown(Rc<str>, Location),
     /// A `ModuleList`, a `ModuleDict` or a `Sequential`, with all that it may hold.
@@ -45,7 +48,7 @@ impl Member {
             Self::List(members) => members.iter().any(Self::is_module),
             other => matches!(
                 other,
-                Self::Module(_) | Self::Layer { .. } | Self::Unknown(..)
+                Self::Module(_) | Self::Layer { .. } | Self::Reparametrised | Self::Unknown(..)
             ),
         }
     }
@@ -55,7 +58,9 @@ impl Member {
             Self::Module(class) => class.is_weighted(program),
             Self::Layer { is_weighted } => *is_weighted,
             Self::List(members) => members.iter().any(|member| member.is_weighted(program)),
-            Self::Unknown(..) | Self::Parameter | Self::Buffer { .. } => true,
+            Self::Reparametrised | Self::Unknown(..) | Self::Parameter | Self::Buffer { .. } => {
+                true
+            }
             Self::Tensor | Self::Maker(_) => false,
         }
     }
@@ -143,6 +148,20 @@ fn flattened(members: Vec<Member>) -> Vec<Member> {
         );
     }
     flat
+}
+
+/// One that is made of a single number mixes with any device, if it is left on the CPU.
+fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Member> {
+    let made = value
+        .and_then(Expr::as_call_expr)
+        .filter(|call| module.text(&*call.func) == "torch.tensor");
+    let is_number = |it: &Expr| matches!(it, Expr::NumberLiteral(_) | Expr::BinOp(_));
+    match made.and_then(|call| call.arguments.args.first()) {
+        Some(first) if is_number(first) && !is_persistent && !module.text(first).contains('[') => {
+            Vec::new()
+        }
+        _ => vec![Member::Buffer { is_persistent }],
+    }
 }
 
 fn own_attribute(expr: &'static Expr) -> Option<&'static str> {
@@ -361,6 +380,23 @@ impl Learner<'_> {
 
     fn of_call(&mut self, scope: &mut Scope, call: &'static ExprCall) -> Vec<Member> {
         let (module, args) = (scope.function.module, &call.arguments.args[..]);
+        let unknown = || {
+            vec![Member::Unknown(
+                module.text(&*call.func).into(),
+                module.location(call),
+            )]
+        };
+        let auto = module.text(&*call.func).trim_end_matches(".from_config");
+        let config = call
+            .arguments
+            .find_argument_value("config", 0)
+            .filter(|_| auto.starts_with("Auto") || auto == "load_backbone");
+        match config.and_then(|config| built_by(self.program, self.class, auto, config)) {
+            Some(built) if built.is_certain => return vec![Member::Module(built.class)],
+            Some(built) => return [vec![Member::Module(built.class)], unknown()].concat(),
+            None if auto == "load_backbone" => return unknown(),
+            None => {}
+        }
         if let Expr::Attribute(method) = &*call.func
             && let Some(members) = self.of_method(scope, &method.value, method.attr.as_str(), call)
         {
@@ -374,12 +410,6 @@ impl Learner<'_> {
                 _ => None,
             });
         let made: Vec<Member> = made.collect();
-        let unknown = || {
-            vec![Member::Unknown(
-                module.text(&*call.func).into(),
-                module.location(call),
-            )]
-        };
         let is_local = name_of(&call.func).is_some_and(|name| scope.locals.contains_key(name));
         let path = match self.program.resolve(module, &call.func) {
             _ if !made.is_empty() => return made,
@@ -396,20 +426,14 @@ impl Learner<'_> {
         };
         match (path.starts_with("torch."), last_of(&path)) {
             (true, "Parameter") => vec![Member::Parameter],
-            (true, "Buffer") => vec![Member::Buffer {
-                is_persistent: !is_false("persistent"),
-            }],
+            (true, "Buffer") => buffer(module, args.first(), !is_false("persistent")),
             (true, _) if torch::is_module(&path) => {
                 vec![Member::List(flattened(self.of_all(scope, args)))]
             }
-            (_, name)
-                if lists(
-                    "deepcopy copy weight_norm spectral_norm partial list tuple",
-                    name,
-                ) =>
-            {
+            (_, name) if lists("deepcopy copy partial list tuple", name) => {
                 self.of_all(scope, args.first())
             }
+            (_, "weight_norm" | "spectral_norm") => vec![Member::Reparametrised],
             (_, "OrderedDict" | "dict") => {
                 vec![Member::List(flattened(flattened(self.of_all(scope, args))))]
             }
@@ -470,7 +494,7 @@ impl Learner<'_> {
                     persistent.is_none_or(|it| scope.function.module.text(it) != "False");
                 self.set(
                     text_of(key).unwrap_or(COMPUTED),
-                    vec![Member::Buffer { is_persistent }],
+                    buffer(scope.function.module, args.get(1), is_persistent),
                 );
             }
             ("register_parameter" | "add_module" | "register_module", [key, value]) if is_self => {

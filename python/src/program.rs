@@ -190,7 +190,12 @@ impl Program {
     }
 
     /// The module that an import names, or only its dotted name.
-    fn import(&self, from: &Module, level: u32, dotted: &str) -> Result<&'static Module, String> {
+    pub fn import(
+        &self,
+        from: &Module,
+        level: u32,
+        dotted: &str,
+    ) -> Result<&'static Module, String> {
         let up = level.saturating_sub(1) as usize;
         let kept = if level == 0 {
             0

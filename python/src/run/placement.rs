@@ -10,7 +10,6 @@ use super::calls::Arguments;
 use super::{Cuts, Frame, Run};
 use crate::classes::Class;
 use crate::members::{Attribute, COMPUTED, Member};
-use crate::program::Symbol;
 use crate::syntax::text_of;
 use crate::torch;
 use crate::value::{Value, any_of};
@@ -28,6 +27,8 @@ pub(super) enum Key {
 enum Kind {
     Module(&'static Class),
     Layer,
+    /// A layer with no hook.
+    CutLayer,
     Unknown,
     List(&'static [Member]),
 }
@@ -124,11 +125,15 @@ impl Run<'_> {
                     is_listed || !class.can_be_cut(self.program),
                 )
             }
+            Member::Reparametrised if around.is_none() => (Kind::CutLayer, false),
             Member::Unknown(..) => (Kind::Unknown, false),
             Member::List(members) => (Kind::List(members), false),
             Member::Maker(_) => return Value::Plain,
             Member::Tensor => return Value::tensor(Source::HOST),
-            Member::Layer { .. } | Member::Parameter | Member::Buffer { .. } => (Kind::Layer, true),
+            Member::Layer { .. }
+            | Member::Reparametrised
+            | Member::Parameter
+            | Member::Buffer { .. } => (Kind::Layer, true),
         };
         let label = self.path(parent, key);
         let beside = match member {
@@ -217,19 +222,10 @@ impl Run<'_> {
     }
 
     fn ties_by_default(&self, root: &'static Class) -> bool {
-        let config_of = |class: &'static Class| {
-            let mut fields = class
-                .def
-                .body
-                .iter()
-                .filter_map(|stmt| stmt.as_ann_assign_stmt());
-            let field = fields.find(|field| class.module.text(&*field.target) == "config");
-            self.program.resolve(class.module, &field?.annotation)
-        };
-        let Some(Symbol::Class(config)) = root.lineage().find_map(config_of) else {
-            return false;
-        };
-        matches!(config.constant("tie_word_embeddings"), Some((Expr::BooleanLiteral(it), _)) if it.value)
+        let default = root
+            .config(self.program)
+            .and_then(|config| config.constant("tie_word_embeddings"));
+        matches!(default, Some((Expr::BooleanLiteral(it), _)) if it.value)
     }
 
     pub(super) fn attribute_of(&mut self, node: usize, name: &'static str) -> Value {
@@ -288,7 +284,7 @@ impl Run<'_> {
                 let device = self.first_device(node);
                 Value::tensor(self.trace.add(OriginKind::Weight, label, Some(device), &[]))
             }
-            Kind::Layer => Value::Plain,
+            Kind::Layer | Kind::CutLayer => Value::Plain,
             Kind::Module(_) | Kind::Unknown => self.unknown_child(node, Key::Name(name)),
         }
     }
@@ -371,6 +367,37 @@ impl Run<'_> {
             .class()
             .and_then(|class| class.method("forward"));
         if let (None, Some(forward), Cuts::AllBut(_)) = (device, forward, self.cuts) {
+            return self.enter(forward, Some(node), arguments, (node, "forward"), None);
+        }
+        if let Kind::CutLayer = kind {
+            let mut arguments = Arguments::of(arguments.all().map(|operand| operand.value.clone()));
+            arguments
+                .positional
+                .extend(Arguments::of([self.attribute_of(node, "weight")]).positional);
+            return self.call_value(
+                frame,
+                Value::Kernel("a layer that is cut"),
+                arguments,
+                location,
+            );
+        }
+        // The hook moves tensors, but a device that is passed in still names the caller's.
+        let is_told_device = arguments
+            .all()
+            .any(|operand| matches!(operand.value, Value::Device(_)));
+        if let (Some(device), Some(forward), true) = (device, forward, is_told_device) {
+            let mut arguments = arguments;
+            for operand in arguments
+                .positional
+                .iter_mut()
+                .chain(arguments.named.iter_mut().map(|(_, it)| it))
+            {
+                match &mut operand.value {
+                    Value::Tensor(source, _) => *source = device,
+                    other if !other.all_sources().is_empty() => *other = Value::structure(device),
+                    _ => {}
+                }
+            }
             return self.enter(forward, Some(node), arguments, (node, "forward"), None);
         }
         let is_sequence = self.nodes[node].is_list()
