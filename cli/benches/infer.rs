@@ -33,14 +33,7 @@ fn main() {
     let files = corpus_path::files(&corpus);
     // First, while this process's peak is still that of the analysis.
     Project::new().file(corpus.join("lib.rs")).infer();
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| {
-        line.strip_prefix("VmHWM:")?
-            .trim()
-            .strip_suffix(" kB")?
-            .parse::<u64>()
-            .ok()
-    });
+    let memory = timing::peak_memory();
 
     let tenfold = tempfile::tempdir().unwrap();
     for (copy, file) in (0..10).flat_map(|copy| files.iter().map(move |file| (copy, file))) {
@@ -56,7 +49,6 @@ fn main() {
             drop(syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap())
         })
     };
-    let memory = peak.map_or_else(String::new, |peak| format!(", in {} MiB", peak / 1024));
     compare(ROUNDS, || infer(&corpus), parse).print(
         &format!("`infer` on {} files{memory}", files.len()),
         "only parsing them with syn, on one thread",

@@ -22,11 +22,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Check that no placement of a candle model can cause a device mismatch.
+/// Check that no placement of a candle or PyTorch model can cause a device mismatch.
 #[derive(Parser)]
 #[command(
     name = "cargo-shard-lint",
-    bin_name = "cargo shard-lint",
+    bin_name = command_name(),
     version,
     args_conflicts_with_subcommands = true,
     styles = clap_cargo::style::CLAP_STYLING
@@ -52,6 +52,14 @@ enum Command {
     Plan(plan::Args),
     /// Run a cargo command on virtual GPUs
     Simulate(simulate::Args),
+}
+
+/// What the user types to run this program.
+fn command_name() -> &'static str {
+    match std::env::var_os("SHARD_LINT_FROM_WHEEL") {
+        Some(_) => "shard-lint",
+        None => "cargo shard-lint",
+    }
 }
 
 /// The process's arguments, less the subcommand name that cargo puts first.

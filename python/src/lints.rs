@@ -222,6 +222,7 @@ fn unmatched_names(survey: &Survey) -> Vec<Finding> {
                 .iter()
                 .flat_map(|model| model.classes.iter().copied());
             classes.any(|class| class.name() == name)
+                || models.iter().any(|model| model.layers.contains(name))
                 || survey
                     .program
                     .classes(owner.module)

@@ -24,10 +24,12 @@ pub(crate) enum Member {
     Module(&'static Class),
     /// One of torch's own layers, which has no children.
     Layer {
+        /// Its class, or nothing if that is not known.
+        name: Rc<str>,
         is_weighted: bool,
     },
-    /// A layer under `weight_norm` or the like. That gives it children, so it is cut and has no hook.
-    Reparametrised,
+    /// A layer under `weight_norm` or the like, with the class that torch then gives it. It has children, so it is cut unless listed.
+    Reparametrised(Rc<str>),
     /// A child whose code cannot be seen, with what made it.
     Unknown(Rc<str>, Location),
     /// A `ModuleList`, a `ModuleDict` or a `Sequential`, with all that it may hold.
@@ -43,12 +45,19 @@ pub(crate) enum Member {
 }
 
 impl Member {
+    fn layer(name: &str, is_weighted: bool) -> Self {
+        Self::Layer {
+            name: name.into(),
+            is_weighted,
+        }
+    }
+
     pub fn is_module(&self) -> bool {
         match self {
             Self::List(members) => members.iter().any(Self::is_module),
             other => matches!(
                 other,
-                Self::Module(_) | Self::Layer { .. } | Self::Reparametrised | Self::Unknown(..)
+                Self::Module(_) | Self::Layer { .. } | Self::Reparametrised(_) | Self::Unknown(..)
             ),
         }
     }
@@ -56,9 +65,9 @@ impl Member {
     pub fn is_weighted(&self, program: &Program) -> bool {
         match self {
             Self::Module(class) => class.is_weighted(program),
-            Self::Layer { is_weighted } => *is_weighted,
+            Self::Layer { is_weighted, .. } => *is_weighted,
             Self::List(members) => members.iter().any(|member| member.is_weighted(program)),
-            Self::Reparametrised | Self::Unknown(..) | Self::Parameter | Self::Buffer { .. } => {
+            Self::Reparametrised(_) | Self::Unknown(..) | Self::Parameter | Self::Buffer { .. } => {
                 true
             }
             Self::Tensor | Self::Maker(_) => false,
@@ -210,7 +219,7 @@ impl Learner<'_> {
                     .iter()
                     .any(|it| annotation.starts_with(it))
             {
-                given.push(Member::Layer { is_weighted: true });
+                given.push(Member::layer("", true));
             }
         }
         let (mut scope, mut returned) = (Scope { function, locals }, Vec::new());
@@ -268,9 +277,7 @@ impl Learner<'_> {
             Some(Symbol::External(path)) if torch::is_module(&path) => {
                 match torch::layer(last_of(&path)) {
                     Layer::List => return Vec::new(),
-                    layer => Member::Layer {
-                        is_weighted: layer == Layer::Weighted,
-                    },
+                    layer => Member::layer(last_of(&path), layer == Layer::Weighted),
                 }
             }
             // A table of classes.
@@ -284,7 +291,7 @@ impl Learner<'_> {
                 return vec![Member::List(makers)];
             }
             Some(Symbol::External(path)) if transformers::is_activation(last_of(&path)) => {
-                return vec![Member::List(vec![Member::Layer { is_weighted: false }])];
+                return vec![Member::List(vec![Member::layer("", false)])];
             }
             _ => return Vec::new(),
         };
@@ -433,17 +440,28 @@ impl Learner<'_> {
             (_, name) if lists("deepcopy copy partial list tuple", name) => {
                 self.of_all(scope, args.first())
             }
-            (_, "weight_norm" | "spectral_norm") => vec![Member::Reparametrised],
+            (_, "weight_norm" | "spectral_norm") => {
+                let renamed = |layer| match layer {
+                    Member::Layer { name, .. } => Some(format!("Parametrized{name}")),
+                    Member::Module(class) => Some(format!("Parametrized{}", class.name())),
+                    _ => None,
+                };
+                let name = self
+                    .of_all(scope, args.first())
+                    .into_iter()
+                    .find_map(renamed);
+                vec![Member::Reparametrised(name.unwrap_or_default().into())]
+            }
             (_, "OrderedDict" | "dict") => {
                 vec![Member::List(flattened(flattened(self.of_all(scope, args))))]
             }
             (true, name) if torch::makes_tensor(name) => vec![Member::Tensor],
             (false, "setattr") if let [_, name, value] = args => self.register(scope, name, value),
             (false, name) if transformers::is_activation(name) => {
-                vec![Member::Layer { is_weighted: false }]
+                vec![Member::layer("", false)]
             }
             (false, name) if transformers::is_layer(name) => {
-                vec![Member::Layer { is_weighted: true }]
+                vec![Member::layer(name, true)]
             }
             (false, _) if transformers::makes_model(&path) => unknown(),
             _ => Vec::new(),

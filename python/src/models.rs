@@ -27,6 +27,8 @@ pub(crate) struct Model {
     pub bridges: Vec<Found>,
     /// Every class under it.
     pub classes: Vec<&'static Class>,
+    /// The names of the classes of torch that are under it.
+    pub layers: HashSet<&'static str>,
     /// The children and bases whose code cannot be seen.
     pub unseen: Vec<(Location, Rc<str>)>,
 }
@@ -154,8 +156,12 @@ impl<'p> Survey<'p> {
 
     fn model(&mut self, class: &'static Class) -> Model {
         let (mut classes, mut unseen, mut trunk) = (vec![class], Vec::new(), vec![class]);
+        let mut layers = HashSet::default();
         self.descend(class, &mut |member, is_trunk| {
             match member {
+                Member::Layer { name, .. } | Member::Reparametrised(name) => {
+                    layers.extend([&**name])
+                }
                 Member::Module(child) => {
                     classes.push(child);
                     trunk.extend(is_trunk.then_some(child));
@@ -200,10 +206,11 @@ impl<'p> Survey<'p> {
         let is_whole = |child: &'static Class| {
             effective.contains(child.name()) && child.can_be_cut(self.program)
         };
-        let exposed = match self.outermost(class, &is_whole) == inferred {
-            true => bridges.clone(),
-            false => run::forward(self.program, class, Cuts::AllBut(&effective)),
-        };
+        let exposed =
+            match self.outermost(class, &is_whole) == inferred && layers.is_disjoint(&effective) {
+                true => bridges.clone(),
+                false => run::forward(self.program, class, Cuts::AllBut(&effective)),
+            };
         self.note(&exposed);
         Model {
             class,
@@ -212,6 +219,7 @@ impl<'p> Survey<'p> {
             exposed,
             bridges: bridges.joins,
             classes,
+            layers,
             unseen,
         }
     }

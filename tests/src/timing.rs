@@ -47,6 +47,21 @@ fn time<T>(work: &mut impl FnMut() -> T) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
+/// The most memory that this process has held, as words for the end of a row's name. It is known only on Linux.
+#[allow(dead_code, reason = "not every benchmark that includes this file asks")]
+pub fn peak_memory() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kilobytes = |line: &str| {
+        line.strip_prefix("VmHWM:")?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<u64>()
+            .ok()
+    };
+    let peak = status.lines().find_map(kilobytes);
+    peak.map_or_else(String::new, |peak| format!(", in {} MiB", peak / 1024))
+}
+
 fn milliseconds(seconds: f64) -> String {
     let value = 1e3 * seconds;
     let decimals = [100., 10., 1.]

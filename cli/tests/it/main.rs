@@ -8,6 +8,7 @@ mod fix;
 mod init;
 mod lint;
 mod plan;
+mod pytorch;
 mod reference_models;
 mod sandbox;
 mod simulate;

@@ -116,22 +116,21 @@ impl Run<'_> {
                 .map_or(Value::Node(known), Value::tensor);
         }
         let is_model = matches!(self.cuts, Cuts::AllBut(_));
+        let is_listed = |name: &str| matches!(self.cuts, Cuts::AllBut(list) if list.contains(name));
         let (kind, is_unit) = match member {
-            Member::Module(class) => {
-                let is_listed =
-                    matches!(self.cuts, Cuts::AllBut(list) if list.contains(class.name()));
-                (
-                    Kind::Module(class),
-                    is_listed || !class.can_be_cut(self.program),
-                )
+            Member::Module(class) => (
+                Kind::Module(class),
+                is_listed(class.name()) || !class.can_be_cut(self.program),
+            ),
+            Member::Reparametrised(name) if around.is_none() && !is_listed(name) => {
+                (Kind::CutLayer, false)
             }
-            Member::Reparametrised if around.is_none() => (Kind::CutLayer, false),
             Member::Unknown(..) => (Kind::Unknown, false),
             Member::List(members) => (Kind::List(members), false),
             Member::Maker(_) => return Value::Plain,
             Member::Tensor => return Value::tensor(Source::HOST),
             Member::Layer { .. }
-            | Member::Reparametrised
+            | Member::Reparametrised(_)
             | Member::Parameter
             | Member::Buffer { .. } => (Kind::Layer, true),
         };

@@ -147,9 +147,10 @@ pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
     match findings.first() {
         None => format!("{checked}: clean\n"),
         Some(first) => format!(
-            "{checked}: {}, {}\nfor more, run `cargo shard-lint explain {}`\n",
+            "{checked}: {}, {}\nfor more, run `{} explain {}`\n",
             counted(errors, "error"),
             counted(findings.len() - errors, "warning"),
+            crate::command_name(),
             first.finding.lint.name
         ),
     }
