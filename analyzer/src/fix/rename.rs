@@ -58,7 +58,10 @@ pub(super) fn replace(
     });
 
     let mut grouped: BTreeMap<usize, Vec<Range<usize>>> = BTreeMap::new();
-    for index in (0..layout.len()).filter(|index| names.contains(layout.token(*index))) {
+    // What follows `as` is the file's own name for something.
+    let is_item =
+        |index: &usize| names.contains(layout.token(*index)) && layout.before(*index, 1) != "as";
+    for index in (0..layout.len()).filter(is_item) {
         let name = layout.token(index);
         let is_function = name.starts_with(char::is_lowercase);
         let Some(path) =

@@ -49,3 +49,15 @@ fn a_file_that_reads_a_weight_keeps_candles_layer_with_those_that_it_shares_it_w
         fixed.notes
     );
 }
+
+#[test]
+fn an_import_keeps_the_name_that_it_was_given() {
+    let fixed = with_linear_layers(
+        "use candle_nn::linear_no_bias as linear;\nfn f(vb: V) { linear(1, 1, vb); }\n",
+    );
+    assert!(
+        fixed.texts[2].starts_with("use shardable::nn::linear_no_bias as linear;\nfn f"),
+        "{}",
+        fixed.texts[2]
+    );
+}
