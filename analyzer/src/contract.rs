@@ -45,7 +45,7 @@ struct Reach {
     /// It is changed where it is, so a reference in it cannot be pointed at a copy.
     is_in_place: bool,
     /// It is behind a shared reference, whose cells are written back.
-    is_lent: bool,
+    is_borrowed: bool,
 }
 
 /// `parameter` is the callee and the argument's position. It `is_watched` if the call is also given a closure, or the same value again.
@@ -65,7 +65,7 @@ pub(crate) fn obstacles(
     let mut reach = Reach {
         is_copied: false,
         is_in_place: false,
-        is_lent: false,
+        is_borrowed: false,
     };
     let parameter =
         parameter.filter(|(function, at)| *at < program.signature(*function).parameters.len());
@@ -116,7 +116,7 @@ pub(crate) fn obstacles(
             argument.may_be_erased && declared.any(&|ty| *ty == Ty::Layer(Layer::Closures));
         search.found.extend(is_hidden.then_some(Obstacle::Hidden));
         reach.is_in_place = matches!(written, Type::Mutable(_));
-        (reach.is_copied, reach.is_lent) = [matches!(written, Type::Reference(_)); 2].into();
+        (reach.is_copied, reach.is_borrowed) = [matches!(written, Type::Reference(_)); 2].into();
     }
     for ty in given.iter().filter(|ty| is_generic || **ty != Ty::Unknown) {
         search.lacks(ty, true);
@@ -206,7 +206,7 @@ impl<'p> Search<'_, 'p> {
                 context,
                 Reach {
                     is_copied: true,
-                    is_lent: true,
+                    is_borrowed: true,
                     ..reach
                 },
             ),
@@ -247,8 +247,8 @@ impl<'p> Search<'_, 'p> {
                                 };
                                 let owned =
                                     self.program.ty(written, context).candidates().into_iter();
-                                let shared =
-                                    owned.filter(|id| !reach.is_lent && self.has_own_state(*id));
+                                let shared = owned
+                                    .filter(|id| !reach.is_borrowed && self.has_own_state(*id));
                                 self.found
                                     .extend(shared.map(Obstacle::Shared).collect::<Vec<_>>());
                             }

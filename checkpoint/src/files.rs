@@ -1,7 +1,7 @@
-//! Reading text as editors and shells save it, and writing files without leaving half of one.
+//! Reading text as editors and shells save it.
 
 use std::fs;
-use std::io::{Cursor, Read, Write};
+use std::io::{Cursor, Read};
 use std::path::Path;
 
 use crate::Error;
@@ -29,26 +29,20 @@ pub(crate) fn refuse_lfs_pointer(path: &Path, start: &[u8]) -> Result<(), Error>
     Ok(())
 }
 
-/// Reads UTF-8 or UTF-16 text, with or without a byte order mark.
+/// Reads UTF-8 text, or UTF-16 that has a byte order mark.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     decode(path, fs::read(path).map_err(|e| Error::io(path, e))?)
 }
 
 pub(crate) fn decode(path: &Path, bytes: Vec<u8>) -> Result<String, Error> {
     refuse_lfs_pointer(path, &bytes)?;
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text =
-        text.ok_or_else(|| Error::new(path, "not UTF-8 or UTF-16 text; save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(Error::new(
+            path,
+            "not UTF-8 text, or UTF-16 with a byte order mark; save it as UTF-8",
+        )),
+    }
 }
 
 /// Reads a JSON file. The `NaN` and `Infinity` that Python writes become `null`.
@@ -83,36 +77,10 @@ fn without_python_floats(text: &str) -> String {
     out
 }
 
-/// Writes a file so that a reader sees the old contents or the new, never a part.
-///
-/// Missing folders are created, a link is written through, and permissions are kept.
-pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
-    write_atomic_with(path, |file| file.write_all(contents.as_ref()))
-}
-
-/// The same for contents that are made piece by piece.
-pub fn write_atomic_with(
-    path: &Path,
-    fill: impl FnOnce(&mut fs::File) -> std::io::Result<()>,
-) -> Result<(), Error> {
-    let write = || -> std::io::Result<()> {
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|found| !found.is_file()) {
-            // A pipe or a terminal cannot be replaced.
-            return fill(&mut fs::File::create(path)?);
-        }
-        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let folder = folder_of(&target);
-        fs::create_dir_all(folder)?;
-        // Created as an ordinary file, since tempfile's own are private to their owner.
-        let mut file = tempfile::Builder::new().make_in(folder, |p| fs::File::create_new(p))?;
-        fill(file.as_file_mut())?;
-        if let Some(existing) = existing {
-            file.as_file().set_permissions(existing.permissions())?;
-        }
-        file.as_file().sync_all()?;
-        file.persist(&target).map_err(|e| e.error)?;
-        Ok(())
-    };
-    write().map_err(|e| Error::new(path, format!("cannot be written: {e}")))
+/// The stem and the shard count of `stem-00001-of-00004.safetensors`.
+pub(crate) fn shard_of<'a>(name: &'a str, ending: &str) -> Option<(&'a str, usize)> {
+    let (rest, count) = name.strip_suffix(ending)?.rsplit_once("-of-")?;
+    let (stem, number) = rest.rsplit_once('-')?;
+    number.parse::<usize>().ok()?;
+    Some((stem, count.parse().ok()?))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::files::shard_of;
 use crate::store::Store;
 use crate::{Error, files, gguf, index, pipeline};
 
@@ -143,14 +144,6 @@ fn choose<'a>(folder: &Path, mut names: Vec<&'a str>) -> Result<&'a str, Error> 
         [only] => Ok(only),
         _ => Err(several(folder, &names)),
     }
-}
-
-/// The stem and the shard count of `stem-00001-of-00004.safetensors`.
-pub(crate) fn shard_of<'a>(name: &'a str, ending: &str) -> Option<(&'a str, usize)> {
-    let (rest, count) = name.strip_suffix(ending)?.rsplit_once("-of-")?;
-    let (stem, number) = rest.rsplit_once('-')?;
-    number.parse::<usize>().ok()?;
-    Some((stem, count.parse().ok()?))
 }
 
 fn all_shards(folder: &Path, names: &[String], stem: &str, count: usize) -> Result<Layout, Error> {

@@ -13,16 +13,18 @@ mod index;
 mod layout;
 mod pipeline;
 mod store;
+mod write;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
-pub use files::{read_json, read_text, write_atomic, write_atomic_with};
+pub use files::{read_json, read_text};
 pub use gguf::{GgmlType, Metadata};
 pub use pipeline::Contents;
 pub use safetensors::Dtype;
+pub use write::{Staged, write_atomic, write_atomic_with};
 
 use layout::Layout;
 use store::{Disk, Store};

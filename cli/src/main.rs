@@ -9,13 +9,17 @@ mod terminal;
 
 mod adopt;
 mod cargo;
+mod explain;
 mod fix;
 mod infer;
 mod init;
+mod levels;
 mod lint;
 mod plan;
 mod progress;
+mod selection;
 mod simulate;
+mod write;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -47,7 +51,7 @@ enum Command {
     /// Infer each model's no-split modules and the bridges that it needs
     Infer(infer::Args),
     /// Explain a lint, or list them
-    Explain(lint::explain::Args),
+    Explain(explain::Args),
     /// Plan the placement of a checkpoint
     Plan(plan::Args),
     /// Run a cargo command on virtual GPUs
@@ -74,7 +78,7 @@ fn arguments() -> Vec<OsString> {
 /// Parses the arguments, or exits. clap quotes a wrong one as it is, so its error is made of an escaped copy.
 fn parse(arguments: &[OsString]) -> Cli {
     Cli::try_parse_from(arguments).unwrap_or_else(|error| {
-        let escaped = (arguments.iter()).map(|text| fix::printable(&text.to_string_lossy()));
+        let escaped = (arguments.iter()).map(|text| terminal::printable(&text.to_string_lossy()));
         Cli::try_parse_from(escaped).err().unwrap_or(error).exit()
     })
 }
@@ -86,7 +90,7 @@ fn main() -> ExitCode {
         Some(Command::Init(args)) => init::run(args),
         Some(Command::Adopt(args)) => adopt::run(args),
         Some(Command::Infer(args)) => infer::run(args),
-        Some(Command::Explain(args)) => lint::explain::run(args),
+        Some(Command::Explain(args)) => explain::run(args),
         Some(Command::Plan(args)) => plan::run(args),
         Some(Command::Simulate(args)) => simulate::run(args),
     };

@@ -1,8 +1,6 @@
-//! All that goes to stderr. A reader that has gone is no panic, and no name can steer a terminal.
+//! All that is printed. A reader that has gone is no panic, and no name can steer a terminal.
 
 use std::io::Write;
-
-use crate::fix::printable;
 
 /// std's, but a failure is ignored, as there is nowhere left to tell of it. The text may have colours.
 macro_rules! eprint {
@@ -58,4 +56,25 @@ fn text_of(cause: &(dyn std::error::Error + 'static)) -> String {
         quotes += line.matches('`').count();
     }
     joined
+}
+
+/// Writes to stdout. A reader that has seen enough, as `head` has, is no error.
+pub fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+/// Text that cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|character| {
+            if character.is_control() {
+                character.escape_default().to_string()
+            } else {
+                character.to_string()
+            }
+        })
+        .collect()
 }

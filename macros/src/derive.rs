@@ -5,37 +5,10 @@ use quote::{ToTokens, format_ident, quote};
 use shardable_analyzer::attrs::{FieldAttrs, TypeAttrs};
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
-use syn::{
-    Data, DeriveInput, Error, GenericArgument, GenericParam, Generics, Ident, Member,
-    PathArguments, Type, parse_quote,
-};
+use syn::{Data, DeriveInput, Error, GenericParam, Generics, parse_quote};
 
+use crate::fields::{Field, boxed};
 use crate::opaque::opaque;
-
-pub(crate) struct Field<'a> {
-    pub member: Member,
-    binding: Ident,
-    pub ty: &'a Type,
-    pub skip: bool,
-    /// If it is declared opaque, the type that it is viewed as.
-    pub opaque: Option<TokenStream>,
-    /// A variant of `Follow`, if the field declares one.
-    pub follow: Option<TokenStream>,
-}
-
-impl Field<'_> {
-    pub fn following(&self) -> TokenStream {
-        let variant = self.follow.clone().unwrap_or_else(|| quote!(No));
-        quote!(::shardable::__private::Follow::#variant)
-    }
-
-    pub fn name(&self) -> String {
-        match &self.member {
-            Member::Named(name) => name.unraw().to_string(),
-            Member::Unnamed(index) => index.index.to_string(),
-        }
-    }
-}
 
 /// A struct, or one variant of an enum.
 struct Variant<'a> {
@@ -401,30 +374,5 @@ impl Visit<'_> for HeldParameters<'_> {
         } else {
             visit::visit_type_path(self, ty);
         }
-    }
-}
-
-/// The sized types inside a `Box`. The census cannot reach them through `Box<T: ?Sized>`.
-pub(crate) fn boxed(ty: &Type) -> Vec<Type> {
-    let mut found = Boxed(Vec::new());
-    found.visit_type(ty);
-    found.0
-}
-
-struct Boxed(Vec<Type>);
-
-impl Visit<'_> for Boxed {
-    fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
-        if segment.ident == "Box"
-            && let PathArguments::AngleBracketed(arguments) = &segment.arguments
-            && let Some(GenericArgument::Type(inner)) = arguments.args.first()
-        {
-            match inner {
-                Type::Slice(slice) => self.0.push((*slice.elem).clone()),
-                Type::Path(path) if !path.path.is_ident("str") => self.0.push(inner.clone()),
-                _ => return,
-            }
-        }
-        visit::visit_path_segment(self, segment);
     }
 }

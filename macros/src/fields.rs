@@ -2,8 +2,34 @@
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::visit::{self, Visit};
+use syn::{GenericArgument, Member, PathArguments, Type};
 
-use crate::derive::{Field, boxed};
+pub(crate) struct Field<'a> {
+    pub member: Member,
+    pub binding: Ident,
+    pub ty: &'a Type,
+    pub skip: bool,
+    /// If it is declared opaque, the type that it is viewed as.
+    pub opaque: Option<TokenStream>,
+    /// A variant of `Follow`, if the field declares one.
+    pub follow: Option<TokenStream>,
+}
+
+impl Field<'_> {
+    pub fn following(&self) -> TokenStream {
+        let variant = self.follow.clone().unwrap_or_else(|| quote!(No));
+        quote!(::shardable::__private::Follow::#variant)
+    }
+
+    pub fn name(&self) -> String {
+        match &self.member {
+            Member::Named(name) => name.unraw().to_string(),
+            Member::Unnamed(index) => index.index.to_string(),
+        }
+    }
+}
 
 pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
     let [list, this] = ["fields", "this"].map(|name| Ident::new(name, Span::mixed_site()));
@@ -62,4 +88,29 @@ fn needs_clone(ty: TokenStream) -> bool {
         TokenTree::Group(group) => needs_clone(group.stream()),
         _ => false,
     })
+}
+
+/// The sized types inside a `Box`. The census cannot reach them through `Box<T: ?Sized>`.
+pub(crate) fn boxed(ty: &Type) -> Vec<Type> {
+    let mut found = Boxed(Vec::new());
+    found.visit_type(ty);
+    found.0
+}
+
+struct Boxed(Vec<Type>);
+
+impl Visit<'_> for Boxed {
+    fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
+        if segment.ident == "Box"
+            && let PathArguments::AngleBracketed(arguments) = &segment.arguments
+            && let Some(GenericArgument::Type(inner)) = arguments.args.first()
+        {
+            match inner {
+                Type::Slice(slice) => self.0.push((*slice.elem).clone()),
+                Type::Path(path) if !path.path.is_ident("str") => self.0.push(inner.clone()),
+                _ => return,
+            }
+        }
+        visit::visit_path_segment(self, segment);
+    }
 }

@@ -21,7 +21,7 @@ use shardable_checkpoint::{read_json, write_atomic};
 use shardable_models::config;
 use shardable_models::dpt::{self, Dpt};
 
-use common::Placement;
+use common::PlacementArgs;
 use common::source::Source;
 
 /// Writes a picture's depth map. Brighter is nearer.
@@ -39,7 +39,7 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     tensors: Option<PathBuf>,
     #[command(flatten)]
-    placement: Placement,
+    placement: PlacementArgs,
 }
 
 /// From `preprocessor_config.json`.

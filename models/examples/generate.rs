@@ -20,7 +20,7 @@ use shardable_models::llama::Llama;
 use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 
-use common::Placement;
+use common::PlacementArgs;
 use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 
@@ -46,7 +46,7 @@ struct Arguments {
     #[arg(long, value_name = "FOLDER")]
     adapter: Option<PathBuf>,
     #[command(flatten)]
-    placement: Placement,
+    placement: PlacementArgs,
 }
 
 struct Job {

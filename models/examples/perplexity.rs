@@ -17,7 +17,7 @@ use shardable::nn::Int8;
 use shardable_models::generation::LanguageModel;
 use shardable_models::llama::{Config, Llama};
 
-use common::Placement;
+use common::PlacementArgs;
 use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 
@@ -34,7 +34,7 @@ struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(2..))]
     window: u32,
     #[command(flatten)]
-    placement: Placement,
+    placement: PlacementArgs,
 }
 
 fn perplexity(loader: &Loader, config: &Config, tokens: &[u32], window: usize) -> Result<f64> {

@@ -183,7 +183,7 @@ impl Adviser<'_> {
             _ if has_gpus => ("offload to host memory", "cpu"),
             _ => ("more host memory", "cpu"),
         };
-        let is_asked = !has_gpus || self.job.options.compute_on_cpu;
+        let is_asked = !has_gpus || self.job.options.settings.compute_on_cpu;
         match moved {
             _ if moved == 0 || is_asked => Some(format!("{name}: {key}={size}")),
             // transformers would bring them back to a GPU.

@@ -59,7 +59,7 @@ impl Engine {
     }
 
     /// For each unit, whether it cannot be parted from the one before it. A pipeline is cut only at its layers.
-    pub(crate) fn glue(self, description: &Description) -> Vec<bool> {
+    pub(crate) fn inseparable(self, description: &Description) -> Vec<bool> {
         let units = &description.units;
         let main = description.main_stack().filter(|_| self.is_pipeline());
         let layer = |unit: usize| {
@@ -74,14 +74,14 @@ impl Engine {
         };
         let last = layers.next_back().unwrap_or(first);
         let on_cpu: Vec<bool> = self.on_cpu(description).collect();
-        let is_glued = |unit: usize| {
+        let stays_with_previous = |unit: usize| {
             let starts_layer =
                 unit > first && layer(unit).is_some() && layer(unit) != layer(unit - 1);
             // llama.cpp counts the final norm and the head as one more layer.
             let starts_output = self == Self::LlamaCpp && unit == last + 1;
             unit > 0 && !(starts_layer || starts_output || on_cpu[unit] || on_cpu[unit - 1])
         };
-        (0..units.len()).map(is_glued).collect()
+        (0..units.len()).map(stays_with_previous).collect()
     }
 
     pub(crate) fn check_model(self, description: &Description) -> Result<()> {

@@ -19,18 +19,18 @@ pub(crate) struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(options: &'a Planner<'a>) -> Result<Self> {
-        if !(0.0..1.0).contains(&options.headroom) {
+        if !(0.0..1.0).contains(&options.headroom_share()) {
             refuse!(
                 "a headroom of {} is not a share of a budget; use 0 to below 1",
-                options.headroom
+                options.headroom_share()
             );
         }
-        if let Some(engine) = options.engine {
+        if let Some(engine) = options.settings.engine {
             engine.check_model(options.description)?;
         }
-        let model = Model::new(options.description, options.engine)?;
+        let model = Model::new(options.description, options.settings.engine)?;
         let names = Names::new(options.description);
-        let mut pins = Pins::new(&options.map, &model, &names)?;
+        let mut pins = Pins::new(&options.settings.map, &model, &names)?;
         for (unit, required) in required_pins(options).into_iter().enumerate() {
             pins.places[unit] = required.or(pins.places[unit]);
         }
@@ -63,33 +63,44 @@ impl<'a> Job<'a> {
     pub fn demand(&self, workload: Option<Workload>) -> Result<Demand> {
         let options = self.options;
         let habits = |model: &Description| {
-            let is_frugal = !options.full_cache && (model.assumed || options.engine.is_some());
+            let is_frugal = !options.settings.full_cache
+                && (model.assumed || options.settings.engine.is_some());
             let habits = Habits {
                 trims_windows: is_frugal,
                 compresses: is_frugal,
                 tokens_per_call: None,
             };
             options
+                .settings
                 .engine
                 .map_or(habits, |engine| engine.habits(habits))
         };
-        Demand::new(&self.model, workload, options.profile.as_ref(), habits)
+        Demand::new(
+            &self.model,
+            workload,
+            options.settings.profile.as_ref(),
+            habits,
+        )
     }
 
     pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {
         let options = self.options;
         let workload = options.effective_workload();
-        let headroom = options.headroom;
+        let headroom = options.headroom_share();
         Search {
             model: &self.model,
             demand,
             pins: &self.pins.places,
-            strategy: options.strategy,
-            ties: options.engine.map_or(options.ties, Engine::ties),
+            strategy: options.settings.strategy,
+            ties: options
+                .settings
+                .engine
+                .map_or(options.settings.ties, Engine::ties),
             headroom,
             weights_only: workload.is_none() && headroom == 0.0,
-            compute_on_cpu: options.compute_on_cpu || options.engine == Some(Engine::LlamaCpp),
-            engine: options.engine,
+            compute_on_cpu: options.settings.compute_on_cpu
+                || options.settings.engine == Some(Engine::LlamaCpp),
+            engine: options.settings.engine,
             memo: None,
             training: workload.is_some_and(|w| w.is_training()) || self.model.has_trainable(),
         }
@@ -162,6 +173,7 @@ impl<'a> Job<'a> {
 /// Where the engine puts each unit whatever a device map says.
 pub(crate) fn required_pins(options: &Planner) -> Vec<Option<Place>> {
     let on_cpu = options
+        .settings
         .engine
         .map(|engine| engine.on_cpu(options.description));
     let mut pins: Vec<_> = on_cpu

@@ -25,6 +25,7 @@ mod plan;
 mod planner;
 mod profile;
 mod search;
+mod settings;
 mod size;
 mod together;
 mod usage;
@@ -39,10 +40,13 @@ pub use error::PlanError;
 pub use map::DeviceMap;
 pub use place::Place;
 pub use plan::{Placement, Plan};
-pub use planner::{Planner, Strategy, Ties};
+pub use planner::Planner;
 pub use profile::Profile;
 #[doc(hidden)]
 pub use profile::UnitProfile;
+#[doc(hidden)]
+pub use settings::Settings;
+pub use settings::{Strategy, Ties};
 #[doc(hidden)]
 pub use size::{Bytes, parse_size};
 pub use usage::Usage;

@@ -40,7 +40,7 @@ pub(crate) struct Model<'a> {
     pub streamable: Vec<bool>,
     /// The runs of units that may not be cut.
     pub runs: Vec<Range<usize>>,
-    /// For each unit, the first unit that a chain of glue or trainable ties binds it to.
+    /// For each unit, the first unit that a chain of inseparable neighbours or trainable ties binds it to.
     pub bound_to: Vec<usize>,
     /// The same, through every tied weight.
     pub tied_to: Vec<usize>,
@@ -49,7 +49,7 @@ pub(crate) struct Model<'a> {
 impl<'a> Model<'a> {
     pub fn new(description: &'a Description, engine: Option<Engine>) -> Result<Self> {
         description.validate()?;
-        let glue = engine.map(|engine| engine.glue(description));
+        let inseparable = engine.map(|engine| engine.inseparable(description));
         let units = &description.units;
         let (own, shared) = separate(description);
 
@@ -65,7 +65,9 @@ impl<'a> Model<'a> {
         let mut sets = Sets((0..units.len()).collect());
         for (index, unit) in units.iter().enumerate() {
             match runs.last_mut() {
-                Some(run) if unit.glued || glue.as_ref().is_some_and(|glue| glue[index]) => {
+                Some(run)
+                    if unit.glued || inseparable.as_ref().is_some_and(|units| units[index]) =>
+                {
                     run.end += 1;
                     sets.join(&[run.start, index]);
                 }

@@ -9,6 +9,24 @@ use shardable_planner::{Place, PlanError};
 #[error(transparent)]
 pub struct Error(Box<Cause>);
 
+/// What sort of fault an [`Error`] tells of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file is missing or damaged, lacks what the model asks for, or cannot be written.
+    Checkpoint,
+    /// No plan fits the budgets. [`Error::shortfall`] says by how much.
+    DoesNotFit,
+    /// The model's constructor failed.
+    Constructor,
+    /// A device ran out of memory during the load, though the plan fitted its budget.
+    OutOfMemory,
+    /// An operation of candle failed.
+    Candle,
+    /// The request cannot be met as it stands, such as a device map that cuts a unit. The message says why.
+    Refused,
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Cause {
     #[error(transparent)]
@@ -48,6 +66,18 @@ enum Cause {
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    /// What sort of fault this is.
+    pub fn kind(&self) -> ErrorKind {
+        match &*self.0 {
+            _ if self.shortfall().is_some() => ErrorKind::DoesNotFit,
+            Cause::Checkpoint(_) => ErrorKind::Checkpoint,
+            Cause::Constructor(_) | Cause::Own(_) => ErrorKind::Constructor,
+            Cause::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            Cause::Candle(_) | Cause::Unit { .. } => ErrorKind::Candle,
+            Cause::Plan(_) | Cause::Crowded { .. } | Cause::Refused(_) => ErrorKind::Refused,
+        }
+    }
+
     /// If no plan fits the budgets, the bytes that the fullest device lacks.
     pub fn shortfall(&self) -> Option<u64> {
         match &*self.0 {

@@ -13,6 +13,7 @@ mod hardware;
 mod impls;
 mod internals;
 mod load;
+mod log;
 mod members;
 pub mod nn;
 mod offload;
@@ -35,7 +36,7 @@ pub use shardable_planner::{
 };
 
 pub use self::call::{device_of, device_of_opaque};
-pub use self::error::Error;
+pub use self::error::{Error, ErrorKind};
 pub use self::load::{Loaded, Loader, Progress, progress_bar};
 pub use self::members::Members;
 pub use self::recompute::recompute;

@@ -13,6 +13,6 @@ mod value;
 
 pub(crate) use join::{Cause, Operation, group_attention};
 pub(crate) use merge::{Language, Merger};
-pub(crate) use place::{Key, Place, Step};
+pub(crate) use place::{Access, Key, Place};
 pub(crate) use source::{Buffer, HOST, Kind, Layers, Owner, Source, Sources};
 pub(crate) use value::{Collection, Value};

@@ -6,11 +6,11 @@ use crate::ids::{FnId, Src, TypeId};
 pub(crate) struct Place {
     /// The variable.
     pub slot: usize,
-    pub path: Vec<Step>,
+    pub path: Vec<Access>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Step {
+pub(crate) enum Access {
     /// A field by its number, or a member of an unknown value by the hash of its name.
     Field(usize),
     /// What an option holds.
@@ -37,8 +37,8 @@ pub(crate) enum Key {
 impl Place {
     /// The same place in any element.
     pub fn anywhere(&self) -> Self {
-        let open = |step: &Step| match step {
-            Step::Element(_) => Step::Element(None),
+        let open = |step: &Access| match step {
+            Access::Element(_) => Access::Element(None),
             other => *other,
         };
         Self {
@@ -51,7 +51,7 @@ impl Place {
     pub fn through_slice(&self) -> Self {
         let mut place = self.clone();
         if let Some(open) = self.last_open() {
-            place.path.insert(open, Step::Slice);
+            place.path.insert(open, Access::Slice);
         }
         place
     }
@@ -60,12 +60,12 @@ impl Place {
     pub fn at(&self, key: Key) -> Self {
         let mut place = self.clone();
         if let Some(open) = self.last_open() {
-            place.path[open] = Step::Element(Some(key));
+            place.path[open] = Access::Element(Some(key));
         }
         place
     }
 
     fn last_open(&self) -> Option<usize> {
-        (self.path.iter()).rposition(|step| *step == Step::Element(None))
+        (self.path.iter()).rposition(|step| *step == Access::Element(None))
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::tensors::output_type;
-use super::{Arg, Event, Flow, Placement, Val, Viewpoint};
+use super::{Arg, Division, Event, Flow, Val, Viewpoint};
 use crate::domain::{Buffer, Cause, Key, Kind, Operation, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Receiver;
@@ -51,7 +51,7 @@ impl Flow<'_, '_> {
         {
             return self.unknown_call(call.name, call.arguments, span);
         }
-        let is_split = self.placement(ty) == Placement::Split && !self.sources[child].uniform;
+        let is_split = self.placement(ty) == Division::Split && !self.sources[child].uniform;
         let extensions = if targets.is_empty() && row.is_none() {
             self.extensions(&this, call)
         } else {
@@ -247,7 +247,7 @@ impl Flow<'_, '_> {
         call: &Invocation,
     ) -> Src {
         let is_whole = self.program.facts(ty).holding == Holding::Surely
-            && (self.sources[child].uniform || self.placement(ty) == Placement::Whole);
+            && (self.sources[child].uniform || self.placement(ty) == Division::Whole);
         let is_gathered = |function: &FnId| {
             self.task
                 .summaries
@@ -262,7 +262,7 @@ impl Flow<'_, '_> {
             location: self.own_location(call.span),
             inputs,
             uniform: is_whole
-                || self.placement(ty) == Placement::Split
+                || self.placement(ty) == Division::Split
                     && !targets.is_empty()
                     && targets.iter().all(is_gathered),
             familiar,
@@ -309,7 +309,7 @@ impl Flow<'_, '_> {
                 .collect();
             let types: Vec<_> = parameters.into_iter().map(|(ty, _)| ty).collect();
             // It may also write through what it is given.
-            let (slots, lent) = (
+            let (slots, arity) = (
                 self.slots.len(),
                 self.callbacks(&closure)
                     .iter()
@@ -317,7 +317,7 @@ impl Flow<'_, '_> {
                     .max()
                     .unwrap_or(0),
             );
-            let given: Vec<_> = (0..lent)
+            let given: Vec<_> = (0..arity)
                 .map(|at| self.instance(types.get(at).unwrap_or(&Ty::Unknown), result))
                 .collect();
             let borrows: Vec<_> = given.iter().map(|value| self.lend(value.clone())).collect();

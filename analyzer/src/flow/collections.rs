@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, Kind, Step};
+use crate::domain::{Access, Collection, Kind};
 use crate::library::{Effect, Gives};
 use crate::routing::Route;
 
@@ -57,7 +57,7 @@ impl Flow<'_, '_> {
             (Effect::Keys, []) => Val::iter(Val::Plain, false),
             (Effect::Values | Effect::ValuesMut, []) => {
                 let (entry, _) = self.items(owner, span);
-                Val::iter(self.project(&entry, Step::Field(1)), false)
+                Val::iter(self.project(&entry, Access::Field(1)), false)
             }
             (Effect::Gets(None) | Effect::GetsMut(None), [index]) => {
                 Val::maybe(self.index(owner, &index.value, span))
@@ -111,7 +111,7 @@ impl Flow<'_, '_> {
                 let others = self.load(&other.value);
                 let (item, _) = self.items(&others, span);
                 let new = if kind == Collection::Map {
-                    self.project(&item, Step::Field(1))
+                    self.project(&item, Access::Field(1))
                 } else {
                     item.uncounted()
                 };
@@ -138,7 +138,7 @@ impl Flow<'_, '_> {
         let span = call.span;
         let any = |flow: &mut Self| {
             let key = flow.key(&Val::Plain);
-            flow.project(owner, Step::Element(Some(key)))
+            flow.project(owner, Access::Element(Some(key)))
         };
         let mut compared = Vec::new();
         for argument in call.arguments {
@@ -168,7 +168,7 @@ impl Flow<'_, '_> {
     /// Some of a collection's elements, in the shape that a row names.
     pub(super) fn give(&mut self, gives: Gives, owner: &Val, call: &Invocation) -> Val {
         let one = |flow: &mut Self| flow.index(owner, &Val::Plain, call.span);
-        let some = |flow: &mut Self| flow.project(owner, Step::Slice);
+        let some = |flow: &mut Self| flow.project(owner, Access::Slice);
         match gives {
             Gives::Nothing => Val::Plain,
             Gives::Element => one(self),

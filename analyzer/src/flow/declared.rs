@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, HOST, Kind, Source, Step};
+use crate::domain::{Access, Collection, HOST, Kind, Source};
 use crate::ids::FnId;
 use crate::ir::Span;
 use crate::library::Layer;
@@ -58,12 +58,13 @@ impl Flow<'_, '_> {
                     .map(|(member, ty)| self.conform(member, ty, span))
                     .collect(),
             ),
-            (Val::Many(Collection::List, entry), Ty::Many(Collection::Map, _)) => {
-                Val::Many(Collection::Map, self.project(entry, Step::Field(1)).into())
-            }
+            (Val::Many(Collection::List, entry), Ty::Many(Collection::Map, _)) => Val::Many(
+                Collection::Map,
+                self.project(entry, Access::Field(1)).into(),
+            ),
             (Val::Many(Collection::List, item), Ty::Tuple(types)) => Val::Tuple(
                 (0..types.len())
-                    .map(|at| Val::list(self.project(item, Step::Field(at))))
+                    .map(|at| Val::list(self.project(item, Access::Field(at))))
                     .collect(),
             ),
             (

@@ -2,7 +2,7 @@
 
 use super::control::Target;
 use super::{Arg, Flow, MAX_DEPTH, MAX_STEPS, Val};
-use crate::domain::{Kind, Step};
+use crate::domain::{Access, Kind};
 use crate::ir::{self, Expr, ExprKind, Span};
 use crate::program::{Def, Ty};
 
@@ -258,9 +258,9 @@ impl<'p> Flow<'_, 'p> {
                 };
                 self.assigned.push(slot);
             }
-            ExprKind::Tuple(targets) => self.assign_parts(targets, &value, span, Step::Field),
+            ExprKind::Tuple(targets) => self.assign_parts(targets, &value, span, Access::Field),
             ExprKind::List(targets) => {
-                self.assign_parts(targets, &value, span, |_| Step::Element(None))
+                self.assign_parts(targets, &value, span, |_| Access::Element(None))
             }
             ExprKind::Call(_, targets) => self.assign_unknown(targets.iter(), &value, span),
             ExprKind::Struct { fields, .. } => {
@@ -284,7 +284,7 @@ impl<'p> Flow<'_, 'p> {
         targets: &'p [Expr],
         value: &Val,
         span: Span,
-        step: impl Fn(usize) -> Step,
+        step: impl Fn(usize) -> Access,
     ) {
         if targets
             .iter()
@@ -348,7 +348,7 @@ impl<'p> Flow<'_, 'p> {
                     operands[given].span,
                 ),
                 (None, Some(rest)) => {
-                    let value = self.project(&rest.value, Step::Field(at));
+                    let value = self.project(&rest.value, Access::Field(at));
                     self.conform(&value, &self.program.types[id].fields[at], rest.span)
                 }
                 (None, None) => Val::Never,

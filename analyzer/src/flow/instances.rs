@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Flow, Placement, Val, Viewpoint};
+use super::{Division, Flow, Val, Viewpoint};
 use crate::domain::{Buffer, Collection, HOST, Key, Kind, Layers, Owner, Source};
 use crate::ids::{Src, TypeId};
 use crate::library::Layer;
@@ -131,18 +131,18 @@ impl Flow<'_, '_> {
         part
     }
 
-    pub(super) fn placement(&self, ty: &Ty) -> Placement {
+    pub(super) fn placement(&self, ty: &Ty) -> Division {
         let placements = self
             .program
             .implementors(ty)
             .into_iter()
             .map(|id| self.task.placements[id]);
         let agreed =
-            placements.reduce(|one, other| if one == other { one } else { Placement::Open });
+            placements.reduce(|one, other| if one == other { one } else { Division::Open });
         agreed.unwrap_or(if matches!(ty, Ty::Layer(_)) {
-            Placement::Whole
+            Division::Whole
         } else {
-            Placement::Open
+            Division::Open
         })
     }
 
@@ -155,7 +155,7 @@ impl Flow<'_, '_> {
             )
             || matches!(ty, Ty::Bounded(bounds) if bounds.gives == Some(Ty::Tensor))
             || self.kind(source) == Kind::Child
-                && self.placement(ty) == Placement::Whole
+                && self.placement(ty) == Division::Whole
                 && self.program.facts(ty).weights
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, Place, Step};
+use crate::domain::{Access, Collection, Place};
 use crate::ir::Span;
 use crate::library::{Effect, Gives};
 use crate::program::Ty;
@@ -15,7 +15,7 @@ impl Flow<'_, '_> {
     pub(super) fn items(&mut self, value: &Val, span: Span) -> (Val, bool) {
         let held = self.load(value);
         let element = |flow: &mut Self, element: &Val| match value {
-            Val::Borrow(_) => flow.project(value, Step::Element(None)),
+            Val::Borrow(_) => flow.project(value, Access::Element(None)),
             _ => element.clone(),
         };
         match &held {
@@ -250,7 +250,7 @@ impl Flow<'_, '_> {
                 let item = self.unaligned(&item);
                 Val::Tuple(
                     [0, 1]
-                        .map(|at| Val::list(self.project(&item, Step::Field(at))))
+                        .map(|at| Val::list(self.project(&item, Access::Field(at))))
                         .into(),
                 )
             }
@@ -263,7 +263,7 @@ impl Flow<'_, '_> {
         let entry = self.unaligned(entry);
         Val::Many(
             Collection::Map,
-            Rc::new(self.project(&entry, Step::Field(1))),
+            Rc::new(self.project(&entry, Access::Field(1))),
         )
     }
 
@@ -276,7 +276,7 @@ impl Flow<'_, '_> {
             Ty::Many(Collection::Map, _) => self.map_of(item),
             Ty::Tuple(members) => Val::Tuple(
                 (0..members.len())
-                    .map(|at| Val::list(self.project(item, Step::Field(at))))
+                    .map(|at| Val::list(self.project(item, Access::Field(at))))
                     .collect(),
             ),
             _ if matches!(target, Ty::Many(..)) || !self.carries(item) => Val::list(item.clone()),

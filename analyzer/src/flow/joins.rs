@@ -1,6 +1,6 @@
 //! Brings operands together, and describes those that may be apart.
 
-use super::{Arg, Event, Flow, Placement, Val};
+use super::{Arg, Division, Event, Flow, Val};
 use crate::domain::{Cause, Collection, Kind, Operation};
 use crate::ids::{FileId, Src};
 use crate::ir::Span;
@@ -104,7 +104,7 @@ impl Flow<'_, '_> {
                 continue;
             };
             let shows_device = matches!(self.load(&operand.value), Val::Object(ty, child)
-                if !self.sources[child].unrouted && self.placement(&ty) == Placement::Whole && self.program.facts(&ty).holding == Holding::Surely);
+                if !self.sources[child].unrouted && self.placement(&ty) == Division::Whole && self.program.facts(&ty).holding == Holding::Surely);
             ranks.push(rank);
             described.push(Operand {
                 location: Location::new(file, operand.span),

@@ -48,9 +48,9 @@ use index_vec::IndexVec;
 pub(crate) use event::{At, Event, Observer, Scene, Sent};
 #[cfg(feature = "files")]
 pub(crate) use task::{Callee, Positions};
-pub(crate) use task::{Placement, Summary, Task, Viewpoint};
+pub(crate) use task::{Division, Summary, Task, Viewpoint};
 
-use crate::domain::{Buffer, Key, Sources, Step, Value};
+use crate::domain::{Access, Buffer, Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
 use crate::ir::{Expr, Span};
 use crate::program::{Mode, Program, Ty};
@@ -139,7 +139,7 @@ struct Flow<'a, 'p> {
     /// The slots that have been assigned to, in order.
     assigned: Vec<usize>,
     /// For each child, the field that was last assigned to, and the value.
-    stored_in: HashMap<Src, (Step, Val)>,
+    stored_in: HashMap<Src, (Access, Val)>,
     /// The number that stands for a callee's position in its stack.
     position: Option<Src>,
     /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.

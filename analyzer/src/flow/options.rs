@@ -2,7 +2,7 @@
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::Step;
+use crate::domain::Access;
 use crate::library::Effect;
 
 impl Flow<'_, '_> {
@@ -84,7 +84,7 @@ impl Flow<'_, '_> {
                 let pair = self.inside_of(this);
                 Val::Tuple(
                     [0, 1]
-                        .map(|at| Val::maybe(self.project(&pair, Step::Field(at))))
+                        .map(|at| Val::maybe(self.project(&pair, Access::Field(at))))
                         .into(),
                 )
             }

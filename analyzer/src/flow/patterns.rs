@@ -1,7 +1,7 @@
 //! Binds the variables of a pattern.
 
 use super::{Arg, Event, Flow, Val};
-use crate::domain::{Key, Step};
+use crate::domain::{Access, Key};
 use crate::ir::{self, Pattern};
 use crate::program::{Def, Ty};
 
@@ -43,7 +43,7 @@ impl<'p> Flow<'_, 'p> {
                     } else {
                         at
                     };
-                    let part = self.project(value, Step::Field(at));
+                    let part = self.project(value, Access::Field(at));
                     self.bind(member, &part);
                 }
             }
@@ -52,9 +52,9 @@ impl<'p> Flow<'_, 'p> {
                 for (at, (element, is_rest)) in (0..).zip(elements) {
                     from_start &= !is_rest;
                     let step = if *is_rest {
-                        Step::Slice
+                        Access::Slice
                     } else {
-                        Step::Element(from_start.then_some(Key::Integer(at)))
+                        Access::Element(from_start.then_some(Key::Integer(at)))
                     };
                     let part = self.project(value, step);
                     self.bind(element, &part);

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Collection, Kind, Place, Source, Step};
+use crate::domain::{Access, Collection, Kind, Place, Source};
 use crate::ir::{Expr, ExprKind, Span};
 use crate::library::Layer;
 use crate::program::Ty;
@@ -100,10 +100,10 @@ impl<'p> Flow<'_, 'p> {
         }
         if matches!(index, Val::Many(Collection::Iter { .. }, _)) && matches!(whole, Val::Many(..))
         {
-            return self.project(list, Step::Slice);
+            return self.project(list, Access::Slice);
         }
         let key = self.key(index);
-        self.project(list, Step::Element(Some(key)))
+        self.project(list, Access::Element(Some(key)))
     }
 
     /// `*value`. A call finds an opaque child by its address, and what that points to has another.
@@ -117,7 +117,7 @@ impl<'p> Flow<'_, 'p> {
     }
 
     /// The step to a field of a value. `variant` is the name by which a pattern calls it.
-    pub(super) fn step_to(&mut self, base: &Val, variant: Option<&str>, name: &str) -> Step {
+    pub(super) fn step_to(&mut self, base: &Val, variant: Option<&str>, name: &str) -> Access {
         let known = match self.load(base) {
             Val::Tuple(_) => name.parse().ok(),
             Val::Record(id, _) | Val::Object(Ty::Named(id, _), _) => {
@@ -130,7 +130,7 @@ impl<'p> Flow<'_, 'p> {
             }
             _ => None,
         };
-        Step::Field(
+        Access::Field(
             known
                 .or_else(|| name.parse().ok().filter(|_| variant.is_none()))
                 .unwrap_or_else(|| hash(variant, name)),
@@ -138,7 +138,7 @@ impl<'p> Flow<'_, 'p> {
     }
 
     /// Takes a step into a value, or extends a borrow by it.
-    pub(super) fn project(&mut self, value: &Val, step: Step) -> Val {
+    pub(super) fn project(&mut self, value: &Val, step: Access) -> Val {
         match (value, step) {
             (Val::Borrow(places), _) => Val::Borrow(
                 places
@@ -150,24 +150,24 @@ impl<'p> Flow<'_, 'p> {
                     .collect(),
             ),
             (Val::Never | Val::Lost, _) => value.clone(),
-            (_, Step::Inside) => self.inside_of(value),
-            (_, Step::Slice) => self.sources.shift(value),
-            (Val::Record(_, parts) | Val::Tuple(parts), Step::Field(at)) if at < parts.len() => {
+            (_, Access::Inside) => self.inside_of(value),
+            (_, Access::Slice) => self.sources.shift(value),
+            (Val::Record(_, parts) | Val::Tuple(parts), Access::Field(at)) if at < parts.len() => {
                 parts[at].clone()
             }
-            (Val::Object(ty, source), Step::Field(at)) => self.field_of(ty, *source, at),
-            (Val::Opaque(source), Step::Field(at)) => self.member_of(&Ty::Unknown, *source, at),
+            (Val::Object(ty, source), Access::Field(at)) => self.field_of(ty, *source, at),
+            (Val::Opaque(source), Access::Field(at)) => self.member_of(&Ty::Unknown, *source, at),
             (Val::Many(Collection::Cell, _), _) => {
                 let contents = self.opened(value);
                 self.project(&contents, step)
             }
-            (Val::Many(kind, element), Step::Element(key)) => {
+            (Val::Many(kind, element), Access::Element(key)) => {
                 let key = key.unwrap_or_else(|| self.key(&Val::Plain));
                 self.pick_from(*kind == Collection::List, element, key)
             }
             (Val::Maybe(inner), _) => self.project(inner, step),
             (Val::Blank, _) => Val::Blank,
-            (_, Step::Element(Some(key))) if let Some(source) = value.source() => {
+            (_, Access::Element(Some(key))) if let Some(source) = value.source() => {
                 let element = self
                     .parts
                     .get(&(source, key))
@@ -219,7 +219,7 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn inside_of(&mut self, value: &Val) -> Val {
         match value {
             Val::Maybe(inner) => (**inner).clone(),
-            Val::Borrow(_) => self.project(value, Step::Inside),
+            Val::Borrow(_) => self.project(value, Access::Inside),
             Val::Many(Collection::Iter { .. }, item) => self.pick_any(item),
             // A `collect` into a `Result`.
             Val::Many(Collection::List, element) => match &**element {

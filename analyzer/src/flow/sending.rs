@@ -1,7 +1,7 @@
 //! What `#[shardable]` moves to a child, and what it leaves.
 
 use super::methods::Invocation;
-use super::{Arg, Event, Flow, Placement, Sent, Val, Viewpoint};
+use super::{Arg, Division, Event, Flow, Sent, Val, Viewpoint};
 use crate::domain::{Collection, Key, Kind, Owner, Source};
 use crate::ids::{FnId, Src};
 use crate::library::Layer;
@@ -25,7 +25,7 @@ impl Flow<'_, '_> {
         };
         if self.kind(child) != Kind::Child
             || self.sources[child].unrouted
-            || self.placement(&ty) != Placement::Whole
+            || self.placement(&ty) != Division::Whole
             || self.program.facts(&ty).holding != Holding::Surely
             || ty == Ty::Layer(Layer::Opaque) && matches!(given, Val::Maybe(_))
         {
@@ -156,7 +156,7 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// A layer that is lent by `&mut` has moved, and any state may have been given what the callee could have returned.
+    /// A layer that is passed by `&mut` has moved, and any state may have been given what the callee could have returned.
     pub(super) fn after_lending(&mut self, arguments: &[Arg], result: Src) {
         let mut exported = self.buffers_of(&[result]);
         exported.retain(|buffer| buffer.owner == Owner::Field);
@@ -164,7 +164,7 @@ impl Flow<'_, '_> {
             .iter()
             .filter(|argument| matches!(argument.value, Val::Borrow(_)))
         {
-            let lent = self
+            let after_call = self
                 .load(&argument.value)
                 .map(false, &mut |leaf, _| match leaf {
                     Val::Object(ty, layer)
@@ -174,9 +174,9 @@ impl Flow<'_, '_> {
                     }
                     _ => leaf.clone(),
                 });
-            let lent = self.with_buffers(&lent, &exported);
-            if lent != self.load(&argument.value) {
-                self.overwrite(&argument.value, lent, argument.span);
+            let after_call = self.with_buffers(&after_call, &exported);
+            if after_call != self.load(&argument.value) {
+                self.overwrite(&argument.value, after_call, argument.span);
             }
         }
     }

@@ -1,10 +1,10 @@
 //! Assignments, and what else changes a variable.
 
 use super::{Arg, Event, Flow, Val};
-use super::{Placement, Viewpoint};
+use super::{Division, Viewpoint};
 use crate::domain::Source;
+use crate::domain::{Access, Kind, Place};
 use crate::domain::{Cause, Collection, Operation};
-use crate::domain::{Kind, Place, Step};
 use crate::ir::Receiver;
 use crate::ir::Span;
 use crate::program::Ty;
@@ -57,7 +57,7 @@ impl Flow<'_, '_> {
             },
             span,
         );
-        if !matches!(self.task.viewpoint, Viewpoint::Methods(id) if self.task.placements[id] == Placement::Split)
+        if !matches!(self.task.viewpoint, Viewpoint::Methods(id) if self.task.placements[id] == Division::Split)
         {
             return;
         }
@@ -86,7 +86,7 @@ impl Flow<'_, '_> {
         match value {
             Val::Object(_, source) if self.kind(*source) != Kind::Output => {}
             Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
-                if self.task.placements[*id] == Placement::Whole
+                if self.task.placements[*id] == Division::Whole
                     && !self.program.is_layer_state(*id) =>
             {
                 let name = format!("a new {}", self.program.types[*id].def.name);
@@ -229,7 +229,7 @@ impl Flow<'_, '_> {
         }
     }
 
-    fn replaced(&mut self, old: &Val, path: &[Step], value: &Val, span: Span) -> Val {
+    fn replaced(&mut self, old: &Val, path: &[Access], value: &Val, span: Span) -> Val {
         if matches!(old, Val::Borrow(_)) && !(path.is_empty() && matches!(value, Val::Borrow(_))) {
             let target = path
                 .iter()
@@ -244,7 +244,7 @@ impl Flow<'_, '_> {
             return value.clone();
         };
         match (old, *step) {
-            (Val::Record(_, parts) | Val::Tuple(parts), Step::Field(at)) if at < parts.len() => {
+            (Val::Record(_, parts) | Val::Tuple(parts), Access::Field(at)) if at < parts.len() => {
                 let mut parts = parts.to_vec();
                 parts[at] = self.replaced(&parts[at], rest, value, span);
                 if let Val::Record(id, _) = old {
@@ -257,10 +257,10 @@ impl Flow<'_, '_> {
                     Val::Tuple(parts.into())
                 }
             }
-            (Val::Maybe(inner), Step::Inside) => {
+            (Val::Maybe(inner), Access::Inside) => {
                 Val::maybe(self.replaced(inner, rest, value, span))
             }
-            (Val::Many(kind, element), Step::Element(key)) => {
+            (Val::Many(kind, element), Access::Element(key)) => {
                 // In a constructor, a layer's other fields still hold its position.
                 let (one, value) = match self.is_building() {
                     true => (self.pick_counted(element), value.uncounted()),
@@ -279,11 +279,11 @@ impl Flow<'_, '_> {
                     Val::Many(*kind, Rc::new(self.both(element, &new)))
                 }
             }
-            (_, Step::Slice) => {
+            (_, Access::Slice) => {
                 let new = self.replaced(old, rest, value, span);
                 self.both(old, &new)
             }
-            (_, Step::Inside) => self.replaced(old, rest, value, span),
+            (_, Access::Inside) => self.replaced(old, rest, value, span),
             (Val::Lost, _) => Val::Lost,
             // A bound of a range.
             (Val::Many(Collection::Iter { .. }, item), _) if !self.carries(value) => {
@@ -320,7 +320,7 @@ impl Flow<'_, '_> {
                 }
                 // Nothing gathers what is stored in a whole child that has no weights to show its device.
                 let is_loose = matches!(ty, Ty::Named(id, _) if !self.program.is_layer_state(*id))
-                    && self.placement(ty) == Placement::Whole
+                    && self.placement(ty) == Division::Whole
                     && !self.is_uniform(ty, *source)
                     && !self.proving();
                 if let Some(earlier) = self

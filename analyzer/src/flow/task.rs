@@ -9,7 +9,7 @@ use crate::program::{Program, Ty};
 
 /// Where a child's tensors live.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Placement {
+pub(crate) enum Division {
     Whole,
     Split,
     /// It is not annotated yet, and may become either.
@@ -19,7 +19,7 @@ pub(crate) enum Placement {
 #[derive(Clone, Copy)]
 pub(crate) struct Task<'a, 'p> {
     pub program: &'a Program<'p>,
-    pub placements: &'a IndexSlice<TypeId, [Placement]>,
+    pub placements: &'a IndexSlice<TypeId, [Division]>,
     /// Those of the methods that are analysed already.
     pub summaries: &'a HashMap<FnId, Summary>,
     pub viewpoint: Viewpoint<'a>,

@@ -1,4 +1,4 @@
-//! A layer reads another layer's part of a shared state, or writes into a tensor that it was lent.
+//! A layer reads another layer's part of a shared state, or writes into a tensor that it was given.
 
 use super::check::Check;
 
@@ -13,7 +13,7 @@ use crate::{contract, ir};
 pub(super) static LINT: Lint = Lint {
     name: "shared_state",
     level: Level::Deny,
-    summary: "A layer reads another layer's part of a shared state, or writes into a tensor that it was lent.",
+    summary: "A layer reads another layer's part of a shared state, or writes into a tensor that it was given.",
     explanation: r#"When state is passed to a layer by `&mut`, or behind a lock, the runtime moves only that layer's own element of a
 per-layer list, and gives it copies of the other tensors. That keeps each layer's keys and values on its GPU. It is
 wrong if the layer uses another element, which is on another device, or writes into a copy with `slice_set` and the

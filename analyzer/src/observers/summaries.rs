@@ -40,12 +40,12 @@ impl Observer for Summaries {
             } => {
                 summary.keeps_arguments |= has(sources, Owner::Argument);
                 // It may be stored in an argument, which hands it out as a result would.
-                let is_lent = |function| {
+                let takes_state = |function| {
                     (0..scene.program.signature(function).parameters.len())
                         .any(|at| scene.program.takes_state(function, at))
                 };
                 summary.returns_fields |=
-                    has(sources, Owner::Field) && scene.own.function.is_some_and(is_lent);
+                    has(sources, Owner::Field) && scene.own.function.is_some_and(takes_state);
                 self.kept.extend(scene.sources.buffers(sources));
             }
             Event::GivesUp => {

@@ -4,7 +4,7 @@
 
 /// What a method of a container does with its contents.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum ContainerMethod {
     /// Gives the contents, or some of them.
     Through,
     /// Gives one element: the first, the last, or the one that its argument names.
@@ -23,10 +23,10 @@ pub(super) enum Step {
     Store,
 }
 
-pub(super) fn step(method: &str, arguments: usize) -> Option<Step> {
+pub(super) fn step(method: &str, arguments: usize) -> Option<ContainerMethod> {
     Some(match (method, arguments) {
         ("first" | "first_mut" | "last" | "last_mut", 0) | ("get" | "get_mut" | "nth", 1) => {
-            Step::Element
+            ContainerMethod::Element
         }
         (
             "iter" | "iter_mut" | "into_iter" | "values" | "values_mut" | "rev" | "flatten"
@@ -43,27 +43,27 @@ pub(super) fn step(method: &str, arguments: usize) -> Option<Step> {
             | "take" | "step_by" | "skip_while" | "take_while" | "filter" | "find" | "chunks"
             | "chunks_mut" | "chunks_exact" | "windows" | "split_at" | "split_at_mut",
             1,
-        ) => Step::Through,
-        ("chain" | "or" | "or_else" | "unwrap_or" | "unwrap_or_else", 1) => Step::Either,
-        ("enumerate", 0) => Step::Enumerate,
-        ("zip", 1) => Step::Zip,
+        ) => ContainerMethod::Through,
+        ("chain" | "or" | "or_else" | "unwrap_or" | "unwrap_or_else", 1) => ContainerMethod::Either,
+        ("enumerate", 0) => ContainerMethod::Enumerate,
+        ("zip", 1) => ContainerMethod::Zip,
         (
             "map" | "and_then" | "filter_map" | "flat_map" | "find_map" | "for_each"
             | "try_for_each" | "any" | "all" | "position" | "is_some_and" | "is_none_or",
             1,
         )
-        | ("map_or" | "map_or_else" | "fold" | "try_fold", 2) => Step::Map,
+        | ("map_or" | "map_or_else" | "fold" | "try_fold", 2) => ContainerMethod::Map,
         (
             "len" | "is_empty" | "is_some" | "is_none" | "count" | "keys" | "clear" | "device"
             | "dtype" | "shape" | "dims" | "dims1" | "dims2" | "dims3" | "dims4" | "dims5" | "rank"
             | "elem_count" | "enter",
             0,
         )
-        | ("dim" | "contains" | "contains_key", 1) => Step::Inspect,
+        | ("dim" | "contains" | "contains_key", 1) => ContainerMethod::Inspect,
         // Their results get their types from later code, and a routed call has to know whether it gives a `Result`.
-        ("sum" | "product" | "unzip" | "parse", 0) | ("partition", 1) => Step::Inspect,
+        ("sum" | "product" | "unzip" | "parse", 0) | ("partition", 1) => ContainerMethod::Inspect,
         ("push" | "push_back" | "extend" | "replace" | "entry", 1) | ("insert", 1 | 2) => {
-            Step::Store
+            ContainerMethod::Store
         }
         _ => return None,
     })

@@ -5,7 +5,7 @@ use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, ExprClosure, ExprMethodCall, Lit, Macro, Pat, Stmt, Token};
 
-use super::methods::{self, Step};
+use super::methods::{self, ContainerMethod};
 use super::origin::Origin;
 use super::{Route, Routes, Use, UseKind, is_path};
 
@@ -380,26 +380,26 @@ impl Walk {
         }
     }
 
-    fn step(&mut self, call: &ExprMethodCall, step: Step, contents: Origin) -> Origin {
+    fn step(&mut self, call: &ExprMethodCall, step: ContainerMethod, contents: Origin) -> Origin {
         let arguments = self.arguments(call, &contents);
         match step {
-            Step::Through => contents,
-            Step::Element => contents.element(match call.args.first() {
+            ContainerMethod::Through => contents,
+            ContainerMethod::Element => contents.element(match call.args.first() {
                 Some(index) => literal_index(index),
                 None if call.method.to_string().starts_with("first") => Some(0),
                 None => Some(-1),
             }),
-            Step::Either => contents.or(arguments),
-            Step::Enumerate => Origin::tuple(vec![Origin::default(), contents]),
-            Step::Zip => Origin::tuple(vec![contents, arguments]),
-            Step::Map => {
+            ContainerMethod::Either => contents.or(arguments),
+            ContainerMethod::Enumerate => Origin::tuple(vec![Origin::default(), contents]),
+            ContainerMethod::Zip => Origin::tuple(vec![contents, arguments]),
+            ContainerMethod::Map => {
                 if !matches!(call.args.last(), Some(Expr::Closure(_))) {
                     self.note(UseKind::Read, &contents);
                 }
                 arguments
             }
-            Step::Inspect => Origin::default(),
-            Step::Store => {
+            ContainerMethod::Inspect => Origin::default(),
+            ContainerMethod::Store => {
                 if contents.is_inside_child()
                     && is_plain_place(&call.receiver)
                     && call.method != "entry"

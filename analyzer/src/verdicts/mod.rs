@@ -13,7 +13,7 @@ use index_vec::IndexVec;
 
 use self::defaults::Defaults;
 use self::describe::{describe, has_tensor_methods};
-use crate::flow::{Placement, Summary, Task, Viewpoint};
+use crate::flow::{Division, Summary, Task, Viewpoint};
 use crate::observers::Observations;
 use crate::program::{FileId, FnId, Mode, Program, Structure, TypeId, reachable};
 use crate::report;
@@ -24,7 +24,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     pub structure: Rc<Structure>,
     pub seen: IndexVec<TypeId, Observations>,
     pub types: IndexVec<TypeId, report::Type>,
-    placements: IndexVec<TypeId, Placement>,
+    placements: IndexVec<TypeId, Division>,
     summaries: HashMap<FnId, Summary>,
 }
 
@@ -53,15 +53,15 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .types
             .iter_enumerated()
             .map(|(id, info)| match info {
-                _ if info.def.is_split() => Placement::Split,
+                _ if info.def.is_split() => Division::Split,
                 _ if info.is_shardable
                     || !info.def.declarations.is_empty()
                     || program.mode == Mode::Prove =>
                 {
-                    Placement::Whole
+                    Division::Whole
                 }
-                _ if structure.stack[id].is_some() => Placement::Split,
-                _ => Placement::Open,
+                _ if structure.stack[id].is_some() => Division::Split,
+                _ => Division::Open,
             });
         let mut verdicts = Self {
             program,
@@ -88,8 +88,8 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .filter(|id| wanted.contains(id))
         {
             let seen = methods::observe(verdicts.task(Viewpoint::Methods(id)), id, &callers);
-            if verdicts.placements[id] == Placement::Open && !seen.joins.found.is_empty() {
-                verdicts.placements[id] = Placement::Whole;
+            if verdicts.placements[id] == Division::Open && !seen.joins.found.is_empty() {
+                verdicts.placements[id] = Division::Whole;
             }
             for &(function, summary) in &seen.summaries.found {
                 let summary = defaults.complete(function, id, summary);

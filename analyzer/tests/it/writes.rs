@@ -32,8 +32,8 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
 #[test]
 fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
     let items = "#[derive(Shardable)] struct Rows { #[shard(follow)] rows: Tensor }
-        #[derive(Shardable)] #[shard(no_split)] struct Keeper { proj: Linear, kept: Option<Tensor>, f: Box<dyn Module> }
-        impl Keeper {
+        #[derive(Shardable)] #[shard(no_split)] struct Storing { proj: Linear, kept: Option<Tensor>, f: Box<dyn Module> }
+        impl Storing {
             fn pass(&self, x: &Tensor) -> Result<Tensor> { Ok(x.clone()) }
             fn run(&self, x: &Tensor) -> Result<Tensor> { self.f.forward(x) }
             fn memory(&self) -> Tensor { self.kept.clone().unwrap() }
@@ -43,7 +43,7 @@ fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
         fn scratch(x: &Tensor) -> Result<Tensor> { x.zeros_like() }";
     let with = |body: &str| {
         lints(
-            &(model(&format!("let out = scratch(x)?; {body}")).replace("scale: f64", "k: Keeper")
+            &(model(&format!("let out = scratch(x)?; {body}")).replace("scale: f64", "k: Storing")
                 + items),
         )
     };

@@ -15,7 +15,7 @@ use self::header::Header;
 pub(crate) use self::header::MAGIC;
 pub use self::types::GgmlType;
 use crate::store::{Opened, Store};
-use crate::{Checkpoint, Entry, Error, files, layout};
+use crate::{Checkpoint, Entry, Error, files};
 
 /// What a GGUF checkpoint says of itself. It is in the first part.
 #[derive(Debug, Clone)]
@@ -79,7 +79,7 @@ fn read(store: &dyn Store, path: &Path, number: usize) -> Result<Header, Error> 
 /// The files of a set, by the names that llama.cpp's `gguf-split` gives them.
 fn parts(store: &dyn Store, path: &Path) -> Result<Vec<PathBuf>, Error> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    match layout::shard_of(&name, ".gguf") {
+    match crate::files::shard_of(&name, ".gguf") {
         Some((stem, count @ 2..=0xFFFF)) => {
             let name = |number| format!("{stem}-{number:05}-of-{count:05}.gguf");
             let parts: Vec<_> = (1..=count).map(|n| path.with_file_name(name(n))).collect();

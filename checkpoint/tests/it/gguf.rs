@@ -22,7 +22,7 @@ fn bytes(name: &str, data: &str) -> Stored {
     }
 }
 
-fn hollow(name: &str, shape: &[usize], type_id: u32, size: u64) -> Stored {
+fn zeroed(name: &str, shape: &[usize], type_id: u32, size: u64) -> Stored {
     Stored {
         shape: shape.into(),
         type_id,
@@ -105,7 +105,7 @@ fn types_that_candle_lacks_have_their_sizes_too() {
         (35, "TQ2_0", 264),
         (39, "MXFP4", 544),
     ] {
-        let file = gguf(json!({}), &[hollow("w", &[2, 512], id, size)]);
+        let file = gguf(json!({}), &[zeroed("w", &[2, 512], id, size)]);
         let checkpoint = Checkpoint::open(folder(&[("m.gguf", file)])).unwrap();
         let entry = checkpoint.get("w").unwrap();
         assert_eq!((entry.ggml.unwrap().name, entry.bytes()), (name, size));
@@ -117,7 +117,7 @@ fn types_that_candle_lacks_have_their_sizes_too() {
 fn the_metadata_becomes_a_config() {
     let metadata = json!({"general.architecture": "new", "new.block_count": 3, "new.embedding_length": 32,
         "new.attention.head_count_kv": [0, 4, 2], "other.context_length": 9});
-    let file = gguf(metadata, &[hollow("token_embd.weight", &[5, 32], 8, 170)]);
+    let file = gguf(metadata, &[zeroed("token_embd.weight", &[5, 32], 8, 170)]);
     let checkpoint = Checkpoint::open(folder(&[("m.gguf", file)])).unwrap();
     let expected = json!({"model_type": "new", "num_hidden_layers": 3, "hidden_size": 32, "num_key_value_heads": 4,
         "vocab_size": 5, "tie_word_embeddings": true, "quantization_config": {"quant_method": "gguf"}});

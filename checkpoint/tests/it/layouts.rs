@@ -185,3 +185,11 @@ fn every_mismatch_with_the_model_is_listed_at_once() {
         assert!(message.contains(words), "{message}");
     }
 }
+
+#[test]
+fn text_in_an_encoding_that_it_does_not_name_is_refused() {
+    let unmarked = "{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [unmarked, b"{\"caf\xe9\": 1}".to_vec()] {
+        assert_refused(folder(&[(INDEX, bytes)]), &["save it as UTF-8"]);
+    }
+}

@@ -19,8 +19,10 @@ use shardable_analyzer::FixOptions;
 use self::proposal::Proposal;
 use crate::cargo::copies::{copy_of, has_copy};
 use crate::cargo::{self, candle, folder_of, shown};
-use crate::fix::{self, printable, vcs, write};
-use crate::lint::print;
+use crate::fix::{self, vcs};
+use crate::terminal::print;
+use crate::terminal::printable;
+use crate::write;
 
 /// The arguments of `adopt`.
 #[derive(clap::Args)]

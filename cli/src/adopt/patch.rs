@@ -9,7 +9,7 @@ use crate::cargo::copies::FOLDER;
 use crate::cargo::folder_of;
 use crate::cargo::manifest::Manifest;
 use crate::cargo::runtime::Runtime;
-use crate::fix::write::Edit;
+use crate::write::Edit;
 
 /// Patches the copy in, and gives the runtime to the members that use the package, since they will load its models.
 pub fn edits(

@@ -13,8 +13,8 @@ use crate::cargo::copies::{FOLDER, RECORD, copy_of, with_copies_for};
 use crate::cargo::runtime::Runtime;
 use crate::cargo::{folder_of, relative, shown};
 use crate::fix;
-use crate::fix::write::{self, Edit};
 use crate::progress::with_progress;
+use crate::write::{self, Edit};
 
 pub struct Proposal {
     /// The workspace's manifests come last, so an interrupted run never patches half a copy in.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::cargo::copies::RECORD;
-use crate::fix::write::{self, Edit};
+use crate::write::{self, Edit};
 
 const FORMAT: u32 = 1;
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use cargo_metadata::{Metadata, MetadataCommand, Package};
 
-use crate::fix::printable;
-use crate::fix::write::{self, Edit};
+use crate::terminal::printable;
+use crate::write::{self, Edit};
 
 /// Finds `NAME` or `NAME@VERSION`, and gives it with the whole graph. Cargo.lock is left as it was.
 pub fn find(workspace: &Metadata, wanted: &str) -> anyhow::Result<(Metadata, Package)> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-use crate::fix::write::Edit;
+use crate::write::Edit;
 
 pub struct Manifest {
     pub path: PathBuf,

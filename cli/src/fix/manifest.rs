@@ -8,7 +8,7 @@ use cargo_metadata::Package;
 use shardable_analyzer::Change;
 
 use crate::cargo::candle;
-use crate::lint::selection::Selected;
+use crate::selection::Selected;
 
 /// The innermost package around a file.
 pub fn package_of<'s>(selected: &'s Selected, file: &Path) -> Option<&'s Package> {

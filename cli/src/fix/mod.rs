@@ -5,7 +5,6 @@ mod suggest;
 pub mod summary;
 pub mod vcs;
 mod vendored;
-pub mod write;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -14,11 +13,11 @@ use shardable_analyzer::lints::{self, Level};
 use shardable_analyzer::{Fix, FixOptions, FixedModel, Note};
 use similar::{Algorithm, TextDiff};
 
-use self::write::Edit;
-use crate::lint::levels::Levels;
-use crate::lint::print;
-use crate::lint::selection::Selected;
+use crate::levels::Levels;
 use crate::progress::with_progress;
+use crate::selection::Selected;
+use crate::terminal::{print, printable};
+use crate::write::{self, Edit};
 
 /// The flags of the fix.
 #[derive(clap::Args)]
@@ -135,17 +134,4 @@ pub fn diff(path: &Path, before: &str, after: &str) -> String {
 pub fn explain(note: &Note) {
     let path = printable(&note.path.to_string_lossy());
     eprintln!("note: {path}:{}: {}", note.line, printable(&note.message));
-}
-
-/// Text that cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|character| {
-            if character.is_control() {
-                character.escape_default().to_string()
-            } else {
-                character.to_string()
-            }
-        })
-        .collect()
 }

@@ -9,7 +9,7 @@ use super::manifest::package_of;
 use crate::cargo::candle;
 use crate::cargo::copies;
 use crate::cargo::lockfile::Lockfile;
-use crate::lint::selection::Selected;
+use crate::selection::Selected;
 
 pub fn adoption(selected: &Selected, fix: &Fix) {
     let mut with_models = BTreeSet::from(["candle-transformers".to_owned()]);

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, bail, ensure};
 
-use super::{printable, write};
+use crate::terminal::printable;
 
 /// How many changed files an error lists.
 const LISTED: usize = 10;
@@ -95,7 +95,9 @@ fn check_tree(args: &Allow, root: &Path) -> anyhow::Result<()> {
         .lines()
         .filter(|line| !args.allow_staged || line.get(1..2) != Some(" "))
         .filter_map(|line| line.get(3..))
-        .filter(|path| !write::is_temporary(Path::new(path.trim_matches('"'))))
+        .filter(|path| {
+            !shardable_checkpoint::Staged::is_temporary(Path::new(path.trim_matches('"')))
+        })
         .collect();
     let mut list: String = dirty
         .iter()

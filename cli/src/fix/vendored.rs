@@ -5,9 +5,9 @@ use std::path::Path;
 
 use shardable_analyzer::Fix;
 
-use super::printable;
 use crate::cargo::candle;
 use crate::cargo::manifest::Manifest;
+use crate::terminal::printable;
 
 /// Drops the changes and notes for such code, and says so.
 pub fn leave_out(fix: &mut Fix) {

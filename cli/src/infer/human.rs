@@ -3,7 +3,8 @@
 use shardable_analyzer::Analysis;
 use shardable_analyzer::report::{Join, Root, Type};
 
-use crate::lint::render::{Region, printable};
+use crate::lint::render::Region;
+use crate::terminal::printable;
 
 pub fn render(analysis: &Analysis) -> String {
     let mut lines: Vec<_> = analysis

@@ -10,7 +10,7 @@ use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::Join;
 
 use crate::lint::render::{self, Color, Leveled};
-use crate::lint::selection::Selection;
+use crate::selection::Selection;
 
 /// The arguments of `infer`.
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         })
         .collect();
     eprint!("{}", render::diagnostics(&analysis, &errors, args.color));
-    crate::lint::print(&match args.format {
+    crate::terminal::print(&match args.format {
         Format::Human if let Some(name) = &args.type_name => human::one_type(&analysis, name)?,
         Format::Human => human::render(&analysis),
         Format::Json => format!("{:#}\n", json::render(&analysis, &errors)),

@@ -13,8 +13,8 @@ use toml_edit::value;
 use crate::cargo::manifest::Manifest;
 use crate::cargo::runtime::Runtime;
 use crate::cargo::{self, candle, folder_of, relative, shown};
-use crate::fix::printable;
-use crate::fix::write::{self, Edit};
+use crate::terminal::printable;
+use crate::write::{self, Edit};
 
 /// Where the deployment looks for its model, unless it is told.
 const MODEL: &str = "plans/model.json";

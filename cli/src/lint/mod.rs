@@ -1,24 +1,20 @@
 //! The lint itself: `cargo shard-lint` with no subcommand.
 
 mod baseline;
-pub mod explain;
-pub mod levels;
-mod python;
 pub mod render;
-pub mod selection;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use shardable_analyzer::lints::{self, Level, Lint};
+use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::Finding;
 
 use crate::fix::{self, Next};
+use crate::levels::Levels;
 use crate::progress::with_progress;
-use levels::Levels;
+use crate::selection::{Selected, Selection};
+use crate::terminal::print;
 use render::rustc::{self, MessageFormat};
 use render::{Color, Format, Leveled};
-use selection::{Selected, Selection};
 
 /// The arguments of the lint.
 #[derive(clap::Args)]
@@ -88,22 +84,4 @@ fn report(selected: &Selected, levels: &Levels, args: &Args) -> anyhow::Result<E
         }
     })?;
     Ok(ExitCode::from(u8::from(fails)))
-}
-
-/// Writes to stdout. A reader that has seen enough, as `head` has, is no error.
-pub fn print(text: &str) -> std::io::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
-}
-
-/// The lints of both languages.
-pub fn all() -> impl Iterator<Item = &'static Lint> {
-    lints::ALL.into_iter().chain(shardable_python::lints::ALL)
-}
-
-/// The lint of this name, in either language. Hyphens may stand for underscores.
-pub fn named(name: &str) -> Option<&'static Lint> {
-    lints::named(name).or_else(|| all().find(|lint| lint.name == name.replace('-', "_")))
 }

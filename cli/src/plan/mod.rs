@@ -14,8 +14,8 @@ use anyhow::Result;
 use shardable_planner::PlanError;
 
 use self::request::Request;
-use crate::lint::print;
 use crate::terminal;
+use crate::terminal::print;
 
 /// The arguments of `plan`.
 #[derive(clap::Args)]

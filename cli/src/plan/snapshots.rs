@@ -13,8 +13,8 @@ use similar::TextDiff;
 use super::described::Fresh;
 use super::is_no_fit;
 use super::request::{Answer, Request};
-use crate::lint::print;
 use crate::terminal;
+use crate::terminal::print;
 
 /// The deployments, by the path of their snapshots.
 type Deployments = BTreeMap<PathBuf, (String, Request)>;

@@ -19,7 +19,7 @@ use self::source::Source;
 
 #[derive(Args)]
 #[command(next_help_heading = "Placement")]
-pub struct Placement {
+pub struct PlacementArgs {
     /// Budgets such as 0=24GiB,1=16GB,cpu=64GiB,disk=1TB [default: what is free]
     #[arg(long, value_name = "BUDGETS")]
     max_memory: Option<MaxMemory>,
@@ -51,7 +51,7 @@ fn device_map(text: &str) -> Result<DeviceMap> {
     Ok(shardable_checkpoint::read_text(text.as_ref())?.parse()?)
 }
 
-impl Placement {
+impl PlacementArgs {
     /// Downloads the weights if need be, and opens them.
     pub fn loader(&self, source: &Source) -> Result<Loader> {
         let mut loader = Loader::open(source.weights()?)?

@@ -24,7 +24,7 @@ use shardable_models::llama::Llama;
 use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
 
-use common::Placement;
+use common::PlacementArgs;
 use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 use data::Example;
@@ -79,7 +79,7 @@ struct Arguments {
     #[arg(long, value_delimiter = ',')]
     targets: Vec<String>,
     #[command(flatten)]
-    placement: Placement,
+    placement: PlacementArgs,
 }
 
 fn at_least(least: u64) -> RangedU64ValueParser<usize> {

@@ -143,7 +143,7 @@ impl Pins {
         Ok(())
     }
 
-    /// Extends each pin to the units that are glued to it.
+    /// Extends each pin to the units that must share its device.
     fn spread(&mut self, model: &Model) -> Result<()> {
         for run in &model.runs {
             let mut pins = run

@@ -135,7 +135,9 @@ impl Plan {
         let loaded_names = LoadedNames::new(description);
         let transformers_map =
             Some(loaded_names.device_map(&device_map)).filter(|map| *map != device_map);
-        if let (Some(Engine::Transformers), Some(doubt)) = (options.engine, loaded_names.doubt) {
+        if let (Some(Engine::Transformers), Some(doubt)) =
+            (options.settings.engine, loaded_names.doubt)
+        {
             notes.push(format!(
                 "The loaded model's names cannot be known, so check the keys against `named_modules()`: {doubt}."
             ));
@@ -146,9 +148,9 @@ impl Plan {
                 false => description.fingerprint(),
             },
             assumed: description.assumed,
-            strategy: options.strategy,
+            strategy: options.settings.strategy,
             workload: options.effective_workload(),
-            profiled: options.profile.is_some(),
+            profiled: options.settings.profile.is_some(),
             device_map: Object(device_map),
             transformers_map: transformers_map.map(Object),
             devices: account(search, budgets, spots),

@@ -22,8 +22,7 @@ impl Plan {
         for (name, description) in &all.description.parts {
             let options = Planner {
                 description,
-                map: DeviceMap::new(),
-                ..all.clone()
+                ..all.clone().device_map(DeviceMap::new())
             };
             let job = Job::new(&options)?;
             let demand = job.demand(options.effective_workload())?;

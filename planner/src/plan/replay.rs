@@ -45,13 +45,13 @@ impl Plan {
         let same_units = description.assumed && names.eq(self.units.iter().map(|unit| &unit.name));
         let plan = if self.assumed && !same_units {
             let pin = |map: DeviceMap, (key, place)| map.pin(key, place);
-            options.map = self.device_map().fold(DeviceMap::new(), pin);
-            options.workload = planner.workload.or(self.workload);
-            options.profile = planner.profile.clone();
+            options.settings.map = self.device_map().fold(DeviceMap::new(), pin);
+            options.settings.workload = planner.settings.workload.or(self.workload);
+            options.settings.profile = planner.settings.profile.clone();
             let streams = |unit: &super::Placement| {
                 unit.stored != unit.executes && unit.executes != Place::Cpu
             };
-            options.compute_on_cpu = !self.units.iter().any(streams);
+            options.settings.compute_on_cpu = !self.units.iter().any(streams);
             return options.plan();
         } else {
             self.recounted(&options)?

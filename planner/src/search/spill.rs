@@ -8,7 +8,7 @@ use super::{Mode, Search, Spot, least, slot_sizes};
 use crate::bare::is_token_table;
 use crate::{Engine, MaxMemory, Place};
 
-/// Units that leave the GPUs together, because glue or a tied weight joins them.
+/// Units that leave the GPUs together, because they must share a device or a tied weight.
 struct Cluster {
     units: Vec<usize>,
     weights: u64,

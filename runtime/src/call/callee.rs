@@ -5,7 +5,7 @@ use std::sync::Arc;
 use candle_core::{Device, Error, Tensor};
 
 use super::frame;
-use super::registry::{Mark, Unit, unit_of};
+use super::registry::{LoadedUnit, Mark, unit_of};
 use crate::Shardable;
 use crate::impls::declared::identity;
 use crate::traits::addresses_of;
@@ -16,7 +16,7 @@ use crate::visit::{Identity, Node, Role, Visitor};
 #[derive(Default)]
 pub struct Callee {
     pub(super) device: Option<Device>,
-    pub(super) unit: Option<Arc<Unit>>,
+    pub(super) unit: Option<Arc<LoadedUnit>>,
     pub(super) is_whole: bool,
 }
 
@@ -130,7 +130,7 @@ pub(super) fn first_device(value: &impl Shardable) -> Option<Device> {
 struct Search {
     callee: Callee,
     /// The unit that a closure belongs to. It counts only if no tensor is known.
-    hidden: Option<Arc<Unit>>,
+    hidden: Option<Arc<LoadedUnit>>,
     depth: usize,
 }
 

@@ -115,8 +115,9 @@ fn serve(shared: &Mutex<State>) {
             let values = copy(&source, &target);
             state.spent.push(source);
             // The reader is inside candle, which can only say that the tensor's type is wrong.
-            let values = values
-                .inspect_err(|error| eprintln!("error: shardable could not move state: {error}"));
+            let values = values.inspect_err(|error| {
+                crate::log::error(format_args!("shardable could not move state: {error}"))
+            });
             state
                 .filled
                 .extend(absent.fill(values.ok()).map(|present| (present, target)));

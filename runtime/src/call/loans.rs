@@ -1,4 +1,4 @@
-//! Brings back what a callee writes to the cells of a struct that it was lent a copy of.
+//! Brings back what a callee writes to the cells of a struct that it was given a copy of.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

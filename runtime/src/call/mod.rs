@@ -27,7 +27,7 @@ pub(crate) use self::loans::has_own_state;
 use self::model::{Event, Model};
 pub use self::mover::Mover;
 use self::outputs::Output;
-use self::registry::Unit;
+use self::registry::LoadedUnit;
 use self::tape::{Role, Turn};
 use crate::Shardable;
 use crate::gradient::with_backward;
@@ -45,7 +45,7 @@ pub struct Call {
     device: OnceCell<Device>,
     /// Whether the callee takes the device of its first argument, for want of one of its own.
     gathers: bool,
-    unit: Option<Arc<Unit>>,
+    unit: Option<Arc<LoadedUnit>>,
     /// Its part in a recomputation.
     turn: Option<Turn>,
 }

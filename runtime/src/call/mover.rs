@@ -161,8 +161,7 @@ impl<'call> Mover<'call> {
 fn warn_of_whole_list() {
     static WARNING: Once = Once::new();
     WARNING.call_once(|| {
-        eprintln!(
-            "warning: shardable moves a whole list of `&mut` state at each change of device, because it does not \
+        crate::log::warn("shardable moves a whole list of `&mut` state at each change of device, because it does not \
              have one element per layer; mark its field `#[shard(follow)]` if that is meant, or \
              `#[shard(follow_reads)]` to move only what is read"
         );

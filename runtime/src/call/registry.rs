@@ -14,7 +14,7 @@ use crate::offload::{Lease, Pager};
 use crate::sync::{read, write};
 use crate::visit::Identity;
 
-static UNITS: LazyLock<RwLock<HashMap<Mark, Arc<Unit>>>> = LazyLock::new(RwLock::default);
+static UNITS: LazyLock<RwLock<HashMap<Mark, Arc<LoadedUnit>>>> = LazyLock::new(RwLock::default);
 
 /// What a call can recognise a unit by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub(crate) struct Position {
 }
 
 /// One unit of a loaded model, or a closure that runs beside one.
-pub(crate) struct Unit {
+pub(crate) struct LoadedUnit {
     /// Its number and name in the plan. Such a closure has none.
     pub planned: Option<(usize, String)>,
     pub device: Device,
@@ -47,7 +47,7 @@ pub(crate) struct Unit {
     pub model: Arc<Model>,
 }
 
-impl Unit {
+impl LoadedUnit {
     pub(super) fn enter(&self, event: Event) -> Result<Option<Lease>> {
         self.report(event);
         self.model.count_call();
@@ -76,15 +76,15 @@ impl Unit {
     }
 }
 
-pub(crate) fn unit_of(mark: Mark) -> Option<Arc<Unit>> {
+pub(crate) fn unit_of(mark: Mark) -> Option<Arc<LoadedUnit>> {
     read(&UNITS).get(&mark).cloned()
 }
 
 /// Keeps a model's units in the table until it is dropped.
-pub(crate) struct Registration(Vec<(Mark, Arc<Unit>)>);
+pub(crate) struct Registration(Vec<(Mark, Arc<LoadedUnit>)>);
 
 impl Registration {
-    pub fn new(units: impl Iterator<Item = (Unit, Vec<Mark>)>) -> Self {
+    pub fn new(units: impl Iterator<Item = (LoadedUnit, Vec<Mark>)>) -> Self {
         let mut entries = Vec::new();
         for (unit, marks) in units {
             let unit = Arc::new(unit);

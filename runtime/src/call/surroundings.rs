@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use candle_core::Tensor;
 
-use super::registry::{Mark, Position, Unit, unit_of};
+use super::registry::{LoadedUnit, Mark, Position, unit_of};
 use crate::Shardable;
 use crate::visit::{Identity, Node, Role, Slot, Visitor};
 
 /// The addresses of a field or an element inside a unit.
-pub(super) type Span = (Range<usize>, Arc<Unit>);
+pub(super) type Span = (Range<usize>, Arc<LoadedUnit>);
 
 #[derive(Default)]
 pub(super) struct Surroundings {
     /// Any one of the receiver's units.
-    pub first: Option<Arc<Unit>>,
+    pub first: Option<Arc<LoadedUnit>>,
     /// Listed only for a method that can store into its children.
     pub spans: Vec<Span>,
 }
@@ -40,7 +40,7 @@ struct Walk {
     outer: Vec<Option<Position>>,
     /// The nodes entered inside that value.
     depth: usize,
-    unit: Option<Arc<Unit>>,
+    unit: Option<Arc<LoadedUnit>>,
     ranges: Vec<Range<usize>>,
 }
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use candle_core::{Error, Result, Tensor, Var};
 
 use super::outputs::Output;
-use super::registry::Unit;
+use super::registry::LoadedUnit;
 
 /// One outermost call of a unit.
 pub(crate) struct Entry {
-    pub unit: Arc<Unit>,
+    pub unit: Arc<LoadedUnit>,
     /// Its result, unless that cannot be kept. Such a call is made in every run, and its graph stays.
     kept: Option<Box<dyn Any>>,
     /// The variables that stand in its result for the tensors that had a graph.
@@ -82,7 +82,7 @@ pub(super) struct Turn {
 
 impl Turn {
     /// `None` if there is no tape, or if this call is inside another.
-    pub fn take(unit: &Arc<Unit>) -> Result<Option<Self>> {
+    pub fn take(unit: &Arc<LoadedUnit>) -> Result<Option<Self>> {
         let turn = with(|tape| {
             if tape.is_in_call {
                 return None;

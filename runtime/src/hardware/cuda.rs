@@ -74,9 +74,9 @@ pub fn wait_for(device: &Device) -> candle_core::Result<()> {
     let context = gpu.cuda_stream().context().clone();
     match context.check_err() {
         // A drop has no way to fail, so cudarc leaves this for an unrelated call. The GPU is as good as before.
-        Err(DriverError(CUresult::CUDA_ERROR_INVALID_CONTEXT)) => eprintln!(
-            "warning: a thread that had used no GPU dropped a tensor, whose memory is now lost: \
-             drop caches with `Loaded::free` on such a thread"
+        Err(DriverError(CUresult::CUDA_ERROR_INVALID_CONTEXT)) => crate::log::warn(
+            "a thread that had used no GPU dropped a tensor, whose memory is now lost: \
+             drop caches with `Loaded::free` on such a thread",
         ),
         earlier => earlier.w()?,
     }

@@ -176,9 +176,9 @@ impl Way {
             .iter()
             .try_for_each(|(place, lender)| self.keep_borrowed(*place, lender))?;
         if !self.is_per_device {
-            eprintln!(
-                "warning: shardable ran the model's constructor with the CPU as `vb.device()`, since it fails on a GPU, \
-                 or makes more there than the budgets allow: a choice that it makes by the device's kind is the CPU's"
+            crate::log::warn(
+                "shardable ran the model's constructor with the CPU as `vb.device()`, since it fails on a GPU, \
+                 or makes more there than the budgets allow: a choice that it makes by the device's kind is the CPU's",
             );
         }
         Ok(Assembled {

@@ -12,7 +12,7 @@ use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 use shardable_planner::Place;
 
-use super::placement::Placement;
+use super::placement::PlannedDevices;
 use super::progress::{Meter, Reporter};
 use super::streaming::Streaming;
 use crate::Error;
@@ -27,7 +27,7 @@ pub(crate) struct Job {
     pub source: Source,
     pub options: Options,
     pub survey: Survey,
-    pub placement: Arc<Placement>,
+    pub placement: Arc<PlannedDevices>,
     pub(super) streaming: Streaming,
     holders: HashMap<String, Vec<usize>>,
     /// The weights that are asked for more than once.
@@ -42,7 +42,7 @@ impl Job {
         mut source: Source,
         options: Options,
         survey: Survey,
-        placement: Placement,
+        placement: PlannedDevices,
         reporter: Option<Reporter>,
     ) -> crate::error::Result<Self> {
         source.weights = Arc::new(source.weights.with_scaled(survey.scaled.clone()));

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use candle_core::{Device, Var};
 use shardable_planner::Plan;
 
-use super::placement::Placement;
+use super::placement::PlannedDevices;
 use super::reserved::Reservation;
 use crate::Shardable;
 use crate::call::registry::{Mark, Registration, unit_of};
 use crate::hardware::release_freed_memory;
-use crate::save::Origin;
+use crate::nn::Lora;
 use crate::survey::{order_of, parts_of};
+use crate::weights::Source;
 
 /// A loaded model. It derefs to the model, also mutably.
 ///
@@ -30,7 +31,7 @@ pub struct Loaded<M> {
 }
 
 /// Dropped first: a thread that has never used a GPU cannot free memory on it until it is bound to it.
-pub(super) struct Bound(pub Arc<Placement>);
+pub(super) struct Bound(pub Arc<PlannedDevices>);
 
 impl Drop for Bound {
     fn drop(&mut self) {
@@ -39,7 +40,7 @@ impl Drop for Bound {
 }
 
 /// Dropped last: the GPUs' pools would keep the model's memory from other programs.
-pub(super) struct Release(pub Arc<Placement>);
+pub(super) struct Release(pub Arc<PlannedDevices>);
 
 impl Drop for Release {
     fn drop(&mut self) {
@@ -119,4 +120,12 @@ impl<M> fmt::Debug for Loaded<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Loaded<{}>", std::any::type_name::<M>())
     }
+}
+
+/// What a model was loaded from.
+pub(crate) struct Origin {
+    pub source: Source,
+    pub lora: Option<Lora>,
+    /// The names of the weights that its constructor asked for.
+    pub read: std::collections::BTreeSet<String>,
 }

@@ -9,11 +9,12 @@ use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use shardable_checkpoint::Checkpoint;
 use shardable_planner::{
-    Description, DeviceMap, MaxMemory, Place, Plan, PlanError, Planner, Profile, Strategy, Workload,
+    Description, DeviceMap, MaxMemory, Place, Plan, PlanError, Planner, Profile, Settings,
+    Strategy, Ties, Workload,
 };
 
 use super::build::Job;
-use super::placement::Placement;
+use super::placement::PlannedDevices;
 use super::progress::{Progress, Reporter};
 use super::reserved::Reserved;
 use super::{Loaded, refusals};
@@ -37,12 +38,7 @@ pub struct Loader {
     source: Source,
     options: Options,
     max_memory: Option<MaxMemory>,
-    strategy: Strategy,
-    device_map: DeviceMap,
-    workload: Option<Workload>,
-    profile: Option<Profile>,
-    headroom: Option<f64>,
-    compute_on_cpu: bool,
+    settings: Settings,
     replay: Option<Plan>,
     reporter: Option<Reporter>,
 }
@@ -56,12 +52,7 @@ impl Loader {
             source: Source::new(Weights::new(checkpoint)?, dtype),
             options: Options::default(),
             max_memory: None,
-            strategy: Strategy::default(),
-            device_map: DeviceMap::new(),
-            workload: None,
-            profile: None,
-            headroom: None,
-            compute_on_cpu: false,
+            settings: Settings::default(),
             replay: None,
             reporter: None,
         })
@@ -81,9 +72,7 @@ impl Loader {
             ))
         };
         let model = Model::open(Id::parse(id).ok_or_else(invalid)?, Settings::from_env()?)?;
-        model
-            .warning()
-            .inspect(|warning| eprintln!("warning: {warning}"));
+        model.warning().inspect(|warning| crate::log::warn(warning));
         Self::open(model.download()?)
     }
 
@@ -105,37 +94,43 @@ impl Loader {
 
     /// Sets how the model is spread over the GPUs.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.strategy = strategy;
+        self.settings.strategy = strategy;
         self
     }
 
     /// Pins some or all units. The rest are balanced around them.
     pub fn device_map(mut self, map: DeviceMap) -> Self {
-        self.device_map = map;
+        self.settings.map = map;
         self
     }
 
     /// Leaves room for the caches, activations and gradients of this work.
     pub fn workload(mut self, workload: Workload) -> Self {
-        self.workload = Some(workload);
+        self.settings.workload = Some(workload);
         self
     }
 
     /// Takes the workload's memory from measurements instead of an estimate.
     pub fn profile(mut self, profile: Profile) -> Self {
-        self.profile = Some(profile);
+        self.settings.profile = Some(profile);
         self
     }
 
     /// Sets the share of each GPU's budget that stays free. The default is 0.1, or 0 if there is a workload.
     pub fn headroom(mut self, share: f64) -> Self {
-        self.headroom = Some(share);
+        self.settings.headroom = Some(share);
+        self
+    }
+
+    /// Sets how many copies of a tied weight there may be.
+    pub fn ties(mut self, ties: Ties) -> Self {
+        self.settings.ties = ties;
         self
     }
 
     /// Computes offloaded units on the CPU, instead of streaming their weights to a GPU.
     pub fn compute_on_cpu(mut self, enabled: bool) -> Self {
-        self.compute_on_cpu = enabled;
+        self.settings.compute_on_cpu = enabled;
         self
     }
 
@@ -251,7 +246,7 @@ impl Loader {
         let description = survey.describe(&self.source);
         let plan = self.plan_for(&survey, &description)?;
         let needs = plan.devices_at_worst(&description);
-        let placement = Placement::open(plan, &survey)?;
+        let placement = PlannedDevices::open(plan, &survey)?;
         let job = Job::new(
             self.source.clone(),
             self.options.clone(),
@@ -275,10 +270,10 @@ impl Loader {
     pub(crate) fn on_one_gpu(&self, ordinal: usize, budget: u64) -> Self {
         Self {
             max_memory: Some(MaxMemory::new().gpu(ordinal, budget)),
-            device_map: DeviceMap::new(),
-            workload: None,
-            profile: None,
-            headroom: Some(0.0),
+            settings: Settings {
+                headroom: Some(0.0),
+                ..Settings::default()
+            },
             replay: None,
             ..self.clone()
         }
@@ -335,23 +330,11 @@ impl Loader {
         description: &Description,
         budgets: MaxMemory,
     ) -> Result<Plan, PlanError> {
-        let has_workload = self.workload.is_some() || self.profile.is_some();
-        let default_headroom = if has_workload {
-            0.0
-        } else {
-            Planner::DEFAULT_HEADROOM
-        };
-        let mut planner = Planner::new(description, budgets)
-            .strategy(self.strategy)
-            .device_map(self.device_map.clone())
-            .headroom(self.headroom.unwrap_or(default_headroom))
-            .compute_on_cpu(self.compute_on_cpu);
-        if let Some(workload) = self.workload {
-            planner = planner.workload(workload);
+        let mut settings = self.settings.clone();
+        if settings.workload.is_none() && settings.profile.is_none() {
+            settings.headroom.get_or_insert(Planner::DEFAULT_HEADROOM);
         }
-        if let Some(profile) = &self.profile {
-            planner = planner.profile(profile.clone());
-        }
+        let planner = Planner::new(description, budgets).settings(settings);
         (self.replay.as_ref()).map_or_else(|| planner.plan(), |plan| planner.replay(plan))
     }
 }

@@ -22,13 +22,13 @@ use shardable_planner::Usage;
 use self::assemble::Assembled;
 use self::build::Job;
 pub use self::loaded::Loaded;
+pub(crate) use self::loaded::Origin;
 use self::loaded::{Bound, Release};
 pub use self::loader::Loader;
 pub use self::progress::{Progress, progress_bar};
 use crate::Shardable;
 use crate::call::model::Observer;
 use crate::error::Result;
-use crate::save::Origin;
 
 /// Carries out a plan. Whatever it has loaded is dropped if it fails. `needs` is what later loads must leave it.
 fn load<M: Shardable>(

@@ -10,12 +10,12 @@ use crate::hardware;
 use crate::survey::Survey;
 use crate::transfer::test_links;
 
-pub(crate) struct Placement {
+pub(crate) struct PlannedDevices {
     pub plan: Plan,
     devices: BTreeMap<Place, Device>,
 }
 
-impl Placement {
+impl PlannedDevices {
     /// Opens the devices that the plan computes on, and tests their kernels and the links between them.
     pub fn open(plan: Plan, survey: &Survey) -> Result<Self> {
         let mut devices = BTreeMap::new();

@@ -6,7 +6,7 @@ use shardable_checkpoint::Checkpoint;
 use shardable_planner::{Place, Plan};
 
 use crate::error::{Error, Result};
-use crate::survey::{Step, Survey};
+use crate::survey::{PathSegment, Survey};
 use crate::uses::asks_device_kind;
 use crate::visit::short_name;
 use crate::weights::unread_scales;
@@ -56,10 +56,10 @@ fn each_unit_can_be_found(survey: &Survey, plan: &Plan) -> Result<()> {
         .any(|pair| pair[0].executes != pair[1].executes);
     let mut parts = survey.units.iter().map(|unit| &unit.part);
     match parts.find(|part| part.device.is_none() && part.identities.is_empty()) {
-        Some(blind) if is_spread => Err(Error::refused(format!(
+        Some(hidden) if is_spread => Err(Error::refused(format!(
             "`{}` hides all its weights, so a call cannot tell which device it is on: use the layers of \
              `shardable::nn`, put it in a whole struct that has a `Device` field, or keep its owner whole",
-            blind.path
+            hidden.path
         ))),
         _ => Ok(()),
     }
@@ -70,7 +70,9 @@ fn device_kinds_agree(survey: &Survey, plan: &Plan) -> Result<()> {
     let mut first_under = HashMap::new();
     for (unit, placed) in survey.units.iter().zip(plan.units()) {
         for step in &unit.part.steps {
-            let Step::Owner(owner) = *step else { continue };
+            let PathSegment::Owner(owner) = *step else {
+                continue;
+            };
             let first = *first_under.entry(owner).or_insert(placed);
             if (first.executes == Place::Cpu) != (placed.executes == Place::Cpu)
                 && asks_device_kind(owner)

@@ -8,7 +8,7 @@ use candle_core::{Tensor, TensorId};
 use super::build::Job;
 use crate::Shardable;
 use crate::call::model::{Mirror, Model, Observer};
-use crate::call::registry::{Mark, Registration, Unit};
+use crate::call::registry::{LoadedUnit, Mark, Registration};
 use crate::survey::{Cursor, Part, dotted, parts_of};
 use crate::visit::{Identity, Node, Visitor};
 
@@ -80,7 +80,7 @@ pub(super) fn register<M: Shardable>(
             .flatten()
             .map(Mark::Hidden);
         let marks = tensors.chain(hidden).collect();
-        let unit = Unit {
+        let unit = LoadedUnit {
             planned: own.map(|index| (index, placement.plan.units()[index].name.clone())),
             device: placement.device(beside).clone(),
             position: part.position(),

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use candle_core::{Device, DeviceLocation, Result, Tensor, TensorId, Var};
 
-use super::placement::Placement;
+use super::placement::PlannedDevices;
 use crate::Shardable;
 use crate::call::model::Mirror;
 use crate::internals::storage_address;
-use crate::survey::{Cursor, Step, Survey, dotted};
+use crate::survey::{Cursor, PathSegment, Survey, dotted};
 use crate::transfer::{is_on, transfer};
 use crate::visit::{Node, Visitor};
 
@@ -18,7 +18,7 @@ use crate::visit::{Node, Visitor};
 pub(super) fn settle<M: Shardable>(
     model: &mut M,
     survey: &Survey,
-    placement: &Placement,
+    placement: &PlannedDevices,
     variables: &[(String, Var)],
 ) -> crate::error::Result<Vec<Mirror>> {
     let mut settle = Settle {
@@ -54,7 +54,7 @@ struct Settle<'a> {
     cursor: Cursor,
     units: HashMap<&'a str, usize>,
     survey: &'a Survey,
-    placement: &'a Placement,
+    placement: &'a PlannedDevices,
     /// The addresses of their storage.
     variables: HashSet<usize>,
     copies: HashMap<(TensorId, DeviceLocation), Tensor>,
@@ -73,7 +73,7 @@ impl<'a> Settle<'a> {
             .unwrap_or_else(|| {
                 let mut owners = (0..steps.len())
                     .rev()
-                    .filter(|at| matches!(steps[*at], Step::Owner(_)));
+                    .filter(|at| matches!(steps[*at], PathSegment::Owner(_)));
                 owners
                     .find_map(|at| {
                         self.survey

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use candle_core::{DType, Tensor};
 use shardable_planner::Place;
 
-use super::placement::Placement;
+use super::placement::PlannedDevices;
 use crate::error::Result;
 use crate::offload::Pager;
 use crate::survey::{Hold, Survey};
@@ -23,7 +23,7 @@ impl Streaming {
     pub fn new(
         survey: &Survey,
         holders: &HashMap<String, Vec<usize>>,
-        placement: &Placement,
+        placement: &PlannedDevices,
         weights: &Arc<Weights>,
     ) -> Result<Self> {
         let mut streaming = Self {

@@ -185,10 +185,10 @@ impl Worker {
             for index in &awaited {
                 let weight = &mut self.room.weights[*index];
                 // The reader is inside candle, which can only say that the tensor's type is wrong.
-                eprintln!(
-                    "error: shardable could not read the offloaded `{}`: {error}",
+                crate::log::error(format_args!(
+                    "shardable could not read the offloaded `{}`: {error}",
                     weight.name
-                );
+                ));
                 weight
                     .dense_mut()
                     .into_iter()

@@ -11,18 +11,10 @@ use std::path::Path;
 use shardable_checkpoint::write_atomic;
 
 use self::file::Item;
-use crate::Loaded;
 use crate::error::{Error, Result};
-use crate::nn::{Lora, PEFT_CONFIG, PEFT_PREFIX, PEFT_WEIGHTS, peft_config};
-use crate::weights::{ADAPTER_MATRICES, Source};
-
-/// What a model was loaded from.
-pub(crate) struct Origin {
-    pub source: Source,
-    pub lora: Option<Lora>,
-    /// The names of the weights that its constructor asked for.
-    pub read: BTreeSet<String>,
-}
+use crate::load::{Loaded, Origin};
+use crate::nn::{PEFT_CONFIG, PEFT_PREFIX, PEFT_WEIGHTS, peft_config};
+use crate::weights::ADAPTER_MATRICES;
 
 /// The layer of which this is an adapter's matrix.
 fn adapted_layer(name: &str) -> Option<&str> {

@@ -8,7 +8,7 @@ use super::closures::Hidden;
 use super::dry_run::{Provenance, Request, Tracer};
 use super::opaque_paths::OpaquePaths;
 use super::parts::Part;
-use super::{Survey, Unit, residency};
+use super::{Survey, SurveyedUnit, residency};
 use crate::internals::{storage_address, stored_elements};
 
 /// How a unit holds a weight.
@@ -34,7 +34,7 @@ pub(crate) struct Claim {
 }
 
 /// A unit for each part, with what it shows. Their tensors are dropped.
-pub(super) fn visible(parts: Vec<Part>, requests: &[Request]) -> Vec<Unit> {
+pub(super) fn visible(parts: Vec<Part>, requests: &[Request]) -> Vec<SurveyedUnit> {
     let (tracer, mut buffer_keys) = (Tracer::new(requests), HashMap::new());
     let mut units: Vec<_> = parts
         .into_iter()
@@ -46,7 +46,7 @@ pub(super) fn visible(parts: Vec<Part>, requests: &[Request]) -> Vec<Unit> {
 
 /// Adds what the units hide, and leaves out those that hold nothing.
 pub(super) fn attribute(
-    mut units: Vec<Unit>,
+    mut units: Vec<SurveyedUnit>,
     requests: Vec<Request>,
     hidden: &Hidden,
     keeps_builder: bool,
@@ -73,8 +73,9 @@ pub(super) fn attribute(
     for index in groups.iter().take(hiding).flatten() {
         units[*index].may_hide_weights = true;
     }
-    let is_kept =
-        |unit: &Unit| !unit.claims.is_empty() || !unit.buffers.is_empty() || unit.may_hide_weights;
+    let is_kept = |unit: &SurveyedUnit| {
+        !unit.claims.is_empty() || !unit.buffers.is_empty() || unit.may_hide_weights
+    };
     for group in groups {
         let mut kept: Vec<_> = group
             .into_iter()
@@ -84,7 +85,7 @@ pub(super) fn attribute(
         if let [first, .., last] = kept[..] {
             units[first + 1..=last]
                 .iter_mut()
-                .for_each(|unit| unit.is_glued = true);
+                .for_each(|unit| unit.stays_with_previous = true);
         }
     }
     let (mut followers, mut kept) = (HashMap::new(), 0usize);
@@ -142,7 +143,7 @@ fn shown_by(
     tracer: &Tracer,
     requests: &[Request],
     buffer_keys: &mut HashMap<usize, String>,
-) -> Unit {
+) -> SurveyedUnit {
     let (mut claims, mut weight_fields) = (Vec::<Claim>::new(), Vec::new());
     let mut computed = part.quantized.clone();
     let (mut seen, mut converting) = (HashSet::new(), 0);
@@ -190,11 +191,11 @@ fn shown_by(
         });
     let buffers = buffers.collect();
     let is_only_called = part.whole.is_some() && residency::is_only_called(&part, &weight_fields);
-    Unit {
+    SurveyedUnit {
         part,
         claims,
         buffers,
-        is_glued: false,
+        stays_with_previous: false,
         may_hide_weights: false,
         converting,
         is_only_called,
@@ -205,7 +206,7 @@ fn shown_by(
 ///
 /// Where several units could hide a weight, they are returned as a group that must share a device.
 fn attribute_unseen(
-    units: &mut [Unit],
+    units: &mut [SurveyedUnit],
     requests: &[Request],
     seen: &HashSet<usize>,
     closures: &HashMap<usize, String>,
@@ -301,7 +302,7 @@ fn attribute_unseen(
 
 /// Gives a weight that one unit shows to the closure that holds it too, or else to the trait objects that hold no other.
 fn attribute_ties(
-    units: &mut [Unit],
+    units: &mut [SurveyedUnit],
     requests: &[Request],
     shown: &HashSet<usize>,
     hidden: &Hidden,

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use shardable_planner::{Description, TensorKind, TensorSpec};
 
 use super::claims::prefixes;
-use super::{Form, Hold, Step, Survey, Unit, dotted};
+use super::{Form, Hold, PathSegment, Survey, SurveyedUnit, dotted};
 use crate::visit::short_name;
 use crate::weights::Source;
 
@@ -30,7 +30,7 @@ impl Survey {
             described.type_name = unit.part.whole.map_or("Tensor", short_name).into();
             described.stack = stack(unit, &described.name);
             described.converting = unit.converting;
-            described.glued = unit.is_glued;
+            described.glued = unit.stays_with_previous;
             described.resident = !self.can_stream(unit, source);
             described
         });
@@ -50,7 +50,7 @@ impl Survey {
     /// `sizes` has the weights that are accounted for. Anything else made from one of those is a buffer.
     fn tensors<'a>(
         &'a self,
-        unit: &Unit,
+        unit: &SurveyedUnit,
         source: &Source,
         sizes: &mut HashMap<&'a str, u64>,
     ) -> Vec<TensorSpec> {
@@ -94,7 +94,7 @@ impl Survey {
 
     /// A weight that the constructor changed, hid or made up cannot be read again from the checkpoint, and a
     /// `QTensor` cannot be emptied.
-    fn can_stream(&self, unit: &Unit, source: &Source) -> bool {
+    fn can_stream(&self, unit: &SurveyedUnit, source: &Source) -> bool {
         unit.is_only_called
             && unit.claims.iter().all(|claim| {
                 let request = &self.requests[claim.request];
@@ -117,7 +117,7 @@ impl Survey {
                 *owner = owner.filter(|owner| *owner == unit);
             }
         }
-        let prefix_of = |(unit, names): (&Unit, &Vec<&str>)| {
+        let prefix_of = |(unit, names): (&SurveyedUnit, &Vec<&str>)| {
             let covers = |prefix: &&str| {
                 names
                     .iter()
@@ -130,7 +130,7 @@ impl Survey {
                 .filter(|prefix| !prefix.is_empty() && sole_owner[prefix].is_some())?;
             // An element with a single child, as in `layers.3.conv`, is still `layers.3`.
             let element = unit.part.steps.last().and_then(|step| {
-                if let Step::Item(at) = step {
+                if let PathSegment::Item(at) = step {
                     Some(at.index.to_string())
                 } else {
                     None
@@ -148,7 +148,7 @@ impl Survey {
         };
         let prefixes: Vec<Option<String>> = self.units.iter().zip(&owned).map(prefix_of).collect();
         let mut taken: HashSet<String> = prefixes.iter().flatten().cloned().collect();
-        let name = |(index, (unit, prefix)): (usize, (&Unit, Option<String>))| {
+        let name = |(index, (unit, prefix)): (usize, (&SurveyedUnit, Option<String>))| {
             // In a device map, such a name would also mean the weights of another unit.
             let is_ambiguous = |name: &str| {
                 sole_owner
@@ -177,10 +177,10 @@ impl Survey {
 }
 
 /// The outermost list around a unit, by its name in the checkpoint if the unit's name shows that.
-fn stack(unit: &Unit, name: &str) -> Option<(String, usize)> {
+fn stack(unit: &SurveyedUnit, name: &str) -> Option<(String, usize)> {
     let steps = &unit.part.steps;
     let (at, index) = steps.iter().enumerate().find_map(|(at, step)| {
-        if let Step::Item(item) = step {
+        if let PathSegment::Item(item) = step {
             Some((at, item.index))
         } else {
             None

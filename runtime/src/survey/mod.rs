@@ -20,21 +20,21 @@ use self::dry_run::Built;
 pub(crate) use self::dry_run::{Form, Request};
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
-pub(crate) use self::walk::{Cursor, Step, dotted};
+pub(crate) use self::walk::{Cursor, PathSegment, dotted};
 use crate::Shardable;
 use crate::error::Result;
 use crate::nn::Options;
 use crate::weights::Source;
 
 /// One indivisible piece of the model.
-pub(crate) struct Unit {
+pub(crate) struct SurveyedUnit {
     /// Where it is in the model. Its tensors have been dropped.
     pub part: Part,
     pub claims: Vec<Claim>,
     /// The key and size of each tensor that the constructor computed from no weight.
     pub buffers: Vec<(String, u64)>,
     /// Whether it must share a device with the unit before it.
-    pub is_glued: bool,
+    pub stays_with_previous: bool,
     /// Whether it is among the units of which one or more hold a weight that no walk reaches.
     pub may_hide_weights: bool,
     /// The most that its constructor needs besides, while it converts one weight.
@@ -46,7 +46,7 @@ pub(crate) struct Unit {
 /// What a dry run found.
 pub(crate) struct Survey {
     /// In the order of their calls.
-    pub units: Vec<Unit>,
+    pub units: Vec<SurveyedUnit>,
     pub requests: Vec<Request>,
     /// The first unit that holds or needs each weight.
     pub owners: HashMap<String, usize>,

@@ -2,7 +2,7 @@
 //!
 //! The guess decides where the weight is counted. A wrong one changes no value, since each unit is built with its own weights.
 
-use super::{Request, Unit};
+use super::{Request, SurveyedUnit};
 
 /// The units that may hide weights.
 pub(super) struct OpaquePaths(Vec<Candidate>);
@@ -15,12 +15,12 @@ struct Candidate {
 }
 
 impl OpaquePaths {
-    pub fn of(units: &[Unit], requests: &[Request]) -> Self {
+    pub fn of(units: &[SurveyedUnit], requests: &[Request]) -> Self {
         let opaque = units
             .iter()
             .enumerate()
             .filter(|(_, unit)| unit.part.is_opaque);
-        let candidate = |(index, unit): (usize, &Unit)| Candidate {
+        let candidate = |(index, unit): (usize, &SurveyedUnit)| Candidate {
             unit: index,
             path: unit.part.path.clone(),
             is_nameless: unit.claims.is_empty()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::parts::Part;
-use super::walk::{Step, dotted};
+use super::walk::{PathSegment, dotted};
 use crate::uses::{Method, UseKind, methods_of};
 
 type Path = &'static [&'static str];
@@ -23,7 +23,8 @@ pub(crate) fn order_of(parts: Vec<Part>) -> Vec<Part> {
 
 /// Sorts parts that have their first `depth` steps in common.
 fn sort_under(mut parts: Vec<Part>, depth: usize, sorted: &mut Vec<Part>) {
-    let Some(&Step::Owner(owner)) = parts.first().and_then(|first| first.steps.get(depth)) else {
+    let Some(&PathSegment::Owner(owner)) = parts.first().and_then(|first| first.steps.get(depth))
+    else {
         return sorted.append(&mut parts);
     };
     let fields: Vec<Vec<_>> = parts
@@ -31,7 +32,7 @@ fn sort_under(mut parts: Vec<Part>, depth: usize, sorted: &mut Vec<Part>) {
         .map(|part| {
             part.steps[depth..]
                 .iter()
-                .filter_map(Step::field_name)
+                .filter_map(PathSegment::field_name)
                 .collect()
         })
         .collect();
@@ -48,9 +49,9 @@ fn sort_under(mut parts: Vec<Part>, depth: usize, sorted: &mut Vec<Part>) {
             // A list inside a split child is for that child to order.
             let mut own_steps = part.steps[depth + 1..]
                 .iter()
-                .take_while(|step| !matches!(step, Step::Owner(_)));
+                .take_while(|step| !matches!(step, PathSegment::Owner(_)));
             let element = own_steps.find_map(|step| {
-                if let Step::Item(at) = step {
+                if let PathSegment::Item(at) = step {
                     Some(at.index)
                 } else {
                     None
@@ -65,7 +66,7 @@ fn sort_under(mut parts: Vec<Part>, depth: usize, sorted: &mut Vec<Part>) {
     let child_of = |part: &Part| {
         let nested = part.steps[depth + 1..]
             .iter()
-            .position(|step| matches!(step, Step::Owner(_)));
+            .position(|step| matches!(step, PathSegment::Owner(_)));
         let end = nested.map_or(part.steps.len(), |nested| depth + 1 + nested);
         (end, dotted(&part.steps[..end]))
     };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
 
-use super::walk::{Cursor, Step, dotted};
+use super::walk::{Cursor, PathSegment, dotted};
 use crate::Shardable;
 use crate::call::registry::Position;
 use crate::visit::{Identity, Node, Visitor};
@@ -14,7 +14,7 @@ use crate::weights::Mapped;
 /// What one unit holds.
 #[derive(Default)]
 pub(crate) struct Part {
-    pub steps: Vec<Step>,
+    pub steps: Vec<PathSegment>,
     /// The steps, dotted. It is the same in every construction of the model.
     pub path: String,
     /// The full name of its type; none for a bare tensor.
@@ -36,7 +36,7 @@ impl Part {
     /// Its place in its stack, if exactly one list is around it.
     pub fn position(&self) -> Option<Position> {
         let mut lists = self.steps.iter().filter_map(|step| {
-            if let Step::Item(position) = step {
+            if let PathSegment::Item(position) = step {
                 Some(*position)
             } else {
                 None
@@ -51,8 +51,8 @@ impl Part {
             .steps
             .iter()
             .rev()
-            .take_while(|step| !matches!(step, Step::Owner(_)));
-        own.any(|step| matches!(step, Step::Item(_)))
+            .take_while(|step| !matches!(step, PathSegment::Owner(_)));
+        own.any(|step| matches!(step, PathSegment::Item(_)))
     }
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn parts_of<M: Shardable + ?Sized>(model: &M) -> Vec<Part> {
     let is_keyed = |part: &Part| {
         part.steps
             .iter()
-            .position(|step| matches!(step, Step::Key(_)))
+            .position(|step| matches!(step, PathSegment::Key(_)))
     };
     for entries in parts.chunk_by_mut(|a, b| {
         is_keyed(a).is_some_and(|at| is_keyed(b) == Some(at) && a.steps[..at] == b.steps[..at])

@@ -1,24 +1,28 @@
 //! Decides whether a unit's weights are only ever read inside its own routed calls, where they can be prefetched.
 
 use super::parts::Part;
-use super::walk::Step;
+use super::walk::PathSegment;
 use crate::uses::{Use, UseKind, methods_of};
 
 /// `weights` are the named fields that lead to each of the part's weights.
 pub(super) fn is_only_called(part: &Part, weights: &[&[&str]]) -> bool {
     let mut is_called = false;
     for (depth, step) in part.steps.iter().enumerate() {
-        let Step::Owner(owner) = step else { continue };
+        let PathSegment::Owner(owner) = step else {
+            continue;
+        };
         let below = &part.steps[depth + 1..];
-        let fields: Vec<_> = below.iter().filter_map(Step::field_name).collect();
+        let fields: Vec<_> = below.iter().filter_map(PathSegment::field_name).collect();
         let position = below.iter().find_map(|step| {
-            if let Step::Item(position) = step {
+            if let PathSegment::Item(position) = step {
                 Some(*position)
             } else {
                 None
             }
         });
-        let is_parent = !below.iter().any(|step| matches!(step, Step::Owner(_)));
+        let is_parent = !below
+            .iter()
+            .any(|step| matches!(step, PathSegment::Owner(_)));
         for used in methods_of(owner).into_iter().flat_map(|method| method.uses) {
             let Use {
                 kind,

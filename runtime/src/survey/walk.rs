@@ -7,7 +7,7 @@ use crate::visit::{Node, Role};
 
 /// One step from the root, through split types and containers only.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum PathSegment {
     /// Into a split type, by its full name.
     Owner(&'static str),
     Field(&'static str),
@@ -17,7 +17,7 @@ pub(crate) enum Step {
     Hidden,
 }
 
-impl Step {
+impl PathSegment {
     /// The name by which `#[shardable]` knows this step: it sees only named fields.
     pub fn field_name(&self) -> Option<&'static str> {
         match self {
@@ -30,16 +30,16 @@ impl Step {
 }
 
 /// The steps as a dotted path, such as `layers.3`.
-pub(crate) fn dotted(steps: &[Step]) -> String {
+pub(crate) fn dotted(steps: &[PathSegment]) -> String {
     let mut path = String::new();
     for step in steps {
         let dot = if path.is_empty() { "" } else { "." };
         // Writing to a string cannot fail.
         let _ = match step {
-            Step::Field(name) => write!(path, "{dot}{name}"),
-            Step::Item(position) => write!(path, "{dot}{}", position.index),
-            Step::Key(key) => write!(path, "{dot}{key}"),
-            Step::Owner(_) | Step::Hidden => Ok(()),
+            PathSegment::Field(name) => write!(path, "{dot}{name}"),
+            PathSegment::Item(position) => write!(path, "{dot}{}", position.index),
+            PathSegment::Key(key) => write!(path, "{dot}{key}"),
+            PathSegment::Owner(_) | PathSegment::Hidden => Ok(()),
         };
     }
     path
@@ -49,7 +49,7 @@ pub(crate) fn dotted(steps: &[Step]) -> String {
 #[derive(Default)]
 pub(crate) struct Cursor {
     /// The steps to the current unit, or to the current place if that is outside any.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PathSegment>,
     /// The nodes entered inside the current unit, its own type first, each with its name if it is a named field.
     inner: Vec<Option<&'static str>>,
     whole: &'static str,
@@ -58,7 +58,7 @@ pub(crate) struct Cursor {
 impl Cursor {
     pub fn enter(&mut self, node: Node<'_>) {
         let step = match node {
-            Node::Type(name, Role::Split) => Step::Owner(name),
+            Node::Type(name, Role::Split) => PathSegment::Owner(name),
             Node::Type(name, _) => {
                 if self.inner.is_empty() {
                     self.whole = name;
@@ -66,13 +66,13 @@ impl Cursor {
                 return self.inner.push(None);
             }
             Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => {
-                Step::Field(name)
+                PathSegment::Field(name)
             }
-            Node::Item { index, len } => Step::Item(Position { index, len }),
+            Node::Item { index, len } => PathSegment::Item(Position { index, len }),
             Node::Entry(key) if self.inner.is_empty() => {
-                Step::Key(format!("{key:?}").replace('"', ""))
+                PathSegment::Key(format!("{key:?}").replace('"', ""))
             }
-            Node::Entry(_) | Node::Follow(None) | Node::Cell(_) => Step::Hidden,
+            Node::Entry(_) | Node::Follow(None) | Node::Cell(_) => PathSegment::Hidden,
         };
         if self.inner.is_empty() {
             self.steps.push(step);

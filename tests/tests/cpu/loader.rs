@@ -191,6 +191,7 @@ fn progress_ends_at_the_total_and_a_model_that_does_not_fit_reads_nothing() {
         .load(Tower::new)
         .unwrap_err();
     assert_eq!(error.shortfall(), Some(3968 - 1000), "{error}");
+    assert_eq!(error.kind(), shardable::ErrorKind::DoesNotFit);
     assert!(seen.lock().unwrap().is_empty());
 
     loader.load(Tower::new).unwrap();
@@ -257,5 +258,51 @@ fn a_variable_that_the_constructor_copies_is_refused() {
             .to_string()
             .contains("`embed.weight` cannot be trained"),
         "{error}"
+    );
+}
+
+#[test]
+fn an_error_tells_its_kind() {
+    use shardable::ErrorKind;
+
+    let folder = checkpoint(Tower::new);
+    let loader = Loader::open(&folder).unwrap();
+    let broken = |_: VarBuilder| -> Result<Tower> { candle_core::bail!("no") };
+    let errors = [
+        Loader::open(folder.path().join("absent")).unwrap_err(),
+        loader.load(|vb| Tower::new(vb.pp("absent"))).unwrap_err(),
+        loader.load(broken).unwrap_err(),
+        loader.headroom(2.0).load(Tower::new).unwrap_err(),
+    ];
+    let kinds = [
+        ErrorKind::Checkpoint,
+        ErrorKind::Checkpoint,
+        ErrorKind::Constructor,
+        ErrorKind::Refused,
+    ];
+    assert_eq!(errors.map(|error| error.kind()), kinds);
+}
+
+#[test]
+fn the_loader_is_told_how_many_copies_a_tied_weight_may_have() {
+    let construct = |vb: VarBuilder| -> Result<Vec<candle_nn::Linear>> {
+        (0..2)
+            .map(|_| candle_nn::linear_no_bias(8, 8, vb.pp("tied")))
+            .collect()
+    };
+    let folder = checkpoint(construct);
+    let loader = Loader::open(&folder)
+        .unwrap()
+        .max_memory("2x1MiB".parse().unwrap());
+    let gpus = |ties| {
+        let plan = loader.clone().ties(ties).plan(construct).unwrap();
+        plan.devices()
+            .iter()
+            .filter(|usage| usage.weights > 0)
+            .count()
+    };
+    assert_eq!(
+        [shardable::Ties::OneCopy, shardable::Ties::Copied].map(gpus),
+        [1, 2]
     );
 }

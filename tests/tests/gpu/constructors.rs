@@ -337,11 +337,11 @@ fn a_constructor_may_use_an_operation_that_needs_a_contiguous_weight() {
 fn a_closure_may_keep_the_builder_and_read_weights_at_each_call() {
     let _gpus = machine(4, GIB);
     let folder = checkpoint(|vb: VarBuilder| chain(vb, linear));
-    for keepers in [&[2][..], &[1, 3]] {
+    for holders in [&[2][..], &[1, 3]] {
         let construct = |vb: VarBuilder<'static>| {
             let layer = |at: usize| {
                 let own = closure(vb.pp("layers").pp(at))?;
-                let kept = keepers.contains(&at).then(|| vb.pp("layers.0"));
+                let kept = holders.contains(&at).then(|| vb.pp("layers.0"));
                 Ok(Func::new(move |x| match &kept {
                     Some(vb) => x
                         .apply(&own)?

@@ -13,6 +13,7 @@ use shardable_analyzer::{Analysis, SourceFile};
 
 use super::lines::{Lines, mark_length};
 use super::{Color, Leveled, Region};
+use crate::terminal::printable;
 
 /// Source is not shown around a line longer than this, in bytes.
 const MAX_LINE: usize = 1_000;
@@ -154,19 +155,6 @@ pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
             first.finding.lint.name
         ),
     }
-}
-
-/// Text that cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|character| {
-            if character.is_control() {
-                character.escape_default().to_string()
-            } else {
-                character.into()
-            }
-        })
-        .collect()
 }
 
 fn place(analysis: &Analysis, location: Location) -> String {

@@ -3,7 +3,7 @@
 use miette::{MietteError, MietteSpanContents, SourceCode, SourceSpan, SpanContents};
 use shardable_analyzer::SourceFile;
 
-use super::printable;
+use crate::terminal::printable;
 
 pub struct Lines {
     name: String,

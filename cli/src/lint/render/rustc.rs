@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use shardable_analyzer::Analysis;
 use shardable_analyzer::report::Location;
 
-use super::{Leveled, Region, printable};
+use super::{Leveled, Region};
+use crate::terminal::printable;
 
 /// The forms.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -12,7 +12,7 @@ pub fn render(analysis: &Analysis, findings: &[Leveled]) -> Value {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
-            "tool": { "driver": { "name": "cargo-shard-lint", "version": env!("CARGO_PKG_VERSION"), "rules": crate::lint::all().map(rule).collect::<Vec<_>>() } },
+            "tool": { "driver": { "name": "cargo-shard-lint", "version": env!("CARGO_PKG_VERSION"), "rules": crate::explain::all().map(rule).collect::<Vec<_>>() } },
             "columnKind": "unicodeCodePoints",
             "results": findings.iter().map(|shown| result(analysis, shown)).collect::<Vec<_>>(),
         }],
@@ -36,7 +36,7 @@ fn result(analysis: &Analysis, shown: &Leveled) -> Value {
     let related = related.map(|(id, (location, text))| json!({ "id": id, "physicalLocation": physical(analysis, *location), "message": message(text) }));
     json!({
         "ruleId": finding.lint.name,
-        "ruleIndex": crate::lint::all().position(|lint| lint.name == finding.lint.name),
+        "ruleIndex": crate::explain::all().position(|lint| lint.name == finding.lint.name),
         "level": shown.severity(),
         "message": message(&format!("{}\n{}", finding.message, shown.advice())),
         "locations": [{ "physicalLocation": physical(analysis, finding.location) }],

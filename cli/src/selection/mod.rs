@@ -1,5 +1,7 @@
 //! Turns paths and cargo's package flags into the files to analyse.
 
+mod python;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +9,6 @@ use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
 use shardable_analyzer::{Analysis, Project};
 
-use super::python;
 use crate::cargo::copies;
 use crate::cargo::lockfile::Lockfile;
 

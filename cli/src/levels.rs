@@ -9,7 +9,7 @@ use cargo_metadata::Metadata;
 use serde_json::Value;
 use shardable_analyzer::lints::{Level, Lint};
 
-use super::render::printable;
+use crate::terminal::printable;
 
 /// The settings of one manifest, which hold for the files under its folder.
 #[derive(Clone)]
@@ -118,7 +118,7 @@ fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow
         .as_object()
         .context("expected a table of lint names and levels")?
     {
-        match (key.as_str(), super::named(key)) {
+        match (key.as_str(), crate::explain::named(key)) {
             ("plans", _) => {}
             ("lints", _) => read_levels(value, levels)?,
             (_, Some(lint)) => {
@@ -134,7 +134,7 @@ fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow
                     })?,
                 ));
             }
-            (_, None) => bail!(super::explain::no_such_lint(key)),
+            (_, None) => bail!(crate::explain::no_such_lint(key)),
         }
     }
     Ok(())

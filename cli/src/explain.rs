@@ -21,11 +21,11 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut text = String::new();
     match args.lint {
-        Some(name) => text = section(super::named(&name).with_context(|| no_such_lint(&name))?),
+        Some(name) => text = section(named(&name).with_context(|| no_such_lint(&name))?),
         None if args.all => {
             text += "# Lints\n\nThis page is written by `cargo shard-lint explain --all`. [analysis.md](analysis.md) says how to set a level or allow a finding.\n\n";
             text += "| lint | default | finds |\n|---|---|---|\n";
-            for lint in super::all() {
+            for lint in all() {
                 writeln!(
                     text,
                     "| [`{0}`](#{0}) | {1} | {2} |",
@@ -34,9 +34,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     lint.summary
                 )?;
             }
-            super::all().try_for_each(|lint| write!(text, "\n{}", section(lint)))?;
+            all().try_for_each(|lint| write!(text, "\n{}", section(lint)))?;
         }
-        None => super::all().try_for_each(|lint| {
+        None => all().try_for_each(|lint| {
             writeln!(
                 text,
                 "{:<20} {:<5} {}",
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             )
         })?,
     }
-    super::print(&text)?;
+    crate::terminal::print(&text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -65,9 +65,16 @@ pub fn no_such_lint(name: &str) -> String {
     format!(
         "there is no lint named `{}`; the lints are {}",
         name.escape_debug(),
-        super::all()
-            .map(|lint| lint.name)
-            .collect::<Vec<_>>()
-            .join(", ")
+        all().map(|lint| lint.name).collect::<Vec<_>>().join(", ")
     )
+}
+
+/// The lints of both languages.
+pub fn all() -> impl Iterator<Item = &'static Lint> {
+    lints::ALL.into_iter().chain(shardable_python::lints::ALL)
+}
+
+/// The lint of this name, in either language. Hyphens may stand for underscores.
+pub fn named(name: &str) -> Option<&'static Lint> {
+    lints::named(name).or_else(|| all().find(|lint| lint.name == name.replace('-', "_")))
 }
