@@ -19,13 +19,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
     parser.add_argument("observed", type=Path)
-    parser.add_argument("--command", required=True, type=Path, help="a built cargo-shard-lint")
+    parser.add_argument(
+        "--command", required=True, type=Path, help="a built cargo-shard-lint"
+    )
     parser.add_argument("--verbose", action="store_true", help="list each disagreement")
     args = parser.parse_args()
     rows = [json.loads(line) for line in args.observed.read_text().splitlines()]
-    files = sorted(str(path.relative_to(args.library)) for path in args.library.glob("transformers/models/*/modeling_*.py"))
+    files = sorted(
+        str(path.relative_to(args.library))
+        for path in args.library.glob("transformers/models/*/modeling_*.py")
+    )
     line = [args.command.resolve(), "infer", "--format=json", *files]
-    report = json.loads(subprocess.run(line, cwd=args.library, check=False, stdout=subprocess.PIPE).stdout)
+    report = json.loads(
+        subprocess.run(
+            line, cwd=args.library, check=False, stdout=subprocess.PIPE
+        ).stdout
+    )
 
     joining = {it["name"] for it in report["structs"] if it["joins"]}
     seen = {join["class"] for row in rows for join in row["joins_all_split"]}
@@ -41,9 +50,13 @@ def main() -> None:
         if observed and not is_found:
             details.append(f"missed in {row['class']}: {sorted(observed)}")
         elif exposed and not observed:
-            details.append(f"not observed in {row['class']}: {[(it['file'], it['line']) for it in exposed]}")
+            details.append(
+                f"not observed in {row['class']}: {[(it['file'], it['line']) for it in exposed]}"
+            )
     print(*details if args.verbose else [], sep="\n")
-    print(f"classes that join when nothing is whole, found: {share(len(seen & joining), len(seen))}")
+    print(
+        f"classes that join when nothing is whole, found: {share(len(seen & joining), len(seen))}"
+    )
     print(f"faulty models with a finding in the observed class: {share(found, faulty)}")
     print(f"other models with no exposed join: {share(silent, len(rows) - faulty)}")
 

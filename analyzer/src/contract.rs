@@ -1,6 +1,7 @@
 //! Which arguments the runtime can move to a callee.
 //!
-//! The contract is the table of arguments in `docs/declarations.md`. A test runs each row through this and through the runtime.
+//! The contract is the table of arguments in `docs/declarations.md`. A test runs each row through this and through the
+//! runtime.
 
 use std::collections::HashSet;
 
@@ -48,7 +49,8 @@ struct Reach {
     is_borrowed: bool,
 }
 
-/// `parameter` is the callee and the argument's position. It `is_watched` if the call is also given a closure, or the same value again.
+/// `parameter` is the callee and the argument's position. It `is_watched` if the call is also given a closure, or the
+/// same value again.
 pub(crate) fn obstacles(
     program: &Program,
     parameter: Option<(FnId, usize)>,
@@ -311,7 +313,8 @@ impl<'p> Search<'_, 'p> {
                         && !written.any(&|part| matches!(part, Type::Mutable(_))))
     }
 
-    /// Whether a struct has a `Drop`, or a cell that is not behind a pointer of its own, beside tensors outside any cell.
+    /// Whether a struct has a `Drop`, or a cell that is not behind a pointer of its own, beside tensors outside any
+    /// cell.
     fn has_own_state(&self, id: TypeId) -> bool {
         let (info, is_cell) = (&self.program.types[id], |ty: &Ty| {
             matches!(ty, Ty::Many(Collection::Cell, _))

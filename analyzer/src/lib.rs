@@ -2,8 +2,8 @@
 //!
 //! Source is lowered to a small form of its own (`lower`, `ir`), indexed (`program`), and evaluated (`flow`) on the
 //! values of the `domain`. The `observers` note the *joins*, operations on tensors from different sources, and whatever
-//! else a lint needs. From those come each type's verdict (`verdicts`) and the findings of the `lints`. The macros enter
-//! through [`check`], and the command through `Project`, which the `files` feature provides.
+//! else a lint needs. From those come each type's verdict (`verdicts`) and the findings of the `lints`. The macros
+//! enter through [`check`], and the command through `Project`, which the `files` feature provides.
 
 pub mod attrs;
 pub mod check;

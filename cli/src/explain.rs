@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use shardable_analyzer::lints::Lint;
+use shardable_analyzer::lints::{self, Lint};
 
 /// The arguments of `explain`.
 #[derive(clap::Args)]
@@ -23,7 +23,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.lint {
         Some(name) => text = section(named(&name).with_context(|| no_such_lint(&name))?),
         None if args.all => {
-            text += "# Lints\n\nThis page is written by `cargo shard-lint explain --all`. [analysis.md](analysis.md) says how to set a level or allow a finding.\n\n";
+            text += "# Lints\n\nThis page is written by `cargo shard-lint explain --all`. \
+                [analysis.md](analysis.md) says how to set a level or allow a finding.\n\n";
             text += "| lint | default | finds |\n|---|---|---|\n";
             for lint in all() {
                 writeln!(

@@ -43,7 +43,8 @@ fn text_of(cause: &(dyn std::error::Error + 'static)) -> String {
     if cause.is::<toml_edit::TomlError>() || cause.is::<shardable_simulator::Error>() {
         return text;
     }
-    // A line break is part of a name if it is in quotes, or if no indented line follows. Only advice on a plan has others.
+    // A line break is part of a name if it is in quotes, or if no indented line follows. Only advice on a plan has
+    // others.
     let is_advice = cause.is::<shardable_planner::PlanError>();
     let mut lines = text.split('\n');
     let mut joined = lines.next().unwrap_or_default().to_owned();

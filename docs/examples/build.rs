@@ -17,8 +17,8 @@ const GIVEN: [(&str, &str); 9] = [
     ("text", "String"),
 ];
 
-/// Generated from the lints, whose own tests run its examples. Half of them must not compile.
-const LINTS: &str = "lints.md";
+/// The lints' own tests run the examples of the first, and `scripts/check_tutorial.py` runs the second.
+const CHECKED_ELSEWHERE: [&str; 2] = ["lints.md", "tutorial.md"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut pages = vec![PathBuf::from("../../README.md")];
@@ -26,7 +26,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         pages.push(entry?.path());
     }
     pages.retain(|page| {
-        page.extension().is_some_and(|ending| ending == "md") && !page.ends_with(LINTS)
+        page.extension().is_some_and(|ending| ending == "md")
+            && !CHECKED_ELSEWHERE.iter().any(|name| page.ends_with(name))
     });
     pages.sort();
     println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=..");

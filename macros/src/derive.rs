@@ -67,7 +67,8 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
     };
     let name = input.ident.unraw().to_string();
     let registration = (attrs.is_split() && !input.generics.params.is_empty()).then(|| {
-        quote!(::shardable::__private::submit!(::shardable::__private::uses::GenericType { module: ::core::module_path!(), name: #name });)
+        quote!(::shardable::__private::submit!(::shardable::__private::uses::GenericType {
+            module: ::core::module_path!(), name: #name });)
     });
     errors.extend(attrs.errors);
     let variants = match &input.data {
@@ -239,7 +240,8 @@ impl Derive<'_> {
         let discard = self.discard();
         let duplicate = self.each_variant(|Variant { path, fields }| {
             let fields = fields.iter().map(|Field { member, binding, ty, skip, opaque, .. }| {
-                let clone = quote!(::shardable::__private::cloned(#binding, ::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning()));
+                let clone = quote!(::shardable::__private::cloned(#binding,
+                    ::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning()));
                 if *skip || opaque.is_some() {
                     quote!(#member: #clone?)
                 } else {

@@ -50,7 +50,10 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
             );
         } else if follow.is_some() || needs_clone(ty.to_token_stream()) {
             let (clone, boxed, follow) = (cloning(ty), boxed(ty), field.following());
-            calls.extend(quote!(#list.field_with::<#ty>(#name, #address, #follow, #clone); #(#list.boxed::<#boxed>();)*));
+            calls.extend(
+                quote!(#list.field_with::<#ty>(#name, #address, #follow, #clone);
+                    #(#list.boxed::<#boxed>();)*),
+            );
         } else {
             calls.extend(quote!(#list.field::<#ty>(#name, #address);));
         }
@@ -72,7 +75,8 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
             let #this = #list.address();
             unsafe {
                 let Self { #(#members: _),* } = *#this;
-                if #list.begin(::shardable::__private::Role::#role, #clone, ::shardable::__private::Cloner::<Self>::NEW.__shardable_has_drop()) {
+                if #list.begin(::shardable::__private::Role::#role, #clone,
+                    ::shardable::__private::Cloner::<Self>::NEW.__shardable_has_drop()) {
                     #calls
                     #list.end();
                 }

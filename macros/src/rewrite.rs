@@ -249,8 +249,13 @@ impl Hoisted {
                     #(let #probes = ::shardable::__private::Probe::INFERRED;)*
                     #[allow(unreachable_code)]
                     let outcome = #inference {
-                        #(let #sent = (&&&&&::shardable::__private::probe(&#sent)).__shardable_argument().send(#sent, &call);)*
-                        if call.is_ready() { ::core::option::Option::Some(#original) } else { ::core::option::Option::None }
+                        #(let #sent = (&&&&&::shardable::__private::probe(&#sent))
+                            .__shardable_argument().send(#sent, &call);)*
+                        if call.is_ready() {
+                            ::core::option::Option::Some(#original)
+                        } else {
+                            ::core::option::Option::None
+                        }
                     };
                     (&&::shardable::__private::probe(&outcome)).__shardable_outcome().finish(outcome, &call)
                 }

@@ -50,7 +50,8 @@ pub(crate) fn register(
             const OWNER: fn() -> &'static str = #owner;
             {
                 use ::shardable::__private::uses::*;
-                ::shardable::__private::submit!(Methods { owner: OWNER, module: ::core::module_path!(), line: ::core::line!(), asks_device_kind: #asks_device_kind, methods: &[#(#methods),*] });
+                ::shardable::__private::submit!(Methods { owner: OWNER, module: ::core::module_path!(),
+                    line: ::core::line!(), asks_device_kind: #asks_device_kind, methods: &[#(#methods),*] });
             }
         };
     }

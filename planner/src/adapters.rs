@@ -49,7 +49,8 @@ impl Description {
                 }
                 if columns == 1 {
                     refuse!(
-                        "`{module}` is packed in one column, so the size of its adapter is not known; plan the original checkpoint"
+                        "`{module}` is packed in one column, \
+                         so the size of its adapter is not known; plan the original checkpoint"
                     );
                 }
                 for (matrix, shape) in [("A", [rank, columns]), ("B", [rows, rank])] {

@@ -48,7 +48,10 @@ fn as_json5(text: &str) -> String {
         )
     });
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        let device = r#"(?:torch\.)?device\(\s*(?:type\s*=\s*)?['"]?(?<kind>[\w:]+)['"]?\s*(?:,\s*(?:index\s*=\s*)?(?<index>\d+)\s*)?\)"#;
+        let device = concat!(
+            r#"(?:torch\.)?device\(\s*(?:type\s*=\s*)?['"]?(?<kind>[\w:]+)['"]?"#,
+            r#"\s*(?:,\s*(?:index\s*=\s*)?(?<index>\d+)\s*)?\)"#
+        );
         pattern(&format!(
             r"{STRING}|{device}|\b(?<number>\d+)\s*:|(?<comment>#.*)"
         ))
@@ -118,7 +121,8 @@ pub(crate) fn nvidia_smi(text: &str) -> Result<Option<Vec<(Place, u64)>>> {
         rows.remove(0)
     } else {
         // One line of sizes alone is a list of GPUs.
-        let is_list = matches!(&rows[..], [row] if row.iter().all(|cell| cell.contains('=') || cell.ends_with(['B', 'G'])));
+        let is_list = matches!(&rows[..], [row]
+            if row.iter().all(|cell| cell.contains('=') || cell.ends_with(['B', 'G'])));
         let Some(first) = rows
             .first()
             .filter(|row| !is_list && row.iter().any(is_size))

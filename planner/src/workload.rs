@@ -82,8 +82,8 @@ impl Workload {
         self
     }
 
-    /// Training keeps only what passes between units, as `shardable::recompute` does. An estimate then takes the model to
-    /// work [in blocks](Self::in_blocks) too, so measure one that does not.
+    /// Training keeps only what passes between units, as `shardable::recompute` does. An estimate then takes the model
+    /// to work [in blocks](Self::in_blocks) too, so measure one that does not.
     #[must_use]
     pub fn recompute(mut self) -> Self {
         self.recompute = true;

@@ -1,4 +1,5 @@
-//! Finds the class that `AutoModel.from_config` or `load_backbone` builds, by what the config's class says of its parts.
+//! Finds the class that `AutoModel.from_config` or `load_backbone` builds, by what the config's class says of its
+//! parts.
 
 use ruff_python_ast::Expr;
 

@@ -17,9 +17,9 @@ pub(crate) static EXPOSED_JOIN: Lint = lint(
     "exposed_join",
     Level::Deny,
     "In PyTorch: tensors from different devices can meet under the model's `_no_split_modules`.",
-    r#"accelerate cuts every module whose class is not listed, and moves only the arguments of an uncut module's `forward`.
-So in a module that is cut, an operation on the results of two children, or on an argument and a parameter, fails under
-any device map that parts them.
+    r#"accelerate cuts every module whose class is not listed, and moves only the arguments of an uncut module's
+`forward`. So in a module that is cut, an operation on the results of two children, or on an argument and a parameter,
+fails under any device map that parts them.
 
 List the class. If it holds the model's layers, or if it is called through a method other than `forward`, move a tensor:
 
@@ -33,8 +33,8 @@ static MISSING_LIST: Lint = lint(
     "missing_list",
     Level::Warn,
     "In PyTorch: a model that needs `_no_split_modules` has none.",
-    r#"transformers takes a missing list for an empty one. The model then loads under `device_map="auto"`, is cut anywhere,
-and fails in `forward`. `infer` gives the list, and `--fix` writes it.
+    r#"transformers takes a missing list for an empty one. The model then loads under `device_map="auto"`, is cut
+anywhere, and fails in `forward`. `infer` gives the list, and `--fix` writes it.
 "#,
 );
 
@@ -42,8 +42,8 @@ static UNMATCHED_NAME: Lint = lint(
     "unmatched_name",
     Level::Warn,
     "In PyTorch: a name in `_no_split_modules` is not that of any class in the model.",
-    r#"accelerate compares exact class names, and passes over one that matches nothing. The name may be misspelt, be left from
-a copied model, or be that of a base class: a subclass does not match.
+    r#"accelerate compares exact class names, and passes over one that matches nothing. The name may be misspelt, be
+left from a copied model, or be that of a base class: a subclass does not match.
 "#,
 );
 
@@ -51,8 +51,8 @@ static UNSEEN_CHILD: Lint = lint(
     "unseen_child",
     Level::Warn,
     "In PyTorch: a child or a base class cannot be seen, so the model is not proven safe.",
-    r#"The class of a child such as `AutoModel.from_config(..)` is known only at run time, and an import may lead to code that
-was not found. What such a child returns is taken to be on any device, but its own joins are not looked for.
+    r#"The class of a child such as `AutoModel.from_config(..)` is known only at run time, and an import may lead to
+code that was not found. What such a child returns is taken to be on any device, but its own joins are not looked for.
 
 Lint the model that it stands for by itself. To let imports of transformers be followed, run in its virtual environment.
 "#,

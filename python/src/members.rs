@@ -28,7 +28,8 @@ pub(crate) enum Member {
         name: Rc<str>,
         is_weighted: bool,
     },
-    /// A layer under `weight_norm` or the like, with the class that torch then gives it. It has children, so it is cut unless listed.
+    /// A layer under `weight_norm` or the like, with the class that torch then gives it. It has children, so it is cut
+    /// unless listed.
     Reparametrised(Rc<str>),
     /// A child whose code cannot be seen, with what made it.
     Unknown(Rc<str>, Location),

@@ -121,8 +121,9 @@ impl<'p> Survey<'p> {
         self.positions[class]
     }
 
-    /// Visits each class under `root` once as a part of the trunk and once as a part of a layer, if it is either. The trunk
-    /// is what holds the layers: to keep it whole would leave nothing to spread. `visit` says whether to go further in.
+    /// Visits each class under `root` once as a part of the trunk and once as a part of a layer, if it is either. The
+    /// trunk is what holds the layers: to keep it whole would leave nothing to spread. `visit` says whether to go
+    /// further in.
     fn descend(&self, root: &'static Class, visit: &mut dyn FnMut(&'static Member, bool) -> bool) {
         let (mut pending, mut seen) = (vec![(root, false)], HashSet::default());
         while let Some((class, is_in_layer)) = pending.pop() {

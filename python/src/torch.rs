@@ -1,4 +1,5 @@
-//! What torch does with devices. Whatever is not listed needs all its tensors on one device, and leaves its result there.
+//! What torch does with devices. Whatever is not listed needs all its tensors on one device, and leaves its result
+//! there.
 
 use std::sync::LazyLock;
 
@@ -34,14 +35,16 @@ const RULES: [(Rule, &str); 8] = [
     (
         Rule::Reads(1),
         "view view_as reshape reshape_as expand expand_as broadcast_to repeat tile permute transpose squeeze unsqueeze \
-         flatten unflatten narrow select split split_with_sizes tensor_split chunk unbind roll unfold fold pad interpolate \
+         flatten unflatten narrow select split split_with_sizes tensor_split chunk unbind roll \
+         unfold fold pad interpolate \
          one_hot topk copy_ fill_ fill ctc_loss dropout pack_padded_sequence pad_packed_sequence adaptive_avg_pool1d \
          adaptive_avg_pool2d avg_pool2d max_pool2d type",
     ),
     (Rule::Reads(2), "masked_fill masked_fill_"),
     (
         Rule::Describes,
-        "size dim ndimension numel nelement item tolist numpy stride element_size data_ptr is_contiguous is_floating_point \
+        "size dim ndimension numel nelement item tolist numpy stride element_size data_ptr \
+         is_contiguous is_floating_point \
          is_complex is_tensor get_device finfo iinfo Size no_grad enable_grad inference_mode autocast is_grad_enabled \
          is_autocast_enabled get_autocast_dtype get_autocast_gpu_dtype get_default_dtype is_tracing is_scripting \
          is_compiling is_exporting is_available promote_types result_type backward register_hook manual_seed Generator \
@@ -54,7 +57,8 @@ const RULES: [(Rule, &str); 8] = [
     ),
     (
         Rule::Moves,
-        "to type_as cuda zeros_like ones_like full_like empty_like rand_like randn_like randint_like new new_zeros new_ones \
+        "to type_as cuda zeros_like ones_like full_like empty_like rand_like randn_like \
+         randint_like new new_zeros new_ones \
          new_full new_empty new_tensor",
     ),
     (Rule::ToHost, "cpu"),

@@ -51,7 +51,8 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
 
 /// Whether a module is left unread, because this table stands for it.
 pub(crate) fn is_in_table(module: &str) -> bool {
-    const MODULES: &str = "utils generation integrations modeling_utils modeling_outputs modeling_rope_utils activations \
+    const MODULES: &str = "utils generation integrations modeling_utils modeling_outputs \
+        modeling_rope_utils activations \
         modeling_attn_mask_utils modeling_flash_attention_utils cache_utils masking_utils configuration_utils \
         processing_utils pytorch_utils initialization";
     let mut parts = module.split('.');
@@ -97,7 +98,8 @@ pub(crate) fn is_layer(name: &str) -> bool {
     name == "Conv1D"
 }
 
-/// Whether calling something that cannot be seen may give a module: a loader, or a class that is not known to be another thing.
+/// Whether calling something that cannot be seen may give a module: a loader, or a class that is not known to be
+/// another thing.
 pub(crate) fn makes_model(path: &str) -> bool {
     let name = last_of(path);
     lists(
@@ -112,7 +114,8 @@ pub(crate) fn makes_model(path: &str) -> bool {
 
 /// Python's own modules, and numpy, none of which computes on a GPU.
 pub(crate) fn is_standard(path: &str) -> bool {
-    const MODULES: &str = "math numpy itertools functools collections typing warnings os re random copy contextlib operator \
+    const MODULES: &str = "math numpy itertools functools collections typing warnings os re \
+        random copy contextlib operator \
         dataclasses inspect scipy pathlib";
     lists(MODULES, path.split('.').next().unwrap_or(path))
 }

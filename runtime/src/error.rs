@@ -188,7 +188,8 @@ impl fmt::Display for OwnError {
     }
 }
 
-/// The text with all its causes. candle shows this for a carried error, and the dry run looks for a missing weight in it.
+/// The text with all its causes. candle shows this for a carried error, and the dry run looks for a missing weight in
+/// it.
 impl fmt::Debug for OwnError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{self}")?;

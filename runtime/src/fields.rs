@@ -176,7 +176,8 @@ impl<S: Shardable> Fields<'_, S> {
             }
             Task::VisitMut(visitor) => {
                 if visitor.enter_field(name, follow) {
-                    // SAFETY: it is a field of the `&mut S` that `visit_mut` was given, and no other borrow of it lives.
+                    // SAFETY: it is a field of the `&mut S` that `visit_mut` was given, and no other borrow of it
+                    // lives.
                     visitor.member_mut(unsafe { &mut *field.cast_mut() });
                     visitor.leave();
                 }

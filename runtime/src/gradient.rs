@@ -19,7 +19,8 @@ use crate::transfer::transfer;
 /// The gradient of each input, in order. One that is left out is zero.
 pub(crate) type Gradients = Vec<Option<Tensor>>;
 
-/// `value` as a function of `inputs`. `backward` is given the gradient of the value, and should hold only detached tensors.
+/// `value` as a function of `inputs`. `backward` is given the gradient of the value, and should hold only detached
+/// tensors.
 pub(crate) fn with_backward(
     value: Tensor,
     inputs: &[&Tensor],

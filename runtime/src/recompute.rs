@@ -27,8 +27,8 @@ use crate::transfer::{free_in_order, transfer};
 /// ```
 ///
 /// `loss` is called once for the forward pass. It is then called for each unit, from the last to the first, and only
-/// that unit computes. So it must do the same each time, and pass errors on, since one ends each of those runs. A unit that
-/// gives other values the second time, as with dropout or a cache that `loss` does not clear, is an error.
+/// that unit computes. So it must do the same each time, and pass errors on, since one ends each of those runs. A unit
+/// that gives other values the second time, as with dropout or a cache that `loss` does not clear, is an error.
 pub fn recompute(mut loss: impl FnMut() -> Result<Tensor>) -> Result<Tensor> {
     if tape::is_running() {
         bail!("`recompute` was called inside its own closure; keep only the outer one");
@@ -43,7 +43,8 @@ pub fn recompute(mut loss: impl FnMut() -> Result<Tensor>) -> Result<Tensor> {
     }
     if tape.entries.iter().all(|entry| entry.cuts.is_empty()) {
         bail!(
-            "`recompute` found nothing to recompute: its closure must call a model that a `Loader` loaded with `trainable` \
+            "`recompute` found nothing to recompute: its closure must call a model that a \
+             `Loader` loaded with `trainable` \
              or `lora`, whose units return tensors"
         );
     }
@@ -90,7 +91,8 @@ fn changed(entry: &Entry) -> Error {
         .as_ref()
         .map_or("a closure", |(_, name)| name);
     Error::Msg(format!(
-        "`{name}` gave other values when `recompute` ran it again, so its gradients would be wrong. Switch dropout off, \
+        "`{name}` gave other values when `recompute` ran it again, \
+         so its gradients would be wrong. Switch dropout off, \
          clear the model's caches inside the closure, and let units pass tensors on only by returning them"
     ))
 }

@@ -7,12 +7,13 @@ use crate::visit::{Role, Visitor, short_name};
 
 /// A value whose tensors can be found and placed: a model, a part of one, or an argument.
 ///
-/// Implement it with `#[derive(Shardable)]`, or manually through [`Members`](crate::Members). It is implemented for candle's tensors, layers and caches, for
-/// scalars and strings, and for std's containers, pointers and locks.
+/// Implement it with `#[derive(Shardable)]`, or manually through [`Members`](crate::Members). It is implemented for
+/// candle's tensors, layers and caches, for scalars and strings, and for std's containers, pointers and locks.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not `Shardable`",
     label = "its tensors cannot be found",
-    note = "add `#[derive(Shardable)]` to it, or mark the field `#[shard(opaque)]`, or `#[shard(skip)]` if it holds no tensor and no device"
+    note = "add `#[derive(Shardable)]` to it, or mark the field `#[shard(opaque)]`, \
+        or `#[shard(skip)]` if it holds no tensor and no device"
 )]
 pub trait Shardable: Erased {
     /// The names of the outermost types under this one that are never cut, in alphabetical order.

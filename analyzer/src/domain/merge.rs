@@ -127,7 +127,8 @@ impl Merger {
             (V::Borrow(a), V::Borrow(b)) => {
                 V::Borrow(union(a.iter().chain(b.iter()).map(Place::anywhere)))
             }
-            // The other is a temporary with nothing in it. A write through two places adds to each, and replaces neither.
+            // The other is a temporary with nothing in it. A write through two places adds to each, and replaces
+            // neither.
             (V::Borrow(places), empty) | (empty, V::Borrow(places))
                 if !empty.any(&|part| {
                     part.source().is_some() || matches!(part, V::Borrow(_) | V::Callable(_))

@@ -62,7 +62,8 @@ pub(crate) enum Owner {
     Method,
     Argument,
     Field,
-    /// A child has made it, and both keeps and returns some of it. A streaming layer returns one end and keeps the other.
+    /// A child has made it, and both keeps and returns some of it. A streaming layer returns one end and keeps the
+    /// other.
     Shared,
 }
 

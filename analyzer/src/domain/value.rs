@@ -162,7 +162,8 @@ impl<T: Clone> Value<T> {
 }
 
 impl Sources {
-    /// Gives each source whose device `select` accepts a new one, described by `change`. Those that shared one still do.
+    /// Gives each source whose device `select` accepts a new one, described by `change`. Those that shared one still
+    /// do.
     pub fn renew<T: Clone>(
         &mut self,
         value: &Value<T>,

@@ -1,7 +1,7 @@
 //! Lets the loader place the weights that a model reads from GGUF, by the drop-ins of `shardable::gguf`.
 //!
-//! candle's `Content` and `QTensor` stay, so callers need no change. Each edit is worth making by itself, and one that is
-//! left out costs memory or offload, but changes no value.
+//! candle's `Content` and `QTensor` stay, so callers need no change. Each edit is worth making by itself, and one that
+//! is left out costs memory or offload, but changes no value.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

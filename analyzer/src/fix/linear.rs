@@ -1,7 +1,7 @@
 //! Puts `shardable::nn::Linear`, which 8-bit and LoRA need, in the place of candle-nn's.
 //!
-//! The two differ in one method: our `weight` may have to compute its result, and so can fail. A file that calls it on a
-//! linear layer keeps candle's, and so does every file that may exchange such layers with that one.
+//! The two differ in one method: our `weight` may have to compute its result, and so can fail. A file that calls it on
+//! a linear layer keeps candle's, and so does every file that may exchange such layers with that one.
 
 use std::collections::BTreeSet;
 
@@ -135,7 +135,8 @@ pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
         notes.push(Note {
             path: reader.source.path.clone(),
             line: reader.source.text[..offset].matches('\n').count() + 1,
-            message: "candle-nn's `Linear` stays in this file, and in those that share such layers with it, so they cannot \
+            message: "candle-nn's `Linear` stays in this file, \
+                and in those that share such layers with it, so they cannot \
                       be 8-bit or have adapters: `shardable::nn::Linear::weight` returns a `Result<Tensor>`. To change \
                       that, import that type here, and add `?` to these calls"
                 .into(),

@@ -66,7 +66,8 @@ impl std::fmt::Display for FixError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(
             formatter,
-            "cannot fix {}, so nothing was changed: {}. This is a bug in the fix: please report it, and name the other files as paths to fix those",
+            "cannot fix {}, so nothing was changed: {}. This is a bug in the fix: \
+             please report it, and name the other files as paths to fix those",
             self.0.display(),
             self.1
         )

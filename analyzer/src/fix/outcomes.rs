@@ -139,7 +139,10 @@ fn judge(code: &Code, root: TypeId, kept_whole: &BTreeMap<TypeId, String>) -> (O
         let name = &program.types[id].def.name;
         match kept_whole.get(&id) {
             Some(reason) => format!("`{name}` stays whole until this is mended: {reason}"),
-            None => format!("`{name}` is meant to be whole; remove its `allow(trapped_stack)` or its manual `Shardable` to split it"),
+            None => format!(
+                "`{name}` is meant to be whole; remove its `allow(trapped_stack)` or \
+                its manual `Shardable` to split it"
+            ),
         }
     });
     match cause {
@@ -179,7 +182,10 @@ fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
         .flat_map(|id| (0..program.types[id].fields.len()).map(move |at| (id, at)));
     let hides = |(id, at): &(TypeId, usize)| {
         let (info, field) = (&program.types[*id], &program.types[*id].def.fields[*at]);
-        let is_candles = |def: &Def| matches!(def, Def::Foreign { krate, name: "QTensor" | "QMatMul", .. } if *krate != "shardable");
+        let is_candles = |def: &Def| {
+            matches!(def, Def::Foreign { krate, name: "QTensor" | "QMatMul", .. }
+                if *krate != "shardable")
+        };
         let keeps_blocks = field.ty.any(&|ty| {
             matches!(ty, ir::Type::Path(path) if program.resolve(info.scope, &path.segments).iter().any(is_candles))
         });
@@ -190,7 +196,8 @@ fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
         Some((id, at)) => {
             let def = program.types[id].def;
             format!(
-                "A layer that has weights in `{}.{}` cannot be offloaded, since those are hidden, or are quantized in a type of candle's",
+                "A layer that has weights in `{}.{}` cannot be offloaded, since those are hidden, \
+                 or are quantized in a type of candle's",
                 def.name, def.fields[at].name
             )
         }

@@ -254,7 +254,8 @@ impl<'p> Flow<'_, 'p> {
         value
     }
 
-    /// A `&mut` that was an argument's part, or came out of a cell, is not a borrow here. The callee may still write through it.
+    /// A `&mut` that was an argument's part, or came out of a cell, is not a borrow here. The callee may still write
+    /// through it.
     pub(super) fn scatter_unfollowed(&mut self, function: FnId, arguments: &[Arg]) {
         for (parameter, argument) in self.program.functions[function]
             .def

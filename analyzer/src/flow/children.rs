@@ -214,7 +214,8 @@ impl Flow<'_, '_> {
         self.instance(&output, result)
     }
 
-    /// State that is spread over the layers is stepped into. A routed call moves its arguments to any one of its tensors.
+    /// State that is spread over the layers is stepped into. A routed call moves its arguments to any one of its
+    /// tensors.
     fn call_layer_state(&mut self, this: &Val, targets: &[FnId], call: &Invocation) -> Val {
         let mut arguments = call.arguments.to_vec();
         if call.route == Some(Route::Call) {

@@ -20,7 +20,10 @@ impl<'p> Flow<'_, 'p> {
             let slot = self.slot(*own);
             self.slots[slot] = self.slots[self.slot(*outer)].clone();
         }
-        let known = self.callables.rposition(|known| matches!(known, Callable::Closure(other, frame) if std::ptr::eq(*other, closure) && frame.serial == self.frame.serial));
+        let known = self.callables.rposition(|known| {
+            matches!(known, Callable::Closure(other, frame)
+                if std::ptr::eq(*other, closure) && frame.serial == self.frame.serial)
+        });
         let id = known.unwrap_or_else(|| {
             self.callables
                 .push(Callable::Closure(closure, self.frame.clone()))
@@ -31,16 +34,22 @@ impl<'p> Flow<'_, 'p> {
     /// A value that outlives some locals. A closure that was made among them is run now, and is unknown from then on.
     pub(super) fn let_go(&mut self, value: &Val, locals: &Range<Local>, span: Span) -> Val {
         value.map(false, &mut |leaf, many| {
-            let Val::Callable(choices) = leaf else { return leaf.clone() };
+            let Val::Callable(choices) = leaf else {
+                return leaf.clone();
+            };
             let is_inside = |id: &CallableId| {
                 matches!(&self.callables[*id], Callable::Closure(closure, frame)
-                    if frame.serial == self.frame.serial && closure.locals.start > locals.start && locals.contains(&closure.locals.start))
+                    if frame.serial == self.frame.serial && closure.locals.start > locals.start
+                        && locals.contains(&closure.locals.start))
             };
             if !choices.iter().any(is_inside) {
                 return leaf.clone();
             }
             self.call_back(leaf, span);
-            self.opaque(Source { many, ..Source::new(Kind::Unknown, "a closure".into(), self.locate(span)) })
+            self.opaque(Source {
+                many,
+                ..Source::new(Kind::Unknown, "a closure".into(), self.locate(span))
+            })
         })
     }
 

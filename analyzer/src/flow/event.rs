@@ -121,7 +121,8 @@ pub(crate) enum Event<'e> {
         field: Location,
         sources: &'e [Src],
     },
-    /// The function ends. `sources` are all in its result, and `tensors` are those that are sure to be tensors or devices.
+    /// The function ends. `sources` are all in its result, and `tensors` are those that are sure to be tensors or
+    /// devices.
     Returns {
         sources: &'e [Src],
         tensors: &'e [Src],

@@ -216,7 +216,8 @@ impl Flow<'_, '_> {
         Val::Plain
     }
 
-    /// Runs the `Drop` of a value. It is not known where that happens, so it is tried where a struct is made and where a variable ends.
+    /// Runs the `Drop` of a value. It is not known where that happens, so it is tried where a struct is made and where
+    /// a variable ends.
     pub(super) fn dispose(&mut self, value: Val, span: Span) {
         if matches!(value, Val::Record(..)) && self.live {
             self.run_on_parts("drop", &Arg::new(value, span), &[], span);

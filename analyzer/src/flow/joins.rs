@@ -104,7 +104,8 @@ impl Flow<'_, '_> {
                 continue;
             };
             let shows_device = matches!(self.load(&operand.value), Val::Object(ty, child)
-                if !self.sources[child].unrouted && self.placement(&ty) == Division::Whole && self.program.facts(&ty).holding == Holding::Surely);
+                if !self.sources[child].unrouted && self.placement(&ty) == Division::Whole
+                    && self.program.facts(&ty).holding == Holding::Surely);
             ranks.push(rank);
             described.push(Operand {
                 location: Location::new(file, operand.span),

@@ -14,7 +14,8 @@ use crate::ir::Span;
 const MIN_STEPS: usize = 300;
 
 impl Flow<'_, '_> {
-    /// Runs a helper, unless it has been run on arguments like these, did nothing but compute, and its call has a join already.
+    /// Runs a helper, unless it has been run on arguments like these, did nothing but compute, and its call has a join
+    /// already.
     pub(super) fn enter_helper(
         &mut self,
         function: FnId,

@@ -155,7 +155,10 @@ impl Flow<'_, '_> {
             {
                 self.bridge(this, call)?
             }
-            (R::Untyped, E::Applies(_), [module, ..]) if matches!(self.load(&module.value), Val::Object(ty, _) if !ty.is_unknown()) => {
+            (R::Untyped, E::Applies(_), [module, ..])
+                if matches!(self.load(&module.value), Val::Object(ty, _)
+                    if !ty.is_unknown()) =>
+            {
                 self.tensor_method(effect, source?, call)?
             }
             (R::Untyped, E::GivesDevice, _) | (R::Tensor, ..) => {

@@ -1,7 +1,7 @@
 //! The variables of every running function.
 //!
-//! Each branch of the code starts from a copy of them all, and changes few. So they are kept in pages, which copies share
-//! until one is written.
+//! Each branch of the code starts from a copy of them all, and changes few. So they are kept in pages, which copies
+//! share until one is written.
 
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;

@@ -107,7 +107,8 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// Something has changed behind a reference that is not followed. Any variable that holds what it did may be that reference.
+    /// Something has changed behind a reference that is not followed. Any variable that holds what it did may be that
+    /// reference.
     pub(super) fn scatter(&mut self, old: &Val) {
         let changed = if self.proving() {
             Vec::new()

@@ -132,7 +132,8 @@ pub(crate) fn has(krate: &str, owner: &str, name: &str) -> bool {
 
 /// Whether std gives every module this name.
 pub(crate) fn is_prelude(name: &str) -> bool {
-    const NAMES: &str = "Option Result Some None Ok Err Vec Box Default Clone Copy Send Sync Sized Fn FnMut FnOnce From \
+    const NAMES: &str = "Option Result Some None Ok Err Vec Box Default Clone Copy Send Sync \
+        Sized Fn FnMut FnOnce From \
         Into TryFrom TryInto AsRef AsMut Iterator IntoIterator ExactSizeIterator DoubleEndedIterator drop";
     is_primitive(name) || lists(NAMES, name)
 }

@@ -224,7 +224,8 @@ fn a_method_of_another_crate_is_unknown_code_under_every_name_in_the_table() {
         };
         let methods: String = names.iter().map(method).collect();
         let code = format!(
-            "#[derive(Shardable)] #[shard(split)] struct Model {{ a: Linear, table: other::Table }} #[shardable] impl Model {{ {methods} }}"
+            "#[derive(Shardable)] #[shard(split)] struct Model {{ a: Linear, table: \
+             other::Table }} #[shardable] impl Model {{ {methods} }}"
         );
         let analysis = Project::new().text("lib.rs", code).file("lib.rs").lint();
         let joined: BTreeSet<_> = analysis.types[0]

@@ -11,8 +11,8 @@ pub(super) static LINT: Lint = Lint {
     name: "child_weight_read",
     level: Level::Deny,
     summary: "A split type computes with a child's weight without calling the child.",
-    explanation: r#"A child's weight is on the child's device, and under offload it is prefetched only for the child's own calls. Reading
-it from the parent, as a tied output head does, mismatches or is slow.
+    explanation: r#"A child's weight is on the child's device, and under offload it is prefetched only for the child's
+own calls. Reading it from the parent, as a tied output head does, mismatches or is slow.
 
 Move the activation to the weight. That bridge also keeps the child resident. Moving the weight to the activation
 copies it at every call, and is still reported. Reading only its shape or its dtype is fine.
@@ -66,9 +66,25 @@ pub(super) fn check(check: &mut Check) {
         let weight = read.what.describe();
         let finding = Finding {
             label: "read without a call".into(),
-            cut: read.what.field.map(|field| format!("`{}` offloaded to the CPU or to disk", check.ty.fields[field].name)),
-            help: "call the child instead, or move an activation to the weight with `x.to_device(weight.device())?`".into(),
-            ..LINT.finding(read.location, Subject::Code, format!("split `{}` computes with {weight}, and bridges nothing to it", check.ty.name))
+            cut: read.what.field.map(|field| {
+                format!(
+                    "`{}` offloaded to the CPU or to \
+                disk",
+                    check.ty.fields[field].name
+                )
+            }),
+            help: "call the child instead, or move an activation to the weight with \
+                `x.to_device(weight.device())?`"
+                .into(),
+            ..LINT.finding(
+                read.location,
+                Subject::Code,
+                format!(
+                    "split `{}` computes with \
+                {weight}, and bridges nothing to it",
+                    check.ty.name
+                ),
+            )
         };
         check.report(finding, read.function, read.what.field.as_slice());
     }

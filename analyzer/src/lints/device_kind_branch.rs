@@ -10,14 +10,14 @@ pub(super) static LINT: Lint = Lint {
     name: "device_kind_branch",
     level: Level::Deny,
     summary: "A split type decides something by the kind of one device.",
-    explanation: r#"A plan may put some layers on the CPU and others on GPUs. A `split` type that asks one device whether it is a CPU
-decides for layers that are on another. If it leaves out the causal mask because the CPU's attention kernel needs
-none, the layers on a GPU run without one, and nothing fails.
+    explanation: r#"A plan may put some layers on the CPU and others on GPUs. A `split` type that asks one device
+whether it is a CPU decides for layers that are on another. If it leaves out the causal mask because the CPU's attention
+kernel needs none, the layers on a GPU run without one, and nothing fails.
 
 A test of the type's own field, such as `self.device.is_cpu()`, is left to `stored_device_kind`.
 
-Its constructor cannot ask either, except to refuse a device, since the type keeps one answer for all its layers. A whole
-layer can, in its constructor or at each call: it is built with its own device as `vb.device()`.
+Its constructor cannot ask either, except to refuse a device, since the type keeps one answer for all its layers. A
+whole layer can, in its constructor or at each call: it is built with its own device as `vb.device()`.
 
 ```rust
 #[derive(Shardable)]
@@ -99,7 +99,8 @@ pub(super) fn check(check: &mut Check) {
     }
 }
 
-/// Whether an expression holds the test, and either fails or does nothing. The load then fails, or every layer is alike.
+/// Whether an expression holds the test, and either fails or does nothing. The load then fails, or every layer is
+/// alike.
 fn only_refuses(expr: &Expr, test: Span) -> bool {
     expr.span.start <= test.start
         && test.end <= expr.span.end
@@ -118,7 +119,8 @@ fn fails_or_passes(branch: &Expr) -> bool {
     match &branch.kind {
         ExprKind::Fail(_) => true,
         ExprKind::Return(value) => {
-            matches!(&value.kind, ExprKind::Call(function, _) if matches!(&function.kind, ExprKind::Path(path) if path.last() == "Err"))
+            matches!(&value.kind, ExprKind::Call(function, _) if matches!(&function.kind, ExprKind::Path(path)
+                if path.last() == "Err"))
         }
         ExprKind::Block(..) | ExprKind::Familiar(_) => {
             branch.parts().into_iter().all(fails_or_passes)

@@ -8,9 +8,9 @@ pub(super) static LINT: Lint = Lint {
     name: "global_tensor",
     level: Level::Deny,
     summary: "A type counts on the device of a global.",
-    explanation: r#"A plan places a model's fields. It does not place a `static`, a thread-local, or a device that the code opens by its
-number. A layer that computes with a tensor, a `Device` or a library's handle from one of those works while the whole
-model is on that GPU, and fails on any other.
+    explanation: r#"A plan places a model's fields. It does not place a `static`, a thread-local, or a device that the
+code opens by its number. A layer that computes with a tensor, a `Device` or a library's handle from one of those works
+while the whole model is on that GPU, and fails on any other.
 
 Keep the value in a field, and make it on `vb.device()`: each device then gets its own. Or use the device of an input,
 or move a global tensor at each call with `shardable::transfer`.

@@ -14,9 +14,9 @@ pub(super) static LINT: Lint = Lint {
     name: "missing_declaration",
     level: Level::Deny,
     summary: "A type with joins, or with a list of layers, does not say where it may be cut.",
-    explanation: r#"A type whose children's outputs meet has to stay on one device, and one that owns the model's layers has to be
-cut. The declaration records which, so that a later change to the code is checked against it. The finding names
-the declaration that was inferred. The derive makes the same check, where its own file is enough to prove it.
+    explanation: r#"A type whose children's outputs meet has to stay on one device, and one that owns the model's layers
+has to be cut. The declaration records which, so that a later change to the code is checked against it. The finding
+names the declaration that was inferred. The derive makes the same check, where its own file is enough to prove it.
 
 A type with no weights, and a chain of children with no list of blocks among them, need none: they are whole.
 In code with no annotation at all, the types of every model are reported. Otherwise only those that derive

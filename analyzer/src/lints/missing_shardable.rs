@@ -10,8 +10,9 @@ pub(super) static LINT: Lint = Lint {
     name: "missing_shardable",
     level: Level::Deny,
     summary: "An impl of a split type calls its children, and lacks the attribute that moves their arguments.",
-    explanation: r#"Only `#[shardable]` moves a call's arguments to the child's device. Without it, the first call that crosses a cut
-fails. Each impl that calls children or bridges needs it, trait impls too. One with only constructors does not.
+    explanation: r#"Only `#[shardable]` moves a call's arguments to the child's device. Without it, the first call that
+crosses a cut fails. Each impl that calls children or bridges needs it, trait impls too. One with only constructors does
+not.
 
 ```rust
 #[derive(Shardable)]

@@ -9,10 +9,10 @@ pub(super) static LINT: Lint = Lint {
     name: "not_shardable",
     level: Level::Deny,
     summary: "A field, or an argument that crosses a call in a split type, cannot be moved.",
-    explanation: r#"The runtime finds tensors through the `Shardable` trait. An argument whose type lacks it, in any part, is passed as
-it is, and its tensors meet the child's on the wrong device. The compiler cannot see this, since such arguments are
-fine when they hold no tensor. The same goes for the other [arguments that cannot be moved](declarations.md#arguments),
-such as a type parameter with no `Shardable` bound.
+    explanation: r#"The runtime finds tensors through the `Shardable` trait. An argument whose type lacks it, in any
+part, is passed as it is, and its tensors meet the child's on the wrong device. The compiler cannot see this, since such
+arguments are fine when they hold no tensor. The same goes for the other [arguments that cannot be
+moved](declarations.md#arguments), such as a type parameter with no `Shardable` bound.
 
 A field whose type lacks the trait is a compile error too. So is a direct child of a `split` type that hides its
 weights: use the drop-ins of `shardable::nn`.
@@ -165,7 +165,8 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
         ),
         Obstacle::Hidden => (
             "it is, or holds, a closure, an opaque field or a layer that hides its tensors",
-            "pass a layer that shows its weights, such as a `Linear` or a struct that derives `Shardable`, or give each layer its own",
+            "pass a layer that shows its weights, such as a `Linear` or a struct that derives \
+             `Shardable`, or give each layer its own",
         ),
         Obstacle::Borrowed => (
             "it is changed in place, but only borrows some of its tensors",

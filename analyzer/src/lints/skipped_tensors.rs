@@ -11,9 +11,10 @@ pub(super) static LINT: Lint = Lint {
     name: "skipped_tensors",
     level: Level::Deny,
     summary: "A skipped field holds tensors or a device.",
-    explanation: r#"The loader does not visit a field marked `skip`. Tensors in it are not counted in the plan and are not put on their
-owner's device, and a `Device` in it is not corrected. `skip` is for types such as `tracing::Span`. A field whose type
-the analysis cannot see is reported where it meets tensors. So is a field that a `manual` type leaves out of its members.
+    explanation: r#"The loader does not visit a field marked `skip`. Tensors in it are not counted in the plan and are
+not put on their owner's device, and a `Device` in it is not corrected. `skip` is for types such as `tracing::Span`. A
+field whose type the analysis cannot see is reported where it meets tensors. So is a field that a `manual` type leaves
+out of its members.
 
 ```rust
 struct Rope { cos: Tensor }

@@ -11,8 +11,8 @@ pub(super) static LINT: Lint = Lint {
     name: "stale_declaration",
     level: Level::Warn,
     summary: "A declaration names a kind of join that the code does not have.",
-    explanation: r#"`residual` and `attention` tell a reader why a type is whole. When that join is gone, the reason is wrong, and the
-type may be whole for nothing. It is still safe. `no_split` gives no reason, and is never stale.
+    explanation: r#"`residual` and `attention` tell a reader why a type is whole. When that join is gone, the reason is
+wrong, and the type may be whole for nothing. It is still safe. `no_split` gives no reason, and is never stale.
 
 ```rust
 #[derive(Shardable)]

@@ -9,9 +9,9 @@ pub(super) static LINT: Lint = Lint {
     name: "stored_device_kind",
     level: Level::Warn,
     summary: "A split type decides something by the kind of its stored device, which rules out some plans.",
-    explanation: r#"`self.device.is_cpu()` is true or false for all of a `split` type's layers only if they compute on one kind of
-device. `#[shardable]` records the test, and the loader refuses a plan that computes some of them on the CPU and
-others on a GPU, so the model is never silently wrong. To allow those plans, do the same on every device, or decide
+    explanation: r#"`self.device.is_cpu()` is true or false for all of a `split` type's layers only if they compute on
+one kind of device. `#[shardable]` records the test, and the loader refuses a plan that computes some of them on the CPU
+and others on a GPU, so the model is never silently wrong. To allow those plans, do the same on every device, or decide
 inside the whole layer.
 
 ```rust

@@ -9,8 +9,9 @@ pub(super) static LINT: Lint = Lint {
     name: "trapped_stack",
     level: Level::Warn,
     summary: "A whole type owns the model's stack of layers.",
-    explanation: r#"A whole type lives on one device with all that it holds. If that includes the model's layers, no plan can spread
-them. It is safe, and useless for a model that does not fit one GPU. Declare it `split` and bridge its joins.
+    explanation: r#"A whole type lives on one device with all that it holds. If that includes the model's layers, no
+plan can spread them. It is safe, and useless for a model that does not fit one GPU. Declare it `split` and bridge its
+joins.
 
 Only outermost lists count. The experts inside a decoder layer are not reported.
 

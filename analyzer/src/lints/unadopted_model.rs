@@ -11,8 +11,8 @@ pub(super) static LINT: Lint = Lint {
     name: "unadopted_model",
     level: Level::Warn,
     summary: "A model is not `Shardable`, in a crate that has begun to adopt.",
-    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing of a model that does not.
-The loader cannot load it either. `cargo shard-lint --fix` adopts it.
+    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing of a model
+that does not. The loader cannot load it either. `cargo shard-lint --fix` adopts it.
 
 To leave one out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The compiler ignores that.
 

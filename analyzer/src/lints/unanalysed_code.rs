@@ -10,9 +10,9 @@ pub(super) static LINT: Lint = Lint {
     name: "unanalysed_code",
     level: Level::Deny,
     summary: "Code could not be analysed, so nothing is known of it.",
-    explanation: r#"Unsure is never safe. This reports a file that cannot be read or parsed, or that is past the limits of size and
-nesting; a module whose file is missing; a macro that cannot be expanded and may hold modules or models, or write methods
-of a `split` type; and a method that is too large to follow. The rest of the project is still analysed.
+    explanation: r#"Unsure is never safe. This reports a file that cannot be read or parsed, or that is past the limits
+of size and nesting; a module whose file is missing; a macro that cannot be expanded and may hold modules or models, or
+write methods of a `split` type; and a method that is too large to follow. The rest of the project is still analysed.
 
 To vouch for a macro call among the items, such as an `include!` of generated code, put
 `#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it. The compiler ignores that.

@@ -11,9 +11,9 @@ pub(super) static LINT: Lint = Lint {
     name: "unbridged_join",
     level: Level::Deny,
     summary: "In a split type, values from different sources meet in one operation.",
-    explanation: r#"Each child of a `split` type, each of its tensors and each argument may be on a device of its own. `#[shardable]`
-moves the arguments of a call to the child, and nothing else. An operation on two such values fails with a device
-mismatch under any plan that separates them.
+    explanation: r#"Each child of a `split` type, each of its tensors and each argument may be on a device of its own.
+`#[shardable]` moves the arguments of a call to the child, and nothing else. An operation on two such values fails with
+a device mismatch under any plan that separates them.
 
 Bridge it: move the activation to the weight, or the earlier value to the later one. If the type owns no stack of
 layers, declaring it whole is simpler. A function or a macro that the analysis cannot see counts as joining all the

@@ -14,10 +14,10 @@ pub(super) static LINT: Lint = Lint {
     name: "unordered_bridge",
     level: Level::Deny,
     summary: "A tensor may go from one GPU to another by candle's own `to_device`.",
-    explanation: r#"candle queues a copy between two GPUs on the source, and the target does not wait for it, so the result may be
-read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a helper, a
-caller of the model, a method of a cache whose elements are with their layers, or a whole type that moves a global.
-There, write `shardable::transfer`, as `--fix` does.
+    explanation: r#"candle queues a copy between two GPUs on the source, and the target does not wait for it, so the
+result may be read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a
+helper, a caller of the model, a method of a cache whose elements are with their layers, or a whole type that moves a
+global. There, write `shardable::transfer`, as `--fix` does.
 
 ```rust
 #[derive(Shardable)]

@@ -12,12 +12,11 @@ pub(super) static LINT: Lint = Lint {
     name: "unrouted_call",
     level: Level::Deny,
     summary: "A child of a split type is called in a way that is not rewritten.",
-    explanation: r#"`#[shardable]` rewrites the method calls in its own impl whose receiver comes from a field of `self`. It cannot
-rewrite a call inside a helper function, a macro other than `vec!`, an `async` method or a trait's default method,
-one written as `Module::forward(&child, x)`, one of a child that was coerced to `&dyn Module`,
-or one that other code makes through a public field or an accessor.
-It also leaves an argument in place if that is an iterator, a closure or a cast.
-The argument then stays on its own device.
+    explanation: r#"`#[shardable]` rewrites the method calls in its own impl whose receiver comes from a field of
+`self`. It cannot rewrite a call inside a helper function, a macro other than `vec!`, an `async` method or a trait's
+default method, one written as `Module::forward(&child, x)`, one of a child that was coerced to `&dyn Module`, or one
+that other code makes through a public field or an accessor. It also leaves an argument in place if that is an iterator,
+a closure or a cast. The argument then stays on its own device.
 
 Make the call in the impl, or bridge the argument to the child's weight. Outside the model,
 `Loaded::device_of(&child)` gives the child's device.

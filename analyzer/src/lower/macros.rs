@@ -1,4 +1,5 @@
-//! Macro calls in a body. The crate's own are expanded, a few others are understood, and the rest use all that they mention.
+//! Macro calls in a body. The crate's own are expanded, a few others are understood, and the rest use all that they
+//! mention.
 
 use proc_macro2::{TokenStream, TokenTree};
 use syn::Token;
@@ -178,7 +179,10 @@ impl Lower<'_> {
 
     /// Every variable among the tokens, with the fields that follow it, borrowed mutably.
     pub(super) fn mentions(&mut self, tokens: TokenStream, span: Span) -> Vec<Expr> {
-        let is = |token: Option<&TokenTree>, character| matches!(token, Some(TokenTree::Punct(punct)) if punct.as_char() == character);
+        let is = |token: Option<&TokenTree>, character| {
+            matches!(token, Some(TokenTree::Punct(punct))
+                if punct.as_char() == character)
+        };
         let tokens: Vec<TokenTree> = tokens.into_iter().collect();
         let mut found = Vec::new();
         for (at, token) in tokens.iter().enumerate() {
@@ -199,7 +203,8 @@ impl Lower<'_> {
                     if let (true, Some(TokenTree::Ident(field))) = (
                         ident == "self" && is(tokens.get(at + 1), '.'),
                         tokens.get(at + 2),
-                    ) && !matches!(tokens.get(at + 3), Some(TokenTree::Group(call)) if call.delimiter() == proc_macro2::Delimiter::Parenthesis)
+                    ) && !matches!(tokens.get(at + 3), Some(TokenTree::Group(call))
+                        if call.delimiter() == proc_macro2::Delimiter::Parenthesis)
                     {
                         place = Expr {
                             kind: ExprKind::Field(Box::new(place), name(field)),

@@ -35,7 +35,8 @@ impl Observer for Joins {
                 within,
             } => {
                 let is_wanted = match scene.viewpoint {
-                    // What a caller does with outputs is its own concern, unless the code is written as a part of the model.
+                    // What a caller does with outputs is its own concern, unless the code is written as a part of the
+                    // model.
                     Viewpoint::Caller => {
                         let is_models = |function| {
                             let target = program.target(function);

@@ -1,8 +1,8 @@
 //! What does a child do with the state that it is given?
 //!
-//! The runtime moves only the callee's own element of a per-layer list, and lends copies of other tensors. That is right
-//! only if the callee uses no other element, and writes into no copy. [`Calls`] notes each call while the parent is
-//! evaluated, and [`Calls::hazards`] then evaluates the callees.
+//! The runtime moves only the callee's own element of a per-layer list, and lends copies of other tensors. That is
+//! right only if the callee uses no other element, and writes into no copy. [`Calls`] notes each call while the parent
+//! is evaluated, and [`Calls::hazards`] then evaluates the callees.
 
 use std::rc::Rc;
 
@@ -61,7 +61,8 @@ impl Observer for Calls {
             let mut parameters = program.signature(function).parameters.iter().enumerate();
             if !parameters.any(|(at, ty)| {
                 let (facts, is_state) = (program.facts(ty), program.takes_state(function, at));
-                // A split layer checks its own calls. There, other layers' elements move when they are read, but for candle's caches.
+                // A split layer checks its own calls. There, other layers' elements move when they are read, but for
+                // candle's caches.
                 if is_split {
                     is_state && facts.caches
                 } else {

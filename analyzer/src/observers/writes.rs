@@ -1,7 +1,8 @@
 //! Is memory written in place after it may have been copied to another device?
 //!
-//! Between two devices a bridge gives a copy, and on one it gives the tensor itself. So a later write to either side is seen on
-//! the other under some plans only. Whether that other side is still in use is not asked: views hide in too many places.
+//! Between two devices a bridge gives a copy, and on one it gives the tensor itself. So a later write to either side is
+//! seen on the other under some plans only. Whether that other side is still in use is not asked: views hide in too
+//! many places.
 
 use crate::domain::{Buffer, Owner};
 use crate::flow::{At, Event, Observer, Scene};

@@ -119,7 +119,8 @@ impl Program<'_> {
             Ty::Named(id, arguments) => {
                 let info = &self.types[*id];
                 arguments.iter().enumerate().fold(info.facts, |facts, (at, argument)| {
-                    let is_field = info.def.variants.is_empty() && info.fields.iter().any(|field| matches!(field, Ty::Parameter(position, _) if *position == at));
+                    let is_field = info.def.variants.is_empty() && info.fields.iter().any(|field|
+                        matches!(field, Ty::Parameter(position, _) if *position == at));
                     let argument = self.facts(argument);
                     facts.and(if is_field { argument } else { argument.perhaps() })
                 })

@@ -51,7 +51,8 @@ impl Program<'_> {
             || self.facts(&self.signature(function).parameters[at]).cells
     }
 
-    /// Whether a type has lists of tensors and no weights, and layers take it as state. Its elements are then with those layers.
+    /// Whether a type has lists of tensors and no weights, and layers take it as state. Its elements are then with
+    /// those layers.
     pub fn is_layer_state(&self, id: TypeId) -> bool {
         let states = self.states.get_or_init(|| {
             let mut found = Vec::new();

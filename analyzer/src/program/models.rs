@@ -117,7 +117,8 @@ impl Program<'_> {
         })
     }
 
-    /// Whether a type holds a `VarBuilder`, or quantized tensors by name, and no layer. Its fields' facts must be known.
+    /// Whether a type holds a `VarBuilder`, or quantized tensors by name, and no layer. Its fields' facts must be
+    /// known.
     pub(super) fn wraps_builder(&self, id: TypeId) -> bool {
         let info = &self.types[id];
         let is_store = |at: &usize| {

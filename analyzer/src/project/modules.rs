@@ -69,7 +69,8 @@ struct Linker<'a> {
     queue: Vec<(FileId, Vec<PathBuf>)>,
 }
 
-/// `ready` holds the files, by identity, that need not be parsed again. `shared` gains the macros that the others define.
+/// `ready` holds the files, by identity, that need not be parsed again. `shared` gains the macros that the others
+/// define.
 pub(super) fn find(
     inputs: &Inputs,
     shared: &mut Shared,

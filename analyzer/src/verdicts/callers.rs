@@ -63,7 +63,10 @@ fn sees_model(program: &Program, function: FnId, makers: &HashSet<&str>) -> bool
         .iter()
         .chain(this)
         .any(|ty| program.facts(ty).split);
-    let makes = |def: &Def| matches!(def, Def::Function(maker) if program.facts(&program.signature(*maker).output).split);
+    let makes = |def: &Def| {
+        matches!(def, Def::Function(maker)
+            if program.facts(&program.signature(*maker).output).split)
+    };
     is_given
         || info.def.body.as_ref().is_some_and(|body| {
             body.any(&mut |expr| match &expr.kind {

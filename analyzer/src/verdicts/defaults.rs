@@ -1,4 +1,5 @@
-//! A trait's default method has another summary for each type that inherits it, and its callers get all of them at once.
+//! A trait's default method has another summary for each type that inherits it, and its callers get all of them at
+//! once.
 
 use std::collections::{HashMap, HashSet};
 

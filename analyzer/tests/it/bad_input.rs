@@ -53,7 +53,8 @@ fn recursive_types_aliases_and_functions_terminate() {
     let analysis = lint(
         "type Loop = Vec<(Loop, Loop)>; use self::a as b; use self::b as a;
         enum Tree { Leaf(Linear), Node(Box<Tree>, Box<Tree>), Odd(Loop, a::T) }
-        impl Tree { fn forward(&self, x: &Tensor) -> Result<Tensor> { match self { Self::Leaf(l) => l.forward(x), Self::Node(l, r) => l.forward(x)? + r.forward(x)? } } }
+        impl Tree { fn forward(&self, x: &Tensor) -> Result<Tensor> { match self { Self::Leaf(l) \
+        => l.forward(x), Self::Node(l, r) => l.forward(x)? + r.forward(x)? } } }
         struct Deep { a: Linear }
         impl Deep {
             pub fn forward(&self, x: &Tensor) -> Result<Tensor> { self.again(x, x) }

@@ -36,7 +36,8 @@ fn a_mask_from_the_raw_input_selects_from_an_output() {
 fn a_position_table_added_between_layers() {
     let body = |h: &str| {
         format!(
-            "let mut h = x.clone(); for layer in &self.layers {{ h = layer.forward(&{h}.broadcast_add(&self.table.narrow(0, 0, 4)?)?)?; }} Ok(h)"
+            "let mut h = x.clone(); for layer in &self.layers {{ h = \
+             layer.forward(&{h}.broadcast_add(&self.table.narrow(0, 0, 4)?)?)?; }} Ok(h)"
         )
     };
     assert_mends(
@@ -72,7 +73,8 @@ fn skips_pushed_in_one_loop_and_popped_in_another() {
         format!(
             "let (mut h, mut skips) = (x.clone(), Vec::new());
             for down in &self.layers[..2] {{ h = down.forward(&h)?; skips.push(h.clone()); }}
-            for up in &self.layers[2..] {{ let skip = skips.pop().unwrap(); h = up.forward(&Tensor::cat(&[&h, &{skip}], 1)?)?; }}
+            for up in &self.layers[2..] {{ let skip = skips.pop().unwrap(); \
+            h = up.forward(&Tensor::cat(&[&h, &{skip}], 1)?)?; }}
             Ok(h)"
         )
     };

@@ -7,16 +7,20 @@ const OUTPUTS: &str = "let (p, q) = (self.a.forward(x)?, self.b.forward(x)?);";
 #[test]
 fn a_tensor_is_not_lost_in_what_was_taken_to_hold_none() {
     let items = "struct Log(Mutex<Vec<Tensor>>);
-        struct Gate(Tensor); impl std::ops::Deref for Gate { type Target = Tensor; fn deref(&self) -> &Tensor { &self.0 } }
+        struct Gate(Tensor); impl std::ops::Deref for Gate { type Target = Tensor; \
+        fn deref(&self) -> &Tensor { &self.0 } }
         fn once(mut out: Option<&mut Option<Tensor>>, h: Tensor) { if let Some(out) = out.take() { *out = Some(h) } }";
     for body in [
         "let mut queue = std::collections::BinaryHeap::new(); queue.push((1, p)); q + queue.pop().unwrap().1",
-        "let shared = std::rc::Rc::<RefCell<Option<Tensor>>>::default(); shared.replace(Some(p)); q + shared.take().unwrap()",
+        "let shared = std::rc::Rc::<RefCell<Option<Tensor>>>::default(); shared.replace(Some(p)); \
+         q + shared.take().unwrap()",
         "let log = Log(vec![].into()); log.0.lock().unwrap().push(p); q + &log.0.lock().unwrap()[0]",
         "let mut kept = None; once(Some(&mut kept), p); q + kept.unwrap()",
         "let mut all = vec![]; (if flag { &mut vec![] } else { &mut all }).push(p); q + &all[0]",
-        "let mut all = BTreeMap::new(); match all.entry(0) { Entry::Vacant(room) => { room.insert(p); } _ => {} } q + &all[&0]",
-        "match [p].into_iter().try_for_each(|h| std::ops::ControlFlow::Break(h)) { ControlFlow::Break(h) => h + q, _ => Ok(q) }",
+        "let mut all = BTreeMap::new(); match all.entry(0) { Entry::Vacant(room) => { \
+         room.insert(p); } _ => {} } q + &all[&0]",
+        "match [p].into_iter().try_for_each(|h| std::ops::ControlFlow::Break(h)) { \
+         ControlFlow::Break(h) => h + q, _ => Ok(q) }",
         "Gate(p).lt(0.)? * q",
         "let all = [p, q]; Tensor::stack(all.iter().as_slice(), 0)",
         "let vb = candle_nn::VarBuilder::from_tensors(HashMap::from([(name, p)]), dtype, q.device()); vb.get(4, name)",
@@ -30,11 +34,16 @@ fn a_tensor_is_not_lost_in_what_was_taken_to_hold_none() {
 fn a_loop_is_not_left_before_it_has_settled() {
     for body in [
         // Only numbers change, and the first turn does not change `i`.
-        "let (mut i, mut next) = (0, 0); for _ in 0..3 { i = next; next += 1; } self.layers[i].forward(x)? + self.layers[0].forward(x)?",
-        "let all = vec![x.clone(), y.clone()]; let mut front = all.clone(); for _ in 0..2 { (front.last().unwrap() * all.last().unwrap())?; front.truncate(1); } x.relu()",
-        "let all = vec![x.clone(), y.clone()]; let (mut range, mut at) = (0..2, 0); range.start = 1; for (i, h) in range.zip(&all) { (h + &all[i])?; } x.relu()",
-        "let all = vec![x.clone(), y.clone()]; let front: Vec<_> = all.iter().zip(0..1).map(|(h, _)| h).collect(); *front.last().unwrap() + all.last().unwrap()",
-        "let mut h = x.clone(); (0..2).find_map(|i| { h = y.clone(); self.layers.get(i)?; h = x.clone(); Some(i) }).ok_or(0)?; h + x",
+        "let (mut i, mut next) = (0, 0); for _ in 0..3 { i = next; next += 1; } \
+         self.layers[i].forward(x)? + self.layers[0].forward(x)?",
+        "let all = vec![x.clone(), y.clone()]; let mut front = all.clone(); \
+         for _ in 0..2 { (front.last().unwrap() * all.last().unwrap())?; front.truncate(1); } x.relu()",
+        "let all = vec![x.clone(), y.clone()]; let (mut range, mut at) = (0..2, 0); \
+         range.start = 1; for (i, h) in range.zip(&all) { (h + &all[i])?; } x.relu()",
+        "let all = vec![x.clone(), y.clone()]; let front: Vec<_> = all.iter().zip(0..1).map(|(h, \
+         _)| h).collect(); *front.last().unwrap() + all.last().unwrap()",
+        "let mut h = x.clone(); (0..2).find_map(|i| { h = y.clone(); self.layers.get(i)?; \
+         h = x.clone(); Some(i) }).ok_or(0)?; h + x",
     ] {
         assert_eq!(lints(&model(body)), ["unbridged_join"], "{body}");
     }
@@ -77,7 +86,8 @@ fn what_a_split_child_hands_out_is_not_on_one_device() {
         "let all = (self.read)(&self.s); &all[0] + &all[1]",
         "&self.s[0] + &self.s[0]",
         "let all: Vec<_> = (0..2).map(|at| x.to_device(self.s.device(at)).unwrap()).collect(); &all[0] + &all[1]",
-        "let h = self.stages[0].blocks[0].forward(x)?; self.stages[1 - 1].turn(); h + self.stages[0].blocks[0].forward(x)?",
+        "let h = self.stages[0].blocks[0].forward(x)?; self.stages[1 - 1].turn(); \
+         h + self.stages[0].blocks[0].forward(x)?",
     ] {
         let fields = "s: Stack, stages: Vec<Stack>, #[shard(skip)] read: fn(&Stack) -> Vec<Tensor>";
         let found = lints(&(model(body).replace("scale: f64", fields) + items));
@@ -123,7 +133,8 @@ fn a_child_does_not_gather_what_it_is_not_sent() {
 fn memory_is_followed_through_all_that_a_child_hands_out() {
     let items = "#[derive(Shardable)] #[shard(no_split)] struct Ring { proj: Linear, rows: Tensor }
         impl Ring {
-            fn renew(&mut self, x: &Tensor) -> Result<Tensor> { let rows = x.relu()?; self.rows = rows.clone(); Ok(rows) }
+            fn renew(&mut self, x: &Tensor) -> Result<Tensor> { let rows = x.relu()?; \
+            self.rows = rows.clone(); Ok(rows) }
             fn lend(&self, out: &mut Option<Tensor>) { *out = Some(self.rows.clone()) }
             fn rows(&self) -> Tensor { self.rows.clone() }
             fn clear(&self) -> Result<()> { self.rows.zero_set() }
@@ -147,7 +158,8 @@ fn memory_is_followed_through_all_that_a_child_hands_out() {
             "let mut rows = None; self.ring.lend(&mut rows); let rows = rows.unwrap(); {after}"
         ),
         "let far = self.ring.rows().to_device(y.device())?; self.ring.reset(); Ok(far)",
-        "let old = x.relu()?; let mut state = Some(old.clone()); self.ring.read(&mut state); state.unwrap().zero_set()?; Ok(old)",
+        "let old = x.relu()?; let mut state = Some(old.clone()); self.ring.read(&mut state); \
+         state.unwrap().zero_set()?; Ok(old)",
     ] {
         assert_eq!(with(body, ""), ["lost_write"], "{body}");
     }
@@ -166,6 +178,7 @@ fn memory_is_followed_through_all_that_a_child_hands_out() {
         [""; 0]
     );
     let decode = "let all = x.zeros_like()?; for at in 0..4 { let mut h = all.narrow(0, at, 1)?;
-        for layer in &self.layers { h = layer.forward(&h)?; } all.slice_set(&h.to_device(all.device())?, 0, at)?; } Ok(all)";
+        for layer in &self.layers { h = layer.forward(&h)?; } \
+        all.slice_set(&h.to_device(all.device())?, 0, at)?; } Ok(all)";
     assert_eq!(with(decode, ""), [""; 0]);
 }

@@ -65,7 +65,8 @@ fn values_on_one_device_do_not_join() {
         "let (p, q) = if flag { (x, x) } else { (y, y) }; p + q",
         "let mut h = x.clone(); for l in &self.layers { h = l.masked(&h, Some(y))?; h = (&h * &h)?; } Ok(h)",
         "let mut h = x.clone(); if flag { h = y.clone(); candle_core::bail!(\"no\") } h + x",
-        "let mut all = vec![]; for l in &self.layers { all.push(l.forward(x)?.to_device(y.device())?) } Tensor::cat(&all, 0)",
+        "let mut all = vec![]; for l in &self.layers { \
+         all.push(l.forward(x)?.to_device(y.device())?) } Tensor::cat(&all, 0)",
         "let all = (0..3).map(|i| x.get(i)).collect::<Result<Vec<_>>>()?; Tensor::stack(&all, 0)",
         "self.cache = Some((x.clone(), x.clone())); let (k, v) = self.cache.as_ref().unwrap(); k + v",
         "println!(\"{x} {}\", y); tracing::debug!(shape = ?x.shape(), %y); Ok(x.clone())",
@@ -92,10 +93,13 @@ fn a_join_is_found_however_it_is_written() {
         "let mut h = x; if flag && { h = y; true } {} h + x",
         "let mut h = x.clone(); loop { if flag { break } h = y.clone(); } h + x",
         "let (mut p, mut q, mut r) = (x, x, x); for _ in 0..9 { (p + x)?; p = q; q = r; r = y; } Ok(x.clone())",
-        "let mut last = None; for l in &self.layers { let h = l.forward(x)?; if let Some(p) = last { (p + &h)?; } last = Some(h); } todo!()",
+        "let mut last = None; for l in &self.layers { let h = l.forward(x)?; \
+         if let Some(p) = last { (p + &h)?; } last = Some(h); } todo!()",
         "self.layers.iter().map(|l| l.forward(x).unwrap()).reduce(|p, q| (p + q).unwrap()).context(\"empty\")",
-        "let all: Result<Vec<_>> = self.layers.iter().map(|l| l.forward(x)).collect(); all.and_then(|all| Tensor::cat(&all, 0))",
-        "let all = [x, y]; let mut pairs = all.iter().zip(all.iter().skip(1)); let (p, q) = pairs.next().unwrap(); *p + *q",
+        "let all: Result<Vec<_>> = self.layers.iter().map(|l| l.forward(x)).collect(); \
+         all.and_then(|all| Tensor::cat(&all, 0))",
+        "let all = [x, y]; let mut pairs = all.iter().zip(all.iter().skip(1)); let (p, \
+         q) = pairs.next().unwrap(); *p + *q",
         "let mut all = vec![x.clone(); 2]; for h in all.iter_mut().take(1) { *h = y.clone() } Tensor::cat(&all, 0)",
         "let mut all = vec![x.clone(); 2]; all[1..][0] = y.clone(); Tensor::cat(&all, 0)",
         "let mut all: Vec<Tensor> = Default::default(); all.push(x.clone()); all.push(y.clone()); Tensor::cat(&all, 0)",
@@ -114,7 +118,8 @@ fn a_join_is_found_however_it_is_written() {
         "x + &*other::TABLE",
         "x + other::TABLE.get().unwrap()",
         "let (into, from) = std::sync::mpsc::channel(); into.send(y.clone()).unwrap(); x + from.recv().unwrap()",
-        "let all: Arc<Mutex<Vec<Tensor>>> = Arc::default(); all.lock().unwrap().push(y.clone()); x + &all.lock().unwrap()[0]",
+        "let all: Arc<Mutex<Vec<Tensor>>> = Arc::default(); all.lock().unwrap().push(y.clone()); \
+         x + &all.lock().unwrap()[0]",
         "x.unheard_of(y)",
         "fuse!(x => y)",
         "macro_rules! plus { ($h:expr) => { $h + y } } plus!(x)",
@@ -124,8 +129,10 @@ fn a_join_is_found_however_it_is_written() {
         "#[cfg(feature = \"a\")] let h = y; #[cfg(not(feature = \"a\"))] let h = x; h + x",
         "#[cfg(feature = \"a\")] { x + y } #[cfg(not(feature = \"a\"))] { x.relu() }",
         "let mut h = y.clone(); #[cfg(feature = \"a\")] { h = x.clone(); } h + x",
-        "#[cfg(a)] fn mix(x: &Tensor, y: &Tensor) -> Result<Tensor> { x.relu() } #[cfg(not(a))] fn mix(x: &Tensor, y: &Tensor) -> Result<Tensor> { x + y } mix(x, y)",
-        "trait Mix { fn mix(&self, y: &Tensor) -> Result<Tensor>; } impl Mix for Tensor { fn mix(&self, y: &Tensor) -> Result<Tensor> { self + y } } x.mix(y)",
+        "#[cfg(a)] fn mix(x: &Tensor, y: &Tensor) -> Result<Tensor> { x.relu() } \
+         #[cfg(not(a))] fn mix(x: &Tensor, y: &Tensor) -> Result<Tensor> { x + y } mix(x, y)",
+        "trait Mix { fn mix(&self, y: &Tensor) -> Result<Tensor>; } \
+         impl Mix for Tensor { fn mix(&self, y: &Tensor) -> Result<Tensor> { self + y } } x.mix(y)",
         "candle_nn::Linear::new(y.clone(), None).forward(x)",
         "self.a = Linear::new(self.table.clone(), None); dbg!(self.b.forward(x))",
     ] {
@@ -158,7 +165,8 @@ fn a_join_names_its_operands_and_the_one_that_stays() {
 fn a_join_in_a_helper_is_reported_at_its_call() {
     let analysis = lint(
         &(model("outer(x, 1, y)")
-            + "fn outer(p: &Tensor, n: usize, q: &Tensor) -> Result<Tensor> { inner(p, q) } fn inner(p: &Tensor, q: &Tensor) -> Result<Tensor> { p * q }"),
+            + "fn outer(p: &Tensor, n: usize, q: &Tensor) -> Result<Tensor> { inner(p, q) } \
+                fn inner(p: &Tensor, q: &Tensor) -> Result<Tensor> { p * q }"),
     );
     assert_eq!(found(&analysis), [("unbridged_join", "outer(x, 1, y)")]);
     assert_eq!(
@@ -180,7 +188,8 @@ fn a_private_method_is_judged_by_its_callers_and_a_public_one_by_its_signature()
     let code = |visibility| {
         model("self.sum(x, &x.relu()?)")
             + &format!(
-                "#[shardable] impl Model {{ {visibility} fn sum(&self, p: &Tensor, q: &Tensor) -> Result<Tensor> {{ p + q }} }}"
+                "#[shardable] impl Model {{ {visibility} fn sum(&self, p: &Tensor, q: \
+                 &Tensor) -> Result<Tensor> {{ p + q }} }}"
             )
     };
     assert_eq!(found(&lint(&code(""))), []);

@@ -73,7 +73,9 @@ fn a_caller_may_use_a_child_only_on_its_device() {
     let caller = |body: &str| {
         model("x.apply(&self.a)")
             + &format!(
-                "impl Model {{ fn new(vb: VarBuilder) -> Result<Self> {{ todo!() }} }} fn main() {{ let model = shardable::Loader::open(\"dir\")?.dtype(F32).load(|vb| Model::new(vb))?; let ids = Tensor::new(&[1u32], &Device::Cpu)?; {body}; }}"
+                "impl Model {{ fn new(vb: VarBuilder) -> Result<Self> {{ todo!() }} }} \
+                 fn main() {{ let model = shardable::Loader::open(\"dir\")?.dtype(F32).load(|vb| \
+                 Model::new(vb))?; let ids = Tensor::new(&[1u32], &Device::Cpu)?; {body}; }}"
             )
     };
     assert_eq!(
@@ -106,7 +108,8 @@ fn an_argument_that_the_attribute_leaves_in_place_is_reported() {
 
 #[test]
 fn a_child_behind_a_trait_object_is_not_routed() {
-    let helper = "#[shardable] impl Model { fn pick(&self) -> &dyn Module { &self.a } } struct Step<'a> { module: &'a dyn Module }";
+    let helper = "#[shardable] impl Model { fn pick(&self) -> &dyn Module { &self.a } } \
+        struct Step<'a> { module: &'a dyn Module }";
     for body in [
         "let m: &dyn Module = &self.a; m.forward(x)",
         "(&self.a as &dyn Module).forward(x)",
@@ -176,7 +179,8 @@ fn a_plain_bridge_is_reported_in_a_helper_and_in_a_cache_unless_it_involves_the_
 
 #[test]
 fn an_unannotated_model_is_told_what_it_lacks_or_else_that_it_is_not_adopted() {
-    let plain = "struct Plain { a: Linear } impl Plain { fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.apply(&self.a)? } }";
+    let plain = "struct Plain { a: Linear } impl Plain { fn forward(&self, x: \
+        &Tensor) -> Result<Tensor> { x + x.apply(&self.a)? } }";
     assert_eq!(found(&lint(plain)), [("missing_declaration", "Plain")]);
     let beside = |other: &str| model("x.relu()") + other;
     assert_eq!(found(&lint(&beside(plain))), [("unadopted_model", "Plain")]);
@@ -189,7 +193,8 @@ fn only_a_whole_types_constructor_may_ask_for_the_kind_of_its_device() {
     let code = |declaration: &str| {
         format!(
             "#[derive(Shardable)] {declaration} struct Layer {{ a: Vec<Linear>, flash: bool }}
-            impl Layer {{ fn new(vb: VarBuilder) -> Result<Self> {{ Ok(Self {{ flash: vb.device().is_cuda(), a: vec![] }}) }} }}"
+            impl Layer {{ fn new(vb: VarBuilder) -> Result<Self> {{ Ok(Self {{ flash: \
+            vb.device().is_cuda(), a: vec![] }}) }} }}"
         )
     };
     assert_eq!(
@@ -207,7 +212,8 @@ fn a_split_types_constructor_may_refuse_a_kind_of_device() {
     let with = |test: &str| {
         crate::lints(&format!(
             "#[derive(Shardable)] #[shard(split)] struct Model {{ layers: Vec<Linear>, fused: bool }}
-            impl Model {{ fn new(vb: VarBuilder) -> Result<Self> {{ let mut fused = false; {test}; Ok(Self {{ layers: vec![], fused }}) }} }}"
+            impl Model {{ fn new(vb: VarBuilder) -> Result<Self> {{ let mut fused = false; \
+            {test}; Ok(Self {{ layers: vec![], fused }}) }} }}"
         ))
     };
     for test in [

@@ -78,7 +78,8 @@ fn every_way_to_declare_a_module_is_followed() {
 fn a_model_that_a_macro_writes_is_checked_at_the_call() {
     let code = "macro_rules! net { ($name:ident { $($field:ident),+ $(,)? } $last:tt) => {
             #[derive(Shardable)] #[shard(split)] struct $name { $($field: Linear),+ }
-            #[shardable] impl $name { pub fn forward(&self, x: &Tensor) -> Result<Tensor> { $(let x = self.$field.forward(&x)?;)+ x $last } }
+            #[shardable] impl $name { pub fn forward(&self, x: \
+            &Tensor) -> Result<Tensor> { $(let x = self.$field.forward(&x)?;)+ x $last } }
         } }";
     assert_eq!(
         found(&lint(&format!(
@@ -99,7 +100,8 @@ fn a_model_that_a_macro_writes_is_checked_at_the_call() {
 
 #[test]
 fn a_macro_may_define_another() {
-    let code = "macro_rules! define { ($name:ident, $op:tt) => { macro_rules! $name { ($a:expr, $b:expr) => { $a $op $b } } } } define!(plus, +);";
+    let code = "macro_rules! define { ($name:ident, $op:tt) => { macro_rules! $name { ($a:expr, \
+        $b:expr) => { $a $op $b } } } } define!(plus, +);";
     assert_eq!(
         lints(&(code.to_owned() + &model("plus!(x, y)"))),
         ["unbridged_join"]
@@ -127,7 +129,8 @@ fn a_macro_that_never_ends_is_unknown_code() {
 
 #[test]
 fn a_function_may_have_the_name_of_its_module() {
-    let helper = "mod layers { mod pick { pub fn pick(x: &Tensor, _: &Tensor) -> Result<Tensor> { x.relu() } } pub use pick::pick; }";
+    let helper = "mod layers { mod pick { pub fn pick(x: &Tensor, _: \
+        &Tensor) -> Result<Tensor> { x.relu() } } pub use pick::pick; }";
     assert_eq!(lints(&(model("layers::pick(x, y)") + helper)), [""; 0]);
 }
 

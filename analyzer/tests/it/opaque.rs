@@ -57,7 +57,8 @@ fn a_type_in_an_opaque_field_may_not_reach_a_global() {
 fn a_manual_type_lists_each_field_twice() {
     let code = |listed: &str| {
         format!(
-            "#[derive(Shardable)] #[shard(manual)] struct Rows {{ keys: small::Vec<Tensor>, values: Tensor, count: usize }}
+            "#[derive(Shardable)] #[shard(manual)] struct Rows {{ keys: small::Vec<Tensor>, \
+             values: Tensor, count: usize }}
             impl Members for Rows {{
                 fn members(&self) -> impl Iterator {{ self.keys.iter().chain([&self.values]) }}
                 fn members_mut(&mut self) -> impl Iterator {{ self.keys.iter_mut(){listed} }}

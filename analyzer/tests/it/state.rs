@@ -9,17 +9,21 @@ fn follows(layer: &str, each: &str, built: &str) -> bool {
         #[derive(Shardable)] #[shard(no_split)] struct Attention {{ proj: Linear, number: usize }}
         impl Attention {{
             fn new(number: usize, vb: VarBuilder) -> Result<Self> {{ Ok(Self {{ proj: linear(1, 1, vb)?, number }}) }}
-            fn forward(&self, x: &Tensor, i: usize, cache: &mut Cache) -> Result<Tensor> {{ {layer}; self.proj.forward(x) }}
+            fn forward(&self, x: &Tensor, i: usize, cache: &mut Cache) -> Result<Tensor> {{ \
+            {layer}; self.proj.forward(x) }}
         }}
         #[derive(Shardable)] struct Layer {{ attention: Attention }}
         impl Layer {{
-            fn new(vb: VarBuilder, number: usize) -> Result<Self> {{ Ok(Layer {{ attention: Attention::new(number, vb)? }}) }}
-            fn forward(&self, x: &Tensor, i: usize, cache: &mut Cache) -> Result<Tensor> {{ self.attention.forward(x, i, cache) }}
+            fn new(vb: VarBuilder, number: usize) -> Result<Self> {{ Ok(Layer {{ attention: \
+            Attention::new(number, vb)? }}) }}
+            fn forward(&self, x: &Tensor, i: usize, cache: &mut Cache) -> Result<Tensor> {{ \
+            self.attention.forward(x, i, cache) }}
         }}
         #[derive(Shardable)] #[shard(split)] struct Model {{ layers: Vec<Layer> }}
         #[shardable] impl Model {{
             fn new(vb: VarBuilder) -> Result<Self> {{ {built}; Ok(Self {{ layers }}) }}
-            fn forward(&self, x: &Tensor, cache: &mut Cache) -> Result<Tensor> {{ let mut x = x.clone(); {each} {{ x = layer.forward(&x, i, cache)?; }} Ok(x) }}
+            fn forward(&self, x: &Tensor, cache: &mut Cache) -> Result<Tensor> {{ let mut x = \
+            x.clone(); {each} {{ x = layer.forward(&x, i, cache)?; }} Ok(x) }}
         }}"
     );
     let analysis = lint(&code);
@@ -62,7 +66,8 @@ fn a_layer_may_use_its_own_element_and_read_shared_tables() {
     }
     for each in [
         "for (i, layer) in self.layers.iter().enumerate().skip(1).rev()",
-        "for i in 0..4 { let layer = &self.layers[i]; x = layer.forward(&x, i, cache)?; } for (i, layer) in (0..).zip(&self.layers)",
+        "for i in 0..4 { let layer = &self.layers[i]; x = layer.forward(&x, i, cache)?; } for (i, \
+         layer) in (0..).zip(&self.layers)",
     ] {
         assert!(!follows(OWN, each, BUILT), "{each}");
     }
@@ -130,7 +135,8 @@ fn a_stored_index_counts_if_the_constructor_gives_each_layer_its_position() {
 fn a_skipped_switch_may_not_be_shared_inside_a_table() {
     let code = |rope: &str| {
         format!(
-            "#[derive(Shardable)] struct Rope {{ {rope} }} #[derive(Shardable)] struct Layer {{ proj: Linear, rope: Arc<Rope> }}"
+            "#[derive(Shardable)] struct Rope {{ {rope} }} #[derive(Shardable)] struct Layer {{ \
+             proj: Linear, rope: Arc<Rope> }}"
         )
     };
     let switch = "#[shard(skip)] on: std::sync::atomic::AtomicBool";

@@ -11,7 +11,8 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
         "let far = out.to_device(y.device())?; for _ in 0..2 { (&far + y)?; out.slice_set(x, 0, 0)?; } x.relu()",
         "out.to_device(y.device())? + { out.slice_set(x, 0, 0)?; y }",
         "let later = (0..2).map(|_| out.to_device(y.device())); out.slice_set(x, 0, 0)?; later.last().unwrap()",
-        "let slot = RefCell::new(None); *slot.borrow_mut() = Some(out.to_device(y.device())?); let far = slot.borrow().clone().unwrap(); far.slice_set(&y.to_device(far.device())?, 0, 0)?; Ok(out)",
+        "let slot = RefCell::new(None); *slot.borrow_mut() = Some(out.to_device(y.device())?); \
+         let far = slot.borrow().clone().unwrap(); far.slice_set(&y.to_device(far.device())?, 0, 0)?; Ok(out)",
         "x.to_device(y.device())?.contiguous()?.slice_set(y, 0, 0)?; y.relu()",
     ] {
         assert_eq!(
@@ -32,7 +33,8 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
 #[test]
 fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
     let items = "#[derive(Shardable)] struct Rows { #[shard(follow)] rows: Tensor }
-        #[derive(Shardable)] #[shard(no_split)] struct Storing { proj: Linear, kept: Option<Tensor>, f: Box<dyn Module> }
+        #[derive(Shardable)] #[shard(no_split)] struct Storing { proj: Linear, kept: \
+        Option<Tensor>, f: Box<dyn Module> }
         impl Storing {
             fn pass(&self, x: &Tensor) -> Result<Tensor> { Ok(x.clone()) }
             fn run(&self, x: &Tensor) -> Result<Tensor> { self.f.forward(x) }
@@ -51,11 +53,13 @@ fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
         "let h = self.k.pass(&out)?; h.slice_set(&h, 0, 0)?; Ok(out)",
         "let h = self.k.run(&out)?; out.slice_set(x, 0, 0)?; Ok(h)",
         "y.slice_set(y, 0, 0)?; self.k.keep(&out); Ok(out)",
-        "self.table.slice_set(&self.table, 0, 0)?; self.table = out.clone(); self.cache = Some((out.to_device(y.device())?, y.clone())); x.relu()",
+        "self.table.slice_set(&self.table, 0, 0)?; self.table = out.clone(); \
+         self.cache = Some((out.to_device(y.device())?, y.clone())); x.relu()",
         "self.k.memory().to_device(x.device())?.slice_set(x, 0, 0)?; x.relu()",
         "self.k.keep(&out); out.slice_set(x, 0, 0)?; x.relu()",
         "let mut rows = Rows { rows: out.clone() }; self.k.fill(x, &mut rows)?; Ok(out)",
-        "self.table.slice_set(&self.table, 0, 0)?; self.cache = Some((self.table.to_device(x.device())?, x.clone())); x.relu()",
+        "self.table.slice_set(&self.table, 0, 0)?; self.cache = \
+         Some((self.table.to_device(x.device())?, x.clone())); x.relu()",
         "out.to_device(y.device())?.slice_set(y, 0, 0)?; scratch(x)?; Ok(out)",
         "Tensor::cat(&[out.to_device(y.device())?], 0)?.slice_set(y, 0, 0)?; Ok(out)",
         "self.act.forward(&out.to_device(y.device())?)?.slice_set(y, 0, 0)?; Ok(out)",
@@ -85,12 +89,18 @@ fn what_has_changed_is_no_longer_the_same() {
         &layers("std::mem::take(&mut i)"),
         &layers("i.add_assign(1)"),
         "let h = self.memo.get_mut().unwrap().first_mut().unwrap(); let old = h.clone(); set(h, y); old + &*h",
-        "let mut all = vec![x.clone(), y.clone()]; let last = all.last().unwrap().clone(); all.truncate(1); last + all.last().unwrap()",
-        "let all = vec![x.clone(), y.clone()]; let mut front = all.clone(); front.truncate(1); front.last().unwrap() + all.last().unwrap()",
-        "let all = vec![x.clone(), y.clone()]; let front: Vec<_> = all.iter().take(1).collect(); *front.last().unwrap() + all.last().unwrap()",
-        "let all = vec![x.clone(), y.clone()]; let named = [1, 2].into_iter().zip(all.iter()).collect::<HashMap<_, _>>(); named[&1] + &all[1]",
-        "let mut all = vec![x.clone(), y.clone()]; for mut i in 0..all.len() { i = 0; all[i] = all[i].to_device(x.device())?; } Tensor::cat(&all, 0)",
-        "fn taps() -> std::ops::Range<usize> { 0..2 } let all = vec![x.clone(), y.clone()]; Tensor::cat(&all[taps()], 0)",
+        "let mut all = vec![x.clone(), y.clone()]; let last = all.last().unwrap().clone(); \
+         all.truncate(1); last + all.last().unwrap()",
+        "let all = vec![x.clone(), y.clone()]; let mut front = all.clone(); front.truncate(1); \
+         front.last().unwrap() + all.last().unwrap()",
+        "let all = vec![x.clone(), y.clone()]; let front: Vec<_> = all.iter().take(1).collect(); \
+         *front.last().unwrap() + all.last().unwrap()",
+        "let all = vec![x.clone(), y.clone()]; let named = [1, \
+         2].into_iter().zip(all.iter()).collect::<HashMap<_, _>>(); named[&1] + &all[1]",
+        "let mut all = vec![x.clone(), y.clone()]; for mut i in 0..all.len() { i = 0; \
+         all[i] = all[i].to_device(x.device())?; } Tensor::cat(&all, 0)",
+        "fn taps() -> std::ops::Range<usize> { 0..2 } let all = vec![x.clone(), y.clone()]; \
+         Tensor::cat(&all[taps()], 0)",
     ] {
         assert_eq!(lints(&(model(body) + items)), ["unbridged_join"], "{body}");
     }
@@ -98,12 +108,14 @@ fn what_has_changed_is_no_longer_the_same() {
 
 #[test]
 fn a_split_child_may_change_what_it_hands_out_and_holds() {
-    let items = "#[derive(Shardable)] #[shard(no_split)] struct Affine { scale: Tensor, shift: Tensor }
+    let items =
+        "#[derive(Shardable)] #[shard(no_split)] struct Affine { scale: Tensor, shift: Tensor }
         impl Affine {
             fn forward(&self, x: &Tensor) -> Result<Tensor> { x * &self.scale + &self.shift }
             fn shift_mut(&mut self) -> &mut Tensor { &mut self.shift }
         }
-        #[derive(Shardable)] #[shard(split)] struct Stack { experts: Vec<Linear>, head: Linear, active: usize, extra: Affine }
+        #[derive(Shardable)] #[shard(split)] struct Stack { experts: Vec<Linear>, head: Linear, \
+        active: usize, extra: Affine }
         #[shardable] impl Stack {
             fn head(&self) -> &Linear { &self.head }
             fn current(&self) -> &Linear { &self.experts[self.active] }
@@ -152,11 +164,13 @@ fn a_default_method_writes_only_if_it_does_for_some_type() {
     let with = |step: &str| {
         lints(&format!(
             "{}
-            trait Stage {{ fn step(&self, x: &Tensor) -> Result<Tensor>; fn run(&self, x: &Tensor) -> Result<Tensor> {{ self.step(x) }} }}
+            trait Stage {{ fn step(&self, x: &Tensor) -> Result<Tensor>; fn run(&self, x: \
+            &Tensor) -> Result<Tensor> {{ self.step(x) }} }}
             #[derive(Shardable)] #[shard(no_split)] struct Part {{ proj: Linear }}
             impl Stage for Part {{ fn step(&self, x: &Tensor) -> Result<Tensor> {{ {step} }} }}
             fn reset(weight: &Var, to: &Tensor) -> Result<()> {{ weight.set(to) }}",
-            model("let h = x.relu()?; self.part.run(&h)?; Ok(h)").replace("scale: f64", "part: Part")
+            model("let h = x.relu()?; self.part.run(&h)?; Ok(h)")
+                .replace("scale: f64", "part: Part")
         ))
     };
     assert_eq!(with("self.proj.forward(x)"), [""; 0]);

@@ -65,7 +65,8 @@ impl Client {
         Self { agent, settings }
     }
 
-    /// Asks for a path on the Hub, or for a `range` of its bytes, and follows redirects. The token goes only to the Hub.
+    /// Asks for a path on the Hub, or for a `range` of its bytes, and follows redirects. The token goes only to the
+    /// Hub.
     ///
     /// A `HEAD` stops at the redirect to a file server, since that is the answer which describes the file.
     pub fn send(&self, method: Method, path: &str, range: Option<&str>) -> Result<Response<Body>> {

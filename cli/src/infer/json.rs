@@ -43,7 +43,8 @@ fn verdict(analysis: &Analysis, ty: &Type) -> Value {
 }
 
 fn meeting(analysis: &Analysis, join: &Join) -> Value {
-    json!({ "kind": join.kind.name(), "line": super::line_of(analysis, join), "method": join.method, "reason": join.reason() })
+    json!({ "kind": join.kind.name(), "line": super::line_of(analysis, join), "method": join.method,
+        "reason": join.reason() })
 }
 
 fn model(analysis: &Analysis, root: &Root) -> Value {

@@ -304,7 +304,8 @@ fn rust_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     {
         ensure!(
             is_rust(path),
-            "{} is not a `.rs` file or a folder (for a Cargo.toml, use --manifest-path; lint Python in a run of its own)",
+            "{} is not a `.rs` file or a folder (for a Cargo.toml, use --manifest-path; \
+             lint Python in a run of its own)",
             path.display()
         );
         return Ok(vec![path.into()]);

@@ -61,7 +61,8 @@ pub fn files(paths: &[PathBuf]) -> anyhow::Result<Option<Vec<PathBuf>>> {
     Ok(Some(files).filter(|files| !files.is_empty()))
 }
 
-/// A project of these files, whose imports of transformers lead into the environment that is active or that has this program.
+/// A project of these files, whose imports of transformers lead into the environment that is active or that has this
+/// program.
 pub fn project(files: Vec<PathBuf>) -> shardable_python::Project {
     let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
         .into_iter()

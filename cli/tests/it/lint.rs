@@ -30,7 +30,8 @@ impl Model {
 ";
 
 pub fn snapshot(name: &str, text: &str) {
-    insta::with_settings!({ snapshot_path => "../../../snapshots/lint", prepend_module_to_snapshot => false, omit_expression => true }, {
+    insta::with_settings!({ snapshot_path => "../../../snapshots/lint", prepend_module_to_snapshot =>
+        false, omit_expression => true }, {
         insta::assert_snapshot!(name, text);
     });
 }
@@ -135,7 +136,8 @@ fn packages_are_selected_as_cargo_selects_them_and_set_their_own_levels() {
     let folder = folder(&[
         (
             "Cargo.toml",
-            "[workspace]\nmembers = [\"strict\", \"lax\", \"my-layers\", \"user\"]\n[workspace.metadata.shard-lint]\nunbridged_join = \"warn\"",
+            "[workspace]\nmembers = [\"strict\", \"lax\", \"my-layers\", \
+             \"user\"]\n[workspace.metadata.shard-lint]\nunbridged_join = \"warn\"",
         ),
         (
             "strict/Cargo.toml",

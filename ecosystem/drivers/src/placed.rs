@@ -33,7 +33,8 @@ enum Deal {
     Offloaded,
 }
 
-/// Every model runs under the first two, and the others' values are compared with the first's. With 31 GPUs, nearly every unit has a device to itself.
+/// Every model runs under the first two, and the others' values are compared with the first's. With 31 GPUs, nearly
+/// every unit has a device to itself.
 pub const LAYOUTS: &[Layout] = &[
     Layout::new("one GPU", 1, Deal::Planned),
     Layout::new("dealt", 4, Deal::Gpus),

@@ -158,7 +158,8 @@ impl Case {
         let print = |outcome: Outcome| println!("{}", serde_json::json!(outcome));
         let checkpoint = match caught(|| match &self.gguf {
             Some(metadata) => Checkpoint::gguf(metadata, &self.given),
-            None => Checkpoint::safetensors(&shapes_of(self.given.clone(), self.lacks, self.dtype, construct)?, self.dtype),
+            None => Checkpoint::safetensors(&shapes_of(self.given.clone(), self.lacks, self.dtype, construct)?,
+                self.dtype),
         }) {
             Ok(checkpoint) if self.has_values => checkpoint,
             Ok(checkpoint) => checkpoint.without_values(),

@@ -81,7 +81,8 @@ impl Vocabulary {
             .id("bos")
             .filter(|_| self.flag("add_bos_token").unwrap_or(adds_start))
         {
-            let template = json!([{"SpecialToken": {"id": "start", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+            let template = json!([{"SpecialToken": {"id": "start", "type_id": 0}},
+                {"Sequence": {"id": "A", "type_id": 0}}]);
             tokenizer["post_processor"] = json!({"type": "TemplateProcessing", "single": template, "pair": template,
                 "special_tokens": {"start": {"id": "start", "ids": [id], "tokens": ["start"]}}});
         }
@@ -130,8 +131,10 @@ impl Vocabulary {
         };
         Ok(json!({
             "model": {"type": "BPE", "merges": merges, "byte_fallback": true},
-            "normalizer": {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": prefix}, replace(" ", "▁")]},
-            "decoder": {"type": "Sequence", "decoders": [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]},
+            "normalizer": {"type": "Sequence",
+                "normalizers": [{"type": "Prepend", "prepend": prefix}, replace(" ", "▁")]},
+            "decoder": {"type": "Sequence",
+                "decoders": [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]},
         }))
     }
 }
@@ -144,7 +147,8 @@ fn bytes(splits_as_gpt2: bool) -> Value {
 fn splitting(pre: &str) -> Option<Value> {
     let words = |most_digits: usize| {
         let pattern = format!(
-            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{{1,{most_digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{{1,{most_digits}}}|{}",
+            r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
         );
         json!([{"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}, bytes(false)])
     };

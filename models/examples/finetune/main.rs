@@ -30,7 +30,8 @@ use common::text::{Architecture, Tokenizer};
 use data::Example;
 use trainer::Trainer;
 
-/// The adapters, the optimizer's moments and the count of steps. It is not named as weights, which other tools would read.
+/// The adapters, the optimizer's moments and the count of steps. It is not named as weights, which other tools would
+/// read.
 const STATE: &str = "training.state";
 
 const SAMPLE: &str = "\

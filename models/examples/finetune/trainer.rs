@@ -80,7 +80,8 @@ impl Trainer {
         Ok(())
     }
 
-    /// Writes one file, so that an interruption leaves either the old state or the new. `run` tells this run from others.
+    /// Writes one file, so that an interruption leaves either the old state or the new. `run` tells this run from
+    /// others.
     pub fn save(&self, path: &Path, run: &str) -> Result<()> {
         let tensors = self.parameters.iter().flat_map(
             |Parameter {

@@ -138,7 +138,8 @@ pub(crate) fn needs(
         handover: t.hidden,
         notes: match workload.is_training() {
             true if workload.recompute => vec![
-                "The estimate takes attention and the loss to be computed in blocks. If they are not, measure a profile."
+                "The estimate takes attention and the loss to be computed in blocks. \
+                 If they are not, measure a profile."
                     .into(),
             ],
             true => Vec::new(),

@@ -7,7 +7,8 @@ use crate::search::Spot;
 use crate::{DeviceMap, Planner};
 
 impl Plan {
-    /// The plan of one of the models that were planned [together](crate::Description::together), for its loader to replay.
+    /// The plan of one of the models that were planned [together](crate::Description::together), for its loader to
+    /// replay.
     pub fn part(&self, name: &str) -> Result<Self> {
         let names: Vec<_> = self.parts.iter().map(|(name, _)| name.as_str()).collect();
         match self.parts.iter().find(|(other, _)| other == name) {

@@ -29,11 +29,13 @@ fn common_families_come_out_in_execution_order() {
         "backbone.embeddings backbone.layers.0 backbone.norm_f lm_head",
         "decoder.embed_tokens decoder.project_in decoder.layers.0 decoder.final_layer_norm decoder.project_out",
         "encoder.conv1 encoder.layers.0 encoder.layer_norm decoder.embed_tokens decoder.layers.0 proj_out",
-        "vision_tower.embeddings vision_tower.encoder.layers.0 multi_modal_projector language_model.model.layers.0 language_model.lm_head",
+        "vision_tower.embeddings vision_tower.encoder.layers.0 multi_modal_projector \
+         language_model.model.layers.0 language_model.lm_head",
         "time_embedding conv_in down_blocks.0 mid_block.resnets.0 up_blocks.0 conv_norm_out conv_out",
         "conv1 layer1.0 layer2.0 layer10.0 fc",
         "0 2 10",
-        "encoder.conv1 encoder.embed_positions encoder.layers.0 decoder.embed_tokens decoder.embed_positions decoder.layers.0",
+        "encoder.conv1 encoder.embed_positions encoder.layers.0 decoder.embed_tokens \
+         decoder.embed_positions decoder.layers.0",
         "x_embedder transformer_blocks.0 single_transformer_blocks.0 norm_out proj_out",
     ] {
         assert_eq!(units(order, None), order);
@@ -84,8 +86,10 @@ fn a_shared_embedding_is_held_by_the_encoder_and_the_decoder() {
 fn towers_and_projections_run_between_the_lookup_and_the_layers() {
     for order in [
         "model.embed_tokens visual.patch_embed visual.blocks.0.fc model.layers.0.a model.layers.1.a lm_head",
-        "vision_model.layers.0.fc mlp1.0 mlp1.1 language_model.layers.0.a language_model.layers.1.a language_model.layers.2.a",
-        "embed_tokens altup_projections.0 per_layer_projection_norm layers.0.a layers.1.a altup_unembed_projections.0 norm",
+        "vision_model.layers.0.fc mlp1.0 mlp1.1 language_model.layers.0.a \
+         language_model.layers.1.a language_model.layers.2.a",
+        "embed_tokens altup_projections.0 per_layer_projection_norm layers.0.a layers.1.a \
+         altup_unembed_projections.0 norm",
     ] {
         assert_eq!(
             units(order, None),

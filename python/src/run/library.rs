@@ -433,7 +433,8 @@ impl Run<'_> {
 }
 
 /// Those whose results hold no tensor.
-const BUILTINS: &str = "len int float bool str isinstance hasattr callable type print min max sum any all round divmod slice \
+const BUILTINS: &str = "len int float bool str isinstance hasattr callable type print min max sum \
+    any all round divmod slice \
     id repr setattr pow issubclass";
 
 /// The device that an argument names.

@@ -83,6 +83,9 @@ struct Frame {
     continued: Option<Variables>,
 }
 
+/// The element that was taken from a list, by the list's address. The list is kept, so that its address is not reused.
+type Elements = HashMap<(*const Value, Key), (Rc<[Value]>, Value)>;
+
 struct Run<'a> {
     program: &'a Program,
     cuts: Cuts<'a>,
@@ -93,7 +96,7 @@ struct Run<'a> {
     children: HashMap<(usize, Key, usize), usize>,
     /// The parts that were taken of a value, so that the same part has the same source.
     parts: HashMap<(Source, Key), Source>,
-    elements: HashMap<(*const Value, Key), (Rc<[Value]>, Value)>,
+    elements: Elements,
     /// What was assigned to a module's attribute during the pass.
     stored: HashMap<(usize, &'static str), Value>,
     /// The functions that are running.
@@ -171,7 +174,8 @@ impl Run<'_> {
         arguments
     }
 
-    /// The source of what is computed from `operands`, if they hold tensors. With no `purpose`, the code cannot be seen.
+    /// The source of what is computed from `operands`, if they hold tensors. With no `purpose`, the code cannot be
+    /// seen.
     ///
     /// After a join the result is where its bridge would put it, so that one mistake is one finding.
     fn compute(

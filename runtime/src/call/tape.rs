@@ -59,7 +59,8 @@ impl Tape {
 
 fn diverged() -> Error {
     Error::Msg(
-        "`recompute` ran its closure again, and it made other calls: it must do the same each time, so draw batches and \
+        "`recompute` ran its closure again, and it made other calls: \
+         it must do the same each time, so draw batches and \
          random numbers before it"
             .into(),
     )

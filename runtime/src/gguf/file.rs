@@ -54,8 +54,8 @@ impl Gguf {
 
     /// For code that opens the file itself, as candle-transformers' quantized `VarBuilder::from_gguf` does.
     ///
-    /// It is a temporary file that lasts as long as this value. It holds only the header, so its tensors can be read only
-    /// by [`placed_tensor`](super::PlacedContent::placed_tensor).
+    /// It is a temporary file that lasts as long as this value. It holds only the header, so its tensors can be read
+    /// only by [`placed_tensor`](super::PlacedContent::placed_tensor).
     pub fn path(&self) -> Result<&Path> {
         if let Some(file) = self.on_disk.get() {
             return Ok(file.path());

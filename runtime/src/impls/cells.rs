@@ -93,7 +93,8 @@ macro_rules! once {
     ($($cell:ident),*) => {$(
         impl<T: Shardable> Shardable for $cell<T> {
             fn __visit(&self, visitor: &mut dyn Visitor) {
-                visitor.within(Node::Cell(self), |visitor| self.get().iter().for_each(|value| T::__visit(value, visitor)));
+                visitor.within(Node::Cell(self),
+                    |visitor| self.get().iter().for_each(|value| T::__visit(value, visitor)));
             }
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {

@@ -1,7 +1,7 @@
 //! Fields that are declared opaque.
 //!
-//! The derive views such a field as an [`Opaque`], with a marker for the options and vectors that it sees in the field's
-//! type. What is inside those has no `Shardable` to be called through, so a call finds it by its address.
+//! The derive views such a field as an [`Opaque`], with a marker for the options and vectors that it sees in the
+//! field's type. What is inside those has no `Shardable` to be called through, so a call finds it by its address.
 
 use std::marker::PhantomData;
 

@@ -76,7 +76,8 @@ layers! {
     ) => |(mean, variance, affine)| {
         // No accessor gives `remove_mean`.
         let remove_mean = !format!("{layer:?}").contains("remove_mean: false");
-        let config = BatchNormConfig { eps: layer.eps(), remove_mean, affine: affine.is_some(), momentum: layer.momentum() };
+        let config = BatchNormConfig { eps: layer.eps(), remove_mean, affine: affine.is_some(),
+            momentum: layer.momentum() };
         let features = mean.elem_count();
         let mut tensors = vec![("running_mean", mean), ("running_var", variance)];
         tensors.extend(affine.into_iter().flat_map(|(weight, bias)| [("weight", weight), ("bias", bias)]));

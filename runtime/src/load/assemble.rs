@@ -193,7 +193,8 @@ impl Way {
         match lender.any_held()? {
             Some(name) if !self.is_together && place != Place::Cpu => {
                 Err(Failure::Constructor(candle_core::Error::Msg(format!(
-                    "a part on {place} hides `{name}`, which the plan keeps elsewhere: hold it in a field that is `Shardable`"
+                    "a part on {place} hides `{name}`, which the plan keeps elsewhere: \
+                     hold it in a field that is `Shardable`"
                 ))))
             }
             _ => Ok(lender.keep_held()?),

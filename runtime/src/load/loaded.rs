@@ -18,7 +18,8 @@ use crate::weights::Source;
 
 /// A loaded model. It derefs to the model, also mutably.
 ///
-/// This value prefetches what is offloaded and knows where closures run, so keep it alive as long as any clone of the model.
+/// This value prefetches what is offloaded and knows where closures run, so keep it alive as long as any clone of the
+/// model.
 pub struct Loaded<M> {
     pub(super) placement: Bound,
     /// Boxed, because a part that hides its weights is known by its address.

@@ -58,7 +58,8 @@ impl Loader {
         })
     }
 
-    /// Downloads a checkpoint from the Hugging Face Hub, unless it is in the cache that transformers uses, and opens it.
+    /// Downloads a checkpoint from the Hugging Face Hub, unless it is in the cache that transformers uses, and opens
+    /// it.
     ///
     /// `id` is `owner/name`, then perhaps `@revision`, then perhaps a file or a folder in it, as in
     /// `owner/name@v2/model-Q4_K_M.gguf`. It needs the `hub` feature.
@@ -86,7 +87,8 @@ impl Loader {
     /// Sets the devices and their budgets. A budget for the CPU or the disk allows offload to it.
     ///
     /// By default they are the free memory of every visible GPU, less a reserve of up to 512 MiB, or that of the
-    /// host if there is no GPU. What models that are already loaded need for their work is left free, whatever the budgets.
+    /// host if there is no GPU. What models that are already loaded need for their work is left free, whatever the
+    /// budgets.
     pub fn max_memory(mut self, budgets: MaxMemory) -> Self {
         self.max_memory = Some(budgets);
         self
@@ -188,8 +190,8 @@ impl Loader {
         Ok(self)
     }
 
-    /// Reads the weights of another checkpoint, such as [`Loaded::save_trained`] writes, in place of this one's own. They
-    /// also take the place of [fresh](Self::fresh) ones. One that the model does not read is an error.
+    /// Reads the weights of another checkpoint, such as [`Loaded::save_trained`] writes, in place of this one's own.
+    /// They also take the place of [fresh](Self::fresh) ones. One that the model does not read is an error.
     pub fn overlay(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
         self.source
             .overlay(&Checkpoint::open(path.as_ref())?, str::to_owned)?;

@@ -1,4 +1,5 @@
-//! Loads that would go wrong in silence: of a checkpoint that the model reads in part, or by a plan that its code cannot follow.
+//! Loads that would go wrong in silence: of a checkpoint that the model reads in part, or by a plan that its code
+//! cannot follow.
 
 use std::collections::{HashMap, HashSet};
 
@@ -34,7 +35,8 @@ pub(super) fn check_reads(survey: &Survey, checkpoint: &Checkpoint) -> Result<()
         [] => Ok(()),
         [(weight, scales), ref others @ ..] => Err(Error::refused(format!(
             "`{weight}` is quantized, and its values would be wrong without `{scales}`, which the model does not \
-             read{}. `shardable::nn::linear` applies the scales of 8-bit floats: use it in place of candle-nn's, or use \
+             read{}. `shardable::nn::linear` applies the scales of 8-bit floats: \
+             use it in place of candle-nn's, or use \
              a checkpoint that is not quantized",
             match others.len() {
                 0 => String::new(),

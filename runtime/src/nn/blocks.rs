@@ -116,7 +116,8 @@ impl Blocks {
         {
             if source.is_trainable(name) {
                 bail!(
-                    "`{name}` is stored in 4 bits and cannot be trained: leave it out of `trainable`, and use `Loader::lora`"
+                    "`{name}` is stored in 4 bits and cannot be trained: \
+                     leave it out of `trainable`, and use `Loader::lora`"
                 );
             }
             let (format, groups) = (config.format(rows, columns), config.groups(columns));
@@ -231,7 +232,8 @@ fn gptq_config(weights: &Weights, is_needed: bool) -> Result<Option<gptq::Config
                 .map(|file| file.with_file_name("quantize_config.json"));
             let Some(file) = file.filter(|file| file.exists()) else {
                 bail!(
-                    "the checkpoint has `qweight` tensors, but no config.json with a `quantization_config` to explain them"
+                    "the checkpoint has `qweight` tensors, but no config.json with a \
+                     `quantization_config` to explain them"
                 );
             };
             gptq::Config::parse(&shardable_checkpoint::read_json(&file).map_err(Error::wrap)?)
@@ -243,7 +245,8 @@ fn gptq_config(weights: &Weights, is_needed: bool) -> Result<Option<gptq::Config
     }
 }
 
-/// Whether a checkpoint's method keeps each weight as a matrix of its own shape: GGUF's does, and those for 8-bit floats.
+/// Whether a checkpoint's method keeps each weight as a matrix of its own shape: GGUF's does, and those for 8-bit
+/// floats.
 fn stores_plain_matrices(weights: &Weights, config: &Value) -> bool {
     let checkpoint = &weights.checkpoint;
     // These rotate a layer's input, or store its weight sparsely.

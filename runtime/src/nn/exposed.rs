@@ -84,7 +84,8 @@ macro_rules! exposed {
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 if visitor.wants(self) {
                     let mut tensors = self.tensors.clone();
-                    visitor.leaf::<Self>(|visitor| tensors.iter_mut().for_each(|(_, tensor)| visitor.tensor_mut(tensor)));
+                    visitor.leaf::<Self>(|visitor| tensors.iter_mut().for_each(|(_,
+                        tensor)| visitor.tensor_mut(tensor)));
                     let rebuilt = Self::of(tensors, self.settings);
                     visitor.store(self, rebuilt);
                 }

@@ -110,8 +110,8 @@ impl<'a> Ledger<'a> {
 
     /// Books what the backward pass of each unit leaves behind, and what more it needs while it runs.
     ///
-    /// The planner counts the gradients of variables itself. Without recomputation candle also keeps those of every other
-    /// operand in the graph, such as frozen weights, masks and tables.
+    /// The planner counts the gradients of variables itself. Without recomputation candle also keeps those of every
+    /// other operand in the graph, such as frozen weights, masks and tables.
     pub fn add_backward(&mut self, intervals: &[Interval]) {
         let units = self.units;
         let bytes = |unit: usize, kind| {

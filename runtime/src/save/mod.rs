@@ -1,6 +1,7 @@
 //! Saves what was trained.
 //!
-//! A weight that is not a variable still has the value in its file. So it is copied from there, wherever the plan put it.
+//! A weight that is not a variable still has the value in its file. So it is copied from there, wherever the plan put
+//! it.
 
 mod file;
 mod whole;
@@ -94,7 +95,8 @@ impl<M> Loaded<M> {
         let source = &self.origin.source;
         if source.base.checkpoint.gguf().is_some() {
             return Err(Error::refused(
-                "what is trained on a GGUF file would fit no other tool, since it reorders the weights; use the original \
+                "what is trained on a GGUF file would fit no other tool, \
+                 since it reorders the weights; use the original \
                  checkpoint, or store `named_vars` yourself",
             ));
         }

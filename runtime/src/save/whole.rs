@@ -54,7 +54,8 @@ impl<M> Loaded<M> {
         let mut items = self.changed()?;
         let changed: Vec<String> = items.keys().cloned().collect();
         for (name, _) in source.base.checkpoint.tensors() {
-            // A second copy of a tied weight would no longer be equal to it, and so would be taken for a head of its own.
+            // A second copy of a tied weight would no longer be equal to it, and so would be taken for a head of its
+            // own.
             let mut is_stale = false;
             for other in changed.iter().filter(|_| !read.contains(name)) {
                 is_stale = is_stale

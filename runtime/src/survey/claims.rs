@@ -300,7 +300,8 @@ fn attribute_unseen(
     groups
 }
 
-/// Gives a weight that one unit shows to the closure that holds it too, or else to the trait objects that hold no other.
+/// Gives a weight that one unit shows to the closure that holds it too, or else to the trait objects that hold no
+/// other.
 fn attribute_ties(
     units: &mut [SurveyedUnit],
     requests: &[Request],

@@ -1,6 +1,7 @@
 //! Guesses which unit hides a weight, from the weight's name and the units' paths.
 //!
-//! The guess decides where the weight is counted. A wrong one changes no value, since each unit is built with its own weights.
+//! The guess decides where the weight is counted. A wrong one changes no value, since each unit is built with its own
+//! weights.
 
 use super::{Request, SurveyedUnit};
 
@@ -29,8 +30,8 @@ impl OpaquePaths {
         Self(opaque.map(candidate).collect())
     }
 
-    /// The unit whose path is in the name, as `blocks.3` is in `model.blocks.3.up`. Or else those of the `nearest` and the
-    /// nameless ones that have its place in a list, as for `h.3.up`. Or else all of those.
+    /// The unit whose path is in the name, as `blocks.3` is in `model.blocks.3.up`. Or else those of the `nearest` and
+    /// the nameless ones that have its place in a list, as for `h.3.up`. Or else all of those.
     pub fn likeliest(&self, name: &str, nearest: Vec<usize>) -> Vec<usize> {
         let named = self.0.iter().filter(|each| contains(name, &each.path));
         if let Some(found) = named.max_by_key(|each| each.path.len()) {

@@ -83,7 +83,8 @@ pub(crate) fn tile(checkpoint: &Checkpoint, weight: &str, scales: &str) -> Resul
     match tiles.find(covers) {
         Some(tile) => Ok(tile),
         None => bail!(
-            "`{scales}` has shape {grid:?}, which is not that of the tiles of `{weight}`, of shape [{rows}, {columns}]: \
+            "`{scales}` has shape {grid:?}, which is not that of the tiles of `{weight}`, \
+             of shape [{rows}, {columns}]: \
              correct `weight_block_size` in the checkpoint's quantization_config"
         ),
     }
@@ -141,7 +142,8 @@ impl<'a> Scaled<'a> {
     }
 }
 
-/// Each weight that is read and is stored in a narrow type, with a tensor that is needed to give it its values and is not read.
+/// Each weight that is read and is stored in a narrow type, with a tensor that is needed to give it its values and is
+/// not read.
 pub(crate) fn unread_scales<'a>(
     checkpoint: &'a Checkpoint,
     read: &HashSet<&str>,

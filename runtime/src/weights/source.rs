@@ -44,7 +44,8 @@ impl Source {
     pub fn overlay(&mut self, top: &Checkpoint, rename: impl Fn(&str) -> String) -> Result<()> {
         if self.base.checkpoint.gguf().is_some() || top.gguf().is_some() {
             bail!(
-                "adapters and trained weights fit the weights as safetensors keep them, and a GGUF file reorders those; \
+                "adapters and trained weights fit the weights as safetensors keep them, \
+                 and a GGUF file reorders those; \
                  use the original checkpoint"
             );
         }

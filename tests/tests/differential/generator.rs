@@ -75,23 +75,33 @@ const STATEMENTS: &[&str] = &[
     "A = B.clone(); for layer in &self.layers { C = («A→B» + &B)?; A = B.clone(); B = layer.forward(&B)?; }",
     "A = B.clone(); for layer in &self.layers { C = (&A + &B)?; B = layer.forward(&B)?; A = B.sqr()?; }",
     "A = self.layers.iter().try_fold(B.clone(), |h, layer| { let out = layer.forward(&h)?; «h→out» + out })?;",
-    "for choice in &self.choices { A = match choice { Choice::Dense(dense) => dense.forward(&A)?, Choice::Deep { block } => block.mix(&A, None)? }; }",
-    "for (i, layer) in self.layers.iter().enumerate() { let h = layer.forward(&A)?; A = («h→self.tables[i]» + &self.tables[i])?; }",
-    "for (layer, table) in self.layers.iter().zip(self.tables.iter().rev()) { let h = layer.forward(&A)?; A = («h→table» + table)?; }",
-    "{ let mut skips = Vec::new(); for layer in &self.layers { A = layer.forward(&A)?; skips.push(A.clone()); } while let Some(skip) = skips.pop() { A = («skip→A» + &A)?; } }",
-    "{ let all = self.layers.iter().map(|layer| { let h = layer.forward(&B)?; Ok(«h→C») }).collect::<Result<Vec<_>>>()?; A = Tensor::stack(&all, 0)?.sum(0)?; }",
+    "for choice in &self.choices { A = match choice { Choice::Dense(dense) => dense.forward(&A)?, \
+     Choice::Deep { block } => block.mix(&A, None)? }; }",
+    "for (i, layer) in self.layers.iter().enumerate() { let h = layer.forward(&A)?; \
+     A = («h→self.tables[i]» + &self.tables[i])?; }",
+    "for (layer, table) in self.layers.iter().zip(self.tables.iter().rev()) { let h = \
+     layer.forward(&A)?; A = («h→table» + table)?; }",
+    "{ let mut skips = Vec::new(); for layer in &self.layers { A = layer.forward(&A)?; \
+     skips.push(A.clone()); } while let Some(skip) = skips.pop() { A = («skip→A» + &A)?; } }",
+    "{ let all = self.layers.iter().map(|layer| { let h = layer.forward(&B)?; \
+     Ok(«h→C») }).collect::<Result<Vec<_>>>()?; A = Tensor::stack(&all, 0)?.sum(0)?; }",
     "{ let all = vec![self.up.forward(&B)?, self.down.forward(&B)?]; A = («all[0]→all[1]» + &all[1])?; }",
-    "{ let mut all = vec![B.clone(), C.clone()]; let first = all[0].clone(); all.swap(0, 1); A = («first→all[0]» + &all[0])?; }",
+    "{ let mut all = vec![B.clone(), C.clone()]; let first = all[0].clone(); all.swap(0, 1); \
+     A = («first→all[0]» + &all[0])?; }",
     "{ let halves = B.chunk(2, 0)?; A = Tensor::cat(&[&halves[1], &halves[0]], 0)?; }",
     "{ let both = Both { first: «B→C», second: C.clone() }; A = both.sum()?; }",
-    "{ let mut both = Both { first: B.clone(), second: B.clone() }; if flag { both.second = «C→B»; } A = both.sum()?; }",
+    "{ let mut both = Both { first: B.clone(), second: B.clone() }; \
+     if flag { both.second = «C→B»; } A = both.sum()?; }",
     "{ let mut kept = None; if flag { kept = Some(«B→C»); } A = kept.map_or(Ok(C.clone()), |kept| kept + &C)?; }",
     "{ let add = |other: &Tensor| other + &C; let h = add(&«B→C»)?; A = h; }",
-    "A = B.clone(); { let mut step = |layer: &Block| -> Result<()> { A = layer.forward(&A)?; Ok(()) }; self.layers.iter().try_for_each(&mut step)?; } C = («B→A» + &A)?;",
+    "A = B.clone(); { let mut step = |layer: &Block| -> Result<()> { A = layer.forward(&A)?; \
+     Ok(()) }; self.layers.iter().try_for_each(&mut step)?; } C = («B→A» + &A)?;",
     "A = B.clone(); overwrite(&mut A, &C); B = («B→A» + &A)?;",
     "A = B.clone(); std::mem::swap(&mut A, &mut C); A = (&C + &B)?;",
-    "A = B.clone(); { let target = if flag { &mut A } else { &mut C }; *target = self.up.forward(target)?; } B = («A→B» + &B)?;",
-    "{ let mut named = std::collections::HashMap::new(); named.insert(0, B.clone()); named.insert(1, «C→B»); A = (&named[&0] + &named[&1])?; }",
+    "A = B.clone(); { let target = if flag { &mut A } else { &mut C }; \
+     *target = self.up.forward(target)?; } B = («A→B» + &B)?;",
+    "{ let mut named = std::collections::HashMap::new(); named.insert(0, B.clone()); \
+     named.insert(1, «C→B»); A = (&named[&0] + &named[&1])?; }",
     // Generics and trait objects.
     "A = self.boxed.run(&B)?;",
     "A = (self.boxed.run(&B)? + self.boxed.run(&C)?)?;",
@@ -109,16 +119,20 @@ const STATEMENTS: &[&str] = &[
     "A = self.block.then(&B, |h| h + «C→h»)?;",
     "{ let mut kept = &B; let add = move |h: &Tensor| h + kept; kept = &C; let h = add(&«kept→B»)?; A = h; }",
     "{ let act: fn(&Tensor) -> Result<Tensor> = Tensor::relu; A = (act(&B)? + &B)?; }",
-    "{ let all: Vec<_> = self.layers.iter().scan(B.clone(), |h, layer| { *h = layer.forward(h).ok()?; Some(h.clone()) }).collect(); A = («all[0]→all[2]» + &all[2])?; }",
+    "{ let all: Vec<_> = self.layers.iter().scan(B.clone(), |h, \
+     layer| { *h = layer.forward(h).ok()?; Some(h.clone()) }).collect(); A = («all[0]→all[2]» + &all[2])?; }",
     "{ let h = «B→C»; A = sum_of!(h, C)?; }",
     "shapes!(A, B);",
     "{ let mut h = B.clone(); if !h.device().same_device(C.device()) { h = «h→C»; } A = (h + &C)?; }",
-    "{ let mut all = vec![A.clone(), B.clone()]; for h in all.iter_mut() { *h = «h→C»; } A = Tensor::stack(&all, 0)?.sum(0)?; }",
+    "{ let mut all = vec![A.clone(), B.clone()]; for h in all.iter_mut() { *h = «h→C»; } \
+     A = Tensor::stack(&all, 0)?.sum(0)?; }",
     "{ let rows = Tensor::new(&[3u32, 2, 1, 0], C.device())?; A = B.i(&rows)?; }",
     // Cells, defaults and statics.
     "{ let old = self.memo.replace(Some(B.clone())).unwrap_or(B.clone()); A = («old→C» + &C)?; }",
-    "{ let cell = std::cell::RefCell::new(B.clone()); *cell.borrow_mut() = C.clone(); let h = cell.borrow().clone(); A = («h→B» + &B)?; }",
-    "{ let mut taps: Taps = Default::default(); A = self.block.tap(&B, &mut taps)?; let h = taps.last.unwrap(); B = («h→C» + &C)?; }",
+    "{ let cell = std::cell::RefCell::new(B.clone()); *cell.borrow_mut() = C.clone(); \
+     let h = cell.borrow().clone(); A = («h→B» + &B)?; }",
+    "{ let mut taps: Taps = Default::default(); A = self.block.tap(&B, &mut taps)?; \
+     let h = taps.last.unwrap(); B = («h→C» + &C)?; }",
     "{ let shared = std::sync::Mutex::new(C.clone()); A = self.block.locked(&B, &shared)?; }",
     "A = self.block.lent(&B, &mut Borrowing { mask: &C })?;",
     "{ let h = TABLE.clone(); A = («h→B» + &B)?; }",
@@ -132,7 +146,8 @@ const STATEMENTS: &[&str] = &[
     "{ let h: Tensor = vec![1f32; SIDE].try_into()?; A = B.broadcast_add(&«h→B»)?; }",
     // Writes in place.
     "{ let out = B.zeros_like()?; out.slice_set(&«C→out».contiguous()?, 0, 0)?; A = out; }",
-    "{ let out = B.zeros_like()?; let far = «out→C»; far.slice_set(&C.contiguous()?, 0, 0)?; A = if flag { out } else { far }; }",
+    "{ let out = B.zeros_like()?; let far = «out→C»; far.slice_set(&C.contiguous()?, 0, 0)?; \
+     A = if flag { out } else { far }; }",
     "{ let out = B.zeros_like()?; A = self.block.record(&C, &out)?; B = out; }",
 ];
 

@@ -231,7 +231,10 @@ pub(super) fn elements(expr: &Expr) -> Option<&[Expr]> {
 
 fn inside_some(expr: &Expr) -> Option<&Expr> {
     match &expr.kind {
-        ExprKind::Call(function, arguments) if matches!(&function.kind, ExprKind::Path(path) if path.last() == "Some") => {
+        ExprKind::Call(function, arguments)
+            if matches!(&function.kind, ExprKind::Path(path)
+                if path.last() == "Some") =>
+        {
             arguments.first()
         }
         _ => None,

@@ -117,9 +117,13 @@ impl<'a, 'p> Site<'a, 'p> {
         None
     }
 
-    /// Whether a value is a parameter of a closure that gets its type from a later call, too late for a method call on it.
+    /// Whether a value is a parameter of a closure that gets its type from a later call, too late for a method call on
+    /// it.
     pub fn lacks_type(&self, value: &Expr) -> bool {
-        let is_it = |parameter: &ir::Pattern| matches!((parameter, &value.kind), (ir::Pattern::Bind { local, .. }, ExprKind::Local(used)) if local == used);
+        let is_it = |parameter: &ir::Pattern| {
+            matches!((parameter, &value.kind),
+                (ir::Pattern::Bind { local, .. }, ExprKind::Local(used)) if local == used)
+        };
         self.outwards().any(|(outer, inner)| match &inner.kind {
             // One that is an argument gets its types from the parameter.
             ExprKind::Closure(closure) => {
@@ -164,7 +168,13 @@ impl<'a, 'p> Site<'a, 'p> {
             None => self.returns_result(),
         };
         // Code that unwraps candle's errors treats a failed move as it treats a failed operation.
-        let unwraps = self.outwards().take_while(|(outer, _)| matches!(outer.kind, ExprKind::Method(_))).any(|(outer, _)| matches!(&outer.kind, ExprKind::Method(call) if matches!(&*call.name, "unwrap" | "expect")));
+        let unwraps = self
+            .outwards()
+            .take_while(|(outer, _)| matches!(outer.kind, ExprKind::Method(_)))
+            .any(|(outer, _)| {
+                matches!(&outer.kind, ExprKind::Method(call)
+                    if matches!(&*call.name, "unwrap" | "expect"))
+            });
         if can_propagate {
             Some("?")
         } else {

@@ -65,7 +65,10 @@ fn message(analysis: &Analysis, shown: &Leveled, workspaces: &[Metadata]) -> Val
         .into_iter()
         .chain(related)
         .collect();
-    let child = |level: &str, text: &str| json!({ "message": text, "code": null, "level": level, "spans": [], "children": [], "rendered": null });
+    let child = |level: &str, text: &str| {
+        json!({ "message": text, "code": null, "level": level, "spans": [],
+            "children": [], "rendered": null })
+    };
     let cut = finding
         .cut
         .iter()

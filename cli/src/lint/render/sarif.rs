@@ -12,7 +12,8 @@ pub fn render(analysis: &Analysis, findings: &[Leveled]) -> Value {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
-            "tool": { "driver": { "name": "cargo-shard-lint", "version": env!("CARGO_PKG_VERSION"), "rules": crate::explain::all().map(rule).collect::<Vec<_>>() } },
+            "tool": { "driver": { "name": "cargo-shard-lint", "version": env!("CARGO_PKG_VERSION"),
+                "rules": crate::explain::all().map(rule).collect::<Vec<_>>() } },
             "columnKind": "unicodeCodePoints",
             "results": findings.iter().map(|shown| result(analysis, shown)).collect::<Vec<_>>(),
         }],
@@ -33,7 +34,10 @@ fn rule(lint: &Lint) -> Value {
 fn result(analysis: &Analysis, shown: &Leveled) -> Value {
     let finding = shown.finding;
     let related = finding.related.iter().enumerate();
-    let related = related.map(|(id, (location, text))| json!({ "id": id, "physicalLocation": physical(analysis, *location), "message": message(text) }));
+    let related = related.map(|(id, (location, text))| {
+        json!({ "id": id,
+            "physicalLocation": physical(analysis, *location), "message": message(text) })
+    });
     json!({
         "ruleId": finding.lint.name,
         "ruleIndex": crate::explain::all().position(|lint| lint.name == finding.lint.name),
@@ -64,7 +68,8 @@ fn physical(analysis: &Analysis, location: Location) -> Value {
     };
     json!({
         "artifactLocation": { "uri": scheme.to_owned() + &region.file.bytes().map(encode).collect::<String>() },
-        "region": { "startLine": region.line, "startColumn": region.column, "endLine": region.end_line, "endColumn": region.end_column },
+        "region": { "startLine": region.line, "startColumn": region.column, "endLine": region.end_line,
+            "endColumn": region.end_column },
     })
 }
 

@@ -126,7 +126,8 @@ fn an_error_of_the_crate_gets_a_question_mark_only_if_it_converts() {
     assert_eq!(fix(&[("lib.rs", &text)]).lints, ["trapped_stack"]);
     clean(
         &(text
-            + "impl From<candle_core::Error> for Failure { fn from(error: candle_core::Error) -> Self { Self(error) } }"),
+            + "impl From<candle_core::Error> for Failure { fn from(error: \
+                candle_core::Error) -> Self { Self(error) } }"),
     );
 }
 
@@ -150,7 +151,8 @@ fn a_generic_model_stays_whole_while_a_generic_caller_lacks_the_bound() {
         .replace("impl Model {", "impl<M: Module> Model<M> {");
     let caller = |bounds: &str| {
         format!(
-            "{text}fn rank<M: {bounds}>(model: &Model<M>, x: &Tensor) -> Result<usize> {{ Ok(model.forward(x)?.rank()) }}"
+            "{text}fn rank<M: {bounds}>(model: &Model<M>, x: \
+             &Tensor) -> Result<usize> {{ Ok(model.forward(x)?.rank()) }}"
         )
     };
     let fixed = fix(&[("lib.rs", &caller("Module"))]);

@@ -185,7 +185,8 @@ fn a_stack_that_is_meant_to_be_whole_stays_so() {
 
 #[test]
 fn drop_ins_replace_each_way_to_name_a_layer() {
-    let model = "struct Model { layers: Vec<GroupNorm> }\nfn load(vb: VarBuilder) { let group_norm = group_norm(1, 1, 0., vb); }\n";
+    let model = "struct Model { layers: Vec<GroupNorm> }\nfn load(vb: \
+        VarBuilder) { let group_norm = group_norm(1, 1, 0., vb); }\n";
     let cases = [
         (
             "use candle_nn::{GroupNorm, group_norm};",
@@ -217,7 +218,8 @@ fn drop_ins_replace_each_way_to_name_a_layer() {
 #[test]
 fn a_layer_that_crosses_files_is_replaced_in_all_of_them() {
     let root = "mod other;\nmod parts;\nstruct Model { layers: Vec<candle_nn::LSTM> }\n";
-    let parts = "pub fn layer(vb: VarBuilder) -> Result<candle_nn::LSTM> { candle_nn::rnn::lstm(1, 1, Default::default(), vb) }\n";
+    let parts = "pub fn layer(vb: VarBuilder) -> Result<candle_nn::LSTM> { \
+        candle_nn::rnn::lstm(1, 1, Default::default(), vb) }\n";
     let other = "fn gate(vb: VarBuilder) { candle_nn::gru(1, 1, Default::default(), vb); }\n";
     let fixed = fix(&[("lib.rs", root), ("parts.rs", parts), ("other.rs", other)]);
     assert_eq!(
@@ -231,7 +233,8 @@ fn a_layer_that_crosses_files_is_replaced_in_all_of_them() {
 
 #[test]
 fn a_trait_that_bounds_a_child_gets_the_supertrait() {
-    let rest = "struct Plain;\nimpl Block<u8> for Plain {}\nstruct Model<B: Block<u8>> { head: candle_nn::Linear, block: B }\n";
+    let rest = "struct Plain;\nimpl Block<u8> for Plain {}\nstruct Model<B: Block<u8>> { head: \
+        candle_nn::Linear, block: B }\n";
     for (before, after) in [
         ("Block<T: Copy>", "Block<T: Copy>: Shardable"),
         (
@@ -255,7 +258,8 @@ fn an_attribute_on_a_statement_stays_on_it() {
         "größe /* é */ + self.bias.t()?",
         "#[cfg(unix)]\n        let größe = größe.add(&self.bias.t()?)?;\n        Ok(größe)",
     );
-    let expected = "#[cfg(unix)]\n        let größe = ({ let bias = self.bias.t()?; größe.to_device(bias.device())?.add(&bias) })?;";
+    let expected = "#[cfg(unix)]\n        let größe = ({ let bias = self.bias.t()?; \
+        größe.to_device(bias.device())?.add(&bias) })?;";
     assert!(clean(&text).contains(expected));
 }
 

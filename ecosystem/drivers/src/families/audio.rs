@@ -7,7 +7,8 @@ fn greedy() -> LogitsProcessor {
 }
 
 fn dac_config() -> serde_json::Value {
-    nested!("num_codebooks": 3, "model_bitrate": 8, "codebook_size": 16, "latent_dim": WIDTH, "frame_rate": 86, "sampling_rate": 44100)
+    nested!("num_codebooks": 3, "model_bitrate": 8, "codebook_size": 16, "latent_dim": WIDTH, "frame_rate": 86,
+        "sampling_rate": 44100)
 }
 
 #[cfg(feature = "csm")]

@@ -70,8 +70,10 @@ pub fn codegeex4_9b() {
 
 #[cfg(feature = "deepseek2")]
 pub fn deepseek2() {
-    let config = small!("num_key_value_heads": HEADS, "n_shared_experts": 1, "first_k_dense_replace": 1, "q_lora_rank": 16,
-        "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8, "norm_topk_prob": false, "n_group": 1, "topk_group": 1);
+    let config = small!("num_key_value_heads": HEADS, "n_shared_experts": 1, "first_k_dense_replace": 1,
+        "q_lora_rank": 16,
+        "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8,
+            "norm_topk_prob": false, "n_group": 1, "topk_group": 1);
     drive(
         |vb| models::deepseek2::DeepSeekV2::new(&config, vb),
         |model, on| on.generate(|ids, at| model.forward(ids, at)),
@@ -80,7 +82,8 @@ pub fn deepseek2() {
 
 #[cfg(feature = "falcon")]
 pub fn falcon() {
-    let config = || small!("alibi": false, "new_decoder_architecture": false, "multi_query": true, "parallel_attn": true, "bias": false);
+    let config = || small!("alibi": false, "new_decoder_architecture": false, "multi_query": true,
+        "parallel_attn": true, "bias": false);
     drive(
         |vb| models::falcon::Falcon::load(vb, config()),
         |model, on| on.generate(|ids, _| model.forward(ids)),

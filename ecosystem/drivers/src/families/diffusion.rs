@@ -168,7 +168,8 @@ pub fn wuerstchen() {
 #[cfg(feature = "z_image")]
 pub fn z_image() {
     use models::z_image::{AutoEncoderKL, ZImageTextEncoder, ZImageTransformer2DModel};
-    let config = small!("in_channels": 4, "n_kv_heads": HEADS, "cap_feat_dim": 8, "axes_dims": [2, 2, 4], "axes_lens": [64, 8, 8],
+    let config = small!("in_channels": 4, "n_kv_heads": HEADS, "cap_feat_dim": 8, "axes_dims": [2, 2, 4],
+        "axes_lens": [64, 8, 8],
         "use_accelerated_attn": false);
     case("transformer").drive(
         |vb| ZImageTransformer2DModel::new(&config, vb),
@@ -186,7 +187,8 @@ pub fn z_image() {
         |vb| ZImageTextEncoder::new(&small!(), vb),
         |model, on| on.keep(model.forward(&on.prompt()?)?),
     );
-    let config = small!("latent_channels": 4, "block_out_channels": [8, 8, 8], "layers_per_block": 1, "norm_num_groups": 4);
+    let config = small!("latent_channels": 4, "block_out_channels": [8, 8, 8], "layers_per_block": 1,
+        "norm_num_groups": 4);
     case("autoencoder").drive(
         |vb| AutoEncoderKL::new(&config, vb),
         |model, on| {

@@ -31,8 +31,10 @@ pub fn bert() {
 pub fn debertav2() {
     use models::debertav2::{DebertaV2NERModel, DebertaV2SeqClassificationModel};
     let config = small!("relative_attention": true, "max_relative_positions": -1, "position_buckets": 8,
-        "position_biased_input": true, "pos_att_type": ["p2c", "c2p"], "share_att_key": true, "norm_rel_ebd": "layer_norm",
-        "id2label": {"0": "no", "1": "yes"}, "pooler_hidden_size": WIDTH, "pooler_dropout": 0, "pooler_hidden_act": "gelu");
+        "position_biased_input": true, "pos_att_type": ["p2c", "c2p"], "share_att_key": true,
+            "norm_rel_ebd": "layer_norm",
+        "id2label": {"0": "no", "1": "yes"}, "pooler_hidden_size": WIDTH, "pooler_dropout": 0,
+            "pooler_hidden_act": "gelu");
     case("tokens").drive(
         |vb| DebertaV2NERModel::load(vb, &config, None),
         |model, on| on.keep(model.forward(&on.prompt()?, None, None)?),
@@ -128,7 +130,8 @@ pub fn openclip() {
 #[cfg(feature = "stella_en_v5")]
 pub fn stella_en_v5() {
     for variant in ["Large", "Small"] {
-        let config = small!("variant": variant, "activation_fn": "gelu", "scaling_factor": 2, "num_key_value_heads": HEADS,
+        let config = small!("variant": variant, "activation_fn": "gelu", "scaling_factor": 2,
+            "num_key_value_heads": HEADS,
             "embed_head": {"in_features": WIDTH, "out_features": 8});
         case(variant).drive(
             |vb| models::stella_en_v5::EmbeddingModel::new(&config, vb.clone(), vb.pp("head")),

@@ -111,11 +111,13 @@ pub fn colpali() {
 
 #[cfg(feature = "gemma4")]
 pub fn gemma4() {
-    let text = nested!("layer_types": (["sliding_attention", "full_attention"].repeat(LAYERS / 2)), "global_head_dim": 16);
+    let text = nested!("layer_types": (["sliding_attention", "full_attention"].repeat(LAYERS / 2)),
+        "global_head_dim": 16);
     let vision =
         nested!("position_embedding_size": 8, "pooling_kernel_size": 2, "default_output_length": 4);
     let audio = nested!("input_feat_size": 16, "subsampling_conv_channels": [8, 4], "output_proj_dims": WIDTH);
-    let config = small!("text_config": text, "vision_config": vision, "audio_config": audio, "image_token_id": 3, "audio_token_id": 4);
+    let config = small!("text_config": text, "vision_config": vision, "audio_config": audio,
+        "image_token_id": 3, "audio_token_id": 4);
     drive(
         |vb| models::gemma4::Model::new(&config, vb),
         |model, on| {
@@ -199,7 +201,8 @@ pub fn moondream() {
 
 #[cfg(feature = "paddleocr_vl")]
 pub fn paddleocr_vl() {
-    let config = small!("vision_config": nested!(), "image_token_id": 3, "rms_norm_eps": null, "rope_scaling": {"mrope_section": [2, 1, 1]});
+    let config = small!("vision_config": nested!(), "image_token_id": 3, "rms_norm_eps": null,
+        "rope_scaling": {"mrope_section": [2, 1, 1]});
     drive(
         |vb| models::paddleocr_vl::PaddleOCRVLModel::new(&config, vb),
         |model, on| {
@@ -226,7 +229,8 @@ pub fn paligemma() {
 
 #[cfg(feature = "pixtral")]
 pub fn pixtral() {
-    let config = small!("text_config": nested!(), "vision_config": nested!(), "image_token_index": 3, "image_seq_length": 1);
+    let config = small!("text_config": nested!(), "vision_config": nested!(), "image_token_index": 3,
+        "image_seq_length": 1);
     drive(
         |vb| models::pixtral::Model::new(&config, vb),
         |model, on| {

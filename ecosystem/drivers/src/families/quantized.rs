@@ -10,7 +10,8 @@ const HEAD: usize = WIDTH / HEADS;
 const KEYS: usize = WIDTH / 2;
 
 /// A file as llama.cpp writes it, for a decoder with separate projections. A tensor with an empty shape is left out.
-fn converted(architecture: &str, settings: serde_json::Value, layer: &[(&str, &[usize])], rest: &[(&str, &[usize])]) -> Case {
+fn converted(architecture: &str, settings: serde_json::Value, layer: &[(&str, &[usize])],
+    rest: &[(&str, &[usize])]) -> Case {
     let usual = json!({"block_count": LAYERS, "context_length": CONTEXT, "embedding_length": WIDTH,
         "feed_forward_length": INNER, "attention.head_count": HEADS, "attention.head_count_kv": HEADS / 2,
         "attention.key_length": HEAD, "attention.value_length": HEAD, "attention.sliding_window": CONTEXT,

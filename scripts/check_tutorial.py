@@ -1,0 +1,104 @@
+#!/usr/bin/env python3
+"""Follows docs/tutorial.md in a temporary folder, against the committed state of this checkout.
+
+Each `sh` block is run, and any other block is written to the last file that the text before it names.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BLOCK = re.compile(r"(.*?)^```(\w+)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
+
+
+def steps(installs: bool) -> str:
+    script = []
+    for text, language, block in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
+        if language != "sh":
+            file = re.findall(r"`([\w/]+\.\w+)`:", text)[-1]
+            script.append(
+                f"mkdir -p {Path(file).parent}; printf %s {shlex.quote(block)} > {file}\n"
+            )
+        elif installs or not block.startswith("cargo install"):
+            script.append(block)
+    return "".join(script)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--install",
+        action="store_true",
+        help="install the command from git too, as the page says",
+    )
+    choice.add_argument(
+        "--bin",
+        type=Path,
+        help="a folder with the command [default: this checkout's debug build]",
+    )
+    args = parser.parse_args()
+    if not (args.install or args.bin):
+        subprocess.run(
+            ["cargo", "build", "--quiet", "--package=cargo-shard-lint"],
+            cwd=ROOT,
+            check=True,
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        programs = (
+            Path(folder, "bin") if args.install else args.bin or ROOT / "target/debug"
+        )
+        author = {
+            f"GIT_{role}_{key}": "tutorial"
+            for role in ["AUTHOR", "COMMITTER"]
+            for key in ["NAME", "EMAIL"]
+        }
+        environment = {
+            **os.environ,
+            **author,
+            "SHARDABLE": ROOT.as_uri(),
+            "PATH": f"{programs.resolve()}{os.pathsep}{os.environ['PATH']}",
+            "CARGO_INSTALL_ROOT": folder,
+            "CARGO_TARGET_DIR": str(ROOT / "target/tutorial"),
+            "CARGO_PROFILE_DEV_DEBUG": "false",
+        }
+        # Cargo prefers an installed subcommand to one on the path, unless its own folder is on the path too.
+        environment["PATH"] += os.pathsep + str(
+            Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "bin")
+        )
+        script = (
+            steps(args.install)
+            + "sed -i 's/: 8/: 12/' checkpoint/config.json\n! cargo shard-lint plan --check\n"
+        )
+        done = subprocess.run(
+            ["bash", "-ec", script],
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+            check=False,
+        )
+    print(done.stdout)
+    is_spread = all(
+        re.search(
+            rf"^GPU {gpu} .*layers\.{2 * gpu}-{2 * gpu + 1}", done.stdout, re.MULTILINE
+        )
+        for gpu in range(4)
+    )
+    if done.returncode or not is_spread:
+        print(
+            "error: a step failed, or the plan is not the one that the tutorial promises",
+            file=sys.stderr,
+        )
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
