@@ -1,10 +1,11 @@
 //! Explains why a model does not fit. Every remedy is planned before it is offered.
 
+use crate::Usage;
 use crate::budget::MAX_GPUS;
 use crate::job::{Job, required_pins};
+use crate::search::account;
 use crate::search::{Memo, Search, least};
 use crate::size::MAX_BYTES;
-use crate::usage::{Usage, account};
 use crate::{Bytes, Engine, MaxMemory, Place, Plan, PlanError, Workload, parse_size};
 
 pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {

@@ -3,7 +3,7 @@
 use crate::bare::is_embedding;
 use crate::error::{Result, refuse};
 use crate::estimate::Habits;
-use crate::{Description, Place, Plan, Ties};
+use crate::{Description, Place, Ties};
 
 /// A program other than shardable's loader that will run the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,14 +96,5 @@ impl Engine {
             refuse!("llama.cpp runs a GGUF file whose layers are named `blk`; plan that file");
         }
         Ok(())
-    }
-
-    /// Refuses a plan that a device map has made impossible to export.
-    pub(crate) fn check_plan(self, plan: &Plan) -> Result<()> {
-        match self {
-            Self::Transformers => Ok(()),
-            Self::Vllm => plan.to_vllm().map(drop),
-            Self::LlamaCpp => plan.to_llama_cpp().map(drop),
-        }
     }
 }

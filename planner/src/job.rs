@@ -3,11 +3,11 @@
 use crate::demand::Demand;
 use crate::error::{Result, refuse};
 use crate::estimate::Habits;
-use crate::map::{Pins, completed};
+use crate::map::Pins;
 use crate::model::Model;
 use crate::names::Names;
 use crate::search::{Search, least};
-use crate::{Description, Engine, MaxMemory, Place, Plan, Planner, Ties, Workload};
+use crate::{Description, Engine, Place, Planner, Workload};
 
 /// A planner's inputs, checked and indexed.
 pub(crate) struct Job<'a> {
@@ -104,30 +104,6 @@ impl<'a> Job<'a> {
             memo: None,
             training: workload.is_some_and(|w| w.is_training()) || self.model.has_trainable(),
         }
-    }
-
-    /// The best plan, or `None` if none fits.
-    pub fn plan(&self, search: &Search, budgets: &MaxMemory) -> Result<Option<Plan>> {
-        let may_part_ties =
-            search.ties != Ties::OneCopy || self.model.tied_to == self.model.bound_to;
-        let is_pipeline = search.engine.is_some_and(Engine::is_pipeline);
-        let completed =
-            completed(search.pins, &self.model, budgets).filter(|_| may_part_ties && !is_pipeline);
-        let spots = completed.and_then(|pins| {
-            Search {
-                pins: &pins,
-                ..*search
-            }
-            .run(budgets)
-        });
-        let Some(spots) = spots.or_else(|| search.run(budgets)) else {
-            return Ok(None);
-        };
-        let plan = Plan::new(self, search, budgets, &spots)?;
-        if let Some(engine) = search.engine {
-            engine.check_plan(&plan)?;
-        }
-        Ok(Some(plan))
     }
 
     pub fn largest_batch(&self) -> Result<usize> {

@@ -19,14 +19,18 @@ mod loaded_names;
 mod map;
 mod model;
 mod names;
+mod needs;
 mod pasted;
+mod paths;
 mod place;
 mod plan;
 mod planner;
+mod planning;
 mod profile;
 mod search;
 mod settings;
 mod size;
+mod strategy;
 mod together;
 mod usage;
 mod workload;
@@ -46,8 +50,8 @@ pub use profile::Profile;
 pub use profile::UnitProfile;
 #[doc(hidden)]
 pub use settings::Settings;
-pub use settings::{Strategy, Ties};
 #[doc(hidden)]
 pub use size::{Bytes, parse_size};
+pub use strategy::{Strategy, Ties};
 pub use usage::Usage;
 pub use workload::{Optimizer, Workload};

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::demand::{Need, Needs};
 use crate::error::{Result, refuse};
+use crate::needs::{Need, Needs};
 use crate::{Description, Workload, json};
 
 /// Per-unit measurements of one model at one or more workloads.

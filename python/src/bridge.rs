@@ -7,8 +7,8 @@ use shardable_analyzer::front_end::{Source, Trace};
 use shardable_analyzer::report::Location;
 
 use crate::program::Module;
-use crate::run::Operand;
 use crate::syntax::{elements_of, name_of};
+use crate::value::Operand;
 use crate::value::Value;
 
 #[derive(Clone)]

@@ -9,10 +9,10 @@ use shardable_analyzer::report::Location;
 use shardable_analyzer::{Fix, front_end};
 
 use crate::Project;
-use crate::classes::Class;
 use crate::lints::is_join_allowed;
 use crate::models::{LIST, Survey};
 use crate::program::Program;
+use crate::program::classes::Class;
 use crate::syntax::{self, File, elements_of, text_of};
 
 /// A bridge moves a tensor, which can show a further join.

@@ -1,17 +1,14 @@
 //! Finds where a PyTorch model can be cut between devices under accelerate. It imports and runs nothing.
 //!
-//! Files are parsed (`syntax`), their names resolved (`program`), and each class's children learnt from `__init__`
-//! (`classes`, `members`). `run` follows `forward` and notes the joins, by the tables in `torch` and `transformers`.
+//! Files are parsed (`syntax`), and then their names are resolved and each class's children learnt (`program`).
+//! `run` follows `forward` and notes the joins, by the tables in `torch` and `transformers`.
 //! `models` turns those into lists, for `lints` and `fix`.
 //!
 //! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
 
-mod auto;
 mod bridge;
-mod classes;
 mod fix;
 pub mod lints;
-mod members;
 mod models;
 mod program;
 mod run;
@@ -23,6 +20,7 @@ mod value;
 use std::path::PathBuf;
 
 use shardable_analyzer::front_end::on_threads;
+use shardable_analyzer::report::Finding;
 use shardable_analyzer::{Analysis, Fix};
 
 use self::models::Survey;
@@ -53,15 +51,20 @@ impl Project {
 
     /// Each model's list and bridges. The findings are only of what could not be analysed.
     pub fn infer(&self) -> Analysis {
-        with_deep_stack(|| Survey::of(&self.program()).report(Vec::new()))
+        self.analyse(|_| Vec::new())
     }
 
     /// The same, with the findings of every lint.
     pub fn lint(&self) -> Analysis {
+        self.analyse(lints::run)
+    }
+
+    fn analyse(&self, check: fn(&Survey) -> Vec<Finding>) -> Analysis {
         with_deep_stack(|| {
             let program = self.program();
             let survey = Survey::of(&program);
-            let findings = lints::run(&survey);
+            let mut findings = check(&survey);
+            findings.extend(lints::unanalysed(&survey));
             survey.report(findings)
         })
     }

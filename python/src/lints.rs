@@ -5,9 +5,9 @@ use shardable_analyzer::front_end::{finding, lint};
 use shardable_analyzer::lints::{self, Level, Lint};
 use shardable_analyzer::report::{Finding, Location};
 
-use crate::classes::Class;
 use crate::models::{LIST, Model, Survey, declared};
 use crate::program::Program;
+use crate::program::classes::Class;
 use crate::run::Found;
 
 /// Every lint of this front end. It also reports `unanalysed_code` and `unknown_lint`.
@@ -285,7 +285,8 @@ fn unknown_lints(program: &Program) -> Vec<Finding> {
 }
 
 /// The files that could not be read, and the classes that could not be followed to their end.
-pub(crate) fn unanalysed(program: &Program, incomplete: &[&'static Class]) -> Vec<Finding> {
+pub(crate) fn unanalysed(survey: &Survey) -> Vec<Finding> {
+    let program = survey.program;
     let lint = shared("unanalysed_code");
     let file = |module: &crate::program::Module| {
         let (range, problem) = module.file.problem.as_ref()?;
@@ -295,15 +296,16 @@ pub(crate) fn unanalysed(program: &Program, incomplete: &[&'static Class]) -> Ve
             format!("this file was not analysed: {problem}"),
         ))
     };
-    let class = |class: &&Class| {
+    let class = |class: &Class| {
         finding(
             lint,
             class.location(),
             format!("`{}.forward` is too large to follow", class.name()),
         )
     };
-    let classes = incomplete
-        .iter()
+    let classes = survey
+        .outcomes()
+        .filter_map(|(class, outcome)| outcome.is_incomplete.then_some(class))
         .map(class)
         .filter(|it| !is_allowed(program, lint, it.location));
     program

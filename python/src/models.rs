@@ -8,10 +8,9 @@ use ruff_python_ast::Expr;
 use shardable_analyzer::report::{Finding, Join, ListCheck, Location};
 use shardable_analyzer::{Analysis, front_end};
 
-use crate::classes::Class;
-use crate::lints;
-use crate::members::Member;
 use crate::program::Program;
+use crate::program::classes::Class;
+use crate::program::members::Member;
 use crate::run::{self, Cuts, Found, Outcome};
 use crate::syntax::{elements_of, text_of};
 
@@ -256,11 +255,22 @@ impl<'p> Survey<'p> {
         }
     }
 
-    /// The report, with `findings` and those of what could not be analysed.
+    /// Each pass that was followed, with its class.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&'static Class, &Outcome)> {
+        let classes = self
+            .classes
+            .iter()
+            .map(|(class, outcome)| (*class, outcome));
+        classes.chain(
+            self.models
+                .iter()
+                .map(|model| (model.class, &model.exposed)),
+        )
+    }
+
     pub fn report(mut self, mut findings: Vec<Finding>) -> Analysis {
         let program = self.program;
         let mut unknowns = BTreeSet::new();
-        let mut incomplete = Vec::new();
         // A join in a child's method was found by following its parent.
         for at in 0..self.classes.len() {
             let (class, outcome) = &mut self.classes[at];
@@ -274,24 +284,15 @@ impl<'p> Survey<'p> {
             };
             self.note(&others);
         }
-        let outcomes = self
-            .classes
-            .iter()
-            .map(|(class, outcome)| (*class, outcome));
-        for (class, outcome) in outcomes.chain(
-            self.models
-                .iter()
-                .map(|model| (model.class, &model.exposed)),
-        ) {
-            unknowns.extend(outcome.unknowns.iter().cloned());
-            incomplete.extend(outcome.is_incomplete.then_some(class));
-        }
+        unknowns.extend(
+            self.outcomes()
+                .flat_map(|(_, outcome)| outcome.unknowns.iter().cloned()),
+        );
         unknowns.extend(
             self.models
                 .iter()
                 .flat_map(|model| model.unseen.iter().cloned()),
         );
-        findings.extend(lints::unanalysed(program, &incomplete));
         findings.sort_by_key(|finding| (finding.location, finding.lint.name));
         findings.dedup_by_key(|finding| (finding.location, finding.lint.name));
 
@@ -337,7 +338,7 @@ impl<'p> Survey<'p> {
                 .flat_map(|model| model.inferred.iter().copied()),
         );
         let class = |(class, outcome): (&'static Class, Outcome)| {
-            let holds_layers = |it: &&crate::members::Attribute| {
+            let holds_layers = |it: &&crate::program::members::Attribute| {
                 it.members.iter().any(|member| member.has_stack(program))
             };
             let stack = class

@@ -181,3 +181,8 @@ pub(crate) fn elements_of(expr: &Expr) -> Option<&[Expr]> {
 pub(crate) fn lists(words: &str, word: &str) -> bool {
     words.split_ascii_whitespace().any(|listed| listed == word)
 }
+
+/// The last part of a dotted name.
+pub(crate) fn last_of(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
+}

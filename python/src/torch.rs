@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use shardable_analyzer::front_end::Purpose;
 
-use crate::program::last_of;
+use crate::syntax::last_of;
 use crate::syntax::lists;
 
 #[derive(Clone, Copy, PartialEq)]

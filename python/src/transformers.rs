@@ -1,6 +1,6 @@
 //! What transformers' shared code does with devices. Its models are read like anyone's, but this code is not.
 
-use crate::program::last_of;
+use crate::syntax::last_of;
 use crate::syntax::lists;
 
 #[derive(Clone, Copy, PartialEq)]

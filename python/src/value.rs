@@ -5,7 +5,7 @@ use std::rc::Rc;
 use ruff_python_ast::{Expr, Parameters, Stmt};
 use shardable_analyzer::front_end::{Merge, Source, Trace};
 
-use crate::classes::Class;
+use crate::program::classes::Class;
 use crate::program::{Function, Symbol};
 
 /// A list keeps this many different elements. Beyond it, two are merged.
@@ -299,4 +299,11 @@ pub(crate) fn merge_paths(
         }
     }
     Some(one)
+}
+
+/// One operand of an operation. It has no expression if it came out of a list or `**kwargs`.
+#[derive(Clone)]
+pub(crate) struct Operand {
+    pub expr: Option<&'static ruff_python_ast::Expr>,
+    pub value: Value,
 }

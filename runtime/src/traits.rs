@@ -105,7 +105,7 @@ impl<T: Shardable> Erased for T {
 
 impl<T: Shardable> Erased for [T] {
     fn __duplicate_boxed(&self) -> Option<*mut ()> {
-        Some(Box::into_raw(crate::impls::duplicate_all(self)?.into_boxed_slice()).cast())
+        Some(Box::into_raw(duplicate_all(self)?.into_boxed_slice()).cast())
     }
 
     fn __discard_boxed(self: Box<Self>) {
@@ -177,4 +177,18 @@ impl Census {
         T::__census(self);
         self.layers += self.layers - before;
     }
+}
+
+pub(crate) fn duplicate_all<'a, T: Shardable + 'a>(
+    items: impl IntoIterator<Item = &'a T>,
+) -> Option<Vec<T>> {
+    let mut copies = Vec::new();
+    for item in items {
+        let Some(copy) = item.__duplicate() else {
+            copies.__discard();
+            return None;
+        };
+        copies.push(copy);
+    }
+    Some(copies)
 }

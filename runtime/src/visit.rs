@@ -299,3 +299,21 @@ pub(crate) fn short_name(type_name: &str) -> &str {
     let path = type_name.split('<').next().unwrap_or(type_name);
     path.rsplit("::").next().unwrap_or(path)
 }
+
+pub(crate) const MAKE_COPYABLE: &str = "make each of its fields `Clone`, \
+    release any guard on its locks and cells, or pass it as `&mut`";
+
+/// Where a value is, behind any references, and enough of its type to tell it from its own first field.
+pub(crate) fn identity<T: ?Sized>(value: &T) -> Identity {
+    let (mut address, mut name) = (
+        std::ptr::from_ref(value).cast::<*const ()>(),
+        std::any::type_name::<T>(),
+    );
+    while let Some(target) = name.strip_prefix('&') {
+        name = target.strip_prefix("mut ").unwrap_or(target);
+        // SAFETY: only a reference has such a name, so `address` points to a live one, which is at least a word long.
+        // That word is read through only if the target is a reference too, and then it is the target's address.
+        address = unsafe { address.read() }.cast();
+    }
+    [address.addr(), name.len()]
+}

@@ -7,7 +7,7 @@ use foldhash::{HashSet, HashSetExt};
 use serde_json::Value;
 
 use crate::config::number;
-use crate::names::prefixes;
+use crate::paths::prefixes;
 use crate::{Description, TensorSpec, Unit};
 
 pub(crate) use order::{is_embedding, is_token_table, is_tower};
@@ -80,7 +80,7 @@ fn containers(tensors: &[TensorSpec]) -> HashSet<String> {
         let common = |prefix: &&str| {
             tensors
                 .iter()
-                .all(|t| crate::names::is_under(&t.key, prefix))
+                .all(|t| crate::paths::is_under(&t.key, prefix))
         };
         let nested = |prefix: &&str| {
             let depth = prefix.split('.').count();

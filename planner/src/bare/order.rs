@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::names::prefixes;
+use crate::paths::prefixes;
 use crate::{Description, TensorSpec, Unit};
 
 /// A module's turn among its siblings.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::order::{Stage, is_tower, stage};
 use crate::config::{class, class_generates, flag, number};
-use crate::names::is_under;
+use crate::paths::is_under;
 use crate::{Description, TensorSpec, Unit};
 
 /// transformers' names for the users of a tied embedding.

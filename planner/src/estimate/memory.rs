@@ -2,7 +2,7 @@
 
 use super::dims::{Dims, is_quantized, matrices, stated_heads, stated_kv_heads};
 use crate::config::number;
-use crate::names::is_under;
+use crate::paths::is_under;
 use crate::{Description, TensorSpec, Unit};
 
 const KEYS: &[&str] = &[

@@ -11,7 +11,7 @@ mod windows;
 use self::cache::Caches;
 use self::dims::{Dims, matrices};
 use self::memory::is_cross_attention;
-use crate::demand::{Need, Needs};
+use crate::needs::{Need, Needs};
 use crate::{Description, Optimizer, TensorKind, Unit, Workload};
 
 pub(crate) use self::dims::{is_quantized, stated_heads};

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::bare::{is_tower, tied_modules};
 use crate::config::{class, class_generates};
-use crate::names::is_under;
+use crate::paths::is_under;
 use crate::{Description, Place, Unit};
 
 /// The model types of transformers 5.27 for which these rules are not enough, or could not be checked.
@@ -77,7 +77,7 @@ impl LoadedNames {
         };
         // The first three parts of every name.
         let modules: BTreeSet<&str> = keys()
-            .flat_map(|key| crate::names::prefixes(key).take(3))
+            .flat_map(|key| crate::paths::prefixes(key).take(3))
             .collect();
         let roots: Vec<&str> = modules
             .iter()

@@ -7,7 +7,8 @@ use super::{DeviceMap, parse_range};
 use crate::error::{Result, refuse};
 use crate::loaded_names::LoadedNames;
 use crate::model::Model;
-use crate::names::{Names, is_under, prefixes};
+use crate::names::Names;
+use crate::paths::{is_under, prefixes};
 use crate::{MaxMemory, Place};
 
 /// Words in the names of modules that have no weights. accelerate's maps list such modules.

@@ -1,6 +1,7 @@
 //! A finished plan.
 
 mod export;
+mod make;
 mod parts;
 mod replay;
 mod svg;
@@ -13,8 +14,8 @@ use crate::estimate::stated_heads;
 use crate::job::Job;
 use crate::json::{self, Object, is_default};
 use crate::loaded_names::LoadedNames;
+use crate::search::account;
 use crate::search::{Search, Spot};
-use crate::usage::account;
 use crate::{Description, Engine, MaxMemory, Place, Strategy, Usage, Workload};
 
 /// Where each unit of a model goes, and what each device then holds.

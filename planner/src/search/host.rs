@@ -1,7 +1,7 @@
 //! Divides the weights that are off the GPUs between host memory and the disk.
 
+use super::plain_account;
 use super::{Mode, Search, Spot, slot_sizes};
-use crate::usage::plain_account;
 use crate::{MaxMemory, Place};
 
 /// Stands for the GPU that is chosen later.

@@ -4,6 +4,7 @@
 //! on the host they are kept ([`host`]), and which GPU executes the others ([`assign`], on the
 //! exact cuts of [`partition`]).
 
+mod account;
 mod assign;
 mod chain;
 mod host;
@@ -18,9 +19,10 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+pub(crate) use self::account::account;
+use self::account::plain_account;
 use crate::demand::Demand;
 use crate::model::Model;
-use crate::usage::{account, plain_account};
 use crate::{Engine, MaxMemory, Place, Strategy, Ties};
 
 /// Where a unit's weights are kept, and the device that runs it.

@@ -10,7 +10,6 @@ mod statements;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
-use ruff_python_ast::Expr;
 use ruff_text_size::TextRange;
 use shardable_analyzer::front_end::{Purpose, Source, Trace};
 use shardable_analyzer::report::{Join, Location, OriginKind};
@@ -18,10 +17,10 @@ use shardable_analyzer::report::{Join, Location, OriginKind};
 use self::calls::Arguments;
 use self::placement::{Key, Node};
 use crate::bridge::{self, Bridge};
-use crate::classes::Class;
+use crate::program::classes::Class;
 use crate::program::{Function, Program};
 use crate::transformers::is_plain_parameter;
-use crate::value::{Doubt, Value, Variables};
+use crate::value::{Doubt, Operand, Value, Variables};
 
 /// The expressions that one run may evaluate.
 const FUEL: usize = 400_000;
@@ -60,13 +59,6 @@ pub(crate) enum Cuts<'a> {
     AllBut(&'a HashSet<&'static str>),
     /// Only the class itself is looked into. Each argument and each child may be anywhere.
     OneClass,
-}
-
-/// One operand of an operation. It has no expression if it came out of a list or `**kwargs`.
-#[derive(Clone)]
-pub(crate) struct Operand {
-    pub expr: Option<&'static Expr>,
-    pub value: Value,
 }
 
 /// One call in progress.

@@ -8,8 +8,8 @@ use shardable_analyzer::report::{Location, OriginKind};
 
 use super::calls::Arguments;
 use super::{Cuts, Frame, Run};
-use crate::classes::Class;
-use crate::members::{Attribute, COMPUTED, Member};
+use crate::program::classes::Class;
+use crate::program::members::{Attribute, COMPUTED, Member};
 use crate::syntax::text_of;
 use crate::torch;
 use crate::value::{Value, any_of};

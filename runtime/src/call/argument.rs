@@ -4,9 +4,8 @@ use std::cell::RefCell;
 
 use super::Mover;
 use crate::Shardable;
-use crate::impls::MAKE_COPYABLE;
 use crate::traits::duplicate_boxed;
-use crate::visit::Visitor;
+use crate::visit::{MAKE_COPYABLE, Visitor};
 
 /// A value that can be changed into its twin on the callee's device.
 ///

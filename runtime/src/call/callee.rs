@@ -7,10 +7,9 @@ use candle_core::{Device, Error, Tensor};
 use super::frame;
 use super::registry::{LoadedUnit, Mark, unit_of};
 use crate::Shardable;
-use crate::impls::declared::identity;
 use crate::traits::addresses_of;
 use crate::transfer::{free_in_order, is_on, transfer};
-use crate::visit::{Identity, Node, Role, Visitor};
+use crate::visit::{Identity, Node, Role, Visitor, identity};
 
 /// Where the receiver of a routed call runs. It is empty unless that is a whole child, or a part of one.
 #[derive(Default)]

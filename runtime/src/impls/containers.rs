@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, Hash};
 
 use crate::Shardable;
 use crate::call::{Argument, Mover};
-use crate::traits::Census;
+use crate::traits::{Census, duplicate_all};
 use crate::visit::{Node, Visitor};
 
 impl<T: Shardable> Shardable for Option<T> {
@@ -105,20 +105,6 @@ impl<'call, T: Argument<'call>> Argument<'call> for [T] {
     fn send(&mut self, mover: &mut Mover<'call>) {
         self.iter_mut().for_each(|item| item.send(mover));
     }
-}
-
-pub(crate) fn duplicate_all<'a, T: Shardable + 'a>(
-    items: impl IntoIterator<Item = &'a T>,
-) -> Option<Vec<T>> {
-    let mut copies = Vec::new();
-    for item in items {
-        let Some(copy) = item.__duplicate() else {
-            copies.__discard();
-            return None;
-        };
-        copies.push(copy);
-    }
-    Some(copies)
 }
 
 macro_rules! lists {

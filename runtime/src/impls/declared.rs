@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use crate::Shardable;
 use crate::traits::Census;
-use crate::visit::{Identity, Visitor};
+use crate::visit::{Visitor, identity};
 
 /// A `T`, to be walked as the marker `S` says.
 #[repr(transparent)]
@@ -100,19 +100,4 @@ impl<T: Clone, S> Clone for Opaque<T, S> {
     fn clone(&self) -> Self {
         Self(self.0.clone(), PhantomData)
     }
-}
-
-/// Where a value is, behind any references, and enough of its type to tell it from its own first field.
-pub(crate) fn identity<T: ?Sized>(value: &T) -> Identity {
-    let (mut address, mut name) = (
-        std::ptr::from_ref(value).cast::<*const ()>(),
-        std::any::type_name::<T>(),
-    );
-    while let Some(target) = name.strip_prefix('&') {
-        name = target.strip_prefix("mut ").unwrap_or(target);
-        // SAFETY: only a reference has such a name, so `address` points to a live one, which is at least a word long.
-        // That word is read through only if the target is a reference too, and then it is the target's address.
-        address = unsafe { address.read() }.cast();
-    }
-    [address.addr(), name.len()]
 }

@@ -9,9 +9,7 @@ mod opaque;
 mod plain;
 mod pointers;
 
-pub(crate) use containers::duplicate_all;
 pub(crate) use layers::holding;
-pub(crate) use pointers::MAKE_COPYABLE;
 
 /// Makes types that borrow nothing arguments: sending one is a walk through `&mut self`.
 macro_rules! owned_arguments {

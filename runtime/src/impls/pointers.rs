@@ -9,10 +9,7 @@ use super::duplicate_by_clone;
 use crate::Shardable;
 use crate::call::{Argument, has_own_state};
 use crate::traits::{Census, duplicate_boxed};
-use crate::visit::Visitor;
-
-pub(crate) const MAKE_COPYABLE: &str = "make each of its fields `Clone`, \
-    release any guard on its locks and cells, or pass it as `&mut`";
+use crate::visit::{MAKE_COPYABLE, Visitor};
 
 /// The methods that every pointer passes on to its target.
 macro_rules! through {

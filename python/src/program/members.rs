@@ -6,9 +6,10 @@ use foldhash::HashMap;
 use ruff_python_ast::{Expr, ExprCall, Stmt};
 use shardable_analyzer::report::Location;
 
-use crate::auto::built_by;
-use crate::classes::Class;
-use crate::program::{Function, Module, Program, Symbol, last_of};
+use crate::program::auto::built_by;
+use crate::program::classes::Class;
+use crate::program::{Function, Module, Program, Symbol};
+use crate::syntax::last_of;
 use crate::syntax::{assignment, each_statement, elements_of, lists, name_of, text_of};
 use crate::torch::{self, Layer};
 use crate::transformers;

@@ -1,5 +1,9 @@
 //! What each name in a module means. A module is read when one of its names is first needed.
 
+mod auto;
+pub mod classes;
+pub mod members;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,7 +13,7 @@ use ruff_python_ast::{Expr, Stmt, StmtClassDef, StmtFunctionDef};
 use ruff_text_size::Ranged;
 use shardable_analyzer::report::Location;
 
-use crate::classes::Class;
+use crate::program::classes::Class;
 use crate::syntax::{self, File, assignment, canonical, each_statement, name_of};
 use crate::{leak, transformers};
 
@@ -322,9 +326,4 @@ impl Program {
         });
         classes
     }
-}
-
-/// The last part of a dotted name.
-pub(crate) fn last_of(path: &str) -> &str {
-    path.rsplit('.').next().unwrap_or(path)
 }

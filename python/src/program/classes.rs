@@ -6,8 +6,9 @@ use std::rc::Rc;
 use ruff_python_ast::{Expr, Stmt, StmtClassDef};
 use shardable_analyzer::report::Location;
 
-use crate::members::{self, Attribute, Member};
-use crate::program::{Function, Module, Program, Symbol, last_of};
+use crate::program::members::{self, Attribute, Member};
+use crate::program::{Function, Module, Program, Symbol};
+use crate::syntax::last_of;
 use crate::syntax::{assignment, name_of};
 use crate::{leak, torch, transformers};
 

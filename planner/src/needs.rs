@@ -1,0 +1,19 @@
+//! The working memory of each unit, whether estimated or measured.
+
+/// What running one unit takes, in bytes that are not yet rounded.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Need {
+    /// Outlives the call: a key-value cache, or activations kept for the backward pass.
+    pub retained: f64,
+    /// Needed on top of that while the unit runs, its arguments included.
+    pub transient: f64,
+}
+
+#[derive(Default)]
+pub(crate) struct Needs {
+    pub units: Vec<Need>,
+    /// The hidden state that a GPU receives from the one before it, and may hold until the pass ends.
+    pub handover: f64,
+    /// What was assumed.
+    pub notes: Vec<String>,
+}

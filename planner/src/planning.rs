@@ -1,0 +1,57 @@
+//! The questions that a planner answers.
+
+use crate::error::Result;
+use crate::job::Job;
+use crate::{DeviceMap, MaxMemory, Plan, Planner, advice};
+
+impl Planner<'_> {
+    /// The best plan. If none fits, the error says by how much, and what would.
+    pub fn plan(&self) -> Result<Plan> {
+        let job = Job::new(self)?;
+        let demand = job.demand(self.effective_workload())?;
+        let search = job.search(&demand);
+        (job.plan(&search, &self.budgets)?).ok_or_else(|| advice::does_not_fit(&job, &search))
+    }
+
+    /// The largest batch for which [`plan`](Self::plan) succeeds at the workload's length, or zero.
+    pub fn largest_batch(&self) -> Result<usize> {
+        Job::new(self)?.largest_batch()
+    }
+
+    /// The longest context for which [`plan`](Self::plan) succeeds at the workload's batch, or zero. It is at most the
+    /// limit in the model's config.
+    pub fn longest_context(&self) -> Result<usize> {
+        Job::new(self)?.longest_context()
+    }
+
+    /// A GPU that could hold by itself what `plan` spreads over several, unless a device map asked for that.
+    #[doc(hidden)]
+    pub fn one_gpu_instead_of(&self, plan: &Plan) -> Option<usize> {
+        let mut gpus = plan.units().iter().filter_map(|unit| unit.executes.gpu());
+        let first = gpus.next()?;
+        let (gpu, budget) =
+            (self.budgets.gpus()).min_by_key(|&(_, budget)| std::cmp::Reverse(budget))?;
+        let on_gpus = plan
+            .devices()
+            .iter()
+            .filter(|usage| usage.device.gpu().is_some());
+        // Copies of tied weights aside, no GPU can hold what is more than twice its size.
+        let is_hopeless = on_gpus.map(|usage| usage.weights).sum::<u64>() / 2 > budget;
+        if is_hopeless || self.settings.map != DeviceMap::new() || gpus.all(|other| other == first)
+        {
+            return None;
+        }
+        let job = Job::new(self).ok()?;
+        let demand = job.demand(plan.workload()).ok()?;
+        let alone = MaxMemory::new().gpu(gpu, budget);
+        job.search(&demand).fits(&alone).then_some(gpu)
+    }
+
+    /// Checks that a stored plan is for this model and fits these budgets, and returns it.
+    ///
+    /// A plan made from the bare checkpoint is accepted if the checkpoint is the same and the plan
+    /// cuts nothing that the model keeps whole.
+    pub fn replay(&self, plan: &Plan) -> Result<Plan> {
+        plan.replay(self)
+    }
+}
