@@ -87,7 +87,9 @@ def main() -> int:
     print(done.stdout)
     is_spread = all(
         re.search(
-            rf"^GPU {gpu} .*layers\.{2 * gpu}-{2 * gpu + 1}", done.stdout, re.MULTILINE
+            rf"^GPU {gpu} .*\n(.+\n)*  layers\.{2 * gpu}-{2 * gpu + 1} ",
+            done.stdout,
+            re.MULTILINE,
         )
         for gpu in range(4)
     )
