@@ -20,7 +20,7 @@ pub(crate) enum Obstacle {
     Foreign,
     /// A type parameter or a trait object with no `Shardable` bound.
     Unbounded,
-    /// One with that bound, borrowed inside another value.
+    /// A type parameter or a trait object that has a `Shardable` bound, but is borrowed inside another value.
     Wrapped,
     /// A closure, or a layer that hides its tensors.
     Hidden,
@@ -28,11 +28,12 @@ pub(crate) enum Obstacle {
     Borrowed,
     /// A `&mut` or a guard in something that has to be copied.
     Exclusive,
-    /// A shared struct with cells or a `Drop`, which a copy would part from its other owners.
+    /// A struct behind an `Arc` or an `Rc` that has cells or a `Drop`. A copy would not share that state with the
+    /// struct's other owners.
     Shared(TypeId),
-    /// It has cells, which something else may look at while the callee has them.
+    /// The argument has cells, which a closure or another argument may read during the call.
     Watched,
-    /// The callee's result borrows from it, and a copy ends with the call.
+    /// The callee's result borrows from the argument, and a moved copy lives only as long as the call.
     Returned,
     /// A skipped field that a copy cannot have, or would not write back.
     Skipped(TypeId, usize),
@@ -49,8 +50,8 @@ struct Reach {
     is_borrowed: bool,
 }
 
-/// `parameter` is the callee and the argument's position. It `is_watched` if the call is also given a closure, or the
-/// same value again.
+/// Every reason why the runtime cannot move `argument`. `parameter` is the callee and the argument's position.
+/// `is_watched` means that the call is also given a closure, or the same value again.
 pub(crate) fn obstacles(
     program: &Program,
     parameter: Option<(FnId, usize)>,
@@ -72,7 +73,7 @@ pub(crate) fn obstacles(
     let parameter =
         parameter.filter(|(function, at)| *at < program.signature(*function).parameters.len());
     let declared = parameter.map(|(function, at)| &program.signature(function).parameters[at]);
-    // The runtime goes by the argument's own type, of which a parameter that is generic says little.
+    // The runtime goes by the argument's own type, and a generic parameter says little about that type.
     let is_generic = declared.is_none_or(|ty| ty.any(&Ty::is_erased));
     if let (Some((function, at)), Some(declared)) = (parameter, declared) {
         let (info, context) = (&program.functions[function], program.context(function));
@@ -161,7 +162,7 @@ struct Search<'a, 'p> {
     program: &'a Program<'p>,
     found: Vec<Obstacle>,
     seen: HashSet<(TypeId, Reach)>,
-    /// Aliases may be cyclic.
+    /// How many more steps the search may take. Without a limit, cyclic aliases would never end.
     fuel: usize,
 }
 

@@ -85,7 +85,7 @@ pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
     }
 }
 
-/// Whether the type names one of those that `Shardable` cannot copy and `Clone` may.
+/// Whether the type names a `Box`, a `Cell` or a `RefCell`, which `Shardable` cannot copy but `Clone` may.
 fn needs_clone(ty: TokenStream) -> bool {
     ty.into_iter().any(|token| match token {
         TokenTree::Ident(name) => matches!(&*name.to_string(), "Box" | "Cell" | "RefCell"),

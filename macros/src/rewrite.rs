@@ -101,8 +101,8 @@ impl VisitMut for Rewriter {
             Route::ApplyEither => apply(call, true),
             Route::Bridge => bridge(call),
         };
-        // A bare `match` would end its statement, and would be held to the type that its place expects
-        // before any coercion, as a call is not.
+        // Wrap the `match` as `(..,).0` so that it acts like the call: a bare `match` would end its statement, and
+        // would have to have the expected type before any coercion.
         *expr = Expr::Verbatim(quote!(#(#attrs)* (#rewritten,).0));
     }
 
@@ -172,7 +172,7 @@ impl Hoisted {
                 *value = parse_quote!(#name);
                 self.sent.push(name);
             }
-            // They are not sent, but may read what a later argument takes or changes.
+            // Casts and ranges are not sent, but must run before a later argument changes what they read.
             value @ (Expr::Cast(_) | Expr::Range(_)) => {
                 let name = self.bind(quote!(#value), &quote!());
                 *value = parse_quote!(#name);
@@ -229,7 +229,7 @@ impl Hoisted {
                 .collect();
             let (receiver, method) = (&original.receiver, &original.method);
             let turbofish = &original.turbofish;
-            // Being unreachable, it is given types, but borrows and moves nothing.
+            // This call is unreachable, so it gives the arguments their types without borrowing or moving them.
             inference = Some(quote_spanned! {span=>
                 if false {
                     ::shardable::__private::never();

@@ -158,7 +158,7 @@ pub(crate) fn plan(
         !trace.agree(anchor.source, Source::HOST)
             && (!keeps_first || is_on(&parts[0], anchor.source))
     });
-    // The earliest of equals is the operand itself.
+    // The last anchor is tried first, so reverse them: among equal ranks the earliest, the operand itself, then wins.
     anchors.reverse();
     anchors.sort_by_key(|anchor| (anchor.is_beside_operand, trace.rank(anchor.source)));
 

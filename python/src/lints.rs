@@ -246,7 +246,7 @@ fn unmatched_names(survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-/// Whether the models have only subclasses of it.
+/// Whether `class` is one of the models' classes, or a base of one.
 fn is_base(class: &'static Class, models: &[&Model]) -> bool {
     models
         .iter()

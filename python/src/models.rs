@@ -1,4 +1,4 @@
-//! Each model's least safe list, and how the list that it declares fares.
+//! Infers the smallest safe `_no_split_modules` for each model, and checks the list that the model declares.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -141,7 +141,7 @@ impl<'p> Survey<'p> {
         }
     }
 
-    /// As `post_init` unites them.
+    /// Adds the names in a class's list and in its children's lists to `names`, as transformers' `post_init` does.
     fn effective(&self, class: &'static Class, depth: usize, names: &mut HashSet<&'static str>) {
         names.extend(declared(class).into_iter().flatten().map(|(name, _)| name));
         for member in class

@@ -12,7 +12,7 @@ use shardable_analyzer::front_end::in_parallel;
 
 use crate::leak;
 
-/// Of statements and expressions together. Python itself allows 200 brackets.
+/// How deeply statements and expressions may nest, counted together. Python itself allows 200 brackets.
 const MAX_NESTING: usize = 500;
 
 pub(crate) struct File {
@@ -82,7 +82,8 @@ pub(crate) fn parse(path: &Path, text: String) -> &'static File {
     })
 }
 
-/// Spares the parser a stack of gigabytes. Brackets in strings count too, so this allows many more than the limit.
+/// A quick check for nesting that would overflow the parser's stack. It counts brackets in strings too, so it allows
+/// far more than `MAX_NESTING`.
 fn looks_too_deep(text: &str) -> bool {
     let (mut brackets, mut signs) = (0usize, 0);
     text.bytes().any(|byte| {

@@ -20,7 +20,7 @@ use crate::verdicts::Verdicts;
 use crate::{lints, lower};
 use ordinals::Ordinals;
 
-/// A finding, free of the compiler's spans, which die with the invocation that was given them.
+/// A finding in a form that can be cached. It has no compiler spans, since those last for only one macro invocation.
 struct Problem {
     owner: String,
     message: String,

@@ -1,7 +1,7 @@
 //! Positions that two parses of one method agree on.
 //!
-//! A file that a macro reads has no spans. Numbering the tokens that lowering asks about lets a
-//! finding in the file's copy of a method be pointed at in the compiler's copy.
+//! A file that a macro reads from disk has no compiler spans. So the tokens that lowering asks about are numbered, and
+//! a finding in the file's copy of a method is reported at the same numbers in the compiler's copy.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

@@ -45,7 +45,7 @@ pub(crate) struct Merger {
     pub carried: HashSet<Src>,
     /// The carried sources that this merge has kept.
     kept: HashSet<Src>,
-    /// Whether it has added to a source in place, which equal values do not show.
+    /// Whether this merge added facts to a carried source in place. Comparing the values would not show that change.
     pub has_widened: bool,
 }
 
@@ -127,8 +127,8 @@ impl Merger {
             (V::Borrow(a), V::Borrow(b)) => {
                 V::Borrow(union(a.iter().chain(b.iter()).map(Place::anywhere)))
             }
-            // The other is a temporary with nothing in it. A write through two places adds to each, and replaces
-            // neither.
+            // One path has a borrow, and the other an empty temporary. A lone place is listed twice, since a write
+            // through several places adds to each and replaces none.
             (V::Borrow(places), empty) | (empty, V::Borrow(places))
                 if !empty.any(&|part| {
                     part.source().is_some() || matches!(part, V::Borrow(_) | V::Callable(_))
@@ -240,7 +240,8 @@ impl Merger {
     }
 }
 
-/// A source that is `one` or `other`. If a check looks for the kind of one of them, it has that kind.
+/// A new source that stands for `one` or `other`. If either is a child, a child's weight or a callee's argument, the
+/// new source keeps that kind, since the lints look for those kinds.
 fn either(one: &Source, other: &Source, many: bool) -> Source {
     let marked = [one, other]
         .into_iter()

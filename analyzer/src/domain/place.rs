@@ -47,7 +47,7 @@ impl Place {
         }
     }
 
-    /// The same place, with its open element at some other position than the one that it is asked for.
+    /// The same place, with a slice before its last unkeyed element: a slice's indices differ from the list's.
     pub fn through_slice(&self) -> Self {
         let mut place = self.clone();
         if let Some(open) = self.last_open() {
@@ -56,7 +56,7 @@ impl Place {
         place
     }
 
-    /// The same place, with its last open element fixed.
+    /// The same place, with `key` given to its last unkeyed element.
     pub fn at(&self, key: Key) -> Self {
         let mut place = self.clone();
         if let Some(open) = self.last_open() {

@@ -17,7 +17,7 @@ pub(crate) const HOST: Src = Src::from_raw_unchecked(0);
 pub(crate) enum Kind {
     Host,
     Argument,
-    /// A field of `self`, before it is told apart into the next four.
+    /// A field of `self`, before it is classed as one of the next four kinds.
     Field,
     Parameter,
     Stored,
@@ -26,7 +26,7 @@ pub(crate) enum Kind {
     /// A tensor of a child, read without calling it.
     Weight,
     Output,
-    /// One of its inputs, or each of them if it is `many`.
+    /// The result of a merge. It stands for one of its inputs, or for all of them if it is `many`.
     Merge,
     Bridged,
     Unknown,
@@ -38,7 +38,7 @@ pub(crate) enum Kind {
     Scalar,
 }
 
-/// Inside a layer: whose part of the state a tensor is. Each layer's part stays on that layer's device.
+/// While a layer is evaluated: which layer's part of the state a tensor is in. Each part stays on its layer's device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Layers {
     /// It is in no list, or it is this layer's own element.
@@ -49,7 +49,7 @@ pub(crate) enum Layers {
     Other(Src),
 }
 
-/// Memory that a tensor may be a view of, were everything on one device.
+/// Memory that a tensor may share with other tensors, if everything runs on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Buffer {
     pub made: Location,
@@ -62,8 +62,8 @@ pub(crate) enum Owner {
     Method,
     Argument,
     Field,
-    /// A child has made it, and both keeps and returns some of it. A streaming layer returns one end and keeps the
-    /// other.
+    /// A child made the buffer, and both keeps and returns views of it, as a streaming layer keeps one end of a tensor
+    /// and returns the other.
     Shared,
 }
 
@@ -103,10 +103,11 @@ pub(crate) struct Source {
     pub own_field: Option<usize>,
     /// What its value was computed from.
     pub inputs: Vec<Src>,
-    /// All that is in it is known to be of the tensor library, even where its shape is not followed.
+    /// The value holds only the tensor library's own types, even where the analysis does not know its shape.
     pub familiar: bool,
     pub layers: Layers,
-    /// In order, and each once. They are followed only in a program that writes in place.
+    /// The memory that the value may share, sorted and without duplicates. Tracked only in a program that writes in
+    /// place.
     pub buffers: Vec<Buffer>,
 }
 
@@ -240,7 +241,7 @@ impl Sources {
         self.alias(moved, other)
     }
 
-    /// Whether `source` has each mark of `other` that a check looks for.
+    /// Whether `source` already has each fact of `other` that the lints look for, such as "comes from a global".
     pub fn covers(&self, source: Src, other: Src) -> bool {
         let (source, other) = (&self[source], &self[other]);
         source.unplaced.is_some() >= other.unplaced.is_some()
@@ -253,7 +254,7 @@ impl Sources {
                 .all(|buffer| source.buffers.binary_search(buffer).is_ok())
     }
 
-    /// Makes `source` cover `other`, and tells whether it did not already.
+    /// Adds the facts of `other` to `source`, so that it `covers` `other`. Returns whether `source` changed.
     pub fn widen(&mut self, source: Src, other: Src) -> bool {
         if self.covers(source, other) {
             return false;

@@ -162,8 +162,8 @@ impl<T: Clone> Value<T> {
 }
 
 impl Sources {
-    /// Gives each source whose device `select` accepts a new one, described by `change`. Those that shared one still
-    /// do.
+    /// Moves each source whose device `select` accepts to a new device, described by `change`. Sources that shared a
+    /// device still do.
     pub fn renew<T: Clone>(
         &mut self,
         value: &Value<T>,
@@ -199,7 +199,7 @@ impl Sources {
         })
     }
 
-    /// What one turn of a loop made, standing for all turns. `floor` is the loop's first source.
+    /// Makes a value from one turn of a loop stand for those of all turns. `floor` is the loop's first source.
     pub fn generalise<T: Clone>(&mut self, value: &Value<T>, floor: Src) -> Value<T> {
         let varies = |source: &Source| source.newest >= floor;
         let spread = |source: &mut Source| (source.many, source.shifted) = (true, true);

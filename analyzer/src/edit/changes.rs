@@ -30,7 +30,7 @@ pub(crate) fn range(span: Span) -> Range<usize> {
     span.start as usize..span.end as usize
 }
 
-/// The edits of one code.
+/// The edits of one round, by file.
 #[derive(Default)]
 pub(crate) struct Edits {
     files: BTreeMap<FileId, Vec<Edit>>,
@@ -52,7 +52,7 @@ impl Edits {
         self.files.entry(file).or_default().insert(0, edit);
     }
 
-    /// Adds edits that rewrite `extent`, unless others do so already. Those wait for the next code.
+    /// Adds edits that rewrite `extent`. If it overlaps a claimed extent, they are left for a later round.
     pub fn claim(&mut self, file: FileId, extent: Range<usize>, edits: Vec<Edit>) {
         let nearest = self
             .claimed

@@ -1,4 +1,4 @@
-//! The texts as they stand, and what the analysis found in them.
+//! The input of one round of fixes: the current text of each file, and its analysis.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -21,7 +21,7 @@ pub(crate) struct Code<'a, 'p> {
     pub program: &'a Program<'p>,
     pub structure: Rc<Structure>,
     pub extent: Extent,
-    /// A round that only adds attributes needs none.
+    /// Computed on first use, since a round that only adds attributes needs no verdicts.
     verdicts: OnceCell<Verdicts<'a, 'p>>,
     pub files: &'a IndexSlice<FileId, [SourceFile]>,
     /// Whether imported names are sorted as in the edition of 2024.

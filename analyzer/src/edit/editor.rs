@@ -10,7 +10,7 @@ use crate::ir::Span;
 use crate::program::{FileId, FnId, ImplId, TraitId, TypeId};
 use crate::report::Join;
 
-/// It fails with the reason why a join cannot be bridged.
+/// The result of fixing one finding. An error says why a join cannot be bridged.
 pub(crate) type Mended = Result<(), String>;
 
 /// Collects the edits of one round.
@@ -123,7 +123,7 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
         );
     }
 
-    /// A helper's arguments are bridged where it is called, or else its own operations are.
+    /// Bridges a join. For one in a helper, tries the call's arguments first, and then the helper's operation.
     pub fn bridge(&mut self, join: &At<Join>) -> Mended {
         self.bridge_here(join).or_else(|reason| {
             let (function, inner) = *join.what.within.clone().ok_or(&reason)?;

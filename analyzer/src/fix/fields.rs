@@ -58,10 +58,10 @@ pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) ->
         && reader.needs.traits.is_empty();
 
     let holds_nothing = !program.facts(&info.fields[at]).holds_any();
-    // `#[shardable]` asks that of each type parameter, whatever it holds.
+    // `#[shardable]` requires each type parameter to be `Shardable`, even one that holds no tensor.
     let is_generic = info.fields[at].any(&|ty| matches!(ty, Ty::Parameter(..)));
     match holds_nothing {
-        // Its crate may have been adopted since it was declared so.
+        // An opaque field stays opaque, unless the types in it have since become `Shardable`.
         _ if field.opaque && (!is_ready || reader.needs.types.is_empty()) => Treatment::Opaque,
         true if is_generic && is_possible => Treatment::Visit(reader.needs),
         true if !is_ready => Treatment::Skip,

@@ -1,4 +1,4 @@
-//! `#[shardable]` bounds each type parameter of an impl by `Shardable`, and generic callers have to meet that bound.
+//! Finds generic callers that a split would break, since `#[shardable]` bounds each type parameter by `Shardable`.
 
 use crate::program::{Program, Ty, TypeId};
 

@@ -130,7 +130,7 @@ pub(super) fn adopt(code: &Code, choice: &Choice, edits: &mut Edits) {
         );
     }
 
-    // In a round of its own, since it may rewrite the imports that those above are put beside.
+    // `QMatMul` is replaced in a round of its own, since that may rewrite the imports next to those added above.
     let users = code
         .files
         .indices()
@@ -191,19 +191,19 @@ fn body_of(code: &Code, id: FnId) -> Range<usize> {
     }
 }
 
-/// A method of a model runs after the load.
+/// Whether the function is a method of a model, and so runs after the load.
 fn is_of_model(code: &Code, choice: &Choice, id: FnId) -> bool {
     let program = code.program;
     program.is_method(id)
         && (choice.types.keys()).any(|ty| program.types[*ty].functions.contains(&id))
 }
 
-/// Such a function may well mean a weight to be there, whatever the plan says.
+/// Whether a body mentions `Cpu`. Such a function may want a weight on the host, whatever the plan says.
 fn names_the_cpu(layout: &Layout, mut body: Range<usize>) -> bool {
     body.any(|index| layout.token(index) == "Cpu")
 }
 
-/// candle's `QMatMul` is an enum, and the drop-in is not.
+/// Whether the file names a variant of candle's `QMatMul`. The drop-in is not an enum, so that would not compile.
 fn names_a_variant(layout: &Layout) -> bool {
     (3..layout.len()).any(|index| {
         layout.before(index, 3) == "QMatMul"

@@ -18,7 +18,7 @@ use crate::report::{Level, Subject};
 /// How many joins of one type get a note of their own.
 const MAX_NAMED_JOINS: usize = 4;
 
-/// What a round found. Edits add no type and no file, so their numbers hold from round to round.
+/// What a round found. Edits add no type and no file, so a `TypeId` or a `FileId` stays valid from round to round.
 #[derive(Default)]
 pub(super) struct Found {
     pub edits: Edits,
@@ -28,7 +28,7 @@ pub(super) struct Found {
     pub models: Vec<FixedModel>,
     /// The types that are declared split.
     pub split: BTreeSet<TypeId>,
-    /// Those that cross their calls, and were not `Shardable`.
+    /// The types that cross a routed call, and were not `Shardable`.
     pub passed: BTreeSet<TypeId>,
 }
 
@@ -142,7 +142,8 @@ impl Round<'_, '_, '_> {
         lacking.collect()
     }
 
-    /// A unit tells a call its device by a tensor that it shows, so it needs one.
+    /// Swaps in drop-ins for layers that hide their weights, where a unit would otherwise have no visible tensor. A
+    /// routed call needs such a tensor to find the unit's device.
     fn expose_leaves(&self, choice: &Choice, edits: &mut Edits) {
         let program = self.code.program;
         let is_hidden = |ty: &Ty| *ty == Ty::Layer(Layer::Hidden);

@@ -107,7 +107,7 @@ impl Flow<'_, '_> {
             .iter()
             .any(|argument| argument.value.has_callable());
         let shows_arguments = is_unseen || has_callback || any(|summary| summary.returns_arguments);
-        // State moves for good, so what is written into it from now on is lost to its other holders.
+        // State is moved permanently, so other variables that share its memory will not see later writes.
         for state in call.arguments {
             let shared = self.held_elsewhere(&state.value);
             self.tell(
@@ -126,7 +126,7 @@ impl Flow<'_, '_> {
         }
         let is_kept = any(|summary| summary.keeps_arguments);
         if is_kept || shows_arguments {
-            // From one layer to the next, that is taken to be the part which the first does not keep.
+            // Assume that a streaming layer passes on only the part of a buffer that it does not keep.
             let mut copied = given.clone();
             copied.retain(|buffer| buffer.owner != Owner::Shared);
             self.tell(

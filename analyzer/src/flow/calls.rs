@@ -205,9 +205,9 @@ impl<'p> Flow<'_, 'p> {
                 && matches!(&body.kind, ExprKind::Block(statements, None) if statements.is_empty())
         };
         if is_running && is_own && !self.proving() {
-            // It is analysed apart, with every argument on a device of its own.
+            // A recursive method is analysed separately, with every argument on a device of its own.
             self.tell(Event::Recurses(function), span);
-            // What it does with their memory is not known yet.
+            // The method has no summary yet, so assume that it may write into its arguments.
             if self.program.files[info.file].mutates_in_place {
                 let given = self.sources_in(&arguments[1.min(arguments.len())..]);
                 self.tell(Event::Overwrites(&self.buffers_of(&given)), span);
@@ -254,8 +254,8 @@ impl<'p> Flow<'_, 'p> {
         value
     }
 
-    /// A `&mut` that was an argument's part, or came out of a cell, is not a borrow here. The callee may still write
-    /// through it.
+    /// Allows for the callee's writes through a `&mut` that is not tracked as a `Borrow`, such as one that was part of
+    /// an argument or came out of a cell.
     pub(super) fn scatter_unfollowed(&mut self, function: FnId, arguments: &[Arg]) {
         for (parameter, argument) in self.program.functions[function]
             .def
@@ -271,7 +271,7 @@ impl<'p> Flow<'_, 'p> {
         }
     }
 
-    /// The call that joins inside a helper are reported at.
+    /// The call at which joins inside a helper are reported. For nested helpers, it is the outermost call.
     fn site(&mut self, arguments: &[Arg], span: Span) -> Rc<Site> {
         if let Some(site) = &self.frame.site {
             return site.clone();

@@ -214,8 +214,8 @@ impl Flow<'_, '_> {
         self.instance(&output, result)
     }
 
-    /// State that is spread over the layers is stepped into. A routed call moves its arguments to any one of its
-    /// tensors.
+    /// Steps into a method of per-layer state. The state is spread over devices, so a routed call moves the arguments
+    /// to the device of an unknown one of its tensors.
     fn call_layer_state(&mut self, this: &Val, targets: &[FnId], call: &Invocation) -> Val {
         let mut arguments = call.arguments.to_vec();
         if call.route == Some(Route::Call) {
@@ -277,7 +277,7 @@ impl Flow<'_, '_> {
         if !is_whole || self.sources.is_many(child) || !self.program.is_never_empty(ty, 0) {
             return self.sources.add(source);
         }
-        // That device is kept apart from the weights', so that reading a weight still needs a bridge to it.
+        // The results' device gets a source apart from the weights', so that reading a weight still needs a bridge.
         let key = (self.sources.device(child), Key::Output);
         let device = self
             .parts

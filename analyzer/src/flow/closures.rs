@@ -31,7 +31,8 @@ impl<'p> Flow<'_, 'p> {
         Val::Callable(Rc::new([id]))
     }
 
-    /// A value that outlives some locals. A closure that was made among them is run now, and is unknown from then on.
+    /// Prepares a value to outlive `locals`. Each closure in it that was made in their scope is run here, while they
+    /// exist, and is replaced by an unknown value.
     pub(super) fn let_go(&mut self, value: &Val, locals: &Range<Local>, span: Span) -> Val {
         value.map(false, &mut |leaf, many| {
             let Val::Callable(choices) = leaf else {

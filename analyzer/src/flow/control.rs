@@ -132,7 +132,7 @@ impl<'p> Flow<'_, 'p> {
         Val::Never
     }
 
-    /// An error may leave the function here. What it has changed so far matters only if its caller goes on.
+    /// Notes that an error may leave the function here. That path matters only if the caller goes on after the error.
     pub(super) fn may_fail(&mut self) {
         let exit = self
             .exits
@@ -144,7 +144,7 @@ impl<'p> Flow<'_, 'p> {
         }
     }
 
-    /// Evaluates a condition, and gives the paths on which it fails. Those on which it holds go on.
+    /// Evaluates a condition. The paths on which it is false are added to `failed`, and the rest go on.
     fn test(&mut self, condition: &'p Expr, failed: &mut Paths) {
         if let ExprKind::And(operands) = &condition.kind {
             if self.descend() {

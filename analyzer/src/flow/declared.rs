@@ -112,7 +112,7 @@ impl Flow<'_, '_> {
             Val::Object(_, child) if is_hidden(self, leaf) => {
                 leaf.from(self.sources.vary(*child, |child| child.unrouted = true))
             }
-            // So is whatever is put in an empty list of them.
+            // A child that is later put in an empty list of trait objects is unrouted too.
             Val::Never if listed && !self.is_building() && ty.parts().iter().all(Ty::is_erased) => {
                 let element = Source {
                     unrouted: true,

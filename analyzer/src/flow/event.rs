@@ -6,7 +6,7 @@ use crate::ids::{FnId, Src};
 use crate::program::{Program, Ty};
 use crate::report::{Location, Operand};
 
-/// Something found in a function.
+/// A fact, with the function and the location where it was found.
 #[derive(Clone)]
 pub(crate) struct At<T> {
     pub function: Option<FnId>,
@@ -51,7 +51,7 @@ impl Scene<'_, '_> {
         }
     }
 
-    /// Something at the very place, in a helper or not.
+    /// Puts `what` at the event's exact location, even if that is inside a helper.
     pub fn here<T>(&self, what: T) -> At<T> {
         let At {
             function, location, ..
@@ -75,7 +75,7 @@ pub(crate) enum Event<'e> {
     Uses(&'e [Src]),
     /// Values that are on one device go into an operation.
     Agrees(Operation<'e>),
-    /// Values that may be apart go into one.
+    /// Values that may be on different devices go into an operation: a join.
     Meets {
         operation: Operation<'e>,
         sources: &'e [Src],
@@ -92,7 +92,7 @@ pub(crate) enum Event<'e> {
     TestsKind,
     /// A child is called, and nothing that it is given stays behind.
     Calls(&'e [Src]),
-    /// `#[shardable]` moves the arguments of a call to a child, or leaves that to it if it `is_split`.
+    /// `#[shardable]` moves the arguments of a call to the child. A child that `is_split` moves them itself.
     Sends {
         is_split: bool,
         ty: &'e Ty,
@@ -107,7 +107,7 @@ pub(crate) enum Event<'e> {
         sources: &'e [Src],
         is_kept: bool,
     },
-    /// This memory may be copied to another device, or may not be. The copy `is_kept` if a child or a cell holds it.
+    /// This memory is copied under some plans and shared under others. `is_kept` if a child or a cell holds the copy.
     Copies {
         buffers: &'e [Buffer],
         is_kept: bool,
@@ -127,7 +127,7 @@ pub(crate) enum Event<'e> {
         sources: &'e [Src],
         tensors: &'e [Src],
     },
-    /// It is too large to follow, so what was seen proves nothing.
+    /// The function is too large to follow, so the events so far prove nothing.
     GivesUp,
 }
 

@@ -12,7 +12,7 @@ use crate::report::Purpose;
 use crate::routing::Route;
 
 impl Flow<'_, '_> {
-    /// It gives nothing if the function is not known.
+    /// Evaluates a call of another crate's function. Returns `None` if the function is not known.
     pub(super) fn call_foreign(
         &mut self,
         krate: &str,

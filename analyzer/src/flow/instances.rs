@@ -268,7 +268,7 @@ impl Flow<'_, '_> {
             .apart(HOST, |number| number.kind = Kind::Scalar)
     }
 
-    /// Some list may now be the front of another.
+    /// Notes that a list may be a prefix of another, so that indices from the end can no longer be matched.
     pub(super) fn shorten(&mut self) {
         self.other_changes += usize::from(!std::mem::replace(&mut self.has_shortened, true));
     }
@@ -287,7 +287,7 @@ impl Flow<'_, '_> {
         self.pick_from(true, element, key)
     }
 
-    /// Only a read of a list `by_position` tells whose element of the state it is.
+    /// Like `pick`. `by_position` says that `key` is a position in a list, and so tells which layer's state is read.
     pub(super) fn pick_from(&mut self, by_position: bool, element: &Val, key: Key) -> Val {
         let (number, newest) = match key {
             Key::Scalar(identity) => (Val::Scalar(identity), identity),

@@ -85,7 +85,7 @@ impl<'p> Flow<'_, 'p> {
         // The subject's impls count as `#[shardable]`: one that lacks it is one mistake, reported apart.
         let is_rewritten =
             matches!(self.task.viewpoint, Viewpoint::Methods(_)) && self.frame.site.is_none();
-        // A bridge is a bridge with or without it. Only its order depends on the attribute.
+        // `to_device` is a bridge with or without `#[shardable]`. The attribute only makes the copy ordered.
         let owner = self.program.functions[self.frame.function].owner;
         let is_ordered = owner.is_some_and(|owner| self.program.impls[owner].def.shardable);
         let invocation = Invocation {
@@ -241,7 +241,7 @@ impl<'p> Flow<'_, 'p> {
         {
             return Val::Plain;
         }
-        // It was taken to hold no tensor, and may be a container that keeps this one.
+        // The receiver was thought to hold no tensor, but may be a container that keeps a tensor argument.
         let is_tensor = |part: &Val| matches!(part, Val::Tensor(_));
         if this.is_scalar()
             && !self.proving()

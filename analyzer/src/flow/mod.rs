@@ -75,7 +75,7 @@ struct Frame {
     file: FileId,
     /// Where its locals start.
     base: usize,
-    /// Tells its closures whether it still runs.
+    /// A unique number for this call, by which a closure can tell whether the function that made it is still running.
     serial: usize,
     /// In a helper: the call in the subject's own code that led here.
     site: Option<Rc<Site>>,
@@ -124,9 +124,10 @@ struct Flow<'a, 'p> {
     sweeps: Vec<(&'p Expr, Val)>,
     /// The pushes that put an element at its loop's position.
     counted_pushes: Vec<Span>,
-    /// Whether some list may be the front of another. The two agree at each position, but not in their last elements.
+    /// Whether a list may be a prefix of another, as after `truncate` or `zip`. The two lists then agree at each index
+    /// from the start, but not at an index from the end.
     has_shortened: bool,
-    /// The memory of what has been stored anywhere, which is what a cell may give back.
+    /// The memory of every tensor that has been stored so far. A read of a cell may give back any of it.
     stored_buffers: BTreeSet<Buffer>,
     /// Counts the changes to what is known outside the slots, so that a loop can tell whether it has settled.
     other_changes: usize,
@@ -134,7 +135,7 @@ struct Flow<'a, 'p> {
     placed_uses: usize,
     /// Counts the writes into tensors, and the tensors that have been stored for good.
     effects: usize,
-    /// The large helpers that had no such effect, each with the sources of its result.
+    /// The large helpers that left `effects` unchanged, each with the sources of its result. See `repeats.rs`.
     computed_by: HashMap<FnId, Vec<Src>>,
     /// The slots that have been assigned to, in order.
     assigned: Vec<usize>,

@@ -106,7 +106,7 @@ impl<'p> Flow<'_, 'p> {
         self.project(list, Access::Element(Some(key)))
     }
 
-    /// `*value`. A call finds an opaque child by its address, and what that points to has another.
+    /// `*value`. A call finds an opaque child by address, so dereferencing the child makes its calls unrouted.
     pub(super) fn behind(&mut self, value: Val) -> Val {
         match value {
             Val::Object(Ty::Layer(Layer::Opaque), child) => {

@@ -1,7 +1,7 @@
-//! Spares a large helper its later evaluations, where they could show nothing new.
+//! Skips repeated evaluations of a large helper when they could show nothing new.
 //!
-//! A call of a helper is one finding, however many joins are under it. Once it has one, only the helper's other effects
-//! matter. A dispatcher of attention kernels is reached by many paths, and would be evaluated in full on each.
+//! A call of a helper is one finding, however many joins are under it, so after the first join only side effects
+//! matter. Without this, a dispatcher of attention kernels would be evaluated in full on each of the many paths to it.
 
 use std::rc::Rc;
 
@@ -14,8 +14,7 @@ use crate::ir::Span;
 const MIN_STEPS: usize = 300;
 
 impl Flow<'_, '_> {
-    /// Runs a helper, unless it has been run on arguments like these, did nothing but compute, and its call has a join
-    /// already.
+    /// Runs a helper, unless an earlier run showed that it only computes and this call site already has a join.
     pub(super) fn enter_helper(
         &mut self,
         function: FnId,
@@ -34,7 +33,7 @@ impl Flow<'_, '_> {
         {
             return self.enter(function, values, Some(site));
         }
-        // Of a callee, only the uses of its arguments are asked.
+        // When a callee is evaluated, only the uses of its arguments matter, so there is no join to wait for.
         let is_settled = site.has_join.get() || matches!(self.task.viewpoint, Viewpoint::Callee(_));
         if is_settled && let Some(earlier) = self.computed_by.get(&function).cloned() {
             let inputs = self.sources_in(arguments);
@@ -54,7 +53,7 @@ impl Flow<'_, '_> {
         value
     }
 
-    /// It may be anywhere, and may be made of any of the inputs or of whatever the `earlier` result was.
+    /// The result of a skipped helper. It may be on any device, and has the facts of `inputs` and of `earlier`.
     fn result_again(
         &mut self,
         function: FnId,

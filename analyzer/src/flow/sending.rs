@@ -156,8 +156,8 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// A layer that is passed by `&mut` has moved, and any state may have been given what the callee could have
-    /// returned.
+    /// Updates the `&mut` arguments after a call: a layer in one may have moved, and state may share any memory of the
+    /// callee's fields that `result` does.
     pub(super) fn after_lending(&mut self, arguments: &[Arg], result: Src) {
         let mut exported = self.buffers_of(&[result]);
         exported.retain(|buffer| buffer.owner == Owner::Field);

@@ -1,4 +1,4 @@
-//! The values that a function starts with, and what is told when it ends.
+//! The values that a function starts with, and the events that are sent when it ends.
 
 use std::rc::Rc;
 

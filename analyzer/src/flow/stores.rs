@@ -107,8 +107,8 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// Something has changed behind a reference that is not followed. Any variable that holds what it did may be that
-    /// reference.
+    /// Forgets the devices of `old` in every variable, after a write through a reference that is not tracked. Any
+    /// variable that holds the same sources may be that reference.
     pub(super) fn scatter(&mut self, old: &Val) {
         let changed = if self.proving() {
             Vec::new()
@@ -212,7 +212,7 @@ impl Flow<'_, '_> {
         true
     }
 
-    /// An assignment that stores nothing new.
+    /// Changes what a borrow points to, without the checks and events of a real store.
     pub(super) fn overwrite(&mut self, target: &Val, value: Val, span: Span) {
         let Val::Borrow(places) = target else { return };
         for place in places.iter() {
@@ -290,7 +290,7 @@ impl Flow<'_, '_> {
             (Val::Many(Collection::Iter { .. }, item), _) if !self.carries(value) => {
                 Val::iter(item.uncounted(), false)
             }
-            // To forget the child's parts would set them apart, and code that is out of sight proves no such thing.
+            // A macro cannot see the stored value. Forgetting a whole child's parts would report unproven joins.
             (Val::Object(ty, source), _)
                 if *value == Val::Lost && self.kind(*source) == Kind::Child =>
             {
@@ -319,7 +319,7 @@ impl Flow<'_, '_> {
                     let inner = self.project(old, *step);
                     self.replaced(&inner, rest, value, span);
                 }
-                // Nothing gathers what is stored in a whole child that has no weights to show its device.
+                // A whole child with no weights has no device to move stored values to, so its fields may end up apart.
                 let is_loose = matches!(ty, Ty::Named(id, _) if !self.program.is_layer_state(*id))
                     && self.placement(ty) == Division::Whole
                     && !self.is_uniform(ty, *source)

@@ -7,14 +7,14 @@ use crate::domain::Collection;
 use crate::ir::{Expr, ExprKind, Local, Pattern};
 use crate::library;
 
-/// The list, and the assignment that ends each turn.
+/// A loop that replaces every element of `list`, by the `assignment` that ends each turn.
 pub(super) struct Sweep<'p> {
     list: &'p Expr,
     assignment: &'p Expr,
 }
 
 impl<'p> Sweep<'p> {
-    /// That of a loop, or of a closure, that binds each of `items` to `pattern`.
+    /// Recognises a sweep in a loop or a closure that binds each of `items` to `pattern`.
     pub fn of(items: &'p Expr, pattern: &'p Pattern, body: &'p Expr) -> Option<Self> {
         let assignment = last_statement(body)?;
         let ExprKind::Assign(sides) = &assignment.kind else {

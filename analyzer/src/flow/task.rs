@@ -20,7 +20,7 @@ pub(crate) enum Division {
 pub(crate) struct Task<'a, 'p> {
     pub program: &'a Program<'p>,
     pub placements: &'a IndexSlice<TypeId, [Division]>,
-    /// Those of the methods that are analysed already.
+    /// The summaries of the methods that are already analysed.
     pub summaries: &'a HashMap<FnId, Summary>,
     pub viewpoint: Viewpoint<'a>,
 }
@@ -62,9 +62,10 @@ impl Summary {
 pub(crate) enum Viewpoint<'a> {
     /// A method of this type, with each field on a device of its own. Its children are not stepped into.
     Methods(TypeId),
-    /// Code outside the models. It is followed wherever it takes a model along.
+    /// Code outside the models. A call is stepped into if it is given a model or a part of one, unless it is the
+    /// model's own method.
     Caller,
-    /// A child's method, followed wherever it takes its arguments along.
+    /// A child's method. Its own children are stepped into too, when they are given its arguments.
     Callee(&'a Callee<'a>),
     /// A function on its own, with the helpers that it calls but not other types' constructors.
     Function,

@@ -36,7 +36,7 @@ impl<'p> Flow<'_, 'p> {
         })
     }
 
-    /// The same, by code that has only what it is `given` and what the closures return.
+    /// Like `call_back`, when the calling code has only the `given` sources and the closures' results to pass.
     fn call_back_given(&mut self, value: &Val, given: &[Src], span: Span) -> Val {
         let are_fixed = |flow: &Self, sources: &[Src]| {
             sources
@@ -92,7 +92,7 @@ impl<'p> Flow<'_, 'p> {
         let mut is_news = given.len() > 1;
         for operand in &mut operands {
             let held = self.load(&operand.value);
-            // What becomes of one unknown value is no further unknown.
+            // A call on a single value that is already unknown is not worth reporting again.
             is_news |= !matches!(held, Val::Opaque(_)) && self.carries(&held);
             if held.has_callable() {
                 let results = self.call_back_given(&held, &given, span);

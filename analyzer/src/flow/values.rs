@@ -135,7 +135,7 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// The same, and a source that agrees with none if one of those stands for a value that may be on several devices.
+    /// Like `sources_of`, plus a source that agrees with no other for each object that may span several devices.
     pub(super) fn sources_inside(&mut self, value: &Val) -> Vec<Src> {
         let mut found = self.sources_of(value);
         self.load(value).each(&mut |part| {

@@ -105,7 +105,7 @@ pub(crate) struct Closure {
     pub parameters: Vec<Pattern>,
     pub body: Expr,
     pub output: Type,
-    /// Never empty, so that it tells which loop or closure this one is in.
+    /// The closure's own variables. Never empty, so the range also shows which loop or closure this one is inside.
     pub locals: Range<Local>,
     /// For `move`: each variable that it takes, and the local that holds its own copy.
     pub captures: Vec<(Local, Local)>,

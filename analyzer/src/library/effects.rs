@@ -69,7 +69,7 @@ pub(crate) enum Effect {
     Reorders(Gives),
     /// It reorders by comparing them.
     Sorts(Gives),
-    /// The element that its argument names, or this one, if there is such.
+    /// It gives the element at this fixed index, or else the one that its argument names.
     Gets(Option<i64>),
     GetsMut(Option<i64>),
     /// It adds its last argument.
@@ -78,9 +78,9 @@ pub(crate) enum Effect {
     StoresMade,
     /// It adds the items of its last argument.
     Extends(Gives),
-    /// It may also give that argument its own.
+    /// Like `Extends`, but it may also move the receiver's elements into that argument.
     Exchanges,
-    /// It makes another element the last.
+    /// It shortens the list, so a different element becomes the last.
     Truncates,
     Concatenates,
     Keys,
@@ -132,7 +132,7 @@ pub(crate) enum Effect {
     Filters,
     Replaces,
     Inserts,
-    /// It fills an empty one with its argument, with what that returns, or with a default.
+    /// It fills an empty option with its argument or a default. `FillsWith` uses what a closure returns.
     Fills,
     FillsWith,
     /// The same two, for an entry of a map.

@@ -26,7 +26,7 @@ pub(crate) enum Function {
     TriesToConvert,
     /// It makes a collection with nothing in it.
     Empty(Collection),
-    /// It makes one of its argument's items.
+    /// It makes a collection from its argument's items.
     Collects(Collection),
     /// It makes a lock or a cell.
     Encloses,
@@ -36,7 +36,7 @@ pub(crate) enum Function {
     Generates,
     /// It is the method of that name, on its first argument.
     Method,
-    /// It makes something whose contents arrive through another name.
+    /// It makes a channel, whose receiver gives values that were sent through another variable.
     Channel,
 
     /// `Device::Cpu`

@@ -15,7 +15,7 @@ pub(crate) enum Class {
     Layer(Layer),
     /// A `VarBuilder`.
     Builder,
-    /// The rest hold their first type argument, but for a map, which holds its second.
+    /// An `Option` or a `Result`. This and the containers below hold their first type argument; a map, its second.
     Maybe,
     Pointer,
     /// A pointer whose target has other owners.

@@ -99,8 +99,8 @@ pub(super) fn check(check: &mut Check) {
     }
 }
 
-/// Whether an expression holds the test, and either fails or does nothing. The load then fails, or every layer is
-/// alike.
+/// Whether `expr` is an `if` or a `match` around `test` whose branches only fail or do nothing. That is harmless:
+/// either the load fails, or every layer is built alike.
 fn only_refuses(expr: &Expr, test: Span) -> bool {
     expr.span.start <= test.start
         && test.end <= expr.span.end

@@ -107,7 +107,7 @@ pub(super) fn check(check: &mut Check) {
 #[cfg(feature = "files")]
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     if let Subject::Type(id) = finding.subject {
-        // The owners of stacks have been split already. One that is left could not be.
+        // Owners of stacks were split in an earlier step, so one that is still undeclared could not be split.
         match &editor.code.verdicts().types[id].inferred[..] {
             [Declaration::Split] => editor.declare(id.into(), &[Declaration::NoSplit]),
             inferred => editor.declare(id.into(), inferred),

@@ -6,7 +6,7 @@ use crate::observers::unplaced::{Reach, Unplaced};
 
 /// Where a type counts on the device of something that no plan places.
 ///
-/// In the methods of a split type that is a join, and is reported as one.
+/// Uses in the methods of a split type are left out, since they are reported as joins.
 pub(super) fn reaches(check: &Check) -> Vec<At<Reach>> {
     let (program, mut seen) = (check.program, Unplaced::default());
     let builds = |function: &&_| {

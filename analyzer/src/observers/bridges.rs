@@ -6,7 +6,7 @@ use crate::ids::Src;
 
 #[derive(Default)]
 pub(crate) struct PlainBridges {
-    /// Their places are their own, even in a helper.
+    /// Each bridge, at its own location: one in a helper is not attributed to the helper's call.
     pub found: Vec<At<Ends>>,
 }
 
@@ -29,7 +29,7 @@ impl Observer for PlainBridges {
             return;
         };
         let (sources, to) = (scene.sources, scene.sources.device(target));
-        // Outside the models, what did not come out of one is most likely on the host.
+        // Outside the models, a tensor that did not come from a model is most likely on the host.
         let is_models =
             |source: &Src| sources[*source].kind == Kind::Output || sources[*source].is_of_child();
         let may_be_on_gpu = |from: Src| {

@@ -25,7 +25,7 @@ struct Call {
     literal: Option<i64>,
 }
 
-/// State that the runtime's default treatment of a call's arguments gets wrong.
+/// A callee's use of its state that goes wrong under the runtime's default way of moving arguments.
 pub(crate) struct Hazard {
     /// The field of the state that is concerned, if it is in one.
     pub field: Option<(TypeId, usize)>,
@@ -61,8 +61,8 @@ impl Observer for Calls {
             let mut parameters = program.signature(function).parameters.iter().enumerate();
             if !parameters.any(|(at, ty)| {
                 let (facts, is_state) = (program.facts(ty), program.takes_state(function, at));
-                // A split layer checks its own calls. There, other layers' elements move when they are read, but for
-                // candle's caches.
+                // A split layer checks its own calls, and other layers' elements move there when they are read.
+                // candle's caches do not move that way, so only they need a check.
                 if is_split {
                     is_state && facts.caches
                 } else {

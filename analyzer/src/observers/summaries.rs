@@ -39,7 +39,7 @@ impl Observer for Summaries {
                 is_kept: true,
             } => {
                 summary.keeps_arguments |= has(sources, Owner::Argument);
-                // It may be stored in an argument, which hands it out as a result would.
+                // A field's memory may be stored in a state argument, which hands it to the caller as a result would.
                 let takes_state = |function| {
                     (0..scene.program.signature(function).parameters.len())
                         .any(|at| scene.program.takes_state(function, at))

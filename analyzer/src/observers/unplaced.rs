@@ -58,7 +58,7 @@ impl Observer for Unplaced {
                 sources[origin].location,
                 sources[origin].field,
             );
-            // What follows from one use of it in a function is the same mistake.
+            // Report each global or skipped field once in a function: later uses repeat the same mistake.
             if !(self.found.iter()).any(|known| {
                 known.function == scene.own.function && known.what.location == location
             }) {

@@ -9,7 +9,7 @@ use crate::report::Origin;
 
 #[derive(Default)]
 pub(crate) struct WeightReads {
-    /// Those that meet nothing. The others are joins.
+    /// The reads of weights that meet no other value. A weight that does meet one is reported as a join instead.
     pub found: Vec<At<Origin>>,
     /// The weights that were computed with, and by which function.
     read: Vec<(Src, Option<FnId>)>,

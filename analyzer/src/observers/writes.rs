@@ -8,7 +8,7 @@ use crate::domain::{Buffer, Owner};
 use crate::flow::{At, Event, Observer, Scene};
 use crate::report::Location;
 
-/// Stands for what the model has handed out or kept, which the caller may pass as any argument.
+/// Stands for the memory of every argument, since a caller may pass back anything that the model returned or kept.
 const ANY_ARGUMENT: Location = Location {
     file: usize::MAX,
     start: 0,
@@ -19,7 +19,7 @@ const ANY_ARGUMENT: Location = Location {
 pub(crate) struct LostWrites {
     /// Each write, with the place of the copy.
     pub found: Vec<At<Location>>,
-    /// Where the memory is made that the running method may have copied, and where it does.
+    /// The copies that the running method may have made: where the memory was made, and where it was copied.
     copied: Vec<(Location, Location)>,
     /// The same for copies that outlive their method.
     kept: Vec<(Location, Location)>,

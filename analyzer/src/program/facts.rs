@@ -16,11 +16,11 @@ pub(crate) enum Holding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Facts {
     pub holding: Holding,
-    /// It is known to hold tensors or a device, which is more than not being known to hold none.
+    /// The type is known to hold tensors or a device. This is false for a type that only may hold them.
     pub tensors: bool,
     /// It is, or holds, a layer with weights.
     pub weights: bool,
-    /// Those weights are not merely suspected of a closure or a type parameter in code that has no tensors.
+    /// There is evidence for those weights. A closure or a type parameter in code with no tensors is not enough.
     pub is_model: bool,
     /// It holds tensors in a lock or a cell.
     pub cells: bool,

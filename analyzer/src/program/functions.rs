@@ -51,8 +51,8 @@ impl Program<'_> {
             || self.facts(&self.signature(function).parameters[at]).cells
     }
 
-    /// Whether a type has lists of tensors and no weights, and layers take it as state. Its elements are then with
-    /// those layers.
+    /// Whether a type is per-layer state: it has lists of tensors and no weights, and layers take it as state. Each
+    /// element is then on its layer's device.
     pub fn is_layer_state(&self, id: TypeId) -> bool {
         let states = self.states.get_or_init(|| {
             let mut found = Vec::new();
@@ -108,7 +108,7 @@ impl Program<'_> {
     }
 
     pub(super) fn takes_builder(&self, function: FnId) -> bool {
-        // One of another crate is known only by its name.
+        // A builder from another crate can be recognised only by its name.
         let is_named = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
         let mut written = self.functions[function].def.parameters.iter();
         written.any(|parameter| parameter.ty.any(&is_named))

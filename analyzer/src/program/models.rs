@@ -30,7 +30,7 @@ impl Program<'_> {
         models
     }
 
-    /// `makers` are the functions that give a new one.
+    /// Whether the type is a model itself, and not just a holder of one. `makers` are the functions that construct it.
     fn is_surely_model(&self, id: TypeId, makers: &[FnId]) -> bool {
         let info = &self.types[id];
         let has_field =

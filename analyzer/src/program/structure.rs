@@ -55,7 +55,7 @@ impl Structure {
             stack: index_vec![None; count],
         };
         for &id in &ordered {
-            // A public model is one still when a model of another file builds on it.
+            // A public model stays a root even when a model in another file holds it.
             let is_reused =
                 program.types[id].def.is_public && !held_in_file[id] && !in_stack.contains(&id);
             if !held[id] {

@@ -15,13 +15,13 @@ pub(crate) type Shared = BTreeMap<Name, BTreeSet<String>>;
 const MAX_DEPTH: usize = 128;
 /// How many tokens all the expansions in a file may have.
 const MAX_TOKENS: usize = 500_000;
-/// The nesting of each expansion. Together they stay within the stack.
+/// How deeply one expansion may nest. The limit is low, so that `MAX_DEPTH` expansions together fit on the stack.
 const LIMIT: Depth = Depth {
     brackets: 32,
     tokens: 512,
 };
 
-/// What a file has to do with the macros of other files.
+/// The macros that a file defines for other files, and those that it needs from them.
 #[derive(Default)]
 pub(super) struct Exchange {
     pub defined: Vec<(Name, String)>,

@@ -8,7 +8,7 @@ use super::{Finding, Location, Subject};
 pub struct Lint {
     /// Its stable name.
     pub name: &'static str,
-    /// Its level unless configured otherwise. Those that guard the promise deny.
+    /// Its default level. Lints that guard against a plan changing a model's values have `Deny`.
     pub level: Level,
     /// What it finds, in one line.
     pub summary: &'static str,

@@ -124,12 +124,12 @@ pub struct Root {
     pub list: Option<ListCheck>,
 }
 
-/// A model's `_no_split_modules`, against its code. Each join comes with its type.
+/// How a model's `_no_split_modules` compares with its code. Each join comes with the position of its type.
 #[derive(Clone, Debug)]
 pub struct ListCheck {
     /// The names that the class declares or inherits.
     pub declared: Option<Vec<String>>,
-    /// The joins that are left under those, with its children's.
+    /// The joins that are left when those classes, and the ones that the model's children list, are kept whole.
     pub exposed: Vec<(usize, Join)>,
     /// The joins that are left under the inferred list.
     pub bridges: Vec<(usize, Join)>,

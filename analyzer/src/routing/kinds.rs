@@ -1,5 +1,5 @@
-//! Tests of a stored device's kind. The attribute records them, and the loader then keeps their answer true of
-//! every layer, so the lint accepts them.
+//! Finds tests of a stored device's kind, such as `self.device.is_cpu()`. The attribute records them, and the loader
+//! makes sure that the answer holds for every layer, so the lint accepts them.
 
 use syn::visit::{self, Visit};
 use syn::{Expr, ExprMethodCall, ItemImpl, Macro};

@@ -1,12 +1,12 @@
-//! A trait's default method has another summary for each type that inherits it, and its callers get all of them at
-//! once.
+//! Combines the summaries of a trait's default method. It has one for each type that inherits it, and a caller must
+//! allow for all of them.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::flow::Summary;
 use crate::program::{FnId, Program, TypeId};
 
-/// For each default method, the types that have yet to be analysed, and what it does in the others.
+/// For each default method: the inheriting types that are not yet analysed, and the combined summary of the rest.
 pub(super) struct Defaults(HashMap<FnId, (HashSet<TypeId>, Summary)>);
 
 impl Defaults {

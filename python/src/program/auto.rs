@@ -9,7 +9,7 @@ use crate::syntax::{name_of, text_of};
 
 pub(crate) struct Built {
     pub class: &'static Class,
-    /// Otherwise it is only the default, and a checkpoint may name another.
+    /// Whether the config fixes this class. If not, the class is only the default, and a checkpoint may name another.
     pub is_certain: bool,
 }
 

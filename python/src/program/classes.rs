@@ -200,7 +200,7 @@ impl Class {
     }
 }
 
-/// A class that holds itself adds nothing by that.
+/// Caches the result of `find`. The answer is `false` while `find` runs, so a class that holds itself cannot loop.
 fn remembered(answer: &Cell<Option<bool>>, find: impl FnOnce() -> bool) -> bool {
     if answer.get().is_none() {
         answer.set(Some(false));

@@ -40,7 +40,7 @@ pub(crate) enum Member {
     Buffer {
         is_persistent: bool,
     },
-    /// A tensor that is neither, and so stays on the CPU.
+    /// A tensor that is neither a parameter nor a buffer, and so stays on the CPU.
     Tensor,
     /// A class itself, to be called later.
     Maker(Box<Member>),
@@ -161,7 +161,7 @@ fn flattened(members: Vec<Member>) -> Vec<Member> {
     flat
 }
 
-/// One that is made of a single number mixes with any device, if it is left on the CPU.
+/// A buffer's member. A non-persistent scalar gets none: left on the CPU, it mixes with any device.
 fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Member> {
     let made = value
         .and_then(Expr::as_call_expr)

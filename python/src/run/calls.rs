@@ -115,7 +115,7 @@ impl Run<'_> {
                 .and_then(|it| it.method_after(Some(after), name))
             {
                 Some(inherited) => self.enter(inherited, Some(node), arguments, (node, name), None),
-                // That of a layer of torch, which computes with its weight.
+                // The method is inherited from a layer of torch, which computes with its weight.
                 None => {
                     arguments.positional.push(Operand {
                         expr: None,

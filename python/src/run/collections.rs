@@ -192,7 +192,7 @@ impl Run<'_> {
     ) {
         let whole = self.operand(frame, &target.value);
         if let Value::Tensor(..) | Value::Mixed(_) = whole.value {
-            // A write to a slice copies from anywhere, and the indices of any other are moved.
+            // A write to a plain slice copies from any device. A write by tensor indices moves only the indices.
             if !self.indices(frame, &target.slice).is_empty() && !given.value.is_collection() {
                 self.compute(
                     frame,
@@ -369,7 +369,7 @@ impl Run<'_> {
         }
     }
 
-    /// Tells whether `made` has exactly the elements.
+    /// Evaluates a comprehension into `made`. Returns whether those are exactly its elements, and not just samples.
     fn each_element(
         &mut self,
         frame: &mut Frame,

@@ -162,7 +162,7 @@ impl Run<'_> {
 
     /// The result of a test, if it is known.
     pub(super) fn truth(&mut self, frame: &mut Frame, test: &'static Expr) -> Option<bool> {
-        // Otherwise the same tensors are returned as a tuple, whose `+` cannot be told from a tensor's.
+        // Assume `return_dict`. The other branch gives the same tensors as a tuple, whose `+` looks like a tensor's.
         if name_of(test) == Some("return_dict") {
             return Some(true);
         }

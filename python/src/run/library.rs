@@ -340,7 +340,7 @@ impl Run<'_> {
         if let Some(rule) = transformers::rule(name) {
             return self.call_transformers(frame, rule, arguments, location);
         }
-        // What a model inherits: its part of a usual name, or that of its base model.
+        // An inherited getter returns the child with the usual name, or else asks the base model.
         let usual: &[&'static str] = match name {
             "get_input_embeddings" => &["embed_tokens"],
             "get_output_embeddings" => &["lm_head"],

@@ -31,7 +31,7 @@ pub(crate) struct Found {
     pub class: &'static Class,
     pub join: Join,
     pub bridge: Option<Bridge>,
-    /// The class was cut when it joined, so listing it would mend that.
+    /// The class was cut when the join happened, so adding it to `_no_split_modules` would mend the join.
     pub is_cut: bool,
 }
 

@@ -117,15 +117,15 @@ impl<'a, 'p> Site<'a, 'p> {
         None
     }
 
-    /// Whether a value is a parameter of a closure that gets its type from a later call, too late for a method call on
-    /// it.
+    /// Whether `value` is a closure's parameter whose type is inferred only from a later call. Rust cannot call a
+    /// method on such a value.
     pub fn lacks_type(&self, value: &Expr) -> bool {
         let is_it = |parameter: &ir::Pattern| {
             matches!((parameter, &value.kind),
                 (ir::Pattern::Bind { local, .. }, ExprKind::Local(used)) if local == used)
         };
         self.outwards().any(|(outer, inner)| match &inner.kind {
-            // One that is an argument gets its types from the parameter.
+            // A closure that is passed as an argument gets its types from the callee's signature.
             ExprKind::Closure(closure) => {
                 !matches!(outer.kind, ExprKind::Method(_) | ExprKind::Call(..))
                     && closure.parameters.iter().any(is_it)
@@ -144,7 +144,7 @@ impl<'a, 'p> Site<'a, 'p> {
             })
     }
 
-    /// What follows a bridge to get at its tensor, if its error has anywhere to go.
+    /// The `?` or `.unwrap()` to write after a bridge, or `None` if the surrounding code allows neither.
     pub fn unwrapping(&self, join_is_candles: bool) -> Option<&'static str> {
         let parent = self.around.last().map(|parent| &parent.kind);
         let is_propagated = matches!(parent, Some(ExprKind::Try(_)));
@@ -334,7 +334,8 @@ pub(in crate::edit) fn operands(expr: &Expr) -> Vec<&Expr> {
     }
 }
 
-/// Those that may hold a place. A block or a `match` may have thousands, and each of them a join.
+/// The operands of `expr` that may contain the byte `place`. A block or a `match` may have thousands of operands, each
+/// with a join, so they are found by binary search.
 fn operands_near(expr: &Expr, place: usize) -> Vec<&Expr> {
     let is_before = |part: &Expr| (part.span.end as usize) <= place;
     let has_begun = |part: &&Expr| (part.span.start as usize) <= place;

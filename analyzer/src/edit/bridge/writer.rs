@@ -7,7 +7,7 @@ use crate::edit::changes::{Edit, range};
 use crate::ir::{Expr, ExprKind};
 use crate::program::FnId;
 
-/// Gives a tensor or a reference to one a type, and leaves open which it is. A `)` follows the value.
+/// Written before a value of unknown type, to get a `&Tensor` from a tensor or a reference. A `)` follows the value.
 const AS_TENSOR: &str = "std::borrow::Borrow::<Tensor>::borrow(&";
 
 pub(super) struct Writer<'a, 'p> {
@@ -78,7 +78,7 @@ impl<'a, 'p> Writer<'a, 'p> {
         ))
     }
 
-    /// The device is asked for first, since the call may borrow the child mutably.
+    /// An expression for a child's device. A `let` reads it before the call, which may borrow the child mutably.
     fn device_of_child(
         &mut self,
         child: &Part,
@@ -280,7 +280,7 @@ impl<'a, 'p> Writer<'a, 'p> {
         Ok(())
     }
 
-    /// Gives the operation a handle of its own, which is a value like the moved parts and leaves the original usable.
+    /// Clones a part, so that it is an owned value like the moved parts and the original stays usable.
     pub fn duplicate(&mut self, part: &Part) {
         self.wrap(part, "", ".clone()");
     }
@@ -308,7 +308,7 @@ impl<'a, 'p> Writer<'a, 'p> {
         ]);
     }
 
-    /// A helper that is handed the model's stored device makes its tensors beside the target instead.
+    /// Replaces a device argument with the target's device, so that the helper makes its tensors there.
     fn replace_device(&mut self, part: &Part, device: &str) -> Result<(), Obstacle> {
         let mut written = range(part.value.span);
         if part.is_on_host() || part.passing == Passing::Owned || !is_passive(part.value) {
