@@ -39,7 +39,7 @@ pub(crate) fn of_file(store: &dyn Store, path: &Path) -> Result<Layout, Error> {
     }
 }
 
-/// Ollama, for one, names such a file by its hash.
+/// Whether a file begins with GGUF's magic number. Its name may not tell: Ollama names such files by their hash.
 fn starts_as_gguf(store: &dyn Store, path: &Path) -> Result<bool, Error> {
     let (start, _) = files::peek(path, store.open(path)?.reader)?;
     Ok(start.starts_with(&gguf::MAGIC))

@@ -13,7 +13,7 @@ use crate::files::folder_of;
 const PREFIX: &str = ".shard-lint-";
 const SUFFIX: &str = ".tmp";
 
-/// New contents that wait beside their file. They are removed if this is dropped.
+/// A file's new contents, in a temporary file beside it. The temporary file is removed if this is dropped.
 pub struct Staged {
     temporary: TempPath,
     target: PathBuf,
@@ -52,7 +52,7 @@ impl Staged {
         Ok(self.temporary.persist_noclobber(self.target)?)
     }
 
-    /// Whether a file is named as waiting contents are.
+    /// Whether a path is named like the temporary file of a `Staged`.
     pub fn is_temporary(path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with(PREFIX) && name.ends_with(SUFFIX)

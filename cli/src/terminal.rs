@@ -1,8 +1,8 @@
-//! All that is printed. A reader that has gone is no panic, and no name can steer a terminal.
+//! All output to the terminal. A closed pipe causes no panic, and control characters in names are escaped.
 
 use std::io::Write;
 
-/// std's, but a failure is ignored, as there is nowhere left to tell of it. The text may have colours.
+/// Like std's `eprint!`, but ignores a failed write, which could not be reported anyway. The text may have colours.
 macro_rules! eprint {
     ($($text:tt)*) => {
         $crate::terminal::write(&format!($($text)*))

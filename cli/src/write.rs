@@ -113,7 +113,7 @@ fn staged(edit: &Edit) -> anyhow::Result<Option<Staged>> {
     Ok(Some(Staged::new(&edit.path, fill)?))
 }
 
-/// One that cannot be removed does no harm.
+/// Removes the temporary files of an interrupted run. Failures are ignored, since such a file does no harm.
 fn remove_leftovers(folder: &Path) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         if Staged::is_temporary(&entry.path()) {

@@ -2,7 +2,7 @@
 
 use candle_core::{D, DType, Result, Tensor, bail};
 
-/// The label of a position that does not count, as in transformers. Any negative label does.
+/// The label of a position that the loss ignores, as in transformers. Any other negative label is ignored too.
 pub const IGNORE: i64 = -100;
 
 /// Mean cross-entropy, in f32, of `(.., classes)` logits against `(..)` integer labels.

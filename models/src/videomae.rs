@@ -134,9 +134,9 @@ impl Embeddings {
 pub struct VideoMae {
     embeddings: Embeddings,
     layers: Vec<VitLayer>,
-    /// A model that classifies by its first token norms every token.
+    /// Normalises every token, in a model that classifies by its first token.
     layernorm: Option<LayerNorm>,
-    /// One that classifies by their mean norms that.
+    /// Normalises the mean of the tokens, in a model that classifies by that mean.
     fc_norm: Option<LayerNorm>,
     classifier: Linear,
 }

@@ -148,7 +148,8 @@ impl Adviser<'_> {
         Some(format!("more GPUs: {count}x{size}"))
     }
 
-    /// The layers whose caches a plan moves to the CPU unasked, and all those that have a cache.
+    /// Counts the units with a cache that would run on the CPU, and all the units with a cache. Units that a device map
+    /// keeps off the GPUs are left out of both.
     fn caches_on_cpu(&self, executes: impl Iterator<Item = Place>) -> (usize, usize) {
         let search = self.search;
         let units = executes.zip(search.pins).zip(&search.demand.retained);

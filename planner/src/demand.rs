@@ -34,8 +34,8 @@ impl Needs {
 pub(crate) struct Demand {
     pub retained: Vec<u64>,
     pub transient: Vec<u64>,
-    /// Every transient includes the handover, but the device of the first unit receives none.
-    /// This is at most that unit's resident weights, so a longer run never needs less.
+    /// The bytes taken off the first unit's device, which receives no hidden state though every transient counts one.
+    /// It is at most that unit's resident weights, so adding the unit to a GPU never lowers the GPU's load.
     refund: u64,
     /// Copies of each trainable weight that its gradient and the optimizer add.
     state_copies: u64,
@@ -110,7 +110,7 @@ impl Demand {
         })
     }
 
-    /// What the device that executes `unit` is spared because it does so.
+    /// The bytes to take off the device that executes `unit`: zero, except for a first unit that is resident on a GPU.
     pub fn refund(&self, unit: usize, resident_on_gpu: bool) -> u64 {
         if unit == 0 && resident_on_gpu {
             self.refund

@@ -37,7 +37,7 @@ impl Engine {
         )
     }
 
-    /// What it does differently from a program that keeps only what the architecture needs.
+    /// Adjusts `habits` to the way in which this engine keeps its cache and batches its tokens.
     pub(crate) fn habits(self, habits: Habits) -> Habits {
         match self {
             Self::Transformers | Self::Vllm => habits,

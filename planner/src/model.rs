@@ -42,7 +42,7 @@ pub(crate) struct Model<'a> {
     pub runs: Vec<Range<usize>>,
     /// For each unit, the first unit that a chain of inseparable neighbours or trainable ties binds it to.
     pub bound_to: Vec<usize>,
-    /// The same, through every tied weight.
+    /// Like `bound_to`, but every tied weight binds its holders, trainable or not.
     pub tied_to: Vec<usize>,
 }
 

@@ -22,7 +22,7 @@ struct Sample {
     workload: Workload,
     /// The size of the hidden state that passes from layer to layer.
     handover: u64,
-    /// The transients include those of the backward pass. The first release did not measure them.
+    /// Whether the transients include those of the backward pass. A stored profile without this field lacks them.
     #[serde(default, skip_serializing_if = "json::is_default")]
     backward: bool,
     units: Vec<UnitProfile>,

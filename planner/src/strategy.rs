@@ -58,7 +58,7 @@ impl FromStr for Strategy {
     }
 }
 
-/// How many copies of a tied weight there may be. Only a device map copies a trainable one.
+/// How many copies of a tied weight there may be. A trainable weight is copied only if a device map parts its users.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ties {

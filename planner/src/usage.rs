@@ -29,7 +29,7 @@ pub struct Usage {
     /// What outlives a unit's call: the key-value cache, or activations kept for a backward pass.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retained: u64,
-    /// The working memory of its most demanding unit, logits included, or what that needs while it is loaded.
+    /// The most that any of its units needs to work in: while running, logits included, or while being loaded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub activations: u64,
     /// Gradients and optimizer state.

@@ -82,8 +82,8 @@ impl Workload {
         self
     }
 
-    /// Training keeps only what passes between units, as `shardable::recompute` does. An estimate then takes the model
-    /// to work [in blocks](Self::in_blocks) too, so measure one that does not.
+    /// Training keeps only what passes between units, as `shardable::recompute` does. This also sets [in
+    /// blocks](Self::in_blocks), so if the model does not work in blocks, measure it and do not rely on an estimate.
     #[must_use]
     pub fn recompute(mut self) -> Self {
         self.recompute = true;

@@ -1,6 +1,6 @@
-//! Tells of trouble that no call can return, through `tracing`.
+//! Logs, through `tracing`, the warnings and errors that no call can return.
 //!
-//! A program with no subscriber would never learn of it, so there it goes to standard error.
+//! If the program has no subscriber, they go to standard error so that they are not lost.
 
 use std::fmt::Display;
 

@@ -15,8 +15,8 @@ use crate::transfer::{free_in_order, transfer};
 
 /// Computes a loss and its gradients while keeping only what passes between a loaded model's units.
 ///
-/// The result is the loss, for `backward` or an optimizer's `backward_step`, once. The gradients are those that `loss`
-/// alone would give.
+/// Returns the loss. Call `backward`, or an optimizer's `backward_step`, on it only once. The gradients are the same as
+/// without `recompute`.
 ///
 /// ```
 /// # use candle_core::{Result, Tensor};

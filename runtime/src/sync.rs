@@ -1,4 +1,5 @@
-//! Locks that outlive a panic in user code: the runtime never runs any while it holds one half-updated.
+//! Takes locks and ignores poisoning. That is safe because the runtime never runs user code, which may panic, while the
+//! data behind a lock is half updated.
 
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 

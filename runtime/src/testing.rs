@@ -132,12 +132,12 @@ impl<'a, M: Shardable> Kit<'a, M> {
         self.check(&budgets, ordinals[0], &units, &trials)
     }
 
-    /// Streams weights from host memory to a GPU: those of every unit, then of every other one.
+    /// Streams weights from host memory to a GPU: first with every unit offloaded, then with alternate units.
     pub fn cpu_offload(&self) -> Result<Report, Failure> {
         self.offload(gpus(1, "CPU offload")?.cpu(UNLIMITED), Place::Cpu)
     }
 
-    /// Streams weights from disk, likewise: to the CPU, and also to a GPU if there is one.
+    /// Like `cpu_offload`, but streams from disk: to the CPU, and also to a GPU if there is one.
     pub fn disk_offload(&self) -> Result<Report, Failure> {
         let with_disk = |budgets: MaxMemory| budgets.cpu(UNLIMITED).disk(UNLIMITED);
         let report = self.offload(with_disk(MaxMemory::new()), Place::Disk)?;
@@ -239,7 +239,8 @@ impl<'a, M: Shardable> Kit<'a, M> {
     }
 }
 
-/// Such a unit is never streamed. Pinned to host memory it would compute there, and round otherwise than a GPU.
+/// Whether a unit shares a weight with another. Such a unit is never streamed: pinned to host memory, it would compute
+/// on the CPU, which rounds differently from a GPU.
 fn has_tied_weight(unit: &Unit, all: &[Unit]) -> bool {
     let weights = || {
         all.iter()

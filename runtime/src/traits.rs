@@ -1,4 +1,4 @@
-//! The trait.
+//! The `Shardable` trait, and its helpers for copying a value and for listing a model's whole types.
 
 use std::ops::Range;
 

@@ -212,7 +212,7 @@ pub trait Visitor {
         false
     }
 
-    /// How many of the values that it could not replace it wanted to.
+    /// How many values so far the visitor wanted to replace, but saw only read-only.
     fn wanted(&self) -> usize {
         0
     }

@@ -128,7 +128,7 @@ impl Machine {
         status
     }
 
-    /// Records a race. A test that holds the machine answers for its own.
+    /// Records a race, and announces it unless a test holds the machine. Such a test checks its own races.
     pub fn race(&mut self, description: &str) {
         if self.session.races.add(description) && self.suspended.is_none() {
             announce_race(description);

@@ -41,8 +41,8 @@ pub fn announce_race(race: &str) {
 pub struct Log(Vec<(usize, String)>);
 
 impl Log {
-    /// A fault in a loop repeats without end. The first few say everything, and the latest shows
-    /// that it still goes on.
+    /// The most entries that are kept, since a fault in a loop repeats without end. The earliest stay, and the last
+    /// place goes to the latest.
     const LIMIT: usize = 100;
 
     /// Returns whether the entry is worth printing: it is new, and the log is not full.

@@ -1,4 +1,4 @@
-//! How a kernel fails. It unwinds, as hardware abandons a launch, so its code reads straight through.
+//! A kernel fails by unwinding, as hardware abandons a launch, so its code needs no error handling.
 //!
 //! Kernels index slices that end where their buffers do. So a failed bounds check is an illegal address.
 

@@ -77,7 +77,8 @@ impl Toolkit {
         Ok(())
     }
 
-    /// Makes every process under `cargo` add to `file` the races that no test answers for.
+    /// Makes every process under `cargo` append its races to `file`, except those that a test with `VirtualGpus`
+    /// checks.
     #[doc(hidden)]
     pub fn log_races(cargo: &mut Command, file: &Path) {
         cargo.env(RACES_VARIABLE, file);

@@ -24,7 +24,7 @@ const SIZES: [(&str, &str); 14] = [
     ("expert_used_count", "num_experts_per_tok"),
 ];
 
-/// Nothing if the metadata gives no size, as that of the files which candle's own tools write does not.
+/// Builds a config from the metadata. Returns `None` if that has no sizes, as in files that candle's own tools write.
 pub(super) fn config(
     metadata: &Map<String, Value>,
     tensors: &BTreeMap<String, Entry>,

@@ -13,7 +13,7 @@ use crate::Entry;
 pub(crate) const MAGIC: [u8; 4] = *b"GGUF";
 const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_RANK: u32 = 4;
-/// With these, a header takes some tens of megabytes at most. Real ones have a hundredth as many.
+/// Limits that keep a parsed header within some tens of megabytes. Real files have a hundredth as many entries.
 const MAX_KEYS: u64 = 4096;
 const MAX_TENSORS: u64 = 1 << 18;
 
@@ -139,7 +139,8 @@ fn entry(fields: &mut Fields<impl Read>, name: &str, file: usize) -> Result<Entr
     }
 }
 
-/// Counts the ranges from the start of the file, and checks that it holds them all apart.
+/// Makes each tensor's range relative to the start of the file. Fails if one is misaligned, overlaps another, or ends
+/// beyond the file.
 fn place(
     tensors: &mut BTreeMap<String, Entry>,
     header_end: u64,

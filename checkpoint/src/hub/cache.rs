@@ -25,7 +25,7 @@ impl Cache {
         self.root.join("snapshots").join(commit)
     }
 
-    /// The commit that a revision last was, if anything of it is here.
+    /// The commit that a revision pointed to when it was last fetched, if the cache has a snapshot of that commit.
     pub fn commit_of(&self, revision: &str) -> Option<String> {
         let named = fs::read_to_string(self.root.join("refs").join(revision));
         let commit = named.map_or_else(|_| revision.into(), |commit| commit.trim().to_owned());
@@ -51,7 +51,7 @@ impl Cache {
             fs::create_dir_all(folder)?;
         }
         let lock = File::create(self.locks.join(format!("{etag}.lock")))?;
-        // It only spares a second download, so a file system that has no locks will do.
+        // The lock only prevents a second download, so it does not matter if the file system has no locks.
         drop(lock.lock());
         let blob = blobs.join(etag);
         if !blob.exists() && !path.exists() {

@@ -51,8 +51,8 @@ impl Id {
         })
     }
 
-    /// The id that `model` is, unless it looks like a path from `folder`: one whose first part is there, or that ends
-    /// as a file's does where the repository's name would be.
+    /// Parses `model` as a Hub id, unless it looks like a local path: its first part exists in `folder`, or the
+    /// repository's name would end in a file extension such as `.gguf`.
     pub fn unless_local(model: &std::path::Path, folder: &std::path::Path) -> Option<Self> {
         let text = model.to_str()?;
         let id = Self::parse(text)?;

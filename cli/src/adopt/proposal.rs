@@ -96,7 +96,8 @@ impl Proposal {
         })
     }
 
-    /// For a copy that is in use. What the fix changes in a file that the user never edited is not their edit.
+    /// Fixes a copy that is already in use. The digests of files that the user never edited are updated, so that the
+    /// fix's changes are not later taken for the user's.
     pub fn to_fix_again(
         workspace: &Metadata,
         package: &Package,

@@ -1,4 +1,4 @@
-//! Refuses to edit files whose present text could not be had back.
+//! Refuses to edit files whose present text version control could not restore.
 
 use std::collections::BTreeSet;
 use std::path::Path;

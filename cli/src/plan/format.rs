@@ -41,7 +41,7 @@ impl Format {
         }
     }
 
-    /// What the format has no place for is added to `remarks`.
+    /// Renders the plan. Anything that this format cannot express, such as the plan's notes, is added to `remarks`.
     pub fn render(
         self,
         plan: &Plan,

@@ -120,7 +120,8 @@ fn name_of(model: &Path) -> String {
     stems.next().unwrap_or(&name).replace('.', "_")
 }
 
-/// The largest difference between a GGUF file and the model that candle makes of it.
+/// A remark that a quantized GGUF embedding takes more memory than its size in the file, once a model expands it to
+/// f32.
 fn expanded_embedding(checkpoint: &Checkpoint) -> Option<String> {
     let name = "token_embd.weight";
     let entry = checkpoint.get(name).filter(|entry| entry.is_in_blocks())?;

@@ -202,7 +202,7 @@ fn collect(found: &mut Deployments, manifest: &Path, metadata: &Value) -> Result
     Ok(())
 }
 
-/// Such a file is not removed: a program may still replay it.
+/// Warns of each snapshot that belongs to no deployment. It is not removed, since a program may still replay it.
 fn warn_of_orphans(deployments: &Deployments) {
     let mut folders: Vec<&Path> = deployments
         .keys()

@@ -24,7 +24,7 @@ impl KvCache {
             ),
             None => (k, v),
         };
-        // Or a model with adapters would keep every step's activations for as long as it generates.
+        // Detached, or a model with adapters would keep every step's activations for as long as it generates.
         self.entries = Some((all.0.detach(), all.1.detach()));
         Ok(all)
     }

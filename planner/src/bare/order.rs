@@ -75,8 +75,8 @@ pub(super) fn stage(part: &str, has_list: bool) -> Stage {
     }
 }
 
-/// Among modules of one stage, positions are added to what the others made, and blocks that treat two streams as one
-/// follow those that treat them apart.
+/// Whether a module runs after the others of its stage. Position embeddings do, as they are added to the others'
+/// output, and so do single-stream blocks, which follow the double-stream ones.
 fn is_late(part: &str) -> bool {
     part.starts_with("single")
         || part

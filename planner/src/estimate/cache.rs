@@ -13,11 +13,11 @@ use crate::{Description, Unit, Workload};
 pub(super) struct Caches {
     /// For each unit.
     pub bytes: Vec<f64>,
-    /// Everything that differs from keys and values for each token in each layer.
+    /// A note for each way in which the count departs from the usual: keys and values for each token in each layer.
     pub notes: Vec<String>,
 }
 
-/// What a unit is one of: its stack, or itself in a model with none.
+/// The name of a unit's stack, or the unit's own name if it is in no stack.
 fn group(unit: &Unit) -> &str {
     unit.stack.as_ref().map_or(&unit.name, |(stack, _)| stack)
 }
@@ -44,8 +44,8 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
         .map(|unit| group(unit))
         .filter(decodes)
         .collect();
-    // Some decoders are named as encoders. A stack that is named for sound or images, with no language model beside
-    // it, is one itself.
+    // Some decoders are named as encoders. A stack that is named for sound or images counts as a decoder only if the
+    // model has no other, and the name does not say `encoder`.
     let has_decoder = groups.iter().any(|group| group.contains("decoder"));
     let is_decoder = |stack: &&str| match stack.split('.').any(is_tower) {
         true => groups.is_empty() && !stack.contains("encoder"),

@@ -166,8 +166,8 @@ impl Pins {
     }
 }
 
-/// If the map places every layer and uses every GPU, the same pins with each other unit beside
-/// its neighbour, so that each GPU's units stay contiguous.
+/// Completes a map that pins every layer and uses every GPU. Each unpinned unit goes to its neighbour's GPU, so that
+/// each GPU's units stay contiguous. Returns `None` for any other map.
 pub(crate) fn completed(
     pins: &[Option<Place>],
     model: &Model,

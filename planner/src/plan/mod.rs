@@ -34,7 +34,7 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "is_default")]
     profiled: bool,
     device_map: Object<Place>,
-    /// The same in the names that transformers loads the model under, if those are others.
+    /// The device map under the names that transformers gives the loaded modules, if those differ from the file's.
     #[serde(default, skip_serializing_if = "is_default")]
     transformers_map: Option<Object<Place>>,
     devices: Vec<Usage>,

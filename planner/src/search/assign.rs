@@ -38,8 +38,8 @@ impl Outcome {
         (lead, then, &self.shares, self.crossings)
     }
 
-    /// The same among orders of the GPUs. Keeping each GPU's units together beats a better balance, unless that leaves
-    /// a GPU with nothing to do.
+    /// Ranks outcomes from different orders of the GPUs; less is better. Keeping each GPU's units together beats a
+    /// better balance, unless that leaves a GPU with nothing to do.
     fn rank_of_order(&self, strategy: Strategy) -> impl Ord + '_ {
         let detours = (self.crossings + 1).saturating_sub(self.used);
         match strategy {
@@ -104,7 +104,7 @@ impl Search<'_> {
         for (tying, layout) in layouts {
             let new = self.cut(layout, &self.bins(layout, turns))?;
             let better = best.as_ref().is_none_or(|old| {
-                // A home out of turn costs two more copies, so it must relieve the fullest GPU.
+                // Putting tied units on a GPU out of its turn adds two transfers, so it must relieve the fullest GPU.
                 let earned = tying.homed.is_none()
                     || (new.shares[0] < old.shares[0] && (balances || old.overflows()));
                 earned && new.rank(self.strategy) < old.rank(self.strategy)

@@ -13,7 +13,7 @@ use crate::{MaxMemory, Place, Ties};
 pub(super) struct Tying {
     /// The holders of a tied weight all go where the first one goes.
     one_copy: bool,
-    /// A unit whose ties all go to this GPU, wherever the run of that GPU is.
+    /// A unit and a GPU. The unit and all those tied to it go to that GPU, wherever their neighbours are.
     pub homed: Option<(usize, usize)>,
 }
 
@@ -24,7 +24,7 @@ pub(super) enum Anchor {
     Host,
 }
 
-/// A chain to be cut, and how the units hang on it.
+/// The chain of items to cut among the GPUs, and for each unit its item or its fixed place.
 pub(super) struct Layout {
     pub chain: Chain,
     bins: Vec<Bin>,

@@ -80,8 +80,8 @@ pub(crate) struct Search<'a> {
 impl Search<'_> {
     /// The best placement, if any fits.
     ///
-    /// The cuts give a device one room for offloaded weights, and some plans need [more](account). So this searches
-    /// again with less, until what is held back covers that.
+    /// The cuts count one room for offloaded weights on each device, but some plans need [more](account). So the search
+    /// is repeated with smaller budgets, until the bytes held back cover the extra room.
     pub fn run(&self, budgets: &MaxMemory) -> Option<Vec<Spot>> {
         let mut held_back = BTreeMap::<Place, u64>::new();
         let mut lower = self.usable(budgets);

@@ -12,7 +12,7 @@ pub(super) struct Turns {
     pub is_contiguous: bool,
 }
 
-/// Every order of this many is tried, which is all of them for up to eight GPUs.
+/// The most orders that are tried exhaustively. It covers every merge of two lists with eight GPUs between them.
 const MOST_ORDERS: usize = 70;
 
 /// Every way to merge two lists, or `None` if there are too many.

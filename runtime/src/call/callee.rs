@@ -11,7 +11,8 @@ use crate::traits::addresses_of;
 use crate::transfer::{free_in_order, is_on, transfer};
 use crate::visit::{Identity, Node, Role, Visitor, identity};
 
-/// Where the receiver of a routed call runs. It is empty unless that is a whole child, or a part of one.
+/// The device and the unit of a routed call's receiver. Both are unset unless the receiver is a whole child, or a part
+/// of one.
 #[derive(Default)]
 pub struct Callee {
     pub(super) device: Option<Device>,
@@ -20,11 +21,11 @@ pub struct Callee {
 }
 
 impl Callee {
-    /// That of a call that is about to be made.
+    /// Locates the receiver of a call that is about to be made, and moves the tensors in its cells to its device.
     pub(super) fn of<T: Shardable + ?Sized>(receiver: &T) -> Self {
         let mut callee = Self::shown_by(receiver);
         match &callee.unit {
-            // Units that were handed one lock after loading take its contents from each other.
+            // Units on different devices may share a lock since loading, so each call fetches the lock's tensors.
             Some(unit) if unit.model.is_spread => {
                 receiver.__visit(&mut Tenant::of_cells(&unit.device))
             }
@@ -36,7 +37,7 @@ impl Callee {
         callee
     }
 
-    /// That of a value that is not `Shardable`, which is a child only if it is in an opaque field.
+    /// Locates a receiver that is not `Shardable`. Such a value is a child only if it is in an opaque field.
     pub(super) fn of_opaque<T: ?Sized>(receiver: &T) -> Self {
         let unit = unit_of(Mark::Hidden(identity(receiver)));
         Self {
@@ -90,8 +91,8 @@ pub fn device_of<T: Shardable + ?Sized>(child: &T) -> candle_core::Result<Device
     })
 }
 
-/// The same for a child in an opaque field. Only the loader knows where that is, so for a model that was built in any
-/// other way it is `otherwise`.
+/// The device of a child in an opaque field. Only the loader records that device, so for a model that no loader built
+/// this returns `otherwise`.
 pub fn device_of_opaque<T>(child: &T, otherwise: &Device) -> Device {
     (Callee::of_opaque(child).device).unwrap_or_else(|| otherwise.clone())
 }
@@ -169,7 +170,7 @@ impl Visitor for Search {
 /// Moves what a unit has gained since loading to the unit's device.
 struct Tenant<'a> {
     device: &'a Device,
-    /// Whether tensors on the CPU stay, as those that a layer keeps there on purpose must.
+    /// Whether tensors on the CPU are left there, since a layer may keep them there on purpose.
     leaves_host: bool,
     wanted: usize,
 }

@@ -5,7 +5,8 @@ use candle_core::{Device, Error, Result, Tensor};
 use crate::internals::{Watch, has_no_clone};
 use crate::transfer::{free_in_order, is_on, transfer};
 
-/// Copies are dropped with the last clone of them and of their source, or else by age, which is counted in calls.
+/// Tensors and their copies on other devices. An entry is dropped when nothing else holds any of its tensors, or when
+/// it has gone unused for a given number of calls.
 #[derive(Default)]
 pub(super) struct Copies {
     twins: Vec<Twins>,
@@ -29,7 +30,7 @@ impl Twins {
 
     /// If one of them has been written in place, writes its values to the others.
     fn reconcile(&mut self) -> Result<()> {
-        // The source may seem written for a write elsewhere in its storage, so a copy's write comes first.
+        // A write elsewhere in the source's storage also marks the source as written, so a written copy is preferred.
         let Some(written) = self.held.iter().rposition(|(_, watch)| watch.is_written()) else {
             return Ok(());
         };
@@ -80,7 +81,7 @@ impl Copies {
         }
     }
 
-    /// The twin of `tensor` on `device`. `is_lasting` says that it outlives the pass.
+    /// The copy of `tensor` on `device`, made if there is none. `is_lasting` says that the copy outlives the pass.
     pub fn get(&mut self, tensor: &Tensor, device: &Device, is_lasting: bool) -> Result<Tensor> {
         self.reconcile(tensor)?;
         let known = self.twins.iter().position(|twins| twins.contains(tensor));

@@ -20,9 +20,9 @@ pub(super) struct Deferred(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     moves: HashMap<TensorId, Move>,
-    /// The sources that nothing stands for any more.
+    /// Source tensors whose move is done or is no longer wanted, waiting to be freed.
     spent: Vec<Tensor>,
-    /// The tensors that the thread has filled, which it must not be the last to let go of while they are in use.
+    /// The tensors that the thread has filled. They are held here so that it never frees one that a GPU is using.
     filled: Vec<(Present, Device)>,
     has_thread: bool,
     /// Whether a move was added since the thread last looked.
@@ -68,7 +68,8 @@ impl Deferred {
             .map(|pending| pending.source.clone())
     }
 
-    /// Lets go of the spent sources. The thread that calls the model can do so at once, being in order with its work.
+    /// Frees the spent sources. The thread that calls the model need not wait first, since its frees are queued behind
+    /// its own GPU work.
     pub fn forget_spent(&self) {
         let mut state = lock(&self.0);
         state.note_dropped();
@@ -123,7 +124,7 @@ fn serve(shared: &Mutex<State>) {
                 .extend(absent.fill(values.ok()).map(|present| (present, target)));
         }
         state.note_dropped();
-        // One that has another owner may yet be given more work.
+        // A source that is held elsewhere too may still get more GPU work, so only the others are freed here.
         for source in state.spent.extract_if(.., |source| is_sole_owner(source)) {
             // A GPU that fails here fails its next operation too.
             drop(wait_for(source.device()));

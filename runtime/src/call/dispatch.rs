@@ -136,7 +136,7 @@ choices! { __shardable_argument:
     AnyArgument => KeepValue for [T] Probe<T>;
 }
 
-/// What cannot be copied to another device as itself, but is passed where its target is expected.
+/// A wrapper, such as a `Var` or a lock guard, that cannot be copied to another device. Its target is sent instead.
 pub trait StandsIn: Deref {}
 
 impl StandsIn for Var {}
@@ -213,7 +213,7 @@ impl FinishResult {
     }
 }
 
-/// Spares a run of `recompute` what comes after the call that it is for.
+/// The error that ends a run of `recompute` after its target call, so that the rest of the pass is not computed.
 const ENDED_EARLY: &str =
     "`recompute` ends a run of its closure with this error: pass it on with `?`";
 

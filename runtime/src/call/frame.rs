@@ -12,7 +12,8 @@ use super::model::Model;
 use super::surroundings::{Span, Surroundings};
 use crate::transfer::meet_all;
 
-/// How many calls a copy of an argument may go unused. It bounds what a generation loop inside one method holds.
+/// The number of calls after which an unused copy of an argument is dropped. Without this limit, a generation loop
+/// inside one method would keep every step's copies.
 const COPY_LIFETIME: u64 = 64;
 
 struct Pass {

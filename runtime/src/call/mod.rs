@@ -38,7 +38,7 @@ pub struct Call {
     /// It points into the arena, so it is dropped first.
     loans: Loans,
     arena: Arena,
-    /// The tensors that the callee was given and that have twins, which must get what it writes to them.
+    /// The callee's tensors that have copies on other devices. Its writes to them must be carried to those copies.
     twinned: RefCell<Vec<Tensor>>,
     lease: Option<Lease>,
     error: RefCell<Option<Error>>,
@@ -90,7 +90,7 @@ impl Callee {
 }
 
 impl Call {
-    /// Whether the weights and every argument are in place.
+    /// Whether to run the callee: its weights and arguments are in place, and no recomputation is skipping the call.
     pub fn is_ready(&self) -> bool {
         self.error.borrow().is_none() && !self.has_role(Role::Skip)
     }
@@ -117,7 +117,8 @@ impl Call {
     fn show(&self, output: &mut dyn Output) -> Result<()> {
         match (&self.turn, &self.unit) {
             (Some(turn), _) => turn.finish(output),
-            // A measurement learns when the backward pass reaches this unit from a copy of its result.
+            // A measurement must learn when the backward pass reaches this unit, so the result gets a hook that reports
+            // it.
             (None, Some(unit)) if !tape::is_running() => output.edit(&mut |tensor| {
                 if !tensor.track_op() || !tensor.dtype().is_float() {
                     return Ok(tensor.clone());

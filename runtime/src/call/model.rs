@@ -34,7 +34,7 @@ pub(crate) struct Mirror {
     pub copy: Tensor,
 }
 
-/// What a measurement learns of a unit's call.
+/// A step in a unit's call, as reported to a measurement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     /// It begins. Its arguments have not been moved.
@@ -43,13 +43,13 @@ pub(crate) enum Event {
     Follows(u64),
     /// It has returned.
     Leave,
-    /// Its result is copied, in this many bytes, only so that the next event can be seen.
+    /// The call's result is copied, in this many bytes, only so that `Backward` can be reported.
     Marks(u64),
-    /// Its backward pass begins, or the call that is made again for that.
+    /// The unit's backward pass begins, or `recompute` calls the unit again for that pass.
     Backward,
 }
 
-/// It is given the plan's number of the unit.
+/// Receives each event of a measurement, with the unit's index in the plan.
 pub(crate) type Observer = Box<dyn FnMut(usize, Event) + Send>;
 
 impl Model {
@@ -105,8 +105,8 @@ impl Model {
             .for_each(|observer| lock(observer)(unit, event));
     }
 
-    /// cudarc frees a buffer on the stream of whichever GPU the thread last used. After this, any of those is
-    /// behind all the work of the pass, so its cache and its outputs can be dropped in any order.
+    /// Makes every GPU wait for all the work of the pass, so that caches and outputs can be dropped in any order. This
+    /// is needed because cudarc frees a buffer on the stream of whichever GPU the thread last used.
     pub(crate) fn end_pass(&self) {
         // A GPU that fails here fails its next operation too.
         drop(if self.has_other_threads.load(Ordering::Relaxed) {

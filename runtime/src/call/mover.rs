@@ -24,7 +24,7 @@ enum Mode {
     Unsure,
     /// State that moves for good if the callee reads it.
     OnRead,
-    /// The same for another layer's part, in which candle's caches stay, since moving one reads it.
+    /// Another layer's part of the state. Like `OnRead`, but candle's caches stay, since moving a cache reads it.
     Others,
 }
 
@@ -59,7 +59,7 @@ impl<'call> Mover<'call> {
         self.mode = outer;
     }
 
-    /// Sends a copy whose cells will be written back, and tells whether it is inside no other.
+    /// Runs `walk` on a copy whose cells will be written back. Returns whether this is the outermost such copy.
     pub(super) fn as_loan(&mut self, walk: impl FnOnce(&mut Self)) -> bool {
         let outer = std::mem::replace(&mut self.is_loan, true);
         walk(self);

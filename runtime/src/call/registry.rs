@@ -34,7 +34,7 @@ pub(crate) struct Position {
 
 /// One unit of a loaded model, or a closure that runs beside one.
 pub(crate) struct LoadedUnit {
-    /// Its number and name in the plan. Such a closure has none.
+    /// The unit's index and name in the plan, or `None` for a closure that only runs beside a unit.
     pub planned: Option<(usize, String)>,
     pub device: Device,
     /// Its place when it was loaded, if exactly one list is around it.

@@ -21,7 +21,7 @@ pub(super) struct Surroundings {
 }
 
 impl Surroundings {
-    /// It also tells each layer that is no longer where it was loaded.
+    /// Walks the receiver to find its units, and marks each layer whose place in its stack has changed since loading.
     pub fn of<T: Shardable + ?Sized>(receiver: &T, lists_spans: bool) -> Self {
         let mut walk = Walk {
             lists_spans,

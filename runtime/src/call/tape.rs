@@ -12,9 +12,9 @@ use super::registry::LoadedUnit;
 /// One outermost call of a unit.
 pub(crate) struct Entry {
     pub unit: Arc<LoadedUnit>,
-    /// Its result, unless that cannot be kept. Such a call is made in every run, and its graph stays.
+    /// The call's result. If its type cannot be kept, the call is made in every run, and its graph stays.
     kept: Option<Box<dyn Any>>,
-    /// The variables that stand in its result for the tensors that had a graph.
+    /// The variables that replace the result's tensors that had a graph, so that the backward pass stops at them.
     pub cuts: Vec<Tensor>,
 }
 
@@ -23,7 +23,7 @@ pub(crate) struct Tape {
     pub entries: Vec<Entry>,
     /// The call that this run is for. The first run has none, and records them all.
     pub target: Option<usize>,
-    /// What the target gave for each of its cuts this time, graph and all.
+    /// The tensors that the target call returned in this run, with their graphs: one for each of its `cuts`.
     pub again: Option<Vec<Tensor>>,
     next: usize,
     is_in_call: bool,

@@ -30,7 +30,7 @@ pub struct Gguf {
 }
 
 impl Gguf {
-    /// That of the loader which made `vb`.
+    /// The checkpoint of the loader that made `vb`. Call it inside the constructor, on the constructor's thread.
     pub fn of(vb: &VarBuilder) -> Result<Self> {
         let Some((context, _)) = Context::locate(vb, "") else {
             bail!(

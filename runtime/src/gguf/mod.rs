@@ -15,8 +15,8 @@
 //! # Ok::<(), shardable::Error>(())
 //! ```
 //!
-//! `cargo shard-lint --fix` puts the rest of this module in the place of candle's own. Outside a
-//! [`Loader`](crate::Loader), each does exactly what candle's does.
+//! `cargo shard-lint --fix` replaces candle's types and methods with the other items of this module. Outside a
+//! [`Loader`](crate::Loader), each of them behaves exactly as candle's does.
 
 mod file;
 mod matmul;

@@ -30,8 +30,8 @@ fn pool(device: &Device) -> Result<Option<CUmemoryPool>> {
     ))
 }
 
-/// By default a pool gives its free memory back at every synchronization. But cudarc frees a buffer on
-/// the stream of whichever GPU the thread last used, so the buffer's own GPU may still be working on it.
+/// Stops a GPU's pool from giving its free memory back at every synchronization. cudarc frees a buffer on the stream of
+/// whichever GPU the thread last used, so the buffer's own GPU may still be working on that memory.
 pub fn keep_freed_memory(device: &Device) -> Result<()> {
     let (attribute, mut all) = (
         CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,

@@ -100,7 +100,7 @@ macro_rules! closures {
 
 closures!([] [+ Send] [+ Send + Sync]);
 
-/// A clone of such a layer has nothing in common with it that can be seen.
+/// No identity, for a layer in which nothing visible links a clone to its original.
 fn none<T>(_: &T) -> Option<Identity> {
     None
 }

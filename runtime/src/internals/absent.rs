@@ -15,12 +15,13 @@ use parking_lot::lock_api::{RawRwLock, RawRwLockDowngrade};
 
 use super::lock::{PARKED, StorageLock, Watch, lock_of, state_of};
 
-/// The duty to give a tensor its values. It does not keep the tensor alive.
+/// A handle that holds a tensor's storage locked until `fill` supplies the values. It does not keep the tensor alive.
 ///
 /// If it is dropped, the tensor is left with a storage that every operation refuses.
 pub(crate) struct Absent(Weak<StorageLock>);
 
-/// A tensor that has been given its values. They live as long as this does, so whoever has it can free them in order.
+/// A handle to a tensor that has been filled. It keeps the values alive, so that its owner can free them once the GPU
+/// has finished with them.
 pub(crate) struct Present {
     storage: Arc<StorageLock>,
     watch: Watch,

@@ -26,8 +26,8 @@ pub(super) struct Assembled<M> {
 struct Way {
     /// One run for each device. If not, there is one on the CPU, and what it makes is moved afterwards.
     is_per_device: bool,
-    /// Every weight is on `vb.device()`, as a constructor needs that combines weights with tables. If not, the
-    /// weights of other devices stay off it, and so does whatever is computed from them.
+    /// Whether every weight is on `vb.device()`, which a constructor needs if it combines weights with its own tables.
+    /// If not, the weights of other devices stay off that device, and so does whatever is computed from them.
     is_together: bool,
 }
 
@@ -57,7 +57,7 @@ pub(super) fn assemble<M: Shardable>(
     let Job {
         survey, placement, ..
     } = &**job;
-    // What a run on the CPU hides cannot be moved.
+    // A run on the CPU will not do if the model hides tensors from walks, since those could not be moved afterwards.
     let hides = survey.keeps_builder
         || !survey.followers.is_empty()
         || survey
@@ -72,7 +72,8 @@ pub(super) fn assemble<M: Shardable>(
         }
     };
     let mut ways = WAYS;
-    // Weights that are only kept cost nothing on `vb.device()`, and there the constructor can do anything with them.
+    // If the constructor only stores its weights, those of other devices are never read and cost no memory. So the way
+    // with all on `vb.device()`, which suits more constructors, is tried first.
     let mut claims = survey.units.iter().flat_map(|unit| &unit.claims);
     if claims.all(|claim| matches!(claim.hold, Hold::Direct | Hold::HiddenTie)) {
         ways.swap(0, 1);
@@ -97,7 +98,7 @@ pub(super) fn assemble<M: Shardable>(
 }
 
 impl Way {
-    /// Whether each GPU has room for what its run makes for the others' units, before that is dropped.
+    /// Whether each GPU has room for the tensors that its run makes for other devices' units, and later drops.
     fn fits(self, job: &Job) -> bool {
         let Job {
             survey, placement, ..
@@ -188,7 +189,8 @@ impl Way {
         })
     }
 
-    /// A part may turn out to hide a weight that the survey gave to another device.
+    /// Reads in the weights of other devices that the model still holds, since a part may hide one that the survey gave
+    /// to another unit. Fails if such a weight would be on the CPU while its holder is on a GPU.
     fn keep_borrowed(self, place: Place, lender: &Pager) -> std::result::Result<(), Failure> {
         match lender.any_held()? {
             Some(name) if !self.is_together && place != Place::Cpu => {

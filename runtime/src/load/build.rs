@@ -66,12 +66,12 @@ impl Job {
         })
     }
 
-    /// Reports the weights that their layers read together with another.
+    /// Reports as loaded the tensors that were read only as a part of another weight.
     pub(super) fn finish(&self) {
         self.meter.finish();
     }
 
-    /// What the survey calls a stored tensor in one form, if it saw it loaded so.
+    /// The survey's name for a stored tensor in this form, or `None` if the dry run never loaded it in that form.
     fn name_of(&self, stored: &str, form: Form) -> Option<String> {
         let mut names = [stored.to_owned(), form.second_name(stored)].into_iter();
         names.find(|name| self.forms.contains(&(name.clone(), form)))
@@ -83,7 +83,7 @@ impl Job {
 }
 
 pub(super) enum Failure {
-    /// It may come of the way in which the constructor was run, so it says less than the other kind.
+    /// The constructor failed. The way of running it may be the cause, so a `Load` failure is reported in preference.
     Constructor(candle_core::Error),
     Load(Error),
 }
@@ -112,7 +112,7 @@ impl Shared {
 /// What a run keeps until the constructor returns.
 #[derive(Default)]
 struct Running {
-    /// It makes the weights of other devices.
+    /// Supplies the weights of other devices, as absent tensors.
     lender: Option<Arc<Pager>>,
     repeated: HashMap<(String, DType), Tensor>,
     packed: HashMap<String, Packed>,
@@ -129,7 +129,7 @@ pub(super) struct Run {
     device: Device,
     /// Whether every weight goes there.
     is_together: bool,
-    /// Nothing once the constructor has returned, when a read comes from a model that kept its builder.
+    /// `None` once the constructor has returned. Any later read comes from a model that kept its `VarBuilder`.
     running: Mutex<Option<Running>>,
 }
 
@@ -164,7 +164,7 @@ impl Run {
         Ok(run)
     }
 
-    /// Gives the model, and what lent it the weights of other devices.
+    /// Runs the constructor. Returns the model, and the pager that supplied the weights of other devices, if any did.
     pub fn build<M>(
         self,
         construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
@@ -206,7 +206,8 @@ impl Run {
         }
     }
 
-    /// The unit of this run that holds a weight, and its device. It is nothing if only other runs' units do.
+    /// The unit of this run that holds a weight, if any unit does, and the device to read the weight to. Returns `None`
+    /// if only the units of other runs hold it.
     fn home_of(&self, name: &str) -> Option<(Option<usize>, &Device)> {
         let (holders, placement) = (self.job.holders_of(name), &self.job.placement);
         let is_own = |unit: &&usize| {

@@ -49,7 +49,7 @@ pub(super) fn graft<M: Shardable>(model: &mut M, donor: &mut M, job: &Job, place
         .flatten()
         .flatten();
     let kept: HashSet<Path> = shared.chain(search.skipped).collect();
-    // These are swapped twice, and so stay.
+    // A kept place is swapped once by itself and once with the place around it, so it ends where it began.
     let outermost = kept
         .iter()
         .filter(|path| (1..path.len()).all(|length| !kept.contains(&path[..length])));

@@ -18,8 +18,8 @@ use crate::weights::Source;
 
 /// A loaded model. It derefs to the model, also mutably.
 ///
-/// This value prefetches what is offloaded and knows where closures run, so keep it alive as long as any clone of the
-/// model.
+/// This wrapper prefetches offloaded weights and records the device of each closure, so keep it alive as long as any
+/// clone of the model.
 pub struct Loaded<M> {
     pub(super) placement: Bound,
     /// Boxed, because a part that hides its weights is known by its address.
@@ -31,7 +31,7 @@ pub struct Loaded<M> {
     pub(super) _release: Release,
 }
 
-/// Dropped first: a thread that has never used a GPU cannot free memory on it until it is bound to it.
+/// Binds the dropping thread to the GPUs before the model is dropped, since an unbound thread cannot free GPU memory.
 pub(super) struct Bound(pub Arc<PlannedDevices>);
 
 impl Drop for Bound {
@@ -40,7 +40,7 @@ impl Drop for Bound {
     }
 }
 
-/// Dropped last: the GPUs' pools would keep the model's memory from other programs.
+/// Empties the GPUs' pools after the model is dropped, so that other programs can use the memory.
 pub(super) struct Release(pub Arc<PlannedDevices>);
 
 impl Drop for Release {

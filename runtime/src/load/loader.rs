@@ -311,7 +311,7 @@ impl Loader {
         let reserved = Reserved::now();
         let budgets = match (&self.max_memory, &self.replay) {
             (Some(budgets), _) => budgets.clone(),
-            // A stored plan has left what room its author chose.
+            // A stored plan already has the headroom that its author chose, so no reserve is taken off.
             (None, Some(_)) => hardware::free_memory()?,
             (None, None) => reserved.taken_from(hardware::usable_memory()?),
         };

@@ -30,7 +30,8 @@ use crate::Shardable;
 use crate::call::model::Observer;
 use crate::error::Result;
 
-/// Carries out a plan. Whatever it has loaded is dropped if it fails. `needs` is what later loads must leave it.
+/// Carries out a plan, and drops all that it has loaded if it fails. `needs` is the memory that later loads must leave
+/// free for this model.
 fn load<M: Shardable>(
     job: Job,
     needs: Vec<Usage>,

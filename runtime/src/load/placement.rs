@@ -76,7 +76,7 @@ impl PlannedDevices {
         self.devices.values().try_for_each(hardware::wait_for)
     }
 
-    /// Says which unit, device and budget an error met.
+    /// Adds the unit's name, device and budget to an error from loading that unit.
     pub fn failure(&self, unit: usize, error: candle_core::Error) -> Error {
         let Some(unit) = self.plan.units().get(unit) else {
             return error.into();

@@ -42,7 +42,7 @@ pub fn progress_bar() -> impl Fn(Progress<'_>) + Send + Sync + 'static {
 pub(super) struct Meter {
     reporter: Option<Reporter>,
     total: u64,
-    /// The size of each weight that is still to come, and the bytes that have.
+    /// The size of each weight that is still to be loaded, and the bytes loaded so far.
     state: Mutex<(HashMap<String, u64>, u64)>,
 }
 
@@ -71,7 +71,7 @@ impl Meter {
         }
     }
 
-    /// Counts the weights that their layers read together with another.
+    /// Counts every weight that is left: those that were read only as a part of another weight.
     pub fn finish(&self) {
         let rest: Vec<_> = lock(&self.state).0.keys().cloned().collect();
         rest.iter().for_each(|tensor| self.count(tensor));

@@ -1,5 +1,5 @@
-//! Loads that would go wrong in silence: of a checkpoint that the model reads in part, or by a plan that its code
-//! cannot follow.
+//! Refuses loads that would silently go wrong: the model bypasses the loader or mishandles a weight's scales, or its
+//! code cannot follow the plan.
 
 use std::collections::{HashMap, HashSet};
 

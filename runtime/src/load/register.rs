@@ -93,8 +93,8 @@ pub(super) fn register<M: Shardable>(
     }))
 }
 
-/// For each part, the closures and opaque values that are its alone. One that has none, and shows no device, gets those
-/// that it shares.
+/// For each part, the closures and opaque values that identify it: those that no other part holds. A part that has none
+/// of its own, and shows no device, is identified by the ones that it shares.
 ///
 /// A closure that several parts share comes from one run of the constructor, so they are on one device.
 fn hidden_marks(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {

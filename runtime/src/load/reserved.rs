@@ -10,7 +10,7 @@ use crate::sync::lock;
 
 static LOADED: Mutex<Vec<Weak<Reservation>>> = Mutex::new(Vec::new());
 
-/// It counts for as long as it lives.
+/// One loaded model's needs on each device. Later loads leave room for them until this is dropped.
 pub(super) struct Reservation(Vec<Usage>);
 
 impl Reservation {
@@ -27,10 +27,10 @@ impl Reservation {
 struct Needs {
     /// Caches, room for offload, and the state of training.
     lasting: u64,
-    /// Working memory: that of all of them at once, and that of the most demanding.
+    /// The sum of all the models' working memory. The next field has that of the most demanding model.
     activations: u64,
     largest_activations: u64,
-    /// It stands for work that was not stated, so the models share it.
+    /// The largest headroom of any model. Headroom is for unstated work, so the models share it.
     headroom: u64,
 }
 
@@ -66,7 +66,7 @@ impl Reserved {
         })
     }
 
-    /// Lower budgets, if under this plan the models would not fit even when they take turns to run.
+    /// Smaller budgets to plan with, if `plan` and the loaded models would not fit even when they take turns to run.
     pub fn lower_budgets(&self, plan: &Plan, budgets: &MaxMemory) -> Option<MaxMemory> {
         let stated = |needs: &&Needs| needs.lasting + needs.activations > 0;
         let shared = |gpu: usize| self.0.get(&Place::Gpu(gpu)).filter(stated);

@@ -13,7 +13,7 @@ use crate::survey::{Hold, Survey};
 use crate::weights::{Weights, is_plain};
 
 pub(super) struct Streaming {
-    /// That of each unit with streamed weights.
+    /// The pager of each unit that has streamed weights.
     pagers: HashMap<usize, Arc<Pager>>,
     /// The unit of each such weight, and whether it waits in host memory.
     weights: HashMap<String, (usize, bool)>,

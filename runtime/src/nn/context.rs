@@ -1,4 +1,4 @@
-//! What these layers may ask while a constructor runs. A `VarBuilder` gives no way to reach its backend.
+//! Lets this crate's layers reach the loader while a constructor runs, since a `VarBuilder` hides its backend.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::weights::{Mapped, Source, Weights};
 /// The run of a constructor that is in progress on a thread.
 struct Current {
     context: Context,
-    /// The name that a backend of the loader was last asked whether it has.
+    /// The name last passed to `contains_tensor` on one of the loader's backends.
     probed: Option<String>,
 }
 
@@ -48,8 +48,8 @@ impl Context {
         CURRENT.with_borrow(|current| Some(current.as_ref()?.context.clone()))
     }
 
-    /// That of the `Loader` whose constructor is running on this thread, and the checkpoint's name for
-    /// one of `vb`'s tensors. The name passes through `vb`, which may rename it, or not be the loader's at all.
+    /// The context of the constructor that is running on this thread, and the checkpoint's name for `vb`'s `tensor`.
+    /// The name is found by asking `vb`, which may rename tensors. Returns `None` if `vb` does not lead to a loader.
     pub fn locate(vb: &VarBuilder, tensor: &str) -> Option<(Self, String)> {
         let take_probed = || CURRENT.with_borrow_mut(|current| current.as_mut()?.probed.take());
         let context = Self::current()?;

@@ -35,7 +35,7 @@ pub use self::tied::has_own_weight;
 /// The scores, logits or widened inputs in one block of work. The planner's estimate counts on this size.
 const BLOCK_ELEMENTS: usize = 1 << 25;
 
-/// The start and the length of each block of at most `rows`, or of one row.
+/// Splits `count` rows into blocks of at most `rows`, and of at least one. Gives each block's start and length.
 fn row_blocks(count: usize, rows: usize) -> impl Iterator<Item = (usize, usize)> {
     let rows = rows.max(1);
     (0..count)

@@ -88,8 +88,8 @@ pub(crate) struct Packed {
     pub(super) format: Format,
     /// The model's type, in which the weight is handed out.
     dtype: DType,
-    /// One byte on the layer's device. The runtime knows and moves a layer by its tensors, and a
-    /// `QTensor` is not one: the blocks follow this.
+    /// A one-byte tensor on the layer's device. The runtime finds and moves a layer by its `Tensor`s, which a `QTensor`
+    /// is not, so the blocks go wherever this tensor goes.
     anchor: Tensor,
     /// Under act-order, the input that each column multiplies.
     order: Option<Tensor>,
@@ -167,7 +167,7 @@ impl Packed {
         }
     }
 
-    /// The same for a caller that can spare a dry run the reading.
+    /// Like `blocks`, but returns `None` in a dry run instead of reading the checkpoint.
     fn on_device(&self) -> Result<Option<Arc<QTensor>>> {
         let is_real = !matches!(self.blocks, Home::Planned(..));
         is_real.then(|| self.blocks()).transpose()

@@ -1,9 +1,9 @@
 //! Keeps weights off their device until they are needed.
 //!
-//! An offloaded weight is an ordinary tensor that is [absent](crate::internals::Absent) between uses. One
-//! thread for each device brings weights in: those of a unit when it is called, those of the unit that is
-//! likely to follow, and any single weight that some code is found to be waiting for. So a call only makes
-//! offload fast. Nothing depends on it to be right.
+//! An offloaded weight is an ordinary tensor that is [absent](crate::internals::Absent) between uses. One thread for
+//! each device brings weights in: those of a unit when it is called, those of the unit that is likely to follow, and
+//! any single weight that some code is found to be waiting for. So routed calls only make offload faster: a weight that
+//! is read outside one still has the right values.
 
 mod blocks;
 mod host;
@@ -25,7 +25,7 @@ use self::worker::{Message, Worker};
 use crate::internals::Absent;
 use crate::weights::Weights;
 
-/// The offloaded weights of one device. Its thread outlives it for as long as any of them does.
+/// Brings in the offloaded weights of one device, on a thread that runs until the pager and its weights are dropped.
 pub(crate) struct Pager {
     device: Device,
     weights: Arc<Weights>,
@@ -37,8 +37,8 @@ impl Pager {
     pub fn start(device: &Device, room: u64, weights: &Arc<Weights>) -> Result<Self> {
         let (sender, messages) = channel();
         let worker = Worker::new(Room::new(device.clone(), room, weights.clone()));
-        // A pool of its own, since the threads of any other may all be waiting for a weight. It works beside the
-        // model's own arithmetic, and was measured to slow that down if it takes every core.
+        // The pager has its own thread pool, since the threads of any other may all be waiting for a weight. It takes
+        // half the cores, because taking all of them slows the model's own arithmetic.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(cores.div_ceil(2))
@@ -90,7 +90,7 @@ impl Pager {
         self.worker.send(Message::Add(weight)).map_err(stopped)
     }
 
-    /// Waits until a unit's weights are in. They stay if they can until the lease is dropped.
+    /// Waits until a unit's weights are on the device. They stay until the lease is dropped, if there is room.
     pub fn lease(&self, unit: usize) -> Result<Lease> {
         let thread = std::thread::current().id();
         self.ask(|reply| Message::Enter {

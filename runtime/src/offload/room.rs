@@ -136,8 +136,8 @@ impl Room {
         Ok(Reservation(buffers))
     }
 
-    /// The buffers of withdrawn weights, once what was written to them is saved. `outcome` is that of the wait for
-    /// the kernels that read them.
+    /// Saves to the host any withdrawn weight that was written to, and returns the buffers for reuse. `outcome` is the
+    /// result of waiting for the kernels that read them.
     fn reclaim(
         &mut self,
         gone: Vec<(usize, Withdrawn)>,

@@ -26,7 +26,7 @@ pub(super) struct Dense {
     pub dtype: DType,
     /// What to read in place of the checkpoint.
     pub copy: Option<HostCopy>,
-    /// It has one of these two, until its tensor is found to be gone.
+    /// Either this or `present` is set, until the tensor is found to have been dropped.
     pub absent: Option<Absent>,
     pub present: Option<Present>,
 }
@@ -56,7 +56,7 @@ impl Weight {
         }
     }
 
-    /// Whether a kernel or a copy may be reading memory that goes with it.
+    /// Whether a GPU may still be reading memory that dropping this weight would free.
     pub fn may_be_in_use(&self) -> bool {
         self.is_in() || self.dense().is_none_or(|dense| dense.copy.is_some())
     }

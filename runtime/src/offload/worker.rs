@@ -129,7 +129,7 @@ impl Worker {
         self.room.fill(reservation)
     }
 
-    /// Starts the calls that there is room for. One that is inside another cannot wait for that to end.
+    /// Starts the waiting calls whose weights fit. A nested call starts at once, since its outer call cannot end first.
     fn admit(&mut self) {
         while let Some(call) = (self.waiting.iter())
             .position(|call| {
@@ -143,7 +143,7 @@ impl Worker {
             let mut next = None;
             if outcome.is_ok() {
                 self.running.push((call.unit, call.thread));
-                // Making room waits for the GPU, so it comes before the call gives that more work.
+                // Making room waits for the GPU, so it is done before the reply lets the call queue more work there.
                 next = self
                     .likely_after(call.unit)
                     .and_then(|unit| self.reserve(&self.room.of_unit(unit)).ok());

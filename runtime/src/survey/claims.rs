@@ -300,8 +300,8 @@ fn attribute_unseen(
     groups
 }
 
-/// Gives a weight that one unit shows to the closure that holds it too, or else to the trait objects that hold no
-/// other.
+/// Finds hidden ties. A weight that one unit shows is also claimed by a unit whose closure holds it. If the hidden
+/// holder is no closure, it is claimed by each opaque unit that has no other weight.
 fn attribute_ties(
     units: &mut [SurveyedUnit],
     requests: &[Request],

@@ -19,7 +19,7 @@ pub(super) struct Hidden {
     pub elsewhere: HashSet<usize>,
 }
 
-/// The model is of no use afterwards.
+/// Finds the weights that the model holds out of sight. This empties its closures, so the model is unusable afterwards.
 pub(super) fn search<M: Shardable>(model: &mut M, requests: &[Request]) -> Hidden {
     model.__visit_mut(&mut Detach(0));
     let tracer = Tracer::new(requests);
@@ -42,7 +42,8 @@ pub(super) fn search<M: Shardable>(model: &mut M, requests: &[Request]) -> Hidde
     }
 }
 
-/// Cuts the tensors that a model shows from the weights that they were made of. It counts those that it cannot.
+/// Detaches a model's visible tensors from the weights that they were computed from, and counts those it cannot
+/// replace.
 struct Detach(usize);
 
 impl Visitor for Detach {

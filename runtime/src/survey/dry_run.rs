@@ -45,8 +45,8 @@ pub(crate) enum Form {
 }
 
 impl Form {
-    /// A tensor of a GGUF file is two weights if it is loaded in two forms, as an embedding that is also the head is.
-    /// This is the name of the one in this form, if the other has taken the tensor's own.
+    /// A GGUF tensor counts as two weights if it is loaded in two forms, such as an embedding that is also the head.
+    /// One form keeps the tensor's name, and this gives the name of the other.
     pub fn second_name(self, name: &str) -> String {
         match self {
             Self::Dense => name.into(),
@@ -262,7 +262,7 @@ impl SimpleBackend for Backend {
 pub(super) struct Built<M> {
     pub model: M,
     pub requests: Vec<Request>,
-    /// The weights that are read with their scales applied, each with the name of those.
+    /// For each weight that is read with its scales applied, the name of the tensor of scales.
     pub scaled: HashMap<String, String>,
     /// It lives for as long as anything keeps the `VarBuilder`.
     pub backend: Weak<DryRun>,

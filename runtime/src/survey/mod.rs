@@ -35,9 +35,9 @@ pub(crate) struct SurveyedUnit {
     pub buffers: Vec<(String, u64)>,
     /// Whether it must share a device with the unit before it.
     pub stays_with_previous: bool,
-    /// Whether it is among the units of which one or more hold a weight that no walk reaches.
+    /// Whether this unit is a possible holder of a weight that no walk reaches.
     pub may_hide_weights: bool,
-    /// The most that its constructor needs besides, while it converts one weight.
+    /// The most extra bytes that the constructor needs while it converts one of this unit's weights.
     pub converting: u64,
     /// Whether its weights are only read inside its own routed calls, without which offload would be slow.
     pub is_only_called: bool,
@@ -54,7 +54,7 @@ pub(crate) struct Survey {
     pub followers: HashMap<String, usize>,
     /// Whether the model keeps the `VarBuilder`, and so may read weights or ask for its device at any time.
     pub keeps_builder: bool,
-    /// The weights that are read with their scales applied, each with the name of those.
+    /// For each weight that is read with its scales applied, the name of the tensor of scales.
     pub scaled: HashMap<String, String>,
 }
 

@@ -30,8 +30,9 @@ impl OpaquePaths {
         Self(opaque.map(candidate).collect())
     }
 
-    /// The unit whose path is in the name, as `blocks.3` is in `model.blocks.3.up`. Or else those of the `nearest` and
-    /// the nameless ones that have its place in a list, as for `h.3.up`. Or else all of those.
+    /// The units most likely to hide the weight `name`. The best is one whose path is in the name, as `blocks.3` is in
+    /// `model.blocks.3.up`. Otherwise they are the `nearest` and the nameless units, narrowed to those with the name's
+    /// index (3 in `h.3.up`) if any has it.
     pub fn likeliest(&self, name: &str, nearest: Vec<usize>) -> Vec<usize> {
         let named = self.0.iter().filter(|each| contains(name, &each.path));
         if let Some(found) = named.max_by_key(|each| each.path.len()) {

@@ -81,7 +81,7 @@ fn meet(one: &CudaDevice, other: &CudaDevice) -> Result<()> {
     one.wait(&other.record_event(None).w()?).w()
 }
 
-/// The same for any number: the first gathers the work of all, and then passes that on.
+/// Like `meet`, for any number of GPUs. The first waits for all the others, and they then wait for the first.
 pub(crate) fn meet_all(gpus: &[Device]) -> Result<()> {
     let [first, others @ ..] = gpus else {
         return Ok(());

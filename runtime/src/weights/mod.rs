@@ -32,7 +32,7 @@ pub(crate) struct Weights {
     pub checkpoint: Arc<Checkpoint>,
     files: Arc<[MappedFile]>,
     id: u64,
-    /// The weights that are read with their scales applied, each with the name of those.
+    /// For each weight that is read with its scales applied, the name of the tensor of scales.
     scaled: HashMap<String, String>,
 }
 
@@ -95,7 +95,7 @@ impl Weights {
         self.files[entry.file].bytes(&entry.range)
     }
 
-    /// The same for a caller that cannot fail, and that has read them before.
+    /// Like `bytes`, without checking that the file is unchanged. It is for callers that cannot return an error.
     fn unverified_bytes(&self, name: &str) -> &[u8] {
         let entry = self.checkpoint.get(name);
         (entry.and_then(|entry| self.files[entry.file].unverified_bytes(&entry.range)))

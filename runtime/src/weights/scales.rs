@@ -142,8 +142,8 @@ impl<'a> Scaled<'a> {
     }
 }
 
-/// Each weight that is read and is stored in a narrow type, with a tensor that is needed to give it its values and is
-/// not read.
+/// Pairs each quantized weight that the model reads with a tensor of its scales that the model does not read. Without
+/// those scales the weight's values are wrong.
 pub(crate) fn unread_scales<'a>(
     checkpoint: &'a Checkpoint,
     read: &HashSet<&str>,

@@ -19,7 +19,8 @@ pub fn report_at_exit() {
         if session.report.gpus().iter().any(is_used) {
             say(&format!("\n{}", session.report));
         }
-        // The process is ending while a test holds the machine, so that test cannot answer for them.
+        // The process is ending while a test holds the machine. That test can no longer report its races, so one is
+        // announced here.
         if let Some(race) = session
             .races
             .take(0)
