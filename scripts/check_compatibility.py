@@ -2,7 +2,7 @@
 """Checks today's code against the released commit: its API by cargo-semver-checks, and its behaviour by its own tests.
 
 Those tests also open its stored plans, descriptions, profiles and snapshots. A test may fail only if
-scripts/corrected_results.toml excuses it, with words that CHANGELOG.md has.
+scripts/excused_tests.toml excuses it, with words that CHANGELOG.md has.
 """
 
 import os
@@ -114,9 +114,8 @@ def failing_tests() -> set[str]:
 def main() -> int:
     problems = [] if api_is_kept() else ["cargo-semver-checks found a break"]
     failed = failing_tests()
-    excused: dict[str, str] = tomllib.loads(
-        (ROOT / "scripts/corrected_results.toml").read_text()
-    )
+    groups = tomllib.loads((ROOT / "scripts/excused_tests.toml").read_text())
+    excused = {test: words for words, tests in groups.items() for test in tests}
     changelog = " ".join((ROOT / "CHANGELOG.md").read_text().split())
     problems += [
         f"{test} fails, and is not excused" for test in sorted(failed - excused.keys())
@@ -132,7 +131,7 @@ def main() -> int:
     ]
     print(
         "\n".join(problems)
-        or f"Compatible with {RELEASE}. Tests of corrected results: {len(failed)}."
+        or f"Compatible with {RELEASE}. Excused tests: {len(failed)}."
     )
     return 1 if problems else 0
 
