@@ -80,9 +80,10 @@ impl InplaceOp1 for Fill<'_> {
         /// Elements converted on the host at a time, which bounds the host memory that a load takes.
         const STAGED: usize = 1 << 23;
 
-        // SAFETY: the view covers exactly the slice's bytes, and any bytes are a valid value of these types.
-        let target = crate::internals::with_plain!(&mut storage.slice, CudaStorageSlice(data) =>
-            unsafe { data.transmute_mut::<u8>(data.num_bytes()) })?;
+        let target = crate::internals::with_plain!(&mut storage.slice, CudaStorageSlice(data) => {
+            // SAFETY: the view covers exactly the slice's bytes, and any bytes are a valid value of these types.
+            unsafe { data.transmute_mut::<u8>(data.num_bytes()) }
+        })?;
         let mut target = target.ok_or_else(crate::internals::not_plain)?;
         let (count, width) = (self.source.count(), self.dtype.size_in_bytes());
         let mut staged = Vec::new();
