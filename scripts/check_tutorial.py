@@ -27,7 +27,9 @@ def steps(installs: bool) -> str:
             )
         elif installs or not block.startswith("cargo install"):
             script.append(block)
-    return "".join(script)
+    # With this checkout's versions, most of its builds are reused. A new user has no lock file.
+    lock = "" if installs else f"cp {shlex.quote(str(ROOT / 'Cargo.lock'))} .\n"
+    return "".join(script).replace("cd tiny\n", f"cd tiny\n{lock}")
 
 
 def main() -> int:
@@ -65,7 +67,7 @@ def main() -> int:
             "SHARDABLE": ROOT.as_uri(),
             "PATH": f"{programs.resolve()}{os.pathsep}{os.environ['PATH']}",
             "CARGO_INSTALL_ROOT": folder,
-            "CARGO_TARGET_DIR": str(ROOT / "target/tutorial"),
+            "CARGO_TARGET_DIR": str(ROOT / "target"),
             "CARGO_PROFILE_DEV_DEBUG": "false",
         }
         # Cargo prefers an installed subcommand to one on the path, unless its own folder is on the path too.

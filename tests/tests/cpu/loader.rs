@@ -285,10 +285,13 @@ fn an_error_tells_its_kind() {
 
 #[test]
 fn the_loader_is_told_how_many_copies_a_tied_weight_may_have() {
-    let construct = |vb: VarBuilder| -> Result<Vec<candle_nn::Linear>> {
-        (0..2)
-            .map(|_| candle_nn::linear_no_bias(8, 8, vb.pp("tied")))
-            .collect()
+    let construct = |root: VarBuilder| {
+        shardable_tests::toy::chain(root.clone(), |vb| {
+            Ok(Linear::new(
+                vb.get((64, 64), "weight")?,
+                Some(root.get(64, "tied")?),
+            ))
+        })
     };
     let folder = checkpoint(construct);
     let loader = Loader::open(&folder)
