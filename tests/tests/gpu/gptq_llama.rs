@@ -98,6 +98,7 @@ fn step_at_largest_batch(loader: Loader) -> Result<()> {
     let workload = |batch| Workload::training(batch, 512, Optimizer::AdamW).in_blocks();
     let description = loader.describe(llama).unwrap();
     let budgets: MaxMemory = "4x24GiB".parse().unwrap();
+    let loader = loader.max_memory(budgets.clone());
     let planner = Planner::new(&description, budgets).workload(workload(1));
     let batch = planner.largest_batch().unwrap();
     assert!(batch > 1, "{batch}");
