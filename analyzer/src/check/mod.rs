@@ -75,7 +75,7 @@ pub fn check_impl(item: &ItemImpl, file: Option<&Path>) -> Vec<Error> {
             continue;
         };
         let mut ordinals = Ordinals::recording();
-        // A method that differs from the file's, as one being edited does, matches nothing.
+        // A method that is being edited matches nothing once its length differs from the saved one's.
         let fingerprint = lower::method(method, &mut ordinals).fingerprint;
         let own = joins.iter().filter(|((known, _), _)| *known == fingerprint);
         errors.extend(own.filter_map(|((_, ends), message)| {

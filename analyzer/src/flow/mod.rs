@@ -135,8 +135,8 @@ struct Flow<'a, 'p> {
     placed_uses: usize,
     /// Counts the writes into tensors, and the tensors that have been stored for good.
     effects: usize,
-    /// The large helpers that left `effects` unchanged, each with the sources of its result. See `repeats.rs`.
-    computed_by: HashMap<FnId, Vec<Src>>,
+    /// The runs of large helpers that left `effects` unchanged.
+    pure_runs: HashMap<FnId, Vec<repeats::PureRun>>,
     /// The slots that have been assigned to, in order.
     assigned: Vec<usize>,
     /// For each child, the field that was last assigned to, and the value.
@@ -179,7 +179,7 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         other_changes: 0,
         placed_uses: 0,
         effects: 0,
-        computed_by: HashMap::new(),
+        pure_runs: HashMap::new(),
         assigned: Vec::new(),
         stored_in: HashMap::new(),
         position: None,

@@ -6,15 +6,23 @@
 use std::rc::Rc;
 
 use super::{Arg, Event, Flow, Site, Val, Viewpoint};
-use crate::domain::{Kind, Source};
+use crate::domain::{HOST, Kind, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Span;
 
 /// How many steps a helper must have taken. A smaller one is evaluated again, which is more exact.
 const MIN_STEPS: usize = 300;
 
+/// A run of a large helper that had no side effect.
+pub(super) struct PureRun {
+    /// Its arguments, less their sources and numbers. With others, such as `Some` for `None`, other code may run.
+    shapes: Vec<Val>,
+    /// The sources of its result.
+    result: Vec<Src>,
+}
+
 impl Flow<'_, '_> {
-    /// Runs a helper, unless an earlier run showed that it only computes and this call site already has a join.
+    /// Runs a helper, unless it only computed on such arguments before, and this call site already has a join.
     pub(super) fn enter_helper(
         &mut self,
         function: FnId,
@@ -35,7 +43,15 @@ impl Flow<'_, '_> {
         }
         // When a callee is evaluated, only the uses of its arguments matter, so there is no join to wait for.
         let is_settled = site.has_join.get() || matches!(self.task.viewpoint, Viewpoint::Callee(_));
-        if is_settled && let Some(earlier) = self.computed_by.get(&function).cloned() {
+        let shape = |value: &Val| {
+            value
+                .without_numbers()
+                .map(false, &mut |leaf, _| leaf.from(HOST))
+        };
+        let shapes: Vec<_> = values.iter().map(shape).collect();
+        let mut runs = self.pure_runs.get(&function).into_iter().flatten();
+        let earlier = runs.rfind(|run| run.shapes == shapes);
+        if is_settled && let Some(earlier) = earlier.map(|run| run.result.clone()) {
             let inputs = self.sources_in(arguments);
             if inputs
                 .iter()
@@ -47,8 +63,11 @@ impl Flow<'_, '_> {
         let (steps, effects, uses) = (self.steps, self.effects, self.placed_uses);
         let value = self.enter(function, values, Some(site));
         if self.steps > steps + MIN_STEPS && self.effects == effects && self.placed_uses > uses {
-            let sources = self.sources_of(&value);
-            self.computed_by.insert(function, sources);
+            let result = self.sources_of(&value);
+            self.pure_runs
+                .entry(function)
+                .or_default()
+                .push(PureRun { shapes, result });
         }
         value
     }

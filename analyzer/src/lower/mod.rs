@@ -26,7 +26,7 @@ pub(crate) trait Source {
     /// Called before each function.
     fn begin(&mut self) {}
 
-    /// Called after each function, for a number that two equal functions share.
+    /// Called after each function, for a number that two equal functions share, and others rarely do.
     fn finish(&mut self, _name: &str) -> u64 {
         0
     }

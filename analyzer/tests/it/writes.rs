@@ -31,6 +31,28 @@ fn a_write_in_place_may_not_be_parted_from_its_tensor_by_a_bridge() {
 }
 
 #[test]
+fn a_large_helper_that_only_computed_before_may_write_when_it_is_given_more() {
+    let sums = "let p = (&p + q)?;".repeat(80);
+    let items = format!(
+        "fn mix(p: &Tensor, q: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {{
+            {sums} out.map(|out| out.slice_set(&p, 0, 0)); Ok(p)
+        }}
+        fn twice(p: &Tensor, q: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {{ mix(&mix(p, q, None)?, q, out) }}
+        #[derive(Shardable)] #[shard(residual)] struct Mixing {{ proj: Linear }}
+        impl Mixing {{
+            fn read(&self, x: &Tensor) -> Result<Tensor> {{ twice(x, &self.proj.forward(x)?, None) }}
+            fn write(&self, x: &Tensor) -> Result<Tensor> {{ twice(x, &self.proj.forward(x)?, Some(x)) }}
+        }}"
+    );
+    let with = |method: &str| {
+        let body = format!("self.m.{method}(&x.to_device(y.device())?)?; x.relu()");
+        lints(&(model(&body).replace("scale: f64", "m: Mixing") + &items))
+    };
+    assert_eq!(with("read"), [""; 0]);
+    assert_eq!(with("write"), ["lost_write", "shared_state"]);
+}
+
+#[test]
 fn a_routed_call_is_a_bridge_for_what_the_child_returns_keeps_or_writes() {
     let items = "#[derive(Shardable)] struct Rows { #[shard(follow)] rows: Tensor }
         #[derive(Shardable)] #[shard(no_split)] struct Storing { proj: Linear, kept: \
