@@ -11,8 +11,10 @@ use crate::protocol::{BUILT_FOR, RACES_VARIABLE, SETUP_VARIABLE};
 use crate::sources::SOURCES;
 use crate::{Error, MAX_GPUS, Setup};
 
-/// Cargo keeps what the stand-in `nvcc` wrote, so a change to that output needs a new version.
-const FOLDER: &str = "virtual-gpus/v2";
+/// Users' scripts may name this folder, so it stays.
+const FOLDER: &str = "virtual-gpus/v1";
+/// Cargo keeps what the stand-in `nvcc` wrote. Change this when that output changes, to have earlier builds removed.
+const NVCC_OUTPUT: &str = "nvcc-2 ";
 const LIBRARIES: [&str; 6] = ["cuda", "cudart", "nvrtc", "curand", "cublas", "cublasLt"];
 
 /// A stand-in for the CUDA toolkit, and the target folder for builds against it.
@@ -99,13 +101,16 @@ impl Toolkit {
 
         let mut hasher = DefaultHasher::new();
         SOURCES.hash(&mut hasher);
-        let version = hasher.finish().to_string();
+        let version = format!("{NVCC_OUTPUT}{}", hasher.finish());
         let stamp = self.home.join("version");
         let driver = self.home.join("driver").join(DRIVER_FILE);
         let nvcc = self.home.join("bin/nvcc");
-        let is_current = fs::read_to_string(&stamp).is_ok_and(|stamp| stamp == version);
-        if is_current && driver.exists() && nvcc.exists() {
+        let installed = fs::read_to_string(&stamp).ok();
+        if installed.as_ref() == Some(&version) && driver.exists() && nvcc.exists() {
             return Ok(());
+        }
+        if installed.is_some_and(|installed| !installed.starts_with(NVCC_OUTPUT)) {
+            self.remove_builds().map_err(at(&self.target))?;
         }
 
         eprintln!("Building the driver of the virtual GPUs. Later runs reuse it.");
@@ -127,6 +132,16 @@ impl Toolkit {
             fs::copy(&driver, &path).map_err(at(&path))?;
         }
         fs::write(&stamp, version).map_err(at(&stamp))
+    }
+
+    fn remove_builds(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.target)? {
+            let path = entry?.path();
+            if path.is_dir() && path != self.home {
+                fs::remove_dir_all(path)?;
+            }
+        }
+        Ok(())
     }
 }
 

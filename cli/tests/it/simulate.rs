@@ -174,8 +174,20 @@ fn runs_on_the_gpus_given_and_rebuilds_nothing_for_others(dir: &TempDir) {
         "{stderr}"
     );
 
-    let outside = Command::new(dir.path().join("target/virtual-gpus/v2/debug/probe")).output();
+    let outside = Command::new(dir.path().join("target/virtual-gpus/v1/debug/probe")).output();
     assert!(!outside.unwrap().status.success());
+
+    // The stamp of the first release, whose `nvcc` wrote something else.
+    fs::write(
+        dir.path().join("target/virtual-gpus/v1/toolkit/version"),
+        "1234",
+    )
+    .unwrap();
+    let (code, _, stderr) = simulate(dir.path(), "3x24GiB", &["run"]);
+    assert!(
+        code == Some(0) && stderr.contains("Compiling probe"),
+        "{stderr}"
+    );
 }
 
 #[test]
