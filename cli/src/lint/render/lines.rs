@@ -5,6 +5,9 @@ use shardable_analyzer::SourceFile;
 
 use crate::terminal::printable;
 
+/// Two excerpts are shown as one if about this many lines, or fewer, lie between them.
+const JOINED_GAP: usize = 4;
+
 pub struct Lines {
     name: String,
     /// It has no byte order mark, and each control character is replaced by as many `?` as it has bytes.
@@ -61,7 +64,7 @@ impl SourceCode for Lines {
         )?;
         let shown = (found.span().offset() + skipped, found.span().len()).into();
         // miette joins two labels if the first one's line and its count of lines reach the second.
-        let count = found.line_count().saturating_sub(found.line());
+        let count = found.line_count().saturating_sub(found.line()) + JOINED_GAP;
         Ok(Box::new(MietteSpanContents::new_named(
             self.name.clone(),
             found.data(),
