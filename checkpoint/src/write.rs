@@ -1,5 +1,6 @@
 //! Writing files without leaving half of one.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ pub struct Staged {
 impl Staged {
     /// Missing folders are created, a link is written through, and the owner and permissions are kept.
     pub fn new(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let target = resolve(path)?;
         let (folder, existing) = (folder_of(&target), target.metadata().ok());
         let folder_metadata = create_folder(folder)?;
         // Created as an ordinary file, since tempfile's own are private to their owner.
@@ -30,6 +31,8 @@ impl Staged {
             .prefix(PREFIX)
             .suffix(SUFFIX)
             .make_in(folder, |path| File::create_new(path))?;
+        // The lock tells a long write from a leftover. Where there are no locks, nothing is taken for a leftover.
+        let _ = file.as_file().try_lock();
         copy_owner(existing.as_ref().unwrap_or(&folder_metadata), file.path());
         if let Some(existing) = existing {
             file.as_file().set_permissions(existing.permissions())?;
@@ -57,6 +60,25 @@ impl Staged {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with(PREFIX) && name.ends_with(SUFFIX)
     }
+
+    /// Removes what an interrupted run left in these files' folders. That does no harm, so failures are ignored.
+    pub fn remove_leftovers_beside<'p>(files: impl Iterator<Item = &'p Path>) {
+        let folder = |file| Some(folder_of(&resolve(file).ok()?).to_owned());
+        let folders: BTreeSet<_> = files.filter_map(folder).collect();
+        let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        for path in entries.map(|entry| entry.path()) {
+            if Self::is_temporary(&path)
+                && File::open(&path).is_ok_and(|file| file.try_lock().is_ok())
+            {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+}
+
+/// The file that is really written, which need not exist yet.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|_| std::path::absolute(path))
 }
 
 /// Writes a file so that a reader sees the old contents or the new, never a part.
@@ -98,3 +120,23 @@ fn copy_owner(from: &Metadata, to: &Path) {
 
 #[cfg(not(unix))]
 fn copy_owner(_: &Metadata, _: &Path) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_in_progress_is_no_leftover() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, leftover] =
+            ["model.safetensors", ".shard-lint-a1B2c3.tmp"].map(|name| folder.path().join(name));
+        fs::write(&leftover, "half").unwrap();
+        write_atomic_with(&path, |file| {
+            Staged::remove_leftovers_beside([path.as_path()].into_iter());
+            file.write_all(b"whole")
+        })
+        .unwrap();
+        assert_eq!(fs::read(path).unwrap(), b"whole");
+        assert!(!leftover.exists());
+    }
+}

@@ -1,6 +1,5 @@
 //! Creates, replaces and removes files, each in one step.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -52,15 +51,7 @@ pub fn read(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
 
 /// Writes every new text beside its file before it replaces any, so a full disk leaves the crate as it was.
 pub fn all(edits: &[Edit]) -> anyhow::Result<()> {
-    let real_folder = |edit: &Edit| {
-        let path = edit
-            .path
-            .canonicalize()
-            .or_else(|_| std::path::absolute(&edit.path));
-        Some(path.ok()?.parent()?.to_owned())
-    };
-    let folders: BTreeSet<_> = edits.iter().filter_map(real_folder).collect();
-    folders.iter().for_each(|folder| remove_leftovers(folder));
+    Staged::remove_leftovers_beside(edits.iter().map(|edit| edit.path.as_path()));
     let stage = |edit: &Edit| {
         staged(edit).with_context(|| {
             format!(
@@ -111,13 +102,4 @@ fn staged(edit: &Edit) -> anyhow::Result<Option<Staged>> {
         file.write_all(contents)
     };
     Ok(Some(Staged::new(&edit.path, fill)?))
-}
-
-/// Removes the temporary files of an interrupted run. Failures are ignored, since such a file does no harm.
-fn remove_leftovers(folder: &Path) {
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if Staged::is_temporary(&entry.path()) {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
 }
