@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use shardable_analyzer::lints::{self, Lint};
+use shardable_python::lints::named;
 
 /// The arguments of `explain`.
 #[derive(clap::Args)]
@@ -73,9 +74,4 @@ pub fn no_such_lint(name: &str) -> String {
 /// The lints of both languages.
 pub fn all() -> impl Iterator<Item = &'static Lint> {
     lints::ALL.into_iter().chain(shardable_python::lints::ALL)
-}
-
-/// The lint of this name, in either language. Hyphens may stand for underscores.
-pub fn named(name: &str) -> Option<&'static Lint> {
-    lints::named(name).or_else(|| all().find(|lint| lint.name == name.replace('-', "_")))
 }

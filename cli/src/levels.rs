@@ -1,6 +1,7 @@
 //! The levels that Cargo.toml sets, under `[package.metadata.shard-lint]` or `[workspace.metadata.shard-lint]`,
 //! and those that pyproject.toml sets under `[tool.shard-lint]`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,7 @@ struct Table {
     levels: Vec<(&'static str, Level)>,
 }
 
-/// The settings of each package, innermost first, each followed by its workspace's.
+/// The settings of each package, each followed by its workspace's.
 pub struct Levels(Vec<[Table; 2]>);
 
 impl Levels {
@@ -36,7 +37,6 @@ impl Levels {
             }
             all.push([shared.clone(), shared.clone()]);
         }
-        all.sort_by_key(|[own, _]| std::cmp::Reverse(own.folder.components().count()));
         Ok(Self(all))
     }
 
@@ -60,14 +60,16 @@ impl Levels {
             };
             self.0.push([table.clone(), table]);
         }
-        self.0
-            .sort_by_key(|[own, _]| std::cmp::Reverse(own.folder.components().count()));
         Ok(self)
     }
 
     pub fn level(&self, lint: &Lint, file: &Path) -> Level {
         let file = file.canonicalize().unwrap_or_else(|_| file.into());
-        let tables = self.0.iter().find(|[own, _]| file.starts_with(&own.folder));
+        let around = self
+            .0
+            .iter()
+            .filter(|[own, _]| file.starts_with(&own.folder));
+        let tables = around.min_by_key(|[own, _]| Reverse(own.folder.components().count()));
         let mut set = tables.into_iter().flatten().flat_map(|table| &table.levels);
         set.find(|(name, _)| *name == lint.name)
             .map_or(lint.level, |(_, level)| *level)
@@ -118,7 +120,7 @@ fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow
         .as_object()
         .context("expected a table of lint names and levels")?
     {
-        match (key.as_str(), crate::explain::named(key)) {
+        match (key.as_str(), shardable_python::lints::named(key)) {
             ("plans", _) => {}
             ("lints", _) => read_levels(value, levels)?,
             (_, Some(lint)) => {

@@ -13,6 +13,14 @@ use crate::run::Found;
 /// Every lint of this front end. It also reports `unanalysed_code` and `unknown_lint`.
 pub static ALL: [&Lint; 4] = [&EXPOSED_JOIN, &MISSING_LIST, &UNMATCHED_NAME, &UNSEEN_CHILD];
 
+/// The lint of this name, in either language. Hyphens may stand for underscores.
+pub fn named(name: &str) -> Option<&'static Lint> {
+    lints::named(name).or_else(|| {
+        ALL.into_iter()
+            .find(|lint| lint.name == name.replace('-', "_"))
+    })
+}
+
 pub(crate) static EXPOSED_JOIN: Lint = lint(
     "exposed_join",
     Level::Deny,
@@ -263,11 +271,7 @@ fn unknown_lints(program: &Program) -> Vec<Finding> {
     {
         for (start, _) in module.file.text.match_indices(MARKER) {
             let line = module.file.text[start..].lines().next().unwrap_or_default();
-            let is_known = |name: &&str| {
-                lints::named(name).is_some()
-                    || ALL.iter().any(|it| it.name == name.replace('-', "_"))
-            };
-            for name in allowed_in(line).filter(|name| !is_known(name)) {
+            for name in allowed_in(line).filter(|name| named(name).is_none()) {
                 let location = Location {
                     file: module.index,
                     start,

@@ -53,14 +53,14 @@ impl<M> Loaded<M> {
         }
         let mut items = self.changed()?;
         let changed: Vec<String> = items.keys().cloned().collect();
-        for (name, _) in source.base.checkpoint.tensors() {
-            // A second copy of a tied weight would no longer be equal to it, and so would be taken for a head of its
-            // own.
+        for (name, entry) in source.base.checkpoint.tensors() {
+            // An unread copy of a tied matrix is left out. Once the other copy has been trained, it would be taken for
+            // a head of its own.
             let mut is_stale = false;
-            for other in changed.iter().filter(|_| !read.contains(name)) {
-                is_stale = is_stale
-                    || source.base.are_equal(name, other)?
-                        && source.base.entry(name)?.shape.len() == 2;
+            if entry.shape.len() == 2 && !read.contains(name) {
+                for other in &changed {
+                    is_stale = is_stale || source.base.are_equal(name, other)?;
+                }
             }
             if !is_stale && !items.contains_key(name) {
                 items.insert(name.into(), Item::stored(&source.base, name)?);
