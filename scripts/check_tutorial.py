@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(.*?)^```(\w+)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
 
 
-def steps(installs: bool) -> str:
+def steps(installs: bool, locks: bool) -> str:
     script = []
     for text, language, block in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
         if language != "sh":
@@ -28,7 +28,7 @@ def steps(installs: bool) -> str:
         elif installs or not block.startswith("cargo install"):
             script.append(block)
     # With this checkout's versions, most of its builds are reused. A new user has no lock file.
-    lock = "" if installs else f"cp {shlex.quote(str(ROOT / 'Cargo.lock'))} .\n"
+    lock = f"cp {shlex.quote(str(ROOT / 'Cargo.lock'))} .\n" if locks else ""
     return "".join(script).replace("cd tiny\n", f"cd tiny\n{lock}")
 
 
@@ -46,7 +46,8 @@ def main() -> int:
         help="a folder with the command [default: this checkout's debug build]",
     )
     args = parser.parse_args()
-    if not (args.install or args.bin):
+    uses_checkout = not (args.install or args.bin)
+    if uses_checkout:
         subprocess.run(
             ["cargo", "build", "--quiet", "--package=cargo-shard-lint"],
             cwd=ROOT,
@@ -75,7 +76,7 @@ def main() -> int:
             Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"), "bin")
         )
         script = (
-            steps(args.install)
+            steps(args.install, locks=uses_checkout)
             + "sed -i 's/: 8/: 12/' checkpoint/config.json\n! cargo shard-lint plan --check\n"
         )
         done = subprocess.run(
