@@ -68,7 +68,10 @@ def main() -> int:
             "SHARDABLE": ROOT.as_uri(),
             "PATH": f"{programs.resolve()}{os.pathsep}{os.environ['PATH']}",
             "CARGO_INSTALL_ROOT": folder,
-            "CARGO_TARGET_DIR": str(ROOT / "target"),
+            # `cargo install --git` would take this checkout's release builds for its own.
+            "CARGO_TARGET_DIR": str(
+                (Path(folder) if args.install else ROOT) / "target"
+            ),
             "CARGO_PROFILE_DEV_DEBUG": "false",
         }
         # Cargo prefers an installed subcommand to one on the path, unless its own folder is on the path too.
