@@ -42,15 +42,16 @@ mod generated {
 /// offloaded. Tells how a run failed, if one did.
 fn trial<M: Model + Build + Shardable>() -> Option<String> {
     let folder = checkpoint(M::build);
-    let run = |place: fn(usize) -> Place, inputs: [usize; 2]| {
+    let run = |place: &dyn Fn(usize) -> Place, inputs: [usize; 2]| {
         let mut model = pinned(&folder, M::build, place).load(M::build).unwrap();
-        let uses_cpu = (model.plan().units().iter()).any(|unit| unit.executes == Place::Cpu);
+        let units = model.plan().units().iter();
+        let on_cpu: Vec<_> = units.map(|unit| unit.executes == Place::Cpu).collect();
         // An operator has no way to return an error, so a mismatch in one is a panic.
         let values = catch_unwind(AssertUnwindSafe(|| outputs(&mut *model, inputs)))
             .unwrap_or_else(|_| candle_core::bail!("a panic"));
-        values.map(|values| (values.concat(), uses_cpu))
+        values.map(|values| (values.concat(), on_cpu))
     };
-    let Ok((expected, _)) = run(|_| Place::Gpu(0), [0, 0]) else {
+    let Ok((expected, _)) = run(&|_| Place::Gpu(0), [0, 0]) else {
         return Some("an error on one GPU".into());
     };
     let apart = |unit| Place::Gpu(1 + unit % (GPUS - 3));
@@ -63,14 +64,27 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
     };
     [apart, offloaded]
         .into_iter()
-        .find_map(|place| match run(place, [GPUS - 1, GPUS - 2]) {
+        .find_map(|place| match run(&place, [GPUS - 1, GPUS - 2]) {
             Ok((values, _)) if values.len() != expected.len() => Some("other shapes".into()),
-            Ok((values, uses_cpu)) => {
-                // A unit that cannot stream computes on the CPU, which may round a sum's last bit the other way.
-                let differs = |(found, expected): &(u32, &u32)| {
-                    found.abs_diff(**expected) > u32::from(uses_cpu)
+            Ok((values, on_cpu)) => {
+                let first = values
+                    .iter()
+                    .zip(&expected)
+                    .find(|(found, expected)| found != expected)?;
+                // A unit that cannot stream computes on the CPU, which rounds sums in another way. The bits must then
+                // be those of one GPU with only such units on the CPU.
+                let mixed = |unit: usize| {
+                    if on_cpu[unit] {
+                        Place::Cpu
+                    } else {
+                        Place::Gpu(0)
+                    }
                 };
-                let first = values.into_iter().zip(&expected).find(differs)?;
+                if on_cpu.contains(&true)
+                    && run(&mixed, [0, 0]).is_ok_and(|(mixed, _)| mixed == values)
+                {
+                    return None;
+                }
                 Some(format!("wrong values, first in the bits {first:x?}"))
             }
             Err(error) => Some(error.to_string()),
