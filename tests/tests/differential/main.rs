@@ -72,7 +72,7 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
                     .zip(&expected)
                     .find(|(found, expected)| found != expected)?;
                 // A unit that cannot stream computes on the CPU, which rounds sums in another way. The bits must then
-                // be those of one GPU with only such units on the CPU.
+                // be those of one GPU with only such units on the CPU, and the values close to those of one GPU.
                 let mixed = |unit: usize| {
                     if on_cpu[unit] {
                         Place::Cpu
@@ -81,6 +81,7 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
                     }
                 };
                 if on_cpu.contains(&true)
+                    && values.iter().zip(&expected).all(is_close)
                     && run(&mixed, [0, 0]).is_ok_and(|(mixed, _)| mixed == values)
                 {
                     return None;
@@ -89,6 +90,12 @@ fn trial<M: Model + Build + Shardable>() -> Option<String> {
             }
             Err(error) => Some(error.to_string()),
         })
+}
+
+/// Whether two floats, given as bits, differ by no more than rounding.
+fn is_close((found, expected): (&u32, &u32)) -> bool {
+    let [x, y] = [found, expected].map(|bits| f32::from_bits(*bits));
+    found.abs_diff(*expected) <= 1 || (x - y).abs() <= f32::EPSILON
 }
 
 /// The bits of every output, down both branches, and with the inputs swapped.
