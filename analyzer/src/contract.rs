@@ -37,6 +37,8 @@ pub(crate) enum Obstacle {
     Returned,
     /// A skipped field that a copy cannot have, or would not write back.
     Skipped(TypeId, usize),
+    /// A type that has a `Drop` and no `Clone`, in something that has to be copied.
+    Unique(TypeId),
 }
 
 /// How the runtime reaches a part of an argument.
@@ -63,6 +65,7 @@ pub(crate) fn obstacles(
         program,
         found: Vec::new(),
         seen: HashSet::new(),
+        copied: HashSet::new(),
         fuel: 4096,
     };
     let mut reach = Reach {
@@ -155,13 +158,19 @@ pub(crate) fn obstacles(
 /// Whether a field can be changed through a shared reference.
 pub(crate) fn has_cell(written: &Type, ty: &Ty) -> bool {
     written.any(&|part| matches!(part, Type::Path(path) if path.last().starts_with("Atomic")))
-        || ty.any(&|part| matches!(part, Ty::Many(Collection::Cell, _)))
+        || ty.any(&is_cell)
+}
+
+fn is_cell(ty: &Ty) -> bool {
+    matches!(ty, Ty::Many(Collection::Cell, _))
 }
 
 struct Search<'a, 'p> {
     program: &'a Program<'p>,
     found: Vec<Obstacle>,
     seen: HashSet<(TypeId, Reach)>,
+    /// The types that have been searched for a `Drop`.
+    copied: HashSet<TypeId>,
     /// How many more steps the search may take. Without a limit, cyclic aliases would never end.
     fuel: usize,
 }
@@ -215,9 +224,14 @@ impl<'p> Search<'_, 'p> {
             ),
             Type::Mutable(inner) => self.written(inner, scope, context, in_place),
             Type::Slice(inner) => self.written(inner, scope, context, reach),
-            Type::Tuple(members) => members
-                .iter()
-                .for_each(|member| self.written(member, scope, context, reach)),
+            Type::Tuple(members) => {
+                if reach.is_copied && facts.tensors {
+                    self.copy_written(written, scope);
+                }
+                members
+                    .iter()
+                    .for_each(|member| self.written(member, scope, context, reach));
+            }
             Type::Path(path) => {
                 let mut inner = reach;
                 for def in self.program.resolve(scope, &path.segments) {
@@ -277,6 +291,9 @@ impl<'p> Search<'_, 'p> {
         {
             return;
         }
+        if reach.is_copied && self.has_tensors_outside_cells(id) {
+            self.copy_type(id);
+        }
         let context = Context::of_impl(info.scope, &info.def.generics);
         for (at, (field, ty)) in info.def.fields.iter().zip(&info.fields).enumerate() {
             if !field.skip {
@@ -298,14 +315,61 @@ impl<'p> Search<'_, 'p> {
         }
     }
 
+    /// Finds the types with a `Drop` that a copy of this one would have to duplicate.
+    fn copy_type(&mut self, id: TypeId) {
+        let info = &self.program.types[id];
+        if !info.def.derives || self.is_clone(id) || !self.copied.insert(id) {
+            return;
+        }
+        if self.has_drop(id) {
+            return self.found.push(Obstacle::Unique(id));
+        }
+        for field in info.def.fields.iter().filter(|field| !field.skip) {
+            self.copy_written(&field.ty, info.scope);
+        }
+    }
+
+    fn copy_written(&mut self, written: &'p Type, scope: ScopeId) {
+        self.fuel = self.fuel.saturating_sub(1);
+        let inner = match written {
+            _ if self.fuel == 0 => return self.found.push(Obstacle::Foreign),
+            Type::Slice(inner) => std::slice::from_ref(&**inner),
+            Type::Tuple(members) => members,
+            Type::Path(path) => {
+                for def in self.program.resolve(scope, &path.segments) {
+                    match def {
+                        Def::Type(id) => self.copy_type(id),
+                        Def::Alias(scope, alias) => self.copy_written(&alias.target, scope),
+                        Def::Foreign { krate, name, .. }
+                            if matches!(library::class(krate, name), Some((Class::SharedPointer, _))) => return,
+                        _ => {}
+                    }
+                }
+                &path.arguments
+            }
+            _ => return,
+        };
+        inner.iter().for_each(|part| self.copy_written(part, scope));
+    }
+
+    fn is_clone(&self, id: TypeId) -> bool {
+        self.program.types[id].def.derives_clone || !self.program.methods(id, "clone").is_empty()
+    }
+
+    fn has_drop(&self, id: TypeId) -> bool {
+        !self.program.methods(id, "drop").is_empty()
+    }
+
+    fn has_tensors_outside_cells(&self, id: TypeId) -> bool {
+        let mut fields = self.program.types[id].fields.iter();
+        fields.any(|ty| !is_cell(ty) && self.program.facts(ty).tensors)
+    }
+
     fn can_copy_skipped(&self, written: &Type, ty: &Ty, is_cloned: bool) -> bool {
         let is_shared = |part: &Type| {
             matches!(part, Type::Reference(_)) || part.names("Arc") || part.names("Rc")
         };
-        let lacks_clone = |id: &TypeId| {
-            !self.program.types[*id].def.derives_clone
-                && self.program.methods(*id, "clone").is_empty()
-        };
+        let lacks_clone = |id: &TypeId| !self.is_clone(*id);
         let is_unique = |part: &Ty| part.candidates().iter().any(lacks_clone) || part.is_erased();
         written.any(&is_shared)
             || !has_cell(written, ty)
@@ -317,19 +381,15 @@ impl<'p> Search<'_, 'p> {
     /// Whether a struct has a `Drop`, or a cell that is not behind a pointer of its own, beside tensors outside any
     /// cell.
     fn has_own_state(&self, id: TypeId) -> bool {
-        let (info, is_cell) = (&self.program.types[id], |ty: &Ty| {
-            matches!(ty, Ty::Many(Collection::Cell, _))
-        });
+        let info = &self.program.types[id];
         let mut fields = info.def.fields.iter().zip(&info.fields);
         let is_memo = |written: &Type| {
             ["Arc", "Rc", "OnceLock", "OnceCell"]
                 .iter()
                 .any(|name| written.names(name))
         };
-        info.fields
-            .iter()
-            .any(|ty| !is_cell(ty) && self.program.facts(ty).tensors)
+        self.has_tensors_outside_cells(id)
             && (fields.any(|(field, ty)| ty.any(&is_cell) && !is_memo(&field.ty))
-                || !self.program.methods(id, "drop").is_empty())
+                || self.has_drop(id))
     }
 }

@@ -1,14 +1,13 @@
 //! Generates the implementations of `Shardable` and `Argument`.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::{ToTokens, format_ident, quote};
-use shardable_analyzer::attrs::{FieldAttrs, TypeAttrs};
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use shardable_analyzer::attrs::TypeAttrs;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{Data, DeriveInput, Error, GenericParam, Generics, parse_quote};
 
-use crate::fields::{Field, boxed};
-use crate::opaque::opaque;
+use crate::fields::Field;
 
 /// A struct, or one variant of an enum.
 struct Variant<'a> {
@@ -18,36 +17,20 @@ struct Variant<'a> {
 
 impl<'a> Variant<'a> {
     fn new(path: TokenStream, fields: &'a syn::Fields, errors: &mut Vec<Error>) -> Self {
-        let fields =
-            fields
-                .iter()
-                .zip(fields.members())
-                .enumerate()
-                .map(|(index, (field, member))| {
-                    let attrs = FieldAttrs::parse(&field.attrs);
-                    // A field whose attribute is mistyped may have been meant to be skipped.
-                    let skip = attrs.skip.is_some() || !attrs.errors.is_empty();
-                    errors.extend(attrs.errors);
-                    let binding = format_ident!("__field{index}", span = Span::mixed_site());
-                    Field {
-                        member,
-                        binding,
-                        ty: &field.ty,
-                        skip,
-                        opaque: attrs.opaque.map(|_| opaque(&field.ty)),
-                        follow: attrs.follow.map(|_| {
-                            if attrs.follows_reads {
-                                quote!(Reads)
-                            } else {
-                                quote!(Always)
-                            }
-                        }),
-                    }
-                });
+        let fields = fields.iter().zip(fields.members()).enumerate();
+        let fields = fields.map(|(index, (field, member))| Field::new(index, field, member, errors));
         Self {
             path,
             fields: fields.collect(),
         }
+    }
+
+    /// A pattern that binds each field, or an expression that is made of those bindings. `which` is 0 for `self`,
+    /// and 1 for a second value.
+    fn pattern(&self, which: usize) -> TokenStream {
+        let members = self.fields.iter().map(|field| &field.member);
+        let (path, bindings) = (&self.path, self.fields.iter().map(|field| &field.bindings[which]));
+        quote!(#path { #(#members: #bindings),* })
     }
 }
 
@@ -67,7 +50,7 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
     };
     let name = input.ident.unraw().to_string();
     let registration = (attrs.is_split() && !input.generics.params.is_empty()).then(|| {
-        quote!(::shardable::__private::submit!(::shardable::__private::uses::GenericType {
+        quote!(__shardable::submit!(__shardable::uses::GenericType {
             module: ::core::module_path!(), name: #name });)
     });
     errors.extend(attrs.errors);
@@ -96,7 +79,13 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
     };
     derive.add_bounds();
     let (shardable, argument) = (derive.shardable(&role), derive.argument());
-    quote!(#shardable #argument #registration)
+    quote! {
+        #[allow(unused, irrefutable_let_patterns, unreachable_patterns)]
+        const _: () = {
+            use ::shardable::__private as __shardable;
+            #shardable #argument #registration
+        };
+    }
 }
 
 impl Derive<'_> {
@@ -105,7 +94,7 @@ impl Derive<'_> {
         self.variants
             .iter()
             .flat_map(|variant| &variant.fields)
-            .filter(|field| !field.skip && field.opaque.is_none() && !self.is_manual)
+            .filter(|field| !field.is_skipped && !field.is_opaque && !self.is_manual)
     }
 
     /// Bounds the type parameters, and their associated types, that the visited fields hold.
@@ -128,210 +117,164 @@ impl Derive<'_> {
         if self.variants.is_empty() {
             return quote!(match *self {});
         }
-        let arms = self.variants.iter().map(|variant| {
-            let (path, body) = (&variant.path, body(variant));
-            let fields = variant.fields.iter().map(
-                |Field {
-                     member, binding, ..
-                 }| quote!(#member: #binding),
-            );
-            quote!(#path { #(#fields),* } => { #body })
+        let patterns = self.variants.iter().map(|variant| variant.pattern(0));
+        let bodies = self.variants.iter().map(body);
+        quote!(match self { #(#patterns => { #bodies })* })
+    }
+
+    /// A `match` on `self` and `__other`, which does nothing unless they are one variant.
+    fn each_pair(&self, body: impl Fn(&[Field]) -> TokenStream) -> TokenStream {
+        let with_fields = self.variants.iter().filter(|variant| !variant.fields.is_empty());
+        let arms = with_fields.map(|variant| {
+            let (own, other, body) = (variant.pattern(0), variant.pattern(1), body(&variant.fields));
+            quote!((#own, #other) => { #body })
         });
-        quote!(match self { #(#arms)* })
-    }
-
-    fn each_visited(&self, statement: impl Fn(&Field) -> TokenStream) -> TokenStream {
-        self.each_variant(|variant| {
-            variant
-                .fields
-                .iter()
-                .filter(|field| !field.skip && field.opaque.is_none())
-                .map(&statement)
-                .collect()
-        })
-    }
-
-    /// `member` is the visitor's method for a field, and `slot` the constructor of a skipped field's `Slot`.
-    fn visit(&self, member: &TokenStream, slot: &TokenStream, role: &TokenStream) -> TokenStream {
-        let visit = |field @ Field { binding, ty, .. }: &Field| {
-            let (name, follow) = (field.name(), field.following());
-            if field.skip {
-                return quote!(visitor.skipped(::shardable::__private::Slot::#slot(#binding)););
-            }
-            let member = match &field.opaque {
-                Some(view) => quote!(#member(<#view>::#slot(#binding))),
-                None => quote!(#member::<#ty>(#binding)),
-            };
-            quote! {
-                if visitor.enter_field(#name, #follow) {
-                    visitor.#member;
-                    visitor.leave();
-                }
-            }
-        };
-        let fields = self.each_variant(|variant| variant.fields.iter().map(visit).collect());
-        let variant = matches!(self.input.data, Data::Enum(_))
-            .then(|| quote!(visitor.plain(&::core::mem::discriminant::<Self>(self));));
-        quote! {
-            if visitor.enter_type(::core::any::type_name::<Self>(), ::shardable::__private::Role::#role) {
-                if ::shardable::__private::Cloner::<Self>::NEW.__shardable_has_drop() {
-                    visitor.destructor();
-                }
-                #variant
-                #fields
-                visitor.leave();
-            }
-        }
-    }
-
-    /// The body of `__discard`, which takes each field out of a value that is then forgotten.
-    fn discard(&self) -> TokenStream {
-        let arms = self.variants.iter().map(|Variant { path, fields }| {
-            let bindings = fields.iter().map(
-                |Field {
-                     member, binding, ..
-                 }| quote!(#member: ref #binding),
-            );
-            let drops = fields.iter().map(
-                |Field {
-                     binding,
-                     skip,
-                     opaque,
-                     ..
-                 }| match *skip || opaque.is_some() {
-                    true => quote!(let _ = ::core::ptr::read(#binding);),
-                    false => {
-                        quote!(::shardable::Shardable::__discard(::core::ptr::read(#binding));)
-                    }
-                },
-            );
-            // SAFETY (of the generated block): each field is read once, and the value is never dropped.
-            quote!(#path { #(#bindings),* } => unsafe { #(#drops)* })
-        });
-        quote!(match *::core::mem::ManuallyDrop::new(self) { #(#arms)* })
+        quote!(match (self, __other) { #(#arms)* _ => {} })
     }
 
     fn shardable(&self, role: &TokenStream) -> TokenStream {
-        let name = &self.input.ident;
+        let (name, role) = (&self.input.ident, quote!(__shardable::Role::#role));
         let (impl_generics, type_generics, where_clause) = self.generics.split_for_impl();
-        // The fields of a packed struct may be misaligned, which only references make the compiler check.
-        let is_packed = self.input.attrs.iter().any(|attr| {
-            attr.path().is_ident("repr")
-                && attr.meta.to_token_stream().to_string().contains("packed")
+        let Walks { visit, visit_mut, swap, write_back, duplicate, census } =
+            if self.is_manual { Walks::manual(&role) } else { self.walks(&role) };
+        let known = self.generics.params.is_empty().then(|| quote! {
+            fn __known(&self) -> ::core::option::Option<&dyn __shardable::Known> {
+                ::core::option::Option::Some(self)
+            }
+            fn __known_mut(&mut self) -> ::core::option::Option<&mut dyn __shardable::Known> {
+                ::core::option::Option::Some(self)
+            }
         });
-        let methods = match &self.input.data {
-            _ if self.is_manual => manual_methods(role),
-            Data::Struct(_) if !is_packed => crate::fields::methods(&self.variants[0].fields, role),
-            _ => self.matching_methods(role),
-        };
         quote! {
             #[automatically_derived]
-            #[allow(unused)]
-            impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause { #methods }
+            impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause {
+                fn __visit(&self, __visitor: &mut dyn __shardable::Visitor) { #visit }
+                fn __visit_mut(&mut self, __visitor: &mut dyn __shardable::Visitor) { #visit_mut }
+                fn __swap(&mut self, __other: &mut Self, __route: __shardable::Route<'_>) { #swap }
+                fn __write_back(&self, __other: &Self, __route: __shardable::Route<'_>) { #write_back }
+                fn __duplicate(&self) -> ::core::option::Option<Self> { #duplicate }
+                fn __census(__census: &mut __shardable::Census) {
+                    if __census.enter(::core::any::type_name::<Self>(), #role) {
+                        #census
+                        __census.leave();
+                    }
+                }
+                #known
+            }
         }
     }
 
-    /// The methods of an enum, each a `match` of its own.
-    fn matching_methods(&self, role: &TokenStream) -> TokenStream {
-        let (visit, visit_mut) = (
-            self.visit(&quote!(member), &quote!(shared), role),
-            self.visit(&quote!(member_mut), &quote!(exclusive), role),
-        );
-        let discard = self.discard();
-        let duplicate = self.each_variant(|Variant { path, fields }| {
-            let fields = fields.iter().map(|Field { member, binding, ty, skip, opaque, .. }| {
-                let clone = quote!(::shardable::__private::cloned(#binding,
-                    ::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning()));
-                if *skip || opaque.is_some() {
-                    quote!(#member: #clone?)
-                } else {
-                    quote!(#member: <#ty as ::shardable::Shardable>::__duplicate(#binding).or_else(|| #clone)?)
-                }
-            });
-            quote!(::core::option::Option::Some(#path { #(#fields),* }))
-        });
-        let types = self
-            .visited()
-            .flat_map(|field| [field.ty.clone()].into_iter().chain(boxed(field.ty)));
-        quote! {
-            fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) { #visit }
-            fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) { #visit_mut }
-            fn __duplicate(&self) -> ::core::option::Option<Self> { #duplicate }
-            fn __discard(self) { #discard }
-            fn __census(census: &mut ::shardable::__private::Census) {
-                if census.enter(::core::any::type_name::<Self>(), ::shardable::__private::Role::#role) {
-                    #(<#types as ::shardable::Shardable>::__census(census);)*
-                    census.leave();
+    fn walks(&self, role: &TokenStream) -> Walks {
+        let has_drop = quote!(__shardable::Cloner::<Self>::NEW.__shardable_has_drop());
+        let variant = matches!(self.input.data, Data::Enum(_))
+            .then(|| quote!(__visitor.plain(&::core::mem::discriminant::<Self>(self));));
+        let visit = |is_mutable| {
+            let fields = self.each_variant(|it| it.fields.iter().map(|field| field.visit(is_mutable)).collect());
+            quote! {
+                if __visitor.enter_type(::core::any::type_name::<Self>(), #role, #has_drop) {
+                    #variant
+                    #fields
+                    __visitor.leave();
                 }
             }
+        };
+        let by_fields = self.each_variant(|variant| {
+            let (copies, made) = (variant.fields.iter().map(Field::duplicate), variant.pattern(1));
+            let bindings = variant.fields.iter().map(|field| &field.bindings[1]);
+            quote! {
+                if let (#(::core::option::Option::Some(#bindings),)*) = (#(#copies,)*) {
+                    return ::core::option::Option::Some(#made);
+                }
+            }
+        });
+        let all = self.variants.iter().flat_map(|variant| &variant.fields);
+        Walks {
+            visit: visit(false),
+            visit_mut: visit(true),
+            swap: self.each_pair(|fields| {
+                let skipped_before = |at| fields[..at].iter().filter(|field| field.is_skipped).count();
+                fields.iter().enumerate().map(|(at, field)| field.swap(skipped_before(at))).collect()
+            }),
+            write_back: self.each_pair(|fields| fields.iter().filter_map(Field::write_back).collect()),
+            // Only its author knows how to copy a value that has a `Drop`.
+            duplicate: quote! {
+                if !#has_drop { #by_fields }
+                __shardable::Cloner::<Self>::NEW.__shardable_clone(self)
+            },
+            census: all.filter_map(Field::census).collect(),
         }
     }
 
     /// A type that borrows is sent field by field, with its lifetimes shortened to that of the call.
     fn argument(&self) -> TokenStream {
-        let name = &self.input.ident;
-        let lifetimes: Vec<_> = self
-            .generics
-            .lifetimes()
-            .map(|param| &param.lifetime)
-            .collect();
+        let (name, (_, type_generics, _)) = (&self.input.ident, self.generics.split_for_impl());
         let mut generics = self.generics.clone();
-        let borrowing: Vec<_> = self
-            .visited()
-            .filter(|field| borrows(field.ty.to_token_stream()))
-            .collect();
-        let call = match lifetimes.first() {
-            Some(lifetime) if !borrowing.is_empty() => quote!(#lifetime),
-            _ => {
-                generics
-                    .params
-                    .insert(0, GenericParam::Lifetime(parse_quote!('__call)));
-                quote!('__call)
+        let borrowing: Vec<_> = self.visited().filter(|field| borrows(field.ty.to_token_stream())).collect();
+        let Some(call) = self.generics.lifetimes().next().filter(|_| !borrowing.is_empty()) else {
+            generics.params.insert(0, GenericParam::Lifetime(parse_quote!('__call)));
+            let (impl_generics, _, where_clause) = generics.split_for_impl();
+            return quote! {
+                #[automatically_derived]
+                impl #impl_generics __shardable::Argument<'__call> for #name #type_generics #where_clause {
+                    type Copies = ();
+                }
+            };
+        };
+        let (call, types) = (&call.lifetime, Vec::from_iter(borrowing.iter().map(|field| field.ty)));
+        let bound = |ty| -> syn::WherePredicate { parse_quote!(#ty: __shardable::Argument<#call>) };
+        generics.make_where_clause().predicates.extend(types.iter().map(bound));
+        let send = |field @ Field { ty, bindings: [own, _], .. }: &Field| {
+            match borrowing.iter().position(|other| std::ptr::eq(*other, field)).map(syn::Index::from) {
+                Some(at) => quote!(__shardable::Argument::send(#own, &__copies.#at, __mover);),
+                None if field.is_skipped || field.is_opaque => TokenStream::new(),
+                None => quote!(<#ty as __shardable::Field>::show_mut(#own, __mover);),
             }
         };
-        let predicates = &mut generics.make_where_clause().predicates;
-        for Field { ty, .. } in &borrowing {
-            predicates.push(parse_quote!(#ty: ::shardable::__private::Argument<#call>));
-        }
-        let send = if borrowing.is_empty() {
-            TokenStream::new()
-        } else {
-            let body = self.each_visited(|Field { binding, ty, .. }| {
-                if borrows(ty.to_token_stream()) {
-                    quote!(::shardable::__private::Argument::send(#binding, mover);)
-                } else {
-                    quote!(<#ty as ::shardable::Shardable>::__visit_mut(#binding, mover);)
-                }
-            });
-            quote!(fn send(&mut self, mover: &mut ::shardable::__private::Mover<#call>) { #body })
-        };
+        let send = self.each_variant(|variant| variant.fields.iter().map(send).collect());
         let (impl_generics, _, where_clause) = generics.split_for_impl();
-        let type_generics = self.generics.split_for_impl().1;
+        let defaults = (0..=types.len()).map(|_| quote!(::core::default::Default::default()));
+        // A struct, and not a tuple, since an associated type may not name the private types of the fields.
         quote! {
+            #[allow(private_bounds)]
+            pub struct __Copies #impl_generics (
+                #(<#types as __shardable::Argument<#call>>::Copies,)*
+                ::core::marker::PhantomData<fn() -> #name #type_generics>,
+            ) #where_clause;
+
+            impl #impl_generics ::core::default::Default for __Copies #type_generics #where_clause {
+                fn default() -> Self { Self(#(#defaults),*) }
+            }
+
             #[automatically_derived]
-            #[allow(unused)]
-            impl #impl_generics ::shardable::__private::Argument<#call> for #name #type_generics #where_clause { #send }
+            impl #impl_generics __shardable::Argument<#call> for #name #type_generics #where_clause {
+                type Copies = __Copies #type_generics;
+
+                fn send(&mut self, __copies: &#call Self::Copies, __mover: &mut __shardable::Mover<#call>) { #send }
+            }
         }
     }
 }
 
-/// The methods of a type that lists its members itself.
-fn manual_methods(role: &TokenStream) -> TokenStream {
-    let role = quote!(::shardable::__private::Role::#role);
-    quote! {
-        fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) {
-            ::shardable::__private::visit_members(self, #role, visitor)
-        }
-        fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) {
-            ::shardable::__private::visit_members_mut(self, #role, visitor)
-        }
-        fn __duplicate(&self) -> ::core::option::Option<Self> {
-            ::core::option::Option::Some(::core::clone::Clone::clone(self))
-        }
-        fn __census(census: &mut ::shardable::__private::Census) {
-            if census.enter(::core::any::type_name::<Self>(), #role) {
-                census.leave();
-            }
+/// The bodies of the methods of `Shardable`.
+struct Walks {
+    visit: TokenStream,
+    visit_mut: TokenStream,
+    swap: TokenStream,
+    write_back: TokenStream,
+    duplicate: TokenStream,
+    census: TokenStream,
+}
+
+impl Walks {
+    /// Those of a type that lists its members itself.
+    fn manual(role: &TokenStream) -> Self {
+        Self {
+            visit: quote!(__shardable::visit_members(self, #role, __visitor)),
+            visit_mut: quote!(__shardable::visit_members_mut(self, #role, __visitor)),
+            swap: quote!(__shardable::swap_members(self, __other, __route)),
+            write_back: quote!(__shardable::write_back_members(self, __other, __route)),
+            duplicate: quote!(::core::option::Option::Some(::core::clone::Clone::clone(self))),
+            census: TokenStream::new(),
         }
     }
 }

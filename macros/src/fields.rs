@@ -1,87 +1,140 @@
-//! The methods of `Shardable` for a struct: one list of its fields, from which the runtime makes every walk.
+//! A field of a derived type, and the call that each walk makes for it.
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, format_ident, quote};
+use shardable_analyzer::attrs::FieldAttrs;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
-use syn::{GenericArgument, Member, PathArguments, Type};
+use syn::{Error, GenericArgument, Member, PathArguments, PathSegment, Type};
 
 pub(crate) struct Field<'a> {
     pub member: Member,
-    pub binding: Ident,
+    /// What a pattern calls it, in `self` and in a second value of the type.
+    pub bindings: [Ident; 2],
     pub ty: &'a Type,
-    pub skip: bool,
-    /// If it is declared opaque, the type that it is viewed as.
-    pub opaque: Option<TokenStream>,
-    /// A variant of `Follow`, if the field declares one.
-    pub follow: Option<TokenStream>,
+    pub is_skipped: bool,
+    pub is_opaque: bool,
+    /// A variant of `Follow`.
+    follow: TokenStream,
+    /// The type, as an implementor of the runtime's `Field`.
+    walked: TokenStream,
 }
 
-impl Field<'_> {
-    pub fn following(&self) -> TokenStream {
-        let variant = self.follow.clone().unwrap_or_else(|| quote!(No));
-        quote!(::shardable::__private::Follow::#variant)
+impl<'a> Field<'a> {
+    pub fn new(index: usize, field: &'a syn::Field, member: Member, errors: &mut Vec<Error>) -> Self {
+        let (attrs, ty) = (FieldAttrs::parse(&field.attrs), &field.ty);
+        // A field whose attribute is mistyped may have been meant to be skipped.
+        let is_skipped = attrs.skip.is_some() || !attrs.errors.is_empty();
+        errors.extend(attrs.errors);
+        let marker = marker(ty, attrs.opaque.is_some()).unwrap_or_else(|| quote!(__shardable::Plain));
+        Self {
+            member,
+            bindings: ["field", "other"].map(|name| format_ident!("__{name}{index}", span = Span::mixed_site())),
+            ty,
+            is_skipped,
+            is_opaque: attrs.opaque.is_some(),
+            follow: match attrs.follow {
+                None => quote!(No),
+                Some(_) if attrs.follows_reads => quote!(Reads),
+                Some(_) => quote!(Always),
+            },
+            walked: quote!(<#ty as __shardable::Field<#marker>>),
+        }
     }
 
-    pub fn name(&self) -> String {
+    fn name(&self) -> String {
         match &self.member {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(index) => index.index.to_string(),
         }
     }
-}
 
-pub(crate) fn methods(fields: &[Field], role: &TokenStream) -> TokenStream {
-    let [list, this] = ["fields", "this"].map(|name| Ident::new(name, Span::mixed_site()));
-    let cloning = |ty: &dyn ToTokens| quote!(::shardable::__private::Cloner::<#ty>::NEW.__shardable_cloning());
-    let mut calls = TokenStream::new();
-    for field @ Field {
-        member, ty, follow, ..
-    } in fields
-    {
-        let (name, address) = (field.name(), quote!(&raw const (*#this).#member));
-        if field.skip {
-            let clone = cloning(ty);
-            calls.extend(quote!(#list.skipped(#address, #clone);));
-        } else if let Some(view) = &field.opaque {
-            let (clone, follow) = (cloning(view), field.following());
-            calls.extend(
-                quote!(#list.field_with::<#view>(#name, (#address).cast(), #follow, #clone);),
-            );
-        } else if follow.is_some() || needs_clone(ty.to_token_stream()) {
-            let (clone, boxed, follow) = (cloning(ty), boxed(ty), field.following());
-            calls.extend(
-                quote!(#list.field_with::<#ty>(#name, #address, #follow, #clone);
-                    #(#list.boxed::<#boxed>();)*),
-            );
-        } else {
-            calls.extend(quote!(#list.field::<#ty>(#name, #address);));
+    pub fn visit(&self, is_mutable: bool) -> TokenStream {
+        let (name, [own, _], follow, walked) = (self.name(), &self.bindings, &self.follow, &self.walked);
+        match (self.is_skipped, is_mutable) {
+            (true, false) => quote!(__visitor.skipped(__shardable::Slot::shared(#own));),
+            (true, true) => quote!(__visitor.skipped(__shardable::Slot::exclusive(#own));),
+            (false, false) => quote!(#walked::visit(#own, #name, __shardable::Follow::#follow, __visitor);),
+            (false, true) => quote!(#walked::visit_mut(#own, #name, __shardable::Follow::#follow, __visitor);),
         }
     }
-    let (members, clone) = (
-        fields.iter().map(|field| &field.member),
-        cloning(&quote!(Self)),
-    );
-    // SAFETY (of the generated block): the pattern reads nothing, and proves that these are all the fields, even if a
-    // later attribute edits the struct. The caller rules out `repr(packed)`, and an opaque field's view is transparent.
-    quote! {
-        fn __visit(&self, visitor: &mut dyn ::shardable::__private::Visitor) {
-            ::shardable::__private::Fields::visit(self, visitor)
+
+    /// `skipped_before` is the number of skipped fields before this one.
+    pub fn swap(&self, skipped_before: usize) -> TokenStream {
+        let (name, [own, other], walked) = (self.name(), &self.bindings, &self.walked);
+        match self.is_skipped {
+            true => quote!(__route.swap_skipped(#skipped_before, #own, #other);),
+            false => quote!(#walked::swap(#own, #other, #name, __route);),
         }
-        fn __visit_mut(&mut self, visitor: &mut dyn ::shardable::__private::Visitor) {
-            ::shardable::__private::Fields::visit_mut(self, visitor)
+    }
+
+    pub fn write_back(&self) -> Option<TokenStream> {
+        let (name, [own, other], walked) = (self.name(), &self.bindings, &self.walked);
+        (!self.is_skipped).then(|| quote!(#walked::write_back(#own, #other, #name, __route);))
+    }
+
+    /// An `Option` of a copy.
+    pub fn duplicate(&self) -> TokenStream {
+        let ([own, _], ty, walked) = (&self.bindings, self.ty, &self.walked);
+        let clone = quote!(__shardable::Cloner::<#ty>::NEW.__shardable_clone(#own));
+        if self.is_skipped || self.is_opaque {
+            clone
+        } else if needs_clone(ty.to_token_stream()) {
+            quote!(#walked::duplicate(#own).or_else(|| #clone))
+        } else {
+            quote!(#walked::duplicate(#own))
         }
-        fn __fields(#list: &mut ::shardable::__private::Fields<'_, Self>) {
-            let #this = #list.address();
-            unsafe {
-                let Self { #(#members: _),* } = *#this;
-                if #list.begin(::shardable::__private::Role::#role, #clone,
-                    ::shardable::__private::Cloner::<Self>::NEW.__shardable_has_drop()) {
-                    #calls
-                    #list.end();
-                }
-            }
+    }
+
+    pub fn census(&self) -> Option<TokenStream> {
+        let (walked, mut boxed) = (&self.walked, Boxed(Vec::new()));
+        if !self.is_opaque {
+            boxed.visit_type(self.ty);
         }
+        let boxed = boxed.0;
+        (!self.is_skipped).then(|| {
+            quote!(#walked::census(__census); #(<#boxed as __shardable::Field>::census(__census);)*)
+        })
+    }
+}
+
+/// The runtime's marker for a type, unless `Shardable` does all that is needed. It names the options and vectors
+/// around an opaque type or a box. The analyzer's `written::opaque` sees the same ones.
+fn marker(ty: &Type, is_opaque: bool) -> Option<TokenStream> {
+    let last = match ty {
+        Type::Group(inner) => return marker(&inner.elem, is_opaque),
+        Type::Paren(inner) => return marker(&inner.elem, is_opaque),
+        Type::Path(ty) => ty.path.segments.last(),
+        _ => None,
+    };
+    match last.and_then(|last| Some((last, only_argument(last)?))) {
+        Some((last, inner)) if last.ident == "Option" => {
+            marker(inner, is_opaque).map(|inner| quote!(__shardable::InOption<#inner>))
+        }
+        Some((last, inner)) if last.ident == "Vec" => {
+            marker(inner, is_opaque).map(|inner| quote!(__shardable::InVec<#inner>))
+        }
+        _ if is_opaque => Some(quote!(__shardable::Sealed)),
+        _ => last.and_then(sized_in_box).map(|_| quote!(__shardable::Boxed)),
+    }
+}
+
+fn only_argument(segment: &PathSegment) -> Option<&Type> {
+    let PathArguments::AngleBracketed(arguments) = &segment.arguments else {
+        return None;
+    };
+    match Vec::from_iter(&arguments.args)[..] {
+        [GenericArgument::Type(inner)] => Some(inner),
+        _ => None,
+    }
+}
+
+/// The `T` of a `Box<T>` or a `Box<[T]>`.
+fn sized_in_box(segment: &PathSegment) -> Option<&Type> {
+    match only_argument(segment).filter(|_| segment.ident == "Box")? {
+        Type::Slice(slice) => Some(&slice.elem),
+        inner @ Type::Path(path) if !path.path.is_ident("str") => Some(inner),
+        _ => None,
     }
 }
 
@@ -95,25 +148,14 @@ fn needs_clone(ty: TokenStream) -> bool {
 }
 
 /// The sized types inside a `Box`. The census cannot reach them through `Box<T: ?Sized>`.
-pub(crate) fn boxed(ty: &Type) -> Vec<Type> {
-    let mut found = Boxed(Vec::new());
-    found.visit_type(ty);
-    found.0
-}
+struct Boxed<'a>(Vec<&'a Type>);
 
-struct Boxed(Vec<Type>);
-
-impl Visit<'_> for Boxed {
-    fn visit_path_segment(&mut self, segment: &syn::PathSegment) {
-        if segment.ident == "Box"
-            && let PathArguments::AngleBracketed(arguments) = &segment.arguments
-            && let Some(GenericArgument::Type(inner)) = arguments.args.first()
-        {
-            match inner {
-                Type::Slice(slice) => self.0.push((*slice.elem).clone()),
-                Type::Path(path) if !path.path.is_ident("str") => self.0.push(inner.clone()),
-                _ => return,
-            }
+impl<'a> Visit<'a> for Boxed<'a> {
+    fn visit_path_segment(&mut self, segment: &'a PathSegment) {
+        match sized_in_box(segment) {
+            Some(inner) => self.0.push(inner),
+            None if segment.ident == "Box" => return,
+            None => {}
         }
         visit::visit_path_segment(self, segment);
     }

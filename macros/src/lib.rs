@@ -2,7 +2,6 @@
 
 mod derive;
 mod fields;
-mod opaque;
 mod rewrite;
 mod uses;
 

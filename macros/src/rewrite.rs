@@ -90,6 +90,16 @@ impl VisitMut for Rewriter {
             );
             return;
         }
+        if let Expr::Call(ExprCall { func, args, .. }) = expr
+            && let Expr::Path(name) = &**func
+            && name.path.segments.last().is_some_and(|last| last.ident == "device_of_opaque")
+            && let Some(child) = args.first_mut()
+        {
+            // A generic function cannot see behind a reference to a reference.
+            *child = Expr::Verbatim(quote_spanned! {Span::mixed_site()=>
+                match #child { child => (&&&&::shardable::__private::probe(child)).__shardable_target(child) }
+            });
+        }
         let Expr::MethodCall(call) = expr else { return };
         let Some(route) = self.routes.call(call) else {
             return;
@@ -242,15 +252,17 @@ impl Hoisted {
             patterns,
             sent,
         } = self;
+        let copies: Vec<_> = (0..sent.len()).map(|at| format_ident!("copies{at}", span = span)).collect();
         quote_spanned! {span=>
             match (#(#values,)*) {
                 (#(#patterns,)*) => {
                     let call = #callee.begin();
                     #(let #probes = ::shardable::__private::Probe::INFERRED;)*
+                    #(let #copies = ::core::default::Default::default();)*
                     #[allow(unreachable_code)]
                     let outcome = #inference {
-                        #(let #sent = (&&&&&::shardable::__private::probe(&#sent))
-                            .__shardable_argument().send(#sent, &call);)*
+                        #(let #sent = (&&&&&&::shardable::__private::probe(&#sent))
+                            .__shardable_argument().send(#sent, &#copies, &call);)*
                         if call.is_ready() {
                             ::core::option::Option::Some(#original)
                         } else {
@@ -277,7 +289,7 @@ fn passed(value: &Expr) -> TokenStream {
 }
 
 fn callee(place: &Expr) -> TokenStream {
-    quote!((&::shardable::__private::probe(&#place)).__shardable_callee(&#place))
+    quote!((&&&&&::shardable::__private::probe(&#place)).__shardable_callee(&#place))
 }
 
 fn child_call(call: &mut ExprMethodCall) -> TokenStream {

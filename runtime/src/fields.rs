@@ -1,254 +1,233 @@
-//! The walks over a derived struct, all driven by one list of its fields.
+//! What a derived type does with each of its fields.
 //!
-//! A crate of models derives `Shardable` hundreds of times, and the compiler's time goes with the
-//! generated code. So a derive writes one call for each field, and a [`Fields`] turns that call into a
-//! visit, a copy, the disposal of a copy, or a count.
+//! The derive writes one call of [`Field`] for each field and each walk. A marker says how to see into the field's
+//! type, for the types that `Shardable` cannot see into.
 
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 
 use crate::Shardable;
+use crate::pairs::{Paired, Route};
 use crate::traits::Census;
-use crate::visit::{Follow, Role, Slot, Visitor};
+use crate::visit::{Follow, Key, Node, Slot, Visitor, identity};
 
-/// A type's `Clone::clone`, if it has one.
-type Cloning<T> = Option<fn(&T) -> T>;
+/// The marker of a type that is `Shardable`.
+pub struct Plain;
 
-/// Receives the fields of one `S`.
-pub struct Fields<'w, S> {
-    /// Readable, except in a census. Writable in [`Task::VisitMut`], and owned in [`Task::Discard`].
-    this: *const S,
-    task: Task<'w, S>,
+/// The marker of a type that is declared opaque. A call finds such a value by its address.
+pub struct Sealed;
+
+/// The marker of a `Box` of anything but a trait object. Two such boxes are known to hold one type.
+pub struct Boxed;
+
+/// The marker of an `Option` of a type with the marker `M`.
+pub struct InOption<M>(M);
+
+/// The marker of a `Vec` of a type with the marker `M`.
+pub struct InVec<M>(M);
+
+/// The walks over a field or an element, as the marker `M` sees it.
+#[allow(unused_variables)]
+pub trait Field<M = Plain>: Sized {
+    /// Walks the value, read-only.
+    fn show(&self, visitor: &mut dyn Visitor);
+
+    /// Walks the value.
+    fn show_mut(&mut self, visitor: &mut dyn Visitor) {
+        self.show(visitor);
+    }
+
+    /// Goes on with a swap inside two values.
+    fn swap_inside(&mut self, other: &mut Self, route: Route<'_>) {}
+
+    /// Goes on with a write-back inside two values.
+    fn write_back_inside(&self, copy: &Self, route: Route<'_>) {}
+
+    /// Counts the layers of the type.
+    fn census(census: &mut Census);
+
+    /// A shallow copy. With none, the derive may still try `Clone`.
+    fn duplicate(&self) -> Option<Self> {
+        None
+    }
+
+    /// Walks a field, read-only.
+    fn visit(&self, name: &'static str, follow: Follow, visitor: &mut dyn Visitor) {
+        self.visit_at(follow.node(name), visitor);
+    }
+
+    /// Walks a field.
+    fn visit_mut(&mut self, name: &'static str, follow: Follow, visitor: &mut dyn Visitor) {
+        self.visit_at_mut(follow.node(name), visitor);
+    }
+
+    /// Walks a field or an element, read-only.
+    fn visit_at(&self, node: Node<'_>, visitor: &mut dyn Visitor) {
+        if visitor.enter(node) {
+            visitor.slot(Slot::shared(self));
+            self.show(visitor);
+            visitor.leave();
+        }
+    }
+
+    /// Walks a field or an element.
+    fn visit_at_mut(&mut self, node: Node<'_>, visitor: &mut dyn Visitor) {
+        if visitor.enter(node) {
+            visitor.slot(Slot::exclusive(self));
+            self.show_mut(visitor);
+            visitor.leave();
+        }
+    }
+
+    /// Goes on with a swap, if its path leads through this field.
+    fn swap(&mut self, other: &mut Self, name: &'static str, route: Route<'_>) {
+        if let Some(rest) = route.after(&Key::Field(name)) {
+            rest.swap::<M, Self>(self, other);
+        }
+    }
+
+    /// Goes on with a write-back, if its path leads through this field.
+    fn write_back(&self, copy: &Self, name: &'static str, route: Route<'_>) {
+        if let Some(rest) = route.after(&Key::Field(name)) {
+            self.write_back_inside(copy, rest);
+        }
+    }
 }
 
-enum Task<'w, S> {
-    Visit(&'w mut dyn Visitor),
-    VisitMut(&'w mut dyn Visitor),
-    Census(&'w mut Census),
-    Duplicate(&'w mut Duplicate<S>),
-    /// It is told whether the fields were listed.
-    Discard(&'w mut bool),
+/// The methods of [`Field`] that `Shardable` has as well.
+macro_rules! as_shardable {
+    () => {
+        fn show(&self, visitor: &mut dyn Visitor) {
+            self.__visit(visitor);
+        }
+
+        fn show_mut(&mut self, visitor: &mut dyn Visitor) {
+            self.__visit_mut(visitor);
+        }
+
+        fn census(census: &mut Census) {
+            Self::__census(census);
+        }
+
+        fn duplicate(&self) -> Option<Self> {
+            self.__duplicate()
+        }
+    };
 }
 
-type Destructor = unsafe fn(*mut u8);
+impl<T: Shardable> Field for T {
+    as_shardable!();
 
-struct Duplicate<S> {
-    value: MaybeUninit<S>,
-    /// The offset of each field that is written, and how to drop it.
-    written: Vec<(usize, Destructor)>,
-    /// Whether the fields were listed, and each so far could be copied.
-    is_whole: bool,
-    clone: Cloning<S>,
+    fn swap_inside(&mut self, other: &mut Self, route: Route<'_>) {
+        self.__swap(other, route);
+    }
+
+    fn write_back_inside(&self, copy: &Self, route: Route<'_>) {
+        self.__write_back(copy, route);
+    }
 }
 
-impl<S: Shardable> Fields<'_, S> {
-    /// Shows each field to the visitor.
-    pub fn visit(this: &S, visitor: &mut dyn Visitor) {
-        S::__fields(&mut Fields {
-            this,
-            task: Task::Visit(visitor),
-        });
+impl<T: Shardable + Paired + ?Sized> Field<Boxed> for Box<T> {
+    as_shardable!();
+
+    fn swap_inside(&mut self, other: &mut Self, route: Route<'_>) {
+        T::swap_with(self, other, route);
     }
 
-    /// Lets the visitor change each field.
-    pub fn visit_mut(this: &mut S, visitor: &mut dyn Visitor) {
-        S::__fields(&mut Fields {
-            this: std::ptr::from_mut(this),
-            task: Task::VisitMut(visitor),
-        });
+    fn write_back_inside(&self, copy: &Self, route: Route<'_>) {
+        T::write_back_from(self, copy, route);
+    }
+}
+
+impl<T> Field<Sealed> for T {
+    fn show(&self, visitor: &mut dyn Visitor) {
+        visitor.leaf::<T>(|visitor| visitor.opaque(Some(identity(self))));
     }
 
-    pub(crate) fn census(census: &mut Census) {
-        let room = MaybeUninit::<S>::uninit();
-        S::__fields(&mut Fields {
-            this: room.as_ptr(),
-            task: Task::Census(census),
-        });
+    fn census(census: &mut Census) {
+        census.layer();
+    }
+}
+
+impl<M, T: Field<M>> Field<InOption<M>> for Option<T> {
+    fn show(&self, visitor: &mut dyn Visitor) {
+        self.iter().for_each(|value| T::show(value, visitor));
     }
 
-    /// Copies field by field, or else by `Clone`.
-    pub(crate) fn duplicate(this: &S) -> Option<S> {
-        let mut copy = Duplicate {
-            value: MaybeUninit::uninit(),
-            written: Vec::new(),
-            is_whole: false,
-            clone: None,
-        };
-        S::__fields(&mut Fields {
-            this,
-            task: Task::Duplicate(&mut copy),
-        });
-        if copy.is_whole {
-            // SAFETY: the caller of `begin` lists every field, and each was written.
-            return Some(unsafe { copy.value.assume_init() });
-        }
-        for (offset, drop) in copy.written {
-            // SAFETY: a field of the type that `drop` takes was written there, and is not used again.
-            unsafe { drop(copy.value.as_mut_ptr().cast::<u8>().add(offset)) };
-        }
-        cloned(this, copy.clone)
+    fn show_mut(&mut self, visitor: &mut dyn Visitor) {
+        self.iter_mut().for_each(|value| T::show_mut(value, visitor));
     }
 
-    /// Drops each field of a copy, but not the struct itself.
-    pub(crate) fn discard(this: S) {
-        let (this, mut is_listed) = (ManuallyDrop::new(this), false);
-        S::__fields(&mut Fields {
-            this: &raw const *this,
-            task: Task::Discard(&mut is_listed),
-        });
-        if !is_listed {
-            drop(ManuallyDrop::into_inner(this));
+    fn swap_inside(&mut self, other: &mut Self, route: Route<'_>) {
+        if let (Some(one), Some(other)) = (self, other) {
+            T::swap_inside(one, other, route);
         }
     }
 
-    /// The address of the struct, from which to form those of its fields.
-    pub fn address(&self) -> *const S {
-        self.this
-    }
-
-    /// Whether to list the fields. If so, [`Fields::end`] follows them.
-    ///
-    /// # Safety
-    ///
-    /// Every field of `S` must then be listed exactly once, by an aligned pointer formed from [`Fields::address`].
-    pub unsafe fn begin(&mut self, role: Role, clone: Cloning<S>, has_drop: bool) -> bool {
-        let name = std::any::type_name::<S>();
-        match &mut self.task {
-            Task::Visit(visitor) | Task::VisitMut(visitor) => {
-                let is_entered = visitor.enter_type(name, role);
-                if is_entered && has_drop {
-                    visitor.destructor();
-                }
-                is_entered
-            }
-            Task::Census(census) => census.enter(name, role),
-            Task::Duplicate(copy) => {
-                // Such a type's `Clone` may count on its `Drop`, which no copy runs.
-                (copy.is_whole, copy.clone) = (true, clone.filter(|_| !has_drop));
-                true
-            }
-            Task::Discard(is_listed) => {
-                **is_listed = true;
-                true
-            }
+    fn write_back_inside(&self, copy: &Self, route: Route<'_>) {
+        if let (Some(original), Some(copy)) = (self, copy) {
+            T::write_back_inside(original, copy, route);
         }
     }
 
-    /// Ends the list.
-    pub fn end(&mut self) {
-        match &mut self.task {
-            Task::Visit(visitor) | Task::VisitMut(visitor) => visitor.leave(),
-            Task::Census(census) => census.leave(),
-            Task::Duplicate(_) | Task::Discard(_) => {}
-        }
+    fn census(census: &mut Census) {
+        T::census(census);
     }
 
-    /// Lists a field.
-    ///
-    /// # Safety
-    ///
-    /// See [`Fields::begin`].
-    pub unsafe fn field<T: Shardable>(&mut self, name: &'static str, field: *const T) {
-        // SAFETY: the contract is the same.
-        unsafe { self.field_with(name, field, Follow::No, None) }
+    fn duplicate(&self) -> Option<Self> {
+        self.as_ref()
+            .map_or(Some(None), |value| T::duplicate(value).map(Some))
+    }
+}
+
+impl<M, T: Field<M>> Field<InVec<M>> for Vec<T> {
+    fn show(&self, visitor: &mut dyn Visitor) {
+        visitor.items::<M, T>(self.iter());
     }
 
-    /// Lists a field that is marked `follow`, or that only `Clone` may be able to copy.
-    ///
-    /// # Safety
-    ///
-    /// See [`Fields::begin`].
-    pub unsafe fn field_with<T: Shardable>(
+    fn show_mut(&mut self, visitor: &mut dyn Visitor) {
+        visitor.items_mut::<M, T>(self.iter_mut());
+    }
+
+    fn swap_inside(&mut self, other: &mut Self, route: Route<'_>) {
+        route.swap_items::<M, T>(self.iter_mut(), other.iter_mut());
+    }
+
+    fn write_back_inside(&self, copy: &Self, route: Route<'_>) {
+        route.write_back_items::<M, T>(self.iter(), copy.iter());
+    }
+
+    fn census(census: &mut Census) {
+        census.list(T::census);
+    }
+
+    fn duplicate(&self) -> Option<Self> {
+        self.iter().map(T::duplicate).collect()
+    }
+}
+
+impl dyn Visitor + '_ {
+    /// Walks the elements of a list, read-only.
+    pub(crate) fn items<'a, M, T: Field<M> + 'a>(
         &mut self,
-        name: &'static str,
-        field: *const T,
-        follow: Follow,
-        clone: Cloning<T>,
+        items: impl ExactSizeIterator<Item = &'a T>,
     ) {
-        match &mut self.task {
-            Task::Visit(visitor) => {
-                if visitor.enter_field(name, follow) {
-                    // SAFETY: it is a field of the `&S` that `visit` was given.
-                    visitor.member(unsafe { &*field });
-                    visitor.leave();
-                }
-            }
-            Task::VisitMut(visitor) => {
-                if visitor.enter_field(name, follow) {
-                    // SAFETY: it is a field of the `&mut S` that `visit_mut` was given, and no other borrow of it
-                    // lives.
-                    visitor.member_mut(unsafe { &mut *field.cast_mut() });
-                    visitor.leave();
-                }
-            }
-            Task::Census(census) => T::__census(census),
-            // SAFETY: `discard` owns the struct, and each field is listed once.
-            Task::Discard(_) => unsafe { field.read() }.__discard(),
-            // SAFETY: the contract is the same.
-            Task::Duplicate(_) => unsafe {
-                self.copy(field, |value| {
-                    value.__duplicate().or_else(|| cloned(value, clone))
-                })
-            },
+        let len = items.len();
+        for (index, item) in items.enumerate() {
+            T::visit_at(item, Node::Item { index, len }, self);
         }
     }
 
-    /// Lists a field that is not visited.
-    ///
-    /// # Safety
-    ///
-    /// See [`Fields::begin`].
-    pub unsafe fn skipped<T>(&mut self, field: *const T, clone: Cloning<T>) {
-        // SAFETY: it is a field of the struct, with the rights that `this` has in each task, and is listed once.
-        unsafe {
-            match &mut self.task {
-                Task::Visit(visitor) => visitor.skipped(Slot::shared(&*field)),
-                Task::VisitMut(visitor) => visitor.skipped(Slot::exclusive(&mut *field.cast_mut())),
-                Task::Census(_) => {}
-                Task::Duplicate(_) => self.copy(field, |value| cloned(value, clone)),
-                Task::Discard(_) => drop(field.read()),
-            }
+    /// Walks the elements of a list.
+    pub(crate) fn items_mut<'a, M, T: Field<M> + 'a>(
+        &mut self,
+        items: impl ExactSizeIterator<Item = &'a mut T>,
+    ) {
+        let len = items.len();
+        for (index, item) in items.enumerate() {
+            T::visit_at_mut(item, Node::Item { index, len }, self);
         }
     }
-
-    /// Counts a type inside a `Box`, which the census cannot reach by itself.
-    pub fn boxed<T: Shardable>(&mut self) {
-        if let Task::Census(census) = &mut self.task {
-            T::__census(census);
-        }
-    }
-
-    /// Writes a field's twin, if a copy is being made.
-    unsafe fn copy<T>(&mut self, field: *const T, duplicate: impl FnOnce(&T) -> Option<T>) {
-        unsafe fn drop_field<T>(field: *mut u8) {
-            // SAFETY: it is called with the address of a `T` that was written below.
-            unsafe { field.cast::<T>().drop_in_place() }
-        }
-        let Task::Duplicate(copy @ Duplicate { is_whole: true, .. }) = &mut self.task else {
-            return;
-        };
-        // SAFETY: it is a field of the `&S` that `duplicate` was given.
-        let Some(twin) = duplicate(unsafe { &*field }) else {
-            copy.is_whole = false;
-            return;
-        };
-        let offset = field.addr() - self.this.addr();
-        // SAFETY: every `S` has a field of this type at this offset.
-        unsafe {
-            copy.value
-                .as_mut_ptr()
-                .byte_add(offset)
-                .cast::<T>()
-                .write(twin)
-        };
-        copy.written.push((offset, drop_field::<T>));
-    }
-}
-
-/// A clone, if the type has them.
-pub fn cloned<T>(value: &T, clone: Cloning<T>) -> Option<T> {
-    clone.map(|clone| clone(value))
 }
 
 /// Finds a type's `Clone` and its `Drop`. If it lacks one, method lookup goes on to `NoCloner`.
@@ -263,9 +242,9 @@ impl<T> Cloner<T> {
 }
 
 impl<T: Clone> Cloner<T> {
-    /// `T::clone`.
-    pub fn __shardable_cloning(&self) -> Cloning<T> {
-        Some(T::clone)
+    /// A clone.
+    pub fn __shardable_clone(&self, value: &T) -> Option<T> {
+        Some(value.clone())
     }
 }
 
@@ -284,7 +263,7 @@ impl NoCloner {
     }
 
     /// Nothing.
-    pub fn __shardable_cloning<T>(&self) -> Cloning<T> {
+    pub fn __shardable_clone<T>(&self, _: &T) -> Option<T> {
         None
     }
 }

@@ -17,6 +17,7 @@ mod log;
 mod members;
 pub mod nn;
 mod offload;
+mod pairs;
 mod profile;
 mod recompute;
 mod save;
@@ -50,10 +51,10 @@ pub mod __private {
 
     pub use crate::call::dispatch::{Probe, never, probe, traits};
     pub use crate::call::{Argument, Mover};
-    pub use crate::fields::{Cloner, Fields, cloned};
-    pub use crate::impls::declared::{InOption, InVec, Opaque, Sealed};
-    pub use crate::members::{visit_members, visit_members_mut};
-    pub use crate::traits::{Census, Erased};
+    pub use crate::fields::{Boxed, Cloner, Field, InOption, InVec, Plain, Sealed};
+    pub use crate::members::{swap_members, visit_members, visit_members_mut, write_back_members};
+    pub use crate::pairs::{Known, Route};
+    pub use crate::traits::Census;
     pub use crate::visit::{Follow, Role, Slot, Visitor};
 
     /// The table of a `#[shardable]` impl.

@@ -1,6 +1,7 @@
 //! The way to implement `Shardable` manually.
 
 use crate::Shardable;
+use crate::pairs::Route;
 use crate::visit::{Node, Role, Visitor};
 
 /// Lists the tensors and layers of a type whose fields the derive cannot walk.
@@ -51,4 +52,18 @@ pub fn visit_members_mut<T: Members>(this: &mut T, role: Role, visitor: &mut dyn
             visitor.within(Node::Entry(&number), |visitor| member.__visit_mut(visitor));
         }
     });
+}
+
+/// Goes on with a swap inside the member that the route leads to.
+pub fn swap_members<T: Members>(one: &mut T, other: &mut T, route: Route<'_>) {
+    if let Some(((one, other), rest)) = route.entry(one.members_mut().zip(other.members_mut()).enumerate()) {
+        rest.swap_behind(one, other);
+    }
+}
+
+/// Goes on with a write-back inside the member that the route leads to.
+pub fn write_back_members<T: Members>(original: &T, copy: &T, route: Route<'_>) {
+    if let Some(((original, copy), rest)) = route.entry(original.members().zip(copy.members()).enumerate()) {
+        Route::write_back_behind(original, copy, rest);
+    }
 }

@@ -1,8 +1,9 @@
-//! The `Shardable` trait, and its helpers for copying a value and for listing a model's whole types.
+//! The `Shardable` trait, and its helper for listing a model's whole types.
 
 use std::ops::Range;
 
-use crate::fields::Fields;
+use crate::internals::Erased;
+use crate::pairs::{Known, Route};
 use crate::visit::{Role, Visitor, short_name};
 
 /// A value whose tensors can be found and placed: a model, a part of one, or an argument.
@@ -36,22 +37,13 @@ pub trait Shardable: Erased {
     #[doc(hidden)]
     fn __visit_mut(&mut self, visitor: &mut dyn Visitor);
 
-    /// A shallow copy, for types that need not be `Clone`.
+    /// A shallow copy, for types that need not be `Clone`. A type with a `Drop` of its own is copied only by `Clone`.
     #[doc(hidden)]
     fn __duplicate(&self) -> Option<Self>
     where
         Self: Sized,
     {
-        Fields::duplicate(self)
-    }
-
-    /// Drops a copy. The `Drop` of the user's own types is left for the original to run.
-    #[doc(hidden)]
-    fn __discard(self)
-    where
-        Self: Sized,
-    {
-        Fields::discard(self);
+        None
     }
 
     /// Where the value is, behind any pointers.
@@ -61,77 +53,42 @@ pub trait Shardable: Erased {
     }
 
     #[doc(hidden)]
-    fn __census(census: &mut Census)
+    fn __census(_census: &mut Census)
     where
         Self: Sized,
     {
-        Fields::<Self>::census(census);
     }
 
-    /// Lists the fields of a derived struct. With none listed, there is no copy and nothing to count.
+    /// Swaps the place inside two values that a route leads to.
     #[doc(hidden)]
-    fn __fields(_fields: &mut Fields<'_, Self>)
+    fn __swap(&mut self, _other: &mut Self, _route: Route<'_>)
     where
         Self: Sized,
     {
+    }
+
+    /// Gives the cell that a route leads to the contents of its twin in a copy.
+    #[doc(hidden)]
+    fn __write_back(&self, _copy: &Self, _route: Route<'_>)
+    where
+        Self: Sized,
+    {
+    }
+
+    #[doc(hidden)]
+    fn __known(&self) -> Option<&dyn Known> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn __known_mut(&mut self) -> Option<&mut dyn Known> {
+        None
     }
 }
 
 pub(crate) fn addresses_of<T: ?Sized>(value: &T) -> Range<usize> {
     let start = std::ptr::from_ref(value).addr();
     start..start + size_of_val(value)
-}
-
-/// What lets a slice or a trait object be copied. Every `Shardable` type has it.
-#[doc(hidden)]
-pub trait Erased {
-    /// The data pointer of a `Box<Self>` that holds a copy.
-    fn __duplicate_boxed(&self) -> Option<*mut ()> {
-        None
-    }
-
-    fn __discard_boxed(self: Box<Self>) {}
-}
-
-impl<T: Shardable> Erased for T {
-    fn __duplicate_boxed(&self) -> Option<*mut ()> {
-        Some(Box::into_raw(Box::new(self.__duplicate()?)).cast())
-    }
-
-    fn __discard_boxed(self: Box<Self>) {
-        (*self).__discard();
-    }
-}
-
-impl<T: Shardable> Erased for [T] {
-    fn __duplicate_boxed(&self) -> Option<*mut ()> {
-        Some(Box::into_raw(duplicate_all(self)?.into_boxed_slice()).cast())
-    }
-
-    fn __discard_boxed(self: Box<Self>) {
-        self.into_vec().__discard();
-    }
-}
-
-impl Erased for str {
-    fn __duplicate_boxed(&self) -> Option<*mut ()> {
-        Some(Box::into_raw(Box::<str>::from(self)).cast())
-    }
-}
-
-/// A shallow copy of a value of any size.
-pub(crate) fn duplicate_boxed<T: Shardable + ?Sized>(value: &T) -> Option<Box<T>> {
-    let mut pointer = std::ptr::from_ref(value).cast_mut();
-    let data = (&raw mut pointer).cast::<*mut ()>();
-    // SAFETY: every pointer is at least one word long. If that word is not its address, nothing is copied. The copy
-    // has the original's concrete type or length, so the rest of the pointer holds for it too.
-    unsafe {
-        if *data != std::ptr::from_ref(value).cast_mut().cast() {
-            return None;
-        }
-        *data = T::__duplicate_boxed(value)?;
-        Some(Box::from_raw(pointer))
-    }
 }
 
 /// Collects the whole types under a type, with no value at hand.
@@ -172,23 +129,9 @@ impl Census {
     }
 
     /// Counts a list, which may hold many of its element.
-    pub(crate) fn list<T: Shardable>(&mut self) {
+    pub(crate) fn list(&mut self, element: fn(&mut Self)) {
         let before = self.layers;
-        T::__census(self);
+        element(self);
         self.layers += self.layers - before;
     }
-}
-
-pub(crate) fn duplicate_all<'a, T: Shardable + 'a>(
-    items: impl IntoIterator<Item = &'a T>,
-) -> Option<Vec<T>> {
-    let mut copies = Vec::new();
-    for item in items {
-        let Some(copy) = item.__duplicate() else {
-            copies.__discard();
-            return None;
-        };
-        copies.push(copy);
-    }
-    Some(copies)
 }

@@ -1,6 +1,7 @@
 //! The walk over a model or an argument. Every other part of the runtime is a [`Visitor`].
 
 use std::fmt::Debug;
+use std::ops::Range;
 
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Error, Tensor};
@@ -62,9 +63,13 @@ impl Key {
                 Self::Field(name)
             }
             Node::Item { index, .. } => Self::Index(index),
-            Node::Entry(key) => Self::Entry(format!("{key:?}")),
+            Node::Entry(key) => Self::entry(key),
             Node::Type(..) | Node::Follow(None) | Node::Cell(_) => Self::Inside,
         }
+    }
+
+    pub fn entry(key: &dyn Debug) -> Self {
+        Self::Entry(format!("{key:?}"))
     }
 }
 
@@ -79,6 +84,16 @@ pub enum Follow {
     Reads,
 }
 
+impl Follow {
+    pub(crate) fn node(self, field: &'static str) -> Node<'static> {
+        match self {
+            Self::No => Node::Field(field),
+            Self::Always => Node::Follow(Some(field)),
+            Self::Reads => Node::FollowReads(field),
+        }
+    }
+}
+
 /// A lock or a cell, whatever it holds.
 pub trait AnyCell {
     /// Its full type name.
@@ -86,13 +101,6 @@ pub trait AnyCell {
 
     /// Walks it.
     fn show(&self, visitor: &mut dyn Visitor);
-
-    /// Takes the contents of a copy of itself, and tells whether it could.
-    ///
-    /// # Safety
-    ///
-    /// `copy` must point to a live value of the same type.
-    unsafe fn take_from(&self, copy: *const ()) -> bool;
 
     /// Whether a tensor can be put in it.
     fn may_hold_tensors(&self) -> bool {
@@ -111,11 +119,9 @@ impl dyn AnyCell + '_ {
     }
 }
 
-/// Where the value of a field or of an element lies. It is valid during the call that it is passed to.
-#[derive(Clone, Copy)]
+/// Where the value of a field or of an element lies.
 pub struct Slot {
-    pub(crate) start: *mut u8,
-    pub(crate) size: usize,
+    pub(crate) addresses: Range<usize>,
     pub(crate) type_name: &'static str,
     pub(crate) is_writable: bool,
 }
@@ -123,10 +129,8 @@ pub struct Slot {
 impl Slot {
     /// That of a value that is only read.
     pub fn shared<T>(value: &T) -> Self {
-        let start = std::ptr::from_ref(value).cast_mut().cast();
         Self {
-            start,
-            size: size_of::<T>(),
+            addresses: crate::traits::addresses_of(value),
             type_name: std::any::type_name::<T>(),
             is_writable: false,
         }
@@ -134,11 +138,9 @@ impl Slot {
 
     /// That of a value that may be replaced.
     pub fn exclusive<T>(value: &mut T) -> Self {
-        let shared = Self::shared(value);
         Self {
-            start: std::ptr::from_mut(value).cast(),
             is_writable: true,
-            ..shared
+            ..Self::shared(value)
         }
     }
 }
@@ -170,8 +172,13 @@ pub trait Visitor {
     /// Learns that the type that was just entered implements `Drop`.
     fn destructor(&mut self) {}
 
-    /// Whether to walk behind references, `Rc` and `Arc`.
+    /// Whether to walk behind `Rc` and `Arc`.
     fn follows_shared(&self) -> bool {
+        true
+    }
+
+    /// Whether to walk behind shared references and read guards.
+    fn follows_references(&self) -> bool {
         true
     }
 
@@ -219,20 +226,6 @@ pub trait Visitor {
 
     /// Learns that a replacement failed.
     fn fail(&mut self, error: Error) {}
-
-    /// Enters a derived type.
-    fn enter_type(&mut self, name: &'static str, role: Role) -> bool {
-        self.enter(Node::Type(name, role))
-    }
-
-    /// Enters a field of a derived type.
-    fn enter_field(&mut self, name: &'static str, follow: Follow) -> bool {
-        self.enter(match follow {
-            Follow::No => Node::Field(name),
-            Follow::Always => Node::Follow(Some(name)),
-            Follow::Reads => Node::FollowReads(name),
-        })
-    }
 }
 
 impl dyn Visitor + '_ {
@@ -244,16 +237,13 @@ impl dyn Visitor + '_ {
         }
     }
 
-    /// Walks the value of a field or an element, read-only.
-    pub fn member<T: crate::Shardable>(&mut self, value: &T) {
-        self.slot(Slot::shared(value));
-        value.__visit(self);
-    }
-
-    /// Walks the value of a field or an element.
-    pub fn member_mut<T: crate::Shardable>(&mut self, value: &mut T) {
-        self.slot(Slot::exclusive(value));
-        value.__visit_mut(self);
+    /// Enters a derived type. If it tells so, [`Visitor::leave`] follows the fields.
+    pub fn enter_type(&mut self, name: &'static str, role: Role, has_drop: bool) -> bool {
+        let is_entered = self.enter(Node::Type(name, role));
+        if is_entered && has_drop {
+            self.destructor();
+        }
+        is_entered
     }
 
     /// Walks the inside of a layer of type `T`.
@@ -300,20 +290,8 @@ pub(crate) fn short_name(type_name: &str) -> &str {
     path.rsplit("::").next().unwrap_or(path)
 }
 
-pub(crate) const MAKE_COPYABLE: &str = "make each of its fields `Clone`, \
-    release any guard on its locks and cells, or pass it as `&mut`";
-
-/// Where a value is, behind any references, and enough of its type to tell it from its own first field.
+/// Where a value is, and enough of its type to tell it from its own first field.
 pub(crate) fn identity<T: ?Sized>(value: &T) -> Identity {
-    let (mut address, mut name) = (
-        std::ptr::from_ref(value).cast::<*const ()>(),
-        std::any::type_name::<T>(),
-    );
-    while let Some(target) = name.strip_prefix('&') {
-        name = target.strip_prefix("mut ").unwrap_or(target);
-        // SAFETY: only a reference has such a name, so `address` points to a live one, which is at least a word long.
-        // That word is read through only if the target is a reference too, and then it is the target's address.
-        address = unsafe { address.read() }.cast();
-    }
-    [address.addr(), name.len()]
+    let name = std::any::type_name::<T>();
+    [std::ptr::from_ref(value).addr(), name.len()]
 }

@@ -101,7 +101,7 @@ pub(super) fn check(check: &mut Check) {
         let (what, help) = words(check, argument.what);
         let (subject, defined) = match argument.what {
             Obstacle::Lacks(id) => (Subject::Type(id.index()), Some(types[id].location)),
-            Obstacle::Shared(id) => (Subject::Code, Some(types[id].location)),
+            Obstacle::Shared(id) | Obstacle::Unique(id) => (Subject::Code, Some(types[id].location)),
             Obstacle::Skipped(id, at) => (Subject::Code, Some(types[id].fields[at].location)),
             _ => (Subject::Code, None),
         };
@@ -149,6 +149,15 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
                     types[id].name, types[id].fields[at].name
                 ),
                 "keep that field in an `Arc`, or pass the struct by `&mut`".into(),
+            );
+        }
+        Obstacle::Unique(id) => {
+            return (
+                format!("it has to be copied, but `{}` has a `Drop` and no `Clone`", types[id].name),
+                format!(
+                    "pass the argument by `&mut`, implement `Clone` for `{}`, or keep what it releases in an `Arc`",
+                    types[id].name
+                ),
             );
         }
         Obstacle::Foreign => (

@@ -12,12 +12,13 @@ use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
 use candle_core::{Device, Error, Tensor, Var};
 
-use super::argument::lend_copy;
 use super::frame::{self, Frame};
+use super::loans::Loans;
 use super::surroundings::Surroundings;
 use super::tape::Role;
 use super::{Argument, Call, Callee, callee};
 use crate::Shardable;
+use crate::pairs::Route;
 
 /// Stands for a type.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
@@ -50,8 +51,8 @@ pub fn never() -> ! {
 /// The traits to import. They are anonymous, so that they shadow none of the user's names.
 pub mod traits {
     pub use super::{
-        AnyArgument as _, AnyBridge as _, AnyOutcome as _, AnyValue as _, DerefArgument as _,
-        LentArgument as _, Pass as _, ResultOutcome as _, SentArgument as _, ShardableValue as _,
+        AnyArgument as _, AnyBridge as _, AnyOutcome as _, AnyReceiver as _, AnyValue as _, OnceBorrowed as _, TwiceBorrowed as _, ThriceBorrowed as _, ShardableReceiver as _, DerefArgument as _,
+        LentArgument as _, LentObject as _, Pass as _, ResultOutcome as _, SentArgument as _, ShardableValue as _,
         TensorBridge as _, VisitedArgument as _,
     };
 }
@@ -68,9 +69,6 @@ impl<T> Pass for T {}
 
 /// For a value that can be walked.
 pub trait ShardableValue<T: ?Sized> {
-    /// Where it runs, as the receiver of a call.
-    fn __shardable_callee(&self, receiver: &T) -> Callee;
-
     /// Starts one of its methods.
     fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame;
 
@@ -79,10 +77,6 @@ pub trait ShardableValue<T: ?Sized> {
 }
 
 impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
-    fn __shardable_callee(&self, receiver: &T) -> Callee {
-        Callee::of(receiver)
-    }
-
     fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame {
         Frame::enter(Surroundings::of(receiver, is_mutable))
     }
@@ -94,11 +88,6 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
 
 /// For any other value.
 pub trait AnyValue<T: ?Sized> {
-    /// Nowhere in particular, unless it is in an opaque field.
-    fn __shardable_callee(&self, receiver: &T) -> Callee {
-        Callee::of_opaque(receiver)
-    }
-
     /// Starts one of its methods.
     fn __shardable_frame(&self, _: &T, _: bool) -> Frame {
         Frame::enter(Surroundings::default())
@@ -109,6 +98,52 @@ pub trait AnyValue<T: ?Sized> {
 }
 
 impl<T: ?Sized> AnyValue<T> for &Probe<T> {}
+
+/// For a receiver that can be walked.
+pub trait ShardableReceiver<T: ?Sized> {
+    /// Where it runs.
+    fn __shardable_callee(&self, receiver: &T) -> Callee;
+}
+
+impl<T: Shardable + ?Sized> ShardableReceiver<T> for &&&&Probe<T> {
+    fn __shardable_callee(&self, receiver: &T) -> Callee {
+        Callee::of(receiver)
+    }
+}
+
+/// A `&` or a `&mut`.
+pub trait Reference: Deref {}
+
+impl<T: ?Sized> Reference for &T {}
+impl<T: ?Sized> Reference for &mut T {}
+
+/// Any other receiver is known by its address, so there is a trait for each number of references before it.
+macro_rules! opaque_receivers {
+    ($($choice:ident for $probe:ty: [$($bound:tt)*] $target:ty;)*) => {$(
+        /// For a receiver that is not `Shardable`.
+        pub trait $choice<T: ?Sized $($bound)*> {
+            /// The value behind the references.
+            fn __shardable_target<'a>(&self, receiver: &'a T) -> &'a $target {
+                receiver
+            }
+
+            /// Nowhere in particular, unless it is in an opaque field.
+            fn __shardable_callee(&self, receiver: &T) -> Callee {
+                Callee::of_opaque(self.__shardable_target(receiver))
+            }
+        }
+
+        impl<T: ?Sized $($bound)*> $choice<T> for $probe {}
+    )*};
+}
+
+opaque_receivers! {
+    ThriceBorrowed for &&&Probe<T>: [+ Reference<Target: Reference<Target: Reference>>]
+        <<T::Target as Deref>::Target as Deref>::Target;
+    TwiceBorrowed for &&Probe<T>: [+ Reference<Target: Reference>] <T::Target as Deref>::Target;
+    OnceBorrowed for &Probe<T>: [+ Reference] T::Target;
+    AnyReceiver for Probe<T>: [] T;
+}
 
 /// Declares a trait whose method gives a tag, the tag, and the probes that it is implemented for.
 macro_rules! choices {
@@ -129,9 +164,10 @@ macro_rules! choices {
 }
 
 choices! { __shardable_argument:
-    DerefArgument => SendTarget for [T: StandsIn] &&&&Probe<&T>;
-    SentArgument => SendValue for ['call, T: Argument<'call>] &&&Probe<T>;
-    LentArgument => LendCopy for [T: Shardable + ?Sized] &&Probe<&T>;
+    DerefArgument => SendTarget for [T: StandsIn] &&&&&Probe<&T>;
+    SentArgument => SendValue for ['call, T: Argument<'call>] &&&&Probe<T>;
+    LentArgument => LendCopy for [T: Shardable] &&&Probe<&T>;
+    LentObject => LendObject for [T: Shardable + ?Sized] &&Probe<&T>;
     VisitedArgument => VisitValue for [T: Shardable] &Probe<T>;
     AnyArgument => KeepValue for [T] Probe<T>;
 }
@@ -148,44 +184,64 @@ impl<T> StandsIn for RwLockWriteGuard<'_, T> {}
 
 impl SendTarget {
     /// Sends what the argument derefs to.
-    pub fn send<'call, T: Deref>(self, argument: &'call T, call: &'call Call) -> &'call T::Target
+    pub fn send<'call, T: Deref>(
+        self,
+        argument: &'call T,
+        copies: &'call <&'call T::Target as Argument<'call>>::Copies,
+        call: &'call Call<'call>,
+    ) -> &'call T::Target
     where
         &'call T::Target: Argument<'call>,
     {
-        call.send(&**argument, Argument::send)
+        SendValue.send(&**argument, copies, call)
     }
 }
 
 impl SendValue {
     /// Sends the argument.
-    pub fn send<'call, T: Argument<'call>>(self, argument: T, call: &'call Call) -> T {
-        call.send(argument, T::send)
+    pub fn send<'call, T: Argument<'call>>(self, argument: T, copies: &'call T::Copies, call: &'call Call<'call>) -> T {
+        call.send(argument, |argument, mover| argument.send(copies, mover))
     }
 }
 
 impl LendCopy {
-    /// Sends a trait object, or a value of a type parameter.
+    /// Sends a borrowed value of a type parameter.
+    pub fn send<'call, T: Shardable>(
+        self,
+        argument: &'call T,
+        loans: &'call Loans<'call, T>,
+        call: &'call Call<'call>,
+    ) -> &'call T {
+        call.send(argument, |argument, mover| {
+            loans.lend(argument, mover, T::__write_back, |copy, mover| copy.__visit_mut(mover))
+        })
+    }
+}
+
+impl LendObject {
+    /// Sends a trait object, or a slice of a type parameter.
     pub fn send<'call, T: Shardable + ?Sized>(
         self,
         argument: &'call T,
-        call: &'call Call,
+        loans: &'call Loans<'call, T>,
+        call: &'call Call<'call>,
     ) -> &'call T {
         call.send(argument, |argument, mover| {
-            lend_copy(argument, mover, |copy, mover| copy.__visit_mut(mover))
+            loans.lend(argument, mover, Route::write_back_behind, |copy, mover| copy.__visit_mut(mover))
         })
     }
 }
 
 impl VisitValue {
     /// Sends an owned value of a type parameter.
-    pub fn send<T: Shardable>(self, argument: T, call: &Call) -> T {
+    pub fn send<'call, T: Shardable>(self, argument: T, (): &(), call: &'call Call<'call>) -> T {
         call.send(argument, |argument, mover| argument.__visit_mut(mover))
     }
 }
 
 impl KeepValue {
     /// Gives the argument back.
-    pub fn send<T>(self, argument: T, _: &Call) -> T {
+    pub fn send<T>(self, argument: T, (): &(), _: &Call<'_>) -> T {
         argument
     }
 }
@@ -200,7 +256,7 @@ impl FinishResult {
     pub fn finish<T, E: From<Error>>(
         self,
         outcome: Option<Result<T, E>>,
-        call: &Call,
+        call: &Call<'_>,
     ) -> Result<T, E> {
         let written = outcome.as_ref().map_or(Ok(()), |_| call.write_back());
         let mut value = outcome.transpose()?;
@@ -219,7 +275,7 @@ const ENDED_EARLY: &str =
 
 impl FinishValue {
     /// The callee's result. If it could not be called, there is no value to give and no `Result` to say so.
-    pub fn finish<T>(self, mut outcome: Option<T>, call: &Call) -> T {
+    pub fn finish<T>(self, mut outcome: Option<T>, call: &Call<'_>) -> T {
         call.hand_over(&mut outcome).unwrap_or_else(frame::defer);
         let Some(value) = outcome else {
             panic!(

@@ -19,10 +19,9 @@ use std::sync::Arc;
 
 use candle_core::{Device, Error, Result, Tensor};
 
-use self::argument::Arena;
 pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
-use self::loans::Loans;
+use self::loans::Settle;
 pub(crate) use self::loans::has_own_state;
 use self::model::{Event, Model};
 pub use self::mover::Mover;
@@ -34,10 +33,10 @@ use crate::gradient::with_backward;
 use crate::offload::Lease;
 
 /// A routed call in progress.
-pub struct Call {
-    /// It points into the arena, so it is dropped first.
-    loans: Loans,
-    arena: Arena,
+pub struct Call<'call> {
+    end: End,
+    /// The copies of arguments that have cells.
+    loans: RefCell<Vec<&'call dyn Settle>>,
     /// The callee's tensors that have copies on other devices. Its writes to them must be carried to those copies.
     twinned: RefCell<Vec<Tensor>>,
     lease: Option<Lease>,
@@ -52,11 +51,11 @@ pub struct Call {
 
 impl Callee {
     /// Starts the call, which brings an offloaded child's weights in.
-    pub fn begin(self) -> Call {
+    pub fn begin<'call>(self) -> Call<'call> {
         let begun = self.device.as_ref().map_or(Ok(()), frame::begin_call);
         let mut call = Call {
-            loans: Loans::default(),
-            arena: Arena::default(),
+            end: End(None),
+            loans: RefCell::default(),
             twinned: RefCell::default(),
             lease: None,
             error: RefCell::new(frame::take_pending().or(begun.err())),
@@ -72,6 +71,7 @@ impl Callee {
         if call.has_role(Role::Skip) {
             call.unit = None;
         }
+        call.end.0.clone_from(&call.unit);
         let event = if call.has_role(Role::Target) {
             Event::Backward
         } else {
@@ -89,7 +89,7 @@ impl Callee {
     }
 }
 
-impl Call {
+impl<'call> Call<'call> {
     /// Whether to run the callee: its weights and arguments are in place, and no recomputation is skipping the call.
     pub fn is_ready(&self) -> bool {
         self.error.borrow().is_none() && !self.has_role(Role::Skip)
@@ -148,7 +148,7 @@ impl Call {
         (self.error.take()).unwrap_or_else(|| Error::Msg("a call was skipped for no reason".into()))
     }
 
-    fn send<'call, A: Shardable>(
+    fn send<A: Shardable>(
         &'call self,
         mut argument: A,
         send: impl FnOnce(&mut A, &mut Mover<'call>),
@@ -175,13 +175,16 @@ impl Call {
                 .map(|model| model.reconcile(&tensor))
                 .transpose()?;
         }
-        self.loans.settle()
+        self.loans.take().into_iter().try_for_each(Settle::settle)
     }
 }
 
-impl Drop for Call {
+/// Ends a call when it is dropped. `Call` itself has no `Drop`, so that the copies which it lists may be dropped before it.
+struct End(Option<Arc<LoadedUnit>>);
+
+impl Drop for End {
     fn drop(&mut self) {
-        if let Some(unit) = &self.unit {
+        if let Some(unit) = &self.0 {
             unit.leave();
         }
         frame::end_call();

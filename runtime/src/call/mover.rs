@@ -30,7 +30,7 @@ enum Mode {
 
 /// The visitor that sends one argument of a call.
 pub struct Mover<'call> {
-    pub(super) call: &'call Call,
+    pub(super) call: &'call Call<'call>,
     device: &'call Device,
     mode: Mode,
     outer: Vec<Mode>,
@@ -41,7 +41,7 @@ pub struct Mover<'call> {
 }
 
 impl<'call> Mover<'call> {
-    pub(super) fn new(call: &'call Call, device: &'call Device) -> Self {
+    pub(super) fn new(call: &'call Call<'call>, device: &'call Device) -> Self {
         Self {
             call,
             device,
@@ -59,12 +59,11 @@ impl<'call> Mover<'call> {
         self.mode = outer;
     }
 
-    /// Runs `walk` on a copy whose cells will be written back. Returns whether this is the outermost such copy.
-    pub(super) fn as_loan(&mut self, walk: impl FnOnce(&mut Self)) -> bool {
+    /// Runs `walk` on a copy whose cells will be written back.
+    pub(super) fn as_loan(&mut self, walk: impl FnOnce(&mut Self)) {
         let outer = std::mem::replace(&mut self.is_loan, true);
         walk(self);
         self.is_loan = outer;
-        !outer
     }
 
     /// The mode for an element of a list in state. With none, the element is left alone.

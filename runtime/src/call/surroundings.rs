@@ -89,12 +89,12 @@ impl Visitor for Walk {
     }
 
     fn slot(&mut self, slot: Slot) {
-        let start = slot.start.addr();
+        let start = slot.addresses.start;
         if self.lists_spans
             && self.depth > 0
             && !self.ranges.last().is_some_and(|last| last.contains(&start))
         {
-            self.ranges.push(start..start + slot.size);
+            self.ranges.push(slot.addresses);
         }
     }
 

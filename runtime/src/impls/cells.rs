@@ -5,6 +5,7 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock, TryLockError, TryLockResul
 
 use crate::Shardable;
 use crate::call::Argument;
+use crate::pairs::Route;
 use crate::traits::Census;
 use crate::visit::{AnyCell, Node, Slot, Visitor};
 
@@ -30,7 +31,7 @@ macro_rules! any_cell {
 }
 
 /// Each row gives ways to read and to write the inside through `&self`, which may both fail, and what to make of
-/// the result of `get_mut` and `into_inner`.
+/// the result of `get_mut`.
 macro_rules! cells {
     ($($cell:ident: $read:expr, $write:expr, $inside:expr;)*) => {$(
         impl<T: Shardable> Shardable for $cell<T> {
@@ -55,8 +56,15 @@ macro_rules! cells {
                 T::__duplicate(&*Some(self).and_then($read)?).map(Self::new)
             }
 
-            fn __discard(self) {
-                T::__discard($inside(self.into_inner()));
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                T::__swap($inside(self.get_mut()), $inside(other.get_mut()), route);
+            }
+
+            fn __write_back(&self, copy: &Self, route: Route<'_>) {
+                if let Some((mut own, mut theirs)) = Some(self).and_then($write).zip(Some(copy).and_then($write)) {
+                    std::mem::swap(&mut *own, &mut *theirs);
+                    route.finish();
+                }
             }
 
             fn __census(census: &mut Census) {
@@ -66,16 +74,11 @@ macro_rules! cells {
 
         impl<T: Shardable> AnyCell for $cell<T> {
             any_cell!();
-
-            unsafe fn take_from(&self, copy: *const ()) -> bool {
-                // SAFETY: the caller vouches for the type.
-                let copy = unsafe { &*copy.cast::<Self>() };
-                let both = Some(self).and_then($write).zip(Some(copy).and_then($write));
-                both.map(|(mut own, mut theirs)| std::mem::swap(&mut *own, &mut *theirs)).is_some()
-            }
         }
 
-        impl<T: Shardable> Argument<'_> for $cell<T> {}
+        impl<T: Shardable> Argument<'_> for $cell<T> {
+            type Copies = ();
+        }
     )*};
 }
 
@@ -105,26 +108,30 @@ macro_rules! once {
                 self.get().map_or(Some(Self::new()), |value| value.__duplicate().map(Self::from))
             }
 
-            fn __discard(self) {
-                self.into_inner().__discard();
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                if let (Some(one), Some(other)) = (self.get_mut(), other.get_mut()) {
+                    one.__swap(other, route);
+                }
+            }
+
+            fn __write_back(&self, copy: &Self, route: Route<'_>) {
+                if copy.get().and_then(T::__duplicate).is_some_and(|value| self.set(value).is_ok()) {
+                    route.finish();
+                }
             }
         }
 
         impl<T: Shardable> AnyCell for $cell<T> {
             any_cell!();
 
-            unsafe fn take_from(&self, copy: *const ()) -> bool {
-                // SAFETY: the caller vouches for the type.
-                let value = unsafe { &*copy.cast::<Self>() }.get().and_then(T::__duplicate);
-                value.is_some_and(|value| self.set(value).map_err(T::__discard).is_ok())
-            }
-
             fn is_memo(&self) -> bool {
                 true
             }
         }
 
-        impl<T: Shardable> Argument<'_> for $cell<T> {}
+        impl<T: Shardable> Argument<'_> for $cell<T> {
+            type Copies = ();
+        }
     )*};
 }
 
@@ -145,20 +152,21 @@ impl<T: Copy> Shardable for Cell<T> {
     fn __duplicate(&self) -> Option<Self> {
         Some(self.clone())
     }
+
+    fn __write_back(&self, copy: &Self, route: Route<'_>) {
+        self.set(copy.get());
+        route.finish();
+    }
 }
 
 impl<T: Copy> AnyCell for Cell<T> {
     any_cell!();
-
-    unsafe fn take_from(&self, copy: *const ()) -> bool {
-        // SAFETY: the caller vouches for the type.
-        self.set(unsafe { &*copy.cast::<Self>() }.get());
-        true
-    }
 
     fn may_hold_tensors(&self) -> bool {
         false
     }
 }
 
-impl<T: Copy> Argument<'_> for Cell<T> {}
+impl<T: Copy> Argument<'_> for Cell<T> {
+    type Copies = ();
+}

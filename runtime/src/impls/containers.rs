@@ -6,8 +6,21 @@ use std::hash::{BuildHasher, Hash};
 
 use crate::Shardable;
 use crate::call::{Argument, Mover};
-use crate::traits::{Census, duplicate_all};
+use crate::fields::{Field, InOption, Plain};
+use crate::pairs::Route;
+use crate::traits::Census;
 use crate::visit::{Node, Visitor};
+
+/// The items of an `Argument` that holds any number of another.
+macro_rules! send_each {
+    ($item:ident, $each:ident) => {
+        type Copies = $item::Copies;
+
+        fn send(&mut self, copies: &'call Self::Copies, mover: &mut Mover<'call>) {
+            self.$each().for_each(|item| item.send(copies, mover));
+        }
+    };
+}
 
 impl<T: Shardable> Shardable for Option<T> {
     fn __visit(&self, visitor: &mut dyn Visitor) {
@@ -19,12 +32,15 @@ impl<T: Shardable> Shardable for Option<T> {
     }
 
     fn __duplicate(&self) -> Option<Self> {
-        self.as_ref()
-            .map_or(Some(None), |value| value.__duplicate().map(Some))
+        Field::<InOption<Plain>>::duplicate(self)
     }
 
-    fn __discard(self) {
-        self.into_iter().for_each(T::__discard);
+    fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+        Field::<InOption<Plain>>::swap_inside(self, other, route);
+    }
+
+    fn __write_back(&self, copy: &Self, route: Route<'_>) {
+        Field::<InOption<Plain>>::write_back_inside(self, copy, route);
     }
 
     fn __census(census: &mut Census) {
@@ -33,9 +49,7 @@ impl<T: Shardable> Shardable for Option<T> {
 }
 
 impl<'call, T: Argument<'call>> Argument<'call> for Option<T> {
-    fn send(&mut self, mover: &mut Mover<'call>) {
-        self.iter_mut().for_each(|value| value.send(mover));
-    }
+    send_each!(T, iter_mut);
 }
 
 macro_rules! tuples {
@@ -47,15 +61,19 @@ macro_rules! tuples {
             }
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                $(visitor.within(Node::Field(stringify!($index)), |visitor| visitor.member_mut(&mut self.$index));)*
+                $(Field::<Plain>::visit_at_mut(&mut self.$index, Node::Field(stringify!($index)), visitor);)*
             }
 
             fn __duplicate(&self) -> Option<Self> {
                 Some(($(self.$index.__duplicate()?,)*))
             }
 
-            fn __discard(self) {
-                $(self.$index.__discard();)*
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                $(Field::<Plain>::swap(&mut self.$index, &mut other.$index, stringify!($index), route);)*
+            }
+
+            fn __write_back(&self, copy: &Self, route: Route<'_>) {
+                $(Field::<Plain>::write_back(&self.$index, &copy.$index, stringify!($index), route);)*
             }
 
             fn __census(census: &mut Census) {
@@ -65,8 +83,10 @@ macro_rules! tuples {
 
         #[allow(unused_variables)]
         impl<'call, $($member: Argument<'call>),*> Argument<'call> for ($($member,)*) {
-            fn send(&mut self, mover: &mut Mover<'call>) {
-                $(self.$index.send(mover);)*
+            type Copies = ($($member::Copies,)*);
+
+            fn send(&mut self, copies: &'call Self::Copies, mover: &mut Mover<'call>) {
+                $(self.$index.send(&copies.$index, mover);)*
             }
         }
     )*};
@@ -80,19 +100,11 @@ tuples! {
 macro_rules! list_visits {
     () => {
         fn __visit(&self, visitor: &mut dyn Visitor) {
-            let len = self.len();
-            for (index, item) in self.iter().enumerate() {
-                visitor.within(Node::Item { index, len }, |visitor| visitor.member(item));
-            }
+            visitor.items::<Plain, T>(self.iter());
         }
 
         fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-            let len = self.len();
-            for (index, item) in self.iter_mut().enumerate() {
-                visitor.within(Node::Item { index, len }, |visitor| {
-                    visitor.member_mut(item)
-                });
-            }
+            visitor.items_mut::<Plain, T>(self.iter_mut());
         }
     };
 }
@@ -102,9 +114,7 @@ impl<T: Shardable> Shardable for [T] {
 }
 
 impl<'call, T: Argument<'call>> Argument<'call> for [T] {
-    fn send(&mut self, mover: &mut Mover<'call>) {
-        self.iter_mut().for_each(|item| item.send(mover));
-    }
+    send_each!(T, iter_mut);
 }
 
 macro_rules! lists {
@@ -113,24 +123,26 @@ macro_rules! lists {
             list_visits!();
 
             fn __duplicate(&self) -> Option<Self> {
-                let items = duplicate_all(self)?;
+                let items: Vec<_> = self.iter().map(T::__duplicate).collect::<Option<_>>()?;
                 #[allow(clippy::unnecessary_fallible_conversions)]
                 items.try_into().ok()
             }
 
-            fn __discard(self) {
-                self.into_iter().for_each(T::__discard);
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                route.swap_items::<Plain, T>(self.iter_mut(), other.iter_mut());
+            }
+
+            fn __write_back(&self, copy: &Self, route: Route<'_>) {
+                route.write_back_items::<Plain, T>(self.iter(), copy.iter());
             }
 
             fn __census(census: &mut Census) {
-                census.list::<T>();
+                census.list(T::__census);
             }
         }
 
         impl<'call, T: Argument<'call>, $($generics)*> Argument<'call> for $list {
-            fn send(&mut self, mover: &mut Mover<'call>) {
-                self.iter_mut().for_each(|item| item.send(mover));
-            }
+            send_each!(T, iter_mut);
         }
     )*};
 }
@@ -142,13 +154,13 @@ macro_rules! maps {
         impl<V: Shardable, $($generics)*> Shardable for $map {
             fn __visit(&self, visitor: &mut dyn Visitor) {
                 for (key, value) in self {
-                    visitor.within(Node::Entry(key), |visitor| visitor.member(value));
+                    Field::<Plain>::visit_at(value, Node::Entry(key), visitor);
                 }
             }
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 for (key, value) in self {
-                    visitor.within(Node::Entry(key), |visitor| visitor.member_mut(value));
+                    Field::<Plain>::visit_at_mut(value, Node::Entry(key), visitor);
                 }
             }
 
@@ -156,19 +168,25 @@ macro_rules! maps {
                 self.iter().map(|(key, value)| Some((key.clone(), value.__duplicate()?))).collect()
             }
 
-            fn __discard(self) {
-                self.into_values().for_each(V::__discard);
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                if let Some(((one, rest), (other, _))) = route.entry(self).zip(route.entry(other)) {
+                    rest.swap::<Plain, V>(one, other);
+                }
+            }
+
+            fn __write_back(&self, copy: &Self, route: Route<'_>) {
+                if let Some(((original, rest), (copy, _))) = route.entry(self).zip(route.entry(copy)) {
+                    original.__write_back(copy, rest);
+                }
             }
 
             fn __census(census: &mut Census) {
-                census.list::<V>();
+                census.list(V::__census);
             }
         }
 
         impl<'call, V: Argument<'call>, $($generics)*> Argument<'call> for $map {
-            fn send(&mut self, mover: &mut Mover<'call>) {
-                self.values_mut().for_each(|value| value.send(mover));
-            }
+            send_each!(V, values_mut);
         }
     )*};
 }

@@ -3,7 +3,6 @@
 mod caches;
 mod cells;
 mod containers;
-pub mod declared;
 mod layers;
 mod opaque;
 mod plain;
@@ -14,7 +13,9 @@ pub(crate) use layers::holding;
 /// Makes types that borrow nothing arguments: sending one is a walk through `&mut self`.
 macro_rules! owned_arguments {
     ($($ty:ty),* $(,)?) => {$(
-        impl $crate::call::Argument<'_> for $ty {}
+        impl $crate::call::Argument<'_> for $ty {
+            type Copies = ();
+        }
     )*};
 }
 pub(crate) use owned_arguments;

@@ -7,8 +7,8 @@ use candle_nn::{Func, FuncT, GRU, GroupNorm, LSTM, Sequential};
 
 use super::duplicate_by_clone;
 use crate::Shardable;
-use crate::internals::OnePointer;
-use crate::traits::{Census, Erased};
+use crate::internals::{Erased, OnePointer};
+use crate::traits::Census;
 use crate::visit::{Identity, Visitor};
 
 /// Each row gives a type, how to tell its values apart, and perhaps a value that holds nothing.

@@ -22,8 +22,8 @@ macro_rules! holds_nothing {
             fn __visit_mut(&mut self, _: &mut dyn Visitor) {}
             duplicate_by_clone!();
         }
-        impl<'call, $($parameter: Clone)?> crate::call::Argument<'call> for $ty {
-            fn send(&mut self, _: &mut crate::call::Mover<'call>) {}
+        impl$(<$parameter: Clone>)? crate::call::Argument<'_> for $ty {
+            type Copies = ();
         }
     )*};
 }
@@ -45,8 +45,6 @@ holds_nothing! { skipped, Slot::shared:
     candle_core::StreamingBinOp,
 }
 
-impl crate::call::Argument<'_> for str {}
-
 impl Shardable for str {
     fn __visit(&self, _: &mut dyn Visitor) {}
     fn __visit_mut(&mut self, _: &mut dyn Visitor) {}
@@ -58,8 +56,8 @@ impl<T: ?Sized> Shardable for PhantomData<T> {
     duplicate_by_clone!();
 }
 
-impl<'call, T: ?Sized> crate::call::Argument<'call> for PhantomData<T> {
-    fn send(&mut self, _: &mut crate::call::Mover<'call>) {}
+impl<T: ?Sized> crate::call::Argument<'_> for PhantomData<T> {
+    type Copies = ();
 }
 
 impl Shardable for Tensor {
@@ -151,4 +149,4 @@ impl Shardable for QMatMul {
     }
 }
 
-owned_arguments!(Tensor, Var, Device, QTensor, QMatMul);
+owned_arguments!(str, Tensor, Var, Device, QTensor, QMatMul);

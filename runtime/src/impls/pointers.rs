@@ -8,14 +8,19 @@ use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 use super::duplicate_by_clone;
 use crate::Shardable;
 use crate::call::{Argument, has_own_state};
-use crate::traits::{Census, duplicate_boxed};
-use crate::visit::{MAKE_COPYABLE, Visitor};
+use crate::internals::duplicate_boxed;
+use crate::pairs::{Known, Route};
+use crate::traits::Census;
+use crate::visit::Visitor;
 
-/// The methods that every pointer passes on to its target.
+const MAKE_SHARED_COPYABLE: &str = "it has other owners, so it must be copied. That needs `Clone` on each type in it \
+    that implements `Drop` and on each skipped field. Or make its tensors where they are used, as on `vb.device()`";
+
+/// The methods that every pointer passes on to its target, perhaps only if the visitor agrees.
 macro_rules! through {
-    ($is_shared:literal) => {
+    ($($follows:ident)?) => {
         fn __visit(&self, visitor: &mut dyn Visitor) {
-            if !$is_shared || visitor.follows_shared() {
+            if true $(&& visitor.$follows())? {
                 (**self).__visit(visitor);
             }
         }
@@ -29,7 +34,7 @@ macro_rules! through {
 macro_rules! read_only {
     ($($pointer:ty { $($more:tt)* })*) => {$(
         impl<T: Shardable + ?Sized> Shardable for $pointer {
-            through!(true);
+            through!(follows_references);
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 visitor.fixed(&**self, "it is only borrowed, so hold it by value or in an `Arc`");
@@ -45,10 +50,14 @@ read_only!(&T { duplicate_by_clone!(); } Ref<'_, T> {} RwLockReadGuard<'_, T> {}
 macro_rules! exclusive {
     ($($pointer:ty { $($more:tt)* })*) => {$(
         impl<T: Shardable + ?Sized> Shardable for $pointer {
-            through!(false);
+            through!();
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
                 (**self).__visit_mut(visitor);
+            }
+
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                route.swap_behind::<T>(self, other);
             }
 
             $($more)*
@@ -66,8 +75,16 @@ exclusive! {
             duplicate_boxed(&**self)
         }
 
-        fn __discard(self) {
-            T::__discard_boxed(self);
+        fn __write_back(&self, copy: &Self, route: Route<'_>) {
+            Route::write_back_behind::<T>(self, copy, route);
+        }
+
+        fn __known(&self) -> Option<&dyn Known> {
+            T::__known(self)
+        }
+
+        fn __known_mut(&mut self) -> Option<&mut dyn Known> {
+            T::__known_mut(self)
         }
     }
 }
@@ -90,7 +107,7 @@ fn needs_copy<T: Shardable + ?Sized>(value: &T, visitor: &mut dyn Visitor) -> bo
 macro_rules! shared {
     ($($pointer:ident),*) => {$(
         impl<T: Shardable> Shardable for $pointer<T> {
-            through!(true);
+            through!(follows_shared);
 
             /// Copies on write, so that the other owners keep what they have.
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
@@ -99,7 +116,7 @@ macro_rules! shared {
                 }
                 if needs_copy(&**self, visitor) {
                     let Some(mut copy) = (**self).__duplicate() else {
-                        return visitor.immovable::<T>(MAKE_COPYABLE);
+                        return visitor.immovable::<T>(MAKE_SHARED_COPYABLE);
                     };
                     copy.__visit_mut(visitor);
                     *self = $pointer::new(copy);
@@ -108,8 +125,14 @@ macro_rules! shared {
 
             duplicate_by_clone!();
 
-            fn __discard(self) {
-                $pointer::into_inner(self).__discard();
+            fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
+                if let (Some(one), Some(other)) = ($pointer::get_mut(self), $pointer::get_mut(other)) {
+                    one.__swap(other, route);
+                }
+            }
+
+            fn __write_back(&self, copy: &Self, route: Route<'_>) {
+                T::__write_back(self, copy, route);
             }
 
             fn __census(census: &mut Census) {
@@ -117,16 +140,20 @@ macro_rules! shared {
             }
         }
 
-        impl<T: ?Sized> Argument<'_> for $pointer<T> where Self: Shardable {}
+        impl<T: ?Sized> Argument<'_> for $pointer<T> where Self: Shardable {
+            type Copies = ();
+        }
     )*};
 }
 
 shared!(Arc, Rc);
 
-impl<T: Shardable + ?Sized> Argument<'_> for Box<T> {}
+impl<T: Shardable + ?Sized> Argument<'_> for Box<T> {
+    type Copies = ();
+}
 
 impl<T: Shardable + ToOwned<Owned: Shardable> + ?Sized> Shardable for Cow<'_, T> {
-    through!(false);
+    through!();
 
     fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
         if matches!(self, Self::Owned(_)) || needs_copy(&**self, visitor) {
@@ -135,6 +162,12 @@ impl<T: Shardable + ToOwned<Owned: Shardable> + ?Sized> Shardable for Cow<'_, T>
     }
 
     duplicate_by_clone!();
+
+    fn __write_back(&self, copy: &Self, route: Route<'_>) {
+        Route::write_back_behind::<T>(self, copy, route);
+    }
 }
 
-impl<T: ToOwned + ?Sized> Argument<'_> for Cow<'_, T> where Self: Shardable {}
+impl<T: ToOwned + ?Sized> Argument<'_> for Cow<'_, T> where Self: Shardable {
+    type Copies = ();
+}

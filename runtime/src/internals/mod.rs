@@ -8,6 +8,7 @@
 //! 6. A `Func` is one `Arc<dyn Fn>`.
 
 mod absent;
+mod boxing;
 mod lock;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,8 @@ use candle_core::{CpuStorage, Error, Storage, Tensor};
 use candle_nn::{Func, FuncT};
 
 pub(crate) use self::absent::{Absent, Present, Withdrawn};
+pub use self::boxing::Erased;
+pub(crate) use self::boxing::duplicate_boxed;
 pub(crate) use self::lock::Watch;
 
 /// The address of a tensor's storage, which all its views share.

@@ -167,7 +167,7 @@ impl Way {
             .filter(|(place, _)| self.is_per_device && *place != first)
         {
             let mut donor = run(place)?;
-            graft::graft(&mut *model, &mut donor, job, place);
+            graft::graft(&mut *model, &mut donor, job, place).map_err(Error::from)?;
             // What is dropped may be on any of the devices.
             placement.synchronize()?;
         }

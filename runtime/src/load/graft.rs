@@ -5,17 +5,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use candle_core::{Device, Tensor};
+use candle_core::{Device, Result, Tensor, bail};
 use shardable_planner::Place;
 
 use super::build::Job;
 use crate::Shardable;
+use crate::pairs::{Outcome, Route};
 use crate::survey::{Cursor, Hold, dotted, prefixes};
 use crate::visit::{Identity, Key, Node, Slot, Visitor};
 
 type Path = Vec<Key>;
 
-pub(super) fn graft<M: Shardable>(model: &mut M, donor: &mut M, job: &Job, place: Place) {
+pub(super) fn graft<M: Shardable>(model: &mut M, donor: &mut M, job: &Job, place: Place) -> Result<()> {
     let Job {
         survey, placement, ..
     } = job;
@@ -54,15 +55,14 @@ pub(super) fn graft<M: Shardable>(model: &mut M, donor: &mut M, job: &Job, place
         .iter()
         .filter(|path| (1..path.len()).all(|length| !kept.contains(&path[..length])));
     for path in outermost.chain(&search.taken) {
-        with_slot(model, path, |ours| {
-            with_slot(donor, path, |theirs| {
-                if (ours.type_name, ours.size) == (theirs.type_name, theirs.size) {
-                    // SAFETY: both are exclusive borrows of one type, at one place in two values of `M`.
-                    unsafe { std::ptr::swap_nonoverlapping(ours.start, theirs.start, ours.size) };
-                }
-            });
-        });
+        if let Outcome::Blocked(name) = Route::follow(path, |route| model.__swap(donor, route)) {
+            bail!(
+                "the parts of a generic type behind a `{name}` cannot be built on their own devices: \
+                 put that type in a struct with no generic parameters, and box the struct"
+            );
+        }
     }
+    Ok(())
 }
 
 /// Finds the outermost places whose units are all on the device, and the places inside those that must stay.
@@ -179,58 +179,4 @@ impl Visitor for Search<'_> {
     fn opaque(&mut self, _: Option<Identity>) {
         self.see_device();
     }
-}
-
-/// Calls `found` with the place at a path, if the value has it and owns it alone.
-fn with_slot<M: Shardable>(value: &mut M, path: &[Key], found: impl FnOnce(Slot)) {
-    value.__visit_mut(&mut Finder {
-        path,
-        depth: 0,
-        skipped: 0,
-        found: Some(found),
-    });
-}
-
-struct Finder<'a, F> {
-    path: &'a [Key],
-    depth: usize,
-    skipped: usize,
-    found: Option<F>,
-}
-
-impl<F: FnOnce(Slot)> Finder<'_, F> {
-    fn offer(&mut self, slot: Slot) {
-        if let Some(found) = self.found.take_if(|_| slot.is_writable) {
-            found(slot);
-        }
-    }
-}
-
-impl<F: FnOnce(Slot)> Visitor for Finder<'_, F> {
-    fn enter(&mut self, node: Node<'_>) -> bool {
-        let is_on_path = self.found.is_some() && self.path.get(self.depth) == Some(&Key::of(node));
-        self.depth += usize::from(is_on_path);
-        is_on_path
-    }
-
-    fn leave(&mut self) {
-        self.depth -= 1;
-    }
-
-    fn slot(&mut self, slot: Slot) {
-        if self.depth == self.path.len() {
-            self.offer(slot);
-        }
-    }
-
-    fn skipped(&mut self, slot: Slot) {
-        if let [Key::Skipped(number)] = self.path[self.depth..] {
-            if number == self.skipped {
-                self.offer(slot);
-            }
-            self.skipped += 1;
-        }
-    }
-
-    fn tensor(&mut self, _: &Tensor) {}
 }

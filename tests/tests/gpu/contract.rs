@@ -44,6 +44,19 @@ struct Unique;
 #[derive(Shardable)]
 struct Skipping(Tensor, #[shard(skip)] Unique);
 
+#[derive(Shardable)]
+struct Handle(usize);
+
+impl Drop for Handle {
+    fn drop(&mut self) {}
+}
+
+#[derive(Shardable)]
+struct Owning(Tensor, Option<Handle>);
+
+#[derive(Shardable)]
+struct Sharing(Tensor, Arc<Handle>);
+
 trait Table {
     fn table(&self) -> &Tensor;
 }
@@ -177,6 +190,8 @@ row!(
     |x, arg: [&mut Skipping]| &arg.0,
     &mut Skipping(t(), Unique)
 );
+row!(owning, |x, arg: [&Owning]| &arg.0, &Owning(t(), Some(Handle(0))));
+row!(sharing, |x, arg: [&Sharing]| &arg.0, &Sharing(t(), Arc::new(Handle(0))));
 
 #[test]
 fn the_lint_rejects_just_the_arguments_that_the_runtime_cannot_move() {
@@ -206,6 +221,8 @@ fn the_lint_rejects_just_the_arguments_that_the_runtime_cannot_move() {
         shared::ROW,
         skipping::ROW,
         state::ROW,
+        owning::ROW,
+        sharing::ROW,
     ];
     let (_, table) = include_str!("../../../docs/declarations.md")
         .split_once("| argument | where | outcome |")

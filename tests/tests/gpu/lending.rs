@@ -33,7 +33,7 @@ struct Context {
     losses: RefCell<Vec<Tensor>>,
     calls: Cell<u32>,
     sizes: Mutex<Vec<usize>>,
-    guard: Option<Guard>,
+    guard: Rc<Guard>,
 }
 
 /// Counts its drops.
@@ -53,7 +53,7 @@ impl Context {
             losses: RefCell::default(),
             calls: Cell::new(0),
             sizes: Mutex::default(),
-            guard: Some(Guard(drops.clone())),
+            guard: Rc::new(Guard(drops.clone())),
         }
     }
 }
