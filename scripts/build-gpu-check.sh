@@ -4,7 +4,8 @@
 # It uses the toolkit at CUDA_HOME, or installs CUDA 13.0 from conda-forge with micromamba.
 #
 # The argument is the compute capability of the GPUs that will run it, such as 90 for an H100; CUDA_COMPUTE_CAP also
-# gives it. It must be their own: candle's quantized kernels do nothing, silently, on a GPU of another generation.
+# gives it. If they differ, give the lowest: candle's quantized kernels run only on that GPU and on later ones of its
+# generation.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

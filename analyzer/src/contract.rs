@@ -341,7 +341,13 @@ impl<'p> Search<'_, 'p> {
                         Def::Type(id) => self.copy_type(id),
                         Def::Alias(scope, alias) => self.copy_written(&alias.target, scope),
                         Def::Foreign { krate, name, .. }
-                            if matches!(library::class(krate, name), Some((Class::SharedPointer, _))) => return,
+                            if matches!(
+                                library::class(krate, name),
+                                Some((Class::SharedPointer, _))
+                            ) =>
+                        {
+                            return;
+                        }
                         _ => {}
                     }
                 }

@@ -18,7 +18,8 @@ struct Variant<'a> {
 impl<'a> Variant<'a> {
     fn new(path: TokenStream, fields: &'a syn::Fields, errors: &mut Vec<Error>) -> Self {
         let fields = fields.iter().zip(fields.members()).enumerate();
-        let fields = fields.map(|(index, (field, member))| Field::new(index, field, member, errors));
+        let fields =
+            fields.map(|(index, (field, member))| Field::new(index, field, member, errors));
         Self {
             path,
             fields: fields.collect(),
@@ -29,7 +30,10 @@ impl<'a> Variant<'a> {
     /// and 1 for a second value.
     fn pattern(&self, which: usize) -> TokenStream {
         let members = self.fields.iter().map(|field| &field.member);
-        let (path, bindings) = (&self.path, self.fields.iter().map(|field| &field.bindings[which]));
+        let (path, bindings) = (
+            &self.path,
+            self.fields.iter().map(|field| &field.bindings[which]),
+        );
         quote!(#path { #(#members: #bindings),* })
     }
 }
@@ -124,9 +128,16 @@ impl Derive<'_> {
 
     /// A `match` on `self` and `__other`, which does nothing unless they are one variant.
     fn each_pair(&self, body: impl Fn(&[Field]) -> TokenStream) -> TokenStream {
-        let with_fields = self.variants.iter().filter(|variant| !variant.fields.is_empty());
+        let with_fields = self
+            .variants
+            .iter()
+            .filter(|variant| !variant.fields.is_empty());
         let arms = with_fields.map(|variant| {
-            let (own, other, body) = (variant.pattern(0), variant.pattern(1), body(&variant.fields));
+            let (own, other, body) = (
+                variant.pattern(0),
+                variant.pattern(1),
+                body(&variant.fields),
+            );
             quote!((#own, #other) => { #body })
         });
         quote!(match (self, __other) { #(#arms)* _ => {} })
@@ -135,14 +146,26 @@ impl Derive<'_> {
     fn shardable(&self, role: &TokenStream) -> TokenStream {
         let (name, role) = (&self.input.ident, quote!(__shardable::Role::#role));
         let (impl_generics, type_generics, where_clause) = self.generics.split_for_impl();
-        let Walks { visit, visit_mut, swap, write_back, duplicate, census } =
-            if self.is_manual { Walks::manual(&role) } else { self.walks(&role) };
-        let known = self.generics.params.is_empty().then(|| quote! {
-            fn __known(&self) -> ::core::option::Option<&dyn __shardable::Known> {
-                ::core::option::Option::Some(self)
-            }
-            fn __known_mut(&mut self) -> ::core::option::Option<&mut dyn __shardable::Known> {
-                ::core::option::Option::Some(self)
+        let Walks {
+            visit,
+            visit_mut,
+            swap,
+            write_back,
+            duplicate,
+            census,
+        } = if self.is_manual {
+            Walks::manual(&role)
+        } else {
+            self.walks(&role)
+        };
+        let known = self.generics.params.is_empty().then(|| {
+            quote! {
+                fn __known(&self) -> ::core::option::Option<&dyn __shardable::Known> {
+                    ::core::option::Option::Some(self)
+                }
+                fn __known_mut(&mut self) -> ::core::option::Option<&mut dyn __shardable::Known> {
+                    ::core::option::Option::Some(self)
+                }
             }
         });
         quote! {
@@ -169,7 +192,12 @@ impl Derive<'_> {
         let variant = matches!(self.input.data, Data::Enum(_))
             .then(|| quote!(__visitor.plain(&::core::mem::discriminant::<Self>(self));));
         let visit = |is_mutable| {
-            let fields = self.each_variant(|it| it.fields.iter().map(|field| field.visit(is_mutable)).collect());
+            let fields = self.each_variant(|it| {
+                it.fields
+                    .iter()
+                    .map(|field| field.visit(is_mutable))
+                    .collect()
+            });
             quote! {
                 if __visitor.enter_type(::core::any::type_name::<Self>(), #role, #has_drop) {
                     #variant
@@ -179,7 +207,10 @@ impl Derive<'_> {
             }
         };
         let by_fields = self.each_variant(|variant| {
-            let (copies, made) = (variant.fields.iter().map(Field::duplicate), variant.pattern(1));
+            let (copies, made) = (
+                variant.fields.iter().map(Field::duplicate),
+                variant.pattern(1),
+            );
             let bindings = variant.fields.iter().map(|field| &field.bindings[1]);
             quote! {
                 if let (#(::core::option::Option::Some(#bindings),)*) = (#(#copies,)*) {
@@ -192,10 +223,16 @@ impl Derive<'_> {
             visit: visit(false),
             visit_mut: visit(true),
             swap: self.each_pair(|fields| {
-                let skipped_before = |at| fields[..at].iter().filter(|field| field.is_skipped).count();
-                fields.iter().enumerate().map(|(at, field)| field.swap(skipped_before(at))).collect()
+                let skipped_before =
+                    |at| fields[..at].iter().filter(|field| field.is_skipped).count();
+                fields
+                    .iter()
+                    .enumerate()
+                    .map(|(at, field)| field.swap(skipped_before(at)))
+                    .collect()
             }),
-            write_back: self.each_pair(|fields| fields.iter().filter_map(Field::write_back).collect()),
+            write_back: self
+                .each_pair(|fields| fields.iter().filter_map(Field::write_back).collect()),
             // Only its author knows how to copy a value that has a `Drop`.
             duplicate: quote! {
                 if !#has_drop { #by_fields }
@@ -209,9 +246,19 @@ impl Derive<'_> {
     fn argument(&self) -> TokenStream {
         let (name, (_, type_generics, _)) = (&self.input.ident, self.generics.split_for_impl());
         let mut generics = self.generics.clone();
-        let borrowing: Vec<_> = self.visited().filter(|field| borrows(field.ty.to_token_stream())).collect();
-        let Some(call) = self.generics.lifetimes().next().filter(|_| !borrowing.is_empty()) else {
-            generics.params.insert(0, GenericParam::Lifetime(parse_quote!('__call)));
+        let borrowing: Vec<_> = self
+            .visited()
+            .filter(|field| borrows(field.ty.to_token_stream()))
+            .collect();
+        let Some(call) = self
+            .generics
+            .lifetimes()
+            .next()
+            .filter(|_| !borrowing.is_empty())
+        else {
+            generics
+                .params
+                .insert(0, GenericParam::Lifetime(parse_quote!('__call)));
             let (impl_generics, _, where_clause) = generics.split_for_impl();
             return quote! {
                 #[automatically_derived]
@@ -220,11 +267,25 @@ impl Derive<'_> {
                 }
             };
         };
-        let (call, types) = (&call.lifetime, Vec::from_iter(borrowing.iter().map(|field| field.ty)));
+        let (call, types) = (
+            &call.lifetime,
+            Vec::from_iter(borrowing.iter().map(|field| field.ty)),
+        );
         let bound = |ty| -> syn::WherePredicate { parse_quote!(#ty: __shardable::Argument<#call>) };
-        generics.make_where_clause().predicates.extend(types.iter().map(bound));
-        let send = |field @ Field { ty, bindings: [own, _], .. }: &Field| {
-            match borrowing.iter().position(|other| std::ptr::eq(*other, field)).map(syn::Index::from) {
+        generics
+            .make_where_clause()
+            .predicates
+            .extend(types.iter().map(bound));
+        let send = |field @ Field {
+                        ty,
+                        bindings: [own, _],
+                        ..
+                    }: &Field| {
+            match borrowing
+                .iter()
+                .position(|other| std::ptr::eq(*other, field))
+                .map(syn::Index::from)
+            {
                 Some(at) => quote!(__shardable::Argument::send(#own, &__copies.#at, __mover);),
                 None if field.is_skipped || field.is_opaque => TokenStream::new(),
                 None => quote!(<#ty as __shardable::Field>::show_mut(#own, __mover);),
@@ -273,7 +334,9 @@ impl Walks {
             visit_mut: quote!(__shardable::visit_members_mut(self, #role, __visitor)),
             swap: quote!(__shardable::swap_members(self, __other, __route)),
             write_back: quote!(__shardable::write_back_members(self, __other, __route)),
-            duplicate: quote!(::core::option::Option::Some(::core::clone::Clone::clone(self))),
+            duplicate: quote!(::core::option::Option::Some(::core::clone::Clone::clone(
+                self
+            ))),
             census: TokenStream::new(),
         }
     }

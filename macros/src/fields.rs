@@ -21,15 +21,22 @@ pub(crate) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn new(index: usize, field: &'a syn::Field, member: Member, errors: &mut Vec<Error>) -> Self {
+    pub fn new(
+        index: usize,
+        field: &'a syn::Field,
+        member: Member,
+        errors: &mut Vec<Error>,
+    ) -> Self {
         let (attrs, ty) = (FieldAttrs::parse(&field.attrs), &field.ty);
         // A field whose attribute is mistyped may have been meant to be skipped.
         let is_skipped = attrs.skip.is_some() || !attrs.errors.is_empty();
         errors.extend(attrs.errors);
-        let marker = marker(ty, attrs.opaque.is_some()).unwrap_or_else(|| quote!(__shardable::Plain));
+        let marker =
+            marker(ty, attrs.opaque.is_some()).unwrap_or_else(|| quote!(__shardable::Plain));
         Self {
             member,
-            bindings: ["field", "other"].map(|name| format_ident!("__{name}{index}", span = Span::mixed_site())),
+            bindings: ["field", "other"]
+                .map(|name| format_ident!("__{name}{index}", span = Span::mixed_site())),
             ty,
             is_skipped,
             is_opaque: attrs.opaque.is_some(),
@@ -50,12 +57,17 @@ impl<'a> Field<'a> {
     }
 
     pub fn visit(&self, is_mutable: bool) -> TokenStream {
-        let (name, [own, _], follow, walked) = (self.name(), &self.bindings, &self.follow, &self.walked);
+        let (name, [own, _], follow, walked) =
+            (self.name(), &self.bindings, &self.follow, &self.walked);
         match (self.is_skipped, is_mutable) {
             (true, false) => quote!(__visitor.skipped(__shardable::Slot::shared(#own));),
             (true, true) => quote!(__visitor.skipped(__shardable::Slot::exclusive(#own));),
-            (false, false) => quote!(#walked::visit(#own, #name, __shardable::Follow::#follow, __visitor);),
-            (false, true) => quote!(#walked::visit_mut(#own, #name, __shardable::Follow::#follow, __visitor);),
+            (false, false) => {
+                quote!(#walked::visit(#own, #name, __shardable::Follow::#follow, __visitor);)
+            }
+            (false, true) => {
+                quote!(#walked::visit_mut(#own, #name, __shardable::Follow::#follow, __visitor);)
+            }
         }
     }
 
@@ -115,7 +127,9 @@ fn marker(ty: &Type, is_opaque: bool) -> Option<TokenStream> {
             marker(inner, is_opaque).map(|inner| quote!(__shardable::InVec<#inner>))
         }
         _ if is_opaque => Some(quote!(__shardable::Sealed)),
-        _ => last.and_then(sized_in_box).map(|_| quote!(__shardable::Boxed)),
+        _ => last
+            .and_then(sized_in_box)
+            .map(|_| quote!(__shardable::Boxed)),
     }
 }
 

@@ -25,7 +25,7 @@ use shardable_analyzer::routing::{self, Route, Routes};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
-use crate::uses;
+use crate::{returns, uses};
 
 pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
     let asks_device_kind = routing::asks_device_kind(&item);
@@ -56,6 +56,7 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
             use ::shardable::__private::traits::*;
             let #frame = (&::shardable::__private::probe(&#this)).__shardable_frame(&#this, #is_mutable);
         });
+        returns::hand_back(method, &frame);
         method.block.stmts.splice(0..0, prologue.stmts);
     }
     // Without this bound, dispatch would take a generic child for a plain value and move nothing.
@@ -92,7 +93,11 @@ impl VisitMut for Rewriter {
         }
         if let Expr::Call(ExprCall { func, args, .. }) = expr
             && let Expr::Path(name) = &**func
-            && name.path.segments.last().is_some_and(|last| last.ident == "device_of_opaque")
+            && name
+                .path
+                .segments
+                .last()
+                .is_some_and(|last| last.ident == "device_of_opaque")
             && let Some(child) = args.first_mut()
         {
             // A generic function cannot see behind a reference to a reference.
@@ -252,7 +257,9 @@ impl Hoisted {
             patterns,
             sent,
         } = self;
-        let copies: Vec<_> = (0..sent.len()).map(|at| format_ident!("copies{at}", span = span)).collect();
+        let copies: Vec<_> = (0..sent.len())
+            .map(|at| format_ident!("copies{at}", span = span))
+            .collect();
         quote_spanned! {span=>
             match (#(#values,)*) {
                 (#(#patterns,)*) => {

@@ -60,6 +60,10 @@ enum Cause {
         budget: String,
     },
     #[error("{0}")]
+    Full(String),
+    #[error("{0}")]
+    NoBf16(String),
+    #[error("{0}")]
     Refused(String),
 }
 
@@ -72,9 +76,11 @@ impl Error {
             _ if self.shortfall().is_some() => ErrorKind::DoesNotFit,
             Cause::Checkpoint(_) => ErrorKind::Checkpoint,
             Cause::Constructor(_) | Cause::Own(_) => ErrorKind::Constructor,
-            Cause::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            Cause::OutOfMemory { .. } | Cause::Full(_) => ErrorKind::OutOfMemory,
             Cause::Candle(_) | Cause::Unit { .. } => ErrorKind::Candle,
-            Cause::Plan(_) | Cause::Crowded { .. } | Cause::Refused(_) => ErrorKind::Refused,
+            Cause::Plan(_) | Cause::Crowded { .. } | Cause::NoBf16(_) | Cause::Refused(_) => {
+                ErrorKind::Refused
+            }
         }
     }
 
@@ -88,6 +94,19 @@ impl Error {
 
     pub(crate) fn refused(reason: impl Into<String>) -> Self {
         Self(Box::new(Cause::Refused(reason.into())))
+    }
+
+    /// A GPU had no room even before the load.
+    pub(crate) fn full(reason: String) -> Self {
+        Self(Box::new(Cause::Full(reason)))
+    }
+
+    pub(crate) fn no_bf16(reason: String) -> Self {
+        Self(Box::new(Cause::NoBf16(reason)))
+    }
+
+    pub(crate) fn is_no_bf16(&self) -> bool {
+        matches!(*self.0, Cause::NoBf16(_))
     }
 
     /// `reserved` is what other models keep from the budgets.

@@ -155,7 +155,8 @@ impl<M, T: Field<M>> Field<InOption<M>> for Option<T> {
     }
 
     fn show_mut(&mut self, visitor: &mut dyn Visitor) {
-        self.iter_mut().for_each(|value| T::show_mut(value, visitor));
+        self.iter_mut()
+            .for_each(|value| T::show_mut(value, visitor));
     }
 
     fn swap_inside(&mut self, other: &mut Self, route: Route<'_>) {

@@ -4,6 +4,8 @@
 //! that are split, and load it with a [`Loader`]. If that compiles and `cargo shard-lint` passes, the model
 //! gives the same values under every plan, but for the known exceptions that the README lists.
 
+#![deny(unsafe_code)]
+
 mod call;
 mod error;
 mod fields;
@@ -11,6 +13,7 @@ pub mod gguf;
 mod gradient;
 mod hardware;
 mod impls;
+#[allow(unsafe_code, reason = "it reads the insides of candle")]
 mod internals;
 mod load;
 mod log;

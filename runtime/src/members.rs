@@ -56,14 +56,18 @@ pub fn visit_members_mut<T: Members>(this: &mut T, role: Role, visitor: &mut dyn
 
 /// Goes on with a swap inside the member that the route leads to.
 pub fn swap_members<T: Members>(one: &mut T, other: &mut T, route: Route<'_>) {
-    if let Some(((one, other), rest)) = route.entry(one.members_mut().zip(other.members_mut()).enumerate()) {
+    if let Some(((one, other), rest)) =
+        route.entry(one.members_mut().zip(other.members_mut()).enumerate())
+    {
         rest.swap_behind(one, other);
     }
 }
 
 /// Goes on with a write-back inside the member that the route leads to.
 pub fn write_back_members<T: Members>(original: &T, copy: &T, route: Route<'_>) {
-    if let Some(((original, copy), rest)) = route.entry(original.members().zip(copy.members()).enumerate()) {
+    if let Some(((original, copy), rest)) =
+        route.entry(original.members().zip(copy.members()).enumerate())
+    {
         Route::write_back_behind(original, copy, rest);
     }
 }

@@ -118,7 +118,11 @@ impl Route<'_> {
     }
 
     /// Goes on inside two values that may be trait objects.
-    pub(crate) fn write_back_behind<T: Shardable + ?Sized>(original: &T, copy: &T, route: Route<'_>) {
+    pub(crate) fn write_back_behind<T: Shardable + ?Sized>(
+        original: &T,
+        copy: &T,
+        route: Route<'_>,
+    ) {
         match (original.__known(), copy.__known()) {
             (Some(original), Some(copy)) => original.write_back_from(copy, route),
             _ => route.block::<T>(),

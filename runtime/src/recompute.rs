@@ -11,7 +11,7 @@ use candle_core::{DType, Error, Result, Tensor, TensorId, bail};
 use crate::call::tape::{self, Entry, Tape};
 use crate::gradient::{accumulate, with_backward};
 use crate::sync::lock;
-use crate::transfer::{free_in_order, transfer};
+use crate::transfer::transfer;
 
 /// Computes a loss and its gradients while keeping only what passes between a loaded model's units.
 ///
@@ -73,8 +73,6 @@ pub fn recompute(mut loss: impl FnMut() -> Result<Tensor>) -> Result<Tensor> {
         let zero = Tensor::zeros((), DType::F32, again[0].device())?;
         let seeded = with_gradients(zero, &again, seeds, false)?;
         sums.add_gradients_of(&seeded)?;
-        // The graph reaches back to the GPU before this unit's.
-        entry.unit.model.end_pass();
     }
     let (variables, gradients): (Vec<_>, _) = sums
         .found
@@ -165,7 +163,6 @@ impl Sums {
             }
             if let Some(gradient) = gradients.remove(variable) {
                 accumulate(&mut self.found[place].1, gradient.detach())?;
-                free_in_order(gradient);
             }
         }
         Ok(())

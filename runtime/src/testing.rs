@@ -261,8 +261,8 @@ fn without_races<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Fail
     let (outcome, races) = shardable_simulator::races_during(work).map_err(failure)?;
     match races.first() {
         Some(race) if outcome.is_ok() => Err(Failure(format!(
-            "a race: {race}. Move tensors between GPUs with `shardable::transfer`, and synchronize \
-             a GPU before its tensors pass to another thread"
+            "a race: {race}. Move tensors with `shardable::transfer`, between GPUs and also between your own \
+             handle of a GPU and the model's"
         ))),
         _ => outcome,
     }

@@ -8,6 +8,7 @@ mod kernels;
 mod machine;
 mod memory;
 mod order;
+mod pinned;
 mod pool;
 #[path = "../src/protocol.rs"]
 mod protocol;

@@ -8,7 +8,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use crate::kernels::Routine;
 use crate::kernels::random::Generator;
 use crate::memory::Memory;
-use crate::order::{Access, Clock, Order, Stream};
+use crate::order::{Access, Clock, Kind, Order, Stream};
+use crate::pinned::Pinned;
 use crate::ptx::{Module, Signature};
 use crate::report::{Usage, size};
 use crate::session::{Session, announce_race, fresh_id, say};
@@ -41,7 +42,7 @@ pub struct Kernel {
 
 /// What a handle stands for.
 pub enum Object {
-    Stream,
+    Stream(Kind),
     Event(Clock),
     Module(Module, HashMap<String, usize>),
     Function(Arc<Kernel>),
@@ -56,6 +57,7 @@ pub struct Machine {
     pub suspended: Option<Session>,
     pub memory: Memory,
     pub order: Order,
+    pub pinned: Pinned,
     /// Each object, with the GPU that it was made on.
     pub objects: HashMap<usize, (usize, Object)>,
 }
@@ -100,14 +102,16 @@ impl Machine {
     }
 
     /// The implicit streams are those of the current context.
-    pub fn stream(&self, handle: usize) -> Result<Stream> {
-        let (gpu, id) = match (handle, self.objects.get(&handle)) {
-            (0 | LEGACY_STREAM, _) => (current_gpu()?, LEGACY_STREAM),
-            (PER_THREAD_STREAM, _) => (current_gpu()?, THREAD.with(|id| *id)),
-            (_, Some((gpu, Object::Stream))) => (*gpu, handle),
+    pub fn stream(&mut self, handle: usize) -> Result<Stream> {
+        let (gpu, id, kind) = match (handle, self.objects.get(&handle)) {
+            (0 | LEGACY_STREAM, _) => (current_gpu()?, LEGACY_STREAM, Kind::Legacy),
+            (PER_THREAD_STREAM, _) => (current_gpu()?, THREAD.with(|id| *id), Kind::Blocking),
+            (_, Some((gpu, Object::Stream(kind)))) => (*gpu, handle, *kind),
             _ => return Err(Status::InvalidHandle),
         };
-        Ok(Stream { gpu, id })
+        let stream = Stream { gpu, id, kind };
+        self.order.catch_up(stream);
+        Ok(stream)
     }
 
     /// A stream that is about to take work, or the failure of earlier work on its GPU.

@@ -134,13 +134,20 @@ impl Memory {
 
     /// Whether `address` is in a buffer that keeps its bytes.
     pub fn keeps(&mut self, address: u64) -> bool {
-        let limit = if self.computes {
-            u64::MAX
-        } else {
-            LARGEST_KEPT
-        };
-        self.find(address, 0)
-            .is_some_and(|(buffer, _)| buffer.size <= limit)
+        let size = self.find(address, 0).map(|(buffer, _)| buffer.size);
+        size.is_some_and(|size| self.keeps_size(size))
+    }
+
+    pub fn keeps_size(&self, size: u64) -> bool {
+        self.computes || size <= LARGEST_KEPT
+    }
+
+    /// Gives the new buffer at `address` the bytes of a freed one of its size.
+    pub fn inherit(&mut self, address: u64, freed: Buffer) {
+        if let Some(buffer) = self.buffers.get_mut(&address) {
+            self.held += freed.words.as_ref().map_or(0, |_| freed.size);
+            buffer.words = freed.words;
+        }
     }
 
     /// Whether the buffer at `address` is known to hold only zeros, and has no bytes for them.

@@ -8,6 +8,15 @@ use std::collections::HashMap;
 pub struct Stream {
     pub gpu: usize,
     pub id: usize,
+    pub kind: Kind,
+}
+
+/// The legacy stream of a GPU and its blocking streams wait for each other's earlier work without being told to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Legacy,
+    Blocking,
+    NonBlocking,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +81,22 @@ pub struct Order {
 }
 
 impl Order {
+    /// Makes a stream wait for what its kind waits for.
+    pub fn catch_up(&mut self, stream: Stream) {
+        let awaited = match stream.kind {
+            Kind::Legacy => Kind::Blocking,
+            Kind::Blocking => Kind::Legacy,
+            Kind::NonBlocking => return,
+        };
+        let mut earlier = Clock::default();
+        for (other, clock) in &self.streams {
+            if (other.gpu, other.kind) == (stream.gpu, awaited) {
+                earlier.merge(clock);
+            }
+        }
+        self.wait(stream, &earlier);
+    }
+
     /// Queues a piece of work, and returns its time.
     pub fn queue(&mut self, stream: Stream) -> u64 {
         self.now += 1;

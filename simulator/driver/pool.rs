@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use crate::machine::{LAST_FAILURE, Machine};
+use crate::memory::Buffer;
 use crate::order::{Access, Stream};
+use crate::protocol::MEMORY_IS_REUSED;
 use crate::report::size;
 use crate::status::{Result, Status};
 
@@ -17,13 +19,15 @@ pub struct Pool {
     /// A pool that holds more gives its free memory back at each synchronization.
     pub release_threshold: u64,
     has_paid_overhead: bool,
+    /// The freed buffers of each size, if their contents are handed out again.
+    freed: HashMap<u64, Vec<Buffer>>,
     /// By the stream that may still use a buffer, and the stream that freed it.
     early_frees: HashMap<(Stream, Stream), EarlyFree>,
 }
 
 /// A buffer that another GPU's stream freed, while work on it may still have been running.
 ///
-/// cudarc frees on whichever GPU the thread last used, so every program on several GPUs does this.
+/// A handle from `Device::new_cuda` frees on whichever GPU the thread last used, so programs often do this.
 /// It is harmless until the memory is handed out again or given back, and is a race only then.
 struct EarlyFree {
     used_at: u64,
@@ -51,6 +55,9 @@ impl Machine {
         usage.peak = usage.peak.max(usage.live);
         pool.used += bytes;
         pool.peak = pool.peak.max(pool.used);
+        if let Some(freed) = pool.freed.get_mut(&bytes).and_then(Vec::pop) {
+            self.memory.inherit(address, freed);
+        }
         if let Some(stream) = stream {
             self.check_early_frees(gpu, Some(stream));
             self.touch("an allocation", stream, address, Access::Allocate);
@@ -97,11 +104,23 @@ impl Machine {
             session.report.gpus[owner].live -= buffer.size;
             session.pools[owner].used -= buffer.size;
         }
+        if self
+            .session
+            .faults
+            .contains(&(MEMORY_IS_REUSED, owner, owner))
+        {
+            self.session.pools[owner]
+                .freed
+                .entry(buffer.size)
+                .or_default()
+                .push(buffer);
+        }
         Ok(())
     }
 
-    /// What follows a synchronization: each pool gives back free memory, unless told to keep it.
-    pub fn release_free_memory(&mut self) {
+    /// Counts a thread's wait for a GPU. Each pool then gives back its free memory, unless told to keep it.
+    pub fn note_synchronization(&mut self, awaited: usize) {
+        self.usage(awaited).waits += 1;
         for gpu in 0..self.session.report.count {
             if self.session.pools[gpu].release_threshold < self.usage(gpu).capacity {
                 self.check_early_frees(gpu, None);

@@ -68,6 +68,10 @@ pub struct Session {
     pub pools: [Pool; MAX_GPUS],
     /// Each is a kind from the protocol and two ordinals.
     pub faults: HashSet<(u32, usize, usize)>,
+    /// Each is a GPU, and another whose context it may reach.
+    pub context_access: HashSet<(usize, usize)>,
+    /// Each is a GPU, and another whose memory pool it may reach.
+    pub pool_access: HashSet<(usize, usize)>,
     /// Failures of launches that could return none. The GPU's next piece of work reports them.
     pub deferred: HashMap<usize, Status>,
     pub violations: Log,

@@ -16,6 +16,7 @@ pub(crate) struct Driver {
     pub reset: extern "C" fn(),
     pub report: extern "C" fn(&mut Report),
     pub inject: extern "C" fn(u32, usize, usize),
+    keeps: extern "C" fn(u64) -> bool,
     now: extern "C" fn() -> usize,
     take: extern "C" fn(u32, usize, &mut [u8; 1024]) -> usize,
     _library: Library,
@@ -38,13 +39,14 @@ impl Driver {
         unsafe {
             let library = Library::new(DRIVER_FILE)?;
             Ok(Self {
-                begin: *library.get("shardable_v2_begin")?,
-                end: *library.get("shardable_v2_end")?,
-                reset: *library.get("shardable_v2_reset")?,
-                report: *library.get("shardable_v2_report")?,
-                inject: *library.get("shardable_v2_inject")?,
-                now: *library.get("shardable_v2_now")?,
-                take: *library.get("shardable_v2_take")?,
+                begin: *library.get("shardable_v3_begin")?,
+                end: *library.get("shardable_v3_end")?,
+                reset: *library.get("shardable_v3_reset")?,
+                report: *library.get("shardable_v3_report")?,
+                inject: *library.get("shardable_v3_inject")?,
+                keeps: *library.get("shardable_v3_keeps")?,
+                now: *library.get("shardable_v3_now")?,
+                take: *library.get("shardable_v3_take")?,
                 _library: library,
             })
         }
@@ -61,10 +63,10 @@ impl Driver {
     }
 }
 
-/// Whether the program runs under `cargo shard-lint simulate`.
+/// Whether a buffer of this size keeps its values. It does, unless virtual GPUs only keep accounts.
 #[doc(hidden)]
-pub fn is_simulated() -> bool {
-    Driver::get().is_ok()
+pub fn keeps_values(bytes: u64) -> bool {
+    Driver::get().map_or(true, |driver| (driver.keeps)(bytes))
 }
 
 /// Does `work`, and takes the races that any thread had meanwhile. Real GPUs report none.

@@ -30,7 +30,7 @@ mod sources;
 mod toolkit;
 
 #[doc(hidden)]
-pub use driver::{is_simulated, races_during};
+pub use driver::{keeps_values, races_during};
 pub use error::Error;
 pub use machine::{Fault, VirtualGpus};
 pub use report::{Copies, MAX_GPUS, Report, Usage};

@@ -34,6 +34,28 @@ pub enum Fault {
         /// The GPU.
         gpu: usize,
     },
+    /// The two GPUs have no peer access, as GeForce cards have none.
+    NoPeerAccess {
+        /// The GPUs.
+        between: [usize; 2],
+    },
+    /// A direct copy in this direction writes zeros, but only while peer access is on.
+    PeerAccessDeliversZeros {
+        /// The source GPU.
+        from: usize,
+        /// The destination GPU.
+        to: usize,
+    },
+    /// A new buffer holds what the last freed one of its size held, as a real pool's may, and not garbage.
+    MemoryIsReused {
+        /// The GPU.
+        gpu: usize,
+    },
+    /// No kernel loads, since the driver is older than the toolkit that built them.
+    DriverIsTooOld {
+        /// The GPU.
+        gpu: usize,
+    },
 }
 
 thread_local! {
@@ -109,6 +131,12 @@ impl VirtualGpus {
             Fault::CopyDeliversZeros { from, to } => (protocol::COPY_DELIVERS_ZEROS, from, to),
             Fault::ProbeReturnsZero { gpu } => (protocol::PROBE_RETURNS_ZERO, gpu, gpu),
             Fault::WaitsAreIgnored { gpu } => (protocol::WAITS_ARE_IGNORED, gpu, gpu),
+            Fault::NoPeerAccess { between } => (protocol::NO_PEER_ACCESS, between[0], between[1]),
+            Fault::PeerAccessDeliversZeros { from, to } => {
+                (protocol::PEER_ACCESS_DELIVERS_ZEROS, from, to)
+            }
+            Fault::MemoryIsReused { gpu } => (protocol::MEMORY_IS_REUSED, gpu, gpu),
+            Fault::DriverIsTooOld { gpu } => (protocol::DRIVER_IS_TOO_OLD, gpu, gpu),
         };
         let count = self.count;
         assert!(first.max(second) < count, "{fault:?} on {count} GPUs");
@@ -123,8 +151,8 @@ impl VirtualGpus {
     }
 
     /// Removes and returns the descriptions of races: two streams used one buffer, at least one
-    /// allocated, wrote or freed it, and no event or synchronization put them in order. Each
-    /// thread has a stream of its own on each GPU.
+    /// allocated, wrote or freed it, and no event or synchronization put them in order. On a
+    /// handle from `Device::new_cuda`, each thread has a stream of its own.
     pub fn take_races(&self) -> Vec<String> {
         self.driver.take(protocol::RACES, 0)
     }

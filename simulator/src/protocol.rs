@@ -1,14 +1,14 @@
 //! What the library and the driver agree on, beside a setup's text and the layout of a report.
 //!
 //! Both compile this file. The driver's control functions carry the version of this agreement in
-//! their names (`shardable_v2_…`), so a mismatched pair fails to bind and never misreads.
+//! their names (`shardable_v3_…`), so a mismatched pair fails to bind and never misreads.
 
 /// The variable that describes the command line's GPUs, as `Setup::encode` writes them.
 pub const SETUP_VARIABLE: &str = "SHARDABLE_VIRTUAL_GPUS";
 /// The variable that names a file, to which each process adds the races that no test answers for.
 pub const RACES_VARIABLE: &str = "SHARDABLE_VIRTUAL_RACES";
 
-/// The compute capability that kernels count as built for, written as in `CUDA_COMPUTE_CAP`.
+/// The compute capability that kernels count as built for by default, written as in `CUDA_COMPUTE_CAP`.
 pub const BUILT_FOR: u32 = 80;
 
 /// A direct copy between two GPUs returns an error.
@@ -19,6 +19,14 @@ pub const COPY_DELIVERS_ZEROS: u32 = 1;
 pub const PROBE_RETURNS_ZERO: u32 = 2;
 /// A GPU's streams do not wait for events.
 pub const WAITS_ARE_IGNORED: u32 = 3;
+/// Two GPUs cannot be given access to each other.
+pub const NO_PEER_ACCESS: u32 = 4;
+/// A copy between two GPUs writes zeros while they have access to each other.
+pub const PEER_ACCESS_DELIVERS_ZEROS: u32 = 5;
+/// A GPU's new buffers hold what freed ones of their size held.
+pub const MEMORY_IS_REUSED: u32 = 6;
+/// A GPU's driver cannot read the PTX of the program's toolkit.
+pub const DRIVER_IS_TOO_OLD: u32 = 7;
 
 /// The log of calls that were refused.
 pub const VIOLATIONS: u32 = 0;

@@ -44,6 +44,12 @@ pub struct Usage {
     pub uploads: Copies,
     /// Copies to the host.
     pub downloads: Copies,
+    /// The times that a thread waited for it: each synchronization, and each copy to the host.
+    pub waits: u64,
+    /// The uploads of more than 64 KiB from memory that is not pinned, which may block their thread.
+    pub blocking_uploads: u64,
+    /// The uploads from pinned memory that were queued while one from other pinned memory was still running.
+    pub overlapped_uploads: u64,
 }
 
 /// The accounts of every GPU at one moment. It displays as a table.
@@ -54,6 +60,8 @@ pub struct Report {
     pub(crate) gpus: [Usage; MAX_GPUS],
     /// Indexed by source, then by destination.
     pub(crate) links: [[Copies; MAX_GPUS]; MAX_GPUS],
+    pub(crate) over_peer_access: Copies,
+    pub(crate) pinned: u64,
 }
 
 impl Report {
@@ -81,6 +89,21 @@ impl Report {
     /// All direct copies between two different GPUs.
     pub fn between_gpus(&self) -> Copies {
         self.links.iter().flatten().copied().sum()
+    }
+
+    /// Those of them that had peer access. The driver sends the others through the host.
+    pub fn over_peer_access(&self) -> Copies {
+        self.over_peer_access
+    }
+
+    /// The bytes of host memory that are pinned now.
+    pub fn pinned(&self) -> u64 {
+        self.pinned
+    }
+
+    /// The times that a thread waited for any GPU.
+    pub fn waits(&self) -> u64 {
+        self.gpus().iter().map(|gpu| gpu.waits).sum()
     }
 
     /// All uploads.

@@ -16,6 +16,7 @@ pub struct Setup {
     pub(crate) computes: bool,
     pub(crate) overhead: u64,
     compute_caps: Vec<u32>,
+    built_for: Option<u32>,
 }
 
 impl Setup {
@@ -42,30 +43,45 @@ impl Setup {
     }
 
     /// Each GPU's compute capability, such as 90 for 9.0. The last one also goes for any further
-    /// GPUs. The default is 80, which is what kernels are built for.
+    /// GPUs. The default is the one that kernels count as [built for](Self::built_for).
     pub fn compute_caps(mut self, caps: &[u32]) -> Self {
         self.compute_caps = caps.to_vec();
         self
     }
 
+    /// The `CUDA_COMPUTE_CAP` that kernels count as built for. The default is 80. Below that, there are none for bf16.
+    pub fn built_for(mut self, cap: u32) -> Self {
+        self.built_for = Some(cap);
+        self
+    }
+
+    pub(crate) fn kernels_cap(&self) -> u32 {
+        self.built_for.unwrap_or(BUILT_FOR)
+    }
+
     #[allow(dead_code, reason = "only the driver asks")]
     pub(crate) fn compute_cap(&self, gpu: usize) -> u32 {
         let caps = &self.compute_caps;
-        *caps.get(gpu).or(caps.last()).unwrap_or(&BUILT_FOR)
+        *caps.get(gpu).or(caps.last()).unwrap_or(&self.kernels_cap())
     }
 
     pub(crate) fn of_command_line() -> Self {
         Self::decode(&std::env::var(SETUP_VARIABLE).unwrap_or_default())
     }
 
-    /// Capacities, computing, overhead and compute capabilities, as in `1024,2048;true;0;80,90`.
+    /// Capacities, computing, overhead, and the capabilities of the GPUs and of the kernels: `1024,2048;true;0;80,90;80`.
     pub(crate) fn encode(&self) -> String {
         fn list(numbers: &[impl ToString]) -> String {
             let texts: Vec<_> = numbers.iter().map(ToString::to_string).collect();
             texts.join(",")
         }
         let (capacities, caps) = (list(&self.capacities), list(&self.compute_caps));
-        format!("{capacities};{};{};{caps}", self.computes, self.overhead)
+        format!(
+            "{capacities};{};{};{caps};{}",
+            self.computes,
+            self.overhead,
+            self.kernels_cap()
+        )
     }
 
     pub(crate) fn decode(text: &str) -> Self {
@@ -78,6 +94,7 @@ impl Setup {
             computes: field(1) == "true",
             overhead: field(2).parse().unwrap_or(0),
             compute_caps: list(field(3)),
+            built_for: field(4).parse().ok(),
         }
     }
 }

@@ -101,7 +101,9 @@ pub(super) fn check(check: &mut Check) {
         let (what, help) = words(check, argument.what);
         let (subject, defined) = match argument.what {
             Obstacle::Lacks(id) => (Subject::Type(id.index()), Some(types[id].location)),
-            Obstacle::Shared(id) | Obstacle::Unique(id) => (Subject::Code, Some(types[id].location)),
+            Obstacle::Shared(id) | Obstacle::Unique(id) => {
+                (Subject::Code, Some(types[id].location))
+            }
             Obstacle::Skipped(id, at) => (Subject::Code, Some(types[id].fields[at].location)),
             _ => (Subject::Code, None),
         };
@@ -153,7 +155,10 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
         }
         Obstacle::Unique(id) => {
             return (
-                format!("it has to be copied, but `{}` has a `Drop` and no `Clone`", types[id].name),
+                format!(
+                    "it has to be copied, but `{}` has a `Drop` and no `Clone`",
+                    types[id].name
+                ),
                 format!(
                     "pass the argument by `&mut`, implement `Clone` for `{}`, or keep what it releases in an `Arc`",
                     types[id].name

@@ -27,9 +27,12 @@ pub struct Args {
     /// What each GPU loses at its first allocation, after its free memory was probed
     #[arg(long, value_name = "SIZE", default_value = "0B", value_parser = shardable_planner::parse_size)]
     overhead: u64,
-    /// The compute capability of all GPUs or of each, such as 90 or 80,90. Kernels are built for 80
+    /// The compute capability of all GPUs or of each, such as 90 or 80,90. By default it is that of the kernels
     #[arg(long, value_name = "CAP", value_delimiter = ',', value_parser = compute_cap)]
     compute_cap: Vec<u32>,
+    /// The compute capability that kernels count as built for
+    #[arg(long, value_name = "CAP", default_value = "80", value_parser = compute_cap)]
+    built_for: u32,
     /// What to pass to cargo, such as `test --features cuda`
     #[arg(last = true, required = true, value_name = "CARGO_ARGS")]
     cargo: Vec<OsString>,
@@ -120,6 +123,7 @@ fn setup(args: &Args) -> anyhow::Result<Setup> {
     Ok(Setup::new(&capacities)
         .compute(args.compute)
         .overhead(args.overhead)
+        .built_for(args.built_for)
         .compute_caps(&args.compute_cap))
 }
 

@@ -10,6 +10,7 @@ pub struct Gpu {
     context: Arc<CudaContext>,
     /// The pool that candle allocates from.
     pool: sys::CUmemoryPool,
+    pub has_bf16: bool,
 }
 
 /// Memory that is held only so that nothing else can have it.
@@ -39,7 +40,11 @@ impl Gpu {
         unsafe { sys::cuDeviceGetMemPool(&raw mut pool, context.cu_device()) }.result()?;
         let (name, (major, minor)) = (context.name()?, context.compute_capability()?);
         println!("GPU {ordinal}: {name}, of compute capability {major}{minor}");
-        Ok(Self { context, pool })
+        Ok(Self {
+            context,
+            pool,
+            has_bf16: major >= 8,
+        })
     }
 
     pub fn free(&self) -> Result<u64> {

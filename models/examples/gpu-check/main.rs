@@ -3,6 +3,7 @@
 //! It writes a random Llama, runs it under each kind of plan, and compares the logits with the CPU's and
 //! the planned memory with the driver's figures. It exits with 0 only if every row passes.
 
+mod costs;
 mod driver;
 mod plans;
 mod speed;
@@ -18,7 +19,7 @@ use shardable::{Loader, Place};
 use plans::Expected;
 use subject::{Subject, logits};
 
-/// Compares resident, split, offloaded and 8-bit runs on this machine's GPUs with runs on its CPU.
+/// Compares resident, split, offloaded, bf16 and quantized runs on this machine's GPUs with runs on its CPU.
 #[derive(Parser)]
 struct Arguments {
     /// The width of the model, a multiple of 128
@@ -65,14 +66,38 @@ fn run(width: usize) -> Result<bool> {
         "8-bit",
         &plan(subject.loader.clone().quantize(Int8::new()), quantized),
     );
+    row("bf16", &|| plans::check_bf16(subject, dense, gpus));
+    row("GGUF", &|| {
+        let subject = &Subject::write_gguf(width)?;
+        let logits = logits(&*subject.load(&subject.on_cpu())?)?;
+        plans::check(
+            subject,
+            &subject.loader,
+            &Expected {
+                logits,
+                ..*quantized
+            },
+            gpus,
+        )
+    });
     if gpus.len() > 1 {
         row("split, all GPUs", &plan(subject.loader.clone(), dense));
     }
     row("two threads", &|| plans::check_threads(subject, dense));
+    row("a cache dropped on a new thread", &|| {
+        plans::check_drop(subject, gpus)
+    });
     row("speed of loading", &|| speed::load(subject));
     row("speed of a token", &|| speed::decode(subject, gpus.len()));
     row("speed of a token under CPU offload", &|| {
         speed::offload(subject)
+    });
+    row("cost of a launch", &|| costs::launch(subject));
+    row("depth of a stream's queue", &|| {
+        costs::queue(subject, width)
+    });
+    row("speed of each link", &|| {
+        costs::links(subject, width, gpus.len())
     });
     Ok(all_pass)
 }

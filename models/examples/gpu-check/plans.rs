@@ -1,8 +1,9 @@
 //! The rows that compare values with the CPU's, and memory with the plan.
 
 use anyhow::{Context, Result, anyhow};
-use candle_core::Tensor;
+use candle_core::{DType, Device, Tensor};
 use shardable::{Loader, Place, Plan};
+use shardable_models::generation::LanguageModel;
 use shardable_models::llama::Llama;
 
 use crate::driver::Gpu;
@@ -74,7 +75,43 @@ pub fn check(
     Ok(memory_agrees(model.plan(), &held, &since_start(Gpu::peak)?) && values)
 }
 
-/// The same on a GPU that has only just enough free memory for the loader to accept the plan.
+/// The same in bf16, which the loader must refuse if a GPU lacks it.
+pub fn check_bf16(subject: &Subject, dense: &Expected, gpus: &[Gpu]) -> Result<bool> {
+    let loader = subject.loader.clone().dtype(DType::BF16);
+    if gpus.iter().all(|gpu| gpu.has_bf16) {
+        let expected = Expected {
+            logits: dense.logits.clone(),
+            tolerance: 0.1,
+        };
+        return check(subject, &loader, &expected, gpus);
+    }
+    let refusal = subject
+        .load(&loader)
+        .err()
+        .context("a GPU lacks bf16, and the load was not refused")?;
+    println!("  refused: {refusal}");
+    Ok(refusal.to_string().contains("cannot compute in bf16"))
+}
+
+/// A thread that has used no GPU drops a cache. Its memory must come back, and the model must still run.
+pub fn check_drop(subject: &Subject, gpus: &[Gpu]) -> Result<bool> {
+    let (model, ids) = (
+        subject.load(&subject.loader)?,
+        Tensor::new(&[[1u32, 2]], &Device::Cpu)?,
+    );
+    let used = || gpus.iter().map(Gpu::used).sum::<Result<u64>>();
+    logits(&model)?;
+    let before = used()?;
+    let (_, cache) = model.prefill(&ids, None)?;
+    std::thread::spawn(|| drop(cache))
+        .join()
+        .map_err(|_| anyhow!("the drop panicked"))?;
+    let lost = used()?.saturating_sub(before);
+    println!("  {lost} bytes were not freed");
+    logits(&model).map(|_| lost == 0)
+}
+
+/// A run on a GPU that has only just enough free memory for the loader to accept the plan.
 pub fn check_filled(subject: &Subject, expected: &Expected, gpus: &[Gpu]) -> Result<bool> {
     /// The driver hands out memory in pieces of this size.
     const PIECE: u64 = 2 << 20;

@@ -8,7 +8,7 @@ use super::frame;
 use super::registry::{LoadedUnit, Mark, unit_of};
 use crate::Shardable;
 use crate::traits::addresses_of;
-use crate::transfer::{free_in_order, is_on, transfer};
+use crate::transfer::{is_on, transfer};
 use crate::visit::{Identity, Node, Role, Visitor, identity};
 
 /// The device and the unit of a routed call's receiver. Both are unset unless the receiver is a whole child, or a part
@@ -197,8 +197,9 @@ impl Visitor for Tenant<'_> {
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
         if self.is_astray(tensor) {
+            frame::note_sent(tensor);
             match transfer(tensor, self.device) {
-                Ok(moved) => free_in_order(std::mem::replace(tensor, moved)),
+                Ok(moved) => *tensor = moved,
                 Err(error) => self.fail(error),
             }
         }

@@ -2,8 +2,8 @@
 
 use candle_core::{Device, Error, Result, Tensor};
 
-use crate::internals::{Watch, has_no_clone};
-use crate::transfer::{free_in_order, is_on, transfer};
+use crate::internals::{Watch, check_assumptions, has_no_clone};
+use crate::transfer::{is_on, transfer};
 
 /// Tensors and their copies on other devices. An entry is dropped when nothing else holds any of its tensors, or when
 /// it has gone unused for a given number of calls.
@@ -37,15 +37,14 @@ impl Twins {
         let all: Vec<_> = self.held.drain(..).map(|(tensor, _)| tensor).collect();
         let values = all[written].detach();
         for (index, tensor) in all.into_iter().enumerate() {
-            if index == written {
-                self.held.push(watched(&tensor));
-            } else if has_no_clone(&tensor) && index > 0 || !tensor.is_contiguous() && written == 0
-            {
-                free_in_order(tensor);
-            } else {
+            if index != written {
+                // An unused copy, and one that cannot be written, are made again when they are next needed.
+                if has_no_clone(&tensor) && index > 0 || !tensor.is_contiguous() && written == 0 {
+                    continue;
+                }
                 overwrite(&tensor, &values)?;
-                self.held.push(watched(&tensor));
             }
+            self.held.push(watched(&tensor));
         }
         Ok(())
     }
@@ -65,14 +64,6 @@ fn overwrite(target: &Tensor, values: &Tensor) -> Result<()> {
     target.detach().flatten_all()?.slice_set(&values, 0, 0)
 }
 
-impl Drop for Twins {
-    fn drop(&mut self) {
-        self.held
-            .drain(..)
-            .for_each(|(tensor, _)| free_in_order(tensor));
-    }
-}
-
 impl Copies {
     pub const fn new() -> Self {
         Self {
@@ -81,8 +72,9 @@ impl Copies {
         }
     }
 
-    /// The copy of `tensor` on `device`, made if there is none. `is_lasting` says that the copy outlives the pass.
-    pub fn get(&mut self, tensor: &Tensor, device: &Device, is_lasting: bool) -> Result<Tensor> {
+    /// The copy of `tensor` on `device`, made if there is none.
+    pub fn get(&mut self, tensor: &Tensor, device: &Device) -> Result<Tensor> {
+        check_assumptions()?;
         self.reconcile(tensor)?;
         let known = self.twins.iter().position(|twins| twins.contains(tensor));
         let index = known.unwrap_or_else(|| {
@@ -98,10 +90,6 @@ impl Copies {
             return Ok(twin.clone());
         }
         let twin = transfer(tensor, device)?;
-        if is_lasting {
-            // Another thread's stream may read it.
-            device.synchronize()?;
-        }
         twins.held.push(watched(&twin));
         Ok(twin)
     }

@@ -3,36 +3,36 @@
 //! The callee gets an [absent](Absent) tensor on its own device. A thread fills it if it is waited for.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use candle_core::{Device, Result, Tensor, TensorId};
+use candle_core::{Device, Error, Result, Tensor, TensorId};
 
-use crate::hardware::{wait_for, while_bound};
-use crate::internals::{Absent, Present, is_sole_owner};
+use crate::internals::{Absent, Duty, Holders, Lookout};
 use crate::sync::lock;
-use crate::transfer::{free_in_order, transfer};
+use crate::transfer::transfer;
 
-/// The deferred moves of one model. Its thread runs only while there are any.
+/// The deferred moves of one model. Its thread starts with the first.
 #[derive(Default)]
-pub(super) struct Deferred(Arc<Mutex<State>>);
-
-#[derive(Default)]
-struct State {
-    moves: HashMap<TensorId, Move>,
-    /// Source tensors whose move is done or is no longer wanted, waiting to be freed.
-    spent: Vec<Tensor>,
-    /// The tensors that the thread has filled. They are held here so that it never frees one that a GPU is using.
-    filled: Vec<(Present, Device)>,
-    has_thread: bool,
-    /// Whether a move was added since the thread last looked.
-    is_busy: bool,
+pub(super) struct Deferred {
+    moves: Arc<Moves>,
+    thread: OnceLock<Option<Sender<Message>>>,
 }
 
+/// By the id of the tensor that is to be filled.
+type Moves = Mutex<HashMap<TensorId, Move>>;
+
 struct Move {
-    absent: Absent,
     source: Tensor,
     target: Device,
+    holders: Holders,
+}
+
+enum Message {
+    /// Asks for the absent twin of a tensor. The thread makes it, since a lock is released where it was taken.
+    Add(Tensor, Device, Sender<Result<Tensor>>),
+    /// Tells that a call has begun, which may read one.
+    Call,
 }
 
 impl Deferred {
@@ -40,113 +40,85 @@ impl Deferred {
     pub fn add(&self, source: &Tensor, device: &Device) -> Result<Tensor> {
         // If the source is itself absent, it is waited for now. The thread could not wait for itself.
         drop(source.storage_and_layout());
-        let (tensor, absent) = Absent::new(source.dims(), source.dtype(), device)?;
-        let mut state = lock(&self.0);
-        if !state.has_thread {
-            let shared = self.0.clone();
-            std::thread::Builder::new()
-                .name("shardable-mover".into())
-                .spawn(move || serve(&shared))?;
-        }
-        (state.has_thread, state.is_busy) = (true, true);
-        state.moves.insert(
-            tensor.id(),
-            Move {
-                absent,
-                source: source.clone(),
-                target: device.clone(),
-            },
-        );
-        Ok(tensor)
+        let thread = self.thread.get_or_init(|| {
+            let ((sender, messages), moves) = (channel(), self.moves.clone());
+            let thread = std::thread::Builder::new().name("shardable-mover".into());
+            thread
+                .spawn(move || serve(&moves, Lookout::new(messages)))
+                .ok()
+                .map(|_| sender)
+        });
+        let (reply, answer) = channel();
+        let message = Message::Add(source.clone(), device.clone(), reply);
+        let sent = thread.as_ref().and_then(|thread| thread.send(message).ok());
+        let answer = sent.and_then(|()| answer.recv().ok());
+        answer.ok_or_else(|| {
+            Error::Msg("the thread that moves state is not running: load the model again".into())
+        })?
     }
 
     /// The tensor that this one stands for, if it has not been used yet.
     pub fn source_of(&self, tensor: &Tensor) -> Option<Tensor> {
-        lock(&self.0)
-            .moves
+        lock(&self.moves)
             .get(&tensor.id())
             .map(|pending| pending.source.clone())
     }
 
-    /// Frees the spent sources. The thread that calls the model need not wait first, since its frees are queued behind
-    /// its own GPU work.
-    pub fn forget_spent(&self) {
-        let mut state = lock(&self.0);
-        state.note_dropped();
-        state.spent.drain(..).for_each(free_in_order);
-        state
-            .filled
-            .drain(..)
-            .for_each(|(present, device)| while_bound(&device, || drop(present)));
-    }
-}
-
-impl State {
-    fn note_dropped(&mut self) {
-        let dropped = self
-            .moves
-            .extract_if(|_, pending| !pending.absent.is_alive());
-        self.spent
-            .extend(dropped.map(|(_, pending)| pending.source));
-    }
-}
-
-/// This thread has streams of its own, so it waits for the others' before it copies or frees anything.
-fn serve(shared: &Mutex<State>) {
-    let mut last_busy = Instant::now();
-    loop {
-        std::thread::sleep(Absent::pause(last_busy.elapsed()));
-        let mut state = lock(shared);
-        if std::mem::take(&mut state.is_busy) {
-            last_busy = Instant::now();
-        }
-        let awaited: Vec<_> = state
-            .moves
-            .extract_if(|_, pending| pending.absent.is_awaited())
-            .collect();
-        for (
-            _,
-            Move {
-                absent,
-                source,
-                target,
-            },
-        ) in awaited
-        {
-            let values = copy(&source, &target);
-            state.spent.push(source);
-            // The reader is inside candle, which can only say that the tensor's type is wrong.
-            let values = values.inspect_err(|error| {
-                crate::log::error(format_args!("shardable could not move state: {error}"))
-            });
-            state
-                .filled
-                .extend(absent.fill(values.ok()).map(|present| (present, target)));
-        }
-        state.note_dropped();
-        // A source that is held elsewhere too may still get more GPU work, so only the others are freed here.
-        for source in state.spent.extract_if(.., |source| is_sole_owner(source)) {
-            // A GPU that fails here fails its next operation too.
-            drop(wait_for(source.device()));
-        }
-        for (_present, device) in state
-            .filled
-            .extract_if(.., |(present, _)| !present.is_alive())
-        {
-            drop(wait_for(&device));
-        }
-        state.has_thread =
-            !(state.moves.is_empty() && state.spent.is_empty() && state.filled.is_empty());
-        if !state.has_thread {
+    /// Frees the sources that are no longer wanted, before the call needs their memory.
+    pub fn begin_call(&self) {
+        let Some(Some(thread)) = self.thread.get() else {
             return;
+        };
+        let mut moves = lock(&self.moves);
+        moves.retain(|_, pending| pending.holders.are_left());
+        if !moves.is_empty() {
+            drop(thread.send(Message::Call));
         }
     }
 }
 
-fn copy(source: &Tensor, target: &Device) -> Result<Tensor> {
-    wait_for(source.device())?;
-    let values = transfer(source, target)?.contiguous()?;
-    source.device().synchronize()?;
-    target.synchronize()?;
-    Ok(values)
+fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
+    let mut held = HashMap::new();
+    while let Some(duty) = lookout.next(held.len()) {
+        match duty {
+            Duty::Handle(Message::Add(source, target, reply)) => {
+                let made =
+                    Absent::new(source.dims(), source.dtype(), &target).map(|(tensor, absent)| {
+                        let holders = absent.holders();
+                        lock(moves).insert(
+                            tensor.id(),
+                            Move {
+                                source,
+                                target,
+                                holders,
+                            },
+                        );
+                        held.insert(tensor.id(), absent);
+                        tensor
+                    });
+                drop(reply.send(made));
+                lookout.alert();
+            }
+            Duty::Handle(Message::Call) => lookout.alert(),
+            Duty::Look => {
+                for (id, absent) in
+                    held.extract_if(|_, absent| absent.is_awaited() || !absent.is_alive())
+                {
+                    let mut moves = lock(moves);
+                    let wanted = moves.remove(&id).filter(|_| absent.is_alive());
+                    absent.fill(wanted.and_then(copy));
+                }
+            }
+        }
+    }
+}
+
+fn copy(Move { source, target, .. }: Move) -> Option<Tensor> {
+    let values = transfer(&source, &target).and_then(|values| values.contiguous());
+    // The reader is inside candle, which can only say that the tensor's type is wrong.
+    values
+        .inspect_err(|error| {
+            crate::log::error(format_args!("shardable could not move state: {error}"))
+        })
+        .ok()
 }

@@ -19,6 +19,7 @@ use super::tape::Role;
 use super::{Argument, Call, Callee, callee};
 use crate::Shardable;
 use crate::pairs::Route;
+use crate::transfer::{is_on, transfer};
 
 /// Stands for a type.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
@@ -51,9 +52,11 @@ pub fn never() -> ! {
 /// The traits to import. They are anonymous, so that they shadow none of the user's names.
 pub mod traits {
     pub use super::{
-        AnyArgument as _, AnyBridge as _, AnyOutcome as _, AnyReceiver as _, AnyValue as _, OnceBorrowed as _, TwiceBorrowed as _, ThriceBorrowed as _, ShardableReceiver as _, DerefArgument as _,
-        LentArgument as _, LentObject as _, Pass as _, ResultOutcome as _, SentArgument as _, ShardableValue as _,
-        TensorBridge as _, VisitedArgument as _,
+        AnyArgument as _, AnyBridge as _, AnyOutcome as _, AnyReceiver as _, AnyReturn as _,
+        AnyValue as _, DerefArgument as _, LentArgument as _, LentObject as _, OnceBorrowed as _,
+        Pass as _, ResultOutcome as _, ResultReturn as _, SentArgument as _,
+        ShardableReceiver as _, ShardableReturn as _, ShardableValue as _, TensorBridge as _,
+        ThriceBorrowed as _, TwiceBorrowed as _, VisitedArgument as _,
     };
 }
 
@@ -199,7 +202,12 @@ impl SendTarget {
 
 impl SendValue {
     /// Sends the argument.
-    pub fn send<'call, T: Argument<'call>>(self, argument: T, copies: &'call T::Copies, call: &'call Call<'call>) -> T {
+    pub fn send<'call, T: Argument<'call>>(
+        self,
+        argument: T,
+        copies: &'call T::Copies,
+        call: &'call Call<'call>,
+    ) -> T {
         call.send(argument, |argument, mover| argument.send(copies, mover))
     }
 }
@@ -213,7 +221,9 @@ impl LendCopy {
         call: &'call Call<'call>,
     ) -> &'call T {
         call.send(argument, |argument, mover| {
-            loans.lend(argument, mover, T::__write_back, |copy, mover| copy.__visit_mut(mover))
+            loans.lend(argument, mover, T::__write_back, |copy, mover| {
+                copy.__visit_mut(mover)
+            })
         })
     }
 }
@@ -227,7 +237,9 @@ impl LendObject {
         call: &'call Call<'call>,
     ) -> &'call T {
         call.send(argument, |argument, mover| {
-            loans.lend(argument, mover, Route::write_back_behind, |copy, mover| copy.__visit_mut(mover))
+            loans.lend(argument, mover, Route::write_back_behind, |copy, mover| {
+                copy.__visit_mut(mover)
+            })
         })
     }
 }
@@ -284,6 +296,40 @@ impl FinishValue {
             )
         };
         call.write_back().unwrap_or_else(frame::defer);
+        value
+    }
+}
+
+choices! { __shardable_return:
+    ResultReturn => ReturnResult for [T: Shardable, E: From<Error>] &&Probe<Result<T, E>>;
+    ShardableReturn => ReturnValue for [T: Shardable] &Probe<T>;
+    AnyReturn => ReturnAsItIs for [T] Probe<T>;
+}
+
+impl ReturnResult {
+    /// The method's result, as its caller gets it.
+    pub fn hand_back<T: Shardable, E: From<Error>>(
+        self,
+        result: Result<T, E>,
+        frame: &Frame,
+    ) -> Result<T, E> {
+        let mut value = result?;
+        frame.hand_back(&mut value)?;
+        Ok(value)
+    }
+}
+
+impl ReturnValue {
+    /// The method's result, as its caller gets it.
+    pub fn hand_back<T: Shardable>(self, mut value: T, frame: &Frame) -> T {
+        frame.hand_back(&mut value).unwrap_or_else(frame::defer);
+        value
+    }
+}
+
+impl ReturnAsItIs {
+    /// The method's result.
+    pub fn hand_back<T>(self, value: T, _: &Frame) -> T {
         value
     }
 }
@@ -352,6 +398,9 @@ pub struct Bridge<'a>(&'a Tensor);
 impl Bridge<'_> {
     /// Moves it.
     pub fn to_device(&self, device: &Device) -> candle_core::Result<Tensor> {
-        frame::take_pending().map_or_else(|| crate::transfer::transfer(self.0, device), Err)
+        if !is_on(self.0, device) {
+            frame::note_sent(self.0);
+        }
+        frame::take_pending().map_or_else(|| transfer(self.0, device), Err)
     }
 }

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use candle_core::{Device, Error, Result, Tensor};
 
 use super::copies::Copies;
+use super::guests::Guests;
 use super::model::Model;
 use super::surroundings::{Span, Surroundings};
-use crate::transfer::meet_all;
+use crate::Shardable;
 
 /// The number of calls after which an unused copy of an argument is dropped. Without this limit, a generation loop
 /// inside one method would keep every step's copies.
@@ -20,8 +21,7 @@ struct Pass {
     /// For each method that is running, the parts of its units.
     frames: Vec<Vec<Span>>,
     copies: Copies,
-    /// The GPU of the latest callee.
-    latest: Option<Device>,
+    guests: Guests,
     /// An error that a call had no `Result` to return in.
     pending: Option<Error>,
     /// The models that have been made ready.
@@ -34,7 +34,7 @@ thread_local! {
             RefCell::new(Pass {
                 frames: Vec::new(),
                 copies: Copies::new(),
-                latest: None,
+                guests: Guests::NONE,
                 pending: None,
                 models: Vec::new(),
             })
@@ -51,6 +51,12 @@ impl Frame {
         drop(first.map(|unit| make_ready(&unit.model)));
         Self(PhantomData)
     }
+
+    /// Hands a method's result back to the caller's own handles, if this is the outermost one.
+    pub(super) fn hand_back(&self, result: &mut impl Shardable) -> Result<()> {
+        let guests = PASS.with_borrow(|pass| (pass.frames.len() == 1).then(|| pass.guests.clone()));
+        guests.map_or(Ok(()), |guests| guests.hand_back(result))
+    }
 }
 
 impl Drop for Frame {
@@ -61,7 +67,7 @@ impl Drop for Frame {
                 return None;
             }
             pass.copies.clear();
-            pass.latest = None;
+            pass.guests = Guests::NONE;
             pass.models.drain(..).for_each(|model| model.end_pass());
             pass.pending.take()
         });
@@ -74,7 +80,7 @@ impl Drop for Frame {
 
 /// The copy of an argument on a device, made once in a pass.
 pub(super) fn copy(tensor: &Tensor, device: &Device) -> Result<Tensor> {
-    PASS.with_borrow_mut(|pass| pass.copies.get(tensor, device, false))
+    PASS.with_borrow_mut(|pass| pass.copies.get(tensor, device))
 }
 
 /// Drops the copies of a call that was made outside any pass, as by a closure on another thread.
@@ -90,22 +96,17 @@ pub(super) fn reconcile(tensor: &Tensor) -> Result<bool> {
     PASS.with_borrow_mut(|pass| pass.copies.reconcile(tensor))
 }
 
-/// Counts a call. cudarc frees a buffer on the stream of whichever GPU the thread last used, so the callee's GPU
-/// waits for the one before it, even if no tensor passes between them.
-pub(super) fn begin_call(device: &Device) -> Result<()> {
+pub(super) fn count_call() {
+    PASS.with_borrow_mut(|pass| pass.copies.count_call(COPY_LIFETIME));
+}
+
+/// Notes a tensor that is about to go to another device.
+pub(super) fn note_sent(tensor: &Tensor) {
     PASS.with_borrow_mut(|pass| {
-        pass.copies.count_call(COPY_LIFETIME);
-        let is_same = pass
-            .latest
-            .as_ref()
-            .is_some_and(|latest| latest.location() == device.location());
-        if is_same || !device.is_cuda() || pass.frames.is_empty() {
-            return Ok(());
+        if !pass.frames.is_empty() {
+            pass.guests.note(tensor);
         }
-        pass.latest
-            .replace(device.clone())
-            .map_or(Ok(()), |before| meet_all(&[before, device.clone()]))
-    })
+    });
 }
 
 /// Prepares a model, once in a pass.

@@ -93,7 +93,9 @@ impl<T: Shardable + ?Sized> Settle for Loan<'_, T> {
             let is_written = !self.copy_was.has(&path, &now);
             let is_due = (is_written || now.is_partial) && self.original_was.has(&path, original);
             let outcome = is_due.then(|| {
-                Route::follow(&path, |route| (self.write_back)(self.original, &self.copy, route))
+                Route::follow(&path, |route| {
+                    (self.write_back)(self.original, &self.copy, route)
+                })
             });
             let reason = match outcome {
                 _ if now.is_memo => continue,
@@ -101,8 +103,11 @@ impl<T: Shardable + ?Sized> Settle for Loan<'_, T> {
                     "which is in a generic type behind a `{name}`, where writes cannot be carried back: \
                      keep the cell in an `Arc` of its own"
                 ),
-                None | Some(Outcome::Absent) if is_written => "while the original was held or changed: \
-                    keep that in an `Arc` of its own, and release any guard on it before the call".into(),
+                None | Some(Outcome::Absent) if is_written => {
+                    "while the original was held or changed: \
+                    keep that in an `Arc` of its own, and release any guard on it before the call"
+                        .into()
+                }
                 _ => continue,
             };
             return Err(Error::Msg(format!(

@@ -6,6 +6,7 @@ mod copies;
 mod deferred;
 pub mod dispatch;
 mod frame;
+mod guests;
 mod loans;
 pub(crate) mod model;
 mod mover;
@@ -52,13 +53,15 @@ pub struct Call<'call> {
 impl Callee {
     /// Starts the call, which brings an offloaded child's weights in.
     pub fn begin<'call>(self) -> Call<'call> {
-        let begun = self.device.as_ref().map_or(Ok(()), frame::begin_call);
+        if self.device.is_some() {
+            frame::count_call();
+        }
         let mut call = Call {
             end: End(None),
             loans: RefCell::default(),
             twinned: RefCell::default(),
             lease: None,
-            error: RefCell::new(frame::take_pending().or(begun.err())),
+            error: RefCell::new(frame::take_pending()),
             device: self.device.map(OnceCell::from).unwrap_or_default(),
             gathers: self.is_whole,
             unit: self.unit,

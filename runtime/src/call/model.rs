@@ -2,28 +2,24 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::ThreadId;
 
 use candle_core::{Device, Result, Tensor, TensorId};
 
 use super::copies::Copies;
 use super::deferred::Deferred;
-use crate::hardware::wait_for;
+use crate::hardware::{make_callers_wait, wait_for_callers};
 use crate::sync::lock;
-use crate::transfer::{meet_all, transfer};
+use crate::transfer::transfer;
 
 pub(crate) struct Model {
     units: usize,
-    gpus: Vec<Device>,
+    devices: Vec<Device>,
     /// Whether it runs on more than one device.
     pub(super) is_spread: bool,
     buffers: HashSet<TensorId>,
     mirrors: Vec<Mirror>,
     copies: Mutex<Copies>,
     pub(super) deferred: Deferred,
-    loaded_by: ThreadId,
-    has_other_threads: AtomicBool,
     /// Set while the model is being measured.
     events: Option<Mutex<Observer>>,
 }
@@ -63,13 +59,11 @@ impl Model {
         Self {
             units,
             is_spread: devices.len() > 1,
-            gpus: devices.into_iter().filter(Device::is_cuda).collect(),
+            devices,
             buffers,
             mirrors,
             copies: Mutex::default(),
             deferred: Deferred::default(),
-            loaded_by: std::thread::current().id(),
-            has_other_threads: AtomicBool::new(false),
             events: observer.map(Mutex::new),
         }
     }
@@ -80,7 +74,7 @@ impl Model {
     }
 
     pub(super) fn copy(&self, tensor: &Tensor, device: &Device) -> Result<Tensor> {
-        lock(&self.copies).get(tensor, device, true)
+        lock(&self.copies).get(tensor, device)
     }
 
     pub(super) fn reconcile(&self, tensor: &Tensor) -> Result<bool> {
@@ -88,9 +82,7 @@ impl Model {
     }
 
     pub(super) fn count_call(&self) {
-        if self.is_spread {
-            self.deferred.forget_spent();
-        }
+        self.deferred.begin_call();
         // Several passes' worth, since a unit may be called more than once in each.
         lock(&self.copies).count_call(8 * self.units as u64);
     }
@@ -105,26 +97,16 @@ impl Model {
             .for_each(|observer| lock(observer)(unit, event));
     }
 
-    /// Makes every GPU wait for all the work of the pass, so that caches and outputs can be dropped in any order. This
-    /// is needed because cudarc frees a buffer on the stream of whichever GPU the thread last used.
-    pub(crate) fn end_pass(&self) {
+    /// Lets the caller's own handles use what the pass has made. The host does not wait.
+    pub(super) fn end_pass(&self) {
         // A GPU that fails here fails its next operation too.
-        drop(if self.has_other_threads.load(Ordering::Relaxed) {
-            // They may be used or dropped on another thread next.
-            self.gpus.iter().try_for_each(Device::synchronize)
-        } else {
-            meet_all(&self.gpus)
-        });
+        drop(self.devices.iter().try_for_each(make_callers_wait));
     }
 
+    /// Puts the pass after the work of the caller's own handles, whose freed memory it may be given. It also gives the
+    /// copies of variables the optimizer's latest step.
     pub(super) fn begin_pass(&self) -> Result<()> {
-        // Each thread has its own streams, and any argument may hold another's unfinished work.
-        if !self.gpus.is_empty() && std::thread::current().id() != self.loaded_by {
-            self.has_other_threads.store(true, Ordering::Relaxed);
-        }
-        if self.has_other_threads.load(Ordering::Relaxed) {
-            self.gpus.iter().try_for_each(wait_for)?;
-        }
+        self.devices.iter().try_for_each(wait_for_callers)?;
         for Mirror { source, copy } in &self.mirrors {
             copy.slice_set(
                 &transfer(&source.detach().contiguous()?, copy.device())?,

@@ -7,7 +7,9 @@ use candle_core::{Device, Error, Result, Tensor};
 
 use super::model::Event;
 use super::{Call, frame};
-use crate::transfer::{free_in_order, is_on, transfer};
+use crate::hardware::is_same_stream;
+use crate::internals::has_no_clone;
+use crate::transfer::{is_on, refuse_to_part_variable, transfer};
 use crate::visit::{Node, Visitor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,6 +106,7 @@ impl<'call> Mover<'call> {
             }
             return Ok(None);
         }
+        frame::note_sent(tensor);
         let twin = match (self.mode, model, deferred) {
             (_, _, Some(deferred)) if waits => return deferred.add(tensor, self.device).map(Some),
             // A copy that outlived the pass would keep its graph.
@@ -114,6 +117,9 @@ impl<'call> Mover<'call> {
             }
             (Mode::Value, ..) => frame::copy(tensor, self.device)?,
             (mode, ..) => {
+                if !has_no_clone(tensor) {
+                    refuse_to_part_variable(tensor, self.device)?;
+                }
                 if mode == Mode::Unsure && model.is_some() {
                     warn_of_whole_list();
                 }
@@ -200,14 +206,14 @@ impl Visitor for Mover<'_> {
         self.refuse_offloaded_training(tensor);
         self.report_traffic(tensor);
         match self.replacement(tensor) {
-            Ok(Some(moved)) => free_in_order(std::mem::replace(tensor, moved)),
+            Ok(Some(moved)) => *tensor = moved,
             Ok(None) => {}
             Err(error) => self.fail(error),
         }
     }
 
     fn device(&mut self, device: &Device) {
-        self.wanted += usize::from(device.location() != self.device.location());
+        self.wanted += usize::from(!is_same_stream(device, self.device));
     }
 
     fn device_mut(&mut self, device: &mut Device) {

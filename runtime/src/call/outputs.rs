@@ -3,11 +3,12 @@
 //! A result may borrow, so no bound can ask for `Any`, and a bound of our own would change what the user's types are
 //! inferred to be. So the type is compared with a list of types that borrow nothing.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 
 use candle_core::{Result, Tensor};
 
 use crate::Shardable;
+use crate::internals::as_tensors;
 use crate::visit::Visitor;
 
 /// Where a call's result goes. It is empty if the call was not made.
@@ -50,23 +51,19 @@ impl<T: Shardable + Clone + 'static> Output for Option<T> {
 
 /// The slot as an [`Output`], if it is of a type that can be kept.
 pub(super) fn as_output<T>(slot: &mut Option<T>) -> Option<&mut dyn Output> {
-    let output = cast(typeid::of::<T>(), std::ptr::from_mut(slot).cast())?;
-    // SAFETY: `cast` found `T` to be the type that it cast to, lifetimes aside, and none of its types has a lifetime.
-    Some(unsafe { &mut *output })
-}
-
-fn cast(id: TypeId, slot: *mut ()) -> Option<*mut dyn Output> {
-    type T = Tensor;
+    type One = Tensor;
     macro_rules! try_each {
-        ($($kind:ty),*) => {$(
-            if id == TypeId::of::<$kind>() {
-                return Some(slot.cast::<Option<$kind>>());
-            }
-        )*};
+        ($($kind:ty),*) => {
+            $(let slot = match as_tensors::<_, Option<$kind>>(slot) {
+                Ok(output) => return Some(output),
+                Err(slot) => slot,
+            };)*
+            let _ = slot;
+        };
     }
     try_each! {
-        T, Option<T>, Vec<T>, [T; 2], (T, T), (T, Option<T>), (Option<T>, T), (T, Vec<T>), (T, (T, T)),
-        (T, Option<(T, T)>), (T, T, T), (T, Option<T>, Option<T>)
+        One, Option<One>, Vec<One>, [One; 2], (One, One), (One, Option<One>), (Option<One>, One), (One, Vec<One>),
+        (One, (One, One)), (One, Option<(One, One)>), (One, One, One), (One, Option<One>, Option<One>)
     }
     None
 }

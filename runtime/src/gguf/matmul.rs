@@ -7,7 +7,6 @@ use candle_core::{DType, Module, Result, Tensor};
 
 use super::being_loaded;
 use crate::Shardable;
-use crate::hardware::with_scratch;
 use crate::impls::{duplicate_by_clone, owned_arguments};
 use crate::nn::{Blocks, Packed, require_same_device};
 use crate::traits::Census;
@@ -83,7 +82,7 @@ impl QMatMul {
         if let quantized::QMatMul::QTensor(blocks) = &layer {
             require_same_device(input, &blocks.device())?;
         }
-        with_scratch(input.device(), || product(&layer))
+        product(&layer)
     }
 }
 

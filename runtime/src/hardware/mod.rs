@@ -1,64 +1,62 @@
 //! Finds the machine's devices and their free memory.
 
-#[cfg_attr(feature = "cuda", path = "cuda.rs")]
+#[cfg_attr(
+    feature = "cuda",
+    path = "cuda/mod.rs",
+    allow(unsafe_code, reason = "it calls the driver")
+)]
 #[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
 mod driver;
 mod trial;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::{Arc, Mutex};
-use std::thread::ThreadId;
+use std::sync::{LazyLock, Mutex};
 
 use candle_core::{Device, DeviceLocation};
 use shardable_planner::{MaxMemory, Place};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-pub(crate) use self::driver::{Pinned, wait_for, while_bound};
-pub(crate) use self::trial::try_kernels;
+pub(crate) use self::driver::{
+    CopyStream, Pinned, bytes_in_use, catch_up, empty_blocks, is_same_stream, make_callers_wait,
+    release_staging, take_peak, upload_blocks, wait_for_callers,
+};
+#[cfg(feature = "cuda")]
+pub(crate) use self::driver::{copy_run, set_peer_access, upload};
+#[cfg(feature = "cuda")]
+pub(crate) use self::trial::fresh_number;
+pub(crate) use self::trial::{Kernels, try_kernels};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
 /// What a GPU takes after it is probed: kernels that load lazily, library workspaces, and the pool's rounding.
 const RESERVE: u64 = 512 << 20;
 
-/// Each GPU is opened once, since candle never frees a handle's workspaces.
-static GPUS: Mutex<BTreeMap<usize, Arc<Gpu>>> = Mutex::new(BTreeMap::new());
+/// The one handle of each GPU, which all models and all threads share.
+static GPUS: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
 
-/// What all the models on one GPU share.
-pub(crate) struct Gpu {
-    device: Device,
-    /// The GPUs to which its direct copy was found to be wrong.
-    #[cfg(feature = "cuda")]
-    pub broken_links: Mutex<Vec<DeviceLocation>>,
-    /// The thread that last used the scratch buffer of candle's quantized kernels.
-    scratch_user: Mutex<Option<ThreadId>>,
+/// Where the bytes of an upload come from.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) enum Upload<'a> {
+    Pinned(&'a Pinned),
+    /// `read` is given a piece to fill, and the position of its first byte.
+    InPieces {
+        length: usize,
+        read: &'a dyn Fn(usize, &mut [u8]) -> candle_core::Result<()>,
+    },
 }
 
-impl Gpu {
-    /// The GPU behind any handle, if a loader has opened it.
-    pub fn of(device: &Device) -> Option<Arc<Self>> {
-        match device.location() {
-            DeviceLocation::Cuda { gpu_id } => lock(&GPUS).get(&gpu_id).cloned(),
-            _ => None,
-        }
+/// The shared handle of the GPU behind any handle, if a loader has opened it.
+pub(crate) fn shared_handle(device: &Device) -> Option<Device> {
+    match device.location() {
+        DeviceLocation::Cuda { gpu_id } => lock(&GPUS).get(&gpu_id).cloned(),
+        _ => None,
     }
 }
 
-/// Launches a quantized product. candle gives all threads one scratch buffer, though each has its own stream.
-pub(crate) fn with_scratch<T>(
-    device: &Device,
-    launch: impl FnOnce() -> candle_core::Result<T>,
-) -> candle_core::Result<T> {
-    let Some(gpu) = Gpu::of(device) else {
-        return launch();
-    };
-    let (mut user, this) = (lock(&gpu.scratch_user), std::thread::current().id());
-    if user.is_some_and(|last| last != this) {
-        wait_for(device)?;
-    }
-    *user = Some(this);
-    launch()
+#[cfg(feature = "cuda")]
+fn opened_gpus() -> Vec<Device> {
+    lock(&GPUS).values().cloned().collect()
 }
 
 /// The budgets for a new plan: the free memory, less a reserve on each GPU.
@@ -73,7 +71,7 @@ pub(crate) fn usable_memory() -> Result<MaxMemory> {
 pub(crate) fn free_memory() -> Result<MaxMemory> {
     let count = driver::count()?;
     if count == 0 {
-        return Ok(MaxMemory::new().cpu(free_host_memory().unwrap_or(1 << 50)));
+        return Ok(MaxMemory::new().cpu(host_memory().map_or(1 << 50, |host| host.free)));
     }
     let mut budgets = MaxMemory::new();
     for ordinal in 0..count {
@@ -95,8 +93,20 @@ pub(crate) fn free_on(ordinal: usize) -> u64 {
     free.unwrap_or(0)
 }
 
-/// What the host has free, or what the process's cgroup may still take if that is less.
-fn free_host_memory() -> Option<u64> {
+/// The most host memory to pin unless the user says otherwise: a quarter of it. The system cannot page pinned memory
+/// out, and WSL2 freezes when it has too much.
+pub(crate) fn default_max_pinned() -> u64 {
+    static LIMIT: LazyLock<u64> = LazyLock::new(|| host_memory().map_or(0, |host| host.total / 4));
+    *LIMIT
+}
+
+/// The host's memory, or that of the process's cgroup where that is less.
+struct HostMemory {
+    total: u64,
+    free: u64,
+}
+
+fn host_memory() -> Option<HostMemory> {
     let (mut system, process) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
     system.refresh_memory();
     system.refresh_processes_specifics(
@@ -108,10 +118,11 @@ fn free_host_memory() -> Option<u64> {
         .process(process)
         .and_then(|process| process.cgroup_limits());
     // A cgroup's `free_memory` leaves out the page cache, which the checkpoint fills and which is given back.
-    let allowed = limits.map_or(u64::MAX, |limits| {
-        limits.total_memory.saturating_sub(limits.rss)
-    });
-    (system.total_memory() > 0).then(|| system.available_memory().min(allowed))
+    let (allowed, used) = limits.map_or((u64::MAX, 0), |limits| (limits.total_memory, limits.rss));
+    (system.total_memory() > 0).then(|| HostMemory {
+        total: system.total_memory().min(allowed),
+        free: system.available_memory().min(allowed.saturating_sub(used)),
+    })
 }
 
 /// The device that computes for a place.
@@ -131,15 +142,10 @@ pub(crate) fn open(place: Place) -> Result<Device> {
         )));
     }
     let device = match lock(&GPUS).entry(ordinal) {
-        Entry::Occupied(opened) => opened.get().device.clone(),
+        Entry::Occupied(opened) => opened.get().clone(),
         Entry::Vacant(entry) => {
-            let gpu = Gpu {
-                device: Device::new_cuda(ordinal)?,
-                #[cfg(feature = "cuda")]
-                broken_links: Mutex::default(),
-                scratch_user: Mutex::default(),
-            };
-            entry.insert(Arc::new(gpu)).device.clone()
+            let device = driver::open(ordinal).map_err(|error| trial::unopened(place, &error))?;
+            entry.insert(device).clone()
         }
     };
     driver::keep_freed_memory(&device)?;
@@ -147,11 +153,8 @@ pub(crate) fn open(place: Place) -> Result<Device> {
 }
 
 /// Gives the memory that tensors have freed back to the system.
-pub(crate) fn release_freed_memory<'d>(
-    devices: impl Iterator<Item = &'d Device> + Clone,
-) -> Result<()> {
-    // A buffer may have been freed on any GPU's stream.
-    devices.clone().try_for_each(wait_for)?;
+pub(crate) fn release_freed_memory<'d>(devices: impl Iterator<Item = &'d Device>) -> Result<()> {
+    release_staging();
     devices
         .filter(|device| device.is_cuda())
         .try_for_each(driver::trim)

@@ -1,10 +1,15 @@
 //! What stands in for the CUDA driver in a build without it.
 
-use candle_core::Device;
+use candle_core::quantized::{GgmlDType, QTensor};
+use candle_core::{Device, Result, bail};
 
-use crate::error::{Error, Result};
+use super::Upload;
+use super::trial::Trouble;
+use crate::error::{self, Error};
 
-pub fn count() -> Result<usize> {
+const NO_CUDA: &str = "this build lacks shardable's `cuda` feature";
+
+pub(super) fn count() -> error::Result<usize> {
     if candle_core::utils::cuda_is_available() {
         return Err(Error::refused(
             "candle is built with CUDA but shardable is not: enable shardable's `cuda` feature",
@@ -13,42 +18,96 @@ pub fn count() -> Result<usize> {
     Ok(0)
 }
 
-pub fn keep_freed_memory(_: &Device) -> Result<()> {
+pub(super) fn open(_: usize) -> Result<Device> {
+    bail!("{NO_CUDA}")
+}
+
+pub(super) fn capability(_: &Device) -> Result<i32> {
+    bail!("{NO_CUDA}")
+}
+
+pub(super) fn computes() -> bool {
+    true
+}
+
+pub(super) fn trouble_in(_: &candle_core::Error) -> Option<Trouble> {
+    None
+}
+
+pub(super) fn keep_freed_memory(_: &Device) -> error::Result<()> {
     Ok(())
 }
 
-pub fn trim(_: &Device) -> Result<()> {
+pub(super) fn trim(_: &Device) -> error::Result<()> {
     Ok(())
 }
 
-pub fn free(_: &Device) -> Result<u64> {
+pub(super) fn free(_: &Device) -> error::Result<u64> {
     Ok(0)
 }
 
-pub fn wait_for(device: &Device) -> candle_core::Result<()> {
-    device.synchronize()
+pub fn bytes_in_use(_: &Device) -> error::Result<u64> {
+    Err(Error::refused(NO_CUDA))
 }
 
-pub fn while_bound(_: &Device, work: impl FnOnce()) {
-    work();
+pub fn take_peak(_: &Device) -> error::Result<u64> {
+    Err(Error::refused(NO_CUDA))
 }
 
-pub fn is_virtual() -> bool {
-    false
+pub fn is_same_stream(one: &Device, other: &Device) -> bool {
+    one.location() == other.location()
+}
+
+pub fn catch_up(_: &Device) -> Result<()> {
+    Ok(())
+}
+
+pub fn wait_for_callers(_: &Device) -> Result<()> {
+    Ok(())
+}
+
+pub fn make_callers_wait(_: &Device) -> Result<()> {
+    Ok(())
+}
+
+pub fn release_staging() {}
+
+pub fn empty_blocks(_: &[usize], _: GgmlDType, _: &Device) -> Result<Option<QTensor>> {
+    Ok(None)
+}
+
+pub fn upload_blocks(_: &mut QTensor, _: Upload<'_>, _: Option<&CopyStream>) -> Result<()> {
+    bail!("{NO_CUDA}")
+}
+
+pub struct CopyStream;
+
+impl CopyStream {
+    pub fn new(_: &Device) -> Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn catch_up(&self) -> Result<()> {
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub enum Pinned {}
 
 impl Pinned {
-    pub fn new(_: usize, _: &Device) -> Option<Self> {
+    pub fn new(_: usize, _: &Device, _: u64) -> Option<Self> {
         None
     }
 
-    pub fn bytes(&self) -> candle_core::Result<&[u8]> {
+    pub fn bytes(&self) -> Result<&[u8]> {
         match *self {}
     }
 
-    pub fn bytes_mut(&mut self) -> candle_core::Result<&mut [u8]> {
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         match *self {}
     }
 }

@@ -10,7 +10,10 @@ use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 
 use super::{duplicate_by_clone, owned_arguments};
 use crate::Shardable;
+use crate::hardware::is_same_stream;
+use crate::internals::has_no_clone;
 use crate::traits::Census;
+use crate::transfer::refuse_to_part_variable;
 use crate::visit::{Slot, Visitor};
 
 macro_rules! holds_nothing {
@@ -78,11 +81,17 @@ impl Shardable for Var {
     }
 
     fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
+        let is_shared = !has_no_clone(self);
         let mut tensor = self.as_tensor().clone();
         visitor.within(crate::visit::Node::Follow(None), |visitor| {
             visitor.tensor_mut(&mut tensor)
         });
-        visitor.store(self, Var::from_tensor(&tensor));
+        let allowed = if is_shared {
+            refuse_to_part_variable(self, tensor.device())
+        } else {
+            Ok(())
+        };
+        visitor.store(self, allowed.and_then(|()| Var::from_tensor(&tensor)));
     }
 
     duplicate_by_clone!();
@@ -108,7 +117,7 @@ impl Shardable for QTensor {
     fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
         let mut device = self.device();
         visitor.device_mut(&mut device);
-        if device.location() != self.device().location() {
+        if !is_same_stream(&device, &self.device()) {
             visitor.store(self, copy_quantized(self, &device));
         }
     }

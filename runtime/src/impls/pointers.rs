@@ -168,6 +168,9 @@ impl<T: Shardable + ToOwned<Owned: Shardable> + ?Sized> Shardable for Cow<'_, T>
     }
 }
 
-impl<T: ToOwned + ?Sized> Argument<'_> for Cow<'_, T> where Self: Shardable {
+impl<T: ToOwned + ?Sized> Argument<'_> for Cow<'_, T>
+where
+    Self: Shardable,
+{
     type Copies = ();
 }

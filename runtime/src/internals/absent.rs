@@ -3,28 +3,34 @@
 //! The lock around an absent tensor's storage is held, so an operation on the tensor, or on any view or clone
 //! of it, waits. Whoever has the [`Absent`] sees that, and swaps the values in.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use candle_core::backend::BackendDevice;
 use candle_core::cpu_backend::CpuDevice;
 use candle_core::op::BackpropOp;
 use candle_core::{CpuStorage, DType, Device, Result, Shape, Storage, Tensor};
-use parking_lot::lock_api::{RawRwLock, RawRwLockDowngrade};
+use parking_lot::{ArcRwLockUpgradableReadGuard, ArcRwLockWriteGuard, RawRwLock};
 
-use super::lock::{PARKED, StorageLock, Watch, lock_of, state_of};
+use super::lock::{StorageLock, Watch, is_awaited, lock_of};
 
-/// A handle that holds a tensor's storage locked until `fill` supplies the values. It does not keep the tensor alive.
+type Writing = ArcRwLockWriteGuard<RawRwLock, Storage>;
+type Upgradable = ArcRwLockUpgradableReadGuard<RawRwLock, Storage>;
+
+/// Holds a tensor's storage locked until `fill` supplies the values. Like any guard, it stays on the thread that took
+/// the lock.
 ///
 /// If it is dropped, the tensor is left with a storage that every operation refuses.
-pub(crate) struct Absent(Weak<StorageLock>);
+pub(crate) struct Absent(Writing);
 
-/// A handle to a tensor that has been filled. It keeps the values alive, so that its owner can free them once the GPU
-/// has finished with them.
+/// Tells any thread whether an absent tensor, or a view of it, still exists.
+pub(crate) struct Holders(Weak<StorageLock>);
+
+/// A handle to a tensor that has been filled.
 pub(crate) struct Present {
     storage: Arc<StorageLock>,
     watch: Watch,
+    /// Whether an earlier watch saw a write.
+    is_changed: bool,
     /// The tensor that the values came in. It holds the placeholder until they go back.
     donor: Option<Tensor>,
 }
@@ -47,58 +53,54 @@ impl Absent {
             Device::Metal(gpu) => Storage::Metal(gpu.zeros_impl(&one, dtype)?),
         };
         let tensor = Tensor::from_storage(sample, shape, BackpropOp::none(), false);
-        let storage = lock_of(&tensor);
-        let mut held = storage.write();
+        let mut held = lock_of(&tensor).write_arc();
         *held = Storage::Cpu(CpuStorage::F8E8M0(Vec::new()));
-        std::mem::forget(held);
-        Ok((tensor, Self(Arc::downgrade(&storage))))
+        Ok((tensor, Self(held)))
     }
 
-    /// How long to sleep between looks at [`Absent::is_awaited`], since a thread that parks tells no one.
-    pub fn pause(since_last_wait: Duration) -> Duration {
-        (since_last_wait / 20).clamp(Duration::from_micros(100), Duration::from_millis(10))
+    fn storage(&self) -> &Arc<StorageLock> {
+        Writing::rwlock(&self.0)
+    }
+
+    pub fn holders(&self) -> Holders {
+        Holders(Arc::downgrade(self.storage()))
     }
 
     /// Whether the tensor, or a view of it, still exists.
     pub fn is_alive(&self) -> bool {
-        self.0.strong_count() > 0
+        Arc::strong_count(self.storage()) > 1
     }
 
     /// Whether a thread is waiting for the values.
     pub fn is_awaited(&self) -> bool {
-        (self.0.upgrade())
-            .is_some_and(|storage| state_of(&storage).load(Ordering::Relaxed) & PARKED != 0)
+        is_awaited(self.storage())
     }
 
     /// Swaps in `values`: a contiguous tensor of the same shape, type and device, with no clone and no view.
     /// With none, those who wait get an error.
-    pub fn fill(mut self, values: Option<Tensor>) -> Option<Present> {
-        let storage = std::mem::take(&mut self.0).upgrade()?;
-        if let Some(values) = &values {
-            // SAFETY: an `Absent` holds the lock for writing.
-            unsafe { swap(&storage, values) };
-        }
-        // SAFETY: it is held for writing, and then for reading, which keeps writers out until the watch has begun.
-        let watch = unsafe {
-            storage.raw().downgrade();
-            let watch = Watch::of(&storage);
-            storage.raw().unlock_shared();
-            watch
-        };
-        Some(Present {
+    pub fn fill(mut self, values: Option<Tensor>) -> Present {
+        self.swap(values.as_ref());
+        let storage = self.storage().clone();
+        // This keeps writers out until the watch has begun.
+        let _reading = Writing::downgrade(self.0);
+        Present {
+            watch: Watch::of(&storage),
+            is_changed: false,
             storage,
-            watch,
             donor: values,
-        })
+        }
+    }
+
+    fn swap(&mut self, other: Option<&Tensor>) {
+        if let Some(other) = other {
+            std::mem::swap(&mut *self.0, &mut *lock_of(other).write());
+        }
     }
 }
 
-impl Drop for Absent {
-    fn drop(&mut self) {
-        if let Some(storage) = self.0.upgrade() {
-            // SAFETY: an `Absent` holds the lock for writing.
-            unsafe { storage.force_unlock_write() };
-        }
+impl Holders {
+    pub fn are_left(&self) -> bool {
+        self.0.strong_count() > 1
     }
 }
 
@@ -114,27 +116,27 @@ impl Present {
 
     /// Makes the tensor absent again, unless an operation is using it. A GPU may still be working on the values.
     pub fn withdraw(&mut self) -> Option<Withdrawn> {
-        let is_changed = self.watch.try_lock(&self.storage)?;
-        let values = self.donor.take();
-        if let Some(donor) = &values {
-            // SAFETY: the lock was just taken for writing.
-            unsafe { swap(&self.storage, donor) };
+        let held = self.storage.try_upgradable_read_arc()?;
+        self.is_changed |= self.watch.is_written();
+        // The watch's bit must go, or it would pass for a waiter. Stepping down clears it, and lets no writer in.
+        let held = Upgradable::try_upgrade(held).map(Writing::downgrade_to_upgradable);
+        // If it stays, writers are queued, and one before them has left it set.
+        self.is_changed |= held.is_ok() && is_awaited(&self.storage);
+        match held.and_then(Upgradable::try_upgrade) {
+            Ok(held) => {
+                let (mut absent, values) = (Absent(held), self.donor.take());
+                absent.swap(values.as_ref());
+                Some(Withdrawn {
+                    absent,
+                    values,
+                    is_changed: self.is_changed,
+                })
+            }
+            Err(held) => {
+                let _reading = Upgradable::downgrade(held);
+                self.watch = Watch::of(&self.storage);
+                None
+            }
         }
-        Some(Withdrawn {
-            absent: Absent(Arc::downgrade(&self.storage)),
-            values,
-            is_changed,
-        })
     }
-}
-
-/// # Safety
-///
-/// The caller must hold `storage` for writing.
-unsafe fn swap(storage: &StorageLock, other: &Tensor) {
-    // SAFETY: the caller's hold makes this the only reference.
-    std::mem::swap(
-        unsafe { &mut *storage.data_ptr() },
-        &mut *lock_of(other).write(),
-    );
 }

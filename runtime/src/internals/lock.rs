@@ -14,8 +14,7 @@ use crate::sync::lock;
 
 pub(super) type StorageLock = RwLock<Storage>;
 
-pub(super) const PARKED: usize = 0b0001;
-const WRITER: usize = 0b1000;
+const PARKED: usize = 0b0001;
 
 /// The lock around a tensor's storage. It waits for an absent tensor.
 pub(super) fn lock_of(tensor: &Tensor) -> Arc<StorageLock> {
@@ -32,6 +31,11 @@ pub(super) fn state_of(storage: &StorageLock) -> &AtomicUsize {
     const { assert!(size_of::<RawRwLock>() == size_of::<AtomicUsize>()) };
     // SAFETY: by assumption 4 the raw lock is this one atomic, in the version that Cargo.toml pins.
     unsafe { &*std::ptr::from_ref(storage.raw()).cast() }
+}
+
+/// Whether a thread waits for a lock that this one holds, and that has no watch.
+pub(super) fn is_awaited(storage: &StorageLock) -> bool {
+    state_of(storage).load(Ordering::Relaxed) & PARKED != 0
 }
 
 /// For each watched storage, by its address. Its watchers share one bit, so each write that is noticed is counted.
@@ -76,16 +80,6 @@ impl Watch {
             state_of(&storage).load(Ordering::Acquire) & PARKED == 0
                 || watched[&self.address()].writes != self.writes
         })
-    }
-
-    /// Takes the watched lock for writing, unless it is in use, and tells whether the storage was written.
-    pub(super) fn try_lock(&self, storage: &StorageLock) -> Option<bool> {
-        let watched = lock(&WATCHED);
-        let take = |state| (state & !PARKED == 0).then_some(WRITER);
-        let before = state_of(storage)
-            .fetch_update(Ordering::Acquire, Ordering::Relaxed, take)
-            .ok()?;
-        Some(before == 0 || watched[&self.address()].writes != self.writes)
     }
 }
 

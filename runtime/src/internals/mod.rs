@@ -1,15 +1,20 @@
-//! Everything that the runtime assumes of candle's insides. `tests.rs` has a test for each assumption.
+//! Everything that the runtime assumes of candle's insides, and the two casts that safe Rust cannot write.
 //!
 //! 1. A `Tensor` is an `Arc` of what it derefs to.
 //! 2. Its storage is in an `Arc<parking_lot::RwLock<Storage>>`, which its views share.
 //! 3. An operation holds that lock while it reads or writes, and one that only makes a view does not take it.
-//! 4. The lock's state is one word, with the bits that `lock.rs` names.
+//! 4. The lock's state is one word, with the bit that `lock.rs` names.
 //! 5. Operations refuse a storage of the type `F8E8M0` before they index it.
 //! 6. A `Func` is one `Arc<dyn Fn>`.
+//!
+//! `tests.rs` tests these for the versions that Cargo.toml accepts, and `check.rs` once more in each process.
 
 mod absent;
 mod boxing;
+mod casts;
+mod check;
 mod lock;
+mod lookout;
 #[cfg(test)]
 mod tests;
 
@@ -19,10 +24,13 @@ use std::sync::Arc;
 use candle_core::{CpuStorage, Error, Storage, Tensor};
 use candle_nn::{Func, FuncT};
 
-pub(crate) use self::absent::{Absent, Present, Withdrawn};
+pub(crate) use self::absent::{Absent, Holders, Present, Withdrawn};
 pub use self::boxing::Erased;
 pub(crate) use self::boxing::duplicate_boxed;
+pub(crate) use self::casts::{PlainBlock, as_blocks, as_tensors};
+pub(crate) use self::check::check_assumptions;
 pub(crate) use self::lock::Watch;
+pub(crate) use self::lookout::{Duty, Lookout};
 
 /// The address of a tensor's storage, which all its views share.
 pub(crate) fn storage_address(tensor: &Tensor) -> usize {

@@ -1,9 +1,6 @@
 use candle_core::{DType, Device, Result, Tensor, Var};
-use candle_nn::Func;
 
-use super::{
-    Absent, OnePointer, Watch, has_no_clone, is_sole_owner, storage_address, stored_elements,
-};
+use super::{Absent, Watch, has_no_clone, is_sole_owner, storage_address, stored_elements};
 
 fn ramp() -> Tensor {
     Tensor::new(&[[1f32, 2.], [3., 4.]], &Device::Cpu).unwrap()
@@ -78,7 +75,7 @@ fn a_reader_waits_for_the_values_of_an_absent_tensor() {
     while !absent.is_awaited() {
         std::thread::yield_now();
     }
-    let mut present = absent.fill(Some(ramp())).unwrap();
+    let mut present = absent.fill(Some(ramp()));
     assert_eq!(reader.join().unwrap(), [[1., 3.], [2., 4.]]);
     assert!(!present.withdraw().unwrap().is_changed);
 }
@@ -91,7 +88,7 @@ fn a_writer_that_waited_is_noticed() {
     while !absent.is_awaited() {
         std::thread::yield_now();
     }
-    let mut present = absent.fill(Some(ramp())).unwrap();
+    let mut present = absent.fill(Some(ramp()));
     writer.join().unwrap();
     let withdrawn = present.withdraw().unwrap();
     assert!(withdrawn.is_changed);
@@ -104,11 +101,26 @@ fn a_writer_that_waited_is_noticed() {
 #[test]
 fn values_are_not_withdrawn_while_they_are_read() {
     let (tensor, absent) = absent();
-    let mut present = absent.fill(Some(ramp())).unwrap();
+    let mut present = absent.fill(Some(ramp()));
     let reading = tensor.storage_and_layout();
     assert!(present.withdraw().is_none());
     drop(reading);
-    assert!(present.withdraw().is_some());
+    assert!(
+        present
+            .withdraw()
+            .is_some_and(|withdrawn| !withdrawn.is_changed && !withdrawn.absent.is_awaited())
+    );
+}
+
+#[test]
+fn a_write_is_remembered_when_a_reader_holds_up_the_withdrawal() {
+    let (tensor, absent) = absent();
+    let mut present = absent.fill(Some(ramp()));
+    tensor.zero_set().unwrap();
+    let reading = tensor.storage_and_layout();
+    assert!(present.withdraw().is_none());
+    drop(reading);
+    assert!(present.withdraw().unwrap().is_changed);
 }
 
 #[test]
@@ -127,11 +139,4 @@ fn a_tensor_that_never_gets_its_values_is_refused() {
     ];
     assert!(outcomes.iter().all(Result::is_err), "{outcomes:?}");
     assert!(tensor.to_vec2::<f32>().is_err());
-}
-
-#[test]
-fn a_closure_is_known_by_its_pointer() {
-    let [one, other] = [1., 2.].map(|factor| Func::new(move |x| x * factor));
-    assert_eq!(one.words().unwrap(), one.clone().words().unwrap());
-    assert_ne!(one.words(), other.words());
 }

@@ -168,8 +168,6 @@ impl Way {
         {
             let mut donor = run(place)?;
             graft::graft(&mut *model, &mut donor, job, place).map_err(Error::from)?;
-            // What is dropped may be on any of the devices.
-            placement.synchronize()?;
         }
         let variables = variables::in_use(&model, survey, shared.take_variables())?;
         let mirrors = settle::settle(&mut model, survey, placement, &variables)?;

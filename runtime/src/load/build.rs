@@ -51,7 +51,7 @@ impl Job {
         let holders = survey.holders();
         Ok(Self {
             repeated: names.filter(|name| !seen.insert(*name)).cloned().collect(),
-            streaming: Streaming::new(&survey, &holders, &placement, &source.weights)?,
+            streaming: Streaming::new(&survey, &holders, &placement, &source)?,
             forms: survey
                 .requests
                 .iter()
@@ -158,7 +158,7 @@ impl Run {
             ..Self::on_host(job, shared, is_together)
         };
         if job.placement.devices().len() > 1 {
-            let lender = Pager::start(run.device_for_others(), 0, &job.source.weights)?;
+            let lender = Pager::start(run.device_for_others(), 0, &job.source)?;
             run.with(|running| running.lender = Some(Arc::new(lender)));
         }
         Ok(run)
@@ -339,7 +339,13 @@ impl Stage for Run {
             return Ok(packed);
         }
         let Some((unit, device)) = self.home_of(&name) else {
-            return Packed::read(blocks, dtype, self.device_for_others(), Some(Place::Disk));
+            return Packed::read(
+                blocks,
+                dtype,
+                self.device_for_others(),
+                Some(Place::Disk),
+                source.max_pinned,
+            );
         };
         // Like a dense weight, one that several units share stays resident.
         let planned = unit
@@ -348,7 +354,11 @@ impl Stage for Run {
         let stored = planned
             .filter(|unit| unit.stored != unit.executes)
             .map(|unit| unit.stored);
-        let packed = self.note(&name, unit, Packed::read(blocks, dtype, device, stored))?;
+        let packed = self.note(
+            &name,
+            unit,
+            Packed::read(blocks, dtype, device, stored, source.max_pinned),
+        )?;
         if let (Some(unit), Some(away)) = (unit, packed.away())
             && let Some(pager) = self.job.streaming.pager(unit)
         {

@@ -16,7 +16,12 @@ use crate::visit::{Identity, Key, Node, Slot, Visitor};
 
 type Path = Vec<Key>;
 
-pub(super) fn graft<M: Shardable>(model: &mut M, donor: &mut M, job: &Job, place: Place) -> Result<()> {
+pub(super) fn graft<M: Shardable>(
+    model: &mut M,
+    donor: &mut M,
+    job: &Job,
+    place: Place,
+) -> Result<()> {
     let Job {
         survey, placement, ..
     } = job;

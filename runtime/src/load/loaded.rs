@@ -21,7 +21,7 @@ use crate::weights::Source;
 /// This wrapper prefetches offloaded weights and records the device of each closure, so keep it alive as long as any
 /// clone of the model.
 pub struct Loaded<M> {
-    pub(super) placement: Bound,
+    pub(super) placement: Arc<PlannedDevices>,
     /// Boxed, because a part that hides its weights is known by its address.
     pub(super) model: Box<M>,
     pub(super) variables: Vec<(String, Var)>,
@@ -29,15 +29,6 @@ pub struct Loaded<M> {
     pub(super) _reservation: Arc<Reservation>,
     pub(super) _registration: Registration,
     pub(super) _release: Release,
-}
-
-/// Binds the dropping thread to the GPUs before the model is dropped, since an unbound thread cannot free GPU memory.
-pub(super) struct Bound(pub Arc<PlannedDevices>);
-
-impl Drop for Bound {
-    fn drop(&mut self) {
-        drop(self.0.synchronize());
-    }
 }
 
 /// Empties the GPUs' pools after the model is dropped, so that other programs can use the memory.
@@ -54,12 +45,12 @@ impl Drop for Release {
 impl<M> Loaded<M> {
     /// Where each unit is.
     pub fn plan(&self) -> &Plan {
-        &self.placement.0.plan
+        &self.placement.plan
     }
 
     /// The device of the first unit. Inputs that are made there need no copy.
     pub fn input_device(&self) -> &Device {
-        self.placement.0.device(0)
+        self.placement.device(0)
     }
 
     /// The device that runs a child, such as `&model.layers[3]`: that of its first unit if it is split.
@@ -78,11 +69,11 @@ impl<M> Loaded<M> {
         })
     }
 
-    /// Drops a value that holds tensors on the model's GPUs, such as a cache, safely on any thread.
+    /// Drops a value that holds tensors of your own `Device::new_cuda` handle, on a thread that may have used no GPU.
     ///
-    /// A plain `drop` on a thread that has used no GPU loses the memory, and makes a later operation fail.
+    /// candle cannot free those there. What the model made, such as a cache, needs only a plain `drop`.
     pub fn free<T>(&self, value: T) -> Result<(), crate::Error> {
-        let waited = self.placement.0.synchronize();
+        let waited = self.placement.synchronize();
         drop(value);
         Ok(waited?)
     }

@@ -20,6 +20,7 @@ use super::reserved::Reserved;
 use super::{Loaded, refusals};
 use crate::call::model::Observer;
 use crate::error::{Error, OwnError};
+use crate::internals::check_assumptions;
 use crate::nn::{Int8, Lora, Options, PEFT_PREFIX, adapters_in};
 use crate::survey::Survey;
 use crate::weights::{Source, Weights, is_under};
@@ -37,6 +38,7 @@ use crate::{Shardable, hardware};
 pub struct Loader {
     source: Source,
     options: Options,
+    is_dtype_named: bool,
     max_memory: Option<MaxMemory>,
     settings: Settings,
     replay: Option<Plan>,
@@ -46,11 +48,13 @@ pub struct Loader {
 impl Loader {
     /// Opens a safetensors or a GGUF checkpoint, by its folder or by one of its files. It reads only headers.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        check_assumptions().map_err(|error| Error::refused(error.to_string()))?;
         let checkpoint = Checkpoint::open(path.as_ref())?;
         let dtype = prevailing_dtype(&checkpoint);
         Ok(Self {
             source: Source::new(Weights::new(checkpoint)?, dtype),
             options: Options::default(),
+            is_dtype_named: false,
             max_memory: None,
             settings: Settings::default(),
             replay: None,
@@ -78,9 +82,9 @@ impl Loader {
     }
 
     /// Sets the type that weights are converted to. By default it is the one that the checkpoint mostly holds, and
-    /// f32 for GGUF.
+    /// f32 for GGUF. If that is bf16 and a GPU cannot compute in it, the default is f16, with a warning.
     pub fn dtype(mut self, dtype: DType) -> Self {
-        self.source.dtype = dtype;
+        (self.source.dtype, self.is_dtype_named) = (dtype, true);
         self
     }
 
@@ -91,6 +95,13 @@ impl Loader {
     /// budgets.
     pub fn max_memory(mut self, budgets: MaxMemory) -> Self {
         self.max_memory = Some(budgets);
+        self
+    }
+
+    /// Sets the most host memory, in bytes, that this process pins for weights that are offloaded to the CPU. The
+    /// default is a quarter of the host's memory. The weights beyond it reach their GPU a little more slowly.
+    pub fn max_pinned(mut self, bytes: u64) -> Self {
+        self.source.max_pinned = bytes;
         self
     }
 
@@ -248,7 +259,24 @@ impl Loader {
         let description = survey.describe(&self.source);
         let plan = self.plan_for(&survey, &description)?;
         let needs = plan.devices_at_worst(&description);
-        let placement = PlannedDevices::open(plan, &survey)?;
+        let placement = match PlannedDevices::open(plan, &survey, self.source.dtype) {
+            Err(error)
+                if error.is_no_bf16()
+                    && self.source.dtype == DType::BF16
+                    && !self.is_dtype_named =>
+            {
+                let loaded = self
+                    .clone()
+                    .dtype(DType::F16)
+                    .load_observed(construct, observer)?;
+                crate::log::warn(
+                    "shardable loaded this bf16 checkpoint as f16, since a GPU cannot compute in bf16. Values above \
+                     65,504 overflow in f16; if this model has any, load it with `.dtype(DType::F32)`",
+                );
+                return Ok(loaded);
+            }
+            opened => opened?,
+        };
         let job = Job::new(
             self.source.clone(),
             self.options.clone(),

@@ -23,7 +23,7 @@ use self::assemble::Assembled;
 use self::build::Job;
 pub use self::loaded::Loaded;
 pub(crate) use self::loaded::Origin;
-use self::loaded::{Bound, Release};
+use self::loaded::Release;
 pub use self::loader::Loader;
 pub use self::progress::{Progress, progress_bar};
 use crate::Shardable;
@@ -47,10 +47,11 @@ fn load<M: Shardable>(
     } = assemble::assemble(&job, construct)?;
     job.finish();
     let registration = register::register(&mut *model, &job, mirrors, observer);
-    // Another thread, with streams of its own, may be the one that calls the model.
+    // An upload that has failed is an error of the load.
     job.placement.synchronize()?;
+    crate::hardware::release_staging();
     Ok(Loaded {
-        placement: Bound(job.placement.clone()),
+        placement: job.placement.clone(),
         model,
         variables,
         origin: Origin {

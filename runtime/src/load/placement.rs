@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use candle_core::Device;
+use candle_core::{DType, Device};
 use shardable_planner::{Bytes, Place, Plan};
 
 use crate::error::{Error, Result};
-use crate::hardware;
+use crate::hardware::{self, Kernels};
 use crate::survey::Survey;
-use crate::transfer::test_links;
+use crate::transfer::{Links, connect};
 
 pub(crate) struct PlannedDevices {
     pub plan: Plan,
     devices: BTreeMap<Place, Device>,
+    _links: Links,
 }
 
 impl PlannedDevices {
     /// Opens the devices that the plan computes on, and tests their kernels and the links between them.
-    pub fn open(plan: Plan, survey: &Survey) -> Result<Self> {
+    pub fn open(plan: Plan, survey: &Survey, dtype: DType) -> Result<Self> {
         let mut devices = BTreeMap::new();
         for unit in plan.units() {
             if let std::collections::btree_map::Entry::Vacant(entry) = devices.entry(unit.executes)
@@ -25,6 +26,16 @@ impl PlannedDevices {
                 entry.insert(hardware::open(unit.executes)?);
             }
         }
+        let gpus: Vec<_> = devices
+            .values()
+            .filter(|device| device.is_cuda())
+            .cloned()
+            .collect();
+        let needs_bf16 = dtype == DType::BF16
+            || survey
+                .requests
+                .iter()
+                .any(|request| request.dtype == DType::BF16);
         for (place, device) in devices.iter().filter(|(_, device)| device.is_cuda()) {
             let mut here = survey
                 .units
@@ -38,17 +49,20 @@ impl PlannedDevices {
                         .iter()
                         .any(|claim| survey.requests[claim.request].is_packed())
             });
-            hardware::try_kernels(*place, device, needs_quantized)?;
+            let needed = [
+                Some(Kernels::Plain),
+                needs_bf16.then_some(Kernels::Bf16),
+                needs_quantized.then_some(Kernels::Quantized),
+            ];
+            for kernels in needed.into_iter().flatten() {
+                hardware::try_kernels(*place, device, kernels, &gpus)?;
+            }
         }
-        let gpus: Vec<_> = devices
-            .values()
-            .filter(|device| device.is_cuda())
-            .cloned()
-            .collect();
-        if gpus.len() > 1 {
-            test_links(&gpus)?;
-        }
-        Ok(Self { plan, devices })
+        Ok(Self {
+            plan,
+            devices,
+            _links: connect(&gpus)?,
+        })
     }
 
     /// Where a unit runs. A model with no units runs on the CPU.
@@ -71,9 +85,9 @@ impl PlannedDevices {
         self.devices.iter().map(|(place, device)| (*place, device))
     }
 
-    /// Waits for the work of all threads on every device, and binds this thread to it.
+    /// Waits for the work on every device, and binds this thread to a GPU.
     pub fn synchronize(&self) -> candle_core::Result<()> {
-        self.devices.values().try_for_each(hardware::wait_for)
+        self.devices.values().try_for_each(Device::synchronize)
     }
 
     /// Adds the unit's name, device and budget to an error from loading that unit.

@@ -7,6 +7,7 @@ use candle_core::{Device, DeviceLocation, Result, Tensor, TensorId, Var};
 use super::placement::PlannedDevices;
 use crate::Shardable;
 use crate::call::model::Mirror;
+use crate::hardware::is_same_stream;
 use crate::internals::storage_address;
 use crate::survey::{Cursor, PathSegment, Survey, dotted};
 use crate::transfer::{is_on, transfer};
@@ -94,7 +95,9 @@ impl<'a> Settle<'a> {
         if let Some(copy) = self.copies.get(&key) {
             return Ok(copy.clone());
         }
-        let copy = if self.variables.contains(&storage_address(tensor)) {
+        // The caller's variable may be on their own handle of the GPU.
+        let is_callers = tensor.is_variable() && tensor.device().location() == device.location();
+        let copy = if is_callers || self.variables.contains(&storage_address(tensor)) {
             let copy = transfer(&tensor.contiguous()?, device)?;
             self.mirrors.push(Mirror {
                 source: tensor.clone(),
@@ -134,7 +137,7 @@ impl Visitor for Settle<'_> {
     }
 
     fn device(&mut self, device: &Device) {
-        self.wanted += usize::from(device.location() != self.target().location());
+        self.wanted += usize::from(!is_same_stream(device, self.target()));
     }
 
     fn device_mut(&mut self, device: &mut Device) {

@@ -10,7 +10,7 @@ use super::placement::PlannedDevices;
 use crate::error::Result;
 use crate::offload::Pager;
 use crate::survey::{Hold, Survey};
-use crate::weights::{Weights, is_plain};
+use crate::weights::{Source, is_plain};
 
 pub(super) struct Streaming {
     /// The pager of each unit that has streamed weights.
@@ -24,7 +24,7 @@ impl Streaming {
         survey: &Survey,
         holders: &HashMap<String, Vec<usize>>,
         placement: &PlannedDevices,
-        weights: &Arc<Weights>,
+        source: &Source,
     ) -> Result<Self> {
         let mut streaming = Self {
             pagers: HashMap::new(),
@@ -39,7 +39,7 @@ impl Streaming {
                 continue;
             }
             let room = placement.plan.device(place).map_or(0, |usage| usage.slots);
-            let pager = Arc::new(Pager::start(device, room, weights)?);
+            let pager = Arc::new(Pager::start(device, room, source)?);
             for (index, planned) in offloaded {
                 streaming.pagers.insert(index, pager.clone());
                 let direct = survey.units[index]

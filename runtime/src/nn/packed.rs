@@ -2,18 +2,18 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use candle_core::quantized::{GgmlDType, QStorage, QTensor};
+use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Error, IndexOp, Result, Tensor};
 use shardable_planner::Place;
 
 use super::Blocks;
 use super::product;
-use crate::hardware::with_scratch;
+use crate::hardware::CopyStream;
 use crate::offload::{AwayBlocks, HostCopy};
 use crate::sync::lock;
 use crate::transfer::is_on;
 use crate::visit::Visitor;
-use crate::weights::bytes_on_gpu;
+use crate::weights::{Content, EmptyBlocks, Values, bytes_on_gpu};
 
 /// The weights that share a scale, in each format that is packed here.
 pub(super) const BLOCK: usize = 32;
@@ -55,7 +55,7 @@ impl Format {
 }
 
 fn upload(blocks: &[u8], dtype: GgmlDType, shape: &[usize], device: &Device) -> Result<QTensor> {
-    QTensor::new(QStorage::from_data(blocks.into(), device, dtype)?, shape)
+    EmptyBlocks::new(shape, dtype, device)?.fill(Content::Bytes(blocks), None)
 }
 
 fn read(source: &Blocks, device: &Device) -> Result<QTensor> {
@@ -117,23 +117,28 @@ impl Packed {
         dtype: DType,
         device: &Device,
         stored: Option<Place>,
+        max_pinned: u64,
     ) -> Result<Self> {
         let format = source.format;
         let order = source
             .order()?
             .map(|order| Tensor::new(order, device))
             .transpose()?;
-        let bytes = format.planned_bytes();
+        let (shape, bytes) = (source.shape.clone(), format.planned_bytes());
         let blocks = match stored {
             None => Home::Resident(Arc::new(read(&source, device)?)),
-            Some(Place::Disk) => Home::Away(Arc::new(AwayBlocks::new(bytes, move |on| {
-                read(&source, on)
-            }))),
-            Some(_) => {
-                let copy = source.with_bytes(|bytes| HostCopy::of_bytes(bytes, device))?;
-                let (dtype, shape) = (format.dtype, source.shape);
-                let from_host = move |on: &Device| upload(copy.bytes()?, dtype, &shape, on);
-                Home::Away(Arc::new(AwayBlocks::new(bytes, from_host)))
+            Some(place) => {
+                let to_host = |bytes: &[u8]| {
+                    HostCopy::new(&Values::bytes(bytes), DType::U8, device, max_pinned)
+                };
+                let copy = (place != Place::Disk)
+                    .then(|| source.with_bytes(to_host))
+                    .transpose()?;
+                let fill = move |empty: &mut EmptyBlocks, beside: Option<&CopyStream>| match &copy {
+                    Some(copy) => empty.fill(copy.content(), beside),
+                    None => source.with_bytes(|bytes| empty.fill(Content::Bytes(bytes), beside)),
+                };
+                Home::Away(Arc::new(AwayBlocks::new(shape, format.dtype, bytes, fill)))
             }
         };
         Ok(Self {
@@ -191,10 +196,7 @@ impl Packed {
         let is_native =
             self.device().is_cuda() && matches!(input.dtype(), DType::BF16 | DType::F16);
         let cast = input.to_dtype(if is_native { input.dtype() } else { DType::F32 })?;
-        with_scratch(self.device(), || {
-            product::quantized(&cast, blocks, self.order.as_ref())
-        })?
-        .to_dtype(input.dtype())
+        product::quantized(&cast, blocks, self.order.as_ref())?.to_dtype(input.dtype())
     }
 
     pub fn dequantize(&self) -> Result<Tensor> {

@@ -14,6 +14,7 @@ use candle_core::{
 };
 
 use crate::gradient::{on_cpu, on_cuda, on_metal};
+use crate::internals::{PlainBlock, as_blocks};
 use crate::sync::lock;
 
 /// The product of a matrix on the blocks' device, which on the CPU is f32, with a weight whose
@@ -66,15 +67,15 @@ impl Quantized {
     }
 
     /// `QTensor`'s own product keeps a second, tiled copy of these formats on some processors.
-    fn untiled<Block: GgmlType>(
+    fn untiled<Block: GgmlType + PlainBlock>(
         &self,
         input: &CpuStorage,
         layout: &Layout,
     ) -> Result<(CpuStorage, Shape)> {
         let bytes = self.blocks.data()?;
-        // SAFETY: a block is integers and half floats with no padding, so any bytes are a valid one.
-        let aligned = unsafe { bytes.align_to::<Block>() };
-        let (([], blocks, []), Some((start, end))) = (aligned, layout.contiguous_offsets()) else {
+        let (Some(blocks), Some((start, end))) =
+            (as_blocks::<Block>(&bytes), layout.contiguous_offsets())
+        else {
             return self.blocks.cpu_fwd(input, layout);
         };
         let (count, (rows, columns)) = (layout.dim(0)?, self.blocks.shape().dims2()?);

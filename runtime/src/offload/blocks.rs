@@ -5,15 +5,19 @@
 
 use std::sync::{Arc, Mutex};
 
-use candle_core::quantized::QTensor;
+use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{Device, Result};
 
+use crate::hardware::{CopyStream, is_same_stream};
 use crate::sync::lock;
+use crate::weights::EmptyBlocks;
 
-type Upload = Box<dyn Fn(&Device) -> Result<QTensor> + Send + Sync>;
+type Fill = Box<dyn Fn(&mut EmptyBlocks, Option<&CopyStream>) -> Result<QTensor> + Send + Sync>;
 
 pub(crate) struct AwayBlocks {
-    upload: Upload,
+    shape: Vec<usize>,
+    dtype: GgmlDType,
+    pub(super) fill: Fill,
     /// What it takes on the device.
     pub(super) bytes: u64,
     brought: Mutex<Option<Arc<QTensor>>>,
@@ -21,11 +25,15 @@ pub(crate) struct AwayBlocks {
 
 impl AwayBlocks {
     pub fn new(
+        shape: Vec<usize>,
+        dtype: GgmlDType,
         bytes: u64,
-        upload: impl Fn(&Device) -> Result<QTensor> + Send + Sync + 'static,
+        fill: impl Fn(&mut EmptyBlocks, Option<&CopyStream>) -> Result<QTensor> + Send + Sync + 'static,
     ) -> Self {
         Self {
-            upload: Box::new(upload),
+            shape,
+            dtype,
+            fill: Box::new(fill),
             bytes,
             brought: Mutex::default(),
         }
@@ -33,14 +41,14 @@ impl AwayBlocks {
 
     pub fn on(&self, device: &Device) -> Result<Arc<QTensor>> {
         let brought = lock(&self.brought).clone();
-        match brought.filter(|blocks| blocks.device().location() == device.location()) {
+        match brought.filter(|blocks| is_same_stream(&blocks.device(), device)) {
             Some(blocks) => Ok(blocks),
-            None => self.read(device).map(Arc::new),
+            None => (self.fill)(&mut self.allocate(device)?, None).map(Arc::new),
         }
     }
 
-    pub(super) fn read(&self, device: &Device) -> Result<QTensor> {
-        (self.upload)(device)
+    pub(super) fn allocate(&self, device: &Device) -> Result<EmptyBlocks> {
+        EmptyBlocks::new(&self.shape, self.dtype, device)
     }
 
     pub(super) fn is_in(&self) -> bool {
@@ -51,8 +59,8 @@ impl AwayBlocks {
         *lock(&self.brought) = Some(Arc::new(blocks));
     }
 
-    /// Takes the blocks away, unless a layer is using them. A GPU may still be working on them.
-    pub(super) fn withdraw(&self) -> Option<Arc<QTensor>> {
-        lock(&self.brought).take_if(|blocks| Arc::strong_count(blocks) == 1)
+    /// Frees the blocks, unless a layer is using them.
+    pub(super) fn withdraw(&self) {
+        lock(&self.brought).take_if(|blocks| Arc::strong_count(blocks) == 1);
     }
 }

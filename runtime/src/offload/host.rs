@@ -4,7 +4,7 @@ use candle_core::{DType, Device, Result, Storage, Tensor};
 
 use crate::hardware::Pinned;
 use crate::internals::not_plain;
-use crate::weights::{Elements, Values, bytes_of};
+use crate::weights::{Content, Values, bytes_of};
 
 /// Its bytes, already converted.
 pub(crate) enum HostCopy {
@@ -13,34 +13,34 @@ pub(crate) enum HostCopy {
 }
 
 impl HostCopy {
-    /// `device` is where it will be sent.
-    pub fn new(values: &Values, dtype: DType, device: &Device) -> Result<Self> {
+    /// `device` is where it will be sent. It is pinned if the process then has no more than `max_pinned` bytes so.
+    pub fn new(values: &Values, dtype: DType, device: &Device, max_pinned: u64) -> Result<Self> {
         let length = values.count() * dtype.size_in_bytes();
-        if let Some(mut pinned) = Pinned::new(length, device) {
+        if let Some(mut pinned) = Pinned::new(length, device, max_pinned) {
             values.convert_into(0, pinned.bytes_mut()?, dtype)?;
             return Ok(Self::Pinned(pinned));
         }
         values.converted(dtype).map(Self::Pageable)
     }
 
-    pub fn of_bytes(bytes: &[u8], device: &Device) -> Result<Self> {
-        let dtype = DType::U8;
-        Self::new(&Values::Plain(Elements { bytes, dtype }), dtype, device)
-    }
-
     /// A copy of a tensor that covers its storage.
-    pub fn of(tensor: &Tensor) -> Result<Self> {
+    pub fn of(tensor: &Tensor, max_pinned: u64) -> Result<Self> {
         let host = tensor.to_device(&Device::Cpu)?;
         match &*host.storage_and_layout().0 {
-            Storage::Cpu(storage) => Self::of_bytes(bytes_of(storage)?, tensor.device()),
+            Storage::Cpu(storage) => Self::new(
+                &Values::bytes(bytes_of(storage)?),
+                DType::U8,
+                tensor.device(),
+                max_pinned,
+            ),
             _ => Err(not_plain()),
         }
     }
 
-    pub fn bytes(&self) -> Result<&[u8]> {
+    pub fn content(&self) -> Content<'_> {
         match self {
-            Self::Pinned(pinned) => pinned.bytes(),
-            Self::Pageable(bytes) => Ok(bytes),
+            Self::Pinned(pinned) => Content::Pinned(pinned),
+            Self::Pageable(bytes) => Content::Bytes(bytes),
         }
     }
 }

@@ -20,23 +20,22 @@ use candle_core::{DType, Device, Error, Result, Tensor};
 pub(crate) use self::blocks::AwayBlocks;
 pub(crate) use self::host::HostCopy;
 use self::room::Room;
-use self::weight::{Dense, Form, Weight};
 use self::worker::{Message, Worker};
-use crate::internals::Absent;
-use crate::weights::Weights;
+use crate::hardware::CopyStream;
+use crate::internals::Lookout;
+use crate::weights::Source;
 
 /// Brings in the offloaded weights of one device, on a thread that runs until the pager and its weights are dropped.
 pub(crate) struct Pager {
     device: Device,
-    weights: Arc<Weights>,
+    source: Source,
     worker: Sender<Message>,
 }
 
 impl Pager {
     /// At most `room` bytes are on the device at once, unless single operations need more.
-    pub fn start(device: &Device, room: u64, weights: &Arc<Weights>) -> Result<Self> {
+    pub fn start(device: &Device, room: u64, source: &Source) -> Result<Self> {
         let (sender, messages) = channel();
-        let worker = Worker::new(Room::new(device.clone(), room, weights.clone()));
         // The pager has its own thread pool, since the threads of any other may all be waiting for a weight. It takes
         // half the cores, because taking all of them slows the model's own arithmetic.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -46,48 +45,47 @@ impl Pager {
             .panic_handler(drop)
             .build()
             .map_err(Error::wrap)?;
-        pool.spawn(move || worker.run(&messages));
+        let (on, stream, from) = (device.clone(), CopyStream::new(device)?, source.clone());
+        pool.spawn(move || {
+            Worker::new(Room::new(on, stream, room, from)).run(Lookout::new(messages))
+        });
         Ok(Self {
             device: device.clone(),
-            weights: weights.clone(),
+            source: source.clone(),
             worker: sender,
         })
     }
 
     /// A weight of a unit. It waits in host memory if `in_memory`, and else in the checkpoint.
     pub fn weight(&self, unit: usize, name: &str, dtype: DType, in_memory: bool) -> Result<Tensor> {
-        let stored = self.weights.values(name)?;
+        let Source {
+            weights,
+            max_pinned,
+            ..
+        } = &self.source;
+        let stored = weights.values(name)?;
         let copy = in_memory
-            .then(|| HostCopy::new(&stored, dtype, &self.device))
+            .then(|| HostCopy::new(&stored, dtype, &self.device, *max_pinned))
             .transpose()?;
-        self.weights.release(name);
-        self.weights.verify(name)?;
-        let shape = &self.weights.entry(name)?.shape;
-        let (tensor, absent) = Absent::new(shape, dtype, &self.device)?;
-        let dense = Dense {
-            shape: shape.clone(),
+        weights.release(name);
+        weights.verify(name)?;
+        let (name, shape) = (name.to_owned(), weights.entry(name)?.shape.clone());
+        self.ask(|reply| Message::AddDense {
+            unit,
+            name,
+            shape,
             dtype,
             copy,
-            absent: Some(absent),
-            present: None,
-        };
-        self.add(unit, name, Form::Dense(Box::new(dense)))?;
-        Ok(tensor)
+            reply,
+        })?
     }
 
     /// Brings a quantized weight in with the others of its unit.
     pub fn add_blocks(&self, unit: usize, name: &str, blocks: Arc<AwayBlocks>) -> Result<()> {
-        self.add(unit, name, Form::Blocks(blocks))
-    }
-
-    fn add(&self, unit: usize, name: &str, form: Form) -> Result<()> {
-        let weight = Weight {
-            unit,
-            name: name.into(),
-            form,
-            last_used: 0,
-        };
-        self.worker.send(Message::Add(weight)).map_err(stopped)
+        let name = name.to_owned();
+        self.worker
+            .send(Message::AddBlocks { unit, name, blocks })
+            .map_err(stopped)
     }
 
     /// Waits until a unit's weights are on the device. They stay until the lease is dropped, if there is room.

@@ -2,29 +2,37 @@
 
 use std::sync::Arc;
 
+use candle_core::quantized::QTensor;
 use candle_core::{Device, Result, Tensor};
 
+use super::blocks::AwayBlocks;
 use super::host::HostCopy;
 use super::weight::{Form, Weight};
-use crate::hardware::wait_for;
+use crate::hardware::CopyStream;
 use crate::internals::Withdrawn;
-use crate::weights::{Weights, allocate};
+use crate::weights::{EmptyBlocks, Source, allocate};
 
 pub(super) struct Room {
-    device: Device,
+    pub device: Device,
+    stream: CopyStream,
     limit: u64,
-    source: Arc<Weights>,
+    source: Source,
     pub weights: Vec<Weight>,
     now: u64,
 }
 
-/// Room that has been made for some weights, with a buffer for each dense one.
-pub(super) struct Reservation(Vec<(usize, Option<Tensor>)>);
+/// The buffers that have been made ready for some weights. Those of dense weights have their weights' indices.
+#[derive(Default)]
+pub(super) struct Reservation {
+    dense: Vec<(usize, Tensor)>,
+    blocks: Vec<(Arc<AwayBlocks>, EmptyBlocks)>,
+}
 
 impl Room {
-    pub fn new(device: Device, limit: u64, source: Arc<Weights>) -> Self {
+    pub fn new(device: Device, stream: CopyStream, limit: u64, source: Source) -> Self {
         Self {
             device,
+            stream,
             limit,
             source,
             weights: Vec::new(),
@@ -34,14 +42,7 @@ impl Room {
 
     /// Drops the weights that nothing holds. It renumbers the rest.
     pub fn forget_dropped(&mut self) {
-        let dropped: Vec<_> = self
-            .weights
-            .extract_if(.., |weight| !weight.is_alive())
-            .collect();
-        if dropped.iter().any(Weight::may_be_in_use) {
-            // Kernels may still be reading them. A GPU that fails here fails its next operation too.
-            drop(wait_for(&self.device));
-        }
+        self.weights.retain(Weight::is_alive);
     }
 
     pub fn of_unit(&self, unit: usize) -> Vec<usize> {
@@ -91,7 +92,7 @@ impl Room {
                 self.weights[*index].last_used,
             )
         });
-        let (mut gone, mut gone_blocks) = (Vec::new(), Vec::new());
+        let mut gone = Vec::new();
         for index in order {
             if needed <= self.limit {
                 break;
@@ -99,51 +100,19 @@ impl Room {
             let weight = &mut self.weights[index];
             match &mut weight.form {
                 Form::Dense(dense) => gone.extend(dense.withdraw().map(|it| (index, it))),
-                Form::Blocks(blocks) => gone_blocks.extend(blocks.withdraw()),
+                Form::Blocks(blocks) => blocks.withdraw(),
             }
             needed -= if weight.is_in() { 0 } else { weight.bytes() };
         }
-        let idle = match gone.is_empty() && gone_blocks.is_empty() {
-            true => Ok(()),
-            false => wait_for(&self.device),
-        };
-        drop(gone_blocks);
-        let mut spare = self.reclaim(gone, idle)?;
-        let buffers = wanted
-            .iter()
-            .filter_map(|&index| match &self.weights[index].form {
-                Form::Dense(dense) => dense.absent.is_some().then(|| {
-                    let at = spare.iter().position(|buffer| dense.fits(buffer));
-                    (index, at.map(|at| spare.swap_remove(at)))
-                }),
-                Form::Blocks(blocks) => (!blocks.is_in()).then_some((index, None)),
-            });
-        let buffers: Vec<_> = buffers.collect();
-        drop(spare);
-        self.allocate_missing(buffers)
+        let spare = self.reclaim(gone)?;
+        let reservation = self.find_buffers(wanted, spare)?;
+        self.stream.catch_up()?;
+        Ok(reservation)
     }
 
-    fn allocate_missing(&self, mut buffers: Vec<(usize, Option<Tensor>)>) -> Result<Reservation> {
-        if buffers.iter().any(|(_, buffer)| buffer.is_none()) {
-            // The pool may hold memory that another thread freed on another GPU's stream, and is still working on.
-            wait_for(&self.device)?;
-        }
-        for (index, buffer) in buffers.iter_mut().filter(|(_, buffer)| buffer.is_none()) {
-            if let Some(dense) = self.weights[*index].dense() {
-                *buffer = Some(allocate(&dense.shape, dense.dtype, &self.device)?);
-            }
-        }
-        Ok(Reservation(buffers))
-    }
-
-    /// Saves to the host any withdrawn weight that was written to, and returns the buffers for reuse. `outcome` is the
-    /// result of waiting for the kernels that read them.
-    fn reclaim(
-        &mut self,
-        gone: Vec<(usize, Withdrawn)>,
-        mut outcome: Result<()>,
-    ) -> Result<Vec<Tensor>> {
-        let mut spare = Vec::new();
+    /// Saves to the host any withdrawn weight that was written to, and returns the buffers for reuse.
+    fn reclaim(&mut self, gone: Vec<(usize, Withdrawn)>) -> Result<Vec<Tensor>> {
+        let (mut spare, mut outcome) = (Vec::new(), Ok(()));
         for (
             index,
             Withdrawn {
@@ -157,49 +126,89 @@ impl Room {
                 continue;
             };
             weight.absent = Some(absent);
-            if let Some(changed) = values.as_ref().filter(|_| is_changed) {
-                outcome = outcome
-                    .and_then(|()| HostCopy::of(changed))
-                    .map(|copy| weight.copy = Some(copy));
-            }
-            if outcome.is_ok() {
-                spare.extend(values);
-            } else {
-                // It goes back, and stays for good if it was written to.
-                weight.release(values);
-                weight.present.take_if(|_| is_changed);
+            let changed = values.as_ref().filter(|_| is_changed);
+            match changed
+                .map(|changed| HostCopy::of(changed, self.source.max_pinned))
+                .transpose()
+            {
+                Ok(copy) => {
+                    weight.copy = copy.or(weight.copy.take());
+                    spare.extend(values);
+                }
+                // It goes back, and stays for good.
+                Err(error) => {
+                    weight.release(values);
+                    (weight.present, outcome) = (None, Err(error));
+                }
             }
         }
         outcome.map(|()| spare)
     }
 
-    /// Reads the weights of a reservation.
-    pub fn fill(&mut self, reservation: Reservation) -> Result<()> {
-        let (mut tensors, mut quantized) = (Vec::new(), Vec::new());
-        for (index, buffer) in reservation.0 {
-            let Weight { name, form, .. } = &self.weights[index];
-            match (form, buffer) {
-                (Form::Dense(dense), Some(buffer)) => {
-                    tensors.push((index, dense.read(&self.source, name, buffer, &self.device)?))
+    /// Takes what fits from `spare`, and frees the rest before it allocates more.
+    fn find_buffers(&self, wanted: &[usize], mut spare: Vec<Tensor>) -> Result<Reservation> {
+        let (mut reservation, mut missing) = (Reservation::default(), Vec::new());
+        for &index in wanted {
+            match &self.weights[index].form {
+                Form::Dense(dense) if dense.absent.is_some() => {
+                    match spare.iter().position(|it| dense.fits(it)) {
+                        Some(at) => reservation.dense.push((index, spare.swap_remove(at))),
+                        None => missing.push(index),
+                    }
                 }
-                (Form::Blocks(blocks), _) => {
-                    quantized.push((blocks.clone(), blocks.read(&self.device)?))
-                }
-                (Form::Dense(_), None) => unreachable!("each dense weight is given a buffer"),
+                Form::Blocks(blocks) if !blocks.is_in() => missing.push(index),
+                _ => {}
             }
         }
-        if !(tensors.is_empty() && quantized.is_empty()) {
-            // Each thread has its own stream, so a reader's would not wait for these copies.
-            self.device.synchronize()?;
+        drop(spare);
+        for index in missing {
+            match &self.weights[index].form {
+                Form::Dense(dense) => reservation
+                    .dense
+                    .push((index, allocate(&dense.shape, dense.dtype, &self.device)?)),
+                Form::Blocks(blocks) => reservation
+                    .blocks
+                    .push((blocks.clone(), blocks.allocate(&self.device)?)),
+            }
         }
-        for (index, values) in tensors {
+        Ok(reservation)
+    }
+
+    /// Reads the weights of a reservation. None is used or freed before the copy stream has finished with it.
+    pub fn fill(&mut self, mut reservation: Reservation) -> Result<()> {
+        if reservation.dense.is_empty() && reservation.blocks.is_empty() {
+            return Ok(());
+        }
+        let (mut tensors, mut quantized) = (Vec::new(), Vec::new());
+        let outcome = self.read(&mut reservation, &mut tensors, &mut quantized);
+        self.stream.finish().and(outcome)?;
+        for ((index, _), values) in reservation.dense.into_iter().zip(tensors) {
             if let Some(dense) = self.weights[index].dense_mut() {
                 dense.release(Some(values));
             }
         }
-        quantized
-            .into_iter()
-            .for_each(|(away, blocks)| away.put(blocks));
+        for ((away, _), blocks) in reservation.blocks.into_iter().zip(quantized) {
+            away.put(blocks);
+        }
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        reservation: &mut Reservation,
+        tensors: &mut Vec<Tensor>,
+        quantized: &mut Vec<QTensor>,
+    ) -> Result<()> {
+        for (index, buffer) in &reservation.dense {
+            let weight = &self.weights[*index];
+            let dense = weight
+                .dense()
+                .expect("only a dense weight is given a tensor");
+            tensors.push(dense.read(&self.source.weights, &weight.name, buffer, &self.stream)?);
+        }
+        for (away, buffer) in &mut reservation.blocks {
+            quantized.push((away.fill)(buffer, Some(&self.stream))?);
+        }
         Ok(())
     }
 

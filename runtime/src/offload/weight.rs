@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use candle_core::{DType, Device, Result, Tensor};
+use candle_core::{DType, Result, Tensor};
 
 use super::blocks::AwayBlocks;
 use super::host::HostCopy;
+use crate::hardware::CopyStream;
 use crate::internals::{Absent, Present, Withdrawn};
-use crate::weights::{Elements, Values, Weights, fill, is_plain};
+use crate::weights::{Content, Weights, fill, is_plain};
 
 pub(super) struct Weight {
     pub unit: usize,
@@ -26,7 +27,7 @@ pub(super) struct Dense {
     pub dtype: DType,
     /// What to read in place of the checkpoint.
     pub copy: Option<HostCopy>,
-    /// Either this or `present` is set, until the tensor is found to have been dropped.
+    /// Either this or `present` is set, unless the weight has been left on its device for good.
     pub absent: Option<Absent>,
     pub present: Option<Present>,
 }
@@ -54,11 +55,6 @@ impl Weight {
             Form::Dense(dense) => dense.present.as_ref().is_some_and(Present::has_values),
             Form::Blocks(blocks) => blocks.is_in(),
         }
-    }
-
-    /// Whether a GPU may still be reading memory that dropping this weight would free.
-    pub fn may_be_in_use(&self) -> bool {
-        self.is_in() || self.dense().is_none_or(|dense| dense.copy.is_some())
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -97,30 +93,29 @@ impl Dense {
 
     /// Lets those who wait go on. With no values, they get an error.
     pub fn release(&mut self, values: Option<Tensor>) {
-        self.present = self.absent.take().and_then(|absent| absent.fill(values));
+        self.present = self.absent.take().map(|absent| absent.fill(values));
     }
 
+    /// The values, which are in `buffer` once the stream has finished, unless they cannot be written in place.
     pub fn read(
         &self,
         source: &Weights,
         name: &str,
-        buffer: Tensor,
-        device: &Device,
+        buffer: &Tensor,
+        stream: &CopyStream,
     ) -> Result<Tensor> {
-        let dtype = self.dtype;
-        if !is_plain(dtype) {
-            return source.read(name, dtype, device);
-        }
         match &self.copy {
-            Some(copy) => {
-                let bytes = copy.bytes()?;
-                fill(&buffer, &Values::Plain(Elements { bytes, dtype }))?
-            }
+            _ if !is_plain(self.dtype) => return source.read(name, self.dtype, buffer.device()),
+            Some(copy) => fill(buffer, copy.content(), Some(stream))?,
             None => {
-                fill(&buffer, &source.values(name)?)?;
+                fill(
+                    buffer,
+                    Content::Values(&source.values(name)?, self.dtype),
+                    Some(stream),
+                )?;
                 source.verify(name)?;
             }
         }
-        Ok(buffer)
+        Ok(buffer.clone())
     }
 }

@@ -1,21 +1,37 @@
 //! The thread that decides which weights to bring in next.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-use candle_core::Result;
+use candle_core::{DType, Result, Tensor};
 
+use super::blocks::AwayBlocks;
+use super::host::HostCopy;
 use super::room::{Reservation, Room};
-use super::weight::Weight;
-use crate::internals::Absent;
+use super::weight::{Dense, Form, Weight};
+use crate::internals::{Absent, Duty, Lookout};
 
 /// How long a call waits for room before it takes that of a running call, which may be waiting for it in turn.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) enum Message {
-    Add(Weight),
+    /// Asks for an absent tensor. The thread makes it, since a lock is released where it was taken.
+    AddDense {
+        unit: usize,
+        name: String,
+        shape: Vec<usize>,
+        dtype: DType,
+        copy: Option<HostCopy>,
+        reply: Sender<Result<Tensor>>,
+    },
+    AddBlocks {
+        unit: usize,
+        name: String,
+        blocks: Arc<AwayBlocks>,
+    },
     Enter {
         unit: usize,
         thread: ThreadId,
@@ -57,24 +73,18 @@ impl Worker {
         }
     }
 
-    pub fn run(mut self, messages: &Receiver<Message>) {
-        let (mut last_wait, mut last_look) = (Instant::now(), Instant::now());
-        loop {
-            let pause = Absent::pause(last_wait.elapsed());
-            match messages.recv_timeout(pause) {
-                Ok(message) => self.handle(message),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) if self.room.weights.is_empty() => return,
-                Err(RecvTimeoutError::Disconnected) => std::thread::sleep(pause),
+    pub fn run(mut self, mut lookout: Lookout<Message>) {
+        while let Some(duty) = lookout.next(self.room.weights.len()) {
+            match duty {
+                Duty::Handle(message) => self.handle(message),
+                Duty::Look => {
+                    self.room.forget_dropped();
+                    if self.serve_awaited() {
+                        lookout.alert();
+                    }
+                }
             }
             self.admit();
-            if last_look.elapsed() >= pause {
-                self.room.forget_dropped();
-                if self.serve_awaited() {
-                    last_wait = Instant::now();
-                }
-                last_look = Instant::now();
-            }
         }
     }
 
@@ -87,7 +97,28 @@ impl Worker {
         }
         // A reply fails only if no one waits for it.
         match message {
-            Message::Add(weight) => self.room.weights.push(weight),
+            Message::AddDense {
+                unit,
+                name,
+                shape,
+                dtype,
+                copy,
+                reply,
+            } => {
+                let made = Absent::new(&shape, dtype, &self.room.device).map(|(tensor, absent)| {
+                    let dense = Dense {
+                        shape,
+                        dtype,
+                        copy,
+                        absent: Some(absent),
+                        present: None,
+                    };
+                    self.add(unit, name, Form::Dense(Box::new(dense)));
+                    tensor
+                });
+                drop(reply.send(made));
+            }
+            Message::AddBlocks { unit, name, blocks } => self.add(unit, name, Form::Blocks(blocks)),
             Message::Enter {
                 unit,
                 thread,
@@ -111,6 +142,15 @@ impl Worker {
             Message::KeepHeld(reply) => drop(reply.send(self.room.keep_all())),
             Message::Tidy(reply) => reply.send(()).unwrap_or(()),
         }
+    }
+
+    fn add(&mut self, unit: usize, name: String, form: Form) {
+        self.room.weights.push(Weight {
+            unit,
+            name,
+            form,
+            last_used: 0,
+        });
     }
 
     fn fits_beside_running(&self, unit: usize) -> bool {
@@ -143,7 +183,7 @@ impl Worker {
             let mut next = None;
             if outcome.is_ok() {
                 self.running.push((call.unit, call.thread));
-                // Making room waits for the GPU, so it is done before the reply lets the call queue more work there.
+                // The copies wait for the work that is queued by now, so room is made before the call queues its own.
                 next = self
                     .likely_after(call.unit)
                     .and_then(|unit| self.reserve(&self.room.of_unit(unit)).ok());

@@ -3,13 +3,12 @@
 //! The whole model is loaded on one GPU, so the figures belong to no particular plan.
 
 mod ledger;
-mod pool;
 
 use std::sync::{Arc, Mutex};
 
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
 use candle_nn::VarBuilder;
-use shardable_planner::{Description, Profile, Workload};
+use shardable_planner::{Description, Place, Profile, Workload};
 
 use self::ledger::{Interval, Ledger};
 use crate::call::model::{Event, Observer};
@@ -67,6 +66,10 @@ impl Loader {
     }
 }
 
+fn first_gpu() -> Result<Device> {
+    hardware::open(Place::Gpu(0))
+}
+
 /// The allocator's figures at each routed call, counted from when the work began.
 #[derive(Default)]
 struct Trace {
@@ -80,7 +83,10 @@ struct Trace {
 impl Trace {
     /// Ends the current interval, and returns what is live.
     fn close(&mut self) -> Result<u64> {
-        let (live, peak) = (pool::live()?, pool::take_peak()?);
+        let (live, peak) = (
+            hardware::bytes_in_use(&first_gpu()?)?,
+            hardware::take_peak(&first_gpu()?)?,
+        );
         let peak = peak.saturating_sub(self.base);
         self.base += std::mem::take(&mut self.marks);
         let live = live.saturating_sub(self.base);
@@ -102,7 +108,8 @@ impl Trace {
             (Event::Marks(bytes), _) => self.marks += bytes,
             (Event::Follows(bytes), Some(current)) => current.followed += bytes,
             (Event::Leave, Some(current)) => {
-                current.returned = pool::live()?.saturating_sub(self.base + self.marks)
+                current.returned =
+                    hardware::bytes_in_use(&first_gpu()?)?.saturating_sub(self.base + self.marks)
             }
             (_, None) => {}
         }
@@ -126,9 +133,9 @@ fn watch<'a>(
     workload: Workload,
     work: impl FnOnce() -> candle_core::Result<Tensor>,
 ) -> Result<Ledger<'a>> {
-    pool::take_peak()?;
+    hardware::take_peak(&first_gpu()?)?;
     *lock(trace) = Trace {
-        base: pool::live()?,
+        base: hardware::bytes_in_use(&first_gpu()?)?,
         // What precedes the first call is charged to the first unit.
         intervals: vec![Interval::new(0, 0)],
         ..Trace::default()

@@ -179,7 +179,7 @@ impl<M> Loaded<M> {
                     .then(|| Blocks::find(source, &Options::default(), &name, shape[0], shape[1]));
                 let weight = match blocks.transpose()?.flatten() {
                     Some(blocks) => {
-                        Packed::read(blocks, DType::F32, &Device::Cpu, None)?.dequantize()?
+                        Packed::read(blocks, DType::F32, &Device::Cpu, None, 0)?.dequantize()?
                     }
                     None => value(&name)?,
                 };

@@ -2,16 +2,20 @@
 
 #[cfg(feature = "cuda")]
 mod direct;
+#[cfg(feature = "cuda")]
+mod links;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor, bail};
 
 #[cfg(feature = "cuda")]
-pub(crate) use self::direct::{meet_all, test_links};
+pub(crate) use self::links::{Links, connect};
+use crate::hardware::{catch_up, is_same_stream};
 use crate::internals::stored_elements;
 
-/// Whether a tensor is usable on a device. Two handles of one GPU are not `same_device`, but do mix.
+/// Whether a tensor is usable on a device. candle lets any two handles of one GPU mix, but that is a race unless they
+/// have one stream.
 pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
-    tensor.device().location() == device.location()
+    is_same_stream(tensor.device(), device)
 }
 
 /// Moves a tensor to a device, safely. Use it in place of `to_device` outside a `#[shardable]` impl.
@@ -19,6 +23,7 @@ pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
 /// candle's own copy between two GPUs is a race: the target does not wait for it. This one is in order
 /// with the work of both GPUs, and so is its gradient. It also copies only the elements that a view
 /// covers, and goes through the host where a [`Loader`](crate::Loader) found the direct link faulty.
+/// Your own handle of a GPU and a loaded model's have different streams, so a tensor is copied between those too.
 ///
 /// ```
 /// # use candle_core::{Result, Tensor};
@@ -33,6 +38,7 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.elem_count() == 0 {
         return Tensor::zeros(tensor.shape(), tensor.dtype(), device);
     }
+    catch_up(tensor.device())?;
     let mut distinct = tensor.clone();
     for (dim, (&len, &stride)) in tensor.dims().iter().zip(tensor.stride()).enumerate() {
         if stride == 0 && len > 1 {
@@ -41,7 +47,7 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     }
     let moved = match (tensor.device(), device) {
         #[cfg(feature = "cuda")]
-        (Device::Cuda(_), Device::Cuda(_)) if direct::is_sound(tensor.device(), device) => {
+        (Device::Cuda(_), Device::Cuda(_)) if links::is_sound(tensor.device(), device) => {
             direct::copy(&distinct, device)?
         }
         _ if stored_elements(tensor).is_some_and(|stored| stored <= distinct.elem_count()) => {
@@ -59,19 +65,26 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     }
 }
 
-/// Drops a tensor on its own GPU's stream, and so after the work on it. cudarc would free it on that of
-/// whichever GPU the thread last used, and another thread could be given the memory too early.
-pub(crate) fn free_in_order(tensor: Tensor) {
-    crate::hardware::while_bound(&tensor.device().clone(), || drop(tensor));
+/// Fails if a variable, which has other holders, would be replaced by a copy on another handle of its own GPU.
+pub(crate) fn refuse_to_part_variable(tensor: &Tensor, device: &Device) -> Result<()> {
+    if tensor.is_variable()
+        && tensor.device().location() == device.location()
+        && !is_on(tensor, device)
+    {
+        bail!(
+            "a variable of the shape {:?} is on another handle of the model's GPU, and a copy of it would miss the \
+             optimizer's steps: make it on `Loaded::input_device()`, or in the constructor on `vb.device()`",
+            tensor.shape()
+        );
+    }
+    Ok(())
 }
 
 /// Without CUDA there are no links.
 #[cfg(not(feature = "cuda"))]
-pub(crate) fn test_links(_: &[Device]) -> Result<()> {
-    Ok(())
-}
+pub(crate) struct Links;
 
 #[cfg(not(feature = "cuda"))]
-pub(crate) fn meet_all(_: &[Device]) -> Result<()> {
-    Ok(())
+pub(crate) fn connect(_: &[Device]) -> Result<Links> {
+    Ok(Links)
 }

@@ -1,4 +1,4 @@
-//! A memory-mapped file that notices when it is changed.
+//! A memory-mapped file that notices when it is changed, and advice to the system about pages.
 
 use std::fs::File;
 use std::ops::Range;
@@ -83,3 +83,19 @@ impl MappedFile {
         }
     }
 }
+
+/// Most of a load's time goes to page faults, and a huge page takes one where small ones take 512.
+#[cfg(target_os = "linux")]
+pub(super) fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range lies inside `memory`, and this advice changes no byte. If it is refused, nothing is lost.
+        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn prefer_huge_pages<T>(_: &mut [T]) {}

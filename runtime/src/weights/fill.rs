@@ -1,9 +1,12 @@
 //! Allocates tensors and writes elements into them in place.
 
+use candle_core::quantized::{GgmlDType, QStorage, QTensor};
 use candle_core::{CpuStorage, DType, Device, Error, InplaceOp1, Layout, Result, Tensor};
 
 use super::Values;
 use super::convert::bytes_of_mut;
+use super::file::prefer_huge_pages;
+use crate::hardware::{self, CopyStream, Pinned, Upload};
 
 /// A tensor of zeros. On the host its pages are first touched by whoever fills it, so on all cores.
 pub(crate) fn allocate(shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
@@ -33,33 +36,59 @@ pub(crate) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
     Ok(zeros)
 }
 
-/// Most of a load's time goes to page faults, and a huge page takes one where small ones take 512.
-#[cfg(target_os = "linux")]
-fn prefer_huge_pages<T>(memory: &mut [T]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = memory.as_mut_ptr().cast::<u8>();
-    let skipped = start.align_offset(HUGE_PAGE);
-    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if length > 0 {
-        // SAFETY: the range lies inside `memory`, and this advice changes no byte. If it is refused, nothing is lost.
-        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+/// What a tensor is filled with.
+#[derive(Clone, Copy)]
+pub(crate) enum Content<'a> {
+    /// Stored values, and the type to convert them to.
+    Values(&'a Values<'a>, DType),
+    Bytes(&'a [u8]),
+    Pinned(&'a Pinned),
+}
+
+impl Content<'_> {
+    fn length(self) -> Result<usize> {
+        Ok(match self {
+            Self::Values(values, dtype) => values.count() * dtype.size_in_bytes(),
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Pinned(pinned) => pinned.bytes()?.len(),
+        })
+    }
+
+    /// Fills `target` with the bytes from `start` on, on all cores.
+    fn read(self, start: usize, target: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Values(values, dtype) => {
+                values.convert_into(start / dtype.size_in_bytes(), target, dtype)
+            }
+            Self::Bytes(bytes) => Values::bytes(bytes).convert_into(start, target, DType::U8),
+            Self::Pinned(pinned) => Content::Bytes(pinned.bytes()?).read(start, target),
+        }
+    }
+
+    fn upload(self, send: impl FnOnce(Upload<'_>) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Pinned(pinned) => send(Upload::Pinned(pinned)),
+            _ => send(Upload::InPieces {
+                length: self.length()?,
+                read: &|start, piece| self.read(start, piece),
+            }),
+        }
     }
 }
 
-#[cfg(not(target_os = "linux"))]
-fn prefer_huge_pages<T>(_: &mut [T]) {}
-
-/// Writes `source` into the storage of `target`. Pinned memory is still being read when this returns.
-pub(crate) fn fill(target: &Tensor, source: &Values) -> Result<()> {
-    target.inplace_op1(&Fill {
-        source,
-        dtype: target.dtype(),
-    })
+/// Writes into the storage of `target`: on its own stream, or on the one `beside` that.
+pub(crate) fn fill(
+    target: &Tensor,
+    content: Content<'_>,
+    beside: Option<&CopyStream>,
+) -> Result<()> {
+    target.inplace_op1(&Fill { content, beside })
 }
 
 struct Fill<'a> {
-    source: &'a Values<'a>,
-    dtype: DType,
+    content: Content<'a>,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    beside: Option<&'a CopyStream>,
 }
 
 impl InplaceOp1 for Fill<'_> {
@@ -68,44 +97,50 @@ impl InplaceOp1 for Fill<'_> {
     }
 
     fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
-        let width = self.dtype.size_in_bytes();
-        let target = &mut bytes_of_mut(storage)?[..self.source.count() * width];
-        self.source.convert_into(0, target, self.dtype)
+        self.content
+            .read(0, &mut bytes_of_mut(storage)?[..self.content.length()?])
     }
 
     #[cfg(feature = "cuda")]
     fn cuda_fwd(&self, storage: &mut candle_core::CudaStorage, _: &Layout) -> Result<()> {
-        use candle_core::cuda_backend::CudaStorageSlice;
+        self.content
+            .upload(|source| hardware::upload(storage, source, self.beside))
+    }
+}
 
-        /// Elements converted on the host at a time, which bounds the host memory that a load takes.
-        const STAGED: usize = 1 << 23;
+/// A quantized tensor that is still to be filled. On a GPU it has its memory already.
+pub(crate) struct EmptyBlocks {
+    shape: Vec<usize>,
+    dtype: GgmlDType,
+    device: Device,
+    on_gpu: Option<QTensor>,
+}
 
-        let target = crate::internals::with_plain!(&mut storage.slice, CudaStorageSlice(data) => {
-            // SAFETY: the view covers exactly the slice's bytes, and any bytes are a valid value of these types.
-            unsafe { data.transmute_mut::<u8>(data.num_bytes()) }
-        })?;
-        let mut target = target.ok_or_else(crate::internals::not_plain)?;
-        let (count, width) = (self.source.count(), self.dtype.size_in_bytes());
-        let mut staged = Vec::new();
-        for first in (0..count).step_by(STAGED) {
-            let (start, length) = (first * width, STAGED.min(count - first) * width);
-            let bytes = match self.source {
-                Values::Plain(stored) if stored.dtype == self.dtype => {
-                    &stored.bytes[start..start + length]
-                }
-                _ => {
-                    if staged.is_empty() {
-                        staged = zeroed(length)?;
-                    }
-                    (self.source).convert_into(first, &mut staged[..length], self.dtype)?;
-                    &staged[..length]
-                }
-            };
-            // A copy from pageable memory has read its source by the time that it returns.
-            storage
-                .device
-                .memcpy_htod(bytes, &mut target.slice_mut(start..start + length))?;
+impl EmptyBlocks {
+    pub fn new(shape: &[usize], dtype: GgmlDType, device: &Device) -> Result<Self> {
+        let on_gpu = hardware::empty_blocks(shape, dtype, device)?;
+        Ok(Self {
+            shape: shape.to_vec(),
+            dtype,
+            device: device.clone(),
+            on_gpu,
+        })
+    }
+
+    /// Like [`fill`]. If it fails, this must live until the copies that it has queued `beside` have finished.
+    pub fn fill(&mut self, content: Content<'_>, beside: Option<&CopyStream>) -> Result<QTensor> {
+        if let Some(blocks) = &mut self.on_gpu {
+            content.upload(|source| hardware::upload_blocks(blocks, source, beside))?;
         }
-        Ok(())
+        let bytes = match (self.on_gpu.take(), content) {
+            (Some(blocks), _) => return Ok(blocks),
+            (_, Content::Values(values, dtype)) => values.converted(dtype)?.into(),
+            (_, Content::Bytes(bytes)) => bytes.into(),
+            (_, Content::Pinned(pinned)) => pinned.bytes()?.into(),
+        };
+        QTensor::new(
+            QStorage::from_data(bytes, &self.device, self.dtype)?,
+            self.shape.as_slice(),
+        )
     }
 }

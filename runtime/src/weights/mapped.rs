@@ -11,7 +11,7 @@ use candle_core::quantized::{GgmlDType, QStorage, QTensor, QuantizedType};
 use candle_core::{CpuStorage, Device, Result, Tensor, bail};
 use half::f16;
 
-use super::{Weights, ggml_dtype, zeroed};
+use super::{Content, EmptyBlocks, Weights, ggml_dtype, zeroed};
 
 #[derive(Clone)]
 pub(crate) struct Mapped {
@@ -54,8 +54,9 @@ impl Mapped {
 
     /// An ordinary `QTensor` of these blocks.
     pub fn upload(&self, device: &Device) -> Result<QTensor> {
-        let storage = self.with_bytes(|bytes| QStorage::from_data(bytes, device, self.dtype))?;
-        QTensor::new(storage, self.weights.entry(&self.name)?.shape.as_slice())
+        let mut blocks =
+            EmptyBlocks::new(&self.weights.entry(&self.name)?.shape, self.dtype, device)?;
+        self.with_bytes(|bytes| blocks.fill(Content::Bytes(&bytes), None))
     }
 
     fn with_bytes<T>(&self, read: impl FnOnce(Cow<[u8]>) -> Result<T>) -> Result<T> {

@@ -1,6 +1,7 @@
 //! The source of weights, which the survey, the loader and the layers all read from.
 
 mod convert;
+#[allow(unsafe_code, reason = "it maps files, and advises the system on pages")]
 mod file;
 mod fill;
 mod ggml;
@@ -18,7 +19,7 @@ use shardable_checkpoint::{Checkpoint, Entry};
 
 pub(crate) use self::convert::{Elements, bytes_of, is_plain};
 use self::file::MappedFile;
-pub(crate) use self::fill::{allocate, fill, zeroed};
+pub(crate) use self::fill::{Content, EmptyBlocks, allocate, fill, zeroed};
 pub(crate) use self::ggml::{bytes_on_gpu, ggml_dtype, require_known_types};
 pub(crate) use self::mapped::Mapped;
 use self::scales::Scaled;
@@ -147,7 +148,7 @@ impl Weights {
             _ if !is_plain(dtype) => return Err(crate::internals::not_plain()),
             values => {
                 let tensor = allocate(shape, dtype, device)?;
-                fill(&tensor, &values)?;
+                fill(&tensor, Content::Values(&values, dtype), None)?;
                 tensor
             }
         };

@@ -20,6 +20,8 @@ pub(crate) struct Source {
     pub base: Arc<Weights>,
     pub overlaid: BTreeSet<String>,
     pub dtype: DType,
+    /// The most host memory that the process may have pinned for offloaded weights.
+    pub max_pinned: u64,
     pub trainable: Option<NameFilter>,
     /// The modules that are initialised instead of read.
     pub fresh: Vec<String>,
@@ -34,6 +36,7 @@ impl Source {
             base,
             overlaid: BTreeSet::new(),
             dtype,
+            max_pinned: crate::hardware::default_max_pinned(),
             trainable: None,
             fresh: Vec::new(),
             adds_adapters: false,

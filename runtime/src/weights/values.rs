@@ -19,7 +19,14 @@ pub(crate) enum Values<'a> {
     Scaled(Scaled<'a>),
 }
 
-impl Values<'_> {
+impl<'a> Values<'a> {
+    pub fn bytes(bytes: &'a [u8]) -> Self {
+        Self::Plain(Elements {
+            bytes,
+            dtype: DType::U8,
+        })
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Plain(elements) => elements.count(),

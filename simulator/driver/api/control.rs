@@ -35,7 +35,7 @@ pub fn report_at_exit() {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn shardable_v2_begin(setup: *const u8, length: usize) {
+unsafe extern "C" fn shardable_v3_begin(setup: *const u8, length: usize) {
     // SAFETY: the library passes the parts of a string.
     let setup = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(setup, length) });
     let machine = &mut *Machine::lock();
@@ -45,7 +45,7 @@ unsafe extern "C" fn shardable_v2_begin(setup: *const u8, length: usize) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v2_end() {
+extern "C" fn shardable_v3_end() {
     let machine = &mut *Machine::lock();
     if let Some(session) = machine.suspended.take() {
         machine.switch_to(session);
@@ -53,9 +53,9 @@ extern "C" fn shardable_v2_end() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v2_reset() {
+extern "C" fn shardable_v3_reset() {
     let report = &mut Machine::lock().session.report;
-    report.links = Default::default();
+    (report.links, report.over_peer_access) = Default::default();
     for gpu in &mut report.gpus {
         let Usage { capacity, live, .. } = *gpu;
         *gpu = Usage {
@@ -68,24 +68,31 @@ extern "C" fn shardable_v2_reset() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v2_report(report: &mut Report) {
-    report.clone_from(&Machine::lock().session.report);
+extern "C" fn shardable_v3_report(report: &mut Report) {
+    let machine = Machine::lock();
+    report.clone_from(&machine.session.report);
+    report.pinned = machine.pinned.bytes();
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v2_inject(kind: u32, first: usize, second: usize) {
+extern "C" fn shardable_v3_keeps(bytes: u64) -> bool {
+    Machine::lock().memory.keeps_size(bytes)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn shardable_v3_inject(kind: u32, first: usize, second: usize) {
     Machine::lock().session.faults.insert((kind, first, second));
 }
 
 /// A time that is later than that of every entry in the logs.
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v2_now() -> usize {
+extern "C" fn shardable_v3_now() -> usize {
     fresh_id()
 }
 
 /// Moves a log's oldest entry after `since` into `buffer`, and returns its length, or 0 for none.
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v2_take(log: u32, since: usize, buffer: &mut [u8; 1024]) -> usize {
+extern "C" fn shardable_v3_take(log: u32, since: usize, buffer: &mut [u8; 1024]) -> usize {
     let session = &mut Machine::lock().session;
     let entry = match log {
         protocol::VIOLATIONS => session.violations.take(since),

@@ -99,11 +99,6 @@ exports! {
         put(bytes, machine.usage(gpu).capacity as usize)
     }
 
-    fn cuDeviceCanAccessPeer(machine, can: Out<i32>, device: i32, peer: i32) {
-        machine.device(device).and(machine.device(peer))?;
-        put(can, 0)
-    }
-
     fn cuDevicePrimaryCtxRetain(machine, context: Out<usize>, device: i32) {
         put(context, machine.device(device)? + 1)
     }
@@ -140,7 +135,7 @@ exports! {
     fn cuCtxSynchronize(machine) {
         let gpu = machine.queue(0)?.gpu;
         machine.order.drain(|stream| stream.gpu == gpu);
-        machine.release_free_memory();
+        machine.note_synchronization(gpu);
         Ok(())
     }
 

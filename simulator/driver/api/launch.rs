@@ -7,11 +7,14 @@ use super::{Out, exports, put};
 use crate::kernels::{self, Launch, Work};
 use crate::machine::{Kernel, Machine, Object, current_gpu};
 use crate::order::Access;
-use crate::protocol::BUILT_FOR;
+use crate::protocol::DRIVER_IS_TOO_OLD;
 use crate::ptx::Module;
 use crate::session::fresh_id;
 use crate::status::{Result, Status};
 use crate::trap::trap;
+
+/// candle leaves its bf16 kernels out of a build for a lower capability.
+const FIRST_WITH_BF16: u32 = 80;
 
 /// # Safety
 /// `pointer` must be null, or lead to a nul byte.
@@ -25,11 +28,18 @@ unsafe fn text(pointer: *const c_char) -> Result<String> {
         .into_owned())
 }
 
-fn load(machine: &mut Machine, module: Out<usize>, ptx: &str) -> Result {
-    // PTX is compiled on loading, for its own generation or a later one.
-    if machine.session.setup.compute_cap(current_gpu()?) < BUILT_FOR {
-        return Err(Status::InvalidPtx);
+/// PTX is compiled as it is loaded, for its own generation or a later one, by a driver that knows its version.
+fn compile(machine: &Machine, gpu: usize) -> Result {
+    let session = &machine.session;
+    if session.faults.contains(&(DRIVER_IS_TOO_OLD, gpu, gpu)) {
+        return Err(Status::UnsupportedPtxVersion);
     }
+    let is_new_enough = session.setup.compute_cap(gpu) >= session.setup.kernels_cap();
+    is_new_enough.then_some(()).ok_or(Status::InvalidPtx)
+}
+
+fn load(machine: &mut Machine, module: Out<usize>, ptx: &str) -> Result {
+    compile(machine, current_gpu()?)?;
     put(
         module,
         machine.create(Object::Module(Module::parse(ptx), Default::default()))?,
@@ -87,9 +97,14 @@ exports! {
     fn cuModuleGetFunction(machine, function: Out<usize>, module: usize, name: *const c_char) {
         // SAFETY: the driver's contract.
         let name = unsafe { text(name) }?;
+        // A module may have been loaded under another test's setup.
+        compile(machine, machine.objects.get(&module).ok_or(Status::InvalidHandle)?.0)?;
         let Some((gpu, Object::Module(module, functions))) = machine.objects.get_mut(&module) else {
             return Err(Status::InvalidHandle);
         };
+        if module.is_candles && name.contains("bf16") && machine.session.setup.kernels_cap() < FIRST_WITH_BF16 {
+            return Err(Status::NotFound);
+        }
         if let Some(&handle) = functions.get(&name) {
             return put(function, handle);
         }

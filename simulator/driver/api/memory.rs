@@ -1,10 +1,13 @@
 //! Allocation, memory pools and copies.
 
 use super::device::gpu_of;
+use super::peers::are_peers;
 use super::{Out, exports, put};
 use crate::machine::{LEGACY_STREAM, Machine, PER_THREAD_STREAM, current_gpu};
 use crate::order::{Access, Stream};
-use crate::protocol::{COPY_DELIVERS_ZEROS, COPY_FAILS, PROBE_RETURNS_ZERO};
+use crate::protocol::{
+    COPY_DELIVERS_ZEROS, COPY_FAILS, PEER_ACCESS_DELIVERS_ZEROS, PROBE_RETURNS_ZERO,
+};
 use crate::report::Copies;
 use crate::status::{Result, Status};
 
@@ -67,6 +70,7 @@ unsafe fn upload(
         let input = unsafe { std::slice::from_raw_parts(from, length) };
         machine.execute("a copy", |memory| memory.write(to, input))?;
         count(&mut machine.usage(stream.gpu).uploads, length);
+        machine.note_upload(stream, input);
         Ok(())
     })
 }
@@ -91,6 +95,7 @@ unsafe fn download(
         count(&mut machine.usage(stream.gpu).downloads, length);
         // A copy to pageable memory returns only when it is complete.
         machine.order.drain(|other| other == stream);
+        machine.usage(stream.gpu).waits += 1;
         Ok(())
     })
 }
@@ -149,13 +154,18 @@ exports! {
         machine.free(address, (handle > PER_THREAD_STREAM).then_some(stream.gpu), Some(stream))
     }
 
-    fn cuMemHostAlloc(_, pointer: Out<*mut u8>, size: usize, _flags: u32) {
+    fn cuMemHostAlloc(machine, pointer: Out<*mut u8>, size: usize, _flags: u32) {
         current_gpu()?;
         let memory = calloc(size.max(1), 1);
-        if memory.is_null() { Err(Status::OutOfMemory) } else { put(pointer, memory) }
+        if memory.is_null() {
+            return Err(Status::OutOfMemory);
+        }
+        machine.pinned.add(memory.addr(), size);
+        put(pointer, memory)
     }
 
-    fn cuMemFreeHost(_, pointer: *mut u8) {
+    fn cuMemFreeHost(machine, pointer: *mut u8) {
+        machine.pinned.remove(pointer.addr());
         // SAFETY: the caller got the pointer from `cuMemHostAlloc`.
         unsafe { free(pointer) };
         Ok(())
@@ -250,13 +260,18 @@ exports! {
             }
             machine.touch("a copy", stream, from, Access::Read);
             machine.touch("a copy", stream, to, Access::Write);
-            if machine.session.faults.contains(&(COPY_DELIVERS_ZEROS, source, target)) {
+            let are_peers = are_peers(machine, source, target);
+            let has_fault = |kind| machine.session.faults.contains(&(kind, source, target));
+            if has_fault(COPY_DELIVERS_ZEROS) || are_peers && has_fault(PEER_ACCESS_DELIVERS_ZEROS) {
                 machine.execute("a copy", |memory| memory.fill(to, length, 0))?;
             } else {
                 machine.execute("a copy", |memory| memory.copy(from, to, length))?;
             }
             if source != target {
                 count(&mut machine.session.report.links[source][target], length);
+            }
+            if are_peers {
+                count(&mut machine.session.report.over_peer_access, length);
             }
             Ok(())
         })

@@ -13,6 +13,7 @@ mod device;
 mod launch;
 mod libraries;
 mod memory;
+mod peers;
 mod static_kernels;
 mod stream;
 

@@ -7,7 +7,6 @@ use crate::kernels::quantized::{self, Activations, Format, Scales, Shape};
 use crate::machine::{Machine, current_gpu};
 use crate::memory::Memory;
 use crate::order::Access::{self, Read, Write};
-use crate::protocol::BUILT_FOR;
 use crate::session::say;
 use crate::status::Status;
 use crate::trap::trap;
@@ -17,11 +16,12 @@ fn launch(name: &str, stream: usize, pointers: &[(u64, Access)], work: impl FnOn
     let mut machine = Machine::lock();
     let Ok(gpu) = current_gpu() else { return };
     // They are machine code, which runs only on its own generation. Nothing tells the program so.
-    let cap = machine.session.setup.compute_cap(gpu);
-    if cap / 10 != BUILT_FOR / 10 || cap < BUILT_FOR {
+    let setup = &machine.session.setup;
+    let (cap, built_for) = (setup.compute_cap(gpu), setup.kernels_cap());
+    if cap / 10 != built_for / 10 || cap < built_for {
         let warning = format!(
             "warning: GPU {gpu} has compute capability {cap}, so quantized and expert kernels, \
-             which are built for {BUILT_FOR}, do nothing on it"
+             which are built for {built_for}, do nothing on it"
         );
         if machine.session.warnings.add(&warning) {
             say(&warning);

@@ -2,7 +2,7 @@
 
 use super::{Out, exports, put};
 use crate::machine::{Machine, Object};
-use crate::order::Clock;
+use crate::order::{Clock, Kind};
 use crate::protocol::WAITS_ARE_IGNORED;
 use crate::status::{Result, Status};
 
@@ -13,25 +13,35 @@ fn recorded(machine: &Machine, event: usize) -> Result<Clock> {
     }
 }
 
-fn finish_stream(machine: &mut Machine, stream: usize) -> Result {
+/// Returns the stream's GPU.
+fn finish_stream(machine: &mut Machine, stream: usize) -> Result<usize> {
     let stream = machine.queue(stream)?;
     machine.order.drain(|other| other == stream);
-    Ok(())
+    Ok(stream.gpu)
 }
 
-fn finish_event(machine: &mut Machine, event: usize) -> Result {
+/// Returns the event's GPU.
+fn finish_event(machine: &mut Machine, event: usize) -> Result<usize> {
     let clock = recorded(machine, event)?;
     machine.order.finish(&clock);
-    Ok(())
+    Ok(machine.objects[&event].0)
+}
+
+fn stream_with(flags: u32) -> Object {
+    Object::Stream(if flags & 1 == 0 {
+        Kind::Blocking
+    } else {
+        Kind::NonBlocking
+    })
 }
 
 exports! {
-    fn cuStreamCreate(machine, stream: Out<usize>, _flags: u32) {
-        put(stream, machine.create(Object::Stream)?)
+    fn cuStreamCreate(machine, stream: Out<usize>, flags: u32) {
+        put(stream, machine.create(stream_with(flags))?)
     }
 
-    fn cuStreamCreateWithPriority(machine, stream: Out<usize>, _flags: u32, _priority: i32) {
-        put(stream, machine.create(Object::Stream)?)
+    fn cuStreamCreateWithPriority(machine, stream: Out<usize>, flags: u32, _priority: i32) {
+        put(stream, machine.create(stream_with(flags))?)
     }
 
     fn cuStreamDestroy_v2(machine, stream: usize) {
@@ -39,11 +49,11 @@ exports! {
     }
 
     fn cuStreamSynchronize(machine, stream: usize) {
-        finish_stream(machine, stream).inspect(|()| machine.release_free_memory())
+        finish_stream(machine, stream).map(|gpu| machine.note_synchronization(gpu))
     }
 
     fn cuStreamQuery(machine, stream: usize) {
-        finish_stream(machine, stream)
+        finish_stream(machine, stream).map(drop)
     }
 
     /// The event may belong to another GPU.
@@ -85,11 +95,11 @@ exports! {
     }
 
     fn cuEventSynchronize(machine, event: usize) {
-        finish_event(machine, event).inspect(|()| machine.release_free_memory())
+        finish_event(machine, event).map(|gpu| machine.note_synchronization(gpu))
     }
 
     fn cuEventQuery(machine, event: usize) {
-        finish_event(machine, event)
+        finish_event(machine, event).map(drop)
     }
 
     fn cuEventElapsedTime(machine, milliseconds: Out<f32>, start: usize, end: usize) {

@@ -4,17 +4,17 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_core::{DType, Module, Result, Tensor};
 use candle_nn::rnn::LSTMState;
 use candle_nn::{Linear, Sequential, VarBuilder};
 use shardable::{Place, Shardable, shardable};
 use shardable_analyzer::Project;
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{WIDTH, bits, checkpoint, input, linear, pinned};
+use shardable_tests::toy::{WIDTH, bits, checkpoint, dealt, input, linear, pinned};
 
-/// A tensor on GPU 0.
+/// A tensor on the handle of GPU 0 that loaded models have.
 fn t() -> Tensor {
-    input().to_device(&Device::new_cuda(0).unwrap()).unwrap()
+    input().to_device(dealt(linear, 1).input_device()).unwrap()
 }
 
 /// A layer on GPU 0.
@@ -190,8 +190,16 @@ row!(
     |x, arg: [&mut Skipping]| &arg.0,
     &mut Skipping(t(), Unique)
 );
-row!(owning, |x, arg: [&Owning]| &arg.0, &Owning(t(), Some(Handle(0))));
-row!(sharing, |x, arg: [&Sharing]| &arg.0, &Sharing(t(), Arc::new(Handle(0))));
+row!(
+    owning,
+    |x, arg: [&Owning]| &arg.0,
+    &Owning(t(), Some(Handle(0)))
+);
+row!(
+    sharing,
+    |x, arg: [&Sharing]| &arg.0,
+    &Sharing(t(), Arc::new(Handle(0)))
+);
 
 #[test]
 fn the_lint_rejects_just_the_arguments_that_the_runtime_cannot_move() {

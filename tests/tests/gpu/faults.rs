@@ -183,24 +183,6 @@ fn gradients_avoid_a_broken_link_too() {
 }
 
 #[test]
-fn a_gpu_that_the_quantized_kernels_were_not_built_for_is_refused_by_name() {
-    let _gpus = take(Setup::new(&[GIB; 2]).compute(true).compute_caps(&[80, 90]));
-    let construct = |vb: VarBuilder| chain(vb, |vb| shardable::nn::linear(64, 64, vb));
-    let loader = Loader::open(checkpoint(construct)).unwrap();
-    loader.load(construct).unwrap();
-    let error = loader
-        .quantize(Int8::new())
-        .load(construct)
-        .unwrap_err()
-        .to_string();
-    assert!(
-        error.starts_with("GPU 1 cannot run the quantized kernels")
-            && error.contains("CUDA_COMPUTE_CAP"),
-        "{error}"
-    );
-}
-
-#[test]
 fn a_quantized_layer_takes_an_input_on_the_callers_own_handle() {
     let _gpus = machine(1, GIB);
     let construct = |vb: VarBuilder| chain(vb, |vb| shardable::nn::linear(64, 64, vb));

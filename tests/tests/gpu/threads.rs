@@ -1,10 +1,11 @@
-//! State that passes between threads. The machine fails a test that has a race.
+//! Threads that share a model, and state that passes between them. The machine fails a test that has a race.
 
-use candle_core::{Module, Result, Tensor};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
 use shardable::{Shardable, shardable};
-use shardable_tests::gpus::{GIB, assert_violation, machine};
-use shardable_tests::toy::{assert_same_when_dealt, bits, dealt, input, linear, list};
+use shardable_tests::gpus::{GIB, devices, machine};
+use shardable_tests::toy::{assert_same_when_dealt, bits, chain, dealt, input, linear, list};
 
 #[derive(Shardable)]
 #[shard(no_split)]
@@ -54,23 +55,59 @@ fn the_steps_of_a_generation_may_run_on_different_threads() {
 }
 
 #[test]
-fn a_cache_can_be_freed_on_a_thread_that_never_used_a_gpu() {
+fn a_cache_can_be_dropped_on_a_thread_that_never_used_a_gpu() {
     let gpus = machine(2, GIB);
     let model = dealt(Net::new, 2);
+    let live = || [0, 1].map(|gpu| gpus.report().gpu(gpu).live);
+    let (before, mut cache) = (live(), vec![None; 4]);
+    let expected = bits(&model.step(&mut cache).unwrap());
+    on_new_thread(|| drop(cache));
+    assert_eq!(live(), before);
+    assert_eq!(bits(&model.step(&mut vec![None; 4]).unwrap()), expected);
+}
+
+#[test]
+fn a_tensor_of_the_callers_own_handle_can_be_freed_there() {
+    let gpus = machine(1, GIB);
+    let (model, [own]) = (dealt(Net::new, 1), devices());
     let before = gpus.report().gpu(0).live;
-    let mut cache = vec![None; 4];
-    model.step(&mut cache).unwrap();
-    on_new_thread(|| model.free(cache)).unwrap();
+    let tensor = input().to_device(&own).unwrap();
+    own.synchronize().unwrap();
+    on_new_thread(|| model.free(tensor)).unwrap();
     assert_eq!(gpus.report().gpu(0).live, before);
 }
 
 #[test]
-fn a_served_model_survives_a_cache_that_is_plainly_dropped_there() {
+fn no_thread_waits_for_a_gpu_during_a_resident_pass() {
+    let gpus = machine(4, GIB);
+    let (model, mut cache) = (dealt(Net::new, 4), vec![None; 4]);
+    gpus.reset();
+    model.step(&mut cache).unwrap();
+    on_new_thread(|| model.step(&mut cache)).unwrap();
+    let output = model.step(&mut cache).unwrap();
+    assert_eq!(gpus.report().waits(), 0);
+    bits(&output);
+    assert_eq!(gpus.report().waits(), 1, "reading the result is a wait");
+}
+
+#[test]
+fn threads_share_candles_own_quantized_layer() {
     let gpus = machine(2, GIB);
-    let model = dealt(Net::new, 2);
-    let mut cache = vec![None; 4];
-    let expected = on_new_thread(|| bits(&model.step(&mut cache).unwrap()));
-    on_new_thread(|| drop(cache));
-    assert_violation(&gpus, "has not used a GPU");
-    assert_eq!(bits(&model.step(&mut vec![None; 4]).unwrap()), expected);
+    let layer = |vb: VarBuilder| {
+        QMatMul::from_qtensor(QTensor::quantize(
+            &vb.get((32, 32), "weight")?,
+            GgmlDType::Q8_0,
+        )?)
+    };
+    let model = dealt(|vb: VarBuilder| chain(vb, layer), 2);
+    let run = || model.forward(&Tensor::ones((1, 32), DType::F32, &Device::Cpu)?);
+    let expected = bits(&run().unwrap());
+    gpus.reset();
+    let outputs = std::thread::scope(|scope| {
+        let threads =
+            [(); 2].map(|()| scope.spawn(|| Vec::from_iter((0..10).map(|_| run().unwrap()))));
+        threads.map(|thread| thread.join().unwrap()).concat()
+    });
+    assert_eq!(gpus.report().waits(), 0);
+    assert!(outputs.iter().all(|output| bits(output) == expected));
 }

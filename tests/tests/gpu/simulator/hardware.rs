@@ -3,7 +3,7 @@
 use candle_core::cuda::cudarc::driver::CudaContext;
 use candle_core::quantized::{GgmlDType, QMatMul};
 use candle_core::{DType, Device, Module, Result, Tensor};
-use shardable_tests::gpus::{GIB, MIB, Setup, assert_fails, devices, machine, take};
+use shardable_tests::gpus::{Fault, GIB, MIB, Setup, assert_fails, devices, machine, take};
 
 use super::{bytes, quantized};
 
@@ -76,5 +76,28 @@ fn the_overhead_is_taken_after_the_probe() -> Result<()> {
         (report.gpu(0).live, report.gpu(0).peak, report.gpu(1).live),
         (400 * MIB, GIB, 0)
     );
+    Ok(())
+}
+
+#[test]
+fn reused_memory_holds_what_it_held_before() -> Result<()> {
+    let gpus = machine(1, GIB);
+    gpus.inject(Fault::MemoryIsReused { gpu: 0 });
+    let [gpu] = devices();
+    Tensor::new(&[7f32, 8.], &gpu)?;
+    // SAFETY: any bits are a float.
+    let fresh = unsafe { Tensor::empty(2, DType::F32, &gpu) }?;
+    assert_eq!(fresh.to_vec1::<f32>()?, [7., 8.]);
+    Ok(())
+}
+
+#[test]
+fn only_a_large_upload_from_pageable_memory_may_block() -> Result<()> {
+    let gpus = machine(1, GIB);
+    let [gpu] = devices();
+    for (length, blocking) in [(64 << 10, 0), ((64 << 10) + 1, 1)] {
+        Tensor::new(vec![0u8; length], &gpu)?;
+        assert_eq!(gpus.report().gpu(0).blocking_uploads, blocking);
+    }
     Ok(())
 }

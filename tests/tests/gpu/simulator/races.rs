@@ -119,3 +119,37 @@ fn a_free_on_another_gpus_stream_races_once_the_memory_is_taken() -> Result<()> 
     assert_eq!(gpus.take_races(), [""; 0], "a pool that keeps its memory");
     Ok(())
 }
+
+#[test]
+fn the_legacy_stream_takes_turns_with_the_stream_of_every_thread() -> Result<()> {
+    let gpus = machine(1, GIB);
+    let [gpu] = devices();
+    let own = gpu.as_cuda_device()?.cuda_stream();
+    let [first, second] = [(); 2].map(|()| elsewhere(&gpu, || bytes(4, &gpu).unwrap()));
+    own.join(&own.context().default_stream()).unwrap();
+    drop((first, second));
+    assert_eq!(gpus.take_races(), [""; 0]);
+    drop(elsewhere(&gpu, || bytes(4, &gpu))?);
+    assert_race(&gpus, "a drop may free");
+    Ok(())
+}
+
+#[test]
+fn pinned_memory_must_be_left_alone_until_its_upload_has_finished() {
+    let gpus = machine(1, GIB);
+    let [gpu] = devices();
+    let stream = gpu.as_cuda_device().unwrap().cuda_stream();
+    // SAFETY: each byte is written before it is read.
+    let mut pinned = unsafe { stream.context().alloc_pinned::<u8>(4) }.unwrap();
+    let mut upload = |byte| {
+        let host = pinned.as_mut_slice().unwrap();
+        host.fill(byte);
+        stream.clone_htod(&*host).unwrap();
+    };
+    upload(1);
+    stream.synchronize().unwrap();
+    upload(2);
+    assert_eq!((gpus.take_races().len(), gpus.report().pinned()), (0, 4));
+    upload(3);
+    assert_race(&gpus, "pinned memory");
+}

@@ -1,0 +1,85 @@
+//! The calls to the CUDA driver that candle does not offer.
+
+mod peers;
+mod pool;
+mod streams;
+mod upload;
+
+use candle_core::cuda_backend::cudarc::cublas::sys::cublasStatus_t;
+use candle_core::cuda_backend::cudarc::driver::sys::CUresult;
+use candle_core::cuda_backend::cudarc::driver::{CudaContext, DriverError};
+use candle_core::cuda_backend::{CudaError, WrapErr};
+use candle_core::{Device, Error};
+
+pub(crate) use self::peers::set_peer_access;
+pub(crate) use self::pool::{bytes_in_use, take_peak};
+pub(super) use self::pool::{free, keep_freed_memory, trim};
+pub(crate) use self::streams::{
+    CopyStream, catch_up, copy_run, is_same_stream, make_callers_wait, wait_for_callers,
+};
+pub(crate) use self::upload::{Pinned, empty_blocks, release_staging, upload, upload_blocks};
+use super::trial::Trouble;
+use crate::error::Result;
+
+pub(super) fn count() -> Result<usize> {
+    match CudaContext::device_count() {
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            Ok(0)
+        }
+        count => Ok(usize::try_from(count.w()?).unwrap_or(0)),
+    }
+}
+
+/// A handle with one stream, which all threads share. candle's usual handle has a stream for each thread, and frees
+/// memory on whichever GPU the thread last used.
+pub(super) fn open(ordinal: usize) -> candle_core::Result<Device> {
+    let device = Device::new_cuda_with_stream(ordinal)?;
+    // SAFETY: tracking would cost several calls of the driver for each operation. All work on this handle is in order
+    // without it, and `streams.rs` orders each use of its memory by another stream.
+    unsafe { device.as_cuda_device()?.disable_event_tracking() };
+    Ok(device)
+}
+
+/// A GPU's compute capability, written as in `CUDA_COMPUTE_CAP`.
+pub(super) fn capability(device: &Device) -> candle_core::Result<i32> {
+    let stream = device.as_cuda_device()?.cuda_stream();
+    let (major, minor) = stream.context().compute_capability().w()?;
+    Ok(10 * major + minor)
+}
+
+/// Whether kernels give results. Those of virtual GPUs do so only on request.
+pub(super) fn computes() -> bool {
+    shardable_simulator::keeps_values(u64::MAX)
+}
+
+/// What the driver's code in an error points to.
+pub(super) fn trouble_in(error: &Error) -> Option<Trouble> {
+    let error = match error {
+        Error::WithBacktrace { inner, .. } => return trouble_in(inner),
+        Error::Cuda(error) => error.downcast_ref::<CudaError>()?,
+        _ => return None,
+    };
+    match error {
+        CudaError::Cuda(DriverError(code))
+        | CudaError::Load {
+            cuda: DriverError(code),
+            ..
+        } => match code {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Some(Trouble::OutOfMemory),
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION
+            | CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND
+            | CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH
+            | CUresult::CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE => Some(Trouble::OldDriver),
+            CUresult::CUDA_ERROR_INVALID_PTX
+            | CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU
+            | CUresult::CUDA_ERROR_NOT_FOUND => Some(Trouble::OtherBuild),
+            _ => None,
+        },
+        CudaError::Cublas(error) => match error.0 {
+            cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED => Some(Trouble::OutOfMemory),
+            cublasStatus_t::CUBLAS_STATUS_ARCH_MISMATCH => Some(Trouble::OtherBuild),
+            _ => None,
+        },
+        _ => None,
+    }
+}

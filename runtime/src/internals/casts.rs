@@ -1,0 +1,46 @@
+//! Sees a value as the type of candle's that it is known to be.
+
+use std::any::TypeId;
+
+use candle_core::Tensor;
+use candle_core::quantized::k_quants::{BlockQ4_0, BlockQ8_0};
+
+/// A tensor, or a container of tensors. None of these has a lifetime.
+pub(crate) trait Tensors: sealed::Sealed + 'static {}
+
+impl<T: sealed::Sealed + 'static> Tensors for T {}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl sealed::Sealed for Tensor {}
+impl<T: Tensors> sealed::Sealed for Option<T> {}
+impl<T: Tensors> sealed::Sealed for Vec<T> {}
+impl<T: Tensors> sealed::Sealed for [T; 2] {}
+impl<A: Tensors, B: Tensors> sealed::Sealed for (A, B) {}
+impl<A: Tensors, B: Tensors, C: Tensors> sealed::Sealed for (A, B, C) {}
+
+/// The value as a `U`, if it is one, and else as it was. `Any` cannot tell, since a `T` may borrow.
+pub(crate) fn as_tensors<T, U: Tensors>(value: &mut T) -> Result<&mut U, &mut T> {
+    if typeid::of::<T>() != TypeId::of::<U>() {
+        return Err(value);
+    }
+    // SAFETY: the two are one type, lifetimes aside, and a `U` has none.
+    Ok(unsafe { &mut *std::ptr::from_mut(value).cast() })
+}
+
+/// A block of quantized weights that is only integers and half floats, with no padding.
+pub(crate) trait PlainBlock {}
+
+impl PlainBlock for BlockQ4_0 {}
+impl PlainBlock for BlockQ8_0 {}
+
+/// The blocks in these bytes, if they are aligned and whole.
+pub(crate) fn as_blocks<Block: PlainBlock>(bytes: &[u8]) -> Option<&[Block]> {
+    // SAFETY: any bytes are a valid block of these types.
+    match unsafe { bytes.align_to() } {
+        ([], blocks, []) => Some(blocks),
+        _ => None,
+    }
+}
