@@ -69,7 +69,7 @@ impl Setup {
         Self::decode(&std::env::var(SETUP_VARIABLE).unwrap_or_default())
     }
 
-    /// Capacities, computing, overhead, and the capabilities of the GPUs and of the kernels: `1024,2048;true;0;80,90;80`.
+    /// Capacities, computing, overhead, and the capabilities of GPUs and kernels: `1024,2048;true;0;80,90;80`.
     pub(crate) fn encode(&self) -> String {
         fn list(numbers: &[impl ToString]) -> String {
             let texts: Vec<_> = numbers.iter().map(ToString::to_string).collect();

@@ -182,7 +182,7 @@ impl<'call> Call<'call> {
     }
 }
 
-/// Ends a call when it is dropped. `Call` itself has no `Drop`, so that the copies which it lists may be dropped before it.
+/// Ends a call when it is dropped. `Call` itself has no `Drop`, so the copies that it lists may go before it.
 struct End(Option<Arc<LoadedUnit>>);
 
 impl Drop for End {
