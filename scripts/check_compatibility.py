@@ -13,7 +13,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-RELEASE = "55e9d48"
+RELEASE = "aee6f9d"
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "target/compatibility"
 TREE = WORK / "tree"

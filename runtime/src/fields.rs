@@ -27,6 +27,12 @@ pub struct InOption<M>(M);
 pub struct InVec<M>(M);
 
 /// The walks over a field or an element, as the marker `M` sees it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not `Shardable`",
+    label = "its tensors cannot be found",
+    note = "add `#[derive(Shardable)]` to it, or mark the field `#[shard(opaque)]`, \
+        or `#[shard(skip)]` if it holds no tensor and no device"
+)]
 #[allow(unused_variables)]
 pub trait Field<M = Plain>: Sized {
     /// Walks the value, read-only.

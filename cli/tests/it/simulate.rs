@@ -24,6 +24,7 @@ const PROGRAM: &str = r#"unsafe extern "C" {
     safe fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: i32) -> i32;
     safe fn cuDevicePrimaryCtxRetain(context: &mut usize, device: i32) -> i32;
     safe fn cuCtxSetCurrent(context: usize) -> i32;
+    safe fn cuStreamCreate(stream: &mut usize, flags: u32) -> i32;
     safe fn cuMemAlloc_v2(address: &mut u64, size: usize) -> i32;
     safe fn cuMemsetD8Async(address: u64, byte: u8, length: usize, stream: usize) -> i32;
     safe fn cuMemcpyDtoH_v2(to: &mut u8, from: u64, length: usize) -> i32;
@@ -37,7 +38,9 @@ fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("race") => {
             cuMemAlloc_v2(&mut small, 8);
-            cuMemsetD8Async(small, 1, 8, 1);
+            let mut stream = 0;
+            cuStreamCreate(&mut stream, 1);
+            cuMemsetD8Async(small, 1, 8, stream);
             cuMemsetD8Async(small, 2, 8, 2);
         }
         Some("look") => {
