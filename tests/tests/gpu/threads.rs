@@ -5,7 +5,9 @@ use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
 use shardable::{Shardable, shardable};
 use shardable_tests::gpus::{GIB, devices, machine};
-use shardable_tests::toy::{assert_same_when_dealt, bits, chain, dealt, input, linear, list};
+use shardable_tests::toy::{
+    Chain, assert_same_when_dealt, bits, chain, dealt, input, linear, list,
+};
 
 #[derive(Shardable)]
 #[shard(no_split)]
@@ -90,16 +92,31 @@ fn no_thread_waits_for_a_gpu_during_a_resident_pass() {
     assert_eq!(gpus.report().waits(), 1, "reading the result is a wait");
 }
 
+fn quantized(vb: VarBuilder) -> Result<Chain<QMatMul>> {
+    chain(vb, |vb| {
+        let weight = vb.get((32, 32), "weight")?;
+        QMatMul::from_qtensor(QTensor::quantize(&weight, GgmlDType::Q8_0)?)
+    })
+}
+
+/// candle keeps a scratch buffer for each handle, and has no way to free it.
+#[test]
+fn later_loads_and_threads_add_no_scratch_buffer() {
+    let (gpus, x) = (
+        machine(2, GIB),
+        Tensor::ones((1, 32), DType::F32, &Device::Cpu).unwrap(),
+    );
+    let live_after_a_load = || {
+        on_new_thread(|| dealt(quantized, 2).forward(&x).map(drop)).unwrap();
+        [0, 1].map(|gpu| gpus.report().gpu(gpu).live)
+    };
+    assert_eq!(live_after_a_load(), live_after_a_load());
+}
+
 #[test]
 fn threads_share_candles_own_quantized_layer() {
     let gpus = machine(2, GIB);
-    let layer = |vb: VarBuilder| {
-        QMatMul::from_qtensor(QTensor::quantize(
-            &vb.get((32, 32), "weight")?,
-            GgmlDType::Q8_0,
-        )?)
-    };
-    let model = dealt(|vb: VarBuilder| chain(vb, layer), 2);
+    let model = dealt(quantized, 2);
     let run = || model.forward(&Tensor::ones((1, 32), DType::F32, &Device::Cpu)?);
     let expected = bits(&run().unwrap());
     gpus.reset();
