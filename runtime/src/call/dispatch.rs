@@ -220,11 +220,7 @@ impl LendCopy {
         loans: &'call Loans<'call, T>,
         call: &'call Call<'call>,
     ) -> &'call T {
-        call.send(argument, |argument, mover| {
-            loans.lend(argument, mover, T::__write_back, |copy, mover| {
-                copy.__visit_mut(mover)
-            })
-        })
+        loans.send(argument, call, T::__write_back)
     }
 }
 
@@ -236,11 +232,7 @@ impl LendObject {
         loans: &'call Loans<'call, T>,
         call: &'call Call<'call>,
     ) -> &'call T {
-        call.send(argument, |argument, mover| {
-            loans.lend(argument, mover, Route::write_back_behind, |copy, mover| {
-                copy.__visit_mut(mover)
-            })
-        })
+        loans.send(argument, call, Route::write_back_behind)
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt::{Debug, Write};
 use candle_core::{Error, Result, Tensor};
 use typed_arena::Arena;
 
-use super::Mover;
+use super::{Call, Mover};
 use crate::Shardable;
 use crate::internals::duplicate_boxed;
 use crate::pairs::{Outcome, Route};
@@ -38,6 +38,20 @@ struct Loan<'call, T: ?Sized> {
 }
 
 impl<'call, T: Shardable + ?Sized> Loans<'call, T> {
+    /// Sends an argument whose copy is moved by a plain walk.
+    pub(super) fn send(
+        &'call self,
+        argument: &'call T,
+        call: &'call Call<'call>,
+        write_back: WriteBack<T>,
+    ) -> &'call T {
+        call.send(argument, |argument, mover| {
+            self.lend(argument, mover, write_back, |copy, mover| {
+                copy.__visit_mut(mover)
+            })
+        })
+    }
+
     /// Points a reference at a copy on the callee's device, unless its target is there already.
     pub(super) fn lend(
         &'call self,
@@ -62,15 +76,21 @@ impl<'call, T: Shardable + ?Sized> Loans<'call, T> {
             return visitor.immovable::<T>(MAKE_COPYABLE);
         };
         mover.as_loan(|mover| send(&mut copy, mover));
+        let copy_was = Cells::of(&*copy);
+        let has_cells = !copy_was.by_path.is_empty();
         let loan = &*self.0.get_or_init(|| Arena::with_capacity(1)).alloc(Loan {
-            original_was: Cells::of(original),
-            copy_was: Cells::of(&*copy),
+            original_was: if has_cells {
+                Cells::of(original)
+            } else {
+                Cells::default()
+            },
+            copy_was,
             original,
             copy,
             write_back,
         });
         *reference = &loan.copy;
-        if !loan.copy_was.by_path.is_empty() {
+        if has_cells {
             call.loans.borrow_mut().push(loan);
         }
     }

@@ -45,8 +45,9 @@ impl Loader {
         let loader = self.on_one_gpu(gpu, free);
         let description = loader.describe(&construct)?;
         let mut profile = Profile::new(&description);
+        let device = hardware::open(Place::Gpu(gpu))?;
         for &workload in workloads {
-            let trace = Arc::default();
+            let trace = Arc::new(Mutex::new(Trace::new(device.clone())));
             let mut model = loader
                 .load_observed(&|vb| construct(vb), Some(observer(&trace)))
                 .map_err(|error| match error.shortfall() {
@@ -66,13 +67,9 @@ impl Loader {
     }
 }
 
-fn first_gpu() -> Result<Device> {
-    hardware::open(Place::Gpu(0))
-}
-
 /// The allocator's figures at each routed call, counted from when the work began.
-#[derive(Default)]
 struct Trace {
+    gpu: Device,
     base: u64,
     /// The copies that the current call made only for the measurement.
     marks: u64,
@@ -81,11 +78,32 @@ struct Trace {
 }
 
 impl Trace {
+    fn new(gpu: Device) -> Self {
+        Self {
+            gpu,
+            base: 0,
+            marks: 0,
+            // What precedes the first call is charged to the first unit.
+            intervals: vec![Interval::new(0, 0)],
+            failure: None,
+        }
+    }
+
+    /// Forgets what the load did, and counts from now.
+    fn restart(&mut self) -> Result<()> {
+        hardware::take_peak(&self.gpu)?;
+        *self = Self {
+            base: hardware::bytes_in_use(&self.gpu)?,
+            ..Self::new(self.gpu.clone())
+        };
+        Ok(())
+    }
+
     /// Ends the current interval, and returns what is live.
     fn close(&mut self) -> Result<u64> {
         let (live, peak) = (
-            hardware::bytes_in_use(&first_gpu()?)?,
-            hardware::take_peak(&first_gpu()?)?,
+            hardware::bytes_in_use(&self.gpu)?,
+            hardware::take_peak(&self.gpu)?,
         );
         let peak = peak.saturating_sub(self.base);
         self.base += std::mem::take(&mut self.marks);
@@ -109,7 +127,7 @@ impl Trace {
             (Event::Follows(bytes), Some(current)) => current.followed += bytes,
             (Event::Leave, Some(current)) => {
                 current.returned =
-                    hardware::bytes_in_use(&first_gpu()?)?.saturating_sub(self.base + self.marks)
+                    hardware::bytes_in_use(&self.gpu)?.saturating_sub(self.base + self.marks)
             }
             (_, None) => {}
         }
@@ -133,13 +151,7 @@ fn watch<'a>(
     workload: Workload,
     work: impl FnOnce() -> candle_core::Result<Tensor>,
 ) -> Result<Ledger<'a>> {
-    hardware::take_peak(&first_gpu()?)?;
-    *lock(trace) = Trace {
-        base: hardware::bytes_in_use(&first_gpu()?)?,
-        // What precedes the first call is charged to the first unit.
-        intervals: vec![Interval::new(0, 0)],
-        ..Trace::default()
-    };
+    lock(trace).restart()?;
     let output = work()?;
     if workload.is_training() && !output.track_op() {
         return Err(Error::refused(
