@@ -43,6 +43,7 @@ struct Derive<'a> {
     variants: Vec<Variant<'a>>,
     generics: Generics,
     is_manual: bool,
+    draws: bool,
 }
 
 pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStream {
@@ -80,6 +81,7 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
         variants,
         generics: input.generics.clone(),
         is_manual: attrs.manual.is_some(),
+        draws: attrs.draws,
     };
     derive.add_bounds();
     let (shardable, argument) = (derive.shardable(&role), derive.argument());
@@ -158,6 +160,7 @@ impl Derive<'_> {
         } else {
             self.walks(&role)
         };
+        let draws = self.draws.then(|| quote!(__visitor.draws(#role);));
         let known = self.generics.params.is_empty().then(|| {
             quote! {
                 fn __known(&self) -> ::core::option::Option<&dyn __shardable::Known> {
@@ -171,7 +174,7 @@ impl Derive<'_> {
         quote! {
             #[automatically_derived]
             impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause {
-                fn __visit(&self, __visitor: &mut dyn __shardable::Visitor) { #visit }
+                fn __visit(&self, __visitor: &mut dyn __shardable::Visitor) { #draws #visit }
                 fn __visit_mut(&mut self, __visitor: &mut dyn __shardable::Visitor) { #visit_mut }
                 fn __swap(&mut self, __other: &mut Self, __route: __shardable::Route<'_>) { #swap }
                 fn __write_back(&self, __other: &Self, __route: __shardable::Route<'_>) { #write_back }

@@ -1,4 +1,4 @@
-//! Passes what a method returns to the runtime, which may hand it back to the caller's own handle of a GPU.
+//! Passes what a method returns to the runtime, which may move it to its caller's device.
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote_spanned};
@@ -21,7 +21,7 @@ pub(crate) fn hand_back(method: &mut ImplItemFn, frame: &Ident) {
 }
 
 /// Whether a `let` can have this type.
-fn can_be_annotated(ty: TokenStream) -> bool {
+pub(crate) fn can_be_annotated(ty: TokenStream) -> bool {
     ty.into_iter().all(|token| match token {
         TokenTree::Ident(word) => word != "impl",
         TokenTree::Punct(mark) => mark.as_char() != '!',

@@ -21,11 +21,11 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use shardable_analyzer::routing::{self, Route, Routes};
+use shardable_analyzer::routing::{self, Route, Routes, UseKind};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
-use crate::{returns, uses};
+use crate::{inputs, returns, uses};
 
 pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
     let asks_device_kind = routing::asks_device_kind(&item);
@@ -36,13 +36,19 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
         };
         let routes = Routes::of(method);
         if !routes.uses().is_empty() {
-            methods.push(uses::method(&method.sig.ident, routes.uses()));
+            methods.push(uses::method(&method.sig.ident, &routes));
         }
-        if routes.is_empty() {
+        // One that only calls other methods needs a frame too, or each of those would end a pass.
+        if routes.is_empty()
+            && routes
+                .uses()
+                .iter()
+                .all(|used| used.kind != UseKind::Method)
+        {
             continue;
         }
-        Rewriter { routes }.visit_block_mut(&mut method.block);
         let frame = Ident::new("_frame", Span::mixed_site());
+        Rewriter { routes }.visit_block_mut(&mut method.block);
         let Some(receiver) = method.sig.receiver() else {
             continue;
         };
@@ -51,10 +57,15 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
             .to_token_stream()
             .into_iter()
             .any(|token| token.to_string() == "mut");
+        let (entry, states) = (
+            inputs::entry(&method.sig),
+            inputs::states(&method.sig, &frame),
+        );
         let prologue: syn::Block = parse_quote!({
             #[allow(unused_imports)]
             use ::shardable::__private::traits::*;
-            let #frame = (&::shardable::__private::probe(&#this)).__shardable_frame(&#this, #is_mutable);
+            let #frame = (&::shardable::__private::probe(&#this)).__shardable_frame(&#this, #is_mutable, #entry);
+            #states
         });
         returns::hand_back(method, &frame);
         method.block.stmts.splice(0..0, prologue.stmts);
@@ -105,6 +116,25 @@ impl VisitMut for Rewriter {
                 match #child { child => (&&&&::shardable::__private::probe(child)).__shardable_target(child) }
             });
         }
+        let is_draw = is_draw(expr);
+        self.route(expr);
+        if is_draw {
+            *expr = Expr::Verbatim(quote!(::shardable::__private::drawn(#expr)));
+        }
+    }
+
+    fn visit_macro_mut(&mut self, vector: &mut Macro) {
+        if let Some(mut elements) = self.routes.take_elements(vector) {
+            elements
+                .iter_mut()
+                .for_each(|element| self.visit_expr_mut(element));
+            vector.tokens = quote!(#(#elements),*);
+        }
+    }
+}
+
+impl Rewriter {
+    fn route(&self, expr: &mut Expr) {
         let Expr::MethodCall(call) = expr else { return };
         let Some(route) = self.routes.call(call) else {
             return;
@@ -120,14 +150,21 @@ impl VisitMut for Rewriter {
         // would have to have the expected type before any coercion.
         *expr = Expr::Verbatim(quote!(#(#attrs)* (#rewritten,).0));
     }
+}
 
-    fn visit_macro_mut(&mut self, vector: &mut Macro) {
-        if let Some(mut elements) = self.routes.take_elements(vector) {
-            elements
-                .iter_mut()
-                .for_each(|element| self.visit_expr_mut(element));
-            vector.tokens = quote!(#(#elements),*);
-        }
+/// Whether this is one of candle's ways to draw random numbers.
+fn is_draw(expr: &Expr) -> bool {
+    match expr {
+        Expr::Call(ExprCall { func, .. }) => match &**func {
+            Expr::Path(name) => name.path.segments.last().is_some_and(|last| {
+                ["dropout", "rand", "randn"]
+                    .iter()
+                    .any(|draw| last.ident == draw)
+            }),
+            _ => false,
+        },
+        Expr::MethodCall(call) => call.method == "rand_like" || call.method == "randn_like",
+        _ => false,
     }
 }
 
@@ -260,6 +297,7 @@ impl Hoisted {
         let copies: Vec<_> = (0..sent.len())
             .map(|at| format_ident!("copies{at}", span = span))
             .collect();
+        let previewed = sent.iter().filter(|_| sent.len() > 1);
         quote_spanned! {span=>
             match (#(#values,)*) {
                 (#(#patterns,)*) => {
@@ -268,6 +306,7 @@ impl Hoisted {
                     #(let #copies = ::core::default::Default::default();)*
                     #[allow(unreachable_code)]
                     let outcome = #inference {
+                        #((&::shardable::__private::probe(&#previewed)).__shardable_preview(&#previewed, &call);)*
                         #(let #sent = (&&&&&&::shardable::__private::probe(&#sent))
                             .__shardable_argument().send(#sent, &#copies, &call);)*
                         if call.is_ready() {

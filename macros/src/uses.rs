@@ -2,14 +2,14 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use shardable_analyzer::routing::{Use, UseKind};
+use shardable_analyzer::routing::{Loan, Routes, Use, UseKind};
 use syn::{Ident, ItemImpl, Type};
 
 /// One entry of the table of methods.
-pub(crate) fn method(name: &Ident, uses: &[Use]) -> TokenStream {
+pub(crate) fn method(name: &Ident, routes: &Routes) -> TokenStream {
     let name = name.to_string();
     let mut distinct: Vec<&Use> = Vec::new();
-    for used in uses {
+    for used in routes.uses() {
         if !distinct.contains(&used) {
             distinct.push(used);
         }
@@ -22,10 +22,26 @@ pub(crate) fn method(name: &Ident, uses: &[Use]) -> TokenStream {
             UseKind::Read => quote!(Read),
             UseKind::Method => quote!(Method),
         };
-        let element = element.map_or(quote!(None), |element| quote!(Some(#element)));
+        let element = optional(*element);
         quote!(Use { kind: UseKind::#kind, path: &[#(#path),*], element: #element, in_loop: #in_loop })
     });
-    quote!(Method { name: #name, uses: &[#(#uses),*] })
+    let loans = routes.loans().iter().map(
+        |Loan {
+             from,
+             is_by_getter,
+             to,
+         }| {
+            let (element, to_element) = (optional(from.element), optional(to.element));
+            let (from, to) = (&from.path, &to.path);
+            quote!(Loan { from: &[#(#from),*], element: #element, is_by_getter: #is_by_getter,
+            to: &[#(#to),*], to_element: #to_element })
+        },
+    );
+    quote!(Method { name: #name, uses: &[#(#uses),*], loans: &[#(#loans),*] })
+}
+
+fn optional(element: Option<isize>) -> TokenStream {
+    element.map_or(quote!(None), |element| quote!(Some(#element)))
 }
 
 /// Registers the table. A type may have many impls, so no trait or constant of the type can hold it.

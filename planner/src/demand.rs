@@ -8,16 +8,30 @@ use crate::{Description, Optimizer, Profile, Workload, estimate};
 
 impl Needs {
     /// Each of several models is estimated by its own config.
-    fn of_parts(all: &Model, estimate: impl Fn(&Description) -> Self) -> Self {
+    fn of_parts(
+        all: &Model,
+        returns_results: bool,
+        estimate: impl Fn(&Description) -> Self,
+    ) -> Self {
         let mut sum = Self::default();
         for (name, part) in &all.description.parts {
-            let needs = estimate(part);
+            let mut needs = estimate(part);
+            if returns_results {
+                needs.charge_result();
+            }
             sum.units.extend(needs.units);
             sum.handover = sum.handover.max(needs.handover);
             sum.notes
                 .extend(needs.notes.iter().map(|note| format!("{name}: {note}")));
         }
         sum
+    }
+
+    /// Gives the first unit the room for the result.
+    fn charge_result(&mut self) {
+        if let Some(first) = self.units.first_mut() {
+            first.transient = first.transient.max(std::mem::take(&mut self.result));
+        }
     }
 
     /// A profile does not see the optimizer's step, so those temporaries remain estimates.
@@ -50,12 +64,13 @@ impl Demand {
         model: &Model,
         workload: Option<Workload>,
         profile: Option<&Profile>,
+        returns_results: bool,
         habits: impl Fn(&Description) -> Habits,
     ) -> Result<Self> {
         let trains_all = !model.has_trainable() && !estimate::is_quantized(model.description);
         let estimate =
             |of: &Description, workload| estimate::needs(of, workload, trains_all, habits(of));
-        let needs = match (workload, profile) {
+        let mut needs = match (workload, profile) {
             (None, _) => Needs {
                 units: vec![Need::default(); model.len()],
                 ..Needs::default()
@@ -82,14 +97,18 @@ impl Demand {
             }
             (Some(workload), Some(profile)) => profile.needs(model.description, workload)?,
             (Some(workload), None) if !model.description.parts.is_empty() => {
-                Needs::of_parts(model, |part| estimate(part, workload))
+                Needs::of_parts(model, returns_results, |part| estimate(part, workload))
             }
             (Some(workload), None) => estimate(model.description, workload),
         };
+        if returns_results {
+            needs.charge_result();
+        }
         let Needs {
             units: needs,
             handover,
             notes,
+            ..
         } = needs;
         // Far beyond any device, yet small enough to add up.
         let limit = u64::MAX / 4 / (needs.len() as u64 + 1);

@@ -107,6 +107,9 @@ pub struct TensorSpec {
     /// Where it comes from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: TensorKind,
+    /// Whether another unit holds it, and this one is given it as an argument.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub borrowed: bool,
 }
 
 impl TensorSpec {
@@ -117,6 +120,7 @@ impl TensorSpec {
             bytes,
             shape: shape.to_vec(),
             kind,
+            borrowed: false,
         }
     }
 }
@@ -234,13 +238,13 @@ impl Description {
 
     /// Changes with the units, their order, and the name, shape or size of any weight.
     ///
-    /// Buffers are left out: a longer rotary table does not make it another model.
+    /// Buffers are left out: a longer rotary table does not make it another model. So are borrowed weights.
     pub(crate) fn fingerprint(&self) -> String {
         let mut hash = Fnv::new();
         for unit in &self.units {
             hash.text(&unit.name);
             hash.number(unit.glued.into());
-            for tensor in unit.weights() {
+            for tensor in unit.weights().filter(|tensor| !tensor.borrowed) {
                 hash.tensor(tensor);
                 hash.number(tensor.bytes);
             }

@@ -75,10 +75,15 @@ impl<'a> Job<'a> {
                 .engine
                 .map_or(habits, |engine| engine.habits(habits))
         };
+        // Other engines have their own rules, and one GPU has nowhere to return from.
+        let returns_results = !options.settings.results_in_place
+            && options.settings.engine.is_none()
+            && options.budgets.gpus().count() > 1;
         Demand::new(
             &self.model,
             workload,
             options.settings.profile.as_ref(),
+            returns_results,
             habits,
         )
     }

@@ -14,6 +14,8 @@ pub(crate) struct Needs {
     pub units: Vec<Need>,
     /// The hidden state that a GPU receives from the one before it, and may hold until the pass ends.
     pub handover: f64,
+    /// The result, and what its caller computes from it, once it has come back to the first unit's device.
+    pub result: f64,
     /// What was assumed.
     pub notes: Vec<String>,
 }

@@ -75,6 +75,12 @@ impl<'a> Planner<'a> {
         self
     }
 
+    /// Leaves no room on the first GPU for the result, which by default comes back there.
+    pub fn results_in_place(mut self, enabled: bool) -> Self {
+        self.settings.results_in_place = enabled;
+        self
+    }
+
     /// Counts every token's keys and values at full size, even where a window, a latent or a shared cache would let a
     /// layer keep less. This always holds for the description of a Rust model, whose code may keep them.
     pub fn full_cache(mut self, enabled: bool) -> Self {

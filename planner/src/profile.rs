@@ -22,6 +22,9 @@ struct Sample {
     workload: Workload,
     /// The size of the hidden state that passes from layer to layer.
     handover: u64,
+    /// The most that the result and the caller's work on it take. A stored profile without this field counts nothing.
+    #[serde(default, skip_serializing_if = "json::is_default")]
+    result: u64,
     /// Whether the transients include those of the backward pass. A stored profile without this field lacks them.
     #[serde(default, skip_serializing_if = "json::is_default")]
     backward: bool,
@@ -56,9 +59,20 @@ impl Profile {
         self.samples.push(Sample {
             workload,
             handover,
+            result: 0,
             backward: false,
             units,
         });
+    }
+
+    /// Adds what the result of a measured workload takes.
+    #[doc(hidden)]
+    pub fn note_result(&mut self, workload: Workload, bytes: u64) {
+        let samples = self
+            .samples
+            .iter_mut()
+            .filter(|sample| sample.workload == workload);
+        samples.for_each(|sample| sample.result = bytes);
     }
 
     /// Notes that the measurement of a workload covers its backward pass, if it has one.
@@ -138,6 +152,7 @@ impl Profile {
         Ok(Needs {
             units: (0..count).map(need).collect(),
             handover: bound(&samples, workload, 1, |s| s.handover),
+            result: bound(&samples, workload, 1, |s| s.result),
             notes: Vec::new(),
         })
     }

@@ -14,7 +14,7 @@ use candle_core::{
 
 use crate::internals::stored_elements;
 use crate::sync::lock;
-use crate::transfer::transfer;
+use crate::transfer::copy_to;
 
 /// The gradient of each input, in order. One that is left out is zero.
 pub(crate) type Gradients = Vec<Option<Tensor>>;
@@ -34,7 +34,7 @@ pub(crate) fn with_backward(
         .filter(|(_, input)| input.track_op())
     {
         let gradients = gradients.clone();
-        taps.push(transfer(
+        taps.push(copy_to(
             &input.apply_op1(Tap { index, gradients })?,
             value.device(),
         )?);

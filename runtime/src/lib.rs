@@ -2,11 +2,13 @@
 //!
 //! Derive [`Shardable`] on a model's types, put [`#[shardable]`](macro@shardable) on the impls of those
 //! that are split, and load it with a [`Loader`]. If that compiles and `cargo shard-lint` passes, the model
-//! gives the same values under every plan, but for the known exceptions that the README lists.
+//! gives the same values under every plan, but for rounding between the CPU and a GPU, and for code that asks where it
+//! runs.
 
 #![deny(unsafe_code)]
 
 mod call;
+mod copies;
 mod error;
 mod fields;
 pub mod gguf;
@@ -40,12 +42,12 @@ pub use shardable_planner::{
 };
 
 pub use self::call::{device_of, device_of_opaque};
+pub use self::copies::transfer;
 pub use self::error::{Error, ErrorKind};
 pub use self::load::{Loaded, Loader, Progress, progress_bar};
 pub use self::members::Members;
 pub use self::recompute::recompute;
 pub use self::traits::Shardable;
-pub use self::transfer::transfer;
 
 /// What generated code uses. It may change in any release.
 #[doc(hidden)]
@@ -53,7 +55,7 @@ pub mod __private {
     pub use inventory::submit;
 
     pub use crate::call::dispatch::{Probe, never, probe, traits};
-    pub use crate::call::{Argument, Mover};
+    pub use crate::call::{Argument, Entry, Mover, drawn};
     pub use crate::fields::{Boxed, Cloner, Field, InOption, InVec, Plain, Sealed};
     pub use crate::members::{swap_members, visit_members, visit_members_mut, write_back_members};
     pub use crate::pairs::{Known, Route};
@@ -62,6 +64,6 @@ pub mod __private {
 
     /// The table of a `#[shardable]` impl.
     pub mod uses {
-        pub use crate::uses::{GenericType, Method, Methods, Use, UseKind};
+        pub use crate::uses::{GenericType, Loan, Method, Methods, Use, UseKind};
     }
 }

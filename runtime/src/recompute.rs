@@ -11,7 +11,7 @@ use candle_core::{DType, Error, Result, Tensor, TensorId, bail};
 use crate::call::tape::{self, Entry, Tape};
 use crate::gradient::{accumulate, with_backward};
 use crate::sync::lock;
-use crate::transfer::transfer;
+use crate::transfer::copy_to;
 
 /// Computes a loss and its gradients while keeping only what passes between a loaded model's units.
 ///
@@ -129,7 +129,7 @@ fn with_gradients(
         };
         let scaled = |gradient: Tensor| {
             let scale =
-                transfer(&scale.reshape(())?, gradient.device())?.to_dtype(gradient.dtype())?;
+                copy_to(&scale.reshape(())?, gradient.device())?.to_dtype(gradient.dtype())?;
             gradient.broadcast_mul(&scale)
         };
         match may_be_scaled {

@@ -50,6 +50,22 @@ pub struct Method {
     pub name: &'static str,
     /// Its uses of `self`, in order.
     pub uses: &'static [Use],
+    /// What it passes to children from under `self`.
+    pub loans: &'static [Loan],
+}
+
+/// Something under `self`, or a view of all of it, that is an argument of a routed call.
+pub struct Loan {
+    /// The named fields that lead to it, and the element if the code names one.
+    pub from: &'static [&'static str],
+    /// See `from`.
+    pub element: Option<isize>,
+    /// Whether it is not that place, but what a method with no arguments gives of it.
+    pub is_by_getter: bool,
+    /// The same for the callee.
+    pub to: &'static [&'static str],
+    /// See `to`.
+    pub to_element: Option<isize>,
 }
 
 /// One use of something under `self`.

@@ -107,6 +107,11 @@ pub trait AnyCell {
         true
     }
 
+    /// Whether other threads can change it.
+    fn is_lock(&self) -> bool {
+        self.type_name().starts_with("std::sync::")
+    }
+
     /// Whether it is written only once, so that a copy can do no worse than compute its value again.
     fn is_memo(&self) -> bool {
         false
@@ -172,6 +177,17 @@ pub trait Visitor {
     /// Learns that the type that was just entered implements `Drop`.
     fn destructor(&mut self) {}
 
+    /// Learns that the type that is about to be entered is declared `random`.
+    fn draws(&mut self, role: Role) {}
+
+    /// Learns that the cell of this type, which was just entered, cannot be opened as the walk needs.
+    fn held(&mut self, cell: &'static str) {}
+
+    /// The device that it moves tensors to, for a value that must move its own.
+    fn destination(&self) -> Option<Device> {
+        None
+    }
+
     /// Whether to walk behind `Rc` and `Arc`.
     fn follows_shared(&self) -> bool {
         true
@@ -193,6 +209,11 @@ pub trait Visitor {
     /// Sees a tensor that it may replace.
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
         self.tensor(tensor);
+    }
+
+    /// Sees the tensor of a `Var`, which it may replace.
+    fn variable_mut(&mut self, tensor: &mut Tensor) {
+        self.tensor_mut(tensor);
     }
 
     /// Sees a stored device that it cannot replace.

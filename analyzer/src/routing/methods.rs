@@ -69,6 +69,23 @@ pub(super) fn step(method: &str, arguments: usize) -> Option<ContainerMethod> {
     })
 }
 
+/// Whether the method gives a view of all of a tensor.
+pub(super) fn views_all(method: &str) -> bool {
+    matches!(
+        method,
+        "t" | "transpose"
+            | "permute"
+            | "reshape"
+            | "squeeze"
+            | "unsqueeze"
+            | "detach"
+            | "broadcast_as"
+            | "broadcast_left"
+            | "expand"
+            | "as_tensor"
+    )
+}
+
 /// Whether the method is one by which candle's layers hand out a weight.
 pub(super) fn gives_weight(method: &str) -> bool {
     matches!(

@@ -15,6 +15,7 @@ use syn::{Block, Expr, ExprAssign, ExprMethodCall, ImplItemFn, Macro, Pat, Stmt}
 
 pub use self::kinds::asks_device_kind;
 pub(crate) use self::kinds::is_stored_kind_test;
+pub use self::origin::Place;
 
 /// How a method call is rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +60,17 @@ pub enum UseKind {
     Method,
 }
 
+/// Something under `self`, or a view of all of it, that is an argument of a routed call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loan {
+    /// What is passed.
+    pub from: Place,
+    /// Whether it is not that place, but what a method with no arguments gives of it.
+    pub is_by_getter: bool,
+    /// The callee.
+    pub to: Place,
+}
+
 /// The routed calls of one method. It is keyed by address, so ask about the very tree it was made of.
 #[derive(Default)]
 pub struct Routes {
@@ -68,6 +80,7 @@ pub struct Routes {
     indexings: usize,
     vectors: HashMap<*const Macro, Vec<Expr>>,
     uses: Vec<Use>,
+    loans: Vec<Loan>,
 }
 
 impl Routes {
@@ -115,6 +128,11 @@ impl Routes {
     /// What the method does with the fields of `self`.
     pub fn uses(&self) -> &[Use] {
         &self.uses
+    }
+
+    /// What it passes to children from under `self`.
+    pub fn loans(&self) -> &[Loan] {
+        &self.loans
     }
 }
 

@@ -4,10 +4,11 @@ use syn::Member;
 use syn::ext::IdentExt;
 
 /// One place under `self`.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Place {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Place {
     /// Named fields only: lists, options and tuples leave no trace.
     pub path: Vec<String>,
+    /// The element of a list, where the code names one; -1 is the last.
     pub element: Option<isize>,
 }
 
@@ -17,6 +18,8 @@ pub(super) struct Origin {
     pub places: Vec<Place>,
     /// It came out of a method, so it may be a child, though no place is known.
     pub returned: bool,
+    /// The places that it may be a view of, each with whether a getter gave it.
+    pub views: Vec<(Place, bool)>,
     /// The origins of its members, if it is a tuple.
     members: Vec<Origin>,
 }
@@ -58,6 +61,15 @@ impl Origin {
             .unwrap_or(0)
     }
 
+    /// All under `self` that it may be, or be a view of.
+    pub fn held(&self) -> Vec<(Place, bool)> {
+        let places = self.places.iter().map(|place| (place.clone(), false));
+        places
+            .chain(self.views.iter().cloned())
+            .filter(|(place, _)| !place.path.is_empty())
+            .collect()
+    }
+
     pub fn may_be_child(&self) -> bool {
         self.returned || !self.places.is_empty()
     }
@@ -68,8 +80,16 @@ impl Origin {
     }
 
     pub fn or(mut self, other: Self) -> Self {
+        for view in &other.views {
+            if !self.views.contains(view) {
+                self.views.push(view.clone());
+            }
+        }
         if !self.may_be_child() {
-            return other;
+            return Self {
+                views: self.views,
+                ..other
+            };
         }
         if other.may_be_child() {
             self.members.clear();

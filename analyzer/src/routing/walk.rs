@@ -7,7 +7,7 @@ use syn::{Block, Expr, ExprClosure, ExprMethodCall, Lit, Macro, Pat, Stmt, Token
 
 use super::methods::{self, ContainerMethod};
 use super::origin::Origin;
-use super::{Route, Routes, Use, UseKind, is_path};
+use super::{Loan, Route, Routes, Use, UseKind, is_path};
 
 pub(super) fn routes(body: &Block) -> Routes {
     let mut walk = Walk::default();
@@ -330,6 +330,7 @@ impl Walk {
         if let Some(module) = applied {
             self.note(UseKind::Read, &receiver);
             self.note_call(UseKind::Call, module);
+            self.note_loans(std::slice::from_ref(&receiver), module);
             self.route(
                 call,
                 if receiver.may_be_child() {
@@ -343,13 +344,24 @@ impl Walk {
         arguments
             .iter()
             .for_each(|argument| self.note(UseKind::Read, argument));
+        let mut result = Origin::default();
+        if methods::views_all(&name) {
+            result.views = receiver.held();
+        } else if arguments.is_empty() && name != "bias" {
+            result.views = receiver
+                .places
+                .iter()
+                .map(|place| (place.clone(), true))
+                .collect();
+        }
         if !receiver.may_be_child() {
             if name == "i" && !self.frozen && call.args.iter().any(may_be_rows) {
                 self.routes.indexings += 1;
                 self.route(call, Route::Call);
             }
-            return Origin::default();
+            return result;
         }
+        self.note_loans(&arguments, &receiver);
         let kind = match (arguments.is_empty(), result_used) {
             (true, true) if methods::gives_weight(&name) => UseKind::Read,
             (true, true) => UseKind::Get,
@@ -359,14 +371,25 @@ impl Walk {
         self.note_call(kind, &receiver);
         self.route(call, Route::Call);
         // An accessor takes nothing, or an index.
-        let is_accessor = call
+        result.returned = call
             .args
             .iter()
             .all(|argument| literal_index(argument).is_some());
-        if is_accessor {
-            Origin::returned()
-        } else {
-            Origin::default()
+        result
+    }
+
+    fn note_loans(&mut self, arguments: &[Origin], callee: &Origin) {
+        for (from, is_by_getter) in arguments.iter().flat_map(Origin::held) {
+            for to in callee.places.iter().filter(|to| !to.path.is_empty()) {
+                let loan = Loan {
+                    from: from.clone(),
+                    is_by_getter,
+                    to: to.clone(),
+                };
+                if !self.routes.loans.contains(&loan) {
+                    self.routes.loans.push(loan);
+                }
+            }
         }
     }
 

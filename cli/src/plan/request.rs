@@ -51,6 +51,9 @@ pub struct Request {
     /// Compute offloaded units on the CPU instead of streaming them to a GPU
     #[arg(long)]
     compute_on_cpu: bool,
+    /// Leave no room on the first GPU for the result, as under `Loader::results_in_place`
+    #[arg(long)]
+    results_in_place: bool,
     /// The share of each GPU to keep free; without a workload, the Loader keeps 0.1 [default: 0]
     #[arg(long, value_name = "SHARE")]
     headroom: Option<f64>,
@@ -252,6 +255,7 @@ impl Request {
             .strategy(self.strategy.unwrap_or_default())
             .headroom(self.headroom.unwrap_or(0.0))
             .compute_on_cpu(self.compute_on_cpu)
+            .results_in_place(self.results_in_place)
             .full_cache(self.full_cache);
         if let Some(engine) = self.format.and_then(Format::engine) {
             planner = planner.engine(engine);

@@ -136,6 +136,13 @@ pub(crate) fn needs(
     Needs {
         units: units.iter().enumerate().map(need).collect(),
         handover: t.hidden,
+        result: match last.map(|last| &units[last]).filter(|unit| !is_layer(unit)) {
+            Some(unit) => {
+                let need = head(unit, &dims, &t, workload);
+                (need.retained + need.transient) * MARGIN
+            }
+            None => 2.0 * t.hidden,
+        },
         notes: match workload.is_training() {
             true if workload.recompute => vec![
                 "The estimate takes attention and the loss to be computed in blocks. \

@@ -40,6 +40,7 @@ impl Plan {
             }
         }
         let mut options = Planner::new(description, budgets).strategy(self.strategy);
+        options.settings.results_in_place = planner.settings.results_in_place;
         // Another release may have assumed another order.
         let names = description.units.iter().map(|unit| &unit.name);
         let same_units = description.assumed && names.eq(self.units.iter().map(|unit| &unit.name));

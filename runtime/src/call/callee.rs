@@ -5,10 +5,12 @@ use std::sync::Arc;
 use candle_core::{Device, Error, Tensor};
 
 use super::frame;
+use super::mismatch::Doubt;
 use super::registry::{LoadedUnit, Mark, unit_of};
 use crate::Shardable;
+use crate::copies::{Request, relocate};
 use crate::traits::addresses_of;
-use crate::transfer::{is_on, transfer};
+use crate::transfer::is_on;
 use crate::visit::{Identity, Node, Role, Visitor, identity};
 
 /// The device and the unit of a routed call's receiver. Both are unset unless the receiver is a whole child, or a part
@@ -18,6 +20,7 @@ pub struct Callee {
     pub(super) device: Option<Device>,
     pub(super) unit: Option<Arc<LoadedUnit>>,
     pub(super) is_whole: bool,
+    pub(super) doubt: Option<Doubt>,
 }
 
 impl Callee {
@@ -27,7 +30,9 @@ impl Callee {
         match &callee.unit {
             // Units on different devices may share a lock since loading, so each call fetches the lock's tensors.
             Some(unit) if unit.model.is_spread => {
-                receiver.__visit(&mut Tenant::of_cells(&unit.device))
+                let mut tenant = Tenant::of_cells(&unit.device);
+                receiver.__visit(&mut tenant);
+                callee.doubt = tenant.held.map(Doubt::Held).or(callee.doubt);
             }
             None if callee.device.is_none() => {
                 callee.device = frame::device_around(receiver.__addresses())
@@ -43,6 +48,7 @@ impl Callee {
         Self {
             device: unit.as_ref().map(|unit| unit.device.clone()),
             is_whole: unit.is_some(),
+            doubt: unit.is_some().then_some(Doubt::KnownByAddress),
             unit,
         }
     }
@@ -51,8 +57,18 @@ impl Callee {
         let mut search = Search::default();
         receiver.__visit(&mut search);
         let Search {
-            mut callee, hidden, ..
+            mut callee,
+            hidden,
+            hides,
+            ..
         } = search;
+        if hides && callee.unit.is_none() {
+            callee.doubt = Some(
+                hidden
+                    .as_ref()
+                    .map_or(Doubt::Unknown, |_| Doubt::KnownByAddress),
+            );
+        }
         callee.unit = callee.unit.or(hidden);
         if let Some(unit) = &callee.unit {
             callee.device = Some(unit.device.clone());
@@ -103,6 +119,7 @@ pub(super) fn settle_stored<T: Shardable + ?Sized>(field: &mut T) {
         field.__visit_mut(&mut Tenant {
             device: &device,
             leaves_host: false,
+            held: None,
             wanted: 0,
         });
     }
@@ -131,6 +148,7 @@ struct Search {
     callee: Callee,
     /// The unit that a closure belongs to. It counts only if no tensor is known.
     hidden: Option<Arc<LoadedUnit>>,
+    hides: bool,
     depth: usize,
 }
 
@@ -155,6 +173,7 @@ impl Visitor for Search {
     }
 
     fn opaque(&mut self, identity: Option<Identity>) {
+        self.hides |= identity.is_some();
         if self.hidden.is_none() {
             self.hidden = identity.map(Mark::Hidden).and_then(unit_of);
         }
@@ -172,6 +191,8 @@ struct Tenant<'a> {
     device: &'a Device,
     /// Whether tensors on the CPU are left there, since a layer may keep them there on purpose.
     leaves_host: bool,
+    /// The type of a cell that could not be opened.
+    held: Option<&'static str>,
     wanted: usize,
 }
 
@@ -181,6 +202,7 @@ impl<'a> Tenant<'a> {
         Self {
             device,
             leaves_host: true,
+            held: None,
             wanted: 0,
         }
     }
@@ -197,12 +219,20 @@ impl Visitor for Tenant<'_> {
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
         if self.is_astray(tensor) {
-            frame::note_sent(tensor);
-            match transfer(tensor, self.device) {
+            let place = || "a tensor that a layer holds".into();
+            match relocate(tensor, &Request::to(self.device, &place)) {
                 Ok(moved) => *tensor = moved,
                 Err(error) => self.fail(error),
             }
         }
+    }
+
+    fn destination(&self) -> Option<Device> {
+        Some(self.device.clone())
+    }
+
+    fn held(&mut self, cell: &'static str) {
+        self.held = Some(cell);
     }
 
     fn edits(&self) -> bool {

@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use candle_core::{Device, Error, Result, Tensor, TensorId};
+use candle_core::{Device, Error, Layout, Result, Tensor, TensorId};
 
-use crate::internals::{Absent, Duty, Holders, Lookout};
+use crate::copies::link_watched;
+use crate::internals::{Absent, Duty, Holders, Lookout, Watch, is_sole_owner};
 use crate::sync::lock;
-use crate::transfer::transfer;
+use crate::transfer::copy_to;
 
 /// The deferred moves of one model. Its thread starts with the first.
 #[derive(Default)]
@@ -19,8 +20,22 @@ pub(super) struct Deferred {
     thread: OnceLock<Option<Sender<Message>>>,
 }
 
-/// By the id of the tensor that is to be filled.
-type Moves = Mutex<HashMap<TensorId, Move>>;
+type Moves = Mutex<Book>;
+
+#[derive(Default)]
+struct Book {
+    /// By the id of the tensor that is to be filled.
+    pending: HashMap<TensorId, Move>,
+    /// Those that have been made from a source with other holders, and are not yet one value with it.
+    filled: Vec<Filled>,
+}
+
+struct Filled {
+    source: Tensor,
+    /// For the source and for its copy, from when they were equal.
+    watches: [Watch; 2],
+    target: Device,
+}
 
 struct Move {
     source: Tensor,
@@ -59,9 +74,33 @@ impl Deferred {
 
     /// The tensor that this one stands for, if it has not been used yet.
     pub fn source_of(&self, tensor: &Tensor) -> Option<Tensor> {
+        self.thread.get()?;
         lock(&self.moves)
+            .pending
             .get(&tensor.id())
             .map(|pending| pending.source.clone())
+    }
+
+    /// Enters the moves that a call has made among the copies that are kept equal. The thread cannot, since whoever has
+    /// that table may be waiting for it.
+    pub fn link_filled(&self) {
+        if self.thread.get().is_some() {
+            let filled = std::mem::take(&mut lock(&self.moves).filled);
+            for Filled {
+                source,
+                watches,
+                target,
+            } in filled
+            {
+                link_watched(
+                    &source,
+                    &Layout::contiguous(source.shape()),
+                    &target,
+                    watches,
+                    "a tensor that follows reads",
+                );
+            }
+        }
     }
 
     /// Frees the sources that are no longer wanted, before the call needs their memory.
@@ -69,7 +108,7 @@ impl Deferred {
         let Some(Some(thread)) = self.thread.get() else {
             return;
         };
-        let mut moves = lock(&self.moves);
+        let moves = &mut lock(&self.moves).pending;
         moves.retain(|_, pending| pending.holders.are_left());
         if !moves.is_empty() {
             drop(thread.send(Message::Call));
@@ -85,7 +124,7 @@ fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
                 let made =
                     Absent::new(source.dims(), source.dtype(), &target).map(|(tensor, absent)| {
                         let holders = absent.holders();
-                        lock(moves).insert(
+                        lock(moves).pending.insert(
                             tensor.id(),
                             Move {
                                 source,
@@ -105,16 +144,30 @@ fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
                     held.extract_if(|_, absent| absent.is_awaited() || !absent.is_alive())
                 {
                     let mut moves = lock(moves);
-                    let wanted = moves.remove(&id).filter(|_| absent.is_alive());
-                    absent.fill(wanted.and_then(copy));
+                    let Some(wanted) = moves.pending.remove(&id).filter(|_| absent.is_alive())
+                    else {
+                        continue;
+                    };
+                    let watch =
+                        (!is_sole_owner(&wanted.source)).then(|| Watch::new(&wanted.source));
+                    let present = absent.fill(copy(&wanted));
+                    if let Some(watch) = watch.filter(|_| present.has_values()) {
+                        let (Move { source, target, .. }, watches) =
+                            (wanted, [watch, present.into_watch()]);
+                        moves.filled.push(Filled {
+                            source,
+                            watches,
+                            target,
+                        });
+                    }
                 }
             }
         }
     }
 }
 
-fn copy(Move { source, target, .. }: Move) -> Option<Tensor> {
-    let values = transfer(&source, &target).and_then(|values| values.contiguous());
+fn copy(Move { source, target, .. }: &Move) -> Option<Tensor> {
+    let values = copy_to(source, target).and_then(|values| values.contiguous());
     // The reader is inside candle, which can only say that the tensor's type is wrong.
     values
         .inspect_err(|error| {

@@ -12,14 +12,14 @@ use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
 use candle_core::{Device, Error, Tensor, Var};
 
-use super::frame::{self, Frame};
+use super::frame::{self, Entry, Frame, State};
 use super::loans::Loans;
 use super::surroundings::Surroundings;
 use super::tape::Role;
-use super::{Argument, Call, Callee, callee};
+use super::{Argument, Call, Callee, callee, results};
 use crate::Shardable;
+use crate::copies::transfer;
 use crate::pairs::Route;
-use crate::transfer::{is_on, transfer};
 
 /// Stands for a type.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
@@ -73,15 +73,36 @@ impl<T> Pass for T {}
 /// For a value that can be walked.
 pub trait ShardableValue<T: ?Sized> {
     /// Starts one of its methods.
-    fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame;
+    fn __shardable_frame(&self, receiver: &T, is_mutable: bool, entry: Entry) -> Frame;
+
+    /// Notes it as an argument of a method that is about to start.
+    fn __shardable_input(&self, input: &T, is_state: bool, entry: &Entry);
+
+    /// Holds it as a `&mut` argument of a method, until that ends.
+    fn __shardable_state<'s>(&self, state: &'s mut T, frame: &Frame) -> State<'s, T>;
+
+    /// Shows it to a call that it is one of several arguments of.
+    fn __shardable_preview(&self, argument: &T, call: &Call<'_>);
 
     /// Moves it to the child that it has been stored in.
     fn __shardable_stored(&self, field: &mut T);
 }
 
 impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
-    fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame {
-        Frame::enter(Surroundings::of(receiver, is_mutable))
+    fn __shardable_frame(&self, receiver: &T, is_mutable: bool, entry: Entry) -> Frame {
+        Frame::enter(entry, Surroundings::of(receiver, is_mutable))
+    }
+
+    fn __shardable_input(&self, input: &T, is_state: bool, entry: &Entry) {
+        entry.note(input, is_state);
+    }
+
+    fn __shardable_state<'s>(&self, state: &'s mut T, frame: &Frame) -> State<'s, T> {
+        frame.lend(state, results::restore)
+    }
+
+    fn __shardable_preview(&self, argument: &T, call: &Call<'_>) {
+        call.preview(argument);
     }
 
     fn __shardable_stored(&self, field: &mut T) {
@@ -92,9 +113,20 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
 /// For any other value.
 pub trait AnyValue<T: ?Sized> {
     /// Starts one of its methods.
-    fn __shardable_frame(&self, _: &T, _: bool) -> Frame {
-        Frame::enter(Surroundings::default())
+    fn __shardable_frame(&self, _: &T, _: bool, entry: Entry) -> Frame {
+        Frame::enter(entry, Surroundings::default())
     }
+
+    /// Does nothing.
+    fn __shardable_input(&self, _: &T, _: bool, _: &Entry) {}
+
+    /// Holds it.
+    fn __shardable_state<'s>(&self, state: &'s mut T, frame: &Frame) -> State<'s, T> {
+        frame.lend(state, |_| ())
+    }
+
+    /// Does nothing.
+    fn __shardable_preview(&self, _: &T, _: &Call<'_>) {}
 
     /// Does nothing.
     fn __shardable_stored(&self, _: &mut T) {}
@@ -175,10 +207,9 @@ choices! { __shardable_argument:
     AnyArgument => KeepValue for [T] Probe<T>;
 }
 
-/// A wrapper, such as a `Var` or a lock guard, that cannot be copied to another device. Its target is sent instead.
+/// A wrapper, such as a lock guard, that cannot be copied to another device. Its target is sent instead.
 pub trait StandsIn: Deref {}
 
-impl StandsIn for Var {}
 impl<T> StandsIn for Ref<'_, T> {}
 impl<T> StandsIn for RefMut<'_, T> {}
 impl<T> StandsIn for MutexGuard<'_, T> {}
@@ -263,7 +294,12 @@ impl FinishResult {
         call: &Call<'_>,
     ) -> Result<T, E> {
         let written = outcome.as_ref().map_or(Ok(()), |_| call.write_back());
-        let mut value = outcome.transpose()?;
+        let mut value = outcome.transpose().map_err(|mut error| {
+            call.doubt
+                .get()
+                .inspect(|doubt| doubt.explain(&mut error, &call.callee_name()));
+            error
+        })?;
         written?;
         call.hand_over(&mut value)?;
         if call.has_role(Role::Target) && value.is_some() {
@@ -390,9 +426,6 @@ pub struct Bridge<'a>(&'a Tensor);
 impl Bridge<'_> {
     /// Moves it.
     pub fn to_device(&self, device: &Device) -> candle_core::Result<Tensor> {
-        if !is_on(self.0, device) {
-            frame::note_sent(self.0);
-        }
         frame::take_pending().map_or_else(|| transfer(self.0, device), Err)
     }
 }

@@ -2,30 +2,29 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use candle_core::{Device, Error, Result, Tensor};
+use candle_core::{Device, Error, Result};
 
-use super::copies::Copies;
-use super::guests::Guests;
-use super::model::Model;
+use super::model::{Draws, Event, Model};
+use super::results::{self, Inputs};
 use super::surroundings::{Span, Surroundings};
-use crate::Shardable;
-
-/// The number of calls after which an unused copy of an argument is dropped. Without this limit, a generation loop
-/// inside one method would keep every step's copies.
-const COPY_LIFETIME: u64 = 64;
+use crate::hardware::Seeds;
+use crate::{Shardable, copies};
 
 struct Pass {
     /// For each method that is running, the parts of its units.
     frames: Vec<Vec<Span>>,
-    copies: Copies,
-    guests: Guests,
+    inputs: Inputs,
+    /// Whether a copy has taken the place of a tensor in some state.
+    has_lent_state: bool,
     /// An error that a call had no `Result` to return in.
     pending: Option<Error>,
     /// The models that have been made ready.
     models: Vec<Arc<Model>>,
+    /// Set if a model draws random numbers, and its caller has seeded them.
+    seeds: Option<Seeds>,
 }
 
 thread_local! {
@@ -33,92 +32,212 @@ thread_local! {
         const {
             RefCell::new(Pass {
                 frames: Vec::new(),
-                copies: Copies::new(),
-                guests: Guests::NONE,
+                inputs: Inputs::NONE,
+                has_lent_state: false,
                 pending: None,
                 models: Vec::new(),
+                seeds: None,
             })
         };
 }
 
-/// Lives as long as a `#[shardable]` method runs.
-pub struct Frame(PhantomData<*const ()>);
+/// The arguments of a method that is about to start. Only those of the outermost one are looked at.
+pub struct Entry(Option<RefCell<Inputs>>);
 
-impl Frame {
-    pub(super) fn enter(Surroundings { first, spans }: Surroundings) -> Self {
-        PASS.with_borrow_mut(|pass| pass.frames.push(spans));
-        // The first routed call tries again after a failure, and reports it.
-        drop(first.map(|unit| make_ready(&unit.model)));
-        Self(PhantomData)
+impl Entry {
+    /// For the method that starts next.
+    #[allow(clippy::new_without_default, reason = "only generated code makes one")]
+    pub fn new() -> Self {
+        Self(
+            PASS.with_borrow(|pass| pass.frames.is_empty())
+                .then(RefCell::default),
+        )
     }
 
-    /// Hands a method's result back to the caller's own handles, if this is the outermost one.
+    pub(super) fn note<T: Shardable + ?Sized>(&self, input: &T, is_state: bool) {
+        self.0
+            .iter()
+            .for_each(|inputs| inputs.borrow_mut().note(input, is_state));
+    }
+}
+
+/// Lives as long as a `#[shardable]` method runs.
+pub struct Frame {
+    is_outermost: bool,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+impl Frame {
+    pub(super) fn enter(Entry(inputs): Entry, Surroundings { first, spans }: Surroundings) -> Self {
+        let is_outermost = inputs.is_some();
+        PASS.with_borrow_mut(|pass| {
+            pass.frames.push(spans);
+            inputs
+                .into_iter()
+                .for_each(|inputs| pass.inputs = inputs.into_inner());
+        });
+        if is_outermost {
+            copies::catch_up();
+        }
+        // The first routed call tries again after a failure, and reports it.
+        drop(first.map(|unit| make_ready(&unit.model)));
+        Self {
+            is_outermost,
+            on_one_thread: PhantomData,
+        }
+    }
+
+    /// Brings a method's result to its caller's device, if this is the outermost one.
     pub(super) fn hand_back(&self, result: &mut impl Shardable) -> Result<()> {
-        let guests = PASS.with_borrow(|pass| (pass.frames.len() == 1).then(|| pass.guests.clone()));
-        guests.map_or(Ok(()), |guests| guests.hand_back(result))
+        if !self.is_outermost {
+            return Ok(());
+        }
+        let (inputs, model) =
+            PASS.with_borrow(|pass| (pass.inputs.clone(), pass.models.first().cloned()));
+        if let Some(model) = model.as_ref().filter(|model| model.is_observed()) {
+            model.report(0, Event::Returns(results::bytes_of(result)));
+        }
+        let Some(home) = inputs.home(model.as_deref()) else {
+            return Ok(());
+        };
+        copies::catch_up();
+        results::hand_back(result, &home, model.as_deref())
+    }
+
+    pub(super) fn lend<'s, T: ?Sized>(
+        &self,
+        state: &'s mut T,
+        restore: fn(&mut T),
+    ) -> State<'s, T> {
+        State {
+            state,
+            restore: Some(restore).filter(|_| self.is_outermost),
+        }
     }
 }
 
 impl Drop for Frame {
     fn drop(&mut self) {
-        let unreported = PASS.with_borrow_mut(|pass| {
-            pass.frames.pop();
-            if !pass.frames.is_empty() {
-                return None;
-            }
-            pass.copies.clear();
-            pass.guests = Guests::NONE;
-            pass.models.drain(..).for_each(|model| model.end_pass());
-            pass.pending.take()
+        PASS.with_borrow_mut(|pass| pass.frames.pop());
+        if !self.is_outermost {
+            return;
+        }
+        copies::end_pass();
+        let (models, seeds, pending) = PASS.with_borrow_mut(|pass| {
+            (pass.inputs, pass.has_lent_state) = (Inputs::NONE, false);
+            (
+                std::mem::take(&mut pass.models),
+                pass.seeds.take(),
+                pass.pending.take(),
+            )
         });
+        let seeded = seeds.map_or(Ok(()), Seeds::finish);
+        models.into_iter().for_each(|model| model.end_pass());
         // The alternative is to return as if a write that was lost had been made.
-        if let Some(error) = unreported.filter(|_| !std::thread::panicking()) {
+        if let Some(error) = pending
+            .or(seeded.err())
+            .filter(|_| !std::thread::panicking())
+        {
             panic!("{error}");
         }
     }
 }
 
-/// The copy of an argument on a device, made once in a pass.
-pub(super) fn copy(tensor: &Tensor, device: &Device) -> Result<Tensor> {
-    PASS.with_borrow_mut(|pass| pass.copies.get(tensor, device))
+/// A `&mut` argument of a method. When the pass ends, it gets back the tensors that copies have stood in for.
+pub struct State<'s, T: ?Sized> {
+    state: &'s mut T,
+    restore: Option<fn(&mut T)>,
+}
+
+impl<T: ?Sized> Deref for State<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.state
+    }
+}
+
+impl<T: ?Sized> DerefMut for State<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.state
+    }
+}
+
+impl<T: ?Sized> Drop for State<'_, T> {
+    fn drop(&mut self) {
+        if let Some(restore) = self
+            .restore
+            .filter(|_| PASS.with_borrow(|pass| pass.has_lent_state))
+        {
+            copies::catch_up();
+            restore(self.state);
+        }
+    }
 }
 
 /// Drops the copies of a call that was made outside any pass, as by a closure on another thread.
 pub(super) fn end_call() {
-    PASS.with_borrow_mut(|pass| {
-        if pass.frames.is_empty() {
-            pass.copies.clear();
-        }
-    });
+    if PASS.with_borrow(|pass| pass.frames.is_empty()) {
+        copies::end_pass();
+    }
 }
 
-pub(super) fn reconcile(tensor: &Tensor) -> Result<bool> {
-    PASS.with_borrow_mut(|pass| pass.copies.reconcile(tensor))
+/// Notes that a layer is given a tensor.
+pub(super) fn note_work() {
+    PASS.with_borrow_mut(|pass| pass.inputs.has_computed = true);
 }
 
-pub(super) fn count_call() {
-    PASS.with_borrow_mut(|pass| pass.copies.count_call(COPY_LIFETIME));
-}
-
-/// Notes a tensor that is about to go to another device.
-pub(super) fn note_sent(tensor: &Tensor) {
-    PASS.with_borrow_mut(|pass| {
-        if !pass.frames.is_empty() {
-            pass.guests.note(tensor);
-        }
-    });
+pub(super) fn note_lent_state() {
+    PASS.with_borrow_mut(|pass| pass.has_lent_state = true);
 }
 
 /// Prepares a model, once in a pass.
 pub(super) fn make_ready(model: &Arc<Model>) -> Result<()> {
-    if !PASS.with_borrow(|pass| pass.models.iter().any(|known| Arc::ptr_eq(known, model))) {
-        model.begin_pass()?;
-        PASS.with_borrow_mut(|pass| {
-            pass.models
-                .extend(pass.frames.first().map(|_| model.clone()))
-        });
+    if PASS.with_borrow(|pass| pass.models.iter().any(|known| Arc::ptr_eq(known, model))) {
+        return Ok(());
     }
-    Ok(())
+    model.begin_pass()?;
+    PASS.with_borrow_mut(|pass| {
+        if pass.frames.is_empty() {
+            return Ok(());
+        }
+        pass.models.push(model.clone());
+        if model.draws == Draws::Nowhere {
+            return Ok(());
+        }
+        if pass.seeds.is_none() {
+            pass.seeds = Seeds::from_first_seeded(pass.inputs.gpus().chain([&model.first_device]));
+        }
+        let Some(seeds) = &mut pass.seeds else {
+            return Ok(());
+        };
+        seeds.cover(&model.devices, model.draws == Draws::BetweenUnits);
+        seeds.advance(None)
+    })
+}
+
+/// Seeds what is drawn next on a device, or on any.
+pub(super) fn advance_seeds(device: Option<&Device>) -> Result<()> {
+    PASS.with_borrow_mut(|pass| {
+        pass.seeds
+            .as_mut()
+            .map_or(Ok(()), |seeds| seeds.advance(device))
+    })
+}
+
+/// Passes on what a split type has drawn itself, and seeds its next draw.
+pub fn drawn<T>(value: T) -> T {
+    advance_seeds(None).unwrap_or_else(defer);
+    value
+}
+
+/// Seeds what a split type may draw after a call.
+pub(super) fn advance_seeds_between_calls() -> Result<()> {
+    PASS.with_borrow_mut(|pass| {
+        pass.seeds
+            .as_mut()
+            .map_or(Ok(()), Seeds::advance_between_calls)
+    })
 }
 
 /// The device of the unit that the value at these addresses is a part of, if a running method can change that unit.

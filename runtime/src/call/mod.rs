@@ -2,44 +2,49 @@
 
 mod argument;
 mod callee;
-mod copies;
 mod deferred;
 pub mod dispatch;
 mod frame;
-mod guests;
 mod loans;
+mod mismatch;
 pub(crate) mod model;
 mod mover;
 mod outputs;
 pub(crate) mod registry;
+mod results;
 mod surroundings;
 pub(crate) mod tape;
+mod views;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 
-use candle_core::{Device, Error, Result, Tensor};
+use candle_core::{Device, Error, Result};
 
 pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
+pub use self::frame::{Entry, drawn};
 use self::loans::Settle;
 pub(crate) use self::loans::has_own_state;
+use self::mismatch::Doubt;
 use self::model::{Event, Model};
 pub use self::mover::Mover;
 use self::outputs::Output;
 use self::registry::LoadedUnit;
 use self::tape::{Role, Turn};
-use crate::Shardable;
+use self::views::Views;
 use crate::gradient::with_backward;
 use crate::offload::Lease;
+use crate::{Shardable, copies};
 
 /// A routed call in progress.
 pub struct Call<'call> {
     end: End,
     /// The copies of arguments that have cells.
     loans: RefCell<Vec<&'call dyn Settle>>,
-    /// The callee's tensors that have copies on other devices. Its writes to them must be carried to those copies.
-    twinned: RefCell<Vec<Tensor>>,
+    /// Set once the arguments have been looked through.
+    views: RefCell<Option<Views>>,
+    doubt: Cell<Option<Doubt>>,
     lease: Option<Lease>,
     error: RefCell<Option<Error>>,
     device: OnceCell<Device>,
@@ -53,13 +58,15 @@ pub struct Call<'call> {
 impl Callee {
     /// Starts the call, which brings an offloaded child's weights in.
     pub fn begin<'call>(self) -> Call<'call> {
-        if self.device.is_some() {
-            frame::count_call();
-        }
+        let is_child = self.device.is_some() || self.is_whole;
         let mut call = Call {
-            end: End(None),
+            end: End {
+                unit: None,
+                is_child,
+            },
             loans: RefCell::default(),
-            twinned: RefCell::default(),
+            views: RefCell::default(),
+            doubt: Cell::new(self.doubt),
             lease: None,
             error: RefCell::new(frame::take_pending()),
             device: self.device.map(OnceCell::from).unwrap_or_default(),
@@ -74,7 +81,7 @@ impl Callee {
         if call.has_role(Role::Skip) {
             call.unit = None;
         }
-        call.end.0.clone_from(&call.unit);
+        call.end.unit.clone_from(&call.unit);
         let event = if call.has_role(Role::Target) {
             Event::Backward
         } else {
@@ -87,6 +94,12 @@ impl Callee {
         {
             Ok(lease) => call.lease = lease,
             Err(error) => call.fail(error),
+        }
+        if is_child {
+            let begun = copies::begin_call(call.model().map(|model| model.id));
+            begun
+                .and_then(|()| frame::advance_seeds(call.device.get()))
+                .unwrap_or_else(|error| call.fail(error));
         }
         call
     }
@@ -151,6 +164,28 @@ impl<'call> Call<'call> {
         (self.error.take()).unwrap_or_else(|| Error::Msg("a call was skipped for no reason".into()))
     }
 
+    fn doubt(&self, doubt: Doubt) {
+        self.doubt.set(Some(doubt.or(self.doubt.get())));
+    }
+
+    /// What messages call the callee.
+    fn callee_name(&self) -> String {
+        let planned = self.unit.as_ref().and_then(|unit| unit.planned.as_ref());
+        planned.map_or("a layer".into(), |(_, name)| format!("`{name}`"))
+    }
+
+    /// Looks at an argument before any is sent.
+    fn preview<A: Shardable + ?Sized>(&self, argument: &A) {
+        if self.end.is_child {
+            let mut views = self.views.borrow_mut();
+            views.get_or_insert_default().add(
+                argument,
+                self.device.get(),
+                self.model().map(|model| &**model),
+            );
+        }
+    }
+
     fn send<A: Shardable>(
         &'call self,
         mut argument: A,
@@ -165,6 +200,9 @@ impl<'call> Call<'call> {
         if let Some(device) = self.device.get()
             && self.is_ready()
         {
+            if self.views.borrow().is_none() {
+                self.preview(&argument);
+            }
             send(&mut argument, &mut Mover::new(self, device));
         }
         argument
@@ -172,24 +210,30 @@ impl<'call> Call<'call> {
 
     /// Carries what the callee wrote to its copies back to the originals.
     fn write_back(&self) -> Result<()> {
-        for tensor in self.twinned.take() {
-            frame::reconcile(&tensor)?;
-            self.model()
-                .map(|model| model.reconcile(&tensor))
-                .transpose()?;
+        frame::advance_seeds_between_calls()?;
+        if !self.end.is_child {
+            return Ok(());
         }
-        self.loans.take().into_iter().try_for_each(Settle::settle)
+        self.model().inspect(|model| model.deferred.link_filled());
+        let carried = copies::end_call(self.model().map(|model| model.id));
+        carried.and(self.loans.take().into_iter().try_for_each(Settle::settle))
     }
 }
 
 /// Ends a call when it is dropped. `Call` itself has no `Drop`, so the copies that it lists may go before it.
-struct End(Option<Arc<LoadedUnit>>);
+struct End {
+    unit: Option<Arc<LoadedUnit>>,
+    /// If not, the receiver is no whole child, and nothing is sent.
+    is_child: bool,
+}
 
 impl Drop for End {
     fn drop(&mut self) {
-        if let Some(unit) = &self.0 {
+        if let Some(unit) = &self.unit {
             unit.leave();
         }
-        frame::end_call();
+        if self.is_child {
+            frame::end_call();
+        }
     }
 }

@@ -1,33 +1,51 @@
 //! What the units of one loaded model share.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use candle_core::{Device, Result, Tensor, TensorId};
+use candle_core::{Device, Result, Tensor};
 
-use super::copies::Copies;
 use super::deferred::Deferred;
+use crate::copies::{self, Keep, ModelId};
 use crate::hardware::{make_callers_wait, wait_for_callers};
+use crate::internals::{Watch, storage_address, stored_elements};
 use crate::sync::lock;
-use crate::transfer::transfer;
 
 pub(crate) struct Model {
+    pub(super) id: ModelId,
     units: usize,
-    devices: Vec<Device>,
+    pub(super) devices: Vec<Device>,
+    /// The device of the first unit.
+    pub(super) first_device: Device,
     /// Whether it runs on more than one device.
     pub(super) is_spread: bool,
-    buffers: HashSet<TensorId>,
-    mirrors: Vec<Mirror>,
-    copies: Mutex<Copies>,
+    pub(super) leaves_results: bool,
+    pub(super) draws: Draws,
+    /// The storages of its resident tensors, by their addresses.
+    storages: HashMap<usize, Watch>,
     pub(super) deferred: Deferred,
     /// Set while the model is being measured.
     events: Option<Mutex<Observer>>,
 }
 
-/// The copy of a tied variable on a second device. Gradients flow back through it to the one variable.
-pub(crate) struct Mirror {
-    pub source: Tensor,
-    pub copy: Tensor,
+/// What a [`Model`] is made from.
+pub(crate) struct Outline {
+    pub units: usize,
+    pub devices: Vec<Device>,
+    pub first_device: Device,
+    pub leaves_results: bool,
+    pub draws: Draws,
+    pub observer: Option<Observer>,
+}
+
+/// Where a model declares that it draws random numbers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Draws {
+    Nowhere,
+    InUnits,
+    /// In the methods of a split type too.
+    BetweenUnits,
 }
 
 /// A step in a unit's call, as reported to a measurement.
@@ -43,48 +61,46 @@ pub(crate) enum Event {
     Marks(u64),
     /// The unit's backward pass begins, or `recompute` calls the unit again for that pass.
     Backward,
+    /// An outermost method returns this many bytes. It belongs to no unit.
+    Returns(u64),
 }
 
 /// Receives each event of a measurement, with the unit's index in the plan.
 pub(crate) type Observer = Box<dyn FnMut(usize, Event) + Send>;
 
 impl Model {
-    pub fn new(
-        units: usize,
-        devices: Vec<Device>,
-        buffers: HashSet<TensorId>,
-        mirrors: Vec<Mirror>,
-        observer: Option<Observer>,
-    ) -> Self {
+    pub fn new<'t>(outline: Outline, resident: impl Iterator<Item = &'t Tensor>) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
-            units,
-            is_spread: devices.len() > 1,
-            devices,
-            buffers,
-            mirrors,
-            copies: Mutex::default(),
+            id: COUNT.fetch_add(1, Ordering::Relaxed),
+            units: outline.units,
+            is_spread: outline.devices.len() > 1,
+            devices: outline.devices,
+            first_device: outline.first_device,
+            leaves_results: outline.leaves_results,
+            draws: outline.draws,
+            storages: resident
+                .map(Watch::new)
+                .map(|watch| (watch.address(), watch))
+                .collect(),
             deferred: Deferred::default(),
-            events: observer.map(Mutex::new),
+            events: outline.observer.map(Mutex::new),
         }
     }
 
-    /// Whether the tensor is a table that the constructor computed, whose copies can outlive a pass.
-    pub(super) fn is_buffer(&self, tensor: &Tensor) -> bool {
-        self.buffers.contains(&tensor.id())
+    /// Whether a tensor is all of one of its weights or tables, whose copy is worth keeping from pass to pass.
+    pub(super) fn owns(&self, tensor: &Tensor) -> bool {
+        self.storages.contains_key(&storage_address(tensor))
+            && stored_elements(tensor) <= Some(tensor.elem_count())
     }
 
-    pub(super) fn copy(&self, tensor: &Tensor, device: &Device) -> Result<Tensor> {
-        lock(&self.copies).get(tensor, device)
+    /// Several passes' worth of calls, since a unit may be called more than once in each.
+    pub(super) fn across_passes(&self) -> Keep {
+        Keep::Calls(8 * self.units as u64)
     }
 
-    pub(super) fn reconcile(&self, tensor: &Tensor) -> Result<bool> {
-        lock(&self.copies).reconcile(tensor)
-    }
-
-    pub(super) fn count_call(&self) {
-        self.deferred.begin_call();
-        // Several passes' worth, since a unit may be called more than once in each.
-        lock(&self.copies).count_call(8 * self.units as u64);
+    pub(super) fn computes_on_cpu(&self) -> bool {
+        self.devices.iter().any(Device::is_cpu)
     }
 
     pub(super) fn is_observed(&self) -> bool {
@@ -103,17 +119,15 @@ impl Model {
         drop(self.devices.iter().try_for_each(make_callers_wait));
     }
 
-    /// Puts the pass after the work of the caller's own handles, whose freed memory it may be given. It also gives the
-    /// copies of variables the optimizer's latest step.
+    /// Puts the pass after the work of the caller's own handles, whose freed memory it may be given.
     pub(super) fn begin_pass(&self) -> Result<()> {
-        self.devices.iter().try_for_each(wait_for_callers)?;
-        for Mirror { source, copy } in &self.mirrors {
-            copy.slice_set(
-                &transfer(&source.detach().contiguous()?, copy.device())?,
-                0,
-                0,
-            )?;
-        }
-        Ok(())
+        copies::check_stand_ins()?;
+        self.devices.iter().try_for_each(wait_for_callers)
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        copies::end_model(self.id);
     }
 }

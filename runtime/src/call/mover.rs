@@ -1,15 +1,16 @@
 //! Decides, for each tensor of an argument, whether and how it goes to the callee's device.
 
-use std::sync::Once;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Once};
 
 use candle_core::{Device, Error, Result, Tensor};
 
-use super::model::Event;
+use super::mismatch::Doubt;
+use super::model::{Event, Model};
 use super::{Call, frame};
+use crate::copies::{Keep, Request, Role, original_of, relocate, share};
 use crate::hardware::is_same_stream;
-use crate::internals::has_no_clone;
-use crate::transfer::{is_on, refuse_to_part_variable, transfer};
+use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +37,8 @@ pub struct Mover<'call> {
     device: &'call Device,
     mode: Mode,
     outer: Vec<Mode>,
+    /// For each node that has been entered, its name if it is a field.
+    fields: Vec<Option<&'static str>>,
     is_loan: bool,
     wanted: usize,
     /// The largest tensor that was seen to move on being read.
@@ -49,6 +52,7 @@ impl<'call> Mover<'call> {
             device,
             mode: Mode::Value,
             outer: Vec::new(),
+            fields: Vec::new(),
             is_loan: false,
             wanted: 0,
             largest_read: 0,
@@ -99,35 +103,51 @@ impl<'call> Mover<'call> {
             return Ok(Some(self.replacement(&source)?.unwrap_or(source)));
         }
         if is_here {
-            if self.mode == Mode::Shared
-                && model.map_or(Ok(false), |model| model.reconcile(tensor))?
-            {
-                self.call.twinned.borrow_mut().push(tensor.clone());
-            }
             return Ok(None);
         }
-        frame::note_sent(tensor);
-        let twin = match (self.mode, model, deferred) {
-            (_, _, Some(deferred)) if waits => return deferred.add(tensor, self.device).map(Some),
-            // A copy that outlived the pass would keep its graph.
-            (Mode::Shared, ..) if tensor.is_variable() => frame::copy(tensor, self.device)?,
-            (Mode::Shared, Some(model), _) => model.copy(tensor, self.device)?,
-            (Mode::Value, Some(model), _) if model.is_buffer(tensor) => {
-                model.copy(tensor, self.device)?
-            }
-            (Mode::Value, ..) => frame::copy(tensor, self.device)?,
-            (mode, ..) => {
-                if !has_no_clone(tensor) {
-                    refuse_to_part_variable(tensor, self.device)?;
-                }
-                if mode == Mode::Unsure && model.is_some() {
-                    warn_of_whole_list();
-                }
-                return transfer(tensor, self.device).map(Some);
-            }
+        if let Some(deferred) = deferred.filter(|_| waits) {
+            let source = original_of(tensor).unwrap_or_else(|| tensor.clone());
+            return if is_on(&source, self.device) {
+                Ok(Some(source))
+            } else {
+                deferred.add(&source, self.device).map(Some)
+            };
+        }
+        let role = match self.mode {
+            Mode::Value => Role::Argument,
+            Mode::Shared => Role::SharedState,
+            _ => Role::State,
         };
-        self.call.twinned.borrow_mut().push(twin.clone());
-        Ok(Some(twin))
+        let is_lasting = |model: &&Arc<Model>| role != Role::Argument || model.owns(tensor);
+        let place = || match self.fields.iter().rev().flatten().next() {
+            Some(field) => format!(
+                "the field `{field}` of an argument of {}",
+                self.call.callee_name()
+            ),
+            None => format!("an argument of {}", self.call.callee_name()),
+        };
+        let request = Request {
+            device: self.device,
+            role,
+            keep: Some(
+                model
+                    .filter(is_lasting)
+                    .map_or_else(Keep::for_pass, |model| model.across_passes()),
+            ),
+            model: model.map(|model| model.id),
+            place: &place,
+            widen: &|original| self.call.views.borrow().as_ref()?.around(original),
+        };
+        if role != Role::Argument {
+            frame::note_lent_state();
+        }
+        if self.mode == Mode::Unsure && model.is_some() {
+            warn_of_whole_list();
+        }
+        match role {
+            Role::SharedState => share(tensor, &request).map(Some),
+            _ => relocate(tensor, &request).map(Some),
+        }
     }
 
     /// Tells a measurement, which runs on one GPU, what several would have to move.
@@ -143,6 +163,10 @@ impl<'call> Mover<'call> {
         let bytes = (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
         match self.mode {
             Mode::Followed | Mode::Unsure => unit.report(Event::Follows(bytes)),
+            // A weight or a table of the model stays on the callee's device.
+            Mode::Value if !unit.borrows && unit.model.owns(tensor) => {
+                unit.report(Event::Follows(bytes))
+            }
             // A layer is taken to read one other layer's keys and values.
             Mode::OnRead if bytes > self.largest_read => {
                 unit.report(Event::Follows(2 * (bytes - self.largest_read)));
@@ -188,21 +212,34 @@ impl Visitor for Mover<'_> {
             (Mode::Value, Node::Cell(_)) => Mode::Shared,
             (mode, _) => mode,
         };
+        if let Node::Cell(cell) = node
+            && cell.is_lock()
+            && self.call.model().is_some_and(|model| model.is_spread)
+        {
+            self.call.doubt(Doubt::Shared(cell.type_name()));
+        }
         self.outer.push(std::mem::replace(&mut self.mode, inner));
+        self.fields.push(match node {
+            Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => Some(name),
+            _ => None,
+        });
         true
     }
 
     fn leave(&mut self) {
+        self.fields.pop();
         self.mode = self.outer.pop().unwrap_or(Mode::Value);
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
+        frame::note_work();
         self.refuse_offloaded_training(tensor);
         self.report_traffic(tensor);
         self.wanted += usize::from(!is_on(tensor, self.device));
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
+        frame::note_work();
         self.refuse_offloaded_training(tensor);
         self.report_traffic(tensor);
         match self.replacement(tensor) {
@@ -212,12 +249,32 @@ impl Visitor for Mover<'_> {
         }
     }
 
+    /// One that nothing else holds must stay a variable, so it moves at once, and for good.
+    fn variable_mut(&mut self, tensor: &mut Tensor) {
+        let mode = if self.mode == Mode::Value {
+            Mode::Value
+        } else {
+            Mode::Moved
+        };
+        let outer = std::mem::replace(&mut self.mode, mode);
+        self.tensor_mut(tensor);
+        self.mode = outer;
+    }
+
     fn device(&mut self, device: &Device) {
         self.wanted += usize::from(!is_same_stream(device, self.device));
     }
 
     fn device_mut(&mut self, device: &mut Device) {
         device.clone_from(self.device);
+    }
+
+    fn destination(&self) -> Option<Device> {
+        Some(self.device.clone())
+    }
+
+    fn held(&mut self, cell: &'static str) {
+        self.call.doubt(Doubt::Held(cell));
     }
 
     fn edits(&self) -> bool {

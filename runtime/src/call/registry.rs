@@ -43,6 +43,8 @@ pub(crate) struct LoadedUnit {
     pub is_element: bool,
     /// Whether it has been seen at another place, as after layers were pruned.
     pub has_moved: AtomicBool,
+    /// Whether the plan counts the weights that it is given as arguments.
+    pub borrows: bool,
     pub pager: Option<Arc<Pager>>,
     pub model: Arc<Model>,
 }
@@ -50,7 +52,7 @@ pub(crate) struct LoadedUnit {
 impl LoadedUnit {
     pub(super) fn enter(&self, event: Event) -> Result<Option<Lease>> {
         self.report(event);
-        self.model.count_call();
+        self.model.deferred.begin_call();
         frame::make_ready(&self.model)?;
         let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {
             return Ok(None);

@@ -7,13 +7,14 @@
 )]
 #[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
 mod driver;
+mod seeds;
 mod trial;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::{LazyLock, Mutex};
 
-use candle_core::{Device, DeviceLocation};
+use candle_core::Device;
 use shardable_planner::{MaxMemory, Place};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -23,6 +24,7 @@ pub(crate) use self::driver::{
 };
 #[cfg(feature = "cuda")]
 pub(crate) use self::driver::{copy_run, set_peer_access, upload};
+pub(crate) use self::seeds::{SameDraws, Seeds};
 #[cfg(feature = "cuda")]
 pub(crate) use self::trial::fresh_number;
 pub(crate) use self::trial::{Kernels, try_kernels};
@@ -44,14 +46,6 @@ pub(crate) enum Upload<'a> {
         length: usize,
         read: &'a dyn Fn(usize, &mut [u8]) -> candle_core::Result<()>,
     },
-}
-
-/// The shared handle of the GPU behind any handle, if a loader has opened it.
-pub(crate) fn shared_handle(device: &Device) -> Option<Device> {
-    match device.location() {
-        DeviceLocation::Cuda { gpu_id } => lock(&GPUS).get(&gpu_id).cloned(),
-        _ => None,
-    }
 }
 
 #[cfg(feature = "cuda")]
@@ -145,6 +139,7 @@ pub(crate) fn open(place: Place) -> Result<Device> {
         Entry::Occupied(opened) => opened.get().clone(),
         Entry::Vacant(entry) => {
             let device = driver::open(ordinal).map_err(|error| trial::unopened(place, &error))?;
+            seeds::scatter(&device)?;
             entry.insert(device).clone()
         }
     };

@@ -1,6 +1,6 @@
 //! candle-nn's caches and recurrent states.
 
-use candle_core::{Result, StreamTensor, Tensor};
+use candle_core::{Device, Result, StreamTensor, Tensor};
 use candle_nn::kv_cache::{
     Cache, ConcatKvCache, IndicesAndMask, InterleavedKvCache, KvCache, RotatingCache,
     RotatingKvCache, ScatteredCacheBuilder, ScatteredKvCache,
@@ -9,6 +9,9 @@ use candle_nn::rnn::{GRUState, LSTMState};
 
 use super::{duplicate_by_clone, owned_arguments};
 use crate::Shardable;
+use crate::copies::{link, overwrite};
+use crate::internals::is_sole_owner;
+use crate::transfer::copy_to;
 use crate::visit::{Node, Visitor};
 
 /// Each row gives what a cache shows, and how it is changed. They are written to, so they never get copies.
@@ -39,12 +42,10 @@ const BUILD_IN_PLACE: &str =
 
 caches! {
     Cache: |cache, visitor| cache.all_data() => {
-        let moved = move_cache(cache, visitor);
-        visitor.store(cache, moved);
+        move_cache(cache, visitor, |cache| cache.all_data().as_ref(), rebuild_growing)
     };
     RotatingCache: |cache, visitor| cache.all_data() => {
-        let moved = move_rotating(cache, visitor);
-        visitor.store(cache, moved);
+        move_cache(cache, visitor, |cache| cache.all_data().as_ref(), rebuild_rotating)
     };
     KvCache: |cache, visitor| (cache.k_cache(), cache.v_cache()) => {
         cache.k_cache_mut().__visit_mut(visitor);
@@ -58,13 +59,11 @@ caches! {
         cache.k_mut().__visit_mut(visitor);
         cache.v_mut().__visit_mut(visitor);
     };
-    InterleavedKvCache: |cache, visitor| cache.kv() => {
-        let moved = move_interleaved(cache, visitor);
-        visitor.store(cache, moved);
-    };
+    InterleavedKvCache: |cache, visitor| cache.kv() => move_cache(cache, visitor, |_| None, rebuild_interleaved);
     StreamTensor: |stream, visitor| stream.as_option() => {
-        let moved = moved(stream.as_option().cloned(), visitor);
-        visitor.store(stream, moved.map(StreamTensor::from));
+        let mut data = std::mem::replace(stream, StreamTensor::empty()).as_option().cloned();
+        data.__visit_mut(visitor);
+        *stream = data.into();
     };
     LSTMState: |state, visitor| (&state.h, &state.c) => (&mut state.h, &mut state.c).__visit_mut(visitor);
     GRUState: |state, visitor| state.h => visitor.tensor_mut(&mut state.h);
@@ -73,26 +72,47 @@ caches! {
     IndicesAndMask: |indices, visitor| indices.mask() => visitor.immovable::<Self>(BUILD_IN_PLACE);
 }
 
-fn moved(data: Option<Tensor>, visitor: &mut dyn Visitor) -> Result<Option<Tensor>> {
-    let mut data = data;
-    data.__visit_mut(visitor);
-    data.map(|data| data.contiguous()).transpose()
+/// Replaces a cache by one that `rebuild` makes on the visitor's device. If a clone of the cache or a view of its buffer
+/// is left, the two buffers are one value.
+fn move_cache<C>(
+    cache: &mut C,
+    visitor: &mut dyn Visitor,
+    buffer_of: fn(&C) -> Option<&Tensor>,
+    rebuild: fn(&C, &Device) -> Result<C>,
+) {
+    let Some(device) = visitor.destination() else {
+        return;
+    };
+    let rebuilt = rebuild(cache, &device).and_then(|rebuilt| {
+        if let (Some(old), Some(new)) = (buffer_of(cache), buffer_of(&rebuilt))
+            && !is_sole_owner(old)
+        {
+            overwrite(new, old)?;
+            link(old, new, "the buffer of a cache");
+        }
+        Ok(rebuilt)
+    });
+    visitor.store(cache, rebuilt);
 }
 
-fn move_cache(cache: &Cache, visitor: &mut dyn Visitor) -> Result<Cache> {
-    let mut rebuilt = Cache::new(cache.dim(), cache.max_seq_len());
-    if let Some(data) = moved(cache.current_data()?, visitor)? {
+fn moved(data: Option<&Tensor>, device: &Device) -> Result<Option<Tensor>> {
+    data.map(|data| copy_to(data, device)?.contiguous())
+        .transpose()
+}
+
+fn rebuild_growing(cache: &Cache, device: &Device) -> Result<Cache> {
+    // This keeps its room, and the step by which it grows.
+    let mut rebuilt = cache.clone();
+    rebuilt.reset();
+    if let Some(data) = moved(cache.current_data()?.as_ref(), device)? {
         rebuilt.append(&data)?;
     }
     Ok(rebuilt)
 }
 
-fn move_interleaved(
-    cache: &InterleavedKvCache,
-    visitor: &mut dyn Visitor,
-) -> Result<InterleavedKvCache> {
+fn rebuild_interleaved(cache: &InterleavedKvCache, device: &Device) -> Result<InterleavedKvCache> {
     let mut rebuilt = InterleavedKvCache::new(cache.head_dim());
-    if let Some(data) = moved(cache.kv().cloned(), visitor)? {
+    if let Some(data) = moved(cache.kv(), device)? {
         let halves = data.transpose(0, 1)?.unsqueeze(0)?.chunk(2, 3)?;
         rebuilt.append(&halves[0], &halves[1])?;
     }
@@ -100,10 +120,10 @@ fn move_interleaved(
 }
 
 /// Replays appends that end at the same length and write position, then restores the ring's contents.
-fn move_rotating(cache: &RotatingCache, visitor: &mut dyn Visitor) -> Result<RotatingCache> {
+fn rebuild_rotating(cache: &RotatingCache, device: &Device) -> Result<RotatingCache> {
     let (dim, capacity, offset) = (cache.dim(), cache.max_seq_len(), cache.offset());
     let mut rebuilt = RotatingCache::new(dim, capacity);
-    let Some(ring) = moved(cache.all_data().clone(), visitor)? else {
+    let Some(ring) = moved(cache.all_data().as_ref(), device)? else {
         return Ok(rebuilt);
     };
     let before_offset = cache.current_seq_len() - offset;

@@ -38,8 +38,10 @@ macro_rules! cells {
             fn __visit(&self, visitor: &mut dyn Visitor) {
                 visitor.within(Node::Cell(self), |visitor| {
                     if let Some(mut value) = Some(self).filter(|_| visitor.edits()).and_then($write) {
-                        value.__visit_mut(visitor);
-                    } else if let Some(value) = Some(self).and_then($read) {
+                        return value.__visit_mut(visitor);
+                    }
+                    visitor.held(self.type_name());
+                    if let Some(value) = Some(self).and_then($read) {
                         value.__visit(visitor);
                     }
                 });

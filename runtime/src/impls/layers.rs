@@ -10,6 +10,7 @@ use candle_nn::{
 
 use super::{duplicate_by_clone, owned_arguments};
 use crate::Shardable;
+use crate::copies::link;
 use crate::traits::Census;
 use crate::visit::Visitor;
 
@@ -81,7 +82,11 @@ layers! {
         let features = mean.elem_count();
         let mut tensors = vec![("running_mean", mean), ("running_var", variance)];
         tensors.extend(affine.into_iter().flat_map(|(weight, bias)| [("weight", weight), ("bias", bias)]));
-        candle_nn::batch_norm(features, config, holding(tensors))
+        // It copies the statistics into variables of its own.
+        candle_nn::batch_norm(features, config, holding(tensors)).inspect(|rebuilt| {
+            link(layer.running_mean(), rebuilt.running_mean(), "the running mean of a `BatchNorm`");
+            link(layer.running_var(), rebuilt.running_var(), "the running variance of a `BatchNorm`");
+        })
     };
 }
 

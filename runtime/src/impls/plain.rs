@@ -10,10 +10,10 @@ use candle_core::{DType, Device, Result, Shape, Tensor, Var};
 
 use super::{duplicate_by_clone, owned_arguments};
 use crate::Shardable;
+use crate::copies::note_stand_in;
 use crate::hardware::is_same_stream;
-use crate::internals::has_no_clone;
+use crate::internals::tensor_in;
 use crate::traits::Census;
-use crate::transfer::refuse_to_part_variable;
 use crate::visit::{Slot, Visitor};
 
 macro_rules! holds_nothing {
@@ -81,17 +81,11 @@ impl Shardable for Var {
     }
 
     fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-        let is_shared = !has_no_clone(self);
-        let mut tensor = self.as_tensor().clone();
-        visitor.within(crate::visit::Node::Follow(None), |visitor| {
-            visitor.tensor_mut(&mut tensor)
-        });
-        let allowed = if is_shared {
-            refuse_to_part_variable(self, tensor.device())
-        } else {
-            Ok(())
-        };
-        visitor.store(self, allowed.and_then(|()| Var::from_tensor(&tensor)));
+        let was_variable = self.is_variable();
+        visitor.variable_mut(tensor_in(self));
+        if was_variable && !self.is_variable() && self.track_op() {
+            note_stand_in(self);
+        }
     }
 
     duplicate_by_clone!();

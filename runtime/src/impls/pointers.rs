@@ -37,7 +37,9 @@ macro_rules! read_only {
             through!(follows_references);
 
             fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                visitor.fixed(&**self, "it is only borrowed, so hold it by value or in an `Arc`");
+                if visitor.follows_references() {
+                    visitor.fixed(&**self, "it is only borrowed, so hold it by value or in an `Arc`");
+                }
             }
 
             $($more)*

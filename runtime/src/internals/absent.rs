@@ -110,6 +110,11 @@ impl Present {
         Arc::strong_count(&self.storage) > 1
     }
 
+    /// The watch that began as the values came.
+    pub fn into_watch(self) -> Watch {
+        self.watch
+    }
+
     pub fn has_values(&self) -> bool {
         self.donor.is_some()
     }

@@ -2,8 +2,8 @@
 
 use std::any::TypeId;
 
-use candle_core::Tensor;
 use candle_core::quantized::k_quants::{BlockQ4_0, BlockQ8_0};
+use candle_core::{Error, Tensor, Var};
 
 /// A tensor, or a container of tensors. None of these has a lifetime.
 pub(crate) trait Tensors: sealed::Sealed + 'static {}
@@ -23,6 +23,23 @@ impl<A: Tensors, B: Tensors, C: Tensors> sealed::Sealed for (A, B, C) {}
 
 /// The value as a `U`, if it is one, and else as it was. `Any` cannot tell, since a `T` may borrow.
 pub(crate) fn as_tensors<T, U: Tensors>(value: &mut T) -> Result<&mut U, &mut T> {
+    cast(value)
+}
+
+/// The error as candle's, if it is.
+pub(crate) fn as_candle_error<E>(error: &mut E) -> Option<&mut Error> {
+    cast(error).ok()
+}
+
+/// The tensor of a `Var`, which may be replaced by any other.
+pub(crate) fn tensor_in(variable: &mut Var) -> &mut Tensor {
+    const { assert!(size_of::<Var>() == size_of::<Tensor>()) };
+    // SAFETY: a `Var` derefs to a tensor of its own size, which `check.rs` shows to be inside it.
+    unsafe { &mut *std::ptr::from_mut(variable).cast() }
+}
+
+/// `U` must have no lifetime.
+fn cast<T, U: 'static>(value: &mut T) -> Result<&mut U, &mut T> {
     if typeid::of::<T>() != TypeId::of::<U>() {
         return Err(value);
     }

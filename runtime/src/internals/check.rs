@@ -4,17 +4,17 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use candle_core::{CpuStorage, DType, Device, Error, InplaceOp1, Layout, Result, Tensor};
+use candle_core::{CpuStorage, DType, Device, Error, InplaceOp1, Layout, Result, Tensor, Var};
 use candle_nn::Func;
 
 use super::lock::{StorageLock, lock_of, state_of};
-use super::{Absent, OnePointer, Watch, has_no_clone, is_sole_owner, storage_address};
+use super::{Absent, OnePointer, Strider, Watch, has_no_clone, is_sole_owner, storage_address};
 
 /// What we assume, and a test of it.
 type Assumption = (&'static str, fn() -> Result<bool>);
 
 /// Each test may rely on those before it.
-const ASSUMPTIONS: [Assumption; 7] = [
+const ASSUMPTIONS: [Assumption; 9] = [
     (
         "the clones of a `Tensor` share one `Arc`",
         clones_are_counted,
@@ -43,6 +43,8 @@ const ASSUMPTIONS: [Assumption; 7] = [
         "a `Func` is one pointer, which its clones share",
         closures_are_pointers,
     ),
+    ("a `Var` is one `Tensor`", variables_are_tensors),
+    ("`unfold` gives a view any strides", views_take_any_strides),
 ];
 
 /// Fails, with the name of the assumption, if candle or parking_lot is not as we expect. It tests only once.
@@ -148,6 +150,17 @@ fn readers_wait() -> Result<bool> {
 fn closures_are_pointers() -> Result<bool> {
     let [one, other] = [1., 2.].map(|factor| Func::new(move |x| x * factor));
     Ok(one.words().is_some() && one.words() == one.clone().words() && one.words() != other.words())
+}
+
+fn variables_are_tensors() -> Result<bool> {
+    let variable = Var::from_tensor(&sample()?)?;
+    Ok(std::ptr::addr_eq(&variable, variable.as_tensor()))
+}
+
+fn views_take_any_strides() -> Result<bool> {
+    let layout = Layout::new((2, 2).into(), vec![0, 2], 1);
+    let view = Strider::new(sample()?).view(&layout)?;
+    Ok(*view.layout() == layout && view.to_vec2::<f32>()? == [[2., 4.]; 2])
 }
 
 #[cfg(test)]

@@ -7,12 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use candle_core::{Storage, Tensor};
-use parking_lot::{RawRwLock, RwLock, RwLockReadGuard};
+use candle_core::{Result, Storage, Tensor};
+use parking_lot::{RawRwLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::sync::lock;
 
 pub(super) type StorageLock = RwLock<Storage>;
+
+/// Keeps a storage alive, as a tensor on it does.
+pub(crate) type Hold = Arc<StorageLock>;
 
 const PARKED: usize = 0b0001;
 
@@ -58,7 +61,7 @@ impl Watch {
         Self::of(&lock_of(tensor))
     }
 
-    pub(super) fn of(storage: &Arc<StorageLock>) -> Self {
+    pub fn of(storage: &Hold) -> Self {
         let mut watched = lock(&WATCHED);
         let tally = watched.entry(Arc::as_ptr(storage).addr()).or_default();
         let before = state_of(storage).fetch_or(PARKED, Ordering::AcqRel);
@@ -70,8 +73,44 @@ impl Watch {
         }
     }
 
-    fn address(&self) -> usize {
+    /// Tells this storage from all others, for as long as the watch lives.
+    pub fn address(&self) -> usize {
         self.storage.as_ptr().addr()
+    }
+
+    /// The number of tensors on the storage, clones aside, and of holds.
+    pub fn holders(&self) -> usize {
+        self.storage.strong_count()
+    }
+
+    pub fn hold(&self) -> Option<Hold> {
+        self.storage.upgrade()
+    }
+
+    /// Begins again, and tells whether the storage was written until now.
+    pub fn restart(&mut self) -> bool {
+        let Some(storage) = self.hold() else {
+            return false;
+        };
+        let before = std::mem::replace(self, Self::of(&storage));
+        before.writes != self.writes
+    }
+
+    /// Writes to the storage, unseen by this watch alone. `change` is told, and this tells, whether the watch has seen
+    /// another write. If so, it still shows that.
+    pub fn write(&mut self, change: impl FnOnce(&mut Storage, bool) -> Result<()>) -> Result<bool> {
+        let Some(storage) = self.hold() else {
+            return Ok(false);
+        };
+        let mut writing = storage.write();
+        let was_written = self.is_written();
+        change(&mut writing, was_written)?;
+        // This keeps other writers out until the watch has begun again.
+        let _reading = RwLockWriteGuard::downgrade(writing);
+        if !was_written {
+            self.restart();
+        }
+        Ok(was_written)
     }
 
     pub fn is_written(&self) -> bool {
@@ -80,6 +119,18 @@ impl Watch {
             state_of(&storage).load(Ordering::Acquire) & PARKED == 0
                 || watched[&self.address()].writes != self.writes
         })
+    }
+}
+
+impl Clone for Watch {
+    fn clone(&self) -> Self {
+        lock(&WATCHED)
+            .entry(self.address())
+            .and_modify(|tally| tally.watchers += 1);
+        Self {
+            storage: self.storage.clone(),
+            writes: self.writes,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Everything that the runtime assumes of candle's insides, and the two casts that safe Rust cannot write.
+//! Everything that the runtime assumes of candle's insides, and the casts that safe Rust cannot write.
 //!
 //! 1. A `Tensor` is an `Arc` of what it derefs to.
 //! 2. Its storage is in an `Arc<parking_lot::RwLock<Storage>>`, which its views share.
@@ -6,6 +6,8 @@
 //! 4. The lock's state is one word, with the bit that `lock.rs` names.
 //! 5. Operations refuse a storage of the type `F8E8M0` before they index it.
 //! 6. A `Func` is one `Arc<dyn Fn>`.
+//! 7. A `Var` is one `Tensor`, and works with one that is no variable.
+//! 8. A tensor may claim a shape that is larger than its storage, as long as only views are taken of it.
 //!
 //! `tests.rs` tests these for the versions that Cargo.toml accepts, and `check.rs` once more in each process.
 
@@ -15,11 +17,13 @@ mod casts;
 mod check;
 mod lock;
 mod lookout;
+mod strider;
 #[cfg(test)]
 mod tests;
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
 
 use candle_core::{CpuStorage, Error, Storage, Tensor};
 use candle_nn::{Func, FuncT};
@@ -27,10 +31,11 @@ use candle_nn::{Func, FuncT};
 pub(crate) use self::absent::{Absent, Holders, Present, Withdrawn};
 pub use self::boxing::Erased;
 pub(crate) use self::boxing::duplicate_boxed;
-pub(crate) use self::casts::{PlainBlock, as_blocks, as_tensors};
+pub(crate) use self::casts::{PlainBlock, as_blocks, as_candle_error, as_tensors, tensor_in};
 pub(crate) use self::check::check_assumptions;
-pub(crate) use self::lock::Watch;
+pub(crate) use self::lock::{Hold, Watch};
 pub(crate) use self::lookout::{Duty, Lookout};
+pub(crate) use self::strider::Strider;
 
 /// The address of a tensor's storage, which all its views share.
 pub(crate) fn storage_address(tensor: &Tensor) -> usize {
@@ -38,11 +43,32 @@ pub(crate) fn storage_address(tensor: &Tensor) -> usize {
     std::ptr::from_ref::<Storage>(&storage).addr()
 }
 
+fn arc_of(tensor: &Tensor) -> ManuallyDrop<Arc<<Tensor as Deref>::Target>> {
+    // SAFETY: by assumption 1 this points into a live `Arc`, and callers let go of the result before the tensor.
+    ManuallyDrop::new(unsafe { Arc::from_raw(std::ptr::from_ref(&**tensor)) })
+}
+
+/// The number of this tensor's clones, itself among them.
+pub(crate) fn clones_of(tensor: &Tensor) -> usize {
+    Arc::strong_count(&arc_of(tensor))
+}
+
 /// Whether this tensor has no clone. It may still have views.
 pub(crate) fn has_no_clone(tensor: &Tensor) -> bool {
-    // SAFETY: by assumption 1 this points into a live `Arc`, whose count is only read.
-    let shared = ManuallyDrop::new(unsafe { Arc::from_raw(std::ptr::from_ref(&**tensor)) });
-    Arc::strong_count(&shared) == 1
+    clones_of(tensor) == 1
+}
+
+/// Counts the clones of a tensor, and is none itself.
+pub(crate) struct CloneCounter(Weak<<Tensor as Deref>::Target>);
+
+impl CloneCounter {
+    pub fn of(tensor: &Tensor) -> Self {
+        Self(Arc::downgrade(&arc_of(tensor)))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.strong_count()
+    }
 }
 
 /// Whether dropping this tensor frees its storage: it has no clone and no view.

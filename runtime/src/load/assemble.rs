@@ -8,17 +8,18 @@ use candle_nn::VarBuilder;
 use shardable_planner::Place;
 
 use super::build::{Failure, Job, Run, Shared};
+use super::runs::Runs;
+use super::sketch::{Difference, Sketch};
 use super::{graft, settle, variables};
 use crate::Shardable;
-use crate::call::model::Mirror;
 use crate::error::{Error, Result};
+use crate::hardware::SameDraws;
 use crate::offload::Pager;
-use crate::survey::Hold;
+use crate::survey::{Hold, Inventory, Survey};
 
 pub(super) struct Assembled<M> {
     pub model: Box<M>,
     pub variables: Vec<(String, Var)>,
-    pub mirrors: Vec<Mirror>,
 }
 
 /// A way to run the constructor. The first that fits the budgets and succeeds is taken.
@@ -58,12 +59,7 @@ pub(super) fn assemble<M: Shardable>(
         survey, placement, ..
     } = &**job;
     // A run on the CPU will not do if the model hides tensors from walks, since those could not be moved afterwards.
-    let hides = survey.keeps_builder
-        || !survey.followers.is_empty()
-        || survey
-            .units
-            .iter()
-            .any(|unit| !unit.part.identities.is_empty());
+    let hides = hides(survey);
     let is_possible = |way: &&Way| {
         if way.is_per_device {
             hides || way.fits(job)
@@ -84,16 +80,40 @@ pub(super) fn assemble<M: Shardable>(
         1
     };
     let (mut load_error, mut constructor_error) = (None, None);
+    let mut unsteady: Option<String> = None;
     for way in ways[..count].iter().filter(is_possible) {
+        if way.is_per_device && unsteady.is_some() {
+            continue;
+        }
         match way.attempt(job, construct) {
-            Ok(assembled) => return Ok(assembled),
+            Ok(assembled) if way.is_per_device => return Ok(assembled),
+            Ok(assembled) => {
+                let reason = unsteady.map_or(
+                    "it fails on a GPU, or makes more there than the budgets allow".into(),
+                    |name| format!("it must run only once: `{name}` differs from run to run"),
+                );
+                crate::log::warn(format_args!(
+                    "shardable ran the model's constructor with the CPU as `vb.device()`, since {reason}. A choice \
+                     that it makes by the device's kind is the CPU's"
+                ));
+                return Ok(assembled);
+            }
+            Err(Failure::Unsteady(name)) => unsteady = Some(name),
             Err(Failure::Load(error)) => load_error = load_error.or(Some(error)),
             Err(Failure::Constructor(error)) => {
                 constructor_error = constructor_error.or(Some(error))
             }
         }
     }
-    let error = load_error.or(constructor_error.map(Error::constructor));
+    let refusal = unsteady.map(|name| {
+        Error::refused(format!(
+            "the constructor must run once for each device, and gives `{name}` another value each time: draw or count \
+             what it depends on before the load, and pass that to the constructor"
+        ))
+    });
+    let error = load_error
+        .or(refusal)
+        .or(constructor_error.map(Error::constructor));
     Err(error.expect("some way is always possible"))
 }
 
@@ -161,30 +181,36 @@ impl Way {
             Ok::<_, Failure>(model)
         };
         let first = placement.place(0);
-        let mut model = Box::new(run(first)?);
-        for (place, _) in placement
+        let others: Vec<_> = placement
             .devices()
-            .filter(|(place, _)| self.is_per_device && *place != first)
-        {
-            let mut donor = run(place)?;
-            graft::graft(&mut *model, &mut donor, job, place).map_err(Error::from)?;
-        }
+            .map(|(place, _)| place)
+            .filter(|place| self.is_per_device && *place != first)
+            .collect();
+        let mut model = if others.is_empty() {
+            Box::new(run(first)?)
+        } else {
+            // Beside a run on the CPU, which cannot be seeded, they would only hide that the constructor draws.
+            let are_all_gpus = placement.devices().all(|(_, device)| device.is_cuda());
+            let draws = SameDraws::on(
+                placement
+                    .devices()
+                    .map(|(_, device)| device)
+                    .filter(|_| are_all_gpus),
+            );
+            let model = put_together(job, first, &others, &mut |place| {
+                draws.begin_run(placement.device_at(place))?;
+                run(place)
+            });
+            draws.finish(placement.device(0))?;
+            model?
+        };
+        shared.link_ties(job);
         let variables = variables::in_use(&model, survey, shared.take_variables())?;
-        let mirrors = settle::settle(&mut model, survey, placement, &variables)?;
+        settle::settle(&mut model, survey, placement)?;
         lenders
             .iter()
             .try_for_each(|(place, lender)| self.keep_borrowed(*place, lender))?;
-        if !self.is_per_device {
-            crate::log::warn(
-                "shardable ran the model's constructor with the CPU as `vb.device()`, since it fails on a GPU, \
-                 or makes more there than the budgets allow: a choice that it makes by the device's kind is the CPU's",
-            );
-        }
-        Ok(Assembled {
-            model,
-            variables,
-            mirrors,
-        })
+        Ok(Assembled { model, variables })
     }
 
     /// Reads in the weights of other devices that the model still holds, since a part may hide one that the survey gave
@@ -200,4 +226,49 @@ impl Way {
             _ => Ok(lender.keep_held()?),
         }
     }
+}
+
+/// Whether the model may hold tensors that no walk reaches.
+fn hides(survey: &Survey) -> bool {
+    survey.keeps_builder
+        || !survey.followers.is_empty()
+        || survey
+            .units
+            .iter()
+            .any(|unit| !unit.part.identities.is_empty())
+}
+
+/// Takes each unit from the run for its own device.
+fn put_together<M: Shardable>(
+    job: &Job,
+    first: Place,
+    others: &[Place],
+    run: &mut dyn FnMut(Place) -> std::result::Result<M, Failure>,
+) -> std::result::Result<Box<M>, Failure> {
+    let survey = &job.survey;
+    let mut sketched = |place| {
+        let model = run(place)?;
+        let inventory = Inventory::of(&model);
+        Ok::<_, Failure>((model, Sketch::of(&inventory, survey)?, inventory))
+    };
+    let (model, expected, inventory) = sketched(first)?;
+    let (mut model, mut runs) = (Box::new(model), Runs::new(inventory, survey));
+    for &place in others {
+        let (mut donor, sketch, mut inventory) = sketched(place)?;
+        if expected.difference(&sketch) != Difference::None {
+            // If a second run on this device agrees, the constructor has only asked where it runs.
+            drop((donor, inventory));
+            let again;
+            (donor, again, inventory) = sketched(place)?;
+            match sketch.difference(&again) {
+                Difference::None => {}
+                Difference::Tables => runs.impose_tables(&inventory)?,
+                Difference::Other(name) => return Err(Failure::Unsteady(name)),
+            }
+        }
+        runs.add(inventory);
+        graft::graft(&mut *model, &mut donor, job, place)?;
+    }
+    runs.unite(&mut *model, hides(survey))?;
+    Ok(model)
 }

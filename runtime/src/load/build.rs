@@ -16,6 +16,8 @@ use super::placement::PlannedDevices;
 use super::progress::{Meter, Reporter};
 use super::streaming::Streaming;
 use crate::Error;
+use crate::copies::{Region, link_storages};
+use crate::internals::Watch;
 use crate::nn::{Blocks, Context, Options, Packed, Stage};
 use crate::offload::Pager;
 use crate::survey::{Form, Survey};
@@ -86,6 +88,8 @@ pub(super) enum Failure {
     /// The constructor failed. The way of running it may be the cause, so a `Load` failure is reported in preference.
     Constructor(candle_core::Error),
     Load(Error),
+    /// It gives the field of this name another value in each run.
+    Unsteady(String),
 }
 
 impl<E: Into<Error>> From<E> for Failure {
@@ -100,9 +104,29 @@ pub(super) struct Shared {
     variables: Mutex<Vec<(String, Var)>>,
     /// On the host.
     fresh: Mutex<HashMap<(String, DType), Tensor>>,
+    /// Each reading of a weight that several units hold.
+    tied: Mutex<HashMap<(String, DType), Vec<Watch>>>,
 }
 
 impl Shared {
+    /// Makes one value of the readings of each tied weight.
+    pub fn link_ties(&self, job: &Job) {
+        for ((name, dtype), mut readings) in std::mem::take(&mut *lock(&self.tied)) {
+            readings.retain(|reading| reading.holders() > 0);
+            let request = job
+                .survey
+                .requests
+                .iter()
+                .find(|request| request.name == name);
+            let count = request.map_or(0, |request| request.shape.iter().product());
+            while let (Some(copy), Some(original), 1..) = (readings.pop(), readings.first(), count)
+            {
+                let name = format!("the tied weight `{name}` ({})", dtype.as_str());
+                link_storages(original.clone(), copy, Region::run(0..count), name, false);
+            }
+        }
+    }
+
     pub fn take_variables(&self) -> Vec<(String, Var)> {
         lock(&self.fresh).clear();
         std::mem::take(&mut *lock(&self.variables))
@@ -251,11 +275,18 @@ impl Run {
             }
             (Some((unit, device)), _) => {
                 let streamed = self.job.streaming.weight(name, dtype);
-                self.note(
+                let weight = self.note(
                     name,
                     unit,
                     streamed.unwrap_or_else(|| self.read(name, dtype, fresh, device)),
-                )?
+                )?;
+                if self.job.holders_of(name).len() > 1 {
+                    lock(&self.shared.tied)
+                        .entry(key.clone())
+                        .or_default()
+                        .push(Watch::new(&weight));
+                }
+                weight
             }
             (None, Some(lender)) if fresh.is_none() => lender.weight(0, name, dtype, false)?,
             (None, _) => self.read(name, dtype, fresh, self.device_for_others())?,
@@ -287,7 +318,7 @@ impl Run {
             .to_device(device)
     }
 
-    /// A variable is made once, on the device of its first holder. Any other holder gets a mirror later.
+    /// A variable is made once, on the device of its first holder. Any other holder gets a copy later.
     fn variable(&self, name: &str, dtype: DType, fresh: Option<(Shape, Init)>) -> Result<Tensor> {
         let is_it = |(known, variable): &&(String, Var)| known == name && variable.dtype() == dtype;
         if let Some((_, variable)) = lock(&self.shared.variables).iter().find(is_it) {

@@ -9,12 +9,12 @@ use shardable_planner::Plan;
 
 use super::placement::PlannedDevices;
 use super::reserved::Reservation;
-use crate::Shardable;
 use crate::call::registry::{Mark, Registration, unit_of};
 use crate::hardware::release_freed_memory;
 use crate::nn::Lora;
 use crate::survey::{order_of, parts_of};
 use crate::weights::Source;
+use crate::{Shardable, copies};
 
 /// A loaded model. It derefs to the model, also mutably.
 ///
@@ -98,12 +98,14 @@ impl<M> Deref for Loaded<M> {
     type Target = M;
 
     fn deref(&self) -> &M {
+        copies::catch_up();
         &self.model
     }
 }
 
 impl<M> DerefMut for Loaded<M> {
     fn deref_mut(&mut self) -> &mut M {
+        copies::catch_up();
         &mut self.model
     }
 }

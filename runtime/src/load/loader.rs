@@ -147,6 +147,14 @@ impl Loader {
         self
     }
 
+    /// Leaves a call's result on the device that computed it. By default it is copied to the GPU of the inputs, and the
+    /// plan leaves room for that. Use this for large logits, and move what meets them with
+    /// [`transfer`](crate::transfer).
+    pub fn results_in_place(mut self, enabled: bool) -> Self {
+        self.settings.results_in_place = enabled;
+        self
+    }
+
     /// Follows a stored plan. It is refused if the model has changed or the plan no longer fits.
     pub fn replay(mut self, plan: Plan) -> Self {
         self.replay = Some(plan);
@@ -284,7 +292,13 @@ impl Loader {
             placement,
             self.reporter.clone(),
         )?;
-        super::load(job, needs, observer, construct)
+        super::load(
+            job,
+            needs,
+            self.settings.results_in_place,
+            observer,
+            construct,
+        )
     }
 
     /// The first GPU that a plan may use, if it can be opened.

@@ -1,4 +1,4 @@
-//! Loading: survey, plan, build once for each device, graft, settle, register.
+//! Loading: survey, plan, build once for each device, graft, unite, settle, register.
 
 mod assemble;
 mod build;
@@ -10,7 +10,9 @@ mod progress;
 mod refusals;
 mod register;
 mod reserved;
+mod runs;
 mod settle;
+mod sketch;
 mod streaming;
 mod variables;
 
@@ -35,6 +37,7 @@ use crate::error::Result;
 fn load<M: Shardable>(
     job: Job,
     needs: Vec<Usage>,
+    leaves_results: bool,
     observer: Option<Observer>,
     construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<Loaded<M>> {
@@ -43,10 +46,9 @@ fn load<M: Shardable>(
     let Assembled {
         mut model,
         variables,
-        mirrors,
     } = assemble::assemble(&job, construct)?;
     job.finish();
-    let registration = register::register(&mut *model, &job, mirrors, observer);
+    let registration = register::register(&mut *model, &job, leaves_results, observer);
     // An upload that has failed is an error of the load.
     job.placement.synchronize()?;
     crate::hardware::release_staging();

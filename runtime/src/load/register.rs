@@ -7,15 +7,15 @@ use candle_core::{Tensor, TensorId};
 
 use super::build::Job;
 use crate::Shardable;
-use crate::call::model::{Mirror, Model, Observer};
+use crate::call::model::{Draws, Model, Observer, Outline};
 use crate::call::registry::{LoadedUnit, Mark, Registration};
 use crate::survey::{Cursor, Part, dotted, parts_of};
-use crate::visit::{Identity, Node, Visitor};
+use crate::visit::{Identity, Node, Role, Visitor};
 
 pub(super) fn register<M: Shardable>(
     model: &mut M,
     job: &Job,
-    mirrors: Vec<Mirror>,
+    leaves_results: bool,
     observer: Option<Observer>,
 ) -> Registration {
     let Job {
@@ -40,32 +40,35 @@ pub(super) fn register<M: Shardable>(
     }
     let mut ids = own_ids(&parts);
     let mut hidden = hidden_marks(&parts);
-    let tables: HashSet<_> = survey
-        .units
-        .iter()
-        .filter(|unit| unit.claims.is_empty())
-        .map(|unit| &unit.part.path)
-        .collect();
-    let tensors = parts
-        .iter()
-        .filter(|part| tables.contains(&part.path))
-        .flat_map(|part| &part.tensors);
-    let model = Arc::new(Model::new(
-        survey.units.len(),
-        placement
-            .devices()
-            .map(|(_, device)| device.clone())
-            .collect(),
-        tensors.map(|(_, tensor)| tensor.id()).collect(),
-        mirrors,
-        observer,
-    ));
     let planned: HashMap<_, _> = survey
         .units
         .iter()
         .enumerate()
         .map(|(index, unit)| (&unit.part.path, index))
         .collect();
+    let is_resident = |part: &&Part| {
+        planned
+            .get(&part.path)
+            .is_none_or(|unit| streaming.pager(*unit).is_none())
+    };
+    let resident = parts
+        .iter()
+        .filter(is_resident)
+        .flat_map(|part| &part.tensors);
+    let mut draws = Draws::Nowhere;
+    model.__visit(&mut draws);
+    let outline = Outline {
+        units: survey.units.len(),
+        devices: placement
+            .devices()
+            .map(|(_, device)| device.clone())
+            .collect(),
+        first_device: placement.device(0).clone(),
+        leaves_results,
+        draws,
+        observer,
+    };
+    let model = Arc::new(Model::new(outline, resident.map(|(_, tensor)| tensor)));
     Registration::new(parts.iter().filter_map(|part| {
         let own = planned.get(&part.path).copied();
         let beside = own.or_else(|| survey.followers.get(&part.path).copied())?;
@@ -86,6 +89,7 @@ pub(super) fn register<M: Shardable>(
             position: part.position(),
             is_element: part.is_element(),
             has_moved: false.into(),
+            borrows: !survey.units[beside].borrowed.is_empty(),
             pager: own.and_then(|index| streaming.pager(index)),
             model: model.clone(),
         };
@@ -144,6 +148,19 @@ fn own_ids(parts: &[Part]) -> HashMap<String, Vec<TensorId>> {
     whole().map(|part| (part.path.clone(), own(part))).collect()
 }
 
+/// Finds the types that are declared `random`.
+impl Visitor for Draws {
+    fn draws(&mut self, role: Role) {
+        *self = (*self).max(if role == Role::Split {
+            Self::BetweenUnits
+        } else {
+            Self::InUnits
+        });
+    }
+
+    fn tensor(&mut self, _: &Tensor) {}
+}
+
 /// Gives a unit that shares all its tensors, as a tied head does, one with an id of its own on the same storage.
 struct Alias {
     cursor: Cursor,
@@ -183,6 +200,8 @@ impl Visitor for Alias {
             self.anonymous.remove(&dotted(&self.cursor.steps));
         }
     }
+
+    fn variable_mut(&mut self, _: &mut Tensor) {}
 
     fn wanted(&self) -> usize {
         self.wanted

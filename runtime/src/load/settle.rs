@@ -1,27 +1,24 @@
 //! Moves what the constructor did not make on the device of the unit that holds it, such as a table made on the CPU.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use candle_core::{Device, DeviceLocation, Result, Tensor, TensorId, Var};
+use candle_core::{Device, Tensor};
 
 use super::placement::PlannedDevices;
 use crate::Shardable;
-use crate::call::model::Mirror;
+use crate::copies::{self, Region, Request, link_storages, name_of};
 use crate::hardware::is_same_stream;
-use crate::internals::storage_address;
+use crate::internals::{Watch, storage_address, stored_elements};
 use crate::survey::{Cursor, PathSegment, Survey, dotted};
-use crate::transfer::{is_on, transfer};
+use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
 
 /// Gives each device one copy of what its units share, and corrects stored `Device` fields.
-///
-/// It returns the copies of variables, which must be refreshed after each step of an optimizer.
 pub(super) fn settle<M: Shardable>(
     model: &mut M,
     survey: &Survey,
     placement: &PlannedDevices,
-    variables: &[(String, Var)],
-) -> crate::error::Result<Vec<Mirror>> {
+) -> crate::error::Result<()> {
     let mut settle = Settle {
         cursor: Cursor::default(),
         units: survey
@@ -38,17 +35,12 @@ pub(super) fn settle<M: Shardable>(
             .collect(),
         survey,
         placement,
-        variables: variables
-            .iter()
-            .map(|(_, variable)| storage_address(variable))
-            .collect(),
-        copies: HashMap::new(),
-        mirrors: Vec::new(),
         wanted: 0,
         error: None,
     };
     model.__visit_mut(&mut settle);
-    settle.error.map_or(Ok(settle.mirrors), Err)
+    copies::end_pass();
+    settle.error.map_or(Ok(()), Err)
 }
 
 struct Settle<'a> {
@@ -56,10 +48,6 @@ struct Settle<'a> {
     units: HashMap<&'a str, usize>,
     survey: &'a Survey,
     placement: &'a PlannedDevices,
-    /// The addresses of their storage.
-    variables: HashSet<usize>,
-    copies: HashMap<(TensorId, DeviceLocation), Tensor>,
-    mirrors: Vec<Mirror>,
     wanted: usize,
     error: Option<crate::Error>,
 }
@@ -90,25 +78,46 @@ impl<'a> Settle<'a> {
         self.placement.device(self.unit())
     }
 
-    fn copy(&mut self, tensor: &Tensor, device: &Device) -> Result<Tensor> {
-        let key = (tensor.id(), device.location());
-        if let Some(copy) = self.copies.get(&key) {
-            return Ok(copy.clone());
-        }
-        // The caller's variable may be on their own handle of the GPU.
-        let is_callers = tensor.is_variable() && tensor.device().location() == device.location();
-        let copy = if is_callers || self.variables.contains(&storage_address(tensor)) {
-            let copy = transfer(&tensor.contiguous()?, device)?;
-            self.mirrors.push(Mirror {
-                source: tensor.clone(),
-                copy: copy.clone(),
-            });
-            copy
-        } else {
-            transfer(&tensor.detach(), device)?
-        };
-        self.copies.insert(key, copy.clone());
-        Ok(copy)
+    /// Whether it must be replaced. A variable in a field of a split type may be there for an optimizer, which needs
+    /// that very one, and the type's code bridges to wherever it is.
+    fn is_astray(&self, tensor: &Tensor) -> bool {
+        !is_on(tensor, self.target()) && (self.cursor.whole().is_some() || !tensor.is_variable())
+    }
+
+    fn name(&self) -> String {
+        let fields = self.cursor.inner_fields().into_iter();
+        format!(
+            "`{}`",
+            fields.fold(dotted(&self.cursor.steps), |name, field| name + "." + field)
+        )
+    }
+}
+
+/// Links a constructor's `variable.to_device(vb.device())`, which on one GPU is the variable itself.
+fn link_moved_variable(tensor: &Tensor, name: &dyn Fn() -> String) {
+    let steps = tensor.sorted_nodes();
+    let Some(variable) = steps
+        .last()
+        .filter(|it| it.is_variable() && !is_on(it, tensor.device()))
+    else {
+        return;
+    };
+    let mut storages: Vec<_> = steps
+        .iter()
+        .map(|step| (storage_address(step), step.dtype(), stored_elements(step)))
+        .collect();
+    storages.dedup();
+    if let [(_, dtype, Some(count @ 1..)), (_, same, Some(as_many))] = storages[..]
+        && (dtype, count) == (same, as_many)
+    {
+        let name = name_of(tensor, &name());
+        link_storages(
+            Watch::new(variable),
+            Watch::new(tensor),
+            Region::run(0..count),
+            name,
+            false,
+        );
     }
 }
 
@@ -123,17 +132,34 @@ impl Visitor for Settle<'_> {
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
-        self.device(tensor.device());
+        if self.is_astray(tensor) {
+            self.wanted += 1;
+        } else if tensor.track_op() {
+            link_moved_variable(tensor, &|| self.name());
+        }
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
-        let device = self.target();
-        if !is_on(tensor, device) && self.error.is_none() {
-            match self.copy(tensor, device) {
-                Ok(copy) => *tensor = copy,
-                Err(error) => self.fail(error),
-            }
+        if !self.is_astray(tensor) || self.error.is_some() {
+            return self.tensor(tensor);
         }
+        let place = || self.name();
+        // All of the storage is copied, so that the views of it on one device share their copy.
+        let widen = &|tensor: &Tensor| stored_elements(tensor).map(|count| Region::run(0..count));
+        match copies::relocate(
+            tensor,
+            &Request {
+                widen,
+                ..Request::to(self.target(), &place)
+            },
+        ) {
+            Ok(copy) => *tensor = copy,
+            Err(error) => self.fail(error),
+        }
+    }
+
+    fn destination(&self) -> Option<Device> {
+        Some(self.target().clone())
     }
 
     fn device(&mut self, device: &Device) {

@@ -7,7 +7,7 @@ use candle_nn::ops::softmax_last_dim;
 
 use super::BLOCK_ELEMENTS;
 use crate::gradient::{Gradients, accumulate, with_backward};
-use crate::transfer::transfer;
+use crate::transfer::copy_to;
 
 /// `softmax(q kᵀ scale + bias) v`, computed in blocks of queries, so that no whole matrix of scores is ever held.
 ///
@@ -102,7 +102,7 @@ impl Attention {
         });
         let bias = bias.transpose()?;
         let real = |mask: &Tensor| {
-            transfer(mask, q.device())?
+            copy_to(mask, q.device())?
                 .to_dtype(DType::F32)?
                 .ne(0f32)?
                 .reshape((batch, 1, 1, keys))

@@ -5,7 +5,7 @@ use candle_nn::ops::softmax_last_dim;
 
 use super::{BLOCK_ELEMENTS, Linear, row_blocks};
 use crate::gradient::{Gradients, accumulate, with_backward};
-use crate::transfer::transfer;
+use crate::transfer::copy_to;
 
 impl Linear {
     /// The mean cross-entropy, in f32, of this layer's output for `(.., width)` inputs against `(..)` integer labels.
@@ -23,7 +23,7 @@ impl Linear {
             );
         }
         let (input, weight) = (input.reshape(((), input.dim(D::Minus1)?))?, self.weight()?);
-        let labels = transfer(labels, weight.device())?
+        let labels = copy_to(labels, weight.device())?
             .to_dtype(DType::I64)?
             .reshape(((), 1))?;
         let counted = labels.ge(0i64)?.to_dtype(DType::F32)?;

@@ -62,6 +62,7 @@ impl Loader {
                     false => error,
                 })?;
             ledger.record(&mut profile, workload);
+            profile.note_result(workload, lock(&trace).result);
         }
         Ok(profile)
     }
@@ -74,6 +75,12 @@ struct Trace {
     /// The copies that the current call made only for the measurement.
     marks: u64,
     intervals: Vec<Interval>,
+    /// The peak of the current interval until the pool's own count was last reset.
+    earlier_peak: u64,
+    /// While the caller works on a result: what was live beside it when it was returned.
+    beside_result: Option<u64>,
+    /// The most that a result and that work have taken.
+    result: u64,
     failure: Option<Error>,
 }
 
@@ -85,6 +92,9 @@ impl Trace {
             marks: 0,
             // What precedes the first call is charged to the first unit.
             intervals: vec![Interval::new(0, 0)],
+            earlier_peak: 0,
+            beside_result: None,
+            result: 0,
             failure: None,
         }
     }
@@ -105,7 +115,12 @@ impl Trace {
             hardware::bytes_in_use(&self.gpu)?,
             hardware::take_peak(&self.gpu)?,
         );
-        let peak = peak.saturating_sub(self.base);
+        if let Some(beside) = self.beside_result {
+            self.result = self.result.max(peak.saturating_sub(beside));
+        }
+        let peak = peak
+            .max(std::mem::take(&mut self.earlier_peak))
+            .saturating_sub(self.base);
         self.base += std::mem::take(&mut self.marks);
         let live = live.saturating_sub(self.base);
         if let Some(current) = self.intervals.last_mut() {
@@ -122,6 +137,11 @@ impl Trace {
                 let mut next = Interval::new(unit, self.close()?);
                 next.is_backward = event == Event::Backward;
                 self.intervals.push(next);
+            }
+            (Event::Returns(bytes), _) => {
+                self.earlier_peak = self.earlier_peak.max(hardware::take_peak(&self.gpu)?);
+                self.beside_result = Some(hardware::bytes_in_use(&self.gpu)?.saturating_sub(bytes));
+                self.result = self.result.max(bytes);
             }
             (Event::Marks(bytes), _) => self.marks += bytes,
             (Event::Follows(bytes), Some(current)) => current.followed += bytes,
@@ -141,6 +161,9 @@ fn observer(trace: &Arc<Mutex<Trace>>) -> Observer {
         let mut trace = lock(&trace);
         if let Err(error) = trace.note(unit, event) {
             trace.failure = Some(error);
+        }
+        if matches!(event, Event::Enter | Event::Backward) {
+            trace.beside_result = None;
         }
     })
 }

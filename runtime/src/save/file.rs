@@ -10,7 +10,7 @@ use serde_json::json;
 use shardable_checkpoint::{Dtype, write_atomic_with};
 
 use crate::error::Result;
-use crate::transfer::transfer;
+use crate::transfer::copy_to;
 use crate::weights::Weights;
 
 type Make<'a> = Box<dyn Fn() -> candle_core::Result<Tensor> + 'a>;
@@ -72,7 +72,7 @@ impl<'a> Item<'a> {
 }
 
 pub(super) fn on_host(tensor: &Tensor) -> candle_core::Result<Tensor> {
-    transfer(&tensor.detach(), &Device::Cpu)
+    copy_to(&tensor.detach(), &Device::Cpu)
 }
 
 /// safetensors' own writer cannot be told that a tensor could not be read.

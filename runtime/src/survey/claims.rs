@@ -31,6 +31,8 @@ pub(crate) struct Claim {
     pub request: usize,
     pub hold: Hold,
     pub bytes: u64,
+    /// The named fields that lead to it inside the unit, if it shows.
+    pub fields: Vec<&'static str>,
 }
 
 /// A unit for each part, with what it shows. Their tensors are dropped.
@@ -117,6 +119,7 @@ pub(super) fn attribute(
         followers,
         keeps_builder,
         scaled,
+        made: HashMap::new(),
     }
 }
 
@@ -159,6 +162,7 @@ fn shown_by(
             Provenance::View(request) => claims.push(Claim {
                 request,
                 hold: Hold::Direct,
+                fields: fields.clone(),
                 bytes: requests[request].bytes,
             }),
             Provenance::Computed(sources) if sources.is_empty() => computed.push((address, bytes)),
@@ -171,6 +175,7 @@ fn shown_by(
                     Claim {
                         request,
                         hold: Hold::Computed,
+                        fields: fields.clone(),
                         bytes: share as u64,
                     }
                 }));
@@ -194,6 +199,7 @@ fn shown_by(
     SurveyedUnit {
         part,
         claims,
+        borrowed: Default::default(),
         buffers,
         stays_with_previous: false,
         may_hide_weights: false,
@@ -289,6 +295,7 @@ fn attribute_unseen(
             request: index,
             hold,
             bytes,
+            fields: Vec::new(),
         });
         if is_held {
             groups.push(holders);
@@ -321,6 +328,7 @@ fn attribute_ties(
         unit.claims.extend(tied.into_iter().map(|request| Claim {
             request,
             hold: Hold::HiddenTie,
+            fields: Vec::new(),
             bytes: requests[request].bytes,
         }));
     }

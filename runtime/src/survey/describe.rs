@@ -34,7 +34,8 @@ impl Survey {
             described.resident = !self.can_stream(unit, source);
             described
         });
-        let units = units.collect();
+        let mut units: Vec<_> = units.collect();
+        self.add_borrowed(&mut units);
         let unused = checkpoint
             .tensors()
             .filter(|(name, _)| !self.owners.contains_key(*name));
@@ -45,6 +46,32 @@ impl Survey {
             .with_unused(unused.collect())
             .with_config(checkpoint.config().cloned())
             .with_element_bytes(source.dtype.size_in_bytes())
+    }
+
+    /// A unit that is given another's weight keeps a copy of it, as if the two were tied.
+    fn add_borrowed(&self, described: &mut [shardable_planner::Unit]) {
+        for (index, unit) in self.units.iter().enumerate() {
+            for name in unit
+                .borrowed
+                .iter()
+                .map(|request| &self.requests[*request].name)
+            {
+                let find = |unit: usize| {
+                    described[unit]
+                        .tensors
+                        .iter()
+                        .find(|tensor| tensor.key == *name)
+                        .cloned()
+                };
+                if let (Some(mut tensor), None) = (
+                    self.owners.get(name).and_then(|owner| find(*owner)),
+                    find(index),
+                ) {
+                    tensor.borrowed = true;
+                    described[index].tensors.push(tensor);
+                }
+            }
+        }
     }
 
     /// `sizes` has the weights that are accounted for. Anything else made from one of those is a buffer.

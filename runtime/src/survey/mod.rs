@@ -4,26 +4,31 @@ mod claims;
 mod closures;
 mod describe;
 mod dry_run;
+mod inventory;
+mod lending;
 mod opaque_paths;
 mod order;
 mod parts;
 mod residency;
 mod walk;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use candle_core::Device;
 use candle_nn::VarBuilder;
 
 pub(crate) use self::claims::{Claim, Hold, prefixes};
-use self::dry_run::Built;
+use self::dry_run::{Built, Tracer};
 pub(crate) use self::dry_run::{Form, Request};
+use self::inventory::Made;
+pub(crate) use self::inventory::{Inventory, Item};
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
 pub(crate) use self::walk::{Cursor, PathSegment, dotted};
 use crate::Shardable;
 use crate::error::Result;
 use crate::nn::Options;
+use crate::visit::Key;
 use crate::weights::Source;
 
 /// One indivisible piece of the model.
@@ -31,6 +36,8 @@ pub(crate) struct SurveyedUnit {
     /// Where it is in the model. Its tensors have been dropped.
     pub part: Part,
     pub claims: Vec<Claim>,
+    /// The requests for the weights of other units that it is given as arguments.
+    pub borrowed: BTreeSet<usize>,
     /// The key and size of each tensor that the constructor computed from no weight.
     pub buffers: Vec<(String, u64)>,
     /// Whether it must share a device with the unit before it.
@@ -56,6 +63,8 @@ pub(crate) struct Survey {
     pub keeps_builder: bool,
     /// For each weight that is read with its scales applied, the name of the tensor of scales.
     pub scaled: HashMap<String, String>,
+    /// The tensors that the model shows and that are not weights as they were read, by their paths.
+    pub made: HashMap<Vec<Key>, Made>,
 }
 
 impl Survey {
@@ -74,16 +83,18 @@ impl Survey {
         } = dry_run::dry_run(source, options, gpu, construct)?;
         let keeps_builder = backend.strong_count() > 0;
         let units = claims::visible(order_of(parts_of(&model)), &requests);
+        let made = Inventory::of(&model).made(&Tracer::new(&requests));
         let is_opaque = units.iter().any(|unit| unit.part.is_opaque);
         let hidden = if is_opaque {
             closures::search(&mut model, &requests)
         } else {
             Default::default()
         };
-        let survey = claims::attribute(units, requests, &hidden, keeps_builder, scaled);
+        let mut survey = claims::attribute(units, requests, &hidden, keeps_builder, scaled);
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
-        Ok(survey)
+        lending::find(&mut survey.units, &survey.requests);
+        Ok(Self { made, ..survey })
     }
 
     /// The units that hold or need each weight, in order.

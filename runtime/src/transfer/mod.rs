@@ -5,7 +5,9 @@ mod direct;
 #[cfg(feature = "cuda")]
 mod links;
 
-use candle_core::{Device, Result, Tensor, bail};
+use std::cmp::Reverse;
+
+use candle_core::{Device, Result, Tensor};
 
 #[cfg(feature = "cuda")]
 pub(crate) use self::links::{Links, connect};
@@ -18,20 +20,9 @@ pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
     is_same_stream(tensor.device(), device)
 }
 
-/// Moves a tensor to a device, safely. Use it in place of `to_device` outside a `#[shardable]` impl.
-///
-/// candle's own copy between two GPUs is a race: the target does not wait for it. This one is in order
-/// with the work of both GPUs, and so is its gradient. It also copies only the elements that a view
-/// covers, and goes through the host where a [`Loader`](crate::Loader) found the direct link faulty.
-/// Your own handle of a GPU and a loaded model's have different streams, so a tensor is copied between those too.
-///
-/// ```
-/// # use candle_core::{Result, Tensor};
-/// fn error(output: &Tensor, target: &Tensor) -> Result<Tensor> {
-///     output - shardable::transfer(target, output.device())?
-/// }
-/// ```
-pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+/// Copies the elements that a view covers, in the order in which they are stored, and in order with the work of both
+/// devices. A gradient passes back. The copy is a value of its own.
+pub(crate) fn copy_to(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if is_on(tensor, device) {
         return Ok(tensor.clone());
     }
@@ -39,25 +30,23 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
         return Tensor::zeros(tensor.shape(), tensor.dtype(), device);
     }
     catch_up(tensor.device())?;
-    let mut distinct = tensor.clone();
-    for (dim, (&len, &stride)) in tensor.dims().iter().zip(tensor.stride()).enumerate() {
-        if stride == 0 && len > 1 {
-            distinct = distinct.narrow(dim, 0, 1)?;
-        }
-    }
-    let moved = match (tensor.device(), device) {
+    let (stored, own_order) = as_stored(tensor)?;
+    let mut moved = match (tensor.device(), device) {
         #[cfg(feature = "cuda")]
         (Device::Cuda(_), Device::Cuda(_)) if links::is_sound(tensor.device(), device) => {
-            direct::copy(&distinct, device)?
+            direct::copy(&stored.contiguous()?, device)?
         }
-        _ if stored_elements(tensor).is_some_and(|stored| stored <= distinct.elem_count()) => {
-            return tensor.to_device(&Device::Cpu)?.to_device(device);
+        _ if stored.is_contiguous() && stored_elements(&stored) == Some(stored.elem_count()) => {
+            stored.to_device(&Device::Cpu)?.to_device(device)?
         }
-        _ => distinct
+        _ => stored
             .force_contiguous()?
             .to_device(&Device::Cpu)?
             .to_device(device)?,
     };
+    if !own_order.is_sorted() {
+        moved = moved.permute(own_order)?;
+    }
     if moved.dims() == tensor.dims() {
         Ok(moved)
     } else {
@@ -65,19 +54,22 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     }
 }
 
-/// Fails if a variable, which has other holders, would be replaced by a copy on another handle of its own GPU.
-pub(crate) fn refuse_to_part_variable(tensor: &Tensor, device: &Device) -> Result<()> {
-    if tensor.is_variable()
-        && tensor.device().location() == device.location()
-        && !is_on(tensor, device)
-    {
-        bail!(
-            "a variable of the shape {:?} is on another handle of the model's GPU, and a copy of it would miss the \
-             optimizer's steps: make it on `Loaded::input_device()`, or in the constructor on `vb.device()`",
-            tensor.shape()
-        );
+/// A view with each element once and the widest stride first, and the permutation that restores its own order.
+pub(crate) fn as_stored(tensor: &Tensor) -> Result<(Tensor, Vec<usize>)> {
+    let mut view = tensor.clone();
+    for (dim, (&len, &stride)) in tensor.dims().iter().zip(tensor.stride()).enumerate() {
+        if stride == 0 && len > 1 {
+            view = view.narrow(dim, 0, 1)?;
+        }
     }
-    Ok(())
+    let mut own_order: Vec<_> = (0..view.rank()).collect();
+    if view.is_contiguous() {
+        return Ok((view, own_order));
+    }
+    let mut stored_order = own_order.clone();
+    stored_order.sort_by_key(|&dim| Reverse(view.stride()[dim]));
+    own_order.sort_by_key(|&dim| stored_order[dim]);
+    Ok((view.permute(stored_order)?, own_order))
 }
 
 /// Without CUDA there are no links.

@@ -1,0 +1,203 @@
+//! Brings what an outermost call gives back to where its inputs came from, so that its caller sees one GPU.
+
+use candle_core::{Device, Error, Result, Tensor};
+
+use super::model::Model;
+use crate::Shardable;
+use crate::copies::{hand_over, original_of};
+use crate::internals::is_sole_owner;
+use crate::transfer::{copy_to, is_on};
+use crate::visit::{Node, Visitor};
+
+/// What the arguments of an outermost call tell of its caller's device.
+#[derive(Clone, Default)]
+pub(super) struct Inputs {
+    /// The first GPU of a tensor.
+    gpu: Option<Device>,
+    has_tensor: bool,
+    /// The first GPU that is named, or that state is on.
+    hint: Option<Device>,
+    /// Whether any layer has been given a tensor.
+    pub has_computed: bool,
+}
+
+impl Inputs {
+    pub const NONE: Self = Self {
+        gpu: None,
+        has_tensor: false,
+        hint: None,
+        has_computed: false,
+    };
+
+    pub fn note<T: Shardable + ?Sized>(&mut self, input: &T, is_state: bool) {
+        if !is_state {
+            return input.__visit(self);
+        }
+        if !self.has_tensor && self.hint.is_none() {
+            let mut state = Self::NONE;
+            input.__visit(&mut state);
+            self.hint = state.gpu.or(state.hint);
+        }
+    }
+
+    pub fn gpus(&self) -> impl Iterator<Item = &Device> {
+        self.gpu.iter().chain(&self.hint)
+    }
+
+    /// The caller's GPU handle. A method that is given no tensor and computes nothing may be making state where it is
+    /// needed, or handing out weights, so it has none.
+    pub fn home(self, model: Option<&Model>) -> Option<Device> {
+        let first = || {
+            model
+                .map(|model| model.first_device.clone())
+                .filter(Device::is_cuda)
+        };
+        match self.has_tensor {
+            true => self.gpu,
+            false => self.hint.or_else(first).filter(|_| self.has_computed),
+        }
+    }
+}
+
+impl Visitor for Inputs {
+    fn enter(&mut self, _: Node<'_>) -> bool {
+        self.gpu.is_none()
+    }
+
+    fn tensor(&mut self, tensor: &Tensor) {
+        self.has_tensor = true;
+        if self.gpu.is_none() && tensor.device().is_cuda() {
+            self.gpu = Some(tensor.device().clone());
+        }
+    }
+
+    fn device(&mut self, device: &Device) {
+        if self.hint.is_none() && device.is_cuda() {
+            self.hint = Some(device.clone());
+        }
+    }
+}
+
+/// Moves the tensors of a result to the caller's handle.
+pub(super) fn hand_back(
+    result: &mut impl Shardable,
+    home: &Device,
+    model: Option<&Model>,
+) -> Result<()> {
+    let mut visitor = HandBack {
+        home,
+        model,
+        wanted: 0,
+        outcome: Ok(()),
+    };
+    result.__visit_mut(&mut visitor);
+    visitor.outcome
+}
+
+/// Caches, cells and what follows the layers are state, which the next call takes where it is.
+fn is_state(node: Node<'_>) -> bool {
+    matches!(node, Node::Follow(_) | Node::FollowReads(_) | Node::Cell(_))
+}
+
+struct HandBack<'a> {
+    home: &'a Device,
+    model: Option<&'a Model>,
+    wanted: usize,
+    outcome: Result<()>,
+}
+
+impl HandBack<'_> {
+    fn is_away(&self, tensor: &Tensor) -> bool {
+        let is_due = match tensor.device() {
+            // Two handles of one GPU mix, so a tensor that stayed on the model's would race with the caller's.
+            device if device.location() == self.home.location() => true,
+            _ if self.model.is_some_and(|model| model.leaves_results) => false,
+            // Unless a layer computes there, the method has put it there.
+            Device::Cpu => self.model.is_some_and(Model::computes_on_cpu),
+            _ => true,
+        };
+        // A variable is handed out for an optimizer, which needs that very one.
+        is_due && !is_on(tensor, self.home) && !tensor.is_variable()
+    }
+}
+
+impl Visitor for HandBack<'_> {
+    fn enter(&mut self, node: Node<'_>) -> bool {
+        !is_state(node)
+    }
+
+    /// What a reference points to is the model's own.
+    fn follows_references(&self) -> bool {
+        false
+    }
+
+    fn may_copy_state(&self) -> bool {
+        false
+    }
+
+    fn tensor(&mut self, tensor: &Tensor) {
+        self.wanted += usize::from(self.is_away(tensor));
+    }
+
+    fn tensor_mut(&mut self, tensor: &mut Tensor) {
+        if self.is_away(tensor) {
+            let moved = match is_sole_owner(tensor) {
+                true => copy_to(tensor, self.home),
+                false => hand_over(tensor, self.home, "a result"),
+            };
+            moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
+        }
+    }
+
+    fn variable_mut(&mut self, _: &mut Tensor) {}
+
+    fn wanted(&self) -> usize {
+        self.wanted
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.outcome = Err(error);
+    }
+}
+
+/// The size of the tensors that [`hand_back`] could move.
+pub(super) fn bytes_of(result: &impl Shardable) -> u64 {
+    struct Size(u64);
+    impl Visitor for Size {
+        fn enter(&mut self, node: Node<'_>) -> bool {
+            !is_state(node)
+        }
+
+        fn tensor(&mut self, tensor: &Tensor) {
+            self.0 += (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
+        }
+    }
+    let mut size = Size(0);
+    result.__visit(&mut size);
+    size.0
+}
+
+/// Puts back, in the caller's state, the tensors that were only lent to other devices.
+pub(super) fn restore<T: Shardable + ?Sized>(state: &mut T) {
+    struct Restore(usize);
+    impl Visitor for Restore {
+        fn may_copy_state(&self) -> bool {
+            false
+        }
+
+        fn tensor(&mut self, tensor: &Tensor) {
+            self.0 += usize::from(original_of(tensor).is_some());
+        }
+
+        fn tensor_mut(&mut self, tensor: &mut Tensor) {
+            if let Some(original) = original_of(tensor) {
+                *tensor = original;
+            }
+        }
+
+        fn wanted(&self) -> usize {
+            self.0
+        }
+    }
+    state.__visit_mut(&mut Restore(0));
+}

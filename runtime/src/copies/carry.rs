@@ -1,0 +1,81 @@
+//! Reads and writes a region of a storage, for which there may be no tensor at hand.
+
+use candle_core::backend::{BackendDevice, BackendStorage};
+use candle_core::cpu_backend::CpuDevice;
+use candle_core::op::BackpropOp;
+use candle_core::{Device, Result, Shape, Storage, Tensor, bail};
+use safetensors::View;
+
+use super::region::{Axis, COPY, ORIGINAL, Region};
+use crate::hardware::catch_up;
+use crate::transfer::copy_to;
+
+/// A new list, on the storage's device, that is laid out as the region's copy.
+pub(super) fn gather(original: &Storage, region: &Region) -> Result<Tensor> {
+    let (shape, device) = (Shape::from(region.span_in(COPY).end), original.device());
+    catch_up(&device)?;
+    let mut copy = match device {
+        Device::Cpu => Storage::Cpu(CpuDevice.zeros_impl(&shape, original.dtype())?),
+        Device::Cuda(gpu) => Storage::Cuda(gpu.zeros_impl(&shape, original.dtype())?),
+        Device::Metal(gpu) => Storage::Metal(gpu.zeros_impl(&shape, original.dtype())?),
+    };
+    copy_box(original, &mut copy, &region.axes, region.start, ORIGINAL)?;
+    Ok(Tensor::from_storage(copy, shape, BackpropOp::none(), false))
+}
+
+/// Writes what [`gather`] gave, on any device, to the region's original.
+pub(super) fn scatter(values: &Tensor, original: &mut Storage, region: &Region) -> Result<()> {
+    catch_up(&original.device())?;
+    let values = copy_to(values, &original.device())?;
+    copy_box(
+        &values.storage_and_layout().0,
+        original,
+        &region.axes,
+        region.start,
+        COPY,
+    )
+}
+
+/// Whether two results of [`gather`] have the same bits.
+pub(super) fn are_equal(one: &Tensor, other: &Tensor) -> Result<bool> {
+    Ok(copy_to(one, &Device::Cpu)?.data() == copy_to(other, &Device::Cpu)?.data())
+}
+
+/// Copies within a device. `from` is the side that `source` is.
+fn copy_box(
+    source: &Storage,
+    target: &mut Storage,
+    axes: &[Axis],
+    start: [usize; 2],
+    from: usize,
+) -> Result<()> {
+    let (rows, run) = match *axes {
+        [] => return Ok(()),
+        [run] => (
+            Axis {
+                len: 1,
+                stride: [run.len; 2],
+            },
+            run.len,
+        ),
+        [rows, run] => (rows, run.len),
+        [outer, ref inner @ ..] => {
+            return (0..outer.len).try_for_each(|at| {
+                let start = [ORIGINAL, COPY].map(|side| start[side] + at * outer.stride[side]);
+                copy_box(source, target, inner, start, from)
+            });
+        }
+    };
+    let to = 1 - from;
+    macro_rules! on_each {
+        ($($backend:ident)*) => {
+            match (source, target) {
+                $((Storage::$backend(source), Storage::$backend(target)) => {
+                    source.copy2d(target, rows.len, run, rows.stride[from], rows.stride[to], start[from], start[to])
+                })*
+                _ => bail!("a tensor's values are not on its device"),
+            }
+        };
+    }
+    on_each!(Cpu Cuda Metal)
+}

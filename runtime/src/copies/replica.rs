@@ -1,0 +1,175 @@
+//! One storage that is a copy of a region of another.
+
+use std::thread::ThreadId;
+
+use candle_core::{Context, Device, Layout, Result, Tensor};
+
+use super::carry::gather;
+use super::region::{ORIGINAL, Region};
+use super::{Keep, ModelId, Request};
+use crate::internals::{Strider, Watch, has_no_clone};
+use crate::transfer::{as_stored, copy_to};
+
+pub(super) struct Replica {
+    pub watch: Watch,
+    pub region: Region,
+    pub device: Device,
+    /// What errors call the value.
+    pub name: String,
+    /// The model whose calls fail if it cannot be kept equal. With none, any call does, once.
+    pub model: Option<ModelId>,
+    /// Whether a write to it is surely one to the original. It is not if only the copy is contiguous, since
+    /// `contiguous` then gives the copy itself, and of the original a new tensor.
+    pub is_faithful: bool,
+    pub is_stale: bool,
+    /// Whether a call has been told that a write to it cannot be carried back.
+    pub has_failed: bool,
+    /// Whether a gradient passes back through it.
+    pub has_graph: bool,
+    /// Makes views of it.
+    pub strider: Option<Strider>,
+    /// How long it is kept if nothing else holds it, and the calls since it was last asked for.
+    pub keep: Option<Keep>,
+    pub idle: u64,
+    /// The thread whose running call was given it.
+    pub user: Option<ThreadId>,
+    pub twins: Vec<Twin>,
+}
+
+/// A tensor that was handed out, and the one that it stands for.
+pub(super) struct Twin {
+    pub copy: Tensor,
+    pub original: Tensor,
+    pub thread: ThreadId,
+    pub role: Role,
+}
+
+/// What a copy is asked for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// The caller keeps the original.
+    Argument,
+    /// The copy takes the original's place in some state, for good if nothing else holds the original.
+    State,
+    /// Likewise, but layers on several devices need it, so the original is kept.
+    SharedState,
+}
+
+impl Replica {
+    /// For a copy that exists already.
+    pub fn new(watch: Watch, region: Region, device: &Device, name: String) -> Self {
+        Self {
+            watch,
+            region,
+            device: device.clone(),
+            name,
+            model: None,
+            is_faithful: true,
+            is_stale: false,
+            has_failed: false,
+            has_graph: false,
+            strider: None,
+            keep: None,
+            idle: 0,
+            user: None,
+            twins: Vec::new(),
+        }
+    }
+
+    /// For a tensor that has just been copied from another.
+    pub fn of(
+        original: &Tensor,
+        copy: &Layout,
+        device: &Device,
+        watch: Watch,
+        name: String,
+    ) -> Self {
+        let region = Region::between(original.layout(), copy);
+        Self {
+            is_faithful: original.is_contiguous()
+                || (region.axes.len() == 1 && !copy.is_contiguous()),
+            ..Self::new(watch, region, device, name)
+        }
+    }
+
+    /// Copies a region of the storage behind a tensor, and gives the tensor's own copy too.
+    pub fn make(
+        tensor: &Tensor,
+        region: Region,
+        device: &Device,
+        name: String,
+    ) -> Result<(Self, Tensor)> {
+        if tensor.track_op() {
+            let copy = copy_to(tensor, device)?;
+            let replica = Self::of(tensor, copy.layout(), device, Watch::new(&copy), name);
+            return Ok((
+                Self {
+                    has_graph: true,
+                    ..replica
+                },
+                copy,
+            ));
+        }
+        let is_whole_run =
+            region == Region::between(tensor.layout(), tensor.layout()).packed(ORIGINAL);
+        let values = match region.axes.len() == 1 && is_whole_run {
+            true => as_stored(tensor)?.0.flatten_all()?,
+            false => gather(&tensor.storage_and_layout().0, &region)?,
+        };
+        let strider = Strider::new(copy_to(&values, device)?);
+        let layout = region
+            .locate(tensor.layout())
+            .context("a copy lacks a part of its tensor")?;
+        let (watch, copy) = (strider.watch(), strider.view(&layout)?);
+        let replica = Self {
+            strider: Some(strider),
+            ..Self::new(watch, region, device, name)
+        };
+        Ok((replica, copy))
+    }
+
+    /// Notes that a view of it is given to a call, or put in a model.
+    pub fn hand_out(&mut self, twin: Twin, request: &Request) {
+        // A copy that outlived the pass would keep its graph.
+        let keep = request.keep.map(|keep| {
+            if twin.copy.track_op() {
+                Keep::for_pass()
+            } else {
+                keep
+            }
+        });
+        if !matches!(self.keep, Some(Keep::Calls(_))) {
+            self.keep = keep.or(self.keep);
+        }
+        self.user = keep.map(|_| twin.thread).or(self.user);
+        (self.model, self.idle) = (request.model, 0);
+        match self
+            .twins
+            .iter_mut()
+            .find(|known| known.copy.id() == twin.copy.id())
+        {
+            Some(known) => (known.role, known.thread) = (known.role.max(twin.role), twin.thread),
+            None => self.twins.push(twin),
+        }
+    }
+
+    /// The copy of a view of the original, if this holds all of it.
+    pub fn view_for(&self, tensor: &Tensor) -> Option<Result<Tensor>> {
+        if let Some(twin) = self
+            .twins
+            .iter()
+            .find(|twin| twin.original.id() == tensor.id())
+        {
+            return Some(Ok(twin.copy.clone()));
+        }
+        // A gradient needs an operation of its own to return by.
+        let strider = self.strider.as_ref().filter(|_| !tensor.track_op())?;
+        Some(strider.view(&self.region.locate(tensor.layout())?))
+    }
+
+    /// Whether anything but this record has a tensor on it.
+    pub fn is_held(&self) -> bool {
+        self.watch.holders() > usize::from(self.strider.is_some()) + self.twins.len()
+            || self.twins.iter().any(|twin| !has_no_clone(&twin.copy))
+    }
+}

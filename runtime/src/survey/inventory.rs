@@ -1,0 +1,129 @@
+//! Lists all that a model shows, by paths that are the same in every run of its constructor.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use candle_core::Tensor;
+
+use super::dry_run::{Provenance, Tracer};
+use super::walk::{Cursor, dotted};
+use crate::Shardable;
+use crate::internals::storage_address;
+use crate::visit::{Key, Node, Visitor};
+
+#[derive(Default)]
+pub(crate) struct Inventory {
+    pub tensors: Vec<Item>,
+    /// A hash of the plain values in each field, by its dotted name. Those in cells are left out, since all runs may
+    /// share them.
+    pub plain: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Item {
+    pub path: Vec<Key>,
+    /// The dotted path of its part.
+    pub part: String,
+    /// That, with the fields inside the part.
+    pub name: String,
+    /// Whether it is in a whole value, and not a field of a split one.
+    pub is_in_unit: bool,
+    pub tensor: Tensor,
+}
+
+/// A tensor that the constructor makes, and does not only read.
+#[derive(Clone, Copy)]
+pub(crate) struct Made {
+    pub is_from_weights: bool,
+    /// Whether several parts hold its storage.
+    pub is_shared: bool,
+}
+
+impl Inventory {
+    pub fn of<M: Shardable>(model: &M) -> Self {
+        let mut walk = Walk::default();
+        model.__visit(&mut walk);
+        walk.found
+    }
+
+    /// What a dry run's model has made.
+    pub(super) fn made(self, tracer: &Tracer) -> HashMap<Vec<Key>, Made> {
+        let mut holders: HashMap<usize, HashSet<&str>> = HashMap::new();
+        for item in &self.tensors {
+            holders
+                .entry(storage_address(&item.tensor))
+                .or_default()
+                .insert(&item.part);
+        }
+        let made = |item: &Item| match tracer.trace(&item.tensor) {
+            Provenance::View(_) => None,
+            Provenance::Computed(sources) => {
+                let is_shared = holders[&storage_address(&item.tensor)].len() > 1;
+                Some((
+                    item.path.clone(),
+                    Made {
+                        is_from_weights: !sources.is_empty(),
+                        is_shared,
+                    },
+                ))
+            }
+        };
+        self.tensors.iter().filter_map(made).collect()
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    cursor: Cursor,
+    path: Vec<Key>,
+    /// For each node that has been entered, whether it is a cell.
+    cells: Vec<bool>,
+    found: Inventory,
+}
+
+impl Walk {
+    fn name(&self) -> String {
+        let part = dotted(&self.cursor.steps);
+        let names = [part.as_str()]
+            .into_iter()
+            .chain(self.cursor.inner_fields());
+        names
+            .filter(|name| !name.is_empty())
+            .collect::<Vec<_>>()
+            .join(".")
+    }
+}
+
+impl Visitor for Walk {
+    fn enter(&mut self, node: Node<'_>) -> bool {
+        self.cursor.enter(node);
+        self.path.push(Key::of(node));
+        self.cells.push(matches!(node, Node::Cell(_)));
+        true
+    }
+
+    fn leave(&mut self) {
+        self.cursor.leave();
+        self.path.pop();
+        self.cells.pop();
+    }
+
+    fn tensor(&mut self, tensor: &Tensor) {
+        self.found.tensors.push(Item {
+            path: self.path.clone(),
+            part: dotted(&self.cursor.steps),
+            name: self.name(),
+            is_in_unit: self.cursor.whole().is_some(),
+            tensor: tensor.clone(),
+        });
+    }
+
+    fn plain(&mut self, value: &dyn Debug) {
+        if !self.cells.contains(&true) {
+            let mut hasher = DefaultHasher::new();
+            (&self.path, format!("{value:?}")).hash(&mut hasher);
+            // A hash map is walked in any order.
+            *self.found.plain.entry(self.name()).or_default() ^= hasher.finish();
+        }
+    }
+}
