@@ -60,8 +60,9 @@ impl Inputs {
 }
 
 impl Visitor for Inputs {
-    fn enter(&mut self, _: Node<'_>) -> bool {
-        self.gpu.is_none()
+    /// What is in a cell is wherever the last call left it.
+    fn enter(&mut self, node: Node<'_>) -> bool {
+        self.gpu.is_none() && !matches!(node, Node::Cell(_))
     }
 
     fn tensor(&mut self, tensor: &Tensor) {

@@ -120,6 +120,13 @@ impl Region {
         }
     }
 
+    /// With the two sides exchanged.
+    pub(super) fn reversed(mut self) -> Self {
+        self.start.reverse();
+        self.axes.iter_mut().for_each(|axis| axis.stride.reverse());
+        self
+    }
+
     /// Whether the two may have an element of the original in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         meet(

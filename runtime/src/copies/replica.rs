@@ -5,7 +5,7 @@ use std::thread::ThreadId;
 use candle_core::{Context, Device, Layout, Result, Tensor};
 
 use super::carry::gather;
-use super::region::{ORIGINAL, Region};
+use super::region::{COPY, ORIGINAL, Region};
 use super::{Keep, ModelId, Request};
 use crate::internals::{Strider, Watch, has_no_clone};
 use crate::transfer::{as_stored, copy_to};
@@ -110,13 +110,22 @@ impl Replica {
                 copy,
             ));
         }
-        let is_whole_run =
-            region == Region::between(tensor.layout(), tensor.layout()).packed(ORIGINAL);
-        let values = match region.axes.len() == 1 && is_whole_run {
+        let packed = region.packed(ORIGINAL);
+        let values = match packed
+            == Region::between(tensor.layout(), tensor.layout()).packed(ORIGINAL)
+            && packed.axes.len() == 1
+        {
             true => as_stored(tensor)?.0.flatten_all()?,
-            false => gather(&tensor.storage_and_layout().0, &region)?,
+            false => gather(&tensor.storage_and_layout().0, &packed)?,
         };
-        let strider = Strider::new(copy_to(&values, device)?);
+        let arrived = copy_to(&values, device)?;
+        let strider = Strider::new(match region == packed {
+            true => arrived,
+            false => gather(
+                &arrived.storage_and_layout().0,
+                &region.packed(COPY).reversed(),
+            )?,
+        });
         let layout = region
             .locate(tensor.layout())
             .context("a copy lacks a part of its tensor")?;

@@ -164,8 +164,8 @@ fn a_mask_is_copied_once_per_device_and_not_kept() {
     model.masked(&x, &mask).unwrap();
     assert_eq!(
         gpus.report().between_gpus().count,
-        2,
-        "the hidden state and the mask"
+        3,
+        "the hidden state, the mask and the result"
     );
     assert_eq!(gpus.report().gpu(1).live, live);
 }
@@ -190,7 +190,7 @@ fn only_the_bytes_that_a_view_covers_move() {
         let source = view(&table.to_device(model.input_device()).unwrap()).unwrap();
         gpus.reset();
         let moved = model.bridged(&source, &target).unwrap();
-        assert_eq!(gpus.report().between_gpus().bytes, 4 * elements);
+        assert_eq!(gpus.report().between(0, 1).bytes, 4 * elements);
         assert_eq!(
             bits(&moved.to_device(&Device::Cpu).unwrap()),
             bits(&view(&table).unwrap())

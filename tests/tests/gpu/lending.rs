@@ -265,11 +265,12 @@ fn an_original_follows_writes_to_its_copy() {
 }
 
 #[test]
-fn a_write_that_cannot_be_carried_back_is_an_error() {
-    let _gpus = machine(2, GIB);
-    let wide = Tensor::zeros((4, 2 * WIDTH), DType::F32, &Device::Cpu).unwrap();
-    assert_fails(
-        dealt(Net::new, 2).marked(&input(), &wide.narrow(1, 0, WIDTH).unwrap()),
-        "cannot be carried back",
-    );
+fn a_write_to_the_contiguous_form_of_a_strided_argument_does_not_reach_it() {
+    let _gpus = machine(4, GIB);
+    assert_same_when_dealt(Net::new, |net| {
+        let wide = Tensor::zeros((4, 2 * WIDTH), DType::F32, &Device::Cpu)?;
+        net.marked(&input(), &wide.narrow(1, 0, WIDTH)?)?;
+        assert_eq!(wide.abs()?.sum_all()?.to_scalar::<f32>()?, 0.);
+        Ok(wide)
+    });
 }
