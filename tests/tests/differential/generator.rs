@@ -8,7 +8,7 @@ use std::fmt::Write;
 /// What turns off the macros' checks, so that unsafe models compile too.
 pub const ALLOW: &str = ", allow(unbridged_join, child_weight_read)";
 
-const FIELDS: [(&str, &str); 18] = [
+const FIELDS: &[(&str, &str)] = &[
     ("up", "Linear"),
     ("down", "Linear"),
     ("block", "Block"),
@@ -26,6 +26,20 @@ const FIELDS: [(&str, &str); 18] = [
     ("wrapped", "Wrapper<Block>"),
     ("memo", "std::cell::RefCell<Option<Tensor>>"),
     ("global", "Global"),
+    ("keeper", "Keeper"),
+    ("holder", "Holder"),
+    ("arena", "Arena"),
+    ("tied", "Arena"),
+    ("borrowed", "Arena"),
+    ("mapped", "Adapters"),
+    ("listed", "Adapters"),
+    ("registered", "Adapters"),
+    ("attached", "Adapters"),
+    ("assigned", "Adapters"),
+    ("noisy", "Noisy"),
+    ("shaky", "Vec<Noisy>"),
+    ("dropout", "candle_nn::Dropout"),
+    ("jitter", "Jitter"),
     ("head", "Linear"),
 ];
 
@@ -151,6 +165,58 @@ const STATEMENTS: &[&str] = &[
     "{ let out = B.zeros_like()?; A = self.block.record(&C, &out)?; B = out; }",
 ];
 
+/// Statements on views that share a buffer. The caller chooses at run time how they overlap.
+const VIEWS: &[&str] = &[
+    "A = self.block.mix(&given.dense, Some(&given.pair.second))?;",
+    "A = self.block.fill(&B, &given.pair.first, &given.pair.second)?;",
+    "A = self.block.fill_pair(&B, &given.pair)?;",
+    "for layer in &self.layers { A = layer.fill(&A, &given.pair.second, &given.pair.first)?; }",
+    "{ let all = Tensor::cat(&[&B, &B], 0)?.detach(); \
+     A = self.block.fill(&C, &all.narrow(0, 1, SIDE)?, &all.narrow(0, 3, SIDE)?)?; B = all.narrow(0, 0, SIDE)?; }",
+    "write(&given.pair.first, &«B→given.pair.first».tanh()?)?;",
+    "A = given.dense.clone();",
+    "for (i, layer) in self.layers.iter().enumerate() { A = layer.fill_slot(&A, i, &mut state.slots)?; }",
+    "for (layer, slot) in self.layers.iter().zip(&mut state.slots.own) { A = layer.fill_own(&A, slot)?; }",
+    "for (i, layer) in self.layers.iter().enumerate() { A = layer.fill_page(&A, i, &mut state.pages)?; }",
+    "for (i, layer) in self.layers.iter().enumerate() { A = layer.fill_sparse(&A, i, &mut state.sparse)?; }",
+    "for layer in &self.layers { A = layer.read_state(&A, &mut state.pair)?; }",
+    "A = self.keeper.keep(&B, &given.pair.first)?;",
+    "A = self.holder.hold(&B, &given.pair.second)?;",
+    "A = self.arena.forward(&B)?;",
+    "A = self.tied.forward(&B)?;",
+    "A = self.borrowed.forward(&B)?;",
+];
+
+/// Statements on variables, which the caller trains.
+const VARIABLES: &[&str] = &[
+    "A = self.block.scaled(&B, &given.scale)?;",
+    "for layer in &self.layers { A = layer.mix(&A, Some(given.scale.as_tensor()))?; }",
+    "A = self.block.mix(&given.scale.t()?, Some(&given.scale.detach()))?;",
+    "A = («B→given.scale» * given.scale.as_tensor())?;",
+    "for (i, layer) in self.layers.iter().enumerate() { A = layer.tuned(&A, i, &mut state.tuning)?; }",
+    "A = self.mapped.forward(&B)?;",
+    "A = self.listed.forward(&B)?;",
+    "A = self.registered.forward(&B)?;",
+    "A = self.attached.forward(&B)?;",
+    "A = self.assigned.forward(&B)?;",
+];
+
+/// Statements in which a layer draws random numbers.
+const LAYER_DRAWS: &[&str] = &[
+    "A = self.noisy.forward(&B, flag)?;",
+    "for layer in &self.shaky { A = layer.forward(&A, true)?; }",
+    "A = self.jitter.forward(&B)?;",
+];
+
+/// Statements in which the model itself does.
+const OWN_DRAWS: &[&str] = &[
+    "A = (&B + B.randn_like(0., 1.)?)?;",
+    "A = candle_nn::ops::dropout(&B, 0.5)?;",
+    "A = self.dropout.forward(&B, flag)?;",
+    "A = noise(&noise(&B)?)?;",
+    "{ let h = Tensor::rand(0f32, 1., (SIDE, SIDE), &self.device)?; A = («h→B» * &B)?; }",
+];
+
 /// SplitMix64.
 struct Random(u64);
 
@@ -162,16 +228,18 @@ impl Random {
         ((mixed ^ (mixed >> 31)) % bound as u64) as usize
     }
 
-    fn statement(&mut self, depth: usize) -> String {
+    /// Adds the templates that it uses to `used`.
+    fn statement(&mut self, depth: usize, used: &mut Vec<&'static str>) -> String {
         // Nested statements neither nest again, nor borrow `self` mutably inside a loop over its fields.
-        let fits = |template: &str| {
-            depth == 0 || !(template.contains(" S ") || template.contains("self.cache"))
-        };
-        let candidates: Vec<_> = STATEMENTS
-            .iter()
-            .filter(|template| fits(template))
+        let unfit = [" S ", "self.cache", "self.holder"];
+        let candidates: Vec<_> = [STATEMENTS, VIEWS, VARIABLES, LAYER_DRAWS, OWN_DRAWS]
+            .concat()
+            .into_iter()
+            .filter(|template| depth == 0 || !unfit.iter().any(|part| template.contains(part)))
             .collect();
-        let mut text = candidates[self.below(candidates.len())].to_string();
+        let template = candidates[self.below(candidates.len())];
+        used.push(template);
+        let mut text = template.to_string();
         while let Some((before, rest)) = text.split_once('«') {
             let ((moved, target), after) = rest
                 .split_once('»')
@@ -196,7 +264,7 @@ impl Random {
                 .iter()
                 .position(|placeholder| *placeholder == name)
             {
-                Some(3) => self.statement(depth + 1) + separator,
+                Some(3) => self.statement(depth + 1, used) + separator,
                 Some(at) => format!("v{}{separator}", chosen[at]),
                 None => word.into(),
             }
@@ -205,14 +273,15 @@ impl Random {
     }
 }
 
-/// The source of `count` models, and of a table `MODELS` of their names and trials.
+/// The source of `count` models, and of a table `MODELS` of their cases.
 pub fn models(seed: u64, count: usize) -> String {
     let mut random = Random(seed);
     let (mut source, mut table) = (String::new(), String::new());
     for number in 0..count {
         let name = format!("Model{number}");
+        let mut templates = Vec::new();
         let body: Vec<_> = (0..1 + random.below(3))
-            .map(|_| random.statement(0))
+            .map(|_| random.statement(0, &mut templates))
             .collect();
         let body = body.join("\n        ");
         let used: Vec<_> = FIELDS
@@ -224,16 +293,29 @@ pub fn models(seed: u64, count: usize) -> String {
             .map(|(field, ty)| format!("{field}: {ty}, "))
             .collect();
         let names: String = used.iter().map(|(field, _)| format!(" {field}")).collect();
+        let opened: String = used
+            .iter()
+            .filter(|(_, ty)| ["Arena", "Adapters"].contains(ty))
+            .map(|(field, _)| format!(" {field}"))
+            .collect();
+        let has = |kind: &[&str]| templates.iter().any(|template| kind.contains(template));
+        // Some models that draw lack the declaration, which the lint must then demand.
+        let declared = if has(OWN_DRAWS) && random.below(8) > 0 {
+            ", random"
+        } else {
+            ""
+        };
         let _ = write!(
             source,
             "#[derive(Shardable)]
-#[shard(split{ALLOW})]
+#[shard(split{declared}{ALLOW})]
 struct {name} {{ {fields}}}
-build!({name}:{names});
+build!({name}:{names};{opened});
 
 #[shardable]
 impl Model for {name} {{
-    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Vec<Tensor>> {{
+    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool, given: &Given, state: &mut State)
+        -> Result<Vec<Tensor>> {{
         let (mut v0, mut v1, mut v2, mut v3) = (x.clone(), y.clone(), x.relu()?, self.head.forward(y)?);
         {body}
         Ok(vec![v0, v1, v2, v3])
@@ -242,7 +324,13 @@ impl Model for {name} {{
 
 "
         );
-        let _ = writeln!(table, "    (\"{name}\", trial::<{name}>),");
+        let (views, variables) = (has(VIEWS), has(VARIABLES));
+        let (draws, seed) = (has(LAYER_DRAWS) || has(OWN_DRAWS), random.below(usize::MAX));
+        let _ = writeln!(
+            table,
+            "    Case {{ name: \"{name}\", build: boxed::<{name}>, seed: {seed}, \
+             kinds: Kinds {{ views: {views}, variables: {variables}, draws: {draws} }} }},"
+        );
     }
-    format!("{source}pub const MODELS: &[(&str, fn() -> Option<String>)] = &[\n{table}];\n")
+    format!("{source}pub const MODELS: &[Case] = &[\n{table}];\n")
 }

@@ -7,7 +7,7 @@ use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
 use shardable::{Shardable, shardable};
 
-use crate::parts::{Block, Both, Build, Fork, SIDE};
+use crate::parts::{Block, Both, Build, Fork, SIDE, Stock};
 
 pub static TABLE: LazyLock<Tensor> =
     LazyLock::new(|| Tensor::eye(SIDE, DType::F32, &Device::new_cuda(0).unwrap()).unwrap());
@@ -31,8 +31,8 @@ pub(crate) use {shapes, sum_of};
 pub struct Global(Linear);
 
 impl Build for Global {
-    fn build(vb: VarBuilder) -> Result<Self> {
-        Build::build(vb).map(Self)
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
+        Build::build(vb, stock).map(Self)
     }
 }
 
@@ -53,8 +53,8 @@ impl Stage for Block {
 }
 
 impl Build for Box<dyn Stage> {
-    fn build(vb: VarBuilder) -> Result<Self> {
-        Ok(Box::new(Block::build(vb)?))
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
+        Ok(Box::new(Block::build(vb, stock)?))
     }
 }
 
@@ -63,8 +63,8 @@ impl Build for Box<dyn Stage> {
 pub struct Wrapper<M>(M);
 
 impl<M: Build> Build for Wrapper<M> {
-    fn build(vb: VarBuilder) -> Result<Self> {
-        M::build(vb).map(Self)
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
+        M::build(vb, stock).map(Self)
     }
 }
 
@@ -75,7 +75,7 @@ impl<M: Module> Wrapper<M> {
 }
 
 impl Build for RefCell<Option<Tensor>> {
-    fn build(_: VarBuilder) -> Result<Self> {
+    fn build(_: VarBuilder, _: &Stock) -> Result<Self> {
         Ok(Self::default())
     }
 }

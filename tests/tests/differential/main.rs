@@ -2,28 +2,23 @@
 //!
 //! The build script writes the models; `SHARDABLE_SEED` picks other ones, and `SHARDABLE_MODELS` how many.
 
+mod caller;
 mod indirect;
+mod noise;
 mod parts;
+mod script;
+mod trial;
+mod variables;
+mod views;
 
-use std::collections::HashSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::collections::{BTreeSet, HashMap};
 
-use candle_core::{Device, Result, Tensor};
-use shardable::{Place, Shardable};
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::{Project, check};
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::quantized::wave;
-use shardable_tests::toy::{bits, checkpoint, pinned};
 
-use parts::{Build, SIDE};
-
-/// More than any model has units, so that each gets a GPU of its own.
-const GPUS: usize = 16;
-
-trait Model {
-    fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Vec<Tensor>>;
-}
+use script::Script;
+use trial::{GPUS, Leniency, trial};
 
 #[allow(unused, clippy::all)]
 mod generated {
@@ -31,113 +26,50 @@ mod generated {
     use candle_nn::{Activation, Linear, VarBuilder};
     use shardable::{Shardable, shardable};
 
+    use crate::caller::Model;
     use crate::indirect::*;
+    use crate::noise::*;
     use crate::parts::*;
-    use crate::{Model, trial};
+    use crate::script::Kinds;
+    use crate::trial::{Case, boxed};
+    use crate::variables::*;
+    use crate::views::*;
 
     include!(concat!(env!("OUT_DIR"), "/models.rs"));
 }
 
-/// Runs a model on one GPU, then with each unit and each input on a GPU of its own, and then with every other unit
-/// offloaded. Tells how a run failed, if one did.
-fn trial<M: Model + Build + Shardable>() -> Option<String> {
-    let folder = checkpoint(M::build);
-    let run = |place: &dyn Fn(usize) -> Place, inputs: [usize; 2]| {
-        let mut model = pinned(&folder, M::build, place).load(M::build).unwrap();
-        let units = model.plan().units().iter();
-        let on_cpu: Vec<_> = units.map(|unit| unit.executes == Place::Cpu).collect();
-        // An operator has no way to return an error, so a mismatch in one is a panic.
-        let values = catch_unwind(AssertUnwindSafe(|| outputs(&mut *model, inputs)))
-            .unwrap_or_else(|_| candle_core::bail!("a panic"));
-        values.map(|values| (values.concat(), on_cpu))
-    };
-    let Ok((expected, _)) = run(&|_| Place::Gpu(0), [0, 0]) else {
-        return Some("an error on one GPU".into());
-    };
-    let apart = |unit| Place::Gpu(1 + unit % (GPUS - 3));
-    let offloaded = |unit| {
-        if unit % 2 == 0 {
-            Place::Gpu(1 + unit % 3)
-        } else {
-            Place::Cpu
-        }
-    };
-    [apart, offloaded]
-        .into_iter()
-        .find_map(|place| match run(&place, [GPUS - 1, GPUS - 2]) {
-            Ok((values, _)) if values.len() != expected.len() => Some("other shapes".into()),
-            Ok((values, on_cpu)) => {
-                let first = values
-                    .iter()
-                    .zip(&expected)
-                    .find(|(found, expected)| found != expected)?;
-                // A unit that cannot stream computes on the CPU, which rounds sums in another way. The bits must then
-                // be those of one GPU with only such units on the CPU, and the values close to those of one GPU.
-                let mixed = |unit: usize| {
-                    if on_cpu[unit] {
-                        Place::Cpu
-                    } else {
-                        Place::Gpu(0)
-                    }
-                };
-                if on_cpu.contains(&true)
-                    && values.iter().zip(&expected).all(is_close)
-                    && run(&mixed, [0, 0]).is_ok_and(|(mixed, _)| mixed == values)
-                {
-                    return None;
-                }
-                Some(format!("wrong values, first in the bits {first:x?}"))
-            }
-            Err(error) => Some(error.to_string()),
-        })
-}
-
-/// Whether two floats, given as bits, differ by no more than rounding.
-fn is_close((found, expected): (&u32, &u32)) -> bool {
-    let [x, y] = [found, expected].map(|bits| f32::from_bits(*bits));
-    found.abs_diff(*expected) <= 1 || (x - y).abs() <= f32::EPSILON
-}
-
-/// The bits of every output, down both branches, and with the inputs swapped.
-fn outputs(model: &mut dyn Model, gpus: [usize; 2]) -> Result<Vec<Vec<u32>>> {
-    let values = wave(&[2, SIDE, SIDE]);
-    let input = |which: usize| {
-        values
-            .get(which)?
-            .copy()?
-            .to_device(&Device::new_cuda(gpus[which])?)
-    };
-    let (x, y, mut all) = (input(0)?, input(1)?, Vec::new());
-    for (x, y) in [(&x, &y), (&y, &x)] {
-        for flag in [true, false] {
-            all.extend(model.forward(x, y, flag)?.iter().map(bits));
-        }
-    }
-    // `relu` of -0 is 0 on one kind of device and -0 on another, and a unit that cannot stream computes on the CPU.
-    for value in all.iter_mut().flatten() {
-        if f32::from_bits(*value) == 0. {
-            *value = 0;
-        }
-    }
-    Ok(all)
-}
+/// What the parts import, each thing once.
+const IMPORTS: &str = "use std::cell::RefCell;
+use std::sync::{LazyLock, Mutex};
+use candle_core::{DType, Device, Module, Result, Tensor, Var};
+use candle_nn::{Activation, Dropout, Init, Linear, VarBuilder, VarMap};
+use shardable::{Shardable, shardable};
+";
 
 /// The parts and the models as one file, as their author would write it: with no lint allowed.
 fn source() -> String {
     let models = include_str!(concat!(env!("OUT_DIR"), "/models.rs"))
         .replace(env!("DIFFERENTIAL_ALLOW"), "");
-    let indirect = include_str!("indirect.rs").replace("//!", "//");
-    let indirect: Vec<_> = indirect
-        .lines()
-        .filter(|line| !line.starts_with("use c"))
-        .collect();
-    let parts = format!("{}{}\n", include_str!("parts.rs"), indirect.join("\n"));
-    let lines = models.lines().filter(|line| !line.starts_with("build!"));
-    lines.fold(parts, |source, line| source + line + "\n")
+    let parts = [
+        include_str!("parts.rs"),
+        include_str!("indirect.rs"),
+        include_str!("views.rs"),
+        include_str!("variables.rs"),
+        include_str!("noise.rs"),
+        &models,
+    ]
+    .concat();
+    let is_dropped = |line: &str| {
+        ["//!", "use ", "build!"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let lines = parts.lines().filter(|line| !is_dropped(line));
+    lines.fold(IMPORTS.into(), |source, line| source + line + "\n")
 }
 
-/// The types that the lint denies.
-fn rejected(source: &str) -> HashSet<String> {
+/// The types that the lint denies, with the names of their findings.
+fn rejected(source: &str) -> HashMap<String, BTreeSet<&'static str>> {
     let analysis = Project::new()
         .text("models.rs", source)
         .file("models.rs")
@@ -155,9 +87,14 @@ fn rejected(source: &str) -> HashSet<String> {
             .name
             .clone()
     };
-    denied
-        .map(|finding| owner(finding.location.start))
-        .collect()
+    let mut rejected: HashMap<_, BTreeSet<_>> = HashMap::new();
+    for finding in denied {
+        rejected
+            .entry(owner(finding.location.start))
+            .or_default()
+            .insert(finding.lint.name);
+    }
+    rejected
 }
 
 fn text_of<'s>(source: &'s str, name: &str) -> &'s str {
@@ -171,20 +108,48 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
     let source = source();
     let rejected = rejected(&source);
     let parts: Vec<_> = rejected
-        .iter()
+        .keys()
         .filter(|name| !name.starts_with("Model"))
         .collect();
     assert_eq!(parts, ["Global"]);
     let (mut safe, mut caught, mut needless, mut missed) = (0, 0, Vec::new(), Vec::new());
-    for (name, trial) in generated::MODELS {
-        let (failure, race) = (trial(), gpus.take_races().into_iter().next());
-        let text = text_of(&source, name);
-        let is_rejected = rejected.contains(*name) || text.contains(": Global");
-        match (is_rejected, failure.or(race)) {
-            (false, None) => safe += 1,
-            (true, Some(_)) => caught += 1,
-            (true, None) => needless.push(text),
-            (false, Some(failure)) => missed.push(format!("{failure} in\n{text}")),
+    let (mut leniency, mut writers) = (Leniency::default(), 0);
+    // For each kind, the models that have it and those of them that are accepted.
+    let mut kinds = ["views", "variables", "draws", "callers"].map(|kind| (kind, 0, 0));
+    for case in generated::MODELS {
+        let (script, text) = (
+            Script::new(case.seed, case.kinds),
+            text_of(&source, case.name),
+        );
+        let lints = rejected.get(case.name).cloned().unwrap_or_default();
+        // The runtime carries a layer's write to what it is given, so a model with no other finding must be right too.
+        let only_writes = lints.iter().eq(&["shared_state"]) && !text.contains(": Global");
+        let is_rejected = !(lints.is_empty() || only_writes) || text.contains(": Global");
+        writers += usize::from(only_writes);
+        let (outcome, race) = (trial(case, &script), gpus.take_races().into_iter().next());
+        let has = [
+            case.kinds.views,
+            case.kinds.variables,
+            case.kinds.draws,
+            script.uses_results(),
+        ];
+        for ((_, all, accepted), _) in kinds.iter_mut().zip(has).filter(|(_, has)| *has) {
+            *all += 1;
+            *accepted += usize::from(!is_rejected);
+        }
+        match (
+            is_rejected,
+            outcome.and_then(|needed| race.map_or(Ok(needed), Err)),
+        ) {
+            (false, Ok(needed)) => {
+                safe += 1;
+                leniency.add(needed);
+            }
+            (true, Err(_)) => caught += 1,
+            (true, Ok(_)) => needless.push(format!("{lints:?} in {text}")),
+            (false, Err(failure)) => {
+                missed.push(format!("{failure} {lints:?}\nwith {script:?}\nin {text}"))
+            }
         }
     }
     println!("rejected needlessly:\n{}", needless.concat());
@@ -194,6 +159,11 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
         needless.len(),
         missed.len()
     );
+    println!("accepted in spite of `shared_state`: {writers}");
+    for (kind, all, accepted) in kinds {
+        println!("with {kind}: {all}, of which {accepted} accepted");
+    }
+    println!("of those that ran, {leniency}");
     assert!(
         missed.is_empty(),
         "these lint clean, and fail:\n{}",
@@ -201,6 +171,7 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
     );
     // The test can fail only if many models do mismatch, and is of use only if many are accepted.
     assert!(count >= 300 && caught >= count / 5 && safe >= count / 3);
+    assert!(kinds.iter().all(|(_, _, accepted)| *accepted >= count / 30));
     assert!(needless.len() <= count / 10);
 }
 
@@ -226,7 +197,7 @@ fn the_macros_reject_only_what_the_lint_does() {
             _ => continue,
         };
         assert!(
-            errors.is_empty() || rejected.contains(&name.to_string()),
+            errors.is_empty() || rejected.contains_key(&name.to_string()),
             "{errors:?} in\n{}",
             text_of(&source, &name.to_string())
         );

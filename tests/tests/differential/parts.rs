@@ -1,23 +1,61 @@
 //! The children and helpers that generated models are made of.
 
-use candle_core::{Device, Module, Result, Tensor};
-use candle_nn::{Activation, Linear, VarBuilder};
+use std::cell::RefCell;
+
+use candle_core::{Device, Module, Result, Tensor, Var};
+use candle_nn::{Activation, Linear, VarBuilder, VarMap};
 use shardable::{Shardable, shardable};
+
+use crate::views::Cut;
 
 /// Every tensor is this square, so that any two can be added or multiplied.
 pub const SIDE: usize = 4;
 
-/// A value that can be a model's field.
-pub trait Build: Sized {
-    fn build(vb: VarBuilder) -> Result<Self>;
+/// What the caller has before the load, and lets the constructor use.
+pub struct Stock {
+    pub buffer: Tensor,
+    /// How each of three layers takes its view of a buffer.
+    pub cuts: [Cut; 3],
+    pub map: VarMap,
+    pub list: RefCell<Vec<(String, Var)>>,
 }
 
-/// Implements [`Build`] for a struct, field by field.
+/// What the caller takes from a loaded model, or puts into it.
+pub struct Reach {
+    /// The caller's own.
+    pub device: Device,
+    pub buffers: Vec<Tensor>,
+    pub variables: Vec<(String, Var)>,
+}
+
+/// A value that can be a model's field.
+pub trait Build: Sized {
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self>;
+
+    /// What the caller does with it after the load.
+    fn open(&mut self, _: &mut Reach) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// [`Build::open`] for a whole model.
+pub trait Open {
+    fn open_fields(&mut self, reach: &mut Reach) -> Result<()>;
+}
+
+/// Implements [`Build`] and [`Open`] for a struct, field by field.
 macro_rules! build {
-    ($name:ident: $($field:ident)*) => {
+    ($name:ident: $($field:ident)*; $($opened:ident)*) => {
         impl Build for $name {
-            fn build(vb: VarBuilder) -> Result<Self> {
-                Ok(Self { $($field: Build::build(vb.pp(stringify!($field)))?),* })
+            fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
+                Ok(Self { $($field: Build::build(vb.pp(stringify!($field)), stock)?),* })
+            }
+        }
+
+        impl Open for $name {
+            fn open_fields(&mut self, reach: &mut Reach) -> Result<()> {
+                $(self.$opened.open(reach)?;)*
+                Ok(())
             }
         }
     };
@@ -25,44 +63,44 @@ macro_rules! build {
 pub(crate) use build;
 
 impl Build for Linear {
-    fn build(vb: VarBuilder) -> Result<Self> {
+    fn build(vb: VarBuilder, _: &Stock) -> Result<Self> {
         candle_nn::linear_no_bias(SIDE, SIDE, vb)
     }
 }
 
 impl Build for Tensor {
-    fn build(vb: VarBuilder) -> Result<Self> {
+    fn build(vb: VarBuilder, _: &Stock) -> Result<Self> {
         vb.get((SIDE, SIDE), "table")
     }
 }
 
 impl Build for Device {
-    fn build(vb: VarBuilder) -> Result<Self> {
+    fn build(vb: VarBuilder, _: &Stock) -> Result<Self> {
         Ok(vb.device().clone())
     }
 }
 
 impl Build for Activation {
-    fn build(_: VarBuilder) -> Result<Self> {
+    fn build(_: VarBuilder, _: &Stock) -> Result<Self> {
         Ok(Self::Relu)
     }
 }
 
 impl Build for Option<Tensor> {
-    fn build(_: VarBuilder) -> Result<Self> {
+    fn build(_: VarBuilder, _: &Stock) -> Result<Self> {
         Ok(None)
     }
 }
 
 impl Build for Option<Linear> {
-    fn build(vb: VarBuilder) -> Result<Self> {
-        Linear::build(vb).map(Some)
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
+        Linear::build(vb, stock).map(Some)
     }
 }
 
 impl<T: Build> Build for Vec<T> {
-    fn build(vb: VarBuilder) -> Result<Self> {
-        (0..3).map(|index| T::build(vb.pp(index))).collect()
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
+        (0..3).map(|index| T::build(vb.pp(index), stock)).collect()
     }
 }
 
@@ -74,9 +112,9 @@ pub struct Block {
 }
 
 impl Build for Block {
-    fn build(vb: VarBuilder) -> Result<Self> {
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
         Ok(Self {
-            proj: Build::build(vb)?,
+            proj: Build::build(vb, stock)?,
         })
     }
 }
@@ -115,10 +153,10 @@ pub struct Fork {
 }
 
 impl Build for Fork {
-    fn build(vb: VarBuilder) -> Result<Self> {
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
         Ok(Self {
-            left: Build::build(vb.pp("left"))?,
-            right: Build::build(vb.pp("right"))?,
+            left: Build::build(vb.pp("left"), stock)?,
+            right: Build::build(vb.pp("right"), stock)?,
         })
     }
 }
@@ -138,12 +176,12 @@ pub enum Choice {
 }
 
 impl Build for Choice {
-    fn build(vb: VarBuilder) -> Result<Self> {
+    fn build(vb: VarBuilder, stock: &Stock) -> Result<Self> {
         Ok(match vb.prefix().ends_with('1') {
             true => Self::Deep {
-                block: Build::build(vb)?,
+                block: Build::build(vb, stock)?,
             },
-            false => Self::Dense(Build::build(vb)?),
+            false => Self::Dense(Build::build(vb, stock)?),
         })
     }
 }
@@ -156,7 +194,7 @@ pub struct Empty {
 }
 
 impl Build for Empty {
-    fn build(_: VarBuilder) -> Result<Self> {
+    fn build(_: VarBuilder, _: &Stock) -> Result<Self> {
         Ok(Self { bias: None })
     }
 }
