@@ -117,6 +117,8 @@ pub struct FieldAttrs {
     pub follow: Option<Span>,
     /// Whether it is `follow_reads`, under which a part moves only if it is read.
     pub follows_reads: bool,
+    /// The span of `stay`: in a result, the field is left where it was computed.
+    pub stay: Option<Span>,
     /// The lints named in `allow(..)`.
     pub allow: Vec<Ident>,
     /// What could not be read.
@@ -137,12 +139,18 @@ impl FieldAttrs {
                 return Err(meta.error(if is_type_word {
                     "a declaration belongs on a type: move it to the definition of this field's type"
                 } else {
-                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads` or `allow(..)`"
+                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads`, `stay` or `allow(..)`"
                 }));
             }
-            if parsed.skip.or(parsed.opaque).or(parsed.follow).is_some() {
+            if parsed
+                .skip
+                .or(parsed.opaque)
+                .or(parsed.follow)
+                .or(parsed.stay)
+                .is_some()
+            {
                 return Err(meta.error(
-                    "a field takes only one of `skip`, `opaque`, `follow` and `follow_reads`",
+                    "a field takes only one of `skip`, `opaque`, `follow`, `follow_reads` and `stay`",
                 ));
             }
             let word = meta.path.require_ident()?;
@@ -151,6 +159,8 @@ impl FieldAttrs {
                 &mut parsed.skip
             } else if word == "opaque" {
                 &mut parsed.opaque
+            } else if word == "stay" {
+                &mut parsed.stay
             } else {
                 &mut parsed.follow
             } = Some(word.span());
@@ -201,7 +211,7 @@ impl ImplAttrs {
 }
 
 fn is_field_word(meta: &ParseNestedMeta) -> bool {
-    ["skip", "opaque", "follow", "follow_reads"]
+    ["skip", "opaque", "follow", "follow_reads", "stay"]
         .iter()
         .any(|word| meta.path.is_ident(word))
 }

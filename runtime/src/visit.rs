@@ -40,6 +40,8 @@ pub enum Node<'a> {
     Follow(Option<&'static str>),
     /// A field marked `follow_reads`.
     FollowReads(&'static str),
+    /// A field marked `stay`.
+    Stay(&'static str),
     /// The inside of a lock or a cell.
     Cell(&'a dyn AnyCell),
 }
@@ -59,9 +61,10 @@ pub(crate) enum Key {
 impl Key {
     pub fn of(node: Node<'_>) -> Self {
         match node {
-            Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => {
-                Self::Field(name)
-            }
+            Node::Field(name)
+            | Node::Follow(Some(name))
+            | Node::FollowReads(name)
+            | Node::Stay(name) => Self::Field(name),
             Node::Item { index, .. } => Self::Index(index),
             Node::Entry(key) => Self::entry(key),
             Node::Type(..) | Node::Follow(None) | Node::Cell(_) => Self::Inside,
@@ -73,7 +76,7 @@ impl Key {
     }
 }
 
-/// What a field declares of how it moves as state.
+/// What a field declares of how it moves.
 #[derive(Clone, Copy)]
 pub enum Follow {
     /// Nothing.
@@ -82,6 +85,8 @@ pub enum Follow {
     Always,
     /// `follow_reads`.
     Reads,
+    /// `stay`.
+    Stay,
 }
 
 impl Follow {
@@ -90,6 +95,7 @@ impl Follow {
             Self::No => Node::Field(field),
             Self::Always => Node::Follow(Some(field)),
             Self::Reads => Node::FollowReads(field),
+            Self::Stay => Node::Stay(field),
         }
     }
 }

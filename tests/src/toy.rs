@@ -75,6 +75,40 @@ pub fn assert_same_when_dealt<M: Shardable>(
     }
 }
 
+/// Checks that `run` gives plain candle's values, but for rounding, with the units dealt over one to four GPUs.
+///
+/// `run` is given the device of its own tensors: once the first unit's, and once a handle of the caller's own.
+#[track_caller]
+pub fn assert_as_plain<M: Shardable>(
+    construct: impl Construct<M>,
+    run: impl Fn(&mut M, &Device) -> Result<Tensor>,
+) {
+    let folder = checkpoint(&construct);
+    let twice = |model: &mut M, device: &Device| -> Result<Vec<f32>> {
+        let outputs = [bits(&run(model, device)?), bits(&run(model, device)?)];
+        Ok(outputs.concat().into_iter().map(f32::from_bits).collect())
+    };
+    let expected = twice(&mut plain(&folder, &construct), &Device::Cpu).unwrap();
+    for (gpus, is_own) in [(1, true), (2, false), (3, true), (4, false)] {
+        let mut model = pinned(&folder, &construct, |unit| Place::Gpu(unit % gpus))
+            .load(&construct)
+            .unwrap();
+        let device = if is_own {
+            Device::new_cuda(0).unwrap()
+        } else {
+            model.input_device().clone()
+        };
+        let got =
+            twice(&mut model, &device).unwrap_or_else(|error| panic!("on {gpus} GPUs: {error}"));
+        let is_close =
+            |(got, expected): (&f32, &f32)| (got - expected).abs() <= 1e-4 * (1. + expected.abs());
+        assert!(
+            got.len() == expected.len() && got.iter().zip(&expected).all(is_close),
+            "on {gpus} GPUs: {got:?}, and not {expected:?}"
+        );
+    }
+}
+
 /// A stack of any layers.
 #[derive(Shardable)]
 #[shard(split)]

@@ -116,7 +116,7 @@ impl Dpt {
         })
     }
 
-    /// The outputs of the layers that feed the neck. Each stays on its layer's device.
+    /// The outputs of the layers that feed the neck.
     pub fn taps(&self, pixels: &Tensor) -> Result<Vec<Tensor>> {
         let (_, _, height, width) = pixels.dims4()?;
         if height.min(width) < self.patch_size {

@@ -220,7 +220,10 @@ impl Visitor for Mover<'_> {
         }
         self.outer.push(std::mem::replace(&mut self.mode, inner));
         self.fields.push(match node {
-            Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => Some(name),
+            Node::Field(name)
+            | Node::Follow(Some(name))
+            | Node::FollowReads(name)
+            | Node::Stay(name) => Some(name),
             _ => None,
         });
         true

@@ -60,9 +60,9 @@ impl Inputs {
 }
 
 impl Visitor for Inputs {
-    /// What is in a cell is wherever the last call left it.
+    /// What is in a cell or has stayed is wherever the last call left it.
     fn enter(&mut self, node: Node<'_>) -> bool {
-        self.gpu.is_none() && !matches!(node, Node::Cell(_))
+        self.gpu.is_none() && !matches!(node, Node::Cell(_) | Node::Stay(_))
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
@@ -95,9 +95,12 @@ pub(super) fn hand_back(
     visitor.outcome
 }
 
-/// Caches, cells and what follows the layers are state, which the next call takes where it is.
+/// Caches, cells and the fields that say so are state, which the next call takes where it is.
 fn is_state(node: Node<'_>) -> bool {
-    matches!(node, Node::Follow(_) | Node::FollowReads(_) | Node::Cell(_))
+    matches!(
+        node,
+        Node::Follow(_) | Node::FollowReads(_) | Node::Stay(_) | Node::Cell(_)
+    )
 }
 
 struct HandBack<'a> {

@@ -147,6 +147,24 @@ pub(crate) fn open(place: Place) -> Result<Device> {
     Ok(device)
 }
 
+/// A handle with the streams of those that users open, so that its tensors and theirs mix with no copy between them.
+pub(crate) fn open_as_users_do(place: Place) -> Result<Device> {
+    static HANDLES: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+    open(place)?;
+    let Place::Gpu(ordinal) = place else {
+        return Ok(Device::Cpu);
+    };
+    Ok(match lock(&HANDLES).entry(ordinal) {
+        Entry::Occupied(opened) => opened.get().clone(),
+        Entry::Vacant(entry) => {
+            let device =
+                Device::new_cuda(ordinal).map_err(|error| trial::unopened(place, &error))?;
+            seeds::scatter(&device)?;
+            entry.insert(device).clone()
+        }
+    })
+}
+
 /// Gives the memory that tensors have freed back to the system.
 pub(crate) fn release_freed_memory<'d>(devices: impl Iterator<Item = &'d Device>) -> Result<()> {
     release_staging();

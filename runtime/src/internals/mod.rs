@@ -37,10 +37,10 @@ pub(crate) use self::lock::{Hold, Watch};
 pub(crate) use self::lookout::{Duty, Lookout};
 pub(crate) use self::strider::Strider;
 
-/// The address of a tensor's storage, which all its views share.
+/// The address of a tensor's storage, which all its views share, and which a [`Watch`] on it has too.
 pub(crate) fn storage_address(tensor: &Tensor) -> usize {
     let (storage, _) = tensor.storage_and_layout();
-    std::ptr::from_ref::<Storage>(&storage).addr()
+    std::ptr::from_ref(parking_lot::RwLockReadGuard::rwlock(&storage)).addr()
 }
 
 fn arc_of(tensor: &Tensor) -> ManuallyDrop<Arc<<Tensor as Deref>::Target>> {

@@ -94,6 +94,13 @@ impl<M> Loaded<M> {
     }
 }
 
+impl<M> Drop for Loaded<M> {
+    /// The tensors of a root that is whole can be freed only by a thread that has used their GPU.
+    fn drop(&mut self) {
+        drop(self.placement.synchronize());
+    }
+}
+
 impl<M> Deref for Loaded<M> {
     type Target = M;
 

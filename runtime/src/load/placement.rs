@@ -19,11 +19,19 @@ pub(crate) struct PlannedDevices {
 impl PlannedDevices {
     /// Opens the devices that the plan computes on, and tests their kernels and the links between them.
     pub fn open(plan: Plan, survey: &Survey, dtype: DType) -> Result<Self> {
+        // No generated code runs for a root that is whole, so nothing would order its stream with its caller's. But
+        // quantized kernels need one stream for all threads.
+        let open = match &survey.units[..] {
+            [root] if root.part.steps.is_empty() && !survey.is_quantized(root) => {
+                hardware::open_as_users_do
+            }
+            _ => hardware::open,
+        };
         let mut devices = BTreeMap::new();
         for unit in plan.units() {
             if let std::collections::btree_map::Entry::Vacant(entry) = devices.entry(unit.executes)
             {
-                entry.insert(hardware::open(unit.executes)?);
+                entry.insert(open(unit.executes)?);
             }
         }
         let gpus: Vec<_> = devices
@@ -42,13 +50,7 @@ impl PlannedDevices {
                 .iter()
                 .zip(plan.units())
                 .filter(|(_, planned)| planned.executes == *place);
-            let needs_quantized = here.any(|(unit, _)| {
-                !unit.part.quantized.is_empty()
-                    || unit
-                        .claims
-                        .iter()
-                        .any(|claim| survey.requests[claim.request].is_packed())
-            });
+            let needs_quantized = here.any(|(unit, _)| survey.is_quantized(unit));
             let needed = [
                 Some(Kernels::Plain),
                 needs_bf16.then_some(Kernels::Bf16),

@@ -97,6 +97,14 @@ impl Survey {
         Ok(Self { made, ..survey })
     }
 
+    pub fn is_quantized(&self, unit: &SurveyedUnit) -> bool {
+        !unit.part.quantized.is_empty()
+            || unit
+                .claims
+                .iter()
+                .any(|claim| self.requests[claim.request].is_packed())
+    }
+
     /// The units that hold or need each weight, in order.
     pub fn holders(&self) -> HashMap<String, Vec<usize>> {
         let mut holders: HashMap<_, Vec<_>> = HashMap::new();

@@ -65,9 +65,10 @@ impl Cursor {
                 }
                 return self.inner.push(None);
             }
-            Node::Field(name) | Node::Follow(Some(name)) | Node::FollowReads(name) => {
-                PathSegment::Field(name)
-            }
+            Node::Field(name)
+            | Node::Follow(Some(name))
+            | Node::FollowReads(name)
+            | Node::Stay(name) => PathSegment::Field(name),
             Node::Item { index, len } => PathSegment::Item(Position { index, len }),
             Node::Entry(key) if self.inner.is_empty() => {
                 PathSegment::Key(format!("{key:?}").replace('"', ""))

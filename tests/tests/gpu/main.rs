@@ -1,6 +1,8 @@
 //! Cross-crate tests of placement and of values, on virtual GPUs. A race fails any of them.
 
 mod arguments;
+mod borrowed;
+mod causes;
 mod constructors;
 mod contract;
 mod copying;
@@ -12,13 +14,17 @@ mod hardware;
 mod hidden;
 mod inference;
 mod lending;
+mod made_once;
 mod models;
 mod offloaded;
 mod opaque;
 mod own_handle;
 mod prefetch;
 mod quantized;
+mod random;
+mod results;
 mod several;
+mod sharing;
 mod simulator;
 mod state;
 mod stored;
@@ -26,4 +32,5 @@ mod streaming;
 mod stress;
 mod threads;
 mod transfer;
+mod variables;
 mod workloads;

@@ -1,10 +1,12 @@
 //! A caller with a `Device::new_cuda` handle of their own, whose streams are not the model's. A race fails each test.
 
-use candle_core::{DType, Device, Module, Result, Tensor, Var};
+use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
-use shardable::{Place, Shardable, shardable, transfer};
-use shardable_tests::gpus::{GIB, assert_fails, devices, machine};
-use shardable_tests::toy::{WIDTH, bits, checkpoint, dealt, input, linear, list, pinned, plain};
+use shardable::{Loader, Place, Shardable, shardable, transfer};
+use shardable_tests::gpus::{GIB, devices, machine};
+use shardable_tests::toy::{
+    Block, WIDTH, bits, checkpoint, dealt, input, linear, list, pinned, plain,
+};
 
 #[derive(Shardable)]
 #[shard(no_split)]
@@ -15,10 +17,6 @@ impl Layer {
         let y = (self.0.forward(x)? + latest)?.tanh()?;
         latest.slice_set(&y, 0, 0)?;
         Ok(y)
-    }
-
-    fn shifted(&self, x: &Tensor, shift: &mut Var) -> Result<Tensor> {
-        self.0.forward(x)? + shift.as_tensor()
     }
 }
 
@@ -44,10 +42,6 @@ impl Net {
             return Ok((y, 0));
         }
         Ok((y.neg()?, 1))
-    }
-
-    fn shifted(&self, x: &Tensor, shift: &mut Var) -> Result<Tensor> {
-        self.0[0].shifted(x, shift)
     }
 }
 
@@ -122,20 +116,26 @@ fn a_result_on_the_callers_gpu_mixes_with_their_own_tensors() -> Result<()> {
 }
 
 #[test]
-fn a_variable_gets_its_gradient_as_an_argument_and_is_refused_as_state() -> Result<()> {
+fn a_whole_root_takes_the_callers_tensors() -> Result<()> {
     let _gpus = machine(1, GIB);
-    let (model, [own]) = (dealt(Net::new, 1), devices());
-    let gradient = |device| {
-        let x = Var::from_tensor(&input().to_device(device)?)?;
-        let gradients = model.first(&x, true)?.0.sqr()?.sum_all()?.backward()?;
-        Ok::<_, candle_core::Error>(bits(gradients.get(&x).unwrap()))
-    };
-    assert_eq!(gradient(&own)?, gradient(model.input_device())?);
-
-    let trained = Var::from_tensor(&input().to_device(&own)?)?;
-    assert_fails(
-        model.shifted(&input(), &mut trained.clone()),
-        "`Loaded::input_device()`",
+    let (folder, [own]) = (checkpoint(Block::new), devices());
+    let model = Loader::open(&folder)?.load(Block::new)?;
+    let x = input().to_device(&own)?.sin()?;
+    let mixed = (model
+        .up
+        .bias()
+        .unwrap()
+        .exp()?
+        .broadcast_add(&model.forward(&x)?)?
+        * &x)?;
+    assert_eq!(
+        bits(&mixed),
+        bits(
+            &(&x * model
+                .forward(&x)?
+                .broadcast_add(&model.up.bias().unwrap().exp()?)?)?
+        )
     );
+    std::thread::spawn(move || drop(model)).join().unwrap();
     Ok(())
 }
