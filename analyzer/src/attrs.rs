@@ -47,6 +47,8 @@ pub struct TypeAttrs {
     pub declarations: Vec<(Declaration, Span)>,
     /// The span of `manual`: the type lists its own members, in place of its fields.
     pub manual: Option<Span>,
+    /// Whether it is declared `random`: its methods may draw random numbers on a device.
+    pub draws: bool,
     /// The lints named in `allow(..)`.
     pub allow: Vec<Ident>,
     /// What could not be read.
@@ -65,11 +67,15 @@ impl TypeAttrs {
                 parsed.manual = Some(meta.path.require_ident()?.span());
                 return Ok(());
             }
+            if meta.path.is_ident("random") {
+                parsed.draws = true;
+                return Ok(());
+            }
             let Some(declaration) = Declaration::named_by(&meta) else {
                 return Err(meta.error(if is_field_word(&meta) {
                     "this attribute belongs on a field, not on the type"
                 } else {
-                    "unknown declaration: write `residual`, `attention`, `no_split` or `split`"
+                    "unknown declaration: write `residual`, `attention`, `no_split`, `split` or `random`"
                 }));
             };
             let splits = declaration == Declaration::Split;
@@ -126,7 +132,9 @@ impl FieldAttrs {
                 return lint_names(&meta, &mut parsed.allow);
             }
             if !is_field_word(&meta) {
-                return Err(meta.error(if Declaration::named_by(&meta).is_some() {
+                let is_type_word =
+                    Declaration::named_by(&meta).is_some() || meta.path.is_ident("random");
+                return Err(meta.error(if is_type_word {
                     "a declaration belongs on a type: move it to the definition of this field's type"
                 } else {
                     "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads` or `allow(..)`"

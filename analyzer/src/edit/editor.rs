@@ -73,6 +73,26 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
                 ([.., (last, _)], _) => layout.remove_word(head, last.keyword()),
             }
         });
+        // That was an edit for certain, and `random` can join it in the next round.
+        if info.def.declarations.is_empty()
+            && !self.code.program.is_expanded(info.file, info.def.head)
+        {
+            self.edits
+                .claim(info.file, range(info.def.head), Vec::new());
+        }
+    }
+
+    /// Declares a type `random`, after its other declarations. It waits for a round that does not change those.
+    pub fn declare_random(&mut self, id: TypeId) {
+        let info = &self.code.program.types[id];
+        let (file, head) = (info.file, info.def.head);
+        let edit = match info.def.declarations.last() {
+            Some((_, span)) => Edit::insert(span.end as usize, ", random"),
+            None => (self.code.layout(file)).above(head.start as usize, "#[shard(random)]"),
+        };
+        if !self.code.program.is_expanded(file, head) {
+            self.edits.claim(file, range(head), vec![edit]);
+        }
     }
 
     pub fn undeclare(&mut self, id: TypeId, word: &str) {

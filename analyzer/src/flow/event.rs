@@ -1,8 +1,9 @@
 //! What the evaluator tells its observers.
 
+use super::Val;
 use super::task::Viewpoint;
 use crate::domain::{Buffer, Key, Operation, Sources};
-use crate::ids::{FnId, Src};
+use crate::ids::{FnId, Src, TypeId};
 use crate::program::{Program, Ty};
 use crate::report::{Location, Operand};
 
@@ -39,6 +40,12 @@ pub(crate) struct Scene<'s, 'p> {
     pub operator: usize,
     /// The place in the helper, if it is in one.
     pub inner: Option<At<()>>,
+    /// The functions that are running, outermost first, each with the number of its call.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub running: &'s [(FnId, usize)],
+    /// It is in a closure that other code may keep, and call later.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub is_deferred: bool,
 }
 
 impl Scene<'_, '_> {
@@ -90,6 +97,10 @@ pub(crate) enum Event<'e> {
         is_ordered: bool,
     },
     TestsKind,
+    /// Random numbers are drawn on the device of these.
+    Draws(&'e [Src]),
+    /// A struct or an enum of the program is made, with these fields.
+    Makes(TypeId, &'e [Val]),
     /// A child is called, and nothing that it is given stays behind.
     Calls(&'e [Src]),
     /// `#[shardable]` moves the arguments of a call to the child. A child that `is_split` moves them itself.

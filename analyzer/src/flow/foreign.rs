@@ -145,6 +145,7 @@ impl Flow<'_, '_> {
                 if closure.value.has_callable() && !self.proving() =>
             {
                 let input = self.source(Kind::Unknown, "a closure's argument".into(), span);
+                let outer = std::mem::replace(&mut self.is_deferred, true);
                 self.call_back_with(&closure.value, span, |_, at| {
                     if at == 0 {
                         Val::Tensor(input)
@@ -152,6 +153,7 @@ impl Flow<'_, '_> {
                         Val::Plain
                     }
                 });
+                self.is_deferred = outer;
                 Val::Object(
                     Ty::Layer(Layer::Closures),
                     self.source(Kind::Unknown, "a closure".into(), span),
@@ -224,7 +226,9 @@ impl Flow<'_, '_> {
                 let device = self.opened(&device.value);
                 Val::Object(Ty::Builder, *self.sources_of(&device).first()?)
             }
-            (F::Builds(Layer::Weightless), _) => Val::Object(Ty::Layer(Layer::Weightless), HOST),
+            (F::Builds(layer @ (Layer::Weightless | Layer::Dropout)), _) => {
+                Val::Object(Ty::Layer(layer), HOST)
+            }
             (F::Builds(layer), _) => {
                 let joined = self.join(Operation::computing(name, Purpose::Other), arguments, span);
                 let source = joined.unwrap_or_else(|| {

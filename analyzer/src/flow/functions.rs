@@ -194,6 +194,9 @@ impl<'p> Flow<'_, 'p> {
 
     /// A struct has been made.
     pub(super) fn made(&mut self, record: &Val, span: Span) {
+        if let Val::Record(id, fields) = record {
+            self.tell(super::Event::Makes(*id, fields), span);
+        }
         let is_model =
             matches!(record, Val::Record(id, _) if self.program.types[*id].def.is_split());
         if is_model && matches!(self.task.viewpoint, super::Viewpoint::Methods(_)) {

@@ -176,6 +176,11 @@ impl<'p> Flow<'_, 'p> {
                 call.span,
             );
         }
+        if let Val::Opaque(source) = this
+            && library::draws(call.name)
+        {
+            self.tell(super::Event::Draws(&[source]), call.span);
+        }
         // Which of a trait's method and a type's own is chosen depends on references, which leave no trace here.
         let extensions = self.extensions(&this, call);
         let known = |flow: &mut Self| {

@@ -133,7 +133,7 @@ struct Flow<'a, 'p> {
     other_changes: usize,
     /// Counts the uses of values that a plan places.
     placed_uses: usize,
-    /// Counts the writes into tensors, and the tensors that have been stored for good.
+    /// Counts the draws, the writes into tensors, and the tensors that have been stored for good.
     effects: usize,
     /// The runs of large helpers that left `effects` unchanged.
     pure_runs: HashMap<FnId, Vec<repeats::PureRun>>,
@@ -145,6 +145,8 @@ struct Flow<'a, 'p> {
     position: Option<Src>,
     /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
     has_erased: bool,
+    /// Whether the running code is in a closure that other code may keep, and call later.
+    is_deferred: bool,
     steps: usize,
     depth: usize,
 }
@@ -184,6 +186,7 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         stored_in: HashMap::new(),
         position: None,
         has_erased: false,
+        is_deferred: false,
         steps: 0,
         depth: 0,
     };
@@ -235,6 +238,8 @@ impl Flow<'_, '_> {
             own,
             operator: operator as usize,
             inner,
+            running: &self.running,
+            is_deferred: self.is_deferred,
         };
         self.observer.see(&event, &scene);
     }
@@ -259,7 +264,7 @@ impl Flow<'_, '_> {
                 self.other_changes += 1;
                 self.effects += usize::from(is_kept);
             }
-            Event::Overwrites(_) | Event::WritesInto(_) => self.effects += 1,
+            Event::Overwrites(_) | Event::WritesInto(_) | Event::Draws(_) => self.effects += 1,
             Event::Meets { .. } => self
                 .frame
                 .site

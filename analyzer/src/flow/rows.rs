@@ -144,6 +144,11 @@ impl Flow<'_, '_> {
                     std::slice::from_ref(logits),
                     span,
                 );
+                // Of candle's ways to sample, only this one draws on the device.
+                if self.program.mentions("GumbelSoftmax") {
+                    let sources = self.sources_of(&logits.value);
+                    self.tell(super::Event::Draws(&sources), span);
+                }
                 for closure in rest {
                     self.call_back_with(&closure.value, span, |_, _| Val::Plain);
                 }

@@ -7,7 +7,7 @@ use super::{Arg, Event, Flow, Val};
 use crate::domain::{HOST, Kind, Operation, Source};
 use crate::ids::Src;
 use crate::ir::Span;
-use crate::library::{Effect, Layer, Output};
+use crate::library::{self, Effect, Layer, Output};
 use crate::program::Ty;
 use crate::report::Purpose;
 use crate::routing::Route;
@@ -27,6 +27,9 @@ impl Flow<'_, '_> {
         }
         let is_data = operands.iter().all(|operand| operand.value.is_scalar());
         let source = source.or(is_data.then_some(HOST));
+        if library::draws(name) {
+            self.tell(Event::Draws(source.as_slice()), span);
+        }
         Val::maybe(source.map_or(Val::Never, |source| {
             Val::Tensor(self.computed(source, span))
         }))
@@ -215,11 +218,15 @@ impl Flow<'_, '_> {
         let (Effect::Runs(output) | Effect::Shows(output)) = effect else {
             return None;
         };
-        if *ty == Ty::Layer(Layer::Weightless) {
+        if let Ty::Layer(Layer::Weightless | Layer::Dropout) = ty {
             let (inputs, result) = (
                 self.sources_in(call.arguments),
                 self.compute(call.name, Purpose::Other, call.arguments, call.span),
             );
+            let is_off = |flag: &Arg| flag.value == Val::Integer(0);
+            if *ty == Ty::Layer(Layer::Dropout) && !call.arguments.last().is_some_and(is_off) {
+                self.tell(Event::Draws(&inputs), call.span);
+            }
             return Some(self.or_view(&result, &inputs));
         }
         let operands = call.operands(&Val::Object(ty.clone(), source));

@@ -75,10 +75,14 @@ impl<'p> Flow<'_, 'p> {
     ) -> Val {
         let mut results = Val::Never;
         for (id, count) in self.callbacks(value) {
+            let outer = self.is_deferred;
+            self.is_deferred |=
+                !matches!(self.callables[id], Callable::Closure(closure, _) if closure.borrows());
             let result = self.map_items(&Val::Plain, |flow, _| {
                 let values: Vec<_> = (0..count).map(|at| argument(flow, at)).collect();
                 flow.call_with(&Arg::new(Val::Callable(Rc::new([id])), span), values)
             });
+            self.is_deferred = outer;
             let result = self.pick_any(&result);
             results = self.both(&results, &result);
         }

@@ -18,6 +18,7 @@ pub(crate) struct Expr {
 
 #[derive(Debug)]
 pub(crate) enum ExprKind {
+    /// An integer, or `false` as 0.
     Integer(i64),
     /// Evaluates its operands and gives a value with no tensor: a literal or a cast.
     Plain(Vec<Expr>),

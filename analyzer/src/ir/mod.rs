@@ -193,6 +193,9 @@ pub(crate) struct TypeDef {
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub derives_clone: bool,
     pub declarations: Vec<(Declaration, Span)>,
+    /// It is declared `random`.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub draws: bool,
     pub allow: Vec<(Name, Span)>,
 }
 
@@ -291,7 +294,7 @@ pub(crate) struct Parameter {
 #[derive(Debug, Default)]
 pub(crate) struct File {
     pub module: Module,
-    /// The names of methods that it calls on anything but `self`.
+    /// The names of methods that it calls on anything but `self`, and the last names of its paths.
     pub called: std::collections::HashSet<Name>,
     /// Those that it calls on `self`.
     pub called_on_self: std::collections::HashSet<Name>,

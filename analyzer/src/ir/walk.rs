@@ -1,6 +1,16 @@
 //! Searches an expression.
 
-use super::{Expr, ExprKind};
+use super::{Closure, Expr, ExprKind};
+
+impl Closure {
+    /// Whether it borrows a variable from around it, and so cannot outlive the function that makes it.
+    pub fn borrows(&self) -> bool {
+        let is_outer = |local| local < self.locals.start;
+        self.captures.is_empty()
+            && (self.body)
+                .any(&mut |part| matches!(part.kind, ExprKind::Local(local) if is_outer(local)))
+    }
+}
 
 impl Expr {
     /// Whether `test` holds for this expression or any inside it.

@@ -101,6 +101,21 @@ pub(crate) fn writes_in_place(name: &str) -> bool {
     method(Receiver::Tensor, name) == Some(Effect::Joins(crate::report::Purpose::Write))
 }
 
+/// Whether a function of candle or a tensor's method of this name draws random numbers on a device.
+pub(crate) fn draws(name: &str) -> bool {
+    matches!(
+        name,
+        "rand"
+            | "randn"
+            | "rand_f64"
+            | "randn_f64"
+            | "rand_like"
+            | "randn_like"
+            | "dropout"
+            | "gumbel_softmax"
+    )
+}
+
 /// Whether a method of this name changes a number, as `+=` does.
 pub(crate) fn updates(name: &str) -> bool {
     name.ends_with("_assign") || name == "clone_from"

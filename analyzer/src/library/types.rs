@@ -40,6 +40,8 @@ pub(crate) enum Layer {
     /// Any type, in a field that is declared opaque.
     Opaque,
     Weightless,
+    /// Weightless, and it draws random numbers.
+    Dropout,
     /// Holds tensors once it has been used.
     Cache,
     /// The state of a recurrent layer.
@@ -88,7 +90,8 @@ const TYPES: &[(&str, &str, Class, bool)] = &[
     ("candle", "GroupNorm LSTM GRU", Class::Layer(Layer::Hidden), false),
     ("shardable", "GroupNorm LSTM GRU", Class::Layer(Layer::Weighted), true),
     ("candle", "Func FuncT Sequential StreamingBinOp", Class::Layer(Layer::Closures), false),
-    ("candle", "Activation Dropout Identity", Class::Layer(Layer::Weightless), true),
+    ("candle", "Activation Identity", Class::Layer(Layer::Weightless), true),
+    ("candle", "Dropout", Class::Layer(Layer::Dropout), true),
     ("candle", "Cache KvCache RotatingCache RotatingKvCache ConcatKvCache InterleavedKvCache StreamTensor",
         Class::Layer(Layer::Cache), true),
     ("candle", "ScatteredKvCache ScatteredCacheBuilder IndicesAndMask", Class::Layer(Layer::Cache), false),

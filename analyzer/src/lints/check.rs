@@ -50,6 +50,21 @@ impl<'a, 'p> Check<'a, 'p> {
         self.program.types[self.id].def.is_split()
     }
 
+    /// The functions that give a value of the type, wherever they are written.
+    #[cfg(feature = "files")]
+    pub fn constructors(&self) -> impl Iterator<Item = FnId> {
+        let functions = self.program.functions.indices();
+        functions.filter(|function| self.program.builds(*function, self.id))
+    }
+
+    /// Whether the type, or one under it, has a field that may hold code which the runtime cannot see into.
+    #[cfg(feature = "files")]
+    pub fn hides_code(&self) -> bool {
+        let parts = crate::program::reachable(self.program, vec![self.id], |_, _| true);
+        let mut fields = parts.iter().flat_map(|id| &self.program.types[*id].fields);
+        fields.any(|field| field.any(&crate::program::Ty::hides_code))
+    }
+
     /// Reports a finding, unless the type, the impl of `function`, or one of `fields` allows it.
     pub fn report(&mut self, finding: Finding, function: Option<FnId>, fields: &[usize]) {
         let def = self.program.types[self.id].def;

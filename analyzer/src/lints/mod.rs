@@ -35,6 +35,8 @@ mod unadopted_model;
 #[cfg(feature = "files")]
 mod unanalysed_code;
 #[cfg(feature = "files")]
+mod undeclared_random;
+#[cfg(feature = "files")]
 mod unknown_lint;
 #[cfg(feature = "files")]
 mod unordered_bridge;

@@ -7,7 +7,7 @@ use super::{
     captured_device, child_weight_read, device_kind_branch, global_tensor, lost_write,
     missing_declaration, missing_shardable, not_shardable, shared_state, skipped_tensors,
     stale_declaration, stored_device_kind, trapped_stack, unadopted_model, unanalysed_code,
-    unbridged_join, unknown_lint, unordered_bridge, unrouted_call,
+    unbridged_join, undeclared_random, unknown_lint, unordered_bridge, unrouted_call,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
 use crate::program::{FileId, TypeId, reachable};
@@ -44,6 +44,7 @@ rules! {
     unordered_bridge with fix,
     unanalysed_code with fix,
     stale_declaration with fix,
+    undeclared_random with fix,
     stored_device_kind,
     trapped_stack,
     unadopted_model,
@@ -156,7 +157,7 @@ fn check_callers(
 pub(crate) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     let rules = RULES
         .iter()
-        .filter(|rule| std::ptr::eq(rule.lint, finding.lint));
+        .filter(|rule| rule.lint.name == finding.lint.name);
     rules
         .flat_map(|rule| rule.fix)
         .try_for_each(|fix| fix(finding, editor))

@@ -9,17 +9,10 @@ use crate::observers::unplaced::{Reach, Unplaced};
 /// Uses in the methods of a split type are left out, since they are reported as joins.
 pub(super) fn reaches(check: &Check) -> Vec<At<Reach>> {
     let (program, mut seen) = (check.program, Unplaced::default());
-    let builds = |function: &&_| {
-        !program.is_method(**function)
-            && program
-                .signature(**function)
-                .output
-                .any(&|ty| ty.candidates().contains(&check.id))
-    };
     let mut functions: Vec<_> = program.types[check.id]
         .functions
         .iter()
-        .filter(builds)
+        .filter(|function| program.builds(**function, check.id))
         .chain(&check.seen.unplaced.unowned)
         .collect();
     functions.sort();

@@ -88,6 +88,9 @@ impl Lower<'_> {
                 .changed_fields
                 .extend(fields.iter().map(|(name, _)| name.clone()));
         }
+        if let ExprKind::Struct { path, .. } = &lowered.kind {
+            self.note_call(path.last());
+        }
         let changed = match &lowered.kind {
             ExprKind::Assign(sides) | ExprKind::Update(_, sides) => Some(&sides[0].kind),
             ExprKind::BorrowMut(inner) => Some(&inner.kind),
@@ -111,6 +114,10 @@ impl Lower<'_> {
                             span,
                         })
                     }
+                    syn::Lit::Bool(flag) if !flag.value => Expr {
+                        kind: ExprKind::Integer(0),
+                        span,
+                    },
                     _ => unit(span),
                 }
             }

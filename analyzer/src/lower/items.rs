@@ -213,6 +213,7 @@ impl Lower<'_> {
             fields: Vec::new(),
             derives: attributes::derives(&attrs, "Shardable"),
             is_manual: ours.manual.is_some(),
+            draws: ours.draws,
             derives_clone: attributes::derives(&attrs, "Clone"),
             declarations: ours
                 .declarations

@@ -10,6 +10,8 @@ pub(crate) mod arguments;
 #[cfg(feature = "files")]
 pub(crate) mod bridges;
 #[cfg(feature = "files")]
+pub(crate) mod draws;
+#[cfg(feature = "files")]
 pub(crate) mod kinds;
 #[cfg(feature = "files")]
 pub(crate) mod positions;
@@ -36,6 +38,8 @@ pub(crate) struct Observations {
     #[cfg(feature = "files")]
     pub bridges: bridges::PlainBridges,
     #[cfg(feature = "files")]
+    pub draws: draws::Draws,
+    #[cfg(feature = "files")]
     pub kinds: kinds::KindTests,
     #[cfg(feature = "files")]
     pub calls: state::Calls,
@@ -57,6 +61,7 @@ impl Observer for Observations {
         {
             self.arguments.see(event, scene);
             self.bridges.see(event, scene);
+            self.draws.see(event, scene);
             self.kinds.see(event, scene);
             self.calls.see(event, scene);
             self.unknowns.see(event, scene);

@@ -83,9 +83,10 @@ impl Program<'_> {
                 .reduce(Facts::or)
         };
         match ty {
-            Ty::Plain | Ty::Inert | Ty::Function(_) | Ty::Layer(Layer::Weightless) => {
-                Facts::default()
-            }
+            Ty::Plain
+            | Ty::Inert
+            | Ty::Function(_)
+            | Ty::Layer(Layer::Weightless | Layer::Dropout) => Facts::default(),
             Ty::Tensor | Ty::Device | Ty::Layer(Layer::State | Layer::Opaque) => {
                 held(Holding::Surely, false)
             }

@@ -100,6 +100,18 @@ impl Program<'_> {
         found
     }
 
+    /// Whether any file calls a method or a function of this name.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.files.iter().any(|file| file.called.contains(name))
+    }
+
+    /// Whether a function takes no `self`, and gives a value of this type.
+    #[cfg(feature = "files")]
+    pub fn builds(&self, function: FnId, ty: TypeId) -> bool {
+        let is_built = |part: &Ty| part.candidates().contains(&ty);
+        !self.is_method(function) && self.signature(function).output.any(&is_built)
+    }
+
     /// Whether a function loads weights. What it does with them is the loader's concern.
     pub fn is_constructor(&self, function: FnId) -> bool {
         !self.is_method(function)

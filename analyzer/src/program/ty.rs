@@ -96,6 +96,12 @@ impl Ty {
         self.is_erased() && !matches!(self, Ty::Bounded(bounds) if bounds.is_shardable)
     }
 
+    /// Whether it may be a closure, a function or a value whose fields the runtime cannot see.
+    #[cfg(feature = "files")]
+    pub fn hides_code(&self) -> bool {
+        self.is_unbounded() || matches!(self, Ty::Layer(Layer::Opaque) | Ty::Function(_))
+    }
+
     /// Puts a struct's type arguments into the type of one of its fields.
     pub fn with(&self, arguments: &[Ty]) -> Ty {
         let all = |parts: &[Ty]| parts.iter().map(|part| part.with(arguments)).collect();

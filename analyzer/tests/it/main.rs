@@ -9,6 +9,7 @@ mod macros;
 mod modules;
 mod names;
 mod opaque;
+mod random;
 mod roots;
 mod state;
 mod structure;

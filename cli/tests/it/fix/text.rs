@@ -299,3 +299,21 @@ fn a_place_that_gets_a_variable_is_borrowed() {
         "{sliced}"
     );
 }
+
+#[test]
+fn a_type_that_draws_is_declared_random_beside_its_other_declarations() {
+    let layer = |attributes: &str, body: &str| {
+        clean(&format!(
+            "{attributes} struct Layer {{ proj: Linear }}
+            impl Layer {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ {body} }} }}"
+        ))
+    };
+    let (chain, sum) = (
+        "self.proj.forward(x)?.randn_like(0., 1.)",
+        "x + self.proj.forward(x)?.randn_like(0., 1.)?",
+    );
+    assert!(layer("", chain).contains("#[shard(random)]"));
+    assert!(layer("", sum).contains("#[shard(residual, random)]"));
+    let stale = layer("#[derive(Shardable)] #[shard(residual)]", chain);
+    assert!(stale.contains("#[shard(random)]") && !stale.contains("residual"));
+}

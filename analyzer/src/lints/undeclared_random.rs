@@ -1,0 +1,152 @@
+//! A type may draw random numbers on a device, and is not declared `random`.
+
+use std::collections::BTreeSet;
+
+use super::check::Check;
+use crate::edit::{Editor, Mended};
+use crate::flow::{self, At, Viewpoint};
+use crate::observers::draws::Draws;
+use crate::program::{FnId, TypeId, reachable};
+use crate::report::{Finding, Level, Lint, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "undeclared_random",
+    level: Level::Deny,
+    summary: "A type may draw random numbers on a device, and is not declared `random`.",
+    explanation: r#"Each GPU has a generator of its own, so what a layer draws would depend on the plan. Before each
+call of a type that is declared `random`, the runtime seeds its GPU. A run that starts with `set_seed` then gives the
+same values under every plan on GPUs. Other types do not pay for that.
+
+The draws are `rand`, `randn`, `rand_like`, `randn_like`, `ops::dropout`, Gumbel sampling, and a call of a `Dropout`
+whose flag is not the literal `false`. They count in a type's methods, in the helpers that those call, and in the
+closures and opaque values that it holds. They do not count on `Device::Cpu`, in a constructor's own body, or in a
+child that derives `Shardable`, which has its own declaration.
+
+In code that never calls `set_seed`, this is a warning.
+
+```rust
+#[derive(Shardable)]
+#[shard(residual)]
+struct Block { mlp: Linear, dropout: Dropout }
+
+impl Block {
+    fn forward(&self, x: &Tensor, train: bool) -> Result<Tensor> {
+        x + self.dropout.forward(&self.mlp.forward(x)?, train)?
+    }
+}
+
+fn start(device: &Device) -> Result<()> { device.set_seed(42) }
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(residual, random)]
+struct Block { mlp: Linear, dropout: Dropout }
+
+impl Block {
+    fn forward(&self, x: &Tensor, train: bool) -> Result<Tensor> {
+        x + self.dropout.forward(&self.mlp.forward(x)?, train)?
+    }
+}
+```
+"#,
+};
+
+/// The same lint, in code that sets no seed and so counts on no particular numbers.
+static UNSEEDED: Lint = Lint {
+    level: Level::Warn,
+    ..LINT
+};
+
+pub(super) fn check(check: &mut Check) {
+    let (def, name) = (check.program.types[check.id].def, &check.ty.name);
+    let Some(draw) = (!def.draws).then(|| first_draw(check)).flatten() else {
+        return;
+    };
+    let lint = if check.program.mentions("set_seed") {
+        &LINT
+    } else {
+        &UNSEEDED
+    };
+    let finding = Finding {
+        label: "not declared `random`".into(),
+        related: vec![(draw.location, "draws here".into())],
+        cut: Some(format!("`{name}` on another GPU than the one that was seeded")),
+        help: format!("add `#[shard(random)]` to `{name}`"),
+        ..lint.finding(
+            check.ty.location,
+            Subject::Type(check.id.index()),
+            format!("`{name}` may draw random numbers, which a seed reaches only if it is declared `random`"),
+        )
+    };
+    check.report(finding, draw.function, &[]);
+}
+
+/// A draw that no child's declaration can cover.
+fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
+    let (program, types) = (check.program, &check.program.types);
+    let mut declarable = reachable(program, vec![check.id], |_, _| true);
+    declarable.retain(|id| *id != check.id && types[*id].def.derives);
+    let is_in_child = |running: &[FnId], belongs: &dyn Fn(FnId, TypeId) -> bool| {
+        let mut pairs = running
+            .iter()
+            .flat_map(|function| declarable.iter().map(|id| (*function, *id)));
+        pairs.any(|(function, id)| belongs(function, id))
+    };
+    let is_method = |function, id: TypeId| {
+        program.is_method(function) && types[id].functions.contains(&function)
+    };
+    let builds = |function, id| program.builds(function, id);
+    let run = |viewpoint, function, seen: &mut Draws| {
+        flow::run(check.verdicts.task(viewpoint), function, seen);
+    };
+
+    let mut found = check.seen.draws.found.clone();
+    found.retain(|draw| !is_in_child(&draw.what, &is_method));
+    let mut built = Draws::default();
+    if check.hides_code() {
+        for function in check.constructors() {
+            run(Viewpoint::Building, function, &mut built);
+        }
+    }
+    found.extend(
+        built
+            .found
+            .into_iter()
+            .filter(|draw| !is_in_child(&draw.what, &builds)),
+    );
+
+    // The runtime cannot see a declaration on these, or they cannot have one.
+    let made = built.made.iter().filter(|(id, running)| {
+        *id != check.id && !declarable.contains(id) && !is_in_child(running, &builds)
+    });
+    let children = program.children(check.id).into_iter().map(|(id, _)| id);
+    let manual = children.filter(|id| types[*id].is_shardable && !types[*id].def.derives);
+    let unseen = made
+        .map(|(id, _)| *id)
+        .chain(manual)
+        .chain(types[check.id].hidden.iter().copied());
+    let mut seen = Draws::default();
+    for id in BTreeSet::from_iter(reachable(program, unseen.collect(), |_, _| true)) {
+        for function in types[id]
+            .functions
+            .iter()
+            .filter(|function| program.is_method(**function))
+        {
+            run(Viewpoint::Methods(id), *function, &mut seen);
+        }
+    }
+    for function in BTreeSet::from_iter(&check.seen.unplaced.unowned) {
+        run(Viewpoint::Function, *function, &mut seen);
+    }
+    found.into_iter().chain(seen.found).next()
+}
+
+pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
+    if let Subject::Type(id) = finding.subject {
+        editor.declare_random(id.into());
+    }
+    Ok(())
+}
