@@ -33,6 +33,8 @@ mod edit;
 mod fix;
 #[cfg(feature = "files")]
 mod project;
+#[cfg(feature = "files")]
+mod trace;
 
 #[cfg(feature = "files")]
 pub use {

@@ -28,6 +28,11 @@ pub(crate) trait Language {
     /// The type of a value that has one of two.
     fn common(one: &Self::Ty, other: &Self::Ty) -> Self::Ty;
 
+    /// Whether a value of one of two types is converted to the other, which hides it from routed calls.
+    fn hides(_one: &Self::Ty, _other: &Self::Ty) -> bool {
+        false
+    }
+
     /// A value about which nothing is known but its source.
     fn opaque(&mut self, source: Src) -> Value<Self::Ty>;
 
@@ -102,9 +107,10 @@ impl Merger {
                 V::Opaque(self.sources(language.sources(), *a, *b))
             }
             (V::Object(ty, a), V::Object(other_ty, b)) => {
+                let is_hidden = L::hides(ty, other_ty);
                 let (ty, sources) = (L::common(ty, other_ty), language.sources());
                 let mut source = self.sources(sources, *a, *b);
-                if !sources[source].unrouted && sources[*b].unrouted {
+                if !sources[source].unrouted && (is_hidden || sources[*b].unrouted) {
                     source = sources.vary(source, |source| source.unrouted = true);
                 }
                 V::Object(ty, source)

@@ -132,7 +132,7 @@ impl<'p> Reader<'_, 'p> {
                         })
                 }
             },
-            Type::Function(_) | Type::Unknown => false,
+            Type::Function(_) | Type::MutablePointer | Type::Unknown => false,
         }
     }
 

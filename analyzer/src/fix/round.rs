@@ -127,7 +127,7 @@ impl Round<'_, '_, '_> {
         choice
     }
 
-    /// The types that cross a routed call, and are not `Shardable`.
+    /// The types that cross a routed call or return to a caller, and are not `Shardable`.
     fn passed_types(&self) -> BTreeSet<TypeId> {
         let arguments = self
             .code
@@ -139,7 +139,11 @@ impl Round<'_, '_, '_> {
             Obstacle::Lacks(id) => Some(id),
             _ => None,
         });
-        lacking.collect()
+        let is_reported = |file: crate::program::FileId| {
+            self.code.files[file].is_reported && !self.options.ignores("unmovable_result")
+        };
+        let returned = lints::returned_types(self.code.verdicts(), &is_reported);
+        lacking.chain(returned).collect()
     }
 
     /// Swaps in drop-ins for layers that hide their weights, where a unit would otherwise have no visible tensor. A

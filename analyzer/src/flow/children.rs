@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::methods::Invocation;
 use super::tensors::output_type;
 use super::{Arg, Division, Event, Flow, Val, Viewpoint};
-use crate::domain::{Buffer, Cause, Key, Kind, Operation, Source};
+use crate::domain::{Buffer, Cause, HOST, Key, Kind, Operation, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Receiver;
 use crate::library::{self, Effect, Layer};
@@ -199,7 +199,9 @@ impl Flow<'_, '_> {
         }
         let buffers =
             self.buffers_through((ty, child), &[targets, &extensions].concat(), &inputs, call);
-        let result = self.output_of((ty, child), targets, (inputs, buffers), row.is_some(), call);
+        let home = self.returned_to(targets, &inputs).filter(|_| is_split);
+        let mut result =
+            self.output_of((ty, child), targets, (inputs, buffers), row.is_some(), call);
         self.show_results(targets, result, call);
         targets
             .iter()
@@ -211,7 +213,31 @@ impl Flow<'_, '_> {
             span,
         );
         self.after_lending(call.arguments, result);
+        if let Some(home) = home {
+            let back = Source {
+                uniform: true,
+                ..self.sources[result].clone()
+            };
+            result = self.sources.alias(back, home);
+        }
         self.instance(&output, result)
+    }
+
+    /// The input whose GPU a caller gets the result on. The results of inputs from the host stay where they are.
+    fn returned_to(&self, targets: &[FnId], inputs: &[Src]) -> Option<Src> {
+        let is_rewritten = |function: &FnId| {
+            let owner = self.program.functions[*function].owner;
+            owner.is_some_and(|owner| self.program.impls[owner].def.shardable)
+        };
+        let is_outermost = matches!(self.task.viewpoint, Viewpoint::Caller)
+            && !targets.is_empty()
+            && targets.iter().all(is_rewritten);
+        let first = inputs
+            .first()
+            .filter(|first| self.sources.device(**first) != HOST);
+        first
+            .copied()
+            .filter(|_| is_outermost && self.sources.agree(inputs))
     }
 
     /// Steps into a method of per-layer state. The state is spread over devices, so a routed call moves the arguments

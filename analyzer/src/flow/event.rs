@@ -97,6 +97,8 @@ pub(crate) enum Event<'e> {
         is_ordered: bool,
     },
     TestsKind,
+    /// The code asks which tensor this is: for its id, whether it is a variable, or for its gradient.
+    Identifies(Src),
     /// Random numbers are drawn on the device of these.
     Draws(&'e [Src]),
     /// A struct or an enum of the program is made, with these fields.

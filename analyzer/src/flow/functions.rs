@@ -15,41 +15,7 @@ use crate::report::Purpose;
 impl<'p> Flow<'_, 'p> {
     /// What a path means in the running function.
     pub(super) fn meanings(&self, path: &'p ir::Path) -> Vec<Def<'p>> {
-        let function = &self.program.functions[self.frame.function];
-        let owner = function.owner.map(|owner| &self.program.impls[owner]);
-        let is_generic = |name: &ir::Name| {
-            function
-                .def
-                .generics
-                .iter()
-                .chain(owner.iter().flat_map(|owner| &owner.def.generics))
-                .any(|generic| generic.name == *name)
-        };
-        let this = || {
-            owner
-                .map(|owner| owner.target.candidates())
-                .unwrap_or_default()
-                .into_iter()
-        };
-        let defs: Vec<_> = match &path.segments[..] {
-            [first] if &**first == "Self" => this().map(Def::Type).collect(),
-            [first, name] if &**first == "Self" && this().next().is_some() => this()
-                .flat_map(|id| self.program.associated(id, name))
-                .collect(),
-            [first, name] if is_generic(first) || &**first == "Self" => {
-                vec![Def::Associated(None, name)]
-            }
-            segments => self.program.resolve(function.scope, segments),
-        };
-        let defs: Vec<_> = defs
-            .into_iter()
-            .filter(|def| !matches!(def, Def::Module(_) | Def::Trait(_)))
-            .collect();
-        if defs.is_empty() {
-            vec![Def::Missing]
-        } else {
-            defs
-        }
+        self.program.meanings(self.frame.function, path)
     }
 
     pub(super) fn path(&mut self, path: &'p ir::Path, span: Span) -> Val {

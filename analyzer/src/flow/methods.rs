@@ -181,6 +181,21 @@ impl<'p> Flow<'_, 'p> {
         {
             self.tell(super::Event::Draws(&[source]), call.span);
         }
+        let asked = match (&this, call.arguments) {
+            (Val::Tensor(_) | Val::Opaque(_), []) if library::identifies(call.name) => {
+                this.source()
+            }
+            // Of the types that are not followed, only a `GradStore` looks things up by a tensor.
+            (Val::Opaque(_) | Val::Object(..), [key]) if matches!(call.name, "get" | "remove") => {
+                Some(self.load(&key.value))
+                    .filter(|key| matches!(key, Val::Tensor(_)))
+                    .and_then(|key| key.source())
+            }
+            _ => None,
+        };
+        if let Some(source) = asked {
+            self.tell(super::Event::Identifies(source), call.span);
+        }
         // Which of a trait's method and a type's own is chosen depends on references, which leave no trace here.
         let extensions = self.extensions(&this, call);
         let known = |flow: &mut Self| {

@@ -133,7 +133,7 @@ struct Flow<'a, 'p> {
     other_changes: usize,
     /// Counts the uses of values that a plan places.
     placed_uses: usize,
-    /// Counts the draws, the writes into tensors, and the tensors that have been stored for good.
+    /// Counts what a skipped run would hide: draws, questions of identity, writes, and tensors stored for good.
     effects: usize,
     /// The runs of large helpers that left `effects` unchanged.
     pure_runs: HashMap<FnId, Vec<repeats::PureRun>>,
@@ -264,7 +264,10 @@ impl Flow<'_, '_> {
                 self.other_changes += 1;
                 self.effects += usize::from(is_kept);
             }
-            Event::Overwrites(_) | Event::WritesInto(_) | Event::Draws(_) => self.effects += 1,
+            Event::Overwrites(_)
+            | Event::WritesInto(_)
+            | Event::Draws(_)
+            | Event::Identifies(_) => self.effects += 1,
             Event::Meets { .. } => self
                 .frame
                 .site

@@ -48,6 +48,10 @@ impl Language for Flow<'_, '_> {
         }
     }
 
+    fn hides(one: &Ty, other: &Ty) -> bool {
+        one != other && (one.is_unbounded() || other.is_unbounded())
+    }
+
     fn opaque(&mut self, source: Src) -> Val {
         if self.proving() {
             Val::Lost

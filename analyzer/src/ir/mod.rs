@@ -68,6 +68,8 @@ pub(crate) enum Type {
     Bounded(Vec<Path>),
     /// A function pointer, with its output.
     Function(Box<Type>),
+    /// `*mut T`
+    MutablePointer,
     Unknown,
 }
 
@@ -81,7 +83,9 @@ impl Type {
                     inner.any(test)
                 }
                 Self::Tuple(members) => members.iter().any(|inner| inner.any(test)),
-                Self::Bounded(_) | Self::Function(_) | Self::Unknown => false,
+                Self::Bounded(_) | Self::Function(_) | Self::MutablePointer | Self::Unknown => {
+                    false
+                }
             }
     }
 
@@ -219,6 +223,9 @@ pub(crate) struct Field {
     pub skip: bool,
     pub opaque: bool,
     pub follow: bool,
+    /// It is marked `#[from]`, so thiserror writes a conversion from its type.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub converts: bool,
     pub allow: Vec<(Name, Span)>,
 }
 

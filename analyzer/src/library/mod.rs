@@ -116,6 +116,11 @@ pub(crate) fn draws(name: &str) -> bool {
     )
 }
 
+/// Whether a tensor's method of this name may answer differently for a copy.
+pub(crate) fn identifies(name: &str) -> bool {
+    matches!(name, "id" | "is_variable")
+}
+
 /// Whether a method of this name changes a number, as `+=` does.
 pub(crate) fn updates(name: &str) -> bool {
     name.ends_with("_assign") || name == "clone_from"

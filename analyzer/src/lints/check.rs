@@ -65,6 +65,31 @@ impl<'a, 'p> Check<'a, 'p> {
         fields.any(|field| field.any(&crate::program::Ty::hides_code))
     }
 
+    /// The methods that other code may call, its own and those of the types in its opaque fields.
+    #[cfg(feature = "files")]
+    pub fn entries(&self) -> Vec<FnId> {
+        let types = self.program.types[self.id].hidden.iter().chain([&self.id]);
+        types
+            .flat_map(|id| self.verdicts.seen[*id].coverage.entries.clone())
+            .collect()
+    }
+
+    /// Reports a finding in code that several types may reach. The type that the code belongs to may allow it too.
+    #[cfg(feature = "files")]
+    pub fn report_once(&mut self, finding: Finding, function: Option<FnId>) {
+        let mut owners = function
+            .into_iter()
+            .flat_map(|function| self.program.target(function).candidates());
+        let is_same = |known: &Finding| {
+            known.location == finding.location && known.lint.name == finding.lint.name
+        };
+        if !owners.any(|id| allows(&self.program.types[id].def.allow, &finding))
+            && !self.findings.iter().any(|(known, _)| is_same(known))
+        {
+            self.report(finding, function, &[]);
+        }
+    }
+
     /// Reports a finding, unless the type, the impl of `function`, or one of `fields` allows it.
     pub fn report(&mut self, finding: Finding, function: Option<FnId>, fields: &[usize]) {
         let def = self.program.types[self.id].def;

@@ -9,8 +9,9 @@ pub(super) static LINT: Lint = Lint {
     summary: "A split type writes in place into a tensor that may have been copied to another device.",
     explanation: r#"`to_device` gives a copy if it crosses between devices, and the tensor itself if it does not. So
 after a `slice_set` or the like on either of the two, or on a view of one, the other has changed under some plans and
-not under others. Nothing fails. A routed call is a bridge too, for an argument that the child returns, keeps, or writes
-into as state.
+not under others. Nothing fails. The runtime carries the write across only at the next routed call, and never over a
+bridge to or from the CPU. A routed call is a bridge too, for an argument that the child returns, keeps, or writes into
+as state.
 
 Move the new values to the tensor, and write there. If a copy is meant, or only one side is used again, make the
 copy yourself with `copy` before the tensor is bridged or passed.

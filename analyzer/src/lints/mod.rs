@@ -11,6 +11,8 @@ mod unbridged_join;
 #[cfg(feature = "files")]
 mod captured_device;
 #[cfg(feature = "files")]
+mod captured_state;
+#[cfg(feature = "files")]
 mod device_kind_branch;
 #[cfg(feature = "files")]
 mod global_tensor;
@@ -18,6 +20,8 @@ mod global_tensor;
 mod lost_write;
 #[cfg(feature = "files")]
 mod not_shardable;
+#[cfg(feature = "files")]
+mod raw_pointer_write;
 #[cfg(feature = "files")]
 mod rules;
 #[cfg(feature = "files")]
@@ -29,6 +33,8 @@ mod stale_declaration;
 #[cfg(feature = "files")]
 mod stored_device_kind;
 #[cfg(feature = "files")]
+mod tensor_identity;
+#[cfg(feature = "files")]
 mod trapped_stack;
 #[cfg(feature = "files")]
 mod unadopted_model;
@@ -38,6 +44,8 @@ mod unanalysed_code;
 mod undeclared_random;
 #[cfg(feature = "files")]
 mod unknown_lint;
+#[cfg(feature = "files")]
+mod unmovable_result;
 #[cfg(feature = "files")]
 mod unordered_bridge;
 #[cfg(feature = "files")]
@@ -50,5 +58,6 @@ pub use crate::report::{Level, Lint};
 pub use rules::{ALL, named};
 #[cfg(feature = "files")]
 pub(crate) use {
-    rules::fix, rules::mendable, rules::of_type, rules::run, unanalysed_code::unreadable,
+    rules::fix, rules::mendable, rules::of_type, rules::returned_types, rules::run,
+    unanalysed_code::unreadable,
 };

@@ -165,7 +165,7 @@ fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
                 ),
             );
         }
-        Obstacle::Foreign => (
+        Obstacle::Foreign | Obstacle::Error => (
             "a part of its type is not known to be `Shardable`",
             "pass its tensors as arguments of their own, or in a struct that derives `Shardable`",
         ),

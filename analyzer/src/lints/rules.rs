@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use super::check::Check;
 use super::{
-    captured_device, child_weight_read, device_kind_branch, global_tensor, lost_write,
-    missing_declaration, missing_shardable, not_shardable, shared_state, skipped_tensors,
-    stale_declaration, stored_device_kind, trapped_stack, unadopted_model, unanalysed_code,
-    unbridged_join, undeclared_random, unknown_lint, unordered_bridge, unrouted_call,
+    captured_device, captured_state, child_weight_read, device_kind_branch, global_tensor,
+    lost_write, missing_declaration, missing_shardable, not_shardable, raw_pointer_write,
+    shared_state, skipped_tensors, stale_declaration, stored_device_kind, tensor_identity,
+    trapped_stack, unadopted_model, unanalysed_code, unbridged_join, undeclared_random,
+    unknown_lint, unmovable_result, unordered_bridge, unrouted_call,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
 use crate::program::{FileId, TypeId, reachable};
-use crate::report::{Finding, Lint};
+use crate::report::{Finding, Lint, Subject};
 use crate::verdicts::Verdicts;
 
 struct Rule {
@@ -40,6 +41,11 @@ rules! {
     not_shardable,
     shared_state with fix,
     lost_write,
+    raw_pointer_write,
+    tensor_identity,
+    captured_device,
+    captured_state,
+    unmovable_result,
     device_kind_branch,
     unordered_bridge with fix,
     unanalysed_code with fix,
@@ -51,9 +57,9 @@ rules! {
     unknown_lint,
 }
 
-/// The lint of this name, which may be a retired one. Hyphens may stand for underscores.
+/// The lint of this name. Hyphens may stand for underscores.
 pub fn named(name: &str) -> Option<&'static Lint> {
-    (ALL.into_iter().chain([&captured_device::LINT]))
+    ALL.into_iter()
         .find(|lint| lint.name == name.replace('-', "_"))
 }
 
@@ -111,6 +117,21 @@ pub(crate) fn mendable(code: &Code, is_reported: &dyn Fn(FileId) -> bool) -> Vec
     );
     check_callers(verdicts, is_reported, &mut findings);
     findings
+}
+
+/// The types that split ones return to their callers, and that are not `Shardable`.
+pub(crate) fn returned_types(
+    verdicts: &Verdicts,
+    is_reported: &dyn Fn(FileId) -> bool,
+) -> Vec<TypeId> {
+    let types = &verdicts.program.types;
+    let reported = types.indices().filter(|id| is_reported(types[*id].file));
+    let findings = reported.flat_map(|id| Check::run(verdicts, id, unmovable_result::check));
+    let lacking = findings.filter_map(|finding| match finding.subject {
+        Subject::Type(id) => Some(id.into()),
+        _ => None,
+    });
+    lacking.collect()
 }
 
 /// What every lint finds in one type.

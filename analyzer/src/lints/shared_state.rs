@@ -16,8 +16,9 @@ pub(super) static LINT: Lint = Lint {
     summary: "A layer reads another layer's part of a shared state, or writes into a tensor that it was given.",
     explanation: r#"When state is passed to a layer by `&mut`, or behind a lock, the runtime moves only that layer's own
 element of a per-layer list, and gives it copies of the other tensors. That keeps each layer's keys and values on its
-GPU. It is wrong if the layer uses another element, which is on another device, or writes into a copy with `slice_set`
-and the like, which is lost. Reading only the shape of another element is fine.
+GPU. It is wrong if the layer uses another element, which is on another device. If it writes into a copy with
+`slice_set` and the like, the whole tensor has to be copied back when the call ends. Reading only the shape of another
+element is fine.
 
 The analysis accepts an index that the caller takes from the layer's place in its list, by `enumerate` or by indexing
 both with one variable, and an index that the layer's constructor is given in the same way. For anything else, mark

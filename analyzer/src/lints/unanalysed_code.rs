@@ -4,6 +4,7 @@ use super::check::Check;
 use super::joins;
 
 pub(super) use super::joins::fix;
+use crate::program::FnId;
 use crate::report::{Finding, Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -75,6 +76,26 @@ pub(super) fn check(check: &mut Check) {
             "write the methods out and keep them small, or move this code into a whole type".into(),
         )
     });
+}
+
+/// Reports a function whose values could not be traced to its end.
+pub(super) fn unfinished(check: &mut Check, function: Option<FnId>) {
+    let Some(info) = function.map(|function| &check.program.functions[function]) else {
+        return;
+    };
+    let message = format!(
+        "`{}` cannot be checked: `{}` is too large to follow",
+        check.ty.name, info.def.name
+    );
+    let finding = Finding {
+        help: "part it into smaller functions".into(),
+        ..LINT.finding(
+            Location::new(info.file, info.def.name_span),
+            Subject::Code,
+            message,
+        )
+    };
+    check.report_once(finding, function);
 }
 
 /// The finding for a file that gave no syntax tree.

@@ -1,6 +1,5 @@
 //! An allow names a lint that does not exist.
 
-use super::captured_device;
 use super::check::Check;
 
 use crate::report::{Finding, Level, Lint, Location, Subject};
@@ -42,12 +41,10 @@ pub(super) fn check(check: &mut Check) {
         .iter()
         .map(|id| (program.impls[*id].file, &program.impls[*id].def.allow));
     for (file, allowed) in on_type.chain(on_impls) {
-        for (name, span) in allowed.iter().filter(|(name, _)| {
-            known
-                .iter()
-                .chain([&&captured_device::LINT])
-                .all(|lint| *lint.name != **name)
-        }) {
+        for (name, span) in allowed
+            .iter()
+            .filter(|(name, _)| known.iter().all(|lint| *lint.name != **name))
+        {
             let names: Vec<_> = known.iter().map(|lint| lint.name).collect();
             let finding = LINT.finding(
                 Location::new(file, *span),

@@ -16,6 +16,9 @@ impl Lower<'_> {
                 span,
             };
         }
+        if matches!(ty, crate::ir::Type::MutablePointer) {
+            self.note_call("cast_mut");
+        }
         self.typed(value, ty, span)
     }
 

@@ -24,6 +24,9 @@ pub(super) fn ty(written: &syn::Type) -> Type {
         syn::Type::ImplTrait(bounded) => Type::Bounded(bounds(&bounded.bounds)),
         syn::Type::TraitObject(bounded) => Type::Bounded(bounds(&bounded.bounds)),
         syn::Type::FnPtr(function) => Type::Function(Box::new(output(&function.output))),
+        syn::Type::Ptr(pointer) if matches!(pointer.mutability, syn::PointerMutability::Mut(_)) => {
+            Type::MutablePointer
+        }
         _ => Type::Unknown,
     }
 }

@@ -37,14 +37,13 @@ impl Observer for PlainBridges {
                 || is_models(&from)
                 || sources[from].inputs.iter().any(is_models)
         };
-        let crosses =
-            |from: Src| from != HOST && (from != to || sources[to].many) && may_be_on_gpu(from);
-        if to != HOST
-            && inputs
-                .iter()
-                .map(|input| sources.device(*input))
-                .any(crosses)
-        {
+        let crosses = |input: &Src| {
+            let from = sources.device(*input);
+            from != HOST
+                && (from != to || sources[to].many)
+                && (may_be_on_gpu(from) || is_models(input))
+        };
+        if to != HOST && inputs.iter().any(crosses) {
             let ends = Ends {
                 is_listed: sources[to].listed && sources[to].own_field.is_some(),
                 is_global: inputs

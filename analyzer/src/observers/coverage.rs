@@ -11,6 +11,10 @@ pub(crate) struct Coverage {
     /// Methods that were not stepped into because they were already running.
     pub recursive: Vec<FnId>,
     pub routing: HashSet<FnId>,
+    /// The methods that other code may call.
+    pub entries: Vec<FnId>,
+    /// Whether any of the code asks which tensor it has.
+    pub asks_identity: bool,
 }
 
 impl Observer for Coverage {
@@ -19,6 +23,7 @@ impl Observer for Coverage {
             Event::Enters(function) => self.visited.extend([function]),
             Event::Recurses(function) => self.recursive.push(*function),
             Event::Routes => self.routing.extend(scene.here(()).function),
+            Event::Identifies(_) => self.asks_identity = true,
             _ => {}
         }
     }

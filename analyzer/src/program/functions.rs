@@ -1,9 +1,48 @@
 //! What is asked of functions: which a name may mean, and what they take.
 
-use super::{Collection, FnId, Program, Ty, TypeId, reachable};
+use super::{Collection, Def, FnId, Program, Ty, TypeId, reachable};
 use crate::ir;
 
-impl Program<'_> {
+impl<'p> Program<'p> {
+    /// What a path means in a function.
+    pub fn meanings(&self, function: FnId, path: &'p ir::Path) -> Vec<Def<'p>> {
+        let function = &self.functions[function];
+        let owner = function.owner.map(|owner| &self.impls[owner]);
+        let is_generic = |name: &ir::Name| {
+            function
+                .def
+                .generics
+                .iter()
+                .chain(owner.iter().flat_map(|owner| &owner.def.generics))
+                .any(|generic| generic.name == *name)
+        };
+        let this = || {
+            owner
+                .map(|owner| owner.target.candidates())
+                .unwrap_or_default()
+                .into_iter()
+        };
+        let defs: Vec<_> = match &path.segments[..] {
+            [first] if &**first == "Self" => this().map(Def::Type).collect(),
+            [first, name] if &**first == "Self" && this().next().is_some() => {
+                this().flat_map(|id| self.associated(id, name)).collect()
+            }
+            [first, name] if is_generic(first) || &**first == "Self" => {
+                vec![Def::Associated(None, name)]
+            }
+            segments => self.resolve(function.scope, segments),
+        };
+        let defs: Vec<_> = defs
+            .into_iter()
+            .filter(|def| !matches!(def, Def::Module(_) | Def::Trait(_)))
+            .collect();
+        if defs.is_empty() {
+            vec![Def::Missing]
+        } else {
+            defs
+        }
+    }
+
     /// A type's functions of one name. There are several under `#[cfg]`, or from several traits.
     pub fn methods(&self, ty: TypeId, name: &str) -> Vec<FnId> {
         let found = self.named(&self.types[ty].functions, name);
@@ -105,6 +144,31 @@ impl Program<'_> {
         self.files.iter().any(|file| file.called.contains(name))
     }
 
+    /// The functions that name this one by a path.
+    #[cfg(feature = "files")]
+    pub fn callers(&self, callee: FnId) -> &[FnId] {
+        let callers = self.callers.get_or_init(|| {
+            let mut callers = std::collections::HashMap::<_, Vec<_>>::new();
+            for (caller, info) in self.functions.iter_enumerated() {
+                let mut pending = Vec::from_iter(&info.def.body);
+                while let Some(expr) = pending.pop() {
+                    pending.extend(expr.parts());
+                    let ir::ExprKind::Path(path) = &expr.kind else {
+                        continue;
+                    };
+                    for def in self.meanings(caller, path) {
+                        if let Def::Function(callee) = def {
+                            callers.entry(callee).or_default().push(caller);
+                        }
+                    }
+                }
+            }
+            callers.values_mut().for_each(Vec::dedup);
+            callers
+        });
+        callers.get(&callee).map_or(&[], Vec::as_slice)
+    }
+
     /// Whether a function takes no `self`, and gives a value of this type.
     #[cfg(feature = "files")]
     pub fn builds(&self, function: FnId, ty: TypeId) -> bool {
@@ -119,7 +183,7 @@ impl Program<'_> {
             && self.facts(&self.signature(function).output).weights
     }
 
-    pub(super) fn takes_builder(&self, function: FnId) -> bool {
+    pub fn takes_builder(&self, function: FnId) -> bool {
         // A builder from another crate can be recognised only by its name.
         let is_named = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
         let mut written = self.functions[function].def.parameters.iter();

@@ -53,6 +53,8 @@ pub(crate) struct Program<'p> {
     crates: HashMap<&'p str, ScopeId>,
     tensorless: &'p HashSet<String>,
     states: OnceCell<HashSet<TypeId>>,
+    #[cfg(feature = "files")]
+    callers: OnceCell<HashMap<FnId, Vec<FnId>>>,
     resolved: RefCell<foldhash::HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
 }
 
@@ -137,6 +139,8 @@ impl<'p> Program<'p> {
                 .map(|(name, file)| (name.as_str(), file.scope()))
                 .collect(),
             states: OnceCell::new(),
+            #[cfg(feature = "files")]
+            callers: OnceCell::new(),
             resolved: RefCell::default(),
         };
         for (id, file) in files.iter_enumerated() {

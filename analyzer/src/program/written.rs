@@ -151,7 +151,7 @@ impl<'p> Reader<'_, 'p> {
             },
             ir::Type::Function(output) => Ty::Function(Rc::new(self.ty(output, context))),
             ir::Type::Path(path) => self.named(path, context),
-            ir::Type::Unknown => Ty::Unknown,
+            ir::Type::MutablePointer | ir::Type::Unknown => Ty::Unknown,
         }
     }
 

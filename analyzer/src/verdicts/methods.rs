@@ -35,6 +35,7 @@ pub(super) fn observe(
                 .contains(&function.def.name)
     });
     let mut done: HashSet<_> = entries.iter().copied().collect();
+    seen.coverage.entries.clone_from(&entries);
     for function in entries {
         flow::run(task, function, &mut seen);
     }

@@ -139,8 +139,8 @@ fn a_child_behind_a_trait_object_is_not_routed() {
 }
 
 #[test]
-fn a_closure_may_capture_a_table_and_the_retired_lint_may_be_allowed() {
-    let code = "#[derive(Shardable)] #[shard(allow(captured_device))] struct Stem { shift: candle_nn::Func<'static> }
+fn a_closure_may_capture_a_table_on_the_builders_device() {
+    let code = "#[derive(Shardable)] struct Stem { shift: candle_nn::Func<'static> }
         impl Stem { fn new(vb: candle_nn::VarBuilder) -> Result<Self> {
             let t = Tensor::zeros(4, DType::F32, vb.device())?;
             Ok(Self { shift: Func::new(move |x| x + &t) })

@@ -1,8 +1,10 @@
 //! The analyzer, from source text to verdicts and findings.
 
 mod bad_input;
+mod captures;
 mod cases;
 mod escapes;
+mod identity;
 mod joins;
 mod lints;
 mod macros;
@@ -10,6 +12,7 @@ mod modules;
 mod names;
 mod opaque;
 mod random;
+mod results;
 mod roots;
 mod state;
 mod structure;

@@ -105,3 +105,26 @@ fn the_fix_skips_what_cannot_hold_tensors_and_declares_the_rest_opaque() {
         assert!(words.contains(field), "{field} in {fixed}");
     }
 }
+
+#[test]
+fn a_child_that_is_chosen_beside_a_trait_object_becomes_one() {
+    let calling = |body: &str| {
+        let code = crate::model(body).replace("scale: f64", "custom: Option<Box<dyn Module>>");
+        crate::lints(&code)
+    };
+    for chosen in [
+        "self.custom.as_deref().unwrap_or(&self.a)",
+        "self.custom.as_deref().unwrap_or_else(|| &self.a)",
+        "(match &self.custom { Some(custom) => custom.as_ref(), None => &self.a })",
+        "(if flag { &self.a } else { &**self.custom.as_ref().unwrap() })",
+    ] {
+        assert_eq!(
+            calling(&format!("{chosen}.forward(x)")),
+            ["unrouted_call"],
+            "{chosen}"
+        );
+    }
+    let apart =
+        "match &self.custom { Some(custom) => custom.forward(x), None => self.a.forward(x) }";
+    assert_eq!(calling(apart), [""; 0]);
+}

@@ -247,7 +247,7 @@ fn a_function_of_a_type_parameter_is_that_of_its_implementors() {
 
 #[test]
 fn code_that_is_written_for_a_model_may_not_join_its_outputs() {
-    let sum = "m.forward(x, x, true)? + m.forward(x, x, false)?";
+    let sum = "m.forward(x, x, true)? + m.forward(&x.to_device(&Device::Cpu)?, x, false)?";
     let with = |items: &str| lints(&(model("x.apply(&self.a)") + &items.replace("SUM", sum)));
     assert_eq!(
         with("impl Model { pub fn both(m: &mut Self, x: &Tensor) -> Result<Tensor> { SUM } }")

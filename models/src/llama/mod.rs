@@ -315,7 +315,8 @@ impl Llama {
     }
 }
 
-#[shardable]
+// The cache that `prefill` returns has to stay with the layers, so its logits stay too.
+#[shardable(allow(unmovable_result))]
 impl LanguageModel for Llama {
     type State = Cache;
 

@@ -317,3 +317,15 @@ fn a_type_that_draws_is_declared_random_beside_its_other_declarations() {
     let stale = layer("#[derive(Shardable)] #[shard(residual)]", chain);
     assert!(stale.contains("#[shard(random)]") && !stale.contains("residual"));
 }
+
+#[test]
+fn a_struct_that_a_split_type_returns_gets_the_derive() {
+    let fixed = clean(
+        "pub struct Output { logits: Tensor }
+        pub struct Model { layers: Vec<Linear> }
+        impl Model {
+            pub fn forward(&self, x: &Tensor) -> Result<Output> { Ok(Output { logits: self.layers[0].forward(x)? }) }
+        }",
+    );
+    assert_eq!(fixed.matches("#[derive(Shardable)]").count(), 2, "{fixed}");
+}

@@ -1,9 +1,13 @@
-//! Which arguments the runtime can move to a callee.
+//! Which arguments the runtime can move to a callee, and which results back to a caller.
 //!
 //! The contract is the table of arguments in `docs/declarations.md`. A test runs each row through this and through the
 //! runtime.
 
+mod results;
+
 use std::collections::HashSet;
+
+pub(crate) use results::result_obstacles;
 
 use crate::flow::Sent;
 use crate::ids::{FnId, ScopeId, TypeId};
@@ -39,10 +43,12 @@ pub(crate) enum Obstacle {
     Skipped(TypeId, usize),
     /// A type that has a `Drop` and no `Clone`, in something that has to be copied.
     Unique(TypeId),
+    /// A `Result` whose error cannot be made from candle's, so a copy that fails could not be reported.
+    Error,
 }
 
 /// How the runtime reaches a part of an argument.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Reach {
     /// It is in a copy, made for the callee.
     is_copied: bool,
@@ -61,18 +67,7 @@ pub(crate) fn obstacles(
     is_watched: bool,
 ) -> Vec<Obstacle> {
     let given = &argument.types;
-    let mut search = Search {
-        program,
-        found: Vec::new(),
-        seen: HashSet::new(),
-        copied: HashSet::new(),
-        fuel: 4096,
-    };
-    let mut reach = Reach {
-        is_copied: false,
-        is_in_place: false,
-        is_borrowed: false,
-    };
+    let (mut search, mut reach) = (Search::new(program), Reach::default());
     let parameter =
         parameter.filter(|(function, at)| *at < program.signature(*function).parameters.len());
     let declared = parameter.map(|(function, at)| &program.signature(function).parameters[at]);
@@ -175,7 +170,17 @@ struct Search<'a, 'p> {
     fuel: usize,
 }
 
-impl<'p> Search<'_, 'p> {
+impl<'a, 'p> Search<'a, 'p> {
+    fn new(program: &'a Program<'p>) -> Self {
+        Self {
+            program,
+            found: Vec::new(),
+            seen: HashSet::new(),
+            copied: HashSet::new(),
+            fuel: 4096,
+        }
+    }
+
     /// Finds the parts of a type that are not `Shardable`. A trait object counts only if it `is_given` as one.
     fn lacks(&mut self, ty: &Ty, is_given: bool) {
         let lacking = ty
@@ -278,7 +283,7 @@ impl<'p> Search<'_, 'p> {
                     .iter()
                     .for_each(|argument| self.written(argument, scope, context, inner));
             }
-            Type::Bounded(_) | Type::Function(_) | Type::Unknown => {}
+            Type::Bounded(_) | Type::Function(_) | Type::MutablePointer | Type::Unknown => {}
         }
     }
 

@@ -1,0 +1,83 @@
+//! Layers share state that their constructor made, through a closure or an opaque value.
+
+use super::check::Check;
+use crate::report::{Finding, Level, Lint, Subject};
+use crate::trace::captures::{self, Kind};
+
+pub(super) static LINT: Lint = Lint {
+    name: "captured_state",
+    level: Level::Deny,
+    summary: "Layers share state that their constructor made, through a closure or an opaque value.",
+    explanation: r#"The loader runs a constructor once for each device, and takes each unit from the run for its own
+device. It cannot see into a closure, a trait object or an opaque field. So if one of those shares a value with another
+part of a `split` type, each device has its own. Nothing fails, but a change no longer reaches every layer.
+
+That matters for an atomic, a lock or a cell, a `Var`, a tensor that is written in place, and a random value. Make it
+before the load and pass it in, so that every run gets the same one. A closure has to move such a tensor to its
+input's device, with `shardable::transfer`. What only one layer holds is fine.
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Func<'static>> }
+
+impl Model {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        let calls = Arc::new(AtomicUsize::new(0));
+        let layers = (0..4).map(|i| counted(vb.pp(i), calls.clone()));
+        Ok(Self { layers: layers.collect::<Result<_>>()? })
+    }
+}
+
+fn counted(vb: VarBuilder, calls: Arc<AtomicUsize>) -> Result<Func<'static>> {
+    let proj = linear(8, 8, vb)?;
+    Ok(Func::new(move |x| proj.forward(x)? * calls.fetch_add(1, Relaxed) as f64))
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { layers: Vec<Func<'static>> }
+
+impl Model {
+    fn new(vb: VarBuilder, calls: &Arc<AtomicUsize>) -> Result<Self> {
+        let layers = (0..4).map(|i| counted(vb.pp(i), calls.clone()));
+        Ok(Self { layers: layers.collect::<Result<_>>()? })
+    }
+}
+```
+"#,
+};
+
+pub(super) fn check(check: &mut Check) {
+    if !check.is_split() || !check.hides_code() {
+        return;
+    }
+    for made in captures::of(check.program, check.id, check.constructors().collect()).shared {
+        let what = match made.what {
+            Kind::Cell => "mutable state",
+            Kind::Variable => "a variable",
+            Kind::Written | Kind::Tensor => "a tensor that is written in place",
+            Kind::Random => "a random value",
+        };
+        let mut help = String::from("make it before the load, and pass it to the constructor");
+        if made.what != Kind::Cell {
+            help +=
+                "; in a closure, move a tensor to the input's device with `shardable::transfer`";
+        }
+        let name = &check.ty.name;
+        let message = format!(
+            "the parts of split `{name}` share {what} through a closure or an opaque value"
+        );
+        let finding = Finding {
+            label: "made again for each device".into(),
+            cut: Some("two of its holders on different devices".into()),
+            help,
+            ..LINT.finding(made.location, Subject::Code, message)
+        };
+        check.report_once(finding, made.function);
+    }
+}

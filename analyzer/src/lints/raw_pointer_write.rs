@@ -1,0 +1,84 @@
+//! Code gets a mutable pointer into a tensor that it did not allocate.
+
+use super::check::Check;
+use super::unanalysed_code;
+use crate::report::{Finding, Level, Lint, Subject};
+use crate::trace::pointers;
+
+pub(super) static LINT: Lint = Lint {
+    name: "raw_pointer_write",
+    level: Level::Deny,
+    summary: "Code gets a mutable pointer into a tensor that it did not allocate.",
+    explanation: r#"An argument may be a copy of the caller's tensor, and an offloaded weight is a copy too. The
+runtime learns of a write to one from the lock that candle takes for it. `storage_and_layout` and a `CustomOp` take
+that lock only for reading, so a write through a `*mut` that is cast from their storage is lost under some plans.
+
+Write in an `InplaceOp1`, `InplaceOp2` or `InplaceOp3`, and run it with `inplace_op1` or its like on the tensor that
+changes. Reading through a `*const` is fine, and so is filling a tensor that the code has just made.
+
+```rust
+#[derive(Shardable)]
+struct Counter { total: Tensor }
+
+impl Counter {
+    fn count(&self) -> Result<()> {
+        if let Storage::Cpu(values) = &*self.total.storage_and_layout().0 {
+            unsafe { *(values.as_slice::<f32>()?.as_ptr() as *mut f32) += 1. }
+        }
+        Ok(())
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+struct Counter { total: Tensor }
+
+impl Counter {
+    fn count(&self) -> Result<()> { self.total.inplace_op1(&Increment) }
+}
+
+struct Increment;
+
+impl InplaceOp1 for Increment {
+    fn name(&self) -> &'static str { "increment" }
+
+    fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+        let CpuStorage::F32(values) = storage else { bail!("expected f32") };
+        values[layout.start_offset()] += 1.;
+        Ok(())
+    }
+}
+```
+"#,
+};
+
+pub(super) fn check(check: &mut Check) {
+    if !check.program.mentions("cast_mut") {
+        return;
+    }
+    let stored = check.constructors().filter(|_| check.hides_code());
+    let (found, unfinished) = pointers::mutable(
+        check.program,
+        check.entries().into_iter().chain(Vec::from_iter(stored)),
+    );
+    unanalysed_code::unfinished(check, unfinished);
+    for pointer in found {
+        let message = format!(
+            "`{}` may write through a raw pointer into a tensor that may be a copy",
+            check.ty.name
+        );
+        let finding = Finding {
+            label: "the runtime does not see a write through this".into(),
+            related: vec![(pointer.what, "opened for reading".into())],
+            cut: Some("the tensor offloaded, or passed from another device".into()),
+            help: "write in an `InplaceOp1` and call `inplace_op1` on the tensor, which takes the write lock; \
+                if the code only reads, use `*const`"
+                .into(),
+            ..LINT.finding(pointer.location, Subject::Code, message)
+        };
+        check.report_once(finding, pointer.function);
+    }
+}

@@ -1,0 +1,138 @@
+//! A layer depends on which tensor its argument is, and may be given a copy.
+
+use super::check::Check;
+use crate::domain::Kind;
+use crate::flow::{self, At, Callee, Event, Observer, Scene, Viewpoint};
+use crate::report::{Finding, Level, Lint, Subject};
+use crate::verdicts::under;
+
+pub(super) static LINT: Lint = Lint {
+    name: "tensor_identity",
+    level: Level::Deny,
+    summary: "A layer depends on which tensor its argument is, and may be given a copy.",
+    explanation: r#"A layer on another device than its argument gets a copy. That has a new `id()` at each call, it is
+not a variable, and a `GradStore` has no entry for it. So a cache that is keyed by `id()` always misses, and code that
+asks `is_variable()`, or for the gradient of its argument, takes another path than it does on one GPU.
+
+Let the caller say what the layer has to know, with a flag or a number. For the gradient with respect to an argument,
+make a variable of it in the layer, with `Var::from_tensor(&x.detach())`, and compute with that.
+
+```rust
+#[derive(Shardable)]
+struct Memory { #[shard(skip)] prompt: Option<TensorId>, steps: usize }
+
+impl Memory {
+    fn step(&mut self, context: &Tensor) {
+        if self.prompt.replace(context.id()) != Some(context.id()) { self.steps = 0 }
+    }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+struct Memory { steps: usize }
+
+impl Memory {
+    fn step(&mut self, is_new_prompt: bool) {
+        if is_new_prompt { self.steps = 0 }
+    }
+}
+```
+"#,
+};
+
+/// Where the identity of an argument is asked for, each with that argument's name.
+#[derive(Default)]
+struct Questions(Vec<At<String>>);
+
+impl Observer for Questions {
+    fn see(&mut self, event: &Event, scene: &Scene) {
+        let Event::Identifies(source) = *event else {
+            return;
+        };
+        let source = &scene.sources[source];
+        let is_given = match scene.viewpoint {
+            Viewpoint::Building => scene.is_deferred && source.kind == Kind::Unknown,
+            _ => source.is_given() || source.kind == Kind::Argument,
+        };
+        // Later questions about one argument repeat the same mistake.
+        let question = scene.here(source.label.to_string());
+        if is_given
+            && !self
+                .0
+                .iter()
+                .any(|known| known.function == question.function && known.what == question.what)
+        {
+            question.add_to(&mut self.0);
+        }
+    }
+}
+
+pub(super) fn check(check: &mut Check) {
+    let program = check.program;
+    let parts = under(program, vec![check.id]);
+    if !parts
+        .iter()
+        .any(|id| check.verdicts.seen[*id].coverage.asks_identity)
+        && !check.hides_code()
+    {
+        return;
+    }
+    // Only a call from a split type copies arguments. A part of a whole type is judged by what that gives it.
+    let holds = |id: &_| {
+        program
+            .children(*id)
+            .iter()
+            .any(|(child, _)| *child == check.id)
+    };
+    let holders: Vec<_> = program
+        .types
+        .indices()
+        .filter(|id| program.types[*id].is_annotated() && holds(id))
+        .collect();
+    let is_unit = holders.is_empty() || holders.iter().any(|id| program.types[*id].def.is_split());
+    let mut seen = Questions::default();
+    let own = &program.types[check.id].functions;
+    for function in check.entries() {
+        if !own.contains(&function) || is_unit && !check.is_split() {
+            let (ty, fields) = (program.target(function), &Default::default());
+            let callee = Callee {
+                ty,
+                arguments: &[],
+                literal: None,
+                fields,
+            };
+            flow::run(
+                check.verdicts.task(Viewpoint::Callee(&callee)),
+                function,
+                &mut seen,
+            );
+        }
+    }
+    if check.hides_code() {
+        for function in check.constructors() {
+            flow::run(
+                check.verdicts.task(Viewpoint::Building),
+                function,
+                &mut seen,
+            );
+        }
+    }
+    for question in seen.0 {
+        let message = format!(
+            "`{}` depends on which tensor `{}` is, and may get a copy of it",
+            check.ty.name, question.what
+        );
+        let finding = Finding {
+            label: "a copy gives another answer".into(),
+            cut: Some("the layer on another device than this tensor".into()),
+            help: "let the caller pass a flag or a number; for a gradient, compute with \
+                `Var::from_tensor(&x.detach())?` and ask for that variable's"
+                .into(),
+            ..LINT.finding(question.location, Subject::Code, message)
+        };
+        check.report_once(finding, question.function);
+    }
+}

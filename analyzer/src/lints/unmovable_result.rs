@@ -1,0 +1,162 @@
+//! A split type's method returns tensors in something that cannot be moved back to its caller.
+
+use super::check::Check;
+use crate::contract::{self, Obstacle};
+use crate::domain::{HOST, Kind};
+use crate::flow::{self, Event, Observer, Scene, Viewpoint};
+use crate::ir::{self, ExprKind};
+use crate::program::{FnId, Program};
+use crate::report::{Finding, Level, Lint, Location, Subject};
+
+pub(super) static LINT: Lint = Lint {
+    name: "unmovable_result",
+    level: Level::Deny,
+    summary: "A split type's method returns tensors in something that cannot be moved back to its caller.",
+    explanation: r#"An outermost call of a `#[shardable]` method returns its result to the GPU of its inputs, so the
+caller can use the two together. The runtime finds the result's tensors through `Shardable`, also inside a `Result`
+whose error converts from candle's. Those in any other result stay where the last layer left them.
+
+This reports a struct that does not derive `Shardable`, an iterator, a closure, a reference to a computed tensor, and a
+`Result` with another error. It leaves out methods that take no tensor or call no child, private methods that only
+models call, and references to weights.
+
+Take state that should stay with the layers, such as their keys and values, by `&mut`. In a result it moves too.
+
+```rust
+struct Output { logits: Tensor }
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Model { head: Linear }
+
+#[shardable]
+impl Model {
+    pub fn forward(&self, x: &Tensor) -> Result<Output> { Ok(Output { logits: self.head.forward(x)? }) }
+}
+```
+
+Write instead:
+
+```rust
+#[derive(Shardable)]
+struct Output { logits: Tensor }
+```
+"#,
+};
+
+#[derive(Default)]
+struct Outcome {
+    calls_child: bool,
+    is_computed: bool,
+}
+
+impl Observer for Outcome {
+    fn see(&mut self, event: &Event, scene: &Scene) {
+        match *event {
+            Event::Sends { .. } => self.calls_child = true,
+            Event::Returns { sources, .. } => {
+                self.is_computed = sources.iter().any(|source| {
+                    let (device, source) = (scene.sources.device(*source), &scene.sources[*source]);
+                    let is_back = device == HOST || scene.sources[device].kind == Kind::Argument;
+                    !is_back
+                        && (source.projected
+                            || !source.is_of_child() && source.kind != Kind::Parameter)
+                })
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
+    if !check.is_split() {
+        return;
+    }
+    let (program, types) = (check.program, &check.verdicts.types);
+    for &function in &program.types[check.id].functions {
+        let (info, signature) = (&program.functions[function], program.signature(function));
+        if !program.is_method(function)
+            || !signature
+                .parameters
+                .iter()
+                .any(|ty| program.facts(ty).tensors)
+        {
+            continue;
+        }
+        let obstacles = contract::result_obstacles(program, function);
+        if obstacles.is_empty() || !is_outermost(program, function) {
+            continue;
+        }
+        let mut outcome = Outcome::default();
+        let result = flow::run(
+            check.verdicts.task(Viewpoint::Methods(check.id)),
+            function,
+            &mut outcome,
+        );
+        let gives_tensors = |ty: &'p ir::Type| match ty {
+            ir::Type::Bounded(bounds) => (bounds.iter().filter_map(|bound| bound.arguments.last()))
+                .any(|output| {
+                    program
+                        .facts(&program.ty(output, &program.context(function)))
+                        .tensors
+                }),
+            _ => false,
+        };
+        let is_lazy = result.has_callable() && info.def.output.any(&gives_tensors);
+        if !outcome.calls_child || !outcome.is_computed && !is_lazy {
+            continue;
+        }
+        for obstacle in obstacles {
+            let (subject, what, help) = match obstacle {
+                Obstacle::Lacks(id) => (
+                    Subject::Type(id.index()),
+                    format!("`{}` is not `Shardable`", types[id].name),
+                    format!("derive `Shardable` for `{}`", types[id].name),
+                ),
+                Obstacle::Error => (
+                    Subject::Code,
+                    "its error does not convert from candle's".into(),
+                    "implement `From<candle_core::Error>` for the error, or return candle's `Result`".into(),
+                ),
+                _ => (
+                    Subject::Code,
+                    "a part of it is borrowed, lazy or not known to be `Shardable`".into(),
+                    "return the tensors by value, in a `Vec`, a tuple or a struct that derives `Shardable`".into(),
+                ),
+            };
+            let message = format!(
+                "the result of `{}::{}` cannot return to the caller's GPU: {what}",
+                check.ty.name, info.def.name
+            );
+            let finding = Finding {
+                label: "its result stays on a layer's device".into(),
+                cut: Some("the last layer on another GPU than the inputs".into()),
+                help,
+                ..LINT.finding(
+                    Location::new(info.file, info.def.name_span),
+                    subject,
+                    message,
+                )
+            };
+            check.report(finding, Some(function), &[]);
+        }
+    }
+}
+
+/// Whether code outside the models may call a method. A private one that nothing calls yet is taken to be for them.
+fn is_outermost(program: &Program, method: FnId) -> bool {
+    let info = &program.functions[method];
+    let mut calls_it = |expr: &ir::Expr| matches!(&expr.kind, ExprKind::Method(call) if call.name == info.def.name);
+    let visible = (program.functions.iter_enumerated()).filter(|(_, caller)| {
+        caller.file == info.file || program.encloses(info.file.scope(), caller.file.scope())
+    });
+    let callers =
+        visible.filter(|(_, caller)| caller.def.body.iter().any(|body| body.any(&mut calls_it)));
+    let is_of_model = |caller| {
+        program.is_method(caller)
+            && (program.target(caller).candidates().iter())
+                .any(|id| program.types[*id].is_annotated())
+    };
+    let callers: Vec<_> = callers.map(|(id, _)| id).collect();
+    !info.def.is_private || callers.is_empty() || !callers.into_iter().all(is_of_model)
+}
