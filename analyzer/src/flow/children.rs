@@ -199,7 +199,9 @@ impl Flow<'_, '_> {
         }
         let buffers =
             self.buffers_through((ty, child), &[targets, &extensions].concat(), &inputs, call);
-        let home = self.returned_to(targets, &inputs).filter(|_| is_split);
+        let held = self.program.facts(&output);
+        let home = (self.returned_to(targets, &inputs))
+            .filter(|_| is_split && !(held.stays || held.caches || held.cells));
         let mut result =
             self.output_of((ty, child), targets, (inputs, buffers), row.is_some(), call);
         self.show_results(targets, result, call);
@@ -231,7 +233,8 @@ impl Flow<'_, '_> {
         };
         let is_outermost = matches!(self.task.viewpoint, Viewpoint::Caller)
             && !targets.is_empty()
-            && targets.iter().all(is_rewritten);
+            && targets.iter().all(is_rewritten)
+            && !self.program.mentions("results_in_place");
         let first = inputs
             .first()
             .filter(|first| self.sources.device(**first) != HOST);

@@ -223,6 +223,7 @@ pub(crate) struct Field {
     pub skip: bool,
     pub opaque: bool,
     pub follow: bool,
+    pub stay: bool,
     /// It is marked `#[from]`, so thiserror writes a conversion from its type.
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub converts: bool,

@@ -20,7 +20,7 @@ This reports a struct that does not derive `Shardable`, an iterator, a closure, 
 `Result` with another error. It leaves out methods that take no tensor or call no child, private methods that only
 models call, and references to weights.
 
-Take state that should stay with the layers, such as their keys and values, by `&mut`. In a result it moves too.
+Mark a field that should stay with the layers, such as their keys and values, `#[shard(stay)]`.
 
 ```rust
 struct Output { logits: Tensor }

@@ -260,6 +260,7 @@ impl Lower<'_> {
                 skip: ours.skip.is_some(),
                 opaque: ours.opaque.is_some(),
                 follow: ours.follow.is_some(),
+                stay: ours.stay.is_some(),
                 converts: field.attrs.iter().any(|attr| attr.path().is_ident("from")),
                 allow: self.allowed(&ours.allow),
             });

@@ -28,6 +28,8 @@ pub(crate) struct Facts {
     pub caches: bool,
     /// It is, or holds, a type declared `split`.
     pub split: bool,
+    /// It has a field that is left where it is in a result.
+    pub stays: bool,
 }
 
 impl Facts {
@@ -44,6 +46,7 @@ impl Facts {
             cells: self.cells | other.cells,
             caches: self.caches | other.caches,
             split: self.split | other.split,
+            stays: self.stays | other.stays,
         }
     }
 
@@ -263,6 +266,11 @@ impl Program<'_> {
             .map(variant)
             .reduce(Facts::or)
             .unwrap_or_default();
+        facts.stays |= info
+            .def
+            .fields
+            .iter()
+            .any(|field| field.stay || field.follow);
         let has_raw = info.fields.iter().any(|field| {
             field.any(&|ty| {
                 matches!(ty, Ty::Tensor | Ty::Layer(Layer::Opaque))

@@ -97,6 +97,9 @@ fn a_caller_has_the_result_on_the_gpu_of_its_input() {
         caller("model.forward(x, x, true)?.to_device(other)"),
         ["unordered_bridge"]
     );
+    let in_place =
+        "loader().results_in_place(true); model.forward(x, x, true)?.to_device(x.device())";
+    assert_eq!(caller(in_place), ["unordered_bridge"]);
     let from_host =
         "let x = x.to_device(&Device::Cpu)?; model.forward(&x, &x, true)?.to_device(other)";
     assert_eq!(caller(from_host), ["unordered_bridge"]);

@@ -209,9 +209,11 @@ impl DecoderLayer {
 }
 
 /// What a [`Llama`] remembers of a batch. Start each batch with `Cache::default()`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Shardable)]
 pub struct Cache {
+    #[shard(stay)]
     layers: Vec<KvCache>,
+    #[shard(skip)]
     history: History,
 }
 
@@ -315,8 +317,7 @@ impl Llama {
     }
 }
 
-// The cache that `prefill` returns has to stay with the layers, so its logits stay too.
-#[shardable(allow(unmovable_result))]
+#[shardable]
 impl LanguageModel for Llama {
     type State = Cache;
 
