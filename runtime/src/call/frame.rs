@@ -10,7 +10,7 @@ use candle_core::{Device, Error, Result};
 use super::model::{Draws, Event, Model};
 use super::results::{self, Inputs};
 use super::surroundings::{Span, Surroundings};
-use crate::hardware::Seeds;
+use crate::hardware::{OrderedFrees, Seeds};
 use crate::{Shardable, copies};
 
 struct Pass {
@@ -25,6 +25,8 @@ struct Pass {
     models: Vec<Arc<Model>>,
     /// Set if a model draws random numbers, and its caller has seeded them.
     seeds: Option<Seeds>,
+    /// For the caller's own handle, if a model that is on several GPUs shares one with it.
+    frees: Option<OrderedFrees>,
 }
 
 thread_local! {
@@ -37,6 +39,7 @@ thread_local! {
                 pending: None,
                 models: Vec::new(),
                 seeds: None,
+                frees: None,
             })
         };
 }
@@ -133,6 +136,7 @@ impl Drop for Frame {
         });
         let seeded = seeds.map_or(Ok(()), Seeds::finish);
         models.into_iter().for_each(|model| model.end_pass());
+        PASS.with_borrow_mut(|pass| pass.frees = None);
         // The alternative is to return as if a write that was lost had been made.
         if let Some(error) = pending
             .or(seeded.err())
@@ -200,6 +204,16 @@ pub(super) fn make_ready(model: &Arc<Model>) -> Result<()> {
     PASS.with_borrow_mut(|pass| {
         if pass.frames.is_empty() {
             return Ok(());
+        }
+        if let Some(own) = pass.inputs.gpus().next()
+            && pass.frees.is_none()
+            && model.is_spread
+            && model
+                .devices
+                .iter()
+                .any(|it| it.location() == own.location())
+        {
+            pass.frees = OrderedFrees::on(own)?;
         }
         pass.models.push(model.clone());
         if model.draws == Draws::Nowhere {

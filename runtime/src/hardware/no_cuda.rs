@@ -62,6 +62,14 @@ pub fn catch_up(_: &Device) -> Result<()> {
     Ok(())
 }
 
+pub struct OrderedFrees;
+
+impl OrderedFrees {
+    pub fn on(_: &Device) -> Result<Option<Self>> {
+        Ok(None)
+    }
+}
+
 pub fn wait_for_callers(_: &Device) -> Result<()> {
     Ok(())
 }

@@ -54,6 +54,27 @@ pub fn catch_up(device: &Device) -> Result<()> {
     }
 }
 
+/// While it lives, a caller's own handle frees its memory in order with its own work.
+///
+/// cudarc frees on this thread's stream of whichever GPU it used last, and the pool could then give a model the memory
+/// while the caller's work on it is still queued. But it returns to the handle's own GPU first if the handle has a
+/// second stream.
+pub struct OrderedFrees {
+    _stream: Arc<CudaStream>,
+}
+
+impl OrderedFrees {
+    pub fn on(device: &Device) -> Result<Option<Self>> {
+        match device {
+            Device::Cuda(gpu) if is_per_thread(&gpu.cuda_stream()) => {
+                let _stream = gpu.cuda_stream().fork().w()?;
+                Ok(Some(Self { _stream }))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
 /// Copies a run of elements to another stream, on the same GPU or on another, in order with the work of both.
 pub fn copy_run(
     source: &CudaStorage,
