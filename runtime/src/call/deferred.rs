@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use candle_core::{Device, Error, Layout, Result, Tensor, TensorId};
+use candle_core::{Device, Error, Result, Tensor, TensorId};
 
-use crate::copies::link_watched;
-use crate::internals::{Absent, Duty, Holders, Lookout, Watch, is_sole_owner};
+use crate::copies::{Keep, ModelId, Region, Request, Role, link_sent, send};
+use crate::internals::{
+    Absent, CloneCounter, Duty, Holders, Lookout, Strider, Watch, is_sole_owner,
+};
 use crate::sync::lock;
-use crate::transfer::copy_to;
 
 /// The deferred moves of one model. Its thread starts with the first.
 #[derive(Default)]
@@ -35,11 +36,13 @@ struct Filled {
     /// For the source and for its copy, from when they were equal.
     watches: [Watch; 2],
     target: Device,
+    copy: CloneCounter,
 }
 
 struct Move {
     source: Tensor,
     target: Device,
+    copy: CloneCounter,
     holders: Holders,
 }
 
@@ -81,24 +84,34 @@ impl Deferred {
             .map(|pending| pending.source.clone())
     }
 
+    /// The same, if something else holds that tensor too.
+    pub fn shared_source_of(&self, tensor: &Tensor) -> Option<Tensor> {
+        self.thread.get()?;
+        let moves = lock(&self.moves);
+        let source = &moves.pending.get(&tensor.id())?.source;
+        (!is_sole_owner(source)).then(|| source.clone())
+    }
+
     /// Enters the moves that a call has made among the copies that are kept equal. The thread cannot, since whoever has
     /// that table may be waiting for it.
-    pub fn link_filled(&self) {
+    pub fn link_filled(&self, model: ModelId) {
         if self.thread.get().is_some() {
             let filled = std::mem::take(&mut lock(&self.moves).filled);
             for Filled {
                 source,
                 watches,
                 target,
+                copy,
             } in filled
             {
-                link_watched(
-                    &source,
-                    &Layout::contiguous(source.shape()),
-                    &target,
-                    watches,
-                    "a tensor that follows reads",
-                );
+                let place = || "a tensor that follows reads".into();
+                let request = Request {
+                    role: Role::State,
+                    keep: Some(Keep::for_pass()),
+                    model: Some(model),
+                    ..Request::to(&target, &place)
+                };
+                link_sent(source, copy.upgrade(), watches, &request);
             }
         }
     }
@@ -121,20 +134,20 @@ fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
     while let Some(duty) = lookout.next(held.len()) {
         match duty {
             Duty::Handle(Message::Add(source, target, reply)) => {
-                let made =
-                    Absent::new(source.dims(), source.dtype(), &target).map(|(tensor, absent)| {
-                        let holders = absent.holders();
-                        lock(moves).pending.insert(
-                            tensor.id(),
-                            Move {
-                                source,
-                                target,
-                                holders,
-                            },
-                        );
-                        held.insert(tensor.id(), absent);
-                        tensor
-                    });
+                let made = absent_like(&source, &target).map(|(tensor, absent)| {
+                    let holders = absent.holders();
+                    lock(moves).pending.insert(
+                        tensor.id(),
+                        Move {
+                            source,
+                            target,
+                            copy: CloneCounter::of(&tensor),
+                            holders,
+                        },
+                    );
+                    held.insert(tensor.id(), absent);
+                    tensor
+                });
                 drop(reply.send(made));
                 lookout.alert();
             }
@@ -152,12 +165,20 @@ fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
                         (!is_sole_owner(&wanted.source)).then(|| Watch::new(&wanted.source));
                     let present = absent.fill(copy(&wanted));
                     if let Some(watch) = watch.filter(|_| present.has_values()) {
-                        let (Move { source, target, .. }, watches) =
-                            (wanted, [watch, present.into_watch()]);
+                        let (
+                            Move {
+                                source,
+                                target,
+                                copy,
+                                ..
+                            },
+                            watches,
+                        ) = (wanted, [watch, present.into_watch()]);
                         moves.filled.push(Filled {
                             source,
                             watches,
                             target,
+                            copy,
                         });
                     }
                 }
@@ -166,8 +187,17 @@ fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
     }
 }
 
+/// An absent tensor that has gaps where this one has, as any other copy does.
+fn absent_like(source: &Tensor, device: &Device) -> Result<(Tensor, Absent)> {
+    let (strider, absent) = Strider::absent(source.dtype(), device)?;
+    Ok((
+        strider.view(&Region::of(source.layout()).place_of(source)?)?,
+        absent,
+    ))
+}
+
 fn copy(Move { source, target, .. }: &Move) -> Option<Tensor> {
-    let values = copy_to(source, target).and_then(|values| values.contiguous());
+    let values = send(source, &Region::of(source.layout()), target);
     // The reader is inside candle, which can only say that the tensor's type is wrong.
     values
         .inspect_err(|error| {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use candle_core::{Device, Error, Result};
+use candle_core::{Device, Error, Result, Tensor};
 
 use super::model::{Draws, Event, Model};
 use super::results::{self, Inputs};
@@ -193,6 +193,17 @@ pub(super) fn note_work() {
 
 pub(super) fn note_lent_state() {
     PASS.with_borrow_mut(|pass| pass.has_lent_state = true);
+}
+
+/// The tensor that this one stands for in some state, if that is to get it back when the pass ends.
+pub(super) fn lender_of(tensor: &Tensor) -> Option<Tensor> {
+    copies::original_of(tensor).or_else(|| {
+        PASS.with_borrow(|pass| {
+            pass.models
+                .iter()
+                .find_map(|model| model.deferred.shared_source_of(tensor))
+        })
+    })
 }
 
 /// Prepares a model, once in a pass.

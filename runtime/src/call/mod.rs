@@ -214,7 +214,8 @@ impl<'call> Call<'call> {
         if !self.end.is_child {
             return Ok(());
         }
-        self.model().inspect(|model| model.deferred.link_filled());
+        self.model()
+            .inspect(|model| model.deferred.link_filled(model.id));
         let carried = copies::end_call(self.model().map(|model| model.id));
         carried.and(self.loans.take().into_iter().try_for_each(Settle::settle))
     }

@@ -89,7 +89,9 @@ impl<'call> Mover<'call> {
     /// What to put in the place of `tensor`, if anything.
     fn replacement(&self, tensor: &Tensor) -> Result<Option<Tensor>> {
         let (model, is_here) = (self.call.model(), is_on(tensor, self.device));
-        let waits = matches!(self.mode, Mode::OnRead | Mode::Others) && !tensor.track_op();
+        let waits = matches!(self.mode, Mode::OnRead | Mode::Others)
+            && !tensor.track_op()
+            && tensor.elem_count() > 0;
         let deferred = model
             .filter(|model| model.is_spread)
             .map(|model| &model.deferred);
@@ -107,11 +109,18 @@ impl<'call> Mover<'call> {
         }
         if let Some(deferred) = deferred.filter(|_| waits) {
             let source = original_of(tensor).unwrap_or_else(|| tensor.clone());
-            return if is_on(&source, self.device) {
-                Ok(Some(source))
-            } else {
-                deferred.add(&source, self.device).map(Some)
-            };
+            if is_on(&source, self.device) {
+                return Ok(Some(source));
+            }
+            // Views that overlap must be in one copy, which cannot wait for each of them.
+            let views = self.call.views.borrow();
+            if !views
+                .as_ref()
+                .is_some_and(|views| views.has_other_view_of(&source))
+            {
+                frame::note_lent_state();
+                return deferred.add(&source, self.device).map(Some);
+            }
         }
         let role = match self.mode {
             Mode::Value => Role::Argument,

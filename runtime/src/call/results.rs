@@ -2,9 +2,10 @@
 
 use candle_core::{Device, Error, Result, Tensor};
 
+use super::frame::lender_of;
 use super::model::Model;
 use crate::Shardable;
-use crate::copies::{hand_over, original_of};
+use crate::copies::hand_over;
 use crate::internals::is_sole_owner;
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
@@ -190,11 +191,11 @@ pub(super) fn restore<T: Shardable + ?Sized>(state: &mut T) {
         }
 
         fn tensor(&mut self, tensor: &Tensor) {
-            self.0 += usize::from(original_of(tensor).is_some());
+            self.0 += usize::from(lender_of(tensor).is_some());
         }
 
         fn tensor_mut(&mut self, tensor: &mut Tensor) {
-            if let Some(original) = original_of(tensor) {
+            if let Some(original) = lender_of(tensor) {
                 *tensor = original;
             }
         }

@@ -27,6 +27,13 @@ impl Views {
         });
     }
 
+    /// Whether the call has another view of any of a tensor's elements, or the same one twice.
+    pub fn has_other_view_of(&self, tensor: &Tensor) -> bool {
+        let (address, own) = (storage_address(tensor), Region::of(tensor.layout()));
+        let overlaps = |(at, view): &&(usize, Region)| *at == address && view.overlaps(&own);
+        self.0.iter().filter(overlaps).count() > 1
+    }
+
     /// One run that holds a view and all that overlap it, if there are any.
     pub fn around(&self, tensor: &Tensor) -> Option<Region> {
         let (address, own) = (storage_address(tensor), Region::of(tensor.layout()));

@@ -8,7 +8,7 @@ use safetensors::View;
 
 use super::region::{Axis, COPY, ORIGINAL, Region};
 use crate::hardware::catch_up;
-use crate::transfer::copy_to;
+use crate::transfer::{as_stored, copy_to};
 
 /// A new list, on the storage's device, that is laid out as the region's copy.
 pub(super) fn gather(original: &Storage, region: &Region) -> Result<Tensor> {
@@ -21,6 +21,24 @@ pub(super) fn gather(original: &Storage, region: &Region) -> Result<Tensor> {
     };
     copy_box(original, &mut copy, &region.axes, region.start, ORIGINAL)?;
     Ok(Tensor::from_storage(copy, shape, BackpropOp::none(), false))
+}
+
+/// A new list on another device that is laid out as the copy of a region of the storage behind a tensor.
+pub(crate) fn send(tensor: &Tensor, region: &Region, device: &Device) -> Result<Tensor> {
+    let packed = region.packed(ORIGINAL);
+    let own = Region::between(tensor.layout(), tensor.layout()).packed(ORIGINAL);
+    let values = match packed == own && packed.axes.len() == 1 {
+        true => as_stored(tensor)?.0.flatten_all()?,
+        false => gather(&tensor.storage_and_layout().0, &packed)?,
+    };
+    let arrived = copy_to(&values, device)?;
+    if *region == packed {
+        return Ok(arrived);
+    }
+    gather(
+        &arrived.storage_and_layout().0,
+        &region.packed(COPY).reversed(),
+    )
 }
 
 /// Writes what [`gather`] gave, on any device, to the region's original.

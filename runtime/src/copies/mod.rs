@@ -15,8 +15,9 @@ use std::fmt::Display;
 use std::sync::Mutex;
 use std::thread::ThreadId;
 
-use candle_core::{Device, Layout, Result, Tensor, Var};
+use candle_core::{Device, Result, Tensor, Var};
 
+pub(crate) use self::carry::send;
 use self::family::Asker;
 pub(crate) use self::region::Region;
 pub(crate) use self::replica::Role;
@@ -157,38 +158,43 @@ pub(crate) fn relocate(tensor: &Tensor, request: &Request) -> Result<Tensor> {
     }
 }
 
-/// Makes one value of a tensor and a copy of it that was made in another way. The watches began when they were equal.
-pub(crate) fn link_watched(
-    original: &Tensor,
-    copy: &Layout,
-    device: &Device,
+/// Makes one value of a tensor in some state and the copy that [`send`] made to take its place. The watches began when
+/// they were equal. With no `copy`, only views of that are left.
+pub(crate) fn link_sent(
+    original: Tensor,
+    copy: Option<Tensor>,
     watches: [Watch; 2],
-    place: &str,
+    request: &Request,
 ) {
     let [watch, copys_watch] = watches;
-    if original.elem_count() > 0 {
-        table().link(
-            watch,
-            Replica::of(
-                original,
+    let (region, name) = (
+        Region::of(original.layout()),
+        name_of(&original, &(request.place)()),
+    );
+    let mut replica = Replica::new(copys_watch, region, request.device, name);
+    if let Some(copy) = copy {
+        replica.hand_out(
+            Twin {
                 copy,
-                device,
-                copys_watch,
-                name_of(original, place),
-            ),
+                original,
+                thread: this_thread(),
+                role: request.role,
+            },
+            request,
         );
     }
+    table().link(watch, replica);
 }
 
-/// The same for two that are equal now.
+/// Makes one value of a tensor and a copy of it that was made in another way. They must be equal now.
 pub(crate) fn link(original: &Tensor, copy: &Tensor, place: &str) {
-    link_watched(
-        original,
-        copy.layout(),
-        copy.device(),
-        [original, copy].map(Watch::new),
-        place,
-    );
+    if original.elem_count() > 0 {
+        let (watch, name) = (Watch::new(copy), name_of(original, place));
+        table().link(
+            Watch::new(original),
+            Replica::of(original, copy.layout(), copy.device(), watch, name),
+        );
+    }
 }
 
 /// Makes one value of two storages that a load has filled alike. With `overwrite`, the copy is first given the

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use candle_core::Layout;
+use candle_core::{Context, Layout, Result, Tensor};
 
 /// Indexes the pairs of a [`Region`].
 pub(super) const ORIGINAL: usize = 0;
@@ -133,6 +133,12 @@ impl Region {
             (self.start[ORIGINAL], &self.axes),
             (other.start[ORIGINAL], &other.axes),
         )
+    }
+
+    /// The layout in the copy of the tensor that the region was chosen for.
+    pub fn place_of(&self, tensor: &Tensor) -> Result<Layout> {
+        self.locate(tensor.layout())
+            .context("a copy lacks a part of its tensor")
     }
 
     /// The layout in the copy of a view of the original, if the copy has all its elements.

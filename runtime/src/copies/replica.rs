@@ -2,13 +2,13 @@
 
 use std::thread::ThreadId;
 
-use candle_core::{Context, Device, Layout, Result, Tensor};
+use candle_core::{Device, Layout, Result, Tensor};
 
-use super::carry::gather;
-use super::region::{COPY, ORIGINAL, Region};
+use super::carry::send;
+use super::region::Region;
 use super::{Keep, ModelId, Request};
 use crate::internals::{Strider, Watch, has_no_clone};
-use crate::transfer::{as_stored, copy_to};
+use crate::transfer::copy_to;
 
 pub(super) struct Replica {
     pub watch: Watch,
@@ -110,25 +110,8 @@ impl Replica {
                 copy,
             ));
         }
-        let packed = region.packed(ORIGINAL);
-        let values = match packed
-            == Region::between(tensor.layout(), tensor.layout()).packed(ORIGINAL)
-            && packed.axes.len() == 1
-        {
-            true => as_stored(tensor)?.0.flatten_all()?,
-            false => gather(&tensor.storage_and_layout().0, &packed)?,
-        };
-        let arrived = copy_to(&values, device)?;
-        let strider = Strider::new(match region == packed {
-            true => arrived,
-            false => gather(
-                &arrived.storage_and_layout().0,
-                &region.packed(COPY).reversed(),
-            )?,
-        });
-        let layout = region
-            .locate(tensor.layout())
-            .context("a copy lacks a part of its tensor")?;
+        let strider = Strider::new(send(tensor, &region, device)?);
+        let layout = region.place_of(tensor)?;
         let (watch, copy) = (strider.watch(), strider.view(&layout)?);
         let replica = Self {
             strider: Some(strider),

@@ -69,6 +69,12 @@ impl CloneCounter {
     pub fn count(&self) -> usize {
         self.0.strong_count()
     }
+
+    /// One more clone, if any is left.
+    pub fn upgrade(&self) -> Option<Tensor> {
+        // SAFETY: by assumption 1 a tensor is this `Arc`.
+        (self.0.upgrade()).map(|inner| unsafe { std::mem::transmute::<Arc<_>, Tensor>(inner) })
+    }
 }
 
 /// Whether dropping this tensor frees its storage: it has no clone and no view.

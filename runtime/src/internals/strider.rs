@@ -1,8 +1,9 @@
 //! Makes views of a storage with any strides, which candle does not offer.
 
 use candle_core::op::BackpropOp;
-use candle_core::{CpuStorage, Layout, Result, Storage, Tensor};
+use candle_core::{CpuStorage, DType, Device, Layout, Result, Storage, Tensor};
 
+use super::absent::Absent;
 use super::lock::{Watch, lock_of};
 
 /// A list that claims to be far longer than its storage. Only views are taken of it, and those are inside the storage.
@@ -11,13 +12,20 @@ use super::lock::{Watch, lock_of};
 pub(crate) struct Strider(Tensor);
 
 impl Strider {
+    const LENGTH: usize = usize::MAX >> 8;
+
+    /// For a storage whose values come later.
+    pub fn absent(dtype: DType, device: &Device) -> Result<(Self, Absent)> {
+        Absent::new(&[Self::LENGTH], dtype, device).map(|(list, absent)| (Self(list), absent))
+    }
+
     /// Takes the storage of a tensor that has no clone and no view.
     pub fn new(values: Tensor) -> Self {
         let nothing = Storage::Cpu(CpuStorage::U8(Vec::new()));
         let storage = std::mem::replace(&mut *lock_of(&values).write(), nothing);
         Self(Tensor::from_storage(
             storage,
-            usize::MAX >> 8,
+            Self::LENGTH,
             BackpropOp::none(),
             false,
         ))

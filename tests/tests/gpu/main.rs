@@ -8,6 +8,7 @@ mod contract;
 mod copying;
 mod faults;
 mod fixed;
+mod followed_views;
 mod frees;
 mod gguf;
 mod gptq_llama;
