@@ -5,8 +5,7 @@ use candle_core::{Device, Error, Result, Tensor};
 use super::frame::lender_of;
 use super::model::Model;
 use crate::Shardable;
-use crate::copies::hand_over;
-use crate::internals::is_sole_owner;
+use crate::copies::{hand_over, is_alone};
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
@@ -146,7 +145,7 @@ impl Visitor for HandBack<'_> {
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
         if self.is_away(tensor) {
-            let moved = match is_sole_owner(tensor) {
+            let moved = match is_alone(tensor) {
                 true => copy_to(tensor, self.home),
                 false => hand_over(tensor, self.home, "a result"),
             };

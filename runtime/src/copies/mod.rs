@@ -4,6 +4,7 @@
 //! Whenever a call begins or ends, a write in place to any of them is carried to the others. The table holds storages
 //! weakly, but for the copies that it keeps for a while to be handed out again.
 
+mod aliases;
 mod carry;
 mod family;
 mod region;
@@ -17,6 +18,7 @@ use std::thread::ThreadId;
 
 use candle_core::{Device, Result, Tensor, Var};
 
+use self::aliases::{Handover, alias_on};
 pub(crate) use self::carry::send;
 use self::family::Asker;
 pub(crate) use self::region::Region;
@@ -25,7 +27,7 @@ use self::replica::{Replica, Twin};
 pub(crate) use self::stand_ins::{check_stand_ins, note_stand_in};
 use self::table::{if_any, table};
 use crate::hardware::is_same_stream;
-use crate::internals::{Watch, check_assumptions, is_sole_owner, stored_elements};
+use crate::internals::{Watch, check_assumptions, is_sole_owner, storage_address, stored_elements};
 use crate::sync::lock;
 use crate::transfer::{copy_to, is_on};
 
@@ -146,10 +148,16 @@ pub(crate) fn share(tensor: &Tensor, request: &Request) -> Result<Tensor> {
     Ok(copy)
 }
 
+/// Whether nothing else has a tensor's values: no clone, no view, and no original or copy that is still held.
+pub(crate) fn is_alone(tensor: &Tensor) -> bool {
+    is_sole_owner(tensor)
+        && if_any(|table| table.has_relatives(storage_address(tensor))) != Some(true)
+}
+
 /// Like [`share`], for a tensor that the result will replace. If nothing else holds it, it simply moves, and a variable
 /// stays one.
 pub(crate) fn relocate(tensor: &Tensor, request: &Request) -> Result<Tensor> {
-    match is_sole_owner(tensor) {
+    match is_alone(tensor) {
         true if tensor.is_variable() => {
             Ok(Var::from_tensor(&copy_to(&tensor.detach(), request.device)?)?.into_inner())
         }
@@ -334,8 +342,8 @@ pub(crate) fn hand_over(tensor: &Tensor, device: &Device, place: &str) -> Result
     if tensor.elem_count() == 0 {
         return copy_to(tensor, device);
     }
-    if let Some(original) = original_of(tensor).filter(|original| is_on(original, device)) {
-        return Ok(original);
+    if let Some(alias) = alias_on(tensor, device) {
+        return Ok(alias);
     }
     let watch = Watch::new(tensor);
     let (replica, copy) = Replica::make(
@@ -348,6 +356,7 @@ pub(crate) fn hand_over(tensor: &Tensor, device: &Device, place: &str) -> Result
         watch,
         Replica {
             strider: None,
+            handover: Some(Handover::new(tensor, &copy)),
             ..replica
         },
     );

@@ -4,6 +4,7 @@ use std::thread::ThreadId;
 
 use candle_core::{Device, Layout, Result, Tensor};
 
+use super::aliases::Handover;
 use super::carry::send;
 use super::region::Region;
 use super::{Keep, ModelId, Request};
@@ -34,6 +35,8 @@ pub(super) struct Replica {
     /// The thread whose running call was given it.
     pub user: Option<ThreadId>,
     pub twins: Vec<Twin>,
+    /// Set if it was made for a holder that is no call.
+    pub handover: Option<Handover>,
 }
 
 /// A tensor that was handed out, and the one that it stands for.
@@ -73,6 +76,7 @@ impl Replica {
             idle: 0,
             user: None,
             twins: Vec::new(),
+            handover: None,
         }
     }
 

@@ -60,6 +60,12 @@ impl Table {
             .map(|(parent, _)| *parent)
     }
 
+    /// Whether a storage has an original, or a copy that something holds.
+    pub fn has_relatives(&self, address: usize) -> bool {
+        let has_copy = |family: &Family| family.replicas.iter().any(Replica::is_held);
+        self.0.get(&address).is_some_and(has_copy) || self.parent_of(address).is_some()
+    }
+
     /// The family of a storage, which may be new.
     pub fn family(&mut self, original: Watch) -> &mut Family {
         let (address, parent) = (original.address(), self.parent_of(original.address()));

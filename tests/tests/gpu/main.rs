@@ -1,5 +1,6 @@
 //! Cross-crate tests of placement and of values, on virtual GPUs. A race fails any of them.
 
+mod aliased_results;
 mod arguments;
 mod borrowed;
 mod causes;
