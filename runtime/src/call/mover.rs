@@ -8,7 +8,7 @@ use candle_core::{Device, Error, Result, Tensor};
 use super::mismatch::Doubt;
 use super::model::{Event, Model};
 use super::{Call, frame};
-use crate::copies::{Keep, Request, Role, original_of, relocate, share};
+use crate::copies::{Keep, Request, Role, note_use, original_of, relocate, share};
 use crate::hardware::is_same_stream;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
@@ -247,7 +247,10 @@ impl Visitor for Mover<'_> {
         frame::note_work();
         self.refuse_offloaded_training(tensor);
         self.report_traffic(tensor);
-        self.wanted += usize::from(!is_on(tensor, self.device));
+        match is_on(tensor, self.device) {
+            true => note_use(tensor),
+            false => self.wanted += 1,
+        }
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
@@ -256,7 +259,7 @@ impl Visitor for Mover<'_> {
         self.report_traffic(tensor);
         match self.replacement(tensor) {
             Ok(Some(moved)) => *tensor = moved,
-            Ok(None) => {}
+            Ok(None) => note_use(tensor),
             Err(error) => self.fail(error),
         }
     }

@@ -125,6 +125,7 @@ impl Family {
                 && is_same_stream(&other.device, &replica.device)
                 && other.region.overlaps(&region)
                 && other.is_held()
+                && !other.is_in_idle_state()
         };
         if self.replicas.iter().enumerate().any(is_tangled) {
             return Err(Error::Msg(format!(

@@ -247,6 +247,21 @@ pub(crate) fn original_of(tensor: &Tensor) -> Option<Tensor> {
     })?
 }
 
+/// Notes that a call is given a tensor that is on its device already, and may be a copy.
+pub(crate) fn note_use(tensor: &Tensor) {
+    if_any(|table| {
+        let has_it = |replica: &&mut Replica| {
+            replica
+                .twins
+                .iter()
+                .any(|twin| twin.copy.id() == tensor.id())
+        };
+        if let Some(replica) = table.replicas_mut().find(has_it) {
+            replica.user = Some(this_thread());
+        }
+    });
+}
+
 /// Makes all copies equal, before a call.
 pub(crate) fn begin_call(model: Option<ModelId>) -> Result<()> {
     if_any(|table| {

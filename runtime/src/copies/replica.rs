@@ -8,7 +8,7 @@ use super::aliases::Handover;
 use super::carry::send;
 use super::region::Region;
 use super::{Keep, ModelId, Request};
-use crate::internals::{Strider, Watch, has_no_clone};
+use crate::internals::{Strider, Watch, clones_of, has_no_clone};
 use crate::transfer::copy_to;
 
 pub(super) struct Replica {
@@ -163,9 +163,25 @@ impl Replica {
         Some(strider.view(&self.region.locate(tensor.layout())?))
     }
 
+    /// Whether only state holds it, in parts that no running call was given.
+    pub fn is_in_idle_state(&self) -> bool {
+        // This record has one clone of a twin, and the state another.
+        let holders = |twin: &Twin| if twin.role == Role::Argument { 1 } else { 2 };
+        self.user.is_none()
+            && !self.has_views()
+            && self
+                .twins
+                .iter()
+                .all(|twin| clones_of(&twin.copy) <= holders(twin))
+    }
+
+    /// Whether it has a tensor that was not handed out.
+    fn has_views(&self) -> bool {
+        self.watch.holders() > usize::from(self.strider.is_some()) + self.twins.len()
+    }
+
     /// Whether anything but this record has a tensor on it.
     pub fn is_held(&self) -> bool {
-        self.watch.holders() > usize::from(self.strider.is_some()) + self.twins.len()
-            || self.twins.iter().any(|twin| !has_no_clone(&twin.copy))
+        self.has_views() || self.twins.iter().any(|twin| !has_no_clone(&twin.copy))
     }
 }

@@ -21,6 +21,7 @@ mod made_once;
 mod models;
 mod offloaded;
 mod opaque;
+mod overlapping_state;
 mod own_handle;
 mod prefetch;
 mod quantized;

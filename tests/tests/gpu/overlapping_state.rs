@@ -1,0 +1,78 @@
+//! Overlapping views that layers on one device get in turn, and so in a copy each.
+
+use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_nn::{Linear, VarBuilder};
+use shardable::{Shardable, shardable};
+use shardable_tests::gpus::{GIB, assert_fails, devices, machine};
+use shardable_tests::toy::{WIDTH, assert_as_plain, dealt, input, linear, list};
+
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Layer(Linear);
+
+impl Layer {
+    fn forward(&self, x: &Tensor, window: &mut Tensor) -> Result<Tensor> {
+        let y = (self.0.forward(x)? + &*window)?.tanh()?;
+        window.slice_set(&y, 0, 0)?;
+        Ok(y)
+    }
+
+    fn with_both(&self, x: &Tensor, window: &mut Tensor, earlier: &mut Tensor) -> Result<Tensor> {
+        self.forward(x, window)? + &*earlier
+    }
+}
+
+#[derive(Shardable)]
+#[shard(split, allow(shared_state))]
+struct Net(Vec<Layer>);
+
+#[shardable]
+impl Net {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        list(3, vb, |vb| linear(vb).map(Layer)).map(Self)
+    }
+
+    fn forward(&self, x: &Tensor, windows: &mut [Tensor]) -> Result<Tensor> {
+        let mut x = x.clone();
+        for (layer, window) in self.0.iter().zip(windows) {
+            x = layer.forward(&x, window)?;
+        }
+        Ok(x)
+    }
+
+    fn with_both(&self, x: &Tensor, first: &mut Tensor, second: &mut Tensor) -> Result<Tensor> {
+        let x = self.0[0].forward(x, first)?;
+        self.0[1].with_both(&x, second, first)
+    }
+}
+
+/// A buffer, and three windows that each share a row with the next.
+fn windows(device: &Device) -> Result<(Tensor, Vec<Tensor>)> {
+    let buffer = Tensor::zeros((4, WIDTH), DType::F32, device)?;
+    let windows = (0..3)
+        .map(|row| buffer.narrow(0, row, 2))
+        .collect::<Result<_>>()?;
+    Ok((buffer, windows))
+}
+
+#[test]
+fn each_layer_reads_what_the_last_one_wrote() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        let (buffer, mut windows) = windows(device)?;
+        let result = net.forward(&input().to_device(device)?, &mut windows)?;
+        Tensor::cat(&[result, buffer], 0)
+    });
+}
+
+#[test]
+fn a_layer_that_is_given_both_copies_may_not_write_one() {
+    let _gpus = machine(1, GIB);
+    let [own] = devices();
+    let (model, (_buffer, mut windows)) = (dealt(Net::new, 1), windows(&own).unwrap());
+    let [first, second, _] = &mut windows[..] else {
+        unreachable!()
+    };
+    let outcome = model.with_both(&input().to_device(&own).unwrap(), first, second);
+    assert_fails(outcome, "holds another view of it in a copy of its own");
+}
