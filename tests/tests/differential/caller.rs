@@ -61,6 +61,7 @@ pub struct Caller<'a> {
     state: State,
     /// The flat buffers: its own, and those that the model shows.
     buffers: Vec<Tensor>,
+    copies: Vec<Tensor>,
     variables: Vec<Var>,
     optimizer: StepOf,
     results: Vec<Tensor>,
@@ -104,6 +105,7 @@ impl<'a> Caller<'a> {
         let mut reach = Reach {
             device: device.clone(),
             buffers: vec![buffer.clone(), stock.buffer.clone()],
+            copies: Vec::new(),
             variables: stock.list.take(),
         };
         model.open_fields(&mut reach)?;
@@ -148,6 +150,7 @@ impl<'a> Caller<'a> {
             },
             device,
             buffers: reach.buffers,
+            copies: reach.copies,
             variables,
             optimizer,
             results: Vec::new(),
@@ -181,7 +184,7 @@ impl<'a> Caller<'a> {
                 self.results = self
                     .model
                     .forward(x, y, flag, &self.given, &mut self.state)?;
-                return Ok(self.results.clone());
+                return Ok([&self.results[..], &self.copies].concat());
             }
             Step::Mix => return Ok(vec![self.mix(at)?]),
             Step::ReadResults => return Ok(self.results.clone()),

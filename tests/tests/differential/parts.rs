@@ -25,6 +25,9 @@ pub struct Reach {
     /// The caller's own.
     pub device: Device,
     pub buffers: Vec<Tensor>,
+    /// The model's copies of a buffer that the caller has too. The runtime cannot act between the caller's write to one
+    /// and its read of the other, so these are only read, and only after a call.
+    pub copies: Vec<Tensor>,
     pub variables: Vec<(String, Var)>,
 }
 

@@ -197,6 +197,7 @@ impl Window {
 pub struct Arena {
     layers: Vec<Window>,
     buffer: Tensor,
+    is_borrowed: bool,
 }
 
 impl Build for Arena {
@@ -213,11 +214,18 @@ impl Build for Arena {
                 view: cut.of(&buffer)?,
             });
         }
-        Ok(Self { layers, buffer })
+        Ok(Self {
+            layers,
+            buffer,
+            is_borrowed: vb.prefix() == "borrowed",
+        })
     }
 
     fn open(&mut self, reach: &mut Reach) -> Result<()> {
-        reach.buffers.push(self.buffer.clone());
+        match self.is_borrowed {
+            true => reach.copies.push(self.buffer.clone()),
+            false => reach.buffers.push(self.buffer.clone()),
+        }
         Ok(())
     }
 }
