@@ -212,6 +212,8 @@ impl<'call> Call<'call> {
     fn write_back(&self) -> Result<()> {
         frame::advance_seeds_between_calls()?;
         if !self.end.is_child {
+            // It may be a write to a tensor of a child.
+            copies::catch_up();
             return Ok(());
         }
         self.model().inspect(|model| model.deferred.link_filled());

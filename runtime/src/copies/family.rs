@@ -3,18 +3,14 @@
 use std::collections::HashMap;
 use std::thread::ThreadId;
 
-use candle_core::{Error, Result, TensorId};
-use shardable_planner::Bytes;
+use candle_core::{Error, Result, Tensor, TensorId};
 
 use super::carry::{are_equal, gather, scatter};
 use super::region::{COPY, ORIGINAL};
 use super::replica::{Replica, Role};
-use super::{Keep, ModelId};
+use super::{Keep, ModelId, traffic};
 use crate::hardware::is_same_stream;
 use crate::internals::{Hold, Watch, clones_of, has_no_clone};
-
-/// The size from which it is worth a warning that a buffer is copied again and again.
-const LARGE: usize = 1 << 20;
 
 pub(super) struct Family {
     pub original: Watch,
@@ -25,8 +21,6 @@ pub(super) struct Family {
     pub hub: Option<Hold>,
     /// Whether it is a variable's, which an optimizer is meant to write.
     pub is_variable: bool,
-    /// How often a large write has been carried back.
-    large_writes: u32,
 }
 
 /// Who asks for the copies to be made equal.
@@ -46,7 +40,6 @@ impl Family {
             parent,
             hub: None,
             is_variable: false,
-            large_writes: 0,
         }
     }
 
@@ -83,19 +76,24 @@ impl Family {
         // A copy that nothing holds is made again when it is next needed.
         self.replicas
             .retain(|replica| !replica.is_stale || replica.is_held());
-        for replica in self
-            .replicas
-            .iter_mut()
-            .filter(|it| it.is_stale && !it.watch.is_written())
-        {
-            let values = gather(&original.read(), &replica.region.packed(ORIGINAL))?;
-            // If another thread's call has written to it meanwhile, that call carries its write back.
-            replica.is_stale = replica.watch.write(|copy, was_written| match was_written {
-                true => Ok(()),
-                false => scatter(&values, copy, &replica.region.packed(COPY)),
-            })?;
+        for at in 0..self.replicas.len() {
+            if self.replicas[at].is_stale && !self.replicas[at].watch.is_written() {
+                self.refresh(at, &original)?;
+            }
         }
         outcome
+    }
+
+    fn refresh(&mut self, at: usize, original: &Hold) -> Result<()> {
+        let replica = &mut self.replicas[at];
+        let values = gather(&original.read(), &replica.region.packed(ORIGINAL))?;
+        // If another thread's call has written to it meanwhile, that call carries its write back.
+        replica.is_stale = replica.watch.write(|copy, was_written| match was_written {
+            true => Ok(()),
+            false => scatter(&values, copy, &replica.region.packed(COPY)),
+        })?;
+        self.count_copy(at, &values);
+        Ok(())
     }
 
     pub fn note_write_to_original(&mut self) {
@@ -150,7 +148,7 @@ impl Family {
             {
                 self.note_write_to_original();
             }
-            self.count_write(at, values.elem_count() * values.dtype().size_in_bytes());
+            self.count_copy(at, &values);
             for other in &mut self.replicas {
                 other.is_stale |= other.region.overlaps(&region);
             }
@@ -159,20 +157,11 @@ impl Family {
         Ok(())
     }
 
-    fn count_write(&mut self, at: usize, bytes: usize) {
-        self.large_writes = self
-            .large_writes
-            .saturating_add(u32::from(bytes >= LARGE && !self.is_variable));
-        if self.large_writes == 2 && bytes >= LARGE {
-            super::warn_once(
-                self.replicas[at].model,
-                format_args!(
-                    "shardable copies {} back at each call that writes {}, since something on another device holds it \
-                 too. Give each layer a buffer of its own, allocated on its device: `Loaded::device_of(&layer)`, or \
-                 `vb.device()` in the layer's constructor",
-                    Bytes(bytes as u64),
-                    self.replicas[at].name,
-                ),
+    fn count_copy(&self, at: usize, values: &Tensor) {
+        if !self.is_variable {
+            traffic::count(
+                &self.replicas[at],
+                values.elem_count() * values.dtype().size_in_bytes(),
             );
         }
     }

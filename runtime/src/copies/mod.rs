@@ -10,9 +10,8 @@ mod region;
 mod replica;
 mod stand_ins;
 mod table;
+mod traffic;
 
-use std::fmt::Display;
-use std::sync::Mutex;
 use std::thread::ThreadId;
 
 use candle_core::{Device, Layout, Result, Tensor, Var};
@@ -25,7 +24,6 @@ pub(crate) use self::stand_ins::{check_stand_ins, note_stand_in};
 use self::table::{if_any, table};
 use crate::hardware::is_same_stream;
 use crate::internals::{Watch, check_assumptions, is_sole_owner, stored_elements};
-use crate::sync::lock;
 use crate::transfer::{copy_to, is_on};
 
 /// Tells one loaded model from all others.
@@ -346,14 +344,4 @@ pub(crate) fn hand_over(tensor: &Tensor, device: &Device, place: &str) -> Result
         },
     );
     Ok(copy)
-}
-
-/// Gives one such warning for each model.
-fn warn_once(model: Option<ModelId>, message: impl Display) {
-    static WARNED: Mutex<Vec<Option<ModelId>>> = Mutex::new(Vec::new());
-    let mut warned = lock(&WARNED);
-    if !warned.contains(&model) {
-        warned.push(model);
-        crate::log::warn(message);
-    }
 }

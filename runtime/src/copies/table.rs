@@ -79,6 +79,7 @@ impl Table {
         let family = self.family(original);
         // The new copy has the writes that the others still lack.
         family.note_write_to_original();
+        family.is_variable |= replica.has_graph;
         family.replicas.push(Replica {
             is_stale,
             ..replica

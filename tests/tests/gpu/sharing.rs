@@ -320,3 +320,28 @@ fn copies_are_freed_with_what_they_stand_for() -> Result<()> {
     assert_eq!(live(), before);
     Ok(())
 }
+
+#[test]
+fn a_large_buffer_that_is_copied_at_every_pass_gets_one_warning_with_the_fix() -> Result<()> {
+    let _gpus = machine(2, GIB);
+    let net = dealt(Net::new, 2);
+    let warnings = |rows: usize| {
+        let pool = zeros(&[rows, WIDTH], net.input_device())?;
+        let (mut reader, writer) = std::io::pipe()?;
+        let subscriber = tracing_subscriber::fmt()
+            .with_writer(std::sync::Arc::new(writer))
+            .finish();
+        let written = pool.narrow(0, 0, 2)?;
+        tracing::subscriber::with_default(subscriber, || {
+            (0..3).try_for_each(|_| net.write_and_read(&input(), &written, &pool).map(drop))
+        })?;
+        Ok::<_, candle_core::Error>(std::io::read_to_string(&mut reader)?)
+    };
+    assert_eq!(warnings(1024)?, "");
+    let text = warnings(1 << 15)?;
+    assert!(
+        text.lines().count() == 1 && text.contains("allocated on its device"),
+        "{text}"
+    );
+    Ok(())
+}
