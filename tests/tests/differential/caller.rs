@@ -239,8 +239,8 @@ impl<'a> Caller<'a> {
         })
     }
 
-    /// A copy of a tensor gathers the gradients of its own users first, so a plan changes the order of a sum. A gradient
-    /// that differs only by that rounding is replaced by the expected one, so that all later bits can be compared.
+    /// A copy of a tensor gathers the gradients of its own users first, so a plan changes the order of a sum. If a
+    /// gradient differs only by that rounding, the expected one replaces it, so that all later bits can be compared.
     fn train(&mut self, at: usize) -> Result<()> {
         let mut gradients = self.mix(at)?.sum_all()?.backward()?;
         for variable in &self.variables {

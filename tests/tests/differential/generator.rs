@@ -2,6 +2,7 @@
 //!
 //! A model is a few statements over the variables `v0` to `v3`. Most joins are bridged rightly,
 //! some to the wrong device and some not at all, so that safe and unsafe models differ in little.
+//! What each model's caller does is chosen at run time, in `script.rs`.
 
 use std::fmt::Write;
 

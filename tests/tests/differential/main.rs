@@ -1,4 +1,4 @@
-//! The analyzer against virtual GPUs, on generated models.
+//! The analyzer and the runtime against virtual GPUs, on generated models and callers.
 //!
 //! The build script writes the models; `SHARDABLE_SEED` picks other ones, and `SHARDABLE_MODELS` how many.
 

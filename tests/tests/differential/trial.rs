@@ -168,8 +168,8 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// Runs a model on one GPU, with each unit and each input on a GPU of its own, on two GPUs of which one is the caller's,
-/// and with every other unit offloaded. Tells how a run failed, if one did.
+/// Runs a model in plain candle, on one GPU, with each unit and each input on a GPU of its own, on two GPUs of which
+/// one is the caller's, and with every other unit offloaded. Tells how a run failed, if one did.
 pub fn trial(case: &Case, script: &Script) -> std::result::Result<Leniency, String> {
     let during = |run: &'static str| move |error: candle_core::Error| format!("{run}: {error}");
     let runner = Runner::new(case, script).map_err(during("in the dry run"))?;
@@ -265,7 +265,7 @@ fn compare(found: &Record, expected: &Record) -> Result<()> {
     }
 }
 
-/// Whether two floats, given as bits, differ by no more than rounding. That adds up where values pass from call to call.
+/// Whether two floats, given as bits, differ by no more than rounding. That adds up from call to call.
 fn is_close(found: u32, expected: u32, script: &Script) -> bool {
     let [x, y] = [found, expected].map(f32::from_bits);
     let room = if script.is_plain {
