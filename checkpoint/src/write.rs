@@ -23,6 +23,15 @@ pub struct Staged {
 impl Staged {
     /// Missing folders are created, a link is written through, and the owner and permissions are kept.
     pub fn new(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
+        // The file is closed, since a caller may stage more files than a process can have open.
+        Self::locked(path, fill).map(|(staged, _)| staged)
+    }
+
+    /// Also returns the open file. Until that is dropped, its lock tells other processes that it is no leftover.
+    fn locked(
+        path: &Path,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<(Self, File)> {
         let target = resolve(path)?;
         let (folder, existing) = (folder_of(&target), target.metadata().ok());
         let folder_metadata = create_folder(folder)?;
@@ -30,19 +39,15 @@ impl Staged {
         let mut file = tempfile::Builder::new()
             .prefix(PREFIX)
             .suffix(SUFFIX)
-            .make_in(folder, |path| File::create_new(path))?;
-        // The lock tells a long write from a leftover. Where there are no locks, nothing is taken for a leftover.
-        let _ = file.as_file().try_lock();
+            .make_in(folder, create_locked)?;
         copy_owner(existing.as_ref().unwrap_or(&folder_metadata), file.path());
         if let Some(existing) = existing {
             file.as_file().set_permissions(existing.permissions())?;
         }
         fill(file.as_file_mut())?;
         file.as_file().sync_all()?;
-        Ok(Self {
-            temporary: file.into_temp_path(),
-            target,
-        })
+        let (file, temporary) = file.into_parts();
+        Ok((Self { temporary, target }, file))
     }
 
     /// Puts the contents in place, in one step.
@@ -67,12 +72,29 @@ impl Staged {
         let folders: BTreeSet<_> = files.filter_map(folder).collect();
         let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
         for path in entries.map(|entry| entry.path()) {
+            // NFS locks only a file that is open for writing. The lock is held until the file is gone.
             if Self::is_temporary(&path)
-                && File::open(&path).is_ok_and(|file| file.try_lock().is_ok())
+                && path.is_file()
+                && let Ok(file) = File::options()
+                    .write(true)
+                    .open(&path)
+                    .or_else(|_| File::open(&path))
+                && file.try_lock().is_ok()
             {
                 let _ = fs::remove_file(path);
             }
         }
+    }
+}
+
+/// Where there are no locks, nothing is taken for a leftover, so a failure to lock is no error.
+fn create_locked(path: &Path) -> io::Result<File> {
+    let file = File::create_new(path)?;
+    let _ = file.lock();
+    // Before it was locked, another process may have removed it as a leftover. This error asks for another name.
+    match path.try_exists()? {
+        true => Ok(file),
+        false => Err(io::ErrorKind::AlreadyExists.into()),
     }
 }
 
@@ -82,6 +104,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Writes a file so that a reader sees the old contents or the new, never a part.
+///
+/// It first removes the temporary files that killed writes left in that folder.
 pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
     write_atomic_with(path, |file| file.write_all(contents.as_ref()))
 }
@@ -94,7 +118,10 @@ pub fn write_atomic_with(
     let written = match path.metadata() {
         // A pipe or a terminal cannot be replaced.
         Ok(found) if !found.is_file() => File::create(path).and_then(|mut file| fill(&mut file)),
-        _ => Staged::new(path, fill).and_then(Staged::replace),
+        _ => {
+            Staged::remove_leftovers_beside([path].into_iter());
+            Staged::locked(path, fill).and_then(|(staged, _lock)| staged.replace())
+        }
     };
     written.map_err(|e| Error::new(path, format!("cannot be written: {e}")))
 }
@@ -126,17 +153,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_write_in_progress_is_no_leftover() {
+    fn a_write_removes_leftovers_and_spares_a_write_in_progress() {
         let folder = tempfile::tempdir().unwrap();
-        let [path, leftover] =
-            ["model.safetensors", ".shard-lint-a1B2c3.tmp"].map(|name| folder.path().join(name));
+        let [path, other, leftover] =
+            ["model.safetensors", "config.json", ".shard-lint-a1B2c3.tmp"]
+                .map(|name| folder.path().join(name));
         fs::write(&leftover, "half").unwrap();
         write_atomic_with(&path, |file| {
-            Staged::remove_leftovers_beside([path.as_path()].into_iter());
+            assert!(!leftover.exists(), "its room is needed for this write");
+            write_atomic(&other, "{}").unwrap();
             file.write_all(b"whole")
         })
         .unwrap();
         assert_eq!(fs::read(path).unwrap(), b"whole");
-        assert!(!leftover.exists());
+    }
+
+    #[test]
+    fn writes_into_one_folder_at_once_all_succeed() {
+        let folder = tempfile::tempdir().unwrap();
+        std::thread::scope(|scope| {
+            for name in ["a", "b", "c", "d"] {
+                let path = folder.path().join(name);
+                scope.spawn(move || (0..100).for_each(|_| write_atomic(&path, name).unwrap()));
+            }
+        });
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
     }
 }
