@@ -153,15 +153,14 @@ impl<'a, M: Shardable> Kit<'a, M> {
             .next()
             .map_or(Place::Cpu, |(ordinal, _)| Place::Gpu(ordinal));
         let units = self.units()?;
+        let can_stream = |unit: &Unit| !unit.resident && !has_tied_weight(unit, &units);
         let trial = |which: &str, every: usize| Trial {
             title: format!("{which} unit offloaded to {store} and run on {home}"),
-            places: (units.iter().enumerate())
-                .map(|(i, unit)| {
-                    if i % every == 0 && !unit.resident && !has_tied_weight(unit, &units) {
-                        store
-                    } else {
-                        home
-                    }
+            // Units that are glued together, as by a lock that they share, are kept in one place.
+            places: (units.chunk_by(|_, next| next.glued).enumerate())
+                .flat_map(|(i, run)| {
+                    let is_offloaded = i % every == 0 && run.iter().all(can_stream);
+                    vec![if is_offloaded { store } else { home }; run.len()]
                 })
                 .collect(),
         };
