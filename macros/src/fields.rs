@@ -99,19 +99,19 @@ impl<'a> Field<'a> {
     }
 
     pub fn census(&self) -> Option<TokenStream> {
-        let (walked, mut boxed) = (&self.walked, Boxed(Vec::new()));
+        let (walked, mut pointees) = (&self.walked, Pointees::default());
         if !self.is_opaque {
-            boxed.visit_type(self.ty);
+            pointees.visit_type(self.ty);
         }
-        let boxed = boxed.0;
+        let pointees = pointees.found;
         (!self.is_skipped).then(|| {
-            quote!(#walked::census(__census); #(<#boxed as __shardable::Field>::census(__census);)*)
+            quote!(#walked::census(__census); #(__shardable::Cloner::<#pointees>::NEW.__shardable_census(__census);)*)
         })
     }
 }
 
 /// The runtime's marker for a type, unless `Shardable` does all that is needed. It names the options and vectors
-/// around an opaque type or a box. The analyzer's `written::opaque` sees the same ones.
+/// around an opaque type or a boxed slice. The analyzer's `written::opaque` sees the same ones.
 fn marker(ty: &Type, is_opaque: bool) -> Option<TokenStream> {
     let last = match ty {
         Type::Group(inner) => return marker(&inner.elem, is_opaque),
@@ -127,9 +127,8 @@ fn marker(ty: &Type, is_opaque: bool) -> Option<TokenStream> {
             marker(inner, is_opaque).map(|inner| quote!(__shardable::InVec<#inner>))
         }
         _ if is_opaque => Some(quote!(__shardable::Sealed)),
-        _ => last
-            .and_then(sized_in_box)
-            .map(|_| quote!(__shardable::Boxed)),
+        Some((last, Type::Slice(_))) if last.ident == "Box" => Some(quote!(__shardable::Boxed)),
+        _ => None,
     }
 }
 
@@ -143,15 +142,6 @@ fn only_argument(segment: &PathSegment) -> Option<&Type> {
     }
 }
 
-/// The `T` of a `Box<T>` or a `Box<[T]>`.
-fn sized_in_box(segment: &PathSegment) -> Option<&Type> {
-    match only_argument(segment).filter(|_| segment.ident == "Box")? {
-        Type::Slice(slice) => Some(&slice.elem),
-        inner @ Type::Path(path) if !path.path.is_ident("str") => Some(inner),
-        _ => None,
-    }
-}
-
 /// Whether the type names a `Box`, a `Cell` or a `RefCell`, which `Shardable` cannot copy but `Clone` may.
 fn needs_clone(ty: TokenStream) -> bool {
     ty.into_iter().any(|token| match token {
@@ -161,16 +151,40 @@ fn needs_clone(ty: TokenStream) -> bool {
     })
 }
 
-/// The sized types inside a `Box`. The census cannot reach them through `Box<T: ?Sized>`.
-struct Boxed<'a>(Vec<&'a Type>);
+/// The types behind a `Box`, an `Arc` or an `Rc`. The census cannot reach them through a pointer to a `?Sized` type.
+#[derive(Default)]
+struct Pointees<'a> {
+    found: Vec<&'a Type>,
+    is_in_list: bool,
+}
 
-impl<'a> Visit<'a> for Boxed<'a> {
+impl<'a> Pointees<'a> {
+    fn within(&mut self, is_list: bool, walk: impl FnOnce(&mut Self)) {
+        let outer = self.is_in_list;
+        self.is_in_list |= is_list;
+        walk(self);
+        self.is_in_list = outer;
+    }
+}
+
+impl<'a> Visit<'a> for Pointees<'a> {
     fn visit_path_segment(&mut self, segment: &'a PathSegment) {
-        match sized_in_box(segment) {
-            Some(inner) => self.0.push(inner),
-            None if segment.ident == "Box" => return,
-            None => {}
+        let name = segment.ident.to_string();
+        if matches!(&*name, "Box" | "Arc" | "Rc") {
+            let (inner, is_slice) = match only_argument(segment) {
+                Some(Type::Slice(slice)) => (&*slice.elem, true),
+                None | Some(Type::TraitObject(_)) => return,
+                Some(inner) => (inner, false),
+            };
+            // A list may hold many of its element, and the census tells only one from several.
+            let count = if self.is_in_list || is_slice { 2 } else { 1 };
+            self.found.extend(std::iter::repeat_n(inner, count));
         }
-        visit::visit_path_segment(self, segment);
+        let is_list = matches!(&*name, "Vec" | "VecDeque" | "HashMap" | "BTreeMap");
+        self.within(is_list, |this| visit::visit_path_segment(this, segment));
+    }
+
+    fn visit_type_array(&mut self, array: &'a syn::TypeArray) {
+        self.within(true, |this| this.visit_type(&array.elem));
     }
 }

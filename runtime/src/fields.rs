@@ -17,7 +17,7 @@ pub struct Plain;
 /// The marker of a type that is declared opaque. A call finds such a value by its address.
 pub struct Sealed;
 
-/// The marker of a `Box` of anything but a trait object. Two such boxes are known to hold one type.
+/// The marker of a boxed slice. Two such boxes are known to hold one type.
 pub struct Boxed;
 
 /// The marker of an `Option` of a type with the marker `M`.
@@ -237,13 +237,13 @@ impl dyn Visitor + '_ {
     }
 }
 
-/// Finds a type's `Clone` and its `Drop`. If it lacks one, method lookup goes on to `NoCloner`.
-pub struct Cloner<T>(PhantomData<T>);
+/// Finds a type's `Clone`, its `Drop` and its census. If it lacks one, method lookup goes on to `NoCloner`.
+pub struct Cloner<T: ?Sized>(PhantomData<T>);
 
 /// What a [`Cloner`] derefs to.
 pub struct NoCloner;
 
-impl<T> Cloner<T> {
+impl<T: ?Sized> Cloner<T> {
     /// The one value.
     pub const NEW: Self = Self(PhantomData);
 }
@@ -263,7 +263,17 @@ impl<T: Drop> Cloner<T> {
     }
 }
 
+impl<T: Shardable> Cloner<T> {
+    /// Counts the type's layers.
+    pub fn __shardable_census(&self, census: &mut Census) {
+        T::__census(census);
+    }
+}
+
 impl NoCloner {
+    /// Counts nothing.
+    pub fn __shardable_census(&self, _: &mut Census) {}
+
     /// No.
     pub fn __shardable_has_drop(&self) -> bool {
         false
@@ -275,7 +285,7 @@ impl NoCloner {
     }
 }
 
-impl<T> Deref for Cloner<T> {
+impl<T: ?Sized> Deref for Cloner<T> {
     type Target = NoCloner;
 
     fn deref(&self) -> &NoCloner {

@@ -9,6 +9,7 @@ use std::fmt::Debug;
 
 use crate::Shardable;
 use crate::fields::{Field, Plain};
+use crate::internals::{swap_if_sized, write_back_if_sized};
 use crate::visit::Key;
 
 /// How a walk along a path ended.
@@ -111,6 +112,9 @@ impl Route<'_> {
 
     /// Goes on inside two values that may be trait objects.
     pub(crate) fn swap_behind<T: Shardable + ?Sized>(self, one: &mut T, other: &mut T) {
+        if swap_if_sized(one, other, self) {
+            return;
+        }
         match (one.__known_mut(), other.__known_mut()) {
             (Some(one), Some(other)) => one.swap_with(other, self),
             _ => self.block::<T>(),
@@ -123,6 +127,9 @@ impl Route<'_> {
         copy: &T,
         route: Route<'_>,
     ) {
+        if write_back_if_sized(original, copy, route) {
+            return;
+        }
         match (original.__known(), copy.__known()) {
             (Some(original), Some(copy)) => original.write_back_from(copy, route),
             _ => route.block::<T>(),

@@ -1,7 +1,5 @@
 //! Layers that hide their weights.
 
-use std::sync::Arc;
-
 use candle_core::{Module, ModuleT, Tensor};
 use candle_nn::{Func, FuncT, GRU, GroupNorm, LSTM, Sequential};
 
@@ -62,8 +60,6 @@ macro_rules! objects {
             dyn $object + '_: by_address => {}
             dyn $object + Send + '_: by_address => {}
             dyn $object + Send + Sync + '_: by_address => {}
-            Arc<dyn $object + '_>: by_target => { duplicate_by_clone!(); }
-            Arc<dyn $object + Send + Sync + '_>: by_target => { duplicate_by_clone!(); }
         )*}
     };
 }
@@ -83,18 +79,6 @@ macro_rules! closures {
                 self.__visit(visitor);
             }
         }
-
-        impl<R> Shardable for Arc<dyn Fn(&Tensor) -> R $($marker)* + '_> {
-            fn __visit(&self, visitor: &mut dyn Visitor) {
-                (**self).__visit(visitor);
-            }
-
-            fn __visit_mut(&mut self, visitor: &mut dyn Visitor) {
-                self.__visit(visitor);
-            }
-
-            duplicate_by_clone!();
-        }
     )*};
 }
 
@@ -109,10 +93,6 @@ fn none<T>(_: &T) -> Option<Identity> {
 fn by_address<T: ?Sized>(value: &T) -> Option<Identity> {
     let size = size_of_val(value);
     (size > 0).then(|| [std::ptr::from_ref(value).addr(), size])
-}
-
-fn by_target<T: ?Sized>(pointer: &Arc<T>) -> Option<Identity> {
-    by_address(&**pointer)
 }
 
 fn by_pointer(closure: &impl OnePointer) -> Option<Identity> {

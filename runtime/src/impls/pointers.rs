@@ -10,7 +10,6 @@ use crate::Shardable;
 use crate::call::{Argument, has_own_state};
 use crate::internals::duplicate_boxed;
 use crate::pairs::{Known, Route};
-use crate::traits::Census;
 use crate::visit::Visitor;
 
 const MAKE_SHARED_COPYABLE: &str = "it has other owners, so it must be copied. That needs `Clone` on each type in it \
@@ -106,7 +105,7 @@ fn needs_copy<T: Shardable + ?Sized>(value: &T, visitor: &mut dyn Visitor) -> bo
 
 macro_rules! shared {
     ($($pointer:ident),*) => {$(
-        impl<T: Shardable> Shardable for $pointer<T> {
+        impl<T: Shardable + ?Sized> Shardable for $pointer<T> {
             through!(follows_shared);
 
             /// Copies on write, so that the other owners keep what they have.
@@ -115,11 +114,11 @@ macro_rules! shared {
                     return value.__visit_mut(visitor);
                 }
                 if needs_copy(&**self, visitor) {
-                    let Some(mut copy) = (**self).__duplicate() else {
+                    let Some(mut copy) = duplicate_boxed(&**self) else {
                         return visitor.immovable::<T>(MAKE_SHARED_COPYABLE);
                     };
                     copy.__visit_mut(visitor);
-                    *self = $pointer::new(copy);
+                    *self = $pointer::from(copy);
                 }
             }
 
@@ -127,20 +126,16 @@ macro_rules! shared {
 
             fn __swap(&mut self, other: &mut Self, route: Route<'_>) {
                 if let (Some(one), Some(other)) = ($pointer::get_mut(self), $pointer::get_mut(other)) {
-                    one.__swap(other, route);
+                    route.swap_behind::<T>(one, other);
                 }
             }
 
             fn __write_back(&self, copy: &Self, route: Route<'_>) {
-                T::__write_back(self, copy, route);
-            }
-
-            fn __census(census: &mut Census) {
-                T::__census(census);
+                Route::write_back_behind::<T>(self, copy, route);
             }
         }
 
-        impl<T: ?Sized> Argument<'_> for $pointer<T> where Self: Shardable {
+        impl<T: Shardable + ?Sized> Argument<'_> for $pointer<T> {
             type Copies = ();
         }
     )*};

@@ -26,7 +26,7 @@ use candle_nn::{Func, FuncT};
 
 pub(crate) use self::absent::{Absent, Holders, Present, Withdrawn};
 pub use self::boxing::Erased;
-pub(crate) use self::boxing::duplicate_boxed;
+pub(crate) use self::boxing::{duplicate_boxed, swap_if_sized, write_back_if_sized};
 pub(crate) use self::casts::{PlainBlock, as_blocks, as_tensors};
 pub(crate) use self::check::check_assumptions;
 pub(crate) use self::lock::Watch;
