@@ -2,6 +2,7 @@
 
 mod derive;
 mod fields;
+mod looks;
 mod returns;
 mod rewrite;
 mod uses;

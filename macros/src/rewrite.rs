@@ -25,6 +25,7 @@ use shardable_analyzer::routing::{self, Route, Routes};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
+use crate::looks::Looks;
 use crate::{returns, uses};
 
 pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
@@ -41,7 +42,8 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
         if routes.is_empty() {
             continue;
         }
-        Rewriter { routes }.visit_block_mut(&mut method.block);
+        let looks = Looks::of(method, &routes);
+        Rewriter { routes, looks }.visit_block_mut(&mut method.block);
         let frame = Ident::new("_frame", Span::mixed_site());
         let Some(receiver) = method.sig.receiver() else {
             continue;
@@ -77,6 +79,7 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
 
 struct Rewriter {
     routes: Routes,
+    looks: Looks,
 }
 
 impl VisitMut for Rewriter {
@@ -119,6 +122,16 @@ impl VisitMut for Rewriter {
         // Wrap the `match` as `(..,).0` so that it acts like the call: a bare `match` would end its statement, and
         // would have to have the expected type before any coercion.
         *expr = Expr::Verbatim(quote!(#(#attrs)* (#rewritten,).0));
+    }
+
+    fn visit_block_mut(&mut self, block: &mut syn::Block) {
+        visit_mut::visit_block_mut(self, block);
+        self.looks.add_to_block(block);
+    }
+
+    fn visit_expr_closure_mut(&mut self, closure: &mut syn::ExprClosure) {
+        visit_mut::visit_expr_closure_mut(self, closure);
+        self.looks.add_to_closure(closure);
     }
 
     fn visit_macro_mut(&mut self, vector: &mut Macro) {

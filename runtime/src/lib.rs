@@ -12,6 +12,7 @@ mod fields;
 pub mod gguf;
 mod gradient;
 mod hardware;
+mod held;
 mod impls;
 #[allow(unsafe_code, reason = "it reads the insides of candle")]
 mod internals;
@@ -23,6 +24,7 @@ mod offload;
 mod pairs;
 mod profile;
 mod recompute;
+mod replaced;
 mod save;
 mod survey;
 mod sync;
@@ -57,6 +59,7 @@ pub mod __private {
     pub use crate::fields::{Boxed, Cloner, Field, InOption, InVec, Plain, Sealed};
     pub use crate::members::{swap_members, visit_members, visit_members_mut, write_back_members};
     pub use crate::pairs::{Known, Route};
+    pub use crate::replaced::Changed;
     pub use crate::traits::Census;
     pub use crate::visit::{Follow, Role, Slot, Visitor};
 

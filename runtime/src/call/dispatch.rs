@@ -81,11 +81,13 @@ pub trait ShardableValue<T: ?Sized> {
 
 impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     fn __shardable_frame(&self, receiver: &T, is_mutable: bool) -> Frame {
+        crate::replaced::look_over(receiver);
         Frame::enter(Surroundings::of(receiver, is_mutable))
     }
 
     fn __shardable_stored(&self, field: &mut T) {
         callee::settle_stored(field);
+        crate::replaced::look_over(field);
     }
 }
 

@@ -84,6 +84,12 @@ pub(crate) fn unit_of(mark: Mark) -> Option<Arc<LoadedUnit>> {
 pub(crate) struct Registration(Vec<(Mark, Arc<LoadedUnit>)>);
 
 impl Registration {
+    /// Gives a unit one more mark.
+    pub fn alias(mark: Mark, unit: Arc<LoadedUnit>) -> Self {
+        write(&UNITS).insert(mark, unit.clone());
+        Self(vec![(mark, unit)])
+    }
+
     pub fn new(units: impl Iterator<Item = (LoadedUnit, Vec<Mark>)>) -> Self {
         let mut entries = Vec::new();
         for (unit, marks) in units {

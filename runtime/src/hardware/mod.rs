@@ -125,6 +125,11 @@ fn host_memory() -> Option<HostMemory> {
     })
 }
 
+/// Whether what is put on a device can be read back, which is not so on a virtual GPU that only keeps accounts.
+pub(crate) fn keeps_values(device: &Device) -> bool {
+    device.is_cpu() || driver::computes()
+}
+
 /// The device that computes for a place.
 pub(crate) fn open(place: Place) -> Result<Device> {
     let Place::Gpu(ordinal) = place else {

@@ -99,12 +99,40 @@ impl Absent {
 }
 
 impl Holders {
+    /// That of the storage, as `storage_address` gives it, but with no wait.
+    pub fn address(&self) -> usize {
+        self.0
+            .upgrade()
+            .map_or(0, |storage| storage.data_ptr().addr())
+    }
+
     pub fn are_left(&self) -> bool {
         self.0.strong_count() > 1
     }
 }
 
 impl Present {
+    /// Takes over an ordinary tensor whose storage has `count` elements. Its values count as changed.
+    pub fn adopt(tensor: &Tensor, count: usize) -> Result<(Self, Holders)> {
+        let (donor, _) = Absent::new(&[count], tensor.dtype(), tensor.device())?;
+        let storage = lock_of(tensor);
+        let (watch, holders) = (Watch::of(&storage), Holders(Arc::downgrade(&storage)));
+        Ok((
+            Self {
+                storage,
+                watch,
+                is_changed: true,
+                donor: Some(donor),
+            },
+            holders,
+        ))
+    }
+
+    /// Whether the values have been written to since they came.
+    pub fn is_changed(&self) -> bool {
+        self.is_changed || self.watch.is_written()
+    }
+
     /// Whether the tensor, or a view of it, still exists.
     pub fn is_alive(&self) -> bool {
         Arc::strong_count(&self.storage) > 1

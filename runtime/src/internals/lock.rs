@@ -74,6 +74,18 @@ impl Watch {
         self.storage.as_ptr().addr()
     }
 
+    /// Whether the storage still exists.
+    pub fn is_alive(&self) -> bool {
+        self.storage.strong_count() > 0
+    }
+
+    /// Forgets the writes so far.
+    pub fn restart(&mut self) {
+        if let Some(storage) = self.storage.upgrade() {
+            *self = Self::of(&storage);
+        }
+    }
+
     pub fn is_written(&self) -> bool {
         self.storage.upgrade().is_some_and(|storage| {
             let watched = lock(&WATCHED);

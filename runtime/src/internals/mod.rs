@@ -6,6 +6,7 @@
 //! 4. The lock's state is one word, with the bit that `lock.rs` names.
 //! 5. Operations refuse a storage of the type `F8E8M0` before they index it.
 //! 6. A `Func` is one `Arc<dyn Fn>`.
+//! 7. Tensor ids count up, and print their number.
 //!
 //! `tests.rs` tests these for the versions that Cargo.toml accepts, and `check.rs` once more in each process.
 
@@ -15,6 +16,7 @@ mod casts;
 mod check;
 mod lock;
 mod lookout;
+mod serial;
 #[cfg(test)]
 mod tests;
 
@@ -31,6 +33,7 @@ pub(crate) use self::casts::{PlainBlock, as_blocks, as_tensors};
 pub(crate) use self::check::check_assumptions;
 pub(crate) use self::lock::Watch;
 pub(crate) use self::lookout::{Duty, Lookout};
+pub(crate) use self::serial::serial_number;
 
 /// The address of a tensor's storage, which all its views share.
 pub(crate) fn storage_address(tensor: &Tensor) -> usize {

@@ -7,13 +7,17 @@ use std::sync::Arc;
 use candle_core::{Device, Var};
 use shardable_planner::Plan;
 
+use super::baseline::Baseline;
 use super::placement::PlannedDevices;
 use super::reserved::Reservation;
 use crate::Shardable;
 use crate::call::registry::{Mark, Registration, unit_of};
 use crate::hardware::release_freed_memory;
+use crate::held::Holdings;
 use crate::nn::Lora;
+use crate::replaced::Watched;
 use crate::survey::{order_of, parts_of};
+use crate::visit::Visitor;
 use crate::weights::Source;
 
 /// A loaded model. It derefs to the model, also mutably.
@@ -24,7 +28,10 @@ pub struct Loaded<M> {
     pub(super) placement: Arc<PlannedDevices>,
     /// Boxed, because a part that hides its weights is known by its address.
     pub(super) model: Box<M>,
+    /// Walks the model, so that the methods here need no bound on `M`.
+    pub(super) visit: fn(&M, &mut dyn Visitor),
     pub(super) variables: Vec<(String, Var)>,
+    pub(super) offloaded: Option<Watched>,
     pub(crate) origin: Origin,
     pub(super) _reservation: Arc<Reservation>,
     pub(super) _registration: Registration,
@@ -92,18 +99,32 @@ impl<M> Loaded<M> {
             .iter()
             .map(|(name, variable)| (name.as_str(), variable))
     }
+
+    pub(crate) fn holdings(&self) -> Holdings {
+        Holdings::of("", |visitor| (self.visit)(&self.model, visitor))
+    }
+
+    /// Offloads what has replaced offloaded weights since the model was last lent mutably.
+    fn catch_up(&self) {
+        if let Some(offloaded) = &self.offloaded {
+            offloaded.catch_up(&|visitor| (self.visit)(&self.model, visitor));
+        }
+    }
 }
 
 impl<M> Deref for Loaded<M> {
     type Target = M;
 
     fn deref(&self) -> &M {
+        self.catch_up();
         &self.model
     }
 }
 
 impl<M> DerefMut for Loaded<M> {
     fn deref_mut(&mut self) -> &mut M {
+        self.catch_up();
+        self.offloaded.iter_mut().for_each(Watched::lend);
         &mut self.model
     }
 }
@@ -118,6 +139,7 @@ impl<M> fmt::Debug for Loaded<M> {
 pub(crate) struct Origin {
     pub source: Source,
     pub lora: Option<Lora>,
+    pub baseline: Baseline,
     /// The names of the weights that its constructor asked for.
     pub read: std::collections::BTreeSet<String>,
 }

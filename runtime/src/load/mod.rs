@@ -1,10 +1,13 @@
 //! Loading: survey, plan, build once for each device, graft, settle, register.
 
 mod assemble;
+mod baseline;
 mod build;
+mod copies;
 mod graft;
 mod loaded;
 mod loader;
+mod offloaded;
 mod placement;
 mod progress;
 mod refusals;
@@ -20,6 +23,8 @@ use candle_nn::VarBuilder;
 use shardable_planner::Usage;
 
 use self::assemble::Assembled;
+use self::baseline::Baseline;
+pub(crate) use self::baseline::{Link, View};
 use self::build::Job;
 pub use self::loaded::Loaded;
 pub(crate) use self::loaded::Origin;
@@ -29,16 +34,20 @@ pub use self::progress::{Progress, progress_bar};
 use crate::Shardable;
 use crate::call::model::Observer;
 use crate::error::Result;
+use crate::held::Holdings;
+use crate::weights::Reads;
 
 /// Carries out a plan, and drops all that it has loaded if it fails. `needs` is the memory that later loads must leave
 /// free for this model.
 fn load<M: Shardable>(
-    job: Job,
+    mut job: Job,
     needs: Vec<Usage>,
     observer: Option<Observer>,
     construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<Loaded<M>> {
     let release = Release(job.placement.clone());
+    let reads = Arc::new(Reads::new(baseline::hidden_statistics(&job.survey)));
+    job.source.weights = Arc::new(job.source.weights.recording(reads.clone()));
     let job = Arc::new(job);
     let Assembled {
         mut model,
@@ -47,14 +56,20 @@ fn load<M: Shardable>(
     } = assemble::assemble(&job, construct)?;
     job.finish();
     let registration = register::register(&mut *model, &job, mirrors, observer);
+    let holdings = Holdings::of("", |visitor| model.__visit(visitor));
+    let baseline = Baseline::new(&holdings, &job, reads.finish(), &variables)?;
+    let offloaded = offloaded::watch(model.__addresses().start, &holdings, &job);
     // An upload that has failed is an error of the load.
     job.placement.synchronize()?;
     crate::hardware::release_staging();
     Ok(Loaded {
         placement: job.placement.clone(),
         model,
+        visit: M::__visit,
         variables,
+        offloaded,
         origin: Origin {
+            baseline,
             source: job.source.clone(),
             lora: job.options.lora.clone(),
             read: job

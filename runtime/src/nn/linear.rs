@@ -11,7 +11,7 @@ use crate::Shardable;
 use crate::impls::{duplicate_by_clone, owned_arguments};
 use crate::traits::Census;
 use crate::transfer::is_on;
-use crate::visit::Visitor;
+use crate::visit::{Node, Visitor};
 use crate::weights::{ADAPTER_MATRICES, scales_of, tile};
 
 #[derive(Clone, Debug)]
@@ -186,14 +186,12 @@ impl Shardable for Linear {
                 Weight::Dense(weight) => visitor.tensor(weight),
                 Weight::Packed(weight) => weight.visit(visitor),
             }
-            let adapter = self
-                .adapter
-                .iter()
-                .flat_map(|adapter| [&adapter.down, &adapter.up]);
-            self.bias
-                .iter()
-                .chain(adapter)
-                .for_each(|tensor| visitor.tensor(tensor));
+            // Named, so that each is found again when the others have come or gone.
+            visitor.within(Node::Field("bias"), |visitor| self.bias.__visit(visitor));
+            if let Some(Adapter { down, up, .. }) = &self.adapter {
+                visitor.within(Node::Field("lora_A"), |visitor| visitor.tensor(down));
+                visitor.within(Node::Field("lora_B"), |visitor| visitor.tensor(up));
+            }
         });
     }
 
@@ -203,14 +201,13 @@ impl Shardable for Linear {
                 Weight::Dense(weight) => visitor.tensor_mut(weight),
                 Weight::Packed(weight) => weight.visit_mut(visitor),
             }
-            let adapter = self
-                .adapter
-                .iter_mut()
-                .flat_map(|adapter| [&mut adapter.down, &mut adapter.up]);
-            self.bias
-                .iter_mut()
-                .chain(adapter)
-                .for_each(|tensor| visitor.tensor_mut(tensor));
+            visitor.within(Node::Field("bias"), |visitor| {
+                self.bias.__visit_mut(visitor)
+            });
+            if let Some(Adapter { down, up, .. }) = &mut self.adapter {
+                visitor.within(Node::Field("lora_A"), |visitor| visitor.tensor_mut(down));
+                visitor.within(Node::Field("lora_B"), |visitor| visitor.tensor_mut(up));
+            }
         });
     }
 

@@ -6,7 +6,9 @@
 //! is read outside one still has the right values.
 
 mod blocks;
+mod budget;
 mod host;
+mod paged;
 mod room;
 mod weight;
 mod worker;
@@ -18,17 +20,22 @@ use std::thread::ThreadId;
 use candle_core::{DType, Device, Error, Result, Tensor};
 
 pub(crate) use self::blocks::AwayBlocks;
+pub(crate) use self::budget::{Budget, Stay};
 pub(crate) use self::host::HostCopy;
+use self::paged::Paged;
 use self::room::Room;
+use self::weight::Witness;
 use self::worker::{Message, Worker};
 use crate::hardware::CopyStream;
-use crate::internals::Lookout;
+use crate::internals::{Lookout, not_plain, storage_address, stored_elements};
 use crate::weights::Source;
 
 /// Brings in the offloaded weights of one device, on a thread that runs until the pager and its weights are dropped.
 pub(crate) struct Pager {
     device: Device,
     source: Source,
+    room: u64,
+    budget: Arc<Budget>,
     worker: Sender<Message>,
 }
 
@@ -52,8 +59,28 @@ impl Pager {
         Ok(Self {
             device: device.clone(),
             source: source.clone(),
+            room,
+            budget: Arc::default(),
             worker: sender,
         })
+    }
+
+    /// Makes calls fail while the replacements that stay on the device overrun this budget.
+    pub fn within(mut self, budget: Budget) -> Self {
+        self.budget = Arc::new(budget);
+        self
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn room(&self) -> u64 {
+        self.room
     }
 
     /// A weight of a unit. It waits in host memory if `in_memory`, and else in the checkpoint.
@@ -88,16 +115,52 @@ impl Pager {
             .map_err(stopped)
     }
 
+    /// Offloads a tensor that is on the device, and all its views, as a weight of a unit. It will wait in host memory.
+    ///
+    /// Returns `false` if its storage is offloaded already.
+    pub fn adopt(&self, unit: usize, name: &str, tensor: &Tensor) -> Result<bool> {
+        let Some(paged) = Paged::claim(storage_address(tensor)) else {
+            return Ok(false);
+        };
+        // On the CPU it is in host memory as it is.
+        if !self.device.is_cpu() {
+            let count = stored_elements(tensor).ok_or_else(not_plain)?;
+            let (name, tensor) = (name.to_owned(), tensor.clone());
+            self.ask(|reply| Message::Adopt {
+                unit,
+                name,
+                tensor,
+                count,
+                paged,
+                reply,
+            })??;
+        }
+        Ok(true)
+    }
+
+    /// Takes a weight out of its unit. From then on it is brought in only when it is read.
+    pub fn retire(&self, name: String) {
+        drop(self.worker.send(Message::Retire(name)));
+    }
+
+    /// A count that rises when a weight is written in place.
+    pub fn writes(&self, name: &str) -> Result<u64> {
+        self.ask(|reply| Message::Writes(name.into(), reply))
+    }
+
     /// Waits until a unit's weights are on the device. They stay until the lease is dropped, if there is room.
     pub fn lease(&self, unit: usize) -> Result<Lease> {
+        self.budget.check()?;
         let thread = std::thread::current().id();
-        self.ask(|reply| Message::Enter {
+        let weights = self.ask(|reply| Message::Enter {
             unit,
             thread,
             reply,
         })??;
         Ok(Lease {
             worker: self.worker.clone(),
+            budget: self.budget.clone(),
+            weights,
             unit,
             thread,
         })
@@ -134,12 +197,22 @@ impl Drop for Pager {
 /// A call of an offloaded unit that is in progress.
 pub(crate) struct Lease {
     worker: Sender<Message>,
+    budget: Arc<Budget>,
+    /// The unit's weights as the call began, with their sizes.
+    weights: Vec<(Witness, u64)>,
     unit: usize,
     thread: ThreadId,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        // What the call has dropped, it has most likely replaced.
+        let dropped = self.weights.iter().filter(|(weight, _)| !weight.is_held());
+        self.budget.add(
+            self.unit,
+            Stay::Unseen,
+            dropped.map(|(_, bytes)| bytes).sum(),
+        );
         drop(self.worker.send(Message::Leave {
             unit: self.unit,
             thread: self.thread,

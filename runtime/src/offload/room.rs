@@ -126,6 +126,7 @@ impl Room {
                 continue;
             };
             weight.absent = Some(absent);
+            weight.writes += u64::from(is_changed);
             let changed = values.as_ref().filter(|_| is_changed);
             match changed
                 .map(|changed| HostCopy::of(changed, self.source.max_pinned))

@@ -1,14 +1,18 @@
 //! One offloaded weight.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use candle_core::{DType, Result, Tensor};
 
 use super::blocks::AwayBlocks;
 use super::host::HostCopy;
+use super::paged::Paged;
 use crate::hardware::CopyStream;
-use crate::internals::{Absent, Present, Withdrawn};
+use crate::internals::{Absent, Holders, Present, Withdrawn};
 use crate::weights::{Content, Weights, fill, is_plain};
+
+/// The unit of the weights that have been replaced in theirs.
+pub(super) const NO_UNIT: usize = usize::MAX;
 
 pub(super) struct Weight {
     pub unit: usize,
@@ -23,6 +27,11 @@ pub(super) enum Form {
 }
 
 pub(super) struct Dense {
+    /// It comes first, so that it is given up before the storage's address can be used again.
+    pub _paged: Option<Paged>,
+    pub holders: Arc<Holders>,
+    /// How many times it has left the device with new values.
+    pub writes: u64,
     pub shape: Vec<usize>,
     pub dtype: DType,
     /// What to read in place of the checkpoint.
@@ -32,7 +41,35 @@ pub(super) struct Dense {
     pub present: Option<Present>,
 }
 
+/// Tells any thread whether the model still holds a weight.
+pub(super) enum Witness {
+    Dense(Arc<Holders>),
+    Blocks(Weak<AwayBlocks>),
+}
+
+impl Witness {
+    pub fn is_held(&self) -> bool {
+        match self {
+            Self::Dense(holders) => holders.are_left(),
+            Self::Blocks(blocks) => blocks.strong_count() > 1,
+        }
+    }
+}
+
 impl Weight {
+    pub fn witness(&self) -> Witness {
+        match &self.form {
+            Form::Dense(dense) => Witness::Dense(dense.holders.clone()),
+            Form::Blocks(blocks) => Witness::Blocks(Arc::downgrade(blocks)),
+        }
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.dense().map_or(0, |dense| {
+            dense.writes + u64::from(dense.present.as_ref().is_some_and(Present::is_changed))
+        })
+    }
+
     pub fn bytes(&self) -> u64 {
         match &self.form {
             Form::Dense(dense) => (dense.count() * dense.dtype.size_in_bytes()) as u64,

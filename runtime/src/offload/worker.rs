@@ -10,12 +10,16 @@ use candle_core::{DType, Result, Tensor};
 
 use super::blocks::AwayBlocks;
 use super::host::HostCopy;
+use super::paged::Paged;
 use super::room::{Reservation, Room};
-use super::weight::{Dense, Form, Weight};
-use crate::internals::{Absent, Duty, Lookout};
+use super::weight::{Dense, Form, NO_UNIT, Weight, Witness};
+use crate::internals::{Absent, Duty, Lookout, Present};
 
 /// How long a call waits for room before it takes that of a running call, which may be waiting for it in turn.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Tells a call that it may start, and which weights its unit has.
+type Admission = Sender<Result<Vec<(Witness, u64)>>>;
 
 pub(super) enum Message {
     /// Asks for an absent tensor. The thread makes it, since a lock is released where it was taken.
@@ -32,10 +36,21 @@ pub(super) enum Message {
         name: String,
         blocks: Arc<AwayBlocks>,
     },
+    /// Hands over a tensor that is on the device, whose storage has `count` elements.
+    Adopt {
+        unit: usize,
+        name: String,
+        tensor: Tensor,
+        count: usize,
+        paged: Paged,
+        reply: Sender<Result<()>>,
+    },
+    Retire(String),
+    Writes(String, Sender<u64>),
     Enter {
         unit: usize,
         thread: ThreadId,
-        reply: Sender<Result<()>>,
+        reply: Admission,
     },
     Leave {
         unit: usize,
@@ -49,7 +64,7 @@ pub(super) enum Message {
 struct Waiting {
     unit: usize,
     thread: ThreadId,
-    reply: Sender<Result<()>>,
+    reply: Admission,
     since: Instant,
 }
 
@@ -91,7 +106,7 @@ impl Worker {
     fn handle(&mut self, message: Message) {
         if matches!(
             message,
-            Message::AnyHeld(_) | Message::KeepHeld(_) | Message::Tidy(_)
+            Message::Adopt { .. } | Message::AnyHeld(_) | Message::KeepHeld(_) | Message::Tidy(_)
         ) {
             self.room.forget_dropped();
         }
@@ -106,7 +121,11 @@ impl Worker {
                 reply,
             } => {
                 let made = Absent::new(&shape, dtype, &self.room.device).map(|(tensor, absent)| {
+                    let holders = Arc::new(absent.holders());
                     let dense = Dense {
+                        _paged: Paged::claim(holders.address()),
+                        holders,
+                        writes: 0,
                         shape,
                         dtype,
                         copy,
@@ -119,6 +138,48 @@ impl Worker {
                 drop(reply.send(made));
             }
             Message::AddBlocks { unit, name, blocks } => self.add(unit, name, Form::Blocks(blocks)),
+            Message::Adopt {
+                unit,
+                name,
+                tensor,
+                count,
+                paged,
+                reply,
+            } => {
+                let adopted = Present::adopt(&tensor, count).and_then(|(present, holders)| {
+                    let dense = Dense {
+                        _paged: Some(paged),
+                        holders: Arc::new(holders),
+                        writes: 0,
+                        shape: vec![count],
+                        dtype: tensor.dtype(),
+                        copy: None,
+                        absent: None,
+                        present: Some(present),
+                    };
+                    self.add(unit, name, Form::Dense(Box::new(dense)));
+                    // Asking for nothing sends away whatever is beyond the room.
+                    self.bring(&[])
+                });
+                drop(tensor);
+                drop(reply.send(adopted));
+            }
+            Message::Retire(name) => {
+                let named = self
+                    .room
+                    .weights
+                    .iter_mut()
+                    .filter(|weight| weight.name == name);
+                named.for_each(|weight| weight.unit = NO_UNIT);
+            }
+            Message::Writes(name, reply) => {
+                let named = self
+                    .room
+                    .weights
+                    .iter()
+                    .filter(|weight| weight.name == name);
+                reply.send(named.map(Weight::writes).sum()).unwrap_or(())
+            }
             Message::Enter {
                 unit,
                 thread,
@@ -179,7 +240,13 @@ impl Worker {
             })
             .and_then(|at| self.waiting.remove(at))
         {
-            let outcome = self.bring(&self.room.of_unit(call.unit));
+            let own = self.room.of_unit(call.unit);
+            let outcome = self.bring(&own).map(|()| {
+                let weights = own.iter().map(|index| &self.room.weights[*index]);
+                weights
+                    .map(|weight| (weight.witness(), weight.bytes()))
+                    .collect()
+            });
             let mut next = None;
             if outcome.is_ok() {
                 self.running.push((call.unit, call.thread));
@@ -203,7 +270,13 @@ impl Worker {
         {
             self.successors.insert(previous, unit);
         }
-        let units = || self.room.weights.iter().map(|weight| weight.unit);
+        let units = || {
+            self.room
+                .weights
+                .iter()
+                .map(|weight| weight.unit)
+                .filter(|unit| *unit != NO_UNIT)
+        };
         let in_order = || {
             units()
                 .filter(|other| *other > unit)

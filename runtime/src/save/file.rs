@@ -38,10 +38,6 @@ impl<'a> Item<'a> {
         })
     }
 
-    pub fn of(tensor: &'a Tensor) -> Self {
-        Self::made(tensor.dims(), tensor.dtype(), || on_host(tensor))
-    }
-
     pub fn made(
         shape: &[usize],
         dtype: DType,

@@ -1,9 +1,10 @@
-//! Saves what was trained.
+//! Saves what a model holds.
 //!
-//! A weight that is not a variable still has the value in its file. So it is copied from there, wherever the plan put
-//! it.
+//! A weight that has not changed is copied from its file, wherever the plan put it. Any other is read from the model.
 
+mod changes;
 mod file;
+mod weight;
 mod whole;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,7 @@ use std::path::Path;
 
 use shardable_checkpoint::write_atomic;
 
+use self::changes::Changes;
 use self::file::Item;
 use crate::error::{Error, Result};
 use crate::load::{Loaded, Origin};
@@ -34,7 +36,8 @@ impl<M> Loaded<M> {
                 "this model has adapters, which need their settings too: use `save_adapters`",
             ));
         }
-        let changed = self.changed()?;
+        let changes = self.changes()?;
+        let changed = self.items(&changes)?;
         if changed.is_empty() {
             return Err(Error::refused(
                 "nothing was trained: choose weights with `Loader::trainable`",
@@ -47,19 +50,27 @@ impl<M> Loaded<M> {
     /// Saves the LoRA adapters in a folder, in PEFT's format, for [`Loader::adapters`](crate::Loader::adapters) or for
     /// PEFT. Any other module that was trained, such as a new head, is saved with them.
     pub fn save_adapters(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let Origin { source, lora, read } = &self.origin;
+        let Origin {
+            source, lora, read, ..
+        } = &self.origin;
         let Some(lora) = lora else {
             return Err(Error::refused(
                 "this model has no adapters: add them with `Loader::lora`, or use `save_trained`",
             ));
         };
-        let mut items = self.changed()?;
+        let changes = self.changes()?;
+        let mut items = self.items(&changes)?;
         let names: Vec<String> = items.keys().cloned().collect();
         let module_of = |name| str::rsplit_once(name, '.').map_or(name, |(module, _)| module);
         let layers: BTreeSet<&str> = names
             .iter()
             .filter_map(|name| adapted_layer(name))
             .collect();
+        if layers.is_empty() {
+            return Err(Error::refused(
+                "this model no longer holds its adapters: use `save`",
+            ));
+        }
         let others = names.iter().filter(|name| adapted_layer(name).is_none());
         let modules: BTreeSet<&str> = others.map(|name| module_of(name)).collect();
         if let Some(both) = layers.intersection(&modules).next() {
@@ -68,10 +79,11 @@ impl<M> Loaded<M> {
             )));
         }
         // PEFT replaces such a module as a whole.
-        for name in read
-            .iter()
-            .filter(|name| modules.contains(module_of(name)) && !names.contains(name))
-        {
+        for name in read.iter().filter(|name| {
+            modules.contains(module_of(name))
+                && !names.contains(name)
+                && !changes.dropped.contains(*name)
+        }) {
             items.insert(name.clone(), self.untrained(name)?);
         }
         let config = peft_config(
@@ -90,24 +102,32 @@ impl<M> Loaded<M> {
         )?)
     }
 
-    /// The variables, and what was laid over the base.
-    fn changed(&self) -> Result<BTreeMap<String, Item<'_>>> {
-        let source = &self.origin.source;
-        if source.base.checkpoint.gguf().is_some() {
+    fn changes(&self) -> Result<Changes<'_>> {
+        if self.origin.source.base.checkpoint.gguf().is_some() {
             return Err(Error::refused(
                 "what is trained on a GGUF file would fit no other tool, \
                  since it reorders the weights; use the original \
                  checkpoint, or store `named_vars` yourself",
             ));
         }
-        let mut items: BTreeMap<_, _> = self
-            .named_vars()
-            .map(|(name, it)| (name.to_owned(), Item::of(it)))
+        Changes::of(self)
+    }
+
+    /// The weights that have changed, and those that were laid over the base.
+    fn items<'a>(&'a self, changes: &'a Changes<'a>) -> Result<BTreeMap<String, Item<'a>>> {
+        let source = &self.origin.source;
+        let mut items: BTreeMap<_, _> = (changes.weights.iter())
+            .map(|(name, it)| {
+                (
+                    name.clone(),
+                    Item::made(&it.shape, it.dtype, || it.values()),
+                )
+            })
             .collect();
         for name in (self.origin.read.iter())
             .filter(|name| source.is_fresh(name) || source.overlaid.contains(*name))
         {
-            if !items.contains_key(name) {
+            if !items.contains_key(name) && !changes.dropped.contains(name) {
                 items.insert(name.clone(), self.untrained(name)?);
             }
         }
@@ -118,7 +138,7 @@ impl<M> Loaded<M> {
         let source = &self.origin.source;
         if source.is_fresh(name) {
             return Err(Error::refused(format!(
-                "`{name}` is fresh but not trainable, so no file or variable has its values: choose it with `trainable`"
+                "`{name}` is fresh, and the model keeps it in no field that can be read: choose it with `trainable`"
             )));
         }
         Item::stored(&source.weights, name)

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use candle_core::{DType, Device, Tensor};
 use shardable_checkpoint::write_atomic;
 
-use super::file::{self, Item, on_host};
+use super::changes::Changes;
+use super::file::{self, Item};
 use super::{Origin, adapted_layer};
 use crate::Loaded;
 use crate::error::{Error, Result};
@@ -36,12 +37,17 @@ fn files_in(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
 }
 
 impl<M> Loaded<M> {
-    /// Saves a checkpoint that needs no other, under any plan: the trained weights among the base's, with any adapters
+    /// Saves a checkpoint that needs no other, under any plan: the weights that the model now holds, with any adapters
     /// merged in, and the base's config and tokenizer.
     ///
     /// The host holds one weight at a time. Merging expands a GPTQ checkpoint to the model's type.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let (folder, Origin { source, lora, read }) = (folder.as_ref(), &self.origin);
+        let (
+            folder,
+            Origin {
+                source, lora, read, ..
+            },
+        ) = (folder.as_ref(), &self.origin);
         self.spare_base(&folder.join(WEIGHTS))?;
         if let Some((_, other)) =
             files_in(folder).find(|(name, _)| name.contains(".safetensors") && name != WEIGHTS)
@@ -51,7 +57,8 @@ impl<M> Loaded<M> {
                 "{other} would be read with the new weights; save in another folder"
             )));
         }
-        let mut items = self.changed()?;
+        let changes = self.changes()?;
+        let mut items = self.items(&changes)?;
         let changed: Vec<String> = items.keys().cloned().collect();
         for (name, entry) in source.base.checkpoint.tensors() {
             // An unread copy of a tied matrix is left out. Once the other copy has been trained, it would be taken for
@@ -68,7 +75,7 @@ impl<M> Loaded<M> {
         }
         let mut config = source.base.checkpoint.config().cloned();
         let is_expanded = match lora {
-            Some(lora) => self.merge(&mut items, lora.scale())?,
+            Some(lora) => self.merge(&mut items, &changes, lora.scale())?,
             None => false,
         };
         if let Some(config) = config
@@ -111,7 +118,12 @@ impl<M> Loaded<M> {
     }
 
     /// Puts the sum of each adapted weight and its adapter in the place of both, and tells whether that expanded GPTQ.
-    fn merge<'a>(&'a self, items: &mut BTreeMap<String, Item<'a>>, scale: f64) -> Result<bool> {
+    fn merge<'a>(
+        &'a self,
+        items: &mut BTreeMap<String, Item<'a>>,
+        changes: &'a Changes<'a>,
+        scale: f64,
+    ) -> Result<bool> {
         let source = &self.origin.source;
         let checkpoint = &source.weights.checkpoint;
         if checkpoint.tensors().any(|(_, entry)| is_fp8(entry.dtype)) {
@@ -119,13 +131,8 @@ impl<M> Loaded<M> {
                 "adapters cannot be merged into FP8 weights: use `save_adapters`",
             ));
         }
-        let variable = |name: &str| {
-            self.named_vars()
-                .find(|(other, _)| *other == name)
-                .map(|(_, it)| it)
-        };
-        let value = move |name: &str| match variable(name) {
-            Some(variable) => on_host(variable)?.to_dtype(DType::F32),
+        let value = move |name: &str| match changes.weights.get(name) {
+            Some(weight) => weight.values()?.to_dtype(DType::F32),
             None => source.weights.read(name, DType::F32, &Device::Cpu),
         };
 
@@ -146,8 +153,8 @@ impl<M> Loaded<M> {
                 ADAPTER_MATRICES.map(|it| under(&layer, it)),
             );
             let dims = |name: &str| {
-                variable(name)
-                    .map(|it| it.dims())
+                (changes.weights.get(name))
+                    .map(|it| &it.shape[..])
                     .or(checkpoint.get(name).map(|it| &it.shape[..]))
             };
             let shape = match (

@@ -117,6 +117,7 @@ pub(super) fn attribute(
         followers,
         keeps_builder,
         scaled,
+        traces: HashMap::new(),
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct Request {
     pub dtype: DType,
     pub bytes: u64,
     pub form: Form,
-    variable: TensorId,
+    pub(super) variable: TensorId,
     /// Keeps the storage's address from being reused.
     storage: Tensor,
     witness: Weak<()>,

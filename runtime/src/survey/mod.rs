@@ -8,6 +8,7 @@ mod opaque_paths;
 mod order;
 mod parts;
 mod residency;
+mod traces;
 mod walk;
 
 use std::collections::HashMap;
@@ -20,9 +21,11 @@ use self::dry_run::Built;
 pub(crate) use self::dry_run::{Form, Request};
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
+pub(crate) use self::traces::Trace;
 pub(crate) use self::walk::{Cursor, PathSegment, dotted};
 use crate::Shardable;
 use crate::error::Result;
+use crate::held::TensorPath;
 use crate::nn::Options;
 use crate::weights::Source;
 
@@ -56,6 +59,8 @@ pub(crate) struct Survey {
     pub keeps_builder: bool,
     /// For each weight that is read with its scales applied, the name of the tensor of scales.
     pub scaled: HashMap<String, String>,
+    /// Where each of the model's tensors came from.
+    pub traces: HashMap<TensorPath, Trace>,
 }
 
 impl Survey {
@@ -74,6 +79,7 @@ impl Survey {
         } = dry_run::dry_run(source, options, gpu, construct)?;
         let keeps_builder = backend.strong_count() > 0;
         let units = claims::visible(order_of(parts_of(&model)), &requests);
+        let traces = traces::of(&model, &requests);
         let is_opaque = units.iter().any(|unit| unit.part.is_opaque);
         let hidden = if is_opaque {
             closures::search(&mut model, &requests)
@@ -83,7 +89,7 @@ impl Survey {
         let survey = claims::attribute(units, requests, &hidden, keeps_builder, scaled);
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
-        Ok(survey)
+        Ok(Self { traces, ..survey })
     }
 
     /// The units that hold or need each weight, in order.

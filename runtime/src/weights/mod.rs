@@ -6,8 +6,10 @@ mod file;
 mod fill;
 mod ggml;
 mod mapped;
+mod reads;
 mod scales;
 mod source;
+mod strided;
 mod values;
 
 use std::collections::HashMap;
@@ -22,9 +24,11 @@ use self::file::MappedFile;
 pub(crate) use self::fill::{Content, EmptyBlocks, allocate, fill, zeroed};
 pub(crate) use self::ggml::{bytes_on_gpu, ggml_dtype, require_known_types};
 pub(crate) use self::mapped::Mapped;
+pub(crate) use self::reads::{Read, Reads};
 use self::scales::Scaled;
 pub(crate) use self::scales::{is_fp8, scales_of, tile, unread_scales};
 pub(crate) use self::source::{ADAPTER_MATRICES, Source, is_under};
+pub(crate) use self::strided::offsets;
 pub(crate) use self::values::Values;
 
 /// A checkpoint with its files mapped. Mapping reads nothing.
@@ -35,6 +39,7 @@ pub(crate) struct Weights {
     id: u64,
     /// For each weight that is read with its scales applied, the name of the tensor of scales.
     scaled: HashMap<String, String>,
+    reads: Option<Arc<Reads>>,
 }
 
 impl Weights {
@@ -47,6 +52,7 @@ impl Weights {
             checkpoint: Arc::new(checkpoint),
             id: OPENED.fetch_add(1, Ordering::Relaxed),
             scaled: HashMap::new(),
+            reads: None,
         })
     }
 
@@ -55,6 +61,19 @@ impl Weights {
             scaled,
             ..self.clone()
         }
+    }
+
+    /// The same weights, with each `read` noted.
+    pub fn recording(&self, reads: Arc<Reads>) -> Self {
+        Self {
+            reads: Some(reads),
+            ..self.clone()
+        }
+    }
+
+    /// Whether a weight is read with its scales applied.
+    pub fn is_scaled(&self, name: &str) -> bool {
+        self.scaled.contains_key(name)
     }
 
     /// Tells it from every other checkpoint that this process has opened.
@@ -154,7 +173,10 @@ impl Weights {
         };
         self.release(name);
         self.verify(name)?;
-        Ok(tensor)
+        match &self.reads {
+            Some(reads) => reads.note(name, tensor),
+            None => Ok(tensor),
+        }
     }
 
     /// Whether two tensors are stored, with the same shape and the same values.
