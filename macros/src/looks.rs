@@ -154,8 +154,15 @@ impl Search<'_> {
         let rebound =
             syn::parse2(body.to_token_stream()).map(|body: Expr| names(|it| it.visit_expr(&body)));
         let is_kept = |root: &String| rebound.as_ref().is_ok_and(|names| !names.contains(root));
-        self.roots
-            .extend(mutable_element(items, pattern).filter(is_kept));
+        // The type of a local list may not be inferred yet, and the look is chosen by type.
+        if items
+            .to_token_stream()
+            .into_iter()
+            .any(|token| token.to_string() == "self")
+        {
+            self.roots
+                .extend(mutable_element(items, pattern).filter(is_kept));
+        }
         walk(self);
         self.roots = outer;
     }
@@ -236,7 +243,8 @@ fn mutable_element(items: &Expr, pattern: &Pat) -> Option<String> {
     let element = || variable(member(1).unwrap_or(pattern));
     match items {
         Expr::Reference(list)
-            if list.mutability.is_some() && !matches!(*list.expr, Expr::Path(_)) =>
+            if list.mutability.is_some()
+                && matches!(*list.expr, Expr::Field(_) | Expr::Index(_)) =>
         {
             element()
         }
