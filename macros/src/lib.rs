@@ -3,6 +3,7 @@
 mod derive;
 mod fields;
 mod inputs;
+mod looks;
 mod returns;
 mod rewrite;
 mod uses;

@@ -25,6 +25,7 @@ use shardable_analyzer::routing::{self, Route, Routes, UseKind};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
+use crate::looks::Looks;
 use crate::{inputs, returns, uses};
 
 pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
@@ -47,8 +48,9 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
         {
             continue;
         }
+        let looks = Looks::of(method, &routes);
+        Rewriter { routes, looks }.visit_block_mut(&mut method.block);
         let frame = Ident::new("_frame", Span::mixed_site());
-        Rewriter { routes }.visit_block_mut(&mut method.block);
         let Some(receiver) = method.sig.receiver() else {
             continue;
         };
@@ -88,6 +90,7 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
 
 struct Rewriter {
     routes: Routes,
+    looks: Looks,
 }
 
 impl VisitMut for Rewriter {
@@ -121,6 +124,16 @@ impl VisitMut for Rewriter {
         if is_draw {
             *expr = Expr::Verbatim(quote!(::shardable::__private::drawn(#expr)));
         }
+    }
+
+    fn visit_block_mut(&mut self, block: &mut syn::Block) {
+        visit_mut::visit_block_mut(self, block);
+        self.looks.add_to_block(block);
+    }
+
+    fn visit_expr_closure_mut(&mut self, closure: &mut syn::ExprClosure) {
+        visit_mut::visit_expr_closure_mut(self, closure);
+        self.looks.add_to_closure(closure);
     }
 
     fn visit_macro_mut(&mut self, vector: &mut Macro) {

@@ -90,6 +90,7 @@ pub trait ShardableValue<T: ?Sized> {
 
 impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     fn __shardable_frame(&self, receiver: &T, is_mutable: bool, entry: Entry) -> Frame {
+        crate::replaced::look_over(receiver);
         Frame::enter(entry, Surroundings::of(receiver, is_mutable))
     }
 
@@ -107,6 +108,7 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
 
     fn __shardable_stored(&self, field: &mut T) {
         callee::settle_stored(field);
+        crate::replaced::look_over(field);
     }
 }
 

@@ -113,6 +113,11 @@ impl Watch {
         Ok(was_written)
     }
 
+    /// Whether the storage still exists.
+    pub fn is_alive(&self) -> bool {
+        self.storage.strong_count() > 0
+    }
+
     pub fn is_written(&self) -> bool {
         self.storage.upgrade().is_some_and(|storage| {
             let watched = lock(&WATCHED);

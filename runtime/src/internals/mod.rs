@@ -8,6 +8,7 @@
 //! 6. A `Func` is one `Arc<dyn Fn>`.
 //! 7. A `Var` is one `Tensor`, and works with one that is no variable.
 //! 8. A tensor may claim a shape that is larger than its storage, as long as only views are taken of it.
+//! 9. Tensor ids count up, and print their number.
 //!
 //! `tests.rs` tests these for the versions that Cargo.toml accepts, and `check.rs` once more in each process.
 
@@ -17,6 +18,7 @@ mod casts;
 mod check;
 mod lock;
 mod lookout;
+mod serial;
 mod strider;
 #[cfg(test)]
 mod tests;
@@ -30,11 +32,12 @@ use candle_nn::{Func, FuncT};
 
 pub(crate) use self::absent::{Absent, Holders, Present, Withdrawn};
 pub use self::boxing::Erased;
-pub(crate) use self::boxing::duplicate_boxed;
+pub(crate) use self::boxing::{duplicate_boxed, swap_if_sized, write_back_if_sized};
 pub(crate) use self::casts::{PlainBlock, as_blocks, as_candle_error, as_tensors, tensor_in};
 pub(crate) use self::check::check_assumptions;
 pub(crate) use self::lock::{Hold, Watch};
 pub(crate) use self::lookout::{Duty, Lookout};
+pub(crate) use self::serial::serial_number;
 pub(crate) use self::strider::Strider;
 
 /// The address of a tensor's storage, which all its views share, and which a [`Watch`] on it has too.

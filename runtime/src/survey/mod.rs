@@ -10,6 +10,7 @@ mod opaque_paths;
 mod order;
 mod parts;
 mod residency;
+mod traces;
 mod walk;
 
 use std::collections::{BTreeSet, HashMap};
@@ -24,9 +25,11 @@ use self::inventory::Made;
 pub(crate) use self::inventory::{Inventory, Item};
 pub(crate) use self::order::order_of;
 pub(crate) use self::parts::{Part, parts_of};
+pub(crate) use self::traces::Trace;
 pub(crate) use self::walk::{Cursor, PathSegment, dotted};
 use crate::Shardable;
 use crate::error::Result;
+use crate::held::TensorPath;
 use crate::nn::Options;
 use crate::visit::Key;
 use crate::weights::Source;
@@ -65,6 +68,8 @@ pub(crate) struct Survey {
     pub scaled: HashMap<String, String>,
     /// The tensors that the model shows and that are not weights as they were read, by their paths.
     pub made: HashMap<Vec<Key>, Made>,
+    /// Where each of the model's tensors came from.
+    pub traces: HashMap<TensorPath, Trace>,
 }
 
 impl Survey {
@@ -84,6 +89,7 @@ impl Survey {
         let keeps_builder = backend.strong_count() > 0;
         let units = claims::visible(order_of(parts_of(&model)), &requests);
         let made = Inventory::of(&model).made(&Tracer::new(&requests));
+        let traces = traces::of(&model, &requests);
         let is_opaque = units.iter().any(|unit| unit.part.is_opaque);
         let hidden = if is_opaque {
             closures::search(&mut model, &requests)
@@ -94,7 +100,11 @@ impl Survey {
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
         lending::find(&mut survey.units, &survey.requests);
-        Ok(Self { made, ..survey })
+        Ok(Self {
+            made,
+            traces,
+            ..survey
+        })
     }
 
     pub fn is_quantized(&self, unit: &SurveyedUnit) -> bool {
