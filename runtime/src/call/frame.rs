@@ -273,7 +273,7 @@ pub(super) fn device_around(value: Range<usize>) -> Option<Device> {
             .find(|(range, _)| {
                 range.start <= value.start && value.start < value.end && value.end <= range.end
             })
-            .map(|(_, unit)| unit.device.clone())
+            .map(|(_, device)| device.clone())
     })
 }
 

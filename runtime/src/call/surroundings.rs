@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
 
 use super::registry::{LoadedUnit, Mark, Position, unit_of};
 use crate::Shardable;
 use crate::visit::{Identity, Node, Role, Slot, Visitor};
 
-/// The addresses of a field or an element inside a unit.
-pub(super) type Span = (Range<usize>, Arc<LoadedUnit>);
+/// The addresses of a field or an element inside a unit, and the unit's device.
+pub(super) type Span = (Range<usize>, Device);
 
 #[derive(Default)]
 pub(super) struct Surroundings {
@@ -41,6 +41,8 @@ struct Walk {
     /// The nodes entered inside that value.
     depth: usize,
     unit: Option<Arc<LoadedUnit>>,
+    /// That of its first tensor, which counts if all that it was known by has been replaced.
+    shown: Option<Device>,
     ranges: Vec<Range<usize>>,
 }
 
@@ -74,15 +76,18 @@ impl Visitor for Walk {
         if self.depth > 0 {
             return;
         }
-        if let Some(unit) = self.unit.take() {
-            if let Some(position) = self.outer.iter().flatten().next() {
-                unit.is_now_at(*position);
-            }
+        let (unit, shown) = (self.unit.take(), self.shown.take());
+        if let Some(device) = unit.as_ref().map(|unit| &unit.device).or(shown.as_ref()) {
             self.found.spans.extend(
                 self.ranges
                     .iter()
-                    .map(|range| (range.clone(), unit.clone())),
+                    .map(|range| (range.clone(), device.clone())),
             );
+        }
+        if let Some(unit) = unit {
+            if let Some(position) = self.outer.iter().flatten().next() {
+                unit.is_now_at(*position);
+            }
             self.found.first.get_or_insert(unit);
         }
         self.ranges.clear();
@@ -100,6 +105,9 @@ impl Visitor for Walk {
 
     fn tensor(&mut self, tensor: &Tensor) {
         self.recognise(Mark::Tensor(tensor.id()));
+        if self.lists_spans && self.depth > 0 && self.unit.is_none() {
+            self.shown.get_or_insert_with(|| tensor.device().clone());
+        }
     }
 
     fn opaque(&mut self, identity: Option<Identity>) {

@@ -120,6 +120,7 @@ pub(super) fn attribute(
         keeps_builder,
         scaled,
         made: HashMap::new(),
+        traces: HashMap::new(),
     }
 }
 

@@ -287,3 +287,15 @@ fn an_optimizer_that_is_given_a_layers_copy_is_an_error() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_layer_whose_weights_have_all_been_replaced_still_gets_what_is_attached() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        for layer in &mut net.layers {
+            layer.proj = Linear::new((layer.proj.weight() * 0.5)?, None);
+        }
+        net.attach_new(device)?;
+        train(attached(net), device, |x| net.forward(x))
+    });
+}
