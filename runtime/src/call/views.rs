@@ -9,9 +9,25 @@ use crate::internals::storage_address;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
 
-/// The views that a call may have to copy, each with the address of its storage.
+/// The views that a call may have to copy, in groups of which no two overlap.
 #[derive(Default)]
-pub(super) struct Views(Vec<(usize, Region)>);
+pub(super) struct Views(Vec<Group>);
+
+/// Views of one storage that need one copy.
+struct Group {
+    address: usize,
+    region: Region,
+    views: usize,
+}
+
+/// A region that holds both.
+fn hull(one: &Region, other: &Region) -> Region {
+    if one == other {
+        return one.clone();
+    }
+    let (one, other) = (one.span(), other.span());
+    Region::run(one.start.min(other.start)..one.end.max(other.end))
+}
 
 impl Views {
     pub fn add<T: Shardable + ?Sized>(
@@ -27,36 +43,38 @@ impl Views {
         });
     }
 
-    /// Whether the call has another view of any of a tensor's elements, or the same one twice.
-    pub fn has_other_view_of(&self, tensor: &Tensor) -> bool {
-        let (address, own) = (storage_address(tensor), Region::of(tensor.layout()));
-        let overlaps = |(at, view): &&(usize, Region)| *at == address && view.overlaps(&own);
-        self.0.iter().filter(overlaps).count() > 1
+    /// A group's run may cover a view that overlaps none of its own, and that one then joins it.
+    fn insert(&mut self, tensor: &Tensor) {
+        let (address, mut region, mut views) =
+            (storage_address(tensor), Region::of(tensor.layout()), 1);
+        while let Some(at) = self.position(address, &region) {
+            let other = self.0.swap_remove(at);
+            (region, views) = (hull(&region, &other.region), views + other.views);
+        }
+        self.0.push(Group {
+            address,
+            region,
+            views,
+        });
     }
 
-    /// One run that holds a view and all that overlap it, if there are any.
+    fn position(&self, address: usize, region: &Region) -> Option<usize> {
+        self.0
+            .iter()
+            .position(|group| group.address == address && group.region.overlaps(region))
+    }
+
+    /// Whether a tensor must share its copy with another view, or is in the call twice.
+    pub fn has_other_view_of(&self, tensor: &Tensor) -> bool {
+        self.position(storage_address(tensor), &Region::of(tensor.layout()))
+            .is_some_and(|at| self.0[at].views > 1)
+    }
+
+    /// One run that holds a view and all that must share its copy, if there are any.
     pub fn around(&self, tensor: &Tensor) -> Option<Region> {
-        let (address, own) = (storage_address(tensor), Region::of(tensor.layout()));
-        let others = || {
-            self.0
-                .iter()
-                .filter(|(at, view)| *at == address && *view != own)
-        };
-        let mut hull = own.clone();
-        while let Some(wider) =
-            others()
-                .filter(|(_, view)| view.overlaps(&hull))
-                .find_map(|(_, view)| {
-                    let (one, other) = (hull.span(), view.span());
-                    Some(Region::run(
-                        one.start.min(other.start)..one.end.max(other.end),
-                    ))
-                    .filter(|wider| *wider != hull)
-                })
-        {
-            hull = wider;
-        }
-        (hull != own).then_some(hull)
+        let own = Region::of(tensor.layout());
+        let group = &self.0[self.position(storage_address(tensor), &own)?];
+        Some(hull(&own, &group.region)).filter(|wider| *wider != own)
     }
 }
 
@@ -81,9 +99,6 @@ impl Visitor for Search<'_> {
             .model
             .and_then(|model| model.deferred.source_of(tensor));
         let original = source.or_else(|| original_of(tensor));
-        let tensor = original.as_ref().unwrap_or(tensor);
-        self.views
-            .0
-            .push((storage_address(tensor), Region::of(tensor.layout())));
+        self.views.insert(original.as_ref().unwrap_or(tensor));
     }
 }

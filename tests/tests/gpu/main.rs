@@ -16,6 +16,7 @@ mod gptq_llama;
 mod hardware;
 mod hidden;
 mod inference;
+mod interleaved_views;
 mod lending;
 mod made_once;
 mod models;
