@@ -4,8 +4,9 @@ use candle_core::{Device, Error, Result, Tensor};
 
 use super::frame::lender_of;
 use super::model::Model;
+use super::views::Views;
 use crate::Shardable;
-use crate::copies::{hand_over, is_alone};
+use crate::copies::{Courier, is_alone};
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
@@ -88,9 +89,12 @@ pub(super) fn hand_back(
     let mut visitor = HandBack {
         home,
         model,
+        views: Views::default(),
+        courier: Courier::to(home),
         wanted: 0,
         outcome: Ok(()),
     };
+    result.__visit(&mut visitor);
     result.__visit_mut(&mut visitor);
     visitor.outcome
 }
@@ -106,6 +110,9 @@ fn is_state(node: Node<'_>) -> bool {
 struct HandBack<'a> {
     home: &'a Device,
     model: Option<&'a Model>,
+    /// The tensors that are to move.
+    views: Views,
+    courier: Courier<'a>,
     wanted: usize,
     outcome: Result<()>,
 }
@@ -140,14 +147,21 @@ impl Visitor for HandBack<'_> {
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
-        self.wanted += usize::from(self.is_away(tensor));
+        if self.is_away(tensor) {
+            self.wanted += 1;
+            if tensor.elem_count() > 0 {
+                self.views.insert(tensor);
+            }
+        }
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
         if self.is_away(tensor) {
-            let moved = match is_alone(tensor) {
+            let moved = match tensor.elem_count() == 0 || is_alone(tensor) {
                 true => copy_to(tensor, self.home),
-                false => hand_over(tensor, self.home, "a result"),
+                false => self
+                    .courier
+                    .hand_over(tensor, self.views.around(tensor), "a result"),
             };
             moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
         }

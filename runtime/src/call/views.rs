@@ -44,7 +44,7 @@ impl Views {
     }
 
     /// A group's run may cover a view that overlaps none of its own, and that one then joins it.
-    fn insert(&mut self, tensor: &Tensor) {
+    pub fn insert(&mut self, tensor: &Tensor) {
         let (address, mut region, mut views) =
             (storage_address(tensor), Region::of(tensor.layout()), 1);
         while let Some(at) = self.position(address, &region) {

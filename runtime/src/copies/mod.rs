@@ -6,6 +6,7 @@
 
 mod aliases;
 mod carry;
+mod courier;
 mod family;
 mod region;
 mod replica;
@@ -17,8 +18,8 @@ use std::thread::ThreadId;
 
 use candle_core::{Device, Result, Tensor, Var};
 
-use self::aliases::{Handover, alias_on};
 pub(crate) use self::carry::send;
+pub(crate) use self::courier::Courier;
 use self::family::Asker;
 pub(crate) use self::region::Region;
 pub(crate) use self::replica::Role;
@@ -346,32 +347,5 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.device().is_cpu() || device.is_cpu() {
         return copy_to(tensor, device);
     }
-    hand_over(tensor, device, "a bridged tensor")
-}
-
-/// Shares a tensor with a holder that is no call, so that the table keeps neither of the two alive.
-pub(crate) fn hand_over(tensor: &Tensor, device: &Device, place: &str) -> Result<Tensor> {
-    check_assumptions()?;
-    if tensor.elem_count() == 0 {
-        return copy_to(tensor, device);
-    }
-    if let Some(alias) = alias_on(tensor, device) {
-        return Ok(alias);
-    }
-    let watch = Watch::new(tensor);
-    let (replica, copy) = Replica::make(
-        tensor,
-        Region::of(tensor.layout()),
-        device,
-        name_of(tensor, place),
-    )?;
-    table().link(
-        watch,
-        Replica {
-            strider: None,
-            handover: Some(Handover::new(tensor, &copy)),
-            ..replica
-        },
-    );
-    Ok(copy)
+    Courier::to(device).hand_over(tensor, None, "a bridged tensor")
 }

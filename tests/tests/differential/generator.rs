@@ -176,6 +176,8 @@ const VIEWS: &[&str] = &[
      A = self.block.fill(&C, &all.narrow(0, 1, SIDE)?, &all.narrow(0, 3, SIDE)?)?; B = all.narrow(0, 0, SIDE)?; }",
     "write(&given.pair.first, &«B→given.pair.first».tanh()?)?;",
     "A = given.dense.clone();",
+    "if flag { let all = Tensor::cat(&[&B, &B], 0)?.detach(); \
+     return Ok(vec![all.narrow(0, 1, SIDE)?, all.narrow(0, 3, SIDE)?.t()?]); }",
     "for (i, layer) in self.layers.iter().enumerate() { A = layer.fill_slot(&A, i, &mut state.slots)?; }",
     "for (layer, slot) in self.layers.iter().zip(&mut state.slots.own) { A = layer.fill_own(&A, slot)?; }",
     "for (i, layer) in self.layers.iter().enumerate() { A = layer.fill_page(&A, i, &mut state.pages)?; }",

@@ -1,4 +1,4 @@
-//! Results that are one tensor on one GPU are one tensor under every plan, with no further call to carry a write.
+//! Results that share memory on one GPU share it under every plan, with no further call to carry a write.
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder};
@@ -19,6 +19,11 @@ impl Net {
     fn twice(&self, x: &Tensor) -> Result<Vec<Tensor>> {
         let y = self.0[1].forward(x)?;
         Ok(vec![y.clone(), y])
+    }
+
+    fn with_last_row(&self, x: &Tensor) -> Result<Vec<Tensor>> {
+        let y = self.0[1].forward(x)?;
+        Ok(vec![y.narrow(0, 1, 1)?, y])
     }
 
     fn with_bridged_copy(&self, x: &Tensor) -> Result<Vec<Tensor>> {
@@ -42,6 +47,14 @@ fn two_clones_in_a_result_stay_clones() {
     let _gpus = machine(4, GIB);
     assert_as_plain(Net::new, |net, device| {
         written(net.twice(&input().to_device(device)?)?)
+    });
+}
+
+#[test]
+fn a_view_of_another_result_stays_a_view() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        written(net.with_last_row(&input().to_device(device)?)?)
     });
 }
 
