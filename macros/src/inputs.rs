@@ -3,7 +3,9 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 use syn::visit::Visit;
-use syn::{FnArg, Pat, PatIdent, PatType, ReturnType, Signature, Type};
+use syn::{
+    FnArg, GenericArgument, Pat, PatIdent, PatType, PathArguments, ReturnType, Signature, Type,
+};
 
 use crate::returns::can_be_annotated;
 
@@ -37,7 +39,7 @@ pub(crate) fn entry(signature: &Signature) -> TokenStream {
         }
     }
     let notes = parameters(signature).flat_map(|PatType { attrs, pat, ty, .. }| {
-        let is_state = matches!(&**ty, Type::Reference(reference) if reference.mutability.is_some());
+        let is_state = matches!(inside_option(ty).unwrap_or(ty), Type::Reference(reference) if reference.mutability.is_some());
         let conditions: Vec<_> = attrs.iter().filter(|attr| attr.path().is_ident("cfg")).collect();
         let mut names = Names(Vec::new());
         names.visit_pat(pat);
@@ -66,18 +68,57 @@ pub(crate) fn states(signature: &Signature, frame: &Ident) -> TokenStream {
         }
         ReturnType::Default => true,
     };
-    let guards = parameters(signature).filter_map(|parameter| match (&*parameter.pat, &*parameter.ty) {
-        (Pat::Ident(PatIdent { ident, mutability: None, by_ref: None, subpat: None, .. }), Type::Reference(reference))
-            if is_free && parameter.attrs.is_empty() && reference.mutability.is_some() && reference.lifetime.is_none() =>
-        {
-            Some(quote_spanned! {Span::mixed_site()=>
-                let mut state = (&::shardable::__private::probe(&*#ident)).__shardable_state(#ident, &#frame);
-                let #ident = &mut *state;
-            })
+    let guard = |parameter: &PatType| {
+        let Pat::Ident(PatIdent {
+            ident,
+            mutability,
+            by_ref: None,
+            subpat: None,
+            ..
+        }) = &*parameter.pat
+        else {
+            return None;
+        };
+        let lend = quote_spanned! {Span::mixed_site()=>
+            let mut state = (&::shardable::__private::probe(&*lent)).__shardable_state(lent, &#frame);
+        };
+        // The first line uses a `mut` that the parameter may have, which the new binding takes over.
+        let touch = mutability.map(|_| quote_spanned!(Span::mixed_site()=> let _ = &mut #ident;));
+        if is_short_borrow(&parameter.ty) {
+            return Some(quote_spanned! {Span::mixed_site()=>
+                #touch let lent = #ident; #lend let #mutability #ident = &mut *state;
+            });
         }
-        _ => None,
-    });
-    guards.collect()
+        inside_option(&parameter.ty).filter(|ty| is_short_borrow(ty))?;
+        Some(quote_spanned! {Span::mixed_site()=>
+            #touch let mut option = #ident; let lent = &mut option; #lend let #mutability #ident = state.as_deref_mut();
+        })
+    };
+    parameters(signature)
+        .filter(|parameter| is_free && parameter.attrs.is_empty())
+        .filter_map(guard)
+        .collect()
+}
+
+/// Whether it is a `&mut` whose lifetime has no name.
+fn is_short_borrow(ty: &Type) -> bool {
+    matches!(ty, Type::Reference(reference) if reference.mutability.is_some() && reference.lifetime.is_none())
+}
+
+fn inside_option(ty: &Type) -> Option<&Type> {
+    let Type::Path(path) = ty else { return None };
+    let last = path
+        .path
+        .segments
+        .last()
+        .filter(|last| last.ident == "Option")?;
+    let PathArguments::AngleBracketed(arguments) = &last.arguments else {
+        return None;
+    };
+    let GenericArgument::Type(inside) = arguments.args.first()? else {
+        return None;
+    };
+    Some(inside)
 }
 
 /// Whether an elided lifetime in the result is the receiver's.

@@ -165,7 +165,7 @@ impl Rewriter {
     }
 }
 
-/// Whether this is one of candle's ways to draw random numbers.
+/// Whether this is one of candle's ways to draw random numbers, or to seed them.
 fn is_draw(expr: &Expr) -> bool {
     match expr {
         Expr::Call(ExprCall { func, .. }) => match &**func {
@@ -176,7 +176,9 @@ fn is_draw(expr: &Expr) -> bool {
             }),
             _ => false,
         },
-        Expr::MethodCall(call) => call.method == "rand_like" || call.method == "randn_like",
+        Expr::MethodCall(call) => ["rand_like", "randn_like", "set_seed"]
+            .iter()
+            .any(|draw| call.method == draw),
         _ => false,
     }
 }

@@ -6,7 +6,7 @@ use candle_core::{Device, Error, Tensor};
 
 use super::frame;
 use super::mismatch::Doubt;
-use super::registry::{LoadedUnit, Mark, unit_of};
+use super::registry::{LoadedUnit, Mark, unit_of, unit_with};
 use crate::Shardable;
 use crate::copies::{Request, relocate};
 use crate::traits::addresses_of;
@@ -149,6 +149,8 @@ struct Search {
     /// The unit that a closure belongs to. It counts only if no tensor is known.
     hidden: Option<Arc<LoadedUnit>>,
     hides: bool,
+    /// The name of the whole value's type.
+    whole: &'static str,
     depth: usize,
 }
 
@@ -157,6 +159,9 @@ impl Visitor for Search {
         let is_whole = matches!(node, Node::Type(_, Role::Whole | Role::Undeclared));
         let descend = self.callee.unit.is_none() && (self.depth > 0 || is_whole);
         self.callee.is_whole |= is_whole;
+        if let (Node::Type(name, _), 0) = (node, self.depth) {
+            self.whole = name;
+        }
         self.depth += usize::from(descend);
         descend
     }
@@ -168,7 +173,7 @@ impl Visitor for Search {
     fn tensor(&mut self, tensor: &Tensor) {
         if self.depth > 0 && self.callee.unit.is_none() {
             self.device(tensor.device());
-            self.callee.unit = unit_of(Mark::Tensor(tensor.id()));
+            self.callee.unit = unit_with(tensor, self.whole);
         }
     }
 

@@ -16,7 +16,7 @@ use super::frame::{self, Entry, Frame, State};
 use super::loans::Loans;
 use super::surroundings::Surroundings;
 use super::tape::Role;
-use super::{Argument, Call, Callee, callee, results};
+use super::{Argument, Call, Callee, callee};
 use crate::Shardable;
 use crate::copies::transfer;
 use crate::pairs::Route;
@@ -99,7 +99,7 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     }
 
     fn __shardable_state<'s>(&self, state: &'s mut T, frame: &Frame) -> State<'s, T> {
-        frame.lend(state, results::restore)
+        frame.lend(state, frame::give_back)
     }
 
     fn __shardable_preview(&self, argument: &T, call: &Call<'_>) {

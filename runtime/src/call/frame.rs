@@ -23,7 +23,7 @@ struct Pass {
     pending: Option<Error>,
     /// The models that have been made ready.
     models: Vec<Arc<Model>>,
-    /// Set if a model draws random numbers, and its caller has seeded them.
+    /// Set if a model draws random numbers.
     seeds: Option<Seeds>,
     /// For the caller's own handle, if a model that is on several GPUs shares one with it.
     frees: Option<OrderedFrees>,
@@ -95,26 +95,20 @@ impl Frame {
         if !self.is_outermost {
             return Ok(());
         }
-        let (inputs, model) =
-            PASS.with_borrow(|pass| (pass.inputs.clone(), pass.models.first().cloned()));
-        if let Some(model) = model.as_ref().filter(|model| model.is_observed()) {
+        if let Some(model) = first_model().filter(|model| model.is_observed()) {
             model.report(0, Event::Returns(results::bytes_of(result)));
         }
-        let Some(home) = inputs.home(model.as_deref()) else {
-            return Ok(());
-        };
-        copies::catch_up();
-        results::hand_back(result, &home, model.as_deref())
+        bring_home(result, false)
     }
 
     pub(super) fn lend<'s, T: ?Sized>(
         &self,
         state: &'s mut T,
-        restore: fn(&mut T),
+        give_back: fn(&mut T),
     ) -> State<'s, T> {
         State {
             state,
-            restore: Some(restore).filter(|_| self.is_outermost),
+            give_back: Some(give_back).filter(|_| self.is_outermost),
         }
     }
 }
@@ -147,10 +141,36 @@ impl Drop for Frame {
     }
 }
 
-/// A `&mut` argument of a method. When the pass ends, it gets back the tensors that copies have stood in for.
+fn first_model() -> Option<Arc<Model>> {
+    PASS.with_borrow(|pass| pass.models.first().cloned())
+}
+
+fn bring_home<T: Shardable + ?Sized>(value: &mut T, is_argument: bool) -> Result<()> {
+    let model = first_model();
+    let Some(home) = PASS
+        .with_borrow(|pass| pass.inputs.clone())
+        .home(model.as_deref())
+    else {
+        return Ok(());
+    };
+    copies::catch_up();
+    results::hand_back(value, &home, model.as_deref(), is_argument)
+}
+
+/// Gives a `&mut` argument the tensors that copies have stood in for, and brings home what layers have left in it.
+pub(super) fn give_back<T: Shardable + ?Sized>(state: &mut T) {
+    if PASS.with_borrow(|pass| pass.has_lent_state) {
+        copies::catch_up();
+        results::restore(state);
+    }
+    // What cannot move stays where the last layer left it, which is right for the next call.
+    drop(bring_home(state, true));
+}
+
+/// A `&mut` argument of a method, which is given back when the pass ends.
 pub struct State<'s, T: ?Sized> {
     state: &'s mut T,
-    restore: Option<fn(&mut T)>,
+    give_back: Option<fn(&mut T)>,
 }
 
 impl<T: ?Sized> Deref for State<'_, T> {
@@ -169,12 +189,8 @@ impl<T: ?Sized> DerefMut for State<'_, T> {
 
 impl<T: ?Sized> Drop for State<'_, T> {
     fn drop(&mut self) {
-        if let Some(restore) = self
-            .restore
-            .filter(|_| PASS.with_borrow(|pass| pass.has_lent_state))
-        {
-            copies::catch_up();
-            restore(self.state);
+        if let Some(give_back) = self.give_back {
+            give_back(self.state);
         }
     }
 }
@@ -230,13 +246,15 @@ pub(super) fn make_ready(model: &Arc<Model>) -> Result<()> {
         if model.draws == Draws::Nowhere {
             return Ok(());
         }
-        if pass.seeds.is_none() {
-            pass.seeds = Seeds::from_first_seeded(pass.inputs.gpus().chain([&model.first_device]));
-        }
-        let Some(seeds) = &mut pass.seeds else {
-            return Ok(());
-        };
-        seeds.cover(&model.devices, model.draws == Draws::BetweenUnits);
+        let (seeds, entrances) = (
+            pass.seeds.get_or_insert_default(),
+            pass.inputs.gpus().chain([&model.first_device]),
+        );
+        seeds.cover(
+            entrances,
+            &model.devices,
+            model.draws == Draws::BetweenUnits,
+        );
         seeds.advance(None)
     })
 }
@@ -250,7 +268,7 @@ pub(super) fn advance_seeds(device: Option<&Device>) -> Result<()> {
     })
 }
 
-/// Passes on what a split type has drawn itself, and seeds its next draw.
+/// Passes on the result of a split type's own draw or seed, and seeds its next draw.
 pub fn drawn<T>(value: T) -> T {
     advance_seeds(None).unwrap_or_else(defer);
     value

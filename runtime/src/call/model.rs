@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use candle_core::{Device, Result, Tensor};
 
@@ -70,9 +69,8 @@ pub(crate) type Observer = Box<dyn FnMut(usize, Event) + Send>;
 
 impl Model {
     pub fn new<'t>(outline: Outline, resident: impl Iterator<Item = &'t Tensor>) -> Self {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
         Self {
-            id: COUNT.fetch_add(1, Ordering::Relaxed),
+            id: copies::begin_model(),
             units: outline.units,
             is_spread: outline.devices.len() > 1,
             devices: outline.devices,

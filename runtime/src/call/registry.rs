@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, RwLock};
 
-use candle_core::{Device, Error, Result, TensorId};
+use candle_core::{Device, Error, Result, Tensor, TensorId};
 
 use super::frame;
 use super::model::{Event, Model};
@@ -21,6 +21,8 @@ static UNITS: LazyLock<RwLock<HashMap<Mark, Arc<LoadedUnit>>>> = LazyLock::new(R
 pub(crate) enum Mark {
     /// A tensor that only it holds.
     Tensor(TensorId),
+    /// A variable that only units of other types hold too, with the name of its own type.
+    Variable(TensorId, &'static str),
     /// A closure or a trait object, if it shows no tensor.
     Hidden(Identity),
 }
@@ -76,6 +78,16 @@ impl LoadedUnit {
             self.has_moved.store(true, Ordering::Relaxed);
         }
     }
+}
+
+/// The unit of this type that a tensor tells of.
+pub(super) fn unit_with(tensor: &Tensor, whole: &'static str) -> Option<Arc<LoadedUnit>> {
+    let by_variable = || {
+        tensor
+            .is_variable()
+            .then(|| unit_of(Mark::Variable(tensor.id(), whole)))?
+    };
+    unit_of(Mark::Tensor(tensor.id())).or_else(by_variable)
 }
 
 pub(crate) fn unit_of(mark: Mark) -> Option<Arc<LoadedUnit>> {

@@ -80,15 +80,17 @@ impl Visitor for Inputs {
     }
 }
 
-/// Moves the tensors of a result to the caller's handle.
-pub(super) fn hand_back(
-    result: &mut impl Shardable,
+/// Moves the tensors of a result, or of a `&mut` argument, to the caller's handle.
+pub(super) fn hand_back<T: Shardable + ?Sized>(
+    result: &mut T,
     home: &Device,
     model: Option<&Model>,
+    is_argument: bool,
 ) -> Result<()> {
     let mut visitor = HandBack {
         home,
         model,
+        is_argument,
         views: Views::default(),
         courier: Courier::to(home),
         wanted: 0,
@@ -110,6 +112,8 @@ fn is_state(node: Node<'_>) -> bool {
 struct HandBack<'a> {
     home: &'a Device,
     model: Option<&'a Model>,
+    /// Whether this is a `&mut` argument, and no result.
+    is_argument: bool,
     /// The tensors that are to move.
     views: Views,
     courier: Courier<'a>,
@@ -134,7 +138,12 @@ impl HandBack<'_> {
 
 impl Visitor for HandBack<'_> {
     fn enter(&mut self, node: Node<'_>) -> bool {
-        !is_state(node)
+        match node {
+            // A list may have each layer's part, whereas what follows the layers goes to the first one next.
+            Node::Item { .. } | Node::Entry(_) => !self.is_argument,
+            Node::Follow(Some(_)) => self.is_argument,
+            _ => !is_state(node),
+        }
     }
 
     /// What a reference points to is the model's own.

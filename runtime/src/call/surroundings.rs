@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
-use super::registry::{LoadedUnit, Mark, Position, unit_of};
+use super::registry::{LoadedUnit, Mark, Position, unit_of, unit_with};
 use crate::Shardable;
 use crate::visit::{Identity, Node, Role, Slot, Visitor};
 
@@ -40,6 +40,8 @@ struct Walk {
     outer: Vec<Option<Position>>,
     /// The nodes entered inside that value.
     depth: usize,
+    /// The name of its type.
+    whole: &'static str,
     unit: Option<Arc<LoadedUnit>>,
     /// That of its first tensor, which counts if all that it was known by has been replaced.
     shown: Option<Device>,
@@ -56,6 +58,9 @@ impl Walk {
 
 impl Visitor for Walk {
     fn enter(&mut self, node: Node<'_>) -> bool {
+        if let (Node::Type(name, _), 0) = (node, self.depth) {
+            self.whole = name;
+        }
         match node {
             Node::Cell(_) if self.depth > 0 => return false,
             _ if self.unit.is_some() && !self.lists_spans => return false,
@@ -104,7 +109,9 @@ impl Visitor for Walk {
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
-        self.recognise(Mark::Tensor(tensor.id()));
+        if self.depth > 0 && self.unit.is_none() {
+            self.unit = unit_with(tensor, self.whole);
+        }
         if self.lists_spans && self.depth > 0 && self.unit.is_none() {
             self.shown.get_or_insert_with(|| tensor.device().clone());
         }

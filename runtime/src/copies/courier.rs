@@ -1,12 +1,12 @@
-//! Shares tensors with a holder that is no call, so that the table keeps neither side alive.
+//! Shares tensors with a holder that is no call, so that the table keeps no copy to hand out again.
 
 use candle_core::{Device, Result, Tensor};
 
 use super::aliases::{Handover, alias_on};
-use super::name_of;
 use super::region::Region;
-use super::replica::Replica;
+use super::replica::{Kept, Replica};
 use super::table::table;
+use super::{has_models, name_of};
 use crate::internals::{Strider, Watch, check_assumptions};
 use crate::transfer::copy_to;
 
@@ -57,6 +57,8 @@ impl<'a> Courier<'a> {
                 .map(|strider| (watch.clone(), region, strider)),
         );
         replica.handover = Some(Handover::new(tensor, &copy));
+        // With no model loaded, no call would come to let go of it.
+        replica.hold = replica.watch.hold().filter(|_| has_models()).map(Kept);
         table().link(watch, replica);
         Ok(copy)
     }

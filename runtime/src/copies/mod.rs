@@ -14,6 +14,7 @@ mod stand_ins;
 mod table;
 mod traffic;
 
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::thread::ThreadId;
 
 use candle_core::{Device, Result, Tensor, Var};
@@ -305,14 +306,29 @@ pub(crate) fn end_pass() {
     stand_ins::count_holders();
 }
 
+static LOADED: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn begin_model() -> ModelId {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    LOADED.fetch_add(1, Ordering::Relaxed);
+    COUNT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn has_models() -> bool {
+    LOADED.load(Ordering::Relaxed) > 0
+}
+
 /// Lets go of all that was kept for a model. Copies that outlive it stay equal.
 pub(crate) fn end_model(model: ModelId) {
+    LOADED.fetch_sub(1, Ordering::Relaxed);
+    catch_up();
     if_any(|table| {
         for replica in table
             .replicas_mut()
             .filter(|it| it.model.is_none_or(|own| own == model))
         {
             (replica.model, replica.strider) = (None, None);
+            replica.hold = replica.hold.take().filter(|_| has_models());
             if !matches!(replica.keep, Some(Keep::Pass(_))) {
                 replica.keep = None;
                 replica.twins.clear();

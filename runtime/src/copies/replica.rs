@@ -8,7 +8,8 @@ use super::aliases::Handover;
 use super::carry::send;
 use super::region::Region;
 use super::{Keep, ModelId, Request};
-use crate::internals::{Strider, Watch, clones_of, has_no_clone};
+use crate::hardware::prepare_to_free;
+use crate::internals::{Hold, Strider, Watch, clones_of, has_no_clone};
 use crate::transfer::copy_to;
 
 pub(super) struct Replica {
@@ -37,6 +38,8 @@ pub(super) struct Replica {
     pub twins: Vec<Twin>,
     /// Set if it was made for a holder that is no call.
     pub handover: Option<Handover>,
+    /// Keeps such a copy until the next call, since its holder may write to it and then drop it.
+    pub hold: Option<Kept>,
 }
 
 /// A tensor that was handed out, and the one that it stands for.
@@ -45,6 +48,29 @@ pub(super) struct Twin {
     pub original: Tensor,
     pub thread: ThreadId,
     pub role: Role,
+}
+
+impl Drop for Twin {
+    fn drop(&mut self) {
+        if has_no_clone(&self.original) {
+            prepare_to_free(self.original.device());
+        }
+    }
+}
+
+/// Keeps a storage alive. Any thread may be the one that lets go of it.
+pub(super) struct Kept(pub Hold);
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        if let Some(storage) = self
+            .0
+            .try_read()
+            .filter(|_| Hold::strong_count(&self.0) == 1)
+        {
+            prepare_to_free(&storage.device());
+        }
+    }
 }
 
 /// What a copy is asked for.
@@ -77,6 +103,7 @@ impl Replica {
             user: None,
             twins: Vec::new(),
             handover: None,
+            hold: None,
         }
     }
 
@@ -177,7 +204,8 @@ impl Replica {
 
     /// Whether it has a tensor that was not handed out.
     fn has_views(&self) -> bool {
-        self.watch.holders() > usize::from(self.strider.is_some()) + self.twins.len()
+        let own = usize::from(self.strider.is_some()) + usize::from(self.hold.is_some());
+        self.watch.holders() > own + self.twins.len()
     }
 
     /// Whether anything but this record has a tensor on it.

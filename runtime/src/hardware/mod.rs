@@ -20,7 +20,8 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub(crate) use self::driver::{
     CopyStream, OrderedFrees, Pinned, bytes_in_use, catch_up, empty_blocks, is_same_stream,
-    make_callers_wait, release_staging, take_peak, upload_blocks, wait_for_callers,
+    make_callers_wait, prepare_to_free, release_staging, take_peak, upload_blocks,
+    wait_for_callers,
 };
 #[cfg(feature = "cuda")]
 pub(crate) use self::driver::{copy_run, set_peer_access, upload};

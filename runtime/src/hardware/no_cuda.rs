@@ -62,6 +62,8 @@ pub fn catch_up(_: &Device) -> Result<()> {
     Ok(())
 }
 
+pub fn prepare_to_free(_: &Device) {}
+
 pub struct OrderedFrees;
 
 impl OrderedFrees {

@@ -50,33 +50,55 @@ fn users_seed(device: &Device) -> Option<u64> {
     (seed != CANDLES_SEED && !is_ours).then_some(seed)
 }
 
-/// The seeds of one pass. They follow from the user's seed and from the order of the calls, and so from no plan.
+/// The seeds of one pass. They follow from the user's latest seed and from the order of the calls, and so from no plan.
+#[derive(Default)]
 pub(crate) struct Seeds {
-    source: Device,
-    seed: u64,
+    /// The caller's handle, and those of the models.
+    handles: Vec<Handle>,
+    /// The index of the one that the user has seeded, and that seed.
+    source: Option<(usize, u64)>,
     count: u64,
-    gpus: Vec<Device>,
     draws_between_calls: bool,
 }
 
-impl Seeds {
-    /// `None` if none of `sources` has been seeded.
-    pub fn from_first_seeded<'d>(mut sources: impl Iterator<Item = &'d Device>) -> Option<Self> {
-        let (source, seed) =
-            sources.find_map(|source| Some((source.clone(), users_seed(source)?)))?;
-        Some(Self {
-            source,
-            seed,
-            count: 0,
-            gpus: Vec::new(),
-            draws_between_calls: false,
-        })
-    }
+struct Handle {
+    device: Device,
+    is_models: bool,
+    /// Its seed when it was last looked at, unless the user had set that.
+    known: Option<u64>,
+}
 
-    /// Adds a model's devices.
-    pub fn cover(&mut self, devices: &[Device], draws_between_calls: bool) {
-        self.gpus
-            .extend(devices.iter().filter(|device| device.is_cuda()).cloned());
+impl Seeds {
+    /// Adds a model's GPUs. A seed from before the pass counts if it is on one of `entrances`, the first of them first.
+    pub fn cover<'d>(
+        &mut self,
+        entrances: impl Iterator<Item = &'d Device>,
+        devices: &'d [Device],
+        draws_between_calls: bool,
+    ) {
+        let mut has_seed = self.source.is_some();
+        let all = entrances
+            .map(|device| (device, true))
+            .chain(devices.iter().map(|device| (device, false)));
+        for (device, is_entrance) in all.filter(|(device, _)| device.is_cuda()) {
+            let is_models = devices.iter().any(|own| own.same_device(device));
+            if let Some(handle) = self
+                .handles
+                .iter_mut()
+                .find(|it| it.device.same_device(device))
+            {
+                handle.is_models |= is_models;
+                continue;
+            }
+            let is_source = is_entrance && !has_seed && users_seed(device).is_some();
+            has_seed |= is_source;
+            let known = device.get_current_seed().ok().filter(|_| !is_source);
+            self.handles.push(Handle {
+                device: device.clone(),
+                is_models,
+                known,
+            });
+        }
         self.draws_between_calls |= draws_between_calls;
     }
 
@@ -90,21 +112,51 @@ impl Seeds {
 
     /// Gives the next seed to the one device that may draw next, or to all if that is not known.
     pub fn advance(&mut self, device: Option<&Device>) -> Result<()> {
+        self.notice_seed()?;
+        let Some((_, seed)) = self.source else {
+            return Ok(());
+        };
         self.count += 1;
-        let mut gpus = self
-            .gpus
-            .iter()
-            .filter(|gpu| device.is_none_or(|only| only.location() == gpu.location()));
-        gpus.try_for_each(|gpu| gpu.set_seed(derive(self.seed, self.count)))
+        let may_draw = |it: &&mut Handle| {
+            it.is_models && device.is_none_or(|only| only.location() == it.device.location())
+        };
+        self.handles
+            .iter_mut()
+            .filter(may_draw)
+            .try_for_each(|handle| handle.set(derive(seed, self.count)))
     }
 
-    /// Leaves the user's handle with the next pass's seed. If it then has their own again, they have seeded it again.
-    pub fn finish(self) -> Result<()> {
-        self.gpus
-            .iter()
-            .filter(|gpu| !gpu.same_device(&self.source))
-            .try_for_each(scatter)?;
-        self.source.set_seed(derive(self.seed, 0))
+    /// Starts from a seed that the user has set. Their handle gets another, so that the same one is noticed again.
+    fn notice_seed(&mut self) -> Result<()> {
+        for (at, handle) in self.handles.iter_mut().enumerate() {
+            let seed = handle.device.get_current_seed()?;
+            if handle.known != Some(seed) {
+                (self.source, self.count) = (Some((at, seed)), 0);
+                handle.set(derive(seed, 0))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the user's handle with the seed of the next pass.
+    pub fn finish(mut self) -> Result<()> {
+        self.notice_seed()?;
+        let Some((source, seed)) = self.source else {
+            return Ok(());
+        };
+        let mut handles = self.handles.iter_mut().enumerate();
+        handles.try_for_each(|(at, handle)| match handle.is_models {
+            _ if at == source => handle.set(derive(seed, u64::MAX / 2)),
+            true => scatter(&handle.device),
+            false => Ok(()),
+        })
+    }
+}
+
+impl Handle {
+    fn set(&mut self, seed: u64) -> Result<()> {
+        self.known = Some(seed);
+        self.device.set_seed(seed)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use candle_core::{Tensor, TensorId};
+use candle_core::Tensor;
 
 use super::build::Job;
 use crate::Shardable;
@@ -25,7 +25,7 @@ pub(super) fn register<M: Shardable>(
         ..
     } = job;
     let mut parts = parts_of(model);
-    let anonymous: HashSet<_> = own_ids(&parts)
+    let anonymous: HashSet<_> = own_marks(&parts)
         .into_iter()
         .filter(|(_, ids)| ids.is_empty())
         .map(|(path, _)| path)
@@ -38,7 +38,7 @@ pub(super) fn register<M: Shardable>(
         });
         parts = parts_of(model);
     }
-    let mut ids = own_ids(&parts);
+    let mut ids = own_marks(&parts);
     let mut hidden = hidden_marks(&parts);
     let planned: HashMap<_, _> = survey
         .units
@@ -72,11 +72,7 @@ pub(super) fn register<M: Shardable>(
     Registration::new(parts.iter().filter_map(|part| {
         let own = planned.get(&part.path).copied();
         let beside = own.or_else(|| survey.followers.get(&part.path).copied())?;
-        let tensors = ids
-            .remove(&part.path)
-            .into_iter()
-            .flatten()
-            .map(Mark::Tensor);
+        let tensors = ids.remove(&part.path).into_iter().flatten();
         let hidden = hidden
             .remove(part.path.as_str())
             .into_iter()
@@ -125,24 +121,34 @@ fn hidden_marks(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {
         .collect()
 }
 
-/// For each whole part that has tensors, the ids of those that no other part holds.
-fn own_ids(parts: &[Part]) -> HashMap<String, Vec<TensorId>> {
+/// For each whole part that has tensors, the marks of those that no other part has.
+fn own_marks(parts: &[Part]) -> HashMap<String, Vec<Mark>> {
+    let marks = |part: &Part| -> Vec<Mark> {
+        let tensors = || part.tensors.iter().map(|(_, tensor)| tensor);
+        let variables = tensors()
+            .filter(|tensor| tensor.is_variable())
+            .zip(part.whole.into_iter().cycle());
+        let variables = variables.map(|(variable, whole)| Mark::Variable(variable.id(), whole));
+        tensors()
+            .map(|tensor| Mark::Tensor(tensor.id()))
+            .chain(variables)
+            .collect()
+    };
     let whole = || {
         parts
             .iter()
             .filter(|part| part.whole.is_some() && !part.tensors.is_empty())
     };
-    let mut holders: HashMap<TensorId, HashSet<&str>> = HashMap::new();
+    let mut holders: HashMap<Mark, HashSet<&str>> = HashMap::new();
     for part in whole() {
-        for (_, tensor) in &part.tensors {
-            holders.entry(tensor.id()).or_default().insert(&part.path);
+        for mark in marks(part) {
+            holders.entry(mark).or_default().insert(&part.path);
         }
     }
     let own = |part: &Part| {
-        part.tensors
-            .iter()
-            .map(|(_, tensor)| tensor.id())
-            .filter(|id| holders[id].len() == 1)
+        marks(part)
+            .into_iter()
+            .filter(|mark| holders[mark].len() == 1)
             .collect()
     };
     whole().map(|part| (part.path.clone(), own(part))).collect()
@@ -170,8 +176,10 @@ struct Alias {
 
 impl Alias {
     fn applies_to(&self, tensor: &Tensor) -> bool {
-        // Any other reshape would copy.
-        tensor.is_contiguous() && self.anonymous.contains(&dotted(&self.cursor.steps))
+        // Any other reshape would copy, and a variable's gradient is found by its id.
+        tensor.is_contiguous()
+            && !tensor.is_variable()
+            && self.anonymous.contains(&dotted(&self.cursor.steps))
     }
 }
 

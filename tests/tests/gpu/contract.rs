@@ -10,11 +10,13 @@ use candle_nn::{Linear, Sequential, VarBuilder};
 use shardable::{Place, Shardable, shardable};
 use shardable_analyzer::Project;
 use shardable_tests::gpus::{GIB, machine};
-use shardable_tests::toy::{WIDTH, bits, checkpoint, dealt, input, linear, pinned};
+use shardable_tests::toy::{WIDTH, bits, chain, checkpoint, dealt, input, linear, pinned};
 
-/// A tensor on the handle of GPU 0 that loaded models have.
+/// A tensor on the handle of GPU 0 that split models have.
 fn t() -> Tensor {
-    input().to_device(dealt(linear, 1).input_device()).unwrap()
+    input()
+        .to_device(dealt(|vb| chain(vb, linear), 1).input_device())
+        .unwrap()
 }
 
 /// A layer on GPU 0.

@@ -6,7 +6,9 @@ use candle_core::{Device, Module, Result, Tensor};
 use candle_nn::{Dropout, Linear, VarBuilder};
 use shardable::{Place, Shardable, shardable};
 use shardable_tests::gpus::{GIB, devices, machine};
-use shardable_tests::toy::{Block, bits, chain, checkpoint, dealt, input, linear, list, pinned};
+use shardable_tests::toy::{
+    Block, WIDTH, bits, chain, checkpoint, dealt, input, linear, list, pinned,
+};
 
 #[derive(Shardable)]
 #[shard(no_split, random)]
@@ -23,15 +25,22 @@ impl Noisy {
 struct Net {
     layers: Vec<Noisy>,
     dropout: Dropout,
+    device: Device,
 }
 
 #[shardable]
 impl Net {
     fn new(vb: VarBuilder) -> Result<Self> {
         Ok(Self {
+            device: vb.device().clone(),
             layers: list(4, vb, |vb| linear(vb).map(Noisy))?,
             dropout: Dropout::new(0.5),
         })
+    }
+
+    fn generate(&self, seed: u64) -> Result<Vec<Tensor>> {
+        self.device.set_seed(seed)?;
+        self.draws(&Tensor::randn(0f32, 1., (2, WIDTH), &self.device)?)
     }
 
     /// What each layer draws, and then what this draws on each one's device.
@@ -87,6 +96,28 @@ fn a_seed_gives_the_same_distinct_draws_each_time_and_under_every_plan() -> Resu
     }
     let seen = Vec::from_iter(seen);
     assert!(seen.len() == 2 && seen[0].1 != seen[1].1);
+    Ok(())
+}
+
+#[test]
+fn a_seed_that_the_model_sets_counts_too() -> Result<()> {
+    let _gpus = machine(4, GIB);
+    let mut seen = HashSet::new();
+    for gpus in [1, 3] {
+        let net = dealt(Net::new, gpus);
+        for seed in [1, 2, 1] {
+            let drawn: Vec<_> = net
+                .generate(seed)?
+                .iter()
+                .step_by(3)
+                .take(2)
+                .map(bits)
+                .collect();
+            assert!(are_distinct(&drawn));
+            seen.insert(drawn);
+        }
+    }
+    assert_eq!(seen.len(), 2);
     Ok(())
 }
 

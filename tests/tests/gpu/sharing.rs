@@ -91,6 +91,23 @@ impl Net {
         }
     }
 
+    fn all_kept(&self, input: &Tensor) -> Result<Vec<Tensor>> {
+        self.with_kept(input)?;
+        Ok(self
+            .layers
+            .iter()
+            .flat_map(|layer| layer.kept.clone())
+            .collect())
+    }
+
+    fn optional(&self, x: &Tensor, mut slot: Option<&mut Slot>) -> Result<Tensor> {
+        let mut x = x.clone();
+        for layer in &self.layers {
+            x = layer.slotted(&x, slot.as_deref_mut().unwrap())?;
+        }
+        Ok(x)
+    }
+
     fn with_kept(&self, x: &Tensor) -> Result<Tensor> {
         self.layers
             .iter()
@@ -213,6 +230,37 @@ fn what_layers_keep_follows_the_caller_and_each_other_even_after_the_caller_lets
             &net.with_kept(&x)?,
             &net.with_kept(&x)?,
         ])
+    });
+}
+
+#[test]
+fn a_write_to_a_result_that_layers_keep_reaches_them_though_the_result_is_dropped() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        for layer in &mut net.layers {
+            layer.kept = Some(zeros(&[2, WIDTH], layer.proj.weight().device())?);
+        }
+        let x = input().to_device(device)?;
+        net.all_kept(&x)?
+            .into_iter()
+            .try_for_each(|kept| kept.get(0)?.one_set())?;
+        net.with_kept(&x)
+    });
+}
+
+#[test]
+fn state_that_follows_the_layers_comes_back_to_the_caller() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        let (mut slot, x) = (
+            Slot {
+                state: zeros(&[2, WIDTH], device)?,
+            },
+            input().to_device(device)?,
+        );
+        let first = (net.optional(&x, Some(&mut slot))? * &slot.state)?;
+        slot.state.slice_set(&x, 0, 0)?;
+        first + net.optional(&x, Some(&mut slot))?
     });
 }
 

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 
 use candle_core::{DType, Device, Module, Result, Tensor, Var};
 use candle_nn::{Init, Linear, Optimizer, SGD, VarBuilder, VarMap};
-use shardable::{Shardable, shardable, transfer};
+use shardable::{Loader, Shardable, shardable, transfer};
 use shardable_tests::gpus::{GIB, assert_fails, machine};
-use shardable_tests::toy::{WIDTH, assert_as_plain, dealt, input, linear, list};
+use shardable_tests::toy::{Tower, WIDTH, assert_as_plain, checkpoint, dealt, input, linear, list};
 
 #[derive(Clone, Shardable)]
 struct Shift {
@@ -298,4 +298,19 @@ fn a_layer_whose_weights_have_all_been_replaced_still_gets_what_is_attached() {
         net.attach_new(device)?;
         train(attached(net), device, |x| net.forward(x))
     });
+}
+
+#[test]
+fn the_gradient_of_a_tied_weight_is_found_through_either_layer() -> Result<()> {
+    let _gpus = machine(4, GIB);
+    let tower = Loader::open(checkpoint(Tower::new))?
+        .trainable(|_| true)
+        .load(Tower::new)?;
+    let gradients = tower.forward(&Tower::ids())?.sum_all()?.backward()?;
+    assert!(
+        [tower.embed.embeddings(), tower.head.weight()]
+            .iter()
+            .all(|tied| gradients.get(tied).is_some())
+    );
+    Ok(())
 }

@@ -16,7 +16,7 @@ pub(crate) use self::pool::{bytes_in_use, take_peak};
 pub(super) use self::pool::{free, keep_freed_memory, trim};
 pub(crate) use self::streams::{
     CopyStream, OrderedFrees, catch_up, copy_run, is_same_stream, make_callers_wait,
-    wait_for_callers,
+    prepare_to_free, wait_for_callers,
 };
 pub(crate) use self::upload::{Pinned, empty_blocks, release_staging, upload, upload_blocks};
 use super::trial::Trouble;

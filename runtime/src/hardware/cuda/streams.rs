@@ -54,6 +54,16 @@ pub fn catch_up(device: &Device) -> Result<()> {
     }
 }
 
+/// Lets this thread free the memory of a caller's own handle, which a thread that has used no GPU cannot.
+pub fn prepare_to_free(device: &Device) {
+    if let Device::Cuda(gpu) = device
+        && is_per_thread(&gpu.cuda_stream())
+    {
+        // If this fails, so does the next operation on that GPU.
+        drop(gpu.cuda_stream().context().bind_to_thread());
+    }
+}
+
 /// While it lives, a caller's own handle frees its memory in order with its own work.
 ///
 /// cudarc frees on this thread's stream of whichever GPU it used last, and the pool could then give a model the memory
