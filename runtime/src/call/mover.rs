@@ -8,7 +8,7 @@ use candle_core::{Device, Error, Result, Tensor};
 use super::mismatch::Doubt;
 use super::model::{Event, Model};
 use super::{Call, frame};
-use crate::copies::{Keep, Request, Role, note_use, original_of, relocate, share};
+use crate::copies::{Keep, Request, Role, note_replaced, note_use, original_of, relocate, share};
 use crate::hardware::is_same_stream;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
@@ -258,7 +258,8 @@ impl Visitor for Mover<'_> {
         self.refuse_offloaded_training(tensor);
         self.report_traffic(tensor);
         match self.replacement(tensor) {
-            Ok(Some(moved)) => *tensor = moved,
+            Ok(Some(moved)) if self.mode == Mode::Value => *tensor = moved,
+            Ok(Some(moved)) => note_replaced(&std::mem::replace(tensor, moved)),
             Ok(None) => note_use(tensor),
             Err(error) => self.fail(error),
         }

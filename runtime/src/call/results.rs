@@ -6,7 +6,7 @@ use super::frame::lender_of;
 use super::model::Model;
 use super::views::Views;
 use crate::Shardable;
-use crate::copies::{Courier, is_alone};
+use crate::copies::{Courier, is_alone, note_replaced};
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
@@ -209,7 +209,7 @@ pub(super) fn restore<T: Shardable + ?Sized>(state: &mut T) {
 
         fn tensor_mut(&mut self, tensor: &mut Tensor) {
             if let Some(original) = lender_of(tensor) {
-                *tensor = original;
+                note_replaced(&std::mem::replace(tensor, original));
             }
         }
 

@@ -135,15 +135,7 @@ pub(crate) fn share(tensor: &Tensor, request: &Request) -> Result<Tensor> {
             (family.replicas.len() - 1, copy)
         }
     };
-    family.replicas[at].hand_out(
-        Twin {
-            copy: copy.clone(),
-            original,
-            thread: this_thread(),
-            role: request.role,
-        },
-        request,
-    );
+    family.replicas[at].hand_out(Twin::new(copy.clone(), original, request.role), request);
     Ok(copy)
 }
 
@@ -180,15 +172,7 @@ pub(crate) fn link_sent(
     );
     let mut replica = Replica::new(copys_watch, region, request.device, name);
     if let Some(copy) = copy {
-        replica.hand_out(
-            Twin {
-                copy,
-                original,
-                thread: this_thread(),
-                role: request.role,
-            },
-            request,
-        );
+        replica.hand_out(Twin::new(copy, original, request.role), request);
     }
     table().link(watch, replica);
 }
@@ -257,6 +241,16 @@ pub(crate) fn note_use(tensor: &Tensor) {
         };
         if let Some(replica) = table.replicas_mut().find(has_it) {
             replica.user = Some(this_thread());
+        }
+    });
+}
+
+/// Notes that another tensor takes this one's place in some state.
+pub(crate) fn note_replaced(tensor: &Tensor) {
+    if_any(|table| {
+        let mut twins = table.replicas_mut().flat_map(|replica| &mut replica.twins);
+        if let Some(twin) = twins.find(|twin| twin.copy.id() == tensor.id()) {
+            twin.places = twin.places.saturating_sub(1);
         }
     });
 }

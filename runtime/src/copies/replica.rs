@@ -7,7 +7,7 @@ use candle_core::{Device, Layout, Result, Tensor};
 use super::aliases::Handover;
 use super::carry::send;
 use super::region::Region;
-use super::{Keep, ModelId, Request};
+use super::{Keep, ModelId, Request, this_thread};
 use crate::internals::{Strider, Watch, clones_of, has_no_clone};
 use crate::transfer::copy_to;
 
@@ -45,6 +45,20 @@ pub(super) struct Twin {
     pub original: Tensor,
     pub thread: ThreadId,
     pub role: Role,
+    /// How many places in state hold it.
+    pub places: usize,
+}
+
+impl Twin {
+    pub fn new(copy: Tensor, original: Tensor, role: Role) -> Self {
+        Self {
+            copy,
+            original,
+            thread: this_thread(),
+            role,
+            places: usize::from(role != Role::Argument),
+        }
+    }
 }
 
 /// What a copy is asked for.
@@ -144,7 +158,10 @@ impl Replica {
             .iter_mut()
             .find(|known| known.copy.id() == twin.copy.id())
         {
-            Some(known) => (known.role, known.thread) = (known.role.max(twin.role), twin.thread),
+            Some(known) => {
+                (known.role, known.thread) = (known.role.max(twin.role), twin.thread);
+                known.places += twin.places;
+            }
             None => self.twins.push(twin),
         }
     }
@@ -165,14 +182,12 @@ impl Replica {
 
     /// Whether only state holds it, in parts that no running call was given.
     pub fn is_in_idle_state(&self) -> bool {
-        // This record has one clone of a twin, and the state another.
-        let holders = |twin: &Twin| if twin.role == Role::Argument { 1 } else { 2 };
         self.user.is_none()
             && !self.has_views()
             && self
                 .twins
                 .iter()
-                .all(|twin| clones_of(&twin.copy) <= holders(twin))
+                .all(|twin| clones_of(&twin.copy) <= 1 + twin.places)
     }
 
     /// Whether it has a tensor that was not handed out.

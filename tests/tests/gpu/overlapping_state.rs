@@ -17,6 +17,10 @@ impl Layer {
         Ok(y)
     }
 
+    fn with_sum(&self, x: &Tensor, all: &mut [Tensor; 2]) -> Result<Tensor> {
+        (self.0.forward(x)? + &all[0])? + &all[1]
+    }
+
     fn with_both(&self, x: &Tensor, window: &mut Tensor, earlier: &mut Tensor) -> Result<Tensor> {
         self.forward(x, window)? + &*earlier
     }
@@ -40,6 +44,16 @@ impl Net {
         Ok(x)
     }
 
+    fn after_clones(
+        &self,
+        x: &Tensor,
+        clones: &mut [Tensor; 2],
+        window: &mut Tensor,
+    ) -> Result<Tensor> {
+        let x = self.0[0].with_sum(x, clones)?;
+        self.0[1].forward(&x, window)
+    }
+
     fn with_both(&self, x: &Tensor, first: &mut Tensor, second: &mut Tensor) -> Result<Tensor> {
         let x = self.0[0].forward(x, first)?;
         self.0[1].with_both(&x, second, first)
@@ -61,6 +75,17 @@ fn each_layer_reads_what_the_last_one_wrote() {
     assert_as_plain(Net::new, |net, device| {
         let (buffer, mut windows) = windows(device)?;
         let result = net.forward(&input().to_device(device)?, &mut windows)?;
+        Tensor::cat(&[result, buffer], 0)
+    });
+}
+
+#[test]
+fn state_that_holds_a_view_twice_does_not_stop_a_write_to_another() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        let (buffer, mut windows) = windows(device)?;
+        let mut clones = [windows[0].clone(), windows[0].clone()];
+        let result = net.after_clones(&input().to_device(device)?, &mut clones, &mut windows[1])?;
         Tensor::cat(&[result, buffer], 0)
     });
 }
