@@ -30,7 +30,7 @@ impl Loader {
     /// like: `cargo shard-lint simulate --gpus 1x4TiB -- run --features cuda`.
     pub fn measure<M: Shardable>(
         &self,
-        construct: impl Fn(VarBuilder) -> candle_core::Result<M>,
+        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
         workloads: &[Workload],
         mut run: impl FnMut(&mut Loaded<M>, Workload) -> candle_core::Result<Tensor>,
     ) -> Result<Profile> {
@@ -49,7 +49,7 @@ impl Loader {
         for &workload in workloads {
             let trace = Arc::new(Mutex::new(Trace::new(device.clone())));
             let mut model = loader
-                .load_observed(&|vb| construct(vb), Some(observer(&trace)))
+                .load_observed(&construct, Some(observer(&trace)))
                 .map_err(|error| match error.shortfall() {
                     Some(_) => {
                         Error::refused(format!("the model does not fit on GPU {gpu}; {HOW}"))
