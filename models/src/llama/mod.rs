@@ -209,9 +209,11 @@ impl DecoderLayer {
 }
 
 /// What a [`Llama`] remembers of a batch. Start each batch with `Cache::default()`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Shardable)]
 pub struct Cache {
+    #[shard(stay)]
     layers: Vec<KvCache>,
+    #[shard(skip)]
     history: History,
 }
 
