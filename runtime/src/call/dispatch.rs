@@ -426,6 +426,7 @@ pub struct Bridge<'a>(&'a Tensor);
 impl Bridge<'_> {
     /// Moves it.
     pub fn to_device(&self, device: &Device) -> candle_core::Result<Tensor> {
+        frame::note_bridge(self.0);
         frame::take_pending().map_or_else(|| transfer(self.0, device), Err)
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use candle_core::{Device, Error, Result};
+use candle_core::{Device, Error, Result, Tensor};
 
 use super::model::{Draws, Event, Model};
 use super::results::{self, Inputs};
@@ -78,6 +78,9 @@ impl Frame {
         });
         if is_outermost {
             copies::catch_up();
+        }
+        if let Some(unit) = first.as_ref().filter(|_| is_outermost) {
+            unit.model.report(0, Event::Begins);
         }
         // The first routed call tries again after a failure, and reports it.
         drop(first.map(|unit| make_ready(&unit.model)));
@@ -185,6 +188,15 @@ pub(super) fn end_call() {
 /// Notes that a layer is given a tensor.
 pub(super) fn note_work() {
     PASS.with_borrow_mut(|pass| pass.inputs.has_computed = true);
+}
+
+/// Tells a measurement that a tensor crosses a bridge.
+pub(super) fn note_bridge(tensor: &Tensor) {
+    PASS.with_borrow(|pass| {
+        for model in pass.models.iter().filter(|model| model.is_observed()) {
+            model.report(0, Event::Bridges(model.own_bytes(tensor).unwrap_or(0)));
+        }
+    });
 }
 
 pub(super) fn note_lent_state() {

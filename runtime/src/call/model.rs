@@ -55,12 +55,18 @@ pub(crate) enum Event {
     Enter,
     /// It is given this many bytes of state that may have to come from other devices.
     Follows(u64),
+    /// It is given one of the model's own tensors, which is known by its storage and its offset there.
+    Borrows { place: (usize, usize), bytes: u64 },
     /// It has returned.
     Leave,
     /// The call's result is copied, in this many bytes, only so that `Backward` can be reported.
     Marks(u64),
     /// The unit's backward pass begins, or `recompute` calls the unit again for that pass.
     Backward,
+    /// An outermost method begins. It belongs to no unit.
+    Begins,
+    /// A method crosses a bridge, which may copy this many bytes of the model's own tensors. It belongs to no unit.
+    Bridges(u64),
     /// An outermost method returns this many bytes. It belongs to no unit.
     Returns(u64),
 }
@@ -92,6 +98,13 @@ impl Model {
     pub(super) fn owns(&self, tensor: &Tensor) -> bool {
         self.storages.contains_key(&storage_address(tensor))
             && stored_elements(tensor) <= Some(tensor.elem_count())
+    }
+
+    /// The size of a tensor's copy, if it is one of its weights or tables, or a view of one.
+    pub(super) fn own_bytes(&self, tensor: &Tensor) -> Option<u64> {
+        self.storages.get(&storage_address(tensor))?;
+        let elements = tensor.elem_count().min(stored_elements(tensor)?);
+        Some((elements * tensor.dtype().size_in_bytes()) as u64)
     }
 
     /// Several passes' worth of calls, since a unit may be called more than once in each.

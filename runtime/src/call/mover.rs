@@ -10,6 +10,7 @@ use super::model::{Event, Model};
 use super::{Call, frame};
 use crate::copies::{Keep, Request, Role, original_of, relocate, share};
 use crate::hardware::is_same_stream;
+use crate::internals::storage_address;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
 
@@ -163,9 +164,14 @@ impl<'call> Mover<'call> {
         let bytes = (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
         match self.mode {
             Mode::Followed | Mode::Unsure => unit.report(Event::Follows(bytes)),
-            // A weight or a table of the model stays on the callee's device.
-            Mode::Value if !unit.borrows && unit.model.owns(tensor) => {
-                unit.report(Event::Follows(bytes))
+            // The plan counts this weight as a tie.
+            Mode::Value if unit.borrows && unit.model.owns(tensor) => {}
+            // On one GPU a weight or a table of the model takes no more room for being passed.
+            Mode::Value | Mode::Shared => {
+                if let Some(bytes) = unit.model.own_bytes(tensor) {
+                    let place = (storage_address(tensor), tensor.layout().start_offset());
+                    unit.report(Event::Borrows { place, bytes });
+                }
             }
             // A layer is taken to read one other layer's keys and values.
             Mode::OnRead if bytes > self.largest_read => {

@@ -16,6 +16,10 @@ pub(super) struct Interval {
     /// As the call returned, before its caller let go of the arguments.
     pub returned: u64,
     pub peak: u64,
+    /// The peak while the model's caller ran.
+    pub by_caller: u64,
+    /// The peak while a split type's own code ran, where that may be on any GPU.
+    pub anywhere: u64,
     pub end: u64,
     /// The state that the call would have brought to its GPU, wherever that was booked.
     pub followed: u64,
@@ -29,6 +33,8 @@ impl Interval {
             start,
             returned: start,
             peak: start,
+            by_caller: 0,
+            anywhere: 0,
             end: start,
             followed: 0,
         }
@@ -39,12 +45,21 @@ impl Interval {
     }
 }
 
+/// A tensor of the model that units are given as an argument. Their GPUs keep a copy.
+pub(super) struct Lent {
+    pub bytes: u64,
+    /// The unit that gets it, unless several do.
+    pub only_to: Option<usize>,
+}
+
 pub(super) struct Ledger<'a> {
     units: &'a [Unit],
     retained: Vec<u64>,
     transient: Vec<u64>,
     /// The size of the hidden state that one layer hands to the next.
     handover: u64,
+    /// What the caller's GPU holds between the model's calls.
+    result: u64,
     /// What is booked when the forward pass ends.
     booked: u64,
 }
@@ -68,13 +83,14 @@ impl<'a> Ledger<'a> {
             retained: vec![0; units.len()],
             transient: vec![0; units.len()],
             handover: 0,
+            result: 0,
             booked: 0,
         };
         if units.is_empty() {
             return ledger;
         }
         let stack = |interval: &Interval| units[interval.unit].stack.as_ref().map(|(name, _)| name);
-        let mut booked = vec![0; units.len()];
+        let (mut booked, mut anywhere) = (vec![0; units.len()], 0);
         for sweep in intervals.chunk_by(|a, b| stack(a) == stack(b) && a.unit < b.unit) {
             // A layer that grows by more than most has also made something that all of them use,
             // such as a mask. Outside a stack, only a graph keeps anything for long.
@@ -98,14 +114,38 @@ impl<'a> Ledger<'a> {
                         .for_each(|b| *b = portion(*b, interval.start, total));
                 }
                 booked[unit] += interval.growth().min(most);
-                let unbooked =
-                    interval.peak.saturating_sub(booked.iter().sum()) + interval.followed;
+                let total: u64 = booked.iter().sum();
+                let unbooked = interval.peak.saturating_sub(total) + interval.followed;
+                anywhere = interval.anywhere.saturating_sub(total).max(anywhere);
+                ledger.result = interval.by_caller.saturating_sub(total).max(ledger.result);
                 ledger.retained[unit] = ledger.retained[unit].max(booked[unit]);
                 ledger.transient[unit] = ledger.transient[unit].max(unbooked);
             }
         }
+        for transient in &mut ledger.transient {
+            *transient = anywhere.max(*transient);
+        }
         ledger.booked = booked.iter().sum();
         ledger
+    }
+
+    /// Books a result and the caller's work on it. A graph keeps those, so they may have been booked to the last unit.
+    pub fn add_result(&mut self, bytes: u64) {
+        self.result = self.result.max(bytes);
+    }
+
+    pub fn add_lent(&mut self, lent: &Lent) {
+        match lent.only_to {
+            Some(unit) => self.retained[unit] += lent.bytes,
+            None => self.add_everywhere(lent.bytes),
+        }
+    }
+
+    /// Books what any GPU may hold all the time. A plan counts one transient for each GPU, and so counts this once.
+    pub fn add_everywhere(&mut self, bytes: u64) {
+        for needed in self.transient.iter_mut().chain([&mut self.result]) {
+            *needed += bytes;
+        }
     }
 
     /// Books what the backward pass of each unit leaves behind, and what more it needs while it runs.
@@ -165,5 +205,6 @@ impl<'a> Ledger<'a> {
         let units = self.units.iter().enumerate().map(measurement).collect();
         profile.record(workload, units, self.handover);
         profile.note_backward(workload);
+        profile.note_result(workload, self.result);
     }
 }

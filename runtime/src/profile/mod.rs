@@ -3,14 +3,16 @@
 //! The whole model is loaded on one GPU, so the figures belong to no particular plan.
 
 mod ledger;
+mod trace;
 
 use std::sync::{Arc, Mutex};
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use candle_nn::VarBuilder;
 use shardable_planner::{Description, Place, Profile, Workload};
 
-use self::ledger::{Interval, Ledger};
+use self::ledger::Ledger;
+use self::trace::Trace;
 use crate::call::model::{Event, Observer};
 use crate::error::{Error, Result};
 use crate::sync::lock;
@@ -25,6 +27,9 @@ impl Loader {
     /// `run` does the work at the size that it is given, on a freshly loaded model. It returns any
     /// of its outputs, or for a training workload the loss, whose backward pass is then measured too. If the
     /// workload says [`recompute`](Workload::recompute), return what [`recompute`](crate::recompute()) gives.
+    ///
+    /// Make the inputs where your program will, since a copy from your own handle of a GPU takes room too. Measure
+    /// before the process runs a quantized model: candle's kernels keep their scratch buffers, which are then not seen.
     ///
     /// The whole model and its work must fit on the first GPU. A virtual one is as large as you
     /// like: `cargo shard-lint simulate --gpus 1x4TiB -- run --features cuda`.
@@ -46,6 +51,7 @@ impl Loader {
         let description = loader.describe(&construct)?;
         let mut profile = Profile::new(&description);
         let device = hardware::open(Place::Gpu(gpu))?;
+        let before = hardware::bytes_in_use(&device)?;
         for &workload in workloads {
             let trace = Arc::new(Mutex::new(Trace::new(device.clone())));
             let mut model = loader
@@ -56,102 +62,20 @@ impl Loader {
                     }
                     None => error,
                 })?;
-            let ledger = watch(&description, &trace, workload, || run(&mut model, workload))
+            let loaded = hardware::bytes_in_use(&device)?.saturating_sub(before);
+            let planned = (model.plan().device(Place::Gpu(gpu)))
+                .map_or(0, |usage| usage.weights + usage.buffers);
+            let mut ledger = watch(&description, &trace, workload, || run(&mut model, workload))
                 .map_err(|error| match error.to_string().contains("OUT_OF_MEMORY") {
                     true => Error::refused(format!("{workload} does not fit on GPU {gpu}; {HOW}")),
                     false => error,
                 })?;
+            // No description shows what a constructor computes into a closure, nor the scratch buffers that kernels
+            // have kept from an earlier workload.
+            ledger.add_everywhere(loaded.saturating_sub(planned));
             ledger.record(&mut profile, workload);
-            profile.note_result(workload, lock(&trace).result);
         }
         Ok(profile)
-    }
-}
-
-/// The allocator's figures at each routed call, counted from when the work began.
-struct Trace {
-    gpu: Device,
-    base: u64,
-    /// The copies that the current call made only for the measurement.
-    marks: u64,
-    intervals: Vec<Interval>,
-    /// The peak of the current interval until the pool's own count was last reset.
-    earlier_peak: u64,
-    /// While the caller works on a result: what was live beside it when it was returned.
-    beside_result: Option<u64>,
-    /// The most that a result and that work have taken.
-    result: u64,
-    failure: Option<Error>,
-}
-
-impl Trace {
-    fn new(gpu: Device) -> Self {
-        Self {
-            gpu,
-            base: 0,
-            marks: 0,
-            // What precedes the first call is charged to the first unit.
-            intervals: vec![Interval::new(0, 0)],
-            earlier_peak: 0,
-            beside_result: None,
-            result: 0,
-            failure: None,
-        }
-    }
-
-    /// Forgets what the load did, and counts from now.
-    fn restart(&mut self) -> Result<()> {
-        hardware::take_peak(&self.gpu)?;
-        *self = Self {
-            base: hardware::bytes_in_use(&self.gpu)?,
-            ..Self::new(self.gpu.clone())
-        };
-        Ok(())
-    }
-
-    /// Ends the current interval, and returns what is live.
-    fn close(&mut self) -> Result<u64> {
-        let (live, peak) = (
-            hardware::bytes_in_use(&self.gpu)?,
-            hardware::take_peak(&self.gpu)?,
-        );
-        if let Some(beside) = self.beside_result {
-            self.result = self.result.max(peak.saturating_sub(beside));
-        }
-        let peak = peak
-            .max(std::mem::take(&mut self.earlier_peak))
-            .saturating_sub(self.base);
-        self.base += std::mem::take(&mut self.marks);
-        let live = live.saturating_sub(self.base);
-        if let Some(current) = self.intervals.last_mut() {
-            (current.end, current.peak) = (live, peak);
-        }
-        Ok(live)
-    }
-
-    fn note(&mut self, unit: usize, event: Event) -> Result<()> {
-        match (event, self.intervals.last_mut()) {
-            // A call inside one that is made again belongs to the backward pass.
-            (Event::Enter, Some(current)) if current.is_backward => {}
-            (Event::Enter | Event::Backward, _) => {
-                let mut next = Interval::new(unit, self.close()?);
-                next.is_backward = event == Event::Backward;
-                self.intervals.push(next);
-            }
-            (Event::Returns(bytes), _) => {
-                self.earlier_peak = self.earlier_peak.max(hardware::take_peak(&self.gpu)?);
-                self.beside_result = Some(hardware::bytes_in_use(&self.gpu)?.saturating_sub(bytes));
-                self.result = self.result.max(bytes);
-            }
-            (Event::Marks(bytes), _) => self.marks += bytes,
-            (Event::Follows(bytes), Some(current)) => current.followed += bytes,
-            (Event::Leave, Some(current)) => {
-                current.returned =
-                    hardware::bytes_in_use(&self.gpu)?.saturating_sub(self.base + self.marks)
-            }
-            (_, None) => {}
-        }
-        Ok(())
     }
 }
 
@@ -161,9 +85,6 @@ fn observer(trace: &Arc<Mutex<Trace>>) -> Observer {
         let mut trace = lock(&trace);
         if let Err(error) = trace.note(unit, event) {
             trace.failure = Some(error);
-        }
-        if matches!(event, Event::Enter | Event::Backward) {
-            trace.beside_result = None;
         }
     })
 }
@@ -200,10 +121,12 @@ fn watch<'a>(
     if let Some(error) = trace.failure.take() {
         return Err(error);
     }
-    trace.close()?;
+    trace.finish()?;
     let (forward, backward) =
         (trace.intervals).split_at(trace.intervals.partition_point(|it| !it.is_backward));
     let mut ledger = Ledger::of(description.units(), forward, workload.is_training());
     ledger.add_backward(backward);
+    ledger.add_result(trace.result);
+    trace.lent.values().for_each(|lent| ledger.add_lent(lent));
     Ok(ledger)
 }

@@ -19,6 +19,7 @@ mod models;
 mod offloaded;
 mod opaque;
 mod own_handle;
+mod peaks;
 mod prefetch;
 mod quantized;
 mod random;
