@@ -16,6 +16,14 @@ pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> V
         .find(|place| place.gpu().is_some());
     for usage in &mut devices {
         let here = usage.device;
+        // A GPU that runs the first unit and has a second turn does receive a hidden state.
+        let mut later = spots.iter().skip_while(|spot| spot.executes == here);
+        if let Some(first) = spots.first().filter(|first| first.executes == here)
+            && later.any(|spot| spot.executes == here)
+        {
+            usage.activations += demand.refund(0, first.stored.gpu().is_some());
+        }
+
         // Each of several models has its own room for offloaded weights.
         let (mut units, mut slots) = (spots.iter().zip(&model.own), 0);
         for (_, part) in &model.description.parts {

@@ -80,8 +80,9 @@ pub(crate) struct Search<'a> {
 impl Search<'_> {
     /// The best placement, if any fits.
     ///
-    /// The cuts count one room for offloaded weights on each device, but some plans need [more](account). So the search
-    /// is repeated with smaller budgets, until the bytes held back cover the extra room.
+    /// The cuts count one room for offloaded weights on each device, and no hidden state received by the first, but
+    /// some plans need [more](account). So the search is repeated with smaller budgets, until the bytes held back cover
+    /// the extra room.
     pub fn run(&self, budgets: &MaxMemory) -> Option<Vec<Spot>> {
         let mut held_back = BTreeMap::<Place, u64>::new();
         let mut lower = self.usable(budgets);
@@ -125,8 +126,15 @@ impl Search<'_> {
     }
 
     fn needs_more_room(&self, modes: &[Mode]) -> bool {
-        (self.engine == Some(Engine::Transformers) || !self.model.description.parts.is_empty())
-            && modes.iter().any(|&mode| mode != Mode::Resident)
+        let has_more_slots = (self.engine == Some(Engine::Transformers)
+            || !self.model.description.parts.is_empty())
+            && modes.iter().any(|&mode| mode != Mode::Resident);
+        let may_part_a_run = || {
+            modes.contains(&Mode::Host)
+                || self.pins.iter().any(Option::is_some)
+                || self.model.shared.iter().any(|it| it.held.weights > 0)
+        };
+        has_more_slots || (self.demand.refund(0, true) > 0 && may_part_a_run())
     }
 
     fn usable(&self, budgets: &MaxMemory) -> MaxMemory {
