@@ -194,7 +194,8 @@ pub(super) fn note_work() {
 pub(super) fn note_bridge(tensor: &Tensor) {
     PASS.with_borrow(|pass| {
         for model in pass.models.iter().filter(|model| model.is_observed()) {
-            model.report(0, Event::Bridges(model.own_bytes(tensor).unwrap_or(0)));
+            let unseen = model.stores(tensor).then(|| copies::size_of_copy(tensor));
+            model.report(0, Event::Bridges(unseen.unwrap_or(0)));
         }
     });
 }

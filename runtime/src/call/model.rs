@@ -49,14 +49,16 @@ pub(crate) enum Draws {
 }
 
 /// A step in a unit's call, as reported to a measurement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Event {
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
     /// It begins. Its arguments have not been moved.
     Enter,
     /// It is given this many bytes of state that may have to come from other devices.
     Follows(u64),
-    /// It is given one of the model's own tensors, which is known by its storage and its offset there.
-    Borrows { place: (usize, usize), bytes: u64 },
+    /// It is given one of the model's own tensors, or a view of one.
+    Borrows(&'a Tensor),
+    /// It is given any other tensor as a plain argument.
+    Takes(&'a Tensor),
     /// It has returned.
     Leave,
     /// The call's result is copied, in this many bytes, only so that `Backward` can be reported.
@@ -96,15 +98,12 @@ impl Model {
 
     /// Whether a tensor is all of one of its weights or tables, whose copy is worth keeping from pass to pass.
     pub(super) fn owns(&self, tensor: &Tensor) -> bool {
-        self.storages.contains_key(&storage_address(tensor))
-            && stored_elements(tensor) <= Some(tensor.elem_count())
+        self.stores(tensor) && stored_elements(tensor) <= Some(tensor.elem_count())
     }
 
-    /// The size of a tensor's copy, if it is one of its weights or tables, or a view of one.
-    pub(super) fn own_bytes(&self, tensor: &Tensor) -> Option<u64> {
-        self.storages.get(&storage_address(tensor))?;
-        let elements = tensor.elem_count().min(stored_elements(tensor)?);
-        Some((elements * tensor.dtype().size_in_bytes()) as u64)
+    /// Whether a tensor is one of its weights or tables, or a view of one.
+    pub(super) fn stores(&self, tensor: &Tensor) -> bool {
+        self.storages.contains_key(&storage_address(tensor))
     }
 
     /// Several passes' worth of calls, since a unit may be called more than once in each.

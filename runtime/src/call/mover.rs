@@ -10,7 +10,6 @@ use super::model::{Event, Model};
 use super::{Call, frame};
 use crate::copies::{Keep, Request, Role, original_of, relocate, share};
 use crate::hardware::is_same_stream;
-use crate::internals::storage_address;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
 
@@ -167,12 +166,10 @@ impl<'call> Mover<'call> {
             // The plan counts this weight as a tie.
             Mode::Value if unit.borrows && unit.model.owns(tensor) => {}
             // On one GPU a weight or a table of the model takes no more room for being passed.
-            Mode::Value | Mode::Shared => {
-                if let Some(bytes) = unit.model.own_bytes(tensor) {
-                    let place = (storage_address(tensor), tensor.layout().start_offset());
-                    unit.report(Event::Borrows { place, bytes });
-                }
+            Mode::Value | Mode::Shared if unit.model.stores(tensor) => {
+                unit.report(Event::Borrows(tensor))
             }
+            Mode::Value => unit.report(Event::Takes(tensor)),
             // A layer is taken to read one other layer's keys and values.
             Mode::OnRead if bytes > self.largest_read => {
                 unit.report(Event::Follows(2 * (bytes - self.largest_read)));

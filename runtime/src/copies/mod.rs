@@ -223,6 +223,15 @@ pub(crate) fn overwrite(target: &Tensor, source: &Tensor) -> Result<()> {
         .map(drop)
 }
 
+/// The bytes that a copy of a tensor takes, with what is left of its gaps.
+pub(crate) fn size_of_copy(tensor: &Tensor) -> u64 {
+    let elements = match tensor.elem_count() {
+        0 => 0,
+        _ => Region::of(tensor.layout()).span_in(region::COPY).len(),
+    };
+    (elements * tensor.dtype().size_in_bytes()) as u64
+}
+
 /// The tensor that this very one was handed out for.
 pub(crate) fn original_of(tensor: &Tensor) -> Option<Tensor> {
     if_any(|table| {

@@ -23,6 +23,10 @@ pub(super) struct Interval {
     pub end: u64,
     /// The state that the call would have brought to its GPU, wherever that was booked.
     pub followed: u64,
+    /// What is live of this call's arguments and of earlier ones.
+    pub arguments: u64,
+    /// The part of the growth that the next call is given, and so may be copied to another GPU.
+    pub passed_on: u64,
 }
 
 impl Interval {
@@ -37,6 +41,8 @@ impl Interval {
             anywhere: 0,
             end: start,
             followed: 0,
+            arguments: 0,
+            passed_on: 0,
         }
     }
 
@@ -90,12 +96,17 @@ impl<'a> Ledger<'a> {
             return ledger;
         }
         let stack = |interval: &Interval| units[interval.unit].stack.as_ref().map(|(name, _)| name);
+        // A graph keeps a layer's output where it was made, and the planner adds the copy.
+        let kept = |interval: &Interval| match training {
+            true => interval.growth(),
+            false => interval.growth().saturating_sub(interval.passed_on),
+        };
         let (mut booked, mut anywhere) = (vec![0; units.len()], 0);
         for sweep in intervals.chunk_by(|a, b| stack(a) == stack(b) && a.unit < b.unit) {
             // A layer that grows by more than most has also made something that all of them use,
             // such as a mask. Outside a stack, only a graph keeps anything for long.
             let most = match stack(&sweep[0]) {
-                Some(_) => upper_quartile(sweep.iter().map(Interval::growth)),
+                Some(_) => upper_quartile(sweep.iter().map(kept)),
                 None if training => u64::MAX,
                 None => 0,
             };
@@ -113,7 +124,7 @@ impl<'a> Ledger<'a> {
                         .iter_mut()
                         .for_each(|b| *b = portion(*b, interval.start, total));
                 }
-                booked[unit] += interval.growth().min(most);
+                booked[unit] += kept(interval).min(most);
                 let total: u64 = booked.iter().sum();
                 let unbooked = interval.peak.saturating_sub(total) + interval.followed;
                 anywhere = interval.anywhere.saturating_sub(total).max(anywhere);

@@ -6,8 +6,10 @@ use candle_core::Device;
 
 use super::ledger::{Interval, Lent};
 use crate::call::model::Event;
+use crate::copies::size_of_copy;
 use crate::error::{Error, Result};
 use crate::hardware;
+use crate::internals::{Watch, storage_address, stored_elements};
 
 /// Whose code is running, which tells what GPUs it could compute on under a plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +40,8 @@ pub(super) struct Trace {
     pub result: u64,
     /// The model's own tensors that units were given, by their storage and their offset in it.
     pub lent: HashMap<(usize, usize), Lent>,
+    /// The storages of the other arguments, by their addresses, with their sizes.
+    arguments: HashMap<usize, (Watch, u64)>,
     pub failure: Option<Error>,
 }
 
@@ -54,6 +58,7 @@ impl Trace {
             beside_result: None,
             result: 0,
             lent: HashMap::new(),
+            arguments: HashMap::new(),
             failure: None,
         }
     }
@@ -102,6 +107,15 @@ impl Trace {
         Ok(live)
     }
 
+    /// Notes the arguments that are live as a call begins. What they have grown by, the call before it has passed on.
+    fn count_arguments(&mut self) {
+        self.arguments.retain(|_, (watch, _)| watch.holders() > 0);
+        if let [.., previous, current] = &mut self.intervals[..] {
+            current.arguments = self.arguments.values().map(|(_, bytes)| bytes).sum();
+            previous.passed_on = current.arguments.saturating_sub(previous.arguments);
+        }
+    }
+
     /// Ends the last interval.
     pub fn finish(&mut self) -> Result<()> {
         self.close(Running::Caller).map(drop)
@@ -113,8 +127,9 @@ impl Trace {
             (Event::Enter, Some(current)) if current.is_backward => {}
             (Event::Enter | Event::Backward, _) => {
                 let mut next = Interval::new(unit, self.close(Running::Unit)?);
-                next.is_backward = event == Event::Backward;
+                next.is_backward = matches!(event, Event::Backward);
                 self.intervals.push(next);
+                self.count_arguments();
             }
             (Event::Begins, _) => self.switch_to(Running::Anywhere)?,
             (Event::Bridges(bytes), _) => {
@@ -129,7 +144,15 @@ impl Trace {
                 self.result = self.result.max(bytes);
             }
             (Event::Marks(bytes), _) => self.marks += bytes,
-            (Event::Borrows { place, bytes }, _) => {
+            (Event::Takes(tensor), _) => {
+                let bytes = stored_elements(tensor).unwrap_or(0) * tensor.dtype().size_in_bytes();
+                let watched = || (Watch::new(tensor), bytes as u64);
+                (self.arguments.entry(storage_address(tensor))).or_insert_with(watched);
+                self.count_arguments();
+            }
+            (Event::Borrows(tensor), _) => {
+                let place = (storage_address(tensor), tensor.layout().start_offset());
+                let bytes = size_of_copy(tensor);
                 let lent = self.lent.entry(place).or_insert(Lent {
                     bytes,
                     only_to: Some(unit),

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Module, Result, Tensor};
 use candle_nn::{Func, Linear, VarBuilder};
-use shardable::{Place, Shardable, Workload, shardable};
+use shardable::{Loader, Place, Shardable, Workload, shardable};
 use shardable_tests::gpus::{GIB, accounting_machine};
 use shardable_tests::toy::{Construct, WIDTH, chain, checkpoint, linear, list, pinned};
 
@@ -55,6 +55,10 @@ impl Layer {
         self.forward(x)?.broadcast_add(&table.narrow(0, 0, 1)?)
     }
 
+    fn doubled(&self, x: &Tensor) -> Result<Tensor> {
+        self.forward(&Tensor::cat(&[x, x], 0)?)
+    }
+
     fn widened(&self, x: &Tensor) -> Result<Tensor> {
         let wide = self.forward(x)?.broadcast_add(&rows(MANY, x.device())?)?;
         wide.sum_keepdim(0)
@@ -81,6 +85,14 @@ impl Net {
         self.layers
             .iter()
             .try_fold(x.clone(), |x, layer| layer.forward(&x))
+    }
+
+    fn doubled(&self, x: &Tensor) -> Result<Tensor> {
+        let mut x = x.repeat((MANY, 1))?;
+        for layer in &self.layers {
+            x = layer.doubled(&x)?;
+        }
+        x.sum_keepdim(0)
     }
 
     fn last_layer(&self, x: &Tensor) -> Result<Tensor> {
@@ -135,6 +147,34 @@ fn a_split_type_has_room_to_work_on_its_own_tensor() {
     assert_within_plan(4, Net::new, |net, device| {
         net.with_prepared_table(&rows(1, device)?)
     });
+}
+
+#[test]
+fn a_hidden_state_that_grows_is_not_taken_for_a_cache() {
+    assert_within_plan(4, Net::new, |net, device| net.doubled(&rows(1, device)?));
+}
+
+#[test]
+fn the_first_gpu_has_room_for_a_hidden_state_only_if_it_gets_one() {
+    let _gpus = accounting_machine(2, GIB);
+    let construct = |vb: VarBuilder| chain(vb, linear);
+    let (folder, workload) = (checkpoint(construct), Workload::inference(1, 1));
+    let profile = Loader::open(&folder)
+        .unwrap()
+        .measure(construct, &[workload], |net, _| {
+            net.forward(&rows(1, net.input_device())?)
+        });
+    let profile = profile.unwrap();
+    let rooms = |gpus: [usize; 4]| {
+        let loader = pinned(&folder, construct, |unit| Place::Gpu(gpus[unit]));
+        let loader = loader.profile(profile.clone()).workload(workload);
+        let plan = loader.plan(construct).unwrap();
+        [0, 1].map(|gpu| plan.device(Place::Gpu(gpu)).unwrap().activations)
+    };
+    let hidden = (WIDTH * size_of::<f32>()) as u64;
+    let [first, second] = rooms([0, 0, 1, 1]);
+    assert_eq!(first + hidden, second);
+    assert_eq!(rooms([0, 1, 1, 0]), [second; 2]);
 }
 
 #[test]
