@@ -81,7 +81,7 @@ def judge(
             failures.append(
                 f"{label(run)}: the outputs are {run['distance']:.1e} from those on one GPU"
             )
-        elif not findings and (problem := growth(run)):
+        elif not findings and (problem := growth(run) or overrun(run)):
             failures.append(f"{label(run)}: {problem}")
     if failures:
         return Verdict(FAILS, failures=failures)
@@ -133,6 +133,16 @@ def growth(run: Outcome) -> str | None:
     return (
         f"each decoded token copies {decoding['growth']} bytes more than the one before"
     )
+
+
+def overrun(run: Outcome) -> str | None:
+    """Names the GPU that is furthest above its planned peak, if any is. A virtual GPU rounds nothing."""
+    excess = [peak["measured"] - peak["planned"] for peak in run["peaks"]]
+    if max(excess, default=0) <= 0:
+        return None
+    gpu = excess.index(max(excess))
+    peak = run["peaks"][gpu]
+    return f"GPU {gpu} peaks at {peak['measured']} bytes, and its plan says {peak['planned']}"
 
 
 def spread(run: Outcome) -> str:

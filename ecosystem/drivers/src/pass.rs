@@ -16,7 +16,7 @@ const DECODED: usize = 6;
 
 /// One run of a model under one plan.
 pub struct Pass<'a> {
-    /// Where inputs are made: the CPU, unless the model is on one device.
+    /// Where inputs are made.
     pub device: Device,
     dtype: DType,
     gpus: &'a VirtualGpus,
@@ -127,9 +127,10 @@ impl<'a> Pass<'a> {
     ) -> Result<()> {
         let mut tokens = Vec::new();
         for position in start..start + DECODED {
-            self.gpus.reset();
+            let before = self.bytes_by_link();
             let output = step(&self.ids((1, 1))?, position)?;
-            tokens.push(self.bytes_by_link());
+            let links = self.bytes_by_link().into_iter().zip(before);
+            tokens.push(links.map(|(after, before)| after - before).collect::<Vec<_>>());
             self.keep(output)?;
         }
         let pairs = || tokens[1..].windows(2).map(|pair| (&pair[0], &pair[1]));

@@ -1,17 +1,17 @@
 //! Loads a model of the fixed crate through the loader, under plans that cut it in different places.
 
 use candle_core::quantized::gguf_file::Content;
-use candle_core::{Device, Result};
+use candle_core::{Device, Result, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::quantized_var_builder;
-pub use shardable::Shardable as Model;
 use shardable::gguf::Gguf;
-use shardable::{Description, DeviceMap, Loader, MaxMemory, Place, Plan};
+use shardable::{Description, DeviceMap, Loaded, Loader, MaxMemory, Place, Plan, Workload};
+pub use shardable::{Profile, Shardable as Model};
 use shardable_simulator::{GIB, VirtualGpus};
 
 use crate::checkpoint::Checkpoint;
-use crate::pass::Pass;
-use crate::run::Outcome;
+use crate::pass::{PROMPT, Pass};
+use crate::run::{Outcome, Peak};
 
 /// A way to place a model.
 pub struct Layout {
@@ -107,28 +107,79 @@ pub fn quantized(vb: &VarBuilder) -> Result<quantized_var_builder::VarBuilder> {
     quantized_var_builder::VarBuilder::from_gguf(Gguf::of(vb)?.path()?, vb.device())
 }
 
-/// Loads the model and makes the calls.
+/// The name that a profile gives a driver's calls. They are measured and planned at one size, so any would do.
+fn workload() -> Workload {
+    Workload::inference(1, PROMPT)
+}
+
+/// A program's own handle of the first unit's GPU, which its results come back to. A whole model moves nothing, so it
+/// needs its inputs on the model's handle.
+fn device_for_inputs<M>(model: &Loaded<M>) -> Result<Device> {
+    let units = model.plan().units();
+    match units[0].executes {
+        Place::Gpu(first) if units.len() > 1 => Device::new_cuda(first),
+        _ => Ok(model.input_device().clone()),
+    }
+}
+
+/// Measures the calls.
+pub fn measure<M: Model>(
+    checkpoint: &Checkpoint,
+    gpus: &VirtualGpus,
+    construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
+    calls: &dyn Fn(&mut M, &Pass) -> Result<()>,
+) -> Result<Profile> {
+    let loader = Loader::open(checkpoint.path())?.dtype(checkpoint.dtype);
+    Ok(loader.measure(construct, &[workload()], |model, _| {
+        let device = device_for_inputs(model)?;
+        calls(model, &Pass::new(device, checkpoint.dtype, gpus, false))?;
+        // The calls have dropped their outputs.
+        Tensor::new(0u8, &Device::Cpu)
+    })?)
+}
+
+/// Loads the model and makes the calls. With a profile, the plan is made from it, and the peaks are noted.
 pub fn run<M: Model>(
     checkpoint: &Checkpoint,
     layout: &Layout,
+    profile: Option<&Profile>,
     gpus: &VirtualGpus,
     outcome: &mut Outcome,
     construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
     calls: &dyn Fn(&mut M, &Pass) -> Result<()>,
 ) -> Result<()> {
-    let loader = Loader::open(checkpoint.path())?.dtype(checkpoint.dtype);
+    let mut loader = Loader::open(checkpoint.path())?.dtype(checkpoint.dtype);
+    if let Some(profile) = profile {
+        loader = loader.profile(profile.clone()).workload(workload());
+    }
     let description = loader.describe(construct)?;
     outcome.units = description.units().len();
     let mut model = layout.configure(loader, &description).load(construct)?;
     outcome.gpus = gpus_with_weights(model.plan(), gpus);
-    // A whole model moves nothing. On one GPU, the same work must run there as in the unchanged crate.
-    let device = if outcome.units == 1 || layout.gpus == 1 {
-        model.input_device().clone()
-    } else {
-        Device::Cpu
+    // On one GPU, the same work must run there as in the unchanged crate.
+    let device = match layout.gpus {
+        1 => model.input_device().clone(),
+        _ => device_for_inputs(&model)?,
     };
     let pass = Pass::new(device, checkpoint.dtype, gpus, checkpoint.is_filled);
-    outcome.record(pass, &mut |pass| calls(&mut model, pass))
+    gpus.reset();
+    outcome.record(pass, &mut |pass| calls(&mut model, pass))?;
+    if profile.is_some() {
+        outcome.peaks = peaks(model.plan(), gpus);
+    }
+    Ok(())
+}
+
+/// The most that each GPU has held, and what the plan said.
+fn peaks(plan: &Plan, gpus: &VirtualGpus) -> Vec<Peak> {
+    let report = gpus.report();
+    let usages = report.gpus().iter().enumerate();
+    usages
+        .map(|(gpu, usage)| Peak {
+            planned: plan.device(Place::Gpu(gpu)).map_or(0, |device| device.peak),
+            measured: usage.peak,
+        })
+        .collect()
 }
 
 /// The GPUs that the plan gives weights, and that really hold something.

@@ -2,14 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use candle_core::{DType, Error, Result};
+use candle_core::{DType, Error, Result, bail};
 use candle_nn::VarBuilder;
 use shardable_simulator::{GIB, Setup, VirtualGpus};
 
 use crate::checkpoint::{Checkpoint, Lacks, Shapes, shapes_of};
 use crate::outputs::Outputs;
 use crate::pass::{Decoding, Pass};
-use crate::placed::{self, Layout, Model};
+use crate::placed::{self, Layout, Model, Profile};
 
 /// One line of the output.
 #[derive(Default, serde::Serialize)]
@@ -32,6 +32,17 @@ pub struct Outcome {
     /// Whether the CPU computes a quantized product, for which it rounds the input otherwise than a GPU.
     rounds_otherwise: bool,
     decoding: Option<Decoding>,
+    /// One for each GPU, if the plan was made from a profile.
+    pub peaks: Vec<Peak>,
+}
+
+/// The most bytes that a GPU holds during a driver's calls.
+#[derive(serde::Serialize)]
+pub struct Peak {
+    /// By the plan.
+    pub planned: u64,
+    /// By the virtual GPU's own count.
+    pub measured: u64,
 }
 
 impl Outcome {
@@ -141,13 +152,19 @@ impl Case {
     ) {
         self.under_each_plan(
             &|vb| construct(vb).map(drop),
-            &|checkpoint, layout, gpus, outcome| {
-                placed::run(checkpoint, layout, gpus, outcome, &construct, &calls)
+            &|checkpoint, gpus| placed::measure(checkpoint, gpus, &construct, &calls),
+            &|checkpoint, layout, profile, gpus, outcome| {
+                placed::run(checkpoint, layout, profile, gpus, outcome, &construct, &calls)
             },
         );
     }
 
-    fn under_each_plan(self, construct: &dyn Fn(VarBuilder<'static>) -> Result<()>, run: &Run) {
+    fn under_each_plan(
+        self,
+        construct: &dyn Fn(VarBuilder<'static>) -> Result<()>,
+        measure: &dyn Fn(&Checkpoint, &VirtualGpus) -> Result<Profile>,
+        run: &Run,
+    ) {
         let outcome = |plan| Outcome {
             model: self.name,
             plan,
@@ -176,6 +193,13 @@ impl Case {
         } else {
             placed::LAYOUTS
         };
+        let machine = |gpus| {
+            let setup = Setup::new(&vec![80 * GIB; gpus]).compute(checkpoint.is_filled);
+            VirtualGpus::with(&setup).map_err(Error::wrap)
+        };
+        // First, or it would not see the scratch buffers that quantized kernels keep from an earlier run.
+        let profile = (layouts.iter().any(|layout| layout.gpus > 1))
+            .then(|| caught(|| measure(&checkpoint, &machine(1)?)));
         let (mut is_whole, mut on_one_gpu) = (false, None);
         for layout in layouts {
             let is_left_out = layout.uses_cpu() && !(self.uses_cpu && checkpoint.suits_cpu);
@@ -185,10 +209,14 @@ impl Case {
             let mut outcome = outcome(layout.name);
             outcome.rounds_otherwise = checkpoint.is_gguf && layout.uses_cpu();
             outcome.error = caught(|| {
+                let profile = match profile.as_ref().filter(|_| layout.gpus > 1) {
+                    Some(Ok(profile)) => Some(profile),
+                    Some(Err(error)) => bail!("no profile could be measured: {error}"),
+                    None => None,
+                };
                 // Releasing the machine panics if the driver refused any call, or saw a race.
-                let setup = Setup::new(&vec![80 * GIB; layout.gpus]).compute(checkpoint.is_filled);
-                let gpus = VirtualGpus::with(&setup).map_err(Error::wrap)?;
-                run(&checkpoint, layout, &gpus, &mut outcome)?;
+                let gpus = machine(layout.gpus)?;
+                run(&checkpoint, layout, profile, &gpus, &mut outcome)?;
                 match (outcome.outputs.take(), &on_one_gpu) {
                     (outputs, _) if layout.gpus == 1 => on_one_gpu = outputs,
                     (Some(outputs), Some(expected)) => {
@@ -205,7 +233,8 @@ impl Case {
     }
 }
 
-type Run<'a> = dyn Fn(&Checkpoint, &Layout, &VirtualGpus, &mut Outcome) -> Result<()> + 'a;
+type Run<'a> =
+    dyn Fn(&Checkpoint, &Layout, Option<&Profile>, &VirtualGpus, &mut Outcome) -> Result<()> + 'a;
 
 /// The result, with a panic as an error.
 fn caught<T>(work: impl FnOnce() -> Result<T>) -> std::result::Result<T, String> {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use candle_core::quantized::gguf_file::Content;
-use candle_core::{Device, Result};
+use candle_core::{Device, Result, bail};
 use candle_nn::VarBuilder;
 use candle_transformers::quantized_var_builder;
 use shardable_simulator::VirtualGpus;
@@ -62,10 +62,24 @@ pub fn quantized(vb: &VarBuilder) -> Result<quantized_var_builder::VarBuilder> {
     quantized_var_builder::VarBuilder::from_gguf(GGUF.take(), vb.device())
 }
 
+/// No layout here has a plan, so there is no such thing.
+pub enum Profile {}
+
+/// Refuses, since only a layout with several GPUs asks for a profile.
+pub fn measure<M>(
+    _: &Checkpoint,
+    _: &VirtualGpus,
+    _: &dyn Fn(VarBuilder<'static>) -> Result<M>,
+    _: &dyn Fn(&mut M, &Pass) -> Result<()>,
+) -> Result<Profile> {
+    bail!("the unchanged crate cannot be measured")
+}
+
 /// Loads the model and makes the calls.
 pub fn run<M>(
     checkpoint: &Checkpoint,
     layout: &Layout,
+    _: Option<&Profile>,
     gpus: &VirtualGpus,
     outcome: &mut Outcome,
     construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
