@@ -48,18 +48,26 @@ pub(crate) enum Draws {
 }
 
 /// A step in a unit's call, as reported to a measurement.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Event {
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
     /// It begins. Its arguments have not been moved.
     Enter,
     /// It is given this many bytes of state that may have to come from other devices.
     Follows(u64),
+    /// It is given one of the model's own tensors, or a view of one.
+    Borrows(&'a Tensor),
+    /// It is given any other tensor as a plain argument.
+    Takes(&'a Tensor),
     /// It has returned.
     Leave,
     /// The call's result is copied, in this many bytes, only so that `Backward` can be reported.
     Marks(u64),
     /// The unit's backward pass begins, or `recompute` calls the unit again for that pass.
     Backward,
+    /// An outermost method begins. It belongs to no unit.
+    Begins,
+    /// A method crosses a bridge, which may copy this many bytes of the model's own tensors. It belongs to no unit.
+    Bridges(u64),
     /// An outermost method returns this many bytes. It belongs to no unit.
     Returns(u64),
 }
@@ -88,8 +96,12 @@ impl Model {
 
     /// Whether a tensor is all of one of its weights or tables, whose copy is worth keeping from pass to pass.
     pub(super) fn owns(&self, tensor: &Tensor) -> bool {
+        self.stores(tensor) && stored_elements(tensor) <= Some(tensor.elem_count())
+    }
+
+    /// Whether a tensor is one of its weights or tables, or a view of one.
+    pub(super) fn stores(&self, tensor: &Tensor) -> bool {
         self.storages.contains_key(&storage_address(tensor))
-            && stored_elements(tensor) <= Some(tensor.elem_count())
     }
 
     /// Several passes' worth of calls, since a unit may be called more than once in each.

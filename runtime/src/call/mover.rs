@@ -172,10 +172,13 @@ impl<'call> Mover<'call> {
         let bytes = (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
         match self.mode {
             Mode::Followed | Mode::Unsure => unit.report(Event::Follows(bytes)),
-            // A weight or a table of the model stays on the callee's device.
-            Mode::Value if !unit.borrows && unit.model.owns(tensor) => {
-                unit.report(Event::Follows(bytes))
+            // The plan counts this weight as a tie.
+            Mode::Value if unit.borrows && unit.model.owns(tensor) => {}
+            // On one GPU a weight or a table of the model takes no more room for being passed.
+            Mode::Value | Mode::Shared if unit.model.stores(tensor) => {
+                unit.report(Event::Borrows(tensor))
             }
+            Mode::Value => unit.report(Event::Takes(tensor)),
             // A layer is taken to read one other layer's keys and values.
             Mode::OnRead if bytes > self.largest_read => {
                 unit.report(Event::Follows(2 * (bytes - self.largest_read)));

@@ -25,6 +25,7 @@ mod offloaded;
 mod opaque;
 mod overlapping_state;
 mod own_handle;
+mod peaks;
 mod prefetch;
 mod quantized;
 mod random;
