@@ -60,7 +60,7 @@ pub fn prepare_to_free(device: &Device) {
         && is_per_thread(&gpu.cuda_stream())
     {
         // If this fails, so does the next operation on that GPU.
-        drop(gpu.cuda_stream().context().bind_to_thread());
+        let _ = gpu.cuda_stream().context().bind_to_thread();
     }
 }
 
