@@ -39,7 +39,7 @@ pub(crate) fn entry(signature: &Signature) -> TokenStream {
         }
     }
     let notes = parameters(signature).flat_map(|PatType { attrs, pat, ty, .. }| {
-        let is_state = matches!(inside_option(ty).unwrap_or(ty), Type::Reference(reference) if reference.mutability.is_some());
+        let is_state = is_mutable_borrow(inside_option(ty).unwrap_or(ty));
         let conditions: Vec<_> = attrs.iter().filter(|attr| attr.path().is_ident("cfg")).collect();
         let mut names = Names(Vec::new());
         names.visit_pat(pat);
@@ -98,6 +98,10 @@ pub(crate) fn states(signature: &Signature, frame: &Ident) -> TokenStream {
         .filter(|parameter| is_free && parameter.attrs.is_empty())
         .filter_map(guard)
         .collect()
+}
+
+fn is_mutable_borrow(ty: &Type) -> bool {
+    matches!(ty, Type::Reference(reference) if reference.mutability.is_some())
 }
 
 /// Whether it is a `&mut` whose lifetime has no name.

@@ -39,8 +39,8 @@ impl Doubt {
                 "it was given a `{cell}`, whose tensors another thread may have moved or replaced meanwhile: take the \
                  lock in the caller for the whole call, and pass what it holds"
             ),
-            Self::KnownByAddress => "it is opaque, and so known only by its place in the model: if its list was pruned, \
-                reordered or replaced after loading, do that in the constructor, or make its type `Shardable`"
+            Self::KnownByAddress => "it is opaque, and so known only by its place in the model: if its list was \
+                pruned, reordered or replaced after loading, do that in the constructor, or make its type `Shardable`"
                 .into(),
             Self::Unknown => "it hides its weights, and no loaded model knows its device: if it is from a clone of the \
                 model, keep the `Loaded` value alive as long as the clone, and if it was added or moved after loading, \

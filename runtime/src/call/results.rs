@@ -6,7 +6,7 @@ use super::frame::lender_of;
 use super::model::Model;
 use super::views::Views;
 use crate::Shardable;
-use crate::copies::{Courier, is_alone, note_replaced};
+use crate::copies::{hand_over, is_alone, note_replaced};
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
@@ -92,7 +92,6 @@ pub(super) fn hand_back<T: Shardable + ?Sized>(
         model,
         is_argument,
         views: Views::default(),
-        courier: Courier::to(home),
         wanted: 0,
         outcome: Ok(()),
     };
@@ -116,7 +115,6 @@ struct HandBack<'a> {
     is_argument: bool,
     /// The tensors that are to move.
     views: Views,
-    courier: Courier<'a>,
     wanted: usize,
     outcome: Result<()>,
 }
@@ -168,9 +166,7 @@ impl Visitor for HandBack<'_> {
         if self.is_away(tensor) {
             let moved = match tensor.elem_count() == 0 || is_alone(tensor) {
                 true => copy_to(tensor, self.home),
-                false => self
-                    .courier
-                    .hand_over(tensor, self.views.around(tensor), "a result"),
+                false => hand_over(tensor, self.home, self.views.around(tensor), "a result"),
             };
             moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
         }

@@ -6,8 +6,8 @@
 
 mod aliases;
 mod carry;
-mod courier;
 mod family;
+mod handing;
 mod region;
 mod replica;
 mod stand_ins;
@@ -20,8 +20,8 @@ use std::thread::ThreadId;
 use candle_core::{Device, Result, Tensor, Var};
 
 pub(crate) use self::carry::send;
-pub(crate) use self::courier::Courier;
 use self::family::Asker;
+pub(crate) use self::handing::hand_over;
 pub(crate) use self::region::Region;
 pub(crate) use self::replica::Role;
 use self::replica::{Replica, Twin};
@@ -366,5 +366,5 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     if tensor.device().is_cpu() || device.is_cpu() {
         return copy_to(tensor, device);
     }
-    Courier::to(device).hand_over(tensor, None, "a bridged tensor")
+    hand_over(tensor, device, None, "a bridged tensor")
 }

@@ -42,6 +42,10 @@ impl Table {
         self.0.values().flat_map(|family| &family.replicas)
     }
 
+    pub fn copies_of(&self, address: usize) -> &[Replica] {
+        self.0.get(&address).map_or(&[], |family| &family.replicas)
+    }
+
     pub fn replicas_mut(&mut self) -> impl Iterator<Item = &mut Replica> {
         self.families().flat_map(|family| &mut family.replicas)
     }

@@ -1,8 +1,8 @@
 //! Seeds the generators of GPUs.
 //!
-//! candle starts every handle from one seed, so layers on several GPUs would draw the same numbers. Each of the loader's
-//! handles therefore gets a seed of its own. A handle whose seed is neither candle's nor ours has been seeded by the
-//! user, who wants a run to repeat.
+//! candle starts every handle from one seed, so layers on several GPUs would draw the same numbers. Each of the
+//! loader's handles therefore gets a seed of its own. A handle whose seed is neither candle's nor ours has been seeded
+//! by the user, who wants a run to repeat.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -32,7 +32,11 @@ fn unused_seed() -> u64 {
 
 /// Gives one of the loader's handles numbers of its own.
 pub(super) fn scatter(gpu: &Device) -> Result<()> {
-    let (seed, mut ours) = (unused_seed(), lock(&OURS));
+    set_ours(gpu, unused_seed())
+}
+
+fn set_ours(gpu: &Device, seed: u64) -> Result<()> {
+    let mut ours = lock(&OURS);
     ours.retain(|(known, _)| !known.same_device(gpu));
     ours.push((gpu.clone(), seed));
     gpu.set_seed(seed)
@@ -64,6 +68,8 @@ pub(crate) struct Seeds {
 struct Handle {
     device: Device,
     is_models: bool,
+    /// Whether a seed from before the pass counts on it.
+    is_entrance: bool,
     /// Its seed when it was last looked at, unless the user had set that.
     known: Option<u64>,
 }
@@ -96,6 +102,7 @@ impl Seeds {
             self.handles.push(Handle {
                 device: device.clone(),
                 is_models,
+                is_entrance,
                 known,
             });
         }
@@ -144,10 +151,18 @@ impl Seeds {
         let Some((source, seed)) = self.source else {
             return Ok(());
         };
-        let mut handles = self.handles.iter_mut().enumerate();
-        handles.try_for_each(|(at, handle)| match handle.is_models {
-            _ if at == source => handle.set(derive(seed, u64::MAX / 2)),
-            true => scatter(&handle.device),
+        // Which of a model's GPUs its own code has seeded depends on the plan, but its first is always an entrance.
+        let first = self
+            .handles
+            .iter()
+            .position(|handle| handle.is_models && handle.is_entrance);
+        let source = first
+            .filter(|_| self.handles[source].is_models)
+            .unwrap_or(source);
+        let mut handles = self.handles.iter_mut().zip(0..);
+        handles.try_for_each(|(handle, at)| match handle.is_models {
+            _ if at == source as u64 => handle.set(derive(seed, u64::MAX / 2)),
+            true => set_ours(&handle.device, derive(seed, u64::MAX / 4 + at)),
             false => Ok(()),
         })
     }

@@ -9,8 +9,7 @@ use candle_nn::rnn::{GRUState, LSTMState};
 
 use super::{duplicate_by_clone, owned_arguments};
 use crate::Shardable;
-use crate::copies::{link, overwrite};
-use crate::internals::is_sole_owner;
+use crate::copies::{is_alone, link, overwrite};
 use crate::transfer::copy_to;
 use crate::visit::{Node, Visitor};
 
@@ -72,8 +71,8 @@ caches! {
     IndicesAndMask: |indices, visitor| indices.mask() => visitor.immovable::<Self>(BUILD_IN_PLACE);
 }
 
-/// Replaces a cache by one that `rebuild` makes on the visitor's device. If a clone of the cache or a view of its buffer
-/// is left, the two buffers are one value.
+/// Replaces a cache by one that `rebuild` makes on the visitor's device. If a clone of the cache or a view of its
+/// buffer is left, the two buffers are one value.
 fn move_cache<C>(
     cache: &mut C,
     visitor: &mut dyn Visitor,
@@ -85,7 +84,7 @@ fn move_cache<C>(
     };
     let rebuilt = rebuild(cache, &device).and_then(|rebuilt| {
         if let (Some(old), Some(new)) = (buffer_of(cache), buffer_of(&rebuilt))
-            && !is_sole_owner(old)
+            && !is_alone(old)
         {
             overwrite(new, old)?;
             link(old, new, "the buffer of a cache");

@@ -8,7 +8,7 @@ use candle_nn::VarBuilder;
 use shardable_planner::Place;
 
 use super::build::{Failure, Job, Run, Shared};
-use super::runs::Runs;
+use super::runs::{self, Runs};
 use super::sketch::{Difference, Sketch};
 use super::{graft, settle, variables};
 use crate::Shardable;
@@ -246,9 +246,12 @@ fn put_together<M: Shardable>(
     run: &mut dyn FnMut(Place) -> std::result::Result<M, Failure>,
 ) -> std::result::Result<Box<M>, Failure> {
     let survey = &job.survey;
+    let mut listed = None;
     let mut sketched = |place| {
         let model = run(place)?;
-        let inventory = Inventory::of(&model);
+        let mut inventory = Inventory::of(&model);
+        let clones = inventory.take_listed_clones();
+        listed.get_or_insert(clones);
         Ok::<_, Failure>((model, Sketch::of(&inventory, survey)?, inventory))
     };
     let (model, expected, inventory) = sketched(first)?;
@@ -270,5 +273,6 @@ fn put_together<M: Shardable>(
         graft::graft(&mut *model, &mut donor, job, place)?;
     }
     runs.unite(&mut *model, hides(survey))?;
+    runs::relist(&mut *model, &listed.unwrap_or_default())?;
     Ok(model)
 }

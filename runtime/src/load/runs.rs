@@ -117,6 +117,9 @@ impl<'a> Runs<'a> {
             .iter()
             .find(|item| item.is_in_unit)
             .unwrap_or(variable);
+        if first.is_listed() {
+            return self.kept.first();
+        }
         let own = (self.kept.iter()).find(|run| {
             run.get(&first.path)
                 .is_some_and(|it| it.id() == first.tensor.id())
@@ -133,6 +136,28 @@ impl<'a> Runs<'a> {
                 .unwrap_or(own),
         )
     }
+}
+
+/// Gives each place in a list the tensor that its unit now has, so that the list has the first run's order.
+pub(super) fn relist<M: Shardable>(model: &mut M, clones: &[(Path, Path)]) -> Result<()> {
+    if clones.is_empty() {
+        return Ok(());
+    }
+    let shown: HashMap<_, _> = Inventory::of(model)
+        .tensors
+        .into_iter()
+        .map(|item| (item.path, item.tensor))
+        .collect();
+    let by_path = clones
+        .iter()
+        .filter_map(|(listed, own)| Some((listed, shown.get(own)?)))
+        .collect();
+    let mut replace = Replace {
+        by_path,
+        ..Replace::default()
+    };
+    model.__visit_mut(&mut replace);
+    replace.error.map_or(Ok(()), Err)
 }
 
 /// Whether one storage could be a copy of the other.

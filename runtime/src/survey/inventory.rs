@@ -31,6 +31,13 @@ pub(crate) struct Item {
     pub tensor: Tensor,
 }
 
+impl Item {
+    /// Whether it is in a list of a split type, and in no unit.
+    pub fn is_listed(&self) -> bool {
+        !self.is_in_unit && self.path.iter().any(|key| matches!(key, Key::Index(_)))
+    }
+}
+
 /// A tensor that the constructor makes, and does not only read.
 #[derive(Clone, Copy)]
 pub(crate) struct Made {
@@ -44,6 +51,23 @@ impl Inventory {
         let mut walk = Walk::default();
         model.__visit(&mut walk);
         walk.found
+    }
+
+    /// Takes out the clones of units' tensors that split types keep in lists, and gives the path of each with that of
+    /// its tensor in the unit. Such a list may be in another order in each run, as if it comes from a `VarMap`.
+    pub fn take_listed_clones(&mut self) -> Vec<(Vec<Key>, Vec<Key>)> {
+        let mut in_units = HashMap::new();
+        for item in self.tensors.iter().filter(|item| item.is_in_unit) {
+            in_units
+                .entry(item.tensor.id())
+                .or_insert_with(|| item.path.clone());
+        }
+        let clones = self.tensors.extract_if(.., |item| {
+            item.is_listed() && in_units.contains_key(&item.tensor.id())
+        });
+        clones
+            .map(|item| (item.path, in_units[&item.tensor.id()].clone()))
+            .collect()
     }
 
     /// What a dry run's model has made.

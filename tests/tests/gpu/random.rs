@@ -43,6 +43,10 @@ impl Net {
         self.draws(&Tensor::randn(0f32, 1., (2, WIDTH), &self.device)?)
     }
 
+    fn seed_last(&self, x: &Tensor) -> Result<()> {
+        self.layers[3].noise(x)?.device().set_seed(5)
+    }
+
     /// What each layer draws, and then what this draws on each one's device.
     fn draws(&self, x: &Tensor) -> Result<Vec<Tensor>> {
         let (mut all, mut own) = (Vec::new(), Vec::new());
@@ -118,6 +122,18 @@ fn a_seed_that_the_model_sets_counts_too() -> Result<()> {
         }
     }
     assert_eq!(seen.len(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_seed_on_a_later_gpu_carries_on_into_the_next_pass() -> Result<()> {
+    let _gpus = machine(4, GIB);
+    let next_draw = |gpus| {
+        let net = dealt(Net::new, gpus);
+        net.seed_last(&input())?;
+        Ok::<_, candle_core::Error>(bits(&net.draws(&input())?[0]))
+    };
+    assert_eq!(next_draw(1)?, next_draw(4)?);
     Ok(())
 }
 

@@ -292,6 +292,40 @@ fn a_cache_keeps_its_room_and_its_clones_as_it_moves() {
 }
 
 #[test]
+fn clones_of_a_cache_share_their_buffer_after_both_have_moved() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        let (mut one, x) = (vec![Cache::new(0, 8); LAYERS], input().to_device(device)?);
+        one.iter_mut().try_for_each(|cache| cache.append(&x))?;
+        let mut other = one.clone();
+        net.cached(&x, &mut one)?;
+        net.cached(&x.neg()?, &mut other)?;
+        net.cached(&x, &mut one)
+    });
+}
+
+#[test]
+fn results_of_two_calls_that_are_one_buffer_see_each_others_writes_at_once() {
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Net::new, |net, device| {
+        net.layers.iter_mut().try_for_each(|layer| {
+            zeros(&[3, WIDTH], layer.proj.weight().device())?
+                .narrow(0, 0, 2)
+                .map(|kept| layer.kept = Some(kept))
+        })?;
+        let x = input().to_device(device)?;
+        let older = net.all_kept(&x)?;
+        net.layers[3].kept = net.layers[3]
+            .kept
+            .as_ref()
+            .map(|kept| kept.reshape((2, WIDTH)))
+            .transpose()?;
+        net.all_kept(&x)?[3].one_set()?;
+        older[3].copy()
+    });
+}
+
+#[test]
 fn a_batch_norm_that_is_lent_keeps_its_statistics() {
     let _gpus = machine(4, GIB);
     assert_as_plain(Net::new, |net, device| {

@@ -251,6 +251,22 @@ fn a_list_that_the_constructor_fills_is_trained() {
 }
 
 #[test]
+fn a_list_that_has_another_order_in_each_run_is_trained() {
+    let _gpus = machine(4, GIB);
+    let runs = std::cell::Cell::new(0);
+    let construct = |vb: VarBuilder| {
+        let layers = Net::with(vb, |vb| bias(vb.device()).map(Var::into_inner))?.layers;
+        let own = layers.iter().flat_map(|layer| &layer.own);
+        let mut trained = own.map(Var::from_tensor).collect::<Result<Vec<_>>>()?;
+        trained.rotate_left(runs.replace(runs.get() + 1) % 4);
+        Ok(Net { layers, trained })
+    };
+    assert_as_plain(construct, |net, device| {
+        train(net.trained.clone(), device, |x| net.forward(x))
+    });
+}
+
+#[test]
 fn what_is_attached_after_loading_is_trained() {
     let _gpus = machine(4, GIB);
     assert_as_plain(Net::new, |net, device| {
