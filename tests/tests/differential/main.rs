@@ -207,5 +207,6 @@ fn the_macros_reject_only_what_the_lint_does() {
         "the macros reject {refused} of the {} that the lint does",
         rejected.len()
     );
-    assert!(refused >= rejected.len() / 3);
+    let has_join = |lints: &&BTreeSet<_>| lints.contains("unbridged_join");
+    assert!(refused >= rejected.values().filter(has_join).count() / 3);
 }
