@@ -16,9 +16,17 @@ pub(super) struct Interval {
     /// As the call returned, before its caller let go of the arguments.
     pub returned: u64,
     pub peak: u64,
+    /// The peak while the model's caller ran.
+    pub by_caller: u64,
+    /// The peak while a split type's own code ran, where that may be on any GPU.
+    pub anywhere: u64,
     pub end: u64,
     /// The state that the call would have brought to its GPU, wherever that was booked.
     pub followed: u64,
+    /// What is live of this call's arguments and of earlier ones.
+    pub arguments: u64,
+    /// The part of the growth that the next call is given, and so may be copied to another GPU.
+    pub passed_on: u64,
 }
 
 impl Interval {
@@ -29,8 +37,12 @@ impl Interval {
             start,
             returned: start,
             peak: start,
+            by_caller: 0,
+            anywhere: 0,
             end: start,
             followed: 0,
+            arguments: 0,
+            passed_on: 0,
         }
     }
 
@@ -39,12 +51,21 @@ impl Interval {
     }
 }
 
+/// A tensor of the model that units are given as an argument. Their GPUs keep a copy.
+pub(super) struct Lent {
+    pub bytes: u64,
+    /// The unit that gets it, unless several do.
+    pub only_to: Option<usize>,
+}
+
 pub(super) struct Ledger<'a> {
     units: &'a [Unit],
     retained: Vec<u64>,
     transient: Vec<u64>,
     /// The size of the hidden state that one layer hands to the next.
     handover: u64,
+    /// What the caller's GPU holds between the model's calls.
+    result: u64,
     /// What is booked when the forward pass ends.
     booked: u64,
 }
@@ -68,18 +89,24 @@ impl<'a> Ledger<'a> {
             retained: vec![0; units.len()],
             transient: vec![0; units.len()],
             handover: 0,
+            result: 0,
             booked: 0,
         };
         if units.is_empty() {
             return ledger;
         }
         let stack = |interval: &Interval| units[interval.unit].stack.as_ref().map(|(name, _)| name);
-        let mut booked = vec![0; units.len()];
+        // A graph keeps a layer's output where it was made, and the planner adds the copy.
+        let kept = |interval: &Interval| match training {
+            true => interval.growth(),
+            false => interval.growth().saturating_sub(interval.passed_on),
+        };
+        let (mut booked, mut anywhere) = (vec![0; units.len()], 0);
         for sweep in intervals.chunk_by(|a, b| stack(a) == stack(b) && a.unit < b.unit) {
             // A layer that grows by more than most has also made something that all of them use,
             // such as a mask. Outside a stack, only a graph keeps anything for long.
             let most = match stack(&sweep[0]) {
-                Some(_) => upper_quartile(sweep.iter().map(Interval::growth)),
+                Some(_) => upper_quartile(sweep.iter().map(kept)),
                 None if training => u64::MAX,
                 None => 0,
             };
@@ -97,15 +124,39 @@ impl<'a> Ledger<'a> {
                         .iter_mut()
                         .for_each(|b| *b = portion(*b, interval.start, total));
                 }
-                booked[unit] += interval.growth().min(most);
-                let unbooked =
-                    interval.peak.saturating_sub(booked.iter().sum()) + interval.followed;
+                booked[unit] += kept(interval).min(most);
+                let total: u64 = booked.iter().sum();
+                let unbooked = interval.peak.saturating_sub(total) + interval.followed;
+                anywhere = interval.anywhere.saturating_sub(total).max(anywhere);
+                ledger.result = interval.by_caller.saturating_sub(total).max(ledger.result);
                 ledger.retained[unit] = ledger.retained[unit].max(booked[unit]);
                 ledger.transient[unit] = ledger.transient[unit].max(unbooked);
             }
         }
+        for transient in &mut ledger.transient {
+            *transient = anywhere.max(*transient);
+        }
         ledger.booked = booked.iter().sum();
         ledger
+    }
+
+    /// Books a result and the caller's work on it. A graph keeps those, so they may have been booked to the last unit.
+    pub fn add_result(&mut self, bytes: u64) {
+        self.result = self.result.max(bytes);
+    }
+
+    pub fn add_lent(&mut self, lent: &Lent) {
+        match lent.only_to {
+            Some(unit) => self.retained[unit] += lent.bytes,
+            None => self.add_everywhere(lent.bytes),
+        }
+    }
+
+    /// Books what any GPU may hold all the time. A plan counts one transient for each GPU, and so counts this once.
+    pub fn add_everywhere(&mut self, bytes: u64) {
+        for needed in self.transient.iter_mut().chain([&mut self.result]) {
+            *needed += bytes;
+        }
     }
 
     /// Books what the backward pass of each unit leaves behind, and what more it needs while it runs.
@@ -165,5 +216,6 @@ impl<'a> Ledger<'a> {
         let units = self.units.iter().enumerate().map(measurement).collect();
         profile.record(workload, units, self.handover);
         profile.note_backward(workload);
+        profile.note_result(workload, self.result);
     }
 }
