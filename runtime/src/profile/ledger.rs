@@ -27,6 +27,8 @@ pub(super) struct Interval {
     pub arguments: u64,
     /// The part of the growth that the next call is given, and so may be copied to another GPU.
     pub passed_on: u64,
+    /// The size of the result, if an outermost method returned after the call.
+    pub result: u64,
 }
 
 impl Interval {
@@ -43,6 +45,7 @@ impl Interval {
             followed: 0,
             arguments: 0,
             passed_on: 0,
+            result: 0,
         }
     }
 
@@ -131,6 +134,13 @@ impl<'a> Ledger<'a> {
                 ledger.result = interval.by_caller.saturating_sub(total).max(ledger.result);
                 ledger.retained[unit] = ledger.retained[unit].max(booked[unit]);
                 ledger.transient[unit] = ledger.transient[unit].max(unbooked);
+            }
+            // What a list of heads has grown by is the result, which the caller takes away.
+            let mut result = sweep.last().filter(|_| !training).map_or(0, |it| it.result);
+            for interval in sweep.iter().rev() {
+                let taken = kept(interval).min(most).min(result);
+                booked[interval.unit] = booked[interval.unit].saturating_sub(taken);
+                result -= taken;
             }
         }
         for transient in &mut ledger.transient {

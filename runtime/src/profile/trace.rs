@@ -138,7 +138,8 @@ impl Trace {
                 }
                 self.bridged += bytes;
             }
-            (Event::Returns(bytes), _) => {
+            (Event::Returns(bytes), Some(current)) => {
+                current.result = current.result.max(bytes);
                 self.switch_to(Running::Caller)?;
                 self.beside_result = Some(hardware::bytes_in_use(&self.gpu)?.saturating_sub(bytes));
                 self.result = self.result.max(bytes);

@@ -95,6 +95,14 @@ impl Net {
         x.sum_keepdim(0)
     }
 
+    fn as_heads(&self, x: &Tensor) -> Result<Vec<Tensor>> {
+        let mut outputs = Vec::new();
+        for layer in &self.layers {
+            outputs.push(layer.forward(x)?);
+        }
+        Ok(outputs)
+    }
+
     fn last_layer(&self, x: &Tensor) -> Result<Tensor> {
         self.layers[2].forward(x)
     }
@@ -175,6 +183,15 @@ fn the_first_gpu_has_room_for_a_hidden_state_only_if_it_gets_one() {
     let [first, second] = rooms([0, 0, 1, 1]);
     assert_eq!(first + hidden, second);
     assert_eq!(rooms([0, 1, 1, 0]), [second; 2]);
+}
+
+#[test]
+fn the_outputs_of_a_list_of_heads_are_not_taken_for_caches() {
+    assert_within_plan(4, Net::new, |net, device| {
+        let x = rows(MANY, device)?;
+        let kept: Vec<_> = (0..3).map(|_| net.as_heads(&x)).collect::<Result<_>>()?;
+        Ok(kept[0][0].clone())
+    });
 }
 
 #[test]
