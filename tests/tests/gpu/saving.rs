@@ -373,10 +373,16 @@ fn a_change_to_what_the_constructor_computed_is_refused() {
 fn a_change_of_structure_is_refused() {
     assert_refused(
         blocks,
-        |model| Ok(model.layers.truncate(3)),
+        |model| {
+            model.layers.truncate(3);
+            Ok(())
+        },
         "`layers.3.down.bias` was loaded into",
     );
-    let extend = |model: &mut Chain<Block>| Ok(model.layers.push(model.layers[0].clone()));
+    let extend = |model: &mut Chain<Block>| {
+        model.layers.push(model.layers[0].clone());
+        Ok(())
+    };
     assert_refused(blocks, extend, "the checkpoint has no name for it");
 }
 
