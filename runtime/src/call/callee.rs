@@ -7,6 +7,7 @@ use candle_core::{Device, Error, Tensor};
 use super::frame;
 use super::mismatch::Doubt;
 use super::registry::{LoadedUnit, Mark, unit_of, unit_with};
+use super::surroundings::Span;
 use crate::Shardable;
 use crate::copies::{Request, relocate};
 use crate::traits::addresses_of;
@@ -19,6 +20,8 @@ use crate::visit::{Identity, Node, Role, Visitor, identity};
 pub struct Callee {
     pub(super) device: Option<Device>,
     pub(super) unit: Option<Arc<LoadedUnit>>,
+    /// The unit that it is a part of, where it shows no tensor or is itself split.
+    pub(super) around: Option<Arc<LoadedUnit>>,
     pub(super) is_whole: bool,
     pub(super) doubt: Option<Doubt>,
 }
@@ -35,7 +38,9 @@ impl Callee {
                 callee.doubt = tenant.held.map(Doubt::Held).or(callee.doubt);
             }
             None if callee.device.is_none() => {
-                callee.device = frame::device_around(receiver.__addresses())
+                if let Some(span) = frame::span_around(receiver.__addresses()) {
+                    (callee.device, callee.around) = (Some(span.device), span.unit);
+                }
             }
             _ => {}
         }
@@ -47,6 +52,7 @@ impl Callee {
         let unit = unit_of(Mark::Hidden(identity(receiver)));
         Self {
             device: unit.as_ref().map(|unit| unit.device.clone()),
+            around: None,
             is_whole: unit.is_some(),
             doubt: unit.is_some().then_some(Doubt::KnownByAddress),
             unit,
@@ -115,7 +121,7 @@ pub fn device_of_opaque<T>(child: &T, otherwise: &Device) -> Device {
 
 /// Moves a value that has just been stored in a field of a child to that child's device.
 pub(super) fn settle_stored<T: Shardable + ?Sized>(field: &mut T) {
-    if let Some(device) = frame::device_around(addresses_of(field)) {
+    if let Some(Span { device, .. }) = frame::span_around(addresses_of(field)) {
         field.__visit_mut(&mut Tenant {
             device: &device,
             leaves_host: false,

@@ -296,16 +296,12 @@ pub(super) fn advance_seeds_between_calls() -> Result<()> {
     })
 }
 
-/// The device of the unit that the value at these addresses is a part of, if a running method can change that unit.
-pub(super) fn device_around(value: Range<usize>) -> Option<Device> {
-    PASS.with_borrow(|pass| {
-        let mut spans = pass.frames.iter().rev().flatten();
-        spans
-            .find(|(range, _)| {
-                range.start <= value.start && value.start < value.end && value.end <= range.end
-            })
-            .map(|(_, device)| device.clone())
-    })
+/// The part of a unit that the value at these addresses is in, if a running method can change that unit.
+pub(super) fn span_around(value: Range<usize>) -> Option<Span> {
+    let is_around = |Span { addresses, .. }: &&Span| {
+        addresses.start <= value.start && value.start < value.end && value.end <= addresses.end
+    };
+    PASS.with_borrow(|pass| pass.frames.iter().rev().flatten().find(is_around).cloned())
 }
 
 /// Leaves an error for the next routed call or bridge to return.

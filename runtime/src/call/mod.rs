@@ -51,6 +51,8 @@ pub struct Call<'call> {
     /// Whether the callee takes the device of its first argument, for want of one of its own.
     gathers: bool,
     unit: Option<Arc<LoadedUnit>>,
+    /// The unit that the callee is only a part of. A measurement charges that for the arguments.
+    around: Option<Arc<LoadedUnit>>,
     /// Its part in a recomputation.
     turn: Option<Turn>,
 }
@@ -72,6 +74,7 @@ impl Callee {
             device: self.device.map(OnceCell::from).unwrap_or_default(),
             gathers: self.is_whole,
             unit: self.unit,
+            around: self.around,
             turn: None,
         };
         match call.unit.as_ref().map_or(Ok(None), Turn::take) {
@@ -95,6 +98,9 @@ impl Callee {
             Ok(lease) => call.lease = lease,
             Err(error) => call.fail(error),
         }
+        call.around
+            .iter()
+            .for_each(|unit| unit.report(Event::Enter));
         if is_child {
             let begun = copies::begin_call(call.model().map(|model| model.id));
             begun
@@ -216,6 +222,9 @@ impl<'call> Call<'call> {
             copies::catch_up();
             return Ok(());
         }
+        self.around
+            .iter()
+            .for_each(|unit| unit.report(Event::Leave));
         self.model()
             .inspect(|model| model.deferred.link_filled(model.id));
         let carried = copies::end_call(self.model().map(|model| model.id));

@@ -39,6 +39,8 @@ pub struct Mover<'call> {
     outer: Vec<Mode>,
     /// For each node that has been entered, its name if it is a field.
     fields: Vec<Option<&'static str>>,
+    /// The depth of the cache of candle's that the walk is in.
+    cache_at: Option<usize>,
     is_loan: bool,
     wanted: usize,
     /// The largest tensor that was seen to move on being read.
@@ -53,6 +55,7 @@ impl<'call> Mover<'call> {
             mode: Mode::Value,
             outer: Vec::new(),
             fields: Vec::new(),
+            cache_at: None,
             is_loan: false,
             wanted: 0,
             largest_read: 0,
@@ -165,6 +168,7 @@ impl<'call> Mover<'call> {
             .call
             .unit
             .as_ref()
+            .or(self.call.around.as_ref())
             .filter(|unit| unit.model.is_observed())
         else {
             return;
@@ -172,6 +176,8 @@ impl<'call> Mover<'call> {
         let bytes = (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
         match self.mode {
             Mode::Followed | Mode::Unsure => unit.report(Event::Follows(bytes)),
+            // A cache that is lent is built again on the callee's device, from a copy of its buffer.
+            Mode::Value if self.cache_at.is_some() => unit.report(Event::Follows(2 * bytes)),
             // The plan counts this weight as a tie.
             Mode::Value if unit.borrows && unit.model.owns(tensor) => {}
             // On one GPU a weight or a table of the model takes no more room for being passed.
@@ -230,6 +236,9 @@ impl Visitor for Mover<'_> {
         {
             self.call.doubt(Doubt::Shared(cell.type_name()));
         }
+        if matches!(node, Node::Follow(None)) {
+            self.cache_at.get_or_insert(self.outer.len());
+        }
         self.outer.push(std::mem::replace(&mut self.mode, inner));
         self.fields.push(match node {
             Node::Field(name)
@@ -244,6 +253,7 @@ impl Visitor for Mover<'_> {
     fn leave(&mut self) {
         self.fields.pop();
         self.mode = self.outer.pop().unwrap_or(Mode::Value);
+        self.cache_at = self.cache_at.filter(|depth| *depth < self.outer.len());
     }
 
     fn tensor(&mut self, tensor: &Tensor) {

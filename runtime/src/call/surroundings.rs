@@ -9,8 +9,13 @@ use super::registry::{LoadedUnit, Mark, Position, unit_of, unit_with};
 use crate::Shardable;
 use crate::visit::{Identity, Node, Role, Slot, Visitor};
 
-/// The addresses of a field or an element inside a unit, and the unit's device.
-pub(super) type Span = (Range<usize>, Device);
+/// A field or an element inside a unit.
+#[derive(Clone)]
+pub(super) struct Span {
+    pub addresses: Range<usize>,
+    pub device: Device,
+    pub unit: Option<Arc<LoadedUnit>>,
+}
 
 #[derive(Default)]
 pub(super) struct Surroundings {
@@ -83,11 +88,13 @@ impl Visitor for Walk {
         }
         let (unit, shown) = (self.unit.take(), self.shown.take());
         if let Some(device) = unit.as_ref().map(|unit| &unit.device).or(shown.as_ref()) {
-            self.found.spans.extend(
-                self.ranges
-                    .iter()
-                    .map(|range| (range.clone(), device.clone())),
-            );
+            self.found
+                .spans
+                .extend(self.ranges.iter().map(|range| Span {
+                    addresses: range.clone(),
+                    device: device.clone(),
+                    unit: unit.clone(),
+                }));
         }
         if let Some(unit) = unit {
             if let Some(position) = self.outer.iter().flatten().next() {

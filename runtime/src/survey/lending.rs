@@ -35,7 +35,14 @@ pub(super) fn find(units: &mut [SurveyedUnit], requests: &[Request]) {
                 let is_for_it =
                     |from: &Option<_>| from.is_none() || loan.element.is_some() || *from == index;
                 let lent = lent.iter().filter(|(_, from)| is_child && is_for_it(from));
-                unit.borrowed.extend(lent.map(|(request, _)| *request));
+                // Between two elements of one list it is not known who lends, so that is left to a profile.
+                let is_others =
+                    |request: &usize| unit.claims.iter().all(|claim| claim.request != *request);
+                let others: Vec<_> = lent
+                    .map(|(request, _)| *request)
+                    .filter(is_others)
+                    .collect();
+                unit.borrowed.extend(others);
             }
         }
     }

@@ -116,3 +116,45 @@ fn a_profile_counts_one_that_the_attribute_cannot_follow() -> Result<()> {
     assert!((TABLE..=net.plan().devices()[1].peak).contains(&gpus.report().gpu(1).peak));
     Ok(())
 }
+
+/// A whole layer with a split part, which is shown the part of the layer before it.
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Slice {
+    inner: Indirect,
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Slices(Vec<Slice>);
+
+impl Indirect {
+    fn look_at(&mut self, _: &Self) {}
+}
+
+#[shardable]
+impl Slices {
+    fn forward(&mut self, ids: &Tensor) -> Result<Tensor> {
+        let (before, after) = self.0.split_at_mut(1);
+        after[0].inner.look_at(&before[0].inner);
+        after[0].inner.embed.forward(ids)
+    }
+}
+
+#[test]
+fn a_profile_counts_the_weights_that_a_part_of_a_layer_is_given() -> Result<()> {
+    let construct = |vb: VarBuilder| {
+        list(2, vb, |vb| Indirect::new(vb).map(|inner| Slice { inner })).map(Slices)
+    };
+    let (gpus, folder) = (machine(2, GIB), checkpoint(construct));
+    let (ids, workload) = (ids(&Device::Cpu)?, Workload::inference(1, 1));
+    let profile =
+        Loader::open(&folder)?.measure(construct, &[workload], |net, _| net.forward(&ids))?;
+    let mut net = pinned(&folder, construct, Place::Gpu)
+        .profile(profile)
+        .load(construct)?;
+    gpus.reset();
+    net.forward(&ids)?;
+    assert!((2 * TABLE..=net.plan().devices()[1].peak).contains(&gpus.report().gpu(1).peak));
+    Ok(())
+}
