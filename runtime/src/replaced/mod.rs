@@ -86,7 +86,7 @@ impl Drop for Watched {
 }
 
 /// Looks over a place that a statement may have changed. If its type cannot be walked, method lookup goes on to
-/// [`Unwalked`].
+/// `Unwalked`.
 pub struct Changed<T: ?Sized>(PhantomData<T>);
 
 /// What a [`Changed`] derefs to.
