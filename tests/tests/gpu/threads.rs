@@ -64,6 +64,9 @@ fn a_cache_can_be_dropped_on_a_thread_that_never_used_a_gpu() {
     let (before, mut cache) = (live(), vec![None; 4]);
     let expected = bits(&model.step(&mut cache).unwrap());
     on_new_thread(|| drop(cache));
+    // The result was in the cache too, so its copy waits for the model's next use, in case it has been written.
+    assert_eq!(live(), [before[0] + 4 * expected.len() as u64, before[1]]);
+    assert_eq!(model.0.len(), 4);
     assert_eq!(live(), before);
     assert_eq!(bits(&model.step(&mut vec![None; 4]).unwrap()), expected);
 }
