@@ -279,11 +279,7 @@ pub(crate) fn begin_call(model: Option<ModelId>) -> Result<()> {
 pub(crate) fn end_call(model: Option<ModelId>) -> Result<()> {
     if_any(|table| {
         let outcome = table.reconcile(asker(model, true));
-        let thread = Some(this_thread());
-        table
-            .replicas_mut()
-            .filter(|it| it.user == thread)
-            .for_each(|replica| replica.user = None);
+        table.end_use_by(this_thread());
         outcome
     })
     .unwrap_or(Ok(()))
@@ -300,10 +296,7 @@ pub(crate) fn end_pass() {
         drop(table.reconcile(asker(None, false)));
         let thread = this_thread();
         table.families().for_each(|family| family.end_pass(thread));
-        table
-            .replicas_mut()
-            .filter(|it| it.user == Some(thread))
-            .for_each(|replica| replica.user = None);
+        table.end_use_by(thread);
         table.tidy();
     });
     stand_ins::count_holders();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
+use std::thread::ThreadId;
 
 use candle_core::Result;
 
@@ -48,6 +49,12 @@ impl Table {
 
     pub fn replicas_mut(&mut self) -> impl Iterator<Item = &mut Replica> {
         self.families().flat_map(|family| &mut family.replicas)
+    }
+
+    /// Notes that a thread's call no longer has the copies that it was given.
+    pub fn end_use_by(&mut self, thread: ThreadId) {
+        self.replicas_mut()
+            .for_each(|replica| replica.user = replica.user.filter(|user| *user != thread));
     }
 
     /// The storage that this one is a copy of.
