@@ -51,19 +51,47 @@ fn line_ends_a_byte_order_mark_and_wide_characters_change_nothing() {
 #[test]
 fn recursive_types_aliases_and_functions_terminate() {
     let analysis = lint(
-        "type Loop = Vec<(Loop, Loop)>; use self::a as b; use self::b as a;
-        enum Tree { Leaf(Linear), Node(Box<Tree>, Box<Tree>), Odd(Loop, a::T) }
-        impl Tree { fn forward(&self, x: &Tensor) -> Result<Tensor> { match self { Self::Leaf(l) \
-        => l.forward(x), Self::Node(l, r) => l.forward(x)? + r.forward(x)? } } }
-        struct Deep { a: Linear }
-        impl Deep {
-            pub fn forward(&self, x: &Tensor) -> Result<Tensor> { self.again(x, x) }
-            fn again(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> { self.again(&(x + y)?, &x.apply(&self.a)?) }
+        "type Loop = Vec<(Loop, Loop)>;
+        use self::a as b;
+        use self::b as a;
+        enum Tree {
+            Leaf(Linear),
+            Node(Box<Tree>, Box<Tree>),
+            Odd(Loop, a::T),
         }
-        struct Mutual { a: Linear }
-        impl Mutual { fn forward(&self, x: &Tensor, tree: &Tree) -> Result<Tensor> { ping(x, &x.apply(&self.a)?) } }
-        fn ping(x: &Tensor, y: &Tensor) -> Result<Tensor> { pong(y, x) }
-        fn pong(x: &Tensor, y: &Tensor) -> Result<Tensor> { ping(y, x) }",
+        impl Tree {
+            fn forward(&self, x: &Tensor) -> Result<Tensor> {
+                match self {
+                    Self::Leaf(l) => l.forward(x),
+                    Self::Node(l, r) => l.forward(x)? + r.forward(x)?,
+                }
+            }
+        }
+        struct Deep {
+            a: Linear,
+        }
+        impl Deep {
+            pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+                self.again(x, x)
+            }
+            fn again(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+                self.again(&(x + y)?, &x.apply(&self.a)?)
+            }
+        }
+        struct Mutual {
+            a: Linear,
+        }
+        impl Mutual {
+            fn forward(&self, x: &Tensor, tree: &Tree) -> Result<Tensor> {
+                ping(x, &x.apply(&self.a)?)
+            }
+        }
+        fn ping(x: &Tensor, y: &Tensor) -> Result<Tensor> {
+            pong(y, x)
+        }
+        fn pong(x: &Tensor, y: &Tensor) -> Result<Tensor> {
+            ping(y, x)
+        }",
     );
     assert_eq!(
         ["Tree", "Deep", "Mutual"].map(|name| named(&analysis, name).joins.len()),

@@ -1,23 +1,15 @@
 //! The analyzer, from source text to verdicts and findings.
 
 mod bad_input;
-mod captures;
 mod cases;
-mod escapes;
-mod identity;
 mod joins;
+mod large;
 mod lints;
 mod macros;
 mod modules;
 mod names;
-mod opaque;
-mod random;
-mod results;
 mod roots;
-mod state;
 mod structure;
-mod unseen;
-mod writes;
 
 use shardable_analyzer::report::Type;
 use shardable_analyzer::{Analysis, Project};

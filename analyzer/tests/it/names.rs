@@ -2,10 +2,22 @@
 
 use crate::{lint_files, named};
 
-const WEIGHTED: &str = "pub struct Attention { proj: candle_nn::Linear } \
-    impl Attention { pub fn forward(&self, x: &Tensor) -> Result<Tensor> { self.proj.forward(x) } }";
-const WEIGHTLESS: &str = "pub struct Attention; impl Attention { pub fn forward(&self, x: \
-    &Tensor) -> Result<Tensor> { x.relu() } }";
+const WEIGHTED: &str = "
+    pub struct Attention {
+        proj: candle_nn::Linear,
+    }
+    impl Attention {
+        pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.proj.forward(x)
+        }
+    }";
+const WEIGHTLESS: &str = "
+    pub struct Attention;
+    impl Attention {
+        pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            x.relu()
+        }
+    }";
 
 #[test]
 fn namesakes_are_told_apart_by_their_imports() {
@@ -26,8 +38,15 @@ fn namesakes_are_told_apart_by_their_imports() {
     ] {
         for (module, joins) in [("heavy", 1), ("light", 0)] {
             let block = format!(
-                "{import} struct Block {{ attn: {ty} }} impl Block {{ fn forward(&self, x: \
-                 &Tensor) -> Result<Tensor> {{ x + self.attn.forward(x)? }} }}"
+                "{import}
+                struct Block {{
+                    attn: {ty},
+                }}
+                impl Block {{
+                    fn forward(&self, x: &Tensor) -> Result<Tensor> {{
+                        x + self.attn.forward(x)?
+                    }}
+                }}"
             );
             let analysis = lint_files(&[
                 (
@@ -49,8 +68,16 @@ fn namesakes_are_told_apart_by_their_imports() {
 
 #[test]
 fn a_local_type_shadows_candles_and_candles_may_be_renamed() {
-    let block = "struct Block { a: Linear } impl Block { fn forward(&self, x: \
-        &T) -> Result<T> { x + self.a.forward(x)? } } use candle::Tensor as T;";
+    let block = "
+        struct Block {
+            a: Linear,
+        }
+        impl Block {
+            fn forward(&self, x: &T) -> Result<T> {
+                x + self.a.forward(x)?
+            }
+        }
+        use candle::Tensor as T;";
     let joins = |prefix: &str| {
         named(
             &lint_files(&[("lib.rs", &format!("{prefix} {block}"))]),
@@ -68,11 +95,32 @@ fn a_local_type_shadows_candles_and_candles_may_be_renamed() {
 #[test]
 fn impls_in_other_files_and_default_methods_count() {
     let analysis = lint_files(&[
-        ("lib.rs", "mod more; pub struct A { a: Linear } pub struct B { a: Linear }
-            trait Layer { fn inner(&self, x: &Tensor) -> Result<Tensor>; fn outer(&self, x: \
-            &Tensor) -> Result<Tensor> { x + self.inner(x)? } }
-            impl Layer for B { fn inner(&self, x: &Tensor) -> Result<Tensor> { self.a.forward(x) } }"),
-        ("more.rs", "impl crate::A { pub fn other(&self, x: &Tensor) -> Result<Tensor> { x + self.a.forward(x)? } }"),
+        (
+            "lib.rs",
+            "
+            mod more;
+            pub struct A {
+                a: Linear,
+            }
+            pub struct B {
+                a: Linear,
+            }
+            trait Layer {
+                fn inner(&self, x: &Tensor) -> Result<Tensor>;
+                fn outer(&self, x: &Tensor) -> Result<Tensor> {
+                    x + self.inner(x)?
+                }
+            }
+            impl Layer for B {
+                fn inner(&self, x: &Tensor) -> Result<Tensor> {
+                    self.a.forward(x)
+                }
+            }",
+        ),
+        (
+            "more.rs",
+            "impl crate::A { pub fn other(&self, x: &Tensor) -> Result<Tensor> { x + self.a.forward(x)? } }",
+        ),
     ]);
     assert_eq!(named(&analysis, "A").joins[0].location.file, 1);
     assert_eq!(named(&analysis, "B").joins[0].method, "outer");

@@ -6,19 +6,55 @@ use shardable_analyzer::report::Verdict;
 use crate::{lint, named};
 
 const MIXTURE: &str = "
-    struct Expert { up: Linear, down: Linear }
-    impl Expert { fn forward(&self, x: &Tensor) -> Result<Tensor> { x.apply(&self.up)?.apply(&self.down) } }
-    struct Moe { experts: Vec<Expert> }
-    impl Moe { fn forward(&self, x: &Tensor) -> Result<Tensor> { self.experts[0].forward(x)? * \
-    self.experts[1].forward(x)? } }
-    struct Layer { norm: RmsNorm, moe: Moe }
-    impl Layer { fn forward(&self, x: &Tensor) -> Result<Tensor> { self.moe.forward(&x.apply(&self.norm)?) } }
-    struct Body { positions: Tensor, layers: Vec<Layer> }
-    impl Body { fn forward(&self, x: &Tensor) -> Result<Tensor> { self.layers.iter().try_fold((x \
-    + &self.positions)?, |x, layer| layer.forward(&x)) } }
-    struct Cache { keys: Vec<Tensor> }
-    pub struct Model { body: Body, head: Linear }
-    impl Model { pub fn forward(&self, x: &Tensor) -> Result<Tensor> { self.body.forward(x)?.apply(&self.head) } }";
+    struct Expert {
+        up: Linear,
+        down: Linear,
+    }
+    impl Expert {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            x.apply(&self.up)?.apply(&self.down)
+        }
+    }
+    struct Moe {
+        experts: Vec<Expert>,
+    }
+    impl Moe {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.experts[0].forward(x)? * self.experts[1].forward(x)?
+        }
+    }
+    struct Layer {
+        norm: RmsNorm,
+        moe: Moe,
+    }
+    impl Layer {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.moe.forward(&x.apply(&self.norm)?)
+        }
+    }
+    struct Body {
+        positions: Tensor,
+        layers: Vec<Layer>,
+    }
+    impl Body {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.layers
+                .iter()
+                .try_fold((x + &self.positions)?, |x, layer| layer.forward(&x))
+        }
+    }
+    struct Cache {
+        keys: Vec<Tensor>,
+    }
+    pub struct Model {
+        body: Body,
+        head: Linear,
+    }
+    impl Model {
+        pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.body.forward(x)?.apply(&self.head)
+        }
+    }";
 
 #[test]
 fn only_the_outermost_stack_is_split() {
@@ -59,12 +95,25 @@ fn only_the_outermost_stack_is_split() {
 fn the_results_of_a_child_are_together_only_if_it_is_whole() {
     let joins = |attributes: &str, second: &str| {
         let code = format!(
-            "{attributes} struct Child {{ a: Linear, b: Linear }}
-            impl Child {{ fn pair(&self, x: &Tensor) -> Result<(Tensor, \
-            Tensor)> {{ Ok((x.apply(&self.a)?, {second}?)) }} }}
-            struct Parent {{ child: Child }}
-            impl Parent {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ let (p, \
-            q) = self.child.pair(x)?; p + q }} }}"
+            "{attributes}
+            struct Child {{
+                a: Linear,
+                b: Linear,
+            }}
+            impl Child {{
+                fn pair(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {{
+                    Ok((x.apply(&self.a)?, {second}?))
+                }}
+            }}
+            struct Parent {{
+                child: Child,
+            }}
+            impl Parent {{
+                fn forward(&self, x: &Tensor) -> Result<Tensor> {{
+                    let (p, q) = self.child.pair(x)?;
+                    p + q
+                }}
+            }}"
         );
         named(&lint(&code), "Parent").joins.len()
     };
@@ -81,10 +130,22 @@ fn the_results_of_a_child_are_together_only_if_it_is_whole() {
 fn arguments_meet_in_a_child_that_may_hold_nothing() {
     let joins = |field: &str| {
         let code = format!(
-            "struct Child {{ {field} }} impl Child {{ fn add(&self, p: &Tensor, q: \
-             &Tensor) -> Result<Tensor> {{ p + q }} }}
-            struct Parent {{ child: Child }} impl Parent {{ fn forward(&self, p: &Tensor, q: \
-            &Tensor) -> Result<Tensor> {{ self.child.add(p, q) }} }}"
+            "struct Child {{
+                {field}
+            }}
+            impl Child {{
+                fn add(&self, p: &Tensor, q: &Tensor) -> Result<Tensor> {{
+                    p + q
+                }}
+            }}
+            struct Parent {{
+                child: Child,
+            }}
+            impl Parent {{
+                fn forward(&self, p: &Tensor, q: &Tensor) -> Result<Tensor> {{
+                    self.child.add(p, q)
+                }}
+            }}"
         );
         named(&lint(&code), "Parent").joins.len()
     };

@@ -1,0 +1,27 @@
+//! A private method's result does not count if only the model calls it.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::Linear;
+
+struct Plain {
+    logits: Tensor,
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Model {
+    a: Linear,
+}
+
+#[shardable]
+impl Model {
+    fn inner(&self, x: &Tensor) -> Result<Plain> {
+        Ok(Plain {
+            logits: self.a.forward(x)?,
+        })
+    }
+
+    pub fn run(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(self.inner(x)?.logits)
+    }
+}

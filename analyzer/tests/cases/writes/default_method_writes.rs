@@ -1,0 +1,44 @@
+//! A default method writes if it does for some type.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::Linear;
+
+trait Stage {
+    fn step(&self, x: &Tensor) -> Result<Tensor>;
+    fn run(&self, x: &Tensor) -> Result<Tensor> {
+        self.step(x)
+    }
+}
+
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Part {
+    proj: Linear,
+}
+
+impl Stage for Part {
+    fn step(&self, x: &Tensor) -> Result<Tensor> {
+        x.slice_set(x, 0, 0)?;
+        self.proj.forward(x)
+    }
+}
+
+fn reset(weight: &Var, to: &Tensor) -> Result<()> {
+    weight.set(to)
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Model {
+    a: Linear,
+    part: Part,
+}
+
+#[shardable]
+impl Model {
+    pub fn forward(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let h = x.relu()?;
+        self.part.run(&h)?; // error: [shared_state]
+        Ok(h)
+    }
+}

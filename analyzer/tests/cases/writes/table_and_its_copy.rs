@@ -1,0 +1,64 @@
+//! A table that is written in place may not be stored beside its copy.
+
+use candle_core::{Module, Result, Tensor};
+use candle_nn::Linear;
+
+#[derive(Shardable)]
+struct Rows {
+    #[shard(follow)]
+    rows: Tensor,
+}
+
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Storing {
+    proj: Linear,
+    kept: Option<Tensor>,
+    f: Box<dyn Module>,
+}
+
+impl Storing {
+    fn pass(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(x.clone())
+    }
+
+    fn run(&self, x: &Tensor) -> Result<Tensor> {
+        self.f.forward(x)
+    }
+
+    fn memory(&self) -> Tensor {
+        self.kept.clone().unwrap()
+    }
+
+    fn keep(&mut self, x: &Tensor) {
+        self.kept = Some(x.clone())
+    }
+
+    fn fill(&self, x: &Tensor, rows: &mut Rows) -> Result<()> {
+        rows.rows.slice_set(x, 0, 0)
+    }
+}
+
+fn scratch(x: &Tensor) -> Result<Tensor> {
+    x.zeros_like()
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Model {
+    a: Linear,
+    table: Tensor,
+    cache: Option<(Tensor, Tensor)>,
+    k: Storing,
+}
+
+#[shardable]
+impl Model {
+    pub fn forward(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let out = scratch(x)?;
+        self.table.slice_set(&self.table, 0, 0)?; // error: [lost_write]
+        self.table = out.clone();
+        self.cache = Some((out.to_device(y.device())?, y.clone()));
+        x.relu()
+    }
+}
