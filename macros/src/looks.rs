@@ -44,9 +44,16 @@ impl Looks {
     }
 
     /// Call it once the block's statements have been rewritten, since it moves them.
-    pub fn add_to_block(&mut self, block: &mut Block) {
-        let looks = self.blocks.remove(&std::ptr::from_ref(block));
-        for (index, look) in looks.into_iter().flatten().rev() {
+    /// `others` are further statements to add, each with the index of the one that it follows.
+    pub fn add_to_block(&mut self, block: &mut Block, mut others: Vec<(usize, TokenStream)>) {
+        others.extend(
+            self.blocks
+                .remove(&std::ptr::from_ref(block))
+                .into_iter()
+                .flatten(),
+        );
+        others.sort_by_key(|(index, _)| *index);
+        for (index, look) in others.into_iter().rev() {
             block
                 .stmts
                 .insert(index + 1, Stmt::Expr(Expr::Verbatim(look), None));

@@ -21,7 +21,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use shardable_analyzer::routing::{self, Route, Routes, UseKind};
+use shardable_analyzer::routing::{self, Route, Routes};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
@@ -39,13 +39,7 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
         if !routes.uses().is_empty() {
             methods.push(uses::method(&method.sig.ident, &routes));
         }
-        // One that only calls other methods needs a frame too, or each of those would end a pass.
-        if routes.is_empty()
-            && routes
-                .uses()
-                .iter()
-                .all(|used| used.kind != UseKind::Method)
-        {
+        if !routes.is_rewritten() {
             continue;
         }
         let looks = Looks::of(method, &routes);
@@ -128,7 +122,11 @@ impl VisitMut for Rewriter {
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {
         visit_mut::visit_block_mut(self, block);
-        self.looks.add_to_block(block);
+        let carry = quote!(#[allow(unreachable_code)] ::shardable::__private::catch_up(););
+        let statements = block.stmts.iter().enumerate();
+        let carries = statements.filter(|(_, statement)| self.routes.carries_after(statement));
+        let carries = carries.map(|(index, _)| (index, carry.clone())).collect();
+        self.looks.add_to_block(block, carries);
     }
 
     fn visit_expr_closure_mut(&mut self, closure: &mut syn::ExprClosure) {
@@ -392,9 +390,13 @@ fn bridge(call: &ExprMethodCall) -> TokenStream {
         args,
         ..
     } = call;
+    let names_cpu = args.to_token_stream().to_string().ends_with("Cpu");
     quote_spanned! {Span::mixed_site()=>
         match &#receiver {
-            source => (&::shardable::__private::probe(source)).__shardable_bridge().source(source).#method(#args),
+            source => (&::shardable::__private::probe(source))
+                .__shardable_bridge()
+                .source(source, #names_cpu)
+                .#method(#args),
         }
     }
 }

@@ -14,5 +14,5 @@ mod value;
 pub(crate) use join::{Cause, Operation, group_attention};
 pub(crate) use merge::{Language, Merger};
 pub(crate) use place::{Access, Key, Place};
-pub(crate) use source::{Buffer, HOST, Kind, Layers, Owner, Source, Sources};
+pub(crate) use source::{HOST, Kind, Layers, Source, Sources};
 pub(crate) use value::{Collection, Value};

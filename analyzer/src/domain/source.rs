@@ -49,24 +49,6 @@ pub(crate) enum Layers {
     Other(Src),
 }
 
-/// Memory that a tensor may share with other tensors, if everything runs on one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Buffer {
-    pub made: Location,
-    pub owner: Owner,
-}
-
-/// What holds the original of a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Owner {
-    Method,
-    Argument,
-    Field,
-    /// A child made the buffer, and both keeps and returns views of it, as a streaming layer keeps one end of a tensor
-    /// and returns the other.
-    Shared,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub kind: Kind,
@@ -106,9 +88,6 @@ pub(crate) struct Source {
     /// The value holds only the tensor library's own types, even where the analysis does not know its shape.
     pub familiar: bool,
     pub layers: Layers,
-    /// The memory that the value may share, sorted and without duplicates. Tracked only in a program that writes in
-    /// place.
-    pub buffers: Vec<Buffer>,
 }
 
 impl Source {
@@ -132,16 +111,9 @@ impl Source {
             field: None,
             own_field: None,
             inputs: Vec::new(),
-            buffers: Vec::new(),
             familiar: false,
             layers: Layers::This,
         }
-    }
-
-    pub fn add_buffers(&mut self, more: &[Buffer]) {
-        self.buffers.extend(more);
-        self.buffers.sort();
-        self.buffers.dedup();
     }
 
     /// Whether it is an argument of the child that is being looked into.
@@ -248,10 +220,6 @@ impl Sources {
             && source.layers >= other.layers
             && source.familiar <= other.familiar
             && source.is_fixed <= other.is_fixed
-            && other
-                .buffers
-                .iter()
-                .all(|buffer| source.buffers.binary_search(buffer).is_ok())
     }
 
     /// Adds the facts of `other` to `source`, so that it `covers` `other`. Returns whether `source` changed.
@@ -264,18 +232,11 @@ impl Sources {
         source.layers = source.layers.max(other.layers);
         source.familiar &= other.familiar;
         source.is_fixed &= other.is_fixed;
-        source.add_buffers(&other.buffers);
         true
     }
 
     pub fn device(&self, source: Src) -> Src {
         self[source].device
-    }
-
-    pub fn buffers<'s>(&'s self, sources: &'s [Src]) -> impl Iterator<Item = Buffer> + 's {
-        sources
-            .iter()
-            .flat_map(|source| self[*source].buffers.iter().copied())
     }
 
     pub fn depends_on_plan(&self, source: Src) -> bool {

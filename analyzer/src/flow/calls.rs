@@ -207,11 +207,6 @@ impl<'p> Flow<'_, 'p> {
         if is_running && is_own && !self.proving() {
             // A recursive method is analysed separately, with every argument on a device of its own.
             self.tell(Event::Recurses(function), span);
-            // The method has no summary yet, so assume that it may write into its arguments.
-            if self.program.files[info.file].mutates_in_place {
-                let given = self.sources_in(&arguments[1.min(arguments.len())..]);
-                self.tell(Event::Overwrites(&self.buffers_of(&given)), span);
-            }
             self.disturb(
                 &arguments[1.min(arguments.len())..],
                 &signature.parameters,

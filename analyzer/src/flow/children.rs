@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::methods::Invocation;
 use super::tensors::output_type;
 use super::{Arg, Division, Event, Flow, Val, Viewpoint};
-use crate::domain::{Buffer, Cause, HOST, Key, Kind, Operation, Source};
+use crate::domain::{Cause, HOST, Key, Kind, Operation, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Receiver;
 use crate::library::{self, Effect, Layer};
@@ -126,6 +126,7 @@ impl Flow<'_, '_> {
             self.call_empty(ty, targets, &inputs, call);
         }
         if is_routed && staying.is_empty() {
+            self.carry_writes();
             self.tell(Event::Calls(&inputs), span);
         }
         if is_routed && !self.proving() {
@@ -197,13 +198,10 @@ impl Flow<'_, '_> {
         if is_routed && (!inputs.is_empty() || self.program.facts(&output).tensors) {
             self.tell(Event::Routes, span);
         }
-        let buffers =
-            self.buffers_through((ty, child), &[targets, &extensions].concat(), &inputs, call);
         let held = self.program.facts(&output);
         let home = (self.returned_to(targets, &inputs))
             .filter(|_| is_split && !(held.stays || held.caches || held.cells));
-        let mut result =
-            self.output_of((ty, child), targets, (inputs, buffers), row.is_some(), call);
+        let mut result = self.output_of((ty, child), targets, inputs, row.is_some(), call);
         self.show_results(targets, result, call);
         targets
             .iter()
@@ -214,7 +212,7 @@ impl Flow<'_, '_> {
             declared.map_or(&[], |signature| &signature.parameters),
             span,
         );
-        self.after_lending(call.arguments, result);
+        self.after_lending(call.arguments);
         if let Some(home) = home {
             let back = Source {
                 uniform: true,
@@ -227,13 +225,9 @@ impl Flow<'_, '_> {
 
     /// The input whose GPU a caller gets the result on. The results of inputs from the host stay where they are.
     fn returned_to(&self, targets: &[FnId], inputs: &[Src]) -> Option<Src> {
-        let is_rewritten = |function: &FnId| {
-            let owner = self.program.functions[*function].owner;
-            owner.is_some_and(|owner| self.program.impls[owner].def.shardable)
-        };
         let is_outermost = matches!(self.task.viewpoint, Viewpoint::Caller)
             && !targets.is_empty()
-            && targets.iter().all(is_rewritten)
+            && targets.iter().all(|id| self.program.has_attribute(*id))
             && !self.program.mentions("results_in_place");
         let first = inputs
             .first()
@@ -272,21 +266,13 @@ impl Flow<'_, '_> {
         &mut self,
         (ty, child): (&Ty, Src),
         targets: &[FnId],
-        (inputs, buffers): (Vec<Src>, Vec<Buffer>),
+        inputs: Vec<Src>,
         familiar: bool,
         call: &Invocation,
     ) -> Src {
         let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Division::Whole);
-        let is_gathered = |function: &FnId| {
-            self.task
-                .summaries
-                .get(function)
-                // Where a default method's result is depends on the type that runs it.
-                .filter(|_| self.program.functions[*function].owner.is_some())
-                .map_or(self.proving(), |summary| !summary.is_scattered)
-        };
-
+        let is_gathered = |function: &FnId| self.task.gathered.contains(function) || self.proving();
         let source = Source {
             kind: Kind::Output,
             location: self.own_location(call.span),
@@ -299,7 +285,6 @@ impl Flow<'_, '_> {
             projected: true,
             many: false,
             field: None,
-            buffers,
             ..self.sources[child].clone()
         };
         // A child that shows no device computes where its first argument is.

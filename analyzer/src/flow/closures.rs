@@ -74,7 +74,6 @@ impl<'p> Flow<'_, 'p> {
                     span,
                 );
                 let given = self.sources_in(arguments);
-                self.tell(super::Event::Overwrites(&self.buffers_of(&given)), span);
                 self.disturb(arguments, &[], span);
                 let inside: Vec<_> = arguments
                     .iter()

@@ -212,6 +212,12 @@ impl<'p> Flow<'_, 'p> {
                 self.live = false;
                 Val::Never
             }
+            ExprKind::Carry => {
+                if self.has_attribute() {
+                    self.carry_writes();
+                }
+                Val::Plain
+            }
             ExprKind::Familiar(call) => {
                 let (path, known) = &**call;
                 if self

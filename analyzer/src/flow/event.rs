@@ -2,7 +2,7 @@
 
 use super::Val;
 use super::task::Viewpoint;
-use crate::domain::{Buffer, Key, Operation, Sources};
+use crate::domain::{Key, Operation, Sources};
 use crate::ids::{FnId, Src, TypeId};
 use crate::program::{Program, Ty};
 use crate::report::{Location, Operand};
@@ -120,20 +120,10 @@ pub(crate) enum Event<'e> {
         sources: &'e [Src],
         is_kept: bool,
     },
-    /// This memory is copied under some plans and shared under others. `is_kept` if a child or a cell holds the copy.
-    Copies {
-        buffers: &'e [Buffer],
-        is_kept: bool,
-    },
-    /// This memory may be written, here or by a child.
-    Overwrites(&'e [Buffer]),
     /// This very tensor is written in place.
     WritesInto(Src),
-    /// The function is about to end, and these are in a field of `self`.
-    Leaves {
-        field: Location,
-        sources: &'e [Src],
-    },
+    /// A tensor is used while one on another device has a write that has not been carried.
+    ReadsStale,
     /// The function ends. `sources` are all in its result, and `tensors` are those that are sure to be tensors or
     /// devices.
     Returns {

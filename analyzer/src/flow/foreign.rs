@@ -175,13 +175,7 @@ impl Flow<'_, '_> {
             (F::Makes, [.., device]) => {
                 self.compute(name, Purpose::Other, std::slice::from_ref(device), span)
             }
-            (F::Computes(purpose), [first, ..]) => {
-                let (inputs, result) = (
-                    self.sources_of(&first.value),
-                    self.compute(name, purpose, arguments, span),
-                );
-                self.or_view(&result, &inputs)
-            }
+            (F::Computes(purpose), [_, ..]) => self.compute(name, purpose, arguments, span),
             (F::Concatenates | F::Meshes, [list, ..]) => {
                 let items = self.load(&list.value);
                 let (item, _) = self.items(&items, span);
@@ -191,8 +185,6 @@ impl Flow<'_, '_> {
                     &[Arg::new(Val::list(item), list.span)],
                     span,
                 );
-                let inputs = self.sources_of(&items);
-                let result = self.or_view(&result, &inputs);
                 if function == F::Meshes {
                     Val::maybe(Val::list(self.inside_of(&result)))
                 } else {

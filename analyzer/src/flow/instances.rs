@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Division, Flow, Val, Viewpoint};
-use crate::domain::{Buffer, Collection, HOST, Key, Kind, Layers, Owner, Source};
+use crate::domain::{Collection, HOST, Key, Kind, Layers, Source};
 use crate::ids::{Src, TypeId};
 use crate::library::Layer;
 use crate::program::Ty;
@@ -107,17 +107,6 @@ impl Flow<'_, '_> {
         source.listed |= within.collection;
         if within.list && source.kind == Kind::State && source.layers == Layers::This {
             source.layers = Layers::All(parent);
-        }
-        if self.follows_buffers() && source.buffers.is_empty() {
-            let owner = match source.kind {
-                Kind::Output | Kind::Unknown => Owner::Method,
-                _ if source.own_field.is_some() => Owner::Field,
-                _ => Owner::Argument,
-            };
-            source.buffers.push(Buffer {
-                made: source.location,
-                owner,
-            });
         }
         if source.uniform {
             return self.sources.alias(source, parent);

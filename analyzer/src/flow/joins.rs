@@ -6,7 +6,7 @@ use crate::ids::{FileId, Src};
 use crate::ir::Span;
 use crate::library::Layer;
 use crate::program::{Holding, Ty};
-use crate::report::{Location, Operand, Shape};
+use crate::report::{Location, Operand, Purpose, Shape};
 
 impl Flow<'_, '_> {
     /// Arguments reach a child with nothing to move them.
@@ -41,6 +41,12 @@ impl Flow<'_, '_> {
             sources.extend(self.sources_of(&value));
         }
         self.tell(Event::Uses(&sources), span);
+        // Neither a view nor a device reads any values, and nor does a write read its target.
+        let is_data = |operand: &Arg| !matches!(operand.value, Val::Device(_));
+        if operands.iter().any(is_data) && !crate::library::is_view(operation.name) {
+            let skipped = usize::from(operation.purpose == Purpose::Write).min(sources.len());
+            self.note_read(&sources[skipped..], span);
+        }
         if self.sources.agree(&sources) {
             self.tell(Event::Agrees(operation), span);
         } else if self.live

@@ -55,6 +55,11 @@ impl<'c> Invocation<'c> {
 }
 
 impl<'p> Flow<'_, 'p> {
+    /// Whether the running function is in a `#[shardable]` impl.
+    pub(super) fn has_attribute(&self) -> bool {
+        self.program.has_attribute(self.frame.function)
+    }
+
     pub(super) fn method_expr(&mut self, call: &'p MethodCall, span: Span) -> Val {
         let catches = match library::method(Receiver::Maybe, &call.name) {
             Some(Effect::Unwraps) => false,
@@ -86,8 +91,7 @@ impl<'p> Flow<'_, 'p> {
         let is_rewritten =
             matches!(self.task.viewpoint, Viewpoint::Methods(_)) && self.frame.site.is_none();
         // `to_device` is a bridge with or without `#[shardable]`. The attribute only makes the copy ordered.
-        let owner = self.program.functions[self.frame.function].owner;
-        let is_ordered = owner.is_some_and(|owner| self.program.impls[owner].def.shardable);
+        let is_ordered = self.has_attribute();
         let invocation = Invocation {
             receiver: Arg {
                 value,
@@ -171,10 +175,7 @@ impl<'p> Flow<'_, 'p> {
         if let Val::Opaque(source) = this
             && crate::library::writes_in_place(call.name)
         {
-            self.tell(
-                super::Event::Overwrites(&self.buffers_of(&[source])),
-                call.span,
-            );
+            self.note_write(source, call.span);
         }
         if let Val::Opaque(source) = this
             && library::draws(call.name)

@@ -4,7 +4,6 @@
 //! conclusions: it tells an [`Observer`] what happens.
 
 mod accessors;
-mod buffers;
 mod calls;
 mod children;
 mod closures;
@@ -37,9 +36,9 @@ mod task;
 mod tensors;
 mod unknown;
 mod values;
+mod writes;
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashMapExt};
@@ -48,9 +47,9 @@ use index_vec::IndexVec;
 pub(crate) use event::{At, Event, Observer, Scene, Sent};
 #[cfg(feature = "files")]
 pub(crate) use task::{Callee, Positions};
-pub(crate) use task::{Division, Summary, Task, Viewpoint};
+pub(crate) use task::{Division, Task, Viewpoint};
 
-use crate::domain::{Access, Buffer, Key, Sources, Value};
+use crate::domain::{Access, Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
 use crate::ir::{Expr, Span};
 use crate::program::{Mode, Program, Ty};
@@ -127,8 +126,8 @@ struct Flow<'a, 'p> {
     /// Whether a list may be a prefix of another, as after `truncate` or `zip`. The two lists then agree at each index
     /// from the start, but not at an index from the end.
     has_shortened: bool,
-    /// The memory of every tensor that has been stored so far. A read of a cell may give back any of it.
-    stored_buffers: BTreeSet<Buffer>,
+    /// The slot that has the tensors which are written, and whose copies are not. Paths merge it like any variable.
+    uncarried: usize,
     /// Counts the changes to what is known outside the slots, so that a loop can tell whether it has settled.
     other_changes: usize,
     /// Counts the uses of values that a plan places.
@@ -177,7 +176,7 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         sweeps: Vec::new(),
         counted_pushes: Vec::new(),
         has_shortened: false,
-        stored_buffers: BTreeSet::new(),
+        uncarried: 0,
         other_changes: 0,
         placed_uses: 0,
         effects: 0,
@@ -256,18 +255,7 @@ impl Flow<'_, '_> {
                 self.placed_uses += usize::from(is_placed(sources));
                 self.effects += usize::from(is_kept);
             }
-            Event::Copies {
-                buffers: [_, ..],
-                is_kept,
-            } => {
-                // The next turn of a loop may write into what this one has copied.
-                self.other_changes += 1;
-                self.effects += usize::from(is_kept);
-            }
-            Event::Overwrites(_)
-            | Event::WritesInto(_)
-            | Event::Draws(_)
-            | Event::Identifies(_) => self.effects += 1,
+            Event::WritesInto(_) | Event::Draws(_) | Event::Identifies(_) => self.effects += 1,
             Event::Meets { .. } => self
                 .frame
                 .site

@@ -147,11 +147,7 @@ impl Flow<'_, '_> {
         cell: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let (held, stored) = (
-            self.opened(cell),
-            Vec::from_iter(self.stored_buffers.iter().copied()),
-        );
-        let held = self.with_buffers(&held, &stored);
+        let held = self.opened(cell);
         Some(match (effect, call.arguments) {
             (Effect::TriesToOpen, []) => Val::maybe(held),
             (Effect::Opens, []) => held,

@@ -170,7 +170,7 @@ impl Flow<'_, '_> {
                 self.tensor_method(effect, source?, call)?
             }
             (R::Device, ..) => self.device_method(effect, call)?,
-            (R::Builder, ..) => self.builder_method(effect, source?, call)?,
+            (R::Builder, ..) => self.builder_method(effect, source?)?,
             (R::Module, _, [input, ..]) if source.is_none() => {
                 let module = Arg::new(self.inside_of(this), call.receiver.span);
                 let unchanged = Val::maybe(self.load(&input.value));

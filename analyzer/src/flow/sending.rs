@@ -2,8 +2,8 @@
 
 use super::methods::Invocation;
 use super::{Arg, Division, Event, Flow, Sent, Val, Viewpoint};
-use crate::domain::{Collection, Key, Kind, Owner, Source};
-use crate::ids::{FnId, Src};
+use crate::domain::{Collection, Key, Kind, Source};
+use crate::ids::FnId;
 use crate::library::Layer;
 use crate::program::{Holding, Ty};
 use crate::routing::Route;
@@ -32,10 +32,7 @@ impl Flow<'_, '_> {
             return None;
         }
         let (inputs, span) = (self.sources_of(this), call.span);
-        let (sent, buffers) = (
-            self.sent(&call.receiver, false, false),
-            self.buffers_of(&inputs),
-        );
+        let sent = self.sent(&call.receiver, false, false);
         for event in [
             Event::Sends {
                 is_split: false,
@@ -45,10 +42,6 @@ impl Flow<'_, '_> {
                 arguments: &[sent],
             },
             Event::Calls(&inputs),
-            Event::Copies {
-                buffers: &buffers,
-                is_kept: false,
-            },
             Event::Routes,
         ] {
             self.tell(event, span);
@@ -156,11 +149,8 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// Updates the `&mut` arguments after a call: a layer in one may have moved, and state may share any memory of the
-    /// callee's fields that `result` does.
-    pub(super) fn after_lending(&mut self, arguments: &[Arg], result: Src) {
-        let mut exported = self.buffers_of(&[result]);
-        exported.retain(|buffer| buffer.owner == Owner::Field);
+    /// Updates the `&mut` arguments after a call, since a layer in one may have moved.
+    pub(super) fn after_lending(&mut self, arguments: &[Arg]) {
         for argument in arguments
             .iter()
             .filter(|argument| matches!(argument.value, Val::Borrow(_)))
@@ -175,7 +165,6 @@ impl Flow<'_, '_> {
                     }
                     _ => leaf.clone(),
                 });
-            let after_call = self.with_buffers(&after_call, &exported);
             if after_call != self.load(&argument.value) {
                 self.overwrite(&argument.value, after_call, argument.span);
             }

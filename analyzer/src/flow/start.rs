@@ -21,6 +21,8 @@ impl Flow<'_, '_> {
             arguments.push(self.lend(this));
         }
         arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
+        self.uncarried = self.slots.len();
+        self.slots.push(Val::Never);
         let result = self.enter(function, arguments, None);
         let (sources, mut tensors) = (self.sources_inside(&result), Vec::new());
         result.each(&mut |part| {
@@ -29,21 +31,6 @@ impl Flow<'_, '_> {
                     .filter(|_| matches!(part, Val::Tensor(_) | Val::Device(_))),
             )
         });
-        if self.follows_buffers()
-            && let Some(Val::Record(id, fields)) = self.slots.get(0).cloned()
-        {
-            let info = &self.program.types[id];
-            for (field, value) in info.def.fields.iter().zip(fields.iter()) {
-                let sources = self.sources_of(value);
-                self.tell(
-                    Event::Leaves {
-                        field: Location::new(info.file, field.span),
-                        sources: &sources,
-                    },
-                    def.name_span,
-                );
-            }
-        }
         if self.steps >= MAX_STEPS {
             self.tell(Event::GivesUp, def.name_span);
         }

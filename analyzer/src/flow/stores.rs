@@ -26,9 +26,6 @@ impl Flow<'_, '_> {
         if sources.is_empty() {
             return;
         }
-        let known = self.stored_buffers.len();
-        self.stored_buffers.extend(self.sources.buffers(&sources));
-        self.other_changes += self.stored_buffers.len() - known;
         let root = target.map_places(|place| Place {
             slot: place.slot,
             path: Vec::new(),
@@ -196,16 +193,7 @@ impl Flow<'_, '_> {
         }) else {
             return false;
         };
-        let buffers = self.buffers_of(&sources);
-        for event in [
-            Event::Uses(&sources),
-            Event::Calls(&sources),
-            Event::Copies {
-                buffers: &buffers,
-                is_kept: true,
-            },
-            Event::Routes,
-        ] {
+        for event in [Event::Uses(&sources), Event::Calls(&sources), Event::Routes] {
             self.tell(event, span);
         }
         self.forget_parts(|owner| owner == child);

@@ -1,6 +1,6 @@
 //! What is to be evaluated, and what is known beforehand.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use index_vec::IndexSlice;
 
@@ -20,40 +20,9 @@ pub(crate) enum Division {
 pub(crate) struct Task<'a, 'p> {
     pub program: &'a Program<'p>,
     pub placements: &'a IndexSlice<TypeId, [Division]>,
-    /// The summaries of the methods that are already analysed.
-    pub summaries: &'a HashMap<FnId, Summary>,
+    /// The methods that are already analysed, and give all their results on one device.
+    pub gathered: &'a HashSet<FnId>,
     pub viewpoint: Viewpoint<'a>,
-}
-
-/// What a method's callers need to know of it, beyond its signature.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Summary {
-    /// Its result may be on several devices.
-    pub is_scattered: bool,
-    /// It may return, store, or write into the memory of an argument.
-    pub returns_arguments: bool,
-    pub keeps_arguments: bool,
-    pub writes_arguments: bool,
-    /// It may return, or write into, the memory of a field.
-    pub returns_fields: bool,
-    pub writes_fields: bool,
-    /// It may return memory that it has made and stored.
-    pub returns_stored: bool,
-}
-
-impl Summary {
-    /// What either of two methods may do.
-    pub fn or(self, other: Self) -> Self {
-        Self {
-            is_scattered: self.is_scattered || other.is_scattered,
-            returns_arguments: self.returns_arguments || other.returns_arguments,
-            keeps_arguments: self.keeps_arguments || other.keeps_arguments,
-            writes_arguments: self.writes_arguments || other.writes_arguments,
-            returns_fields: self.returns_fields || other.returns_fields,
-            writes_fields: self.writes_fields || other.writes_fields,
-            returns_stored: self.returns_stored || other.returns_stored,
-        }
-    }
 }
 
 /// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.

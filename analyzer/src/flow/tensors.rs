@@ -30,22 +30,15 @@ impl Flow<'_, '_> {
         if library::draws(name) {
             self.tell(Event::Draws(source.as_slice()), span);
         }
-        Val::maybe(source.map_or(Val::Never, |source| {
-            Val::Tensor(self.computed(source, span))
-        }))
+        Val::maybe(source.map_or(Val::Never, |source| Val::Tensor(self.computed(source))))
     }
 
     /// The source of a new tensor on the device of `source`.
-    pub(super) fn computed(&mut self, source: Src, span: Span) -> Src {
-        let buffers = self.new_buffers(span);
-        let is_given = self.sources[source].is_given();
-        if !is_given && buffers.is_empty() {
-            return source;
+    pub(super) fn computed(&mut self, source: Src) -> Src {
+        match self.sources[source].is_given() {
+            true => self.sources.vary(source, |new| new.kind = Kind::Output),
+            false => source,
         }
-        self.sources.vary(source, |new| {
-            new.buffers = buffers;
-            new.kind = if is_given { Kind::Output } else { new.kind };
-        })
     }
 
     pub(super) fn tensor_method(
@@ -62,7 +55,7 @@ impl Flow<'_, '_> {
             Val::Tensor(source.unwrap_or(HOST))
         };
         Some(match (effect, call.arguments) {
-            (Effect::GivesDevice, []) => Val::Device(self.device_of(source, span)),
+            (Effect::GivesDevice, []) => Val::Device(self.device_of(source)),
             (Effect::Bridges, [_]) => self.bridge(&this, call)?,
             (Effect::Applies(method), [module, rest @ ..]) => {
                 let arguments = [&receiver, rest].concat();
@@ -127,8 +120,7 @@ impl Flow<'_, '_> {
                 if purpose != Purpose::Write {
                     return Some(result);
                 }
-                self.tell(Event::WritesInto(source), span);
-                self.tell(Event::Overwrites(&self.buffers_of(&[source])), span);
+                self.note_write(source, span);
                 Val::Plain
             }
             _ => return None,
@@ -136,12 +128,12 @@ impl Flow<'_, '_> {
     }
 
     /// The device of a tensor. What is made on it is no weight, whatever the tensor is.
-    fn device_of(&mut self, source: Src, span: Span) -> Src {
+    fn device_of(&mut self, source: Src) -> Src {
         match self.kind(source) {
             Kind::Weight => self.sources.vary(source, |device| {
                 (device.kind, device.inputs) = (Kind::StoredDevice, vec![source])
             }),
-            _ => self.computed(source, span),
+            _ => self.computed(source),
         }
     }
 
@@ -165,21 +157,10 @@ impl Flow<'_, '_> {
             },
             call.span,
         );
-        let buffers = self.buffers_of(&inputs);
-        if !buffers.is_empty() && !self.sources.agree(&[&inputs[..], &[target]].concat()) {
-            self.tell(
-                Event::Copies {
-                    buffers: &self.buffers_away_from(&inputs, target),
-                    is_kept: false,
-                },
-                call.span,
-            );
-        }
         let bridged = Source {
             kind: Kind::Bridged,
             location: self.own_location(call.span),
             projected: inputs.iter().any(|input| self.sources[*input].projected),
-            buffers,
             inputs,
             ..self.sources[target].clone()
         };
@@ -195,14 +176,9 @@ impl Flow<'_, '_> {
         Some(Val::Plain)
     }
 
-    pub(super) fn builder_method(
-        &mut self,
-        effect: Effect,
-        source: Src,
-        call: &Invocation,
-    ) -> Option<Val> {
+    pub(super) fn builder_method(&mut self, effect: Effect, source: Src) -> Option<Val> {
         match effect {
-            Effect::Reads => Some(Val::maybe(Val::Tensor(self.computed(source, call.span)))),
+            Effect::Reads => Some(Val::maybe(Val::Tensor(self.computed(source)))),
             Effect::GivesDevice => Some(Val::Device(source)),
             _ => None,
         }
@@ -227,7 +203,7 @@ impl Flow<'_, '_> {
             if *ty == Ty::Layer(Layer::Dropout) && !call.arguments.last().is_some_and(is_off) {
                 self.tell(Event::Draws(&inputs), call.span);
             }
-            return Some(self.or_view(&result, &inputs));
+            return Some(result);
         }
         let operands = call.operands(&Val::Object(ty.clone(), source));
         let joined = self.join(
@@ -244,17 +220,11 @@ impl Flow<'_, '_> {
             joined.unwrap_or(source),
         );
         let result = if effect == Effect::Runs(output) {
-            self.computed(result, call.span)
+            self.computed(result)
         } else {
             result
         };
-        let result = self.instance(&output_type(output), result);
-        if *ty == Ty::Layer(Layer::Weighted) {
-            return Some(result);
-        }
-        // Code that is not seen may hand its argument back.
-        let inputs = self.sources_in(call.arguments);
-        Some(self.or_view(&result, &inputs))
+        Some(self.instance(&output_type(output), result))
     }
 }
 

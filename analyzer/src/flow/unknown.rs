@@ -130,7 +130,6 @@ impl<'p> Flow<'_, 'p> {
             inputs: input.into_iter().collect(),
             projected: input.is_some_and(|input| self.sources[input].projected),
             unplaced: input.and_then(|input| self.sources[input].unplaced),
-            buffers: input.map_or(Vec::new(), |input| self.sources[input].buffers.clone()),
             ..Source::new(Kind::Unknown, name.into(), self.locate(span))
         })
     }

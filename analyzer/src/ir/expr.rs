@@ -73,6 +73,8 @@ pub(crate) enum ExprKind {
     Return(Box<Expr>),
     /// Panics, or returns an error.
     Fail(Vec<Expr>),
+    /// `#[shardable]` has the runtime carry writes in place to all copies here.
+    Carry,
     /// A macro with a familiar name, and what it does if the path does lead to that macro.
     Familiar(Box<(Path, Expr)>),
     /// A macro or syntax that cannot be seen through, with every value that it mentions.

@@ -22,7 +22,7 @@ impl Expr {
     pub(crate) fn parts(&self) -> Vec<&Expr> {
         use ExprKind as E;
         match &self.kind {
-            E::Integer(_) | E::Local(_) | E::Path(_) | E::Continue(_) => Vec::new(),
+            E::Integer(_) | E::Local(_) | E::Path(_) | E::Continue(_) | E::Carry => Vec::new(),
             E::Plain(all)
             | E::Prints(all)
             | E::Tuple(all)

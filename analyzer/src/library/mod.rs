@@ -101,6 +101,24 @@ pub(crate) fn writes_in_place(name: &str) -> bool {
     method(Receiver::Tensor, name) == Some(Effect::Joins(crate::report::Purpose::Write))
 }
 
+/// Whether a tensor's method of this name is sure to copy nothing.
+pub(crate) fn is_view(name: &str) -> bool {
+    matches!(
+        name,
+        "narrow" | "get" | "get_on_dim" | "squeeze" | "unsqueeze" | "t" | "transpose"
+    )
+}
+
+/// Whether a method of this name is one that writes into a tensor, or may be the program's own.
+pub(crate) fn may_write(name: &str) -> bool {
+    use Receiver::{Any, Iterator, List, Maybe, Module, Tensor};
+    let receivers = [Tensor, Module, Any, List, Iterator, Maybe];
+    writes_in_place(name)
+        || receivers
+            .iter()
+            .all(|receiver| method(*receiver, name).is_none())
+}
+
 /// Whether a function of candle or a tensor's method of this name draws random numbers on a device.
 pub(crate) fn draws(name: &str) -> bool {
     matches!(

@@ -1,4 +1,4 @@
-//! A split type writes in place into a tensor that may have been copied to another device.
+//! A split type writes in place, and may then use a copy that the write has not reached.
 
 use super::check::Check;
 use crate::report::{Finding, Level, Lint, Subject};
@@ -6,27 +6,28 @@ use crate::report::{Finding, Level, Lint, Subject};
 pub(super) static LINT: Lint = Lint {
     name: "lost_write",
     level: Level::Deny,
-    summary: "A split type writes in place into a tensor that may have been copied to another device.",
-    explanation: r#"`to_device` gives a copy if it crosses between devices, and the tensor itself if it does not. So
-after a `slice_set` or the like on either of the two, or on a view of one, the other has changed under some plans and
-not under others. Nothing fails. The runtime carries the write across only at the next routed call, and never over a
-bridge to or from the CPU. A routed call is a bridge too, for an argument that the child returns, keeps, or writes into
-as state.
+    summary: "A split type writes in place, and may then use a copy that the write has not reached.",
+    explanation: r#"A tensor and its copies on other devices are one value. The runtime carries a write such as
+`slice_set` to them at each call of a child, and after each statement of a `#[shardable]` method. Inside one statement
+or one helper it cannot, so a tensor on another device may still have the old values there. Nothing fails. End the
+statement or the helper after the write.
 
-Move the new values to the tensor, and write there. If a copy is meant, or only one side is used again, make the
-copy yourself with `copy` before the tensor is bridged or passed.
+It also reports a write into a tensor on the CPU after a bridge from there. That bridge gives a copy on one GPU, and
+the tensor itself under a plan that computes on the CPU. Make a new tensor for each bridge.
 
 ```rust
 #[derive(Shardable)]
 #[shard(split)]
-struct Model { layers: Vec<Linear> }
+struct Model { head: Linear }
+
+fn clear_and_sum(out: &Tensor, y: &Tensor) -> Result<Tensor> {
+    out.zero_set()?;
+    y.sum_all()
+}
 
 #[shardable]
 impl Model {
-    fn fill(&self, x: &Tensor, out: &Tensor) -> Result<()> {
-        let y = self.layers[0].forward(x)?;
-        out.to_device(y.device())?.slice_set(&y, 0, 0)
-    }
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { clear_and_sum(x, &self.head.forward(x)?) }
 }
 ```
 
@@ -35,13 +36,14 @@ Write instead:
 ```rust
 #[derive(Shardable)]
 #[shard(split)]
-struct Model { layers: Vec<Linear> }
+struct Model { head: Linear }
 
 #[shardable]
 impl Model {
-    fn fill(&self, x: &Tensor, out: &Tensor) -> Result<()> {
-        let y = self.layers[0].forward(x)?;
-        out.slice_set(&y.to_device(out.device())?, 0, 0)
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let y = self.head.forward(x)?;
+        x.zero_set()?;
+        y.sum_all()
     }
 }
 ```
@@ -52,20 +54,27 @@ pub(super) fn check(check: &mut Check) {
     if !check.is_split() {
         return;
     }
-    for write in &check.seen.writes.found {
-        let message = format!(
-            "split `{}` writes in place into a tensor that may have been copied to another device",
-            check.ty.name
-        );
-        let finding = Finding {
-            label: "seen on the other side only if both are on one device".into(),
-            related: vec![(write.what, "a copy, or the tensor itself".into())],
-            cut: Some("the two sides of the bridge on different devices".into()),
-            help: "move the new values to the tensor and write there, \
-                or call `.copy()?` on the tensor before it is bridged or passed"
-                .into(),
-            ..LINT.finding(write.location, Subject::Code, message)
-        };
-        check.report(finding, write.function, &[]);
+    let (writes, name) = (&check.seen.writes, &check.ty.name);
+    let stale = (
+        "uses a tensor before a write on another device has reached its copies",
+        "written here",
+        "write in a statement of its own in the `#[shardable]` method, and use the other tensors after that",
+    );
+    let staged = (
+        "writes into a tensor on the CPU, which an earlier bridge may not have copied",
+        "a copy, or the tensor itself",
+        "make a new tensor for each bridge from the CPU",
+    );
+    for (found, (what, related, help)) in [(&writes.stale, stale), (&writes.staged, staged)] {
+        for at in found {
+            let finding = Finding {
+                label: "gives other values under some plans".into(),
+                related: vec![(at.what, related.into())],
+                cut: Some("the tensor and its copy on different devices".into()),
+                help: help.into(),
+                ..LINT.finding(at.location, Subject::Code, format!("split `{name}` {what}"))
+            };
+            check.report(finding, at.function, &[]);
+        }
     }
 }

@@ -1,11 +1,10 @@
-//! A layer reads another layer's part of a shared state, or writes into a tensor that it was given.
+//! A layer reads another layer's part of a shared state.
 
 use super::check::Check;
 
 use crate::edit::{Editor, Mended};
 use crate::flow::Viewpoint;
 use crate::observers::positions::stored_positions;
-use crate::observers::state::Deed;
 use crate::program::Ty;
 use crate::report::{Finding, Level, Lint, Subject};
 use crate::{contract, ir};
@@ -13,11 +12,10 @@ use crate::{contract, ir};
 pub(super) static LINT: Lint = Lint {
     name: "shared_state",
     level: Level::Deny,
-    summary: "A layer reads another layer's part of a shared state, or writes into a tensor that it was given.",
+    summary: "A layer reads another layer's part of a shared state.",
     explanation: r#"When state is passed to a layer by `&mut`, or behind a lock, the runtime moves only that layer's own
 element of a per-layer list, and gives it copies of the other tensors. That keeps each layer's keys and values on its
-GPU. It is wrong if the layer uses another element, which is on another device. If it writes into a copy with
-`slice_set` and the like, the whole tensor has to be copied back when the call ends. Reading only the shape of another
+GPU. It is wrong if the layer uses another element, which is on another device. Reading only the shape of another
 element is fine.
 
 The analysis accepts an index that the caller takes from the layer's place in its list, by `enumerate` or by indexing
@@ -111,20 +109,6 @@ pub(super) fn check(check: &mut Check) {
     }
     for hazard in &hazards {
         let state = &hazard.what;
-        let (deed, cut) = match state.deed {
-            Deed::Writes => (
-                format!("writes into `{}`", state.label),
-                "the callee on another GPU than the tensor, so that it writes into a copy",
-            ),
-            Deed::UsesOther => (
-                format!("may use another layer's element of `{}`", state.label),
-                "two of these layers on different GPUs",
-            ),
-            Deed::Unknown => (
-                "is too large to follow, and may do anything with its state".into(),
-                "two of these layers on different GPUs",
-            ),
-        };
         let (subject, help) = match state.field {
             Some((owner, at)) => (
                 Subject::Field(owner.index(), at),
@@ -133,9 +117,6 @@ pub(super) fn check(check: &mut Check) {
                     check.verdicts.types[owner].name, check.verdicts.types[owner].fields[at].name
                 ),
             ),
-            None if state.deed == Deed::Unknown => {
-                (Subject::Code, "part the method into smaller ones".into())
-            }
             None => (
                 Subject::Code,
                 "pass it by `&mut`, in a struct whose field is marked `#[shard(follow)]`".into(),
@@ -144,12 +125,15 @@ pub(super) fn check(check: &mut Check) {
         let finding = Finding {
             label: "passed here".into(),
             related: vec![(state.inner, "used here".into())],
-            cut: Some(cut.into()),
+            cut: Some("two of these layers on different GPUs".into()),
             help,
             ..LINT.finding(
                 hazard.location,
                 subject,
-                format!("a child of split `{}` {deed}", check.ty.name),
+                format!(
+                    "a child of split `{}` may use another layer's element of `{}`",
+                    check.ty.name, state.label
+                ),
             )
         };
         if !state.field.is_some_and(|(owner, at)| {

@@ -69,6 +69,10 @@ impl Lower<'_> {
             } else {
                 statements.push(optional(expr, conditional));
             }
+            if self.body.routes.carries_after(statement) {
+                let kind = ExprKind::Carry;
+                statements.push(Expr { kind, span });
+            }
         }
         let value = match values.len() {
             0 | 1 => values

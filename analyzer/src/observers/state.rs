@@ -1,8 +1,7 @@
 //! What does a child do with the state that it is given?
 //!
-//! The runtime moves only the callee's own element of a per-layer list, and lends copies of other tensors. That is
-//! right only if the callee uses no other element, and writes into no copy. [`Calls`] notes each call while the parent
-//! is evaluated, and [`Calls::hazards`] then evaluates the callees.
+//! The runtime moves only the callee's own element of a per-layer list. That is right only if the callee uses no other
+//! element. [`Calls`] notes each call while the parent is evaluated, and [`Calls::hazards`] then evaluates the callees.
 
 use std::rc::Rc;
 
@@ -25,23 +24,14 @@ struct Call {
     literal: Option<i64>,
 }
 
-/// A callee's use of its state that goes wrong under the runtime's default way of moving arguments.
+/// A callee's use of another layer's element.
 pub(crate) struct Hazard {
     /// The field of the state that is concerned, if it is in one.
     pub field: Option<(TypeId, usize)>,
     /// The state, as the callee names it.
     pub label: Rc<str>,
-    pub deed: Deed,
     /// Where the callee does it.
     pub inner: Location,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Deed {
-    Writes,
-    UsesOther,
-    /// The callee is too large to follow.
-    Unknown,
 }
 
 impl Observer for Calls {
@@ -66,7 +56,7 @@ impl Observer for Calls {
                 if is_split {
                     is_state && facts.caches
                 } else {
-                    facts.holds_any() && (program.writes_in_place || is_state)
+                    is_state && facts.holds_any()
                 }
             }) {
                 continue;
@@ -107,7 +97,7 @@ impl Calls {
     /// `fields` are those that hold their layer's position.
     pub fn hazards(&self, task: Task, fields: &Positions) -> Vec<At<Hazard>> {
         let mut found = Vec::new();
-        for call in &self.0 {
+        for call in self.0.iter().filter(|call| call.what.is_listed) {
             let callee = Callee {
                 ty: &call.what.ty,
                 arguments: &call.what.positions,
@@ -138,37 +128,38 @@ impl Observer for Hazards<'_> {
         match *event {
             Event::Uses(used)
             | Event::Stores { sources: used, .. }
-            | Event::Returns { sources: used, .. }
-                if self.call.what.is_listed =>
-            {
+            | Event::Returns { sources: used, .. } => {
                 for source in used {
                     if let Layers::All(list) | Layers::Other(list) = scene.sources[*source].layers {
-                        self.add(list, Deed::UsesOther, scene);
+                        self.add(list, scene);
                     }
                 }
             }
-            Event::WritesInto(source) if scene.sources[source].is_given() => {
-                self.add(source, Deed::Writes, scene)
-            }
-            Event::GivesUp => self.add(crate::domain::HOST, Deed::Unknown, scene),
+            Event::GivesUp => (self.found).push(At {
+                function: self.call.function,
+                location: self.call.location,
+                what: Hazard {
+                    field: None,
+                    label: "its state".into(),
+                    inner: scene.own.location,
+                },
+            }),
             _ => {}
         }
     }
 }
 
 impl Hazards<'_> {
-    fn add(&mut self, source: Src, deed: Deed, scene: &Scene) {
+    fn add(&mut self, source: Src, scene: &Scene) {
         let (source, location) = (&scene.sources[source], self.call.location);
         let field = source.field.filter(|_| source.kind == Kind::State);
         let is_known = |known: &At<Hazard>| {
-            known.what.field == field
-                && (field.is_some() || known.location == location && known.what.deed == deed)
+            known.what.field == field && (field.is_some() || known.location == location)
         };
         if !source.follows && !self.found.iter().any(is_known) {
             let what = Hazard {
                 field,
                 label: source.label.clone(),
-                deed,
                 inner: scene.here(()).location,
             };
             self.found.push(At {

@@ -79,6 +79,11 @@ impl<'p> Program<'p> {
             .map_or(&Ty::Unknown, |owner| &self.impls[owner].target)
     }
 
+    /// Whether a function is in a `#[shardable]` impl.
+    pub fn has_attribute(&self, function: FnId) -> bool {
+        (self.functions[function].owner).is_some_and(|owner| self.impls[owner].def.shardable)
+    }
+
     pub fn is_method(&self, function: FnId) -> bool {
         self.functions[function].def.receiver != ir::Receiver::None
     }

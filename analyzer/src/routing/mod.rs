@@ -76,6 +76,8 @@ pub struct Loan {
 pub struct Routes {
     calls: HashMap<*const ExprMethodCall, Route>,
     stores: HashSet<*const ExprAssign>,
+    /// The statements that may write into a tensor.
+    writes: HashSet<*const Stmt>,
     /// How many of the calls index something that is no child.
     indexings: usize,
     vectors: HashMap<*const Macro, Vec<Expr>>,
@@ -115,9 +117,15 @@ impl Routes {
         self.vectors.remove(&std::ptr::from_ref(vector))
     }
 
-    /// Whether the method is left as written.
-    pub fn is_empty(&self) -> bool {
-        self.calls.is_empty() && self.stores.is_empty()
+    /// Whether the statement may write in place, so that the runtime is asked to carry writes to copies after it.
+    pub fn carries_after(&self, statement: &Stmt) -> bool {
+        self.writes.contains(&std::ptr::from_ref(statement)) && self.is_rewritten()
+    }
+
+    /// Whether the method is changed at all. One that only calls other methods is, or each of those would end a pass.
+    pub fn is_rewritten(&self) -> bool {
+        let calls_own = self.uses.iter().any(|used| used.kind == UseKind::Method);
+        calls_own || !self.calls.is_empty() || !self.stores.is_empty()
     }
 
     /// Whether it may call a child or bridge. Most indexing needs nothing, so that is left to the analysis.

@@ -8,6 +8,7 @@ use syn::{Block, Expr, ExprClosure, ExprMethodCall, Lit, Macro, Pat, Stmt, Token
 use super::methods::{self, ContainerMethod};
 use super::origin::Origin;
 use super::{Loan, Route, Routes, Use, UseKind, is_path};
+use crate::library;
 
 pub(super) fn routes(body: &Block) -> Routes {
     let mut walk = Walk::default();
@@ -25,6 +26,8 @@ struct Walk {
     loops: usize,
     /// Inside a macro that is not rewritten, or in async code: uses count, but nothing is routed.
     frozen: bool,
+    /// How many calls so far may write into a tensor.
+    writes: usize,
 }
 
 impl Walk {
@@ -71,10 +74,14 @@ impl Walk {
 
     fn block(&mut self, block: &Block) -> Origin {
         self.scoped(|walk| {
-            block
-                .stmts
-                .iter()
-                .fold(Origin::default(), |_, stmt| walk.statement(stmt))
+            block.stmts.iter().fold(Origin::default(), |_, stmt| {
+                let (writes, origin) = (walk.writes, walk.statement(stmt));
+                let is_ended = matches!(stmt, Stmt::Local(_) | Stmt::Expr(_, Some(_)));
+                if is_ended && walk.writes > writes && !walk.frozen {
+                    walk.routes.writes.insert(stmt);
+                }
+                origin
+            })
         })
     }
 
@@ -198,6 +205,10 @@ impl Walk {
             Expr::Call(call) if is_path(&call.func, "Some") || is_path(&call.func, "Ok") => {
                 return self.any_of(&call.args);
             }
+            Expr::Call(_) => {
+                self.writes += 1;
+                visit::visit_expr(self, expr)
+            }
             Expr::MethodCall(call) => return self.method_call(call, true),
             Expr::Macro(call) => return self.macro_call(&call.mac),
             Expr::Block(inner) => return self.block(&inner.block),
@@ -292,6 +303,7 @@ impl Walk {
     fn method_call(&mut self, call: &ExprMethodCall, result_used: bool) -> Origin {
         let name = call.method.to_string();
         let receiver = self.expr(&call.receiver);
+        self.writes += usize::from(library::may_write(&name));
         if name == "to_device" && call.args.len() == 1 && result_used {
             self.note(UseKind::Read, &receiver);
             self.expr(&call.args[0]);

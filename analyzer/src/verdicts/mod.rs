@@ -2,7 +2,6 @@
 
 #[cfg(feature = "files")]
 mod callers;
-mod defaults;
 mod describe;
 mod methods;
 
@@ -11,9 +10,8 @@ use std::rc::Rc;
 
 use index_vec::IndexVec;
 
-use self::defaults::Defaults;
 use self::describe::{describe, has_tensor_methods};
-use crate::flow::{Division, Summary, Task, Viewpoint};
+use crate::flow::{Division, Task, Viewpoint};
 use crate::observers::Observations;
 use crate::program::{FileId, FnId, Mode, Program, Structure, TypeId, reachable};
 use crate::report;
@@ -25,7 +23,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     pub seen: IndexVec<TypeId, Observations>,
     pub types: IndexVec<TypeId, report::Type>,
     placements: IndexVec<TypeId, Division>,
-    summaries: HashMap<FnId, Summary>,
+    gathered: HashSet<FnId>,
 }
 
 impl<'a, 'p> Verdicts<'a, 'p> {
@@ -43,7 +41,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         Self::exactly(program, structure, &wanted)
     }
 
-    /// Analyses these types alone. A child that is left out is taken to do anything with memory.
+    /// Analyses these types alone.
     pub fn exactly(
         program: &'a Program<'p>,
         structure: Rc<Structure>,
@@ -72,7 +70,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .collect(),
             types: IndexVec::new(),
             placements: placements.collect(),
-            summaries: HashMap::new(),
+            gathered: HashSet::new(),
             structure,
         };
         let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
@@ -81,7 +79,6 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .iter()
                 .for_each(|name| callers.entry(name).or_default().push(id));
         }
-        let mut defaults = Defaults::of(program);
         for id in program
             .children_first()
             .into_iter()
@@ -91,12 +88,10 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             if verdicts.placements[id] == Division::Open && !seen.joins.found.is_empty() {
                 verdicts.placements[id] = Division::Whole;
             }
-            for &(function, summary) in &seen.summaries.found {
-                let summary = defaults.complete(function, id, summary);
-                verdicts
-                    .summaries
-                    .extend(summary.map(|summary| (function, summary)));
-            }
+            // Where a default method's result is depends on the type that runs it.
+            let gathered = seen.summaries.gathered.iter();
+            (verdicts.gathered)
+                .extend(gathered.filter(|id| program.functions[**id].owner.is_some()));
             verdicts.seen[id] = seen;
         }
         let described = |id| {
@@ -116,7 +111,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         Task {
             program: self.program,
             placements: &self.placements,
-            summaries: &self.summaries,
+            gathered: &self.gathered,
             viewpoint,
         }
     }

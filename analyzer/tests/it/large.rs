@@ -24,25 +24,3 @@ fn a_large_helper_that_is_called_again_still_shows_a_global() {
     assert_eq!(lints(&code("q")), [""; 0]);
     assert_eq!(lints(&code("TABLE.get().unwrap()")), ["global_tensor"]);
 }
-
-#[test]
-fn a_large_helper_that_only_computed_before_may_write_when_it_is_given_more() {
-    let sums = "let p = (&p + q)?;".repeat(80);
-    let items = format!(
-        "fn mix(p: &Tensor, q: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {{
-            {sums} out.map(|out| out.slice_set(&p, 0, 0)); Ok(p)
-        }}
-        fn twice(p: &Tensor, q: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {{ mix(&mix(p, q, None)?, q, out) }}
-        #[derive(Shardable)] #[shard(residual)] struct Mixing {{ proj: Linear }}
-        impl Mixing {{
-            fn read(&self, x: &Tensor) -> Result<Tensor> {{ twice(x, &self.proj.forward(x)?, None) }}
-            fn write(&self, x: &Tensor) -> Result<Tensor> {{ twice(x, &self.proj.forward(x)?, Some(x)) }}
-        }}"
-    );
-    let with = |method: &str| {
-        let body = format!("self.m.{method}(&x.to_device(y.device())?)?; x.relu()");
-        lints(&(model(&body).replace("scale: f64", "m: Mixing") + &items))
-    };
-    assert_eq!(with("read"), [""; 0]);
-    assert_eq!(with("write"), ["lost_write", "shared_state"]);
-}

@@ -400,8 +400,9 @@ points_at_tensor! {
 
 impl BridgeTensor {
     /// Something whose `to_device` is the runtime's transfer.
-    pub fn source<T: HoldsTensor>(self, source: &T) -> Bridge<'_> {
-        Bridge(source.tensor())
+    pub fn source<T: HoldsTensor>(self, source: &T, names_cpu: bool) -> Bridge<'_> {
+        let tensor = source.tensor();
+        Bridge { tensor, names_cpu }
     }
 
     /// The tensor's device.
@@ -412,7 +413,7 @@ impl BridgeTensor {
 
 impl KeepSource {
     /// The value, whose `to_device` is its own.
-    pub fn source<T: ?Sized>(self, source: &T) -> &T {
+    pub fn source<T: ?Sized>(self, source: &T, _: bool) -> &T {
         source
     }
 
@@ -423,12 +424,21 @@ impl KeepSource {
 }
 
 /// A tensor about to cross a bridge.
-pub struct Bridge<'a>(&'a Tensor);
+pub struct Bridge<'a> {
+    tensor: &'a Tensor,
+    /// Its target is written as `Device::Cpu`, so on one GPU it gives a value of its own.
+    names_cpu: bool,
+}
 
 impl Bridge<'_> {
     /// Moves it.
     pub fn to_device(&self, device: &Device) -> candle_core::Result<Tensor> {
-        frame::note_bridge(self.0);
-        frame::take_pending().map_or_else(|| transfer(self.0, device), Err)
+        frame::note_bridge(self.tensor);
+        frame::take_pending().map_or(Ok(()), Err)?;
+        if self.names_cpu && frame::cpu_stands_for_gpu() {
+            crate::copies::catch_up();
+            return crate::transfer::copy_to(self.tensor, device)?.copy();
+        }
+        transfer(self.tensor, device)
     }
 }

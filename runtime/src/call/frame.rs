@@ -210,6 +210,13 @@ pub(super) fn note_work() {
     PASS.with_borrow_mut(|pass| pass.inputs.has_computed = true);
 }
 
+/// Whether the running model has units on both the CPU and a GPU, so that a tensor on the CPU may be one that would be
+/// on the GPU if the model were not split.
+pub(crate) fn cpu_stands_for_gpu() -> bool {
+    let is_mixed = |model: &Arc<Model>| model.is_spread && model.computes_on_cpu();
+    PASS.with_borrow(|pass| pass.models.iter().any(is_mixed))
+}
+
 /// Tells a measurement that a tensor crosses a bridge.
 pub(super) fn note_bridge(tensor: &Tensor) {
     PASS.with_borrow(|pass| {

@@ -286,7 +286,7 @@ pub(crate) fn end_call(model: Option<ModelId>) -> Result<()> {
 }
 
 /// Makes the copies equal as far as that can be done. The next call reports the rest.
-pub(crate) fn catch_up() {
+pub fn catch_up() {
     drop(if_any(|table| table.reconcile(asker(None, false))));
 }
 
@@ -343,7 +343,8 @@ pub(crate) fn end_model(model: ModelId) {
 /// Your own handle of a GPU and a loaded model's have different streams, so a tensor is copied between those too.
 ///
 /// On one GPU it gives the tensor itself. So between GPUs too, a write in place to either reaches the other, by the
-/// model's next call. Call `copy` first for a value of its own.
+/// model's next call. Inside a model that computes on the CPU too, so does a write across a move to or from the CPU.
+/// Call `copy` first for a value of its own.
 ///
 /// ```
 /// # use candle_core::{Result, Tensor};
@@ -356,7 +357,7 @@ pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
         return Ok(tensor.clone());
     }
     catch_up();
-    if tensor.device().is_cpu() || device.is_cpu() {
+    if (tensor.device().is_cpu() || device.is_cpu()) && !crate::call::cpu_stands_for_gpu() {
         return copy_to(tensor, device);
     }
     hand_over(tensor, device, None, "a bridged tensor")

@@ -3,6 +3,7 @@
 mod aliased_results;
 mod arguments;
 mod borrowed;
+mod bridged_writes;
 mod causes;
 mod constructors;
 mod contract;

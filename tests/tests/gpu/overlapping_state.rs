@@ -27,7 +27,7 @@ impl Layer {
 }
 
 #[derive(Shardable)]
-#[shard(split, allow(shared_state))]
+#[shard(split)]
 struct Net(Vec<Layer>);
 
 #[shardable]

@@ -1,6 +1,5 @@
-//! State has to follow the call if a layer writes a shared table in place.
+//! A layer may write into a table that it is given, since the runtime carries the write.
 
-// clean with `cos:` as `#[shard(follow)] cos:`
 
 #[derive(Shardable)]
 struct Cache {
@@ -32,7 +31,7 @@ impl Model {
     fn forward(&self, x: &Tensor, cache: &mut Cache) -> Result<Tensor> {
         let mut x = x.clone();
         for (i, layer) in self.layers.iter().enumerate() {
-            x = layer.forward(&x, i, cache)?; // error: [shared_state]
+            x = layer.forward(&x, i, cache)?;
         }
         Ok(x)
     }

@@ -1,0 +1,93 @@
+//! A split type's own writes in place, on either side of a bridge.
+
+use candle_core::{Device, Module, Result, Tensor};
+use candle_nn::{Linear, VarBuilder};
+use shardable::{Place, Shardable, shardable};
+use shardable_tests::gpus::{GIB, machine};
+use shardable_tests::toy::{assert_as_plain, bits, checkpoint, input, linear, list, pinned};
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Net(Vec<Linear>);
+
+fn fill(out: &Tensor, values: &Tensor) -> Result<()> {
+    out.slice_set(values, 0, 0)
+}
+
+#[shardable]
+impl Net {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        list(2, vb, linear).map(Self)
+    }
+
+    fn outputs(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+        Ok((self.0[0].forward(x)?, self.0[1].forward(x)?))
+    }
+
+    fn to_the_original(&self, x: &Tensor) -> Result<Tensor> {
+        let (near, other) = self.outputs(x)?;
+        let far = near.to_device(other.device())?;
+        near.slice_set(&near.tanh()?, 0, 0)?;
+        far + other
+    }
+
+    fn to_a_copy_that_is_dropped(&self, x: &Tensor) -> Result<Tensor> {
+        let (near, other) = self.outputs(x)?;
+        fill(&near.to_device(other.device())?, &other)?;
+        near.tanh()
+    }
+
+    fn after_a_download(&self, x: &Tensor) -> Result<Tensor> {
+        let (near, other) = self.outputs(x)?;
+        let saved = [
+            near.to_device(&Device::Cpu)?,
+            other.to_device(&Device::Cpu)?,
+        ];
+        near.zero_set()?;
+        other.zero_set()?;
+        Tensor::cat(&saved, 0)
+    }
+}
+
+type Method = fn(&Net, &Tensor) -> Result<Tensor>;
+
+const ACROSS_A_BRIDGE: [Method; 2] = [Net::to_the_original, Net::to_a_copy_that_is_dropped];
+
+#[test]
+fn a_write_reaches_the_other_side_before_the_next_statement() {
+    let _gpus = machine(4, GIB);
+    for method in ACROSS_A_BRIDGE {
+        assert_as_plain(Net::new, |net, device| {
+            method(net, &input().to_device(device)?)
+        });
+    }
+}
+
+#[test]
+fn a_layer_on_the_cpu_is_bridged_as_one_on_a_gpu_is() {
+    let (_gpus, folder) = (machine(1, GIB), checkpoint(Net::new));
+    for method in ACROSS_A_BRIDGE
+        .into_iter()
+        .chain([Net::after_a_download as Method])
+    {
+        let run = |on_cpu: usize| {
+            let place = |unit| {
+                if unit == on_cpu {
+                    Place::Cpu
+                } else {
+                    Place::Gpu(0)
+                }
+            };
+            let loader = pinned(&folder, Net::new, place).compute_on_cpu(true);
+            let net = loader.load(Net::new).unwrap();
+            let x = input().to_device(net.input_device()).unwrap();
+            bits(&method(&net, &x).unwrap())
+                .into_iter()
+                .map(f32::from_bits)
+        };
+        for on_cpu in 0..2 {
+            let mut pairs = run(on_cpu).zip(run(usize::MAX));
+            assert!(pairs.all(|(got, expected)| (got - expected).abs() < 1e-4));
+        }
+    }
+}
