@@ -1,9 +1,11 @@
 //! The analyzer and the runtime against virtual GPUs, on generated models and callers.
 //!
 //! The build script writes the models; `SHARDABLE_SEED` picks other ones, and `SHARDABLE_MODELS` how many.
+//! `SHARDABLE_NEEDLESS` names a folder for the models that are rejected and do not fail.
 
 mod caller;
 mod indirect;
+mod needless;
 mod noise;
 mod parts;
 mod script;
@@ -14,6 +16,7 @@ mod views;
 use std::collections::{BTreeSet, HashMap};
 
 use shardable_analyzer::lints::Level;
+use shardable_analyzer::report::{Finding, Type};
 use shardable_analyzer::{Project, check};
 use shardable_tests::gpus::{GIB, machine};
 
@@ -68,33 +71,29 @@ fn source() -> String {
     lines.fold(IMPORTS.into(), |source, line| source + line + "\n")
 }
 
-/// The types that the lint denies, with the names of their findings.
-fn rejected(source: &str) -> HashMap<String, BTreeSet<&'static str>> {
+/// The types that the lint denies, with their findings.
+fn denied(source: &str) -> HashMap<String, Vec<Finding>> {
     let analysis = Project::new()
         .text("models.rs", source)
         .file("models.rs")
         .lint();
-    let denied = analysis
-        .findings
-        .iter()
-        .filter(|finding| finding.lint.level == Level::Deny);
-    let owner = |at: usize| {
-        analysis
-            .types
-            .iter()
-            .rfind(|ty| ty.location.start <= at)
-            .unwrap()
-            .name
-            .clone()
-    };
-    let mut rejected: HashMap<_, BTreeSet<_>> = HashMap::new();
-    for finding in denied {
-        rejected
-            .entry(owner(finding.location.start))
-            .or_default()
-            .insert(finding.lint.name);
+    let mut denied: HashMap<_, Vec<_>> = HashMap::new();
+    for finding in analysis.findings {
+        if finding.lint.level == Level::Deny {
+            let is_before = |ty: &&Type| ty.location.start <= finding.location.start;
+            let owner = analysis.types.iter().rfind(is_before).unwrap();
+            denied.entry(owner.name.clone()).or_default().push(finding);
+        }
     }
-    rejected
+    denied
+}
+
+/// The types that the lint denies, with the names of their findings.
+fn rejected(source: &str) -> HashMap<String, BTreeSet<&'static str>> {
+    let names = |findings: Vec<Finding>| findings.iter().map(|found| found.lint.name).collect();
+    (denied(source).into_iter())
+        .map(|(name, findings)| (name, names(findings)))
+        .collect()
 }
 
 fn text_of<'s>(source: &'s str, name: &str) -> &'s str {
@@ -146,13 +145,13 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
                 leniency.add(needed);
             }
             (true, Err(_)) => caught += 1,
-            (true, Ok(_)) => needless.push(format!("{lints:?} in {text}")),
+            (true, Ok(_)) => needless.push(case.name),
             (false, Err(failure)) => {
                 missed.push(format!("{failure} {lints:?}\nwith {script:?}\nin {text}"))
             }
         }
     }
-    println!("rejected needlessly:\n{}", needless.concat());
+    needless::report(&source, &needless);
     let count = generated::MODELS.len();
     println!(
         "{count} models: {safe} accepted and ran, {caught} rejected and failed, {} rejected needlessly, {} missed",
