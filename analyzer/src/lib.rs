@@ -5,13 +5,18 @@
 //! else a lint needs. From those come each type's verdict (`verdicts`) and the findings of the `lints`. The macros
 //! enter through [`check`], and the command through `Project`, which the `files` feature provides.
 
+// The macros use a small part of this crate.
+#![cfg_attr(not(feature = "files"), allow(dead_code, unused_imports))]
+
 pub mod attrs;
 pub mod check;
 pub mod lints;
 pub mod report;
 pub mod routing;
 
+mod contract;
 mod domain;
+mod edit;
 mod flow;
 mod ids;
 mod ir;
@@ -20,25 +25,19 @@ mod lower;
 mod observers;
 mod program;
 mod scan;
+mod trace;
 mod verdicts;
 
 #[cfg(feature = "files")]
-pub mod front_end;
-
-#[cfg(feature = "files")]
-mod contract;
-#[cfg(feature = "files")]
-mod edit;
-#[cfg(feature = "files")]
 mod fix;
 #[cfg(feature = "files")]
-mod project;
+pub mod front_end;
 #[cfg(feature = "files")]
-mod trace;
+mod project;
 
 #[cfg(feature = "files")]
 pub use {
-    fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::FixedModel, fix::Note, fix::Outcome,
+    fix::{Change, Fix, FixError, FixOptions, FixedModel, Note, Outcome},
+    project::{Analysis, MAX_FILE_BYTES, Project},
+    report::SourceFile,
 };
-#[cfg(feature = "files")]
-pub use {project::Analysis, project::MAX_FILE_BYTES, project::Project, report::SourceFile};

@@ -1,10 +1,11 @@
 //! The checks that the macros make while a crate compiles.
 //!
-//! They see one file, and reject only what that file proves. Whatever they reject, the lint
-//! reports too, so code that lints clean always builds. With no file, they reject nothing.
+//! They run the lint's own analysis on one file, and `proof.rs` then drops whatever that file does not prove. So the
+//! lint reports all that they reject, and code that lints clean always builds. With no file, they reject nothing.
 
 mod ordinals;
 mod outline;
+mod proof;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -14,10 +15,9 @@ use syn::ext::IdentExt;
 use syn::{DeriveInput, Error, ImplItem, ItemImpl};
 
 use crate::attrs::TypeAttrs;
-use crate::program::{FnId, Mode, Program, TypeId};
+use crate::lower;
+use crate::program::{Crates, FnId, Program, TypeId};
 use crate::report::{Finding, Subject};
-use crate::verdicts::Verdicts;
-use crate::{lints, lower};
 use ordinals::Ordinals;
 
 /// A finding in a form that can be cached. It has no compiler spans, since those last for only one macro invocation.
@@ -110,9 +110,11 @@ fn analyse(text: &str) -> Vec<Problem> {
     else {
         return Vec::new();
     };
-    let files = index_vec::index_vec![lower::file(&tree.items, &mut Ordinals::default())];
-    let crates = crate::program::Crates::default();
-    let program = Program::new(&files, &crates, Mode::Prove);
+    let mut file = lower::file(&tree.items, &mut Ordinals::default());
+    outline::drop_blank_bodies(&mut file.module);
+    let (files, mut crates) = (index_vec::index_vec![file], Crates::default());
+    crates.is_fragment = true;
+    let program = Program::new(&files, &crates);
     // A macro knows its type by name alone, so namesakes in one file are left to the lint.
     let is_checked = |id: TypeId| {
         let def = program.types[id].def;
@@ -125,7 +127,6 @@ fn analyse(text: &str) -> Vec<Problem> {
                 .count()
                 == 1
     };
-    let verdicts = Verdicts::of(&program, is_checked);
     let problem = |owner: TypeId, finding: Finding, function: Option<FnId>| {
         let function = function.filter(|_| matches!(finding.subject, Subject::Join(..)));
         let cut = finding
@@ -134,7 +135,7 @@ fn analyse(text: &str) -> Vec<Problem> {
             .filter(|_| function.is_some())
             .unwrap_or_default();
         Problem {
-            owner: verdicts.types[owner].name.clone(),
+            owner: program.types[owner].def.name.to_string(),
             message: format!("{}{cut}\nhelp: {}", finding.message, finding.help),
             join: function.map(|function| {
                 (
@@ -145,11 +146,8 @@ fn analyse(text: &str) -> Vec<Problem> {
         }
     };
     let checked = program.types.indices().filter(|id| is_checked(*id));
-    checked
-        .flat_map(|id| {
-            lints::provable::run(&verdicts, id)
-                .into_iter()
-                .map(move |(finding, function)| problem(id, finding, function))
-        })
+    let findings = proof::findings(&program, &checked.collect()).into_iter();
+    findings
+        .map(|(id, finding, function)| problem(id, finding, function))
         .collect()
 }

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use crate::ir::{ExprKind, Module};
 use crate::scan::{self, Depth, Kind, Tokens};
 
 /// Tighter than the lint's, since a macro runs on the compiler's stack.
@@ -80,6 +81,24 @@ pub(super) fn of(source: &str) -> Option<String> {
     }
     text.write(next..text.tokens.len(), &mut outline);
     (!checked.is_empty() && scan::too_deep(&outline, LIMIT).is_none()).then_some(outline)
+}
+
+/// Makes unknown code of the functions whose bodies were left out.
+pub(super) fn drop_blank_bodies(module: &mut Module) {
+    let in_impls = module
+        .impls
+        .iter_mut()
+        .flat_map(|block| &mut block.functions);
+    let in_traits = module
+        .traits
+        .iter_mut()
+        .flat_map(|block| &mut block.functions);
+    for function in in_impls.chain(in_traits).chain(&mut module.functions) {
+        function
+            .body
+            .take_if(|body| matches!(&body.kind, ExprKind::Block(all, None) if all.is_empty()));
+    }
+    module.inline.iter_mut().for_each(drop_blank_bodies);
 }
 
 impl<'t> Text<'t> {

@@ -58,6 +58,7 @@ impl Sources {
         let target = *operands.iter().max_by_key(|source| self.rank(**source))?;
         let mut result = Source {
             projected: operands.iter().any(|source| self[*source].projected),
+            is_guess: operands.iter().any(|source| self[*source].is_guess),
             many: false,
             is_fixed: operands.iter().all(|source| self[*source].is_fixed),
             ..self[target].clone()

@@ -33,9 +33,6 @@ pub(crate) trait Language {
         false
     }
 
-    /// A value about which nothing is known but its source.
-    fn opaque(&mut self, source: Src) -> Value<Self::Ty>;
-
     /// The merge has had to drop code that may yet run, so nothing can be proven any more.
     fn give_up(&mut self);
 }
@@ -92,7 +89,6 @@ impl Merger {
             self.values(language, [one, other], depth + 1)
         };
         match (one, other) {
-            (V::Lost, _) | (_, V::Lost) => V::Lost,
             (V::Never, only) | (only, V::Never) => only.clone(),
             (V::Blank, plain) | (plain, V::Blank) if plain.is_scalar() => V::Blank,
             _ if one.is_scalar() && other.is_scalar() && one != other => V::Plain,
@@ -193,7 +189,7 @@ impl Merger {
             false => {
                 let blurred = sources.apart(first, |source| {
                     (source.kind, source.many, source.uniform) = (Kind::Merge, true, false);
-                    source.inputs.clone_from(&inputs);
+                    (source.inputs, source.is_guess) = (inputs.clone(), true);
                 });
                 self.carried.insert(blurred);
                 blurred
@@ -202,7 +198,7 @@ impl Merger {
         for input in inputs {
             self.has_widened |= sources.widen(blurred, input) && blurred == first;
         }
-        language.opaque(blurred)
+        Value::Opaque(blurred)
     }
 
     pub fn sources(&mut self, sources: &mut Sources, one: Src, other: Src) -> Src {

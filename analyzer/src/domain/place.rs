@@ -32,6 +32,8 @@ pub(crate) enum Key {
     Accessor(FnId),
     /// What the calls of a whole child give.
     Output,
+    /// What was last assigned to a field of a child.
+    Stored,
 }
 
 impl Place {

@@ -75,6 +75,8 @@ pub(crate) struct Source {
     pub projected: bool,
     /// No plan moves it: it is on the host, or comes from unknown code that was given nothing of the model's.
     pub is_fixed: bool,
+    /// It depends on code or on a type that could not be seen. With those in sight, it might agree with more.
+    pub is_guess: bool,
     /// The global or the skipped field that its device may come from. No plan places those.
     pub unplaced: Option<Src>,
     /// Its position in the list that it was taken from.
@@ -106,6 +108,7 @@ impl Source {
             follows: false,
             projected: false,
             is_fixed: false,
+            is_guess: kind == Kind::Unknown,
             unplaced: None,
             position: None,
             field: None,
@@ -179,6 +182,7 @@ impl Sources {
             newest,
             unplaced: self[other].unplaced,
             is_fixed: self[other].is_fixed,
+            is_guess: source.is_guess || self[other].is_guess,
             ..source
         })
     }
@@ -220,6 +224,7 @@ impl Sources {
             && source.layers >= other.layers
             && source.familiar <= other.familiar
             && source.is_fixed <= other.is_fixed
+            && source.is_guess >= other.is_guess
     }
 
     /// Adds the facts of `other` to `source`, so that it `covers` `other`. Returns whether `source` changed.
@@ -232,6 +237,7 @@ impl Sources {
         source.layers = source.layers.max(other.layers);
         source.familiar &= other.familiar;
         source.is_fixed &= other.is_fixed;
+        source.is_guess |= other.is_guess;
         true
     }
 

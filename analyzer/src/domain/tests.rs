@@ -33,10 +33,6 @@ impl Language for Toy {
 
     fn common((): &(), (): &()) {}
 
-    fn opaque(&mut self, source: Src) -> Val {
-        Val::Opaque(source)
-    }
-
     fn give_up(&mut self) {
         unreachable!("no value here has a closure")
     }

@@ -19,8 +19,6 @@ pub(crate) enum Value<T> {
     Scalar(Src),
     /// Among an iterator's items: the item's position.
     Counter,
-    /// It depends on code that this analysis was not shown, and leaves to a later one.
-    Lost,
     Tensor(Src),
     Device(Src),
     /// Of an unknown type, which may hold tensors.

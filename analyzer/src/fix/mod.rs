@@ -25,7 +25,7 @@ pub use self::options::FixOptions;
 pub use self::outcomes::{FixedModel, Outcome};
 use self::round::{Found, Round};
 use crate::edit::{self, Code};
-use crate::program::{FileId, Mode, Program, TypeId};
+use crate::program::{FileId, Program, TypeId};
 use crate::project::Project;
 use crate::project::load::{self, Loaded};
 use crate::project::threads::on_threads;
@@ -183,7 +183,7 @@ impl Work {
             ..
         } = &self.loaded;
         let mut outcomes = on_threads(1, || {
-            let program = Program::new(lowered, crates, Mode::Suspect);
+            let program = Program::new(lowered, crates);
             let split = program
                 .types
                 .indices()

@@ -38,7 +38,6 @@ impl Flow<'_, '_> {
             _ if !call.arguments.is_empty() => self.key(&Val::Plain),
             Some(_)
                 if !self.is_uniform(ty, child)
-                    && !self.proving()
                     && !targets.iter().all(|function| self.is_steady(ty, *function)) =>
             {
                 self.key(&Val::Plain)

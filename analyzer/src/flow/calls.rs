@@ -7,7 +7,7 @@ use super::control::Target;
 use super::{Arg, Event, Flow, Frame, Site, Val, Viewpoint};
 use crate::domain::Kind;
 use crate::ids::FnId;
-use crate::ir::{self, ExprKind, Receiver, Span};
+use crate::ir::{self, Receiver, Span};
 use crate::program::Ty;
 
 /// How many helpers deep the analysis steps.
@@ -147,7 +147,7 @@ impl<'p> Flow<'_, 'p> {
                     .any(|id| program.types[*id].def.derives);
                 match self.task.viewpoint {
                     Viewpoint::Function => !is_checked,
-                    _ => !self.proving() && signature.parameters.iter().any(is_data),
+                    _ => signature.parameters.iter().any(is_data),
                 }
             }
             _ => {
@@ -200,11 +200,7 @@ impl<'p> Flow<'_, 'p> {
         };
         let is_running = self.running.iter().any(|(running, _)| *running == function)
             || self.running.len() > MAX_CALLS;
-        let is_blank = |body: &ir::Expr| {
-            self.proving()
-                && matches!(&body.kind, ExprKind::Block(statements, None) if statements.is_empty())
-        };
-        if is_running && is_own && !self.proving() {
+        if is_running && is_own {
             // A recursive method is analysed separately, with every argument on a device of its own.
             self.tell(Event::Recurses(function), span);
             self.disturb(
@@ -215,7 +211,7 @@ impl<'p> Flow<'_, 'p> {
             let source = self.source(Kind::Unknown, Rc::from(&*info.def.name), span);
             return self.instance(&signature.output, source);
         }
-        if is_running || info.def.body.as_ref().is_none_or(is_blank) {
+        if is_running || info.def.body.is_none() {
             let value = self.unknown_call(&format!("`{}`", info.def.name), arguments, span);
             return self.conform(&value, &signature.output, span);
         }

@@ -46,11 +46,6 @@ impl Flow<'_, '_> {
         let (this, span) = (Val::Object(ty.clone(), child), call.span);
         let facts = self.program.facts(ty);
         self.placed_uses += 1;
-        if self.proving()
-            && (facts.holding != Holding::Surely || targets.is_empty() && row.is_none())
-        {
-            return self.unknown_call(call.name, call.arguments, span);
-        }
         let is_split = self.placement(ty) == Division::Split && !self.sources[child].uniform;
         let extensions = if targets.is_empty() && row.is_none() {
             self.extensions(&this, call)
@@ -70,7 +65,6 @@ impl Flow<'_, '_> {
             return self.call_own(&followed, &this, call);
         }
         if !is_callee
-            && !self.proving()
             && !targets.is_empty()
             && ty
                 .candidates()
@@ -129,7 +123,7 @@ impl Flow<'_, '_> {
             self.carry_writes();
             self.tell(Event::Calls(&inputs), span);
         }
-        if is_routed && !self.proving() {
+        if is_routed {
             let arguments: Vec<_> = call
                 .arguments
                 .iter()
@@ -272,16 +266,17 @@ impl Flow<'_, '_> {
     ) -> Src {
         let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Division::Whole);
-        let is_gathered = |function: &FnId| self.task.gathered.contains(function) || self.proving();
+        let is_gathered = self.placement(ty) == Division::Split
+            && !targets.is_empty()
+            && targets.iter().all(|id| self.task.gathered.contains(id));
         let source = Source {
             kind: Kind::Output,
             location: self.own_location(call.span),
             inputs,
-            uniform: is_whole
-                || self.placement(ty) == Division::Split
-                    && !targets.is_empty()
-                    && targets.iter().all(is_gathered),
+            uniform: is_whole || is_gathered,
             familiar,
+            is_guess: self.sources[child].is_guess
+                || !(self.program.facts(ty).is_model && (is_whole || is_gathered)),
             projected: true,
             many: false,
             field: None,

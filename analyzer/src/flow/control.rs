@@ -138,7 +138,7 @@ impl<'p> Flow<'_, 'p> {
             .exits
             .iter()
             .rfind(|exit| exit.target == Target::Return);
-        if self.live && !self.proving() && exit.is_some_and(|exit| exit.is_caught) {
+        if self.live && exit.is_some_and(|exit| exit.is_caught) {
             self.jump(Target::Return, Val::Never);
             self.live = true;
         }

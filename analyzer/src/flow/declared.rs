@@ -20,10 +20,7 @@ impl Flow<'_, '_> {
             (Val::Never | Val::Borrow(_) | Val::Callable(_), _) | (_, Ty::Unknown) => {
                 self.erase(value, ty, span)
             }
-            (_, Ty::Plain | Ty::Inert) if is_unknown || matches!(value, Val::Lost | Val::Blank) => {
-                Val::Plain
-            }
-            (Val::Lost, _) => Val::Lost,
+            (_, Ty::Plain | Ty::Inert) if is_unknown || *value == Val::Blank => Val::Plain,
             (Val::Blank, _) => self.default_of(ty, 0, span),
             (_, Ty::Named(..) | Ty::Many(..) | Ty::Maybe(_))
                 if value.is_scalar() && self.program.facts(ty).tensors =>
@@ -77,7 +74,7 @@ impl Flow<'_, '_> {
                 self.load(&target)
             }
             (Val::Tensor(_) | Val::Many(..) | Val::Tuple(_), Ty::Foreign | Ty::Named(..))
-                if self.carries(value) && !self.proving() =>
+                if self.carries(value) =>
             {
                 let converted =
                     self.unknown_call("a conversion", &[Arg::new(value.clone(), span)], span);
@@ -158,7 +155,6 @@ impl Flow<'_, '_> {
                     own => self.call_any(own, &[], span),
                 }
             }
-            _ if self.proving() => Val::Lost,
             _ => {
                 let source = self.source(Kind::Unknown, "a default".into(), span);
                 self.instance(ty, source)

@@ -41,10 +41,8 @@ pub(crate) struct Scene<'s, 'p> {
     /// The place in the helper, if it is in one.
     pub inner: Option<At<()>>,
     /// The functions that are running, outermost first, each with the number of its call.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub running: &'s [(FnId, usize)],
     /// It is in a closure that other code may keep, and call later.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub is_deferred: bool,
 }
 
@@ -71,7 +69,6 @@ impl Scene<'_, '_> {
     }
 }
 
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) enum Event<'e> {
     Enters(FnId),
     /// A method is not stepped into, since it is running already.
@@ -115,6 +112,8 @@ pub(crate) enum Event<'e> {
     },
     /// Code that cannot be seen is given tensors.
     Unknown(&'e str),
+    /// A macro that cannot be seen may leave the function here.
+    MayLeave,
     /// Tensors are assigned to something. It `is_kept` if that is in a field or an argument.
     Stores {
         sources: &'e [Src],
@@ -135,7 +134,6 @@ pub(crate) enum Event<'e> {
 }
 
 /// An argument of a call of a child.
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) struct Sent {
     pub location: Location,
     /// Its sources; none if the attribute leaves it where it is.

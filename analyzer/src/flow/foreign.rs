@@ -141,9 +141,7 @@ impl Flow<'_, '_> {
                     span,
                 ))
             }
-            (F::Builds(Layer::Closures), [closure])
-                if closure.value.has_callable() && !self.proving() =>
-            {
+            (F::Builds(Layer::Closures), [closure]) if closure.value.has_callable() => {
                 let input = self.source(Kind::Unknown, "a closure's argument".into(), span);
                 let outer = std::mem::replace(&mut self.is_deferred, true);
                 self.call_back_with(&closure.value, span, |_, at| {
@@ -205,14 +203,7 @@ impl Flow<'_, '_> {
                 }
                 _ => return None,
             },
-            (F::Builder | F::Builds(_), _)
-                if self.proving()
-                    && self.is_given_any(arguments)
-                    && !owner.starts_with(char::is_uppercase) =>
-            {
-                Val::Lost
-            }
-            (F::Builder, [.., device]) if !self.proving() => {
+            (F::Builder, [.., device]) => {
                 // It moves the tensors that it is given by candle's own `to_device`, which is not ordered.
                 self.join(Operation::computing(name, Purpose::Other), arguments, span);
                 let device = self.opened(&device.value);

@@ -44,7 +44,6 @@ impl<'p> Flow<'_, 'p> {
             }
             _ if !is_constant => None,
             Def::Foreign { krate, owner, name } => constant(krate, owner, name),
-            Def::Missing if self.proving() => Some(Val::Lost),
             Def::Associated(Some(id), _) if types[id].facts.tensors => Some(Val::Blank),
             Def::Missing | Def::Associated(..) => Some(Val::Plain),
             _ => None,
@@ -126,8 +125,7 @@ impl<'p> Flow<'_, 'p> {
             }
             Def::Associated(None, name)
                 if let own @ [first, ..] = &self.program.implementations(name)[..]
-                    && !self.program.is_method(*first)
-                    && !self.proving() =>
+                    && !self.program.is_method(*first) =>
             {
                 self.call_any(own, arguments, span)
             }

@@ -15,7 +15,6 @@ impl Flow<'_, '_> {
     /// Whether a value may be of a type.
     fn fits(&mut self, value: &Val, ty: &Ty) -> bool {
         match (self.load(value), ty) {
-            (Val::Lost, _) => false,
             (Val::Never | Val::Blank, _)
             | (_, Ty::Bounded(_) | Ty::Parameter(..) | Ty::Unknown) => true,
             (Val::Opaque(_) | Val::Object(Ty::Unknown | Ty::Bounded(_), _), _) => true,
@@ -68,11 +67,7 @@ impl Flow<'_, '_> {
 
     /// The program's impls of a method of another crate's trait that fit these operands.
     pub(super) fn own_impls(&mut self, method: &str, operands: &[Arg]) -> Vec<FnId> {
-        if self.proving() {
-            Vec::new()
-        } else {
-            self.fitting(self.program.implicit(method), operands)
-        }
+        self.fitting(self.program.implicit(method), operands)
     }
 
     /// The program's methods for types of other crates, or for all types, that a call may mean.
@@ -142,9 +137,6 @@ impl Flow<'_, '_> {
     /// `into` or `try_into`, whose target is not known here.
     pub(super) fn convert(&mut self, from: &Arg, is_fallible: bool, span: Span) -> Val {
         let (operands, sources) = (std::slice::from_ref(from), self.sources_of(&from.value));
-        if self.proving() && !from.value.is_scalar() {
-            return Val::Lost;
-        }
         let methods = ["from", "into", "try_from", "try_into"]
             .into_iter()
             .take(if is_fallible { 4 } else { 2 });
@@ -167,9 +159,7 @@ impl Flow<'_, '_> {
                 self.unknown_call("a conversion", operands, span)
             }
             // candle makes a tensor of numbers that way.
-            _ if is_fallible && sources.is_empty() && !is_own && !self.proving() => {
-                Val::Opaque(HOST)
-            }
+            _ if is_fallible && sources.is_empty() && !is_own => Val::Opaque(HOST),
             plain if plain.is_scalar() => Val::Blank,
             value => value.clone(),
         };

@@ -26,18 +26,6 @@ impl Flow<'_, '_> {
     fn instance_within(&mut self, ty: &Ty, parent: Src, within: Within) -> Val {
         match ty {
             Ty::Plain | Ty::Inert => Val::Plain,
-            Ty::Unknown
-            | Ty::Foreign
-            | Ty::Builder
-            | Ty::Function(_)
-            | Ty::Bounded(_)
-            | Ty::Twins(_)
-            | Ty::Layer(Layer::State)
-            | Ty::Layer(Layer::Closures | Layer::Opaque)
-                if self.proving() =>
-            {
-                Val::Lost
-            }
             Ty::Function(_) => Val::Object(ty.clone(), HOST),
             Ty::Parameter(_, bounds) => self.instance_within(bounds, parent, within),
             Ty::Maybe(inner) => Val::maybe(self.instance_within(inner, parent, within)),
@@ -104,6 +92,10 @@ impl Flow<'_, '_> {
             }
             (kind, _) => kind,
         };
+        source.is_guess |= !matches!(
+            ty,
+            Ty::Tensor | Ty::Device | Ty::Named(..) | Ty::Layer(Layer::Weighted | Layer::Hidden)
+        );
         source.listed |= within.collection;
         if within.list && source.kind == Kind::State && source.layers == Layers::This {
             source.layers = Layers::All(parent);

@@ -25,7 +25,7 @@ impl Flow<'_, '_> {
             }
             Val::Many(_, inner) => (element(self, inner), true),
             Val::Maybe(_) => (self.inside_of(value), false),
-            Val::Never | Val::Lost => (held, false),
+            Val::Never => (held, false),
             Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
                 if !self.program.methods(*id, "into_iter").is_empty() =>
             {
@@ -121,11 +121,7 @@ impl Flow<'_, '_> {
             flow.inside_of(&made)
         });
         self.slots.resize(slots);
-        if self.proving() {
-            Val::Lost
-        } else {
-            Val::iter(made, false)
-        }
+        Val::iter(made, false)
     }
 
     pub(super) fn iterator_method(&mut self, effect: Effect, call: &Invocation) -> Option<Val> {

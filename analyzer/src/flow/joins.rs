@@ -56,7 +56,7 @@ impl Flow<'_, '_> {
         {
             let site = self.frame.site.clone();
             let is_first = site.as_ref().is_some_and(|site| !site.has_join.get());
-            let within = (is_first && operation.cause == Cause::Operation && !self.proving())
+            let within = (is_first && operation.cause == Cause::Operation)
                 .then(|| self.describe(operands, self.frame.file));
             let (operands_there, target) = match &site {
                 // A helper that is given no tensor has found these itself.

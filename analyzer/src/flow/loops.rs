@@ -66,7 +66,7 @@ impl<'p> Flow<'_, 'p> {
     /// Whether a variable has changed that holds something which a plan places, or may lead to that.
     fn changes_placed(&self, before: &Slots) -> bool {
         let is_placed = |part: &Val| {
-            matches!(part, Val::Borrow(_) | Val::Callable(_) | Val::Lost)
+            matches!(part, Val::Borrow(_) | Val::Callable(_))
                 || part
                     .source()
                     .is_some_and(|source| self.sources.depends_on_plan(source))

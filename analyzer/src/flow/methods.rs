@@ -265,7 +265,6 @@ impl<'p> Flow<'_, 'p> {
         // The receiver was thought to hold no tensor, but may be a container that keeps a tensor argument.
         let is_tensor = |part: &Val| matches!(part, Val::Tensor(_));
         if this.is_scalar()
-            && !self.proving()
             && (call.arguments.iter()).any(|argument| self.load(&argument.value).any(&is_tensor))
         {
             let contents = self.disturbed(&Val::Blank, true, call.span);

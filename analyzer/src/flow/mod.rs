@@ -45,14 +45,13 @@ use foldhash::{HashMap, HashMapExt};
 use index_vec::IndexVec;
 
 pub(crate) use event::{At, Event, Observer, Scene, Sent};
-#[cfg(feature = "files")]
 pub(crate) use task::{Callee, Positions};
 pub(crate) use task::{Division, Task, Viewpoint};
 
-use crate::domain::{Access, Key, Sources, Value};
+use crate::domain::{Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
 use crate::ir::{Expr, Span};
-use crate::program::{Mode, Program, Ty};
+use crate::program::{Program, Ty};
 use crate::report::Location;
 use closures::Callable;
 use control::Exit;
@@ -138,8 +137,6 @@ struct Flow<'a, 'p> {
     pure_runs: HashMap<FnId, Vec<repeats::PureRun>>,
     /// The slots that have been assigned to, in order.
     assigned: Vec<usize>,
-    /// For each child, the field that was last assigned to, and the value.
-    stored_in: HashMap<Src, (Access, Val)>,
     /// The number that stands for a callee's position in its stack.
     position: Option<Src>,
     /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
@@ -182,7 +179,6 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         effects: 0,
         pure_runs: HashMap::new(),
         assigned: Vec::new(),
-        stored_in: HashMap::new(),
         position: None,
         has_erased: false,
         is_deferred: false,
@@ -193,11 +189,6 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
 }
 
 impl Flow<'_, '_> {
-    /// Whether this is a macro's analysis, which leaves what it cannot see to the lint.
-    fn proving(&self) -> bool {
-        self.program.mode == Mode::Prove
-    }
-
     fn is_building(&self) -> bool {
         matches!(self.task.viewpoint, Viewpoint::Building)
     }

@@ -149,7 +149,7 @@ impl<'p> Flow<'_, 'p> {
                     })
                     .collect(),
             ),
-            (Val::Never | Val::Lost, _) => value.clone(),
+            (Val::Never, _) => value.clone(),
             (_, Access::Inside) => self.inside_of(value),
             (_, Access::Slice) => self.sources.shift(value),
             (Val::Record(_, parts) | Val::Tuple(parts), Access::Field(at)) if at < parts.len() => {
@@ -184,11 +184,7 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn unknown_part(&mut self, value: &Val, many: bool) -> Val {
         let sources = self.sources_of(value);
         let Some(&first) = sources.first() else {
-            return if self.is_lost(value) {
-                Val::Lost
-            } else {
-                Val::Plain
-            };
+            return Val::Plain;
         };
         // A tensor has no parts, so this was something else, such as a slice that was taken for an element.
         if self.sources[first].uniform

@@ -35,8 +35,7 @@ impl Flow<'_, '_> {
             .map(|argument| argument.value.clone())
             .collect();
         let is_live = |part: &Val| matches!(part, Val::Borrow(_) | Val::Callable(_));
-        if self.proving()
-            || matches!(self.task.viewpoint, Viewpoint::Building | Viewpoint::Caller)
+        if matches!(self.task.viewpoint, Viewpoint::Building | Viewpoint::Caller)
             || values.iter().any(|value| value.any(&is_live))
         {
             return self.enter(function, values, Some(site));

@@ -38,7 +38,7 @@ impl Flow<'_, '_> {
                 &[R::Tensor, R::Maybe, R::Layer, R::List, R::Any]
             }
             Val::Opaque(_) if is_caller => &[R::Loader, R::Untyped, R::Any],
-            Val::Opaque(_) | Val::Lost => &[R::Untyped, R::Any],
+            Val::Opaque(_) => &[R::Untyped, R::Any],
             Val::Blank => &[R::Any],
             _ if this.is_scalar() => &[R::Plain, R::Any, R::Iterator, R::Maybe],
             _ => &[R::Any],
@@ -46,7 +46,7 @@ impl Flow<'_, '_> {
         let is_unresolved = match this {
             Val::Opaque(source) => !self.sources[*source].familiar,
             Val::Object(ty, _) => ty.is_unknown() || ty.is_erased(),
-            other => *other == Val::Lost,
+            _ => false,
         };
         let row = receivers
             .iter()
@@ -156,7 +156,7 @@ impl Flow<'_, '_> {
             }
             (R::Plain, E::ThenSome, [value]) => Val::maybe(value.value.clone()),
             (R::Untyped, E::Bridges, [target])
-                if matches!(self.load(&target.value), Val::Device(_) | Val::Lost) =>
+                if matches!(self.load(&target.value), Val::Device(_)) =>
             {
                 self.bridge(this, call)?
             }

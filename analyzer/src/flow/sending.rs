@@ -16,9 +16,6 @@ impl Flow<'_, '_> {
         else {
             return None;
         };
-        if self.proving() {
-            return Some(Val::Lost);
-        }
         let given = self.load(&module.value);
         let Val::Object(ty, child) = self.inside_of(&given) else {
             return None;

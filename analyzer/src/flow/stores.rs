@@ -3,7 +3,7 @@
 use super::{Arg, Event, Flow, Val};
 use super::{Division, Viewpoint};
 use crate::domain::Source;
-use crate::domain::{Access, Kind, Place};
+use crate::domain::{Access, Key, Kind, Place};
 use crate::domain::{Cause, Collection, Operation};
 use crate::ir::Receiver;
 use crate::ir::Span;
@@ -107,18 +107,15 @@ impl Flow<'_, '_> {
     /// Forgets the devices of `old` in every variable, after a write through a reference that is not tracked. Any
     /// variable that holds the same sources may be that reference.
     pub(super) fn scatter(&mut self, old: &Val) {
-        let changed = if self.proving() {
-            Vec::new()
-        } else {
-            self.sources_of(old)
-        };
+        let changed = self.sources_of(old);
         for slot in (0..self.slots.len()).filter(|_| !changed.is_empty()) {
             let scattered = self.slots[slot].map(false, &mut |leaf, many| match leaf.source() {
                 Some(source)
                     if changed.contains(&source) && self.sources[source].kind != Kind::Child =>
                 {
                     leaf.from(self.sources.apart(source, |new| {
-                        (new.many, new.uniform, new.is_fixed) = (many, false, false)
+                        (new.many, new.uniform, new.is_fixed, new.is_guess) =
+                            (many, false, false, true)
                     }))
                 }
                 _ => leaf.clone(),
@@ -155,7 +152,7 @@ impl Flow<'_, '_> {
                 span,
             );
         }
-        if old.any(&is_number) && !self.proving() && !self.is_building() {
+        if old.any(&is_number) && !self.is_building() {
             self.overwrite(borrow, old.without_numbers(), span);
         }
     }
@@ -196,7 +193,6 @@ impl Flow<'_, '_> {
         for event in [Event::Uses(&sources), Event::Calls(&sources), Event::Routes] {
             self.tell(event, span);
         }
-        self.forget_parts(|owner| owner == child);
         true
     }
 
@@ -273,59 +269,39 @@ impl Flow<'_, '_> {
                 self.both(old, &new)
             }
             (_, Access::Inside) => self.replaced(old, rest, value, span),
-            (Val::Lost, _) => Val::Lost,
             // A bound of a range.
             (Val::Many(Collection::Iter { .. }, item), _) if !self.carries(value) => {
                 Val::iter(item.uncounted(), false)
             }
-            // A macro cannot see the stored value. Forgetting a whole child's parts would report unproven joins.
-            (Val::Object(ty, source), _)
-                if *value == Val::Lost && self.kind(*source) == Kind::Child =>
-            {
-                match self.is_uniform(ty, *source) {
-                    true => old.clone(),
-                    false => Val::Lost,
-                }
-            }
             _ if !self.carries(value) => old.clone(),
-            (Val::Object(ty, source), _) if self.kind(*source) == Kind::Child => {
-                if self.is_uniform(ty, *source) {
-                    self.join_child(
-                        "an assignment",
-                        &[Arg {
-                            value: value.clone(),
-                            span,
-                        }],
-                        Arg {
-                            value: old.clone(),
-                            span,
-                        },
-                        span,
-                    );
-                } else if !rest.is_empty() && !self.proving() {
-                    // The place may be in a whole child of this one.
+            (Val::Object(ty, child), _) if self.kind(*child) == Kind::Child => {
+                let stored = [Arg::new(value.clone(), span)];
+                if self.is_uniform(ty, *child) {
+                    self.join_child("an assignment", &stored, Arg::new(old.clone(), span), span);
+                    return old.clone();
+                }
+                // The place may be in a whole child of this one.
+                if !rest.is_empty() {
                     let inner = self.project(old, *step);
                     self.replaced(&inner, rest, value, span);
                 }
                 // A whole child with no weights has no device to move stored values to, so its fields may end up apart.
+                let earlier = self.parts.get(&(*child, Key::Stored)).cloned();
                 let is_loose = matches!(ty, Ty::Named(id, _) if !self.program.is_layer_state(*id))
-                    && self.placement(ty) == Division::Whole
-                    && !self.is_uniform(ty, *source)
-                    && !self.proving();
-                if let Some(earlier) = self
-                    .stored_in
-                    .get(source)
-                    .filter(|(field, _)| is_loose && field != step)
-                {
-                    let stored = Val::pair(earlier.1.clone(), value.clone());
+                    && self.placement(ty) == Division::Whole;
+                if let Some(earlier) = earlier.filter(|_| is_loose) {
+                    let operation = Operation::new("two fields of one whole child", Cause::Unknown);
                     self.join(
-                        Operation::new("two fields of one whole child", Cause::Unknown),
-                        &[Arg::new(stored, span)],
+                        operation,
+                        &[Arg::new(Val::pair(earlier, value.clone()), span)],
                         span,
                     );
                 }
-                self.stored_in.insert(*source, (*step, value.clone()));
-                self.forget_parts(|owner| owner == *source);
+                self.forget_parts(|owner| owner == *child);
+                self.parts.insert((*child, Key::Stored), value.clone());
+                let is_guess =
+                    (self.sources_of(value).iter()).any(|new| self.sources[*new].is_guess);
+                self.sources[*child].is_guess |= is_guess;
                 old.clone()
             }
             _ => match self.expand(old) {

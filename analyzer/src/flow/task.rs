@@ -27,7 +27,6 @@ pub(crate) struct Task<'a, 'p> {
 
 /// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) enum Viewpoint<'a> {
     /// A method of this type, with each field on a device of its own. Its children are not stepped into.
     Methods(TypeId),

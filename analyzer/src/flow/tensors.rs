@@ -22,9 +22,6 @@ impl Flow<'_, '_> {
         span: Span,
     ) -> Val {
         let source = self.join(Operation::computing(name, purpose), operands, span);
-        if operands.iter().any(|operand| self.is_lost(&operand.value)) {
-            return Val::Lost;
-        }
         let is_data = operands.iter().all(|operand| operand.value.is_scalar());
         let source = source.or(is_data.then_some(HOST));
         if library::draws(name) {
@@ -103,7 +100,7 @@ impl Flow<'_, '_> {
                 }
                 let sources = self.sources_in(&call.operands(&this));
                 self.tell(Event::Uses(&sources), span);
-                if !self.sources.agree(&sources) && !self.proving() {
+                if !self.sources.agree(&sources) {
                     self.tell(Event::Routes, span);
                 }
                 unary(self)

@@ -43,7 +43,7 @@ impl<'p> Flow<'_, 'p> {
                 .iter()
                 .all(|source| !flow.sources.depends_on_plan(*source))
         };
-        if are_fixed(self, given) && !self.proving() {
+        if are_fixed(self, given) {
             let unplaced = given
                 .iter()
                 .find_map(|source| self.sources[*source].unplaced);
@@ -110,16 +110,12 @@ impl<'p> Flow<'_, 'p> {
         if is_news {
             self.tell(Event::Unknown(name), span);
         }
-        let input = if self.proving() {
-            None
-        } else {
-            self.join(Operation::new(name, Cause::Unknown), &operands, span)
-        };
+        let input = self.join(Operation::new(name, Cause::Unknown), &operands, span);
         let all = self.sources_in(&operands);
         let is_fixed = all
             .iter()
             .all(|source| !self.sources.depends_on_plan(*source));
-        if !given.is_empty() || self.proving() {
+        if !given.is_empty() {
             let floor = self.sources.next();
             self.disturb(arguments, &[], span);
             (floor.index()..self.sources.next().index())
@@ -136,11 +132,8 @@ impl<'p> Flow<'_, 'p> {
 
     /// A macro may also leave the function, so nothing after it can be proven to happen.
     pub(super) fn unknown_macro(&mut self, name: &str, mentioned: &[Arg], span: Span) -> Val {
-        let value = self.unknown_call(name, mentioned, span);
-        if self.proving() {
-            (0..self.slots.len()).for_each(|slot| self.slots.set(slot, Val::Lost));
-        }
-        value
+        self.tell(Event::MayLeave, span);
+        self.unknown_call(name, mentioned, span)
     }
 
     /// A borrow of each variable in an expression.
@@ -202,17 +195,19 @@ impl<'p> Flow<'_, 'p> {
                 let old = self.load(&borrow);
                 let declared = types.get(at).filter(|_| borrow == argument.value);
                 let new = match declared {
-                    _ if self.proving() => Val::Lost,
                     Some(ty)
                         if old.any(&|part| matches!(part, Val::Never | Val::Blank))
                             && !ty.any(&Ty::is_erased) =>
                     {
                         let source = self.source(Kind::Stored, "changed state".into(), span);
+                        self.sources[source].is_guess = true;
                         self.instance(ty, source)
                     }
                     _ => self.disturbed(&old, false, span),
                 };
-                self.overwrite(&borrow, new, span);
+                if new != old {
+                    self.overwrite(&borrow, new, span);
+                }
             }
         }
     }
@@ -222,7 +217,7 @@ impl<'p> Flow<'_, 'p> {
         value.map(listed, &mut |leaf, many| match (leaf, leaf.source()) {
             (Val::Object(ty, _), _) if !self.program.facts(ty).holds_any() => leaf.clone(),
             (Val::Object(ty, source), _)
-                if self.kind(*source) == Kind::Child && self.program.facts(ty).weights =>
+                if self.kind(*source) == Kind::Child && self.is_uniform(ty, *source) =>
             {
                 leaf.clone()
             }
@@ -230,6 +225,7 @@ impl<'p> Flow<'_, 'p> {
                 many,
                 uniform: false,
                 is_fixed: false,
+                is_guess: true,
                 ..self.sources[old].clone()
             })),
             (Val::Never | Val::Blank, _) => self.opaque(Source {

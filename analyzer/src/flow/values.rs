@@ -52,14 +52,6 @@ impl Language for Flow<'_, '_> {
         one != other && (one.is_unbounded() || other.is_unbounded())
     }
 
-    fn opaque(&mut self, source: Src) -> Val {
-        if self.proving() {
-            Val::Lost
-        } else {
-            Val::Opaque(source)
-        }
-    }
-
     fn give_up(&mut self) {
         Flow::give_up(self);
     }
@@ -87,8 +79,8 @@ impl Flow<'_, '_> {
 
     /// A value about which nothing is known.
     pub(super) fn opaque(&mut self, source: Source) -> Val {
-        let source = self.sources.add(source);
-        Language::opaque(self, source)
+        let is_guess = true;
+        Val::Opaque(self.sources.add(Source { is_guess, ..source }))
     }
 
     /// The same, for one that has nothing to do with any other.
@@ -157,16 +149,12 @@ impl Flow<'_, '_> {
 
     /// Whether a value may hold a tensor or a device.
     pub(super) fn carries(&mut self, value: &Val) -> bool {
-        !value.is_scalar() && (self.is_lost(value) || !self.sources_of(value).is_empty())
+        !value.is_scalar() && !self.sources_of(value).is_empty()
     }
 
     /// Whether any operand may hold a tensor, a device or a closure.
     pub(super) fn is_given_any(&mut self, operands: &[super::Arg]) -> bool {
         (operands.iter())
             .any(|operand| self.carries(&operand.value) || self.load(&operand.value).has_callable())
-    }
-
-    pub(super) fn is_lost(&mut self, value: &Val) -> bool {
-        self.proving() && self.load(value).any(&|part| matches!(part, Val::Lost))
     }
 }

@@ -107,7 +107,6 @@ pub(crate) struct Generic {
 pub(crate) struct Module {
     pub name: Name,
     /// The value of `#[path]` on an inline module.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub path: Option<String>,
     pub imports: Vec<Import>,
     pub types: Vec<TypeDef>,
@@ -122,7 +121,6 @@ pub(crate) struct Module {
     pub macros: Vec<(Span, Vec<Name>)>,
 }
 
-#[cfg(feature = "files")]
 impl Module {
     /// Its inline modules, and the nameless ones in the bodies of its functions.
     pub fn inner_mut(&mut self) -> impl Iterator<Item = &mut Module> {
@@ -149,7 +147,6 @@ pub(crate) struct Value {
 
 /// `mod name;`, or an `include!` among the items.
 #[derive(Debug, Default)]
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) struct Outline {
     pub name: Name,
     /// The value of `#[path]`.
@@ -192,13 +189,10 @@ pub(crate) struct TypeDef {
     pub fields: Vec<Field>,
     pub derives: bool,
     /// It lists its own members, so its fields need not be `Shardable`.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub is_manual: bool,
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub derives_clone: bool,
     pub declarations: Vec<(Declaration, Span)>,
     /// It is declared `random`.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub draws: bool,
     pub allow: Vec<(Name, Span)>,
 }
@@ -225,13 +219,11 @@ pub(crate) struct Field {
     pub follow: bool,
     pub stay: bool,
     /// It is marked `#[from]`, so thiserror writes a conversion from its type.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub converts: bool,
     pub allow: Vec<(Name, Span)>,
 }
 
 #[derive(Debug)]
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) struct Trait {
     pub name: Name,
     pub name_span: Span,
@@ -277,7 +269,6 @@ pub(crate) struct Function {
     /// Where it asks for a device's kind.
     pub kind_tests: Vec<Span>,
     /// Those of them that ask a field of `self`.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub stored_kind_tests: Vec<Span>,
     /// The assignments whose value `#[shardable]` would move to a child.
     pub routed_stores: Vec<Span>,
@@ -294,7 +285,6 @@ pub(crate) struct Parameter {
     pub pattern: Pattern,
     pub ty: Type,
     /// It has a shared reference whose lifetime the function's output names.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub is_returned: bool,
 }
 

@@ -62,7 +62,6 @@ pub(crate) fn is_candle(krate: &str) -> bool {
     matches!(family(krate), "candle" | "shardable")
 }
 
-#[cfg(feature = "files")]
 pub(crate) fn is_std(krate: &str) -> bool {
     family(krate) == "std"
 }

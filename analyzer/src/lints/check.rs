@@ -10,9 +10,6 @@ use crate::verdicts::Verdicts;
 pub(super) struct Check<'a, 'p> {
     pub program: &'a Program<'p>,
     pub verdicts: &'a Verdicts<'a, 'p>,
-    /// All the lints, which only the command has.
-    #[cfg(feature = "files")]
-    pub lints: &'static [&'static report::Lint],
     pub id: TypeId,
     pub ty: &'a report::Type,
     pub seen: &'a Observations,
@@ -27,8 +24,6 @@ impl<'a, 'p> Check<'a, 'p> {
         findings: &'a mut Vec<(Finding, Option<FnId>)>,
     ) -> Self {
         Self {
-            #[cfg(feature = "files")]
-            lints: &[],
             program: verdicts.program,
             verdicts,
             id,
@@ -39,7 +34,6 @@ impl<'a, 'p> Check<'a, 'p> {
     }
 
     /// What one lint finds in one type.
-    #[cfg(feature = "files")]
     pub fn run(verdicts: &Verdicts, id: TypeId, lint: fn(&mut Check)) -> Vec<Finding> {
         let mut findings = Vec::new();
         lint(&mut Check::new(verdicts, id, &mut findings));
@@ -51,14 +45,12 @@ impl<'a, 'p> Check<'a, 'p> {
     }
 
     /// The functions that give a value of the type, wherever they are written.
-    #[cfg(feature = "files")]
     pub fn constructors(&self) -> impl Iterator<Item = FnId> {
         let functions = self.program.functions.indices();
         functions.filter(|function| self.program.builds(*function, self.id))
     }
 
     /// Whether the type, or one under it, has a field that may hold code which the runtime cannot see into.
-    #[cfg(feature = "files")]
     pub fn hides_code(&self) -> bool {
         let parts = crate::program::reachable(self.program, vec![self.id], |_, _| true);
         let mut fields = parts.iter().flat_map(|id| &self.program.types[*id].fields);
@@ -66,7 +58,6 @@ impl<'a, 'p> Check<'a, 'p> {
     }
 
     /// The methods that other code may call, its own and those of the types in its opaque fields.
-    #[cfg(feature = "files")]
     pub fn entries(&self) -> Vec<FnId> {
         let types = self.program.types[self.id].hidden.iter().chain([&self.id]);
         types
@@ -75,7 +66,6 @@ impl<'a, 'p> Check<'a, 'p> {
     }
 
     /// Reports a finding in code that several types may reach. The type that the code belongs to may allow it too.
-    #[cfg(feature = "files")]
     pub fn report_once(&mut self, finding: Finding, function: Option<FnId>) {
         let mut owners = function
             .into_iter()

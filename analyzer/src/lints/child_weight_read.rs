@@ -3,7 +3,6 @@
 use super::check::Check;
 use super::joins;
 
-#[cfg(feature = "files")]
 pub(super) use super::joins::fix;
 use crate::report::{Finding, Level, Lint, Subject};
 

@@ -28,7 +28,6 @@ fn family_of(join: &Join) -> Family {
 }
 
 /// Writes the bridge for a join.
-#[cfg(feature = "files")]
 pub(super) fn fix(finding: &Finding, editor: &mut crate::edit::Editor) -> crate::edit::Mended {
     match finding.subject {
         Subject::Join(id, at) => editor.bridge(&editor.code.verdicts().seen[id].joins.found[at]),

@@ -5,9 +5,7 @@ use super::joins;
 use crate::attrs::attribute;
 
 use crate::attrs::Declaration;
-#[cfg(feature = "files")]
 use crate::edit::{Editor, Mended};
-use crate::program::Mode;
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -50,11 +48,7 @@ pub(super) fn check(check: &mut Check) {
     if !ty.declared.is_empty() || ty.inferred.is_empty() {
         return;
     }
-    // Whether a stack is outermost depends on other files, so a macro needs a reason that holds either way.
     let blocks = check.verdicts.structure.list(check.program, check.id);
-    if check.program.mode == Mode::Prove && ty.joins.is_empty() && blocks.is_none() {
-        return;
-    }
     let derive = if ty.is_shardable {
         ""
     } else {
@@ -104,7 +98,6 @@ pub(super) fn check(check: &mut Check) {
     check.report(finding, None, &[]);
 }
 
-#[cfg(feature = "files")]
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     if let Subject::Type(id) = finding.subject {
         // Owners of stacks were split in an earlier step, so one that is still undeclared could not be split.

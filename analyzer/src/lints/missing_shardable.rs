@@ -2,7 +2,6 @@
 
 use super::check::Check;
 
-#[cfg(feature = "files")]
 use crate::edit::{Editor, Mended};
 use crate::report::{Finding, Level, Lint, Subject};
 
@@ -76,7 +75,6 @@ pub(super) fn check(check: &mut Check) {
     }
 }
 
-#[cfg(feature = "files")]
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     if let Subject::Impl(id, at) = finding.subject {
         editor.route(editor.code.program.types[id].impls[at]);

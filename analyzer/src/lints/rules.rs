@@ -11,7 +11,7 @@ use super::{
     unknown_lint, unmovable_result, unordered_bridge, unrouted_call,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
-use crate::program::{FileId, TypeId, reachable};
+use crate::program::{FileId, FnId, TypeId, reachable};
 use crate::report::{Finding, Lint, Subject};
 use crate::verdicts::Verdicts;
 
@@ -134,6 +134,23 @@ pub(crate) fn returned_types(
     lacking.collect()
 }
 
+/// What the macros check of one type, each finding with the function that it is in.
+pub(crate) fn on_declarations_and_joins(
+    verdicts: &Verdicts,
+    id: TypeId,
+) -> Vec<(Finding, Option<FnId>)> {
+    let mut findings = Vec::new();
+    for check in [
+        missing_declaration::check,
+        missing_shardable::check,
+        unbridged_join::check,
+        child_weight_read::check,
+    ] {
+        check(&mut Check::new(verdicts, id, &mut findings));
+    }
+    findings
+}
+
 /// What every lint finds in one type.
 pub(crate) fn of_type(verdicts: &Verdicts, id: TypeId) -> Vec<Finding> {
     check_all(verdicts, RULES.iter(), &[id])
@@ -151,10 +168,7 @@ fn check_all<'r>(
     let mut findings = Vec::new();
     for &id in types.iter().filter(is_annotated) {
         for rule in rules.clone() {
-            (rule.check)(&mut Check {
-                lints: &ALL,
-                ..Check::new(verdicts, id, &mut findings)
-            });
+            (rule.check)(&mut Check::new(verdicts, id, &mut findings));
         }
     }
     findings.into_iter().map(|(finding, _)| finding).collect()

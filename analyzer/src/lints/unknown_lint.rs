@@ -28,7 +28,7 @@ struct Head { proj: Linear }
 
 pub(super) fn check(check: &mut Check) {
     let (program, info) = (check.program, &check.program.types[check.id]);
-    let known = check.lints;
+    let known = &super::ALL;
     let on_type = info
         .def
         .fields

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::domain::{Cause, group_attention};
 use crate::flow::{At, Event, Observer, Scene, Viewpoint};
-use crate::program::{FnId, Mode, Ty};
+use crate::program::{FnId, Ty};
 use crate::report::{Join, Location, Purpose};
 
 #[derive(Default)]
@@ -12,6 +12,10 @@ pub(crate) struct Joins {
     pub found: Vec<At<Join>>,
     /// Whether values of one device are multiplied together, as in attention on one fused projection.
     pub multiplies_activations: bool,
+    /// Whether the joins from now on may not happen at all.
+    pub are_guesses: bool,
+    /// The same, from a macro that may leave the function to the end of the running method.
+    may_have_left: bool,
     /// The first join of the function that is being evaluated.
     first: usize,
     /// Where in `found` the join of each place is, while the methods are evaluated.
@@ -59,7 +63,7 @@ impl Observer for Joins {
                                 .map(|source| &sources[*source])
                                 .any(|source| source.is_of_child() || is_own && source.projected)
                     }
-                    _ => operation.cause == Cause::Operation || program.mode == Mode::Suspect,
+                    _ => true,
                 };
                 if is_wanted {
                     let mut join = Join {
@@ -73,6 +77,10 @@ impl Observer for Joins {
                         target,
                         purpose: operation.purpose,
                         within: None,
+                        is_guess: self.are_guesses
+                            || self.may_have_left
+                            || operation.cause != Cause::Operation
+                            || met.iter().any(|source| sources[*source].is_guess),
                     };
                     let At {
                         function, location, ..
@@ -92,9 +100,10 @@ impl Observer for Joins {
                     self.add(scene.at(join));
                 }
             }
-            Event::GivesUp if program.mode == Mode::Suspect => self
+            Event::GivesUp => self
                 .found
                 .push(scene.at(Join::too_large(method(), scene.own.location))),
+            Event::MayLeave => self.may_have_left = true,
             Event::Returns { .. } => {
                 group_attention(
                     &mut self.found[self.first..]
@@ -102,7 +111,7 @@ impl Observer for Joins {
                         .map(|join| &mut join.what)
                         .collect::<Vec<_>>(),
                 );
-                self.first = self.found.len();
+                (self.first, self.may_have_left) = (self.found.len(), false);
             }
             _ => {}
         }

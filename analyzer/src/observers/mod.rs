@@ -1,27 +1,17 @@
-//! One observer for each question that is asked of the evaluator. The macros ask only the first four.
+//! One observer for each question that is asked of the evaluator.
 
-mod coverage;
-mod joins;
-mod summaries;
-mod weights;
-
-#[cfg(feature = "files")]
 pub(crate) mod arguments;
-#[cfg(feature = "files")]
 pub(crate) mod bridges;
-#[cfg(feature = "files")]
+mod coverage;
 pub(crate) mod draws;
-#[cfg(feature = "files")]
+mod joins;
 pub(crate) mod kinds;
-#[cfg(feature = "files")]
 pub(crate) mod positions;
-#[cfg(feature = "files")]
 pub(crate) mod state;
-#[cfg(feature = "files")]
+mod summaries;
 pub(crate) mod unknowns;
-#[cfg(feature = "files")]
 pub(crate) mod unplaced;
-#[cfg(feature = "files")]
+mod weights;
 pub(crate) mod writes;
 
 use crate::flow::{Event, Observer, Scene};
@@ -33,21 +23,13 @@ pub(crate) struct Observations {
     pub coverage: coverage::Coverage,
     pub summaries: summaries::Summaries,
     pub weights: weights::WeightReads,
-    #[cfg(feature = "files")]
     pub arguments: arguments::Arguments,
-    #[cfg(feature = "files")]
     pub bridges: bridges::PlainBridges,
-    #[cfg(feature = "files")]
     pub draws: draws::Draws,
-    #[cfg(feature = "files")]
     pub kinds: kinds::KindTests,
-    #[cfg(feature = "files")]
     pub calls: state::Calls,
-    #[cfg(feature = "files")]
     pub unknowns: unknowns::Unknowns,
-    #[cfg(feature = "files")]
     pub unplaced: unplaced::Unplaced,
-    #[cfg(feature = "files")]
     pub writes: writes::LostWrites,
 }
 
@@ -57,16 +39,13 @@ impl Observer for Observations {
         self.coverage.see(event, scene);
         self.summaries.see(event, scene);
         self.weights.see(event, scene);
-        #[cfg(feature = "files")]
-        {
-            self.arguments.see(event, scene);
-            self.bridges.see(event, scene);
-            self.draws.see(event, scene);
-            self.kinds.see(event, scene);
-            self.calls.see(event, scene);
-            self.unknowns.see(event, scene);
-            self.unplaced.see(event, scene);
-            self.writes.see(event, scene);
-        }
+        self.arguments.see(event, scene);
+        self.bridges.see(event, scene);
+        self.draws.see(event, scene);
+        self.kinds.see(event, scene);
+        self.calls.see(event, scene);
+        self.unknowns.see(event, scene);
+        self.unplaced.see(event, scene);
+        self.writes.see(event, scene);
     }
 }

@@ -1,7 +1,7 @@
 //! What each type holds.
 
 use super::models::is_forward;
-use super::{Collection, FnId, Mode, Program, Ty, TypeId};
+use super::{Collection, FnId, Program, Ty, TypeId};
 use crate::library::Layer;
 
 /// Whether a value holds a tensor or a device, which decides whether a call of it moves anything.
@@ -131,14 +131,9 @@ impl Program<'_> {
             }
             Ty::Twins(types) => either(types).unwrap_or(unknown),
             Ty::Bounded(bounds) => match either(&self.implementors(ty)) {
-                Some(facts)
-                    if self.mode == Mode::Suspect
-                        && bounds.traits.iter().any(|id| !self.traits[*id].is_open) =>
-                {
-                    facts
-                }
+                Some(facts) if bounds.traits.iter().any(|id| !self.traits[*id].is_open) => facts,
                 facts => Facts {
-                    weights: self.mode == Mode::Suspect,
+                    weights: true,
                     ..facts.unwrap_or_default().or(unknown)
                 },
             },
@@ -274,7 +269,8 @@ impl Program<'_> {
         let has_raw = info.fields.iter().any(|field| {
             field.any(&|ty| {
                 matches!(ty, Ty::Tensor | Ty::Layer(Layer::Opaque))
-                    || (ty.is_unknown() || *ty == Ty::Builder) && self.mode == Mode::Suspect
+                    || ty.is_unknown()
+                    || *ty == Ty::Builder
             })
         });
         facts.weights |= has_raw

@@ -150,7 +150,6 @@ impl<'p> Program<'p> {
     }
 
     /// The functions that name this one by a path.
-    #[cfg(feature = "files")]
     pub fn callers(&self, callee: FnId) -> &[FnId] {
         let callers = self.callers.get_or_init(|| {
             let mut callers = std::collections::HashMap::<_, Vec<_>>::new();
@@ -175,7 +174,6 @@ impl<'p> Program<'p> {
     }
 
     /// Whether a function takes no `self`, and gives a value of this type.
-    #[cfg(feature = "files")]
     pub fn builds(&self, function: FnId, ty: TypeId) -> bool {
         let is_built = |part: &Ty| part.candidates().contains(&ty);
         !self.is_method(function) && self.signature(function).output.any(&is_built)

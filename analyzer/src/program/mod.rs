@@ -25,17 +25,7 @@ pub(crate) use crate::ids::{FileId, FnId, ImplId, ScopeId, TraitId, TypeId};
 use crate::ir::{self, Name};
 use names::{Binding, Scope};
 
-/// What to make of code that is not in the program.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// It may do anything, so it is taken to be unsafe. This is the lint.
-    Suspect,
-    /// It is left for the lint to judge. This is the macros, which see one file.
-    Prove,
-}
-
 pub(crate) struct Program<'p> {
-    pub mode: Mode,
     /// Whether any of it writes into a tensor.
     pub writes_in_place: bool,
     pub files: &'p IndexSlice<FileId, [ir::File]>,
@@ -52,8 +42,8 @@ pub(crate) struct Program<'p> {
     scopes: IndexVec<ScopeId, Scope<'p>>,
     crates: HashMap<&'p str, ScopeId>,
     tensorless: &'p HashSet<String>,
+    is_fragment: bool,
     states: OnceCell<HashSet<TypeId>>,
-    #[cfg(feature = "files")]
     callers: OnceCell<HashMap<FnId, Vec<FnId>>>,
     resolved: RefCell<foldhash::HashMap<(ScopeId, &'p str), names::Defs<'p>>>,
 }
@@ -89,6 +79,8 @@ pub(crate) struct Crates {
     pub libraries: Vec<(String, FileId)>,
     /// Those that are built without candle, so that their types hold a tensor only as a type argument.
     pub tensorless: HashSet<String>,
+    /// The program is one file of a crate, so `crate::` leads out of it.
+    pub is_fragment: bool,
 }
 
 pub(crate) struct ImplInfo<'p> {
@@ -119,9 +111,8 @@ pub(crate) struct FnInfo<'p> {
 }
 
 impl<'p> Program<'p> {
-    pub fn new(files: &'p IndexSlice<FileId, [ir::File]>, crates: &'p Crates, mode: Mode) -> Self {
+    pub fn new(files: &'p IndexSlice<FileId, [ir::File]>, crates: &'p Crates) -> Self {
         let mut program = Self {
-            mode,
             writes_in_place: files.iter().any(|file| file.mutates_in_place),
             files,
             types: IndexVec::new(),
@@ -133,13 +124,13 @@ impl<'p> Program<'p> {
             implicit: HashMap::new(),
             scopes: files.indices().map(|file| Scope::new(file, None)).collect(),
             tensorless: &crates.tensorless,
+            is_fragment: crates.is_fragment,
             crates: crates
                 .libraries
                 .iter()
                 .map(|(name, file)| (name.as_str(), file.scope()))
                 .collect(),
             states: OnceCell::new(),
-            #[cfg(feature = "files")]
             callers: OnceCell::new(),
             resolved: RefCell::default(),
         };
@@ -345,7 +336,6 @@ impl<'p> Program<'p> {
     }
 
     /// Whether a macro wrote the code at this place.
-    #[cfg(feature = "files")]
     pub fn is_expanded(&self, file: FileId, span: ir::Span) -> bool {
         (self.files[file].expansions.iter())
             .any(|call| call.start <= span.start && span.end <= call.end)

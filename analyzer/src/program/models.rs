@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Collection, FnId, Mode, Program, Ty, TypeId, reachable};
+use super::{Collection, FnId, Program, Ty, TypeId, reachable};
 use crate::ir::{self, Receiver};
 use crate::library::Layer;
 
@@ -11,9 +11,7 @@ impl Program<'_> {
     pub(super) fn models(&self) -> HashSet<TypeId> {
         let mut makers: index_vec::IndexVec<TypeId, Vec<FnId>> =
             self.types.iter().map(|_| Vec::new()).collect();
-        // The macros see one file, where a type's constructor or its methods may be missing.
-        let is_partial = self.mode == Mode::Prove;
-        for function in self.functions.indices().filter(|_| !is_partial) {
+        for function in self.functions.indices() {
             let made = match &self.signature(function).output {
                 Ty::Maybe(inner) => inner,
                 other => other,
@@ -24,7 +22,7 @@ impl Program<'_> {
         }
         let weighted = |id: &TypeId| self.types[*id].facts.is_model;
         let certain = (self.types.indices().filter(weighted))
-            .filter(|id| is_partial || self.is_surely_model(*id, &makers[*id]));
+            .filter(|id| self.is_surely_model(*id, &makers[*id]));
         let mut models = reachable(self, certain.collect(), |_, _| true);
         models.retain(weighted);
         models

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{FileId, FnId, Mode, Program, ScopeId, TraitId, TypeId};
+use super::{FileId, FnId, Program, ScopeId, TraitId, TypeId};
 use crate::ir::{self, Name};
 use crate::library;
 
@@ -83,13 +83,11 @@ impl<'p> Program<'p> {
         self.ancestors(scope).any(|around| around == outer)
     }
 
-    #[cfg(feature = "files")]
     pub fn file_of(&self, scope: ScopeId) -> FileId {
         self.scopes[scope].file
     }
 
     /// The root of the crate that a scope is in.
-    #[cfg(feature = "files")]
     pub fn root_of(&self, scope: ScopeId) -> ScopeId {
         self.ancestors(scope).last().unwrap_or(scope)
     }
@@ -121,7 +119,7 @@ impl<'p> Program<'p> {
                 Def::Foreign { krate, name, .. } if !krate.is_empty() => {
                     name == path.last() && library::macro_of(krate, name)
                 }
-                Def::Missing => self.mode == Mode::Prove,
+                Def::Missing => false,
                 _ => are_all_known,
             })
     }
@@ -166,7 +164,7 @@ impl<'p> Program<'p> {
     }
 
     fn absolute(&self, scope: ScopeId, path: &'p [Name], open: &mut Open<'p>) -> Vec<Def<'p>> {
-        if self.mode == Mode::Prove {
+        if self.is_fragment {
             return vec![Def::Missing];
         }
         let root = self.ancestors(scope).last().unwrap_or(scope);
@@ -278,7 +276,7 @@ impl<'p> Program<'p> {
                     Def::Missing => found.push(Def::Missing),
                     Def::Foreign {
                         krate, name: owner, ..
-                    } if self.mode == Mode::Suspect && library::has(krate, owner, name) => {
+                    } if library::has(krate, owner, name) => {
                         found.push(Def::Foreign { krate, owner, name })
                     }
                     Def::Foreign { krate, .. } if !library::is_known(krate) => {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Collection, Mode, Program, Ty, TypeId};
+use super::{Collection, Program, Ty, TypeId};
 use crate::library::Layer;
 
 pub(crate) struct Structure {
@@ -44,11 +44,7 @@ impl Structure {
             }
         }
         let in_stack = reachable(program, listed, |_, _| true);
-        let settings = if program.mode == Mode::Suspect {
-            program.settings()
-        } else {
-            HashSet::new()
-        };
+        let settings = program.settings();
         let mut structure = Self {
             roots: Vec::new(),
             models,
@@ -121,10 +117,9 @@ fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
             bare && matches!(
                 layer,
                 Layer::Weighted | Layer::Hidden | Layer::Closures | Layer::Opaque
-            ) && program.mode == Mode::Suspect
-                || bare && *layer == Layer::Weighted
+            )
         }
-        Ty::Foreign => bare && program.mode == Mode::Suspect,
+        Ty::Foreign => bare,
         Ty::Named(..) | Ty::Twins(_) | Ty::Bounded(_) => program.facts(ty).weights,
         _ => false,
     })

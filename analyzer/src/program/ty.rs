@@ -97,7 +97,6 @@ impl Ty {
     }
 
     /// Whether it may be a closure, a function or a value whose fields the runtime cannot see.
-    #[cfg(feature = "files")]
     pub fn hides_code(&self) -> bool {
         self.is_unbounded() || matches!(self, Ty::Layer(Layer::Opaque) | Ty::Function(_))
     }

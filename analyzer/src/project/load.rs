@@ -40,6 +40,7 @@ pub(crate) fn load(inputs: &Inputs) -> Loaded {
                 .map(|(name, root)| (name.clone(), id(root)))
                 .collect(),
             tensorless: inputs.tensorless.clone(),
+            is_fragment: false,
         },
         problems,
         macros,

@@ -14,7 +14,7 @@ pub use parse::MAX_FILE_BYTES;
 use self::modules::Inputs;
 use self::threads::{drop_in_background, on_threads};
 use crate::lints;
-use crate::program::{FileId, Mode, Program};
+use crate::program::{FileId, Program};
 use crate::report::{self, Finding, SourceFile, Unknown};
 use crate::verdicts::Verdicts;
 
@@ -109,7 +109,7 @@ impl Project {
     fn analyse(&self, lints: bool) -> Analysis {
         let loaded = load::load(&self.inputs);
         let mut results = on_threads(1, || {
-            let program = Program::new(&loaded.lowered, &loaded.crates, Mode::Suspect);
+            let program = Program::new(&loaded.lowered, &loaded.crates);
             let is_reported = |file: FileId| loaded.files[file].is_reported;
             let verdicts = Verdicts::of(&program, |id| is_reported(program.types[id].file));
             let roots = verdicts

@@ -38,6 +38,8 @@ pub struct Join {
     /// The operand that should stay where it is while the others are bridged to it: the weight, or the latest value.
     pub target: usize,
     pub(crate) purpose: Purpose,
+    /// It counts only because of something that could not be seen.
+    pub(crate) is_guess: bool,
     /// If it is in a helper: the first operation there that joins, and the function that has it.
     pub(crate) within: Option<Box<(crate::ids::FnId, Join)>>,
 }
@@ -55,6 +57,7 @@ impl Join {
             operands: Vec::new(),
             target: 0,
             purpose: Purpose::Other,
+            is_guess: true,
             within: None,
         }
     }
@@ -143,7 +146,6 @@ impl JoinKind {
 /// One side of a join.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub struct Operand {
     /// The expression. Where it has none (inside a macro, or handed to a closure by an iterator), the one around it.
     pub location: Location,
@@ -161,7 +163,6 @@ pub struct Operand {
     pub(crate) is_opaque: bool,
 }
 
-#[cfg(feature = "files")]
 impl Operand {
     /// Whether two operands of a join are on one device already.
     pub(crate) fn is_beside(&self, other: &Self) -> bool {

@@ -2,13 +2,11 @@
 
 mod join;
 mod lint;
-#[cfg(feature = "files")]
 mod source_file;
 mod types;
 
 pub use join::{Join, JoinKind, Operand, Origin, OriginKind, Purpose, Shape};
 pub use lint::{Level, Lint};
-#[cfg(feature = "files")]
 pub use source_file::SourceFile;
 pub use types::{Field, FieldKind, Impl, ListCheck, Root, Type, Verdict};
 
@@ -26,7 +24,6 @@ pub struct Location {
 }
 
 impl Location {
-    #[cfg(feature = "files")]
     pub(crate) fn range(self) -> std::ops::Range<usize> {
         self.start..self.end
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::flow::{self, At, Task};
 use crate::observers::Observations;
-use crate::program::{FileId, FnId, Mode, TypeId};
+use crate::program::{FileId, FnId, TypeId};
 use crate::report::{Join, Location};
 
 /// `callers` are the files that call a method of each name on anything but `self`.
@@ -39,9 +39,8 @@ pub(super) fn observe(
     for function in entries {
         flow::run(task, function, &mut seen);
     }
-    if program.mode == Mode::Prove {
-        return seen;
-    }
+    // The rest are given arguments that are apart, which their real callers may never do.
+    seen.joins.are_guesses = true;
     for function in helpers {
         if !seen.coverage.visited.contains(&function) && done.insert(function) {
             flow::run(task, function, &mut seen);

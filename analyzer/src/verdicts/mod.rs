@@ -1,6 +1,5 @@
 //! Evaluates each type's methods, children first, and draws the conclusions.
 
-#[cfg(feature = "files")]
 mod callers;
 mod describe;
 mod methods;
@@ -13,7 +12,7 @@ use index_vec::IndexVec;
 use self::describe::{describe, has_tensor_methods};
 use crate::flow::{Division, Task, Viewpoint};
 use crate::observers::Observations;
-use crate::program::{FileId, FnId, Mode, Program, Structure, TypeId, reachable};
+use crate::program::{FileId, FnId, Program, Structure, TypeId, reachable};
 use crate::report;
 
 /// The conclusions on a program, by type.
@@ -34,11 +33,11 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .types
             .indices()
             .filter(|id| is_wanted(*id) && concerns_tensors(program, &structure, *id));
-        let wanted = match program.mode {
-            Mode::Prove => wanted.collect(),
-            Mode::Suspect => under(program, wanted.collect()),
-        };
-        Self::exactly(program, structure, &wanted)
+        Self::exactly(
+            program,
+            structure.clone(),
+            &under(program, wanted.collect()),
+        )
     }
 
     /// Analyses these types alone.
@@ -52,12 +51,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .iter_enumerated()
             .map(|(id, info)| match info {
                 _ if info.def.is_split() => Division::Split,
-                _ if info.is_shardable
-                    || !info.def.declarations.is_empty()
-                    || program.mode == Mode::Prove =>
-                {
-                    Division::Whole
-                }
+                _ if info.is_shardable || !info.def.declarations.is_empty() => Division::Whole,
                 _ if structure.stack[id].is_some() => Division::Split,
                 _ => Division::Open,
             });
@@ -94,17 +88,23 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .extend(gathered.filter(|id| program.functions[**id].owner.is_some()));
             verdicts.seen[id] = seen;
         }
+        verdicts.describe(wanted);
+        verdicts
+    }
+
+    /// Draws the conclusions from what has been seen.
+    pub fn describe(&mut self, analysed: &HashSet<TypeId>) {
+        let (program, structure) = (self.program, &self.structure);
         let described = |id| {
             describe(
                 program,
-                &verdicts.structure,
+                structure,
                 id,
-                &verdicts.seen[id],
-                wanted.contains(&id),
+                &self.seen[id],
+                analysed.contains(&id),
             )
         };
-        verdicts.types = program.types.indices().map(described).collect();
-        verdicts
+        self.types = program.types.indices().map(described).collect();
     }
 
     pub fn task<'t>(&'t self, viewpoint: Viewpoint<'t>) -> Task<'t, 'p> {
@@ -116,7 +116,6 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         }
     }
 
-    #[cfg(feature = "files")]
     pub fn root(&self, root: TypeId) -> report::Root {
         let is_whole = |id: TypeId| {
             let ty = &self.types[id];
