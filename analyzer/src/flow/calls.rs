@@ -198,8 +198,11 @@ impl<'p> Flow<'_, 'p> {
             }
             _ => false,
         };
-        let is_running = self.running.iter().any(|(running, _)| *running == function)
-            || self.running.len() > MAX_CALLS;
+        if self.running.len() > MAX_CALLS {
+            self.give_up();
+            return Val::Never;
+        }
+        let is_running = self.running.iter().any(|(running, _)| *running == function);
         if is_running && is_own {
             // A recursive method is analysed separately, with every argument on a device of its own.
             self.tell(Event::Recurses(function), span);
@@ -229,10 +232,7 @@ impl<'p> Flow<'_, 'p> {
             .filter(|_| is_method)
             .map(|this| self.load(this));
         let Some(narrowed) = this.and_then(|this| self.narrowed(&this, function)) else {
-            let value = match site {
-                Some(site) => self.enter_helper(function, arguments, site, span),
-                None => self.enter(function, values, None),
-            };
+            let value = self.enter(function, values, site);
             self.scatter_unfollowed(
                 function,
                 &arguments[usize::from(is_method).min(arguments.len())..],

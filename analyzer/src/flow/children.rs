@@ -5,10 +5,10 @@ use std::rc::Rc;
 use super::methods::Invocation;
 use super::tensors::output_type;
 use super::{Arg, Division, Event, Flow, Val, Viewpoint};
-use crate::domain::{Cause, HOST, Key, Kind, Operation, Source};
+use crate::domain::{HOST, Key, Kind, Operation, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Receiver;
-use crate::library::{self, Effect, Layer};
+use crate::library::{self, Effect};
 use crate::program::{Holding, Ty};
 use crate::report::Purpose;
 use crate::routing::Route;
@@ -45,7 +45,6 @@ impl Flow<'_, '_> {
     ) -> Val {
         let (this, span) = (Val::Object(ty.clone(), child), call.span);
         let facts = self.program.facts(ty);
-        self.placed_uses += 1;
         let is_split = self.placement(ty) == Division::Split && !self.sources[child].uniform;
         let extensions = if targets.is_empty() && row.is_none() {
             self.extensions(&this, call)
@@ -116,8 +115,6 @@ impl Flow<'_, '_> {
                 Arg::new(this, call.receiver.span),
                 span,
             );
-        } else if facts.holding == Holding::Perhaps && !is_split {
-            self.call_empty(ty, targets, &inputs, call);
         }
         if is_routed && staying.is_empty() {
             self.carry_writes();
@@ -353,50 +350,6 @@ impl Flow<'_, '_> {
                 &operands,
                 call.span,
             );
-        }
-    }
-
-    /// A child that holds nothing yet has no device, so its arguments stay where they are.
-    fn call_empty(&mut self, ty: &Ty, targets: &[FnId], inputs: &[Src], call: &Invocation) {
-        if *ty == Ty::Layer(Layer::Cache) || self.sources.agree(inputs) {
-            return;
-        }
-        let empty: Vec<_> = self
-            .program
-            .implementors(ty)
-            .into_iter()
-            .filter(|id| self.program.types[*id].facts.holding != Holding::Surely)
-            .collect();
-        if empty.is_empty()
-            || targets
-                .iter()
-                .any(|function| self.program.functions[*function].def.body.is_none())
-        {
-            self.join(
-                Operation::new(&format!("`.{}()`", call.name), Cause::Unknown),
-                call.arguments,
-                call.span,
-            );
-        }
-        for id in empty {
-            let this = self.empty(
-                &if matches!(ty, Ty::Named(..)) {
-                    ty.clone()
-                } else {
-                    Ty::Named(id, [].into())
-                },
-                0,
-            );
-            let targets = self.program.methods(id, call.name);
-            if targets.is_empty() {
-                self.join(
-                    Operation::new(&format!("`.{}()`", call.name), Cause::Unknown),
-                    call.arguments,
-                    call.span,
-                );
-            } else {
-                self.call_any(&targets, &call.operands(&this), call.span);
-            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Access, Collection, Kind};
+use crate::domain::{Access, Collection, Key, Kind};
 use crate::library::{Effect, Gives};
 use crate::routing::Route;
 
@@ -29,10 +29,6 @@ impl Flow<'_, '_> {
             // Of an array.
             (Effect::Maps, [function]) => {
                 Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
-            }
-            (Effect::Truncates, [length]) if length.value.is_scalar() => {
-                self.shorten();
-                Val::Plain
             }
             // Keys are not followed, so a map whose keys hold tensors becomes unknown.
             (Effect::Entry | Effect::Stores(_), [key, ..])
@@ -73,11 +69,10 @@ impl Flow<'_, '_> {
             (Effect::Reorders(gives) | Effect::Sorts(gives), _) => {
                 self.show_elements(&call.place, effect == Effect::Sorts(gives), call);
                 let list = self.load(&call.place);
-                let taken = match (gives, &list) {
+                let taken = match &list {
                     // A skip connection that is popped is the one that was pushed last.
-                    (Gives::MaybeElement, Val::Many(_, element)) if call.name == "pop" => {
-                        let last = self.key(&Val::Integer(-1));
-                        Val::maybe(self.pick(element, last))
+                    Val::Many(Collection::List, element) if call.name == "pop" => {
+                        Val::maybe(self.pick(element, Key::Integer(-1)))
                     }
                     _ => self.give(gives, &list, call),
                 };
@@ -161,7 +156,7 @@ impl Flow<'_, '_> {
                 Val::Tuple(compared.into_iter().map(|operand| operand.value).collect()),
                 call.receiver.span,
             );
-            self.compare(&all, &all, span);
+            self.compare(&[all.clone(), all], span);
         }
     }
 

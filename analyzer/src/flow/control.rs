@@ -147,12 +147,11 @@ impl<'p> Flow<'_, 'p> {
     /// Evaluates a condition. The paths on which it is false are added to `failed`, and the rest go on.
     fn test(&mut self, condition: &'p Expr, failed: &mut Paths) {
         if let ExprKind::And(operands) = &condition.kind {
-            if self.descend() {
+            self.deeper(|flow| {
                 operands
                     .iter()
-                    .for_each(|operand| self.test(operand, failed));
-            }
-            self.depth -= 1;
+                    .for_each(|operand| flow.test(operand, failed))
+            });
             return;
         }
         self.eval(condition);
@@ -270,11 +269,7 @@ impl<'p> Flow<'_, 'p> {
             .clone()
             .filter(|local| kept.iter().all(|(_, own)| own != local))
         {
-            let slot = self.slot(local);
-            if self.slots[slot] != Val::Never {
-                let value = std::mem::replace(&mut self.slots[slot], Val::Never);
-                self.dispose(value, span);
-            }
+            self.slots.set(self.slot(local), Val::Never);
         }
     }
 }

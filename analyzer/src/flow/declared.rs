@@ -9,7 +9,7 @@ use crate::ir::Span;
 use crate::library::Layer;
 use crate::program::Ty;
 
-/// How deep the fields of an empty struct are spelt out.
+/// How deep the fields of a default are spelt out. Below that they are unknown.
 const MAX_NESTING: usize = 3;
 
 impl Flow<'_, '_> {
@@ -89,25 +89,25 @@ impl Flow<'_, '_> {
         if !ty.any(&Ty::is_erased) {
             return value.clone();
         }
-        if ty.any(&Ty::is_unbounded) {
-            self.has_erased |= self
-                .sources_of(value)
-                .iter()
-                .any(|source| self.kind(*source) != Kind::Child);
-        }
-        let is_hidden = |flow: &Self, part: &Val| match part {
-            Val::Object(own, source) => {
-                flow.kind(*source) == Kind::Child && !ty.any(&|declared| declared == own)
+        // Nothing moves a child under another type, or other tensors behind a trait that is not `Shardable`.
+        let is_hidden = |flow: &Self, part: &Val| match (part, part.source()) {
+            (Val::Object(own, _), Some(source)) if flow.kind(source) == Kind::Child => {
+                !ty.any(&|declared| declared == own)
             }
-            _ => false,
+            (_, source) => source.is_some() && ty.any(&Ty::is_unbounded),
         };
-        let held = value.map(false, &mut |leaf, _| match self.load(leaf) {
-            held if held.any(&|part| is_hidden(self, part)) => held,
-            _ => leaf.clone(),
-        });
-        held.map(false, &mut |leaf, listed| match leaf {
-            Val::Object(_, child) if is_hidden(self, leaf) => {
-                leaf.from(self.sources.vary(*child, |child| child.unrouted = true))
+        value.map(false, &mut |leaf, listed| match leaf {
+            Val::Borrow(_) => {
+                let held = self.load(leaf);
+                let hidden = self.erase(&held, ty, span);
+                if held.any(&|part| matches!(part, Val::Object(_, child) if self.kind(*child) == Kind::Child)) {
+                    return if hidden == held { leaf.clone() } else { hidden };
+                }
+                self.overwrite(leaf, hidden, span);
+                leaf.clone()
+            }
+            _ if let Some(source) = leaf.source().filter(|_| is_hidden(self, leaf)) => {
+                leaf.from(self.sources.vary(source, |hidden| hidden.unrouted = true))
             }
             // A child that is later put in an empty list of trait objects is unrouted too.
             Val::Never if listed && !self.is_building() && ty.parts().iter().all(Ty::is_erased) => {
@@ -138,7 +138,10 @@ impl Flow<'_, '_> {
         match ty {
             Ty::Unknown | Ty::Parameter(..) => Val::Blank,
             _ if !self.program.facts(ty).holds_any() => self.instance(ty, HOST),
-            Ty::Maybe(_) | Ty::Many(Collection::List | Collection::Map, _) => self.empty(ty, 0),
+            Ty::Maybe(_) => Val::maybe(Val::Never),
+            Ty::Many(kind @ (Collection::List | Collection::Map), _) => {
+                Val::Many(*kind, Rc::new(Val::Never))
+            }
             Ty::Tuple(members) => {
                 Val::Tuple(members.iter().map(|member| inner(self, member)).collect())
             }
@@ -159,31 +162,6 @@ impl Flow<'_, '_> {
                 let source = self.source(Kind::Unknown, "a default".into(), span);
                 self.instance(ty, source)
             }
-        }
-    }
-
-    /// A value of the type that holds no tensor.
-    pub(super) fn empty(&mut self, ty: &Ty, depth: usize) -> Val {
-        match ty {
-            _ if !self.program.facts(ty).holds_any() => self.instance(ty, HOST),
-            Ty::Maybe(_) => Val::maybe(Val::Never),
-            Ty::Many(kind, _) => Val::Many(*kind, Rc::new(Val::Never)),
-            Ty::Tuple(members) => Val::Tuple(
-                members
-                    .iter()
-                    .map(|member| self.empty(member, depth))
-                    .collect(),
-            ),
-            Ty::Named(id, arguments) if depth < MAX_NESTING => Val::Record(
-                *id,
-                self.program.types[*id]
-                    .fields
-                    .iter()
-                    .map(|field| self.empty(&field.with(arguments), depth + 1))
-                    .collect(),
-            ),
-            Ty::Tensor | Ty::Device | Ty::Layer(Layer::Weighted | Layer::Hidden) => Val::Never,
-            _ => Val::Plain,
         }
     }
 }

@@ -7,27 +7,21 @@ use crate::ir::{self, Expr, ExprKind, Span};
 use crate::program::{Def, Ty};
 
 impl<'p> Flow<'_, 'p> {
-    /// Goes one level down, if the limits allow more work. The caller lowers `depth` again either way.
-    pub(super) fn descend(&mut self) -> bool {
-        self.depth += 1;
+    /// Goes one level down, if this point can be reached and the limits allow more work.
+    pub(super) fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
         self.steps += 1;
-        if self.depth > MAX_DEPTH
-            || self.steps >= MAX_STEPS
-            || self.sources.next().index() >= MAX_STEPS
-        {
+        if self.depth > MAX_DEPTH || self.steps.max(self.sources.next().index()) >= MAX_STEPS {
             self.give_up();
         }
-        self.live
+        self.depth += 1;
+        let done = self.live.then(|| work(self));
+        self.depth -= 1;
+        done
     }
 
     pub(super) fn eval(&mut self, expr: &'p Expr) -> Val {
-        let value = if self.descend() {
-            self.evaluate(expr)
-        } else {
-            Val::Never
-        };
-        self.depth -= 1;
-        value
+        self.deeper(|flow| flow.evaluate(expr))
+            .unwrap_or(Val::Never)
     }
 
     pub(super) fn operand(&mut self, expr: &'p Expr) -> Arg {
@@ -51,19 +45,15 @@ impl<'p> Flow<'_, 'p> {
             }
             ExprKind::Prints(operands) => {
                 let operands = self.operands(operands);
-                self.print(&operands, span)
+                self.give_to_impls("fmt", &operands, span)
             }
             ExprKind::Compare(_, sides) => {
-                let [left, right] = sides.each_ref().map(|side| self.operand(side));
-                self.compare(&left, &right, span)
+                let sides = self.operands(&sides[..]);
+                self.compare(&sides, span)
             }
             ExprKind::Not(inner) => {
                 let operand = [self.operand(inner)];
-                let is_own = matches!(operand[0].value, Val::Record(..) | Val::Object(..));
-                is_own
-                    .then(|| self.call_implicit(["not"; 2], &operand, span))
-                    .flatten()
-                    .unwrap_or(Val::Plain)
+                self.arithmetic("!", &operand, span)
             }
             ExprKind::Local(local) => {
                 let slot = self.slot(*local);
@@ -132,34 +122,19 @@ impl<'p> Flow<'_, 'p> {
             }
             ExprKind::Arithmetic(operator, operands) => {
                 let operands = self.operands(&operands[..]);
-                self.arithmetic(*operator, &operands, span)
+                self.arithmetic(operator, &operands, span)
             }
             ExprKind::Update(operator, operands) => {
                 let right = self.operand(&operands[1]);
                 let target = self.place(&operands[0]);
                 let left = Arg::new(self.load(&target), operands[0].span);
-                let own = [Arg::new(target.clone(), left.span), right.clone()];
-                if !left.value.is_scalar()
-                    && self
-                        .call_implicit([operator.method; 2], &own, span)
-                        .is_some()
-                {
-                    return Val::Plain;
-                }
-                let result = self.arithmetic(*operator, &[left, right], span);
+                let result = self.arithmetic(operator, &[left, right], span);
                 let result = self.inside_of(&result);
                 self.write(&target, result, span);
                 Val::Plain
             }
             ExprKind::Assign(operands) => {
                 let value = self.eval(&operands[1]);
-                if let Some((_, assigned)) = self
-                    .sweeps
-                    .last_mut()
-                    .filter(|(sweep, _)| std::ptr::eq(*sweep, expr))
-                {
-                    assigned.clone_from(&value);
-                }
                 self.assign(&operands[0], value, span);
                 Val::Plain
             }
@@ -262,7 +237,6 @@ impl<'p> Flow<'_, 'p> {
                     }
                     _ => value,
                 };
-                self.assigned.push(slot);
             }
             ExprKind::Tuple(targets) => self.assign_parts(targets, &value, span, Access::Field),
             ExprKind::List(targets) => {

@@ -166,7 +166,7 @@ impl<'p> Flow<'_, 'p> {
         if is_model && matches!(self.task.viewpoint, super::Viewpoint::Methods(_)) {
             self.join_children(record, span);
         }
-        self.dispose(record.clone(), span);
+        self.dispose(record, span);
     }
 
     fn construct(&mut self, id: TypeId, variant: usize, arguments: &[Arg], span: Span) -> Val {

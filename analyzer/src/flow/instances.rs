@@ -249,15 +249,10 @@ impl Flow<'_, '_> {
             .apart(HOST, |number| number.kind = Kind::Scalar)
     }
 
-    /// Notes that a list may be a prefix of another, so that indices from the end can no longer be matched.
-    pub(super) fn shorten(&mut self) {
-        self.other_changes += usize::from(!std::mem::replace(&mut self.has_shortened, true));
-    }
-
     /// What an index names, or a key of its own if it cannot be recognised again.
     pub(super) fn key(&mut self, index: &Val) -> Key {
         match index {
-            Val::Integer(number) if *number >= 0 || !self.has_shortened => Key::Integer(*number),
+            Val::Integer(number) => Key::Integer(*number),
             Val::Scalar(identity) => Key::Scalar(*identity),
             _ => Key::Scalar(self.scalar()),
         }
@@ -281,7 +276,6 @@ impl Flow<'_, '_> {
                 Val::Borrow(places.iter().map(|place| place.at(key)).collect())
             }
             (_, Some(old)) if self.sources.is_many(old) => {
-                self.placed_uses += usize::from(self.sources.depends_on_plan(old));
                 // An inner collection stays one, under a name of its own.
                 let name = if listed {
                     old

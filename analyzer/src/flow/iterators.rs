@@ -26,37 +26,15 @@ impl Flow<'_, '_> {
             Val::Many(_, inner) => (element(self, inner), true),
             Val::Maybe(_) => (self.inside_of(value), false),
             Val::Never => (held, false),
-            Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
-                if !self.program.methods(*id, "into_iter").is_empty() =>
-            {
-                let iterator = self.invoke(&Invocation::unrouted(
-                    &Arg::new(value.clone(), span),
-                    "into_iter",
-                    &[],
-                    span,
-                ));
-                let items = if self.descend() {
-                    self.items(&iterator, span)
-                } else {
-                    (Val::Never, false)
-                };
-                self.depth -= 1;
-                items
+            _ if !self.own_methods(&held, "into_iter").is_empty() => {
+                let own = Arg::new(value.clone(), span);
+                let iterator = self.invoke(&Invocation::unrouted(&own, "into_iter", &[], span));
+                self.deeper(|flow| flow.items(&iterator, span))
+                    .unwrap_or((Val::Never, false))
             }
-            Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
-                if !self.program.methods(*id, "next").is_empty() =>
-            {
-                let slots = self.slots.len();
-                let iterator = Arg {
-                    value: self.lend(held.clone()),
-                    span,
-                };
-                let item = self.map_items(&Val::Plain, |flow, _| {
-                    let next = flow.invoke(&Invocation::unrouted(&iterator, "next", &[], span));
-                    flow.inside_of(&next)
-                });
-                self.slots.resize(slots);
-                (item, false)
+            _ if !self.own_methods(&held, "next").is_empty() => {
+                let items = self.unknown_call("`.next()`", &[Arg::new(value.clone(), span)], span);
+                (self.unknown_part(&items, true), false)
             }
             _ if held.is_scalar() => (Val::Plain, true),
             _ => (self.unknown_part(&held, true), false),
@@ -143,12 +121,6 @@ impl Flow<'_, '_> {
         if aligned && matches!(self.load(&subject), Val::Many(Collection::Iter { .. }, _)) {
             self.overwrite(&call.place, Val::iter(item.clone(), false), span);
         }
-        if aligned
-            && matches!(effect, Effect::Iterates | Effect::Zips)
-            && !call.arguments.is_empty()
-        {
-            self.shorten();
-        }
         Some(match (effect, call.arguments) {
             (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _)
                 if !self.is_given_any(call.arguments) =>
@@ -228,16 +200,12 @@ impl Flow<'_, '_> {
             (Effect::Sums, []) if !self.carries(&item) => Val::Plain,
             (Effect::Sums, []) => {
                 let items = [Arg::new(Val::iter(item, false), call.receiver.span)];
-                let (own, sum) = (
-                    self.own_impls(call.name, &items),
-                    self.compute(call.name, Purpose::Other, &items, span),
-                );
-                self.own_or(&own, &items, span, &sum)
+                self.compute(call.name, Purpose::Other, &items, span)
             }
             (Effect::Collects, []) => {
-                let item = match aligned {
-                    true if self.is_building() => item,
-                    true => item.uncounted(),
+                // The new list may be shorter, so an index from the end names another element.
+                let item = match aligned && self.is_building() {
+                    true => item,
                     false => self.unaligned(&item),
                 };
                 self.collect(&item, &call.turbofish, call)
@@ -275,22 +243,12 @@ impl Flow<'_, '_> {
                     .map(|at| Val::list(self.project(item, Access::Field(at))))
                     .collect(),
             ),
-            _ if matches!(target, Ty::Many(..)) || !self.carries(item) => Val::list(item.clone()),
+            Ty::Many(..) => Val::list(item.clone()),
+            Ty::Unknown if self.program.implicit("from_iter").is_empty() => Val::list(item.clone()),
+            _ if !self.carries(item) => Val::list(item.clone()),
             _ => {
-                let items = [Arg::new(
-                    Val::iter(self.inside_of(item), false),
-                    call.receiver.span,
-                )];
-                let mut own = self.own_impls("from_iter", &items);
-                own.retain(|function| {
-                    *target == Ty::Unknown
-                        || self.program.target(*function).candidates() == target.candidates()
-                });
-                match target {
-                    Ty::Unknown => self.own_or(&own, &items, call.span, &Val::list(item.clone())),
-                    _ if own.is_empty() => self.unknown_call("`.collect()`", &items, call.span),
-                    _ => self.call_any(&own, &items, call.span),
-                }
+                let items = Arg::new(Val::iter(self.inside_of(item), false), call.receiver.span);
+                self.unknown_call("`.collect()`", &[items], call.span)
             }
         }
     }

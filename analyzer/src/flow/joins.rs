@@ -55,7 +55,9 @@ impl Flow<'_, '_> {
                 .any(|source| self.sources.depends_on_plan(*source))
         {
             let site = self.frame.site.clone();
-            let is_first = site.as_ref().is_some_and(|site| !site.has_join.get());
+            let is_first = site
+                .as_ref()
+                .is_some_and(|site| !site.has_join.replace(true));
             let within = (is_first && operation.cause == Cause::Operation)
                 .then(|| self.describe(operands, self.frame.file));
             let (operands_there, target) = match &site {

@@ -1,12 +1,10 @@
 //! Loops, which are evaluated until their variables settle.
 
 use super::control::Target;
-use super::slots::Slots;
-use super::sweeps::Sweep;
-use super::{Flow, Val};
-use crate::domain::Merger;
+use super::{Arg, Flow, Val};
+use crate::domain::{Collection, Merger};
 use crate::ids::Src;
-use crate::ir::{self, Span};
+use crate::ir::{self, Expr, ExprKind, Pattern, Span};
 
 /// How many turns a loop may take to settle. Each variable that feeds another adds one.
 const MAX_TURNS: usize = 16;
@@ -23,13 +21,8 @@ impl<'p> Flow<'_, 'p> {
         }
         for turns in 0..MAX_TURNS {
             let (head, changes) = (self.slots.clone(), self.other_changes);
-            let (uses, assigned) = (self.placed_uses, self.assigned.len());
             turn(self);
             let is_repeated = std::mem::replace(&mut self.live, true);
-            let is_on_host = turns == 0
-                && is_repeated
-                && uses == self.placed_uses
-                && !self.changes_placed(&head);
             let mut next = head.clone();
             let merged = match merger.carried.is_empty() {
                 _ if !is_repeated => Vec::new(),
@@ -47,10 +40,6 @@ impl<'p> Flow<'_, 'p> {
                 }
             }
             self.slots = next;
-            if is_on_host && self.other_changes == changes {
-                self.forget_assigned_numbers(assigned);
-                return floor;
-            }
             let is_steady = turns > 0 || self.other_changes == changes;
             if is_steady && !merger.has_widened && head.differences(&self.slots).is_empty() {
                 return floor;
@@ -63,41 +52,53 @@ impl<'p> Flow<'_, 'p> {
         floor
     }
 
-    /// Whether a variable has changed that holds something which a plan places, or may lead to that.
-    fn changes_placed(&self, before: &Slots) -> bool {
-        let is_placed = |part: &Val| {
-            matches!(part, Val::Borrow(_) | Val::Callable(_))
-                || part
-                    .source()
-                    .is_some_and(|source| self.sources.depends_on_plan(source))
+    /// Runs `for h in &mut list { *h = new }` as the `map` that it is, so that the old elements are gone after it.
+    fn replace_each(&mut self, repeat: &'p ir::Loop, span: Span) -> Option<Val> {
+        let (pattern @ Pattern::Bind { local, .. }, items) = repeat.each.as_ref()? else {
+            return None;
         };
-        let mut changed = before.differences(&self.slots).into_iter();
-        changed.any(|slot| before[slot].any(&is_placed) || self.slots[slot].any(&is_placed))
-    }
-
-    /// Stands in for the later turns of a loop that only computes on the host. Kernels nest many of those, and each
-    /// level would double the work.
-    fn forget_assigned_numbers(&mut self, since: usize) {
-        let mut assigned = self.assigned.split_off(since);
-        assigned.retain(|slot| *slot < self.slots.len());
-        assigned.sort_unstable();
-        assigned.dedup();
-        for &slot in &assigned {
-            let forgotten = self.slots[slot].without_numbers();
-            self.slots.set(slot, forgotten);
+        let list = match &items.kind {
+            ExprKind::BorrowMut(list) => &**list,
+            ExprKind::Method(call) if &*call.name == "iter_mut" => &call.receiver,
+            _ => return None,
+        };
+        let (
+            [
+                Expr {
+                    kind: ExprKind::Assign(sides),
+                    ..
+                },
+            ],
+            ExprKind::Local(_),
+        ) = (&repeat.body.parts()[..], &list.kind)
+        else {
+            return None;
+        };
+        let is_item = |expr: &Expr| matches!(expr.kind, ExprKind::Local(own) if own == *local);
+        let mut leaves =
+            |expr: &Expr| matches!(expr.kind, ExprKind::Break(..) | ExprKind::Continue(_));
+        let place = self.place(list);
+        match (&sides[0].kind, self.load(&place)) {
+            (ExprKind::Deref(target), Val::Many(Collection::List, old))
+                if is_item(target) && !sides[1].any(&mut leaves) =>
+            {
+                // An error may end the loop half way.
+                self.disturb(&[Arg::new(place.clone(), span)], &[], span);
+                let new = self.map_items(&old, |flow, item| {
+                    flow.bind(pattern, &item);
+                    flow.eval(&sides[1])
+                });
+                self.write(&place, Val::list(new), span);
+                Some(Val::Plain)
+            }
+            _ => None,
         }
-        self.assigned.extend(assigned);
     }
 
     pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
-        let sweep = repeat
-            .each
-            .as_ref()
-            .and_then(|(pattern, items)| Sweep::of(items, pattern, &repeat.body));
-        self.sweep(sweep, |flow| flow.turns(repeat, span))
-    }
-
-    fn turns(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
+        if let Some(done) = self.replace_each(repeat, span) {
+            return done;
+        }
         let each = repeat.each.as_ref().map(|(pattern, items)| {
             let items = self.eval(items);
             let (item, aligned) = self.items(&items, span);

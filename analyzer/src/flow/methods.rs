@@ -1,6 +1,5 @@
 //! Sends a method call to the code that knows its receiver.
 
-use super::sweeps::Sweep;
 use super::{Arg, Flow, Val, Viewpoint};
 use crate::domain::Kind;
 use crate::ids::FnId;
@@ -115,28 +114,7 @@ impl<'p> Flow<'_, 'p> {
             unpacked: &call.unpacked,
             span,
         };
-        let sweep = match &call.arguments[..] {
-            [
-                ir::Expr {
-                    kind: ExprKind::Closure(each),
-                    ..
-                },
-            ] if library::method(Receiver::Iterator, &call.name) == Some(Effect::ForEach) => {
-                (each.parameters.first())
-                    .and_then(|item| Sweep::of(&call.receiver, item, &each.body))
-            }
-            _ => None,
-        };
-        // A closure that fails ends the loop early.
-        let may_stop = || {
-            self.catching
-                && call
-                    .arguments
-                    .iter()
-                    .any(|each| each.any(&mut |part| matches!(part.kind, ExprKind::Try(_))))
-        };
-        let sweep = sweep.filter(|_| !may_stop());
-        let mut value = self.sweep(sweep, |flow| flow.invoke(&invocation));
+        let mut value = self.invoke(&invocation);
         if value.any(&|part| matches!(part, Val::Object(Ty::Layer(Layer::Opaque), _)))
             && library::relocates(&call.name)
         {
@@ -150,11 +128,7 @@ impl<'p> Flow<'_, 'p> {
         if !self.live || this == Val::Never {
             return Val::Never;
         }
-        let own = match &this {
-            Val::Record(id, _) => self.program.methods(*id, call.name),
-            Val::Object(ty, _) => self.targets(ty, call.name),
-            _ => Vec::new(),
-        };
+        let own = self.own_methods(&this, call.name);
         let row = self.row(&this, call).filter(|_| own.is_empty());
         if let Val::Object(ty, child) = &this
             && self.kind(*child) == Kind::Child
@@ -243,18 +217,11 @@ impl<'p> Flow<'_, 'p> {
                     Some(Effect::Same | Effect::SamePlace | Effect::Converts)
                 );
             let receiver = Arg::new(target, call.receiver.span);
-            let value = match self.descend() {
-                true if is_conversion => receiver.value,
-                true => self.invoke(&Invocation::unrouted(
-                    &receiver,
-                    call.name,
-                    call.arguments,
-                    call.span,
-                )),
-                false => Val::Never,
+            let call = Invocation::unrouted(&receiver, call.name, call.arguments, call.span);
+            return match is_conversion {
+                true => receiver.value.clone(),
+                false => self.deeper(|flow| flow.invoke(&call)).unwrap_or(Val::Never),
             };
-            self.depth -= 1;
-            return value;
         }
         if !matches!(this, Val::Record(..) | Val::Object(..) | Val::Blank)
             && !self.is_given_any(&call.operands(this))

@@ -9,13 +9,13 @@ mod children;
 mod closures;
 mod collections;
 mod control;
+mod conversions;
 mod declared;
 mod eval;
 mod event;
 mod foreign;
 mod functions;
 mod guards;
-mod implicit;
 mod instances;
 mod iterators;
 mod joins;
@@ -25,16 +25,15 @@ mod options;
 mod patterns;
 mod places;
 mod positions;
-mod repeats;
 mod rows;
 mod sending;
 mod slots;
 mod start;
 mod stores;
-mod sweeps;
 mod task;
 mod tensors;
 mod unknown;
+mod unnamed;
 mod values;
 mod writes;
 
@@ -50,7 +49,7 @@ pub(crate) use task::{Division, Task, Viewpoint};
 
 use crate::domain::{Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
-use crate::ir::{Expr, Span};
+use crate::ir::Span;
 use crate::program::{Program, Ty};
 use crate::report::Location;
 use closures::Callable;
@@ -118,29 +117,14 @@ struct Flow<'a, 'p> {
     exits: Vec<Exit>,
     /// Whether the code may go on after the expression that is being evaluated gives an error.
     catching: bool,
-    /// The assignments that replace every element of a list, each with the value that it last gave.
-    sweeps: Vec<(&'p Expr, Val)>,
     /// The pushes that put an element at its loop's position.
     counted_pushes: Vec<Span>,
-    /// Whether a list may be a prefix of another, as after `truncate` or `zip`. The two lists then agree at each index
-    /// from the start, but not at an index from the end.
-    has_shortened: bool,
     /// The slot that has the tensors which are written, and whose copies are not. Paths merge it like any variable.
     uncarried: usize,
     /// Counts the changes to what is known outside the slots, so that a loop can tell whether it has settled.
     other_changes: usize,
-    /// Counts the uses of values that a plan places.
-    placed_uses: usize,
-    /// Counts what a skipped run would hide: draws, questions of identity, writes, and tensors stored for good.
-    effects: usize,
-    /// The runs of large helpers that left `effects` unchanged.
-    pure_runs: HashMap<FnId, Vec<repeats::PureRun>>,
-    /// The slots that have been assigned to, in order.
-    assigned: Vec<usize>,
     /// The number that stands for a callee's position in its stack.
     position: Option<Src>,
-    /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
-    has_erased: bool,
     /// Whether the running code is in a closure that other code may keep, and call later.
     is_deferred: bool,
     steps: usize,
@@ -170,17 +154,10 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         serials: 0,
         exits: Vec::new(),
         catching: false,
-        sweeps: Vec::new(),
         counted_pushes: Vec::new(),
-        has_shortened: false,
         uncarried: 0,
         other_changes: 0,
-        placed_uses: 0,
-        effects: 0,
-        pure_runs: HashMap::new(),
-        assigned: Vec::new(),
         position: None,
-        has_erased: false,
         is_deferred: false,
         steps: 0,
         depth: 0,
@@ -203,7 +180,6 @@ impl Flow<'_, '_> {
     }
 
     fn tell(&mut self, event: Event, span: Span) {
-        self.count(&event);
         let here = At {
             function: Some(self.frame.function),
             location: self.locate(span),
@@ -232,28 +208,6 @@ impl Flow<'_, '_> {
             is_deferred: self.is_deferred,
         };
         self.observer.see(&event, &scene);
-    }
-
-    fn count(&mut self, event: &Event) {
-        let is_placed = |sources: &[Src]| {
-            sources
-                .iter()
-                .any(|source| self.sources.depends_on_plan(*source))
-        };
-        match *event {
-            Event::Uses(sources) => self.placed_uses += usize::from(is_placed(sources)),
-            Event::Stores { sources, is_kept } => {
-                self.placed_uses += usize::from(is_placed(sources));
-                self.effects += usize::from(is_kept);
-            }
-            Event::WritesInto(_) | Event::Draws(_) | Event::Identifies(_) => self.effects += 1,
-            Event::Meets { .. } => self
-                .frame
-                .site
-                .iter()
-                .for_each(|site| site.has_join.set(true)),
-            _ => {}
-        }
     }
 
     /// Gives up on a value that has doubled its way to a size that no real code has.

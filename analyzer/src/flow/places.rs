@@ -72,31 +72,15 @@ impl<'p> Flow<'_, 'p> {
     /// `list[index]`, as a place if `list` is one.
     pub(super) fn index(&mut self, list: &Val, index: &Val, span: Span) -> Val {
         let whole = self.load(list);
-        let is_own = match whole {
-            Val::Object(Ty::Named(..), source) => self.kind(source) != Kind::Child,
-            _ => matches!(whole, Val::Record(..)),
-        };
-        if let Val::Object(ty, _) = &whole
-            && !is_own
-            && !self.targets(ty, "index").is_empty()
-        {
-            let (child, index) = (
-                Arg::new(whole.clone(), span),
-                [Arg::new(index.clone(), span)],
-            );
-            return self.invoke(&Invocation::unrouted(&child, "index", &index, span));
+        let mut names = ["index_mut", "index"].into_iter();
+        if let Some(name) = names.find(|name| !self.own_methods(&whole, name).is_empty()) {
+            let [list, index] = [list, index].map(|value| Arg::new(value.clone(), span));
+            return self.invoke(&Invocation::unrouted(&list, name, &[index], span));
         }
-        if is_own || matches!(whole, Val::Many(Collection::Cell, _)) {
-            let operands = [list, index].map(|value| Arg::new(value.clone(), span));
-            if let Some(element) = self.call_implicit(["index_mut", "index"], &operands, span) {
-                return element;
-            }
-            if let Some(target) = self
-                .dereferenced(list, span)
-                .filter(|target| matches!(self.load(target), Val::Many(..)))
-            {
-                return self.index(&target, index, span);
-            }
+        if let Some(target) = self.dereferenced(list, span)
+            && matches!(self.load(&target), Val::Many(..))
+        {
+            return self.index(&target, index, span);
         }
         if matches!(index, Val::Many(Collection::Iter { .. }, _)) && matches!(whole, Val::Many(..))
         {

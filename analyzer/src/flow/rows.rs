@@ -28,11 +28,6 @@ impl Flow<'_, '_> {
             Val::Object(Ty::Layer(_), _) => &[R::Layer, R::Any],
             Val::Object(Ty::Bounded(bounds), _) if bounds.gives.is_some() => &[],
             Val::Object(Ty::Bounded(bounds), _) if bounds.is_module => &[R::Module, R::Any],
-            Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)
-                if !self.program.methods(*id, "next").is_empty() =>
-            {
-                &[R::Iterator, R::Any]
-            }
             Val::Record(..) | Val::Object(Ty::Named(..), _) if is_caller => &[R::Loaded, R::Any],
             Val::Opaque(source) if self.sources[*source].familiar => {
                 &[R::Tensor, R::Maybe, R::Layer, R::List, R::Any]
@@ -65,11 +60,8 @@ impl Flow<'_, '_> {
             }
             // Tensors have methods by these names, and a wrapper of one that cannot be compared itself derefs to them.
             R::Any if *effect == Effect::Compares => {
-                let (Val::Record(id, _) | Val::Object(Ty::Named(id, _), _)) = this else {
-                    return true;
-                };
-                self.program.methods(*id, "deref").is_empty()
-                    || !self.program.methods(*id, "eq").is_empty()
+                self.own_methods(this, "deref").is_empty()
+                    || !self.own_methods(this, "eq").is_empty()
             }
             _ => true,
         })
@@ -132,8 +124,8 @@ impl Flow<'_, '_> {
                 effect == E::TriesToConvert,
                 span,
             ),
-            (_, E::Compares, [other]) => self.compare(&call.receiver, other, span),
-            (_, E::Prints, _) => self.print(&call.operands(this), span),
+            (_, E::Compares, [_]) => self.compare(&call.operands(this), span),
+            (_, E::Prints, _) => self.give_to_impls("fmt", &call.operands(this), span),
             (R::Plain, E::Then, [function]) => {
                 Val::maybe(self.perhaps(Val::Never, |flow| flow.call_with(function, [])))
             }

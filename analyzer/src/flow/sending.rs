@@ -115,16 +115,13 @@ impl Flow<'_, '_> {
     pub(super) fn sent(&mut self, argument: &Arg, stays: bool, is_unpacked: bool) -> Sent {
         let mut types = Vec::new();
         self.types_in(&argument.value, &mut types);
+        let sources = self.sources_of(&argument.value);
         Sent {
+            may_be_erased: sources.iter().any(|source| self.sources[*source].unrouted),
             location: self.locate(argument.span),
-            sources: if stays {
-                Vec::new()
-            } else {
-                self.sources_of(&argument.value)
-            },
+            sources: if stays { Vec::new() } else { sources },
             types,
             is_unpacked,
-            may_be_erased: self.has_erased,
             has_closure: self.load(&argument.value).has_callable(),
             key: match argument.value {
                 Val::Integer(number) => Some(Key::Integer(number)),

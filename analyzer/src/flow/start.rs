@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Event, Flow, MAX_STEPS, Val, Viewpoint};
+use super::{Arg, Event, Flow, MAX_STEPS, Val, Viewpoint};
 use crate::domain::{Kind, Source};
 use crate::ids::{FnId, TypeId};
 use crate::ir;
@@ -20,9 +20,9 @@ impl Flow<'_, '_> {
             let this = self.receiver(function);
             arguments.push(self.lend(this));
         }
-        arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
         self.uncarried = self.slots.len();
         self.slots.push(Val::Never);
+        arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
         let result = self.enter(function, arguments, None);
         let (sources, mut tensors) = (self.sources_inside(&result), Vec::new());
         result.each(&mut |part| {
@@ -99,10 +99,15 @@ impl Flow<'_, '_> {
         };
         let source = self.source(kind, Rc::from(&*written.name), written.span);
         let value = self.instance(ty, source);
-        if matches!(written.ty, ir::Type::Mutable(_)) {
-            self.lend(value)
-        } else {
-            value
-        }
+        match written.ty {
+            ir::Type::Mutable(_) => return self.lend(value),
+            ir::Type::Reference(_) => Val::Plain,
+            _ => self.give_to_impls(
+                "drop",
+                &[Arg::new(value.clone(), written.span)],
+                written.span,
+            ),
+        };
+        value
     }
 }

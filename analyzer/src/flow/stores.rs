@@ -168,28 +168,18 @@ impl Flow<'_, '_> {
         let [Place { slot: 0, path }] = &places[..] else {
             return false;
         };
-        let child = (1..path.len()).find_map(|steps| {
-            match self.load(&Val::Borrow(
-                [Place {
-                    slot: 0,
-                    path: path[..steps].into(),
-                }]
-                .into(),
-            )) {
-                Val::Object(ty, child)
-                    if self.kind(child) == Kind::Child && self.is_uniform(&ty, child) =>
-                {
-                    Some(child)
-                }
-                _ => None,
-            }
+        let is_in_whole = (1..path.len()).any(|steps| {
+            let (slot, path) = (0, path[..steps].into());
+            matches!(self.load(&Val::Borrow([Place { slot, path }].into())), Val::Object(ty, child)
+                if self.kind(child) == Kind::Child && self.is_uniform(&ty, child))
         });
         let (sources, old) = (self.sources_of(value), self.sources_of(target));
-        let Some(child) = child.filter(|_| {
-            old.iter().all(|source| !self.sources[*source].unrouted) && !sources.is_empty()
-        }) else {
+        if !is_in_whole
+            || sources.is_empty()
+            || old.iter().any(|source| self.sources[*source].unrouted)
+        {
             return false;
-        };
+        }
         for event in [Event::Uses(&sources), Event::Calls(&sources), Event::Routes] {
             self.tell(event, span);
         }
@@ -205,7 +195,6 @@ impl Flow<'_, '_> {
             };
             let new = self.replaced(&old, &place.path, &value, span);
             let new = self.bounded(new);
-            self.assigned.push(place.slot);
             self.slots[place.slot] = if places.len() == 1 {
                 new
             } else {
@@ -219,10 +208,7 @@ impl Flow<'_, '_> {
             let target = path
                 .iter()
                 .fold(old.clone(), |target, step| self.project(&target, *step));
-            if self.descend() {
-                self.overwrite(&target, value.clone(), span);
-            }
-            self.depth -= 1;
+            self.deeper(|flow| flow.overwrite(&target, value.clone(), span));
             return old.clone();
         }
         let Some((step, rest)) = path.split_first() else {
@@ -237,7 +223,9 @@ impl Flow<'_, '_> {
                         parts[at] =
                             self.conform(&parts[at], &self.program.types[*id].fields[at], span);
                     }
-                    Val::Record(*id, parts.into())
+                    let record = Val::Record(*id, parts.into());
+                    self.dispose(&record, span);
+                    record
                 } else {
                     Val::Tuple(parts.into())
                 }

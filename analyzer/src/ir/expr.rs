@@ -46,10 +46,10 @@ pub(crate) enum ExprKind {
         fields: Vec<(Name, Expr)>,
         rest: Option<Box<Expr>>,
     },
-    /// An operator that tensors may overload.
-    Arithmetic(Operator, Box<[Expr; 2]>),
+    /// An operator that tensors may overload, by its sign.
+    Arithmetic(Name, Box<[Expr; 2]>),
     /// `+=` and its like.
-    Update(Operator, Box<[Expr; 2]>),
+    Update(Name, Box<[Expr; 2]>),
     Assign(Box<[Expr; 2]>),
     And(Box<[Expr; 2]>),
     Or(Box<[Expr; 2]>),
@@ -79,13 +79,6 @@ pub(crate) enum ExprKind {
     Familiar(Box<(Path, Expr)>),
     /// A macro or syntax that cannot be seen through, with every value that it mentions.
     Unknown(Name, Vec<Expr>),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Operator {
-    pub sign: &'static str,
-    /// The method of std's trait.
-    pub method: &'static str,
 }
 
 #[derive(Debug)]

@@ -80,8 +80,6 @@ pub(crate) enum Effect {
     Extends(Gives),
     /// Like `Extends`, but it may also move the receiver's elements into that argument.
     Exchanges,
-    /// It shortens the list, so a different element becomes the last.
-    Truncates,
     Concatenates,
     Keys,
     Values,

@@ -160,7 +160,7 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
             is_sorted_by_key"),
         (Searches(G::MaybeList), "strip_prefix strip_suffix"),
         (Reorders(G::Nothing), "reverse swap rotate_left rotate_right retain retain_mut dedup_by sort_by \
-            sort_unstable_by copy_within extend_from_within"),
+            sort_unstable_by truncate copy_within extend_from_within"),
         (Reorders(G::Element), "remove swap_remove"),
         (Reorders(G::MaybeElement), "pop pop_if pop_back pop_front pop_back_if pop_front_if swap_remove_front \
             swap_remove_back split_off_first split_off_last split_off_first_mut split_off_last_mut"),
@@ -175,7 +175,6 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
         (StoresMade, "resize_with fill_with"),
         (Extends(G::Nothing), "extend extend_from_slice append copy_from_slice clone_from_slice"),
         (Extends(G::Items), "splice"),
-        (Truncates, "truncate"),
         (Exchanges, "swap_with_slice"),
         (Concatenates, "concat join connect as_flattened into_flattened"),
     ]),

@@ -138,11 +138,6 @@ pub(crate) fn identifies(name: &str) -> bool {
     matches!(name, "id" | "is_variable")
 }
 
-/// Whether a method of this name changes a number, as `+=` does.
-pub(crate) fn updates(name: &str) -> bool {
-    name.ends_with("_assign") || name == "clone_from"
-}
-
 /// Whether a method of this name on a container gives what is inside at another address, or what that points to.
 pub(crate) fn relocates(name: &str) -> bool {
     matches!(

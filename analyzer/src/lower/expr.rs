@@ -5,7 +5,7 @@ use syn::spanned::Spanned;
 
 use super::block::unit;
 use super::{Lower, member, types};
-use crate::ir::{Closure, Expr, ExprKind, Operator, Span};
+use crate::ir::{Closure, Expr, ExprKind, Span};
 use crate::library;
 
 impl Lower<'_> {
@@ -179,14 +179,8 @@ impl Lower<'_> {
                     self.prefixed(token.span, Some(&unary.expr), ExprKind::Not)
                 }
                 other => self.prefixed(other.span(), Some(&unary.expr), |operand| {
-                    let (span, negation) = (
-                        operand.span,
-                        Operator {
-                            sign: "-",
-                            method: "neg",
-                        },
-                    );
-                    ExprKind::Arithmetic(negation, Box::new([*operand, unit(span)]))
+                    let nothing = unit(operand.span);
+                    ExprKind::Arithmetic("-".into(), Box::new([*operand, nothing]))
                 }),
             },
             E::Binary(binary) => self.infixed(&binary.left, &binary.right, |operands| {
@@ -396,39 +390,14 @@ impl Lower<'_> {
 }
 
 fn operator(operator: BinOp, operands: Box<[Expr; 2]>) -> ExprKind {
-    let (sign, method) = match operator {
-        BinOp::And(_) => return ExprKind::And(operands),
-        BinOp::Or(_) => return ExprKind::Or(operands),
-        BinOp::Eq(_) => return ExprKind::Compare("eq", operands),
-        BinOp::Ne(_) => return ExprKind::Compare("ne", operands),
-        BinOp::Lt(_) | BinOp::Le(_) | BinOp::Gt(_) | BinOp::Ge(_) => {
-            return ExprKind::Compare("partial_cmp", operands);
-        }
-        BinOp::Add(_) => ("+", "add"),
-        BinOp::Sub(_) => ("-", "sub"),
-        BinOp::Mul(_) => ("*", "mul"),
-        BinOp::Div(_) => ("/", "div"),
-        BinOp::Rem(_) => ("%", "rem"),
-        BinOp::BitXor(_) => ("^", "bitxor"),
-        BinOp::BitAnd(_) => ("&", "bitand"),
-        BinOp::BitOr(_) => ("|", "bitor"),
-        BinOp::Shl(_) => ("<<", "shl"),
-        BinOp::Shr(_) => (">>", "shr"),
-        BinOp::AddAssign(_) => ("+", "add_assign"),
-        BinOp::SubAssign(_) => ("-", "sub_assign"),
-        BinOp::MulAssign(_) => ("*", "mul_assign"),
-        BinOp::DivAssign(_) => ("/", "div_assign"),
-        BinOp::RemAssign(_) => ("%", "rem_assign"),
-        BinOp::BitXorAssign(_) => ("^", "bitxor_assign"),
-        BinOp::BitAndAssign(_) => ("&", "bitand_assign"),
-        BinOp::BitOrAssign(_) => ("|", "bitor_assign"),
-        BinOp::ShlAssign(_) => ("<<", "shl_assign"),
-        _ => (">>", "shr_assign"),
-    };
-    let kind = if method.ends_with("_assign") {
-        ExprKind::Update
-    } else {
-        ExprKind::Arithmetic
-    };
-    kind(Operator { sign, method }, operands)
+    let sign = quote::ToTokens::to_token_stream(&operator).to_string();
+    match &*sign {
+        "&&" => ExprKind::And(operands),
+        "||" => ExprKind::Or(operands),
+        "==" => ExprKind::Compare("eq", operands),
+        "!=" => ExprKind::Compare("ne", operands),
+        "<" | "<=" | ">" | ">=" => ExprKind::Compare("partial_cmp", operands),
+        _ if let Some(sign) = sign.strip_suffix('=') => ExprKind::Update(sign.into(), operands),
+        sign => ExprKind::Arithmetic(sign.into(), operands),
+    }
 }

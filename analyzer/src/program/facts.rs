@@ -190,6 +190,13 @@ impl Program<'_> {
             .for_each(|part| self.each_named(part, listed, visit));
     }
 
+    /// The types of the program that `ty` names.
+    pub fn named_in(&self, ty: &Ty) -> Vec<TypeId> {
+        let mut named = Vec::new();
+        self.each_named(ty, false, &mut |id, _| named.push(id));
+        named
+    }
+
     /// The types in a type's fields, and whether each is in a list.
     pub fn children(&self, id: TypeId) -> Vec<(TypeId, bool)> {
         let info = &self.types[id];

@@ -41,7 +41,11 @@ impl<'p, R: Rules> Trace<'_, 'p, R> {
             }
             E::Arithmetic(operator, sides) => {
                 let operands = self.all(&sides[..]);
-                self.call_method(operator.method, &operands, span)
+                self.call_method(
+                    if &**operator == "+" { "add" } else { "mul" },
+                    &operands,
+                    span,
+                )
             }
             E::Assign(sides) | E::Update(_, sides) => {
                 self.eval(&sides[0]);

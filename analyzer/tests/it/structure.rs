@@ -127,7 +127,7 @@ fn the_results_of_a_child_are_together_only_if_it_is_whole() {
 }
 
 #[test]
-fn arguments_meet_in_a_child_that_may_hold_nothing() {
+fn arguments_meet_only_in_a_child_that_can_hold_nothing() {
     let joins = |field: &str| {
         let code = format!(
             "struct Child {{
@@ -158,6 +158,6 @@ fn arguments_meet_in_a_child_that_may_hold_nothing() {
             "a: Device"
         ]
         .map(joins),
-        [1, 1, 1, 0, 0]
+        [1, 0, 0, 0, 0]
     );
 }

@@ -63,28 +63,11 @@ impl Model {
         h + x
     }
 
-    pub fn sweep_by_reference(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+    pub fn each_element_replaced(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
         let mut all = vec![x.clone(), y.clone()];
         for h in &mut all {
             *h = h.to_device(x.device())?;
         }
-        Tensor::cat(&all, 0)
-    }
-
-    pub fn sweep_by_index(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-        let mut all = vec![x.clone(), y.clone()];
-        for i in 0..all.len() {
-            all[i] = all[i].to_device(x.device())?;
-        }
-        Tensor::cat(&all, 0)
-    }
-
-    pub fn sweep_by_closure(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-        let mut all = vec![x.clone(), y.clone()];
-        all.iter_mut().try_for_each(|h| {
-            *h = h.to_device(x.device())?;
-            Ok(())
-        })?;
         Tensor::cat(&all, 0)
     }
 

@@ -1,6 +1,6 @@
-//! The crate's own `Add` is run by `+`.
+//! The crate's own `Add` is unknown code, which may join its operands.
 
-// clean with `p + q` as `p.relu()`
+// clean with `y.clone()` as `x.relu()?`
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Linear;

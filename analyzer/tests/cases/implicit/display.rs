@@ -1,6 +1,6 @@
-//! The crate's own `Display` is run by `println!`.
+//! The crate's own `Display` is unknown code, which may join what it prints.
 
-// clean with `p + q` as `p.relu()`
+// clean with `y.clone()` as `x.relu()?`
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Linear;

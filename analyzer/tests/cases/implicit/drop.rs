@@ -1,4 +1,4 @@
-//! The crate's own `Drop` is run when a value ends.
+//! The crate's own `Drop` is run on each state that a value may end in.
 
 // clean with `p + q` as `p.relu()`
 
@@ -22,10 +22,17 @@ struct Model {
 
 #[shardable]
 impl Model {
-    // error: [unbridged_join]
     pub fn forward(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
         let mut pair = Pair(x.clone(), x.clone());
-        pair.1 = y.clone();
+        pair.1 = y.clone(); // error: [unbridged_join]
+        x.relu()
+    }
+
+    pub fn in_an_option(&self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
+        let mut kept = Some(Pair(x.clone(), x.clone()));
+        if let Some(pair) = kept.as_mut() {
+            pair.1 = y.clone(); // error: [unbridged_join]
+        }
         x.relu()
     }
 }

@@ -1,6 +1,6 @@
-//! The crate's own `PartialEq` is run when options are compared.
+//! The crate's own `PartialEq` is unknown code, also inside an option.
 
-// clean with `p + q` as `p.relu()`
+// clean with `y.clone()` as `x.relu()?`
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Linear;

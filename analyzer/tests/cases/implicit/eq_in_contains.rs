@@ -1,6 +1,6 @@
-//! The crate's own `PartialEq` is run by `contains`.
+//! The crate's own `PartialEq` is unknown code, also when `contains` runs it.
 
-// clean with `p + q` as `p.relu()`
+// clean with `y.clone()` as `x.relu()?`
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Linear;

@@ -1,6 +1,6 @@
-//! The crate's own `FromIterator` is run by `collect`.
+//! The crate's own `FromIterator` is unknown code, which may join its items.
 
-// clean with `p + q` as `p.relu()`
+// clean with `y.clone()` as `x.relu()?`
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Linear;

@@ -1,0 +1,108 @@
+//! Code that runs without being named: operators, comparisons, formatting, `Drop` and `Deref`.
+//!
+//! The program's own impls of the first three are unknown code. No search for them has a limit that could hide one.
+
+use super::{Arg, Flow, Val};
+use crate::domain::{Cause, Collection, Key, Kind, Operation};
+use crate::ids::{FnId, TypeId};
+use crate::ir::Span;
+use crate::program::{Ty, reachable};
+use crate::report::Purpose;
+
+impl Flow<'_, '_> {
+    /// The methods of this name that a value has, if it is of one of the program's types.
+    pub(super) fn own_methods(&self, value: &Val, name: &str) -> Vec<FnId> {
+        match value {
+            Val::Record(id, _) => self.program.methods(*id, name),
+            Val::Object(ty, _) => self.targets(ty, name),
+            _ => Vec::new(),
+        }
+    }
+
+    fn is_own(&mut self, operand: &Arg) -> bool {
+        matches!(
+            self.load(&operand.value),
+            Val::Record(..) | Val::Object(Ty::Named(..) | Ty::Twins(_), _)
+        )
+    }
+
+    pub(super) fn arithmetic(&mut self, sign: &str, operands: &[Arg], span: Span) -> Val {
+        if !operands.iter().any(|operand| self.carries(&operand.value)) {
+            return Val::Plain;
+        }
+        if operands.iter().any(|operand| self.is_own(operand)) {
+            return self.unknown_call(&format!("`{sign}`"), operands, span);
+        }
+        match sign {
+            "!" => Val::Plain,
+            "+" => self.compute("+", Purpose::Sum, operands, span),
+            sign => self.compute(sign, Purpose::Other, operands, span),
+        }
+    }
+
+    /// `==` and its like. Tensors have none, so values that hold tensors are compared by other code.
+    pub(super) fn compare(&mut self, sides: &[Arg], span: Span) -> Val {
+        if sides.iter().all(|side| self.carries(&side.value))
+            || sides.iter().any(|side| self.is_own(side))
+        {
+            self.join(Operation::new("a comparison", Cause::Unknown), sides, span);
+        }
+        Val::Plain
+    }
+
+    /// Gives each struct in the operands to its own `fmt` or `drop`, if it or a part of it has one.
+    pub(super) fn give_to_impls(&mut self, method: &str, operands: &[Arg], span: Span) -> Val {
+        let program = self.program;
+        let has_impl = |id: &TypeId| {
+            program.types[*id].facts.tensors && !program.methods(*id, method).is_empty()
+        };
+        for operand in operands {
+            let mut parts = Vec::new();
+            self.load(&operand.value).each(&mut |part| {
+                // The impls of a child and of a split type are analysed with their other methods.
+                let is_given = match part {
+                    Val::Record(id, _) => has_impl(id) && !program.types[*id].def.is_split(),
+                    Val::Object(ty, source) if self.kind(*source) != Kind::Child => {
+                        reachable(program, program.named_in(ty), |_, _| true)
+                            .iter()
+                            .any(has_impl)
+                    }
+                    _ => false,
+                };
+                parts.extend(is_given.then(|| Arg::new(part.clone(), operand.span)));
+            });
+            for part in parts {
+                self.join(Operation::new(method, Cause::Unknown), &[part], span);
+            }
+        }
+        Val::Plain
+    }
+
+    /// Runs a struct's `Drop`. Where that happens is not followed, so it is tried whenever the struct is made or changed.
+    pub(super) fn dispose(&mut self, record: &Val, span: Span) {
+        let mut own = self.own_methods(record, "drop");
+        own.retain(|function| self.running.iter().all(|(running, _)| running != function));
+        if !own.is_empty() {
+            self.call_any(&own, &[Arg::new(record.clone(), span)], span);
+        }
+    }
+
+    /// What a value dereferences to, if it is a lazy cell, has a `Deref` of its own, or has a bound that tells.
+    pub(super) fn dereferenced(&mut self, place: &Val, span: Span) -> Option<Val> {
+        match &self.load(place) {
+            cell @ Val::Many(Collection::Cell, _) => Some(self.opened(cell)),
+            Val::Object(ty @ Ty::Bounded(bounds), source) => Some(self.remembered(
+                (ty, *source),
+                Key::Member(0),
+                bounds.gives.as_ref()?,
+                |_| {},
+            )),
+            Val::Object(_, source) if self.kind(*source) == Kind::Child => None,
+            value => {
+                let both = ["deref_mut", "deref"].map(|name| self.own_methods(value, name));
+                let own = both.iter().find(|own| !own.is_empty())?;
+                Some(self.call_any(own, &[Arg::new(place.clone(), span)], span))
+            }
+        }
+    }
+}
