@@ -151,19 +151,3 @@ pub(crate) enum Pattern {
     Struct(Path, Vec<(Name, Pattern)>, Span),
     Or(Vec<Pattern>),
 }
-
-impl Pattern {
-    /// Whether it binds anything by `ref mut`.
-    pub fn borrows(&self) -> bool {
-        match self {
-            Self::Ignore | Self::Rest => false,
-            Self::Bind { borrows, inner, .. } => {
-                *borrows || inner.as_ref().is_some_and(|inner| inner.borrows())
-            }
-            Self::Typed(typed) => typed.0.borrows(),
-            Self::Tuple(members) | Self::Or(members) => members.iter().any(Self::borrows),
-            Self::Slice(elements) => elements.iter().any(|(element, _)| element.borrows()),
-            Self::Struct(_, fields, _) => fields.iter().any(|(_, field)| field.borrows()),
-        }
-    }
-}

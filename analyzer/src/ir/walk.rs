@@ -1,6 +1,6 @@
 //! Searches an expression.
 
-use super::{Closure, Expr, ExprKind};
+use super::{Closure, Expr, ExprKind, Pattern};
 
 impl Closure {
     /// Whether it borrows a variable from around it, and so cannot outlive the function that makes it.
@@ -80,5 +80,25 @@ impl Expr {
                 .chain([&repeat.body])
                 .collect(),
         }
+    }
+}
+
+impl Pattern {
+    /// The patterns directly inside this one.
+    pub fn parts(&self) -> Vec<&Pattern> {
+        match self {
+            Self::Ignore | Self::Rest => Vec::new(),
+            Self::Bind { inner, .. } => inner.as_deref().into_iter().collect(),
+            Self::Typed(typed) => vec![&typed.0],
+            Self::Tuple(members) | Self::Or(members) => members.iter().collect(),
+            Self::Slice(elements) => elements.iter().map(|(element, _)| element).collect(),
+            Self::Struct(_, fields, _) => fields.iter().map(|(_, field)| field).collect(),
+        }
+    }
+
+    /// Whether it binds anything by `ref mut`.
+    pub fn borrows(&self) -> bool {
+        matches!(self, Self::Bind { borrows: true, .. })
+            || self.parts().into_iter().any(Self::borrows)
     }
 }

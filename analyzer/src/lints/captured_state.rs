@@ -60,8 +60,8 @@ pub(super) fn check(check: &mut Check) {
         let what = match made.what {
             Kind::Cell => "mutable state",
             Kind::Variable => "a variable",
-            Kind::Written | Kind::Tensor => "a tensor that is written in place",
             Kind::Random => "a random value",
+            _ => "a tensor that is written in place",
         };
         let mut help = String::from("make it before the load, and pass it to the constructor");
         if made.what != Kind::Cell {

@@ -1,8 +1,9 @@
 //! A type counts on the device of a global.
 
 use super::check::Check;
-use super::unplaced;
+use super::{unanalysed_code, unplaced};
 use crate::report::{Finding, Level, Lint, Subject};
+use crate::trace::captures;
 
 pub(super) static LINT: Lint = Lint {
     name: "global_tensor",
@@ -13,7 +14,10 @@ code opens by its number. A layer that computes with a tensor, a `Device` or a l
 while the whole model is on that GPU, and fails on any other.
 
 Keep the value in a field, and make it on `vb.device()`: each device then gets its own. Or use the device of an input,
-or move a global tensor at each call with `shardable::transfer`.
+or move a global tensor at each call with `shardable::transfer`. Pass a `VarMap` to the constructor.
+
+The loader moves a field that was made on another device, but cannot see into a closure, a trait object or an opaque
+field. So those may not compute on a `Device` parameter either, unless each caller gives `vb.device()` or the CPU.
 
 ```rust
 static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::new_cuda(0).unwrap());
@@ -65,5 +69,28 @@ pub(super) fn check(check: &mut Check) {
             ..LINT.finding(reach.location, Subject::Code, message)
         };
         check.report(finding, reach.function, &[]);
+    }
+    if !check.hides_code() {
+        return;
+    }
+    let mut found = captures::of(check.program, check.id, check.constructors().collect());
+    unanalysed_code::unfinished(check, found.unfinished);
+    found.devices.sort();
+    found.devices.dedup_by_key(|(field, _)| *field);
+    for (at, origin) in found.devices {
+        let (name, field) = (&check.ty.name, &check.ty.fields[at]);
+        let message = format!(
+            "`{name}.{}` hides a value on a device that no plan places",
+            field.name
+        );
+        let finding = Finding {
+            label: "right on one device only".into(),
+            related: vec![(origin, "the device comes from here".into())],
+            cut: Some(format!("this part of `{name}` on any other device")),
+            help: "use `vb.device()` in the constructor, or the device of the closure's input"
+                .into(),
+            ..LINT.finding(field.location, Subject::Code, message)
+        };
+        check.report(finding, None, &[at]);
     }
 }

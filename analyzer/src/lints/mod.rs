@@ -1,6 +1,5 @@
 //! The lints. Each file holds one: its name, its explanation, its detection and its fix. `rules.rs` lists them.
 
-mod captured_device;
 mod captured_state;
 mod check;
 mod child_weight_read;

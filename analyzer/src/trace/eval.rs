@@ -1,393 +1,270 @@
-//! Passes facts through expressions and patterns.
+//! Passes marks through expressions and patterns.
 
-use super::{Call, Closure, Fact, Facts, MAX_STEPS, Rules, Trace, closures, nested, types};
+use super::{Call, MAX_STEPS, Mark, Marks, Rules, Trace, those, types};
 use crate::ir::{self, Expr, ExprKind, Pattern, Span};
 use crate::library::{self, Effect, Receiver};
-use crate::program::{Def, FnId, Ty, TypeId};
+use crate::program::{Def, TypeId};
 
 impl<'p, R: Rules> Trace<'_, 'p, R> {
-    pub(super) fn eval(&mut self, expr: &'p Expr) -> Facts<R::Mark> {
+    pub(super) fn eval(&mut self, expr: &'p Expr) -> Marks {
         use ExprKind as E;
         self.steps += 1;
-        let (span, nothing) = (expr.span, Facts::new());
+        let (span, mut value) = (expr.span, Marks::new());
         match &expr.kind {
-            _ if self.steps > MAX_STEPS => nothing,
-            E::Local(local) => {
-                let value = self.slot(*local).clone();
-                self.steps += value.len() / 16;
-                value
-            }
-            E::Path(path) => self.call_path(path, None, span),
-            E::Field(base, name) => {
-                let base = self.eval(base);
-                self.field(&base, name)
-            }
-            E::Index(sides) => {
-                self.eval(&sides[1]);
-                self.eval(&sides[0])
-            }
-            E::Tuple(members) => (members.iter().enumerate())
-                .flat_map(|(at, member)| Vec::from_iter(nested(self.eval(member), &at.to_string())))
-                .collect(),
+            _ if self.steps > MAX_STEPS => {}
+            E::Local(local) => value = self.frame().locals[*local as usize].clone(),
+            E::Path(path) => value = self.call_path(path, &[], span),
+            E::Field(base, name) => value = self.field(base, name, span),
             E::Struct { path, fields, rest } => {
                 let fields = fields
                     .iter()
                     .map(|(name, field)| (name.clone(), self.eval(field)));
-                let fields = fields.collect();
-                let defs = self.program.meanings(self.frame.function, path);
-                let mut value = self.record(defs.iter().find_map(variant), fields);
+                let (fields, function) = (fields.collect(), self.frame().function);
+                value = self.record(&self.program.meanings(function, path)[0], fields);
                 value.extend(rest.iter().flat_map(|rest| self.eval(rest)));
-                value
             }
-            E::Arithmetic(operator, sides) => {
+            E::Arithmetic(_, sides) => {
                 let operands = self.all(&sides[..]);
-                self.call_method(
-                    if &**operator == "+" { "add" } else { "mul" },
-                    &operands,
-                    span,
-                )
+                value = self.call_foreign(("", "", "sub"), &operands, span);
             }
             E::Assign(sides) | E::Update(_, sides) => {
-                self.eval(&sides[0]);
-                let value = self.eval(&sides[1]);
-                self.store(&sides[0], value);
-                nothing
+                let operands = self.all(&sides[..]);
+                self.store(&sides[0], &operands[1]);
             }
-            E::Call(callee, arguments) => {
+            E::Call(callee, arguments) if let E::Path(path) = &callee.kind => {
                 let arguments = self.all(arguments);
-                if let E::Path(path) = &callee.kind {
-                    return self.call_path(path, Some(&arguments), span);
-                }
-                let callee = self.eval(callee);
-                closures(&callee)
-                    .flat_map(|at| self.call_closure(at, &arguments))
-                    .collect()
+                value = self.call_path(path, &arguments, span);
             }
-            E::Method(call) => {
-                let operands = self.all([&call.receiver].into_iter().chain(&call.arguments));
-                let value = self.call_method(&call.name, &operands, span);
-                // It may have put its arguments, or what it made of them, into its receiver.
-                let stores = [Receiver::List, Receiver::Map].into_iter().any(|receiver| {
-                    matches!(
-                        library::method(receiver, &call.name),
-                        Some(Effect::Stores(_) | Effect::Extends(_))
-                    )
-                });
-                if stores || matches!(&*call.name, "shuffle" | "replace") {
-                    self.store(&call.receiver, value.clone());
-                }
-                value
+            E::Method(call) => value = self.call_method(call, span),
+            E::Closure(closure) => {
+                // One that takes nothing may be called for each layer. What it makes then is that layer's own.
+                let turns = self.closure(closure, &value, closure.captures.is_empty());
+                let is_kept = |mark: &Mark| {
+                    !matches!(mark, Mark::Made(_)) || turns.iter().all(|turn| turn.contains(mark))
+                };
+                value = those(&turns, is_kept);
             }
-            E::Closure(def) => self.closure(def),
-            E::Block(statements, value) => {
-                self.all(statements);
-                value.as_ref().map_or(nothing, |value| self.eval(value))
+            E::List(elements) => {
+                let elements = self.all(elements);
+                self.rules.listed(&elements);
+                value = those(&elements, |_| true);
             }
             E::Let(statement) => {
-                let value = self.eval(&statement.value);
-                self.all(&statement.otherwise);
-                self.bind(&statement.pattern, &value);
-                nothing
+                self.matched(&statement.value, [&statement.pattern], &statement.otherwise)
             }
-            E::Test(test) => {
-                let value = self.eval(&test.1);
-                self.bind(&test.0, &value);
-                nothing
-            }
-            E::If(parts) => self.all(&parts[..]).into_iter().skip(1).flatten().collect(),
+            E::Test(test) => self.matched(&test.1, [&test.0], None),
             E::Match(subject, arms) => {
-                let subject = self.eval(subject);
-                let values = arms.iter().flat_map(|arm| {
-                    self.bind(&arm.pattern, &subject);
-                    self.all(&arm.guard);
-                    self.eval(&arm.body)
-                });
-                values.collect()
+                self.matched(subject, arms.iter().map(|arm| &arm.pattern), None);
+                value = those(&self.all(expr.parts().split_off(1)), |_| true);
             }
             E::Loop(repeat) => {
-                let each =
-                    (repeat.each.as_ref()).map(|(pattern, items)| (pattern, self.eval(items)));
                 for _ in 0..2 {
-                    each.iter()
-                        .for_each(|(pattern, items)| self.bind(pattern, items));
+                    (repeat.each.iter())
+                        .for_each(|(pattern, items)| self.matched(items, [pattern], None));
                     self.eval(&repeat.body);
                 }
-                nothing
             }
-            E::Return(value) => {
-                let value = self.eval(value);
-                self.running
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|(_, all)| all.extend(value.clone()));
-                nothing
+            E::Return(result) => {
+                let result = self.eval(result);
+                self.frame().returned.extend(result);
             }
-            E::Compare(..) | E::Prints(_) | E::Fail(_) | E::Range { .. } => {
+            E::Block(_, None) | E::Compare(..) | E::Prints(_) | E::Fail(_) | E::Range { .. } => {
                 self.all(expr.parts());
-                nothing
             }
-            _ => self.all(expr.parts()).into_iter().flatten().collect(),
+            E::Block(..) => value = self.all(expr.parts()).pop().unwrap_or_default(),
+            E::Index(sides) => value = self.all(&sides[..]).swap_remove(0),
+            E::If(parts) => value = those(&self.all(&parts[..])[1..], |_| true),
+            _ => value = those(&self.all(expr.parts()), |_| true),
         }
+        self.steps += value.len() / 16;
+        value
     }
 
-    fn all(&mut self, exprs: impl IntoIterator<Item = &'p Expr>) -> Vec<Facts<R::Mark>> {
+    fn all(&mut self, exprs: impl IntoIterator<Item = &'p Expr>) -> Vec<Marks> {
         exprs.into_iter().map(|expr| self.eval(expr)).collect()
     }
 
-    fn slot(&mut self, local: ir::Local) -> &mut Facts<R::Mark> {
-        &mut self.slots[self.frame.base + local as usize]
-    }
-
-    /// A mark on a whole value is on each of its fields too.
-    fn field(&self, base: &Facts<R::Mark>, name: &str) -> Facts<R::Mark> {
-        let inside = base
-            .iter()
-            .filter_map(|(path, fact)| match (path.split_last(), fact) {
-                (Some((outer, inner)), _) => (**outer == *name).then(|| (inner.to_vec(), *fact)),
-                (None, fact) => Some((Vec::new(), *fact))
-                    .filter(|_| name.parse::<usize>().is_ok() || matches!(fact, Fact::Mark(_))),
-            });
-        let declared = types(base).flat_map(|id| {
-            let info = &self.program.types[id];
-            let fields = info.def.fields.iter().zip(&info.fields);
-            fields
-                .filter(|(field, _)| *field.name == *name)
-                .flat_map(|(_, ty)| self.types_in(ty))
-        });
-        inside.chain(declared).collect()
-    }
-
-    pub(super) fn bind(&mut self, pattern: &'p Pattern, value: &Facts<R::Mark>) {
-        match pattern {
-            Pattern::Ignore | Pattern::Rest => {}
-            Pattern::Bind { local, inner, .. } => {
-                self.slot(*local).clone_from(value);
-                inner.iter().for_each(|inner| self.bind(inner, value));
-            }
-            Pattern::Typed(typed) => {
-                let value = self.declared(value.clone(), &typed.1, typed.2);
-                self.bind(&typed.0, &value);
-            }
-            Pattern::Tuple(members) => (members.iter().enumerate())
-                .for_each(|(at, member)| self.bind(member, &self.field(value, &at.to_string()))),
-            Pattern::Slice(elements) => elements
-                .iter()
-                .for_each(|(element, _)| self.bind(element, value)),
-            Pattern::Or(cases) => cases.iter().for_each(|case| self.bind(case, value)),
-            Pattern::Struct(path, fields, _) => {
-                // `Some` and other crates' variants leave no trace in a value.
-                let defs = self.program.meanings(self.frame.function, path);
-                let is_own = defs.iter().any(|def| variant(def).is_some());
-                for (name, field) in fields {
-                    self.bind(
-                        field,
-                        &if is_own {
-                            self.field(value, name)
-                        } else {
-                            value.clone()
-                        },
-                    );
-                }
-            }
-        }
-    }
-
-    /// Adds a value to what a variable, or a part of one, may hold.
-    fn store(&mut self, target: &'p Expr, value: Facts<R::Mark>) {
-        match &target.kind {
-            ExprKind::Local(local) => self.slot(*local).extend(value),
-            ExprKind::Field(base, name) => self.store(base, nested(value, name).collect()),
-            _ => target
-                .parts()
-                .into_iter()
-                .take(1)
-                .for_each(|base| self.store(base, value.clone())),
-        }
-    }
-
-    fn closure(&mut self, def: &'p ir::Closure) -> Facts<R::Mark> {
-        let mut taken = def.captures.clone();
-        def.body.any(&mut |part| {
-            if let ExprKind::Local(local) = part.kind
-                && local < def.locals.start
-            {
-                taken.push((local, local));
-            }
-            false
-        });
-        let captured = taken
-            .into_iter()
-            .map(|(outer, own)| (own, self.slot(outer).clone()));
-        let captured = captured.collect();
-        self.closures.push(Closure {
-            def,
-            frame: self.frame,
-            captured,
-            was_called: false,
-        });
-        [(Vec::new(), Fact::Closure(self.closures.len() - 1))].into()
-    }
-
-    fn record(
-        &mut self,
-        made: Option<(TypeId, usize)>,
-        fields: Vec<(ir::Name, Facts<R::Mark>)>,
-    ) -> Facts<R::Mark> {
-        let Some((id, variant)) = made else {
-            return fields.into_iter().flat_map(|(_, value)| value).collect();
-        };
-        let numbered = (fields.into_iter())
-            .filter_map(|(name, value)| Some((self.program.field(id, variant, &name)?, value)));
-        let mut fields: Vec<_> = numbered.collect();
-        R::built(self, id, &mut fields);
-        let defs = &self.program.types[id].def.fields;
-        let inside = fields
-            .into_iter()
-            .flat_map(|(at, value)| nested(value, &defs[at].name));
-        // The fields' own types tell the rest.
-        let inside = inside.filter(|(_, fact)| !matches!(fact, Fact::Type(_)));
-        inside.chain([(Vec::new(), Fact::Type(id))]).collect()
-    }
-
-    /// A call of a path. One with no `arguments` is only named, as a constant or a unit struct is.
-    fn call_path(
-        &mut self,
-        path: &'p ir::Path,
-        arguments: Option<&[Facts<R::Mark>]>,
-        span: Span,
-    ) -> Facts<R::Mark> {
-        let (mut value, operands) = (Facts::new(), arguments.unwrap_or_default());
-        for def in self.program.meanings(self.frame.function, path) {
-            let mut made = None;
-            let (krate, owner) = match def {
-                _ if let made @ Some(_) = variant(&def) => {
-                    let fields = operands.iter().enumerate();
-                    let fields = fields.map(|(at, field)| (at.to_string().into(), field.clone()));
-                    value.extend(self.record(made, fields.collect()));
-                    continue;
-                }
-                Def::Function(function) if arguments.is_some() && R::follows(self, function) => {
-                    value.extend(self.enter(function, operands));
-                    continue;
-                }
-                Def::Associated(Some(id), "default") => {
-                    let ty = Ty::Named(id, [].into());
-                    value.extend(self.types_in(&ty));
-                    made = Some(ty);
-                    ("std", "Default")
-                }
-                Def::Foreign { krate, owner, .. } => (krate, owner),
-                _ => ("?", "?"),
-            };
-            let name = path.last();
-            let row = library::function(krate, owner, name);
-            let call = Call {
-                krate,
-                owner,
-                name,
-                row,
-                operands,
-                location: self.locate(span),
-            };
-            if arguments.is_some() || name.starts_with(char::is_uppercase) {
-                value.extend(R::call(self, &call).unwrap_or_else(|| self.pass_on(&call)));
-            }
-            if let Some(ty) = made {
-                R::typed(self, &mut value, (&ir::Type::Unknown, &ty), call.location);
+    /// A field has the marks of the whole value, as far as its type allows.
+    fn field(&mut self, base: &'p Expr, name: &str, span: Span) -> Marks {
+        let (base, program) = ([self.eval(base)], self.program);
+        let mut value = those(&base, |mark| !matches!(mark, Mark::Type(_)));
+        for id in types(&base[0]) {
+            let (info, location) = (&program.types[id], self.at(span, ()).location);
+            if let Some(at) = program.field(id, 0, name) {
+                value.extend(self.types_in(&info.fields[at]));
+                R::typed(
+                    self,
+                    &mut value,
+                    (&info.def.fields[at].ty, &info.fields[at]),
+                    location,
+                );
             }
         }
         value
     }
 
-    fn call_method(
+    fn matched(
         &mut self,
-        name: &str,
-        operands: &[Facts<R::Mark>],
-        span: Span,
-    ) -> Facts<R::Mark> {
-        let call = Call {
-            krate: "",
-            owner: "",
-            name,
-            row: None,
-            operands,
-            location: self.locate(span),
-        };
-        let mut own: Vec<FnId> = self.methods(&operands[0], name);
-        own.extend(
-            self.program
-                .extensions(name)
-                .iter()
-                .filter(|_| own.is_empty())
-                .collect::<Vec<_>>(),
-        );
+        subject: &'p Expr,
+        patterns: impl IntoIterator<Item = &'p Pattern>,
+        otherwise: impl IntoIterator<Item = &'p Expr>,
+    ) {
+        let value = self.eval(subject);
+        self.all(otherwise);
+        patterns
+            .into_iter()
+            .for_each(|pattern| self.bind(pattern, &value));
+    }
+
+    pub(super) fn bind(&mut self, pattern: &'p Pattern, value: &Marks) {
+        let mut value = value.clone();
+        match pattern {
+            Pattern::Bind { local, .. } => self.frame().locals[*local as usize].clone_from(&value),
+            Pattern::Typed(typed) => value = self.declared(value, &typed.1, typed.2),
+            _ => {}
+        }
+        pattern
+            .parts()
+            .into_iter()
+            .for_each(|part| self.bind(part, &value));
+    }
+
+    /// Adds a value to what a variable, or a part of one, may hold.
+    fn store(&mut self, target: &'p Expr, value: &Marks) {
+        match (&target.kind, target.parts().first()) {
+            (ExprKind::Local(local), _) => self.frame().locals[*local as usize].extend(value),
+            (_, Some(base)) => self.store(base, value),
+            _ => {}
+        }
+    }
+
+    /// Runs a closure once or twice. Each turn stands for what it returns, and for the made values that it takes.
+    fn closure(
+        &mut self,
+        closure: &'p ir::Closure,
+        given: &Marks,
+        is_repeated: bool,
+    ) -> Vec<Marks> {
+        let (locals, mut taken) = (&mut self.frame().locals, Marks::new());
+        for &(outer, own) in &closure.captures {
+            locals[own as usize] = locals[outer as usize].clone();
+            taken.extend(those(&locals[own as usize..][..1], |mark| {
+                matches!(mark, Mark::Made(_))
+            }));
+        }
+        let turns = (0..1 + usize::from(is_repeated)).map(|_| {
+            (closure.parameters.iter()).for_each(|parameter| self.bind(parameter, given));
+            let outer = std::mem::replace(&mut self.frame().returned, taken.clone());
+            &self.eval(&closure.body) | &std::mem::replace(&mut self.frame().returned, outer)
+        });
+        turns.collect()
+    }
+
+    fn record(&mut self, def: &Def, fields: Vec<(ir::Name, Marks)>) -> Marks {
+        let mut value: Marks = fields
+            .iter()
+            .flat_map(|(_, value)| value)
+            .copied()
+            .collect();
+        if let Some((id, variant)) = variant(def) {
+            let numbered = fields.into_iter();
+            let numbered = numbered
+                .filter_map(|(name, value)| Some((self.program.field(id, variant, &name)?, value)));
+            R::built(self, id, &numbered.collect::<Vec<_>>());
+            value.retain(|mark| !matches!(mark, Mark::Type(_)));
+            value.insert(Mark::Type(id));
+        }
+        value
+    }
+
+    /// A call of a path. A constant or a unit struct counts as called with nothing.
+    fn call_path(&mut self, path: &'p ir::Path, arguments: &[Marks], span: Span) -> Marks {
+        let (mut value, function) = (Marks::new(), self.frame().function);
+        for def in self.program.meanings(function, path) {
+            value.extend(match def {
+                Def::Function(function) if R::follows(self, function) => {
+                    self.enter(function, arguments)
+                }
+                Def::Foreign { krate, owner, name } => {
+                    self.call_foreign((krate, owner, name), arguments, span)
+                }
+                Def::Associated(Some(id), "default") => {
+                    let given = [[Mark::Type(id)].into()];
+                    self.call_foreign(("std", "Default", "default"), &given, span)
+                }
+                _ => {
+                    let fields = arguments.iter().enumerate();
+                    let fields = fields.map(|(at, field)| (at.to_string().into(), field.clone()));
+                    self.record(&def, fields.collect())
+                }
+            });
+        }
+        value
+    }
+
+    fn call_method(&mut self, call: &'p ir::MethodCall, span: Span) -> Marks {
+        let (name, mut operands) = (&*call.name, vec![self.eval(&call.receiver)]);
+        let is =
+            |receiver, test: fn(Effect) -> bool| library::method(receiver, name).is_some_and(test);
+        let maps = is(Receiver::Iterator, |effect| {
+            matches!(effect, Effect::Maps | Effect::FlatMaps)
+        });
+        let outer = self.is_loading;
+        self.is_loading |= is(Receiver::Loader, |_| true);
+        for argument in &call.arguments {
+            let turns = match &argument.kind {
+                ExprKind::Closure(closure) => {
+                    self.closure(closure, &those(&operands, |_| true), maps)
+                }
+                _ => vec![self.eval(argument); 1 + usize::from(maps)],
+            };
+            self.rules.listed(&turns);
+            operands.push(those(&turns, |_| true));
+        }
+        self.is_loading = outer;
+        if is(Receiver::List, |effect| {
+            matches!(effect, Effect::Stores(_) | Effect::Extends(_))
+        }) {
+            self.rules.listed(&operands);
+            self.store(&call.receiver, &those(&operands, |_| true));
+        }
+        let mut own = self.methods(&operands[0], name);
+        own.extend(self.program.extensions(name));
         // Any type's `device` is that of the value, whatever field keeps it.
         own.retain(|function| {
             name != "device" && self.program.is_method(*function) && R::follows(self, *function)
         });
-        if own.is_empty() {
-            return R::call(self, &call).unwrap_or_else(|| self.pass_on(&call));
+        if !own.is_empty() {
+            return own
+                .into_iter()
+                .flat_map(|function| self.enter(function, &operands))
+                .collect();
         }
-        own.into_iter()
-            .flat_map(|function| self.enter(function, operands))
-            .collect()
+        let value = self.call_foreign(("", "", name), &operands, span);
+        if matches!(name, "shuffle" | "replace") {
+            self.store(&call.receiver, &value);
+        }
+        value
     }
 
-    /// Code that is not followed calls the closures that it is given with its other operands, and gives all of it back.
-    pub(super) fn pass_on(&mut self, call: &Call<R::Mark>) -> Facts<R::Mark> {
-        let is_method = call.owner.is_empty() && call.row.is_none();
-        let effect = [
-            Receiver::Iterator,
-            Receiver::Maybe,
-            Receiver::List,
-            Receiver::Map,
-        ]
-        .into_iter()
-        .find_map(|receiver| library::method(receiver, call.name).filter(|_| is_method));
-        let mut given: Facts<_> = call.operands.iter().flatten().cloned().collect();
-        // These keep a closure, and do not call it.
-        if matches!(
-            call.row,
-            Some(library::Function::Wraps | library::Function::Points)
-        ) || matches!(
-            effect,
-            Some(Effect::Stores(_) | Effect::Extends(_) | Effect::Chains | Effect::Replaces)
-        ) {
-            return given;
-        }
-        let arguments = call.operands.iter().skip(usize::from(is_method));
-        let called: Vec<_> = arguments.flat_map(closures).collect();
-        given.retain(|(_, fact)| !matches!(fact, Fact::Closure(at) if called.contains(at)));
-        let turns = if matches!(
-            effect,
-            Some(
-                Effect::Maps
-                    | Effect::ForEach
-                    | Effect::FlatMaps
-                    | Effect::Folds
-                    | Effect::TryFolds
-            )
-        ) {
-            2
-        } else {
-            1
+    fn call_foreign(
+        &mut self,
+        (krate, owner, name): (&str, &str, &str),
+        operands: &[Marks],
+        span: Span,
+    ) -> Marks {
+        let row = library::function(krate, owner, name)
+            .filter(|_| !(krate.is_empty() && owner.is_empty()));
+        let location = self.at(span, ()).location;
+        let call = Call {
+            krate,
+            owner,
+            name,
+            row,
+            operands,
+            location,
         };
-        let mut results = Facts::new();
-        for at in (0..turns).flat_map(|_| &called) {
-            results.extend(self.call_closure(*at, std::slice::from_ref(&given)));
-            if matches!(effect, Some(Effect::Folds | Effect::TryFolds)) {
-                given.extend(results.clone());
-            }
-        }
-        if called.is_empty()
-            || !matches!(
-                effect,
-                Some(Effect::Maps | Effect::FlatMaps | Effect::AndThen)
-            )
-        {
-            results.extend(given);
-        }
-        results
+        R::call(self, &call).unwrap_or_else(|| those(operands, |_| true))
     }
 }
 

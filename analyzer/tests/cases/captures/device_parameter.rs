@@ -51,7 +51,7 @@ mod from_outside {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -65,7 +65,7 @@ mod from_outside {
     }
 
     fn shifted(device: Device) -> Func<'static> {
-        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?) // error: [captured_device]
+        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?)
     }
 
     fn build(vb: VarBuilder, device: &Device) -> Result<Net> {

@@ -15,7 +15,7 @@ mod parameter {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -29,7 +29,7 @@ mod parameter {
     }
 
     fn shifted(device: Device) -> Func<'static> {
-        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?) // error: [captured_device]
+        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?)
     }
 }
 
@@ -39,7 +39,7 @@ mod from_the_config {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -53,7 +53,7 @@ mod from_the_config {
     }
 
     fn shifted(device: Device) -> Func<'static> {
-        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?) // error: [captured_device]
+        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?)
     }
 }
 
@@ -63,7 +63,7 @@ mod in_a_boxed_struct {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -86,7 +86,7 @@ mod in_a_boxed_struct {
 
     impl Module for Shift {
         fn forward(&self, x: &Tensor) -> Result<Tensor> {
-            x + Tensor::arange(0f32, 8., &self.device)? // error: [captured_device]
+            x + Tensor::arange(0f32, 8., &self.device)?
         }
     }
 }
@@ -97,7 +97,7 @@ mod in_a_closure {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -106,7 +106,7 @@ mod in_a_closure {
             for i in 0..4 {
                 layers.push(Box::new({
                     let device = device.clone();
-                    move |x: &Tensor| x.to_device(&device) // error: [captured_device]
+                    move |x: &Tensor| x.to_device(&device)
                 }));
             }
             Ok(Self { layers })
@@ -120,7 +120,7 @@ mod in_a_sequence {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -129,7 +129,6 @@ mod in_a_sequence {
             for i in 0..4 {
                 layers.push(Box::new({
                     let device = device.clone();
-                    // error: [captured_device]
                     candle_nn::seq().add_fn(move |x| x + Tensor::ones(8, F32, &device)?)
                 }));
             }
@@ -144,7 +143,7 @@ mod table_on_it {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -153,7 +152,7 @@ mod table_on_it {
             for i in 0..4 {
                 layers.push(Box::new({
                     let table = Tensor::arange(0f32, 8., device)?.cos()?;
-                    Func::new(move |x| x.broadcast_add(&table)) // error: [captured_device]
+                    Func::new(move |x| x.broadcast_add(&table))
                 }));
             }
             Ok(Self { layers })
@@ -167,7 +166,7 @@ mod opened_by_number {
     #[derive(Shardable)]
     #[shard(split)]
     struct Net {
-        layers: Vec<Box<dyn Module>>,
+        layers: Vec<Box<dyn Module>>, // error: [global_tensor]
     }
 
     impl Net {
@@ -182,6 +181,6 @@ mod opened_by_number {
     }
 
     fn shifted(device: Device) -> Func<'static> {
-        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?) // error: [captured_device]
+        Func::new(move |x| x + Tensor::arange(0f32, 8., &device)?)
     }
 }

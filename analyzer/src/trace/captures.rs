@@ -1,0 +1,330 @@
+//! What do a constructor's closures and opaque values hold?
+//!
+//! The loader runs a constructor once for each device, and takes each unit from one of those runs. It cannot move or
+//! share what is hidden in a closure.
+
+use super::{Call, Mark, Marks, Rules, Trace, those, types};
+use crate::contract::has_cell;
+use crate::flow::At;
+use crate::ir::{self, Expr, ExprKind};
+use crate::library::{self, Effect, Function, Receiver};
+use crate::program::{FnId, Program, Ty, TypeId};
+use crate::report::Location;
+
+/// A value that may be wrong to have twice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// An atomic, a lock or a cell.
+    Cell,
+    Variable,
+    /// A tensor that is written in place.
+    Written,
+    Random,
+    /// A tensor that is not known to be written, and so may be had twice.
+    Tensor,
+    /// A default, whose type is not known yet.
+    Blank,
+}
+
+#[derive(Default)]
+pub(crate) struct Captures {
+    /// The fields that hide what is on a device that no plan places, each with where that comes from.
+    pub devices: Vec<(usize, Location)>,
+    /// The values that the layers of the type share out of sight.
+    pub shared: Vec<At<Kind>>,
+    /// An entry that was too large to follow.
+    pub unfinished: Option<FnId>,
+}
+
+struct Made {
+    at: At<Kind>,
+    /// The functions that were running.
+    makers: Vec<FnId>,
+    is_hidden: bool,
+    is_shared: bool,
+}
+
+struct Constructor {
+    subject: TypeId,
+    /// Its constructors, and the functions that lead to them.
+    leads: Vec<FnId>,
+    made: Vec<Made>,
+    found: Captures,
+}
+
+/// Follows a type's constructors from their outermost callers, which may tell where a device comes from.
+pub(crate) fn of(program: &Program, subject: TypeId, mut leads: Vec<FnId>) -> Captures {
+    let mut next = 0;
+    while let Some(&callee) = leads.get(next) {
+        let callers = program.callers(callee).iter().copied();
+        leads.extend(Vec::from_iter(
+            callers.filter(|caller| !leads.contains(caller)),
+        ));
+        next += 1;
+    }
+    leads.sort_by_key(|lead| !program.callers(*lead).is_empty());
+    let (made, found) = Default::default();
+    let mut trace = Trace::new(
+        program,
+        Constructor {
+            subject,
+            leads: leads.clone(),
+            made,
+            found,
+        },
+    );
+    for entry in leads {
+        if !trace.entered.contains(&entry) {
+            trace.start(entry, &Marks::new());
+        }
+    }
+    trace.rules.found.unfinished = trace.unfinished;
+    trace.rules.found
+}
+
+impl Rules for Constructor {
+    fn call(trace: &mut Trace<Self>, call: &Call) -> Option<Marks> {
+        let (name, operands) = (call.name, call.operands);
+        let receivers = [
+            Receiver::Tensor,
+            Receiver::Device,
+            Receiver::Module,
+            Receiver::Builder,
+        ];
+        let effect = receivers
+            .into_iter()
+            .find_map(|receiver| library::method(receiver, name));
+        let effect = effect.filter(|_| !operands.is_empty());
+        if library::writes_in_place(name) && effect.is_some() {
+            trace.rules.change(&operands[..1], Made::write);
+        }
+        // All that is computed from a value keeps of it is its device, and whether it is random.
+        let made = &trace.rules.made;
+        let is_random =
+            |mark: &Mark| matches!(mark, Mark::Made(at) if made[*at].at.what == Kind::Random);
+        let is_device = |mark: &Mark| matches!(mark, Mark::Placed | Mark::Unplaced(_));
+        let (random, devices) = (those(operands, is_random), those(operands, is_device));
+        let last = those(&operands[operands.len().saturating_sub(1)..], is_device);
+        let tensor = match name {
+            _ if call.owner == "Var" => Kind::Variable,
+            name if library::draws(name) => Kind::Random,
+            _ => Kind::Tensor,
+        };
+        let is_generator = matches!(name, "thread_rng" | "rng" | "from_entropy" | "from_os_rng");
+        let (kind, kept) = match (call.row, effect) {
+            (Some(Function::Host | Function::Builder), _) => return Some([Mark::Placed].into()),
+            (Some(Function::OpensDevice), _) => {
+                return Some([Mark::Unplaced(call.location)].into());
+            }
+            (_, Some(Effect::GivesDevice)) => return Some(&devices | &[Mark::Placed].into()),
+            (Some(Function::Transfers), _) | (_, Some(Effect::Bridges)) => {
+                return Some(&those(operands, |mark| !is_device(mark)) | &last);
+            }
+            (_, Some(Effect::Describes | Effect::TestsKind | Effect::SameDevice)) => {
+                return Some(Marks::new());
+            }
+            (_, Some(Effect::Downloads)) => return Some(random),
+            _ if matches!(name, "len" | "load") || name.starts_with("fetch_") => {
+                return Some(random);
+            }
+            (Some(Function::Defaults), _) => (Kind::Blank, those(operands, |_| true)),
+            (Some(Function::Encloses), _)
+                if !call.owner.contains("Once") && !call.owner.contains("Lazy") =>
+            {
+                (Kind::Cell, those(operands, |_| true))
+            }
+            _ if call.owner.starts_with("Atomic")
+                || matches!((call.owner, name), ("Arc" | "Rc", "default")) =>
+            {
+                (Kind::Cell, Marks::new())
+            }
+            _ if is_generator || call.krate == "rand" && name.starts_with("random") => {
+                (Kind::Random, Marks::new())
+            }
+            (Some(Function::Makes), _) => (tensor, &random | &last),
+            // `add` also puts a layer into a `Sequential`.
+            _ if name == "add" => return None,
+            (Some(Function::Computes(_) | Function::Concatenates), _)
+            | (_, Some(Effect::Unary | Effect::Joins(_) | Effect::Applies(_) | Effect::Runs(_))) => {
+                (tensor, &random | &devices)
+            }
+            _ => return None,
+        };
+        let mut value = &kept | &trace.make(kind, call.location);
+        if let Some(id) = types(&kept).next().filter(|_| kind == Kind::Blank) {
+            Self::typed(
+                trace,
+                &mut value,
+                (&ir::Type::Unknown, &Ty::Named(id, [].into())),
+                call.location,
+            );
+        }
+        Some(value)
+    }
+
+    fn typed(
+        trace: &mut Trace<Self>,
+        value: &mut Marks,
+        (written, ty): (&ir::Type, &Ty),
+        location: Location,
+    ) {
+        let program = trace.program;
+        let has_field = |test: &dyn Fn(&ir::Type, &Ty) -> bool| {
+            let infos = program
+                .named_in(ty)
+                .into_iter()
+                .map(|id| &program.types[id]);
+            let mut fields = infos
+                .filter(|info| !info.facts.weights)
+                .flat_map(|info| info.def.fields.iter().zip(&info.fields));
+            test(written, ty) || fields.any(|(field, ty)| test(&field.ty, ty))
+        };
+        if has_field(&has_cell) {
+            trace.rules.change(std::slice::from_ref(value), |made| {
+                made.at.what = if made.at.what == Kind::Blank {
+                    Kind::Cell
+                } else {
+                    made.at.what
+                }
+            });
+        }
+        let is_builder = program.is_builder(ty);
+        value.retain(|mark| match mark {
+            Mark::Unplaced(_) => !is_builder && program.facts(ty).holds_any(),
+            Mark::Made(at) => *ty != Ty::Plain || trace.rules.made[*at].at.what == Kind::Random,
+            _ => true,
+        });
+        let is_known = value
+            .iter()
+            .any(|mark| matches!(mark, Mark::Placed | Mark::Unplaced(_)));
+        if is_builder {
+            value.insert(Mark::Placed);
+        } else if !is_known && has_field(&|_, ty| ty.any(&|ty| *ty == Ty::Device)) {
+            // Nothing shows where this device, or the one in these settings, comes from.
+            value.insert(Mark::Unplaced(location));
+        }
+    }
+
+    fn built(trace: &mut Trace<Self>, id: TypeId, fields: &[(usize, Marks)]) {
+        let (program, info, function) = (
+            trace.program,
+            &trace.program.types[id],
+            trace.frame().function,
+        );
+        let rules = &mut trace.rules;
+        for (at, value) in fields {
+            let (field, value) = (&info.def.fields[*at], std::slice::from_ref(value));
+            if program.writes_in_place && is_written(program, id, &field.name) {
+                rules.change(value, Made::write);
+            }
+            if info.is_annotated() && !field.skip && info.fields[*at].any(&Ty::hides_code) {
+                rules.change(value, |made| made.is_hidden = true);
+                for mark in value[0].iter().filter(|_| id == rules.subject) {
+                    if let Mark::Unplaced(origin) = mark {
+                        rules.found.devices.push((*at, *origin));
+                    }
+                }
+            }
+        }
+        let values: Vec<_> = fields.iter().map(|(_, value)| value.clone()).collect();
+        if info.def.is_split() {
+            rules.listed(&values);
+        } else if info.is_annotated() {
+            // A whole value comes from one run, with all that its constructor has made.
+            rules.change(&values, |made| {
+                made.is_shared &= !made.makers.contains(&function)
+            });
+        }
+        for mark in those(&values, |_| id == rules.subject && info.def.is_split()) {
+            if let Mark::Made(at) = mark
+                && let Made {
+                    at,
+                    is_hidden: true,
+                    is_shared: true,
+                    ..
+                } = &rules.made[at]
+                && !matches!(at.what, Kind::Tensor | Kind::Blank)
+            {
+                at.clone().add_to(&mut rules.found.shared);
+            }
+        }
+    }
+
+    fn listed(&mut self, values: &[Marks]) {
+        let twice = those(values, |mark| {
+            values.iter().filter(|value| value.contains(mark)).count() > 1
+        });
+        self.change(&[twice], |made| made.is_shared = true);
+    }
+
+    fn follows(trace: &Trace<Self>, function: FnId) -> bool {
+        trace.is_building()
+            || trace.rules.leads.contains(&function)
+            || trace.program.takes_builder(function)
+    }
+}
+
+impl Made {
+    fn write(&mut self) {
+        if self.at.what == Kind::Tensor {
+            self.at.what = Kind::Written;
+        }
+    }
+}
+
+impl Constructor {
+    fn change(&mut self, values: &[Marks], change: impl Fn(&mut Made)) {
+        for mark in values.iter().flatten() {
+            if let Mark::Made(at) = mark {
+                change(&mut self.made[*at]);
+            }
+        }
+    }
+}
+
+impl Trace<'_, '_, Constructor> {
+    /// Whether the running code is run again for each device.
+    fn is_building(&self) -> bool {
+        let program = self.program;
+        let is_constructor = |function: FnId| {
+            let mut owners = program.target(function).candidates().into_iter();
+            program.takes_builder(function)
+                || owners.any(|id| program.types[id].is_annotated() && program.builds(function, id))
+                    && !program.functions[function].def.output.names("Loaded")
+        };
+        self.is_loading
+            || self
+                .running
+                .iter()
+                .any(|frame| is_constructor(frame.function))
+    }
+
+    fn make(&mut self, what: Kind, location: Location) -> Marks {
+        if !self.is_building() || what == Kind::Tensor && !self.program.writes_in_place {
+            return Marks::new();
+        }
+        let makers: Vec<_> = self.running.iter().map(|frame| frame.function).collect();
+        let at = At {
+            function: makers.last().copied(),
+            location,
+            what,
+        };
+        self.rules.made.push(Made {
+            at,
+            makers,
+            is_hidden: false,
+            is_shared: false,
+        });
+        [Mark::Made(self.rules.made.len() - 1)].into()
+    }
+}
+
+/// Whether one of a type's functions writes in place into a field of this name.
+fn is_written(program: &Program, id: TypeId, field: &str) -> bool {
+    let mut names_it =
+        |expr: &Expr| matches!(&expr.kind, ExprKind::Field(_, name) if **name == *field);
+    let mut writes = |expr: &Expr| matches!(&expr.kind, ExprKind::Method(call) if library::writes_in_place(&call.name) && call.receiver.any(&mut names_it));
+    let mut bodies =
+        (program.types[id].functions.iter()).flat_map(|id| &program.functions[*id].def.body);
+    bodies.any(|body| body.any(&mut writes))
+}
