@@ -107,7 +107,7 @@ impl Merger {
                 let (ty, sources) = (L::common(ty, other_ty), language.sources());
                 let mut source = self.sources(sources, *a, *b);
                 if !sources[source].unrouted && (is_hidden || sources[*b].unrouted) {
-                    source = sources.vary(source, |source| source.unrouted = true);
+                    source = sources.unrouted(source);
                 }
                 V::Object(ty, source)
             }

@@ -37,6 +37,19 @@ pub(crate) enum Key {
 }
 
 impl Place {
+    /// A part of this place.
+    pub fn then(&self, step: Access) -> Self {
+        let mut place = self.clone();
+        place.path.push(step);
+        place
+    }
+
+    /// The place that its first steps lead to.
+    pub fn prefix(&self, steps: usize) -> Self {
+        let (slot, path) = (self.slot, self.path[..steps].into());
+        Self { slot, path }
+    }
+
     /// The same place in any element.
     pub fn anywhere(&self) -> Self {
         let open = |step: &Access| match step {

@@ -194,6 +194,18 @@ impl Sources {
         self.alias(changed, source)
     }
 
+    /// `source`, with all the tensors of its value on the device of `other`.
+    pub fn gathered_at(&mut self, source: Src, other: Src) -> Src {
+        let mut moved = self[source].clone();
+        moved.uniform = true;
+        self.alias(moved, other)
+    }
+
+    /// `source`, where routed calls do not see it.
+    pub fn unrouted(&mut self, source: Src) -> Src {
+        self.vary(source, |hidden| hidden.unrouted = true)
+    }
+
     /// Adds a changed copy of `source`, on a device of its own.
     pub fn apart(&mut self, source: Src, change: impl FnOnce(&mut Source)) -> Src {
         let mut changed = self[source].clone();
@@ -245,8 +257,9 @@ impl Sources {
         self[source].device
     }
 
-    pub fn depends_on_plan(&self, source: Src) -> bool {
-        !self[source].is_fixed
+    /// Whether no plan moves any of them.
+    pub fn are_fixed(&self, sources: &[Src]) -> bool {
+        sources.iter().all(|source| self[*source].is_fixed)
     }
 
     pub fn is_many(&self, source: Src) -> bool {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Layers, Place, Source, Sources};
+use super::{Key, Layers, Place, Source, Sources};
 use crate::ids::{CallableId, Src, TypeId};
 
 /// `T` is the front end's notion of a type.
@@ -78,6 +78,19 @@ impl<T: Clone> Value<T> {
         )
     }
 
+    /// The index that a number is, if it can be recognised.
+    pub fn key(&self) -> Option<Key> {
+        match self {
+            Self::Integer(number) => Some(Key::Integer(*number)),
+            Self::Scalar(identity) => Some(Key::Scalar(*identity)),
+            _ => None,
+        }
+    }
+
+    pub fn has_borrow(&self) -> bool {
+        self.any(&|part| matches!(part, Self::Borrow(_)))
+    }
+
     pub fn has_callable(&self) -> bool {
         self.any(&|part| matches!(part, Self::Callable(_)))
     }
@@ -110,6 +123,14 @@ impl<T: Clone> Value<T> {
             Self::Many(kind, element) => Self::Many(*kind, Rc::new(element.map(true, change))),
             leaf => change(leaf, listed),
         }
+    }
+
+    /// Changes the source of each innermost value.
+    pub fn map_sources(&self, mut change: impl FnMut(Src) -> Src) -> Self {
+        self.map(false, &mut |leaf, _| {
+            leaf.source()
+                .map_or(leaf.clone(), |old| leaf.from(change(old)))
+        })
     }
 
     /// Changes each place that the value borrows.

@@ -1,87 +1,66 @@
 //! Calls that hand out a part of a child.
 
+use super::children::Child;
 use super::methods::Invocation;
+use super::state::hash;
 use super::{Flow, Val};
 use crate::domain::Key;
-use crate::ids::{FnId, Src};
-use crate::ir::{self};
-use crate::library::{self, Layer};
+use crate::ids::FnId;
+use crate::ir::{self, ExprKind};
+use crate::library::{self, Layer, Receiver};
 use crate::program::Ty;
 
 impl Flow<'_, '_> {
     /// What an accessor hands out, if the call is of one.
-    pub(super) fn accessed(
-        &mut self,
-        ty: &Ty,
-        child: Src,
-        targets: &[FnId],
-        output: &Ty,
-        call: &Invocation,
-    ) -> Option<Val> {
-        let is_reference = |written: &ir::Type| {
-            written.any(&|part| matches!(part, ir::Type::Reference(_) | ir::Type::Mutable(_)))
-        };
-        let hands_out = match targets.first() {
+    pub(super) fn accessed(&mut self, child: Child, output: &Ty, call: &Invocation) -> Option<Val> {
+        let (program, ty) = (self.program, child.ty);
+        let is_reference =
+            |part: &ir::Type| matches!(part, ir::Type::Reference(_) | ir::Type::Mutable(_));
+        let hands_out = match child.targets.first() {
             Some(function) => {
-                is_reference(&self.program.functions[*function].def.output)
+                program.functions[*function].def.output.any(&is_reference)
                     || *output == Ty::Device
-                    || self.program.facts(output).weights
+                    || program.facts(output).weights
             }
             None => {
                 call.arguments.is_empty() && !matches!(ty, Ty::Layer(Layer::Cache | Layer::Opaque))
             }
         };
-        if !hands_out {
-            return None;
-        }
-        let key = match targets.first() {
-            _ if !call.arguments.is_empty() => self.key(&Val::Plain),
-            Some(_)
-                if !self.is_uniform(ty, child)
-                    && !targets.iter().all(|function| self.is_steady(ty, *function)) =>
-            {
-                self.key(&Val::Plain)
-            }
+        hands_out.then_some(())?;
+        let is_steady = self.state.is_uniform(ty, child.source)
+            || (child.targets.iter()).all(|id| self.is_steady(ty, *id));
+        let key = match child.targets.first() {
+            _ if !call.arguments.is_empty() || !is_steady => self.state.key(&Val::Plain),
             Some(function) => Key::Accessor(*function),
-            None => Key::Member(super::places::hash(None, call.name)),
+            None => Key::Member(hash(None, call.name)),
         };
-        let is_stored = ty.candidates().iter().any(|id| {
-            self.program.types[*id].fields.iter().any(|field| {
-                field.any(&|held| held.is_erased() && output.any(&|given| given == held))
-            })
-        });
-        let field = ty.candidates().first().map(|id| (*id, 0));
-        let part = self.remembered((ty, child), key, output, |part| {
+        let is_given = |held: &Ty| held.is_erased() && output.any(&|given| given == held);
+        let types = ty.candidates();
+        let mut fields = types.iter().flat_map(|id| &program.types[*id].fields);
+        let is_stored = fields.any(|field| field.any(&is_given));
+        let part = (self.state).remembered((ty, child.source), key, output, |part| {
             part.label = format!("{}.{}()", part.label, call.name).into();
-            part.field = field;
+            part.field = types.first().map(|id| (*id, 0));
             // It may be any child, behind a reference that hides its type.
             part.unrouted |= output.any(&Ty::is_erased) && !is_stored;
         });
-        Some(self.note_weights(&part, call.span))
+        Some(self.read_noting_weights(&part, call.span))
     }
 
     /// Whether an accessor only names a field, so that it gives the same part each time.
     fn is_steady(&self, child: &Ty, accessor: FnId) -> bool {
-        use ir::ExprKind as E;
-        let chooses = |expr: &ir::Expr| match &expr.kind {
+        use ExprKind as E;
+        let mut chooses = |expr: &ir::Expr| match &expr.kind {
             E::Method(call) => {
+                let is_listed = |receiver| library::method(receiver, &call.name).is_some();
                 !call.arguments.is_empty()
                     || self.program.facts(child).cells
-                    || [library::Receiver::Any, library::Receiver::Layer]
-                        .iter()
-                        .all(|receiver| library::method(*receiver, &call.name).is_none())
+                    || !is_listed(Receiver::Any) && !is_listed(Receiver::Layer)
             }
-            other => !matches!(
-                other,
-                E::Block(..)
-                    | E::Borrow(_)
-                    | E::BorrowMut(_)
-                    | E::Deref(_)
-                    | E::Field(..)
-                    | E::Local(_)
-            ),
+            E::Block(..) | E::Borrow(_) | E::BorrowMut(_) | E::Deref(_) => false,
+            other => !matches!(other, E::Field(..) | E::Local(_)),
         };
-        (self.program.functions[accessor].def.body.as_ref())
-            .is_some_and(|body| !body.any(&mut |expr| chooses(expr)))
+        let body = self.program.functions[accessor].def.body.as_ref();
+        body.is_some_and(|body| !body.any(&mut chooses))
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Access, Collection, Key, Kind};
+use crate::domain::{Access, Collection, Key, Kind, Language};
 use crate::library::{Effect, Gives};
 use crate::routing::Route;
 
@@ -16,112 +16,86 @@ impl Flow<'_, '_> {
         element: &Val,
         call: &Invocation,
     ) -> Option<Val> {
+        use Effect as E;
         let (this, span) = (Val::Many(kind, Rc::new(element.clone())), call.span);
-        let is_mutable = matches!(
-            effect,
-            Effect::Lends(_) | Effect::GetsMut(_) | Effect::ValuesMut | Effect::Entry
-        );
-        let owner = if is_mutable { &call.place } else { &this };
+        let owner = match effect {
+            E::Lends(_) | E::GetsMut(_) | E::ValuesMut | E::Entry | E::Stores(Gives::Element) => {
+                &call.place
+            }
+            _ => &this,
+        };
+        let is_map = kind == Collection::Map;
         Some(match (effect, call.arguments) {
-            (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _) => {
+            (E::Iterates | E::IteratesMut | E::IntoItems, _) => {
                 self.iterator_method(effect, call)?
             }
             // Of an array.
-            (Effect::Maps, [function]) => {
-                Val::list(self.map_items(element, |flow, item| flow.call_with(function, [item])))
+            (E::Maps, [each]) => {
+                Val::list(self.map_items(element, |flow, item| flow.call_with(each, [item])))
             }
             // Keys are not followed, so a map whose keys hold tensors becomes unknown.
-            (Effect::Entry | Effect::Stores(_), [key, ..])
-                if kind == Collection::Map
-                    && self
-                        .sources_of(&key.value)
-                        .iter()
-                        .any(|source| self.kind(*source) != Kind::Unknown) =>
+            (E::Entry | E::Stores(_), [key, ..])
+                if is_map && self.state.has(&key.value, |own| own.kind != Kind::Unknown) =>
             {
-                let all = self.unknown_part(
-                    &Val::Tuple(
-                        call.operands(&this)
-                            .into_iter()
-                            .map(|operand| operand.value)
-                            .collect(),
-                    ),
-                    true,
-                );
+                let all = call.operands(&this).into_iter().map(|given| given.value);
+                let all = self.state.unknown_part(&Val::Tuple(all.collect()), true);
                 self.overwrite(&call.place, all.clone(), span);
                 all
             }
-            (Effect::Keys, []) => Val::iter(Val::Plain, false),
-            (Effect::Values | Effect::ValuesMut, []) => {
+            (E::Keys, []) => Val::iter(Val::Plain, false),
+            (E::Values | E::ValuesMut, []) => {
                 let (entry, _) = self.items(owner, span);
-                Val::iter(self.project(&entry, Access::Field(1)), false)
+                Val::iter(self.state.project(&entry, Access::Field(1)), false)
             }
-            (Effect::Gets(None) | Effect::GetsMut(None), [index]) => {
+            (E::Gets(None) | E::GetsMut(None), [index]) => {
                 Val::maybe(self.index(owner, &index.value, span))
             }
-            (Effect::Gets(Some(at)) | Effect::GetsMut(Some(at)), []) => {
+            (E::Gets(Some(at)) | E::GetsMut(Some(at)), []) => {
                 Val::maybe(self.index(owner, &Val::Integer(at), span))
             }
-            (Effect::Entry, [_]) => Val::maybe(self.index(owner, &Val::Plain, span)),
-            (Effect::Looks(gives) | Effect::Lends(gives) | Effect::Searches(gives), _) => {
-                self.show_elements(owner, effect == Effect::Searches(gives), call);
+            (E::Entry, [_]) => Val::maybe(self.index(owner, &Val::Plain, span)),
+            (E::Looks(gives) | E::Lends(gives) | E::Searches(gives), _) => {
+                self.show_elements(owner, effect == E::Searches(gives), call);
                 self.give(gives, owner, call)
             }
-            (Effect::Reorders(gives) | Effect::Sorts(gives), _) => {
-                self.show_elements(&call.place, effect == Effect::Sorts(gives), call);
-                let list = self.load(&call.place);
-                let taken = match &list {
+            (E::Reorders(gives) | E::Sorts(gives), _) => {
+                self.show_elements(&call.place, effect == E::Sorts(gives), call);
+                let list = self.state.load(&call.place);
+                let taken = match (&list, call.name) {
                     // A skip connection that is popped is the one that was pushed last.
-                    Val::Many(Collection::List, element) if call.name == "pop" => {
-                        Val::maybe(self.pick(element, Key::Integer(-1)))
+                    (Val::Many(_, each), "pop") => {
+                        Val::maybe(self.state.pick(each, Key::Integer(-1), true))
                     }
                     _ => self.give(gives, &list, call),
                 };
                 // After a change of order, an index no longer names the element that it did.
-                let shifted = self.sources.shift(&list);
-                if kind == Collection::List {
-                    self.write(&call.place, shifted, span)
-                } else {
-                    self.overwrite(&call.place, shifted, span)
-                }
+                let shifted = self.state.shift(&list);
+                let write = if is_map { Self::overwrite } else { Self::write };
+                write(self, &call.place, shifted, span);
                 taken
             }
-            (Effect::Stores(gives), [.., new]) => {
+            (E::Stores(gives), [.., new]) => {
                 self.store(kind, element, &new.value, call);
-                self.give(
-                    gives,
-                    if gives == Gives::Element {
-                        &call.place
-                    } else {
-                        &this
-                    },
-                    call,
-                )
+                self.give(gives, owner, call)
             }
-            (Effect::StoresMade, [.., function]) => {
-                let new = self.map_items(&Val::Plain, |flow, _| flow.call_with(function, []));
+            (E::StoresMade, [.., function]) => {
+                let new = self.generate(function);
                 self.store(kind, element, &new, call);
                 Val::Plain
             }
-            (Effect::Extends(_) | Effect::Exchanges, [.., other]) => {
-                let others = self.load(&other.value);
-                let (item, _) = self.items(&others, span);
-                let new = if kind == Collection::Map {
-                    self.project(&item, Access::Field(1))
-                } else {
-                    item.uncounted()
+            (E::Extends(gives), [.., other]) => {
+                let others = self.state.load(&other.value);
+                let new = match self.items(&others, span) {
+                    (entry, _) if is_map => self.state.project(&entry, Access::Field(1)),
+                    (item, _) => item.uncounted(),
                 };
                 self.store(kind, element, &new, call);
-                let Effect::Extends(gives) = effect else {
-                    let all = self.load(&call.place);
-                    self.write(&other.value, all, span);
-                    return Some(Val::Plain);
-                };
                 self.give(gives, &this, call)
             }
-            (Effect::Concatenates, _) if !self.is_given_any(call.arguments) => match element {
-                Val::Many(..) => self.sources.shift(element),
+            (E::Concatenates, _) if !self.state.is_given_any(call.arguments) => match element {
+                Val::Many(..) => self.state.shift(element),
                 Val::Never => Val::list(Val::Never),
-                _ if self.carries(element) => return None,
+                _ if self.state.carries(element) => return None,
                 _ => Val::Plain,
             },
             _ => return None,
@@ -130,20 +104,18 @@ impl Flow<'_, '_> {
 
     /// Calls the method's closures with any elements, and compares elements if it `compares`.
     pub(super) fn show_elements(&mut self, owner: &Val, compares: bool, call: &Invocation) {
-        let span = call.span;
         let any = |flow: &mut Self| {
-            let key = flow.key(&Val::Plain);
-            flow.project(owner, Access::Element(Some(key)))
+            let key = flow.state.key(&Val::Plain);
+            flow.state.project(owner, Access::Element(Some(key)))
         };
         let mut compared = Vec::new();
-        for argument in call.arguments {
-            match self.load(&argument.value) {
-                closure @ Val::Callable(_) => compared.push(Arg::new(
-                    self.call_back_with(&closure, argument.span, |flow, _| any(flow)),
-                    argument.span,
-                )),
-                value if !self.carries(&value) => {}
-                Val::Record(..) | Val::Many(..) if compares => compared.push(argument.clone()),
+        for argument @ Arg { value, span } in call.arguments {
+            match &self.state.load(value) {
+                closure @ Val::Callable(_) => {
+                    compared.push(self.call_back_with(closure, *span, |flow, _| any(flow)))
+                }
+                value if !self.state.carries(value) => {}
+                Val::Record(..) | Val::Many(..) if compares => compared.push(value.clone()),
                 _ => {
                     let elements = [any(self), any(self)];
                     self.call_with(argument, elements);
@@ -151,19 +123,16 @@ impl Flow<'_, '_> {
             }
         }
         if compares {
-            compared.push(Arg::new(owner.clone(), call.receiver.span));
-            let all = Arg::new(
-                Val::Tuple(compared.into_iter().map(|operand| operand.value).collect()),
-                call.receiver.span,
-            );
-            self.compare(&[all.clone(), all], span);
+            compared.push(owner.clone());
+            let all = Val::Tuple(compared.into()).at(call.receiver.span);
+            self.compare(&[all], call.span);
         }
     }
 
     /// Some of a collection's elements, in the shape that a row names.
     pub(super) fn give(&mut self, gives: Gives, owner: &Val, call: &Invocation) -> Val {
         let one = |flow: &mut Self| flow.index(owner, &Val::Plain, call.span);
-        let some = |flow: &mut Self| flow.project(owner, Access::Slice);
+        let some = |flow: &mut Self| flow.state.project(owner, Access::Slice);
         match gives {
             Gives::Nothing => Val::Plain,
             Gives::Element => one(self),
@@ -180,23 +149,21 @@ impl Flow<'_, '_> {
             Gives::MaybeTwoLists => Val::maybe(Val::pair(some(self), some(self))),
             Gives::MaybeElementAndList => Val::maybe(Val::pair(one(self), some(self))),
             Gives::Any => {
-                self.disturb(&[Arg::new(call.place.clone(), call.span)], &[], call.span);
-                self.unknown_part(owner, true)
+                self.disturb(&[call.place.at(call.span)], &[], call.span);
+                self.state.unknown_part(owner, true)
             }
         }
     }
 
     fn store(&mut self, kind: Collection, element: &Val, new: &Val, call: &Invocation) {
-        if call.route == Some(Route::Call)
-            && call.unmoved.is_empty()
-            && self.store_in_child(&call.place, new, call.span)
-        {
+        let is_routed = call.route == Some(Route::Call) && call.unmoved.is_empty();
+        if is_routed && self.store_in_child(&call.place, new, call.span) {
             return;
         }
         self.note_store(&call.place, new, call.span);
-        let mut all = self.both(element, new);
-        if !self.counted_pushes.contains(&call.span) {
-            all = self.sources.shift(&all);
+        let mut all = self.state.both(element, new);
+        if self.stack.frame.counted_push != Some(call.span) {
+            all = self.state.shift(&all);
         }
         self.overwrite(&call.place, Val::Many(kind, Rc::new(all)), call.span);
     }

@@ -2,7 +2,7 @@
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::HOST;
+use crate::domain::{HOST, Language};
 use crate::ids::FnId;
 use crate::ir::Span;
 use crate::program::Ty;
@@ -11,7 +11,7 @@ impl Flow<'_, '_> {
     /// Whether a value may be of a type.
     fn fits(&mut self, value: &Val, ty: &Ty) -> bool {
         let is_named = |id| ty.candidates().contains(&id);
-        match (self.load(value), ty) {
+        match (self.state.load(value), ty) {
             (
                 Val::Never
                 | Val::Blank
@@ -52,7 +52,7 @@ impl Flow<'_, '_> {
     /// `into` or `try_into`, whose target is not known here. So each of the program's conversions that fits may run.
     pub(super) fn convert(&mut self, from: &Arg, is_fallible: bool, span: Span) -> Val {
         let (program, operands) = (self.program, std::slice::from_ref(from));
-        let sources = self.sources_of(&from.value);
+        let sources = self.state.sources_of(&from.value);
         let methods = ["from", "into", "try_from", "try_into"];
         let methods = methods[..if is_fallible { 4 } else { 2 }].iter();
         let mut own: Vec<_> = methods.flat_map(|name| program.implicit(name)).collect();
@@ -72,12 +72,12 @@ impl Flow<'_, '_> {
             Val::Record(..) | Val::Object(..) | Val::Opaque(_)
         );
         let kept = match &from.value {
-            _ if own.is_empty() && !is_own && !self.sources.agree(&sources) => {
+            _ if own.is_empty() && !is_own && !self.state.agree(&sources) => {
                 self.unknown_call("a conversion", operands, span)
             }
             // candle makes a tensor of numbers that way.
             _ if is_fallible && sources.is_empty() && !is_own => {
-                Val::Opaque(self.sources.vary(HOST, |made| made.is_guess = true))
+                Val::Opaque(self.state.vary(HOST, |made| made.is_guess = true))
             }
             plain if plain.is_scalar() => Val::Blank,
             value => value.clone(),

@@ -16,6 +16,14 @@ pub(crate) struct At<T> {
 }
 
 impl<T> At<T> {
+    pub fn new(function: impl Into<Option<FnId>>, location: Location, what: T) -> Self {
+        Self {
+            function: function.into(),
+            location,
+            what,
+        }
+    }
+
     /// Adds it to a list, unless that has something at its place.
     pub fn add_to(self, found: &mut Vec<Self>) {
         if found.iter().all(|known| known.location != self.location) {
@@ -49,23 +57,13 @@ pub(crate) struct Scene<'s, 'p> {
 impl Scene<'_, '_> {
     /// Something at the place in the subject's own code.
     pub fn at<T>(&self, what: T) -> At<T> {
-        At {
-            function: self.own.function,
-            location: self.own.location,
-            what,
-        }
+        At::new(self.own.function, self.own.location, what)
     }
 
     /// Puts `what` at the event's exact location, even if that is inside a helper.
     pub fn here<T>(&self, what: T) -> At<T> {
-        let At {
-            function, location, ..
-        } = *self.inner.as_ref().unwrap_or(&self.own);
-        At {
-            function,
-            location,
-            what,
-        }
+        let here = self.inner.as_ref().unwrap_or(&self.own);
+        At::new(here.function, here.location, what)
     }
 }
 
@@ -83,10 +81,10 @@ pub(crate) enum Event<'e> {
     Meets {
         operation: Operation<'e>,
         sources: &'e [Src],
-        operands: &'e [Operand],
-        target: usize,
-        /// For the first operation of candle that joins in a helper: its own operands and target there.
-        within: Option<(&'e [Operand], usize)>,
+        /// The operands in the subject's own code, and which of them should stay where it is.
+        own: &'e (Vec<Operand>, usize),
+        /// The same for the first operation of candle that joins in a helper, as it is written there.
+        within: Option<&'e (Vec<Operand>, usize)>,
     },
     Bridges {
         inputs: &'e [Src],

@@ -2,222 +2,151 @@
 
 use std::rc::Rc;
 
-use super::methods::Invocation;
-use super::{Arg, Flow, Val};
-use crate::domain::{Collection, HOST, Kind, Operation};
+use super::{Arg, Event, Flow, Val};
+use crate::domain::{Collection, HOST, Kind, Language};
 use crate::ir::Span;
 use crate::library::{self, Class, Function, Layer, Receiver};
 use crate::program::Ty;
 use crate::report::Purpose;
-use crate::routing::Route;
+
+/// A function's crate, its type or module, and its name.
+type Name<'n> = (&'n str, &'n str, &'n str);
 
 impl Flow<'_, '_> {
     /// Evaluates a call of another crate's function. Returns `None` if the function is not known.
-    pub(super) fn call_foreign(
-        &mut self,
-        krate: &str,
-        owner: &str,
-        name: &str,
-        arguments: &[Arg],
-        span: Span,
-    ) -> Option<Val> {
+    pub(super) fn call_foreign(&mut self, path: Name, given: &[Arg], span: Span) -> Option<Val> {
+        let (krate, owner, name) = path;
         if let Some(function) = library::function(krate, owner, name) {
-            return self.call_listed(function, (owner, name), arguments, span);
+            return self.call_listed(function, path, given, span);
         }
-        let first = arguments.first().map(|first| self.load(&first.value));
-        let is_given_any = self.is_given_any(arguments);
+        let first = given.first().map(|first| self.state.load(&first.value));
+        let is_given_any = self.state.is_given_any(given);
+        let has_closure = given.iter().any(|given| given.value.has_callable());
         let is_trait = library::bound(krate, owner).is_some()
             || krate.is_empty() && library::is_prelude(owner);
-        Some(
-            match (library::class(krate, owner).map(|(class, _)| class), first) {
-                (Some(Class::Layer(_)), Some(Val::Object(..)))
-                    if library::method(Receiver::Layer, name).is_some() =>
-                {
-                    self.call_as_method(name, arguments, span)
-                }
-                (Some(Class::Layer(layer)), _) => {
-                    self.call_listed(Function::Builds(layer), (owner, name), arguments, span)?
-                }
-                (Some(Class::Tensor), Some(Val::Tensor(_)))
-                | (Some(Class::Device), Some(Val::Device(_))) => {
-                    self.call_as_method(name, arguments, span)
-                }
-                // What candle reads from a file, or converts from numbers, is on the host.
-                (Some(Class::Tensor), _) if !is_given_any => Val::maybe(Val::Tensor(HOST)),
-                (Some(Class::Plain | Class::Inert), _)
-                    if !arguments
-                        .iter()
-                        .any(|argument| argument.value.has_callable()) =>
-                {
-                    Val::Plain
-                }
-                (Some(Class::Tensor | Class::Device | Class::Builder), _) => return None,
-                (class, _) if class.is_none() && !is_trait && !library::is_tensorless(krate) => {
-                    return None;
-                }
-                _ if !is_given_any => Val::Plain,
-                _ if owner.starts_with(char::is_uppercase)
-                    && !name.starts_with("from")
-                    && name != "new" =>
-                {
-                    self.call_as_method(name, arguments, span)
-                }
-                _ => return None,
-            },
-        )
+        let is_method = match (library::class(krate, owner).map(|(class, _)| class), first) {
+            (Some(Class::Layer(_)), Some(Val::Object(..)))
+                if library::method(Receiver::Layer, name).is_some() =>
+            {
+                true
+            }
+            (Some(Class::Layer(layer)), _) => {
+                return self.call_listed(Function::Builds(layer), path, given, span);
+            }
+            (Some(Class::Tensor), Some(Val::Tensor(_))) => true,
+            (Some(Class::Device), Some(Val::Device(_))) => true,
+            // What candle reads from a file, or converts from numbers, is on the host.
+            (Some(Class::Tensor), _) if !is_given_any => {
+                return Some(Val::maybe(Val::Tensor(HOST)));
+            }
+            (Some(Class::Plain | Class::Inert), _) if !has_closure => return Some(Val::Plain),
+            (Some(Class::Tensor | Class::Device | Class::Builder), _) => false,
+            (None, _) if !is_trait && !library::is_tensorless(krate) => false,
+            _ if !is_given_any => return Some(Val::Plain),
+            _ => {
+                owner.starts_with(char::is_uppercase) && !name.starts_with("from") && name != "new"
+            }
+        };
+        is_method.then(|| self.call_as_method(name, given, span))
     }
 
-    fn call_listed(
-        &mut self,
-        function: Function,
-        (owner, name): (&str, &str),
-        arguments: &[Arg],
-        span: Span,
-    ) -> Option<Val> {
+    fn call_listed(&mut self, row: Function, path: Name, given: &[Arg], span: Span) -> Option<Val> {
         use Function as F;
-        Some(match (function, arguments) {
+        let (_, owner, name) = path;
+        Some(match (row, given) {
             (F::Describes, _) => Val::Plain,
             (F::Wraps, [inner]) => Val::maybe(inner.value.clone()),
             (F::Lacks, _) => {
-                let sources = self.sources_in(arguments);
-                self.tell(
-                    super::Event::Stores {
-                        sources: &sources,
-                        is_kept: false,
-                    },
-                    span,
-                );
+                let (sources, is_kept) = (&self.state.sources_in(given), false);
+                self.tell(Event::Stores { sources, is_kept }, span);
                 Val::maybe(Val::Never)
             }
             (F::Points, [inner]) => inner.value.clone(),
-            (F::Takes, [target]) => self.load(&target.value),
+            (F::Takes, [target]) => self.state.load(&target.value),
             (F::Replaces, [target, new]) => {
-                let old = self.load(&target.value);
+                let old = self.state.load(&target.value);
                 self.write(&target.value, new.value.clone(), span);
                 old
             }
             (F::Swaps, [one, other]) => {
-                let values = [&other.value, &one.value].map(|target| self.load(target));
-                [one, other]
-                    .into_iter()
-                    .zip(values)
-                    .for_each(|(target, value)| self.write(&target.value, value, span));
+                let [first, second] = [one, other].map(|target| self.state.load(&target.value));
+                self.write(&one.value, second, span);
+                self.write(&other.value, first, span);
                 Val::Plain
             }
             (F::Defaults, []) => Val::Blank,
             (F::Converts, [inner]) if library::class("std", owner).is_some() => inner.value.clone(),
             (F::Converts | F::TriesToConvert, [from]) => {
-                self.convert(from, function == F::TriesToConvert, span)
+                self.convert(from, row == F::TriesToConvert, span)
             }
             (F::Empty(kind), _) => Val::Many(kind, Rc::new(Val::Never)),
-            (F::Collects(kind), [items]) => {
-                let (item, _) = self.items(&items.value, span);
-                match (kind, &item) {
-                    (Collection::Map, Val::Tuple(_)) => self.map_of(&item),
-                    _ => Val::Many(kind, Rc::new(self.sources.shift(&item))),
-                }
-            }
+            (F::Collects(kind), [items]) => match (kind, self.items(&items.value, span).0) {
+                (Collection::Map, entry @ Val::Tuple(_)) => self.map_of(&entry),
+                (_, item) => Val::Many(kind, Rc::new(self.state.shift(&item))),
+            },
             (F::Encloses, [] | [_]) => {
-                let contents = match arguments.first().map(|first| &first.value) {
+                let contents = match given.first().map(|first| &first.value) {
                     Some(closure @ Val::Callable(_)) => self.call_back(closure, span),
                     given => given.cloned().unwrap_or(Val::Never),
                 };
-                Val::Many(
-                    Collection::Cell,
-                    Rc::new(self.disturbed(&contents, true, span)),
-                )
+                self.enclosed(&contents, span)
             }
             (F::Repeats, [item, ..]) => Val::iter(item.value.clone(), false),
-            (F::Generates, [function]) => Val::iter(
-                self.map_items(&Val::Plain, |flow, _| flow.call_with(function, [])),
-                false,
-            ),
+            (F::Generates, [function]) => Val::iter(self.generate(function), false),
             (F::Method, [first, rest @ ..]) => {
                 let (item, aligned) = self.items(&first.value, span);
-                self.invoke(&Invocation::unrouted(
-                    &Arg::new(Val::iter(item, aligned), first.span),
-                    name,
-                    rest,
-                    span,
-                ))
+                self.call_unrouted(&Val::iter(item, aligned).at(first.span), name, rest, span)
             }
             (F::Builds(Layer::Closures), [closure]) if closure.value.has_callable() => {
-                let input = self.source(Kind::Unknown, "a closure's argument".into(), span);
-                let outer = std::mem::replace(&mut self.is_deferred, true);
-                self.call_back_with(&closure.value, span, |_, at| {
-                    if at == 0 {
-                        Val::Tensor(input)
-                    } else {
-                        Val::Plain
-                    }
-                });
-                self.is_deferred = outer;
-                Val::Object(
-                    Ty::Layer(Layer::Closures),
-                    self.source(Kind::Unknown, "a closure".into(), span),
-                )
+                let input = Val::Tensor(self.source(Kind::Unknown, "a closure's argument", span));
+                let outer = std::mem::replace(&mut self.stack.is_deferred, true);
+                let argument = |at| if at == 0 { input.clone() } else { Val::Plain };
+                self.call_back_with(&closure.value, span, |_, at| argument(at));
+                self.stack.is_deferred = outer;
+                self.unknown(&Ty::Layer(Layer::Closures), "a closure", span)
             }
-            _ if arguments
-                .iter()
-                .any(|argument| argument.value.has_callable()) =>
-            {
-                return None;
-            }
+            _ if given.iter().any(|given| given.value.has_callable()) => return None,
             (F::OpensDevice, _) => {
-                let device = self.source(Kind::Unknown, format!("`Device::{name}`").into(), span);
-                (self.sources[device].unplaced, self.sources[device].is_fixed) =
-                    (Some(device), true);
+                let device = self.source(Kind::Unknown, &format!("`Device::{name}`"), span);
+                (self.state[device].unplaced, self.state[device].is_fixed) = (Some(device), true);
                 Val::maybe(Val::Device(device))
             }
             // Only the device counts: the rest is data on the host.
-            (F::Makes, [.., device]) => {
-                self.compute(name, Purpose::Other, std::slice::from_ref(device), span)
+            (F::Makes, [_, ..]) => {
+                self.compute(name, Purpose::Other, &given[given.len() - 1..], span)
             }
-            (F::Computes(purpose), [_, ..]) => self.compute(name, purpose, arguments, span),
+            (F::Computes(purpose), [_, ..]) => self.compute(name, purpose, given, span),
             (F::Concatenates | F::Meshes, [list, ..]) => {
-                let items = self.load(&list.value);
-                let (item, _) = self.items(&items, span);
-                let result = self.compute(
-                    name,
-                    Purpose::Other,
-                    &[Arg::new(Val::list(item), list.span)],
-                    span,
-                );
-                if function == F::Meshes {
-                    Val::maybe(Val::list(self.inside_of(&result)))
-                } else {
-                    result
+                let items = self.state.load(&list.value);
+                let items = Val::list(self.items(&items, span).0).at(list.span);
+                match self.compute(name, Purpose::Other, &[items], span) {
+                    each if row == F::Meshes => Val::maybe(Val::list(self.state.inside_of(&each))),
+                    result => result,
                 }
             }
-            (F::Transfers, [tensor, device @ ..]) => {
-                let call = Invocation {
-                    route: Some(Route::Bridge),
-                    ..Invocation::unrouted(tensor, name, device, span)
-                };
-                self.bridge(&tensor.value, &call)?
+            (F::Transfers, [tensor, device]) => self.bridge(&tensor.value, device, true, span)?,
+            (F::DeviceOf, [child]) => {
+                Val::maybe(Val::Device(self.state.load(&child.value).source()?))
             }
-            (F::DeviceOf, [child]) => Val::maybe(Val::Device(self.load(&child.value).source()?)),
-            (F::DeviceOf, [child, _]) => match self.load(&child.value) {
-                Val::Object(Ty::Layer(Layer::Opaque), child) if !self.sources[child].unrouted => {
-                    Val::Device(child)
+            (F::DeviceOf, [child, _]) => match self.state.load(&child.value) {
+                Val::Object(Ty::Layer(Layer::Opaque), own) if !self.state[own].unrouted => {
+                    Val::Device(own)
                 }
                 _ => return None,
             },
             (F::Builder, [.., device]) => {
                 // It moves the tensors that it is given by candle's own `to_device`, which is not ordered.
-                self.join(Operation::computing(name, Purpose::Other), arguments, span);
-                let device = self.opened(&device.value);
-                Val::Object(Ty::Builder, *self.sources_of(&device).first()?)
+                self.join_in(name, given, span);
+                let device = self.state.opened(&device.value);
+                Val::Object(Ty::Builder, *self.state.sources_of(&device).first()?)
             }
             (F::Builds(layer @ (Layer::Weightless | Layer::Dropout)), _) => {
                 Val::Object(Ty::Layer(layer), HOST)
             }
             (F::Builds(layer), _) => {
-                let joined = self.join(Operation::computing(name, Purpose::Other), arguments, span);
-                let source = joined.unwrap_or_else(|| {
-                    self.source(Kind::Stored, format!("a new `{owner}`").into(), span)
-                });
-                Val::Object(Ty::Layer(layer), source)
+                let joined = self.join_in(name, given, span);
+                let new = || self.source(Kind::Stored, &format!("a new `{owner}`"), span);
+                Val::Object(Ty::Layer(layer), joined.unwrap_or_else(new))
             }
             _ => return None,
         })

@@ -1,11 +1,10 @@
-//! Paths as values, and calls of them.
+//! Paths as values, calls of them, and the making of structs.
 
 use std::rc::Rc;
 
-use super::closures::Callable;
-use super::methods::Invocation;
-use super::{Arg, Flow, Val};
-use crate::domain::{HOST, Kind};
+use super::stack::Callable;
+use super::{Arg, Event, Flow, Val};
+use crate::domain::{Access, HOST, Kind};
 use crate::ids::{ScopeId, TypeId};
 use crate::ir::{self, Expr, ExprKind, Span};
 use crate::library::{self, Class, Function, Layer};
@@ -15,47 +14,36 @@ use crate::report::Purpose;
 impl<'p> Flow<'_, 'p> {
     /// What a path means in the running function.
     pub(super) fn meanings(&self, path: &'p ir::Path) -> Vec<Def<'p>> {
-        self.program.meanings(self.frame.function, path)
+        self.program.meanings(self.stack.frame.function, path)
     }
 
     pub(super) fn path(&mut self, path: &'p ir::Path, span: Span) -> Val {
-        self.choose(self.meanings(path).into_iter(), |flow, def| {
-            flow.named(path, def, span)
-        })
+        let defs = self.meanings(path).into_iter();
+        self.choose(defs, |flow, def| flow.named(path, def, span))
     }
 
     fn named(&mut self, path: &'p ir::Path, def: Def<'p>, span: Span) -> Val {
-        let (types, is_constant) = (
-            &self.program.types,
-            path.last().starts_with(char::is_uppercase),
-        );
-        let has_fields = |id: TypeId, variant| {
-            types[id]
-                .def
-                .fields
-                .iter()
-                .any(|field| field.variant == variant)
+        let types = &self.program.types;
+        let is_unit = |(id, at): &(TypeId, usize)| {
+            (types[*id].def.fields.iter()).all(|field| field.variant != *at)
         };
         let value = match def {
             Def::Value(scope, value) => Some(self.global(scope, value, span)),
-            Def::Type(id) if !has_fields(id, 0) => Some(self.construct(id, 0, &[], span)),
-            Def::Variant(id, variant) if !has_fields(id, variant) => {
-                Some(self.construct(id, variant, &[], span))
+            _ if let Some(unit) = def.variant().filter(is_unit) => {
+                Some(self.construct(unit, &[], span))
             }
-            _ if !is_constant => None,
+            _ if !path.last().starts_with(char::is_uppercase) => None,
             Def::Foreign { krate, owner, name } => constant(krate, owner, name),
             Def::Associated(Some(id), _) if types[id].facts.tensors => Some(Val::Blank),
             Def::Missing | Def::Associated(..) => Some(Val::Plain),
             _ => None,
         };
         value.unwrap_or_else(|| {
-            let known = self.callables.position(|known| match known {
-                Callable::Path(other, other_def) => {
-                    std::ptr::eq(*other, path) && same(other_def, &def)
-                }
-                Callable::Closure(..) => false,
+            let callables = &mut self.stack.callables;
+            let known = callables.position(|known| {
+                matches!(known, Callable::Path(other, own) if std::ptr::eq(*other, path) && same(own, &def))
             });
-            let id = known.unwrap_or_else(|| self.callables.push(Callable::Path(path, def)));
+            let id = known.unwrap_or_else(|| callables.push(Callable::Path(path, def)));
             Val::Callable(Rc::new([id]))
         })
     }
@@ -66,37 +54,27 @@ impl<'p> Flow<'_, 'p> {
         if ty == Ty::Device && !value.is_mutable {
             return Val::Device(HOST);
         }
-        let source = self.source(Kind::Stored, Rc::from(&*value.name), span);
-        self.sources[source].unplaced = Some(source);
-        self.sources[source].is_fixed = !self.program.facts(&ty).tensors;
-        self.instance(&ty, source)
+        let source = self.source(Kind::Stored, &value.name, span);
+        self.state[source].unplaced = Some(source);
+        self.state[source].is_fixed = !self.program.facts(&ty).tensors;
+        self.state.instance(&ty, source)
     }
 
-    pub(super) fn call_expr(
-        &mut self,
-        function: &'p Expr,
-        arguments: &'p [Expr],
-        span: Span,
-    ) -> Val {
-        let ExprKind::Path(path) = &function.kind else {
-            let (callee, arguments) = (self.operand(function), self.operands(arguments));
+    pub(super) fn call_expr(&mut self, callee: &'p Expr, arguments: &'p [Expr], span: Span) -> Val {
+        let ExprKind::Path(path) = &callee.kind else {
+            let (callee, arguments) = (self.operand(callee), self.operands(arguments));
             return self.call(&callee, &arguments, span);
         };
         let defs = self.meanings(path);
         // Each tensor written in `Tensor::cat(&[a, b], 0)` is an operand that can be pointed at.
-        let function = match defs[..] {
-            [Def::Foreign { krate, owner, name }] => library::function(krate, owner, name),
-            _ => None,
-        };
-        let listed = (arguments.first().and_then(elements))
-            .filter(|list| list.len() > 1 && function == Some(Function::Concatenates));
-        let operands = match listed {
-            Some(elements) => [self.operands(elements), self.operands(&arguments[1..])].concat(),
-            None => self.operands(arguments),
-        };
-        if listed.is_some() {
+        if let [Def::Foreign { krate, owner, name }] = defs[..]
+            && library::function(krate, owner, name) == Some(Function::Concatenates)
+            && let Some(listed @ [_, _, ..]) = arguments.first().and_then(elements)
+        {
+            let operands = [self.operands(listed), self.operands(&arguments[1..])].concat();
             return self.compute(path.last(), Purpose::Other, &operands, span);
         }
+        let operands = self.operands(arguments);
         self.choose(defs.iter(), |flow, def| {
             flow.call_def(path, def, &operands, span)
         })
@@ -104,98 +82,114 @@ impl<'p> Flow<'_, 'p> {
 
     pub(super) fn call_def(
         &mut self,
-        path: &'p ir::Path,
+        path: &ir::Path,
         def: &Def<'p>,
-        arguments: &[Arg],
+        given: &[Arg],
         span: Span,
     ) -> Val {
+        let program = self.program;
         match *def {
-            Def::Function(function) if self.program.is_method(function) => {
-                self.call_as_method(path.last(), arguments, span)
+            Def::Function(id) if program.is_method(id) => {
+                self.call_as_method(path.last(), given, span)
             }
-            Def::Function(function) => self.call_function(function, arguments, span),
-            Def::Type(id) => self.construct(id, 0, arguments, span),
-            Def::Variant(id, variant) => self.construct(id, variant, arguments, span),
+            Def::Function(id) => self.call_function(id, given, span),
+            _ if let Some(variant) = def.variant() => self.construct(variant, given, span),
             Def::Associated(Some(id), "default") => {
-                self.default_of(&Ty::Named(id, Rc::new([])), 0, span)
+                self.default_of(&Ty::Named(id, [].into()), 0, span)
             }
             Def::Value(scope, value) => {
-                let callee = Arg::new(self.global(scope, value, span), span);
-                self.call(&callee, arguments, span)
+                let callee = self.global(scope, value, span).at(span);
+                self.call(&callee, given, span)
             }
             Def::Associated(None, name)
-                if let own @ [first, ..] = &self.program.implementations(name)[..]
-                    && !self.program.is_method(*first) =>
+                if let own @ [first, ..] = &program.implementations(name)[..]
+                    && !program.is_method(*first) =>
             {
-                self.call_any(own, arguments, span)
+                self.call_any(own, given, span)
             }
             Def::Associated(_, name)
-                if arguments
-                    .first()
-                    .is_some_and(|first| self.carries(&first.value)) =>
+                if !given.is_empty() && self.state.carries(&given[0].value) =>
             {
-                self.call_as_method(name, arguments, span)
+                self.call_as_method(name, given, span)
             }
-            Def::Foreign { krate, owner, name } => match self
-                .call_foreign(krate, owner, name, arguments, span)
+            Def::Foreign { krate, owner, name }
+                if let Some(value) = self.call_foreign((krate, owner, name), given, span) =>
             {
-                Some(value) => value,
-                None => {
-                    self.unknown_call(&format!("`{}`", path.segments.join("::")), arguments, span)
-                }
-            },
-            _ => self.unknown_call(&format!("`{}`", path.segments.join("::")), arguments, span),
+                value
+            }
+            _ => self.unknown_call(&format!("`{}`", path.segments.join("::")), given, span),
         }
     }
 
     /// `Type::method(receiver, ..)`, which `#[shardable]` does not route.
     pub(super) fn call_as_method(&mut self, name: &str, arguments: &[Arg], span: Span) -> Val {
-        let Some((receiver, arguments)) = arguments.split_first() else {
-            return Val::Never;
+        match arguments {
+            [receiver, rest @ ..] => self.call_unrouted(receiver, name, rest, span),
+            [] => Val::Never,
+        }
+    }
+
+    /// `Name { .. }`
+    pub(super) fn record(
+        &mut self,
+        path: &'p ir::Path,
+        fields: &'p [(ir::Name, Expr)],
+        rest: Option<&'p Expr>,
+        span: Span,
+    ) -> Val {
+        let given = fields.iter().map(|(_, field)| field).chain(rest);
+        let given: Vec<_> = given.map(|field| self.operand(field)).collect();
+        let Some((id, variant)) = self.meanings(path).iter().find_map(Def::variant) else {
+            let held = Val::Tuple(given.into_iter().map(|field| field.value).collect());
+            let held = Val::pair(self.call_back(&held, span), held);
+            return self.state.unknown_part(&held, true);
         };
-        self.invoke(&Invocation::unrouted(receiver, name, arguments, span))
+        let defs = self.program.types[id].def.fields.iter().enumerate();
+        let ordered = defs
+            .filter(|(_, field)| field.variant == variant)
+            .map(|(at, field)| {
+                match (
+                    fields.iter().position(|(name, _)| *name == field.name),
+                    given.get(fields.len()),
+                ) {
+                    (Some(at), _) => given[at].clone(),
+                    (None, Some(rest)) => {
+                        (self.state.project(&rest.value, Access::Field(at))).at(rest.span)
+                    }
+                    (None, None) => Val::Never.at(span),
+                }
+            });
+        let ordered: Vec<_> = ordered.collect();
+        self.construct((id, variant), &ordered, span)
     }
 
-    /// A struct has been made.
-    pub(super) fn made(&mut self, record: &Val, span: Span) {
-        if let Val::Record(id, fields) = record {
-            self.tell(super::Event::Makes(*id, fields), span);
-        }
-        let is_model =
-            matches!(record, Val::Record(id, _) if self.program.types[*id].def.is_split());
-        if is_model && matches!(self.task.viewpoint, super::Viewpoint::Methods(_)) {
-            self.join_children(record, span);
-        }
-        self.dispose(record, span);
-    }
-
-    fn construct(&mut self, id: TypeId, variant: usize, arguments: &[Arg], span: Span) -> Val {
-        let (info, mut given) = (&self.program.types[id], arguments.iter());
+    /// Makes a struct or a variant of its fields, in their order.
+    fn construct(&mut self, (id, variant): (TypeId, usize), given: &[Arg], span: Span) -> Val {
+        let (info, mut given) = (&self.program.types[id], given.iter());
         let fields = info.def.fields.iter().zip(&info.fields).map(|(field, ty)| {
-            let argument = (field.variant == variant).then(|| given.next()).flatten();
-            argument.map_or(Val::Never, |argument| {
-                self.conform(&argument.value, ty, argument.span)
+            let given = (field.variant == variant).then(|| given.next()).flatten();
+            given.map_or(Val::Never, |given| {
+                self.conform(&given.value, ty, given.span)
             })
         });
         let record = Val::Record(id, fields.collect());
-        self.made(&record, span);
-        self.bounded(record)
+        self.tell(Event::Makes(id, record.parts()), span);
+        if info.def.is_split() && self.task.subject().is_some() {
+            self.join_children(&record, span);
+        }
+        self.dispose(&record, span);
+        self.state.bounded(record)
     }
 }
 
 /// The value of a constant or a variant of another crate, unless it is one to call.
 fn constant(krate: &str, owner: &str, name: &str) -> Option<Val> {
-    let is_weightless = |name: &&str| {
-        matches!(
-            library::class(krate, name),
-            Some((Class::Layer(Layer::Weightless), _))
-        )
-    };
+    let class = |name| library::class(krate, name).map(|(class, _)| class);
     Some(match library::function(krate, owner, name) {
         Some(Function::Host) => Val::Device(HOST),
         Some(Function::Lacks) if name == "None" => Val::maybe(Val::Never),
         Some(_) => return None,
-        None if [owner, name].iter().any(is_weightless) => {
+        None if [class(owner), class(name)].contains(&Some(Class::Layer(Layer::Weightless))) => {
             Val::Object(Ty::Layer(Layer::Weightless), HOST)
         }
         None => Val::Plain,

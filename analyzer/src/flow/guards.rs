@@ -1,6 +1,7 @@
 //! Conditions that prove two devices to be one.
 
 use super::{Flow, Val};
+use crate::domain::Language;
 use crate::ids::Src;
 use crate::ir::{Expr, ExprKind, MethodCall};
 use crate::library::{self, Effect, Receiver};
@@ -18,8 +19,8 @@ impl<'p> Flow<'_, 'p> {
         }
         let [first, second] = sides.map(|side| {
             let value = self.eval(side);
-            match self.load(&value) {
-                Val::Device(device) if !self.sources.is_many(device) => Some(device),
+            match self.state.load(&value) {
+                Val::Device(device) if !self.state.is_many(device) => Some(device),
                 _ => None,
             }
         });
@@ -30,17 +31,14 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn identify(&mut self, mut devices: [Src; 2]) {
         // A child's weights are worked out anew at each read, so their device is the one that has to stay.
         devices.sort_by_key(|device| {
-            let own = &self.sources[self.sources.device(*device)];
-            (
-                own.own_field.is_some() && !own.projected,
-                self.sources.rank(*device),
-            )
+            let own = &self.state[self.state.device(*device)];
+            let is_field = own.own_field.is_some() && !own.projected;
+            (is_field, self.state.rank(*device))
         });
-        for slot in 0..self.slots.len() {
-            let known = self
-                .sources
-                .identify(&self.slots[slot], devices[0], devices[1]);
-            self.slots.set(slot, known);
+        for slot in 0..self.state.slots.len() {
+            let held = self.state.slots[slot].clone();
+            let known = self.state.identify(&held, devices[0], devices[1]);
+            self.state.slots.set(slot, known);
         }
     }
 }
@@ -71,21 +69,13 @@ fn comparison(condition: &Expr) -> Option<([&Expr; 2], bool)> {
 }
 
 fn is_passive(expr: &Expr) -> bool {
+    use ExprKind as E;
     match &expr.kind {
-        ExprKind::Method(call) => {
-            library::method(Receiver::Tensor, &call.name) == Some(Effect::GivesDevice)
-                || matches!(
-                    library::method(Receiver::Layer, &call.name),
-                    Some(Effect::Shows(_))
-                )
-        }
-        ExprKind::Local(_)
-        | ExprKind::Path(_)
-        | ExprKind::Integer(_)
-        | ExprKind::Field(..)
-        | ExprKind::Index(_)
-        | ExprKind::Borrow(_)
-        | ExprKind::Deref(_) => true,
-        _ => false,
+        E::Method(call) => matches!(
+            library::method(Receiver::Layer, &call.name),
+            Some(Effect::Shows(_))
+        ),
+        E::Local(_) | E::Path(_) | E::Integer(_) | E::Field(..) => true,
+        other => matches!(other, E::Index(_) | E::Borrow(_) | E::Deref(_)),
     }
 }

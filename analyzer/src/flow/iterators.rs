@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::{Access, Collection, Place};
+use crate::domain::{Access, Collection, Language, Place};
 use crate::ir::Span;
 use crate::library::{Effect, Gives};
 use crate::program::Ty;
@@ -13,31 +13,28 @@ use crate::report::Purpose;
 impl Flow<'_, '_> {
     /// What iterating a value gives, and whether the items come at their own positions.
     pub(super) fn items(&mut self, value: &Val, span: Span) -> (Val, bool) {
-        let held = self.load(value);
-        let element = |flow: &mut Self, element: &Val| match value {
-            Val::Borrow(_) => flow.project(value, Access::Element(None)),
+        let held = self.state.load(value);
+        let mut element = |element: &Val| match value {
+            Val::Borrow(_) => self.state.project(value, Access::Element(None)),
             _ => element.clone(),
         };
         match &held {
             Val::Many(Collection::Iter { aligned }, item) => ((**item).clone(), *aligned),
-            Val::Many(Collection::Map, inner) => {
-                (Val::pair(Val::Plain, element(self, inner)), false)
-            }
-            Val::Many(_, inner) => (element(self, inner), true),
-            Val::Maybe(_) => (self.inside_of(value), false),
+            Val::Many(Collection::Map, inner) => (Val::pair(Val::Plain, element(inner)), false),
+            Val::Many(_, inner) => (element(inner), true),
+            Val::Maybe(_) => (self.state.inside_of(value), false),
             Val::Never => (held, false),
+            _ if held.is_scalar() => (Val::Plain, true),
             _ if !self.own_methods(&held, "into_iter").is_empty() => {
-                let own = Arg::new(value.clone(), span);
-                let iterator = self.invoke(&Invocation::unrouted(&own, "into_iter", &[], span));
-                self.deeper(|flow| flow.items(&iterator, span))
-                    .unwrap_or((Val::Never, false))
+                let iterator = self.call_unrouted(&value.at(span), "into_iter", &[], span);
+                let items = self.deeper(|flow| flow.items(&iterator, span));
+                items.unwrap_or((Val::Never, false))
             }
             _ if !self.own_methods(&held, "next").is_empty() => {
-                let items = self.unknown_call("`.next()`", &[Arg::new(value.clone(), span)], span);
-                (self.unknown_part(&items, true), false)
+                let items = self.unknown_call("`.next()`", &[value.at(span)], span);
+                (self.state.unknown_part(&items, true), false)
             }
-            _ if held.is_scalar() => (Val::Plain, true),
-            _ => (self.unknown_part(&held, true), false),
+            _ => (self.state.unknown_part(&held, true), false),
         }
     }
 
@@ -49,175 +46,145 @@ impl Flow<'_, '_> {
     ) -> Val {
         let mut result = Val::Never;
         let floor = self.repeat(|flow| {
-            let item = flow.pick_any(item);
+            let item = flow.state.pick_any(item);
             result = each(flow, item);
         });
-        let result = if self.is_building() {
-            result
-        } else {
-            result.uncounted()
-        };
-        self.sources.generalise(&result, floor)
+        if !self.is_building() {
+            result = result.uncounted();
+        }
+        self.state.generalise(&result, floor)
+    }
+
+    /// All that a closure gives when it is called again and again.
+    pub(super) fn generate(&mut self, function: &Arg) -> Val {
+        self.map_items(&Val::Plain, |flow, _| flow.call_with(function, []))
     }
 
     fn fold(&mut self, item: &Val, first: Val, function: &Arg, is_fallible: bool) -> Val {
-        let slot = self.slots.len();
-        self.slots.push(first);
+        let slot = self.state.slots.push(first);
         self.repeat(|flow| {
-            let arguments = [flow.slots[slot].clone(), flow.pick_any(item)];
-            let next = flow.call_with(function, arguments);
-            flow.slots[slot] = if is_fallible {
-                flow.inside_of(&next)
-            } else {
-                next
+            let arguments = [flow.state.slots[slot].clone(), flow.state.pick_any(item)];
+            flow.state.slots[slot] = match flow.call_with(function, arguments) {
+                next if is_fallible => flow.state.inside_of(&next),
+                next => next,
             };
         });
-        let result = self.slots[slot].clone();
-        self.slots.resize(slot);
+        let result = self.state.slots[slot].clone();
+        self.state.slots.resize(slot);
         result
     }
 
     /// Items that are no longer paired with those of the list that they came from.
     fn unaligned(&mut self, item: &Val) -> Val {
-        self.sources.shift(item).map_places(Place::through_slice)
+        self.state.shift(item).map_places(Place::through_slice)
     }
 
     fn flatten(&mut self, item: &Val, span: Span) -> Val {
         let inner = self.map_items(item, |flow, item| {
             let (inner, _) = flow.items(&item, span);
-            flow.pick_any(&inner)
+            flow.state.pick_any(&inner)
         });
         Val::iter(inner, false)
     }
 
     fn scan(&mut self, item: &Val, first: Val, function: &Arg) -> Val {
-        let slots = self.slots.len();
-        let state = self.lend(first);
+        let slot = self.state.slots.push(first);
         let made = self.map_items(item, |flow, item| {
-            let made =
-                flow.catching_if(true, |flow| flow.call_with(function, [state.clone(), item]));
-            flow.inside_of(&made)
+            let arguments = [Val::borrow(slot), item];
+            let made = flow.catching_if(true, |flow| flow.call_with(function, arguments));
+            flow.state.inside_of(&made)
         });
-        self.slots.resize(slots);
+        self.state.slots.resize(slot);
         Val::iter(made, false)
     }
 
     pub(super) fn iterator_method(&mut self, effect: Effect, call: &Invocation) -> Option<Val> {
-        let span = call.span;
+        use Effect as E;
         let subject = match effect {
-            Effect::IteratesMut => call.place.clone(),
-            Effect::Iterates => self.load(&call.receiver.value),
+            E::IteratesMut => call.place.clone(),
+            E::Iterates => self.state.load(&call.receiver.value),
             _ => call.receiver.value.clone(),
         };
-        let (item, aligned) = self.items(&subject, span);
-        let apply = |flow: &mut Self, function: &Arg| {
-            // These go on after a closure has left by `?`.
-            let catches = flow.catching || matches!(effect, Effect::FlatMaps | Effect::FindsMapped);
+        let ((item, aligned), span) = (self.items(&subject, call.span), call.span);
+        // These go on after a closure has left by `?`.
+        let catches = self.jumps.catching || matches!(effect, E::FlatMaps | E::FindsMapped);
+        let apply = |flow: &mut Self, each: &Arg| {
             flow.catching_if(catches, |flow| {
-                flow.map_items(&item, |flow, item| flow.call_with(function, [item]))
+                flow.map_items(&item, |flow, item| flow.call_with(each, [item]))
             })
         };
         // What has been taken from an iterator by reference is gone from it.
-        if aligned && matches!(self.load(&subject), Val::Many(Collection::Iter { .. }, _)) {
-            self.overwrite(&call.place, Val::iter(item.clone(), false), span);
+        let items = Val::iter(item.clone(), false);
+        if aligned
+            && matches!(
+                self.state.load(&subject),
+                Val::Many(Collection::Iter { .. }, _)
+            )
+        {
+            self.overwrite(&call.place, items.clone(), span);
         }
+        let is_counted = aligned && self.is_building();
         Some(match (effect, call.arguments) {
-            (Effect::Iterates | Effect::IteratesMut | Effect::IntoItems, _)
-                if !self.is_given_any(call.arguments) =>
+            (E::Iterates | E::IteratesMut | E::IntoItems, _)
+                if !self.state.is_given_any(call.arguments) =>
             {
                 Val::iter(item, aligned)
             }
-            (Effect::Looks(gives) | Effect::Searches(gives), _) => {
-                let items = Val::iter(item.clone(), false);
-                self.show_elements(&items, effect == Effect::Searches(gives), call);
-                match gives {
-                    Gives::Items => items,
-                    _ => {
-                        let list = Val::list(if gives == Gives::TwoLists {
-                            self.unaligned(&item)
-                        } else {
-                            item
-                        });
-                        self.give(gives, &list, call)
-                    }
-                }
+            (E::Looks(gives) | E::Searches(gives), _) => {
+                self.show_elements(&items, effect == E::Searches(gives), call);
+                let item = match gives {
+                    Gives::Items => return Some(items),
+                    Gives::TwoLists => self.unaligned(&item),
+                    _ => item,
+                };
+                self.give(gives, &Val::list(item), call)
             }
-            (Effect::Enumerates, []) => Val::iter(
-                Val::pair(if aligned { Val::Counter } else { Val::Plain }, item),
-                aligned,
-            ),
-            (Effect::Zips, [other]) => match self.items(&other.value, span) {
+            (E::Enumerates, []) if aligned => Val::iter(Val::pair(Val::Counter, item), true),
+            (E::Enumerates, []) => Val::iter(Val::pair(Val::Plain, item), false),
+            (E::Zips, [other]) => match self.items(&other.value, span) {
                 (other, true) if aligned => Val::iter(Val::pair(item, other), true),
                 (other, _) => Val::iter(
                     Val::pair(self.unaligned(&item), self.unaligned(&other)),
                     false,
                 ),
             },
-            (Effect::Chains, [other]) => {
+            (E::Chains, [other]) => {
                 let (other, _) = self.items(&other.value, span);
-                let all = self.both(&item, &other);
+                let all = self.state.both(&item, &other);
                 Val::iter(self.unaligned(&all), false)
             }
-            (Effect::Maps, [function]) if aligned && self.is_building() => {
-                let counted = self.pick_counted(&item);
-                Val::iter(
-                    self.map_items(&Val::Plain, |flow, _| {
-                        flow.call_with(function, [counted.clone()])
-                    }),
-                    true,
-                )
+            (E::Maps, [each]) if is_counted => {
+                let counted = [self.state.pick_counted(&item)];
+                let turn = |flow: &mut Self, _| flow.call_with(each, counted.clone());
+                Val::iter(self.map_items(&Val::Plain, turn), true)
             }
-            (Effect::Maps, [function]) => Val::iter(apply(self, function), false),
-            (Effect::FlatMaps, [function]) => {
-                let mapped = apply(self, function);
-                self.flatten(&mapped, span)
-            }
-            (Effect::Flattens, []) => self.flatten(&item, span),
-            (Effect::ForEach, [function]) => {
-                // `try_for_each` gives what the closure stopped with.
-                let results = apply(self, function);
-                if self.carries(&results) {
-                    self.pick_any(&results)
-                } else {
-                    Val::Plain
+            (E::Maps | E::FlatMaps | E::ForEach | E::FindsMapped, [each]) => {
+                match (effect, apply(self, each)) {
+                    (E::Maps, mapped) => Val::iter(mapped, false),
+                    (E::FlatMaps, mapped) => self.flatten(&mapped, span),
+                    (E::ForEach, results) if !self.state.carries(&results) => Val::Plain,
+                    // `try_for_each` gives what the closure stopped with.
+                    (_, results) => self.state.pick_any(&results),
                 }
             }
-            (Effect::FindsMapped, [function]) => {
-                let mapped = apply(self, function);
-                self.pick_any(&mapped)
+            (E::Flattens, []) => self.flatten(&item, span),
+            (E::Scans, [first, each]) => self.scan(&item, first.value.clone(), each),
+            (E::Folds, [first, each]) => self.fold(&item, first.value.clone(), each, false),
+            (E::TryFolds, [first, each]) => {
+                Val::maybe(self.fold(&item, first.value.clone(), each, true))
             }
-            (Effect::Scans, [first, function]) => self.scan(&item, first.value.clone(), function),
-            (Effect::Folds, [first, function]) => {
-                self.fold(&item, first.value.clone(), function, false)
+            (E::Reduces, [each]) => {
+                let first = self.state.pick_any(&item);
+                Val::maybe(self.fold(&item, first, each, false))
             }
-            (Effect::TryFolds, [first, function]) => {
-                Val::maybe(self.fold(&item, first.value.clone(), function, true))
-            }
-            (Effect::Reduces, [function]) => {
-                let first = self.pick_any(&item);
-                Val::maybe(self.fold(&item, first, function, false))
-            }
-            (Effect::Sums, []) if !self.carries(&item) => Val::Plain,
-            (Effect::Sums, []) => {
-                let items = [Arg::new(Val::iter(item, false), call.receiver.span)];
-                self.compute(call.name, Purpose::Other, &items, span)
-            }
-            (Effect::Collects, []) => {
-                // The new list may be shorter, so an index from the end names another element.
-                let item = match aligned && self.is_building() {
-                    true => item,
-                    false => self.unaligned(&item),
-                };
-                self.collect(&item, &call.turbofish, call)
-            }
-            (Effect::Unzips, []) => {
-                let item = self.unaligned(&item);
-                Val::Tuple(
-                    [0, 1]
-                        .map(|at| Val::list(self.project(&item, Access::Field(at))))
-                        .into(),
-                )
-            }
+            (E::Sums, []) if !self.state.carries(&item) => Val::Plain,
+            (E::Sums, []) => self.compute(call.name, Purpose::Other, &call.operands(&items), span),
+            (E::Collects, []) if is_counted => self.collect(&item, &call.turbofish, call),
+            // The new list may be shorter, so an index from the end names another element.
+            (E::Collects | E::Unzips, []) => match self.unaligned(&item) {
+                pair if effect == E::Unzips => self.state.unzip(&pair, 2, Val::list),
+                item => self.collect(&item, &call.turbofish, call),
+            },
             _ => return None,
         })
     }
@@ -225,30 +192,24 @@ impl Flow<'_, '_> {
     /// The map that is collected from pairs of a key and a value.
     pub(super) fn map_of(&mut self, entry: &Val) -> Val {
         let entry = self.unaligned(entry);
-        Val::Many(
-            Collection::Map,
-            Rc::new(self.project(&entry, Access::Field(1))),
-        )
+        let value = self.state.project(&entry, Access::Field(1));
+        Val::Many(Collection::Map, Rc::new(value))
     }
 
     fn collect(&mut self, item: &Val, target: &Ty, call: &Invocation) -> Val {
         match target {
             Ty::Maybe(inner) => {
-                let inside = self.inside_of(item);
+                let inside = self.state.inside_of(item);
                 Val::maybe(self.collect(&inside, inner, call))
             }
             Ty::Many(Collection::Map, _) => self.map_of(item),
-            Ty::Tuple(members) => Val::Tuple(
-                (0..members.len())
-                    .map(|at| Val::list(self.project(item, Access::Field(at))))
-                    .collect(),
-            ),
+            Ty::Tuple(members) => self.state.unzip(item, members.len(), Val::list),
             Ty::Many(..) => Val::list(item.clone()),
             Ty::Unknown if self.program.implicit("from_iter").is_empty() => Val::list(item.clone()),
-            _ if !self.carries(item) => Val::list(item.clone()),
+            _ if !self.state.carries(item) => Val::list(item.clone()),
             _ => {
-                let items = Arg::new(Val::iter(self.inside_of(item), false), call.receiver.span);
-                self.unknown_call("`.collect()`", &[items], call.span)
+                let items = Val::iter(self.state.inside_of(item), false);
+                self.unknown_call("`.collect()`", &call.operands(&items), call.span)
             }
         }
     }

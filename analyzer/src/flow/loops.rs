@@ -1,131 +1,136 @@
 //! Loops, which are evaluated until their variables settle.
 
-use super::control::Target;
-use super::{Arg, Flow, Val};
-use crate::domain::{Collection, Merger};
+use super::jumps::Target;
+use super::limits::MAX_TURNS;
+use super::{Flow, Val};
+use crate::domain::{Collection, Language, Merger};
 use crate::ids::Src;
 use crate::ir::{self, Expr, ExprKind, Pattern, Span};
-
-/// How many turns a loop may take to settle. Each variable that feeds another adds one.
-const MAX_TURNS: usize = 16;
 
 impl<'p> Flow<'_, 'p> {
     /// Runs `turn` any number of times, and leaves the state that holds before each of them.
     ///
     /// Gives the first source made on the way.
     pub(super) fn repeat(&mut self, mut turn: impl FnMut(&mut Self)) -> Src {
-        let floor = self.sources.next();
-        let mut merger = Merger::default();
-        if !self.live {
-            return floor;
-        }
-        for turns in 0..MAX_TURNS {
-            let (head, changes) = (self.slots.clone(), self.other_changes);
+        let (floor, mut merger) = (self.state.next(), Merger::default());
+        for turns in 0.. {
+            if !self.jumps.live || self.state.budget.end_if(turns == MAX_TURNS) {
+                break;
+            }
+            let (head, changes) = (self.state.slots.clone(), self.state.changes());
             turn(self);
-            let is_repeated = std::mem::replace(&mut self.live, true);
-            let mut next = head.clone();
+            let (state, mut next) = (&mut self.state, head.clone());
             let merged = match merger.carried.is_empty() {
-                _ if !is_repeated => Vec::new(),
-                true => head.differences(&self.slots),
+                _ if !std::mem::replace(&mut self.jumps.live, true) => Vec::new(),
+                true => head.differences(&state.slots),
                 false => (0..head.len()).collect(),
             };
             for slot in merged {
-                let (old, new) = (&head[slot], self.slots[slot].clone());
-                let is_carried = |part: &Val| {
-                    part.source()
-                        .is_some_and(|source| merger.carried.contains(&self.sources.device(source)))
-                };
-                if *old != new || old.any(&is_carried) {
-                    next.set(slot, merger.merge(self, old, &new));
+                let (old, new) = (&head[slot], state.slots[slot].clone());
+                let is_carried = |source| merger.carried.contains(&state.device(source));
+                if *old != new || old.any(&|part| part.source().is_some_and(is_carried)) {
+                    next.set(slot, merger.merge(state, old, &new));
                 }
             }
-            self.slots = next;
-            let is_steady = turns > 0 || self.other_changes == changes;
-            if is_steady && !merger.has_widened && head.differences(&self.slots).is_empty() {
-                return floor;
+            state.slots = next;
+            let is_steady = turns > 0 || state.changes() == changes;
+            if is_steady && !merger.has_widened && head.differences(&state.slots).is_empty() {
+                break;
             }
             merger = merger.next_turn();
             // A carried source names another device at each turn, so its parts do too.
-            self.forget_parts(|owner| merger.carried.contains(&owner));
+            state.forget_parts(|_, owner, _| merger.carried.contains(&owner));
         }
-        self.give_up();
         floor
     }
 
+    pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
+        if self.replace_each(repeat, span).is_some() {
+            return Val::Plain;
+        }
+        let (mut item, mut push) = (Val::Never, None);
+        if let Some((_, items)) = &repeat.each {
+            let items = self.eval(items);
+            let aligned;
+            (item, aligned) = self.items(&items, span);
+            push = self.only_push(repeat).filter(|_| aligned);
+        }
+        self.catch(Target::Break(repeat.label), |flow| {
+            flow.repeat(|flow| {
+                // The last turn starts from a state that covers the earlier ones.
+                flow.jumps.forget();
+                let item = match push {
+                    Some(_) => flow.state.pick_counted(&item),
+                    None => flow.state.pick_any(&item),
+                };
+                let outer = std::mem::replace(&mut flow.stack.frame.counted_push, push);
+                flow.turn(repeat, &item, span);
+                flow.stack.frame.counted_push = outer;
+            });
+            flow.jumps.live &= repeat.each.is_some();
+            Val::Plain
+        })
+    }
+
+    fn turn(&mut self, repeat: &'p ir::Loop, item: &Val, span: Span) {
+        self.catch(Target::Continue(repeat.label), |flow| {
+            (repeat.each.iter()).for_each(|(pattern, _)| flow.bind(pattern, item));
+            flow.eval(&repeat.body)
+        });
+        self.forget(&repeat.locals, &[], span);
+    }
+
     /// Runs `for h in &mut list { *h = new }` as the `map` that it is, so that the old elements are gone after it.
-    fn replace_each(&mut self, repeat: &'p ir::Loop, span: Span) -> Option<Val> {
-        let (pattern @ Pattern::Bind { local, .. }, items) = repeat.each.as_ref()? else {
-            return None;
-        };
+    fn replace_each(&mut self, repeat: &'p ir::Loop, span: Span) -> Option<()> {
+        let (pattern, items) = repeat.each.as_ref()?;
         let list = match &items.kind {
             ExprKind::BorrowMut(list) => &**list,
             ExprKind::Method(call) if &*call.name == "iter_mut" => &call.receiver,
             _ => return None,
         };
-        let (
-            [
-                Expr {
-                    kind: ExprKind::Assign(sides),
-                    ..
-                },
-            ],
-            ExprKind::Local(_),
-        ) = (&repeat.body.parts()[..], &list.kind)
-        else {
-            return None;
-        };
-        let is_item = |expr: &Expr| matches!(expr.kind, ExprKind::Local(own) if own == *local);
         let mut leaves =
             |expr: &Expr| matches!(expr.kind, ExprKind::Break(..) | ExprKind::Continue(_));
-        let place = self.place(list);
-        match (&sides[0].kind, self.load(&place)) {
-            (ExprKind::Deref(target), Val::Many(Collection::List, old))
-                if is_item(target) && !sides[1].any(&mut leaves) =>
-            {
-                // An error may end the loop half way.
-                self.disturb(&[Arg::new(place.clone(), span)], &[], span);
-                let new = self.map_items(&old, |flow, item| {
-                    flow.bind(pattern, &item);
-                    flow.eval(&sides[1])
-                });
-                self.write(&place, Val::list(new), span);
-                Some(Val::Plain)
-            }
-            _ => None,
+        if let ([only], Pattern::Bind { local, .. }) = (&repeat.body.parts()[..], pattern)
+            && let (ExprKind::Assign(sides), ExprKind::Local(_)) = (&only.kind, &list.kind)
+            && let ExprKind::Deref(target) = &sides[0].kind
+            && matches!(target.kind, ExprKind::Local(own) if own == *local)
+            && !sides[1].any(&mut leaves)
+            && let place = self.place(list)
+            && let Val::Many(Collection::List, old) = self.state.load(&place)
+        {
+            // An error may end the loop half way.
+            self.disturb(&[place.at(span)], &[], span);
+            let new = self.map_items(&old, |flow, item| {
+                flow.bind(pattern, &item);
+                flow.eval(&sides[1])
+            });
+            self.write(&place, Val::list(new), span);
+            return Some(());
         }
+        None
     }
 
-    pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
-        if let Some(done) = self.replace_each(repeat, span) {
-            return done;
-        }
-        let each = repeat.each.as_ref().map(|(pattern, items)| {
-            let items = self.eval(items);
-            let (item, aligned) = self.items(&items, span);
-            let push = self.only_push(repeat).filter(|_| aligned);
-            self.counted_pushes.extend(push);
-            (pattern, item, push.is_some())
+    /// The one `push` by which each turn of a loop adds to a list that starts empty, if a constructor is being run.
+    fn only_push(&self, repeat: &ir::Loop) -> Option<Span> {
+        let is_empty = |list| self.state.slots[self.stack.slot(list)] == Val::list(Val::Never);
+        let mut statements = repeat
+            .body
+            .parts()
+            .into_iter()
+            .filter(|_| self.is_building());
+        let (list, push) = statements.find_map(|statement| match &statement.kind {
+            ExprKind::Method(call)
+                if let ("push", ExprKind::Local(list)) = (&*call.name, &call.receiver.kind) =>
+            {
+                is_empty(*list).then_some((*list, statement.span))
+            }
+            _ => None,
+        })?;
+        let mut uses = 0;
+        let skips = repeat.body.any(&mut |expr| {
+            uses += usize::from(matches!(expr.kind, ExprKind::Local(local) if local == list));
+            matches!(expr.kind, ExprKind::Continue(_))
         });
-        self.catch(Target::Break(repeat.label), |flow| {
-            let exit = flow.exits.len() - 1;
-            flow.repeat(|flow| {
-                // The last turn starts from a state that covers the earlier ones.
-                flow.exits[exit].clear();
-                flow.catch(Target::Continue(repeat.label), |flow| {
-                    if let Some((pattern, item, is_counted)) = &each {
-                        let item = if *is_counted {
-                            flow.pick_counted(item)
-                        } else {
-                            flow.pick_any(item)
-                        };
-                        flow.bind(pattern, &item);
-                    }
-                    flow.eval(&repeat.body)
-                });
-                flow.forget(&repeat.locals, &[], span);
-            });
-            flow.live &= each.is_some();
-            Val::Plain
-        })
+        (uses == 1 && !skips).then_some(push)
     }
 }

@@ -1,10 +1,12 @@
 //! Sends a method call to the code that knows its receiver.
 
-use super::{Arg, Flow, Val, Viewpoint};
-use crate::domain::Kind;
+use super::children::Child;
+use super::tensors::output_type;
+use super::{Arg, Event, Flow, Val};
+use crate::domain::Language;
 use crate::ids::FnId;
 use crate::ir::{self, ExprKind, MethodCall, Span};
-use crate::library::{self, Effect, Layer, Receiver};
+use crate::library::{self, Effect, Receiver};
 use crate::program::Ty;
 use crate::routing::Route;
 
@@ -42,166 +44,149 @@ impl<'c> Invocation<'c> {
 
     /// The receiver, then the arguments.
     pub fn operands(&self, receiver: &Val) -> Vec<Arg> {
-        [
-            &[Arg {
-                value: receiver.clone(),
-                span: self.receiver.span,
-            }],
-            self.arguments,
-        ]
-        .concat()
+        [&[receiver.at(self.receiver.span)], self.arguments].concat()
     }
 }
 
 impl<'p> Flow<'_, 'p> {
     /// Whether the running function is in a `#[shardable]` impl.
     pub(super) fn has_attribute(&self) -> bool {
-        self.program.has_attribute(self.frame.function)
+        self.program.has_attribute(self.stack.frame.function)
+    }
+
+    /// Whether calls here are routed. The subject's impls count as `#[shardable]`: one that lacks the attribute is one
+    /// mistake, reported apart.
+    pub(super) fn is_rewritten(&self) -> bool {
+        self.task.subject().is_some() && self.stack.frame.site.is_none()
     }
 
     pub(super) fn method_expr(&mut self, call: &'p MethodCall, span: Span) -> Val {
+        use Effect as E;
         let catches = match library::method(Receiver::Maybe, &call.name) {
-            Some(Effect::Unwraps) => false,
+            Some(E::Unwraps) => false,
             None
-            | Some(
-                Effect::MapsError
-                | Effect::Maps
-                | Effect::AndThen
-                | Effect::Zips
-                | Effect::Iterates
-                | Effect::IntoItems,
-            ) => self.catching,
+            | Some(E::MapsError | E::Maps | E::AndThen | E::Zips | E::Iterates | E::IntoItems) => {
+                self.jumps.catching
+            }
             Some(_) => true,
         };
         let place = self.catching_if(catches, |flow| flow.place(&call.receiver));
         let value = match call.receiver.kind {
-            ExprKind::Local(local) => self.slots[self.slot(local)].clone(),
+            ExprKind::Local(local) => self.state.slots[self.stack.slot(local)].clone(),
             ExprKind::Field(..) | ExprKind::Index(_) | ExprKind::Deref(_) => {
-                let held = self.read(&place);
-                self.note_weights(&held, call.receiver.span)
+                self.read_noting_weights(&place, call.receiver.span)
             }
             _ => place.clone(),
         };
         let arguments = self.operands(&call.arguments);
-        if (call.may_change || matches!(value, Val::Borrow(_))) && self.load(&value).is_scalar() {
+        if (call.may_change || matches!(value, Val::Borrow(_)))
+            && self.state.load(&value).is_scalar()
+        {
             self.forget_numbers(&place, span);
         }
-        // The subject's impls count as `#[shardable]`: one that lacks it is one mistake, reported apart.
-        let is_rewritten =
-            matches!(self.task.viewpoint, Viewpoint::Methods(_)) && self.frame.site.is_none();
-        // `to_device` is a bridge with or without `#[shardable]`. The attribute only makes the copy ordered.
-        let is_ordered = self.has_attribute();
-        let invocation = Invocation {
-            receiver: Arg {
-                value,
-                span: call.receiver.span,
-            },
+        let mut value = self.invoke(&Invocation {
             place,
-            name: &call.name,
-            turbofish: call
-                .turbofish
-                .as_ref()
-                .map_or(Ty::Unknown, |ty| self.ty(ty)),
-            arguments: &arguments,
-            route: call.route.filter(|route| {
-                if *route == Route::Bridge {
-                    is_ordered
-                } else {
-                    is_rewritten
-                }
+            turbofish: (call.turbofish.as_ref()).map_or(Ty::Unknown, |ty| self.ty(ty)),
+            // `to_device` is a bridge with or without `#[shardable]`. The attribute only makes the copy ordered.
+            route: call.route.filter(|route| match route {
+                Route::Bridge => self.has_attribute(),
+                _ => self.is_rewritten(),
             }),
             unmoved: &call.unmoved,
             unpacked: &call.unpacked,
-            span,
-        };
-        let mut value = self.invoke(&invocation);
-        if value.any(&|part| matches!(part, Val::Object(Ty::Layer(Layer::Opaque), _)))
-            && library::relocates(&call.name)
-        {
-            value = value.map(false, &mut |leaf, _| self.behind(leaf.clone()));
+            ..Invocation::unrouted(&value.at(call.receiver.span), &call.name, &arguments, span)
+        });
+        if library::relocates(&call.name) {
+            value = value.map(false, &mut |leaf, _| self.state.behind(leaf));
         }
-        self.bounded(value)
+        self.state.bounded(value)
+    }
+
+    /// A call that is not written as such, and so is never routed.
+    pub(super) fn call_unrouted(
+        &mut self,
+        this: &Arg,
+        name: &str,
+        rest: &[Arg],
+        span: Span,
+    ) -> Val {
+        let call = Invocation::unrouted(this, name, rest, span);
+        self.deeper(|flow| flow.invoke(&call)).unwrap_or(Val::Never)
     }
 
     pub(super) fn invoke(&mut self, call: &Invocation) -> Val {
-        let this = self.load(&call.receiver.value);
-        if !self.live || this == Val::Never {
+        let this = self.state.load(&call.receiver.value);
+        if !self.jumps.live || this == Val::Never {
             return Val::Never;
         }
-        let own = self.own_methods(&this, call.name);
-        let row = self.row(&this, call).filter(|_| own.is_empty());
-        if let Val::Object(ty, child) = &this
-            && self.kind(*child) == Kind::Child
+        let targets = &self.own_methods(&this, call.name);
+        let row = self.row(&this, call).filter(|_| targets.is_empty());
+        if let Some((ty, source)) = self.state.child(&this)
             && self.program.facts(ty).holds_any()
             && !matches!(row, Some((Receiver::Any | Receiver::Loaded, _)))
         {
-            return self.call_child(ty, *child, &own, row.map(|(_, effect)| effect), call);
+            let row = row.map(|(_, effect)| effect);
+            return self.call_child(
+                Child {
+                    ty,
+                    source,
+                    targets,
+                    row,
+                },
+                call,
+            );
         }
-        if (!own.is_empty() || matches!(this, Val::Object(Ty::Layer(Layer::Cache), _)))
+        let is_cache = matches!(this, Val::Object(Ty::Layer(library::Layer::Cache), _));
+        if (is_cache || !targets.is_empty())
             && let Some(value) = self.apply_to_child(&this, call)
         {
             return value;
         }
-        if !own.is_empty() {
-            return self.call_own(&own, &this, call);
+        if !targets.is_empty() {
+            return self.call_own(targets, &this, call);
         }
-        // What has no known type may be a tensor.
-        if let Val::Opaque(source) = this
-            && crate::library::writes_in_place(call.name)
-        {
-            self.note_write(source, call.span);
-        }
-        if let Val::Opaque(source) = this
-            && library::draws(call.name)
-        {
-            self.tell(super::Event::Draws(&[source]), call.span);
-        }
-        let asked = match (&this, call.arguments) {
-            (Val::Tensor(_) | Val::Opaque(_), []) if library::identifies(call.name) => {
-                this.source()
+        self.note_side_effects(&this, call);
+        let extensions = self.extensions(&this, call);
+        let is_erased = matches!(
+            this,
+            Val::Object(Ty::Bounded(_) | Ty::Unknown | Ty::Foreign, _)
+        );
+        // Which of a trait's method and a type's own is chosen depends on references, which leave no trace here.
+        let first = usize::from(extensions.is_empty());
+        let last = usize::from(extensions.is_empty() || row.is_some() || is_erased);
+        self.choose(first..last + 1, |flow, choice| match choice {
+            0 => flow.call_own(&extensions, &this, call),
+            _ => (row.and_then(|row| flow.apply(row, &this, call)))
+                .unwrap_or_else(|| flow.unlisted(&this, call)),
+        })
+    }
+
+    /// Tells what a method does beside its result, if its receiver is a tensor or has no known type.
+    fn note_side_effects(&mut self, this: &Val, call: &Invocation) {
+        let (name, span) = (call.name, call.span);
+        match (this, call.arguments) {
+            (Val::Opaque(source), _) if library::writes_in_place(name) => {
+                self.note_write(*source, span)
+            }
+            (Val::Opaque(source), _) if library::draws(name) => {
+                self.tell(Event::Draws(&[*source]), span)
+            }
+            (Val::Tensor(source) | Val::Opaque(source), []) if library::identifies(name) => {
+                self.tell(Event::Identifies(*source), span)
             }
             // Of the types that are not followed, only a `GradStore` looks things up by a tensor.
-            (Val::Opaque(_) | Val::Object(..), [key]) if matches!(call.name, "get" | "remove") => {
-                Some(self.load(&key.value))
-                    .filter(|key| matches!(key, Val::Tensor(_)))
-                    .and_then(|key| key.source())
-            }
-            _ => None,
-        };
-        if let Some(source) = asked {
-            self.tell(super::Event::Identifies(source), call.span);
-        }
-        // Which of a trait's method and a type's own is chosen depends on references, which leave no trace here.
-        let extensions = self.extensions(&this, call);
-        let known = |flow: &mut Self| {
-            let value =
-                row.and_then(|(receiver, effect)| flow.apply(receiver, effect, &this, call));
-            value.unwrap_or_else(|| flow.unlisted(&this, call))
-        };
-        match (row, extensions.is_empty()) {
-            (_, true) => known(self),
-            (None, false)
-                if !matches!(
-                    this,
-                    Val::Object(Ty::Bounded(_) | Ty::Unknown | Ty::Foreign, _)
-                ) =>
-            {
-                self.call_own(&extensions, &this, call)
-            }
-            _ => self.choose([true, false].into_iter(), |flow, is_own| {
-                if is_own {
-                    flow.call_own(&extensions, &this, call)
-                } else {
-                    known(flow)
+            (Val::Opaque(_) | Val::Object(..), [key]) if matches!(name, "get" | "remove") => {
+                if let Val::Tensor(source) = self.state.load(&key.value) {
+                    self.tell(Event::Identifies(source), span);
                 }
-            }),
+            }
+            _ => {}
         }
     }
 
     pub(super) fn call_own(&mut self, functions: &[FnId], this: &Val, call: &Invocation) -> Val {
-        let is_mutable = |function: &FnId| {
-            self.program.functions[*function].def.receiver == ir::Receiver::Mutable
-        };
+        let is_mutable =
+            |id: &FnId| self.program.functions[*id].def.receiver == ir::Receiver::Mutable;
         let is_borrowed = matches!(call.place, Val::Borrow(_)) && functions.iter().any(is_mutable);
         let receiver = if is_borrowed { &call.place } else { this };
         self.call_any(functions, &call.operands(receiver), call.span)
@@ -209,60 +194,44 @@ impl<'p> Flow<'_, 'p> {
 
     /// A method that no table lists: that of what the receiver dereferences to, or else unknown code.
     fn unlisted(&mut self, this: &Val, call: &Invocation) -> Val {
-        if let Some(target) = self.dereferenced(&call.place, call.span) {
-            let is_conversion = matches!(this, Val::Object(Ty::Bounded(_), _))
-                && call.arguments.is_empty()
-                && matches!(
-                    library::method(Receiver::Any, call.name),
-                    Some(Effect::Same | Effect::SamePlace | Effect::Converts)
-                );
-            let receiver = Arg::new(target, call.receiver.span);
-            let call = Invocation::unrouted(&receiver, call.name, call.arguments, call.span);
-            return match is_conversion {
-                true => receiver.value.clone(),
-                false => self.deeper(|flow| flow.invoke(&call)).unwrap_or(Val::Never),
+        let (name, span) = (call.name, call.span);
+        if let Some(target) = self.dereferenced(&call.place, span) {
+            return match (this, library::method(Receiver::Any, name)) {
+                (
+                    Val::Object(Ty::Bounded(_), _),
+                    Some(Effect::Same | Effect::SamePlace | Effect::Converts),
+                ) => target,
+                _ => self.call_unrouted(&target.at(call.receiver.span), name, call.arguments, span),
             };
         }
         if !matches!(this, Val::Record(..) | Val::Object(..) | Val::Blank)
-            && !self.is_given_any(&call.operands(this))
+            && !self.state.is_given_any(&call.operands(this))
             && !self.program.facts(&call.turbofish).tensors
         {
             return Val::Plain;
         }
-        // The receiver was thought to hold no tensor, but may be a container that keeps a tensor argument.
-        let is_tensor = |part: &Val| matches!(part, Val::Tensor(_));
-        if this.is_scalar()
-            && (call.arguments.iter()).any(|argument| self.load(&argument.value).any(&is_tensor))
-        {
-            let contents = self.disturbed(&Val::Blank, true, call.span);
-            self.overwrite(&call.place, contents.clone(), call.span);
-            return self.unknown_call(
-                &format!("`.{}()`", call.name),
-                &call.operands(&contents),
-                call.span,
-            );
-        }
-        if let Val::Opaque(source) = *this
-            && self.sources.depends_on_plan(source)
-        {
-            self.forget_parts(|owner| owner == source);
-        }
-        // A tensor is a handle that methods do not replace. Anything else may be changed.
-        let receiver = if matches!(this, Val::Tensor(_) | Val::Device(_) | Val::Opaque(_)) {
-            this
-        } else {
-            &call.place
+        let mut is_tensor = |given: &Arg| {
+            (self.state.load(&given.value)).any(&|part| matches!(part, Val::Tensor(_)))
         };
-        let value = self.unknown_call(
-            &format!("`.{}()`", call.name),
-            &call.operands(receiver),
-            call.span,
-        );
-        // If it is no tensor after all, each part that is taken of it is unknown again.
-        match library::method(Receiver::Module, call.name) {
-            Some(Effect::Runs(output)) => {
-                self.conform(&value, &super::tensors::output_type(output), call.span)
+        let receiver = match *this {
+            // The receiver was thought to hold no tensor, but may be a container that keeps a tensor argument.
+            _ if this.is_scalar() && call.arguments.iter().any(&mut is_tensor) => {
+                let contents = (self.state).disturbed(&Val::Blank, true, self.stack.locate(span));
+                self.overwrite(&call.place, contents.clone(), span);
+                contents
             }
+            Val::Opaque(source) if !self.state[source].is_fixed => {
+                self.state.forget_parts(|_, owner, _| owner == source);
+                this.clone()
+            }
+            // A tensor is a handle that methods do not replace. Anything else may be changed.
+            Val::Tensor(_) | Val::Device(_) | Val::Opaque(_) => this.clone(),
+            _ => call.place.clone(),
+        };
+        let value = self.unknown_call(&format!("`.{name}()`"), &call.operands(&receiver), span);
+        // If it is no tensor after all, each part that is taken of it is unknown again.
+        match library::method(Receiver::Module, name) {
+            Some(Effect::Runs(output)) => self.conform(&value, &output_type(output), span),
             _ => value,
         }
     }

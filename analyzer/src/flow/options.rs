@@ -2,141 +2,93 @@
 
 use super::methods::Invocation;
 use super::{Arg, Flow, Val};
-use crate::domain::Access;
+use crate::domain::Language;
 use crate::library::Effect;
 
 impl Flow<'_, '_> {
     pub(super) fn option_method(&mut self, effect: Effect, call: &Invocation) -> Option<Val> {
+        use Effect as E;
         let (this, span) = (&call.receiver.value, call.span);
+        let (inside, place) = (
+            self.state.inside_of(this),
+            self.state.inside_of(&call.place),
+        );
         let mapped = |flow: &mut Self, function: &Arg, otherwise: Val| {
-            let inside = flow.inside_of(this);
             flow.perhaps(otherwise, |flow| flow.call_with(function, [inside.clone()]))
         };
-        let made = |flow: &mut Self, function: &Arg, otherwise: Val| {
-            flow.perhaps(otherwise, |flow| flow.call_on_error(function))
-        };
         Some(match (effect, call.arguments) {
-            (Effect::Unwraps, _) if !self.is_given_any(call.arguments) => self.inside_of(this),
-            (Effect::UnwrapsOrDefault, []) => {
-                let inside = self.inside_of(this);
-                self.either(&inside, &Val::Blank)
-            }
-            (Effect::Keeps, []) => this.clone(),
-            (Effect::MapsError | Effect::GivesError, _) => {
-                for function in call
-                    .arguments
-                    .iter()
-                    .filter(|argument| argument.value.has_callable())
-                {
-                    self.call_back_with(&function.value, function.span, |flow, _| flow.error(span));
+            (E::Unwraps, _) if !self.state.is_given_any(call.arguments) => inside,
+            (E::UnwrapsOrDefault, []) => self.state.either(&inside, &Val::Blank),
+            (E::Keeps, []) => this.clone(),
+            (E::MapsError | E::GivesError, _) => {
+                for Arg { value, span: at } in call.arguments {
+                    self.call_back_with(value, *at, |flow, _| flow.opaque("a failure", span));
                 }
-                if effect == Effect::MapsError {
-                    this.clone()
-                } else {
-                    self.error(span)
+                match effect {
+                    E::MapsError => this.clone(),
+                    _ => self.opaque("a failure", span),
                 }
             }
-            (Effect::UnwrapsOr, [other]) => {
-                let inside = self.inside_of(this);
-                self.either(&inside, &other.value)
-            }
-            (Effect::Or, [other]) => self.either(this, &other.value),
-            (Effect::And, [other]) => other.value.clone(),
-            (Effect::UnwrapsOrElse, [function]) => {
-                let inside = self.inside_of(this);
-                made(self, function, inside)
-            }
-            (Effect::OrElse, [function]) => made(self, function, this.clone()),
-            (Effect::Maps, [function]) => Val::maybe(mapped(self, function, Val::Never)),
-            (Effect::AndThen, [function]) => mapped(self, function, Val::maybe(Val::Never)),
-            (Effect::MapsOr, [default, function]) => mapped(self, function, default.value.clone()),
-            (Effect::MapsOrElse, [default, function]) => {
-                self.choose([true, false].into_iter(), |flow, is_present| {
-                    let inside = flow.inside_of(this);
-                    if is_present {
-                        flow.call_with(function, [inside])
-                    } else {
-                        flow.call_on_error(default)
-                    }
-                })
-            }
-            (Effect::Tests, [function]) => {
+            (E::UnwrapsOr, [other]) => self.state.either(&inside, &other.value),
+            (E::Or, [other]) => self.state.either(this, &other.value),
+            (E::And, [other]) => other.value.clone(),
+            (E::UnwrapsOrElse, [other]) => self.perhaps(inside, |flow| flow.call_on_error(other)),
+            (E::OrElse, [other]) => self.perhaps(this.clone(), |flow| flow.call_on_error(other)),
+            (E::Maps, [function]) => Val::maybe(mapped(self, function, Val::Never)),
+            (E::AndThen, [function]) => mapped(self, function, Val::maybe(Val::Never)),
+            (E::MapsOr, [default, function]) => mapped(self, function, default.value.clone()),
+            (E::MapsOrElse, [default, function]) => self.choose(0..2, |flow, at| match at {
+                0 => flow.call_with(function, [inside.clone()]),
+                _ => flow.call_on_error(default),
+            }),
+            (E::Tests, [function]) => {
                 mapped(self, function, Val::Never);
                 Val::Plain
             }
-            (Effect::Filters, [function]) => {
-                // `take_if` and `and_modify` may change the value.
-                let inside = self.inside_of(&call.place);
-                self.perhaps(Val::Never, |flow| {
-                    flow.call_with(function, [inside.clone()])
-                });
-                if matches!(this, Val::Borrow(_)) {
-                    this.clone()
-                } else {
-                    self.read(&call.place)
+            // `take_if` and `and_modify` may change the value.
+            (E::Filters, [function]) => {
+                self.perhaps(Val::Never, |flow| flow.call_with(function, [place.clone()]));
+                match this {
+                    Val::Borrow(_) => this.clone(),
+                    _ => self.state.read(&call.place),
                 }
             }
-            (Effect::Zips, [other]) => Val::maybe(Val::pair(
-                self.inside_of(this),
-                self.inside_of(&other.value),
-            )),
-            (Effect::Unzips, []) => {
-                let pair = self.inside_of(this);
-                Val::Tuple(
-                    [0, 1]
-                        .map(|at| Val::maybe(self.project(&pair, Access::Field(at))))
-                        .into(),
-                )
-            }
-            (Effect::Replaces | Effect::Inserts, [value]) => {
-                let old = self.load(this);
+            (E::Zips, [other]) => Val::maybe(Val::pair(inside, self.state.inside_of(&other.value))),
+            (E::Unzips, []) => self.state.unzip(&inside, 2, Val::maybe),
+            (E::Replaces | E::Inserts, [value]) => {
+                let old = self.state.load(this);
                 self.write(&call.place, Val::maybe(value.value.clone()), span);
-                if effect == Effect::Replaces {
-                    old
-                } else {
-                    self.inside_of(&call.place)
-                }
+                if effect == E::Replaces { old } else { place }
             }
-            (
-                Effect::Fills | Effect::FillsWith | Effect::FillsEntry | Effect::FillsEntryWith,
-                [] | [_],
-            ) => {
-                let is_entry = matches!(effect, Effect::FillsEntry | Effect::FillsEntryWith);
-                let target = self.inside_of(if is_entry { this } else { &call.place });
-                let old = self.load(&target);
-                let new = match call.arguments.first() {
-                    Some(function)
-                        if matches!(effect, Effect::FillsWith | Effect::FillsEntryWith) =>
-                    {
-                        self.perhaps(old, |flow| flow.call_with(function, [Val::Plain]))
+            (E::Fills | E::FillsWith | E::FillsEntry | E::FillsEntryWith, [] | [_]) => {
+                let is_entry = matches!(effect, E::FillsEntry | E::FillsEntryWith);
+                let target = if is_entry { inside } else { place };
+                let old = self.state.load(&target);
+                let new = match (effect, call.arguments.first()) {
+                    (E::FillsWith | E::FillsEntryWith, Some(new)) => {
+                        self.perhaps(old, |flow| flow.call_with(new, [Val::Plain]))
                     }
-                    given => self.either(&old, given.map_or(&Val::Blank, |given| &given.value)),
+                    (_, Some(given)) => self.state.either(&old, &given.value),
+                    (_, None) => self.state.either(&old, &Val::Blank),
                 };
                 self.write(&target, new.clone(), span);
-                if matches!(target, Val::Borrow(_)) {
+                if let Val::Borrow(_) = target {
                     target
                 } else {
                     new
                 }
             }
-            (Effect::Iterates | Effect::IntoItems, []) => Val::iter(self.inside_of(this), false),
-            (Effect::IteratesMut, []) => Val::iter(self.inside_of(&call.place), false),
+            (E::Iterates | E::IntoItems, []) => Val::iter(inside, false),
+            (E::IteratesMut, []) => Val::iter(place, false),
             _ => return None,
         })
     }
 
-    /// What a `Result` holds when it has failed. That is not followed, and may be tensors.
-    pub(super) fn error(&mut self, span: crate::ir::Span) -> Val {
-        self.unknown("a failure", span)
-    }
-
-    /// Calls a closure that takes nothing, or an error.
+    /// Calls a closure that takes nothing, or an error. What an error holds is not followed, and may be tensors.
     fn call_on_error(&mut self, function: &Arg) -> Val {
-        let takes_error = self
-            .callbacks(&function.value)
-            .iter()
-            .any(|(_, parameters)| *parameters > 0);
-        let error = takes_error.then(|| self.error(function.span));
+        let mut callbacks = self.callbacks(&function.value).into_iter();
+        let takes_error = callbacks.any(|(_, parameters)| parameters > 0);
+        let error = takes_error.then(|| self.opaque("a failure", function.span));
         self.call_with(function, error)
     }
 
@@ -147,22 +99,20 @@ impl Flow<'_, '_> {
         cell: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let held = self.opened(cell);
-        Some(match (effect, call.arguments) {
-            (Effect::TriesToOpen, []) => Val::maybe(held),
-            (Effect::Opens, []) => held,
-            (Effect::Opens, [new]) if !new.value.is_scalar() => {
-                self.note_store(cell, &new.value, call.span);
-                held
+        let held = self.state.opened(cell);
+        let new = match (effect, call.arguments) {
+            (Effect::TriesToOpen, []) => return Some(Val::maybe(held)),
+            (Effect::With, [function]) => return Some(self.call_with(function, [held])),
+            (Effect::Opens, []) => Val::Never,
+            (Effect::Opens, [new]) if !new.value.is_scalar() || !self.state.carries(&held) => {
+                new.value.clone()
             }
-            (Effect::Initialises, [function]) => {
-                let made = self.perhaps(Val::Never, |flow| flow.call_with(function, []));
-                self.note_store(cell, &made, call.span);
-                held
+            (Effect::Initialises, [new]) => {
+                self.perhaps(Val::Never, |flow| flow.call_with(new, []))
             }
-            (Effect::With, [function]) => self.call_with(function, [held]),
-            (Effect::Opens, [_]) if !self.carries(&held) => held,
             _ => return None,
-        })
+        };
+        self.note_store(cell, &new, call.span);
+        Some(held)
     }
 }

@@ -1,8 +1,8 @@
 //! Binds the variables of a pattern.
 
-use super::{Arg, Event, Flow, Val};
-use crate::domain::{Access, Key};
-use crate::ir::{self, Pattern};
+use super::{Event, Flow, Val};
+use crate::domain::{Access, Key, Language};
+use crate::ir::{self, Pattern, Span};
 use crate::program::{Def, Ty};
 
 impl<'p> Flow<'_, 'p> {
@@ -10,53 +10,42 @@ impl<'p> Flow<'_, 'p> {
         match pattern {
             Pattern::Ignore | Pattern::Rest => {}
             Pattern::Bind {
-                local,
-                shadowed,
-                inner,
-                ..
+                local, shadowed, ..
             } => {
-                let mut bound = if *value == Val::Plain {
-                    Val::Scalar(self.scalar())
-                } else {
-                    value.clone()
+                let mut bound = match value {
+                    Val::Plain => Val::Scalar(self.state.scalar()),
+                    _ => value.clone(),
                 };
                 if let Some(shadowed) = shadowed {
-                    bound = self.either(&self.slots[self.slot(*shadowed)].clone(), &bound);
+                    let shadowed = self.state.slots[self.stack.slot(*shadowed)].clone();
+                    bound = self.state.either(&shadowed, &bound);
                 }
-                let slot = self.slot(*local);
-                self.slots[slot] = bound;
-                inner.iter().for_each(|inner| self.bind(inner, value));
+                self.state.slots[self.stack.slot(*local)] = bound;
+                (pattern.parts().into_iter()).for_each(|inner| self.bind(inner, value));
             }
             Pattern::Typed(typed) => {
                 let value = self.conform(value, &self.ty(&typed.1), typed.2);
                 self.bind(&typed.0, &value);
             }
             Pattern::Tuple(members) => {
-                let rest = members
-                    .iter()
-                    .position(|member| matches!(member, Pattern::Rest))
-                    .unwrap_or(usize::MAX);
-                let length = self.load(value).parts().len();
+                // How many members a `..` stands for, beyond one.
+                let (mut skipped, length) = (0, self.state.load(value).parts().len());
                 for (at, member) in members.iter().enumerate() {
-                    let at = if at > rest {
-                        (length + at).checked_sub(members.len()).unwrap_or(at)
-                    } else {
-                        at
-                    };
-                    let part = self.project(value, Access::Field(at));
+                    let part = Access::Field(at.saturating_add_signed(skipped));
+                    let part = self.state.project(value, part);
                     self.bind(member, &part);
+                    if matches!(member, Pattern::Rest) && length > 0 {
+                        skipped = length as isize - members.len() as isize;
+                    }
                 }
             }
             Pattern::Slice(elements) => {
                 let mut from_start = true;
                 for (at, (element, is_rest)) in (0..).zip(elements) {
                     from_start &= !is_rest;
-                    let step = if *is_rest {
-                        Access::Slice
-                    } else {
-                        Access::Element(from_start.then_some(Key::Integer(at)))
-                    };
-                    let part = self.project(value, step);
+                    let one = Access::Element(from_start.then_some(Key::Integer(at)));
+                    let part =
+                        (self.state).project(value, if *is_rest { Access::Slice } else { one });
                     self.bind(element, &part);
                 }
             }
@@ -65,40 +54,15 @@ impl<'p> Flow<'_, 'p> {
                 {
                     self.tell(Event::TestsKind, *span);
                 }
-                // Unknown code, such as a `downcast`, has given a struct of the program.
-                let value = &match value {
-                    Val::Opaque(source) => match self.meanings(path)[..] {
-                        [Def::Type(id)] => self.instance(&Ty::Named(id, [].into()), *source),
-                        _ => value.clone(),
-                    },
+                let value = match value {
+                    // Unknown code, such as a `downcast`, has given a struct of the program.
+                    Val::Opaque(source) if let [Def::Type(id)] = self.meanings(path)[..] => {
+                        self.state.instance(&Ty::Named(id, [].into()), *source)
+                    }
                     _ => value.clone(),
                 };
                 for (name, field) in fields {
-                    let part = match (path.last(), path.segments.len()) {
-                        ("Some" | "Ok", _)
-                            if path.segments.len() == 1
-                                || matches!(self.load(value), Val::Maybe(_)) =>
-                        {
-                            self.inside_of(value)
-                        }
-                        ("Err", _)
-                            if path.segments.len() == 1
-                                || matches!(self.load(value), Val::Maybe(_)) =>
-                        {
-                            self.error(*span)
-                        }
-                        // An entry of a map, through which anything may be stored.
-                        _ if matches!(value, Val::Maybe(_))
-                            && value.any(&|part| matches!(part, Val::Borrow(_))) =>
-                        {
-                            self.disturb(&[Arg::new(value.clone(), *span)], &[], *span);
-                            self.unknown_part(value, false)
-                        }
-                        (variant, _) => {
-                            let step = self.step_to(value, Some(variant), name);
-                            self.project(value, step)
-                        }
-                    };
+                    let part = self.matched_field(&value, path, name, *span);
                     self.bind(field, &part);
                 }
             }
@@ -109,9 +73,17 @@ impl<'p> Flow<'_, 'p> {
         }
     }
 
-    /// A type that is written in the running function.
-    pub(super) fn ty(&self, written: &'p ir::Type) -> Ty {
-        self.program
-            .ty(written, &self.program.context(self.frame.function))
+    fn matched_field(&mut self, value: &Val, path: &ir::Path, name: &str, span: Span) -> Val {
+        let is_std = path.segments.len() == 1 || matches!(self.state.load(value), Val::Maybe(_));
+        match path.last() {
+            "Some" | "Ok" if is_std => self.state.inside_of(value),
+            "Err" if is_std => self.opaque("a failure", span),
+            // An entry of a map, through which anything may be stored.
+            _ if matches!(value, Val::Maybe(_)) && value.has_borrow() => {
+                self.disturb(&[value.at(span)], &[], span);
+                self.state.unknown_part(value, false)
+            }
+            variant => self.field(value, Some(variant), name),
+        }
     }
 }

@@ -1,17 +1,20 @@
 //! Finds a method's row in the table, and does what the row says.
 
 use super::methods::Invocation;
-use super::{Arg, Flow, Val, Viewpoint};
-use crate::domain::{Collection, Kind};
+use super::tensors::output_type;
+use super::{Event, Flow, Val, Viewpoint};
+use crate::domain::{Collection, Language};
 use crate::library::{self, Effect, Layer, Receiver};
 use crate::program::Ty;
-use crate::report::Purpose;
+
+pub(super) type Row = (Receiver, Effect);
 
 impl Flow<'_, '_> {
     /// The table's row for a call, by what its receiver is known to be.
-    pub(super) fn row(&mut self, this: &Val, call: &Invocation) -> Option<(Receiver, Effect)> {
+    pub(super) fn row(&mut self, this: &Val, call: &Invocation) -> Option<Row> {
         use Receiver as R;
         let is_caller = matches!(self.task.viewpoint, Viewpoint::Caller);
+        let is_familiar = matches!(this, Val::Opaque(source) if self.state[*source].familiar);
         let receivers: &[R] = match this {
             Val::Tensor(_) => &[R::Tensor, R::Any],
             Val::Device(_) => &[R::Device, R::Any],
@@ -29,9 +32,7 @@ impl Flow<'_, '_> {
             Val::Object(Ty::Bounded(bounds), _) if bounds.gives.is_some() => &[],
             Val::Object(Ty::Bounded(bounds), _) if bounds.is_module => &[R::Module, R::Any],
             Val::Record(..) | Val::Object(Ty::Named(..), _) if is_caller => &[R::Loaded, R::Any],
-            Val::Opaque(source) if self.sources[*source].familiar => {
-                &[R::Tensor, R::Maybe, R::Layer, R::List, R::Any]
-            }
+            Val::Opaque(_) if is_familiar => &[R::Tensor, R::Maybe, R::Layer, R::List, R::Any],
             Val::Opaque(_) if is_caller => &[R::Loader, R::Untyped, R::Any],
             Val::Opaque(_) => &[R::Untyped, R::Any],
             Val::Blank => &[R::Any],
@@ -39,154 +40,114 @@ impl Flow<'_, '_> {
             _ => &[R::Any],
         };
         let is_unresolved = match this {
-            Val::Opaque(source) => !self.sources[*source].familiar,
             Val::Object(ty, _) => ty.is_unknown() || ty.is_erased(),
-            _ => false,
+            _ => matches!(this, Val::Opaque(_)) && !is_familiar,
         };
-        let row = receivers
-            .iter()
-            .find_map(|receiver| Some((*receiver, library::method(*receiver, call.name)?)));
-        // The `get_mut` of a lock gives a `Result`, and that of a cell does not. Both are followed as the contents.
-        let unwraps =
-            || !is_unresolved && library::method(R::Maybe, call.name) == Some(Effect::Unwraps);
-        let row = row.or_else(|| {
-            (!matches!(this, Val::Object(..)) && unwraps()).then_some((R::Maybe, Effect::Unwraps))
-        });
-        row.filter(|(receiver, effect)| match receiver {
+        let row = |receiver: &R| Some((*receiver, library::method(*receiver, call.name)?));
+        let has = |name| !self.own_methods(this, name).is_empty();
+        match receivers.iter().find_map(row) {
             // Any type may have a method of its own by that name, so it is trusted only to give the receiver back.
-            R::Any if is_unresolved => {
-                call.arguments.is_empty()
-                    && (*effect != Effect::Prints || matches!(this, Val::Object(Ty::Bounded(_), _)))
+            Some((R::Any, _)) if is_unresolved && !call.arguments.is_empty() => None,
+            Some((R::Any, Effect::Prints))
+                if is_unresolved && !matches!(this, Val::Object(Ty::Bounded(_), _)) =>
+            {
+                None
             }
             // Tensors have methods by these names, and a wrapper of one that cannot be compared itself derefs to them.
-            R::Any if *effect == Effect::Compares => {
-                self.own_methods(this, "deref").is_empty()
-                    || !self.own_methods(this, "eq").is_empty()
+            Some((R::Any, Effect::Compares)) if has("deref") && !has("eq") => None,
+            // The `get_mut` of a lock gives a `Result`, and that of a cell does not. Both are followed as the contents.
+            None if !is_unresolved && !matches!(this, Val::Object(..)) => {
+                row(&R::Maybe).filter(|row| row.1 == Effect::Unwraps)
             }
-            _ => true,
-        })
+            found => found,
+        }
     }
 
     /// What a row says of a call. It gives nothing if the call does not look as the row expects.
-    pub(super) fn apply(
-        &mut self,
-        receiver: Receiver,
-        effect: Effect,
-        this: &Val,
-        call: &Invocation,
-    ) -> Option<Val> {
+    pub(super) fn apply(&mut self, row: Row, this: &Val, call: &Invocation) -> Option<Val> {
         use {Effect as E, Receiver as R};
-        let (span, source) = (call.span, this.source());
-        if this.is_scalar()
-            && !self.is_given_any(call.arguments)
-            && !matches!(
-                effect,
-                E::Iterates
-                    | E::Enumerates
-                    | E::Zips
-                    | E::Converts
-                    | E::TriesToConvert
-                    | E::Same
-                    | E::SamePlace
-            )
-        {
-            return Some(Val::Plain);
-        }
+        let ((receiver, effect), span, source) = (row, call.span, this.source());
+        let is_given_any = self.state.is_given_any(call.arguments);
+        let keeps = matches!(
+            effect,
+            E::Iterates | E::Enumerates | E::Zips | E::Same | E::SamePlace
+        );
         Some(match (receiver, effect, call.arguments) {
-            (_, E::Describes, _) if !self.is_given_any(call.arguments) || receiver == R::Loaded => {
-                Val::Plain
-            }
-            // A static cell cannot be cloned, so this goes on to its contents.
-            (_, E::Same, [])
-                if matches!(this, Val::Many(Collection::Cell, _))
-                    && self
-                        .sources_of(this)
-                        .iter()
-                        .any(|source| self.sources[*source].unplaced.is_some()) =>
-            {
-                self.opened(this)
-            }
-            (_, E::Same, _) if !self.is_given_any(call.arguments) => {
-                this.map(false, &mut |leaf, listed| match leaf {
-                    Val::Borrow(_) if !listed => self.load(leaf),
-                    _ => leaf.clone(),
-                })
-            }
-            (_, E::Takes, []) => this.clone(),
-            (_, E::SamePlace, []) => call.place.clone(),
-            (_, E::Overwrites, [other]) => {
-                let other = self.load(&other.value);
-                self.write(&call.place, other, span);
-                Val::Plain
-            }
             (_, E::Converts | E::TriesToConvert, []) => self.convert(
-                &Arg::new(this.clone(), call.receiver.span),
+                &this.at(call.receiver.span),
                 effect == E::TriesToConvert,
                 span,
             ),
+            _ if this.is_scalar() && !is_given_any && !keeps => Val::Plain,
+            (_, E::Describes, _) if !is_given_any || receiver == R::Loaded => Val::Plain,
+            // A static cell cannot be cloned, so this goes on to its contents.
+            (_, E::Same, [])
+                if matches!(this, Val::Many(Collection::Cell, _))
+                    && self.state.has(this, |own| own.unplaced.is_some()) =>
+            {
+                self.state.opened(this)
+            }
+            (_, E::Same, _) if !is_given_any => this.map(false, &mut |leaf, listed| match listed {
+                true => leaf.clone(),
+                false => self.state.load(leaf),
+            }),
+            (_, E::Takes, []) => this.clone(),
+            (_, E::SamePlace, []) => call.place.clone(),
+            (_, E::Overwrites, [other]) => {
+                let other = self.state.load(&other.value);
+                self.write(&call.place, other, span);
+                Val::Plain
+            }
             (_, E::Compares, [_]) => self.compare(&call.operands(this), span),
             (_, E::Prints, _) => self.give_to_impls("fmt", &call.operands(this), span),
-            (R::Plain, E::Then, [function]) => {
-                Val::maybe(self.perhaps(Val::Never, |flow| flow.call_with(function, [])))
+            (R::Plain, E::Then, [then]) => {
+                Val::maybe(self.perhaps(Val::Never, |flow| flow.call_with(then, [])))
             }
-            (R::Plain, E::Downloads, [logits, rest @ ..]) => {
-                self.compute(
-                    call.name,
-                    Purpose::Other,
-                    std::slice::from_ref(logits),
-                    span,
-                );
+            (R::Plain, E::ThenSome, [value]) => Val::maybe(value.value.clone()),
+            (R::Plain, E::Downloads, [_, closures @ ..]) => {
+                let logits = self.join_in(call.name, &call.arguments[..1], span);
                 // Of candle's ways to sample, only this one draws on the device.
                 if self.program.mentions("GumbelSoftmax") {
-                    let sources = self.sources_of(&logits.value);
-                    self.tell(super::Event::Draws(&sources), span);
+                    self.tell(Event::Draws(logits.as_slice()), span);
                 }
-                for closure in rest {
+                for closure in closures {
                     self.call_back_with(&closure.value, span, |_, _| Val::Plain);
                 }
                 Val::Plain
             }
-            (R::Plain, E::ThenSome, [value]) => Val::maybe(value.value.clone()),
             (R::Untyped, E::Bridges, [target])
-                if matches!(self.load(&target.value), Val::Device(_)) =>
+                if !matches!(self.state.load(&target.value), Val::Device(_)) =>
             {
-                self.bridge(this, call)?
+                return None;
             }
-            (R::Untyped, E::Applies(_), [module, ..])
-                if matches!(self.load(&module.value), Val::Object(ty, _)
-                    if !ty.is_unknown()) =>
-            {
-                self.tensor_method(effect, source?, call)?
+            (R::Untyped, E::Applies(_), [module, ..]) if !matches!(self.state.load(&module.value), Val::Object(ty, _) if !ty.is_unknown()) => {
+                return None;
             }
-            (R::Untyped, E::GivesDevice, _) | (R::Tensor, ..) => {
-                self.tensor_method(effect, source?, call)?
+            (R::Untyped | R::Tensor, ..) => self.tensor_method(effect, source?, call)?,
+            (R::Device, E::TestsKind, []) => {
+                self.tell(Event::TestsKind, span);
+                Val::Plain
             }
-            (R::Device, ..) => self.device_method(effect, call)?,
-            (R::Builder, ..) => self.builder_method(effect, source?)?,
+            (R::Device, E::NamesDevice, []) | (R::Device, E::SameDevice, [_]) => Val::Plain,
+            (R::Builder, E::Reads, _) => Val::maybe(Val::Tensor(self.computed(source?))),
+            (R::Builder, E::GivesDevice, _) => Val::Device(source?),
             (R::Module, _, [input, ..]) if source.is_none() => {
-                let module = Arg::new(self.inside_of(this), call.receiver.span);
-                let unchanged = Val::maybe(self.load(&input.value));
-                let call = Invocation {
-                    place: module.value.clone(),
-                    receiver: module,
-                    ..call.clone()
-                };
-                self.perhaps(unchanged, |flow| flow.invoke(&call))
+                let (mut call, unchanged) = (call.clone(), self.state.load(&input.value));
+                call.place = self.state.inside_of(this);
+                call.receiver.value = call.place.clone();
+                self.perhaps(Val::maybe(unchanged), |flow| flow.invoke(&call))
             }
             (R::Layer | R::Module, ..) => match this {
-                Val::Object(ty, source) => self.layer_method(effect, (ty, *source), call)?,
-                _ => self.layer_method(effect, (&Ty::Layer(Layer::Cache), source?), call)?,
+                Val::Object(ty, source) => self.layer_method(effect, ty, *source, call)?,
+                _ => self.layer_method(effect, &Ty::Layer(Layer::Cache), source?, call)?,
             },
             (R::Loaded, E::DeviceOfChild, [child]) => {
-                Val::Device(self.load(&child.value).source()?)
+                Val::Device(self.state.load(&child.value).source()?)
             }
             (R::Loaded, E::Shows(output), []) => {
-                let source = self.source(Kind::Unknown, format!("`.{}()`", call.name).into(), span);
-                self.instance(&super::tensors::output_type(output), source)
+                self.unknown(&output_type(output), &format!("`.{}()`", call.name), span)
             }
-            (R::Loader, _, [constructor]) if constructor.value.has_callable() => {
-                self.call_back(&constructor.value, span)
-            }
+            (R::Loader, _, [new]) if new.value.has_callable() => self.call_back(&new.value, span),
             (R::Cell, ..) => self.cell_method(effect, this, call)?,
             (R::Maybe, ..) => self.option_method(effect, call)?,
             (R::Iterator, ..) => self.iterator_method(effect, call)?,

@@ -1,14 +1,21 @@
 //! What `#[shardable]` moves to a child, and what it leaves.
 
+use super::children::Child;
 use super::methods::Invocation;
-use super::{Arg, Division, Event, Flow, Sent, Val, Viewpoint};
-use crate::domain::{Collection, Key, Kind, Source};
-use crate::ids::FnId;
+use super::{Arg, Division, Event, Flow, Sent, Val};
+use crate::domain::{Collection, Language};
 use crate::library::Layer;
 use crate::program::{Holding, Ty};
 use crate::routing::Route;
 
 impl Flow<'_, '_> {
+    /// Whether a value is a whole child that is sure to have a device, which a routed call finds.
+    pub(super) fn shows_device(&self, value: &Val) -> bool {
+        matches!(value, Val::Object(ty, child) if !self.state[*child].unrouted
+            && self.task.placement(ty) == Division::Whole
+            && self.program.facts(ty).holding == Holding::Surely)
+    }
+
     /// `value.apply(&self.child)`, where `value` is a struct of tensors, such as a `StreamTensor`.
     /// `#[shardable]` moves `value` to the child.
     pub(super) fn apply_to_child(&mut self, this: &Val, call: &Invocation) -> Option<Val> {
@@ -16,151 +23,101 @@ impl Flow<'_, '_> {
         else {
             return None;
         };
-        let given = self.load(&module.value);
-        let Val::Object(ty, child) = self.inside_of(&given) else {
-            return None;
-        };
-        if self.kind(child) != Kind::Child
-            || self.sources[child].unrouted
-            || self.placement(&ty) != Division::Whole
-            || self.program.facts(&ty).holding != Holding::Surely
-            || ty == Ty::Layer(Layer::Opaque) && matches!(given, Val::Maybe(_))
-        {
+        let (given, span) = (self.state.load(&module.value), call.span);
+        let (inner, is_optional) = (self.state.inside_of(&given), matches!(given, Val::Maybe(_)));
+        let (ty, child) = self.state.child(&inner)?;
+        if !self.shows_device(&inner) || is_optional && *ty == Ty::Layer(Layer::Opaque) {
             return None;
         }
-        let (inputs, span) = (self.sources_of(this), call.span);
-        let sent = self.sent(&call.receiver, false, false);
-        for event in [
+        let arguments = &[self.sent(&call.receiver, false, false)];
+        self.tell(
             Event::Sends {
                 is_split: false,
-                ty: &ty,
+                ty,
                 child,
                 targets: &[],
-                arguments: &[sent],
+                arguments,
             },
-            Event::Calls(&inputs),
-            Event::Routes,
-        ] {
-            self.tell(event, span);
-        }
-        let moved = this.map(false, &mut |leaf, _| match leaf.source() {
-            Some(source) => leaf.from(self.sources.alias(
-                Source {
-                    uniform: true,
-                    ..self.sources[source].clone()
-                },
-                child,
-            )),
-            None => leaf.clone(),
-        });
+            span,
+        );
+        self.tell(Event::Calls(&arguments[0].sources), span);
+        self.tell(Event::Routes, span);
+        let moved = this.map_sources(|source| self.state.gathered_at(source, child));
         // An optional child that is absent moves nothing.
-        let absent = [Arg::new(Val::maybe(Val::Never), module.span)];
+        let absent = [Val::maybe(Val::Never).at(module.span)];
         let cases = [(&moved, call.arguments), (this, &absent[..])];
-        let count = 1 + usize::from(matches!(given, Val::Maybe(_)));
-        Some(
-            self.choose(cases[..count].iter(), |flow, (this, arguments)| {
-                let receiver = Arg::new((*this).clone(), call.receiver.span);
-                flow.invoke(&Invocation::unrouted(&receiver, call.name, arguments, span))
-            }),
-        )
+        let cases = cases[..1 + usize::from(is_optional)].iter();
+        Some(self.choose(cases, |flow, (this, arguments)| {
+            flow.call_unrouted(&this.at(call.receiver.span), call.name, arguments, span)
+        }))
     }
 
-    /// Whether a routed call leaves an argument where it is. `is_candles` if the callee is in the table.
-    pub(super) fn is_unmovable(
-        &mut self,
-        call: &Invocation,
-        at: usize,
-        targets: &[FnId],
-        is_candles: bool,
-    ) -> bool {
+    /// Whether a routed call leaves an argument where it is.
+    pub(super) fn is_unmovable(&mut self, child: Child, call: &Invocation, at: usize) -> bool {
         let (program, value) = (self.program, &call.arguments[at].value);
-        let declared = match targets.first() {
+        let declared = match child.targets.first() {
             Some(function) => program.signature(*function).parameters.get(at),
-            None => is_candles.then_some(&Ty::Tensor),
+            None => child.row.map(|_| &Ty::Tensor),
         };
-        match value {
+        match (value, declared, child.targets) {
             _ if call.unmoved.contains(&at) => true,
-            Val::Many(Collection::Iter { .. }, _) => true,
+            (Val::Many(Collection::Iter { .. }, _), ..) => true,
             // A cell that derefs to the parameter's type, as a `LazyCell` does, is not one that the runtime can open.
-            Val::Many(Collection::Cell, _) => declared
-                .is_some_and(|ty| !matches!(ty, Ty::Many(Collection::Cell, _)) && !ty.is_erased()),
-            // State moves for good, and what an opaque child lends out must stay where it is.
-            _ => {
-                declared.is_some()
-                    && targets
-                        .first()
-                        .is_some_and(|function| program.takes_state(*function, at))
-                    && self.is_from_opaque(value)
+            (Val::Many(Collection::Cell, _), Some(ty), _) => {
+                !matches!(ty, Ty::Many(Collection::Cell, _)) && !ty.is_erased()
             }
+            // State moves for good, and what an opaque child lends out must stay where it is.
+            (_, Some(_), [first, ..]) => {
+                program.takes_state(*first, at) && self.is_from_opaque(value)
+            }
+            _ => false,
         }
     }
 
     fn is_from_opaque(&mut self, value: &Val) -> bool {
-        let (Val::Opaque(source), Viewpoint::Methods(subject)) =
-            (self.load(value), self.task.viewpoint)
-        else {
+        let (Val::Opaque(source), Some(id)) = (self.state.load(value), self.task.subject()) else {
             return false;
         };
-        let fields = &self.program.types[subject].def.fields;
-        let mut origins = [source]
-            .into_iter()
-            .chain(self.sources[source].inputs.iter().copied());
-        origins.any(|origin| {
-            self.sources[origin]
-                .own_field
-                .is_some_and(|at| fields[at].opaque)
-        })
+        let origins = self.state[source].inputs.iter().chain([&source]);
+        let mut fields = origins.filter_map(|origin| self.state[*origin].own_field);
+        fields.any(|at| self.program.types[id].def.fields[at].opaque)
     }
 
     pub(super) fn sent(&mut self, argument: &Arg, stays: bool, is_unpacked: bool) -> Sent {
-        let mut types = Vec::new();
+        let (mut types, sources) = (Vec::new(), self.state.sources_of(&argument.value));
         self.types_in(&argument.value, &mut types);
-        let sources = self.sources_of(&argument.value);
         Sent {
-            may_be_erased: sources.iter().any(|source| self.sources[*source].unrouted),
-            location: self.locate(argument.span),
+            location: self.stack.locate(argument.span),
+            may_be_erased: sources.iter().any(|source| self.state[*source].unrouted),
             sources: if stays { Vec::new() } else { sources },
             types,
             is_unpacked,
-            has_closure: self.load(&argument.value).has_callable(),
-            key: match argument.value {
-                Val::Integer(number) => Some(Key::Integer(number)),
-                Val::Scalar(identity) => Some(Key::Scalar(identity)),
-                _ => None,
-            },
+            has_closure: self.state.load(&argument.value).has_callable(),
+            key: argument.value.key(),
         }
     }
 
     fn types_in(&mut self, value: &Val, types: &mut Vec<Ty>) {
-        match self.load(value) {
+        match self.state.load(value) {
             Val::Record(id, _) => types.push(Ty::Named(id, [].into())),
             Val::Object(ty, _) => types.push(ty),
-            Val::Opaque(source) if !self.sources[source].familiar => types.push(Ty::Unknown),
-            other => other
-                .parts()
-                .iter()
-                .for_each(|part| self.types_in(part, types)),
+            Val::Opaque(source) if !self.state[source].familiar => types.push(Ty::Unknown),
+            other => (other.parts().iter()).for_each(|part| self.types_in(part, types)),
         }
     }
 
     /// Updates the `&mut` arguments after a call, since a layer in one may have moved.
     pub(super) fn after_lending(&mut self, arguments: &[Arg]) {
-        for argument in arguments
-            .iter()
-            .filter(|argument| matches!(argument.value, Val::Borrow(_)))
-        {
-            let after_call = self
-                .load(&argument.value)
-                .map(false, &mut |leaf, _| match leaf {
-                    Val::Object(ty, layer)
-                        if self.kind(*layer) == Kind::Child && self.program.facts(ty).weights =>
-                    {
-                        leaf.from(self.sources.apart(*layer, |_| {}))
-                    }
-                    _ => leaf.clone(),
-                });
-            if after_call != self.load(&argument.value) {
-                self.overwrite(&argument.value, after_call, argument.span);
+        for Arg { value, span } in arguments {
+            let before = self.state.load(value);
+            let after = before.map(false, &mut |leaf, _| match self.state.child(leaf) {
+                Some((ty, layer)) if self.program.facts(ty).weights => {
+                    leaf.from(self.state.apart(layer, |_| {}))
+                }
+                _ => leaf.clone(),
+            });
+            if after != before {
+                self.overwrite(value, after, *span);
             }
         }
     }

@@ -1,46 +1,41 @@
 //! The values that a function starts with, and the events that are sent when it ends.
 
-use std::rc::Rc;
-
-use super::{Arg, Event, Flow, MAX_STEPS, Val, Viewpoint};
+use super::{Event, Flow, Val, Viewpoint};
 use crate::domain::{Kind, Source};
 use crate::ids::{FnId, TypeId};
 use crate::ir;
 use crate::program::Ty;
 use crate::report::Location;
 
+/// The slot of the outermost function's receiver.
+pub(super) const THIS: usize = 0;
+/// The slot of the tensors that are written in place, and whose copies on other devices are not yet. The runtime
+/// carries writes at each routed call, and after each statement of a `#[shardable]` method that may write.
+pub(super) const UNCARRIED: usize = 1;
+
 impl Flow<'_, '_> {
     pub(super) fn start(&mut self, function: FnId) -> Val {
-        let def = self.program.functions[function].def;
+        let (def, mut arguments) = (self.program.functions[function].def, Vec::new());
         if let Viewpoint::Callee(_) = self.task.viewpoint {
-            self.position = Some(self.scalar());
+            self.state.position = Some(self.state.scalar());
         }
-        let mut arguments = Vec::new();
+        self.state.slots.resize(UNCARRIED + 1);
         if self.program.is_method(function) {
-            let this = self.receiver(function);
-            arguments.push(self.lend(this));
+            self.state.slots[THIS] = self.receiver(function);
+            arguments.push(Val::borrow(THIS));
         }
-        self.uncarried = self.slots.len();
-        self.slots.push(Val::Never);
         arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
         let result = self.enter(function, arguments, None);
-        let (sources, mut tensors) = (self.sources_inside(&result), Vec::new());
+        let (sources, tensors) = (&self.state.sources_inside(&result), &mut Vec::new());
         result.each(&mut |part| {
-            tensors.extend(
-                part.source()
-                    .filter(|_| matches!(part, Val::Tensor(_) | Val::Device(_))),
-            )
+            if let Val::Tensor(source) | Val::Device(source) = part {
+                tensors.push(*source);
+            }
         });
-        if self.steps >= MAX_STEPS {
+        if self.state.budget.end_if(false) {
             self.tell(Event::GivesUp, def.name_span);
         }
-        self.tell(
-            Event::Returns {
-                sources: &sources,
-                tensors: &tensors,
-            },
-            def.name_span,
-        );
+        self.tell(Event::Returns { sources, tensors }, def.name_span);
         result
     }
 
@@ -50,12 +45,8 @@ impl Flow<'_, '_> {
             Viewpoint::Callee(callee) => (Kind::Child, callee.ty),
             _ => (Kind::Argument, self.program.target(function)),
         };
-        let source = self.source(
-            kind,
-            "self".into(),
-            self.program.functions[function].def.name_span,
-        );
-        let this = self.instance(ty, source);
+        let source = self.source(kind, "self", self.program.functions[function].def.name_span);
+        let this = self.state.instance(ty, source);
         self.narrowed(&this, function).unwrap_or(this)
     }
 
@@ -70,16 +61,16 @@ impl Flow<'_, '_> {
             }
             let label = match info.def.variants.get(field.variant) {
                 Some(variant) => format!("{variant}.{}", field.name).into(),
-                None => Rc::from(&*field.name),
+                None => (*field.name).into(),
             };
-            let source = self.sources.add(Source {
+            let source = self.state.add(Source {
                 own_field: Some(at),
                 field: Some((subject, at)),
                 unrouted: field.skip,
                 ..Source::new(Kind::Field, label, Location::new(info.file, field.span))
             });
-            self.sources[source].unplaced = field.skip.then_some(source);
-            self.instance(&ty.with(arguments), source)
+            self.state[source].unplaced = field.skip.then_some(source);
+            self.state.instance(&ty.with(arguments), source)
         });
         Val::Record(subject, fields.collect())
     }
@@ -87,27 +78,21 @@ impl Flow<'_, '_> {
     fn parameter(&mut self, function: FnId, at: usize) -> Val {
         let written = &self.program.functions[function].def.parameters[at];
         let ty = &self.program.signature(function).parameters[at];
-        let kind = match (self.task.viewpoint, self.position) {
-            (Viewpoint::Callee(callee), Some(position))
-                if callee.arguments.get(at) == Some(&true) =>
-            {
-                return Val::Scalar(position);
+        let kind = match (self.task.viewpoint, self.state.position) {
+            (Viewpoint::Callee(callee), Some(own)) if callee.arguments.get(at) == Some(&true) => {
+                return Val::Scalar(own);
             }
             (Viewpoint::Callee(_), _) if self.program.takes_state(function, at) => Kind::State,
             (Viewpoint::Callee(_), _) => Kind::Shared,
             _ => Kind::Argument,
         };
-        let source = self.source(kind, Rc::from(&*written.name), written.span);
-        let value = self.instance(ty, source);
+        let source = self.source(kind, &written.name, written.span);
+        let value = self.state.instance(ty, source);
         match written.ty {
-            ir::Type::Mutable(_) => return self.lend(value),
-            ir::Type::Reference(_) => Val::Plain,
-            _ => self.give_to_impls(
-                "drop",
-                &[Arg::new(value.clone(), written.span)],
-                written.span,
-            ),
-        };
+            ir::Type::Mutable(_) => return Val::borrow(self.state.slots.push(value)),
+            ir::Type::Reference(_) => {}
+            _ => drop(self.give_to_impls("drop", &[value.at(written.span)], written.span)),
+        }
         value
     }
 }

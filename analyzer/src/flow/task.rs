@@ -25,6 +25,26 @@ pub(crate) struct Task<'a, 'p> {
     pub viewpoint: Viewpoint<'a>,
 }
 
+impl Task<'_, '_> {
+    /// Where the tensors of a child of this type live.
+    pub fn placement(&self, ty: &Ty) -> Division {
+        let mut types = self.program.implementors(ty).into_iter();
+        match types.next().map(|id| self.placements[id]) {
+            Some(first) if types.all(|id| self.placements[id] == first) => first,
+            None if matches!(ty, Ty::Layer(_)) => Division::Whole,
+            _ => Division::Open,
+        }
+    }
+
+    /// The type whose methods are evaluated, if that is the viewpoint.
+    pub fn subject(&self) -> Option<TypeId> {
+        match self.viewpoint {
+            Viewpoint::Methods(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
 /// Whose code is evaluated. That decides what `self` is, and which calls are stepped into.
 #[derive(Clone, Copy)]
 pub(crate) enum Viewpoint<'a> {

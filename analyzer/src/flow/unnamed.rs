@@ -3,7 +3,7 @@
 //! The program's own impls of the first three are unknown code. No search for them has a limit that could hide one.
 
 use super::{Arg, Flow, Val};
-use crate::domain::{Cause, Collection, Key, Kind, Operation};
+use crate::domain::{Collection, Key, Kind, Language};
 use crate::ids::{FnId, TypeId};
 use crate::ir::Span;
 use crate::program::{Ty, reachable};
@@ -14,20 +14,23 @@ impl Flow<'_, '_> {
     pub(super) fn own_methods(&self, value: &Val, name: &str) -> Vec<FnId> {
         match value {
             Val::Record(id, _) => self.program.methods(*id, name),
-            Val::Object(ty, _) => self.targets(ty, name),
+            Val::Object(ty, _) => self.program.targets(ty, name),
             _ => Vec::new(),
         }
     }
 
     fn is_own(&mut self, operand: &Arg) -> bool {
         matches!(
-            self.load(&operand.value),
+            self.state.load(&operand.value),
             Val::Record(..) | Val::Object(Ty::Named(..) | Ty::Twins(_), _)
         )
     }
 
     pub(super) fn arithmetic(&mut self, sign: &str, operands: &[Arg], span: Span) -> Val {
-        if !operands.iter().any(|operand| self.carries(&operand.value)) {
+        if !operands
+            .iter()
+            .any(|operand| self.state.carries(&operand.value))
+        {
             return Val::Plain;
         }
         if operands.iter().any(|operand| self.is_own(operand)) {
@@ -42,10 +45,10 @@ impl Flow<'_, '_> {
 
     /// `==` and its like. Tensors have none, so values that hold tensors are compared by other code.
     pub(super) fn compare(&mut self, sides: &[Arg], span: Span) -> Val {
-        if sides.iter().all(|side| self.carries(&side.value))
+        if sides.iter().all(|side| self.state.carries(&side.value))
             || sides.iter().any(|side| self.is_own(side))
         {
-            self.join(Operation::new("a comparison", Cause::Unknown), sides, span);
+            self.join_unknown("a comparison", sides, span);
         }
         Val::Plain
     }
@@ -58,21 +61,21 @@ impl Flow<'_, '_> {
         };
         for operand in operands {
             let mut parts = Vec::new();
-            self.load(&operand.value).each(&mut |part| {
+            self.state.load(&operand.value).each(&mut |part| {
                 // The impls of a child and of a split type are analysed with their other methods.
                 let is_given = match part {
                     Val::Record(id, _) => has_impl(id) && !program.types[*id].def.is_split(),
-                    Val::Object(ty, source) if self.kind(*source) != Kind::Child => {
+                    Val::Object(ty, source) if self.state[*source].kind != Kind::Child => {
                         reachable(program, program.named_in(ty), |_, _| true)
                             .iter()
                             .any(has_impl)
                     }
                     _ => false,
                 };
-                parts.extend(is_given.then(|| Arg::new(part.clone(), operand.span)));
+                parts.extend(is_given.then(|| part.at(operand.span)));
             });
             for part in parts {
-                self.join(Operation::new(method, Cause::Unknown), &[part], span);
+                self.join_unknown(method, &[part], span);
             }
         }
         Val::Plain
@@ -81,27 +84,27 @@ impl Flow<'_, '_> {
     /// Runs a struct's `Drop`. Where that happens is not followed, so it is tried whenever the struct is made or changed.
     pub(super) fn dispose(&mut self, record: &Val, span: Span) {
         let mut own = self.own_methods(record, "drop");
-        own.retain(|function| self.running.iter().all(|(running, _)| running != function));
+        own.retain(|function| !self.stack.is_running(*function));
         if !own.is_empty() {
-            self.call_any(&own, &[Arg::new(record.clone(), span)], span);
+            self.call_any(&own, &[record.at(span)], span);
         }
     }
 
     /// What a value dereferences to, if it is a lazy cell, has a `Deref` of its own, or has a bound that tells.
     pub(super) fn dereferenced(&mut self, place: &Val, span: Span) -> Option<Val> {
-        match &self.load(place) {
-            cell @ Val::Many(Collection::Cell, _) => Some(self.opened(cell)),
-            Val::Object(ty @ Ty::Bounded(bounds), source) => Some(self.remembered(
+        match &self.state.load(place) {
+            cell @ Val::Many(Collection::Cell, _) => Some(self.state.opened(cell)),
+            Val::Object(ty @ Ty::Bounded(bounds), source) => Some(self.state.remembered(
                 (ty, *source),
                 Key::Member(0),
                 bounds.gives.as_ref()?,
                 |_| {},
             )),
-            Val::Object(_, source) if self.kind(*source) == Kind::Child => None,
+            Val::Object(_, source) if self.state[*source].kind == Kind::Child => None,
             value => {
                 let both = ["deref_mut", "deref"].map(|name| self.own_methods(value, name));
                 let own = both.iter().find(|own| !own.is_empty())?;
-                Some(self.call_any(own, &[Arg::new(place.clone(), span)], span))
+                Some(self.call_any(own, &[place.at(span)], span))
             }
         }
     }

@@ -78,8 +78,6 @@ pub(crate) enum Effect {
     StoresMade,
     /// It adds the items of its last argument.
     Extends(Gives),
-    /// Like `Extends`, but it may also move the receiver's elements into that argument.
-    Exchanges,
     Concatenates,
     Keys,
     Values,

@@ -175,7 +175,6 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
         (StoresMade, "resize_with fill_with"),
         (Extends(G::Nothing), "extend extend_from_slice append copy_from_slice clone_from_slice"),
         (Extends(G::Items), "splice"),
-        (Exchanges, "swap_with_slice"),
         (Concatenates, "concat join connect as_flattened into_flattened"),
     ]),
     (Receiver::Map, &[

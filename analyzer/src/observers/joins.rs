@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::domain::{Cause, group_attention};
 use crate::flow::{At, Event, Observer, Scene, Viewpoint};
+use crate::ids::Src;
 use crate::program::{FnId, Ty};
 use crate::report::{Join, Location, Purpose};
 
@@ -24,98 +25,73 @@ pub(crate) struct Joins {
 
 impl Observer for Joins {
     fn see(&mut self, event: &Event, scene: &Scene) {
-        let (program, sources) = (scene.program, scene.sources);
-        let method =
-            || (scene.own.function).map_or("", |function| &program.functions[function].def.name);
+        let functions = &scene.program.functions;
+        let method = scene.own.function.map_or("", |id| &functions[id].def.name);
         match *event {
             Event::Agrees(operation) => {
                 self.multiplies_activations |= operation.purpose == Purpose::Attention
             }
             Event::Meets {
                 operation,
-                sources: met,
-                operands,
-                target,
+                sources,
+                own,
                 within,
-            } => {
-                let is_wanted = match scene.viewpoint {
-                    // What a caller does with outputs is its own concern, unless the code is written as a part of the
-                    // model.
-                    Viewpoint::Caller => {
-                        let is_models = |function| {
-                            let target = program.target(function);
-                            target
-                                .candidates()
-                                .iter()
-                                .any(|id| program.types[*id].def.is_split())
-                                || program.is_method(function)
-                                    && matches!(target, Ty::Bounded(_) | Ty::Unknown)
-                        };
-                        let is_own = scene
-                            .own
-                            .function
-                            .into_iter()
-                            .chain(scene.here(()).function)
-                            .any(is_models);
-                        operation.cause != Cause::Unknown
-                            && met
-                                .iter()
-                                .map(|source| &sources[*source])
-                                .any(|source| source.is_of_child() || is_own && source.projected)
-                    }
-                    _ => true,
+            } if is_wanted(scene, operation.cause, sources) => {
+                let is_guess = sources.iter().any(|source| scene.sources[*source].is_guess);
+                let mut join = Join {
+                    kind: scene.sources.classify(operation, sources),
+                    operator: scene.operator,
+                    method: method.into(),
+                    purpose: operation.purpose,
+                    is_guess: is_guess
+                        || self.are_guesses
+                        || self.may_have_left
+                        || operation.cause != Cause::Operation,
+                    ..Join::unseen(operation.name.trim_matches('`'), scene.own.location)
                 };
-                if is_wanted {
-                    let mut join = Join {
-                        kind: sources.classify(operation, met),
-                        location: scene.own.location,
-                        operator: scene.operator,
-                        method: method().into(),
-                        operation: operation.name.trim_matches('`').into(),
-                        inner: scene.inner.as_ref().map(|inner| inner.location),
-                        operands: operands.to_vec(),
-                        target,
-                        purpose: operation.purpose,
-                        within: None,
-                        is_guess: self.are_guesses
-                            || self.may_have_left
-                            || operation.cause != Cause::Operation
-                            || met.iter().any(|source| sources[*source].is_guess),
-                    };
-                    let At {
-                        function, location, ..
-                    } = scene.here(());
-                    join.within = function.zip(within).map(|(function, (operands, target))| {
-                        Box::new((
-                            function,
-                            Join {
-                                location,
-                                inner: None,
-                                operands: operands.to_vec(),
-                                target,
-                                ..join.clone()
-                            },
-                        ))
-                    });
-                    self.add(scene.at(join));
+                let here = scene.here(());
+                if let Some((function, within)) = here.function.zip(within) {
+                    let mut inner = join.clone();
+                    (inner.location, (inner.operands, inner.target)) =
+                        (here.location, within.clone());
+                    join.within = Some(Box::new((function, inner)));
                 }
+                (join.operands, join.target) = own.clone();
+                join.inner = scene.inner.as_ref().map(|inner| inner.location);
+                self.add(scene.at(join));
             }
-            Event::GivesUp => self
-                .found
-                .push(scene.at(Join::too_large(method(), scene.own.location))),
+            Event::GivesUp => {
+                let reason = format!("`{method}` is too large or too deeply nested to follow");
+                let join = Join::unseen(&reason, scene.own.location);
+                self.found.push(scene.at(join));
+            }
             Event::MayLeave => self.may_have_left = true,
             Event::Returns { .. } => {
-                group_attention(
-                    &mut self.found[self.first..]
-                        .iter_mut()
-                        .map(|join| &mut join.what)
-                        .collect::<Vec<_>>(),
-                );
+                let own = self.found[self.first..].iter_mut();
+                group_attention(&mut Vec::from_iter(own.map(|join| &mut join.what)));
                 (self.first, self.may_have_left) = (self.found.len(), false);
             }
             _ => {}
         }
     }
+}
+
+/// What a caller does with outputs is its own concern, unless the code is written as a part of the model.
+fn is_wanted(scene: &Scene, cause: Cause, met: &[Src]) -> bool {
+    let program = scene.program;
+    let is_models = |function| {
+        program.is_of(function, |owner| owner.def.is_split())
+            || program.is_method(function)
+                && matches!(program.target(function), Ty::Bounded(_) | Ty::Unknown)
+    };
+    let is_own = [scene.own.function, scene.here(()).function]
+        .into_iter()
+        .flatten()
+        .any(is_models);
+    let mut met = met.iter().map(|source| &scene.sources[*source]);
+    !matches!(scene.viewpoint, Viewpoint::Caller)
+        || cause != Cause::Unknown
+            && met.any(|source| source.is_of_child() || is_own && source.projected)
 }
 
 impl Joins {

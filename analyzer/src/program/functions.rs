@@ -1,6 +1,6 @@
 //! What is asked of functions: which a name may mean, and what they take.
 
-use super::{Collection, Def, FnId, Program, Ty, TypeId, reachable};
+use super::{Collection, Def, FnId, Program, Ty, TypeId, TypeInfo, reachable};
 use crate::ir;
 
 impl<'p> Program<'p> {
@@ -62,6 +62,19 @@ impl<'p> Program<'p> {
             .collect()
     }
 
+    /// The methods that a call of `name` on a value of this type may run.
+    pub fn targets(&self, ty: &Ty, name: &str) -> Vec<FnId> {
+        let types = self.implementors(ty).into_iter();
+        let mut targets: Vec<_> = types.flat_map(|id| self.methods(id, name)).collect();
+        if let Ty::Bounded(bounds) = ty {
+            let traits = bounds.traits.iter().map(|id| &self.traits[*id]);
+            let unseen = traits.filter(|info| info.is_open || info.implementors.is_empty());
+            targets.extend(unseen.flat_map(|info| self.named(&info.functions, name)));
+        }
+        targets.retain(|function| self.is_method(*function));
+        targets
+    }
+
     /// The program's methods of this name on types of other crates.
     pub fn extensions(&self, name: &str) -> &[FnId] {
         self.extensions.get(name).map_or(&[], Vec::as_slice)
@@ -82,6 +95,12 @@ impl<'p> Program<'p> {
     /// Whether a function is in a `#[shardable]` impl.
     pub fn has_attribute(&self, function: FnId) -> bool {
         (self.functions[function].owner).is_some_and(|owner| self.impls[owner].def.shardable)
+    }
+
+    /// Whether a function belongs to a type that passes a test.
+    pub fn is_of(&self, function: FnId, test: impl Fn(&TypeInfo) -> bool) -> bool {
+        let owners = self.target(function).candidates();
+        owners.iter().any(|id| test(&self.types[*id]))
     }
 
     pub fn is_method(&self, function: FnId) -> bool {
@@ -206,5 +225,16 @@ impl<'p> Program<'p> {
             .iter()
             .chain([&signature.output])
             .any(|ty| ty.any(&|ty| *ty == Ty::Tensor))
+    }
+}
+
+impl Def<'_> {
+    /// The type that it makes, and which variant of it.
+    pub fn variant(&self) -> Option<(TypeId, usize)> {
+        match *self {
+            Def::Type(id) => Some((id, 0)),
+            Def::Variant(id, variant) => Some((id, variant)),
+            _ => None,
+        }
     }
 }

@@ -78,40 +78,6 @@ impl<'p> Program<'p> {
         })
     }
 
-    /// The parameters of the closure that a function takes as its argument `at`, and whether each is a `&mut`.
-    pub fn callback(&self, function: FnId, at: usize) -> Option<Vec<(Ty, bool)>> {
-        let def = self.functions[function].def;
-        let mut written = &def.parameters.get(at)?.ty;
-        while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
-            written = inner;
-        }
-        let bounds = match written {
-            ir::Type::Bounded(bounds) => bounds,
-            ir::Type::Path(path) => {
-                &def.generics
-                    .iter()
-                    .find(|generic| *generic.name == *path.last())?
-                    .bounds
-            }
-            _ => return None,
-        };
-        let call = bounds
-            .iter()
-            .find(|bound| library::bound("", bound.last()) == Some(Bound::Callable))?;
-        let (_, parameters) = call.arguments.split_last()?;
-        Some(
-            parameters
-                .iter()
-                .map(|parameter| {
-                    (
-                        self.ty(parameter, &self.context(function)),
-                        parameter.any(&|ty| matches!(ty, ir::Type::Mutable(_))),
-                    )
-                })
-                .collect(),
-        )
-    }
-
     pub fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {
         Reader {
             program: self,

@@ -62,13 +62,6 @@ impl Join {
         }
     }
 
-    pub(crate) fn too_large(method: &str, location: Location) -> Self {
-        Self::unseen(
-            &format!("`{method}` is too large or too deeply nested to follow"),
-            location,
-        )
-    }
-
     /// Where its values come from, each origin once.
     pub fn origins(&self) -> Vec<&Origin> {
         let mut origins = Vec::new();

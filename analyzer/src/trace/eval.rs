@@ -3,7 +3,7 @@
 use super::{Call, MAX_STEPS, Mark, Marks, Rules, Trace, those, types};
 use crate::ir::{self, Expr, ExprKind, Pattern, Span};
 use crate::library::{self, Effect, Receiver};
-use crate::program::{Def, TypeId};
+use crate::program::Def;
 
 impl<'p, R: Rules> Trace<'_, 'p, R> {
     pub(super) fn eval(&mut self, expr: &'p Expr) -> Marks {
@@ -166,7 +166,7 @@ impl<'p, R: Rules> Trace<'_, 'p, R> {
             .flat_map(|(_, value)| value)
             .copied()
             .collect();
-        if let Some((id, variant)) = variant(def) {
+        if let Some((id, variant)) = def.variant() {
             let numbered = fields.into_iter();
             let numbered = numbered
                 .filter_map(|(name, value)| Some((self.program.field(id, variant, &name)?, value)));
@@ -265,14 +265,5 @@ impl<'p, R: Rules> Trace<'_, 'p, R> {
             location,
         };
         R::call(self, &call).unwrap_or_else(|| those(operands, |_| true))
-    }
-}
-
-/// The type that a path makes, and which variant of it.
-fn variant(def: &Def) -> Option<(TypeId, usize)> {
-    match *def {
-        Def::Type(id) => Some((id, 0)),
-        Def::Variant(id, variant) => Some((id, variant)),
-        _ => None,
     }
 }

@@ -6,12 +6,12 @@
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
 
-use super::Val;
+use crate::flow::Val;
 
 const PAGE: usize = 16;
 
 #[derive(Clone, Default)]
-pub(super) struct Slots {
+pub(in crate::flow) struct Slots {
     /// What lies past `len` is `Never`.
     pages: Vec<Rc<[Val; PAGE]>>,
     len: usize,
@@ -42,9 +42,11 @@ impl Slots {
         self.len = len;
     }
 
-    pub fn push(&mut self, value: Val) {
+    /// Puts a value in a slot of its own, and gives that slot.
+    pub fn push(&mut self, value: Val) -> usize {
         self.resize(self.len + 1);
         self.set(self.len - 1, value);
+        self.len - 1
     }
 
     /// Assigns, and leaves the page shared if that changes nothing.
