@@ -28,6 +28,24 @@ pub fn write_lines(text: &str) {
     write(&lines.collect::<String>());
 }
 
+/// The columns of the terminal that shows stderr. `COLUMNS` overrides it.
+pub fn width() -> usize {
+    let set = std::env::var("COLUMNS").ok().and_then(|it| it.parse().ok());
+    let asked = || terminal_size::terminal_size_of(std::io::stderr()).map(|(it, _)| it.0.into());
+    set.or_else(asked).filter(|width| *width > 0).unwrap_or(80)
+}
+
+/// Breaks a paragraph at its spaces to fit the terminal, so a path stays whole.
+pub fn fill(text: &str, first_indent: &str, indent: &str) -> String {
+    let options = textwrap::Options::new(width())
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .break_words(false)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options)
+}
+
 /// Prints an error with its causes.
 pub fn report(error: &anyhow::Error) {
     let causes: Vec<_> = error.chain().map(text_of).collect();

@@ -84,6 +84,9 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     Ok(match args.diff {
         true => {
             summary::print(&fix.models);
+            if python.is_none() && fix.models.is_empty() && fix.changes.is_empty() {
+                summary::note_no_model();
+            }
             Next::Exit(u8::from(!fix.changes.is_empty() || left_work).into())
         }
         false => Next::Lint {

@@ -55,6 +55,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Human => human::render(&analysis),
         Format::Json => format!("{:#}\n", json::render(&analysis, &errors)),
     })?;
+    if args.type_name.is_none() {
+        render::note_if_no_model(&analysis);
+    }
     Ok(ExitCode::from(u8::from(!errors.is_empty())))
 }
 

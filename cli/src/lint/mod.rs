@@ -83,5 +83,6 @@ fn report(selected: &Selected, levels: &Levels, args: &Args) -> anyhow::Result<E
             render::render(args.format, analysis, &shown, args.color)
         }
     })?;
+    render::note_if_no_model(analysis);
     Ok(ExitCode::from(u8::from(fails)))
 }

@@ -1,5 +1,6 @@
 //! The lint, `infer` and `explain`: selection, levels, formats and exit codes.
 
+mod summary;
 mod tools;
 
 use std::fs;

@@ -8,7 +8,7 @@ use miette::{
     GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, Report, Severity,
 };
 use shardable_analyzer::lints::Level;
-use shardable_analyzer::report::Location;
+use shardable_analyzer::report::{Location, Type};
 use shardable_analyzer::{Analysis, SourceFile};
 
 use super::lines::{Lines, mark_length};
@@ -126,18 +126,11 @@ pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
             .count(),
         "file",
     );
-    let types = analysis
-        .types
-        .iter()
-        .filter(|ty| ty.is_shardable && analysis.files[ty.location.file].is_reported);
-    let is_python = analysis
-        .files
-        .iter()
-        .any(|file| file.path.extension().is_some_and(|it| it == "py"));
+    let is_python = is_python(analysis);
     let checked = format!(
         "checked {} in {files}",
         counted(
-            types.count(),
+            shardable_types(analysis).count(),
             if is_python {
                 "module"
             } else {
@@ -145,15 +138,47 @@ pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
             }
         )
     );
+    let lacking = if has_model(analysis) {
+        ""
+    } else {
+        "no model found, "
+    };
     match findings.first() {
-        None => format!("{checked}: clean\n"),
+        None if has_model(analysis) => format!("{checked}: clean\n"),
+        None => format!("{checked}: no model found\n"),
         Some(first) => format!(
-            "{checked}: {}, {}\nfor more, run `{} explain {}`\n",
+            "{checked}: {lacking}{}, {}\nfor more, run `{} explain {}`\n",
             counted(errors, "error"),
             counted(findings.len() - errors, "warning"),
             crate::command_name(),
             first.finding.lint.name
         ),
+    }
+}
+
+fn shardable_types(analysis: &Analysis) -> impl Iterator<Item = &Type> {
+    (analysis.types.iter())
+        .filter(|ty| ty.is_shardable && analysis.files[ty.location.file].is_reported)
+}
+
+fn is_python(analysis: &Analysis) -> bool {
+    (analysis.files.iter()).any(|file| file.path.extension().is_some_and(|it| it == "py"))
+}
+
+/// Whether the reported files have a model, or a part of one that was checked.
+fn has_model(analysis: &Analysis) -> bool {
+    let is_part = |ty: &Type| ty.has_weights || !ty.declared.is_empty() || is_python(analysis);
+    !analysis.roots.is_empty() || shardable_types(analysis).any(is_part)
+}
+
+/// Says so on stderr if the run had no model, since no findings and no verdicts look like success in any format.
+pub fn note_if_no_model(analysis: &Analysis) {
+    match (has_model(analysis), is_python(analysis)) {
+        (true, _) => {}
+        (false, true) => {
+            eprintln!("note: no model was found. A model is a subclass of `nn.Module`")
+        }
+        (false, false) => crate::fix::summary::note_no_model(),
     }
 }
 

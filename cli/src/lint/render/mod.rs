@@ -13,7 +13,7 @@ use shardable_analyzer::Analysis;
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::{Finding, Location};
 
-pub use human::diagnostics;
+pub use human::{diagnostics, note_if_no_model};
 pub use json::finding as json_finding;
 
 /// How findings are printed.
