@@ -1,5 +1,6 @@
 //! What became of each model.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
@@ -8,8 +9,8 @@ use crate::edit::Code;
 use crate::ir;
 use crate::library::Layer;
 use crate::lints;
-use crate::program::{Def, Program, Ty, TypeId, reachable};
-use crate::report::{Finding, Level};
+use crate::program::{Def, FileId, FnId, Program, Ty, TypeId, closure, reachable};
+use crate::report::{Finding, Level, Location};
 use crate::verdicts::under;
 
 /// A model in the reported files, as the fix leaves it.
@@ -50,50 +51,61 @@ pub(super) fn of_models(
     options: &FixOptions,
     kept_whole: &BTreeMap<TypeId, String>,
 ) -> Vec<FixedModel> {
-    let types = &code.program.types;
-    let mut denied = HashMap::new();
-    let mut first_denied = |root| {
-        let mut parts = Vec::from_iter(under(code.program, vec![root]));
-        parts.sort_by_key(|id| (*id != root, *id));
-        parts.into_iter().find_map(|id| {
-            let mut is_denied = |finding: &Finding| {
-                finding.lint.level == Level::Deny && !options.ignores(finding.lint.name)
-            };
-            let first = denied.entry(id).or_insert_with(|| {
-                lints::of_type(code.verdicts(), id)
-                    .into_iter()
-                    .find(&mut is_denied)
-            });
-            first.as_ref().map(|finding| {
-                format!(
-                    "{} (`{}`); {}",
-                    finding.message, finding.lint.name, finding.help
-                )
-            })
-        })
+    let (program, types) = (code.program, &code.program.types);
+    let is_reported = |file: FileId| code.files[file].is_reported;
+    let is_denied = |finding: &Finding| {
+        finding.lint.level == Level::Deny && !options.ignores(finding.lint.name)
     };
-    let roots = code.structure.roots.iter();
-    let mut models: Vec<_> = roots
-        .filter(|id| code.files[types[**id].file].is_reported)
-        .map(|&id| {
-            let (file, (mut outcome, mut remark)) =
-                (&code.files[types[id].file], judge(code, id, kept_whole));
-            if let Some(finding) = (outcome <= Outcome::PartlySplit)
-                .then(|| first_denied(id))
-                .flatten()
-            {
-                (outcome, remark) = (Outcome::Unproven, format!("{finding}. {remark}"));
-            }
-
-            FixedModel {
-                name: types[id].def.name.to_string(),
-                path: file.path.clone(),
-                line: file.position(types[id].def.name_span.start as usize).0,
-                outcome,
-                remark,
-            }
-        })
-        .collect();
+    let (all, mut denied) = (OnceCell::new(), HashMap::new());
+    let mut first_denied = |id: TypeId| {
+        // A free function that takes the type first is as much its code as a method is.
+        let runs = |function: &FnId| {
+            let first = program.signature(*function).parameters.first();
+            program.functions[*function].owner.is_none()
+                && first.is_some_and(|ty| ty.candidates().contains(&id))
+        };
+        let in_function = |function: FnId| {
+            let (info, all) = (
+                &program.functions[function],
+                all.get_or_init(|| lints::run(code.verdicts(), &is_reported)),
+            );
+            let body = Location::new(info.file, info.def.body.as_ref()?.span);
+            let is_inside = |at: Location| at.file == body.file && body.range().contains(&at.start);
+            all.iter()
+                .find(|it| is_denied(it) && is_inside(it.location))
+                .cloned()
+        };
+        let first = denied.entry(id).or_insert_with(|| {
+            let own = lints::of_type(code.verdicts(), id)
+                .into_iter()
+                .find(is_denied);
+            let functions = program
+                .functions
+                .indices()
+                .filter(|_| types[id].def.is_split());
+            own.or_else(|| functions.filter(runs).find_map(in_function))
+        });
+        (first.as_ref()).map(|it| format!("{} (`{}`); {}", it.message, it.lint.name, it.help))
+    };
+    let mut models = Vec::new();
+    for &id in (code.structure.roots.iter()).filter(|id| is_reported(types[**id].file)) {
+        let (mut outcome, mut remark) = judge(code, id, kept_whole);
+        let mut parts = Vec::from_iter(under(program, vec![id]));
+        parts.sort_by_key(|part| (*part != id, *part));
+        if outcome <= Outcome::PartlySplit
+            && let Some(finding) = parts.into_iter().find_map(&mut first_denied)
+        {
+            (outcome, remark) = (Outcome::Unproven, format!("{finding}. {remark}"));
+        }
+        let file = &code.files[types[id].file];
+        models.push(FixedModel {
+            name: types[id].def.name.to_string(),
+            path: file.path.clone(),
+            line: file.position(types[id].def.name_span.start as usize).0,
+            outcome,
+            remark,
+        });
+    }
     models.sort_by(|one, other| {
         (one.outcome, &one.path, one.line).cmp(&(other.outcome, &other.path, other.line))
     });
@@ -106,35 +118,19 @@ fn judge(code: &Code, root: TypeId, kept_whole: &BTreeMap<TypeId, String>) -> (O
         let cause = "a macro writes it; put the derive and the attributes in the macro";
         return (Outcome::Left, cause.into());
     }
-    // From the root down, the first type that keeps a stack on one device, and whether any stack is free of those.
-    let (mut trapping, mut layers, mut pending) = (None, Vec::new(), vec![root]);
-    let mut seen = vec![root];
-    while let Some(id) = pending.pop() {
-        if !program.types[id].def.is_split() {
-            trapping = trapping.or(stacks[id].map(|_| id));
-            continue;
-        }
-        let fields = &program.types[id].fields;
-        let is_list = |ty: &Ty| {
-            matches!(ty, Ty::Many(..)) && (program.facts(ty).weights || ty.any(&is_hidden))
-        };
-        layers.extend(
-            (0..fields.len())
-                .filter(|at| fields[*at].any(&is_list))
-                .map(|at| (id, at)),
-        );
-        for (child, _) in program
-            .children(id)
-            .into_iter()
-            .rev()
-            .filter(|(_, listed)| !listed)
-        {
-            if !seen.contains(&child) {
-                seen.push(child);
-                pending.push(child);
-            }
-        }
-    }
+    // A plan cuts only inside the split types that lead down from the root.
+    let is_split = |id: TypeId| program.types[id].def.is_split();
+    let mut cut = Vec::from_iter(closure(vec![root], |id| {
+        let children = program.children(id).into_iter();
+        children.filter_map(move |(child, is_listed)| (is_split(id) && !is_listed).then_some(child))
+    }));
+    cut.sort_unstable();
+    let trapping = (cut.iter().copied()).find(|id| !is_split(*id) && stacks[*id].is_some());
+    let is_list =
+        |ty: &Ty| matches!(ty, Ty::Many(..)) && (program.facts(ty).weights || ty.any(&is_hidden));
+    let layers: Vec<_> = fields_of(program, cut.into_iter().filter(|id| is_split(*id)))
+        .filter(|(id, at)| program.types[*id].fields[*at].any(&is_list))
+        .collect();
     let cause = trapping.map(|id| {
         let name = &program.types[id].def.name;
         match kept_whole.get(&id) {
@@ -161,6 +157,13 @@ fn judge(code: &Code, root: TypeId, kept_whole: &BTreeMap<TypeId, String>) -> (O
     }
 }
 
+fn fields_of(
+    program: &Program,
+    types: impl IntoIterator<Item = TypeId>,
+) -> impl Iterator<Item = (TypeId, usize)> {
+    (types.into_iter()).flat_map(|id| (0..program.types[id].fields.len()).map(move |at| (id, at)))
+}
+
 fn is_hidden(ty: &Ty) -> bool {
     matches!(
         ty,
@@ -178,8 +181,7 @@ fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
     }
     let mut inside = Vec::from_iter(reachable(program, layers, |_, _| true));
     inside.sort_unstable();
-    let fields = (inside.into_iter())
-        .flat_map(|id| (0..program.types[id].fields.len()).map(move |at| (id, at)));
+    let fields = fields_of(program, inside);
     let hides = |(id, at): &(TypeId, usize)| {
         let (info, field) = (&program.types[*id], &program.types[*id].def.fields[*at]);
         let is_candles = |def: &Def| {

@@ -15,6 +15,8 @@ use index_vec::{IndexSlice, IndexVec};
 
 pub(crate) use facts::{Facts, Holding};
 pub(crate) use names::Def;
+#[cfg(feature = "files")]
+pub(crate) use structure::closure;
 pub(crate) use structure::{Structure, reachable};
 pub(crate) use ty::Ty;
 pub(crate) use written::{Context, Signature};
@@ -163,6 +165,7 @@ impl<'p> Program<'p> {
             }
         }
         program.gather_facts();
+        program.find_raw_weights();
         program
     }
 

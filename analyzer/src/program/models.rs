@@ -2,32 +2,136 @@
 
 use std::collections::HashSet;
 
+use index_vec::{IndexVec, index_vec};
+
 use super::{Collection, FnId, Mode, Program, Ty, TypeId, reachable};
 use crate::ir::{self, Receiver};
 use crate::library::Layer;
 
+/// What the program does with one type.
+#[derive(Clone, Default)]
+struct Uses {
+    /// The functions that construct it.
+    makers: Vec<FnId>,
+    /// Whether a function takes it by `&mut`.
+    is_changed: bool,
+    /// Whether a function with `forward` in its name takes it first.
+    is_run: bool,
+    /// Whether it is in a field of a type.
+    is_held: bool,
+}
+
 impl Program<'_> {
     /// The models and their parts. What only holds a model, and has no part in computing with it, is left out.
     pub(super) fn models(&self) -> HashSet<TypeId> {
-        let mut makers: index_vec::IndexVec<TypeId, Vec<FnId>> =
-            self.types.iter().map(|_| Vec::new()).collect();
+        let weighted = |id: &TypeId| self.types[*id].facts.is_model;
         // The macros see one file, where a type's constructor or its methods may be missing.
-        let is_partial = self.mode == Mode::Prove;
-        for function in self.functions.indices().filter(|_| !is_partial) {
-            let made = match &self.signature(function).output {
+        if self.mode == Mode::Prove {
+            return self.types.indices().filter(weighted).collect();
+        }
+        let uses = self.uses();
+        let certain = (self.types.indices().filter(weighted))
+            .filter(|id| !self.is_view(*id) && self.is_surely_model(*id, &uses[*id].makers));
+        let mut models = reachable(self, certain.collect(), |_, _| true);
+        models.retain(weighted);
+        models
+    }
+
+    /// Finds weights in structs of plain tensors, which only the model around them tells from tables and caches.
+    pub(super) fn find_raw_weights(&mut self) {
+        if self.mode == Mode::Prove {
+            return;
+        }
+        let (uses, mut found) = (self.uses(), Vec::new());
+        let may_be_model = |id: &TypeId| !self.types[*id].is_builder && !self.is_view(*id);
+        for id in self.types.indices().filter(may_be_model) {
+            let own = &uses[id];
+            let is_evident = self.has_forward(id) || self.is_loaded(&own.makers);
+            let computes = !own.is_changed && self.computes(id);
+            if (is_evident || own.is_run || computes) && !self.holds_stack(vec![id]) {
+                found.extend(reachable(self, self.raw_layers(id, &uses), |part, _| {
+                    !uses[part].is_changed
+                }));
+                found.extend((is_evident && !own.is_held).then_some(id));
+            }
+        }
+        found.retain(|id| self.has_tensor(*id));
+        for id in found {
+            let facts = &mut self.types[id].facts;
+            (facts.weights, facts.is_model) = (true, true);
+        }
+        self.gather_facts();
+    }
+
+    /// Whether the type only borrows its weights, so that no loader can build it.
+    fn is_view(&self, id: TypeId) -> bool {
+        let info = &self.types[id];
+        let owns = |(field, ty): (&ir::Field, &Ty)| {
+            let is_borrowed = matches!(field.ty, ir::Type::Reference(_) | ir::Type::Mutable(_));
+            !is_borrowed && *ty != Ty::Device && self.facts(ty).holds_any()
+        };
+        !info.is_annotated() && !info.def.fields.iter().zip(&info.fields).any(owns)
+    }
+
+    fn uses(&self) -> IndexVec<TypeId, Uses> {
+        let mut uses = index_vec![Uses::default(); self.types.len()];
+        for (function, info) in self.functions.iter_enumerated() {
+            let (signature, is_method) = (self.signature(function), self.is_method(function));
+            let made = match &signature.output {
                 Ty::Maybe(inner) => inner,
                 other => other,
             };
             for id in made.candidates() {
-                makers[id].extend((!self.is_method(function)).then_some(function));
+                uses[id].makers.extend((!is_method).then_some(function));
+            }
+            let this = (
+                self.target(function),
+                info.def.receiver == Receiver::Mutable,
+            );
+            let others = (signature.parameters.iter().enumerate())
+                .map(|(at, ty)| (ty, self.takes_state(function, at)));
+            let taken = is_method.then_some(this).into_iter().chain(others);
+            for (at, (ty, is_changed)) in taken.enumerate() {
+                for id in ty.candidates() {
+                    uses[id].is_changed |= is_changed;
+                    uses[id].is_run |=
+                        at == 0 && (is_method || !is_changed) && info.def.name.contains("forward");
+                }
             }
         }
-        let weighted = |id: &TypeId| self.types[*id].facts.is_model;
-        let certain = (self.types.indices().filter(weighted))
-            .filter(|id| is_partial || self.is_surely_model(*id, &makers[*id]));
-        let mut models = reachable(self, certain.collect(), |_, _| true);
-        models.retain(weighted);
-        models
+        for (part, _) in self.types.indices().flat_map(|id| self.children(id)) {
+            uses[part].is_held = true;
+        }
+        uses
+    }
+
+    /// The structs that a model has lists of, but for its caches and tables.
+    fn raw_layers(&self, model: TypeId, uses: &IndexVec<TypeId, Uses>) -> Vec<TypeId> {
+        // The layers of a model inside this one are that model's to find.
+        let inside = reachable(self, vec![model], |part, is_listed| {
+            !is_listed && !self.types[part].facts.is_model && !uses[part].is_changed
+        });
+        // Beside other weights, one that computes may as well be a rotary table.
+        let may_be_table = |id: TypeId| self.types[model].facts.is_model && self.computes(id);
+        let is_layer =
+            |id: TypeId| self.has_forward(id) || !uses[id].is_changed && !may_be_table(id);
+        (inside.into_iter().flat_map(|part| self.children(part)))
+            .filter_map(|(id, is_listed)| (is_listed && is_layer(id)).then_some(id))
+            .collect()
+    }
+
+    /// Whether the type, or one inside it, has a field that is just a tensor.
+    fn has_tensor(&self, id: TypeId) -> bool {
+        let inside = reachable(self, vec![id], |_, _| true);
+        (inside.iter()).any(|part| self.types[*part].fields.contains(&Ty::Tensor))
+    }
+
+    fn has_forward(&self, id: TypeId) -> bool {
+        (self.types[id].functions.iter()).any(|method| is_forward(self.functions[*method].def))
+    }
+
+    fn is_loaded(&self, makers: &[FnId]) -> bool {
+        makers.iter().any(|maker| self.takes_builder(*maker))
     }
 
     /// Whether the type is a model itself, and not just a holder of one. `makers` are the functions that construct it.
@@ -35,15 +139,15 @@ impl Program<'_> {
         let info = &self.types[id];
         let has_field =
             |test: &dyn Fn(&Ty) -> bool| info.fields.iter().any(|field| field.any(&test));
-        let mut methods = info.functions.iter().copied();
-        let computes = methods.clone().any(|method| self.computes(method));
-        let holds_model =
-            (info.fields.iter()).any(|ty| self.facts(ty).is_model && self.holds_stack(ty));
+        let computes = self.computes(id);
+        let has_forward = self.has_forward(id);
+        let holds_model = has_field(&|ty| self.holds_stack(self.implementors(ty)));
+        let has_list = has_field(&|ty| self.is_list_of_models(ty));
         if info.is_annotated()
-            || makers.iter().any(|maker| self.takes_builder(*maker))
-            || !holds_model && info.fields.iter().any(|ty| self.has_own_layers(ty))
-            || computes && has_field(&|ty| matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden)))
-            || info.functions.is_empty() && has_field(&|ty| self.is_list_of_models(ty))
+            || self.is_loaded(makers)
+            || has_field(&|ty| self.is_list_of_blocks(ty))
+            || has_field(&is_layer) && (computes || !holds_model)
+            || has_list && (has_forward || info.functions.is_empty())
         {
             return true;
         }
@@ -54,28 +158,24 @@ impl Program<'_> {
             && (info.fields.iter()).any(|ty| self.facts(ty).is_model);
         // It keeps a tokenizer, a sampler or the like beside a model.
         let is_application = holds_model && has_field(&|ty| matches!(ty, Ty::Inert | Ty::Foreign));
-        !opens_checkpoint
-            && (computes && !is_application
-                || methods.any(|method| is_forward(self.functions[method].def)))
-    }
-
-    /// Whether a field is a layer of candle, or a list of blocks. A list of whole models is neither.
-    fn has_own_layers(&self, field: &Ty) -> bool {
-        field.any(&|ty| {
-            matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden))
-                || self.is_list_of_models(ty) && !self.holds_stack(ty)
-        })
+        !opens_checkpoint && (computes && !is_application || has_forward)
     }
 
     fn is_list_of_models(&self, ty: &Ty) -> bool {
         matches!(ty, Ty::Many(Collection::List | Collection::Map, element) if self.facts(element).is_model)
     }
 
-    /// Whether a type that a field names has a list of blocks somewhere inside.
-    fn holds_stack(&self, field: &Ty) -> bool {
-        let mut named = Vec::new();
-        self.each_named(field, false, &mut |id, _| named.push(id));
-        let inside = reachable(self, named, |_, _| true);
+    /// A list of whole models is not one. A list of trait objects is, unless only whole models implement the trait.
+    fn is_list_of_blocks(&self, ty: &Ty) -> bool {
+        let (mut named, has_stack) = (Vec::new(), |id: &TypeId| self.holds_stack(vec![*id]));
+        self.each_named(ty, false, &mut |id, _| named.push(id));
+        named.retain(|id| self.types[*id].facts.is_model);
+        self.is_list_of_models(ty) && (named.is_empty() || !named.iter().all(has_stack))
+    }
+
+    /// Whether one of the types has a list of blocks somewhere inside.
+    fn holds_stack(&self, types: Vec<TypeId>) -> bool {
+        let inside = reachable(self, types, |_, _| true);
         let mut fields = inside.iter().flat_map(|id| &self.types[*id].fields);
         fields.any(|ty| ty.any(&|ty| self.is_list_of_models(ty)))
     }
@@ -101,13 +201,15 @@ impl Program<'_> {
             .collect()
     }
 
-    /// Whether a method makes tensors of tensors, as a model's does.
-    fn computes(&self, function: FnId) -> bool {
-        let (signature, is_tensor) = (self.signature(function), |ty: &Ty| *ty == Ty::Tensor);
-        is_forward(self.functions[function].def)
-            || self.is_method(function)
-                && signature.output.any(&is_tensor)
-                && signature.parameters.iter().any(|ty| ty.any(&is_tensor))
+    /// Whether a method of the type makes tensors of tensors, as a model's does.
+    fn computes(&self, id: TypeId) -> bool {
+        let has_tensor = |ty: &Ty| ty.any(&|ty| *ty == Ty::Tensor);
+        let mut methods = (self.types[id].functions.iter()).filter(|id| self.is_method(**id));
+        self.has_forward(id)
+            || methods.any(|method| {
+                let signature = self.signature(*method);
+                has_tensor(&signature.output) && signature.parameters.iter().any(has_tensor)
+            })
     }
 
     /// Whether the type hands out weights to constructors.
@@ -129,13 +231,17 @@ impl Program<'_> {
             && !info.is_annotated()
             && others
                 .iter()
-                .all(|at| !self.has_own_layers(&info.fields[*at]))
-            && (info.functions.iter()).all(|function| !self.computes(*function))
+                .all(|at| !info.fields[*at].any(&|ty| is_layer(ty) || self.is_list_of_blocks(ty)))
+            && !self.computes(id)
     }
 }
 
 pub(super) fn is_forward(function: &ir::Function) -> bool {
     function.receiver != Receiver::None && matches!(&*function.name, "forward" | "forward_t")
+}
+
+fn is_layer(ty: &Ty) -> bool {
+    matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden))
 }
 
 /// Whether the type is a map of names to quantized tensors.

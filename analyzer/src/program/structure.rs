@@ -1,10 +1,12 @@
 //! Which types are models, and which own their stacks of layers.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Collection, Mode, Program, Ty, TypeId};
+use super::{Collection, Def, FnId, Mode, Program, Ty, TypeId};
+use crate::ir::ExprKind;
 use crate::library::Layer;
 
 pub(crate) struct Structure {
@@ -18,56 +20,50 @@ pub(crate) struct Structure {
 
 impl Structure {
     pub fn of(program: &Program) -> Self {
-        let (count, models) = (program.types.len(), program.models());
-        let ordered: Vec<_> = program
-            .types
-            .indices()
-            .filter(|id| models.contains(id))
-            .collect();
-        let (mut held, mut held_in_file, mut listed) = (
-            index_vec![false; count],
-            index_vec![false; count],
-            Vec::new(),
-        );
-        for &id in &ordered {
-            for (child, is_listed) in program
-                .children(id)
-                .into_iter()
-                .filter(|(child, _)| *child != id)
-            {
-                held[child] = true;
-                held_in_file[child] |= program.types[child].file == program.types[id].file;
-                listed.extend(is_listed.then_some(child));
-            }
-            for &hidden in &program.types[id].hidden {
-                (held[hidden], held_in_file[hidden]) = (true, true);
-            }
-        }
-        let in_stack = reachable(program, listed, |_, _| true);
-        let settings = if program.mode == Mode::Suspect {
-            program.settings()
-        } else {
-            HashSet::new()
-        };
+        let (types, models) = (&program.types, program.models());
+        let ordered: Vec<_> = types.indices().filter(|id| models.contains(id)).collect();
         let mut structure = Self {
             roots: Vec::new(),
             models,
-            stack: index_vec![None; count],
+            stack: index_vec![None; types.len()],
         };
+        let listed = (ordered.iter().flat_map(|id| sure_parts(program, *id)))
+            .filter_map(|(part, is_listed)| is_listed.then_some(part));
+        let in_stack = closure(listed.collect(), |id| {
+            sure_parts(program, id).into_iter().map(|(part, _)| part)
+        });
+        let (mut held, mut held_in_file) = (HashSet::new(), HashSet::new());
         for &id in &ordered {
-            // A public model stays a root even when a model in another file holds it.
-            let is_reused =
-                program.types[id].def.is_public && !held_in_file[id] && !in_stack.contains(&id);
-            if !held[id] {
-                // A list of bare layers is a stack only where there is nothing larger to cut between.
-                let has_stack =
-                    structure.mark(program, id, false) || structure.mark(program, id, true);
-                structure
-                    .roots
-                    .extend((has_stack || !settings.contains(&id)).then_some(id));
-            } else if is_reused && structure.mark(program, id, false) {
-                structure.roots.push(id);
+            for (part, _) in parts(program, id) {
+                // A model may implement the same trait as the parts of another.
+                if names(program, id, part)
+                    || in_stack.contains(&part)
+                    || !structure.has_stack(program, part)
+                {
+                    held.insert(part);
+                    held_in_file.extend((types[part].file == types[id].file).then_some(part));
+                }
             }
+        }
+        let settings = match program.mode {
+            Mode::Suspect => program.settings(),
+            Mode::Prove => HashSet::new(),
+        };
+        for id in ordered {
+            let is_root = if held.contains(&id) {
+                // A public model stays a root even when a model in another file holds it.
+                types[id].def.is_public
+                    && !held_in_file.contains(&id)
+                    && !in_stack.contains(&id)
+                    && structure.has_stack(program, id)
+                    && structure.mark(program, id, false)
+            } else {
+                // A list of bare layers is a stack only where there is nothing larger to cut between.
+                structure.mark(program, id, false)
+                    || structure.mark(program, id, true)
+                    || !settings.contains(&id)
+            };
+            structure.roots.extend(is_root.then_some(id));
         }
         structure
     }
@@ -80,11 +76,18 @@ impl Structure {
         })
     }
 
+    /// Whether the type has a list of blocks, or holds by name a type that has.
+    fn has_stack(&self, program: &Program, id: TypeId) -> bool {
+        let inside = closure(vec![id], |id| {
+            let children = program.children(id).into_iter().map(|(child, _)| child);
+            children.filter(move |child| names(program, id, *child))
+        });
+        (inside.into_iter()).any(|id| self.list(program, id).is_some())
+    }
+
     /// Marks the owners of the outermost stacks under `root`, and their ancestors.
     fn mark(&mut self, program: &Program, root: TypeId, bare: bool) -> bool {
-        let mut around: Vec<_> = reachable(program, vec![root], |_, listed| !listed)
-            .into_iter()
-            .collect();
+        let mut around = Vec::from_iter(reachable(program, vec![root], |_, listed| !listed));
         around.sort_unstable();
         let mut marked = HashSet::new();
         loop {
@@ -117,36 +120,90 @@ fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
         return false;
     };
     element.any(&|ty| match ty {
-        Ty::Layer(layer) => {
-            bare && matches!(
-                layer,
-                Layer::Weighted | Layer::Hidden | Layer::Closures | Layer::Opaque
-            ) && program.mode == Mode::Suspect
-                || bare && *layer == Layer::Weighted
+        Ty::Layer(Layer::Weighted) => bare,
+        Ty::Layer(Layer::Hidden | Layer::Closures | Layer::Opaque) | Ty::Foreign => {
+            bare && program.mode == Mode::Suspect
         }
-        Ty::Foreign => bare && program.mode == Mode::Suspect,
         Ty::Named(..) | Ty::Twins(_) | Ty::Bounded(_) => program.facts(ty).weights,
         _ => false,
     })
 }
 
-/// The types under `start`, itself included, along the fields that `follow` accepts.
+/// The other types that a type may hold, in opaque fields too, and whether each is in a list.
+fn parts(program: &Program, id: TypeId) -> Vec<(TypeId, bool)> {
+    let (info, mut parts) = (&program.types[id], program.children(id));
+    let hides_list = (info.def.fields.iter()).any(|field| field.opaque && field.ty.names("Vec"));
+    parts.extend(info.hidden.iter().map(|part| (*part, hides_list)));
+    parts.retain(|(part, _)| *part != id);
+    parts
+}
+
+/// Whether a field names the part itself, and not just a trait that it implements.
+fn names(program: &Program, id: TypeId, part: TypeId) -> bool {
+    let (info, name) = (&program.types[id], &program.types[part].def.name);
+    info.def.fields.iter().zip(&info.fields).any(|(field, ty)| {
+        field.opaque && field.ty.names(name) || ty.any(&|ty| ty.candidates().contains(&part))
+    })
+}
+
+/// The parts that a type names, and those behind a trait that its constructors build.
+fn sure_parts(program: &Program, id: TypeId) -> Vec<(TypeId, bool)> {
+    let (mut parts, mut built) = (parts(program, id), None);
+    parts.retain(|(part, _)| {
+        names(program, id, *part)
+            || built
+                .get_or_insert_with(|| built_with(program, id))
+                .contains(part)
+    });
+    parts
+}
+
+/// The types that the constructors of a type build or use a function of, themselves or through helpers.
+fn built_with(program: &Program, id: TypeId) -> HashSet<TypeId> {
+    let (functions, mut built) = (program.types[id].functions.iter().copied(), HashSet::new());
+    let makers = functions.filter(|function| !program.is_method(*function));
+    closure(makers.collect(), |function: FnId| {
+        let mut pending = Vec::from_iter(&program.functions[function].def.body);
+        let mut called = Vec::new();
+        while let Some(expr) = pending.pop() {
+            pending.extend(expr.parts());
+            if let ExprKind::Path(path) | ExprKind::Struct { path, .. } = &expr.kind {
+                for def in program.meanings(function, path) {
+                    match def {
+                        Def::Function(callee) => called.push(callee),
+                        Def::Type(ty) => built.extend([ty]),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        built.extend(program.target(function).candidates());
+        called
+    });
+    built
+}
+
+/// The types under `start`, itself included. `follow` is given each child, and whether it is in a list.
 pub(crate) fn reachable(
     program: &Program,
     start: Vec<TypeId>,
     follow: impl Fn(TypeId, bool) -> bool,
 ) -> HashSet<TypeId> {
-    let mut seen = HashSet::new();
-    let mut pending = start;
-    while let Some(id) = pending.pop() {
-        if seen.insert(id) {
-            pending.extend(
-                program
-                    .children(id)
-                    .into_iter()
-                    .filter(|(_, listed)| follow(id, *listed))
-                    .map(|(child, _)| child),
-            );
+    closure(start, |id| {
+        let children = program.children(id).into_iter();
+        children.filter_map(|(child, listed)| follow(child, listed).then_some(child))
+    })
+}
+
+/// `start`, and all that `next` leads to from it.
+pub(crate) fn closure<T: Copy + Eq + Hash, I: IntoIterator<Item = T>>(
+    start: Vec<T>,
+    mut next: impl FnMut(T) -> I,
+) -> HashSet<T> {
+    let (mut seen, mut pending) = (HashSet::new(), start);
+    while let Some(item) = pending.pop() {
+        if seen.insert(item) {
+            pending.extend(next(item));
         }
     }
     seen

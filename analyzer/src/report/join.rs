@@ -79,16 +79,14 @@ impl Join {
 
     /// One sentence on what meets what.
     pub fn reason(&self) -> String {
-        let mut names: Vec<String> = Vec::new();
-        for operand in &self.operands {
-            let mut choices: Vec<_> = operand.origins.iter().map(Origin::describe).collect();
-            choices.dedup();
-            names.push(choices.join(if self.operands.len() == 1 {
-                " and "
-            } else {
-                " or "
-            }));
-        }
+        let word = if self.operands.len() == 1 {
+            " and "
+        } else {
+            " or "
+        };
+        let names: Vec<_> = (self.operands.iter())
+            .map(|operand| listed(operand.origins.iter().map(Origin::describe), word))
+            .collect();
         let operation = match self.operation.contains(' ') {
             true => self.operation.clone(),
             false => format!("`{}`", self.operation),
@@ -98,14 +96,27 @@ impl Join {
             [only] => format!("tensors from {only} meet in {operation}"),
             [child, given @ ..] if self.kind == JoinKind::Unrouted => format!(
                 "{} reaches {child} with nothing to move it",
-                given.join(" and ")
+                listed(given.iter().cloned(), " and ")
             ),
             [first, second] if first == second => {
                 format!("two values from {first} meet in {operation}")
             }
-            [first, rest @ ..] => format!("{first} meets {} in {operation}", rest.join(" and ")),
+            [first, rest @ ..] => format!(
+                "{first} meets {} in {operation}",
+                listed(rest.iter().cloned(), " and ")
+            ),
         }
     }
+}
+
+/// The first few of the distinct names, with `word` between them.
+fn listed(names: impl Iterator<Item = String>, word: &str) -> String {
+    let mut seen = std::collections::HashSet::new();
+    let mut names: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
+    if names.len() > 4 {
+        names.splice(3.., [format!("{} more", names.len() - 3)]);
+    }
+    names.join(word)
 }
 
 /// The kinds of join, the most telling first.

@@ -7,6 +7,7 @@ mod large;
 mod lints;
 mod macros;
 mod modules;
+mod named;
 mod names;
 mod roots;
 mod structure;
