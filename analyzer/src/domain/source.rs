@@ -49,24 +49,6 @@ pub(crate) enum Layers {
     Other(Src),
 }
 
-/// Memory that a tensor may share with other tensors, if everything runs on one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Buffer {
-    pub made: Location,
-    pub owner: Owner,
-}
-
-/// What holds the original of a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Owner {
-    Method,
-    Argument,
-    Field,
-    /// A child made the buffer, and both keeps and returns views of it, as a streaming layer keeps one end of a tensor
-    /// and returns the other.
-    Shared,
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub kind: Kind,
@@ -93,6 +75,8 @@ pub(crate) struct Source {
     pub projected: bool,
     /// No plan moves it: it is on the host, or comes from unknown code that was given nothing of the model's.
     pub is_fixed: bool,
+    /// It depends on code or on a type that could not be seen. With those in sight, it might agree with more.
+    pub is_guess: bool,
     /// The global or the skipped field that its device may come from. No plan places those.
     pub unplaced: Option<Src>,
     /// Its position in the list that it was taken from.
@@ -106,9 +90,6 @@ pub(crate) struct Source {
     /// The value holds only the tensor library's own types, even where the analysis does not know its shape.
     pub familiar: bool,
     pub layers: Layers,
-    /// The memory that the value may share, sorted and without duplicates. Tracked only in a program that writes in
-    /// place.
-    pub buffers: Vec<Buffer>,
 }
 
 impl Source {
@@ -127,21 +108,15 @@ impl Source {
             follows: false,
             projected: false,
             is_fixed: false,
+            is_guess: kind == Kind::Unknown,
             unplaced: None,
             position: None,
             field: None,
             own_field: None,
             inputs: Vec::new(),
-            buffers: Vec::new(),
             familiar: false,
             layers: Layers::This,
         }
-    }
-
-    pub fn add_buffers(&mut self, more: &[Buffer]) {
-        self.buffers.extend(more);
-        self.buffers.sort();
-        self.buffers.dedup();
     }
 
     /// Whether it is an argument of the child that is being looked into.
@@ -207,6 +182,7 @@ impl Sources {
             newest,
             unplaced: self[other].unplaced,
             is_fixed: self[other].is_fixed,
+            is_guess: source.is_guess || self[other].is_guess,
             ..source
         })
     }
@@ -248,10 +224,7 @@ impl Sources {
             && source.layers >= other.layers
             && source.familiar <= other.familiar
             && source.is_fixed <= other.is_fixed
-            && other
-                .buffers
-                .iter()
-                .all(|buffer| source.buffers.binary_search(buffer).is_ok())
+            && source.is_guess >= other.is_guess
     }
 
     /// Adds the facts of `other` to `source`, so that it `covers` `other`. Returns whether `source` changed.
@@ -264,18 +237,12 @@ impl Sources {
         source.layers = source.layers.max(other.layers);
         source.familiar &= other.familiar;
         source.is_fixed &= other.is_fixed;
-        source.add_buffers(&other.buffers);
+        source.is_guess |= other.is_guess;
         true
     }
 
     pub fn device(&self, source: Src) -> Src {
         self[source].device
-    }
-
-    pub fn buffers<'s>(&'s self, sources: &'s [Src]) -> impl Iterator<Item = Buffer> + 's {
-        sources
-            .iter()
-            .flat_map(|source| self[*source].buffers.iter().copied())
     }
 
     pub fn depends_on_plan(&self, source: Src) -> bool {

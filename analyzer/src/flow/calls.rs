@@ -7,7 +7,7 @@ use super::control::Target;
 use super::{Arg, Event, Flow, Frame, Site, Val, Viewpoint};
 use crate::domain::Kind;
 use crate::ids::FnId;
-use crate::ir::{self, ExprKind, Receiver, Span};
+use crate::ir::{self, Receiver, Span};
 use crate::program::Ty;
 
 /// How many helpers deep the analysis steps.
@@ -147,7 +147,7 @@ impl<'p> Flow<'_, 'p> {
                     .any(|id| program.types[*id].def.derives);
                 match self.task.viewpoint {
                     Viewpoint::Function => !is_checked,
-                    _ => !self.proving() && signature.parameters.iter().any(is_data),
+                    _ => signature.parameters.iter().any(is_data),
                 }
             }
             _ => {
@@ -198,20 +198,14 @@ impl<'p> Flow<'_, 'p> {
             }
             _ => false,
         };
-        let is_running = self.running.iter().any(|(running, _)| *running == function)
-            || self.running.len() > MAX_CALLS;
-        let is_blank = |body: &ir::Expr| {
-            self.proving()
-                && matches!(&body.kind, ExprKind::Block(statements, None) if statements.is_empty())
-        };
-        if is_running && is_own && !self.proving() {
+        if self.running.len() > MAX_CALLS {
+            self.give_up();
+            return Val::Never;
+        }
+        let is_running = self.running.iter().any(|(running, _)| *running == function);
+        if is_running && is_own {
             // A recursive method is analysed separately, with every argument on a device of its own.
             self.tell(Event::Recurses(function), span);
-            // The method has no summary yet, so assume that it may write into its arguments.
-            if self.program.files[info.file].mutates_in_place {
-                let given = self.sources_in(&arguments[1.min(arguments.len())..]);
-                self.tell(Event::Overwrites(&self.buffers_of(&given)), span);
-            }
             self.disturb(
                 &arguments[1.min(arguments.len())..],
                 &signature.parameters,
@@ -220,7 +214,7 @@ impl<'p> Flow<'_, 'p> {
             let source = self.source(Kind::Unknown, Rc::from(&*info.def.name), span);
             return self.instance(&signature.output, source);
         }
-        if is_running || info.def.body.as_ref().is_none_or(is_blank) {
+        if is_running || info.def.body.is_none() {
             let value = self.unknown_call(&format!("`{}`", info.def.name), arguments, span);
             return self.conform(&value, &signature.output, span);
         }
@@ -238,10 +232,7 @@ impl<'p> Flow<'_, 'p> {
             .filter(|_| is_method)
             .map(|this| self.load(this));
         let Some(narrowed) = this.and_then(|this| self.narrowed(&this, function)) else {
-            let value = match site {
-                Some(site) => self.enter_helper(function, arguments, site, span),
-                None => self.enter(function, values, None),
-            };
+            let value = self.enter(function, values, site);
             self.scatter_unfollowed(
                 function,
                 &arguments[usize::from(is_method).min(arguments.len())..],

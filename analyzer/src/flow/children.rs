@@ -5,10 +5,10 @@ use std::rc::Rc;
 use super::methods::Invocation;
 use super::tensors::output_type;
 use super::{Arg, Division, Event, Flow, Val, Viewpoint};
-use crate::domain::{Buffer, Cause, HOST, Key, Kind, Operation, Source};
+use crate::domain::{HOST, Key, Kind, Operation, Source};
 use crate::ids::{FnId, Src};
 use crate::ir::Receiver;
-use crate::library::{self, Effect, Layer};
+use crate::library::{self, Effect};
 use crate::program::{Holding, Ty};
 use crate::report::Purpose;
 use crate::routing::Route;
@@ -45,12 +45,6 @@ impl Flow<'_, '_> {
     ) -> Val {
         let (this, span) = (Val::Object(ty.clone(), child), call.span);
         let facts = self.program.facts(ty);
-        self.placed_uses += 1;
-        if self.proving()
-            && (facts.holding != Holding::Surely || targets.is_empty() && row.is_none())
-        {
-            return self.unknown_call(call.name, call.arguments, span);
-        }
         let is_split = self.placement(ty) == Division::Split && !self.sources[child].uniform;
         let extensions = if targets.is_empty() && row.is_none() {
             self.extensions(&this, call)
@@ -70,7 +64,6 @@ impl Flow<'_, '_> {
             return self.call_own(&followed, &this, call);
         }
         if !is_callee
-            && !self.proving()
             && !targets.is_empty()
             && ty
                 .candidates()
@@ -122,13 +115,12 @@ impl Flow<'_, '_> {
                 Arg::new(this, call.receiver.span),
                 span,
             );
-        } else if facts.holding == Holding::Perhaps && !is_split {
-            self.call_empty(ty, targets, &inputs, call);
         }
         if is_routed && staying.is_empty() {
+            self.carry_writes();
             self.tell(Event::Calls(&inputs), span);
         }
-        if is_routed && !self.proving() {
+        if is_routed {
             let arguments: Vec<_> = call
                 .arguments
                 .iter()
@@ -197,13 +189,10 @@ impl Flow<'_, '_> {
         if is_routed && (!inputs.is_empty() || self.program.facts(&output).tensors) {
             self.tell(Event::Routes, span);
         }
-        let buffers =
-            self.buffers_through((ty, child), &[targets, &extensions].concat(), &inputs, call);
         let held = self.program.facts(&output);
         let home = (self.returned_to(targets, &inputs))
             .filter(|_| is_split && !(held.stays || held.caches || held.cells));
-        let mut result =
-            self.output_of((ty, child), targets, (inputs, buffers), row.is_some(), call);
+        let mut result = self.output_of((ty, child), targets, inputs, row.is_some(), call);
         self.show_results(targets, result, call);
         targets
             .iter()
@@ -214,7 +203,7 @@ impl Flow<'_, '_> {
             declared.map_or(&[], |signature| &signature.parameters),
             span,
         );
-        self.after_lending(call.arguments, result);
+        self.after_lending(call.arguments);
         if let Some(home) = home {
             let back = Source {
                 uniform: true,
@@ -227,13 +216,9 @@ impl Flow<'_, '_> {
 
     /// The input whose GPU a caller gets the result on. The results of inputs from the host stay where they are.
     fn returned_to(&self, targets: &[FnId], inputs: &[Src]) -> Option<Src> {
-        let is_rewritten = |function: &FnId| {
-            let owner = self.program.functions[*function].owner;
-            owner.is_some_and(|owner| self.program.impls[owner].def.shardable)
-        };
         let is_outermost = matches!(self.task.viewpoint, Viewpoint::Caller)
             && !targets.is_empty()
-            && targets.iter().all(is_rewritten)
+            && targets.iter().all(|id| self.program.has_attribute(*id))
             && !self.program.mentions("results_in_place");
         let first = inputs
             .first()
@@ -272,34 +257,26 @@ impl Flow<'_, '_> {
         &mut self,
         (ty, child): (&Ty, Src),
         targets: &[FnId],
-        (inputs, buffers): (Vec<Src>, Vec<Buffer>),
+        inputs: Vec<Src>,
         familiar: bool,
         call: &Invocation,
     ) -> Src {
         let is_whole = self.program.facts(ty).holding == Holding::Surely
             && (self.sources[child].uniform || self.placement(ty) == Division::Whole);
-        let is_gathered = |function: &FnId| {
-            self.task
-                .summaries
-                .get(function)
-                // Where a default method's result is depends on the type that runs it.
-                .filter(|_| self.program.functions[*function].owner.is_some())
-                .map_or(self.proving(), |summary| !summary.is_scattered)
-        };
-
+        let is_gathered = self.placement(ty) == Division::Split
+            && !targets.is_empty()
+            && targets.iter().all(|id| self.task.gathered.contains(id));
         let source = Source {
             kind: Kind::Output,
             location: self.own_location(call.span),
             inputs,
-            uniform: is_whole
-                || self.placement(ty) == Division::Split
-                    && !targets.is_empty()
-                    && targets.iter().all(is_gathered),
+            uniform: is_whole || is_gathered,
             familiar,
+            is_guess: self.sources[child].is_guess
+                || !(self.program.facts(ty).is_model && (is_whole || is_gathered)),
             projected: true,
             many: false,
             field: None,
-            buffers,
             ..self.sources[child].clone()
         };
         // A child that shows no device computes where its first argument is.
@@ -373,50 +350,6 @@ impl Flow<'_, '_> {
                 &operands,
                 call.span,
             );
-        }
-    }
-
-    /// A child that holds nothing yet has no device, so its arguments stay where they are.
-    fn call_empty(&mut self, ty: &Ty, targets: &[FnId], inputs: &[Src], call: &Invocation) {
-        if *ty == Ty::Layer(Layer::Cache) || self.sources.agree(inputs) {
-            return;
-        }
-        let empty: Vec<_> = self
-            .program
-            .implementors(ty)
-            .into_iter()
-            .filter(|id| self.program.types[*id].facts.holding != Holding::Surely)
-            .collect();
-        if empty.is_empty()
-            || targets
-                .iter()
-                .any(|function| self.program.functions[*function].def.body.is_none())
-        {
-            self.join(
-                Operation::new(&format!("`.{}()`", call.name), Cause::Unknown),
-                call.arguments,
-                call.span,
-            );
-        }
-        for id in empty {
-            let this = self.empty(
-                &if matches!(ty, Ty::Named(..)) {
-                    ty.clone()
-                } else {
-                    Ty::Named(id, [].into())
-                },
-                0,
-            );
-            let targets = self.program.methods(id, call.name);
-            if targets.is_empty() {
-                self.join(
-                    Operation::new(&format!("`.{}()`", call.name), Cause::Unknown),
-                    call.arguments,
-                    call.span,
-                );
-            } else {
-                self.call_any(&targets, &call.operands(&this), call.span);
-            }
         }
     }
 }

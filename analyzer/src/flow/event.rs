@@ -2,7 +2,7 @@
 
 use super::Val;
 use super::task::Viewpoint;
-use crate::domain::{Buffer, Key, Operation, Sources};
+use crate::domain::{Key, Operation, Sources};
 use crate::ids::{FnId, Src, TypeId};
 use crate::program::{Program, Ty};
 use crate::report::{Location, Operand};
@@ -41,10 +41,8 @@ pub(crate) struct Scene<'s, 'p> {
     /// The place in the helper, if it is in one.
     pub inner: Option<At<()>>,
     /// The functions that are running, outermost first, each with the number of its call.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub running: &'s [(FnId, usize)],
     /// It is in a closure that other code may keep, and call later.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub is_deferred: bool,
 }
 
@@ -71,7 +69,6 @@ impl Scene<'_, '_> {
     }
 }
 
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) enum Event<'e> {
     Enters(FnId),
     /// A method is not stepped into, since it is running already.
@@ -115,25 +112,17 @@ pub(crate) enum Event<'e> {
     },
     /// Code that cannot be seen is given tensors.
     Unknown(&'e str),
+    /// A macro that cannot be seen may leave the function here.
+    MayLeave,
     /// Tensors are assigned to something. It `is_kept` if that is in a field or an argument.
     Stores {
         sources: &'e [Src],
         is_kept: bool,
     },
-    /// This memory is copied under some plans and shared under others. `is_kept` if a child or a cell holds the copy.
-    Copies {
-        buffers: &'e [Buffer],
-        is_kept: bool,
-    },
-    /// This memory may be written, here or by a child.
-    Overwrites(&'e [Buffer]),
     /// This very tensor is written in place.
     WritesInto(Src),
-    /// The function is about to end, and these are in a field of `self`.
-    Leaves {
-        field: Location,
-        sources: &'e [Src],
-    },
+    /// A tensor is used while one on another device has a write that has not been carried.
+    ReadsStale,
     /// The function ends. `sources` are all in its result, and `tensors` are those that are sure to be tensors or
     /// devices.
     Returns {
@@ -145,7 +134,6 @@ pub(crate) enum Event<'e> {
 }
 
 /// An argument of a call of a child.
-#[cfg_attr(not(feature = "files"), expect(dead_code))]
 pub(crate) struct Sent {
     pub location: Location,
     /// Its sources; none if the attribute leaves it where it is.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Division, Flow, Val, Viewpoint};
-use crate::domain::{Buffer, Collection, HOST, Key, Kind, Layers, Owner, Source};
+use crate::domain::{Collection, HOST, Key, Kind, Layers, Source};
 use crate::ids::{Src, TypeId};
 use crate::library::Layer;
 use crate::program::Ty;
@@ -26,18 +26,6 @@ impl Flow<'_, '_> {
     fn instance_within(&mut self, ty: &Ty, parent: Src, within: Within) -> Val {
         match ty {
             Ty::Plain | Ty::Inert => Val::Plain,
-            Ty::Unknown
-            | Ty::Foreign
-            | Ty::Builder
-            | Ty::Function(_)
-            | Ty::Bounded(_)
-            | Ty::Twins(_)
-            | Ty::Layer(Layer::State)
-            | Ty::Layer(Layer::Closures | Layer::Opaque)
-                if self.proving() =>
-            {
-                Val::Lost
-            }
             Ty::Function(_) => Val::Object(ty.clone(), HOST),
             Ty::Parameter(_, bounds) => self.instance_within(bounds, parent, within),
             Ty::Maybe(inner) => Val::maybe(self.instance_within(inner, parent, within)),
@@ -104,20 +92,13 @@ impl Flow<'_, '_> {
             }
             (kind, _) => kind,
         };
+        source.is_guess |= !matches!(
+            ty,
+            Ty::Tensor | Ty::Device | Ty::Named(..) | Ty::Layer(Layer::Weighted | Layer::Hidden)
+        );
         source.listed |= within.collection;
         if within.list && source.kind == Kind::State && source.layers == Layers::This {
             source.layers = Layers::All(parent);
-        }
-        if self.follows_buffers() && source.buffers.is_empty() {
-            let owner = match source.kind {
-                Kind::Output | Kind::Unknown => Owner::Method,
-                _ if source.own_field.is_some() => Owner::Field,
-                _ => Owner::Argument,
-            };
-            source.buffers.push(Buffer {
-                made: source.location,
-                owner,
-            });
         }
         if source.uniform {
             return self.sources.alias(source, parent);
@@ -268,15 +249,10 @@ impl Flow<'_, '_> {
             .apart(HOST, |number| number.kind = Kind::Scalar)
     }
 
-    /// Notes that a list may be a prefix of another, so that indices from the end can no longer be matched.
-    pub(super) fn shorten(&mut self) {
-        self.other_changes += usize::from(!std::mem::replace(&mut self.has_shortened, true));
-    }
-
     /// What an index names, or a key of its own if it cannot be recognised again.
     pub(super) fn key(&mut self, index: &Val) -> Key {
         match index {
-            Val::Integer(number) if *number >= 0 || !self.has_shortened => Key::Integer(*number),
+            Val::Integer(number) => Key::Integer(*number),
             Val::Scalar(identity) => Key::Scalar(*identity),
             _ => Key::Scalar(self.scalar()),
         }
@@ -300,7 +276,6 @@ impl Flow<'_, '_> {
                 Val::Borrow(places.iter().map(|place| place.at(key)).collect())
             }
             (_, Some(old)) if self.sources.is_many(old) => {
-                self.placed_uses += usize::from(self.sources.depends_on_plan(old));
                 // An inner collection stays one, under a name of its own.
                 let name = if listed {
                     old

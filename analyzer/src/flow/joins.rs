@@ -6,7 +6,7 @@ use crate::ids::{FileId, Src};
 use crate::ir::Span;
 use crate::library::Layer;
 use crate::program::{Holding, Ty};
-use crate::report::{Location, Operand, Shape};
+use crate::report::{Location, Operand, Purpose, Shape};
 
 impl Flow<'_, '_> {
     /// Arguments reach a child with nothing to move them.
@@ -41,6 +41,12 @@ impl Flow<'_, '_> {
             sources.extend(self.sources_of(&value));
         }
         self.tell(Event::Uses(&sources), span);
+        // Neither a view nor a device reads any values, and nor does a write read its target.
+        let is_data = |operand: &Arg| !matches!(operand.value, Val::Device(_));
+        if operands.iter().any(is_data) && !crate::library::is_view(operation.name) {
+            let skipped = usize::from(operation.purpose == Purpose::Write).min(sources.len());
+            self.note_read(&sources[skipped..], span);
+        }
         if self.sources.agree(&sources) {
             self.tell(Event::Agrees(operation), span);
         } else if self.live
@@ -49,8 +55,10 @@ impl Flow<'_, '_> {
                 .any(|source| self.sources.depends_on_plan(*source))
         {
             let site = self.frame.site.clone();
-            let is_first = site.as_ref().is_some_and(|site| !site.has_join.get());
-            let within = (is_first && operation.cause == Cause::Operation && !self.proving())
+            let is_first = site
+                .as_ref()
+                .is_some_and(|site| !site.has_join.replace(true));
+            let within = (is_first && operation.cause == Cause::Operation)
                 .then(|| self.describe(operands, self.frame.file));
             let (operands_there, target) = match &site {
                 // A helper that is given no tensor has found these itself.

@@ -4,19 +4,18 @@
 //! conclusions: it tells an [`Observer`] what happens.
 
 mod accessors;
-mod buffers;
 mod calls;
 mod children;
 mod closures;
 mod collections;
 mod control;
+mod conversions;
 mod declared;
 mod eval;
 mod event;
 mod foreign;
 mod functions;
 mod guards;
-mod implicit;
 mod instances;
 mod iterators;
 mod joins;
@@ -26,34 +25,32 @@ mod options;
 mod patterns;
 mod places;
 mod positions;
-mod repeats;
 mod rows;
 mod sending;
 mod slots;
 mod start;
 mod stores;
-mod sweeps;
 mod task;
 mod tensors;
 mod unknown;
+mod unnamed;
 mod values;
+mod writes;
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashMapExt};
 use index_vec::IndexVec;
 
 pub(crate) use event::{At, Event, Observer, Scene, Sent};
-#[cfg(feature = "files")]
 pub(crate) use task::{Callee, Positions};
-pub(crate) use task::{Division, Summary, Task, Viewpoint};
+pub(crate) use task::{Division, Task, Viewpoint};
 
-use crate::domain::{Access, Buffer, Key, Sources, Value};
+use crate::domain::{Key, Sources, Value};
 use crate::ids::{CallableId, FileId, FnId, Src};
-use crate::ir::{Expr, Span};
-use crate::program::{Mode, Program, Ty};
+use crate::ir::Span;
+use crate::program::{Program, Ty};
 use crate::report::Location;
 use closures::Callable;
 use control::Exit;
@@ -120,31 +117,14 @@ struct Flow<'a, 'p> {
     exits: Vec<Exit>,
     /// Whether the code may go on after the expression that is being evaluated gives an error.
     catching: bool,
-    /// The assignments that replace every element of a list, each with the value that it last gave.
-    sweeps: Vec<(&'p Expr, Val)>,
     /// The pushes that put an element at its loop's position.
     counted_pushes: Vec<Span>,
-    /// Whether a list may be a prefix of another, as after `truncate` or `zip`. The two lists then agree at each index
-    /// from the start, but not at an index from the end.
-    has_shortened: bool,
-    /// The memory of every tensor that has been stored so far. A read of a cell may give back any of it.
-    stored_buffers: BTreeSet<Buffer>,
+    /// The slot that has the tensors which are written, and whose copies are not. Paths merge it like any variable.
+    uncarried: usize,
     /// Counts the changes to what is known outside the slots, so that a loop can tell whether it has settled.
     other_changes: usize,
-    /// Counts the uses of values that a plan places.
-    placed_uses: usize,
-    /// Counts what a skipped run would hide: draws, questions of identity, writes, and tensors stored for good.
-    effects: usize,
-    /// The runs of large helpers that left `effects` unchanged.
-    pure_runs: HashMap<FnId, Vec<repeats::PureRun>>,
-    /// The slots that have been assigned to, in order.
-    assigned: Vec<usize>,
-    /// For each child, the field that was last assigned to, and the value.
-    stored_in: HashMap<Src, (Access, Val)>,
     /// The number that stands for a callee's position in its stack.
     position: Option<Src>,
-    /// Whether tensors have been put behind a trait with no `Shardable` bound. Their values do not show that.
-    has_erased: bool,
     /// Whether the running code is in a closure that other code may keep, and call later.
     is_deferred: bool,
     steps: usize,
@@ -174,18 +154,10 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
         serials: 0,
         exits: Vec::new(),
         catching: false,
-        sweeps: Vec::new(),
         counted_pushes: Vec::new(),
-        has_shortened: false,
-        stored_buffers: BTreeSet::new(),
+        uncarried: 0,
         other_changes: 0,
-        placed_uses: 0,
-        effects: 0,
-        pure_runs: HashMap::new(),
-        assigned: Vec::new(),
-        stored_in: HashMap::new(),
         position: None,
-        has_erased: false,
         is_deferred: false,
         steps: 0,
         depth: 0,
@@ -194,11 +166,6 @@ pub(crate) fn run(task: Task, function: FnId, observer: &mut dyn Observer) -> Va
 }
 
 impl Flow<'_, '_> {
-    /// Whether this is a macro's analysis, which leaves what it cannot see to the lint.
-    fn proving(&self) -> bool {
-        self.program.mode == Mode::Prove
-    }
-
     fn is_building(&self) -> bool {
         matches!(self.task.viewpoint, Viewpoint::Building)
     }
@@ -213,7 +180,6 @@ impl Flow<'_, '_> {
     }
 
     fn tell(&mut self, event: Event, span: Span) {
-        self.count(&event);
         let here = At {
             function: Some(self.frame.function),
             location: self.locate(span),
@@ -242,39 +208,6 @@ impl Flow<'_, '_> {
             is_deferred: self.is_deferred,
         };
         self.observer.see(&event, &scene);
-    }
-
-    fn count(&mut self, event: &Event) {
-        let is_placed = |sources: &[Src]| {
-            sources
-                .iter()
-                .any(|source| self.sources.depends_on_plan(*source))
-        };
-        match *event {
-            Event::Uses(sources) => self.placed_uses += usize::from(is_placed(sources)),
-            Event::Stores { sources, is_kept } => {
-                self.placed_uses += usize::from(is_placed(sources));
-                self.effects += usize::from(is_kept);
-            }
-            Event::Copies {
-                buffers: [_, ..],
-                is_kept,
-            } => {
-                // The next turn of a loop may write into what this one has copied.
-                self.other_changes += 1;
-                self.effects += usize::from(is_kept);
-            }
-            Event::Overwrites(_)
-            | Event::WritesInto(_)
-            | Event::Draws(_)
-            | Event::Identifies(_) => self.effects += 1,
-            Event::Meets { .. } => self
-                .frame
-                .site
-                .iter()
-                .for_each(|site| site.has_join.set(true)),
-            _ => {}
-        }
     }
 
     /// Gives up on a value that has doubled its way to a size that no real code has.

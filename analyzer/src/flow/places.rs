@@ -72,31 +72,15 @@ impl<'p> Flow<'_, 'p> {
     /// `list[index]`, as a place if `list` is one.
     pub(super) fn index(&mut self, list: &Val, index: &Val, span: Span) -> Val {
         let whole = self.load(list);
-        let is_own = match whole {
-            Val::Object(Ty::Named(..), source) => self.kind(source) != Kind::Child,
-            _ => matches!(whole, Val::Record(..)),
-        };
-        if let Val::Object(ty, _) = &whole
-            && !is_own
-            && !self.targets(ty, "index").is_empty()
-        {
-            let (child, index) = (
-                Arg::new(whole.clone(), span),
-                [Arg::new(index.clone(), span)],
-            );
-            return self.invoke(&Invocation::unrouted(&child, "index", &index, span));
+        let mut names = ["index_mut", "index"].into_iter();
+        if let Some(name) = names.find(|name| !self.own_methods(&whole, name).is_empty()) {
+            let [list, index] = [list, index].map(|value| Arg::new(value.clone(), span));
+            return self.invoke(&Invocation::unrouted(&list, name, &[index], span));
         }
-        if is_own || matches!(whole, Val::Many(Collection::Cell, _)) {
-            let operands = [list, index].map(|value| Arg::new(value.clone(), span));
-            if let Some(element) = self.call_implicit(["index_mut", "index"], &operands, span) {
-                return element;
-            }
-            if let Some(target) = self
-                .dereferenced(list, span)
-                .filter(|target| matches!(self.load(target), Val::Many(..)))
-            {
-                return self.index(&target, index, span);
-            }
+        if let Some(target) = self.dereferenced(list, span)
+            && matches!(self.load(&target), Val::Many(..))
+        {
+            return self.index(&target, index, span);
         }
         if matches!(index, Val::Many(Collection::Iter { .. }, _)) && matches!(whole, Val::Many(..))
         {
@@ -149,7 +133,7 @@ impl<'p> Flow<'_, 'p> {
                     })
                     .collect(),
             ),
-            (Val::Never | Val::Lost, _) => value.clone(),
+            (Val::Never, _) => value.clone(),
             (_, Access::Inside) => self.inside_of(value),
             (_, Access::Slice) => self.sources.shift(value),
             (Val::Record(_, parts) | Val::Tuple(parts), Access::Field(at)) if at < parts.len() => {
@@ -184,11 +168,7 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn unknown_part(&mut self, value: &Val, many: bool) -> Val {
         let sources = self.sources_of(value);
         let Some(&first) = sources.first() else {
-            return if self.is_lost(value) {
-                Val::Lost
-            } else {
-                Val::Plain
-            };
+            return Val::Plain;
         };
         // A tensor has no parts, so this was something else, such as a slice that was taken for an element.
         if self.sources[first].uniform

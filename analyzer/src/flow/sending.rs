@@ -2,8 +2,8 @@
 
 use super::methods::Invocation;
 use super::{Arg, Division, Event, Flow, Sent, Val, Viewpoint};
-use crate::domain::{Collection, Key, Kind, Owner, Source};
-use crate::ids::{FnId, Src};
+use crate::domain::{Collection, Key, Kind, Source};
+use crate::ids::FnId;
 use crate::library::Layer;
 use crate::program::{Holding, Ty};
 use crate::routing::Route;
@@ -16,9 +16,6 @@ impl Flow<'_, '_> {
         else {
             return None;
         };
-        if self.proving() {
-            return Some(Val::Lost);
-        }
         let given = self.load(&module.value);
         let Val::Object(ty, child) = self.inside_of(&given) else {
             return None;
@@ -32,10 +29,7 @@ impl Flow<'_, '_> {
             return None;
         }
         let (inputs, span) = (self.sources_of(this), call.span);
-        let (sent, buffers) = (
-            self.sent(&call.receiver, false, false),
-            self.buffers_of(&inputs),
-        );
+        let sent = self.sent(&call.receiver, false, false);
         for event in [
             Event::Sends {
                 is_split: false,
@@ -45,10 +39,6 @@ impl Flow<'_, '_> {
                 arguments: &[sent],
             },
             Event::Calls(&inputs),
-            Event::Copies {
-                buffers: &buffers,
-                is_kept: false,
-            },
             Event::Routes,
         ] {
             self.tell(event, span);
@@ -125,16 +115,13 @@ impl Flow<'_, '_> {
     pub(super) fn sent(&mut self, argument: &Arg, stays: bool, is_unpacked: bool) -> Sent {
         let mut types = Vec::new();
         self.types_in(&argument.value, &mut types);
+        let sources = self.sources_of(&argument.value);
         Sent {
+            may_be_erased: sources.iter().any(|source| self.sources[*source].unrouted),
             location: self.locate(argument.span),
-            sources: if stays {
-                Vec::new()
-            } else {
-                self.sources_of(&argument.value)
-            },
+            sources: if stays { Vec::new() } else { sources },
             types,
             is_unpacked,
-            may_be_erased: self.has_erased,
             has_closure: self.load(&argument.value).has_callable(),
             key: match argument.value {
                 Val::Integer(number) => Some(Key::Integer(number)),
@@ -156,11 +143,8 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// Updates the `&mut` arguments after a call: a layer in one may have moved, and state may share any memory of the
-    /// callee's fields that `result` does.
-    pub(super) fn after_lending(&mut self, arguments: &[Arg], result: Src) {
-        let mut exported = self.buffers_of(&[result]);
-        exported.retain(|buffer| buffer.owner == Owner::Field);
+    /// Updates the `&mut` arguments after a call, since a layer in one may have moved.
+    pub(super) fn after_lending(&mut self, arguments: &[Arg]) {
         for argument in arguments
             .iter()
             .filter(|argument| matches!(argument.value, Val::Borrow(_)))
@@ -175,7 +159,6 @@ impl Flow<'_, '_> {
                     }
                     _ => leaf.clone(),
                 });
-            let after_call = self.with_buffers(&after_call, &exported);
             if after_call != self.load(&argument.value) {
                 self.overwrite(&argument.value, after_call, argument.span);
             }

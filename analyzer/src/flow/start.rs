@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Event, Flow, MAX_STEPS, Val, Viewpoint};
+use super::{Arg, Event, Flow, MAX_STEPS, Val, Viewpoint};
 use crate::domain::{Kind, Source};
 use crate::ids::{FnId, TypeId};
 use crate::ir;
@@ -20,6 +20,8 @@ impl Flow<'_, '_> {
             let this = self.receiver(function);
             arguments.push(self.lend(this));
         }
+        self.uncarried = self.slots.len();
+        self.slots.push(Val::Never);
         arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
         let result = self.enter(function, arguments, None);
         let (sources, mut tensors) = (self.sources_inside(&result), Vec::new());
@@ -29,21 +31,6 @@ impl Flow<'_, '_> {
                     .filter(|_| matches!(part, Val::Tensor(_) | Val::Device(_))),
             )
         });
-        if self.follows_buffers()
-            && let Some(Val::Record(id, fields)) = self.slots.get(0).cloned()
-        {
-            let info = &self.program.types[id];
-            for (field, value) in info.def.fields.iter().zip(fields.iter()) {
-                let sources = self.sources_of(value);
-                self.tell(
-                    Event::Leaves {
-                        field: Location::new(info.file, field.span),
-                        sources: &sources,
-                    },
-                    def.name_span,
-                );
-            }
-        }
         if self.steps >= MAX_STEPS {
             self.tell(Event::GivesUp, def.name_span);
         }
@@ -112,10 +99,15 @@ impl Flow<'_, '_> {
         };
         let source = self.source(kind, Rc::from(&*written.name), written.span);
         let value = self.instance(ty, source);
-        if matches!(written.ty, ir::Type::Mutable(_)) {
-            self.lend(value)
-        } else {
-            value
-        }
+        match written.ty {
+            ir::Type::Mutable(_) => return self.lend(value),
+            ir::Type::Reference(_) => Val::Plain,
+            _ => self.give_to_impls(
+                "drop",
+                &[Arg::new(value.clone(), written.span)],
+                written.span,
+            ),
+        };
+        value
     }
 }

@@ -1,7 +1,7 @@
 //! What each type holds.
 
 use super::models::is_forward;
-use super::{Collection, FnId, Mode, Program, Ty, TypeId};
+use super::{Collection, FnId, Program, Ty, TypeId};
 use crate::library::Layer;
 
 /// Whether a value holds a tensor or a device, which decides whether a call of it moves anything.
@@ -131,14 +131,9 @@ impl Program<'_> {
             }
             Ty::Twins(types) => either(types).unwrap_or(unknown),
             Ty::Bounded(bounds) => match either(&self.implementors(ty)) {
-                Some(facts)
-                    if self.mode == Mode::Suspect
-                        && bounds.traits.iter().any(|id| !self.traits[*id].is_open) =>
-                {
-                    facts
-                }
+                Some(facts) if bounds.traits.iter().any(|id| !self.traits[*id].is_open) => facts,
                 facts => Facts {
-                    weights: self.mode == Mode::Suspect,
+                    weights: true,
                     ..facts.unwrap_or_default().or(unknown)
                 },
             },
@@ -193,6 +188,13 @@ impl Program<'_> {
         ty.parts()
             .iter()
             .for_each(|part| self.each_named(part, listed, visit));
+    }
+
+    /// The types of the program that `ty` names.
+    pub fn named_in(&self, ty: &Ty) -> Vec<TypeId> {
+        let mut named = Vec::new();
+        self.each_named(ty, false, &mut |id, _| named.push(id));
+        named
     }
 
     /// The types in a type's fields, and whether each is in a list.
@@ -274,7 +276,8 @@ impl Program<'_> {
         let has_raw = info.fields.iter().any(|field| {
             field.any(&|ty| {
                 matches!(ty, Ty::Tensor | Ty::Layer(Layer::Opaque))
-                    || (ty.is_unknown() || *ty == Ty::Builder) && self.mode == Mode::Suspect
+                    || ty.is_unknown()
+                    || *ty == Ty::Builder
             })
         });
         facts.weights |= has_raw

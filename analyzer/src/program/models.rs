@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Collection, FnId, Mode, Program, Ty, TypeId, reachable};
+use super::{Collection, FnId, Program, Ty, TypeId, reachable};
 use crate::ir::{self, Receiver};
 use crate::library::Layer;
 
@@ -25,10 +25,6 @@ impl Program<'_> {
     /// The models and their parts. What only holds a model, and has no part in computing with it, is left out.
     pub(super) fn models(&self) -> HashSet<TypeId> {
         let weighted = |id: &TypeId| self.types[*id].facts.is_model;
-        // The macros see one file, where a type's constructor or its methods may be missing.
-        if self.mode == Mode::Prove {
-            return self.types.indices().filter(weighted).collect();
-        }
         let uses = self.uses();
         let certain = (self.types.indices().filter(weighted))
             .filter(|id| !self.is_view(*id) && self.is_surely_model(*id, &uses[*id].makers));
@@ -39,16 +35,15 @@ impl Program<'_> {
 
     /// Finds weights in structs of plain tensors, which only the model around them tells from tables and caches.
     pub(super) fn find_raw_weights(&mut self) {
-        if self.mode == Mode::Prove {
-            return;
-        }
         let (uses, mut found) = (self.uses(), Vec::new());
         let may_be_model = |id: &TypeId| !self.types[*id].is_builder && !self.is_view(*id);
         for id in self.types.indices().filter(may_be_model) {
             let own = &uses[id];
             let is_evident = self.has_forward(id) || self.is_loaded(&own.makers);
             let computes = !own.is_changed && self.computes(id);
-            if (is_evident || own.is_run || computes) && !self.holds_stack(vec![id]) {
+            if (is_evident || own.is_run || computes || self.types[id].def.is_split())
+                && !self.holds_stack(vec![id])
+            {
                 found.extend(reachable(self, self.raw_layers(id, &uses), |part, _| {
                     !uses[part].is_changed
                 }));
@@ -58,7 +53,9 @@ impl Program<'_> {
         found.retain(|id| self.has_tensor(*id));
         for id in found {
             let facts = &mut self.types[id].facts;
-            (facts.weights, facts.is_model) = (true, true);
+            facts.weights = true;
+            // One file proves nothing, since the code that changes a cache may be in another.
+            facts.is_model |= !self.is_fragment;
         }
         self.gather_facts();
     }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Collection, Def, FnId, Mode, Program, Ty, TypeId};
+use super::{Collection, Def, FnId, Program, Ty, TypeId};
 use crate::ir::ExprKind;
 use crate::library::Layer;
 
@@ -45,10 +45,7 @@ impl Structure {
                 }
             }
         }
-        let settings = match program.mode {
-            Mode::Suspect => program.settings(),
-            Mode::Prove => HashSet::new(),
-        };
+        let settings = program.settings();
         for id in ordered {
             let is_root = if held.contains(&id) {
                 // A public model stays a root even when a model in another file holds it.
@@ -120,10 +117,8 @@ fn is_stack(program: &Program, ty: &Ty, bare: bool) -> bool {
         return false;
     };
     element.any(&|ty| match ty {
-        Ty::Layer(Layer::Weighted) => bare,
-        Ty::Layer(Layer::Hidden | Layer::Closures | Layer::Opaque) | Ty::Foreign => {
-            bare && program.mode == Mode::Suspect
-        }
+        Ty::Layer(Layer::Weighted | Layer::Hidden | Layer::Closures | Layer::Opaque)
+        | Ty::Foreign => bare,
         Ty::Named(..) | Ty::Twins(_) | Ty::Bounded(_) => program.facts(ty).weights,
         _ => false,
     })

@@ -1,8 +1,6 @@
 //! Evaluates each type's methods, children first, and draws the conclusions.
 
-#[cfg(feature = "files")]
 mod callers;
-mod defaults;
 mod describe;
 mod methods;
 
@@ -11,11 +9,10 @@ use std::rc::Rc;
 
 use index_vec::IndexVec;
 
-use self::defaults::Defaults;
 use self::describe::{describe, has_tensor_methods};
-use crate::flow::{Division, Summary, Task, Viewpoint};
+use crate::flow::{Division, Task, Viewpoint};
 use crate::observers::Observations;
-use crate::program::{FileId, FnId, Mode, Program, Structure, TypeId, reachable};
+use crate::program::{FileId, FnId, Program, Structure, TypeId, reachable};
 use crate::report;
 
 /// The conclusions on a program, by type.
@@ -25,7 +22,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     pub seen: IndexVec<TypeId, Observations>,
     pub types: IndexVec<TypeId, report::Type>,
     placements: IndexVec<TypeId, Division>,
-    summaries: HashMap<FnId, Summary>,
+    gathered: HashSet<FnId>,
 }
 
 impl<'a, 'p> Verdicts<'a, 'p> {
@@ -36,14 +33,14 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .types
             .indices()
             .filter(|id| is_wanted(*id) && concerns_tensors(program, &structure, *id));
-        let wanted = match program.mode {
-            Mode::Prove => wanted.collect(),
-            Mode::Suspect => under(program, wanted.collect()),
-        };
-        Self::exactly(program, structure, &wanted)
+        Self::exactly(
+            program,
+            structure.clone(),
+            &under(program, wanted.collect()),
+        )
     }
 
-    /// Analyses these types alone. A child that is left out is taken to do anything with memory.
+    /// Analyses these types alone.
     pub fn exactly(
         program: &'a Program<'p>,
         structure: Rc<Structure>,
@@ -54,12 +51,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             .iter_enumerated()
             .map(|(id, info)| match info {
                 _ if info.def.is_split() => Division::Split,
-                _ if info.is_shardable
-                    || !info.def.declarations.is_empty()
-                    || program.mode == Mode::Prove =>
-                {
-                    Division::Whole
-                }
+                _ if info.is_shardable || !info.def.declarations.is_empty() => Division::Whole,
                 _ if structure.stack[id].is_some() => Division::Split,
                 _ => Division::Open,
             });
@@ -72,7 +64,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .collect(),
             types: IndexVec::new(),
             placements: placements.collect(),
-            summaries: HashMap::new(),
+            gathered: HashSet::new(),
             structure,
         };
         let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
@@ -81,7 +73,6 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .iter()
                 .for_each(|name| callers.entry(name).or_default().push(id));
         }
-        let mut defaults = Defaults::of(program);
         for id in program
             .children_first()
             .into_iter()
@@ -91,37 +82,40 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             if verdicts.placements[id] == Division::Open && !seen.joins.found.is_empty() {
                 verdicts.placements[id] = Division::Whole;
             }
-            for &(function, summary) in &seen.summaries.found {
-                let summary = defaults.complete(function, id, summary);
-                verdicts
-                    .summaries
-                    .extend(summary.map(|summary| (function, summary)));
-            }
+            // Where a default method's result is depends on the type that runs it.
+            let gathered = seen.summaries.gathered.iter();
+            (verdicts.gathered)
+                .extend(gathered.filter(|id| program.functions[**id].owner.is_some()));
             verdicts.seen[id] = seen;
         }
+        verdicts.describe(wanted);
+        verdicts
+    }
+
+    /// Draws the conclusions from what has been seen.
+    pub fn describe(&mut self, analysed: &HashSet<TypeId>) {
+        let (program, structure) = (self.program, &self.structure);
         let described = |id| {
             describe(
                 program,
-                &verdicts.structure,
+                structure,
                 id,
-                &verdicts.seen[id],
-                wanted.contains(&id),
+                &self.seen[id],
+                analysed.contains(&id),
             )
         };
-        verdicts.types = program.types.indices().map(described).collect();
-        verdicts
+        self.types = program.types.indices().map(described).collect();
     }
 
     pub fn task<'t>(&'t self, viewpoint: Viewpoint<'t>) -> Task<'t, 'p> {
         Task {
             program: self.program,
             placements: &self.placements,
-            summaries: &self.summaries,
+            gathered: &self.gathered,
             viewpoint,
         }
     }
 
-    #[cfg(feature = "files")]
     pub fn root(&self, root: TypeId) -> report::Root {
         let is_whole = |id: TypeId| {
             let ty = &self.types[id];
