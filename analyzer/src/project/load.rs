@@ -1,9 +1,10 @@
 //! A project's files, ready to be analysed.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::Path;
 
-use index_vec::{IndexVec, index_vec};
+use index_vec::IndexVec;
 
 use super::macros::Shared;
 use super::modules::{self, Inputs, Tree, identity};
@@ -11,9 +12,8 @@ use super::parse;
 use super::threads::in_parallel;
 use crate::ids::FileId;
 use crate::ir;
-use crate::program::Crates;
-use crate::report::Location;
-use crate::report::SourceFile;
+use crate::program::{Crates, closure};
+use crate::report::{Location, SourceFile};
 
 /// How often files are read again because others define their macros. Each time follows one more level of those.
 const MAX_PASSES: usize = 16;
@@ -30,78 +30,42 @@ pub(crate) struct Loaded {
 
 pub(crate) fn load(inputs: &Inputs) -> Loaded {
     let (mut tree, macros) = find_with_macros(inputs);
-    let problems = std::mem::take(&mut tree.missing);
-    let id = |path: &PathBuf| tree.ids[&identity(path)];
+    let id = |path: &Path| tree.ids[&identity(path)];
+    let libraries = (inputs.libraries.iter()).map(|(name, root)| (name.clone(), id(root)));
     let mut loaded = Loaded {
         crates: Crates {
-            libraries: inputs
-                .libraries
-                .iter()
-                .map(|(name, root)| (name.clone(), id(root)))
-                .collect(),
+            libraries: libraries.collect(),
             tensorless: inputs.tensorless.clone(),
             is_fragment: false,
         },
-        problems,
+        problems: std::mem::take(&mut tree.missing),
         macros,
         ..Loaded::default()
     };
-    let mut reported: Vec<_> = inputs
-        .files
-        .iter()
-        .filter(|(_, is_reported)| *is_reported)
-        .map(|(path, _)| id(path))
-        .collect();
-    let mut is_orphan = index_vec![true; tree.paths.len()];
-    tree.children
-        .iter()
-        .flatten()
-        .for_each(|(file, _)| is_orphan[*file] = false);
-    let orphans: Vec<_> = tree
-        .paths
-        .indices()
-        .filter(|id| is_orphan[*id] && !tree.is_root(*id, inputs))
-        .collect();
     for (id, parsed) in std::mem::take(&mut tree.parsed).into_iter_enumerated() {
-        let at = |range: std::ops::Range<usize>| Location {
-            file: id.index(),
-            start: range.start,
-            end: range.end,
-        };
-        loaded
-            .problems
-            .extend(parsed.problem.map(|(range, problem)| (at(range), problem)));
-        loaded.problems.extend(
-            parsed
-                .lowered
-                .unread
-                .iter()
-                .map(|(span, reason)| (Location::new(id, *span), reason.clone())),
-        );
+        if let Some((Range { start, end }, problem)) = parsed.problem {
+            let file = id.index();
+            loaded
+                .problems
+                .push((Location { file, start, end }, problem));
+        }
+        for (span, reason) in parsed.lowered.unread.iter().cloned() {
+            loaded.problems.push((Location::new(id, span), reason));
+        }
         loaded.files.push(parsed.file);
         loaded.lowered.push(parsed.lowered);
     }
+    let mut reported: Vec<_> = (inputs.files.iter())
+        .filter_map(|(path, is_reported)| is_reported.then(|| id(path)))
+        .collect();
     // A module for tests is left out, unless it is all that was asked for.
     if reported.len() > 1 {
-        let for_tests: Vec<_> = tree
-            .children
-            .iter()
-            .flatten()
-            .filter(|(_, is_test)| *is_test)
-            .collect();
-        reported.retain(|file| !for_tests.contains(&&(*file, true)));
+        reported.retain(|file| !tree.nodes[*file].is_for_tests);
     }
-    while let Some(file) = reported.pop() {
-        if !std::mem::replace(&mut loaded.files[file].is_reported, true) {
-            reported.extend(
-                tree.children[file]
-                    .iter()
-                    .filter(|(_, is_test)| !is_test)
-                    .map(|(child, _)| child),
-            );
-        }
+    for file in closure(reported, |file| tree.nodes[file].children.clone()) {
+        loaded.files[file].is_reported = true;
     }
-    loaded.adopt(&orphans, &tree);
+    loaded.adopt_orphans(&tree);
     loaded
 }
 
@@ -114,11 +78,7 @@ fn find_with_macros(inputs: &Inputs) -> (Tree, Shared) {
         if !tree.parsed.iter().any(is_stale) {
             break;
         }
-        let files = tree
-            .paths
-            .into_iter()
-            .map(|(_, identity)| identity)
-            .zip(tree.parsed);
+        let files = (tree.nodes.into_iter().map(|node| node.identity)).zip(tree.parsed);
         let ready = files.filter(|(_, parsed)| !is_stale(parsed)).collect();
         tree = modules::find(inputs, &mut macros, ready);
     }
@@ -127,44 +87,32 @@ fn find_with_macros(inputs: &Inputs) -> (Tree, Shared) {
 
 impl Loaded {
     /// Makes each file that nothing declares a module of its folder, so that `super::` finds its neighbours.
-    fn adopt(&mut self, orphans: &[FileId], tree: &Tree) {
-        let mut folders: HashMap<PathBuf, FileId> = HashMap::new();
-        for &orphan in orphans {
-            let path = &tree.paths[orphan].1;
-            let mut child = (
-                orphan,
-                if path.ends_with("mod.rs") {
-                    path.with_file_name("")
-                } else {
-                    path.with_extension("")
-                },
-            );
-            while let (Some(folder), Some(name)) = (child.1.parent(), child.1.file_name()) {
+    fn adopt_orphans(&mut self, tree: &Tree) {
+        let mut folders: HashMap<&Path, FileId> = HashMap::new();
+        for (mut child, node) in tree.nodes.iter_enumerated().filter(|(_, it)| it.is_orphan) {
+            let mut modules = node.identity.ancestors();
+            if node.identity.ends_with("mod.rs") {
+                modules.next();
+            }
+            for (module, folder) in modules.zip(modules.skip(1)) {
                 let files = [
                     folder.join("mod.rs"),
                     folder.with_extension("rs"),
                     folder.join("lib.rs"),
                 ];
-                let known = files
-                    .iter()
-                    .find_map(|file| tree.ids.get(file))
-                    .or(folders.get(folder))
-                    .copied();
-                let parent = known.unwrap_or_else(|| {
-                    *folders
-                        .entry(folder.into())
-                        .or_insert(self.lowered.push(ir::File::default()))
-                });
-                let outline = ir::Outline {
-                    name: name.to_string_lossy().into(),
-                    file: Some(child.0),
+                let known = files.iter().find_map(|file| tree.ids.get(file));
+                let known = known.or(folders.get(folder)).copied();
+                let parent = known.unwrap_or_else(|| self.lowered.push(ir::File::default()));
+                folders.insert(folder, parent);
+                let name = module.file_name().unwrap_or_default().to_string_lossy();
+                self.lowered[parent].module.outline.push(ir::Outline {
+                    name: name.trim_end_matches(".rs").into(),
+                    file: Some(std::mem::replace(&mut child, parent)),
                     ..ir::Outline::default()
-                };
-                self.lowered[parent].module.outline.push(outline);
+                });
                 if known.is_some() {
                     break;
                 }
-                child = (parent, folder.into());
             }
         }
     }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::TokenStream;
 
 use super::expand::expand;
+use super::parse::Offsets;
 use crate::ir::{Name, Span};
+use crate::lower::Source;
 use crate::scan::{self, Depth};
 
 /// The rules of each macro as text, since tokens cannot leave their thread.
@@ -24,31 +26,28 @@ const LIMIT: Depth = Depth {
 /// The macros that a file defines for other files, and those that it needs from them.
 #[derive(Default)]
 pub(super) struct Exchange {
-    pub defined: Vec<(Name, String)>,
+    defined: Vec<(Name, String)>,
     /// The names that it called without defining them, each with how many definitions were known.
     wanted: HashMap<Name, usize>,
 }
 
 impl Exchange {
     pub fn share(&self, shared: &mut Shared) {
-        for (name, rules) in &self.defined {
-            shared
-                .entry(name.clone())
-                .or_default()
-                .insert(rules.clone());
+        for (name, rules) in self.defined.iter().cloned() {
+            shared.entry(name).or_default().insert(rules);
         }
     }
 
     /// Whether the file calls a macro that has been defined since it was read.
     pub fn is_stale(&self, shared: &Shared) -> bool {
         let known = |name| shared.get(name).map_or(0, BTreeSet::len);
-        self.wanted
-            .iter()
-            .any(|(name, count)| known(name) != *count)
+        (self.wanted.iter()).any(|(name, count)| known(name) != *count)
     }
 }
 
+/// A file as the command lowers it: with spans in bytes, and its macros expanded.
 pub(super) struct Expander<'s> {
+    offsets: Offsets<'s>,
     shared: &'s Shared,
     pub exchange: Exchange,
     /// For each expansion in progress: the span of the tokens that it wrote, and that of its call.
@@ -57,61 +56,54 @@ pub(super) struct Expander<'s> {
 }
 
 impl<'s> Expander<'s> {
-    pub fn new(shared: &'s Shared) -> Self {
+    pub fn new(offsets: Offsets<'s>, shared: &'s Shared) -> Self {
         Self {
+            offsets,
             shared,
             exchange: Exchange::default(),
             open: Vec::new(),
             budget: MAX_TOKENS,
         }
     }
+}
 
-    pub fn shared(&mut self, name: &str) -> Vec<TokenStream> {
-        if !self.exchange.wanted.contains_key(name) {
-            let known = self.shared.get(name).map_or(0, BTreeSet::len);
-            self.exchange.wanted.insert(name.into(), known);
-        }
-        let texts = self.shared.get(name).into_iter().flatten();
-        texts.filter_map(|rules| rules.parse().ok()).collect()
+impl Source for Expander<'_> {
+    fn of(&mut self, span: proc_macro2::Span) -> Span {
+        (self.open.first()).map_or_else(|| self.offsets.of(span), |(_, call)| *call)
     }
 
-    pub fn enter(
+    fn share(&mut self, name: &str, rules: &TokenStream) {
+        self.exchange.defined.push((name.into(), rules.to_string()));
+    }
+
+    fn shared(&mut self, name: &str) -> Vec<TokenStream> {
+        let texts = Vec::from_iter(self.shared.get(name).into_iter().flatten());
+        self.exchange.wanted.insert(name.into(), texts.len());
+        texts.iter().flat_map(|rules| rules.parse()).collect()
+    }
+
+    fn expand(
         &mut self,
         rules: &TokenStream,
         input: &TokenStream,
         call: Span,
     ) -> Option<TokenStream> {
         // Each parsed text is a file of its own, so this span joins with no other.
-        let mark = "mark"
-            .parse::<TokenStream>()
-            .ok()?
-            .into_iter()
-            .next()
-            .as_ref()
-            .map(TokenTree::span)?;
-        let tokens =
-            expand(rules, input, mark, &mut self.budget).filter(|_| self.open.len() < MAX_DEPTH)?;
-        if scan::too_deep(&tokens.to_string(), LIMIT).is_some() {
+        let mark = syn::parse_str::<syn::Ident>("mark").ok()?.span();
+        let tokens = expand(rules, input, mark, &mut self.budget)?;
+        if self.open.len() >= MAX_DEPTH || scan::too_deep(&tokens.to_string(), LIMIT).is_some() {
             return None;
         }
         self.open.push((mark, call));
         Some(tokens)
     }
 
-    pub fn leave(&mut self) {
+    fn leave(&mut self) {
         self.open.pop();
     }
 
-    /// The call in the file that the expansions in progress come from.
-    pub fn call(&self) -> Option<Span> {
-        self.open.first().map(|(_, call)| *call)
-    }
-
-    pub fn writer(&self, token: proc_macro2::Span) -> usize {
-        (self
-            .open
-            .iter()
-            .position(|(mark, _)| mark.join(token).is_some()))
-        .map_or(0, |at| at + 1)
+    fn writer(&self, token: proc_macro2::Span) -> usize {
+        let mut marks = self.open.iter().map(|(mark, _)| mark);
+        (marks.position(|mark| mark.join(token).is_some())).map_or(0, |at| at + 1)
     }
 }

@@ -14,7 +14,7 @@ pub use parse::MAX_FILE_BYTES;
 use self::modules::Inputs;
 use self::threads::{drop_in_background, on_threads};
 use crate::lints;
-use crate::program::{FileId, Program};
+use crate::program::{FileId, Program, TypeId};
 use crate::report::{self, Finding, SourceFile, Unknown};
 use crate::verdicts::Verdicts;
 
@@ -108,55 +108,35 @@ impl Project {
 
     fn analyse(&self, lints: bool) -> Analysis {
         let loaded = load::load(&self.inputs);
+        let is_reported = |file: FileId| loaded.files[file].is_reported;
         let mut results = on_threads(1, || {
             let program = Program::new(&loaded.lowered, &loaded.crates);
-            let is_reported = |file: FileId| loaded.files[file].is_reported;
-            let verdicts = Verdicts::of(&program, |id| is_reported(program.types[id].file));
-            let roots = verdicts
-                .structure
-                .roots
-                .iter()
-                .filter(|root| is_reported(program.types[**root].file));
+            let is_wanted = |id: TypeId| is_reported(program.types[id].file);
+            let verdicts = Verdicts::of(&program, is_wanted);
+            let roots = verdicts.structure.roots.iter().filter(|id| is_wanted(**id));
             let roots: Vec<_> = roots.map(|root| verdicts.root(*root)).collect();
-            let findings = if lints {
-                lints::run(&verdicts, &is_reported)
-            } else {
-                Vec::new()
-            };
-            let unknown = |location, name: &String| Unknown {
-                location,
-                name: name.clone(),
-            };
-            let unseen = verdicts
-                .types
-                .iter()
-                .flat_map(|ty| &ty.joins)
-                .filter(|join| join.operands.is_empty());
-            let unknowns = (verdicts.seen.iter().flat_map(|seen| &seen.unknowns.found))
-                .map(|found| unknown(found.location, &found.what))
-                .chain(unseen.map(|join| unknown(join.location, &join.operation)));
-            let unknowns: Vec<_> = unknowns
-                .filter(|unknown| is_reported(unknown.location.file_id()))
+            let findings = lints.then(|| lints::run(&verdicts, &is_reported));
+            let joins = verdicts.types.iter().flat_map(|ty| &ty.joins);
+            let unseen = joins.filter(|join| join.operands.is_empty());
+            let unknowns: Vec<_> = (verdicts.seen.iter().flat_map(|seen| &seen.unknowns.found))
+                .map(|found| (found.location, found.what.clone()))
+                .chain(unseen.map(|join| (join.location, join.operation.clone())))
+                .filter(|(location, _)| is_reported(location.file_id()))
+                .map(|(location, name)| Unknown { location, name })
                 .collect();
-            (verdicts.types.raw, roots, findings, unknowns)
+            (
+                verdicts.types.raw,
+                roots,
+                findings.unwrap_or_default(),
+                unknowns,
+            )
         });
         drop_in_background(loaded.lowered);
         let (types, roots, mut findings, mut unknowns) = results.remove(0);
-        let problems = loaded
-            .problems
-            .into_iter()
-            .filter(|(location, _)| loaded.files[location.file_id()].is_reported);
+        let problems = (loaded.problems.into_iter()).filter(|(at, _)| is_reported(at.file_id()));
         findings.extend(problems.map(|(location, problem)| lints::unreadable(location, problem)));
-        findings.sort_by(|one, other| {
-            let key = |finding: &Finding| {
-                (
-                    &loaded.files[finding.location.file_id()].path,
-                    finding.location,
-                    finding.lint.name,
-                )
-            };
-            key(one).cmp(&key(other))
-        });
+        let path = |finding: &Finding| &loaded.files[finding.location.file_id()].path;
+        findings.sort_by_key(|finding| (path(finding), finding.location, finding.lint.name));
         findings
             .dedup_by(|one, other| one.location == other.location && one.message == other.message);
         unknowns.sort_by_key(|unknown| unknown.location);

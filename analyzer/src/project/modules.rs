@@ -25,12 +25,9 @@ pub(crate) struct Inputs {
 /// One spelling for all the paths of a file.
 pub(super) fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| {
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let mut folded = PathBuf::new();
-        for component in std::path::absolute(path)
-            .as_deref()
-            .unwrap_or(path)
-            .components()
-        {
+        for component in absolute.components() {
             match component {
                 Component::ParentDir => drop(folded.pop()),
                 other => folded.push(other),
@@ -44,28 +41,30 @@ pub(super) fn identity(path: &Path) -> PathBuf {
 #[derive(Default)]
 pub(super) struct Tree {
     pub ids: HashMap<PathBuf, FileId>,
-    /// Each file's path as it was reached, and its identity.
-    pub paths: IndexVec<FileId, (PathBuf, PathBuf)>,
-    /// The files that each file declares, and whether only for tests.
-    pub children: IndexVec<FileId, Vec<(FileId, bool)>>,
+    pub nodes: IndexVec<FileId, Node>,
     pub parsed: IndexVec<FileId, Parsed>,
     /// The modules whose files are missing.
     pub missing: Vec<(Location, String)>,
 }
 
-/// Where the `mod` items of a module are looked for.
-struct Folders {
-    /// Those that may hold its modules. There are two only for a file that nothing declares.
-    modules: Vec<PathBuf>,
-    /// Those that a `#[path]` may be relative to.
-    paths: Vec<PathBuf>,
+#[derive(Default)]
+pub(super) struct Node {
+    /// The path by which the file was reached.
+    path: PathBuf,
+    pub identity: PathBuf,
+    /// The files that it declares, other than for tests.
+    pub children: Vec<FileId>,
+    /// Whether a file declares it for tests.
+    pub is_for_tests: bool,
+    /// Whether nothing declares it, and it is no root of a crate.
+    pub is_orphan: bool,
+    is_placed: bool,
 }
 
 struct Linker<'a> {
     inputs: &'a Inputs,
     tree: Tree,
-    is_placed: IndexVec<FileId, bool>,
-    /// The files to link, each with the folders that may hold its modules.
+    /// The files to link, each with the folders that may hold its modules. Only an orphan has two.
     queue: Vec<(FileId, Vec<PathBuf>)>,
 }
 
@@ -79,35 +78,40 @@ pub(super) fn find(
     let mut linker = Linker {
         inputs,
         tree: Tree::default(),
-        is_placed: IndexVec::new(),
         queue: Vec::new(),
     };
-    let (reported, others): (Vec<_>, Vec<_>) = inputs
-        .files
-        .iter()
-        .partition(|(_, is_reported)| *is_reported);
-    for (path, _) in reported.into_iter().chain(others) {
+    let mut given = Vec::from_iter(&inputs.files);
+    given.sort_by_key(|(_, is_reported)| !is_reported);
+    for (path, _) in given {
         linker.add(path);
     }
     linker.parse_pending(shared, &mut ready);
     // A file may be declared by another, so roots go first, and outer files before inner ones.
-    let mut starts: Vec<_> = linker.tree.paths.indices().collect();
+    let mut starts: Vec<_> = linker.tree.nodes.indices().collect();
+    for &id in &starts {
+        linker.tree.nodes[id].is_orphan = !linker.is_root(id);
+    }
     starts.sort_by_cached_key(|id| {
-        (
-            !linker.tree.is_root(*id, inputs),
-            linker.tree.paths[*id].1.iter().count(),
-        )
+        let node = &linker.tree.nodes[*id];
+        (node.is_orphan, node.identity.iter().count())
     });
     for id in starts {
-        let path = &linker.tree.paths[id].0;
-        let own = (!linker.tree.is_root(id, inputs) && !path.ends_with("mod.rs"))
-            .then(|| path.with_extension(""));
+        let path = &linker.tree.nodes[id].path;
+        let own =
+            (!linker.is_root(id) && !path.ends_with("mod.rs")).then(|| path.with_extension(""));
         linker.place(id, own.into_iter().chain([folder_of(path)]).collect());
         while !linker.queue.is_empty() {
             linker.parse_pending(shared, &mut ready);
-            std::mem::take(&mut linker.queue)
-                .into_iter()
-                .for_each(|(id, modules)| linker.link(id, modules));
+            for (id, folders) in std::mem::take(&mut linker.queue) {
+                let mut module = std::mem::take(&mut linker.tree.parsed[id].lowered.module);
+                linker.link(
+                    id,
+                    &mut module,
+                    &folders,
+                    &[folder_of(&linker.tree.nodes[id].path)],
+                );
+                linker.tree.parsed[id].lowered.module = module;
+            }
         }
     }
     linker.tree
@@ -117,141 +121,115 @@ fn folder_of(path: &Path) -> PathBuf {
     path.parent().unwrap_or(Path::new("")).into()
 }
 
-impl Tree {
+impl Linker<'_> {
     /// Whether a file that nothing declares is the root of a crate.
-    pub fn is_root(&self, id: FileId, inputs: &Inputs) -> bool {
-        let (path, functions) = (&self.paths[id].0, &self.parsed[id].lowered.module.functions);
+    fn is_root(&self, id: FileId) -> bool {
+        let (path, module) = (
+            &self.tree.nodes[id].path,
+            &self.tree.parsed[id].lowered.module,
+        );
         path.ends_with("lib.rs")
             || path.ends_with("main.rs")
-            || functions.iter().any(|function| &*function.name == "main")
-            || inputs.libraries.iter().any(|(_, root)| root == path)
+            || module.functions.iter().any(|it| &*it.name == "main")
+            || self.inputs.libraries.iter().any(|(_, root)| root == path)
     }
-}
 
-impl Linker<'_> {
     fn add(&mut self, path: &Path) -> FileId {
-        *self
-            .tree
-            .ids
-            .entry(identity(path))
-            .or_insert_with_key(|identity| {
-                self.is_placed.push(false);
-                self.tree.children.push(Vec::new());
-                self.tree.paths.push((path.into(), identity.clone()))
+        *(self.tree.ids.entry(identity(path))).or_insert_with_key(|identity| {
+            self.tree.nodes.push(Node {
+                path: path.into(),
+                identity: identity.clone(),
+                ..Node::default()
             })
+        })
     }
 
-    fn place(&mut self, id: FileId, modules: Vec<PathBuf>) {
-        if !std::mem::replace(&mut self.is_placed[id], true) {
-            self.queue.push((id, modules));
+    fn place(&mut self, id: FileId, folders: Vec<PathBuf>) {
+        if !std::mem::replace(&mut self.tree.nodes[id].is_placed, true) {
+            self.queue.push((id, folders));
         }
     }
 
     fn parse_pending(&mut self, shared: &mut Shared, ready: &mut HashMap<PathBuf, Parsed>) {
-        let pending = &self.tree.paths.raw[self.tree.parsed.len()..];
+        let pending = &self.tree.nodes.raw[self.tree.parsed.len()..];
         // Files that define macros go first, so that few of the others have to be read again.
-        let defines_macros = |(path, _): &&(PathBuf, PathBuf)| {
-            parse::read(path).is_ok_and(|text| text.contains("macro_rules"))
+        let defines_macros = |node: &&Node| {
+            parse::read(&node.path)
+                .is_ok_and(|text| String::from_utf8_lossy(&text).contains("macro_rules"))
         };
         let new = pending
             .iter()
-            .filter(|(_, identity)| !ready.contains_key(identity));
+            .filter(|it| !ready.contains_key(&it.identity));
         for batch in <[Vec<_>; 2]>::from(new.partition(defines_macros)) {
-            let parsed = in_parallel(&batch, |(path, identity)| {
-                (
-                    identity.clone(),
-                    parse::parse(path, self.inputs.texts.get(identity), shared),
-                )
+            let parsed = in_parallel(&batch, |node| {
+                parse::parse(&node.path, self.inputs.texts.get(&node.identity), shared)
             });
-            parsed
-                .iter()
-                .for_each(|(_, file)| file.macros.share(shared));
-            ready.extend(parsed);
+            for (node, file) in batch.into_iter().zip(parsed) {
+                file.macros.share(shared);
+                ready.insert(node.identity.clone(), file);
+            }
         }
-        self.tree.parsed.extend(
-            pending
-                .iter()
-                .filter_map(|(_, identity)| ready.remove(identity)),
-        );
+        let parsed = pending.iter().filter_map(|it| ready.remove(&it.identity));
+        self.tree.parsed.extend(parsed);
     }
 
-    fn link(&mut self, id: FileId, modules: Vec<PathBuf>) {
-        let mut module = std::mem::take(&mut self.tree.parsed[id].lowered.module);
-        let paths = vec![folder_of(&self.tree.paths[id].0)];
-        self.link_module(id, &mut module, &Folders { modules, paths });
-        self.tree.parsed[id].lowered.module = module;
-    }
-
-    fn link_module(&mut self, id: FileId, module: &mut ir::Module, folders: &Folders) {
+    /// The files of the module's `mod` items are in one of `folders`. A `#[path]` starts from one of `bases`.
+    fn link(
+        &mut self,
+        id: FileId,
+        module: &mut ir::Module,
+        folders: &[PathBuf],
+        bases: &[PathBuf],
+    ) {
         let within = |folders: &[PathBuf], name: &str| -> Vec<_> {
             folders.iter().map(|folder| folder.join(name)).collect()
         };
         for outline in &mut module.outline {
             let candidates = match &outline.path {
                 Some(path) if outline.is_included => {
-                    vec![folder_of(&self.tree.paths[id].0).join(path)]
+                    vec![folder_of(&self.tree.nodes[id].path).join(path)]
                 }
-                Some(path) => within(&folders.paths, path),
-                None => (within(&folders.modules, &outline.name).iter())
+                Some(path) => within(bases, path),
+                None => (within(folders, &outline.name).iter())
                     .flat_map(|own| [own.with_extension("rs"), own.join("mod.rs")])
                     .collect(),
             };
             let exists =
                 |path: &PathBuf| path.is_file() || self.inputs.texts.contains_key(&identity(path));
             match candidates.into_iter().find(exists) {
-                Some(path) if outline.is_test => self.tree.children[id].extend(
-                    self.tree
-                        .ids
-                        .get(&identity(&path))
-                        .map(|file| (*file, true)),
-                ),
-                Some(path) => {
-                    let (file, is_index) = (
-                        self.add(&path),
-                        outline.path.is_some() || path.ends_with("mod.rs"),
-                    );
-                    outline.file = Some(file);
-                    self.tree.children[id].push((file, false));
-                    self.place(
-                        file,
-                        vec![if is_index {
-                            folder_of(&path)
-                        } else {
-                            path.with_extension("")
-                        }],
-                    );
-                }
-                None if outline.is_test || outline.is_optional => {}
-                None => {
-                    let what = if outline.is_included {
-                        "the included file"
-                    } else {
-                        "the file of module"
+                Some(path) if !outline.is_test => {
+                    let file = *outline.file.insert(self.add(&path));
+                    self.tree.nodes[file].is_orphan = false;
+                    self.tree.nodes[id].children.push(file);
+                    let folder = match outline.path.is_some() || path.ends_with("mod.rs") {
+                        true => folder_of(&path),
+                        false => path.with_extension(""),
                     };
-                    self.tree.missing.push((
-                        Location::new(id, outline.span),
-                        format!("{what} `{}` is missing", outline.name),
-                    ));
+                    self.place(file, vec![folder]);
+                }
+                Some(path) if let Some(&file) = self.tree.ids.get(&identity(&path)) => {
+                    let node = &mut self.tree.nodes[file];
+                    (node.is_for_tests, node.is_orphan) = (true, false);
+                }
+                _ if outline.is_test || outline.is_optional => {}
+                _ => {
+                    let what = match outline.is_included {
+                        true => "the included file",
+                        false => "the file of module",
+                    };
+                    let problem = format!("{what} `{}` is missing", outline.name);
+                    (self.tree.missing).push((Location::new(id, outline.span), problem));
                 }
             }
         }
         for inner in module.inner_mut() {
-            let modules = match &inner.path {
-                Some(path) => within(&folders.paths, path),
-                None if inner.name.is_empty() => {
-                    self.link_module(id, inner, folders);
-                    continue;
-                }
-                None => within(&folders.modules, &inner.name),
+            let own = match &inner.path {
+                Some(path) => within(bases, path),
+                None => within(folders, &inner.name),
             };
-            self.link_module(
-                id,
-                inner,
-                &Folders {
-                    paths: modules.clone(),
-                    modules,
-                },
-            );
+            // The items in a function's body are in a module with no name.
+            let bases = if inner.name.is_empty() { bases } else { &own };
+            self.link(id, inner, &own, bases);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Reads, parses and lowers one file.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use proc_macro2::{LineColumn, TokenStream};
+use proc_macro2::LineColumn;
 
 use super::macros::{Exchange, Expander, Shared};
 use crate::ir::{self, Span};
@@ -20,81 +21,66 @@ const LIMIT: Depth = Depth {
     tokens: 4096,
 };
 
+/// Why a file cannot be analysed, and where.
+type Problem = (Range<usize>, String);
+
 pub(super) struct Parsed {
     pub file: SourceFile,
     pub lowered: ir::File,
-    pub problem: Option<(Range<usize>, String)>,
+    pub problem: Option<Problem>,
     pub macros: Exchange,
 }
 
 pub(super) fn parse(path: &Path, text: Option<&String>, shared: &Shared) -> Parsed {
-    let (text, problem) = match text.cloned().map_or_else(|| read(path), Ok) {
-        Ok(text) if text.len() > MAX_FILE_BYTES => (String::new(), Some((0..0, too_large()))),
-        Ok(text) => (text, None),
-        Err((readable, problem)) => {
-            let end = readable.len();
-            (readable, Some((end..end, problem)))
-        }
-    };
+    let (text, problem) = decode(text.map_or_else(|| read(path), |text| Ok(text.clone().into())));
     let file = SourceFile::new(path.into(), text);
-    let lowered = problem
+    let lowered = (problem.map(|problem| (file.text.len()..file.text.len(), problem)))
         .or_else(|| scan::too_deep(&file.text, LIMIT))
         .map_or_else(|| lower_text(&file, shared), Err);
-    match lowered {
-        Ok((lowered, macros)) => Parsed {
-            macros,
-            file,
-            lowered,
-            problem: None,
-        },
-        Err(problem) => Parsed {
-            lowered: declared_modules(&file.text),
-            file,
-            problem: Some(problem),
-            macros: Exchange::default(),
-        },
+    let problem = lowered.as_ref().err().cloned();
+    let (lowered, macros) =
+        lowered.unwrap_or_else(|_| (declared_modules(&file.text), Exchange::default()));
+    Parsed {
+        file,
+        lowered,
+        problem,
+        macros,
     }
 }
 
-fn too_large() -> String {
-    format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)
+/// Reads one byte more than is analysed, at most.
+pub(super) fn read(path: &Path) -> std::io::Result<Vec<u8>> {
+    let (file, limit) = (std::fs::File::open(path)?, MAX_FILE_BYTES as u64 + 1);
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
-/// The text, or as much of it as is readable and the reason why the rest is not.
-pub(super) fn read(path: &Path) -> Result<String, (String, String)> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| {
-        bytes.reserve(file.metadata()?.len().min(MAX_FILE_BYTES as u64) as usize + 1);
-        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)
-    });
-    match read {
-        Err(error) => Err((String::new(), format!("the file cannot be read: {error}"))),
-        Ok(length) if length > MAX_FILE_BYTES => Err((String::new(), too_large())),
-        Ok(_) => String::from_utf8(bytes).map_err(|error| {
-            let readable = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            (
-                String::from_utf8_lossy(readable).into_owned(),
-                "the file is not UTF-8".into(),
-            )
-        }),
-    }
+/// As much of the text as is readable, and the reason why the rest is not.
+fn decode(bytes: std::io::Result<Vec<u8>>) -> (String, Option<String>) {
+    let problem = match bytes {
+        Err(error) => format!("the file cannot be read: {error}"),
+        Ok(bytes) if bytes.len() > MAX_FILE_BYTES => {
+            format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)
+        }
+        Ok(bytes) => {
+            let text = bytes.utf8_chunks().next().map_or("", |first| first.valid());
+            let problem = (text.len() < bytes.len()).then(|| "the file is not UTF-8".into());
+            return (text.into(), problem);
+        }
+    };
+    (String::new(), Some(problem))
 }
 
-fn lower_text(
-    file: &SourceFile,
-    shared: &Shared,
-) -> Result<(ir::File, Exchange), (Range<usize>, String)> {
-    let mut offsets = Offsets::new(file, shared);
+fn lower_text(file: &SourceFile, shared: &Shared) -> Result<(ir::File, Exchange), Problem> {
+    let mut source = Expander::new(Offsets::new(file), shared);
     let lowered = match syn::parse_file(&file.text) {
-        Ok(tree) => Ok(lower::file(&tree.items, &mut offsets)),
+        Ok(tree) => Ok(lower::file(&tree.items, &mut source)),
         Err(error) => {
-            let span = offsets.of(error.span());
-            let is_placed = error.span().source_text().is_some();
-            let end = file.text.trim_end().len();
-            let range = if is_placed {
-                span.start as usize..span.end as usize
-            } else {
-                end..end
+            let (span, end) = (source.of(error.span()), file.text.trim_end().len());
+            let range = match error.span().source_text() {
+                Some(_) => span.start as usize..span.end as usize,
+                None => end..end,
             };
             let reason = error.to_string().replace(
                 "cannot parse string into token stream",
@@ -105,7 +91,7 @@ fn lower_text(
     };
     // This thread is ours and no span outlives the file, so the thread's copy of the text can go.
     proc_macro2::extra::invalidate_current_thread_spans();
-    Ok((lowered?, offsets.macros.exchange))
+    Ok((lowered?, source.exchange))
 }
 
 /// The `mod name;` items of a file that does not parse, so that those are still analysed.
@@ -126,86 +112,32 @@ fn declared_modules(text: &str) -> ir::File {
     file
 }
 
-/// Turns lines and columns into bytes, and expands macros.
-struct Offsets<'f> {
+/// Turns lines and columns into bytes.
+pub(super) struct Offsets<'f> {
     file: &'f SourceFile,
-    macros: Expander<'f>,
-    /// For each line that is not ASCII, where each of its characters starts.
-    wide: std::collections::HashMap<usize, Vec<u32>>,
+    /// For each line that is not ASCII, where each of its characters starts, and where it ends.
+    wide: HashMap<usize, Vec<usize>>,
 }
 
 impl<'f> Offsets<'f> {
-    fn new(file: &'f SourceFile, shared: &'f Shared) -> Self {
-        let lines = file.text[file.lines[0] as usize..]
-            .split('\n')
-            .enumerate()
-            .filter(|(_, line)| !line.is_ascii());
-        let starts = |line: &str| {
-            line.char_indices()
-                .map(|(at, _)| at as u32)
-                .chain([line.len() as u32])
-                .collect()
-        };
-        Self {
-            file,
-            macros: Expander::new(shared),
-            wide: lines.map(|(number, line)| (number, starts(line))).collect(),
-        }
+    fn new(file: &'f SourceFile) -> Self {
+        let lines = file.text[file.lines[0] as usize..].split('\n').enumerate();
+        let starts =
+            |line: &str| Vec::from_iter((0..=line.len()).filter(|at| line.is_char_boundary(*at)));
+        let wide = (lines.filter(|(_, line)| !line.is_ascii()))
+            .map(|(number, line)| (number, starts(line)))
+            .collect();
+        Self { file, wide }
     }
 
-    fn byte(&self, LineColumn { line, column }: LineColumn) -> u32 {
-        let line = line.saturating_sub(1);
-        let within = self
-            .wide
-            .get(&line)
-            .and_then(|starts| starts.get(column))
-            .copied()
-            .unwrap_or(column as u32);
-        self.file
-            .lines
-            .get(line)
-            .map_or(0, |start| start + within)
-            .min(self.file.text.len() as u32)
-    }
-}
-
-impl Source for Offsets<'_> {
-    fn of(&mut self, span: proc_macro2::Span) -> Span {
-        self.macros.call().unwrap_or_else(|| {
-            let start = self.byte(span.start());
-            Span {
-                start,
-                end: self.byte(span.end()),
-                focus: start,
-            }
-        })
-    }
-
-    fn share(&mut self, name: &str, rules: &TokenStream) {
-        self.macros
-            .exchange
-            .defined
-            .push((name.into(), rules.to_string()));
-    }
-
-    fn shared(&mut self, name: &str) -> Vec<TokenStream> {
-        self.macros.shared(name)
-    }
-
-    fn expand(
-        &mut self,
-        rules: &TokenStream,
-        input: &TokenStream,
-        call: Span,
-    ) -> Option<TokenStream> {
-        self.macros.enter(rules, input, call)
-    }
-
-    fn leave(&mut self) {
-        self.macros.leave();
-    }
-
-    fn writer(&self, token: proc_macro2::Span) -> usize {
-        self.macros.writer(token)
+    pub fn of(&self, span: proc_macro2::Span) -> Span {
+        let [start, end] = [span.start(), span.end()].map(|LineColumn { line, column }| {
+            let line = line.saturating_sub(1);
+            let within = self.wide.get(&line).and_then(|starts| starts.get(column));
+            let start = self.file.lines.get(line).map_or(0, |at| *at as usize);
+            (start + within.unwrap_or(&column)).min(self.file.text.len()) as u32
+        });
+        let focus = start;
+        Span { start, end, focus }
     }
 }
