@@ -1,16 +1,23 @@
 //! Blocks, statements and control flow.
 
-use syn::{Item, Stmt};
+use syn::Stmt;
 
 use super::{Lower, attributes, name};
-use crate::ir::{Arm, Expr, ExprKind, Label, Let, Loop, Span};
+use crate::ir::{Arm, Expr, ExprKind, Label, Let, Loop, Module, Pattern, Span};
 
 /// `()`
 pub(super) fn unit(span: Span) -> Expr {
-    Expr {
-        kind: ExprKind::Plain(Vec::new()),
-        span,
-    }
+    ExprKind::Plain(Vec::new()).at(span)
+}
+
+/// `let pattern = value else { otherwise };`
+pub(super) fn binding(span: Span, pattern: Pattern, value: Expr, otherwise: Option<Expr>) -> Expr {
+    ExprKind::Let(Box::new(Let {
+        pattern,
+        value,
+        otherwise,
+    }))
+    .at(span)
 }
 
 impl Lower<'_> {
@@ -19,30 +26,25 @@ impl Lower<'_> {
         let outer = std::mem::take(&mut self.body.is_conditional);
         let kind = self.scoped(|lower| lower.statements(&block.stmts, span));
         self.body.is_conditional = outer;
-        Expr { kind, span }
+        kind.at(span)
     }
 
     pub(super) fn statements(&mut self, written: &[Stmt], span: Span) -> ExprKind {
         let mut statements = Vec::new();
         // Under `#[cfg]`, each of several trailing expressions may be the block's value.
         let mut values: Vec<(Expr, bool)> = Vec::new();
-        let optional = |expr: Expr, conditional: bool| match conditional {
-            true => Expr {
-                span: expr.span,
-                kind: ExprKind::Either(vec![expr, unit(span)]),
-            },
-            false => expr,
+        let optional = |(expr, conditional): (Expr, bool)| match (expr.span, conditional) {
+            (own, true) => ExprKind::Either(vec![expr, unit(span)]).at(own),
+            (_, false) => expr,
         };
         for statement in written {
             let (expr, is_value, conditional) = match statement {
                 Stmt::Item(item) => {
-                    self.nested_item(item);
+                    self.nested(|lower, items| lower.items(std::slice::from_ref(item), items));
                     continue;
                 }
                 Stmt::Macro(call) if self.declares_statics(&call.mac) => {
-                    let mut items = self.body.items.take().unwrap_or_default();
-                    self.item_macro(&call.mac, &mut items);
-                    self.body.items = Some(items);
+                    self.nested(|lower, items| lower.item_macro(&call.mac, items));
                     continue;
                 }
                 Stmt::Local(local) => (self.let_statement(local), false, false),
@@ -58,40 +60,31 @@ impl Lower<'_> {
                 ),
             };
             if !(is_value && conditional && values.iter().all(|(_, conditional)| *conditional)) {
-                statements.extend(
-                    values
-                        .drain(..)
-                        .map(|(expr, conditional)| optional(expr, conditional)),
-                );
+                statements.extend(values.drain(..).map(optional));
             }
             if is_value {
                 values.push((expr, conditional));
             } else {
-                statements.push(optional(expr, conditional));
+                statements.push(optional((expr, conditional)));
             }
             if self.body.routes.carries_after(statement) {
-                let kind = ExprKind::Carry;
-                statements.push(Expr { kind, span });
+                statements.push(ExprKind::Carry.at(span));
             }
         }
         let value = match values.len() {
-            0 | 1 => values
-                .pop()
-                .map(|(expr, conditional)| optional(expr, conditional)),
+            0 | 1 => values.pop().map(optional),
             _ => {
                 let choices = values.into_iter().map(|(expr, _)| expr).chain([unit(span)]);
-                Some(Expr {
-                    kind: ExprKind::Either(choices.collect()),
-                    span,
-                })
+                Some(ExprKind::Either(choices.collect()).at(span))
             }
         };
         ExprKind::Block(statements, value.map(Box::new))
     }
 
-    fn nested_item(&mut self, item: &Item) {
+    /// Adds to the items that the function's body declares.
+    fn nested(&mut self, lower: impl FnOnce(&mut Self, &mut Module)) {
         let mut items = self.body.items.take().unwrap_or_default();
-        self.items(std::slice::from_ref(item), &mut items);
+        lower(self, &mut items);
         self.body.items = Some(items);
     }
 
@@ -103,19 +96,9 @@ impl Lower<'_> {
             return unit(span);
         };
         let value = self.expr(&init.expr);
-        let otherwise = init
-            .diverge
-            .as_ref()
-            .map(|(_, otherwise)| self.expr(otherwise));
+        let otherwise = init.diverge.as_ref().map(|(_, block)| self.expr(block));
         let pattern = self.pattern(&local.pat, conditional);
-        Expr {
-            span: span.to(value.span),
-            kind: ExprKind::Let(Box::new(Let {
-                pattern,
-                value,
-                otherwise,
-            })),
-        }
+        binding(span.to(value.span), pattern, value, otherwise)
     }
 
     pub(super) fn branch(&mut self, branch: &syn::ExprIf) -> Expr {
@@ -126,10 +109,8 @@ impl Lower<'_> {
             Some((_, otherwise)) => self.expr(otherwise),
             None => unit(taken.span),
         };
-        Expr {
-            span: start.to(otherwise.span),
-            kind: ExprKind::If(Box::new([condition, taken, otherwise])),
-        }
+        let span = start.to(otherwise.span);
+        ExprKind::If(Box::new([condition, taken, otherwise])).at(span)
     }
 
     pub(super) fn choice(&mut self, choice: &syn::ExprMatch) -> Expr {
@@ -147,10 +128,7 @@ impl Lower<'_> {
                 body: lower.expr(&arm.body),
             })
         });
-        Expr {
-            kind: ExprKind::Match(subject, arms.collect()),
-            span,
-        }
+        ExprKind::Match(subject, arms.collect()).at(span)
     }
 
     /// Lowers something that `break` can leave.
@@ -173,52 +151,51 @@ impl Lower<'_> {
     /// What a `break` or a `continue` refers to.
     pub(super) fn target(&self, written: Option<&syn::Lifetime>) -> Label {
         let wanted = written.map(|label| name(&label.ident));
-        let found = self.body.labels.iter().rfind(|(name, _, is_loop)| {
-            if wanted.is_some() {
-                *name == wanted
-            } else {
-                *is_loop
-            }
-        });
+        let found = self
+            .body
+            .labels
+            .iter()
+            .rfind(|(name, _, is_loop)| match wanted {
+                Some(_) => *name == wanted,
+                None => *is_loop,
+            });
         found.map_or(Label::MAX, |(_, label, _)| *label)
     }
 
+    /// Any of the three loops. `written` is the whole of it.
     pub(super) fn repeat(
         &mut self,
         keyword: proc_macro2::Span,
-        label: Option<&syn::Label>,
-        each: Option<(&syn::Pat, &syn::Expr)>,
-        condition: Option<&syn::Expr>,
+        label: &Option<syn::Label>,
+        written: &syn::Expr,
         body: &syn::Block,
     ) -> Expr {
         let start = self.at(keyword);
-        let each = each.map(|(pattern, items)| (pattern, self.expr(items)));
+        let each = match written {
+            syn::Expr::ForLoop(each) => Some((&each.pat, self.expr(&each.expr))),
+            _ => None,
+        };
         let first = self.temporary();
-        self.labelled(label, true, |lower, label| {
+        self.labelled(label.as_ref(), true, |lower, label| {
             let each = each.map(|(pattern, items)| (lower.pattern(pattern, false), items));
-            let condition = condition.map(|condition| lower.expr(condition));
+            let condition = match written {
+                syn::Expr::While(repeat) => Some(lower.expr(&repeat.cond)),
+                _ => None,
+            };
             let mut body = lower.block(body);
             let span = start.to(body.span);
             if let Some(condition) = condition {
-                let leave = Expr {
-                    kind: ExprKind::Break(label, Box::new(unit(span))),
-                    span,
-                };
-                body = Expr {
-                    kind: ExprKind::If(Box::new([condition, body, leave])),
-                    span,
-                };
+                let leave = ExprKind::Break(label, Box::new(unit(span))).at(span);
+                body = ExprKind::If(Box::new([condition, body, leave])).at(span);
             }
             let locals = first..lower.body.locals;
-            Expr {
-                kind: ExprKind::Loop(Box::new(Loop {
-                    label,
-                    each,
-                    body,
-                    locals,
-                })),
-                span,
-            }
+            let repeat = Loop {
+                label,
+                each,
+                body,
+                locals,
+            };
+            ExprKind::Loop(Box::new(repeat)).at(span)
         })
     }
 }

@@ -1,7 +1,8 @@
 //! Method calls, closures and casts.
 
+use super::block::binding;
 use super::{Lower, name, types};
-use crate::ir::{Closure, Expr, ExprKind, Let, MethodCall, Pattern, Span};
+use crate::ir::{Closure, Expr, ExprKind, MethodCall, Pattern, Type};
 use crate::{library, routing};
 
 impl Lower<'_> {
@@ -10,102 +11,60 @@ impl Lower<'_> {
         let value = self.expr(&cast.expr);
         let span = value.span.to(self.type_span(&cast.ty));
         let ty = types::ty(&cast.ty);
-        if matches!(&ty, crate::ir::Type::Path(path) if library::is_primitive(path.last())) {
-            return Expr {
-                kind: ExprKind::Plain(vec![value]),
-                span,
-            };
+        match &ty {
+            Type::Path(path) if library::is_primitive(path.last()) => {
+                return ExprKind::Plain(vec![value]).at(span);
+            }
+            Type::MutablePointer => self.note_call("cast_mut"),
+            _ => {}
         }
-        if matches!(ty, crate::ir::Type::MutablePointer) {
-            self.note_call("cast_mut");
-        }
-        self.typed(value, ty, span)
-    }
-
-    /// `{ let value: ty = value; value }`
-    fn typed(&mut self, value: Expr, ty: crate::ir::Type, span: Span) -> Expr {
         let local = self.temporary();
-        let pattern = Pattern::Typed(Box::new((
-            Pattern::Bind {
-                local,
-                borrows: false,
-                shadowed: None,
-                inner: None,
-            },
-            ty,
-            span,
-        )));
-        let binding = Expr {
-            kind: ExprKind::Let(Box::new(Let {
-                pattern,
-                value,
-                otherwise: None,
-            })),
-            span,
+        let variable = Pattern::Bind {
+            local,
+            borrows: false,
+            shadowed: None,
+            inner: None,
         };
-        Expr {
-            kind: ExprKind::Block(
-                vec![binding],
-                Some(Box::new(Expr {
-                    kind: ExprKind::Local(local),
-                    span,
-                })),
-            ),
-            span,
-        }
+        let pattern = Pattern::Typed(Box::new((variable, ty, span)));
+        let read = Box::new(ExprKind::Local(local).at(span));
+        ExprKind::Block(vec![binding(span, pattern, value, None)], Some(read)).at(span)
     }
 
     pub(super) fn closure(&mut self, closure: &syn::ExprClosure) -> Expr {
-        let start = self.at(closure
-            .capture
-            .map_or(closure.inputs_begin.span, |keyword| keyword.span));
-        let first = self.temporary();
-        self.body
-            .moves
-            .extend(closure.capture.map(|_| (first, Vec::new())));
+        let keyword = closure.capture.map(|keyword| keyword.span);
+        let (start, first) = (
+            self.at(keyword.unwrap_or(closure.inputs_begin.span)),
+            self.temporary(),
+        );
+        self.body.moves.extend(keyword.map(|_| (first, Vec::new())));
         let (parameters, body) = self.scoped(|lower| {
-            let parameters = closure
-                .inputs
-                .iter()
-                .map(|input| lower.pattern(input, false))
-                .collect();
-            (parameters, lower.expr(&closure.body))
+            let parameters = closure.inputs.iter().map(|it| lower.pattern(it, false));
+            (parameters.collect(), lower.expr(&closure.body))
         });
         let output = match &closure.output {
-            syn::ReturnType::Default => crate::ir::Type::Unknown,
+            syn::ReturnType::Default => Type::Unknown,
             written => types::output(written),
         };
-        let captures = closure
-            .capture
+        let (_, captures) = keyword
             .and_then(|_| self.body.moves.pop())
-            .unwrap_or_default()
-            .1;
-        Expr {
-            span: start.to(body.span),
-            kind: ExprKind::Closure(Box::new(Closure {
-                parameters,
-                body,
-                output,
-                locals: first..self.body.locals,
-                captures,
-            })),
-        }
+            .unwrap_or_default();
+        let (span, locals) = (start.to(body.span), first..self.body.locals);
+        ExprKind::Closure(Box::new(Closure {
+            parameters,
+            body,
+            output,
+            locals,
+            captures,
+        }))
+        .at(span)
     }
 
     pub(super) fn method_call(&mut self, call: &syn::ExprMethodCall) -> Expr {
         let receiver = self.expr(&call.receiver);
-        let span = Span {
-            focus: self.at(call.method.span()).start,
-            ..receiver.span.to(self.at(call.paren_token.span.close()))
-        };
+        let span = receiver.span.to(self.at(call.paren_token.span.close()));
+        let span = span.focused(self.at(call.method.span()).start);
         let name = name(&call.method);
-        if matches!(receiver.kind, ExprKind::Local(0))
-            && self
-                .body
-                .scope
-                .first()
-                .is_some_and(|first| &*first.name == "self")
-        {
+        if matches!(receiver.kind, ExprKind::Local(0)) && self.body.has_self() {
             self.file.called_on_self.insert(name.clone());
         } else {
             self.note_call(&name);
@@ -118,43 +77,28 @@ impl Lower<'_> {
         }
         let route = self.body.routes.call(call);
         let those = |test: fn(&syn::Expr) -> bool| {
-            let arguments = call
-                .args
-                .iter()
-                .enumerate()
-                .filter(|(_, argument)| route.is_some() && test(argument));
-            arguments.map(|(position, _)| position).collect()
+            let is_one = |at: &usize| route.is_some() && test(&call.args[*at]);
+            (0..call.args.len()).filter(is_one).collect()
         };
         let lowered = MethodCall {
             may_change: matches!(receiver.kind, ExprKind::Local(local) if self.body.mutable.contains(&local)),
             receiver,
             name,
-            turbofish: call
-                .turbofish
-                .as_ref()
-                .and_then(|list| types::arguments(list).into_iter().next()),
+            turbofish: call.turbofish.iter().flat_map(types::arguments).next(),
             unmoved: those(stays),
             unpacked: those(|argument| routing::parts(argument).is_some()),
             arguments: self.exprs(&call.args),
             route,
         };
-        Expr {
-            kind: ExprKind::Method(Box::new(lowered)),
-            span,
-        }
+        ExprKind::Method(Box::new(lowered)).at(span)
     }
 }
 
 /// Whether a part of the argument that may hold tensors is not handed to the runtime.
 fn stays(argument: &syn::Expr) -> bool {
+    use syn::Expr::{Lit, Path, Range};
     match routing::parts(argument) {
         Some(parts) => parts.into_iter().any(stays),
-        None => {
-            !routing::moves(argument)
-                && !matches!(
-                    argument,
-                    syn::Expr::Lit(_) | syn::Expr::Path(_) | syn::Expr::Range(_)
-                )
-        }
+        None => !routing::moves(argument) && !matches!(argument, Lit(_) | Path(_) | Range(_)),
     }
 }

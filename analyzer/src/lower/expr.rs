@@ -39,10 +39,8 @@ impl Lower<'_> {
     ) -> Expr {
         let start = self.at(token);
         let operand = operand.map_or_else(|| unit(start), |operand| self.expr(operand));
-        Expr {
-            span: start.to(operand.span),
-            kind: kind(Box::new(operand)),
-        }
+        let span = start.to(operand.span);
+        kind(Box::new(operand)).at(span)
     }
 
     /// An operator after its operand, ending at `token`.
@@ -53,10 +51,8 @@ impl Lower<'_> {
         kind: impl FnOnce(&mut Self, Expr) -> ExprKind,
     ) -> Expr {
         let operand = self.expr(operand);
-        Expr {
-            span: operand.span.to(self.at(token)),
-            kind: kind(self, operand),
-        }
+        let span = operand.span.to(self.at(token));
+        kind(self, operand).at(span)
     }
 
     fn infixed(
@@ -66,37 +62,18 @@ impl Lower<'_> {
         kind: impl FnOnce(Box<[Expr; 2]>) -> ExprKind,
     ) -> Expr {
         let operands = Box::new([self.expr(left), self.expr(right)]);
-        Expr {
-            span: Span {
-                focus: operands[1].span.start,
-                ..operands[0].span.to(operands[1].span)
-            },
-            kind: kind(operands),
-        }
+        let [left, right] = [operands[0].span, operands[1].span];
+        kind(operands).at(left.to(right).focused(right.start))
     }
 
     pub(super) fn expr(&mut self, written: &syn::Expr) -> Expr {
         let lowered = self.expression(written);
-        if let ExprKind::Struct { fields, .. } = &lowered.kind
-            && self
-                .body
-                .scope
-                .first()
-                .is_some_and(|first| &*first.name == "self")
-        {
-            self.file
-                .changed_fields
-                .extend(fields.iter().map(|(name, _)| name.clone()));
-        }
-        if let ExprKind::Struct { path, .. } = &lowered.kind {
-            self.note_call(path.last());
-        }
         let changed = match &lowered.kind {
-            ExprKind::Assign(sides) | ExprKind::Update(_, sides) => Some(&sides[0].kind),
-            ExprKind::BorrowMut(inner) => Some(&inner.kind),
-            _ => None,
+            ExprKind::Assign(sides) | ExprKind::Update(_, sides) => &sides[0],
+            ExprKind::BorrowMut(inner) => inner,
+            _ => return lowered,
         };
-        if let Some(ExprKind::Field(_, name)) = changed {
+        if let ExprKind::Field(_, name) = &changed.kind {
             self.file.changed_fields.insert(name.clone());
         }
         lowered
@@ -106,31 +83,19 @@ impl Lower<'_> {
         use syn::Expr as E;
         match written {
             E::Lit(literal) => {
-                let span = self.at(literal.lit.span());
-                match &literal.lit {
-                    syn::Lit::Int(number) => {
-                        number.base10_parse().map_or(unit(span), |number| Expr {
-                            kind: ExprKind::Integer(number),
-                            span,
-                        })
-                    }
-                    syn::Lit::Bool(flag) if !flag.value => Expr {
-                        kind: ExprKind::Integer(0),
-                        span,
-                    },
-                    _ => unit(span),
-                }
+                let number = match &literal.lit {
+                    syn::Lit::Int(number) => number.base10_parse().ok(),
+                    syn::Lit::Bool(flag) if !flag.value => Some(0),
+                    _ => None,
+                };
+                let kind = number.map_or(ExprKind::Plain(Vec::new()), ExprKind::Integer);
+                kind.at(self.at(literal.lit.span()))
             }
             E::Path(named) => self.path(named),
             E::Paren(wrapped) => {
                 let inner = self.expr(&wrapped.expr);
-                Expr {
-                    kind: inner.kind,
-                    span: Span {
-                        focus: inner.span.focus,
-                        ..self.at(wrapped.paren_token.span.join())
-                    },
-                }
+                let span = self.at(wrapped.paren_token.span.join());
+                inner.kind.at(span.focused(inner.span.focus))
             }
             E::Group(inner) => self.expr(&inner.expr),
             E::Field(field) => {
@@ -171,67 +136,40 @@ impl Lower<'_> {
             E::RawAddr(inner) => {
                 self.prefixed(inner.and_token.span, Some(&inner.expr), ExprKind::BorrowMut)
             }
-            E::Unary(unary) => match unary.op {
-                syn::UnOp::Deref(token) => {
-                    self.prefixed(token.span, Some(&unary.expr), ExprKind::Deref)
+            E::Unary(unary) => self.prefixed(unary.op.span(), Some(&unary.expr), |operand| {
+                let nothing = unit(operand.span);
+                match unary.op {
+                    syn::UnOp::Deref(_) => ExprKind::Deref(operand),
+                    syn::UnOp::Not(_) => ExprKind::Not(operand),
+                    _ => ExprKind::Arithmetic("-".into(), Box::new([*operand, nothing])),
                 }
-                syn::UnOp::Not(token) => {
-                    self.prefixed(token.span, Some(&unary.expr), ExprKind::Not)
-                }
-                other => self.prefixed(other.span(), Some(&unary.expr), |operand| {
-                    let nothing = unit(operand.span);
-                    ExprKind::Arithmetic("-".into(), Box::new([*operand, nothing]))
-                }),
-            },
+            }),
             E::Binary(binary) => self.infixed(&binary.left, &binary.right, |operands| {
                 operator(binary.op, operands)
             }),
             E::Assign(assign) => {
                 let lowered = self.infixed(&assign.left, &assign.right, ExprKind::Assign);
-                self.body.routed_stores.extend(
-                    self.body
-                        .routes
-                        .stores_into_child(assign)
-                        .then_some(lowered.span),
-                );
+                if self.body.routes.stores_into_child(assign) {
+                    self.body.routed_stores.push(lowered.span);
+                }
                 lowered
             }
-            E::Tuple(tuple) => Expr {
-                kind: ExprKind::Tuple(self.exprs(&tuple.elems)),
-                span: self.at(tuple.paren_token.span.join()),
-            },
-            E::Array(array) => Expr {
-                kind: ExprKind::List(self.exprs(&array.elems)),
-                span: self.at(array.bracket_token.span.join()),
-            },
-            E::Repeat(array) => Expr {
-                kind: ExprKind::List(vec![self.expr(&array.expr)]),
-                span: self.at(array.bracket_token.span.join()),
-            },
+            E::Tuple(tuple) => {
+                ExprKind::Tuple(self.exprs(&tuple.elems)).at(self.at(tuple.paren_token.span.join()))
+            }
+            E::Array(array) => ExprKind::List(self.exprs(&array.elems))
+                .at(self.at(array.bracket_token.span.join())),
+            E::Repeat(array) => ExprKind::List(vec![self.expr(&array.expr)])
+                .at(self.at(array.bracket_token.span.join())),
             E::Range(range) => self.range(range),
-            E::Struct(record) => Expr {
-                span: self
-                    .path_span(&record.path)
-                    .to(self.at(record.brace_token.span.close())),
-                kind: ExprKind::Struct {
-                    path: types::path(&record.path),
-                    fields: record
-                        .fields
-                        .iter()
-                        .map(|field| (member(&field.member), self.expr(&field.expr)))
-                        .collect(),
-                    rest: record.rest.as_ref().map(|rest| Box::new(self.expr(rest))),
-                },
-            },
+            E::Struct(record) => self.record(record),
             E::Closure(closure) => self.closure(closure),
             E::Macro(call) => self.macro_call(&call.mac),
             E::Block(inner) if inner.label.is_none() => self.block(&inner.block),
             E::Block(inner) => self.labelled(inner.label.as_ref(), false, |lower, label| {
                 let body = lower.block(&inner.block);
-                Expr {
-                    span: body.span,
-                    kind: ExprKind::Labelled(label, Box::new(body)),
-                }
+                let span = body.span;
+                ExprKind::Labelled(label, Box::new(body)).at(span)
             }),
             E::Unsafe(inner) => self.keyword_block(inner.unsafe_token.span, &inner.block),
             E::Const(inner) => self.keyword_block(inner.const_token.span, &inner.block),
@@ -247,56 +185,28 @@ impl Lower<'_> {
                     captures: Vec::new(),
                     output: crate::ir::Type::Unknown,
                 };
-                let closure = Expr {
-                    kind: ExprKind::Closure(Box::new(closure)),
-                    span,
-                };
-                Expr {
-                    kind: ExprKind::Call(Box::new(closure), Vec::new()),
-                    span,
-                }
+                let closure = ExprKind::Closure(Box::new(closure)).at(span);
+                ExprKind::Call(Box::new(closure), Vec::new()).at(span)
             }
             E::If(branch) => self.branch(branch),
             E::Match(choice) => self.choice(choice),
             E::Let(test) => {
                 let start = self.at(test.let_token.span);
                 let subject = self.expr(&test.expr);
-                Expr {
-                    span: start.to(subject.span),
-                    kind: ExprKind::Test(Box::new((self.pattern(&test.pat, false), subject))),
-                }
+                let span = start.to(subject.span);
+                ExprKind::Test(Box::new((self.pattern(&test.pat, false), subject))).at(span)
             }
-            E::ForLoop(each) => self.repeat(
-                each.for_token.span,
-                each.label.as_ref(),
-                Some((&each.pat, &each.expr)),
-                None,
-                &each.body,
-            ),
-            E::While(repeat) => self.repeat(
-                repeat.while_token.span,
-                repeat.label.as_ref(),
-                None,
-                Some(&repeat.cond),
-                &repeat.body,
-            ),
-            E::Loop(repeat) => self.repeat(
-                repeat.loop_token.span,
-                repeat.label.as_ref(),
-                None,
-                None,
-                &repeat.body,
-            ),
+            E::ForLoop(it) => self.repeat(it.for_token.span, &it.label, written, &it.body),
+            E::While(it) => self.repeat(it.while_token.span, &it.label, written, &it.body),
+            E::Loop(it) => self.repeat(it.loop_token.span, &it.label, written, &it.body),
             E::Break(leave) => {
                 let label = self.target(leave.label.as_ref());
                 self.prefixed(leave.break_token.span, leave.expr.as_deref(), |value| {
                     ExprKind::Break(label, value)
                 })
             }
-            E::Continue(next) => Expr {
-                kind: ExprKind::Continue(self.target(next.label.as_ref())),
-                span: self.at(next.continue_token.span),
-            },
+            E::Continue(next) => ExprKind::Continue(self.target(next.label.as_ref()))
+                .at(self.at(next.continue_token.span)),
             E::Return(leave) => self.prefixed(
                 leave.return_token.span,
                 leave.expr.as_deref(),
@@ -306,20 +216,28 @@ impl Lower<'_> {
             other => {
                 let span = self.at(other.span());
                 let mentioned = self.mentions(quote::ToTokens::to_token_stream(other), span);
-                Expr {
-                    kind: ExprKind::Unknown("this syntax".into(), mentioned),
-                    span,
-                }
+                ExprKind::Unknown("this syntax".into(), mentioned).at(span)
             }
         }
     }
 
+    fn record(&mut self, record: &syn::ExprStruct) -> Expr {
+        let span = (self.path_span(&record.path)).to(self.at(record.brace_token.span.close()));
+        let (path, written) = (types::path(&record.path), record.fields.iter());
+        let fields: Vec<_> =
+            (written.map(|it| (member(&it.member), self.expr(&it.expr)))).collect();
+        let rest = record.rest.as_ref().map(|rest| Box::new(self.expr(rest)));
+        if self.body.has_self() {
+            (self.file.changed_fields).extend(fields.iter().map(|(name, _)| name.clone()));
+        }
+        self.note_call(path.last());
+        ExprKind::Struct { path, fields, rest }.at(span)
+    }
+
     fn keyword_block(&mut self, keyword: proc_macro2::Span, block: &syn::Block) -> Expr {
         let (start, block) = (self.at(keyword), self.block(block));
-        Expr {
-            span: start.to(block.span),
-            kind: block.kind,
-        }
+        let span = start.to(block.span);
+        block.kind.at(span)
     }
 
     fn path(&mut self, named: &syn::ExprPath) -> Expr {
@@ -336,26 +254,17 @@ impl Lower<'_> {
             path.segments = segments;
         }
         let local = match &path.segments[..] {
-            [only] => {
-                let local = self.local(only, named.path.segments[0].ident.span());
-                local.map(|local| {
-                    if &**only == "self" {
-                        local
-                    } else {
-                        self.captured(local)
-                    }
-                })
-            }
+            [only] => match self.local(only, named.path.segments[0].ident.span()) {
+                Some(local) if &**only != "self" => Some(self.captured(local)),
+                other => other,
+            },
             [.., last] => {
                 self.note_call(last);
                 None
             }
             [] => None,
         };
-        Expr {
-            kind: local.map_or(ExprKind::Path(path), ExprKind::Local),
-            span,
-        }
+        local.map_or(ExprKind::Path(path), ExprKind::Local).at(span)
     }
 
     pub(super) fn note_call(&mut self, name: &str) {
@@ -366,26 +275,16 @@ impl Lower<'_> {
     }
 
     fn range(&mut self, range: &syn::ExprRange) -> Expr {
-        let [first, last] = match &range.limits {
-            syn::RangeLimits::HalfOpen(dots) => [dots.spans[0], dots.spans[1]],
-            syn::RangeLimits::Closed(dots) => [dots.spans[0], dots.spans[2]],
+        let dots: &[_] = match &range.limits {
+            syn::RangeLimits::HalfOpen(dots) => &dots.spans,
+            syn::RangeLimits::Closed(dots) => &dots.spans,
         };
-        let start = range.start.as_ref().map(|start| self.expr(start));
-        let end = range.end.as_ref().map(|end| self.expr(end));
-        let first = start
-            .as_ref()
-            .map_or_else(|| self.at(first), |start| start.span);
-        let span = first.to(end.as_ref().map_or_else(|| self.at(last), |end| end.span));
-        let from_zero = start
-            .as_ref()
-            .is_none_or(|start| matches!(start.kind, ExprKind::Integer(0)));
-        Expr {
-            kind: ExprKind::Range {
-                bounds: start.into_iter().chain(end).collect(),
-                from_zero,
-            },
-            span,
-        }
+        let dots = self.at(dots[0]).to(self.at(dots[dots.len() - 1]));
+        let [start, end] = [&range.start, &range.end].map(|it| Some(self.expr(it.as_ref()?)));
+        let [first, last] = [&start, &end].map(|bound| bound.as_ref().map_or(dots, |it| it.span));
+        let from_zero = (start.as_ref()).is_none_or(|it| matches!(it.kind, ExprKind::Integer(0)));
+        let bounds = start.into_iter().chain(end).collect();
+        ExprKind::Range { bounds, from_zero }.at(first.to(last))
     }
 }
 

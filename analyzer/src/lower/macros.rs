@@ -26,7 +26,7 @@ impl Lower<'_> {
         self.body.macro_depth += 1;
         let kind = self.macro_kind(call, span);
         self.body.macro_depth -= 1;
-        Expr { kind, span }
+        kind.at(span)
     }
 
     fn macro_kind(&mut self, call: &syn::Macro, span: Span) -> ExprKind {
@@ -40,43 +40,29 @@ impl Lower<'_> {
                 && !self.imported.contains(&called);
             return match is_prelude || known == Some(Macro::Configures) {
                 true => kind,
-                false => {
-                    ExprKind::Familiar(Box::new((types::path(&call.path), Expr { kind, span })))
-                }
+                false => ExprKind::Familiar(Box::new((types::path(&call.path), kind.at(span)))),
             };
         }
-        let statements = |lower: &mut Self, statements: Vec<syn::Stmt>| Expr {
-            kind: lower.statements(&statements, span),
-            span,
-        };
+        let statements = |lower: &mut Self, all: Vec<_>| lower.statements(&all, span).at(span);
         if let Some(choices) = self.expansions(call, span, syn::Block::parse_within, statements) {
             return ExprKind::Either(choices);
         }
         let mut mentioned = self.mentions(call.tokens.clone(), span);
         // A macro that is defined in the function, or an included file, may name any variable.
-        let defined = self
-            .macros
-            .iter()
-            .filter(|known| known.name == called)
-            .map(|known| known.visible);
-        let visible = if known == Some(Macro::Includes) {
-            self.body.scope.len()
-        } else {
-            defined.max().unwrap_or(0)
+        let defined = self.macros.iter().filter(|known| known.name == called);
+        let visible = match known {
+            Some(Macro::Includes) => self.body.scope.len(),
+            _ => defined.map(|known| known.visible).max().unwrap_or(0),
         };
         for variable in self.body.scope.iter().take(visible) {
-            let kind = ExprKind::BorrowMut(Box::new(Expr {
-                kind: ExprKind::Local(variable.local),
-                span,
-            }));
-            mentioned.push(Expr { kind, span });
+            let place = ExprKind::Local(variable.local).at(span);
+            mentioned.push(ExprKind::BorrowMut(Box::new(place)).at(span));
         }
         ExprKind::Unknown(format!("`{called}!`").into(), mentioned)
     }
 
     fn understood(&mut self, known: Macro, call: &syn::Macro, span: Span) -> Option<ExprKind> {
         let routes = self.body.routes.clone();
-        let spanned = |kind| Expr { kind, span };
         Some(match known {
             Macro::List if let Some(elements) = routes.elements(call) => {
                 ExprKind::List(self.exprs(elements))
@@ -100,13 +86,13 @@ impl Lower<'_> {
                 ExprKind::Match(subject, vec![arm])
             }
             Macro::Fails => {
-                ExprKind::Fail(vec![spanned(ExprKind::Prints(self.formatted(call, span)?))])
+                ExprKind::Fail(vec![ExprKind::Prints(self.formatted(call, span)?).at(span)])
             }
             Macro::Prints => ExprKind::Prints(self.formatted(call, span)?),
             Macro::Compares => {
                 let mut values = self.formatted(call, span)?.into_iter();
                 let mut next = || values.next().unwrap_or_else(|| unit(span));
-                let compared = spanned(ExprKind::Compare("eq", Box::new([next(), next()])));
+                let compared = ExprKind::Compare("eq", Box::new([next(), next()])).at(span);
                 ExprKind::Prints([compared].into_iter().chain(values).collect())
             }
             Macro::Constant => ExprKind::Plain(Vec::new()),
@@ -115,7 +101,7 @@ impl Lower<'_> {
                 let outer = std::mem::replace(&mut self.body.is_conditional, true);
                 let mut choices: Vec<_> = blocks
                     .iter()
-                    .map(|block| spanned(self.statements(block, span)))
+                    .map(|block| self.statements(block, span).at(span))
                     .collect();
                 self.body.is_conditional = outer;
                 choices.push(unit(span));
@@ -160,18 +146,9 @@ impl Lower<'_> {
         let mut values = self.exprs(&values);
         for text in texts {
             for inside in text.value().split('{').skip(1) {
-                let local = self.local(
-                    inside.split([':', '}']).next().unwrap_or_default(),
-                    text.span(),
-                );
-                values.extend(
-                    local
-                        .filter(|_| !inside.starts_with([':', '}']))
-                        .map(|local| Expr {
-                            kind: ExprKind::Local(local),
-                            span,
-                        }),
-                );
+                let name = inside.split([':', '}']).next().filter(|it| !it.is_empty());
+                let local = name.and_then(|name| self.local(name, text.span()));
+                values.extend(local.map(|local| ExprKind::Local(local).at(span)));
             }
         }
         Some(values)
@@ -196,25 +173,17 @@ impl Lower<'_> {
                     let Some(local) = self.local(&name(ident), ident.span()) else {
                         continue;
                     };
-                    let mut place = Expr {
-                        kind: ExprKind::Local(local),
-                        span,
-                    };
-                    if let (true, Some(TokenTree::Ident(field))) = (
-                        ident == "self" && is(tokens.get(at + 1), '.'),
-                        tokens.get(at + 2),
-                    ) && !matches!(tokens.get(at + 3), Some(TokenTree::Group(call))
-                        if call.delimiter() == proc_macro2::Delimiter::Parenthesis)
+                    let mut place = ExprKind::Local(local).at(span);
+                    let is_call = matches!(tokens.get(at + 3), Some(TokenTree::Group(call))
+                        if call.delimiter() == proc_macro2::Delimiter::Parenthesis);
+                    if ident == "self"
+                        && is(tokens.get(at + 1), '.')
+                        && !is_call
+                        && let Some(TokenTree::Ident(field)) = tokens.get(at + 2)
                     {
-                        place = Expr {
-                            kind: ExprKind::Field(Box::new(place), name(field)),
-                            span,
-                        };
+                        place = ExprKind::Field(Box::new(place), name(field)).at(span);
                     }
-                    found.push(Expr {
-                        kind: ExprKind::BorrowMut(Box::new(place)),
-                        span,
-                    });
+                    found.push(ExprKind::BorrowMut(Box::new(place)).at(span));
                 }
                 _ => {}
             }

@@ -107,6 +107,12 @@ struct Body {
     moves: Vec<(Local, Vec<(Local, Local)>)>,
 }
 
+impl Body {
+    fn has_self(&self) -> bool {
+        self.scope.first().is_some_and(|it| &*it.name == "self")
+    }
+}
+
 struct Variable {
     name: Name,
     local: Local,
@@ -161,13 +167,10 @@ impl<'a> Lower<'a> {
     fn captured(&mut self, mut local: Local) -> Local {
         for at in 0..self.body.moves.len() {
             let (first, captures) = &self.body.moves[at];
+            let mut around = self.body.moves[..at].iter().flat_map(|(_, outer)| outer);
             if let Some((_, own)) = captures.iter().find(|(outer, _)| *outer == local) {
                 local = *own;
-            } else if local < *first
-                || self.body.moves[..at]
-                    .iter()
-                    .any(|(_, outer)| outer.iter().any(|(_, own)| *own == local))
-            {
+            } else if local < *first || around.any(|(_, own)| *own == local) {
                 let own = self.temporary();
                 self.body.moves[at].1.push((local, own));
                 local = own;
@@ -182,6 +185,18 @@ impl<'a> Lower<'a> {
         self.body.scope.truncate(outer.0);
         self.macros.truncate(outer.1);
         lowered
+    }
+}
+
+impl ir::ExprKind {
+    fn at(self, span: Span) -> ir::Expr {
+        ir::Expr { kind: self, span }
+    }
+}
+
+impl Span {
+    fn focused(self, focus: u32) -> Self {
+        Self { focus, ..self }
     }
 }
 

@@ -43,12 +43,8 @@ impl Lower<'_> {
     pub(super) fn definitions(&mut self, call: &syn::Macro) -> Vec<(TokenStream, usize)> {
         let (called, mut found) = (called(call), Vec::new());
         let is_bare = call.path.segments.len() == 1;
-        for definition in self
-            .macros
-            .iter()
-            .rev()
-            .filter(|known| is_bare && known.name == called)
-        {
+        let in_scope = self.macros.iter().rev();
+        for definition in in_scope.filter(|known| is_bare && known.name == called) {
             found.push((definition.rules.clone(), definition.visible));
             if !definition.is_conditional {
                 return found;
@@ -59,12 +55,8 @@ impl Lower<'_> {
             false => is_relative(&name(&call.path.segments[0].ident)),
         };
         if may_be_shared {
-            found.extend(
-                self.source
-                    .shared(&called)
-                    .into_iter()
-                    .map(|rules| (rules, 0)),
-            );
+            let shared = self.source.shared(&called);
+            found.extend(shared.into_iter().map(|rules| (rules, 0)));
         }
         found
     }
@@ -90,12 +82,9 @@ impl Lower<'_> {
             self.body.is_conditional = outer;
             // The variables that it declared can no longer be named.
             let writer = self.expanding.len();
-            (self
-                .body
-                .scope
-                .iter_mut()
-                .filter(|variable| variable.writer == writer))
-            .for_each(|variable| variable.name = Name::default());
+            for variable in self.body.scope.iter_mut().filter(|it| it.writer == writer) {
+                variable.name = Name::default();
+            }
             self.expanding.pop();
             self.source.leave();
         }

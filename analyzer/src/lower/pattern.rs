@@ -1,6 +1,7 @@
 //! Patterns.
 
 use syn::Pat;
+use syn::punctuated::Iter;
 
 use super::{Lower, member, name, types};
 use crate::ir::{Name, Path, Pattern};
@@ -15,6 +16,9 @@ impl Lower<'_> {
     /// `first` is the whole pattern's first local: the alternatives of `a | b` share their variables.
     fn subpattern(&mut self, pattern: &Pat, first: u32, conditional: bool) -> Pattern {
         let inner = |lower: &mut Self, pattern: &Pat| lower.subpattern(pattern, first, conditional);
+        let all = |lower: &mut Self, patterns: Iter<Pat>| {
+            Vec::from_iter(patterns.map(|it| inner(lower, it)))
+        };
         match pattern {
             Pat::Ident(bound) if bound.ident == "None" => Pattern::Ignore,
             Pat::Ident(bound) => {
@@ -28,10 +32,7 @@ impl Lower<'_> {
                     local,
                     borrows: bound.by_ref.is_some() && bound.mutability.is_some(),
                     shadowed: earlier.filter(|_| conditional),
-                    inner: bound
-                        .subpat
-                        .as_ref()
-                        .map(|(_, pattern)| Box::new(inner(self, pattern))),
+                    inner: (bound.subpat.as_ref()).map(|(_, it)| Box::new(inner(self, it))),
                 }
             }
             Pat::Type(typed) => Pattern::Typed(Box::new((
@@ -43,54 +44,25 @@ impl Lower<'_> {
             Pat::Reference(wrapped) => inner(self, &wrapped.pat),
             Pat::Guard(guarded) => inner(self, &guarded.pat),
             Pat::Rest(_) => Pattern::Rest,
-            Pat::Or(or) => Pattern::Or(or.cases.iter().map(|case| inner(self, case)).collect()),
-            Pat::Tuple(tuple) => Pattern::Tuple(
-                tuple
-                    .elems
-                    .iter()
-                    .map(|member| inner(self, member))
-                    .collect(),
-            ),
+            Pat::Or(or) => Pattern::Or(all(self, or.cases.iter())),
+            Pat::Tuple(tuple) => Pattern::Tuple(all(self, tuple.elems.iter())),
             Pat::Slice(slice) => {
-                let is_rest = |element: &Pat| match element {
-                    Pat::Ident(bound) => bound
-                        .subpat
-                        .as_ref()
-                        .is_some_and(|(_, inner)| matches!(**inner, Pat::Rest(_))),
-                    other => matches!(other, Pat::Rest(_)),
-                };
-                Pattern::Slice(
-                    slice
-                        .elems
-                        .iter()
-                        .map(|element| (inner(self, element), is_rest(element)))
-                        .collect(),
-                )
+                let elements = all(self, slice.elems.iter()).into_iter();
+                Pattern::Slice(elements.zip(slice.elems.iter().map(is_rest)).collect())
             }
             Pat::Path(unit) => self.constructor(&unit.path, Vec::new()),
             Pat::Struct(record) => {
-                let fields = record
-                    .fields
-                    .iter()
-                    .map(|field| (member(&field.member), inner(self, &field.pat)))
+                let fields = record.fields.iter();
+                let fields = fields
+                    .map(|it| (member(&it.member), inner(self, &it.pat)))
                     .collect();
                 self.constructor(&record.path, fields)
             }
             Pat::TupleStruct(record) => {
-                let rest = record
-                    .elems
-                    .iter()
-                    .position(|field| matches!(field, Pat::Rest(_)));
-                let name = |position: usize| match rest {
-                    Some(rest) if position >= rest => Name::default(),
-                    _ => position.to_string().into(),
-                };
-                let fields = record
-                    .elems
-                    .iter()
-                    .enumerate()
-                    .map(|(position, field)| (name(position), inner(self, field)))
-                    .collect();
+                let numbered = record.elems.iter().take_while(|it| !is_rest(it)).count();
+                let names = (0..numbered).map(|position| position.to_string().into());
+                let names = names.chain(std::iter::repeat(Name::default()));
+                let fields = names.zip(all(self, record.elems.iter())).collect();
                 self.constructor(&record.path, fields)
             }
             _ => Pattern::Ignore,
@@ -108,5 +80,13 @@ impl Lower<'_> {
             .changed_fields
             .extend(fields.iter().map(|(name, _)| name.clone()));
         Pattern::Struct(path, fields, span)
+    }
+}
+
+/// Whether it is `..` or `name @ ..`.
+fn is_rest(pattern: &Pat) -> bool {
+    match pattern {
+        Pat::Ident(bound) => bound.subpat.as_ref().is_some_and(|(_, it)| is_rest(it)),
+        other => matches!(other, Pat::Rest(_)),
     }
 }

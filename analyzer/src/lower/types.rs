@@ -49,12 +49,9 @@ pub(super) fn path(written: &syn::Path) -> Path {
             .collect(),
         _ => Vec::new(),
     };
+    let segments = written.segments.iter().map(|it| name(&it.ident)).collect();
     Path {
-        segments: written
-            .segments
-            .iter()
-            .map(|segment| name(&segment.ident))
-            .collect(),
+        segments,
         arguments,
     }
 }
@@ -77,20 +74,14 @@ pub(super) fn bounds<'a>(written: impl IntoIterator<Item = &'a TypeParamBound>) 
 }
 
 pub(super) fn generics(written: &syn::Generics) -> Vec<Generic> {
-    let clauses = || {
-        written
-            .where_clause
-            .iter()
-            .flat_map(|clause| &clause.predicates)
-    };
+    let clauses = written.where_clause.iter().flat_map(|it| &it.predicates);
     let lower = |parameter: &syn::TypeParam| {
-        let later = clauses().filter_map(|predicate| match predicate {
-            syn::WherePredicate::Type(predicate) => match &predicate.bounded_ty {
-                syn::Type::Path(named) if named.path.is_ident(&parameter.ident) => {
-                    Some(&predicate.bounds)
-                }
-                _ => None,
-            },
+        let later = clauses.clone().filter_map(|predicate| match predicate {
+            syn::WherePredicate::Type(predicate)
+                if let syn::Type::Path(named) = &predicate.bounded_ty =>
+            {
+                (named.path.is_ident(&parameter.ident)).then_some(&predicate.bounds)
+            }
             _ => None,
         });
         Generic {
