@@ -30,6 +30,18 @@ pub(crate) enum Def<'p> {
     Missing,
 }
 
+impl<'p> Def<'p> {
+    /// An item at the top of another crate, or with no name the crate itself.
+    fn foreign(krate: &'p str, name: &'p str) -> Self {
+        let owner = "";
+        Self::Foreign { krate, owner, name }
+    }
+
+    fn is_missing(&self) -> bool {
+        matches!(self, Self::Missing)
+    }
+}
+
 /// A name has several meanings under `#[cfg]`, or as both a module and a function.
 pub(super) type Defs<'p> = Rc<[Def<'p>]>;
 
@@ -98,12 +110,9 @@ impl<'p> Program<'p> {
 
     pub(super) fn traits_named(&self, scope: ScopeId, path: &'p ir::Path) -> Vec<TraitId> {
         let defs = self.resolve(scope, &path.segments).into_iter();
-        defs.filter_map(|def| {
-            if let Def::Trait(id) = def {
-                Some(id)
-            } else {
-                None
-            }
+        defs.filter_map(|def| match def {
+            Def::Trait(id) => Some(id),
+            _ => None,
         })
         .collect()
     }
@@ -150,34 +159,26 @@ impl<'p> Program<'p> {
         open: &mut Open<'p>,
     ) -> Vec<Def<'p>> {
         for segment in path {
-            defs = defs
+            let members = defs
                 .into_iter()
-                .flat_map(|def| self.member(def, segment, open))
-                .take(MAX_CHAIN)
-                .collect();
+                .flat_map(|it| self.member(it, segment, open));
+            defs = members.take(MAX_CHAIN).collect();
         }
-        if defs.is_empty() {
-            vec![Def::Missing]
-        } else {
-            defs
-        }
+        defs.extend(defs.is_empty().then_some(Def::Missing));
+        defs
     }
 
     fn absolute(&self, scope: ScopeId, path: &'p [Name], open: &mut Open<'p>) -> Vec<Def<'p>> {
         if self.is_fragment {
             return vec![Def::Missing];
         }
-        let root = self.ancestors(scope).last().unwrap_or(scope);
         // A folder may have been copied out of its crate, and then only the end of a path is in it.
-        let guesses = (0..path.len())
+        let guesses = (0..path.len().saturating_sub(1).max(1))
             .flat_map(|skipped| self.ancestors(scope).map(move |outer| (outer, skipped)));
-        let mut found = [(root, 0)]
-            .into_iter()
-            .chain(guesses.filter(|(_, skipped)| *skipped == 0 || skipped + 1 < path.len()))
+        ([(self.root_of(scope), 0)].into_iter().chain(guesses))
             .map(|(module, skipped)| {
                 self.descend(vec![Def::Module(module)], &path[skipped..], open)
-            });
-        found
+            })
             .find(|defs| !matches!(defs[..], [Def::Missing]))
             .unwrap_or_else(|| vec![Def::Missing])
     }
@@ -195,11 +196,11 @@ impl<'p> Program<'p> {
         let mut unseen = false;
         for outer in self.ancestors(scope) {
             let defs = self.lookup(outer, name, open);
-            unseen |= defs.iter().any(|def| matches!(def, Def::Missing));
+            unseen |= defs.iter().any(Def::is_missing);
             let is_named = self.scopes[outer].names.contains_key(name);
             let found: Vec<_> = defs
                 .iter()
-                .filter(|def| is_named || !matches!(def, Def::Missing))
+                .filter(|def| is_named || !def.is_missing())
                 .filter(|def| !is_prefix || !matches!(def, Def::Function(_)))
                 .cloned()
                 .collect();
@@ -212,17 +213,9 @@ impl<'p> Program<'p> {
         }
         vec![match self.crates.get(name) {
             Some(root) if !library::is_candle(name) => Def::Module(*root),
-            _ if is_crate || library::is_candle(name) => Def::Foreign {
-                krate: name,
-                owner: "",
-                name: "",
-            },
+            _ if is_crate || library::is_candle(name) => Def::foreign(name, ""),
             _ if unseen && !library::is_prelude(name) => Def::Missing,
-            _ => Def::Foreign {
-                krate: "",
-                owner: "",
-                name,
-            },
+            _ => Def::foreign("", name),
         }]
     }
 
@@ -247,29 +240,19 @@ impl<'p> Program<'p> {
         let (mut modules, mut next) = (vec![scope], 0);
         while let Some(&module) = modules.get(next) {
             next += 1;
-            let Scope {
-                names,
-                globs,
-                included,
-                ..
-            } = &self.scopes[module];
-            modules.extend(
-                included
-                    .iter()
-                    .filter(|inner| !modules.contains(inner))
-                    .collect::<Vec<_>>(),
-            );
+            let Scope { names, globs, .. } = &self.scopes[module];
             for binding in names.get(name).into_iter().flatten() {
                 match binding {
                     Binding::Item(def) => found.push(def.clone()),
                     Binding::Import(path) => found.extend(self.path(module, path, open)),
                 }
             }
-            let globs = globs.iter().filter(|_| !names.contains_key(name));
-            for def in globs
-                .flat_map(|glob| self.glob(module, glob, open))
-                .collect::<Vec<_>>()
-            {
+            let included = self.scopes[module].included.iter();
+            let mut imported: Vec<_> = included.map(|inner| Def::Module(*inner)).collect();
+            for glob in globs.iter().filter(|_| !names.contains_key(name)) {
+                imported.extend(self.glob(module, glob, open));
+            }
+            for def in imported {
                 match def {
                     Def::Module(inner) if !modules.contains(&inner) => modules.push(inner),
                     Def::Type(ty) => found.extend(self.variant(ty, name)),
@@ -309,12 +292,10 @@ impl<'p> Program<'p> {
                 self.path(scope, path, open)
             }
             _ if library::is_known(first) => {
-                let name = path[1..].last().map_or("", |last| last);
-                vec![Def::Foreign {
-                    krate: first,
-                    owner: "",
-                    name,
-                }]
+                vec![Def::foreign(
+                    first,
+                    path[1..].last().map_or("", |last| last),
+                )]
             }
             Some(root) => self.descend(vec![Def::Module(*root)], &path[1..], open),
             None => vec![Def::Missing],
@@ -322,21 +303,14 @@ impl<'p> Program<'p> {
     }
 
     fn variant(&self, ty: TypeId, name: &str) -> Option<Def<'p>> {
-        self.types[ty]
-            .def
-            .variants
-            .iter()
-            .position(|variant| **variant == *name)
-            .map(|at| Def::Variant(ty, at))
+        let mut variants = self.types[ty].def.variants.iter();
+        (variants.position(|variant| **variant == *name)).map(|at| Def::Variant(ty, at))
     }
 
     /// What `name` means inside a type.
     pub fn associated(&self, ty: TypeId, name: &'p str) -> Vec<Def<'p>> {
-        let mut found: Vec<_> = self
-            .variant(ty, name)
-            .into_iter()
-            .chain(self.methods(ty, name).into_iter().map(Def::Function))
-            .collect();
+        let mut found = Vec::from_iter(self.variant(ty, name));
+        found.extend(self.methods(ty, name).into_iter().map(Def::Function));
         if found.is_empty() {
             found.push(Def::Associated(Some(ty), name));
         }
@@ -345,48 +319,34 @@ impl<'p> Program<'p> {
 
     fn member(&self, def: Def<'p>, name: &'p str, open: &mut Open<'p>) -> Vec<Def<'p>> {
         match def {
-            Def::Module(module) if name == "super" => vec![
-                self.scopes[module]
-                    .parent
-                    .map_or(Def::Missing, |parent| Def::Module(self.module_of(parent))),
-            ],
+            Def::Module(module) if name == "super" => {
+                let parent = self.scopes[module].parent;
+                vec![parent.map_or(Def::Missing, |parent| Def::Module(self.module_of(parent)))]
+            }
             Def::Module(module) => {
-                let defs = self.lookup(module, name, open);
-                let seen: Vec<_> = defs
-                    .iter()
-                    .filter(|def| !matches!(def, Def::Missing))
-                    .cloned()
-                    .collect();
-                if seen.is_empty() {
-                    defs.first().cloned().into_iter().collect()
-                } else {
-                    seen
+                let mut defs = self.lookup(module, name, open).to_vec();
+                match defs.iter().all(Def::is_missing) {
+                    true => defs.truncate(1),
+                    false => defs.retain(|def| !def.is_missing()),
                 }
+                defs
             }
             Def::Type(ty) => self.associated(ty, name),
             Def::Trait(_) => vec![Def::Associated(None, name)],
-            Def::Alias(
-                scope,
-                ir::Alias {
-                    target: ir::Type::Path(target),
-                    name: alias,
-                    ..
-                },
-            ) if open.len() < MAX_CHAIN && !open.contains(&(scope, alias)) => {
-                let targets = self.path(scope, &target.segments, open);
-                open.push((scope, alias));
-                let found = targets
-                    .into_iter()
-                    .flat_map(|def| self.member(def, name, open))
-                    .collect();
+            Def::Alias(scope, alias)
+                if let ir::Type::Path(target) = &alias.target
+                    && open.len() < MAX_CHAIN
+                    && !open.contains(&(scope, &alias.name)) =>
+            {
+                let targets = self.path(scope, &target.segments, open).into_iter();
+                open.push((scope, &alias.name));
+                let found = targets.flat_map(|it| self.member(it, name, open)).collect();
                 open.pop();
                 found
             }
-            Def::Foreign { .. } if library::is_often_reexported(name) => vec![Def::Foreign {
-                krate: name,
-                owner: "",
-                name: "",
-            }],
+            Def::Foreign { .. } if library::is_often_reexported(name) => {
+                vec![Def::foreign(name, "")]
+            }
             Def::Foreign {
                 krate, name: owner, ..
             } => vec![Def::Foreign { krate, owner, name }],

@@ -31,10 +31,9 @@ impl<'p> Context<'p> {
 
     pub(super) fn of_type(scope: ScopeId, id: TypeId, parameters: &'p [ir::Generic]) -> Self {
         Self {
-            scope,
             this: Ty::Named(id, Rc::new([])),
             parameters,
-            generics: [&[]; 2],
+            ..Self::of_impl(scope, &[])
         }
     }
 }
@@ -66,13 +65,9 @@ impl<'p> Program<'p> {
         let info = &self.functions[function];
         info.signature.get_or_init(|| {
             let context = self.context(function);
+            let parameters = info.def.parameters.iter();
             Signature {
-                parameters: info
-                    .def
-                    .parameters
-                    .iter()
-                    .map(|parameter| self.ty(&parameter.ty, &context))
-                    .collect(),
+                parameters: parameters.map(|it| self.ty(&it.ty, &context)).collect(),
                 output: self.ty(&info.def.output, &context),
             }
         })
@@ -90,26 +85,18 @@ impl<'p> Program<'p> {
             ir::Type::Path(path) => {
                 &def.generics
                     .iter()
-                    .find(|generic| *generic.name == *path.last())?
+                    .find(|it| *it.name == *path.last())?
                     .bounds
             }
             _ => return None,
         };
-        let call = bounds
-            .iter()
-            .find(|bound| library::bound("", bound.last()) == Some(Bound::Callable))?;
-        let (_, parameters) = call.arguments.split_last()?;
-        Some(
-            parameters
-                .iter()
-                .map(|parameter| {
-                    (
-                        self.ty(parameter, &self.context(function)),
-                        parameter.any(&|ty| matches!(ty, ir::Type::Mutable(_))),
-                    )
-                })
-                .collect(),
-        )
+        let is_callable = |it: &&ir::Path| library::bound("", it.last()) == Some(Bound::Callable);
+        let (_, parameters) = bounds.iter().find(is_callable)?.arguments.split_last()?;
+        let (context, is_mutable) = (self.context(function), |ty| {
+            matches!(ty, &ir::Type::Mutable(_))
+        });
+        let read = |written| (self.ty(written, &context), written.any(&is_mutable));
+        Some(parameters.iter().map(read).collect())
     }
 
     pub fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {
@@ -135,12 +122,7 @@ impl<'p> Reader<'_, 'p> {
             ir::Type::Reference(inner) | ir::Type::Mutable(inner) => self.ty(inner, context),
             ir::Type::Slice(inner) => Ty::Many(Collection::List, Rc::new(self.ty(inner, context))),
             ir::Type::Tuple(members) if members.is_empty() => Ty::Plain,
-            ir::Type::Tuple(members) => Ty::Tuple(
-                members
-                    .iter()
-                    .map(|member| self.ty(member, context))
-                    .collect(),
-            ),
+            ir::Type::Tuple(members) => Ty::Tuple(self.all(members, context)),
             ir::Type::Bounded(bounds) => match self.bounded(bounds, context, false) {
                 Ty::Bounded(told)
                     if told.traits.is_empty() && told.is_module && !told.is_shardable =>
@@ -155,6 +137,10 @@ impl<'p> Reader<'_, 'p> {
         }
     }
 
+    fn all(&self, written: &'p [ir::Type], context: &Context<'p>) -> Rc<[Ty]> {
+        written.iter().map(|part| self.ty(part, context)).collect()
+    }
+
     /// `#[shardable]` and the derive bound some parameters by `Shardable` themselves.
     fn bounded(&self, bounds: &'p [ir::Path], context: &Context<'p>, is_shardable: bool) -> Ty {
         let traits = bounds
@@ -165,18 +151,10 @@ impl<'p> Reader<'_, 'p> {
             is_shardable,
             ..Bounds::default()
         };
-        if told
-            .traits
-            .iter()
-            .any(|id| self.program.traits[*id].is_numeric)
-        {
+        if (told.traits.iter()).any(|id| self.program.traits[*id].is_numeric) {
             return Ty::Plain;
         }
-        let mut pending: Vec<_> = bounds
-            .iter()
-            .rev()
-            .map(|bound| (context.scope, bound))
-            .collect();
+        let mut pending = Vec::from_iter(bounds.iter().rev().map(|bound| (context.scope, bound)));
         let mut seen = Vec::new();
         while let Some((scope, bound)) = pending.pop() {
             let argument = || {
@@ -216,47 +194,28 @@ impl<'p> Reader<'_, 'p> {
 
     fn named(&self, path: &'p ir::Path, context: &Context<'p>) -> Ty {
         let first = path.segments.first().map_or("", |first| first);
-        let parameter = context
-            .parameters
-            .iter()
-            .position(|generic| *generic.name == *first);
-        let generic = context
-            .generics
-            .iter()
-            .copied()
-            .flatten()
-            .find(|generic| *generic.name == *first);
-        match (parameter, generic) {
+        let find =
+            |all: &'p [ir::Generic]| all.iter().enumerate().find(|(_, it)| *it.name == *first);
+        let [of_function, of_impl] = context.generics.map(find);
+        match (find(context.parameters), of_function.or(of_impl)) {
             (None, None) if first != "Self" => {}
             _ if path.segments.len() > 1 => return Ty::Unknown,
-            (Some(at), _) => {
-                return Ty::Parameter(
-                    at,
-                    Rc::new(self.bounded(&context.parameters[at].bounds, context, true)),
-                );
+            (Some((at, own)), _) => {
+                return Ty::Parameter(at, Rc::new(self.bounded(&own.bounds, context, true)));
             }
-            (_, Some(generic)) => {
-                let is_of_impl = context.generics[1]
-                    .iter()
-                    .any(|other| std::ptr::eq(other, generic));
-                return self.bounded(&generic.bounds, context, is_of_impl);
+            (_, Some((_, own))) => {
+                return self.bounded(&own.bounds, context, of_function.is_none());
             }
             (None, None) => return context.this.clone(),
         }
-        let arguments: Rc<[Ty]> = path
-            .arguments
-            .iter()
-            .map(|argument| self.ty(argument, context))
-            .collect();
+        let arguments = self.all(&path.arguments, context);
         let defs = self.program.resolve(context.scope, &path.segments);
         let mut meanings = defs.into_iter().filter_map(|def| match def {
             Def::Type(id) => Some(Ty::Named(id, arguments.clone())),
             Def::Alias(scope, alias) => {
                 let context = Context {
-                    scope,
-                    this: Ty::Unknown,
                     parameters: &alias.generics,
-                    generics: [&[]; 2],
+                    ..Context::of_impl(scope, &[])
                 };
                 let target = self.ty(&alias.target, &context);
                 // Arguments are copied into the target, so they are paid for again.
