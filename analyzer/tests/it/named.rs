@@ -1,6 +1,6 @@
 //! The fix names every model that has a stack, however its weights are kept and whoever may hold it.
 
-use shardable_analyzer::{FixOptions, Outcome, Project};
+use shardable_analyzer::{FixOptions, Outcome, Project, check};
 
 const PRELUDE: &str = "use candle_core::{Module, Result, Tensor};
     use candle_nn::{Embedding, Linear, VarBuilder};
@@ -143,4 +143,29 @@ fn a_pipeline_with_blocks_of_its_own_is_a_model_and_a_view_is_none() {
     let view = "struct View<'a> { deep: &'a Deep, scale: f64 }
         impl View<'_> { fn forward(&self, x: &Tensor) -> Result<Tensor> { self.deep.forward(x) } }";
     splits(&format!("{STAGES}\n{view}"), &["Deep"]);
+}
+
+#[test]
+fn the_macros_accept_the_bridges_of_plain_tensors() {
+    let items = format!(
+        "struct Raw {{ up: Tensor, down: Tensor }}
+        fn step(layer: &Raw, x: &Tensor) -> Result<Tensor> {{ x.matmul(&layer.up)?.matmul(&layer.down) }}
+        struct Net {{ layers: Vec<Raw> }}
+        impl Net {{ fn run(&self, x: &Tensor) -> Result<Tensor> {{ {RAW_LOOP} }} }}"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let errors = |text: &str| {
+        let path = folder.path().join("net.rs");
+        std::fs::write(&path, text).unwrap();
+        let items = syn::parse_file(text).unwrap().items.into_iter();
+        let errors = items.flat_map(|item| match item {
+            syn::Item::Struct(def) => check::check_derive(&def.into(), Some(&path)),
+            syn::Item::Impl(block) => check::check_impl(&block, Some(&path)),
+            _ => Vec::new(),
+        });
+        errors.count()
+    };
+    let text = splits(&items, &["Net"]);
+    assert_eq!(errors(&text), 0, "{text}");
+    assert_eq!(errors(&text.replace(".to_device(&device)?", "")), 1);
 }
