@@ -15,7 +15,7 @@ use index_vec::{IndexSlice, IndexVec};
 
 pub(crate) use facts::{Facts, Holding};
 pub(crate) use names::Def;
-pub(crate) use structure::{Structure, reachable};
+pub(crate) use structure::{Structure, closure, reachable};
 pub(crate) use ty::Ty;
 pub(crate) use written::{Context, Signature};
 
@@ -154,6 +154,7 @@ impl<'p> Program<'p> {
             }
         }
         program.gather_facts();
+        program.find_raw_weights();
         program
     }
 
