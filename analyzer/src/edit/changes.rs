@@ -47,6 +47,10 @@ impl Edits {
         }
     }
 
+    pub fn extend(&mut self, file: FileId, edits: impl IntoIterator<Item = Edit>) {
+        edits.into_iter().for_each(|edit| self.add(file, edit));
+    }
+
     /// Adds an edit that goes before any other insertion at its place.
     pub fn add_first(&mut self, file: FileId, edit: Edit) {
         self.files.entry(file).or_default().insert(0, edit);

@@ -4,6 +4,7 @@ use super::bridge;
 use super::changes::{Edit, Edits, range};
 use super::code::Code;
 use super::imports::Imports;
+use super::layout::Layout;
 use crate::attrs::{Declaration, attribute};
 use crate::flow::At;
 use crate::ir::Span;
@@ -17,7 +18,7 @@ pub(crate) type Mended = Result<(), String>;
 pub(crate) struct Editor<'e, 'a, 'p> {
     pub code: &'e Code<'a, 'p>,
     pub edits: Edits,
-    imports: Imports,
+    pub imports: Imports,
     /// The variables that its bridges bring in.
     names: Vec<(FnId, String)>,
 }
@@ -38,109 +39,98 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
         self.edits
     }
 
-    /// Adds the edit that `write` gives for the item at `head`. What a macro wrote has no text to edit.
-    fn at(
-        &mut self,
-        file: FileId,
-        head: Span,
-        write: impl FnOnce(&mut Imports, &super::Layout, usize) -> Option<Edit>,
-    ) {
-        if !self.code.program.is_expanded(file, head)
-            && let Some(edit) = write(
-                &mut self.imports,
-                self.code.layout(file),
-                head.start as usize,
-            )
-        {
-            self.edits.add(file, edit);
+    /// The layout of the file with the item at `head`. What a macro wrote has no text to edit.
+    fn layout(&self, file: FileId, head: Span) -> Option<&'e Layout<'a>> {
+        (!self.code.program.is_expanded(file, head)).then(|| self.code.layout(file))
+    }
+
+    /// Puts an attribute on the item at `head`.
+    fn mark(&mut self, file: FileId, head: Span, attribute: &str) {
+        if let Some(layout) = self.layout(file, head) {
+            self.edits
+                .add(file, layout.above(head.start as usize, attribute));
         }
     }
 
     pub fn derive(&mut self, id: TypeId) {
-        let (code, info) = (self.code, &self.code.program.types[id]);
-        self.at(info.file, info.def.head, |imports, layout, head| {
-            Some(layout.derive(head, &imports.derive(code, info.scope)))
-        });
-    }
-
-    /// Replaces a type's declarations. Each old one goes in a round of its own, since they may share an attribute.
-    pub fn declare(&mut self, id: TypeId, declarations: &[Declaration]) {
         let info = &self.code.program.types[id];
-        self.at(info.file, info.def.head, |_, layout, head| {
-            match (&info.def.declarations[..], declarations) {
-                ([], _) => Some(layout.above(head, &attribute(declarations))),
-                ([(_, span)], [only]) => Some(Edit::replace(range(*span), only.keyword())),
-                ([.., (last, _)], _) => layout.remove_word(head, last.keyword()),
-            }
-        });
-        // That was an edit for certain, and `random` can join it in the next round.
-        if info.def.declarations.is_empty()
-            && !self.code.program.is_expanded(info.file, info.def.head)
-        {
-            self.edits
-                .claim(info.file, range(info.def.head), Vec::new());
+        if let Some(layout) = self.layout(info.file, info.def.head) {
+            let name = self.imports.path(self.code, info.scope, "Shardable");
+            self.edits.add(
+                info.file,
+                layout.derive(info.def.head.start as usize, &name),
+            );
         }
     }
 
-    /// Declares a type `random`, after its other declarations. It waits for a round that does not change those.
-    pub fn declare_random(&mut self, id: TypeId) {
+    /// Changes a type's `#[shard(..)]`. It makes one such edit in a round, since the words may share an attribute.
+    fn reword(&mut self, id: TypeId, edit: impl FnOnce(&Layout, usize) -> Option<Edit>) {
         let info = &self.code.program.types[id];
-        let (file, head) = (info.file, info.def.head);
-        let edit = match info.def.declarations.last() {
-            Some((_, span)) => Edit::insert(span.end as usize, ", random"),
-            None => (self.code.layout(file)).above(head.start as usize, "#[shard(random)]"),
-        };
-        if !self.code.program.is_expanded(file, head) {
-            self.edits.claim(file, range(head), vec![edit]);
-        }
-    }
-
-    pub fn undeclare(&mut self, id: TypeId, word: &str) {
-        let info = &self.code.program.types[id];
-        if let Some(edit) = self
-            .code
-            .layout(info.file)
-            .remove_word(info.def.head.start as usize, word)
+        if let Some(layout) = self.layout(info.file, info.def.head)
+            && let Some(edit) = edit(layout, info.def.head.start as usize)
         {
             self.edits
                 .claim(info.file, range(info.def.head), vec![edit]);
         }
     }
 
+    /// Replaces a type's declarations.
+    pub fn declare(&mut self, id: TypeId, declarations: &[Declaration]) {
+        let present = &self.code.program.types[id].def.declarations;
+        self.reword(id, |layout, head| match (&present[..], declarations) {
+            ([], _) => Some(layout.above(head, &attribute(declarations))),
+            ([(_, span)], [only]) => Some(Edit::replace(range(*span), only.keyword())),
+            ([.., (last, _)], _) => layout.remove_word(head, last.keyword()),
+        });
+    }
+
+    /// Declares a type `random`, after its other declarations.
+    pub fn declare_random(&mut self, id: TypeId) {
+        let last = self.code.program.types[id].def.declarations.last();
+        self.reword(id, |layout, head| match last {
+            Some((_, span)) => Some(Edit::insert(span.end as usize, ", random")),
+            None => Some(layout.above(head, "#[shard(random)]")),
+        });
+    }
+
+    pub fn undeclare(&mut self, id: TypeId, word: &str) {
+        self.reword(id, |layout, head| layout.remove_word(head, word));
+    }
+
     pub fn mark_field(&mut self, id: TypeId, at: usize, attribute: &str) {
         let info = &self.code.program.types[id];
-        self.at(info.file, info.def.fields[at].span, |_, layout, head| {
-            Some(layout.above(head, attribute))
-        });
+        self.mark(info.file, info.def.fields[at].span, attribute);
     }
 
     pub fn unmark_field(&mut self, id: TypeId, at: usize, word: &str) {
         let info = &self.code.program.types[id];
-        self.at(info.file, info.def.fields[at].span, |_, layout, head| {
-            layout.remove_word(head, word)
-        });
+        let (file, head) = (info.file, info.def.fields[at].span);
+        if let Some(layout) = self.layout(file, head) {
+            self.edits
+                .extend(file, layout.remove_word(head.start as usize, word));
+        }
     }
 
     /// Puts `#[shardable]` on an impl.
     pub fn route(&mut self, id: ImplId) {
-        let (code, info) = (self.code, &self.code.program.impls[id]);
-        if !info.def.shardable {
-            self.at(info.file, info.def.head, |imports, layout, head| {
-                Some(layout.above(head, &format!("#[{}]", imports.attribute(code, info.scope))))
-            });
+        let info = &self.code.program.impls[id];
+        if !info.def.shardable && self.layout(info.file, info.def.head).is_some() {
+            let name = self.imports.path(self.code, info.scope, "shardable");
+            self.mark(info.file, info.def.head, &format!("#[{name}]"));
         }
     }
 
     /// Makes `Shardable` a supertrait.
     pub fn require_shardable(&mut self, id: TraitId) {
         let (code, info) = (self.code, &self.code.program.traits[id]);
-        self.at(
-            code.program.file_of(info.scope),
-            info.def.name_span,
-            |imports, layout, name| {
-                layout.supertrait(layout.at(name), || imports.derive(code, info.scope))
-            },
-        );
+        let (file, name) = (code.program.file_of(info.scope), info.def.name_span);
+        if let Some(layout) = self.layout(file, name) {
+            let bound = || self.imports.path(code, info.scope, "Shardable");
+            self.edits.extend(
+                file,
+                layout.supertrait(layout.at(name.start as usize), bound),
+            );
+        }
     }
 
     /// Bridges a join. For one in a helper, tries the call's arguments first, and then the helper's operation.
@@ -177,10 +167,9 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
             ),
         };
         let bridge = written.map_err(|obstacle| {
-            let method = if join.what.method.is_empty() {
-                String::new()
-            } else {
-                format!("in `{}`, ", join.what.method)
+            let method = match &*join.what.method {
+                "" => String::new(),
+                method => format!("in `{method}`, "),
             };
             format!(
                 "{method}{}. No bridge can be written: {obstacle}",

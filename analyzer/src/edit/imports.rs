@@ -1,98 +1,71 @@
-//! Names the derive and the attribute in a file, by an import where that is safe.
+//! Names the items of `shardable` in a file, by an import where that is safe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::changes::{Edit, Edits};
 use super::code::Code;
 use crate::program::{FileId, ScopeId};
 
-/// The derive and the attribute, as rustfmt sorts them since the 2024 edition.
-const NAMES: [&str; 2] = ["Shardable", "shardable"];
+/// The derive and the attribute.
+const MACROS: [&str; 2] = ["Shardable", "shardable"];
 
-/// The names that each file has to import.
+/// The names that each file has to import from each module.
 #[derive(Default)]
-pub(crate) struct Imports(BTreeMap<FileId, [bool; 2]>);
+pub(crate) struct Imports(BTreeMap<(FileId, &'static str), BTreeSet<&'static str>>);
 
 impl Imports {
-    /// How code in `scope` writes the trait and its derive.
-    pub fn derive(&mut self, code: &Code, scope: ScopeId) -> String {
-        self.path(code, scope, 0)
+    pub fn add(&mut self, file: FileId, module: &'static str, name: &'static str) {
+        self.0.entry((file, module)).or_default().insert(name);
     }
 
-    /// How code in `scope` writes the attribute.
-    pub fn attribute(&mut self, code: &Code, scope: ScopeId) -> String {
-        self.path(code, scope, 1)
-    }
-
-    fn path(&mut self, code: &Code, scope: ScopeId, which: usize) -> String {
-        let (program, name) = (code.program, NAMES[which]);
-        let file = program.file_of(scope);
-        let module = &program.files[file].module;
-        let binding = |name: &str| {
-            module
-                .imports
-                .iter()
-                .find(|import| import.name.as_deref() == Some(name))
-        };
+    /// How code in `scope` writes the derive or the attribute.
+    pub fn path(&mut self, code: &Code, scope: ScopeId, name: &'static str) -> String {
+        let file = code.program.file_of(scope);
+        let module = &code.program.files[file].module;
         let defines = |name: &str| {
-            module
-                .types
-                .iter()
-                .map(|def| &def.name)
-                .chain(module.traits.iter().map(|def| &def.name))
+            let types = module.types.iter().map(|def| &def.name);
+            (types.chain(module.traits.iter().map(|def| &def.name)))
                 .chain(module.outline.iter().map(|def| &def.name))
                 .chain(module.inline.iter().map(|def| &def.name))
                 .any(|own| **own == *name)
         };
-        match binding(name) {
-            _ if scope != file.scope() || defines(name) || defines("shardable") => {}
-            Some(import) if matches!(&import.path[..], [krate, item] if &**krate == "shardable" && **item == *name) =>
-            {
-                return name.into();
-            }
-            Some(_) => {}
-            None => {
-                self.0.entry(file).or_default()[which] = true;
-                return name.into();
-            }
+        let mut imports = module.imports.iter();
+        match imports.find(|import| import.name.as_deref() == Some(name)) {
+            _ if defines("shardable") => return format!("::shardable::{name}"),
+            _ if scope != file.scope() || defines(name) => return format!("shardable::{name}"),
+            Some(import) if import.path == ["shardable".into(), name.into()] => {}
+            Some(_) => return format!("shardable::{name}"),
+            None => self.add(file, "shardable", name),
         }
-        format!(
-            "{}shardable::{name}",
-            if defines("shardable") { "::" } else { "" }
-        )
+        name.into()
     }
 
     pub fn write(self, code: &Code, edits: &mut Edits) {
-        let mut both = NAMES;
-        if !code.sorts_capitals_first {
-            both.reverse();
-        }
-        let both = format!("{{{}}}", both.join(", "));
-        for (file, needed) in self.0 {
+        for ((file, module), names) in self.0 {
             let layout = code.layout(file);
-            let (name, other) = if needed[0] {
-                (NAMES[0], NAMES[1])
-            } else {
-                (NAMES[1], NAMES[0])
-            };
-            let imports_other = |index: &usize| {
-                ["use", "shardable", ":", ":", other, ";"]
-                    .iter()
-                    .enumerate()
-                    .all(|(ahead, token)| layout.token(index + ahead) == *token)
-            };
-            let edit = match layout
-                .siblings(0)
-                .filter(|index| matches!(layout.before(*index, 1), "" | ";" | "}"))
-                .find(imports_other)
-            {
-                Some(index) => Edit::replace(layout.span(index + 4), both.clone()),
-                None => layout.import(&format!(
-                    "use shardable::{};",
-                    if needed == [true; 2] { &both } else { name }
-                )),
+            // An import of one of the macros takes the other in.
+            let joined = layout.siblings(0).find(|at| {
+                matches!(layout.before(*at, 1), "" | ";" | "}")
+                    && matches!(layout.run(*at), ["use", from, ":", ":", other, ";"]
+                        if from == module && MACROS.contains(&other))
+            });
+            let mut names = Vec::from_iter(names);
+            names.extend(joined.map(|at| layout.token(at + 4)));
+            let is_capital = |name: &str| name.starts_with(char::is_uppercase);
+            names.sort_by_key(|name| (is_capital(name) != code.sorts_capitals_first, *name));
+            let edit = match joined {
+                Some(at) => Edit::replace(layout.span(at + 4), group(&names)),
+                None => layout.import(&format!("use {module}::{};", group(&names))),
             };
             edits.add_first(file, edit);
         }
+    }
+}
+
+/// The end of an import of these names.
+pub(crate) fn group(names: &[&str]) -> String {
+    match names {
+        [only] => (*only).into(),
+        _ => format!("{{{}}}", names.join(", ")),
     }
 }

@@ -51,6 +51,17 @@ impl<'t> Layout<'t> {
             .map_or("", |index| self.token(index))
     }
 
+    /// The texts of some tokens in a row.
+    pub fn run<const N: usize>(&self, first: usize) -> [&'t str; N] {
+        std::array::from_fn(|ahead| self.token(first + ahead))
+    }
+
+    /// The end of the statement that starts at a token.
+    pub fn semicolon(&self, first: usize) -> usize {
+        let mut tokens = self.siblings(first);
+        tokens.find(|at| self.token(*at) == ";").unwrap_or(first)
+    }
+
     /// The first token that starts at or after a byte.
     pub fn at(&self, offset: usize) -> usize {
         self.tokens
@@ -79,26 +90,12 @@ impl<'t> Layout<'t> {
 
     /// The tokens from `first` to the end of its brackets, with each inner group as its opening bracket.
     pub fn siblings(&self, first: usize) -> impl Iterator<Item = usize> {
-        let next = |index: &usize| {
-            Some(
-                if self.kind(*index) == Some(Kind::Open) {
-                    self.partner(*index)
-                } else {
-                    *index
-                } + 1,
-            )
+        let next = |index: &usize| match self.kind(*index) {
+            Some(Kind::Open) => Some(self.partner(*index) + 1),
+            _ => Some(index + 1),
         };
         std::iter::successors(Some(first), next)
             .take_while(|index| self.kind(*index).is_some_and(|kind| kind != Kind::Close))
-    }
-
-    fn line_start(&self, offset: usize) -> usize {
-        let first = if self.text.starts_with(BOM) {
-            BOM.len_utf8()
-        } else {
-            0
-        };
-        self.text[..offset].rfind('\n').map_or(first, |end| end + 1)
     }
 
     /// The line end in use around a byte.
@@ -116,7 +113,8 @@ impl<'t> Layout<'t> {
 
     /// The indentation before a byte, if nothing else is before it on its line.
     fn indentation(&self, offset: usize) -> Option<&'t str> {
-        Some(&self.text[self.line_start(offset)..offset]).filter(|before| before.trim().is_empty())
+        let line = self.text[..offset].rsplit(['\n', BOM]).next();
+        line.filter(|before| before.trim().is_empty())
     }
 
     /// What parts a new line of code from the code at this byte.
@@ -189,20 +187,11 @@ impl<'t> Layout<'t> {
     /// Removes some tokens from a list, with one of the commas beside them.
     pub fn remove_element(&self, tokens: Range<usize>) -> Edit {
         let (start, end) = (self.span(tokens.start).start, self.span(tokens.end - 1).end);
-        let blank = |range: Range<usize>| self.text[range].trim().is_empty();
-        let comma_before = tokens
-            .start
-            .checked_sub(1)
-            .filter(|index| self.token(*index) == ",")
-            .map(|index| self.span(index));
-        let range = match comma_before {
-            Some(comma) if blank(comma.end..start) => comma.start..end,
+        let range = match self.span(tokens.start - 1) {
+            comma if self.text[comma.start..start].trim_end() == "," => comma.start..end,
             _ if self.token(tokens.end) == "," => {
-                start
-                    ..self.text.len()
-                        - self.text[self.span(tokens.end).end..]
-                            .trim_start_matches(' ')
-                            .len()
+                let rest = self.text[self.span(tokens.end).end..].trim_start_matches(' ');
+                start..self.text.len() - rest.len()
             }
             _ => start..end,
         };
@@ -216,16 +205,11 @@ impl<'t> Layout<'t> {
                 && matches!(self.before(*index, 1), "" | ";" | "}" | "]")
                 && self.attributes(*index).next().is_none()
         };
-        let end_of = |first: usize| {
-            self.siblings(first)
-                .find(|index| self.token(*index) == ";")
-                .unwrap_or(first)
-        };
         let Some(first) = self.siblings(0).find(is_plain_use) else {
             return self.first_import(line);
         };
         let run: Vec<_> = std::iter::successors(Some(first), |index| {
-            Some(end_of(*index) + 1).filter(is_plain_use)
+            Some(self.semicolon(*index) + 1).filter(is_plain_use)
         })
         .collect();
         let sorts_before = |index: &&usize| {
@@ -235,7 +219,10 @@ impl<'t> Layout<'t> {
         let Some(last) = run.iter().rfind(sorts_before) else {
             return self.above(self.span(first).start, line);
         };
-        self.below(self.span(*last).start..self.span(end_of(*last)).end, line)
+        self.below(
+            self.span(*last).start..self.span(self.semicolon(*last)).end,
+            line,
+        )
     }
 
     /// Puts a line after a statement, and after any comment that ends its line.
@@ -258,41 +245,29 @@ impl<'t> Layout<'t> {
     /// Puts a line after the file's own attributes and documentation, and before its first item's.
     fn first_import(&self, line: &str) -> Edit {
         let mut first = 0;
-        while self.token(first) == "#"
-            && self.token(first + 1) == "!"
-            && self.token(first + 2) == "["
-        {
+        while self.run(first) == ["#", "!", "["] {
             first = self.partner(first + 2) + 1;
         }
-        let mut at = self.span(first).start;
-        let floor = first.checked_sub(1).map_or(
-            self.line_start(self.text.find('\n').unwrap_or(at).min(at)),
-            |last| self.span(last).end,
-        );
-        let comments = &self.text[floor..at];
-        if let Some(doc) = comments
-            .find("/**")
-            .filter(|doc| !comments[*doc..].contains("//!"))
-        {
-            at = floor + doc;
+        let start = self.text.len() - self.text.trim_start_matches(BOM).len();
+        let mut offset = first
+            .checked_sub(1)
+            .map_or(start, |last| self.span(last).end);
+        // The item's comments are its documentation, and the plain ones that touch it.
+        let (item, mut own) = (self.span(first).start, None);
+        for text in self.text[offset..item].split_inclusive('\n') {
+            let comment = text.trim_start();
+            own = match own {
+                _ if comment.starts_with("//!") => None,
+                Some((at, true)) => Some((at, true)),
+                _ if comment.starts_with("//") || comment.starts_with("/**") => {
+                    let is_doc = comment.starts_with("///") || comment.starts_with("/**");
+                    Some((own.map_or(offset, |(at, _)| at), is_doc))
+                }
+                _ => None,
+            };
+            offset += text.len();
         }
-        while let Some(previous) = self.text[floor..at]
-            .trim_end_matches([' ', '\t'])
-            .strip_suffix('\n')
-            .map(|above| floor + above.rfind('\n').map_or(0, |end| end + 1))
-        {
-            let above = self.text[previous..at].trim();
-            let is_in_doc = above.is_empty()
-                && self.text[floor..previous]
-                    .trim_end()
-                    .lines()
-                    .next_back()
-                    .is_some_and(|line| line.trim_start().starts_with("///"));
-            if !is_in_doc && (!above.starts_with("//") || above.starts_with("//!")) {
-                break;
-            }
-            at = previous;
-        }
+        let at = own.map_or(item, |(at, _)| at);
         Edit::insert(at, format!("{line}{0}{0}", self.newline(at)))
     }
 

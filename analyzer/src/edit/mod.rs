@@ -10,4 +10,5 @@ mod layout;
 pub(crate) use changes::{Edit, Edits, apply, range};
 pub(crate) use code::{Code, Extent};
 pub(crate) use editor::{Editor, Mended};
+pub(crate) use imports::group;
 pub(crate) use layout::Layout;

@@ -6,7 +6,7 @@ use super::options::FixOptions;
 use crate::attrs::Declaration;
 use crate::edit::Editor;
 use crate::ir::{self, Receiver};
-use crate::program::TypeId;
+use crate::program::{ImplId, TypeId};
 
 pub(super) fn structure(
     editor: &mut Editor,
@@ -15,6 +15,7 @@ pub(super) fn structure(
     should_split: impl Fn(TypeId) -> bool,
 ) {
     let program = editor.code.program;
+    let is_chosen = |id| choice.types.contains_key(id);
     for (&id, treatments) in &choice.types {
         let info = &program.types[id];
         // A trait that is implemented manually takes no attributes.
@@ -35,32 +36,25 @@ pub(super) fn structure(
                 Treatment::Opaque if !info.def.derives => {
                     editor.mark_field(id, at, "#[shard(opaque)]")
                 }
-                Treatment::Visit(needs)
-                    if needs
-                        .types
-                        .iter()
-                        .all(|inner| choice.types.contains_key(inner)) =>
-                {
+                Treatment::Visit(needs) if needs.types.iter().all(is_chosen) => {
                     if field.skip && !options.ignores("skipped_tensors") {
                         editor.unmark_field(id, at, "skip");
                     }
                     if field.opaque {
                         editor.unmark_field(id, at, "opaque");
                     }
-                    needs
-                        .traits
-                        .iter()
-                        .for_each(|needed| editor.require_shardable(*needed));
+                    for needed in &needs.traits {
+                        editor.require_shardable(*needed);
+                    }
                 }
                 _ => {}
             }
         }
         if info.def.is_split() || should_split(id) {
-            (info
-                .impls
-                .iter()
-                .filter(|block| has_methods(program.impls[**block].def)))
-            .for_each(|block| editor.route(*block));
+            let is_routed = |block: &&ImplId| has_methods(program.impls[**block].def);
+            for block in info.impls.iter().filter(is_routed) {
+                editor.route(*block);
+            }
         }
     }
 }

@@ -22,14 +22,6 @@ pub(super) struct Needs {
     pub traits: Vec<TraitId>,
 }
 
-/// What stands directly around a type.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Around {
-    /// `Arc` or `Rc`, which are copied on write and so need a sized type.
-    Shared,
-    Other,
-}
-
 /// How many aliases deep a type is followed.
 const MAX_DEPTH: usize = 32;
 
@@ -37,32 +29,26 @@ const MAX_DEPTH: usize = 32;
 pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) -> Treatment {
     let info = &program.types[id];
     let field = &info.def.fields[at];
-    let written = &text[range(field.type_span)];
-    let takes_tensor = written
-        .split_whitespace()
-        .collect::<String>()
-        .contains("dynFn(&Tensor)");
+    let written: String = text[range(field.type_span)].split_whitespace().collect();
     let mut reader = Reader {
         program,
-        takes_tensor,
+        takes_tensor: written.contains("dynFn(&Tensor)"),
+        scope: info.scope,
+        generics: &info.def.generics,
         needs: Needs::default(),
         depth: 0,
     };
-    let is_possible = reader.can_visit(&field.ty, info.scope, &info.def.generics, Around::Other);
-    let is_ready = is_possible
-        && reader
-            .needs
-            .types
-            .iter()
-            .all(|id| program.types[*id].is_shardable)
-        && reader.needs.traits.is_empty();
+    let is_possible = reader.can_visit(&field.ty, false);
+    let Needs { types, traits } = &reader.needs;
+    let is_ready =
+        is_possible && traits.is_empty() && types.iter().all(|id| program.types[*id].is_shardable);
 
     let holds_nothing = !program.facts(&info.fields[at]).holds_any();
     // `#[shardable]` requires each type parameter to be `Shardable`, even one that holds no tensor.
     let is_generic = info.fields[at].any(&|ty| matches!(ty, Ty::Parameter(..)));
     match holds_nothing {
         // An opaque field stays opaque, unless the types in it have since become `Shardable`.
-        _ if field.opaque && (!is_ready || reader.needs.types.is_empty()) => Treatment::Opaque,
+        _ if field.opaque && (!is_ready || types.is_empty()) => Treatment::Opaque,
         true if is_generic && is_possible => Treatment::Visit(reader.needs),
         true if !is_ready => Treatment::Skip,
         _ if is_possible => Treatment::Visit(reader.needs),
@@ -74,131 +60,96 @@ struct Reader<'a, 'p> {
     program: &'a Program<'p>,
     /// Whether the field is a closure of one tensor, the one kind that is `Shardable`.
     takes_tensor: bool,
+    /// Where the type that is being read is written.
+    scope: ScopeId,
+    generics: &'p [ir::Generic],
     needs: Needs,
     depth: usize,
 }
 
 impl<'p> Reader<'_, 'p> {
-    fn can_visit(
-        &mut self,
-        written: &'p Type,
-        scope: ScopeId,
-        generics: &'p [ir::Generic],
-        around: Around,
-    ) -> bool {
-        let mut all = |parts: &'p [Type]| {
-            parts
-                .iter()
-                .all(|part| self.can_visit(part, scope, generics, Around::Other))
-        };
+    /// `is_shared` is for what stands directly in an `Arc` or an `Rc`, which are copied on write and so need a sized type.
+    fn can_visit(&mut self, written: &'p Type, is_shared: bool) -> bool {
         match written {
-            Type::Reference(inner) | Type::Mutable(inner) => all(std::slice::from_ref(inner)),
-            Type::Slice(inner) => around != Around::Shared && all(std::slice::from_ref(inner)),
-            Type::Tuple(members) => members.len() <= 8 && all(members),
-            Type::Bounded(bounds) => self.can_visit_object(bounds, scope, around),
+            Type::Reference(inner) | Type::Mutable(inner) => self.can_visit(inner, false),
+            Type::Slice(inner) => !is_shared && self.can_visit(inner, false),
+            Type::Tuple(members) => members.len() <= 8 && self.can_visit_all(members),
+            Type::Bounded(bounds) => self.can_visit_object(bounds, is_shared),
             Type::Path(path) => match &path.segments[..] {
                 [first, ..] if &**first == "Self" => true,
                 [first, ..]
-                    if let Some(generic) =
-                        generics.iter().find(|generic| generic.name == *first) =>
+                    if let Some(generic) = self.generics.iter().find(|it| it.name == *first) =>
                 {
                     // `#[shardable]` bounds the parameter, and generic callers meet that bound through their trait.
-                    self.can_visit_object(&generic.bounds, scope, Around::Other);
+                    self.can_visit_object(&generic.bounds, false);
                     true
                 }
-                segments => {
-                    self.program
-                        .resolve(scope, segments)
-                        .into_iter()
-                        .all(|def| match def {
-                            Def::Foreign { krate, name, .. } if path.arguments.is_empty() => {
-                                let is_shardable = match library::class(krate, name) {
-                                    Some((class, is_movable)) => {
-                                        is_movable || matches!(class, library::Class::Layer(_))
-                                    }
-                                    None => false,
-                                };
-                                is_shardable && !(name == "str" && around == Around::Shared)
-                            }
-                            Def::Foreign { krate, name, .. } => {
-                                self.can_visit_container(krate, name, path, scope, generics)
-                            }
-                            def => {
-                                self.can_visit_own(&def, around)
-                                    && path.arguments.iter().all(|part| {
-                                        self.can_visit(part, scope, generics, Around::Other)
-                                    })
-                            }
-                        })
-                }
+                segments => (self.program.resolve(self.scope, segments).into_iter())
+                    .all(|def| self.can_visit_named(def, &path.arguments, is_shared)),
             },
             Type::Function(_) | Type::MutablePointer | Type::Unknown => false,
         }
     }
 
-    fn can_visit_own(&mut self, def: &Def<'p>, around: Around) -> bool {
-        match *def {
+    fn can_visit_all(&mut self, types: &'p [Type]) -> bool {
+        types.iter().all(|ty| self.can_visit(ty, false))
+    }
+
+    fn can_visit_named(&mut self, def: Def<'p>, arguments: &'p [Type], is_shared: bool) -> bool {
+        match def {
+            Def::Foreign { name: "str", .. } if is_shared => false,
+            Def::Foreign { krate, name, .. } if arguments.is_empty() => library::class(krate, name)
+                .is_some_and(|(class, is_movable)| {
+                    is_movable || matches!(class, library::Class::Layer(_))
+                }),
+            Def::Foreign { krate, name, .. } => {
+                (krate.is_empty() || library::is_std(krate))
+                    && self.can_visit_container(name, arguments)
+            }
             Def::Type(id) => {
                 let info = &self.program.types[id];
                 self.needs.types.push(id);
-                info.is_shardable || !self.program.is_expanded(info.file, info.def.head)
+                (info.is_shardable || !self.program.is_expanded(info.file, info.def.head))
+                    && self.can_visit_all(arguments)
             }
             Def::Alias(scope, alias) => {
+                let outer = (self.scope, self.generics);
+                (self.scope, self.generics) = (scope, &alias.generics);
                 self.depth += 1;
-                self.depth < MAX_DEPTH
-                    && self.can_visit(&alias.target, scope, &alias.generics, around)
+                let can = self.depth < MAX_DEPTH && self.can_visit(&alias.target, is_shared);
+                (self.scope, self.generics) = outer;
+                can && self.can_visit_all(arguments)
             }
             // A function or a module may share the type's name.
-            Def::Function(_) | Def::Module(_) | Def::Value(..) => true,
+            other => matches!(other, Def::Function(_) | Def::Module(_) | Def::Value(..)),
+        }
+    }
+
+    fn can_visit_container(&mut self, name: &str, arguments: &'p [Type]) -> bool {
+        match (name, arguments) {
+            ("PhantomData", _) => true,
+            ("Arc" | "Rc", [inner]) => self.can_visit(inner, true),
+            ("Option" | "Box" | "Vec" | "VecDeque", [inner])
+            | ("Mutex" | "RwLock" | "RefCell" | "OnceCell" | "OnceLock", [inner])
+            | ("HashMap" | "BTreeMap", [_, inner, ..]) => self.can_visit(inner, false),
             _ => false,
         }
     }
 
-    fn can_visit_container(
-        &mut self,
-        krate: &str,
-        name: &str,
-        path: &'p ir::Path,
-        scope: ScopeId,
-        generics: &'p [ir::Generic],
-    ) -> bool {
-        let (inner, around) = match (name, &path.arguments[..]) {
-            _ if !krate.is_empty() && !library::is_std(krate) => return false,
-            ("PhantomData", _) => return true,
-            ("Arc" | "Rc", [inner]) => (inner, Around::Shared),
-            (
-                "Option" | "Box" | "Vec" | "VecDeque" | "Mutex" | "RwLock" | "RefCell" | "OnceCell"
-                | "OnceLock",
-                [inner],
-            )
-            | ("HashMap" | "BTreeMap", [_, inner, ..]) => (inner, Around::Other),
-            _ => return false,
-        };
-        self.can_visit(inner, scope, generics, around)
-    }
-
-    fn can_visit_object(&mut self, bounds: &'p [ir::Path], scope: ScopeId, around: Around) -> bool {
-        let Some(main) = bounds
-            .iter()
-            .find(|bound| !matches!(bound.last(), "Send" | "Sync"))
-        else {
+    fn can_visit_object(&mut self, bounds: &'p [ir::Path], is_shared: bool) -> bool {
+        let is_main = |bound: &&ir::Path| !matches!(bound.last(), "Send" | "Sync");
+        let Some(main) = bounds.iter().find(is_main) else {
             return false;
         };
-        match self.program.resolve(scope, &main.segments)[..] {
-            [Def::Trait(id)] if around != Around::Shared && !self.program.traits[id].is_open => {
+        match self.program.resolve(self.scope, &main.segments)[..] {
+            [Def::Trait(id)] if !is_shared && !self.program.traits[id].is_open => {
+                let implementors = &self.program.traits[id].implementors;
                 self.needs.traits.push(id);
-                self.needs
-                    .types
-                    .extend(&self.program.traits[id].implementors);
+                self.needs.types.extend(implementors);
                 true
             }
-            [
-                Def::Foreign {
-                    name: "Module" | "ModuleT",
-                    ..
-                },
-            ] => true,
             [Def::Foreign { name: "Fn", .. }] => self.takes_tensor,
+            [Def::Foreign { name, .. }] => matches!(name, "Module" | "ModuleT"),
             _ => false,
         }
     }

@@ -3,34 +3,35 @@
 //! candle's `Content` and `QTensor` stay, so callers need no change. Each edit is worth making by itself, and one that
 //! is left out costs memory or offload, but changes no value.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::choice::Choice;
-use super::rename::{self, Move};
-use crate::edit::{Code, Edit, Edits, Layout};
-use crate::program::{FileId, FnId, ScopeId};
+use super::rename::Move;
+use crate::edit::{Code, Edit, Editor, Layout, range};
+use crate::program::{FileId, FnId};
 
 /// A method of candle, and the one of an extension trait that takes its place.
 struct Method {
     name: &'static str,
     arguments: usize,
     replacement: &'static str,
-    in_trait: &'static str,
+    /// How that trait is imported.
+    import: &'static str,
 }
 
 const TENSOR: Method = Method {
     name: "tensor",
     arguments: 3,
     replacement: "placed_tensor",
-    in_trait: "PlacedContent",
+    import: "PlacedContent as _",
 };
 
 const DEQUANTIZE: Method = Method {
     name: "dequantize",
     arguments: 1,
     replacement: "dequantize_placed",
-    in_trait: "PlacedQTensor",
+    import: "PlacedQTensor as _",
 };
 
 const MATMUL: Move = Move {
@@ -40,108 +41,59 @@ const MATMUL: Move = Move {
     to: "shardable::gguf",
 };
 
-pub(super) fn adopt(code: &Code, choice: &Choice, edits: &mut Edits) {
-    let program = code.program;
+pub(super) fn adopt(editor: &mut Editor, choice: &Choice) {
+    let (code, program) = (editor.code, editor.code.program);
     let crate_of = |file: FileId| program.root_of(file.scope());
-    let mentions = |file: FileId, words: &[&str]| {
-        words
-            .iter()
-            .any(|word| code.files[file].text.contains(word))
-    };
-    let own: BTreeSet<_> = choice
-        .types
-        .keys()
-        .map(|id| program.types[*id].file)
-        .collect();
-    let is_quantized =
-        |file: &&FileId| mentions(**file, &["QMatMul", "QTensor", "gguf_file", "dequantize"]);
-    let crates: Vec<ScopeId> = own
-        .iter()
-        .filter(is_quantized)
-        .map(|file| crate_of(*file))
-        .collect();
-    let in_crates = |file: &FileId| crates.contains(&crate_of(*file));
+    let mentions = |file: FileId, word: &str| code.files[file].text.contains(word);
+    let mut own = BTreeSet::from_iter(choice.types.keys().map(|id| program.types[*id].file));
+    let signs = ["QMatMul", "QTensor", "gguf_file", "dequantize"];
+    let quantized = (own.iter()).filter(|file| signs.iter().any(|sign| mentions(**file, sign)));
+    let crates: BTreeSet<_> = quantized.map(|file| crate_of(*file)).collect();
+    let in_crates = |file: FileId| crates.contains(&crate_of(file));
     if crates.is_empty() {
         return;
     }
 
     let builders = program.types.iter().filter(|info| info.is_builder);
-    let builders: BTreeSet<_> = builders.map(|info| info.file).collect();
-    let is_reached = |file: FileId| {
-        in_crates(&file)
-            && (code.files[file].is_reported || own.contains(&file) || builders.contains(&file))
-    };
-    let mut imports = BTreeMap::<FileId, BTreeSet<&str>>::new();
+    own.extend(builders.map(|info| info.file));
+    let is_reached =
+        |file| in_crates(file) && (code.files[file].is_reported || own.contains(&file));
     for method in [TENSOR, DEQUANTIZE]
         .iter()
         .filter(|it| !it.is_also_defined(code))
     {
-        for id in program.functions.indices() {
-            let info = &program.functions[id];
-            if !is_reached(info.file) || !mentions(info.file, &[method.name]) {
+        for (id, info) in program.functions.iter_enumerated() {
+            if !is_reached(info.file) || !mentions(info.file, method.name) {
                 continue;
             }
-            let (layout, body) = (code.layout(info.file), || body_of(code, id));
-            let calls = method.calls_in(layout, body());
-            let is_candles = match method.name == TENSOR.name {
-                true => mentions(info.file, &["gguf_file"]),
-                false => !is_of_model(code, choice, id) && !names_the_cpu(layout, body()),
+            let (layout, body) = (code.layout(info.file), body_of(code, id));
+            // A function that mentions `Cpu` may want a weight on the host, whatever the plan says.
+            let names_the_cpu = || body.clone().any(|at| layout.token(at) == "Cpu");
+            let is_candles = || match method.name == TENSOR.name {
+                true => mentions(info.file, "gguf_file"),
+                false => !is_of_model(code, choice, id) && !names_the_cpu(),
             };
-            if calls.is_empty() || !is_candles {
-                continue;
-            }
-            for call in calls {
-                edits.add(
-                    info.file,
-                    Edit::replace(layout.span(call), method.replacement),
-                );
-            }
-            if info.scope == info.file.scope() {
-                imports
-                    .entry(info.file)
-                    .or_default()
-                    .insert(method.in_trait);
-            } else if !body().any(|index| layout.token(index) == method.in_trait) {
-                let line = format!("use shardable::gguf::{} as _;", method.in_trait);
-                edits.add_first(
-                    info.file,
-                    layout.above(layout.span(body().start).start, &line),
-                );
+            for call in body
+                .clone()
+                .filter(|at| method.is_called(layout, *at) && is_candles())
+            {
+                let edit = Edit::replace(layout.span(call), method.replacement);
+                editor.edits.add(info.file, edit);
+                method.import(editor, id, body.clone());
             }
         }
     }
-    for (file, mut traits) in imports {
-        let imported = &program.files[file].module.imports;
-        traits.retain(|name| {
-            !imported
-                .iter()
-                .any(|it| it.path.last().is_some_and(|last| **last == **name))
-        });
-        let names: Vec<_> = traits.iter().map(|name| format!("{name} as _")).collect();
-        let names = match &names[..] {
-            [] => continue,
-            [only] => only.clone(),
-            _ => format!("{{{}}}", names.join(", ")),
-        };
-        edits.add(
-            file,
-            code.layout(file)
-                .import(&format!("use shardable::gguf::{names};")),
-        );
-    }
 
     // `QMatMul` is replaced in a round of its own, since that may rewrite the imports next to those added above.
-    let users = code
-        .files
-        .indices()
-        .filter(|file| in_crates(file) || code.files[*file].is_reported);
-    let users: Vec<_> = users.filter(|file| mentions(*file, &["QMatMul"])).collect();
-    if edits.is_empty() && !users.iter().any(|file| names_a_variant(code.layout(*file))) {
+    let mut users = Vec::from_iter(code.files.indices());
+    users.retain(|file| {
+        (in_crates(*file) || code.files[*file].is_reported) && mentions(*file, "QMatMul")
+    });
+    if editor.edits.is_empty() && !users.iter().any(|file| names_a_variant(code.layout(*file))) {
         for file in users {
-            let names = BTreeSet::from(["QMatMul"]);
-            rename::replace(code.layout(file), &MATMUL, &names, &mut |edit| {
-                edits.add(file, edit)
-            });
+            editor
+                .edits
+                .extend(file, MATMUL.edits(code.layout(file), &["QMatMul"]));
         }
     }
 }
@@ -158,35 +110,44 @@ impl Method {
         })
     }
 
-    /// The tokens of its name in its calls.
-    fn calls_in(&self, layout: &Layout, body: Range<usize>) -> Vec<usize> {
-        let is_call = |index: &usize| {
-            layout.token(*index) == self.name
-                && layout.before(*index, 1) == "."
-                && layout.token(index + 1) == "("
-        };
-        let arguments = |name: usize| {
-            let end = layout.partner(name + 1);
-            let inside = layout.siblings(name + 2).take_while(|index| *index < end);
-            let commas = inside.filter(|index| layout.token(*index) == "," && index + 1 < end);
-            commas.count() + usize::from(name + 2 < end)
-        };
-        body.filter(is_call)
-            .filter(|name| arguments(*name) == self.arguments)
-            .collect()
+    /// Whether this token is its name in a call.
+    fn is_called(&self, layout: &Layout, name: usize) -> bool {
+        let begins_argument = |at: &usize| *at == name + 2 || layout.before(*at, 1) == ",";
+        layout.run(name - 1) == [".", self.name, "("]
+            && layout.siblings(name + 2).filter(begins_argument).count() == self.arguments
+    }
+
+    /// Brings its trait into scope: for the file, or in an inner module for the one function.
+    fn import(&self, editor: &mut Editor, function: FnId, mut body: Range<usize>) {
+        let info = &editor.code.program.functions[function];
+        let (layout, start) = (editor.code.layout(info.file), body.start);
+        let is_trait = |name: &str| self.import.split(' ').next() == Some(name);
+        let imports = &editor.code.program.files[info.file].module.imports;
+        if info.scope == info.file.scope() {
+            if !imports
+                .iter()
+                .flat_map(|it| it.path.last())
+                .any(|last| is_trait(last))
+            {
+                editor.imports.add(info.file, MATMUL.to, self.import);
+            }
+        } else if !body.any(|at| is_trait(layout.token(at))) {
+            let line = format!("use {}::{};", MATMUL.to, self.import);
+            editor
+                .edits
+                .add(info.file, layout.above(layout.span(start).start, &line));
+        }
     }
 }
 
-/// The tokens inside a function's braces. One that a macro writes has none.
+/// The tokens after a function's opening brace. One that a macro writes has none.
 fn body_of(code: &Code, id: FnId) -> Range<usize> {
     let info = &code.program.functions[id];
-    if code.program.is_expanded(info.file, info.def.name_span) {
-        return 0..0;
-    }
-    let layout = code.layout(info.file);
-    let mut signature = layout.siblings(layout.at(info.def.name_span.start as usize));
-    match signature.find(|index| matches!(layout.token(*index), "{" | ";")) {
-        Some(open) if layout.token(open) == "{" => open + 1..layout.partner(open),
+    match &info.def.body {
+        Some(body) if !code.program.is_expanded(info.file, body.span) => {
+            let bytes = range(body.span);
+            code.layout(info.file).within(bytes.start + 1..bytes.end)
+        }
         _ => 0..0,
     }
 }
@@ -198,19 +159,17 @@ fn is_of_model(code: &Code, choice: &Choice, id: FnId) -> bool {
         && (choice.types.keys()).any(|ty| program.types[*ty].functions.contains(&id))
 }
 
-/// Whether a body mentions `Cpu`. Such a function may want a weight on the host, whatever the plan says.
-fn names_the_cpu(layout: &Layout, mut body: Range<usize>) -> bool {
-    body.any(|index| layout.token(index) == "Cpu")
-}
-
 /// Whether the file names a variant of candle's `QMatMul`. The drop-in is not an enum, so that would not compile.
 fn names_a_variant(layout: &Layout) -> bool {
-    (3..layout.len()).any(|index| {
-        layout.before(index, 3) == "QMatMul"
-            && layout.before(index, 1) == ":"
-            && matches!(
-                layout.token(index),
+    (0..layout.len()).any(|at| {
+        matches!(
+            layout.run(at),
+            [
+                "QMatMul",
+                ":",
+                ":",
                 "QTensor" | "Tensor" | "TensorF16" | "*" | "{"
-            )
+            ]
+        )
     })
 }

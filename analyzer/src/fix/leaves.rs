@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rename::{self, Move};
+use super::choice::Choice;
+use super::linear::is_in_interface;
+use super::rename::Move;
 use crate::edit::{Code, Edits};
-use crate::program::{FileId, TypeId};
-use crate::{ir, library};
+use crate::library::Layer;
+use crate::program::{FileId, Program, Ty, TypeId};
 
 /// Each layer, with the function that loads it.
 const LEAVES: [[&str; 2]; 3] = [
@@ -21,76 +23,55 @@ const LAYERS: Move = Move {
     to: "shardable::nn",
 };
 
-/// The names to replace in each file.
-#[derive(Default)]
-pub(super) struct Substitutions(BTreeMap<FileId, BTreeSet<&'static str>>);
-
-impl Substitutions {
-    /// Adds the layers in one field. Their type changes, so every mention that their values can reach changes too.
-    pub fn add(&mut self, code: &Code, id: TypeId, at: usize) {
-        let program = code.program;
+/// Replaces such layers where a unit would otherwise have no visible tensor, which a routed call needs to find the
+/// unit's device. Their type changes, so every mention that their values can reach changes too.
+pub(super) fn expose(code: &Code, choice: &Choice, edits: &mut Edits) {
+    let program = code.program;
+    let crate_of = |file: FileId| program.root_of(file.scope());
+    let mut names = BTreeMap::<FileId, Vec<&str>>::new();
+    for (id, at) in hiding_fields(program, choice) {
         let info = &program.types[id];
         let is_named = |leaf: &[&str; 2]| info.def.fields[at].ty.names(leaf[0]);
         // Behind an alias or a rename, it is not known which layer is meant, or how far it goes.
         let is_renamed = !LEAVES.iter().any(is_named);
         for leaf in LEAVES.iter().filter(|leaf| is_renamed || is_named(leaf)) {
-            let is_shared = is_renamed || crosses_files(code, leaf);
-            let is_affected = |file: &FileId| {
-                *file == info.file
-                    || is_shared
-                        && (program.root_of(file.scope()) == program.root_of(info.file.scope())
-                            || code.files[*file].is_reported)
+            let mentions = |file: &FileId| {
+                leaf.iter()
+                    .any(|name| code.files[*file].text.contains(name))
             };
-            for file in code.files.indices().filter(is_affected) {
-                let mentioned = leaf
-                    .iter()
-                    .filter(|name| code.files[file].text.contains(**name));
-                self.0.entry(file).or_default().extend(mentioned);
+            let files = || code.files.indices().filter(mentions);
+            let is_shared = is_renamed
+                || files().map(|file| code.layout(file)).any(|layout| {
+                    (0..layout.len())
+                        .any(|at| leaf.contains(&layout.token(at)) && is_in_interface(layout, at))
+                });
+            let is_near =
+                |file| crate_of(file) == crate_of(info.file) || code.files[file].is_reported;
+            for file in files().filter(|file| *file == info.file || is_shared && is_near(*file)) {
+                names.entry(file).or_default().extend(leaf);
             }
         }
     }
-
-    pub fn write(self, code: &Code, edits: &mut Edits) {
-        for (file, names) in self.0.into_iter().filter(|(_, names)| !names.is_empty()) {
-            rename::replace(code.layout(file), &LAYERS, &names, &mut |edit| {
-                edits.add(file, edit)
-            });
-        }
+    for (file, names) in names {
+        edits.extend(file, LAYERS.edits(code.layout(file), &names));
     }
 }
 
-/// Whether one file may make such a layer, or name it, for another.
-fn crosses_files(code: &Code, leaf: &[&str; 2]) -> bool {
-    let program = code.program;
-    let in_signature = |def: &ir::Function| {
-        def.parameters
-            .iter()
-            .map(|parameter| &parameter.ty)
-            .chain([&def.output])
-            .any(|ty| ty.names(leaf[0]))
-    };
-    let is_public = |file: FileId, field: &ir::Field| {
-        code.files[file].text[field.span.start as usize..].starts_with("pub")
-    };
-    let is_passed_on = |import: &ir::Import| {
-        import
-            .path
-            .last()
-            .is_some_and(|name| leaf.contains(&&**name))
-            && !library::is_candle(&import.path[0])
-    };
-    program
-        .functions
-        .iter()
-        .any(|function| !function.def.is_private && in_signature(function.def))
-        || program.types.iter().any(|info| {
-            info.def.fields.iter().any(|field| {
-                field.ty.names(leaf[0])
-                    && (is_public(info.file, field) || !info.def.variants.is_empty())
-            })
-        })
-        || program
-            .files
-            .iter()
-            .any(|file| file.module.imports.iter().any(is_passed_on))
+/// The fields with such layers, in the split types and in the units that show no other tensor.
+fn hiding_fields(program: &Program, choice: &Choice) -> Vec<(TypeId, usize)> {
+    let is_hidden = |ty: &Ty| *ty == Ty::Layer(Layer::Hidden);
+    let shows = |ty: &Ty| !ty.any(&is_hidden) && program.facts(ty).tensors;
+    let mut pending = Vec::from_iter(choice.types.keys().copied());
+    pending.retain(|id| program.types[*id].def.is_split());
+    let (mut seen, mut found) = (BTreeSet::from_iter(pending.clone()), Vec::new());
+    while let Some(id) = pending.pop() {
+        let info = &program.types[id];
+        if info.def.is_split() || !info.def.variants.is_empty() || !info.fields.iter().any(shows) {
+            let hides = |at: &usize| !info.def.fields[*at].skip && info.fields[*at].any(&is_hidden);
+            found.extend((0..info.fields.len()).filter(hides).map(|at| (id, at)));
+            let children = program.children(id).into_iter().map(|(child, _)| child);
+            pending.extend(children.filter(|child| seen.insert(*child)));
+        }
+    }
+    found
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::notes::Note;
-use super::rename::{self, Move};
+use super::rename::Move;
 use crate::edit::{Code, Edit, Edits, Layout};
 use crate::program::FileId;
 use crate::report::SourceFile;
@@ -34,10 +34,8 @@ struct Uses<'a> {
 
 impl<'a> Uses<'a> {
     fn of(code: &'a Code, file: FileId) -> Self {
-        let (layout, mut edits) = (code.layout(file), Vec::new());
-        rename::replace(layout, &LAYERS, &BTreeSet::from(NAMES), &mut |edit| {
-            edits.push(edit)
-        });
+        let layout = code.layout(file);
+        let edits = LAYERS.edits(layout, &NAMES);
         let tokens = || 0..layout.len();
         let has_own_type = tokens().any(|at| {
             layout.token(at) == "Linear" && matches!(layout.before(at, 1), "struct" | "enum")
@@ -46,19 +44,15 @@ impl<'a> Uses<'a> {
             layout.token(*at) == "Linear" && (!has_own_type || layout.before(*at, 1) == ":")
         };
         let reads = |at: &usize| {
-            [
-                layout.before(*at, 1),
-                layout.token(*at),
-                layout.token(at + 1),
-            ] == [".", "weight", "("]
-                && !is_another_layer(layout, layout.before(*at, 2))
+            layout.run(*at) == [".", "weight", "("]
+                && !is_another_layer(layout, layout.before(*at, 1))
         };
         Self {
             shares: !edits.is_empty()
                 && tokens()
                     .filter(is_candles)
                     .any(|at| is_in_interface(layout, at)),
-            reads_weight: tokens().find(reads).map(|at| layout.span(at).start),
+            reads_weight: tokens().find(reads).map(|at| layout.span(at + 1).start),
             source: &code.files[file],
             file,
             layout,
@@ -106,15 +100,16 @@ fn is_another_layer(layout: &Layout, name: &str) -> bool {
             .any(|kind| bindings.contains(kind))
 }
 
-/// Whether a token is in the signature of a function, or in a public field, alias or import.
-fn is_in_interface(layout: &Layout, token: usize) -> bool {
-    let mut earlier = (0..token)
-        .rev()
-        .take_while(|&at| !matches!(layout.token(at), ";" | "}"));
-    let start = earlier
-        .clone()
-        .find(|&at| layout.token(at) == "{" && layout.before(at, 1) != ":");
-    earlier.any(|at| Some(at) > start && matches!(layout.token(at), "pub" | "fn"))
+/// Whether a token is in the signature of a function, in an enum, or in a public field, alias or import.
+pub(super) fn is_in_interface(layout: &Layout, token: usize) -> bool {
+    let earlier = (0..token).rev();
+    let mut earlier = earlier.take_while(|&at| !matches!(layout.token(at), ";" | "}"));
+    let start =
+        (earlier.clone()).find(|&at| layout.token(at) == "{" && layout.before(at, 1) != ":");
+    earlier.any(|at| match layout.token(at) {
+        "pub" | "fn" => Some(at) > start,
+        word => word == "enum",
+    })
 }
 
 /// Adds the edits, and gives a note for each file that is the reason why some are left out.
@@ -135,10 +130,9 @@ pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
         notes.push(Note {
             path: reader.source.path.clone(),
             line: reader.source.text[..offset].matches('\n').count() + 1,
-            message: "candle-nn's `Linear` stays in this file, \
-                and in those that share such layers with it, so they cannot \
-                      be 8-bit or have adapters: `shardable::nn::Linear::weight` returns a `Result<Tensor>`. To change \
-                      that, import that type here, and add `?` to these calls"
+            message: "candle-nn's `Linear` stays in this file, and in those that share such layers with it, so they \
+                cannot be 8-bit or have adapters: `shardable::nn::Linear::weight` returns a `Result<Tensor>`. To \
+                change that, import that type here, and add `?` to these calls"
                 .into(),
             needs_action: false,
         });
@@ -153,9 +147,7 @@ pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
         }
     }
     for uses in all.into_iter().filter(|uses| !kept.contains(&uses.file)) {
-        uses.edits
-            .into_iter()
-            .for_each(|edit| edits.add(uses.file, edit));
+        edits.extend(uses.file, uses.edits);
     }
     notes
 }

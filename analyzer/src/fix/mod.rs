@@ -17,15 +17,15 @@ mod outcomes;
 mod rename;
 mod round;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use self::notes::Note;
 pub use self::options::FixOptions;
 pub use self::outcomes::{FixedModel, Outcome};
-use self::round::{Found, Round};
+use self::round::{Found, Learnt, Round};
 use crate::edit::{self, Code};
-use crate::program::{FileId, Mode, Program, TypeId};
+use crate::program::{FileId, Mode, Program};
 use crate::project::Project;
 use crate::project::load::{self, Loaded};
 use crate::project::threads::on_threads;
@@ -84,23 +84,20 @@ impl Project {
         let mut work = Work {
             loaded: load::load(&self.inputs),
             originals: BTreeMap::new(),
-            declared_split: None,
-            kept_whole: BTreeMap::new(),
-            passed: BTreeSet::new(),
         };
-        let (mut notes, models) = work.settle(options)?;
-        let problems = work
-            .loaded
-            .problems
-            .iter()
-            .filter(|(location, _)| work.loaded.files[location.file].is_reported);
-        notes.extend(problems.map(|(location, problem)| {
-            Note::at(
-                &work.loaded.files[location.file],
-                *location,
-                format!("this was not fixed: {problem}"),
-            )
-        }));
+        let Found {
+            mut notes, models, ..
+        } = work.settle(options)?;
+        for (location, problem) in &work.loaded.problems {
+            let file = &work.loaded.files[location.file];
+            if file.is_reported {
+                notes.push(Note::at(
+                    file,
+                    *location,
+                    format!("this was not fixed: {problem}"),
+                ));
+            }
+        }
         notes.sort();
         notes.dedup();
         let change = |(file, before): (FileId, String)| {
@@ -126,86 +123,58 @@ struct Work {
     loaded: Loaded,
     /// The text that each edited file started with.
     originals: BTreeMap<FileId, String>,
-    /// The types that their author declared split, which stay so.
-    declared_split: Option<BTreeSet<TypeId>>,
-    /// The types that it split and then could not bridge, each with the reason.
-    kept_whole: BTreeMap<TypeId, String>,
-    passed: BTreeSet<TypeId>,
 }
 
 impl Work {
-    fn settle(&mut self, options: &FixOptions) -> Result<(Vec<Note>, Vec<FixedModel>), FixError> {
-        let mut rounds = 0;
+    /// Edits the texts until a round has nothing to do, and gives what that round found.
+    fn settle(&mut self, options: &FixOptions) -> Result<Found, FixError> {
+        let (mut rounds, mut learnt) = (0, Learnt::default());
         loop {
-            let Found {
-                models,
-                edits,
-                stuck,
-                notes,
-                split,
-                passed,
-            } = self.round(options);
-            self.passed.extend(passed);
-            self.declared_split.get_or_insert(split);
-            let texts: Vec<_> = if !stuck.is_empty() {
-                self.kept_whole.extend(stuck);
+            let found = self.round(options, &learnt);
+            let texts: Vec<_> = if found.learnt.kept_whole != learnt.kept_whole {
                 rounds = 0;
                 std::mem::take(&mut self.originals).into_iter().collect()
-            } else if edits.is_empty() {
-                return Ok((notes, models));
+            } else if found.edits.is_empty() {
+                return Ok(found);
             } else {
                 let edited = |(file, edits): (FileId, _)| {
                     let text = &self.loaded.files[file].text;
                     self.originals.entry(file).or_insert_with(|| text.clone());
                     (file, edit::apply(text, edits))
                 };
-                edits.into_files().map(edited).collect()
+                found.edits.into_files().map(edited).collect()
             };
+            learnt = found.learnt;
             rounds += 1;
             let replaced = match texts.first() {
                 Some((file, _)) if rounds > MAX_ROUNDS => Err((*file, "they do not settle".into())),
                 _ => self.loaded.replace(&texts),
             };
             replaced.map_err(|(file, problem)| {
-                FixError(
-                    self.loaded.files[file].path.clone(),
-                    format!("after its edits, {problem}"),
-                )
+                let path = self.loaded.files[file].path.clone();
+                FixError(path, format!("after its edits, {problem}"))
             })?;
         }
     }
 
-    fn round(&self, options: &FixOptions) -> Found {
-        let Loaded {
-            files,
-            lowered,
-            crates,
-            ..
-        } = &self.loaded;
+    fn round(&self, options: &FixOptions, learnt: &Learnt) -> Found {
+        let (loaded, kept_whole) = (&self.loaded, &learnt.kept_whole);
+        let run = |code: &Code| {
+            Round {
+                code,
+                options,
+                kept_whole,
+            }
+            .run(learnt.clone())
+        };
         let mut outcomes = on_threads(1, || {
-            let program = Program::new(lowered, crates, Mode::Suspect);
-            let split = program
-                .types
-                .indices()
-                .filter(|id| program.types[*id].def.is_split())
-                .collect();
-            let declared_split = self.declared_split.as_ref().unwrap_or(&split);
-            let run = |code: &Code| {
-                Round {
-                    code,
-                    options,
-                    kept_whole: &self.kept_whole,
-                    passed: &self.passed,
-                    declared_split,
-                }
-                .run()
-            };
-            let code = Code::new(&program, files, options.sorts_capitals_first);
-            let outcome = run(&code);
-            if outcome.edits.is_empty() && outcome.stuck.is_empty() {
+            let program = Program::new(&loaded.lowered, &loaded.crates, Mode::Suspect);
+            let code = Code::new(&program, &loaded.files, options.sorts_capitals_first);
+            let found = run(&code);
+            if found.edits.is_empty() && found.learnt.kept_whole == *kept_whole {
                 run(&code.in_full())
             } else {
-                outcome
+                found
             }
         });
         outcomes.remove(0)

@@ -1,9 +1,8 @@
 //! Makes the paths and imports of a file lead to our drop-ins, where they led to candle's items of the same names.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::edit::{Edit, Layout};
+use crate::edit::{Edit, Layout, group};
 use crate::scan::Kind;
 
 /// Where some items are, and where their drop-ins are.
@@ -16,196 +15,143 @@ pub(super) struct Move {
     pub to: &'static str,
 }
 
-pub(super) fn replace(
-    layout: &Layout,
-    items: &Move,
-    names: &BTreeSet<&str>,
-    add: &mut dyn FnMut(Edit),
-) {
-    let Move {
-        crates, module, to, ..
-    } = *items;
-    let is_imported = |index: &usize| {
-        Path::to(layout, *index)
-            .is_some_and(|path| path.import.is_some() && crates.contains(&path.first))
-    };
-    let with_rename = |index: usize| {
-        if layout.token(index + 1) == "as" {
-            index + 2
-        } else {
-            index
-        }
-    };
-    // What the file calls the crate and its modules.
-    let modules = (0..layout.len()).filter(|index| {
-        let word = layout.token(*index);
-        (crates.contains(&word) || word == "self" || word == module)
-            && layout.token(index + 1) != ":"
-    });
-    let mut prefixes: Vec<_> = modules
-        .filter(is_imported)
-        .map(|index| match layout.token(with_rename(index)) {
-            // As in `quantized::{self, ..}`.
-            "self" => module,
-            name => name,
-        })
-        .collect();
-    prefixes.extend(crates);
-    let is_globbed = (0..layout.len()).any(|index| {
-        layout.token(index) == "*"
-            && is_imported(&index)
-            && (items.is_at_root || layout.before(index, 3) == module)
-    });
+/// One name, or a glob, that a `use` brings in.
+struct Imported<'t> {
+    /// The token `use`.
+    statement: usize,
+    /// Its tokens in the statement or in its group, with any `as`.
+    tokens: Range<usize>,
+    /// The token of its last segment.
+    last: usize,
+    /// Its whole path, without a last `self`.
+    path: Vec<&'t str>,
+}
 
-    let mut grouped: BTreeMap<usize, Vec<Range<usize>>> = BTreeMap::new();
-    // What follows `as` is the file's own name for something.
-    let is_item =
-        |index: &usize| names.contains(layout.token(*index)) && layout.before(*index, 1) != "as";
-    for index in (0..layout.len()).filter(is_item) {
-        let name = layout.token(index);
-        let is_function = name.starts_with(char::is_lowercase);
-        let Some(path) =
-            Path::to(layout, index).filter(|_| !is_function || layout.token(index + 1) != ":")
-        else {
-            continue;
+impl Move {
+    /// The edits that move these of its items.
+    pub fn edits(&self, layout: &Layout, names: &[&str]) -> Vec<Edit> {
+        let (all, to) = (imports(layout), self.to);
+        let candles = || all.iter().filter(|it| self.crates.contains(&it.path[0]));
+        // What the file calls the crate and the module.
+        let modules =
+            candles().filter(|it| it.path.len() == 1 || it.path.ends_with(&[self.module]));
+        let mut prefixes = Vec::from(self.crates);
+        prefixes.extend(modules.map(|it| it.name(layout)));
+        let is_globbed = candles().any(|it| {
+            it.path.ends_with(&[self.module, "*"]) || self.is_at_root && it.path.ends_with(&["*"])
+        });
+        let is_bound = |name: &str| {
+            let mut mentions = (0..layout.len()).filter(|at| layout.token(*at) == name);
+            all.iter().any(|it| it.name(layout) == name)
+                || mentions.any(|at| matches!(layout.before(at, 1), "fn" | "struct" | "type"))
         };
-        match path.import {
-            None if path.start == index => {
-                let is_used = !is_function
-                    || layout.token(index + 1) == "("
-                        && !matches!(layout.before(index, 1), "." | "fn");
-                let is_bound = (0..layout.len()).any(|other| {
-                    layout.token(other) == name
-                        && (matches!(layout.before(other, 1), "fn" | "struct" | "type")
-                            || Path::to(layout, other).is_some_and(|path| path.import.is_some()))
-                });
-                // A name that is imported by itself hides the glob's.
-                if is_globbed && is_used && !is_bound {
-                    add(layout.import(&format!("use {to}::{name};")));
-                }
+
+        let mut edits = Vec::new();
+        let is_moved = |it: &&Imported| {
+            prefixes.contains(&it.path[0]) && names.contains(&layout.token(it.last))
+        };
+        for statement in all.chunk_by(|one, next| one.statement == next.statement) {
+            let moved: Vec<_> = statement.iter().filter(is_moved).collect();
+            if !moved.is_empty() {
+                edits.extend(reimport(layout, &moved, moved.len() == statement.len(), to));
             }
-            _ if !prefixes.contains(&path.first) => {}
-            Some(import) if matches!(layout.before(path.start, 1), "{" | ",") => grouped
-                .entry(import)
-                .or_default()
-                .push(path.start..with_rename(index) + 1),
-            _ => add(Edit::replace(
-                layout.span(path.start).start..layout.span(index).start,
-                format!("{to}::"),
-            )),
         }
-    }
-    for (import, elements) in grouped {
-        regroup(layout, import, elements, to, add);
+        for at in (0..layout.len()).filter(|at| names.contains(&layout.token(*at))) {
+            let (name, start) = (layout.token(at), path_start(layout, at));
+            let is_function = name.starts_with(char::is_lowercase);
+            if all.iter().any(|it| it.tokens.contains(&at))
+                || is_function && layout.token(at + 1) == ":"
+            {
+                continue;
+            }
+            let is_call = layout.token(at + 1) == "(" && layout.before(at, 1) != ".";
+            if start < at && prefixes.contains(&layout.token(start)) {
+                let prefix = layout.span(start).start..layout.span(at).start;
+                edits.push(Edit::replace(prefix, format!("{to}::")));
+            } else if start == at && is_globbed && (is_call || !is_function) && !is_bound(name) {
+                // A name that is imported by itself hides the glob's.
+                edits.push(layout.import(&format!("use {to}::{name};")));
+            }
+        }
+        edits
     }
 }
 
-/// Moves some elements of a `use` group to a statement of their own.
-fn regroup(
-    layout: &Layout,
-    import: usize,
-    mut elements: Vec<Range<usize>>,
-    to: &str,
-    add: &mut dyn FnMut(Edit),
-) {
-    let text =
-        |first: usize, last: usize| &layout.text[layout.span(first).start..layout.span(last).end];
-    let name_of = |element: &Range<usize>| {
-        element
-            .clone()
-            .rfind(|index| layout.token(*index) == ":")
-            .map_or(element.start, |colon| colon + 1)
-    };
-    let names: Vec<_> = elements
-        .iter()
-        .map(|element| text(name_of(element), element.end - 1))
-        .collect();
-    let names = if names.len() == 1 {
-        names.concat()
-    } else {
-        format!("{{{}}}", names.join(", "))
-    };
-    let is_visibility = |index: &usize| {
-        layout.token(*index) == "pub"
-            && (index + 1 == import || layout.partner(index + 1) + 1 == import)
+impl<'t> Imported<'t> {
+    /// What the file calls it.
+    fn name(&self, layout: &Layout<'t>) -> &'t str {
+        match layout.token(self.tokens.end - 1) {
+            "self" => self.path[self.path.len() - 1],
+            name => name,
+        }
+    }
+}
+
+/// All that the file imports. They are read from its tokens, since its tests and its macros must change too.
+fn imports<'t>(layout: &Layout<'t>) -> Vec<Imported<'t>> {
+    let mut found = Vec::new();
+    let is_import = |at: &usize| layout.token(*at) == "use" && layout.token(at + 1) != "<";
+    for statement in (0..layout.len()).filter(is_import) {
+        let (mut path, mut groups, mut start) = (Vec::new(), Vec::new(), statement + 1);
+        for at in (start..layout.len()).take_while(|at| layout.token(*at) != ";") {
+            match layout.token(at) {
+                "{" => groups.push(path.len()),
+                "}" => drop(groups.pop()),
+                "," => path.truncate(groups.last().copied().unwrap_or(0)),
+                ":" | "as" => {}
+                _ if layout.before(at, 1) == "as" => {}
+                word => {
+                    path.extend((word != "self" || path.is_empty()).then_some(word));
+                    let length = if layout.token(at + 1) == "as" { 3 } else { 1 };
+                    found.extend((layout.token(at + 1) != ":").then(|| Imported {
+                        statement,
+                        tokens: start..at + length,
+                        last: at,
+                        path: path.clone(),
+                    }));
+                }
+            }
+            if matches!(layout.token(at), "{" | ",") {
+                start = at + 1;
+            }
+        }
+    }
+    found
+}
+
+/// Imports some names of one statement from `to`: in its place if they are all that it has, and otherwise below it.
+fn reimport(layout: &Layout, moved: &[&Imported], is_all: bool, to: &str) -> Vec<Edit> {
+    let range = |first: usize, last: usize| layout.span(first).start..layout.span(last).end;
+    let import = moved[0].statement;
+    let is_visibility = |at: &usize| {
+        layout.token(*at) == "pub" && (at + 1 == import || layout.partner(at + 1) + 1 == import)
     };
     let first = (import.saturating_sub(4)..import)
         .find(is_visibility)
         .unwrap_or(import);
-    let end = layout
-        .siblings(import)
-        .find(|index| layout.token(*index) == ";")
-        .unwrap_or(import);
-    let (statement, line) = (
-        layout.span(first).start..layout.span(end).end,
-        format!("{} {to}::{names};", text(first, import)),
-    );
+    let names = moved
+        .iter()
+        .map(|it| &layout.text[range(it.last, it.tokens.end - 1)]);
+    let (opening, names) = (&layout.text[range(first, import)], Vec::from_iter(names));
+    let line = format!("{opening} {to}::{};", group(&names));
+    let statement = range(first, layout.semicolon(import));
+    if is_all {
+        return vec![Edit::replace(statement, line)];
+    }
     // Neighbours share a comma, so they go as one.
-    elements.dedup_by(|next, run| {
-        (run.end + 1 == next.start)
-            .then(|| run.end = next.end)
-            .is_some()
-    });
-    let is_shell = |index: usize| {
-        matches!(layout.token(index), "{" | "}" | "," | ":") || layout.token(index + 1) == ":"
-    };
-    if (import + 1..end)
-        .all(|index| is_shell(index) || elements.iter().any(|element| element.contains(&index)))
+    let runs = moved.chunk_by(|one, next| one.tokens.end + 1 == next.tokens.start);
+    runs.map(|run| layout.remove_element(run[0].tokens.start..run[run.len() - 1].tokens.end))
+        .chain([layout.below(statement, &line)])
+        .collect()
+}
+
+/// The first token of the path that ends at this one.
+fn path_start(layout: &Layout, mut at: usize) -> usize {
+    while at >= 3
+        && layout.kind(at - 3) == Some(Kind::Word)
+        && layout.text[layout.span(at - 2).start..].starts_with("::")
     {
-        return add(Edit::replace(statement, line));
+        at -= 3;
     }
-    elements
-        .into_iter()
-        .for_each(|element| add(layout.remove_element(element)));
-    add(layout.below(statement, &line));
-}
-
-/// The path that ends at a token.
-struct Path<'t> {
-    /// Its first token, not counting a prefix outside braces.
-    start: usize,
-    /// Its first segment, counting such a prefix.
-    first: &'t str,
-    /// The `use` that it is in.
-    import: Option<usize>,
-}
-
-impl<'t> Path<'t> {
-    fn to(layout: &Layout<'t>, last: usize) -> Option<Self> {
-        if layout.kind(last) != Some(Kind::Word) && layout.token(last) != "*" {
-            return None;
-        }
-        let follows_colons = |index: usize| {
-            layout.before(index, 1) == ":"
-                && layout.before(index, 2) == ":"
-                && layout.span(index - 2).end == layout.span(index - 1).start
-        };
-        let mut start = last;
-        while start >= 3
-            && follows_colons(start)
-            && layout.kind(start - 3) == Some(Kind::Word)
-            && layout.token(start - 3) != "use"
-        {
-            start -= 3;
-        }
-        let in_tree = |index: &usize| {
-            layout.token(*index) != "use"
-                && (layout.kind(*index) == Some(Kind::Word)
-                    || matches!(layout.token(*index), ":" | "{" | "}" | "," | "*"))
-        };
-        let import = (0..start)
-            .rev()
-            .find(|index| !in_tree(index))
-            .filter(|index| layout.token(*index) == "use");
-        let first = import
-            .and_then(|import| {
-                (import + 1..=last).find(|index| layout.kind(*index) == Some(Kind::Word))
-            })
-            .unwrap_or(start);
-        Some(Self {
-            start,
-            first: layout.token(first),
-            import,
-        })
-    }
+    at
 }

@@ -3,49 +3,48 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::choice::Choice;
-use super::leaves::Substitutions;
 use super::notes::Note;
 use super::options::FixOptions;
 use super::outcomes::{self, FixedModel};
-use super::{annotate, generics, gguf, linear};
+use super::{annotate, generics, gguf, leaves, linear};
 use crate::contract::Obstacle;
 use crate::edit::{Code, Editor, Edits, Extent};
-use crate::library::Layer;
 use crate::lints;
-use crate::program::{Ty, TypeId};
+use crate::program::{FileId, TypeId};
 use crate::report::{Level, Subject};
 
 /// How many joins of one type get a note of their own.
 const MAX_NAMED_JOINS: usize = 4;
 
-/// What a round found. Edits add no type and no file, so a `TypeId` or a `FileId` stays valid from round to round.
+/// What rounds pass on. Edits add no type and no file, so a `TypeId` or a `FileId` stays valid from round to round.
+#[derive(Clone, Default)]
+pub(super) struct Learnt {
+    /// The types that the fix has split. Those that their author split stay so.
+    split: BTreeSet<TypeId>,
+    /// Those of them with a join that cannot be bridged, each with a reason.
+    pub kept_whole: BTreeMap<TypeId, String>,
+    /// The types that cross a routed call, and were not `Shardable`.
+    passed: BTreeSet<TypeId>,
+}
+
+/// What a round found.
 #[derive(Default)]
 pub(super) struct Found {
     pub edits: Edits,
-    /// The split types with a join that cannot be bridged, each with a reason.
-    pub stuck: BTreeMap<TypeId, String>,
     pub notes: Vec<Note>,
     pub models: Vec<FixedModel>,
-    /// The types that are declared split.
-    pub split: BTreeSet<TypeId>,
-    /// The types that cross a routed call, and were not `Shardable`.
-    pub passed: BTreeSet<TypeId>,
+    pub learnt: Learnt,
 }
 
 pub(super) struct Round<'r, 'a, 'p> {
     pub code: &'r Code<'a, 'p>,
     pub options: &'r FixOptions,
-    /// The owners of stacks that an earlier attempt could not split.
     pub kept_whole: &'r BTreeMap<TypeId, String>,
-    /// The types that their author declared split, which stay so.
-    pub declared_split: &'r BTreeSet<TypeId>,
-    /// The types that earlier rounds have seen to cross a routed call.
-    pub passed: &'r BTreeSet<TypeId>,
 }
 
 impl Round<'_, '_, '_> {
     /// Whether a type that is not declared split should be.
-    pub fn should_split(&self, id: TypeId) -> bool {
+    fn should_split(&self, id: TypeId) -> bool {
         let def = self.code.program.types[id].def;
         let mut allowed = def
             .allow
@@ -60,28 +59,22 @@ impl Round<'_, '_, '_> {
             && !self.kept_whole.contains_key(&id)
     }
 
-    pub fn run(&self) -> Found {
-        let program = self.code.program;
-        let split = program
-            .types
-            .indices()
-            .filter(|id| program.types[*id].def.is_split())
-            .collect();
+    pub fn run(&self, learnt: Learnt) -> Found {
         let mut found = Found {
-            split,
+            learnt,
             ..Found::default()
         };
         let mut editor = Editor::new(self.code);
-        let mut choice = self.annotate(&mut editor, self.passed);
+        let mut choice = self.annotate(&mut editor, &mut found.learnt);
         if editor.edits.is_empty() {
-            found.passed = self.passed_types();
-            choice = self.annotate(&mut editor, &found.passed);
+            found.learnt.passed.extend(self.passed_types());
+            choice = self.annotate(&mut editor, &mut found.learnt);
         }
         if editor.edits.is_empty() {
-            self.expose_leaves(&choice, &mut editor.edits);
+            leaves::expose(self.code, &choice, &mut editor.edits);
         }
         if editor.edits.is_empty() {
-            gguf::adopt(self.code, &choice, &mut editor.edits);
+            gguf::adopt(&mut editor, &choice);
         }
         if editor.edits.is_empty() && self.options.replaces_linear {
             found.notes = linear::substitute(self.code, &mut editor.edits);
@@ -105,88 +98,43 @@ impl Round<'_, '_, '_> {
         found
     }
 
-    /// Makes the models `Shardable`, and the types that are `passed` between their parts.
-    fn annotate(&self, editor: &mut Editor, passed: &BTreeSet<TypeId>) -> Choice {
-        let program = self.code.program;
-        let is_annotated = |id: &TypeId| {
-            program.types[*id].def.derives || !program.types[*id].def.declarations.is_empty()
-        };
-        let models = self
-            .code
-            .structure
-            .roots
-            .iter()
-            .copied()
-            .chain(program.types.indices().filter(is_annotated));
-        let mut wanted: Vec<_> = models
-            .filter(|id| self.code.files[program.types[*id].file].is_reported)
-            .collect();
-        wanted.extend(passed);
+    /// Makes the models `Shardable`, and the types that are passed between their parts.
+    fn annotate(&self, editor: &mut Editor, learnt: &mut Learnt) -> Choice {
+        let (program, types) = (self.code.program, &self.code.program.types);
+        let is_annotated =
+            |id: &TypeId| types[*id].def.derives || !types[*id].def.declarations.is_empty();
+        let mut wanted = self.code.structure.roots.clone();
+        wanted.extend(types.indices().filter(is_annotated));
+        wanted.retain(|id| self.code.files[types[*id].file].is_reported);
+        wanted.extend(&learnt.passed);
         let choice = Choice::of(program, self.code.files, wanted);
+        learnt
+            .split
+            .extend(choice.types.keys().filter(|id| self.should_split(**id)));
         annotate::structure(editor, &choice, self.options, |id| self.should_split(id));
         choice
     }
 
     /// The types that cross a routed call or return to a caller, and are not `Shardable`.
     fn passed_types(&self) -> BTreeSet<TypeId> {
-        let arguments = self
-            .code
-            .verdicts()
-            .seen
-            .iter()
-            .flat_map(|seen| &seen.arguments.found);
+        let seen = self.code.verdicts().seen.iter();
+        let arguments = seen.flat_map(|seen| &seen.arguments.found);
         let lacking = arguments.filter_map(|argument| match argument.what {
             Obstacle::Lacks(id) => Some(id),
             _ => None,
         });
-        let is_reported = |file: crate::program::FileId| {
+        let is_reported = |file: FileId| {
             self.code.files[file].is_reported && !self.options.ignores("unmovable_result")
         };
         let returned = lints::returned_types(self.code.verdicts(), &is_reported);
         lacking.chain(returned).collect()
     }
 
-    /// Swaps in drop-ins for layers that hide their weights, where a unit would otherwise have no visible tensor. A
-    /// routed call needs such a tensor to find the unit's device.
-    fn expose_leaves(&self, choice: &Choice, edits: &mut Edits) {
-        let program = self.code.program;
-        let is_hidden = |ty: &Ty| *ty == Ty::Layer(Layer::Hidden);
-        let shows = |ty: &Ty| !ty.any(&is_hidden) && program.facts(ty).tensors;
-        let mut pending: Vec<_> = choice
-            .types
-            .keys()
-            .copied()
-            .filter(|id| program.types[*id].def.is_split())
-            .collect();
-        let mut seen: BTreeSet<_> = pending.iter().copied().collect();
-        let mut substitutions = Substitutions::default();
-        while let Some(id) = pending.pop() {
-            let info = &program.types[id];
-            if info.def.is_split()
-                || !info.def.variants.is_empty()
-                || !info.fields.iter().any(shows)
-            {
-                let hidden = (0..info.fields.len())
-                    .filter(|at| !info.def.fields[*at].skip && info.fields[*at].any(&is_hidden));
-                hidden.for_each(|at| substitutions.add(self.code, id, at));
-                pending.extend(
-                    program
-                        .children(id)
-                        .into_iter()
-                        .map(|(child, _)| child)
-                        .filter(|child| seen.insert(*child)),
-                );
-            }
-        }
-        substitutions.write(self.code, edits);
-    }
-
     fn mend_findings(&self, choice: &Choice, editor: &mut Editor, found: &mut Found) {
-        let files: BTreeSet<_> = choice
-            .types
-            .keys()
-            .map(|id| self.code.program.types[*id].file)
-            .collect();
+        let types = &self.code.program.types;
+        let files: BTreeSet<_> = choice.types.keys().map(|id| types[*id].file).collect();
+        let mut split = found.learnt.split.clone();
+        split.retain(|id| types[*id].def.is_split());
         for finding in lints::mendable(self.code, &|file| files.contains(&file)) {
             let owner = match finding.subject {
                 Subject::Type(id)
@@ -204,20 +152,16 @@ impl Round<'_, '_, '_> {
                 found
                     .notes
                     .push(Note::new(self.code, finding.location, reason.clone()));
-                if found.split.contains(&id) && !self.declared_split.contains(&id) {
-                    found.stuck.entry(id).or_insert(reason);
+                if split.contains(&id) {
+                    found.learnt.kept_whole.entry(id).or_insert(reason);
                 }
             }
         }
-        for &id in found
-            .split
-            .iter()
-            .filter(|id| choice.types.contains_key(id) && !self.declared_split.contains(id))
-        {
+        for id in split {
             if let Some(reason) = generics::unbounded_caller(self.code.program, id)
                 .or_else(|| self.returned_argument(id))
             {
-                found.stuck.entry(id).or_insert(reason);
+                found.learnt.kept_whole.entry(id).or_insert(reason);
             }
         }
     }

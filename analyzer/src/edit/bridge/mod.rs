@@ -68,8 +68,8 @@ pub(super) fn write(
         return Err("its values may still be apart after one; do this in a method of a whole type");
     }
 
-    let mut writer = Writer::new(site, unwrap);
-    let device = writer.device(&parts, target, names)?;
+    let mut writer = Writer::new(site, unwrap, names);
+    let device = writer.device(&parts, target)?;
     for (at, part) in parts.iter().enumerate() {
         if moved.contains(&at) {
             writer.cross(part, &device)?;

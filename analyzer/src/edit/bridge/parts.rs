@@ -4,7 +4,7 @@ use super::site::{Site, operands};
 use crate::edit::changes::range;
 use crate::ir::{self, Expr, ExprKind, Receiver};
 use crate::library;
-use crate::program::Def;
+use crate::program::{Def, FnId};
 use crate::report::{Join, Operand, OriginKind, Shape};
 
 /// What a value is.
@@ -81,6 +81,8 @@ pub(super) fn is_candles(site: &Site, join: &Join) -> bool {
 /// The join's values in the order of the source, unless one of them has no expression of its own.
 pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part<'j, 'p>>> {
     let is_candles = is_candles(site, join);
+    let has_mutable = |ty: &ir::Type| ty.any(&|ty| matches!(ty, ir::Type::Mutable(_)));
+    let has_reference = |ty: &ir::Type| ty.any(&|ty| matches!(ty, ir::Type::Reference(_)));
     let mut parts = Vec::new();
     for operand in &join.operands {
         let is_it = |expr: &&Expr| range(expr.span) == operand.location.range();
@@ -93,14 +95,12 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
             parts.push(element(list.iter().find(is_it)?, list, operand));
             continue;
         };
-        let (expr, declared) = (
-            written[at],
-            if is_candles {
-                Vec::new()
-            } else {
-                parameters(site, at)
-            },
-        );
+        let expr = written[at];
+        let declared = if is_candles {
+            Vec::new()
+        } else {
+            parameters(site, at)
+        };
         if let (Shape::List, Some(list)) = (operand.shape, elements(expr)) {
             parts.extend(list.iter().map(|each| element(each, list, operand)));
             continue;
@@ -134,33 +134,18 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
             _ if is_borrowed => Passing::Borrowed,
             _ if is_operator || form == Form::Tensor && is_value(value) => Passing::Owned,
             _ if is_candles && join.operation != "new" => Passing::Reference,
-            _ if all(&declared, |ty| {
-                ty.any(&|ty| matches!(ty, ir::Type::Mutable(_)))
-            }) =>
-            {
-                Passing::Unknown
-            }
-            _ if all(&declared, |ty| {
-                ty.any(&|ty| matches!(ty, ir::Type::Reference(_)))
-            }) =>
-            {
-                Passing::Reference
-            }
-            _ if all(&declared, |ty| {
-                !ty.any(&|ty| matches!(ty, ir::Type::Reference(_)))
-            }) =>
-            {
-                Passing::Owned
-            }
+            _ if all(&declared, has_mutable) => Passing::Unknown,
+            _ if all(&declared, has_reference) => Passing::Reference,
+            _ if all(&declared, |ty| !has_reference(ty)) => Passing::Owned,
             _ => Passing::Unknown,
         };
-        let (value, passing) = if form == Form::List && passing != Passing::Owned {
-            whole_list(site, value, passing)
-        } else {
-            (value, passing)
-        };
+        let is_lent_list = form == Form::List && passing != Passing::Owned;
         parts.push(Part {
-            value,
+            value: if is_lent_list {
+                whole_list(site, value)
+            } else {
+                value
+            },
             form,
             passing,
             operand,
@@ -172,11 +157,11 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
 }
 
 /// `list` for `list[..]` and `list.as_slice()`.
-fn whole_list<'p>(site: &Site, value: &'p Expr, passing: Passing) -> (&'p Expr, Passing) {
+fn whole_list<'p>(site: &Site, value: &'p Expr) -> &'p Expr {
     match &value.kind {
-        ExprKind::Index(pair) if site.text(&pair[1]) == ".." => (&pair[0], passing),
-        ExprKind::Method(call) if &*call.name == "as_slice" => (&call.receiver, passing),
-        _ => (value, passing),
+        ExprKind::Index(pair) if site.text(&pair[1]) == ".." => &pair[0],
+        ExprKind::Method(call) if &*call.name == "as_slice" => &call.receiver,
+        _ => value,
     }
 }
 
@@ -247,22 +232,16 @@ fn parameters<'p>(site: &Site<'_, 'p>, position: usize) -> Vec<&'p ir::Type> {
     let caller = &program.functions[site.function];
     let functions: Vec<_> = match &site.join.kind {
         ExprKind::Method(call) => {
-            let fits = |def: &ir::Function| {
+            let fits = |id: &FnId| {
+                let def = program.functions[*id].def;
                 def.name == call.name
                     && def.receiver != Receiver::None
                     && def.parameters.len() == call.arguments.len()
             };
-            let all: Vec<_> = program
-                .functions
-                .indices()
-                .filter(|id| fits(program.functions[*id].def))
-                .collect();
-            let near: Vec<_> = all
-                .iter()
-                .copied()
-                .filter(|id| program.functions[*id].file == caller.file)
-                .collect();
-            if near.is_empty() { all } else { near }
+            let is_near = |id: &FnId| program.functions[*id].file == caller.file;
+            let (near, far): (Vec<_>, _) =
+                program.functions.indices().filter(fits).partition(is_near);
+            if near.is_empty() { far } else { near }
         }
         ExprKind::Call(function, _) => match &function.kind {
             ExprKind::Path(path) if &*path.segments[0] == "Self" => caller
@@ -271,30 +250,22 @@ fn parameters<'p>(site: &Site<'_, 'p>, position: usize) -> Vec<&'p ir::Type> {
                 .flat_map(|owner| program.impls[*owner].target.candidates())
                 .flat_map(|id| program.methods(id, path.last()))
                 .collect(),
-            ExprKind::Path(path) => program
-                .resolve(caller.scope, &path.segments)
-                .into_iter()
-                .filter_map(|def| {
-                    if let Def::Function(id) = def {
-                        Some(id)
-                    } else {
-                        None
-                    }
+            ExprKind::Path(path) => (program.resolve(caller.scope, &path.segments).iter())
+                .filter_map(|def| match def {
+                    Def::Function(id) => Some(*id),
+                    _ => None,
                 })
                 .collect(),
             _ => Vec::new(),
         },
         _ => Vec::new(),
     };
-    let declared = |id: crate::ids::FnId| {
+    let declared = |id: FnId| {
         let def = program.functions[id].def;
         let passes_receiver =
             def.receiver != Receiver::None && matches!(site.join.kind, ExprKind::Call(..));
-        Some(
-            &def.parameters
-                .get(position.checked_sub(1 + usize::from(passes_receiver))?)?
-                .ty,
-        )
+        let at = position.checked_sub(1 + usize::from(passes_receiver))?;
+        Some(&def.parameters.get(at)?.ty)
     };
     functions.into_iter().filter_map(declared).collect()
 }

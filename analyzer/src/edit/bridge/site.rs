@@ -148,12 +148,9 @@ impl<'a, 'p> Site<'a, 'p> {
     pub fn unwrapping(&self, join_is_candles: bool) -> Option<&'static str> {
         let parent = self.around.last().map(|parent| &parent.kind);
         let is_propagated = matches!(parent, Some(ExprKind::Try(_)));
-        let closure = self.around.iter().rev().find_map(|outer| {
-            if let ExprKind::Closure(closure) = &outer.kind {
-                Some(&closure.body)
-            } else {
-                None
-            }
+        let closure = self.outwards().find_map(|(outer, _)| match &outer.kind {
+            ExprKind::Closure(closure) => Some(&closure.body),
+            _ => None,
         });
         let can_propagate = match closure {
             _ if is_propagated && join_is_candles => true,
@@ -242,18 +239,13 @@ impl<'a, 'p> Site<'a, 'p> {
             .map(|error| program.ty(error, &program.context(self.function)));
         program.implicit("from").iter().any(|from| {
             let info = &program.functions[*from];
-            let takes_candles = info
-                .def
-                .parameters
-                .iter()
-                .any(|parameter| match &parameter.ty {
-                    ir::Type::Path(path) => {
-                        matches!(program.resolve(info.scope, &path.segments)[..],
-                    [Def::Foreign { krate, name: "Error", .. }] if library::is_candle(krate))
-                    }
-                    _ => false,
-                });
-            takes_candles && errors.as_ref() == Some(program.target(*from))
+            let is_candles = |parameter: &'p ir::Parameter| {
+                matches!(&parameter.ty, ir::Type::Path(path)
+                    if matches!(program.resolve(info.scope, &path.segments)[..],
+                        [Def::Foreign { krate, name: "Error", .. }] if library::is_candle(krate)))
+            };
+            info.def.parameters.iter().any(is_candles)
+                && errors.as_ref() == Some(program.target(*from))
         })
     }
 

@@ -13,6 +13,8 @@ const AS_TENSOR: &str = "std::borrow::Borrow::<Tensor>::borrow(&";
 pub(super) struct Writer<'a, 'p> {
     site: Site<'a, 'p>,
     unwrap: &'static str,
+    /// The variables that the bridges of this round bring in.
+    names: &'a mut Vec<(FnId, String)>,
     edits: Vec<Edit>,
     /// The end of a block that was opened around the join.
     closing: Option<Edit>,
@@ -21,11 +23,16 @@ pub(super) struct Writer<'a, 'p> {
 
 impl<'a, 'p> Writer<'a, 'p> {
     /// `unwrap` follows each call that can fail.
-    pub fn new(site: Site<'a, 'p>, unwrap: &'static str) -> Self {
+    pub fn new(
+        site: Site<'a, 'p>,
+        unwrap: &'static str,
+        names: &'a mut Vec<(FnId, String)>,
+    ) -> Self {
         Self {
             start: site.join.span.start as usize,
             site,
             unwrap,
+            names,
             edits: Vec::new(),
             closing: None,
         }
@@ -40,12 +47,7 @@ impl<'a, 'p> Writer<'a, 'p> {
     }
 
     /// An expression for the target's device. A target that is computed in place gets a variable first.
-    pub fn device(
-        &mut self,
-        parts: &[Part],
-        target: usize,
-        names: &mut Vec<(FnId, String)>,
-    ) -> Result<String, Obstacle> {
+    pub fn device(&mut self, parts: &[Part], target: usize) -> Result<String, Obstacle> {
         let part = &parts[target];
         // Each slicing of a list counts as another list, so a slice gets a variable too.
         let is_sliced = part
@@ -64,13 +66,13 @@ impl<'a, 'p> Writer<'a, 'p> {
                 .ok_or("none of the values is sure to have a device");
         }
         if part.form == Form::Child {
-            return self.device_of_child(part, parts, names);
+            return self.device_of_child(part, parts);
         }
         let name = match is_named {
             true if self.site.lacks_type(part.value) => format!("{AS_TENSOR}{written})"),
             true if self.needs_parentheses(part.value) => format!("({written})"),
             true => written.to_owned(),
-            false => self.hoist(parts, target, names)?,
+            false => self.hoist(parts, target)?,
         };
         Ok(format!(
             "{name}{}.device()",
@@ -79,12 +81,7 @@ impl<'a, 'p> Writer<'a, 'p> {
     }
 
     /// An expression for a child's device. A `let` reads it before the call, which may borrow the child mutably.
-    fn device_of_child(
-        &mut self,
-        child: &Part,
-        parts: &[Part],
-        names: &mut Vec<(FnId, String)>,
-    ) -> Result<String, Obstacle> {
+    fn device_of_child(&mut self, child: &Part, parts: &[Part]) -> Result<String, Obstacle> {
         let value = if let ExprKind::BorrowMut(inner) = &child.value.kind {
             inner
         } else {
@@ -93,7 +90,7 @@ impl<'a, 'p> Writer<'a, 'p> {
         if !is_passive(value) {
             return Err("the child is the result of a call; give it a variable first");
         }
-        let name = self.fresh_name("device", names);
+        let name = self.fresh_name("device");
         let written = self.site.text(value);
         let device = if child.operand.is_opaque {
             let mut named = parts
@@ -114,12 +111,7 @@ impl<'a, 'p> Writer<'a, 'p> {
     }
 
     /// Gives variables to the target and to what is computed before it, in their order.
-    fn hoist(
-        &mut self,
-        parts: &[Part],
-        target: usize,
-        names: &mut Vec<(FnId, String)>,
-    ) -> Result<String, Obstacle> {
+    fn hoist(&mut self, parts: &[Part], target: usize) -> Result<String, Obstacle> {
         let last = parts[target].value.span;
         let holds_part = |expr: &Expr| {
             parts.iter().any(|part| {
@@ -142,7 +134,8 @@ impl<'a, 'p> Writer<'a, 'p> {
             let stem = stem(&self.site, part.value).filter(|stem| {
                 stem.starts_with(char::is_lowercase) && syn::parse_str::<syn::Ident>(stem).is_ok()
             });
-            name = self.fresh_name(stem.unwrap_or("value"), names);
+            let stem = stem.unwrap_or("value").to_owned();
+            name = self.fresh_name(&stem);
             let written = self.site.text(part.value);
             // A field or an element cannot be moved out of its owner.
             let is_borrowed = (part.passing == Passing::Borrowed || part.form == Form::List)
@@ -205,16 +198,16 @@ impl<'a, 'p> Writer<'a, 'p> {
         self.closing = Some(Edit::insert(inside.end, format!(" }}{close}")));
     }
 
-    fn fresh_name(&self, stem: &str, names: &mut Vec<(FnId, String)>) -> String {
+    fn fresh_name(&mut self, stem: &str) -> String {
         let function = self.site.function;
         let candidates = [stem.to_owned()]
             .into_iter()
             .chain((2..).map(|number| format!("{stem}_{number}")));
         let mut free = candidates.filter(|name| {
-            !self.site.uses_name(name) && !names.contains(&(function, name.clone()))
+            !self.site.uses_name(name) && !self.names.contains(&(function, name.clone()))
         });
         let name = free.next().unwrap_or_default();
-        names.push((function, name.clone()));
+        self.names.push((function, name.clone()));
         name
     }
 
@@ -295,16 +288,14 @@ impl<'a, 'p> Writer<'a, 'p> {
         } else {
             ("", "")
         };
+        let end = if part.form == Form::List {
+            part.end
+        } else {
+            written.end
+        };
         self.edits.extend([
             Edit::insert(written.start, format!("{before}{open}")),
-            Edit::replace(
-                written.end..if part.form == Form::List {
-                    part.end
-                } else {
-                    written.end
-                },
-                format!("{close}{after}"),
-            ),
+            Edit::replace(written.end..end, format!("{close}{after}")),
         ]);
     }
 
@@ -315,11 +306,8 @@ impl<'a, 'p> Writer<'a, 'p> {
             return Err("it is given a device that may be meant to differ");
         }
         if part.passing == Passing::Borrowed {
-            written.start = self
-                .site
-                .layout
-                .span(self.site.layout.at(written.start) - 1)
-                .start;
+            let layout = self.site.layout;
+            written.start = layout.span(layout.at(written.start) - 1).start;
         }
         self.edits.push(Edit::replace(written, device));
         Ok(())
