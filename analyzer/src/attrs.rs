@@ -196,17 +196,13 @@ impl ImplAttrs {
 
     /// Reads `#[shardable]` among an impl's attributes, if it is there.
     pub fn find(attrs: &[Attribute]) -> Option<Self> {
-        let named = |attr: &&Attribute| {
-            attr.path()
-                .segments
-                .last()
-                .is_some_and(|last| last.ident == "shardable")
-        };
-        let list = attrs.iter().find(named)?.meta.require_list();
-        Some(
-            list.map(|list| Self::parse(list.tokens.clone()))
-                .unwrap_or_default(),
-        )
+        let attr = attrs.iter().find(|attr| Self::is_it(attr))?;
+        let arguments = attr.meta.require_list().map(|list| list.tokens.clone());
+        Some(Self::parse(arguments.unwrap_or_default()))
+    }
+
+    pub(crate) fn is_it(attr: &Attribute) -> bool {
+        (attr.path().segments.last()).is_some_and(|last| last.ident == "shardable")
     }
 }
 

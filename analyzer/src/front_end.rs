@@ -224,6 +224,7 @@ pub fn fix(
                 path,
                 before,
                 after,
+                optional: None,
             })
             .collect(),
         notes: notes

@@ -38,7 +38,8 @@ mod trace;
 
 #[cfg(feature = "files")]
 pub use {
-    fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::FixedModel, fix::Note, fix::Outcome,
+    edit::Optional, fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::FixedModel,
+    fix::Note, fix::Outcome,
 };
 #[cfg(feature = "files")]
 pub use {project::Analysis, project::MAX_FILE_BYTES, project::Project, report::SourceFile};

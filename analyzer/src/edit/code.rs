@@ -6,7 +6,7 @@ use std::rc::Rc;
 use index_vec::{IndexSlice, IndexVec};
 
 use super::layout::Layout;
-use crate::program::{FileId, Program, Structure};
+use crate::program::{FileId, Program, Structure, TypeId};
 use crate::report::SourceFile;
 use crate::verdicts::{self, Verdicts};
 
@@ -15,6 +15,15 @@ use crate::verdicts::{self, Verdicts};
 pub(crate) enum Extent {
     Split,
     All,
+}
+
+/// The builds that have `shardable`, in a crate where not all do.
+#[derive(Clone, Debug)]
+pub struct Optional {
+    /// What `cfg_attr` tests for them.
+    pub condition: String,
+    /// Whether every build that has candle is one of them.
+    pub is_with_candle: bool,
 }
 
 pub(crate) struct Code<'a, 'p> {
@@ -26,6 +35,7 @@ pub(crate) struct Code<'a, 'p> {
     pub files: &'a IndexSlice<FileId, [SourceFile]>,
     /// Whether imported names are sorted as in the edition of 2024.
     pub sorts_capitals_first: bool,
+    pub optional: IndexVec<FileId, Option<Optional>>,
     layouts: IndexVec<FileId, OnceCell<Layout<'a>>>,
 }
 
@@ -34,6 +44,7 @@ impl<'a, 'p> Code<'a, 'p> {
         program: &'a Program<'p>,
         files: &'a IndexSlice<FileId, [SourceFile]>,
         sorts_capitals_first: bool,
+        optional: IndexVec<FileId, Option<Optional>>,
     ) -> Self {
         Self {
             program,
@@ -42,6 +53,7 @@ impl<'a, 'p> Code<'a, 'p> {
             verdicts: OnceCell::new(),
             files,
             sorts_capitals_first,
+            optional,
             layouts: files.iter().map(|_| OnceCell::new()).collect(),
         }
     }
@@ -64,6 +76,15 @@ impl<'a, 'p> Code<'a, 'p> {
             extent: Extent::All,
             verdicts: OnceCell::new(),
             ..self
+        }
+    }
+
+    /// The condition of a type's derive, or of the one that it will get.
+    pub fn condition(&self, id: TypeId) -> Option<&str> {
+        let info = &self.program.types[id];
+        match info.def.derives {
+            true => info.def.condition.as_deref(),
+            false => Some(&self.optional[info.file].as_ref()?.condition),
         }
     }
 

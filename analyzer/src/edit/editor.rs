@@ -19,6 +19,10 @@ pub(crate) struct Editor<'e, 'a, 'p> {
     pub code: &'e Code<'a, 'p>,
     pub edits: Edits,
     pub imports: Imports,
+    /// Whether it makes the edits that can change a value on one device.
+    pub allows_unsafe: bool,
+    /// The types that it would have declared `random`, if it did.
+    pub held_back: Vec<TypeId>,
     /// The variables that its bridges bring in.
     names: Vec<(FnId, String)>,
 }
@@ -29,6 +33,8 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
             code,
             edits: Edits::default(),
             imports: Imports::default(),
+            allows_unsafe: false,
+            held_back: Vec::new(),
             names: Vec::new(),
         }
     }
@@ -44,11 +50,22 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
         (!self.code.program.is_expanded(file, head)).then(|| self.code.layout(file))
     }
 
-    /// Puts an attribute on the item at `head`.
-    fn mark(&mut self, file: FileId, head: Span, attribute: &str) {
+    /// An attribute as a type, its fields and its impls write it: under the condition of its derive.
+    fn for_type(&self, id: TypeId, attribute: &str) -> String {
+        match self.code.condition(id) {
+            Some(condition) => format!(
+                "#[cfg_attr({condition}, {})]",
+                &attribute[2..attribute.len() - 1]
+            ),
+            None => attribute.into(),
+        }
+    }
+
+    /// Puts an attribute of a type on the item at `head`.
+    fn mark(&mut self, id: TypeId, file: FileId, head: Span, attribute: &str) {
         if let Some(layout) = self.layout(file, head) {
-            self.edits
-                .add(file, layout.above(head.start as usize, attribute));
+            let edit = layout.above(head.start as usize, &self.for_type(id, attribute));
+            self.edits.add(file, edit);
         }
     }
 
@@ -56,10 +73,12 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
         let info = &self.code.program.types[id];
         if let Some(layout) = self.layout(info.file, info.def.head) {
             let name = self.imports.path(self.code, info.scope, "Shardable");
-            self.edits.add(
-                info.file,
-                layout.derive(info.def.head.start as usize, &name),
-            );
+            let head = info.def.head.start as usize;
+            let edit = match self.code.condition(id) {
+                None => layout.derive(head, &name),
+                Some(_) => layout.above(head, &self.for_type(id, &format!("#[derive({name})]"))),
+            };
+            self.edits.add(info.file, edit);
         }
     }
 
@@ -77,19 +96,24 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
     /// Replaces a type's declarations.
     pub fn declare(&mut self, id: TypeId, declarations: &[Declaration]) {
         let present = &self.code.program.types[id].def.declarations;
+        let new = self.for_type(id, &attribute(declarations));
         self.reword(id, |layout, head| match (&present[..], declarations) {
-            ([], _) => Some(layout.above(head, &attribute(declarations))),
+            ([], _) => Some(layout.above(head, &new)),
             ([(_, span)], [only]) => Some(Edit::replace(range(*span), only.keyword())),
             ([.., (last, _)], _) => layout.remove_word(head, last.keyword()),
         });
     }
 
-    /// Declares a type `random`, after its other declarations.
+    /// Declares a type `random`, after its other declarations. This is unsafe: a seeded run then draws other numbers.
     pub fn declare_random(&mut self, id: TypeId) {
+        if !self.allows_unsafe {
+            return self.held_back.push(id);
+        }
         let last = self.code.program.types[id].def.declarations.last();
+        let new = self.for_type(id, "#[shard(random)]");
         self.reword(id, |layout, head| match last {
             Some((_, span)) => Some(Edit::insert(span.end as usize, ", random")),
-            None => Some(layout.above(head, "#[shard(random)]")),
+            None => Some(layout.above(head, &new)),
         });
     }
 
@@ -99,7 +123,7 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
 
     pub fn mark_field(&mut self, id: TypeId, at: usize, attribute: &str) {
         let info = &self.code.program.types[id];
-        self.mark(info.file, info.def.fields[at].span, attribute);
+        self.mark(id, info.file, info.def.fields[at].span, attribute);
     }
 
     pub fn unmark_field(&mut self, id: TypeId, at: usize, word: &str) {
@@ -114,9 +138,12 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
     /// Puts `#[shardable]` on an impl.
     pub fn route(&mut self, id: ImplId) {
         let info = &self.code.program.impls[id];
-        if !info.def.shardable && self.layout(info.file, info.def.head).is_some() {
+        if let Some(owner) = info.target.candidates().into_iter().next()
+            && !info.def.shardable
+            && self.layout(info.file, info.def.head).is_some()
+        {
             let name = self.imports.path(self.code, info.scope, "shardable");
-            self.mark(info.file, info.def.head, &format!("#[{name}]"));
+            self.mark(owner, info.file, info.def.head, &format!("#[{name}]"));
         }
     }
 
@@ -158,13 +185,7 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
             Some(_) if program.is_expanded(file, span) => {
                 Err("a macro writes it; put the bridge in the macro")
             }
-            Some(function) => bridge::write(
-                program,
-                self.code.layout(file),
-                function,
-                &join.what,
-                &mut self.names,
-            ),
+            Some(function) => bridge::write(self.code, file, function, &join.what, &mut self.names),
         };
         let bridge = written.map_err(|obstacle| {
             let method = match &*join.what.method {

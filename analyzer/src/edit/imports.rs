@@ -32,7 +32,9 @@ impl Imports {
         let mut imports = module.imports.iter();
         match imports.find(|import| import.name.as_deref() == Some(name)) {
             _ if defines("shardable") => return format!("::shardable::{name}"),
-            _ if scope != file.scope() || defines(name) => return format!("shardable::{name}"),
+            _ if scope != file.scope() || defines(name) || code.optional[file].is_some() => {
+                return format!("shardable::{name}");
+            }
             Some(import) if import.path == ["shardable".into(), name.into()] => {}
             Some(_) => return format!("shardable::{name}"),
             None => self.add(file, "shardable", name),

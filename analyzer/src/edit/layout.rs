@@ -19,10 +19,16 @@ impl<'t> Layout<'t> {
         let shift = text.len() - body.len();
         let tokens =
             Tokens::new(body).map(|(kind, range)| (kind, range.start + shift..range.end + shift));
-        Self {
-            text,
-            tokens: tokens.collect(),
+        let tokens = tokens.collect();
+        let mut layout = Self { text, tokens };
+        // What stands in for `shardable`, in builds without it, has to go on naming candle's items.
+        for at in (0..layout.len()).rev() {
+            if layout.run(at) == ["]", "mod", "shardable", "{"] {
+                let end = layout.partner(at + 3).max(at + 4);
+                layout.tokens.drain(at + 4..end);
+            }
         }
+        layout
     }
 
     pub fn len(&self) -> usize {
@@ -161,26 +167,27 @@ impl<'t> Layout<'t> {
         Edit::insert(self.span(last).end, text)
     }
 
-    /// Removes a word from the `#[shard(..)]` before this byte, and the attribute too if that empties it.
+    /// Removes a word from a `shard(..)` before this byte, and then each list around it that has no other use.
     pub fn remove_word(&self, head: usize, word: &str) -> Option<Edit> {
-        let mut ours = self
-            .attributes(self.at(head))
-            .filter(|(hash, _)| self.token(hash + 2) == "shard");
-        ours.find_map(|(hash, close)| {
-            let found = self
-                .siblings(hash + 4)
-                .find(|index| self.token(*index) == word)?;
-            if self
-                .siblings(hash + 4)
-                .any(|index| index != found && self.token(index) != ",")
-            {
-                return Some(self.remove_element(found..found + 1));
+        self.attributes(self.at(head)).find_map(|(hash, close)| {
+            let mut lists = (hash..close).filter(|at| self.run(*at) == ["shard", "("]);
+            let found =
+                lists.find_map(|at| self.siblings(at + 2).find(|at| self.token(*at) == word))?;
+            let mut tokens = found..found + 1;
+            for open in (hash + 2..found).rev() {
+                if self.token(open) != "(" || self.partner(open) < found {
+                    continue;
+                }
+                let elements = self
+                    .siblings(open + 1)
+                    .filter(|at| matches!(self.before(*at, 1), "(" | ","));
+                if elements.count() > 1 + usize::from(self.before(open, 1) == "cfg_attr") {
+                    return Some(self.remove_element(tokens));
+                }
+                tokens = open - 1..self.partner(open) + 1;
             }
-            let after = &self.text[self.span(close).end..];
-            Some(Edit::replace(
-                self.span(hash).start..self.text.len() - after.trim_start().len(),
-                "",
-            ))
+            let next = self.text.len() - self.text[self.span(close).end..].trim_start().len();
+            Some(Edit::replace(self.span(hash).start..next, ""))
         })
     }
 

@@ -8,6 +8,7 @@ mod imports;
 mod layout;
 
 pub(crate) use changes::{Edit, Edits, apply, range};
+pub use code::Optional;
 pub(crate) use code::{Code, Extent};
 pub(crate) use editor::{Editor, Mended};
 pub(crate) use imports::group;

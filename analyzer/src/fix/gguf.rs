@@ -117,13 +117,14 @@ impl Method {
             && layout.siblings(name + 2).filter(begins_argument).count() == self.arguments
     }
 
-    /// Brings its trait into scope: for the file, or in an inner module for the one function.
+    /// Brings its trait into scope: for the file, or for the one function in an inner module. It is the same where
+    /// `shardable` is optional, since the function may then have a `#[cfg]` that the file lacks.
     fn import(&self, editor: &mut Editor, function: FnId, mut body: Range<usize>) {
         let info = &editor.code.program.functions[function];
         let (layout, start) = (editor.code.layout(info.file), body.start);
         let is_trait = |name: &str| self.import.split(' ').next() == Some(name);
         let imports = &editor.code.program.files[info.file].module.imports;
-        if info.scope == info.file.scope() {
+        if info.scope == info.file.scope() && editor.code.optional[info.file].is_none() {
             if !imports
                 .iter()
                 .flat_map(|it| it.path.last())

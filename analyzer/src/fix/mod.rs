@@ -24,7 +24,7 @@ pub use self::notes::Note;
 pub use self::options::FixOptions;
 pub use self::outcomes::{FixedModel, Outcome};
 use self::round::{Found, Learnt, Round};
-use crate::edit::{self, Code};
+use crate::edit::{self, Code, Optional};
 use crate::program::{FileId, Mode, Program};
 use crate::project::Project;
 use crate::project::load::{self, Loaded};
@@ -56,6 +56,8 @@ pub struct Change {
     pub before: String,
     /// The text to write.
     pub after: String,
+    /// The builds that have `shardable`. The others need stand-ins for the items of it that the new text names.
+    pub optional: Option<Optional>,
 }
 
 /// The fix went wrong, so it changes nothing.
@@ -86,7 +88,10 @@ impl Project {
             originals: BTreeMap::new(),
         };
         let Found {
-            mut notes, models, ..
+            mut notes,
+            models,
+            optional,
+            ..
         } = work.settle(options)?;
         for (location, problem) in &work.loaded.problems {
             let file = &work.loaded.files[location.file];
@@ -106,6 +111,7 @@ impl Project {
                 path: path.clone(),
                 before,
                 after: text.clone(),
+                optional: optional[file].clone(),
             })
         };
         let mut changes: Vec<_> = work.originals.into_iter().filter_map(change).collect();
@@ -169,7 +175,13 @@ impl Work {
         };
         let mut outcomes = on_threads(1, || {
             let program = Program::new(&loaded.lowered, &loaded.crates, Mode::Suspect);
-            let code = Code::new(&program, &loaded.files, options.sorts_capitals_first);
+            let optional = options.conditions(&program, &loaded.files);
+            let code = Code::new(
+                &program,
+                &loaded.files,
+                options.sorts_capitals_first,
+                optional,
+            );
             let found = run(&code);
             if found.edits.is_empty() && found.learnt.kept_whole == *kept_whole {
                 run(&code.in_full())

@@ -1,11 +1,23 @@
 //! What a fix is asked to do.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use index_vec::{IndexSlice, IndexVec};
+
+use crate::edit::Optional;
+use crate::program::{FileId, Program};
+use crate::report::SourceFile;
+
 /// Settings for [`Project::fix`](crate::Project::fix).
 #[derive(Clone, Debug, Default)]
 pub struct FixOptions {
     ignored: Vec<String>,
+    feature: Option<String>,
+    packages: Vec<(PathBuf, Option<Optional>)>,
     pub(super) sorts_capitals_first: bool,
     pub(super) replaces_linear: bool,
+    pub(super) allows_unsafe: bool,
 }
 
 impl FixOptions {
@@ -27,7 +39,70 @@ impl FixOptions {
         self
     }
 
+    /// Also makes the edits that can change a value on one device.
+    pub fn unsafe_fixes(mut self, enabled: bool) -> Self {
+        self.allows_unsafe = enabled;
+        self
+    }
+
+    /// Writes new derives, and their attributes, under this cargo feature.
+    pub fn under_feature(mut self, name: Option<String>) -> Self {
+        self.feature = name;
+        self
+    }
+
+    /// Tells which builds of the package in `folder` have `shardable`, if not all do.
+    pub fn package(mut self, folder: PathBuf, optional: Option<Optional>) -> Self {
+        self.packages
+            .push((folder.canonicalize().unwrap_or(folder), optional));
+        self
+    }
+
     pub(super) fn ignores(&self, lint: &str) -> bool {
         self.ignored.iter().any(|ignored| ignored == lint)
+    }
+
+    /// When each file has `shardable`: as asked, or as its own derives say, or those of its crate, or its manifest.
+    pub(super) fn conditions(
+        &self,
+        program: &Program,
+        files: &IndexSlice<FileId, [SourceFile]>,
+    ) -> IndexVec<FileId, Option<Optional>> {
+        let crate_of = |file: FileId| program.root_of(file.scope());
+        let types = program.types.iter();
+        let derives =
+            Vec::from_iter(types.filter_map(|it| Some((it.file, it.def.condition.as_deref()?))));
+        let plain = program
+            .types
+            .iter()
+            .filter(|it| it.def.derives && it.def.condition.is_none());
+        let with_plain = BTreeSet::from_iter(plain.map(|it| crate_of(it.file)));
+        let of_file = |(id, file): (FileId, &SourceFile)| {
+            let path = file.path.canonicalize().unwrap_or_default();
+            let around = self
+                .packages
+                .iter()
+                .filter(|(folder, _)| path.starts_with(folder));
+            let package = around
+                .max_by_key(|(folder, _)| folder)
+                .and_then(|(_, it)| it.clone());
+            let near = derives
+                .iter()
+                .filter(|(file, _)| crate_of(*file) == crate_of(id));
+            let condition = match (&self.feature, near.min_by_key(|(file, _)| *file != id)) {
+                (Some(feature), _) => format!("feature = {feature:?}"),
+                // A type that is always `Shardable` may hold those that get the derive.
+                _ if package.is_none() && with_plain.contains(&crate_of(id)) => return None,
+                (_, Some((_, condition))) => condition.to_string(),
+                _ => return package,
+            };
+            let is_with_candle =
+                package.is_some_and(|it| it.is_with_candle && it.condition == condition);
+            Some(Optional {
+                condition,
+                is_with_candle,
+            })
+        };
+        files.iter_enumerated().map(of_file).collect()
     }
 }

@@ -37,9 +37,10 @@ impl Move {
             candles().filter(|it| it.path.len() == 1 || it.path.ends_with(&[self.module]));
         let mut prefixes = Vec::from(self.crates);
         prefixes.extend(modules.map(|it| it.name(layout)));
-        let is_globbed = candles().any(|it| {
+        let globs = candles().filter(|it| {
             it.path.ends_with(&[self.module, "*"]) || self.is_at_root && it.path.ends_with(&["*"])
         });
+        let glob = globs.max_by_key(|it| layout.siblings(0).any(|at| at == it.statement));
         let is_bound = |name: &str| {
             let mut mentions = (0..layout.len()).filter(|at| layout.token(*at) == name);
             all.iter().any(|it| it.name(layout) == name)
@@ -66,11 +67,16 @@ impl Move {
             }
             let is_call = layout.token(at + 1) == "(" && layout.before(at, 1) != ".";
             if start < at && prefixes.contains(&layout.token(start)) {
-                let prefix = layout.span(start).start..layout.span(at).start;
+                let before = &layout.text[..layout.span(start).start];
+                let prefix =
+                    before.strip_suffix("::").unwrap_or(before).len()..layout.span(at).start;
                 edits.push(Edit::replace(prefix, format!("{to}::")));
-            } else if start == at && is_globbed && (is_call || !is_function) && !is_bound(name) {
+            } else if let Some(glob) =
+                glob.filter(|_| start == at && (is_call || !is_function) && !is_bound(name))
+            {
                 // A name that is imported by itself hides the glob's.
-                edits.push(layout.import(&format!("use {to}::{name};")));
+                let (statement, opening) = glob.statement(layout);
+                edits.push(layout.below(statement, &format!("{opening} {to}::{name};")));
             }
         }
         edits
@@ -78,6 +84,27 @@ impl Move {
 }
 
 impl<'t> Imported<'t> {
+    /// The bytes of its statement, and the text up to `use`. A new import repeats that, since it may have a `#[cfg]`.
+    fn statement(&self, layout: &Layout<'t>) -> (Range<usize>, &'t str) {
+        let import = self.statement;
+        let is_visibility = |at: &usize| {
+            layout.token(*at) == "pub" && (at + 1 == import || layout.partner(at + 1) + 1 == import)
+        };
+        let head = (import.saturating_sub(4)..import)
+            .find(is_visibility)
+            .unwrap_or(import);
+        let start = layout
+            .span(
+                layout
+                    .attributes(head)
+                    .last()
+                    .map_or(head, |(hash, _)| hash),
+            )
+            .start;
+        let end = layout.span(layout.semicolon(import)).end;
+        (start..end, &layout.text[start..layout.span(import).end])
+    }
+
     /// What the file calls it.
     fn name(&self, layout: &Layout<'t>) -> &'t str {
         match layout.token(self.tokens.end - 1) {
@@ -121,20 +148,14 @@ fn imports<'t>(layout: &Layout<'t>) -> Vec<Imported<'t>> {
 
 /// Imports some names of one statement from `to`: in its place if they are all that it has, and otherwise below it.
 fn reimport(layout: &Layout, moved: &[&Imported], is_all: bool, to: &str) -> Vec<Edit> {
-    let range = |first: usize, last: usize| layout.span(first).start..layout.span(last).end;
-    let import = moved[0].statement;
-    let is_visibility = |at: &usize| {
-        layout.token(*at) == "pub" && (at + 1 == import || layout.partner(at + 1) + 1 == import)
+    let text = |it: &&Imported| {
+        &layout.text[layout.span(it.last).start..layout.span(it.tokens.end - 1).end]
     };
-    let first = (import.saturating_sub(4)..import)
-        .find(is_visibility)
-        .unwrap_or(import);
-    let names = moved
-        .iter()
-        .map(|it| &layout.text[range(it.last, it.tokens.end - 1)]);
-    let (opening, names) = (&layout.text[range(first, import)], Vec::from_iter(names));
-    let line = format!("{opening} {to}::{};", group(&names));
-    let statement = range(first, layout.semicolon(import));
+    let (statement, opening) = moved[0].statement(layout);
+    let line = format!(
+        "{opening} {to}::{};",
+        group(&Vec::from_iter(moved.iter().map(text)))
+    );
     if is_all {
         return vec![Edit::replace(statement, line)];
     }

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use index_vec::IndexVec;
+
 use super::choice::Choice;
 use super::notes::Note;
 use super::options::FixOptions;
 use super::outcomes::{self, FixedModel};
 use super::{annotate, generics, gguf, leaves, linear};
 use crate::contract::Obstacle;
-use crate::edit::{Code, Editor, Edits, Extent};
+use crate::edit::{Code, Editor, Edits, Extent, Optional};
 use crate::lints;
 use crate::program::{FileId, TypeId};
 use crate::report::{Level, Subject};
@@ -34,6 +36,7 @@ pub(super) struct Found {
     pub notes: Vec<Note>,
     pub models: Vec<FixedModel>,
     pub learnt: Learnt,
+    pub optional: IndexVec<FileId, Option<Optional>>,
 }
 
 pub(super) struct Round<'r, 'a, 'p> {
@@ -62,9 +65,11 @@ impl Round<'_, '_, '_> {
     pub fn run(&self, learnt: Learnt) -> Found {
         let mut found = Found {
             learnt,
+            optional: self.code.optional.clone(),
             ..Found::default()
         };
         let mut editor = Editor::new(self.code);
+        editor.allows_unsafe = self.options.allows_unsafe;
         let mut choice = self.annotate(&mut editor, &mut found.learnt);
         if editor.edits.is_empty() {
             found.learnt.passed.extend(self.passed_types());
@@ -82,6 +87,7 @@ impl Round<'_, '_, '_> {
         if editor.edits.is_empty() {
             self.mend_findings(&choice, &mut editor, &mut found);
         }
+        found.notes.extend(self.on_held_back(&editor.held_back));
         found.edits = editor.finish();
         if found.edits.is_empty() && self.code.extent == Extent::All {
             found.notes.extend(Note::on_opaque_fields(
@@ -164,6 +170,23 @@ impl Round<'_, '_, '_> {
                 found.learnt.kept_whole.entry(id).or_insert(reason);
             }
         }
+    }
+
+    fn on_held_back(&self, types: &[TypeId]) -> Option<Note> {
+        let first = &self.code.verdicts().types[*types.first()?];
+        let others = match types.len() {
+            1 => String::new(),
+            count => format!(" and {} more", count - 1),
+        };
+        let message = format!(
+            "an unsafe fix was held back: `#[shard(random)]` on `{}`{others}. It lets a seed reach every GPU, but a \
+             seeded run then draws other numbers than it does now. Pass `--unsafe-fixes` to write it",
+            first.name
+        );
+        Some(Note {
+            needs_action: false,
+            ..Note::new(self.code, first.location, message)
+        })
     }
 
     /// Why the type would not compile as a split one, if a child's result borrows from an argument.

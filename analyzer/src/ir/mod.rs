@@ -191,6 +191,11 @@ pub(crate) struct TypeDef {
     /// The fields of every variant, in order.
     pub fields: Vec<Field>,
     pub derives: bool,
+    /// The condition of the `cfg_attr` around that derive.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub condition: Option<Name>,
+    /// Each `shard(..)` on it or on a field, with its condition.
+    pub marks: Vec<(Option<Name>, Span)>,
     /// It lists its own members, so its fields need not be `Shardable`.
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub is_manual: bool,
@@ -247,6 +252,11 @@ pub(crate) struct Impl {
     pub target: Type,
     pub of_trait: Option<Path>,
     pub shardable: bool,
+    /// The condition of the `cfg_attr` around that attribute.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub condition: Option<Name>,
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub has_cfg: bool,
     pub allow: Vec<(Name, Span)>,
     pub functions: Vec<Function>,
     /// Macro calls, which may define methods.

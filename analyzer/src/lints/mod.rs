@@ -19,6 +19,8 @@ mod global_tensor;
 #[cfg(feature = "files")]
 mod lost_write;
 #[cfg(feature = "files")]
+mod mismatched_features;
+#[cfg(feature = "files")]
 mod not_shardable;
 #[cfg(feature = "files")]
 mod raw_pointer_write;

@@ -1,41 +1,92 @@
 //! The attributes of Rust itself that the analysis reads.
 
+use std::collections::BTreeSet;
+
+use quote::ToTokens;
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, Meta, Token};
 
+use crate::ir::Name;
+
 /// The attributes other than documentation, with each `cfg_attr` taken to apply.
 pub(super) fn expanded(attrs: &[Attribute]) -> Vec<Attribute> {
+    let all = with_conditions(attrs, &[]).into_iter();
+    all.map(|(attr, _)| attr).collect()
+}
+
+/// The same, each with the conditions of the `cfg_attr`s around it.
+fn with_conditions(attrs: &[Attribute], outer: &[Meta]) -> Vec<(Attribute, Vec<Meta>)> {
     let mut all = Vec::new();
     for attr in attrs.iter().filter(|attr| !attr.path().is_ident("doc")) {
         if attr.path().is_ident("cfg_attr") {
-            all.extend(nested(attr).skip(1).map(|meta| Attribute {
+            let mut parts = nested(&attr.meta);
+            let conditions = Vec::from_iter(outer.iter().cloned().chain(parts.next()));
+            let inner = parts.map(|meta| Attribute {
                 meta,
                 ..attr.clone()
-            }));
+            });
+            all.extend(with_conditions(&Vec::from_iter(inner), &conditions));
         } else {
-            all.push(attr.clone());
+            all.push((attr.clone(), outer.to_vec()));
         }
     }
     all
 }
 
-fn nested(attr: &Attribute) -> impl Iterator<Item = Meta> + use<> {
-    attr.parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)
-        .unwrap_or_default()
-        .into_iter()
+/// The condition under which an item has an attribute that passes `test`, unless it has one always or never.
+pub(super) fn condition(attrs: &[Attribute], test: impl Fn(&Attribute) -> bool) -> Option<Name> {
+    let mut choices = BTreeSet::new();
+    for (_, conditions) in with_conditions(attrs, &[])
+        .iter()
+        .filter(|(attr, _)| test(attr))
+    {
+        match &conditions[..] {
+            [] => return None,
+            [any] if any.path().is_ident("any") => choices.extend(nested(any).map(|it| spelt(&it))),
+            all => choices.extend([listed("all", all.iter().map(spelt).collect())]),
+        }
+    }
+    (!choices.is_empty()).then(|| listed("any", choices).into())
 }
 
-pub(super) fn derives(attrs: &[Attribute], name: &str) -> bool {
-    let mut derived = attrs
-        .iter()
-        .filter(|attr| attr.path().is_ident("derive"))
-        .flat_map(nested);
-    derived.any(|meta| {
+/// A condition in one spelling, whatever its spacing and its order.
+fn spelt(condition: &Meta) -> String {
+    let parts = nested(condition).map(|part| spelt(&part));
+    match condition {
+        Meta::List(list) => listed(&list.path.to_token_stream().to_string(), parts.collect()),
+        other => other.to_token_stream().to_string(),
+    }
+}
+
+fn listed(operator: &str, parts: BTreeSet<String>) -> String {
+    match &Vec::from_iter(parts)[..] {
+        [only] if operator != "not" => only.clone(),
+        parts => format!("{operator}({})", parts.join(", ")),
+    }
+}
+
+fn nested(meta: &Meta) -> impl Iterator<Item = Meta> + use<> {
+    let parser = Punctuated::<Meta, Token![,]>::parse_terminated;
+    let parts = meta
+        .require_list()
+        .and_then(|list| list.parse_args_with(parser));
+    parts.unwrap_or_default().into_iter()
+}
+
+pub(super) fn derives(attr: &Attribute, name: &str) -> bool {
+    let is_it = |meta: Meta| {
         meta.path()
             .segments
             .last()
             .is_some_and(|last| last.ident == name)
-    })
+    };
+    attr.path().is_ident("derive") && nested(&attr.meta).any(is_it)
+}
+
+/// Whether a module takes the place of `shardable` in the builds that lack it. No plan runs its code.
+pub(super) fn is_stand_in(module: &syn::ItemMod) -> bool {
+    let is_negative = |attr: &Attribute| nested(&attr.meta).any(|it| it.path().is_ident("not"));
+    module.ident == "shardable" && module.attrs.iter().any(is_negative)
 }
 
 pub(super) fn uses_macros(attrs: &[Attribute]) -> bool {
@@ -52,17 +103,13 @@ pub(super) fn is_conditional(attrs: &[Attribute]) -> bool {
 pub(super) fn is_test(attrs: &[Attribute]) -> bool {
     attrs.iter().any(|attr| {
         attr.path().is_ident("test")
-            || attr.path().is_ident("cfg") && nested(attr).any(|meta| needs_test(&meta))
+            || attr.path().is_ident("cfg") && nested(&attr.meta).any(|meta| needs_test(&meta))
     })
 }
 
 fn needs_test(condition: &Meta) -> bool {
-    match condition {
-        Meta::List(all) if all.path.is_ident("all") => all
-            .parse_args_with(Punctuated::<Meta, Token![,]>::parse_terminated)
-            .is_ok_and(|parts| parts.iter().any(needs_test)),
-        other => other.path().is_ident("test"),
-    }
+    condition.path().is_ident("test")
+        || condition.path().is_ident("all") && nested(condition).any(|part| needs_test(&part))
 }
 
 /// The value of each `#[path = ".."]`. There are several under `cfg_attr`.

@@ -20,6 +20,8 @@ impl Lower<'_> {
             target: types::ty(&block.self_ty),
             of_trait: block.trait_.as_ref().map(|(path, _)| types::path(path)),
             shardable: ours.is_some(),
+            condition: attributes::condition(&block.attrs, ImplAttrs::is_it),
+            has_cfg: attributes::is_conditional(&block.attrs),
             allow: self.allowed(&ours.unwrap_or_default().allow),
             functions: Vec::new(),
             macros: Vec::new(),

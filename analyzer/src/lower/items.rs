@@ -125,7 +125,7 @@ impl Lower<'_> {
                     functions,
                 });
             }
-            Item::Mod(inner) => {
+            Item::Mod(inner) if !attributes::is_stand_in(inner) => {
                 let is_test = attributes::is_test(&inner.attrs);
                 match &inner.content {
                     Some(_) if is_test => {}
@@ -201,8 +201,9 @@ impl Lower<'_> {
         ident: &Ident,
         generics: &syn::Generics,
     ) -> ir::TypeDef {
-        let attrs = attributes::expanded(attrs);
-        let ours = TypeAttrs::parse(&attrs);
+        let all = attributes::expanded(attrs);
+        let ours = TypeAttrs::parse(&all);
+        let derives = |name| all.iter().any(|attr| attributes::derives(attr, name));
         ir::TypeDef {
             name: name(ident),
             name_span: self.at(ident.span()),
@@ -211,10 +212,12 @@ impl Lower<'_> {
             generics: types::generics(generics),
             variants: Vec::new(),
             fields: Vec::new(),
-            derives: attributes::derives(&attrs, "Shardable"),
+            derives: derives("Shardable"),
+            condition: attributes::condition(attrs, |attr| attributes::derives(attr, "Shardable")),
+            marks: self.marks(attrs),
             is_manual: ours.manual.is_some(),
             draws: ours.draws,
-            derives_clone: attributes::derives(&attrs, "Clone"),
+            derives_clone: derives("Clone"),
             declarations: ours
                 .declarations
                 .iter()
@@ -222,6 +225,20 @@ impl Lower<'_> {
                 .collect(),
             allow: self.allowed(&ours.allow),
         }
+    }
+
+    /// Each `shard(..)` among these. One that is repeated holds under any of its conditions.
+    fn marks(&mut self, attrs: &[syn::Attribute]) -> Vec<(Option<Name>, Span)> {
+        let text = |attr: &syn::Attribute| attr.meta.to_token_stream().to_string();
+        let mark = |attr: &syn::Attribute| {
+            let word = attr.path().get_ident().filter(|word| *word == "shard")?;
+            let condition = attributes::condition(attrs, |other| text(other) == text(attr));
+            Some((condition, self.at(word.span())))
+        };
+        attributes::expanded(attrs)
+            .iter()
+            .filter_map(mark)
+            .collect()
     }
 
     /// The first and the last token of a type.
@@ -246,6 +263,7 @@ impl Lower<'_> {
             let ours = FieldAttrs::parse(&attributes::expanded(&field.attrs));
             let [first, last] = Self::ends(&field.ty);
             let type_span = self.at(first).to(self.at(last));
+            def.marks.extend(self.marks(&field.attrs));
             def.fields.push(ir::Field {
                 name: field
                     .ident

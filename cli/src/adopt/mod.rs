@@ -1,5 +1,6 @@
 //! The `adopt` command: makes the models of a dependency placeable, in a copy that the workspace patches in.
 
+mod newer;
 mod origin;
 mod patch;
 mod proposal;
@@ -14,7 +15,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, Package};
-use shardable_analyzer::FixOptions;
 
 use self::proposal::Proposal;
 use crate::cargo::copies::{copy_of, has_copy};
@@ -33,9 +33,8 @@ pub struct Args {
     /// Print the edits to the manifests and to the dependency's files, and write nothing
     #[arg(long)]
     diff: bool,
-    /// Also put shardable::nn::Linear, which 8-bit and LoRA need, in the place of candle-nn's
-    #[arg(long)]
-    linear_layers: bool,
+    #[command(flatten)]
+    choices: fix::Choices,
     #[command(flatten)]
     allow: vcs::Allow,
     #[command(flatten)]
@@ -44,7 +43,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let workspace = cargo::workspace(&args.manifest)?;
-    let (graph, package) = resolve::find(&workspace, &args.dependency)?;
+    let (graph, package) = resolve::find(&workspace, &args.dependency)
+        .inspect_err(|_| patch::explain_forwarded_features(&workspace))?;
     let (name, copy) = (&package.name, copy_of(&workspace, &package.name));
     ensure!(
         !candle::is_framework(name) && *name != "shardable",
@@ -56,11 +56,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "`{name}` {} does not depend on candle, so it has no model to adopt",
         package.version
     );
-    let options = FixOptions::default().linear_layers(args.linear_layers);
+    let feature = (args.choices.under.feature.as_deref())
+        .or_else(|| patch::followed_feature(&workspace, name));
+    let options = args
+        .choices
+        .options()
+        .under_feature(feature.map(Into::into));
     let proposal = match &package.source {
-        Some(source) => Proposal::to_copy(&workspace, &graph, &package, source, options)?,
+        Some(source) => Proposal::to_copy(&workspace, &graph, &package, source, options, feature)?,
         None if folder_of(&package) == copy && has_copy(&workspace, name) => {
-            Proposal::to_fix_again(&workspace, &package, options)?
+            ensure!(
+                args.choices.under.feature.is_none()
+                    || feature.is_some_and(|it| package.features.contains_key(it)),
+                "{} was not adopted under that feature; remove it and its line under `[patch]`, and adopt again",
+                shown(&copy).display()
+            );
+            Proposal::to_fix_again(&workspace, &package, options.under_feature(None))?
         }
         None => bail!(
             "`{name}` is already in a folder that you can edit; run `cargo shard-lint --fix {}`",
@@ -76,6 +87,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         vcs::check(&args.allow, replaced.map(|edit| &*edit.path))?;
         write::all(edits)?;
         check_in_use(&workspace, &package, &copy)?;
+    }
+    if !edits.is_empty() {
+        args.choices.grade();
     }
     notes.iter().for_each(fix::explain);
     for path in &unmerged {
@@ -96,6 +110,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         package.version,
         shown(&copy).display()
     );
+    newer::tell(&workspace, &graph, &package);
     Ok(u8::from(args.diff && !edits.is_empty() || !unmerged.is_empty()).into())
 }
 

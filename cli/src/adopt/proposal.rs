@@ -11,7 +11,7 @@ use super::record::{Record, digest};
 use super::{patch, update, upstream};
 use crate::cargo::copies::{FOLDER, RECORD, copy_of, with_copies_for};
 use crate::cargo::runtime::Runtime;
-use crate::cargo::{folder_of, relative, shown};
+use crate::cargo::{features, folder_of, relative, shown};
 use crate::fix;
 use crate::progress::with_progress;
 use crate::write::{self, Edit};
@@ -33,6 +33,7 @@ impl Proposal {
         package: &Package,
         source: &Source,
         options: FixOptions,
+        feature: Option<&str>,
     ) -> anyhow::Result<Self> {
         let (name, folder, copy) = (
             &package.name,
@@ -40,7 +41,10 @@ impl Proposal {
             copy_of(workspace, &package.name),
         );
         let runtime = Runtime::of(workspace)?.map_or_else(Runtime::beside_this_command, Ok)?;
-        let manifests = patch::edits(workspace, package, source, &runtime)?;
+        let manifests = patch::edits(workspace, package, source, &runtime, feature)?;
+        let mut manifest = upstream::manifest(package, source)?;
+        let under = runtime.add_to(package, &mut manifest, &copy, feature, None)?;
+        let options = options.under_feature(under.map(Into::into));
         let Fix {
             changes,
             mut notes,
@@ -56,8 +60,6 @@ impl Proposal {
         );
 
         let mut files = upstream::files(graph, package)?;
-        let mut manifest = upstream::manifest(package, source)?;
-        runtime.add_to(&mut manifest, &copy)?;
         files
             .get_mut("Cargo.toml")
             .context("the dependency has no Cargo.toml")?
@@ -176,7 +178,14 @@ fn fixed(workspace: &Metadata, package: &Package, options: FixOptions) -> anyhow
     eprintln!("{:>12} {} {}", "Reading", package.name, package.version);
     let project = with_copies_for(Project::new().file(&library.src_path), workspace, package);
     let edition = package.edition.as_str().parse().unwrap_or(2024);
-    Ok(with_progress("Fixing", || {
-        project.fix(&options.clone().edition(edition))
-    })?)
+    let options =
+        (options.edition(edition)).package(folder_of(package).into(), features::optional(package));
+    let mut fix = with_progress("Fixing", || project.fix(&options))?;
+    fix::stand_ins::add(&mut fix, |change| {
+        change
+            .path
+            .starts_with(folder_of(package))
+            .then_some(package)
+    });
+    Ok(fix)
 }

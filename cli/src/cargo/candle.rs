@@ -24,6 +24,15 @@ pub fn is_framework(name: &str) -> bool {
         .any(|part| name.ends_with(part) || name.starts_with(&format!("{part}-")))
 }
 
+/// Whether a crate is one of those that a package with models gets candle from.
+pub fn is_source(name: &str) -> bool {
+    is_framework(name) || name == "candle-transformers"
+}
+
+pub fn is_supported(version: &Version) -> bool {
+    (version.major, version.minor) == SUPPORTED
+}
+
 /// Whether anything in the workspace depends on candle, as far as is known without a registry.
 pub fn is_used_in(workspace: &Metadata) -> bool {
     let mut dependencies = workspace
@@ -54,9 +63,7 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
     let lockfile = Lockfile::of(workspace);
     let root = Manifest::read(workspace.workspace_root.join("Cargo.toml"))?;
     let candles: Vec<_> = (package.dependencies.iter())
-        .filter(|dependency| {
-            is_framework(&dependency.name) || dependency.name == "candle-transformers"
-        })
+        .filter(|dependency| is_source(&dependency.name))
         .collect();
     // A candle that only tests use says nothing about a library that has its own.
     let has_own = candles
@@ -86,9 +93,7 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
         }
         let is_supported = match versions.is_empty() {
             true => allows_patch_from(&dependency.req, 0),
-            false => versions
-                .iter()
-                .any(|version| (version.major, version.minor) == SUPPORTED),
+            false => versions.iter().any(is_supported),
         };
         ensure!(
             is_supported,

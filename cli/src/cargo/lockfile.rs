@@ -1,6 +1,7 @@
 //! Reads Cargo.lock, which tells what was resolved without asking a registry.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use cargo_metadata::semver::Version;
 use cargo_metadata::{Dependency, Metadata};
@@ -23,7 +24,11 @@ pub struct Locked {
 impl Lockfile {
     /// It is empty if there is none that can be read, since the manifests then decide.
     pub fn of(workspace: &Metadata) -> Self {
-        let text = std::fs::read_to_string(workspace.workspace_root.join("Cargo.lock"));
+        Self::at(workspace.workspace_root.as_std_path())
+    }
+
+    pub fn at(folder: &Path) -> Self {
+        let text = std::fs::read_to_string(folder.join("Cargo.lock"));
         toml_edit::de::from_str(&text.unwrap_or_default()).unwrap_or_default()
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use toml_edit::{DocumentMut, Item, Table, TableLike};
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use crate::write::Edit;
 
@@ -44,6 +44,28 @@ impl Manifest {
                 .with_context(|| format!("`{key}` in {} must be a table", self.path.display()))?;
         }
         Ok(table)
+    }
+
+    /// Adds a text to the list under these keys, unless it is there.
+    pub fn push(&mut self, table: &str, key: &str, text: &str) -> anyhow::Result<()> {
+        let list = self
+            .table(&[table])?
+            .entry(key)
+            .or_insert(toml_edit::value(Array::new()));
+        let list =
+            (list.as_array_mut()).with_context(|| format!("`{table}.{key}` must be a list"))?;
+        if list.iter().all(|entry| entry.as_str() != Some(text)) {
+            // In a list with an entry on each line, it gets a line too.
+            let before = list
+                .iter()
+                .last()
+                .and_then(|last| last.decor().prefix()?.as_str());
+            match before.and_then(|before| Some(before[before.rfind('\n')?..].to_owned())) {
+                Some(line) => list.push_formatted(Value::from(text).decorated(line, "")),
+                None => list.push(text),
+            }
+        }
+        Ok(())
     }
 
     /// The present text, with the line ends that the file had.

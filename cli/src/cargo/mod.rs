@@ -2,6 +2,7 @@
 
 pub mod candle;
 pub mod copies;
+pub mod features;
 pub mod lockfile;
 pub mod manifest;
 pub mod runtime;
@@ -26,6 +27,13 @@ pub fn workspace(manifest: &clap_cargo::Manifest) -> anyhow::Result<Metadata> {
 pub fn folder_of(package: &Package) -> &Path {
     let manifest = package.manifest_path.as_std_path();
     manifest.parent().unwrap_or(manifest)
+}
+
+/// The root of the git repository that a folder is in.
+pub fn repository_of(folder: &Path) -> Option<&Path> {
+    folder
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
 }
 
 /// A path relative to the working folder, if it is under it.

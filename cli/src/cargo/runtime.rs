@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use cargo_metadata::{DependencyKind, Metadata, Package};
+use cargo_metadata::{Metadata, MetadataCommand, Package};
 use toml_edit::{InlineTable, Item};
 
 use super::manifest::{Manifest, dependency_tables, long_form};
-use super::{folder_of, relative};
+use super::{candle, features, folder_of, relative, repository_of};
 
-const NAME: &str = "shardable";
+pub const NAME: &str = "shardable";
 
 /// The keys of a dependency that say where it comes from.
 const SOURCE_KEYS: [&str; 7] = ["version", "registry", "path", "git", "branch", "tag", "rev"];
@@ -72,20 +72,31 @@ impl Runtime {
             "{} does not hold the `shardable` crate; give the `runtime` folder of its checkout",
             folder.display()
         );
+        let metadata = MetadataCommand::new()
+            .manifest_path(folder.join("Cargo.toml"))
+            .no_deps()
+            .exec();
+        let mut packages = metadata.into_iter().flat_map(|metadata| metadata.packages);
+        let version = packages
+            .find(|package| package.name == NAME)
+            .map(|package| package.version.to_string());
+        let source = ("path", &*folder.to_string_lossy());
         Ok(Self::with(
-            "path",
-            &folder.to_string_lossy(),
+            source,
+            version.as_deref(),
             std::env::current_dir()?,
         ))
     }
 
     pub fn in_repository(url: &str) -> Self {
-        Self::with("git", url, PathBuf::new())
+        Self::with(("git", url), None, PathBuf::new())
     }
 
-    fn with(key: &str, value: &str, base: PathBuf) -> Self {
+    /// Cargo publishes no crate whose dependency lacks a version. The default is the one that goes with this command.
+    fn with(source: (&str, &str), version: Option<&str>, base: PathBuf) -> Self {
+        let version = ("version", version.unwrap_or(env!("CARGO_PKG_VERSION")));
         Self {
-            keys: [(key, value)].into_iter().collect(),
+            keys: [source, version].into_iter().collect(),
             base,
         }
     }
@@ -98,7 +109,10 @@ impl Runtime {
             .get("path")
             .and_then(|path| path.as_str())
             .map(Path::new);
-        if let Some(path) = path.filter(|path| path.is_relative()) {
+        // A path into the same repository has to work in each of its checkouts.
+        let is_inside =
+            |path: &Path| repository_of(folder).is_some_and(|root| path.starts_with(root));
+        if let Some(path) = path.filter(|path| path.is_relative() || is_inside(path)) {
             let path = self.base.join(path);
             keys.insert(
                 "path",
@@ -109,17 +123,82 @@ impl Runtime {
         keys
     }
 
-    /// Gives the dependency to the manifest of a package that will be in `folder`, unless it has it.
-    pub fn add_to(&self, manifest: &mut Manifest, folder: &Path) -> anyhow::Result<()> {
-        let dependencies = manifest.table(&["dependencies"])?;
-        if !dependencies.contains_key(NAME) {
-            dependencies.insert(NAME, toml_edit::value(self.seen_from(folder)));
+    /// Gives the dependency to a package whose manifest will be in `folder`, unless it has it.
+    ///
+    /// It is optional under `feature`. With none, it is optional if candle is, and comes with candle's features.
+    /// `models` names another crate that brings candle in. The result is the feature that it was put under.
+    pub fn add_to<'f>(
+        &self,
+        package: &Package,
+        manifest: &mut Manifest,
+        folder: &Path,
+        feature: Option<&'f str>,
+        models: Option<&str>,
+    ) -> anyhow::Result<Option<&'f str>> {
+        let is_implicit = |name: &str| {
+            package.features.contains_key(name) && manifest.get(&["features", name]).is_none()
+        };
+        if let Some(feature) = feature {
+            ensure!(
+                feature == NAME || !is_implicit(feature),
+                "`{feature}` is an optional dependency of `{}`; give --under-feature another name",
+                package.name
+            );
         }
-        Ok(())
+        if let Some(present) = features::dependency(package, NAME) {
+            let runtime = features::of_runtime(package);
+            let feature = feature.filter(|_| present.optional);
+            if let Some(feature) =
+                feature.filter(|feature| !features::reaches(package, feature, &runtime))
+            {
+                // The code that is there already is under those features.
+                manifest.push("features", feature, runtime.first().unwrap_or(&NAME))?;
+            }
+            return Ok(feature);
+        }
+        let with_candle = features_with_candle(package, manifest, models);
+        let chosen = feature.or(with_candle.is_some().then_some(NAME));
+        let mut keys = self.seen_from(folder);
+        if let Some(chosen) = chosen {
+            keys.insert("optional", true.into());
+            manifest.push("features", chosen, "dep:shardable")?;
+        }
+        for other in with_candle
+            .into_iter()
+            .flatten()
+            .filter(|_| feature.is_none())
+        {
+            manifest.push("features", other, NAME)?;
+        }
+        manifest
+            .table(&["dependencies"])?
+            .insert(NAME, toml_edit::value(keys));
+        Ok(chosen)
     }
+}
 
-    pub fn is_used_by(package: &Package) -> bool {
-        (package.dependencies.iter())
-            .any(|dependency| dependency.name == NAME && dependency.kind == DependencyKind::Normal)
+/// If a package has candle only under some features, the fewest of those that it writes out and that all others turn on.
+pub fn features_with_candle<'p>(
+    package: &'p Package,
+    manifest: &Manifest,
+    models: Option<&str>,
+) -> Option<Vec<&'p str>> {
+    let mut sources = features::dependencies(package)
+        .filter(|it| candle::is_source(&it.name) || Some(&*it.name) == models);
+    let mut all = Vec::new();
+    for source in sources.clone() {
+        all.extend(features::enabling(package, source));
+        all.extend(features::listing(package, |entry| {
+            entry == features::key(source)
+        }));
     }
+    all.retain(|feature| manifest.get(&["features", feature]).is_some() && *feature != NAME);
+    let mut fewest = Vec::new();
+    for feature in all {
+        if !features::reaches(package, feature, &fewest) {
+            fewest.retain(|other| !features::reaches(package, other, &[feature]));
+            fewest.push(feature);
+        }
+    }
+    (sources.clone().next().is_some() && sources.all(|source| source.optional)).then_some(fewest)
 }

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use cargo_metadata::Package;
 use shardable_analyzer::Change;
 
-use crate::cargo::candle;
+use crate::cargo::{candle, features};
 use crate::selection::Selected;
 
 /// The innermost package around a file.
@@ -62,8 +62,15 @@ pub fn check_candle(selected: &Selected, changes: &[Change]) -> anyhow::Result<(
 }
 
 /// Names the command for each changed package that lacks the dependency. Its source is the author's to choose.
-pub fn advise(selected: &Selected, changes: &[Change]) {
+pub fn advise(selected: &Selected, changes: &[Change], feature: Option<&str>) {
     let depends = |package: &Package| {
+        if let Some(feature) = feature {
+            let runtime = features::of_runtime(package);
+            let is_always_there =
+                features::dependency(package, "shardable").is_some_and(|it| !it.optional);
+            return package.features.contains_key(feature)
+                && (is_always_there || features::reaches(package, feature, &runtime));
+        }
         package
             .dependencies
             .iter()
@@ -78,6 +85,10 @@ pub fn advise(selected: &Selected, changes: &[Change]) {
         .collect();
     for name in lacking {
         match name {
+            Some(name) if let Some(feature) = feature => eprintln!(
+                "note: `{name}` has no feature `{feature}` that brings in shardable yet: \
+                 run `cargo shard-lint init --under-feature {feature} --package {name}`"
+            ),
             Some(name) => eprintln!(
                 "note: `{name}` does not depend on shardable yet: \
                  run `cargo add shardable --package {name}` with its `--path` or `--git`, \

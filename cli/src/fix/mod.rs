@@ -1,6 +1,7 @@
 //! `--fix` and `--diff`.
 
 mod manifest;
+pub mod stand_ins;
 mod suggest;
 pub mod summary;
 pub mod vcs;
@@ -13,6 +14,7 @@ use shardable_analyzer::lints::{self, Level};
 use shardable_analyzer::{Fix, FixOptions, FixedModel, Note};
 use similar::{Algorithm, TextDiff};
 
+use crate::cargo::{features, folder_of};
 use crate::levels::Levels;
 use crate::progress::with_progress;
 use crate::selection::Selected;
@@ -24,6 +26,7 @@ use crate::write::{self, Edit};
 #[group(skip)]
 #[command(next_help_heading = "Fixing", group = clap::ArgGroup::new("fixing").args(["fix", "diff"]).multiple(true))]
 #[command(mut_group("allow", |group| group.requires("fixing")))]
+#[command(group = clap::ArgGroup::new("choices").args(["linear_layers", "unsafe_fixes", "under_feature"]).multiple(true).requires("fixing"))]
 pub struct Args {
     /// Write the derives, declarations and bridges that the models need, then lint
     #[arg(long)]
@@ -31,11 +34,58 @@ pub struct Args {
     /// Print what --fix would change, and write nothing
     #[arg(long, conflicts_with = "format")]
     diff: bool,
-    /// Also put shardable::nn::Linear, which 8-bit and LoRA need, in the place of candle-nn's
-    #[arg(long, requires = "fixing")]
-    linear_layers: bool,
+    #[command(flatten)]
+    choices: Choices,
     #[command(flatten)]
     allow: vcs::Allow,
+}
+
+/// The flags that choose the edits.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Choices {
+    /// Also write #[shard(random)] (unsafe: a seeded run then draws other numbers)
+    #[arg(long)]
+    unsafe_fixes: bool,
+    /// Also put in shardable::nn::Linear, which 8-bit and LoRA need (unsafe: values can change)
+    #[arg(long)]
+    linear_layers: bool,
+    #[command(flatten)]
+    pub under: features::Under,
+}
+
+impl Choices {
+    pub fn options(&self) -> FixOptions {
+        FixOptions::default()
+            .unsafe_fixes(self.unsafe_fixes)
+            .linear_layers(self.linear_layers)
+            .under_feature(self.under.feature.clone())
+    }
+
+    /// Prints the grade of the edits that these flags allow.
+    pub fn grade(&self) {
+        if self.unsafe_fixes {
+            eprintln!(
+                "{:>12} with each `#[shard(random)]`, a seeded run draws other numbers",
+                "Unsafe"
+            );
+        }
+        if self.linear_layers {
+            eprintln!(
+                "{:>12} each `shardable::nn::Linear` may give other values than candle-nn's",
+                "Unsafe"
+            );
+        }
+        let others = if self.unsafe_fixes || self.linear_layers {
+            "other "
+        } else {
+            ""
+        };
+        eprintln!(
+            "{:>12} no {others}edit changes a value on one device",
+            "Safe"
+        );
+    }
 }
 
 /// What is left to do after the fix.
@@ -75,10 +125,17 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     for change in &fix.changes {
         eprintln!("{verb:>12} {}", printable(&change.path.to_string_lossy()));
     }
+    if python.is_none() && !fix.changes.is_empty() {
+        args.choices.grade();
+    }
     fix.notes.iter().for_each(explain);
     if python.is_none() {
         suggest::adoption(selected, &fix);
-        manifest::advise(selected, &fix.changes);
+        manifest::advise(
+            selected,
+            &fix.changes,
+            args.choices.under.feature.as_deref(),
+        );
     }
     let left_work = fix.notes.iter().any(|note| note.needs_action);
     Ok(match args.diff {
@@ -94,9 +151,12 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
 }
 
 fn of_rust(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<Fix> {
-    let options = options(selected, levels).linear_layers(args.linear_layers);
+    let options = options(args, selected, levels);
     let mut fix = with_progress("Fixing", || selected.project.fix(&options))?;
     vendored::leave_out(&mut fix);
+    stand_ins::add(&mut fix, |change| {
+        manifest::package_of(selected, &change.path)
+    });
     match manifest::check_candle(selected, &fix.changes) {
         Err(error) if args.diff => eprintln!("warning: {error:#}"),
         checked => checked?,
@@ -104,20 +164,23 @@ fn of_rust(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
     Ok(fix)
 }
 
-/// The settings of the package that the first selected file is in.
-fn options(selected: &Selected, levels: &Levels) -> FixOptions {
+/// What the flags and the manifests ask for. The edition and the levels are those of the first selected file.
+fn options(args: &Args, selected: &Selected, levels: &Levels) -> FixOptions {
+    let packages = selected.workspaces.iter().flat_map(|it| &it.packages);
+    let options = packages.fold(args.choices.options(), |options, package| {
+        options.package(folder_of(package).into(), features::optional(package))
+    });
     let Some(first) = selected.project.reported().next() else {
-        return FixOptions::default();
+        return options;
     };
     let edition = manifest::package_of(selected, first)
         .and_then(|package| package.edition.as_str().parse().ok());
     let allowed = lints::ALL
         .into_iter()
         .filter(|lint| levels.level(lint, first) == Level::Allow);
-    allowed.fold(
-        FixOptions::default().edition(edition.unwrap_or(2024)),
-        |options, lint| options.ignore(lint.name),
-    )
+    allowed.fold(options.edition(edition.unwrap_or(2024)), |options, lint| {
+        options.ignore(lint.name)
+    })
 }
 
 /// A unified diff of one file.

@@ -11,8 +11,8 @@ use shardable_planner::MaxMemory;
 use toml_edit::value;
 
 use crate::cargo::manifest::Manifest;
-use crate::cargo::runtime::Runtime;
-use crate::cargo::{self, candle, folder_of, relative, shown};
+use crate::cargo::runtime::{self, Runtime};
+use crate::cargo::{self, candle, features, folder_of, relative, shown};
 use crate::terminal::printable;
 use crate::write::{self, Edit};
 
@@ -29,6 +29,8 @@ pub struct Args {
     /// Take shardable from this folder, the `runtime` of a checkout
     #[arg(long, value_name = "FOLDER")]
     path: Option<PathBuf>,
+    #[command(flatten)]
+    under: features::Under,
     /// The deployment's checkpoint or model description [default: plans/model.json]
     #[arg(long)]
     model: Option<PathBuf>,
@@ -52,10 +54,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (runtime, folder) = (runtime(&args, &workspace)?, folder_of(package));
     let mut manifest = Manifest::read(&package.manifest_path)?;
 
-    let has_runtime = Runtime::is_used_by(package);
-    if !has_runtime {
-        runtime.add_to(&mut manifest, folder)?;
-    }
+    let present = features::dependency(package, runtime::NAME);
+    let asked = args.under.feature.as_deref();
+    ensure!(
+        asked.is_none() || present.is_none_or(|present| present.optional),
+        "`{}` has shardable in every build; remove it from Cargo.toml, or give it `optional = true`, and run this again",
+        package.name
+    );
+    let with_candle = runtime::features_with_candle(package, &manifest, None);
+    let under = runtime.add_to(package, &mut manifest, folder, asked, None)?;
+    let has_changed = manifest.edit().is_some();
     let has_deployment = [&package.metadata, &workspace.workspace_metadata]
         .iter()
         .any(|metadata| {
@@ -73,17 +81,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         deployment.insert("model", value(&model));
         deployment.insert("gpus", value(&args.gpus));
     }
-    let (workflow, steps) = workflow::of(&workspace, package, &runtime)?;
-    let has_workflow = workflow.symlink_metadata().is_ok();
+    let mut needed = under.map_or_else(|| features::of_runtime(package), |under| vec![under]);
+    needed.extend(with_candle.into_iter().flatten());
+    let workflow = workflow::path(&workspace);
+    let steps = (workflow.symlink_metadata().is_err())
+        .then(|| workflow::text(&workspace, package, &runtime.seen_from(folder), &needed));
     let mut edits: Vec<_> = manifest.edit().into_iter().collect();
-    if !has_workflow {
-        edits.push(Edit::new(workflow.clone(), None, Some(steps.into())));
+    if let Some(Ok(steps)) = &steps {
+        edits.push(Edit::new(
+            workflow.clone(),
+            None,
+            Some(steps.clone().into()),
+        ));
     }
     write::all(&edits)?;
 
-    report(has_runtime, "the shardable dependency", &manifest.path);
+    let dependency = under.map_or("the shardable dependency".into(), |under| {
+        format!("the shardable dependency, under the feature `{under}`,")
+    });
+    report(!has_changed, &dependency, &manifest.path);
     report(has_deployment, "a deployment", &manifest.path);
-    report(has_workflow, "a CI workflow", &workflow);
+    match steps {
+        Some(Err(missing)) => eprintln!(
+            "warning: no CI workflow was written, since {missing}, and run `cargo shard-lint init` again"
+        ),
+        steps => report(steps.is_none(), "a CI workflow", &workflow),
+    }
     eprintln!(
         "help: commit this, and run `cargo shard-lint --fix`, or `cargo shard-lint adopt` for a dependency"
     );
@@ -132,8 +155,13 @@ fn runtime(args: &Args, workspace: &Metadata) -> anyhow::Result<Runtime> {
     match (Runtime::of(workspace)?, asked) {
         (Some(present), Some(asked)) => {
             let root = workspace.workspace_root.as_std_path();
-            let [one, other] =
-                [&present, &asked].map(|runtime| runtime.seen_from(root).to_string());
+            let [one, other] = [&present, &asked].map(|runtime| {
+                let mut keys = runtime.seen_from(root);
+                let is_elsewhere = keys.contains_key("path") || keys.contains_key("git");
+                keys.retain(|key, _| key != "version" || !is_elsewhere);
+                keys.fmt();
+                keys.to_string()
+            });
             ensure!(
                 one == other,
                 "the workspace already takes shardable from `{one}`; leave out --git and --path to use that"

@@ -227,3 +227,58 @@ fn the_fix_suggests_adopting_and_then_sees_the_copy() {
         &["#[shard(split)]\npub struct Own", "<Linear>,\n    tower"],
     );
 }
+
+#[test]
+fn a_newer_version_is_named_at_each_run() {
+    let app = with_zoo();
+    assert!(!app.run(ADOPT, 0).contains("note:"));
+    app.publish("zoo", "2.0.0", CANDLE, &[]);
+    app.publish("zoo", "3.0.0-rc.1", CANDLE, &[]);
+    let lockfile = app.read("Cargo.lock");
+    assert_has(
+        &app.run(ADOPT, 0),
+        &[
+            "zoo 2.0.0 is out, and the copy is of 1.0.0",
+            "raise the version",
+        ],
+    );
+    assert_eq!(app.read("Cargo.lock"), lockfile);
+
+    app.publish("candle-core", "0.12.0", "", &[]);
+    app.publish("zoo", "3.0.0", "candle-core = \"0.12\"\n", &[]);
+    assert_has(
+        &app.run(ADOPT, 0),
+        &[
+            "zoo 3.0.0 is out",
+            "a candle that shardable does not support",
+        ],
+    );
+
+    for version in ["1.0.0", "2.0.0", "3.0.0"] {
+        std::fs::remove_dir_all(app.path(&format!("../registry/zoo-{version}"))).unwrap();
+    }
+    assert_has(
+        &app.run(ADOPT, 0),
+        &["cannot tell whether zoo has a version after 1.0.0"],
+    );
+}
+
+#[test]
+fn a_newer_version_is_found_in_the_registry_that_the_crate_comes_from() {
+    let app = Sandbox::new(&format!(
+        "{CANDLE}{RUNTIME}zoo = {{ version = \"1\", registry = \"own\" }}\n"
+    ));
+    let index = "sparse+https://example.invalid/index/";
+    let own = format!(
+        "[registries.own]\nindex = \"{index}\"\n[source.own]\nregistry = \"{index}\"\nreplace-with = \"mock\"\n"
+    );
+    app.write(
+        "../home/config.toml",
+        &(app.read("../home/config.toml") + &own),
+    );
+    app.publish("zoo", "1.0.0", CANDLE, &[("src/lib.rs", MODEL)]);
+    app.publish("zoo", "2.0.0", CANDLE, &[]);
+    for _ in 0..2 {
+        assert_has(&app.run(ADOPT, 0), &["zoo 2.0.0 is out"]);
+    }
+}

@@ -7,6 +7,7 @@ mod corpus_path;
 mod fix;
 mod init;
 mod lint;
+mod optional;
 mod plan;
 mod pytorch;
 mod reference_models;

@@ -117,22 +117,40 @@ impl Sandbox {
         self.git(".", &["status", "--porcelain"]).is_empty()
     }
 
+    /// A program that runs in the crate, with the sandbox's cargo home.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.path(""))
+            .env_remove("CARGO_NET_OFFLINE")
+            .env_remove("CARGO_TARGET_DIR")
+            .env("CARGO_HOME", self.0.path().join("home"));
+        command
+    }
+
     /// Runs the command, checks its exit code, and gives its stdout and stderr together.
     #[track_caller]
     pub fn run(&self, arguments: &[&str], code: i32) -> String {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
-        command
-            .args(arguments)
-            .current_dir(self.path(""))
-            .env_remove("CARGO_NET_OFFLINE");
-        let output = command
-            .env("CARGO_HOME", self.0.path().join("home"))
-            .output()
-            .unwrap();
-        let log = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert_eq!(output.status.code(), Some(code), "{log}");
-        log
+        finish(
+            self.command(env!("CARGO_BIN_EXE_cargo-shard-lint"))
+                .args(arguments),
+            code,
+        )
     }
+
+    /// The same for cargo, which must succeed.
+    #[track_caller]
+    pub fn cargo(&self, arguments: &[&str]) -> String {
+        finish(self.command(env!("CARGO")).args(arguments), 0)
+    }
+}
+
+#[track_caller]
+pub fn finish(command: &mut Command, code: i32) -> String {
+    let output = command.output().unwrap();
+    let log = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(code), "{log}");
+    log
 }
 
 #[track_caller]

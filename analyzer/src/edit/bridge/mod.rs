@@ -12,9 +12,9 @@ use self::parts::{Form, Part, Passing};
 use self::site::Site;
 use self::writer::Writer;
 use super::changes::Edit;
-use super::layout::Layout;
+use super::code::Code;
 use crate::ir::{Expr, ExprKind};
-use crate::program::{FnId, Program};
+use crate::program::{FileId, FnId};
 use crate::report::{Join, JoinKind, Purpose};
 
 /// Why a join cannot be bridged, as the end of a sentence.
@@ -29,15 +29,21 @@ pub(super) struct Bridge {
 
 /// `names` are the variables that other bridges of this round bring in.
 pub(super) fn write(
-    program: &Program,
-    layout: &Layout,
+    code: &Code,
+    file: FileId,
     function: FnId,
     join: &Join,
     names: &mut Vec<(FnId, String)>,
 ) -> Result<Bridge, Obstacle> {
     const UNSEEN: Obstacle =
         "the values meet inside a macro or a callback, where no bridge can be written";
-    let site = Site::find(program, layout, function, &join.location.range()).ok_or(UNSEEN)?;
+    let site = Site::find(
+        code.program,
+        code.layout(file),
+        function,
+        &join.location.range(),
+    )
+    .ok_or(UNSEEN)?;
     let parts = parts::of(&site, join).ok_or(UNSEEN)?;
     let is_candles = parts::is_candles(&site, join);
     if !is_candles && join.inner.is_none() && parts.iter().any(Part::is_on_host) {
@@ -56,6 +62,12 @@ pub(super) fn write(
     }
     let target = target(join, &parts)?;
     let stays = &parts[target];
+    let may_lack_runtime = (code.optional[file].as_ref()).is_some_and(|it| !it.is_with_candle);
+    if stays.form == Form::Child && !stays.operand.is_opaque && may_lack_runtime {
+        return Err(
+            "only `shardable`, which is optional here, can tell the child's device; call the child as `self.child.method(..)`",
+        );
+    }
     // A helper may need a value on the host. If it does not, the join remains and is reported.
     let is_moved = |at: usize| {
         parts[at].form == Form::List

@@ -7,6 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::text::{FIXED, MODEL};
+use crate::sandbox::assert_has;
 
 struct Package(TempDir);
 
@@ -256,4 +257,27 @@ fn owners_are_kept() {
     let before = owner();
     package.run(&["--fix", "--allow-no-vcs"]);
     assert_eq!((owner(), package.model().as_str()), (before, FIXED));
+}
+
+#[test]
+fn an_unsafe_fix_is_named_and_waits_for_its_flag() {
+    let package = Package::new(&MODEL.replace("x.clone()", "x.randn_like(0., 1.)?"));
+    let (code, _, log) = package.run(&["--fix", "--allow-no-vcs"]);
+    assert!(code == 0 && !package.model().contains("random"), "{log}");
+    assert_has(
+        &log,
+        &[
+            "Safe no edit",
+            "held back: `#[shard(random)]` on `Model`.",
+            "--unsafe-fixes",
+        ],
+    );
+    assert_eq!(package.run(&["--unsafe-fixes"]).0, 2);
+
+    let (_, diff, log) = package.run(&["--diff", "--unsafe-fixes"]);
+    assert_has(&diff, &["+#[shard(split, random)]"]);
+    assert!(
+        log.contains("Unsafe with each `#[shard(random)]`") && !log.contains("held back"),
+        "{log}"
+    );
 }

@@ -3,6 +3,7 @@
 mod command;
 mod gguf;
 mod linear;
+mod optional;
 mod refusals;
 mod text;
 

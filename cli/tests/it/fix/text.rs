@@ -1,6 +1,8 @@
 //! Where edits go, and what they leave as it was.
 
-use super::{clean, fix};
+use shardable_analyzer::FixOptions;
+
+use super::{clean, fix, fix_with};
 
 pub const MODEL: &str = "\
 use candle_core::{Result, Tensor};
@@ -205,6 +207,14 @@ fn drop_ins_replace_each_way_to_name_a_layer() {
             "use shardable::nn::GroupNorm;",
         ),
         ("use candle_nn::*;", "use candle_nn::*;"),
+        (
+            "#[cfg(unix)]\nuse candle_nn::*;",
+            "*;\n#[cfg(unix)]\nuse shardable::nn::GroupNorm;",
+        ),
+        (
+            "#[cfg(unix)]\nuse candle_nn::{GroupNorm, Linear};",
+            "Linear};\n#[cfg(unix)]\nuse shardable::nn::GroupNorm;",
+        ),
     ];
     for (before, after) in cases {
         let fixed = clean(&format!("{before}\n{model}"));
@@ -303,10 +313,16 @@ fn a_place_that_gets_a_variable_is_borrowed() {
 #[test]
 fn a_type_that_draws_is_declared_random_beside_its_other_declarations() {
     let layer = |attributes: &str, body: &str| {
-        clean(&format!(
+        let text = format!(
             "{attributes} struct Layer {{ proj: Linear }}
             impl Layer {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ {body} }} }}"
-        ))
+        );
+        let mut fixed = fix_with(
+            &[("lib.rs", &text)],
+            FixOptions::default().unsafe_fixes(true),
+        );
+        assert_eq!((fixed.notes, fixed.lints), (vec![], vec![]));
+        fixed.texts.remove(0)
     };
     let (chain, sum) = (
         "self.proj.forward(x)?.randn_like(0., 1.)",
