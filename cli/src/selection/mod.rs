@@ -1,5 +1,6 @@
 //! Turns paths and cargo's package flags into the files to analyse.
 
+mod cargo_flags;
 mod python;
 
 use std::collections::HashSet;
@@ -9,6 +10,7 @@ use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
 use shardable_analyzer::{Analysis, Project};
 
+use self::cargo_flags::{CargoFlags, names};
 use crate::cargo::copies;
 use crate::cargo::lockfile::Lockfile;
 
@@ -27,31 +29,6 @@ pub struct Selection {
     cargo: CargoFlags,
     #[command(flatten, next_help_heading = None)]
     end_of_heading: EndOfHeading,
-}
-
-/// The rest of cargo's usual flags, so that a command line written for `cargo check` works.
-#[derive(clap::Args)]
-struct CargoFlags {
-    /// Also lint tests and benchmarks
-    #[arg(long)]
-    all_targets: bool,
-    /// Accepted; the code of every feature is always read
-    #[arg(long, short = 'F', value_name = "FEATURES")]
-    features: Vec<String>,
-    #[arg(long, hide = true)]
-    all_features: bool,
-    #[arg(long, hide = true)]
-    no_default_features: bool,
-    /// Accepted, as are --offline and --frozen; the lint resolves no dependency
-    #[arg(long)]
-    locked: bool,
-    #[arg(long, hide = true)]
-    offline: bool,
-    #[arg(long, hide = true)]
-    frozen: bool,
-    /// Print no progress
-    #[arg(long, short)]
-    quiet: bool,
 }
 
 /// Returns the options that follow to clap's default heading.
@@ -124,7 +101,7 @@ impl Selection {
             .workspace
             .package
             .iter()
-            .find(|name| members.iter().all(|member| member.name != **name))
+            .find(|name| members.iter().all(|member| !names(name, member)))
         {
             let names: Vec<_> = members.iter().map(|member| member.name.as_str()).collect();
             bail!(
@@ -138,12 +115,18 @@ impl Selection {
         let mut packages = match (is_all, &self.workspace.package[..]) {
             (true, _) => members,
             (false, []) => metadata.workspace_default_packages(),
-            (false, names) => members
+            (false, wanted) => members
                 .into_iter()
-                .filter(|member| names.contains(&member.name))
+                .filter(|member| wanted.iter().any(|spec| names(spec, member)))
                 .collect(),
         };
-        packages.retain(|package| !self.workspace.exclude.contains(&package.name));
+        packages.retain(|package| {
+            !self
+                .workspace
+                .exclude
+                .iter()
+                .any(|spec| names(spec, package))
+        });
         let mut project = Project::new();
         for target in packages
             .iter()
@@ -152,7 +135,7 @@ impl Selection {
                 is_library(target)
                     || target.is_bin()
                     || target.is_example()
-                    || self.cargo.all_targets && (target.is_test() || target.is_bench())
+                    || self.cargo.adds(target)
             })
         {
             project = project.file(shorten(target.src_path.as_std_path()));

@@ -53,6 +53,53 @@ fn tests_are_linted_only_with_all_targets() {
 }
 
 #[test]
+fn the_command_lines_of_rust_analyzer_are_accepted() {
+    let package = folder(&[
+        ("Cargo.toml", &manifest("net", "")),
+        ("src/lib.rs", ""),
+        ("tests/model.rs", BROKEN),
+    ]);
+    let mut cargo = cargo_metadata::MetadataCommand::new();
+    let metadata = cargo.current_dir(package.path()).no_deps().exec().unwrap();
+    let net = &metadata.packages[0];
+    let always = [
+        "--message-format=json-diagnostic-rendered-ansi",
+        "--manifest-path",
+        net.manifest_path.as_str(),
+        "--keep-going",
+    ];
+    for (flags, findings) in [
+        (
+            &["--workspace", "--all-targets", "--target-dir", "elsewhere"][..],
+            1,
+        ),
+        (&["--workspace", "--lib", "--bins", "--examples"], 0),
+        (&["-p", &net.id.repr, "--test", "model"], 1),
+        (&["-p", &net.id.repr, "--bench", "speed"], 0),
+        (
+            &["-p", &net.id.repr, "--bin", "net", "--example", "demo"],
+            0,
+        ),
+        (
+            &[
+                "--target",
+                "a",
+                "--target",
+                "b",
+                "--no-default-features",
+                "--features",
+                "c d",
+            ],
+            0,
+        ),
+    ] {
+        let (code, out, errors) = run(&package, &[flags, &always].concat());
+        assert_eq!(code, findings, "{errors}");
+        assert_eq!(out.matches("compiler-message").count(), findings as usize);
+    }
+}
+
+#[test]
 fn a_code_host_gets_paths_from_the_root_of_the_repository() {
     let outer = folder(&[
         ("repository/.git/HEAD", ""),
