@@ -185,7 +185,7 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
             Some(_) if program.is_expanded(file, span) => {
                 Err("a macro writes it; put the bridge in the macro")
             }
-            Some(function) => bridge::write(self.code, file, function, &join.what, &mut self.names),
+            Some(function) => bridge::write(self.code, function, &join.what, &mut self.names),
         };
         let bridge = written.map_err(|obstacle| {
             let method = match &*join.what.method {

@@ -17,6 +17,7 @@ impl Tensor {
     pub fn to_device(&self, _: &Device) -> Result<Self> { Err(()) }
     pub fn add(&self, _: &Self) -> Result<Self> { Err(()) }
 }
+impl std::ops::Add for Tensor { type Output = Result<Self>; fn add(self, _: Self) -> Result<Self> { Err(()) } }
 pub mod quantized {
     use crate::*;
     pub struct QTensor;
@@ -301,4 +302,28 @@ fn a_user_of_an_optional_dependency_gets_shardable_only_with_it() {
         &["models = [\"dep:zoo\", \"shardable\"]"],
     );
     assert_eq!(app.cargo(&["tree", "--quiet"]).lines().count(), 1);
+}
+
+#[test]
+fn a_bridge_waits_for_the_type_of_a_variable_that_is_inferred_later() {
+    let app = app(BOTH);
+    let sum = "let mut sum = None;
+        for layer in &self.layers {
+            let y = layer.forward(x)?;
+            sum = Some(match sum { None => y, Some(sum) => (sum + y)? });
+        }
+        sum.ok_or(())";
+    let call = "self.layers[1].forward(&self.layers[0].forward(x)?)";
+    app.write("src/lib.rs", &MODEL.replace(call, sum));
+    app.run(&[&INIT[..], &UNDER].concat(), 0);
+    assert_has(&app.run(FIX, 1), &["write that in its `let`"]);
+    assert_builds(&app, "");
+    app.write(
+        "src/lib.rs",
+        &app.read("src/lib.rs")
+            .replace("mut sum", "mut sum: Option<Tensor>"),
+    );
+    app.run(FIX, 0);
+    assert_has(&app.read("src/lib.rs"), &["shard(split)", "sum.to_device"]);
+    assert_builds(&app, "");
 }

@@ -14,7 +14,7 @@ use self::writer::Writer;
 use super::changes::Edit;
 use super::code::Code;
 use crate::ir::{Expr, ExprKind};
-use crate::program::{FileId, FnId};
+use crate::program::FnId;
 use crate::report::{Join, JoinKind, Purpose};
 
 /// Why a join cannot be bridged, as the end of a sentence.
@@ -30,20 +30,13 @@ pub(super) struct Bridge {
 /// `names` are the variables that other bridges of this round bring in.
 pub(super) fn write(
     code: &Code,
-    file: FileId,
     function: FnId,
     join: &Join,
     names: &mut Vec<(FnId, String)>,
 ) -> Result<Bridge, Obstacle> {
     const UNSEEN: Obstacle =
         "the values meet inside a macro or a callback, where no bridge can be written";
-    let site = Site::find(
-        code.program,
-        code.layout(file),
-        function,
-        &join.location.range(),
-    )
-    .ok_or(UNSEEN)?;
+    let site = Site::find(code, function, &join.location.range()).ok_or(UNSEEN)?;
     let parts = parts::of(&site, join).ok_or(UNSEEN)?;
     let is_candles = parts::is_candles(&site, join);
     if !is_candles && join.inner.is_none() && parts.iter().any(Part::is_on_host) {
@@ -62,8 +55,7 @@ pub(super) fn write(
     }
     let target = target(join, &parts)?;
     let stays = &parts[target];
-    let may_lack_runtime = (code.optional[file].as_ref()).is_some_and(|it| !it.is_with_candle);
-    if stays.form == Form::Child && !stays.operand.is_opaque && may_lack_runtime {
+    if stays.form == Form::Child && !stays.operand.is_opaque && site.may_lack_runtime {
         return Err(
             "only `shardable`, which is optional here, can tell the child's device; call the child as `self.child.method(..)`",
         );
@@ -78,6 +70,17 @@ pub(super) fn write(
     let moved: Vec<usize> = (0..parts.len()).filter(|at| is_moved(*at)).collect();
     if moved.iter().all(|at| is_bridged(parts[*at].value)) {
         return Err("its values may still be apart after one; do this in a method of a whole type");
+    }
+
+    // Rust cannot call a method on such a value. Only `#[shardable]` rewrites the call to a form that needs no type.
+    if site.may_lack_runtime
+        && moved
+            .iter()
+            .any(|at| site.may_come_from_blank(parts[*at].value))
+    {
+        return Err(
+            "without `shardable`, it needs the type of a variable that starts empty; write that in its `let`",
+        );
     }
 
     let mut writer = Writer::new(site, unwrap, names);

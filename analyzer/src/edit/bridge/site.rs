@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::edit::changes::range;
+use crate::edit::code::Code;
 use crate::edit::layout::Layout;
 use crate::ir::{self, Expr, ExprKind};
 use crate::library;
@@ -14,17 +15,14 @@ pub(super) struct Site<'a, 'p> {
     pub layout: &'a Layout<'a>,
     pub function: FnId,
     pub join: &'p Expr,
+    /// Whether it is also built without `shardable`.
+    pub may_lack_runtime: bool,
     /// From the function's body inwards.
     around: Vec<&'p Expr>,
 }
 
 impl<'a, 'p> Site<'a, 'p> {
-    pub fn find(
-        program: &'a Program<'p>,
-        layout: &'a Layout<'a>,
-        function: FnId,
-        span: &Range<usize>,
-    ) -> Option<Self> {
+    pub fn find(code: &'a Code<'_, 'p>, function: FnId, span: &Range<usize>) -> Option<Self> {
         fn descend<'p>(expr: &'p Expr, span: &Range<usize>, path: &mut Vec<&'p Expr>) -> bool {
             path.push(expr);
             let is_operation = matches!(
@@ -41,15 +39,13 @@ impl<'a, 'p> Site<'a, 'p> {
             }
             found
         }
-        let mut around = Vec::new();
-        descend(
-            program.functions[function].def.body.as_ref()?,
-            span,
-            &mut around,
-        );
+        let (info, mut around) = (&code.program.functions[function], Vec::new());
+        descend(info.def.body.as_ref()?, span, &mut around);
         Some(Self {
-            program,
-            layout,
+            program: code.program,
+            layout: code.layout(info.file),
+            may_lack_runtime: (code.optional[info.file].as_ref())
+                .is_some_and(|it| !it.is_with_candle),
             function,
             join: around.pop()?,
             around,
@@ -131,6 +127,34 @@ impl<'a, 'p> Site<'a, 'p> {
                     && closure.parameters.iter().any(is_it)
             }
             _ => false,
+        })
+    }
+
+    /// Whether `value` may come out of a variable that starts empty and untyped, and is filled only after the join.
+    pub fn may_come_from_blank(&self, value: &Expr) -> bool {
+        let (mut blanks, mut typed) = (Vec::new(), Vec::new());
+        let body = self.around.first().unwrap_or(&self.join);
+        body.any(&mut |expr| {
+            let filled = match &expr.kind {
+                _ if expr.span.end > self.join.span.start => None,
+                ExprKind::Let(it) => {
+                    sort_variables(&it.pattern, &it.value, &mut blanks, &mut typed);
+                    None
+                }
+                ExprKind::Assign(pair) => Some(&pair[0]),
+                ExprKind::BorrowMut(inner) => Some(&**inner),
+                ExprKind::Method(call) if matches!(&*call.name, "push" | "extend" | "insert") => {
+                    Some(&call.receiver)
+                }
+                _ => None,
+            };
+            if let Some(ExprKind::Local(local)) = filled.map(|it| &it.kind) {
+                blanks.retain(|blank| blank != local);
+            }
+            false
+        });
+        value.any(&mut |part| {
+            matches!(&part.kind, ExprKind::Local(local) if !typed.contains(local) && blanks.iter().any(|it| it <= local))
         })
     }
 
@@ -260,6 +284,34 @@ impl<'a, 'p> Site<'a, 'p> {
             }
             _ => "std::result::Result<Vec<_>, _>",
         }
+    }
+}
+
+/// Notes the variables of a `let` that start as `None` or as an empty collection, and those that a `?` gives a type.
+fn sort_variables(
+    pattern: &ir::Pattern,
+    value: &Expr,
+    blanks: &mut Vec<ir::Local>,
+    typed: &mut Vec<ir::Local>,
+) {
+    match (pattern, &value.kind) {
+        (ir::Pattern::Tuple(patterns), ExprKind::Tuple(values)) => {
+            for (pattern, value) in patterns.iter().zip(values) {
+                sort_variables(pattern, value, blanks, typed);
+            }
+        }
+        (ir::Pattern::Bind { local, .. }, ExprKind::Try(_)) => typed.push(*local),
+        (ir::Pattern::Bind { local, .. }, _) if is_blank(value) => blanks.push(*local),
+        _ => {}
+    }
+}
+
+fn is_blank(expr: &Expr) -> bool {
+    match &expr.kind {
+        ExprKind::Path(path) => matches!(path.last(), "None" | "new" | "with_capacity"),
+        ExprKind::Call(function, _) => is_blank(function),
+        ExprKind::List(elements) => elements.iter().take(1).all(is_blank),
+        _ => false,
     }
 }
 
