@@ -102,15 +102,42 @@ impl<'a, 'p> Site<'a, 'p> {
                 | ExprKind::Return(_) => {}
                 _ => return None,
             }
-            if !operands(outer)
+            // Rust evaluates the left of an assignment last.
+            let is_left = matches!(outer.kind, ExprKind::Assign(_));
+            let mut earlier = operands(outer)
                 .into_iter()
-                .take_while(|earlier| !std::ptr::eq(*earlier, inner))
-                .all(is_passive)
-            {
+                .take_while(|it| !std::ptr::eq(*it, inner));
+            if !earlier.all(|it| is_left && is_passive(it) || self.can_wait(it)) {
                 return None;
             }
         }
         None
+    }
+
+    /// Whether an expression gives the same value if it runs after the join's operands. One that copies a number out of
+    /// `self` does not, if those may change `self`. Rust lets them change nothing that is borrowed.
+    pub fn can_wait(&self, earlier: &Expr) -> bool {
+        let has = |expr: &Expr, local| {
+            expr.any(&mut |it| matches!(it.kind, ExprKind::Local(used) if used == local))
+        };
+        let has_shared_self =
+            self.program.functions[self.function].def.receiver == ir::Receiver::Shared;
+        let may_change = |local| {
+            self.join.any(&mut |later| match &later.kind {
+                ExprKind::BorrowMut(place) => has(place, local),
+                ExprKind::Assign(pair) | ExprKind::Update(_, pair) => has(&pair[0], local),
+                ExprKind::Method(call) if call.may_change => has(&call.receiver, local),
+                // It may be a mutable reference, which matters if something is read through it.
+                ExprKind::Local(used) => {
+                    *used == local && !matches!(earlier.kind, ExprKind::Local(_))
+                }
+                _ => false,
+            })
+        };
+        let is_changed = |it: &Expr| matches!(it.kind, ExprKind::Local(local) if (local > 0 || !has_shared_self) && may_change(local));
+        is_passive(earlier)
+            && (matches!(earlier.kind, ExprKind::Borrow(_))
+                || !earlier.any(&mut |it| is_changed(it)))
     }
 
     /// Whether `value` is a closure's parameter whose type is inferred only from a later call. Rust cannot call a
@@ -331,7 +358,7 @@ fn propagates(expr: &Expr) -> bool {
     }
 }
 
-/// Whether evaluating the expression later changes nothing.
+/// Whether evaluating the expression has no effect.
 pub(super) fn is_passive(expr: &Expr) -> bool {
     let is_inert = match &expr.kind {
         ExprKind::Method(call) => {

@@ -118,10 +118,9 @@ impl<'a, 'p> Writer<'a, 'p> {
                 expr.span.start <= part.value.span.start && part.value.span.end <= expr.span.end
             })
         };
-        if site::operands(self.site.join)
-            .into_iter()
-            .any(|other| other.span.end <= last.start && !holds_part(other) && !is_passive(other))
-        {
+        if site::operands(self.site.join).into_iter().any(|other| {
+            other.span.end <= last.start && !holds_part(other) && !self.site.can_wait(other)
+        }) {
             return Err("its arguments would run in another order; give each a variable first");
         }
         let mut lets = Vec::new();

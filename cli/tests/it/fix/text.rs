@@ -345,3 +345,38 @@ fn a_struct_that_a_split_type_returns_gets_the_derive() {
     );
     assert_eq!(fixed.matches("#[derive(Shardable)]").count(), 2, "{fixed}");
 }
+
+#[test]
+fn a_bridge_moves_no_call_ahead_of_a_read_that_the_call_may_change() {
+    let with = |result: &str| {
+        let text = format!(
+            "pub struct Model {{ layers: Vec<Linear>, step: usize }}
+            fn mix(step: usize, a: &Tensor, b: &Tensor) -> Result<Tensor> {{ (a + b)? * step as f64 }}
+            impl Model {{
+                fn advance(&mut self, x: &Tensor) -> Result<Tensor> {{ self.step += 1; self.layers[1].forward(x) }}
+                pub fn forward(&mut self, x: &Tensor, mut at: usize) -> Result<(usize, Tensor)> {{
+                    let h = self.layers[0].forward(x)?;
+                    Ok({result})
+                }}
+            }}"
+        );
+        let fixed = clean(&text);
+        assert!(fixed.contains("shard(split)"), "{fixed}");
+        fixed
+    };
+    for (result, read) in [
+        ("(self.step, (&h + self.advance(&h)?)?)", "(self.step,"),
+        (
+            "(0, mix(self.step, &h, &self.advance(&h)?)?)",
+            "(self.step,",
+        ),
+        ("(at, (&h + { at += 1; self.advance(&h)? })?)", "(at,"),
+    ] {
+        let fixed = with(result);
+        assert!(
+            fixed.find(read).unwrap() < fixed.find("self.advance").unwrap(),
+            "{fixed}"
+        );
+    }
+    assert!(with("(at, (&h + self.advance(&h)?)?)").contains("let advance = self.advance(&h)?;\n"));
+}
