@@ -4,6 +4,7 @@
 
 mod parts;
 mod site;
+mod untyped;
 mod writer;
 
 use std::ops::Range;
@@ -73,11 +74,8 @@ pub(super) fn write(
     }
 
     // Rust cannot call a method on such a value. Only `#[shardable]` rewrites the call to a form that needs no type.
-    if site.may_lack_runtime
-        && moved
-            .iter()
-            .any(|at| site.may_come_from_blank(parts[*at].value))
-    {
+    let is_untyped = |at: &usize| untyped::is_untyped(site.body(), parts[*at].value);
+    if site.may_lack_runtime && moved.iter().any(is_untyped) {
         return Err(
             "without `shardable`, it needs the type of a variable that starts empty; write that in its `let`",
         );

@@ -62,10 +62,14 @@ impl<'a, 'p> Site<'a, 'p> {
             && self.layout.partner(tokens.start) + 1 == tokens.end
     }
 
+    pub fn body(&self) -> &'p Expr {
+        self.around.first().unwrap_or(&self.join)
+    }
+
     /// Whether the function has a variable, or calls a function, of this name.
     pub fn uses_name(&self, name: &str) -> bool {
         let start = self.program.functions[self.function].def.name_span.start as usize;
-        let end = self.around.first().unwrap_or(&self.join).span.end as usize;
+        let end = self.body().span.end as usize;
         self.layout.within(start..end).any(|index| {
             self.layout.token(index) == name
                 && (self.layout.before(index, 1) != "." || self.layout.before(index, 2) == ".")
@@ -154,34 +158,6 @@ impl<'a, 'p> Site<'a, 'p> {
                     && closure.parameters.iter().any(is_it)
             }
             _ => false,
-        })
-    }
-
-    /// Whether `value` may come out of a variable that starts empty and untyped, and is filled only after the join.
-    pub fn may_come_from_blank(&self, value: &Expr) -> bool {
-        let (mut blanks, mut typed) = (Vec::new(), Vec::new());
-        let body = self.around.first().unwrap_or(&self.join);
-        body.any(&mut |expr| {
-            let filled = match &expr.kind {
-                _ if expr.span.end > self.join.span.start => None,
-                ExprKind::Let(it) => {
-                    sort_variables(&it.pattern, &it.value, &mut blanks, &mut typed);
-                    None
-                }
-                ExprKind::Assign(pair) => Some(&pair[0]),
-                ExprKind::BorrowMut(inner) => Some(&**inner),
-                ExprKind::Method(call) if matches!(&*call.name, "push" | "extend" | "insert") => {
-                    Some(&call.receiver)
-                }
-                _ => None,
-            };
-            if let Some(ExprKind::Local(local)) = filled.map(|it| &it.kind) {
-                blanks.retain(|blank| blank != local);
-            }
-            false
-        });
-        value.any(&mut |part| {
-            matches!(&part.kind, ExprKind::Local(local) if !typed.contains(local) && blanks.iter().any(|it| it <= local))
         })
     }
 
@@ -311,34 +287,6 @@ impl<'a, 'p> Site<'a, 'p> {
             }
             _ => "std::result::Result<Vec<_>, _>",
         }
-    }
-}
-
-/// Notes the variables of a `let` that start as `None` or as an empty collection, and those that a `?` gives a type.
-fn sort_variables(
-    pattern: &ir::Pattern,
-    value: &Expr,
-    blanks: &mut Vec<ir::Local>,
-    typed: &mut Vec<ir::Local>,
-) {
-    match (pattern, &value.kind) {
-        (ir::Pattern::Tuple(patterns), ExprKind::Tuple(values)) => {
-            for (pattern, value) in patterns.iter().zip(values) {
-                sort_variables(pattern, value, blanks, typed);
-            }
-        }
-        (ir::Pattern::Bind { local, .. }, ExprKind::Try(_)) => typed.push(*local),
-        (ir::Pattern::Bind { local, .. }, _) if is_blank(value) => blanks.push(*local),
-        _ => {}
-    }
-}
-
-fn is_blank(expr: &Expr) -> bool {
-    match &expr.kind {
-        ExprKind::Path(path) => matches!(path.last(), "None" | "new" | "with_capacity"),
-        ExprKind::Call(function, _) => is_blank(function),
-        ExprKind::List(elements) => elements.iter().take(1).all(is_blank),
-        _ => false,
     }
 }
 
