@@ -59,10 +59,7 @@ impl TypeAttrs {
     /// Reads the `shard` attributes among `attrs`.
     pub fn parse(attrs: &[Attribute]) -> Self {
         let mut parsed = Self::default();
-        parsed.errors = each_word(attrs, |meta| {
-            if meta.path.is_ident("allow") {
-                return lint_names(&meta, &mut parsed.allow);
-            }
+        (parsed.allow, parsed.errors) = each_word(attrs, |meta| {
             if meta.path.is_ident("manual") {
                 parsed.manual = Some(meta.path.require_ident()?.span());
                 return Ok(());
@@ -100,9 +97,7 @@ impl TypeAttrs {
 
     /// Whether the type is declared `split`.
     pub fn is_split(&self) -> bool {
-        self.declarations
-            .iter()
-            .any(|(declaration, _)| *declaration == Declaration::Split)
+        matches!(self.declarations[..], [(Declaration::Split, _), ..])
     }
 }
 
@@ -129,10 +124,7 @@ impl FieldAttrs {
     /// Reads the `shard` attributes among `attrs`.
     pub fn parse(attrs: &[Attribute]) -> Self {
         let mut parsed = Self::default();
-        parsed.errors = each_word(attrs, |meta| {
-            if meta.path.is_ident("allow") {
-                return lint_names(&meta, &mut parsed.allow);
-            }
+        (parsed.allow, parsed.errors) = each_word(attrs, |meta| {
             if !is_field_word(&meta) {
                 let is_type_word =
                     Declaration::named_by(&meta).is_some() || meta.path.is_ident("random");
@@ -142,28 +134,21 @@ impl FieldAttrs {
                     "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads`, `stay` or `allow(..)`"
                 }));
             }
-            if parsed
-                .skip
-                .or(parsed.opaque)
-                .or(parsed.follow)
-                .or(parsed.stay)
-                .is_some()
-            {
+            let earlier = [parsed.skip, parsed.opaque, parsed.follow, parsed.stay];
+            if earlier.iter().any(Option::is_some) {
                 return Err(meta.error(
                     "a field takes only one of `skip`, `opaque`, `follow`, `follow_reads` and `stay`",
                 ));
             }
             let word = meta.path.require_ident()?;
             parsed.follows_reads = word == "follow_reads";
-            *if word == "skip" {
-                &mut parsed.skip
-            } else if word == "opaque" {
-                &mut parsed.opaque
-            } else if word == "stay" {
-                &mut parsed.stay
-            } else {
-                &mut parsed.follow
-            } = Some(word.span());
+            let slot = match word.to_string().as_str() {
+                "skip" => &mut parsed.skip,
+                "opaque" => &mut parsed.opaque,
+                "stay" => &mut parsed.stay,
+                _ => &mut parsed.follow,
+            };
+            *slot = Some(word.span());
             Ok(())
         });
         parsed
@@ -212,13 +197,20 @@ fn is_field_word(meta: &ParseNestedMeta) -> bool {
         .any(|word| meta.path.is_ident(word))
 }
 
+/// Gives the lints in each `allow(..)`, and the errors. `read` gets the other words.
 fn each_word(
     attrs: &[Attribute],
     mut read: impl FnMut(ParseNestedMeta) -> syn::Result<()>,
-) -> Vec<Error> {
-    let ours = attrs.iter().filter(|attr| attr.path().is_ident("shard"));
-    ours.filter_map(|attr| attr.parse_nested_meta(&mut read).err())
-        .collect()
+) -> (Vec<Ident>, Vec<Error>) {
+    let (mut allow, mut errors) = (Vec::new(), Vec::new());
+    for attr in attrs.iter().filter(|attr| attr.path().is_ident("shard")) {
+        let parsed = attr.parse_nested_meta(|meta| match meta.path.is_ident("allow") {
+            true => lint_names(&meta, &mut allow),
+            false => read(meta),
+        });
+        errors.extend(parsed.err());
+    }
+    (allow, errors)
 }
 
 fn lint_names(meta: &ParseNestedMeta, names: &mut Vec<Ident>) -> syn::Result<()> {
@@ -230,9 +222,6 @@ fn lint_names(meta: &ParseNestedMeta, names: &mut Vec<Ident>) -> syn::Result<()>
 
 /// `#[shard(..)]` with these declarations.
 pub(crate) fn attribute(declarations: &[Declaration]) -> String {
-    let words: Vec<_> = declarations
-        .iter()
-        .map(|declaration| declaration.keyword())
-        .collect();
+    let words = Vec::from_iter(declarations.iter().map(|it| it.keyword()));
     format!("#[shard({})]", words.join(", "))
 }

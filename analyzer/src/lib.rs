@@ -38,8 +38,8 @@ mod trace;
 
 #[cfg(feature = "files")]
 pub use {
-    edit::Optional, fix::Change, fix::Fix, fix::FixError, fix::FixOptions, fix::FixedModel,
-    fix::Note, fix::Outcome,
+    edit::options::FixOptions, edit::options::Optional, fix::Change, fix::Fix, fix::FixError,
+    fix::FixedModel, fix::Note, fix::Outcome,
 };
 #[cfg(feature = "files")]
 pub use {project::Analysis, project::MAX_FILE_BYTES, project::Project, report::SourceFile};

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use index_vec::{IndexSlice, IndexVec};
 
 use super::layout::Layout;
+use super::options::{FixOptions, Optional};
 use crate::program::{FileId, Program, Structure, TypeId};
 use crate::report::SourceFile;
 use crate::verdicts::{self, Verdicts};
@@ -17,15 +18,6 @@ pub(crate) enum Extent {
     All,
 }
 
-/// The builds that have `shardable`, in a crate where not all do.
-#[derive(Clone, Debug)]
-pub struct Optional {
-    /// What `cfg_attr` tests for them.
-    pub condition: String,
-    /// Whether every build that has candle is one of them.
-    pub is_with_candle: bool,
-}
-
 pub(crate) struct Code<'a, 'p> {
     pub program: &'a Program<'p>,
     pub structure: Rc<Structure>,
@@ -33,8 +25,7 @@ pub(crate) struct Code<'a, 'p> {
     /// Computed on first use, since a round that only adds attributes needs no verdicts.
     verdicts: OnceCell<Verdicts<'a, 'p>>,
     pub files: &'a IndexSlice<FileId, [SourceFile]>,
-    /// Whether imported names are sorted as in the edition of 2024.
-    pub sorts_capitals_first: bool,
+    pub options: &'a FixOptions,
     pub optional: IndexVec<FileId, Option<Optional>>,
     layouts: IndexVec<FileId, OnceCell<Layout<'a>>>,
 }
@@ -43,8 +34,7 @@ impl<'a, 'p> Code<'a, 'p> {
     pub fn new(
         program: &'a Program<'p>,
         files: &'a IndexSlice<FileId, [SourceFile]>,
-        sorts_capitals_first: bool,
-        optional: IndexVec<FileId, Option<Optional>>,
+        options: &'a FixOptions,
     ) -> Self {
         Self {
             program,
@@ -52,8 +42,8 @@ impl<'a, 'p> Code<'a, 'p> {
             extent: Extent::Split,
             verdicts: OnceCell::new(),
             files,
-            sorts_capitals_first,
-            optional,
+            options,
+            optional: options.conditions(program, files),
             layouts: files.iter().map(|_| OnceCell::new()).collect(),
         }
     }

@@ -19,9 +19,7 @@ pub(crate) struct Editor<'e, 'a, 'p> {
     pub code: &'e Code<'a, 'p>,
     pub edits: Edits,
     pub imports: Imports,
-    /// Whether it makes the edits that can change a value on one device.
-    pub allows_unsafe: bool,
-    /// The types that it would have declared `random`, if it did.
+    /// The types that it would have declared `random`, were unsafe edits allowed.
     pub held_back: Vec<TypeId>,
     /// The variables that its bridges bring in.
     names: Vec<(FnId, String)>,
@@ -33,16 +31,9 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
             code,
             edits: Edits::default(),
             imports: Imports::default(),
-            allows_unsafe: false,
             held_back: Vec::new(),
             names: Vec::new(),
         }
-    }
-
-    /// The edits, with the imports that they need.
-    pub fn finish(mut self) -> Edits {
-        self.imports.write(self.code, &mut self.edits);
-        self.edits
     }
 
     /// The layout of the file with the item at `head`. What a macro wrote has no text to edit.
@@ -106,7 +97,7 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
 
     /// Declares a type `random`, after its other declarations. This is unsafe: a seeded run then draws other numbers.
     pub fn declare_random(&mut self, id: TypeId) {
-        if !self.allows_unsafe {
+        if !self.code.options.allows_unsafe {
             return self.held_back.push(id);
         }
         let last = self.code.program.types[id].def.declarations.last();

@@ -54,7 +54,8 @@ impl Imports {
             let mut names = Vec::from_iter(names);
             names.extend(joined.map(|at| layout.token(at + 4)));
             let is_capital = |name: &str| name.starts_with(char::is_uppercase);
-            names.sort_by_key(|name| (is_capital(name) != code.sorts_capitals_first, *name));
+            names
+                .sort_by_key(|name| (is_capital(name) != code.options.sorts_capitals_first, *name));
             let edit = match joined {
                 Some(at) => Edit::replace(layout.span(at + 4), group(&names)),
                 None => layout.import(&format!("use {module}::{};", group(&names))),

@@ -6,9 +6,9 @@ mod code;
 mod editor;
 mod imports;
 mod layout;
+pub(crate) mod options;
 
 pub(crate) use changes::{Edit, Edits, apply, range};
-pub use code::Optional;
 pub(crate) use code::{Code, Extent};
 pub(crate) use editor::{Editor, Mended};
 pub(crate) use imports::group;

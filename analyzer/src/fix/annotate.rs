@@ -2,19 +2,24 @@
 
 use super::choice::{self, Choice};
 use super::fields::Treatment;
-use super::options::FixOptions;
+use super::round::Learnt;
 use crate::attrs::Declaration;
-use crate::edit::Editor;
+use crate::edit::{Code, Editor};
 use crate::ir::{self, Receiver};
 use crate::program::{ImplId, TypeId};
 
-pub(super) fn structure(
-    editor: &mut Editor,
-    choice: &Choice,
-    options: &FixOptions,
-    should_split: impl Fn(TypeId) -> bool,
-) {
-    let program = editor.code.program;
+/// Annotates the models, and the types that are passed between their parts.
+pub(super) fn models(editor: &mut Editor, learnt: &mut Learnt) -> Choice {
+    let (code, program) = (editor.code, editor.code.program);
+    let mut wanted = code.structure.roots.clone();
+    let annotated = program
+        .types
+        .iter_enumerated()
+        .filter(|(_, it)| it.def.derives || !it.def.declarations.is_empty());
+    wanted.extend(annotated.map(|(id, _)| id));
+    wanted.retain(|id| code.files[program.types[*id].file].is_reported);
+    wanted.extend(&learnt.passed);
+    let choice = Choice::of(program, code.files, wanted);
     let is_chosen = |id| choice.types.contains_key(id);
     for (&id, treatments) in &choice.types {
         let info = &program.types[id];
@@ -25,7 +30,9 @@ pub(super) fn structure(
         if !info.def.derives {
             editor.derive(id);
         }
-        if should_split(id) {
+        let splits = should_split(code, id) && !learnt.kept_whole.contains_key(&id);
+        if splits {
+            learnt.split.insert(id);
             editor.declare(id, &[Declaration::Split]);
         }
         for (at, (field, treatment)) in info.def.fields.iter().zip(treatments).enumerate() {
@@ -37,7 +44,7 @@ pub(super) fn structure(
                     editor.mark_field(id, at, "#[shard(opaque)]")
                 }
                 Treatment::Visit(needs) if needs.types.iter().all(is_chosen) => {
-                    if field.skip && !options.ignores("skipped_tensors") {
+                    if field.skip && !code.options.ignores("skipped_tensors") {
                         editor.unmark_field(id, at, "skip");
                     }
                     if field.opaque {
@@ -50,13 +57,25 @@ pub(super) fn structure(
                 _ => {}
             }
         }
-        if info.def.is_split() || should_split(id) {
+        if info.def.is_split() || splits {
             let is_routed = |block: &&ImplId| has_methods(program.impls[**block].def);
             for block in info.impls.iter().filter(is_routed) {
                 editor.route(*block);
             }
         }
     }
+    choice
+}
+
+/// Whether a type that is not declared split should be.
+fn should_split(code: &Code, id: TypeId) -> bool {
+    let def = code.program.types[id].def;
+    let on_fields = def.fields.iter().flat_map(|field| &field.allow);
+    let is_meant_whole = on_fields
+        .chain(&def.allow)
+        .any(|(lint, _)| &**lint == "trapped_stack")
+        || !def.declarations.is_empty() && code.options.ignores("trapped_stack");
+    code.structure.stack[id].is_some() && !def.is_split() && !is_meant_whole
 }
 
 /// Whether the impl has methods that may use a child. Those of std's traits only look at it.

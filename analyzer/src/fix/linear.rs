@@ -37,9 +37,8 @@ impl<'a> Uses<'a> {
         let layout = code.layout(file);
         let edits = LAYERS.edits(layout, &NAMES);
         let tokens = || 0..layout.len();
-        let has_own_type = tokens().any(|at| {
-            layout.token(at) == "Linear" && matches!(layout.before(at, 1), "struct" | "enum")
-        });
+        let has_own_type =
+            tokens().any(|at| matches!(layout.run(at), ["struct" | "enum", "Linear"]));
         let is_candles = |at: &usize| {
             layout.token(*at) == "Linear" && (!has_own_type || layout.before(*at, 1) == ":")
         };
@@ -63,13 +62,9 @@ impl<'a> Uses<'a> {
     /// Whether it may use what `other` shares.
     fn imports(&self, other: &Self) -> bool {
         let path = &other.source.path;
-        let is_root = path
-            .file_stem()
-            .is_some_and(|stem| ["mod", "lib", "main"].iter().any(|root| stem == *root));
-        let module = if is_root {
-            path.parent().unwrap_or(path).into()
-        } else {
-            path.with_extension("")
+        let module = match path.file_stem().and_then(|stem| stem.to_str()) {
+            Some("mod" | "lib" | "main") => path.parent().unwrap_or(path).into(),
+            _ => path.with_extension(""),
         };
         let name = module.file_name().unwrap_or_default();
         other.shares
@@ -81,23 +76,12 @@ impl<'a> Uses<'a> {
 
 /// Whether the file binds `name` only to norms, convolutions and embeddings.
 fn is_another_layer(layout: &Layout, name: &str) -> bool {
-    let is_binding =
-        |at: &usize| layout.token(*at) == name && matches!(layout.token(at + 1), ":" | "=");
-    let rest_of_line = |at: usize| {
-        layout.text[layout.span(at).end..]
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .to_lowercase()
-    };
-    let bindings: String = (0..layout.len())
-        .filter(is_binding)
-        .map(rest_of_line)
-        .collect();
-    !bindings.contains("linear")
-        && ["norm", "conv", "embed"]
-            .iter()
-            .any(|kind| bindings.contains(kind))
+    let bindings =
+        (0..layout.len()).filter(|at| matches!(layout.run(*at), [it, ":" | "="] if it == name));
+    let lines = bindings.filter_map(|at| layout.text[layout.span(at).end..].lines().next());
+    let text = String::from_iter(lines).to_lowercase();
+    let has = |word| text.contains(word);
+    !has("linear") && (has("norm") || has("conv") || has("embed"))
 }
 
 /// Whether a token is in the signature of a function, in an enum, or in a public field, alias or import.
@@ -114,12 +98,10 @@ pub(super) fn is_in_interface(layout: &Layout, token: usize) -> bool {
 
 /// Adds the edits, and gives a note for each file that is the reason why some are left out.
 pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
-    let files = code
-        .files
-        .indices()
-        .filter(|file| code.files[*file].is_reported);
+    let files = code.files.indices();
+    let files = files.filter(|file| code.files[*file].is_reported);
     let all: Vec<Uses> = files.map(|file| Uses::of(code, file)).collect();
-    let is_linked = |a: &Uses, b: &Uses| a.imports(b) || b.imports(a);
+    let is_linked = |a: &Uses, b: &Uses| !b.edits.is_empty() && (a.imports(b) || b.imports(a));
     let (mut kept, mut notes) = (BTreeSet::new(), Vec::new());
     for reader in &all {
         let has_layers =
@@ -129,7 +111,7 @@ pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
         };
         notes.push(Note {
             path: reader.source.path.clone(),
-            line: reader.source.text[..offset].matches('\n').count() + 1,
+            line: reader.source.position(offset).0,
             message: "candle-nn's `Linear` stays in this file, and in those that share such layers with it, so they \
                 cannot be 8-bit or have adapters: `shardable::nn::Linear::weight` returns a `Result<Tensor>`. To \
                 change that, import that type here, and add `?` to these calls"
@@ -139,10 +121,7 @@ pub(super) fn substitute(code: &Code, edits: &mut Edits) -> Vec<Note> {
         let mut pending = vec![reader];
         while let Some(uses) = pending.pop() {
             if kept.insert(uses.file) {
-                pending.extend(
-                    all.iter()
-                        .filter(|other| !other.edits.is_empty() && is_linked(uses, other)),
-                );
+                pending.extend(all.iter().filter(|other| is_linked(uses, other)));
             }
         }
     }

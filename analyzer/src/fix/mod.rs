@@ -7,12 +7,11 @@
 mod annotate;
 mod choice;
 mod fields;
-mod generics;
 mod gguf;
 mod leaves;
 mod linear;
 mod notes;
-mod options;
+mod obstacles;
 mod outcomes;
 mod rename;
 mod round;
@@ -21,10 +20,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use self::notes::Note;
-pub use self::options::FixOptions;
 pub use self::outcomes::{FixedModel, Outcome};
-use self::round::{Found, Learnt, Round};
-use crate::edit::{self, Code, Optional};
+use self::round::{Found, Learnt};
+use crate::edit::options::{self, FixOptions, Optional};
+use crate::edit::{self, Code};
 use crate::program::{FileId, Mode, Program};
 use crate::project::Project;
 use crate::project::load::{self, Loaded};
@@ -83,112 +82,78 @@ impl Project {
     ///
     /// The types that those models hold are edited too, in whichever file they are.
     pub fn fix(&self, options: &FixOptions) -> Result<Fix, FixError> {
-        let mut work = Work {
-            loaded: load::load(&self.inputs),
-            originals: BTreeMap::new(),
-        };
-        let Found {
-            mut notes,
-            models,
-            optional,
-            ..
-        } = work.settle(options)?;
-        for (location, problem) in &work.loaded.problems {
-            let file = &work.loaded.files[location.file];
-            if file.is_reported {
-                notes.push(Note::at(
-                    file,
-                    *location,
-                    format!("this was not fixed: {problem}"),
-                ));
-            }
+        let mut loaded = load::load(&self.inputs);
+        let (mut found, originals) = settle(&mut loaded, options)?;
+        for (location, problem) in &loaded.problems {
+            let (file, message) = (
+                &loaded.files[location.file],
+                format!("this was not fixed: {problem}"),
+            );
+            found
+                .notes
+                .extend(file.is_reported.then(|| Note::at(file, *location, message)));
         }
-        notes.sort();
-        notes.dedup();
+        found.notes.sort();
+        found.notes.dedup();
         let change = |(file, before): (FileId, String)| {
-            let SourceFile { path, text, .. } = &work.loaded.files[file];
+            let SourceFile { path, text, .. } = &loaded.files[file];
             (*text != before).then(|| Change {
                 path: path.clone(),
                 before,
                 after: text.clone(),
-                optional: optional[file].clone(),
+                optional: found.optional[file].clone(),
             })
         };
-        let mut changes: Vec<_> = work.originals.into_iter().filter_map(change).collect();
+        let mut changes: Vec<_> = originals.into_iter().filter_map(change).collect();
         changes.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(Fix {
             changes,
-            notes,
-            models,
+            notes: found.notes,
+            models: found.models,
         })
     }
 }
 
-/// A fix in progress.
-struct Work {
-    loaded: Loaded,
-    /// The text that each edited file started with.
-    originals: BTreeMap<FileId, String>,
+/// Edits the texts until a round has nothing to do. Gives what that round found, and the first text of each edited file.
+fn settle(
+    loaded: &mut Loaded,
+    options: &FixOptions,
+) -> Result<(Found, BTreeMap<FileId, String>), FixError> {
+    let (mut rounds, mut learnt, mut originals) = (0, Learnt::default(), BTreeMap::new());
+    loop {
+        let found = on_threads(1, || analyse(loaded, options, &learnt)).remove(0);
+        let texts: Vec<_> = if found.learnt.kept_whole != learnt.kept_whole {
+            rounds = 0;
+            std::mem::take(&mut originals).into_iter().collect()
+        } else if found.edits.is_empty() {
+            return Ok((found, originals));
+        } else {
+            let edited = |(file, edits): (FileId, _)| {
+                let text = &loaded.files[file].text;
+                originals.entry(file).or_insert_with(|| text.clone());
+                (file, edit::apply(text, edits))
+            };
+            found.edits.into_files().map(edited).collect()
+        };
+        (rounds, learnt) = (rounds + 1, found.learnt);
+        let replaced = match texts.first() {
+            Some((file, _)) if rounds > MAX_ROUNDS => Err((*file, "they do not settle".into())),
+            _ => loaded.replace(&texts),
+        };
+        replaced.map_err(|(file, problem)| {
+            let path = loaded.files[file].path.clone();
+            FixError(path, format!("after its edits, {problem}"))
+        })?;
+    }
 }
 
-impl Work {
-    /// Edits the texts until a round has nothing to do, and gives what that round found.
-    fn settle(&mut self, options: &FixOptions) -> Result<Found, FixError> {
-        let (mut rounds, mut learnt) = (0, Learnt::default());
-        loop {
-            let found = self.round(options, &learnt);
-            let texts: Vec<_> = if found.learnt.kept_whole != learnt.kept_whole {
-                rounds = 0;
-                std::mem::take(&mut self.originals).into_iter().collect()
-            } else if found.edits.is_empty() {
-                return Ok(found);
-            } else {
-                let edited = |(file, edits): (FileId, _)| {
-                    let text = &self.loaded.files[file].text;
-                    self.originals.entry(file).or_insert_with(|| text.clone());
-                    (file, edit::apply(text, edits))
-                };
-                found.edits.into_files().map(edited).collect()
-            };
-            learnt = found.learnt;
-            rounds += 1;
-            let replaced = match texts.first() {
-                Some((file, _)) if rounds > MAX_ROUNDS => Err((*file, "they do not settle".into())),
-                _ => self.loaded.replace(&texts),
-            };
-            replaced.map_err(|(file, problem)| {
-                let path = self.loaded.files[file].path.clone();
-                FixError(path, format!("after its edits, {problem}"))
-            })?;
-        }
+/// Looks at the split types, and at all others only once those need nothing more.
+fn analyse(loaded: &Loaded, options: &FixOptions, learnt: &Learnt) -> Found {
+    let program = Program::new(&loaded.lowered, &loaded.crates, Mode::Suspect);
+    let code = Code::new(&program, &loaded.files, options);
+    let found = round::run(&code, learnt.clone());
+    if found.edits.is_empty() && found.learnt.kept_whole == learnt.kept_whole {
+        return round::run(&code.in_full(), learnt.clone());
     }
-
-    fn round(&self, options: &FixOptions, learnt: &Learnt) -> Found {
-        let (loaded, kept_whole) = (&self.loaded, &learnt.kept_whole);
-        let run = |code: &Code| {
-            Round {
-                code,
-                options,
-                kept_whole,
-            }
-            .run(learnt.clone())
-        };
-        let mut outcomes = on_threads(1, || {
-            let program = Program::new(&loaded.lowered, &loaded.crates, Mode::Suspect);
-            let optional = options.conditions(&program, &loaded.files);
-            let code = Code::new(
-                &program,
-                &loaded.files,
-                options.sorts_capitals_first,
-                optional,
-            );
-            let found = run(&code);
-            if found.edits.is_empty() && found.learnt.kept_whole == *kept_whole {
-                run(&code.in_full())
-            } else {
-                found
-            }
-        });
-        outcomes.remove(0)
-    }
+    found
 }

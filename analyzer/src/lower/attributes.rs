@@ -114,19 +114,12 @@ fn needs_test(condition: &Meta) -> bool {
 
 /// The value of each `#[path = ".."]`. There are several under `cfg_attr`.
 pub(super) fn module_paths(attrs: &[Attribute]) -> Vec<String> {
-    expanded(attrs)
-        .iter()
-        .filter_map(|attr| match &attr.meta {
-            Meta::NameValue(pair) if pair.path.is_ident("path") => match &pair.value {
-                Expr::Lit(syn::ExprLit {
-                    lit: syn::Lit::Str(path),
-                    ..
-                }) => Some(path.value()),
-                _ => None,
-            },
-            _ => None,
-        })
-        .collect()
+    let path = |attr: Attribute| {
+        let value = &attr.meta.require_name_value().ok()?.value;
+        let text = syn::parse2::<syn::LitStr>(value.to_token_stream()).ok()?;
+        attr.path().is_ident("path").then(|| text.value())
+    };
+    expanded(attrs).into_iter().filter_map(path).collect()
 }
 
 /// The attributes of an expression in statement position.

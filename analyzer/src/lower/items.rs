@@ -4,7 +4,7 @@ use proc_macro2::TokenTree;
 use quote::ToTokens;
 use syn::{Ident, Item, UseTree, Visibility};
 
-use super::{Lower, attributes, name, types};
+use super::{Lower, attributes, name, own_macros, types};
 use crate::attrs::{FieldAttrs, TypeAttrs};
 use crate::ir::{self, Import, Module, Name, Span};
 use crate::routing::Routes;
@@ -27,18 +27,11 @@ impl Lower<'_> {
                 imports(&import.tree, &mut Vec::new(), &mut module.imports);
             }
         }
-        let is_foreign = |import: &&Import| {
-            import
-                .path
-                .first()
-                .is_some_and(|first| !super::own_macros::is_relative(first))
-        };
-        self.imported.extend(
-            module.imports[known..]
-                .iter()
-                .filter(is_foreign)
-                .filter_map(|import| import.name.clone()),
-        );
+        let is_foreign =
+            |import: &&Import| (import.path.first()).is_some_and(|it| !own_macros::is_relative(it));
+        let foreign = module.imports[known..].iter().filter(is_foreign);
+        self.imported
+            .extend(foreign.filter_map(|import| import.name.clone()));
         items.iter().for_each(|item| self.item(item, module));
     }
 
@@ -56,24 +49,14 @@ impl Lower<'_> {
                 }
             }
             Item::Struct(def) => {
-                let mut lowered = self.type_def(
-                    &def.attrs,
-                    &def.vis,
-                    def.struct_token.span,
-                    &def.ident,
-                    &def.generics,
-                );
+                let start = (&def.vis, def.struct_token.span);
+                let mut lowered = self.type_def(&def.attrs, start, &def.ident, &def.generics);
                 self.fields(&def.fields, &mut lowered);
                 module.types.push(lowered);
             }
             Item::Enum(def) => {
-                let mut lowered = self.type_def(
-                    &def.attrs,
-                    &def.vis,
-                    def.enum_token.span,
-                    &def.ident,
-                    &def.generics,
-                );
+                let start = (&def.vis, def.enum_token.span);
+                let mut lowered = self.type_def(&def.attrs, start, &def.ident, &def.generics);
                 for variant in &def.variants {
                     self.fields(&variant.fields, &mut lowered);
                     lowered.variants.push(name(&variant.ident));
@@ -125,44 +108,7 @@ impl Lower<'_> {
                     functions,
                 });
             }
-            Item::Mod(inner) if !attributes::is_stand_in(inner) => {
-                let is_test = attributes::is_test(&inner.attrs);
-                match &inner.content {
-                    Some(_) if is_test => {}
-                    Some((_, items)) => {
-                        let outer = self.macros.len();
-                        let path = attributes::module_paths(&inner.attrs).pop();
-                        module.inline.push(Module {
-                            path,
-                            ..self.module(&name(&inner.ident), items)
-                        });
-                        if !attributes::uses_macros(&inner.attrs) {
-                            self.macros.truncate(outer);
-                        }
-                    }
-                    None => {
-                        let (paths, span) = (
-                            attributes::module_paths(&inner.attrs),
-                            self.at(inner.ident.span()),
-                        );
-                        // Where no `cfg_attr` holds, the file is in its usual place.
-                        let is_usual = !inner.attrs.iter().any(|attr| attr.path().is_ident("path"));
-                        let has_paths = !paths.is_empty();
-                        for path in paths.into_iter().map(Some).chain(is_usual.then_some(None)) {
-                            let (name, is_optional) =
-                                (name(&inner.ident), has_paths && path.is_none());
-                            module.outline.push(ir::Outline {
-                                name,
-                                path,
-                                is_test,
-                                is_optional,
-                                span,
-                                ..ir::Outline::default()
-                            });
-                        }
-                    }
-                }
-            }
+            Item::Mod(inner) if !attributes::is_stand_in(inner) => self.submodule(inner, module),
             Item::Macro(call) if !attributes::is_test(&call.attrs) => match &call.ident {
                 Some(defined) => self.define_macro(name(defined), call),
                 None => {
@@ -175,6 +121,33 @@ impl Lower<'_> {
                 }
             },
             _ => {}
+        }
+    }
+
+    fn submodule(&mut self, inner: &syn::ItemMod, module: &mut Module) {
+        let is_test = attributes::is_test(&inner.attrs);
+        let mut paths = attributes::module_paths(&inner.attrs);
+        let Some((_, items)) = &inner.content else {
+            // Where no `cfg_attr` holds, the file is in its usual place.
+            let is_usual = !inner.attrs.iter().any(|attr| attr.path().is_ident("path"));
+            let (has_paths, span) = (!paths.is_empty(), self.at(inner.ident.span()));
+            let paths = paths.into_iter().map(Some).chain(is_usual.then_some(None));
+            return module.outline.extend(paths.map(|path| ir::Outline {
+                name: name(&inner.ident),
+                is_optional: has_paths && path.is_none(),
+                path,
+                is_test,
+                span,
+                ..ir::Outline::default()
+            }));
+        };
+        let outer = self.macros.len();
+        module.inline.extend((!is_test).then(|| Module {
+            path: paths.pop(),
+            ..self.module(&name(&inner.ident), items)
+        }));
+        if !attributes::uses_macros(&inner.attrs) {
+            self.macros.truncate(outer);
         }
     }
 
@@ -196,8 +169,7 @@ impl Lower<'_> {
     fn type_def(
         &mut self,
         attrs: &[syn::Attribute],
-        visibility: &Visibility,
-        keyword: proc_macro2::Span,
+        (visibility, keyword): (&Visibility, proc_macro2::Span),
         ident: &Ident,
         generics: &syn::Generics,
     ) -> ir::TypeDef {

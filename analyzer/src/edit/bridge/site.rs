@@ -173,8 +173,10 @@ impl<'a, 'p> Site<'a, 'p> {
 
     /// The `?` or `.unwrap()` to write after a bridge, or `None` if the surrounding code allows neither.
     pub fn unwrapping(&self, join_is_candles: bool) -> Option<&'static str> {
-        let parent = self.around.last().map(|parent| &parent.kind);
-        let is_propagated = matches!(parent, Some(ExprKind::Try(_)));
+        let is_propagated = matches!(
+            self.around.last().map(|it| &it.kind),
+            Some(ExprKind::Try(_))
+        );
         let closure = self.outwards().find_map(|(outer, _)| match &outer.kind {
             ExprKind::Closure(closure) => Some(&closure.body),
             _ => None,
@@ -182,28 +184,21 @@ impl<'a, 'p> Site<'a, 'p> {
         let can_propagate = match closure {
             _ if is_propagated && join_is_candles => true,
             Some(body) => {
+                let mut tokens = self.layout.within(range(body.span));
+                let may_give_option =
+                    tokens.any(|at| matches!(self.layout.token(at), "Some" | "ok"));
                 join_is_candles && self.is_result_of_closure()
-                    || propagates(body)
-                        && !self
-                            .layout
-                            .within(range(body.span))
-                            .any(|index| matches!(self.layout.token(index), "Some" | "ok"))
+                    || propagates(body) && !may_give_option
             }
             None => self.returns_result(),
         };
         // Code that unwraps candle's errors treats a failed move as it treats a failed operation.
-        let unwraps = self
-            .outwards()
-            .take_while(|(outer, _)| matches!(outer.kind, ExprKind::Method(_)))
-            .any(|(outer, _)| {
-                matches!(&outer.kind, ExprKind::Method(call)
-                    if matches!(&*call.name, "unwrap" | "expect"))
-            });
-        if can_propagate {
-            Some("?")
-        } else {
-            unwraps.then_some(".unwrap()")
-        }
+        let mut chain = self.outwards().map_while(|(outer, _)| match &outer.kind {
+            ExprKind::Method(call) => Some(&*call.name),
+            _ => None,
+        });
+        let unwraps = chain.any(|name| matches!(name, "unwrap" | "expect"));
+        (can_propagate.then_some("?")).or(unwraps.then_some(".unwrap()"))
     }
 
     fn is_result_of_closure(&self) -> bool {
@@ -215,11 +210,8 @@ impl<'a, 'p> Site<'a, 'p> {
             ExprKind::Match(subject, _) => !std::ptr::eq(&**subject, *inner),
             _ => false,
         };
-        self.outwards()
-            .find(|step| !passes_on(step))
-            .is_some_and(|(outer, _)| {
-                matches!(outer.kind, ExprKind::Closure(_) | ExprKind::Return(_))
-            })
+        let taker = self.outwards().find(|step| !passes_on(step));
+        taker.is_some_and(|(it, _)| matches!(it.kind, ExprKind::Closure(_) | ExprKind::Return(_)))
     }
 
     /// The crate that a path of the function leads to, if that is another one.
@@ -245,7 +237,7 @@ impl<'a, 'p> Site<'a, 'p> {
         };
         let is_own = |path| {
             self.foreign_crate(path).is_none()
-                && (self.converts_errors() || def.body.as_ref().is_some_and(propagates))
+                && (self.converts_errors(output) || def.body.as_ref().is_some_and(propagates))
         };
         output.last().ends_with("Result")
             && match &output.arguments[..] {
@@ -257,11 +249,8 @@ impl<'a, 'p> Site<'a, 'p> {
     }
 
     /// Whether the crate has a `From` of candle's error for the function's own.
-    fn converts_errors(&self) -> bool {
+    fn converts_errors(&self, output: &'p ir::Path) -> bool {
         let program = self.program;
-        let ir::Type::Path(output) = &program.functions[self.function].def.output else {
-            return false;
-        };
         let errors = (output.arguments.get(1))
             .map(|error| program.ty(error, &program.context(self.function)));
         program.implicit("from").iter().any(|from| {

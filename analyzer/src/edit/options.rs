@@ -5,9 +5,17 @@ use std::path::PathBuf;
 
 use index_vec::{IndexSlice, IndexVec};
 
-use crate::edit::Optional;
 use crate::program::{FileId, Program};
 use crate::report::SourceFile;
+
+/// The builds that have `shardable`, in a crate where not all do.
+#[derive(Clone, Debug)]
+pub struct Optional {
+    /// What `cfg_attr` tests for them.
+    pub condition: String,
+    /// Whether every build that has candle is one of them.
+    pub is_with_candle: bool,
+}
 
 /// Settings for [`Project::fix`](crate::Project::fix).
 #[derive(Clone, Debug, Default)]
@@ -15,9 +23,9 @@ pub struct FixOptions {
     ignored: Vec<String>,
     feature: Option<String>,
     packages: Vec<(PathBuf, Option<Optional>)>,
-    pub(super) sorts_capitals_first: bool,
-    pub(super) replaces_linear: bool,
-    pub(super) allows_unsafe: bool,
+    pub(crate) sorts_capitals_first: bool,
+    pub(crate) replaces_linear: bool,
+    pub(crate) allows_unsafe: bool,
 }
 
 impl FixOptions {
@@ -58,12 +66,12 @@ impl FixOptions {
         self
     }
 
-    pub(super) fn ignores(&self, lint: &str) -> bool {
+    pub(crate) fn ignores(&self, lint: &str) -> bool {
         self.ignored.iter().any(|ignored| ignored == lint)
     }
 
     /// When each file has `shardable`: as asked, or as its own derives say, or those of its crate, or its manifest.
-    pub(super) fn conditions(
+    pub(crate) fn conditions(
         &self,
         program: &Program,
         files: &IndexSlice<FileId, [SourceFile]>,
