@@ -37,7 +37,8 @@ mod project;
 
 #[cfg(feature = "files")]
 pub use {
-    fix::{Change, Fix, FixError, FixOptions, FixedModel, Note, Outcome},
+    edit::options::{FixOptions, Optional},
+    fix::{Change, Fix, FixError, FixedModel, Note, Outcome},
     project::{Analysis, MAX_FILE_BYTES, Project},
     report::SourceFile,
 };

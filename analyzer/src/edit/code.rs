@@ -6,7 +6,8 @@ use std::rc::Rc;
 use index_vec::{IndexSlice, IndexVec};
 
 use super::layout::Layout;
-use crate::program::{FileId, Program, Structure};
+use super::options::{FixOptions, Optional};
+use crate::program::{FileId, Program, Structure, TypeId};
 use crate::report::SourceFile;
 use crate::verdicts::{self, Verdicts};
 
@@ -24,8 +25,8 @@ pub(crate) struct Code<'a, 'p> {
     /// Computed on first use, since a round that only adds attributes needs no verdicts.
     verdicts: OnceCell<Verdicts<'a, 'p>>,
     pub files: &'a IndexSlice<FileId, [SourceFile]>,
-    /// Whether imported names are sorted as in the edition of 2024.
-    pub sorts_capitals_first: bool,
+    pub options: &'a FixOptions,
+    pub optional: IndexVec<FileId, Option<Optional>>,
     layouts: IndexVec<FileId, OnceCell<Layout<'a>>>,
 }
 
@@ -33,7 +34,7 @@ impl<'a, 'p> Code<'a, 'p> {
     pub fn new(
         program: &'a Program<'p>,
         files: &'a IndexSlice<FileId, [SourceFile]>,
-        sorts_capitals_first: bool,
+        options: &'a FixOptions,
     ) -> Self {
         Self {
             program,
@@ -41,7 +42,8 @@ impl<'a, 'p> Code<'a, 'p> {
             extent: Extent::Split,
             verdicts: OnceCell::new(),
             files,
-            sorts_capitals_first,
+            options,
+            optional: options.conditions(program, files),
             layouts: files.iter().map(|_| OnceCell::new()).collect(),
         }
     }
@@ -64,6 +66,15 @@ impl<'a, 'p> Code<'a, 'p> {
             extent: Extent::All,
             verdicts: OnceCell::new(),
             ..self
+        }
+    }
+
+    /// The condition of a type's derive, or of the one that it will get.
+    pub fn condition(&self, id: TypeId) -> Option<&str> {
+        let info = &self.program.types[id];
+        match info.def.derives {
+            true => info.def.condition.as_deref(),
+            false => Some(&self.optional[info.file].as_ref()?.condition),
         }
     }
 

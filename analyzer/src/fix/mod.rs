@@ -7,25 +7,24 @@
 mod annotate;
 mod choice;
 mod fields;
-mod generics;
 mod gguf;
 mod leaves;
 mod linear;
 mod notes;
-mod options;
+mod obstacles;
 mod outcomes;
 mod rename;
 mod round;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use self::notes::Note;
-pub use self::options::FixOptions;
 pub use self::outcomes::{FixedModel, Outcome};
-use self::round::{Found, Round};
+use self::round::{Found, Learnt};
+use crate::edit::options::{self, FixOptions, Optional};
 use crate::edit::{self, Code};
-use crate::program::{FileId, Program, TypeId};
+use crate::program::{FileId, Program};
 use crate::project::Project;
 use crate::project::load::{self, Loaded};
 use crate::project::threads::on_threads;
@@ -56,6 +55,8 @@ pub struct Change {
     pub before: String,
     /// The text to write.
     pub after: String,
+    /// The builds that have `shardable`. The others need stand-ins for the items of it that the new text names.
+    pub optional: Option<Optional>,
 }
 
 /// The fix went wrong, so it changes nothing.
@@ -81,133 +82,78 @@ impl Project {
     ///
     /// The types that those models hold are edited too, in whichever file they are.
     pub fn fix(&self, options: &FixOptions) -> Result<Fix, FixError> {
-        let mut work = Work {
-            loaded: load::load(&self.inputs),
-            originals: BTreeMap::new(),
-            declared_split: None,
-            kept_whole: BTreeMap::new(),
-            passed: BTreeSet::new(),
-        };
-        let (mut notes, models) = work.settle(options)?;
-        let problems = work
-            .loaded
-            .problems
-            .iter()
-            .filter(|(location, _)| work.loaded.files[location.file].is_reported);
-        notes.extend(problems.map(|(location, problem)| {
-            Note::at(
-                &work.loaded.files[location.file],
-                *location,
+        let mut loaded = load::load(&self.inputs);
+        let (mut found, originals) = settle(&mut loaded, options)?;
+        for (location, problem) in &loaded.problems {
+            let (file, message) = (
+                &loaded.files[location.file],
                 format!("this was not fixed: {problem}"),
-            )
-        }));
-        notes.sort();
-        notes.dedup();
+            );
+            found
+                .notes
+                .extend(file.is_reported.then(|| Note::at(file, *location, message)));
+        }
+        found.notes.sort();
+        found.notes.dedup();
         let change = |(file, before): (FileId, String)| {
-            let SourceFile { path, text, .. } = &work.loaded.files[file];
+            let SourceFile { path, text, .. } = &loaded.files[file];
             (*text != before).then(|| Change {
                 path: path.clone(),
                 before,
                 after: text.clone(),
+                optional: found.optional[file].clone(),
             })
         };
-        let mut changes: Vec<_> = work.originals.into_iter().filter_map(change).collect();
+        let mut changes: Vec<_> = originals.into_iter().filter_map(change).collect();
         changes.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(Fix {
             changes,
-            notes,
-            models,
+            notes: found.notes,
+            models: found.models,
         })
     }
 }
 
-/// A fix in progress.
-struct Work {
-    loaded: Loaded,
-    /// The text that each edited file started with.
-    originals: BTreeMap<FileId, String>,
-    /// The types that their author declared split, which stay so.
-    declared_split: Option<BTreeSet<TypeId>>,
-    /// The types that it split and then could not bridge, each with the reason.
-    kept_whole: BTreeMap<TypeId, String>,
-    passed: BTreeSet<TypeId>,
+/// Edits the texts until a round has nothing to do. Gives what that round found, and the first text of each edited file.
+fn settle(
+    loaded: &mut Loaded,
+    options: &FixOptions,
+) -> Result<(Found, BTreeMap<FileId, String>), FixError> {
+    let (mut rounds, mut learnt, mut originals) = (0, Learnt::default(), BTreeMap::new());
+    loop {
+        let found = on_threads(1, || analyse(loaded, options, &learnt)).remove(0);
+        let texts: Vec<_> = if found.learnt.kept_whole != learnt.kept_whole {
+            rounds = 0;
+            std::mem::take(&mut originals).into_iter().collect()
+        } else if found.edits.is_empty() {
+            return Ok((found, originals));
+        } else {
+            let edited = |(file, edits): (FileId, _)| {
+                let text = &loaded.files[file].text;
+                originals.entry(file).or_insert_with(|| text.clone());
+                (file, edit::apply(text, edits))
+            };
+            found.edits.into_files().map(edited).collect()
+        };
+        (rounds, learnt) = (rounds + 1, found.learnt);
+        let replaced = match texts.first() {
+            Some((file, _)) if rounds > MAX_ROUNDS => Err((*file, "they do not settle".into())),
+            _ => loaded.replace(&texts),
+        };
+        replaced.map_err(|(file, problem)| {
+            let path = loaded.files[file].path.clone();
+            FixError(path, format!("after its edits, {problem}"))
+        })?;
+    }
 }
 
-impl Work {
-    fn settle(&mut self, options: &FixOptions) -> Result<(Vec<Note>, Vec<FixedModel>), FixError> {
-        let mut rounds = 0;
-        loop {
-            let Found {
-                models,
-                edits,
-                stuck,
-                notes,
-                split,
-                passed,
-            } = self.round(options);
-            self.passed.extend(passed);
-            self.declared_split.get_or_insert(split);
-            let texts: Vec<_> = if !stuck.is_empty() {
-                self.kept_whole.extend(stuck);
-                rounds = 0;
-                std::mem::take(&mut self.originals).into_iter().collect()
-            } else if edits.is_empty() {
-                return Ok((notes, models));
-            } else {
-                let edited = |(file, edits): (FileId, _)| {
-                    let text = &self.loaded.files[file].text;
-                    self.originals.entry(file).or_insert_with(|| text.clone());
-                    (file, edit::apply(text, edits))
-                };
-                edits.into_files().map(edited).collect()
-            };
-            rounds += 1;
-            let replaced = match texts.first() {
-                Some((file, _)) if rounds > MAX_ROUNDS => Err((*file, "they do not settle".into())),
-                _ => self.loaded.replace(&texts),
-            };
-            replaced.map_err(|(file, problem)| {
-                FixError(
-                    self.loaded.files[file].path.clone(),
-                    format!("after its edits, {problem}"),
-                )
-            })?;
-        }
+/// Looks at the split types, and at all others only once those need nothing more.
+fn analyse(loaded: &Loaded, options: &FixOptions, learnt: &Learnt) -> Found {
+    let program = Program::new(&loaded.lowered, &loaded.crates);
+    let code = Code::new(&program, &loaded.files, options);
+    let found = round::run(&code, learnt.clone());
+    if found.edits.is_empty() && found.learnt.kept_whole == learnt.kept_whole {
+        return round::run(&code.in_full(), learnt.clone());
     }
-
-    fn round(&self, options: &FixOptions) -> Found {
-        let Loaded {
-            files,
-            lowered,
-            crates,
-            ..
-        } = &self.loaded;
-        let mut outcomes = on_threads(1, || {
-            let program = Program::new(lowered, crates);
-            let split = program
-                .types
-                .indices()
-                .filter(|id| program.types[*id].def.is_split())
-                .collect();
-            let declared_split = self.declared_split.as_ref().unwrap_or(&split);
-            let run = |code: &Code| {
-                Round {
-                    code,
-                    options,
-                    kept_whole: &self.kept_whole,
-                    passed: &self.passed,
-                    declared_split,
-                }
-                .run()
-            };
-            let code = Code::new(&program, files, options.sorts_capitals_first);
-            let outcome = run(&code);
-            if outcome.edits.is_empty() && outcome.stuck.is_empty() {
-                run(&code.in_full())
-            } else {
-                outcome
-            }
-        });
-        outcomes.remove(0)
-    }
+    found
 }

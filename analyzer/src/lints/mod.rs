@@ -7,6 +7,7 @@ mod device_kind_branch;
 mod global_tensor;
 mod joins;
 mod lost_write;
+mod mismatched_features;
 mod missing_declaration;
 mod missing_shardable;
 mod not_shardable;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::edit::changes::range;
+use crate::edit::code::Code;
 use crate::edit::layout::Layout;
 use crate::ir::{self, Expr, ExprKind};
 use crate::library;
@@ -14,17 +15,14 @@ pub(super) struct Site<'a, 'p> {
     pub layout: &'a Layout<'a>,
     pub function: FnId,
     pub join: &'p Expr,
+    /// Whether it is also built without `shardable`.
+    pub may_lack_runtime: bool,
     /// From the function's body inwards.
     around: Vec<&'p Expr>,
 }
 
 impl<'a, 'p> Site<'a, 'p> {
-    pub fn find(
-        program: &'a Program<'p>,
-        layout: &'a Layout<'a>,
-        function: FnId,
-        span: &Range<usize>,
-    ) -> Option<Self> {
+    pub fn find(code: &'a Code<'_, 'p>, function: FnId, span: &Range<usize>) -> Option<Self> {
         fn descend<'p>(expr: &'p Expr, span: &Range<usize>, path: &mut Vec<&'p Expr>) -> bool {
             path.push(expr);
             let is_operation = matches!(
@@ -41,15 +39,13 @@ impl<'a, 'p> Site<'a, 'p> {
             }
             found
         }
-        let mut around = Vec::new();
-        descend(
-            program.functions[function].def.body.as_ref()?,
-            span,
-            &mut around,
-        );
+        let (info, mut around) = (&code.program.functions[function], Vec::new());
+        descend(info.def.body.as_ref()?, span, &mut around);
         Some(Self {
-            program,
-            layout,
+            program: code.program,
+            layout: code.layout(info.file),
+            may_lack_runtime: (code.optional[info.file].as_ref())
+                .is_some_and(|it| !it.is_with_candle),
             function,
             join: around.pop()?,
             around,
@@ -66,10 +62,14 @@ impl<'a, 'p> Site<'a, 'p> {
             && self.layout.partner(tokens.start) + 1 == tokens.end
     }
 
+    pub fn body(&self) -> &'p Expr {
+        self.around.first().unwrap_or(&self.join)
+    }
+
     /// Whether the function has a variable, or calls a function, of this name.
     pub fn uses_name(&self, name: &str) -> bool {
         let start = self.program.functions[self.function].def.name_span.start as usize;
-        let end = self.around.first().unwrap_or(&self.join).span.end as usize;
+        let end = self.body().span.end as usize;
         self.layout.within(start..end).any(|index| {
             self.layout.token(index) == name
                 && (self.layout.before(index, 1) != "." || self.layout.before(index, 2) == ".")
@@ -106,15 +106,42 @@ impl<'a, 'p> Site<'a, 'p> {
                 | ExprKind::Return(_) => {}
                 _ => return None,
             }
-            if !operands(outer)
+            // Rust evaluates the left of an assignment last.
+            let is_left = matches!(outer.kind, ExprKind::Assign(_));
+            let mut earlier = operands(outer)
                 .into_iter()
-                .take_while(|earlier| !std::ptr::eq(*earlier, inner))
-                .all(is_passive)
-            {
+                .take_while(|it| !std::ptr::eq(*it, inner));
+            if !earlier.all(|it| is_left && is_passive(it) || self.can_wait(it)) {
                 return None;
             }
         }
         None
+    }
+
+    /// Whether an expression gives the same value if it runs after the join's operands. One that copies a number out of
+    /// `self` does not, if those may change `self`. Rust lets them change nothing that is borrowed.
+    pub fn can_wait(&self, earlier: &Expr) -> bool {
+        let has = |expr: &Expr, local| {
+            expr.any(&mut |it| matches!(it.kind, ExprKind::Local(used) if used == local))
+        };
+        let has_shared_self =
+            self.program.functions[self.function].def.receiver == ir::Receiver::Shared;
+        let may_change = |local| {
+            self.join.any(&mut |later| match &later.kind {
+                ExprKind::BorrowMut(place) => has(place, local),
+                ExprKind::Assign(pair) | ExprKind::Update(_, pair) => has(&pair[0], local),
+                ExprKind::Method(call) if call.may_change => has(&call.receiver, local),
+                // It may be a mutable reference, which matters if something is read through it.
+                ExprKind::Local(used) => {
+                    *used == local && !matches!(earlier.kind, ExprKind::Local(_))
+                }
+                _ => false,
+            })
+        };
+        let is_changed = |it: &Expr| matches!(it.kind, ExprKind::Local(local) if (local > 0 || !has_shared_self) && may_change(local));
+        is_passive(earlier)
+            && (matches!(earlier.kind, ExprKind::Borrow(_))
+                || !earlier.any(&mut |it| is_changed(it)))
     }
 
     /// Whether `value` is a closure's parameter whose type is inferred only from a later call. Rust cannot call a
@@ -146,40 +173,32 @@ impl<'a, 'p> Site<'a, 'p> {
 
     /// The `?` or `.unwrap()` to write after a bridge, or `None` if the surrounding code allows neither.
     pub fn unwrapping(&self, join_is_candles: bool) -> Option<&'static str> {
-        let parent = self.around.last().map(|parent| &parent.kind);
-        let is_propagated = matches!(parent, Some(ExprKind::Try(_)));
-        let closure = self.around.iter().rev().find_map(|outer| {
-            if let ExprKind::Closure(closure) = &outer.kind {
-                Some(&closure.body)
-            } else {
-                None
-            }
+        let is_propagated = matches!(
+            self.around.last().map(|it| &it.kind),
+            Some(ExprKind::Try(_))
+        );
+        let closure = self.outwards().find_map(|(outer, _)| match &outer.kind {
+            ExprKind::Closure(closure) => Some(&closure.body),
+            _ => None,
         });
         let can_propagate = match closure {
             _ if is_propagated && join_is_candles => true,
             Some(body) => {
+                let mut tokens = self.layout.within(range(body.span));
+                let may_give_option =
+                    tokens.any(|at| matches!(self.layout.token(at), "Some" | "ok"));
                 join_is_candles && self.is_result_of_closure()
-                    || propagates(body)
-                        && !self
-                            .layout
-                            .within(range(body.span))
-                            .any(|index| matches!(self.layout.token(index), "Some" | "ok"))
+                    || propagates(body) && !may_give_option
             }
             None => self.returns_result(),
         };
         // Code that unwraps candle's errors treats a failed move as it treats a failed operation.
-        let unwraps = self
-            .outwards()
-            .take_while(|(outer, _)| matches!(outer.kind, ExprKind::Method(_)))
-            .any(|(outer, _)| {
-                matches!(&outer.kind, ExprKind::Method(call)
-                    if matches!(&*call.name, "unwrap" | "expect"))
-            });
-        if can_propagate {
-            Some("?")
-        } else {
-            unwraps.then_some(".unwrap()")
-        }
+        let mut chain = self.outwards().map_while(|(outer, _)| match &outer.kind {
+            ExprKind::Method(call) => Some(&*call.name),
+            _ => None,
+        });
+        let unwraps = chain.any(|name| matches!(name, "unwrap" | "expect"));
+        (can_propagate.then_some("?")).or(unwraps.then_some(".unwrap()"))
     }
 
     fn is_result_of_closure(&self) -> bool {
@@ -191,11 +210,8 @@ impl<'a, 'p> Site<'a, 'p> {
             ExprKind::Match(subject, _) => !std::ptr::eq(&**subject, *inner),
             _ => false,
         };
-        self.outwards()
-            .find(|step| !passes_on(step))
-            .is_some_and(|(outer, _)| {
-                matches!(outer.kind, ExprKind::Closure(_) | ExprKind::Return(_))
-            })
+        let taker = self.outwards().find(|step| !passes_on(step));
+        taker.is_some_and(|(it, _)| matches!(it.kind, ExprKind::Closure(_) | ExprKind::Return(_)))
     }
 
     /// The crate that a path of the function leads to, if that is another one.
@@ -221,7 +237,7 @@ impl<'a, 'p> Site<'a, 'p> {
         };
         let is_own = |path| {
             self.foreign_crate(path).is_none()
-                && (self.converts_errors() || def.body.as_ref().is_some_and(propagates))
+                && (self.converts_errors(output) || def.body.as_ref().is_some_and(propagates))
         };
         output.last().ends_with("Result")
             && match &output.arguments[..] {
@@ -233,27 +249,19 @@ impl<'a, 'p> Site<'a, 'p> {
     }
 
     /// Whether the crate has a `From` of candle's error for the function's own.
-    fn converts_errors(&self) -> bool {
+    fn converts_errors(&self, output: &'p ir::Path) -> bool {
         let program = self.program;
-        let ir::Type::Path(output) = &program.functions[self.function].def.output else {
-            return false;
-        };
         let errors = (output.arguments.get(1))
             .map(|error| program.ty(error, &program.context(self.function)));
         program.implicit("from").iter().any(|from| {
             let info = &program.functions[*from];
-            let takes_candles = info
-                .def
-                .parameters
-                .iter()
-                .any(|parameter| match &parameter.ty {
-                    ir::Type::Path(path) => {
-                        matches!(program.resolve(info.scope, &path.segments)[..],
-                    [Def::Foreign { krate, name: "Error", .. }] if library::is_candle(krate))
-                    }
-                    _ => false,
-                });
-            takes_candles && errors.as_ref() == Some(program.target(*from))
+            let is_candles = |parameter: &'p ir::Parameter| {
+                matches!(&parameter.ty, ir::Type::Path(path)
+                    if matches!(program.resolve(info.scope, &path.segments)[..],
+                        [Def::Foreign { krate, name: "Error", .. }] if library::is_candle(krate)))
+            };
+            info.def.parameters.iter().any(is_candles)
+                && errors.as_ref() == Some(program.target(*from))
         })
     }
 
@@ -287,7 +295,7 @@ fn propagates(expr: &Expr) -> bool {
     }
 }
 
-/// Whether evaluating the expression later changes nothing.
+/// Whether evaluating the expression has no effect.
 pub(super) fn is_passive(expr: &Expr) -> bool {
     let is_inert = match &expr.kind {
         ExprKind::Method(call) => {
