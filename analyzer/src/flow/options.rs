@@ -147,7 +147,11 @@ impl Flow<'_, '_> {
         cell: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let held = self.opened(cell);
+        let mut held = self.opened(cell);
+        // These methods of a thread-local reach into the cell that it holds.
+        if let "take" | "replace" | "with_borrow" | "with_borrow_mut" = call.name {
+            held = self.opened(&held);
+        }
         Some(match (effect, call.arguments) {
             (Effect::TriesToOpen, []) => Val::maybe(held),
             (Effect::Opens, []) => held,
