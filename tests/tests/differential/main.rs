@@ -4,6 +4,8 @@
 //! `SHARDABLE_NEEDLESS` names a folder for the models that are rejected and do not fail.
 
 mod caller;
+mod case;
+mod fixed;
 mod indirect;
 mod needless;
 mod noise;
@@ -30,11 +32,11 @@ mod generated {
     use shardable::{Shardable, shardable};
 
     use crate::caller::Model;
+    use crate::case::{Case, boxed};
     use crate::indirect::*;
     use crate::noise::*;
     use crate::parts::*;
     use crate::script::Kinds;
-    use crate::trial::{Case, boxed};
     use crate::variables::*;
     use crate::views::*;
 

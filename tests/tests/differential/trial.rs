@@ -1,36 +1,24 @@
 //! Runs one model under several plans, and compares what its caller sees.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use candle_core::{DType, Device, Result};
+use candle_core::{Device, Result};
 use candle_nn::VarBuilder;
 use shardable::{DeviceMap, Loader, Place};
-use shardable_tests::toy::checkpoint;
 use tempfile::TempDir;
 
-use crate::caller::{Caller, Model, Record, stock};
-use crate::parts::{Build, Stock};
-use crate::script::{Kinds, Script};
+use crate::caller::{Record, stock};
+use crate::case::{Case, follow};
+use crate::script::Script;
 
 /// Enough that each unit of nearly any model gets a GPU of its own.
 pub const GPUS: usize = 16;
 
+const APART: &str = "apart";
+const DEALT: &str = "on two GPUs";
+const OFFLOADED: &str = "offloaded";
+
 const NO_OFFLOADED_TRAINING: &str = "gradients cannot pass through an offloaded layer";
-
-/// A generated model.
-pub struct Case {
-    pub name: &'static str,
-    pub build: fn(VarBuilder, &Stock) -> Result<Box<dyn Model>>,
-    /// That of its caller's script.
-    pub seed: u64,
-    pub kinds: Kinds,
-}
-
-/// Hides a model's type, so that the loader is compiled once for all models.
-pub fn boxed<M: Model + Build + 'static>(vb: VarBuilder, stock: &Stock) -> Result<Box<dyn Model>> {
-    Ok(Box::new(M::build(vb, stock)?))
-}
 
 /// How many models passed only by each exception to equal bits.
 #[derive(Default)]
@@ -71,7 +59,7 @@ struct Runner<'a> {
 impl<'a> Runner<'a> {
     fn new(case: &'a Case, script: &'a Script) -> Result<Self> {
         let on_cpu = |vb: VarBuilder| (case.build)(vb, &stock(script, &Device::Cpu)?);
-        let folder = checkpoint(on_cpu);
+        let folder = case.checkpoint(script);
         let loader = Loader::open(&folder).map_err(candle_core::Error::msg)?;
         let description = loader.describe(on_cpu).map_err(candle_core::Error::msg)?;
         let units = description
@@ -133,39 +121,21 @@ impl<'a> Runner<'a> {
         } else {
             Device::new_cuda(gpus[1])?
         };
-        self.follow(&mut **model, &stock, [&first, &second], expected)
-    }
-
-    /// With no loader, and all on one handle, so that nothing is copied.
-    fn run_plain(&self) -> Result<Record> {
-        let (device, bytes) = (
-            Device::new_cuda(0)?,
-            std::fs::read(self.folder.path().join("model.safetensors"))?,
-        );
-        let (vb, stock) = (
-            VarBuilder::from_buffered_safetensors(bytes, DType::F32, &device)?,
-            stock(self.script, &device)?,
-        );
-        self.follow(
-            &mut *(self.case.build)(vb, &stock)?,
+        follow(
+            &mut **model,
+            self.script,
             &stock,
-            [&device; 2],
-            None,
+            [&first, &second],
+            expected,
         )
     }
+}
 
-    fn follow(
-        &self,
-        model: &mut dyn Model,
-        stock: &Stock,
-        devices: [&Device; 2],
-        expected: Option<&Record>,
-    ) -> Result<Record> {
-        let follow =
-            || Caller::new(model, self.script, stock, devices)?.follow(self.script, expected);
-        // An operator has no way to return an error, so a mismatch in one is a panic.
-        catch_unwind(AssertUnwindSafe(follow)).unwrap_or_else(|_| candle_core::bail!("a panic"))
-    }
+/// Whether a failure of [`trial`] came only once the model had passed on one GPU.
+pub fn needs_several_gpus(failure: &str) -> bool {
+    [APART, DEALT, OFFLOADED]
+        .iter()
+        .any(|run| failure.starts_with(run))
 }
 
 /// Runs a model in plain candle, on one GPU, with each unit and each input on a GPU of its own, on two GPUs of which
@@ -175,7 +145,7 @@ pub fn trial(case: &Case, script: &Script) -> std::result::Result<Leniency, Stri
     let runner = Runner::new(case, script).map_err(during("in the dry run"))?;
     // Plain candle draws other numbers from a seed.
     let plain = (!case.kinds.draws)
-        .then(|| runner.run_plain())
+        .then(|| case.run_plain(script, &runner.folder))
         .transpose()
         .map_err(during("in plain candle"))?;
     let one = runner
@@ -195,14 +165,14 @@ pub fn trial(case: &Case, script: &Script) -> std::result::Result<Leniency, Stri
         [GPUS - 1, GPUS - 2],
         Some(&one),
     );
-    apart.and_then(&mut check).map_err(during("apart"))?;
+    apart.and_then(&mut check).map_err(during(APART))?;
     let dealt = runner.run(&|unit| Place::Gpu(unit % 2), [0, 0], Some(&one));
-    dealt.and_then(&mut check).map_err(during("on two GPUs"))?;
+    dealt.and_then(&mut check).map_err(during(DEALT))?;
     let is_refused = match offloaded(&runner, &one) {
         Err(error) if case.kinds.variables && error.to_string().contains(NO_OFFLOADED_TRAINING) => {
             true
         }
-        outcome => outcome.map(|()| false).map_err(during("offloaded"))?,
+        outcome => outcome.map(|()| false).map_err(during(OFFLOADED))?,
     };
     Ok(Leniency {
         rounded_gradients: has_rounded.into(),
