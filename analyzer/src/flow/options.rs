@@ -99,7 +99,11 @@ impl Flow<'_, '_> {
         cell: &Val,
         call: &Invocation,
     ) -> Option<Val> {
-        let held = self.state.opened(cell);
+        let mut held = self.state.opened(cell);
+        // These methods of a thread-local reach into the cell that it holds.
+        if let "take" | "replace" | "with_borrow" | "with_borrow_mut" = call.name {
+            held = self.state.opened(&held);
+        }
         let new = match (effect, call.arguments) {
             (Effect::TriesToOpen, []) => return Some(Val::maybe(held)),
             (Effect::With, [function]) => return Some(self.call_with(function, [held])),

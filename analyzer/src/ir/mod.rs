@@ -189,7 +189,6 @@ pub(crate) struct TypeDef {
     pub fields: Vec<Field>,
     pub derives: bool,
     /// The condition of the `cfg_attr` around that derive.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub condition: Option<Name>,
     /// Each `shard(..)` on it or on a field, with its condition.
     pub marks: Vec<(Option<Name>, Span)>,
@@ -245,9 +244,7 @@ pub(crate) struct Impl {
     pub of_trait: Option<Path>,
     pub shardable: bool,
     /// The condition of the `cfg_attr` around that attribute.
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub condition: Option<Name>,
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     pub has_cfg: bool,
     pub allow: Vec<(Name, Span)>,
     pub functions: Vec<Function>,
