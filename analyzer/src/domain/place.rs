@@ -32,6 +32,10 @@ pub(crate) enum Key {
     Accessor(FnId),
     /// What the calls of a whole child give.
     Output,
+    /// What the calls of one method of a split child give.
+    Result(FnId),
+    /// What the last layer of a list gives.
+    Last,
     /// What was last assigned to a field of a child.
     Stored,
 }

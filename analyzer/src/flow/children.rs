@@ -58,6 +58,8 @@ impl Flow<'_, '_> {
         let declared = all.first().map(|function| program.signature(*function));
         let row = row.or_else(|| library::method(library::Receiver::Module, call.name));
         let output = match (declared, row) {
+            // The caller of a trait's method knows no more of the result's type than the trait says.
+            _ if let Some(output) = program.erased_output(ty, call.name) => output.clone(),
             (Some(signature), _) => signature.output.clone(),
             (None, Some(Effect::Runs(output) | Effect::Shows(output))) => output_type(output),
             (None, Some(_)) => Ty::Plain,
@@ -69,7 +71,14 @@ impl Flow<'_, '_> {
         }
         let is_routed = !self.state[source].unrouted
             && matches!(call.route, Some(Route::Call | Route::ApplyEither));
+        let types = declared.map_or(&[][..], |signature| &signature.parameters);
         let stays = (0..call.arguments.len()).map(|at| match is_split {
+            _ if types
+                .get(at)
+                .is_some_and(|ty| !program.facts(ty).holds_any()) =>
+            {
+                false
+            }
             true => targets.is_empty(),
             false => !is_routed || self.is_unmovable(child, call, at),
         });
@@ -125,8 +134,7 @@ impl Flow<'_, '_> {
         let mut result = self.output_of(child, inputs, call);
         self.show_results(result, call);
         (targets.first()).inspect(|function| self.scatter_unfollowed(**function, call.arguments));
-        let parameters = declared.map_or(&[][..], |signature| &signature.parameters);
-        self.disturb(call.arguments, parameters, span);
+        self.disturb(call.arguments, types, span);
         self.after_lending(call.arguments);
         if let Some(home) =
             home.filter(|_| is_split && !(gives.stays || gives.caches || gives.cells))
@@ -162,7 +170,7 @@ impl Flow<'_, '_> {
                 match key {
                     Key::Output => false,
                     // An accessor of any other child may lead into this one.
-                    Key::Accessor(_) => !other.uniform || owner == child.source,
+                    Key::Accessor(_) | Key::Result(_) => !other.uniform || owner == child.source,
                     // It may be the same element of a list as one that was named in another way.
                     _ if is_split && changed.listed => {
                         other.listed && other.own_field == changed.own_field && !other.many
@@ -199,7 +207,8 @@ impl Flow<'_, '_> {
         self.call_own(targets, this, &call)
     }
 
-    /// The source of a call's result. All the results of one whole child are on one device.
+    /// The source of a call's result. All the results of one whole child are on one device, and so are
+    /// those of a method that always ends on the same part of a split one.
     fn output_of(&mut self, child: Child, inputs: Vec<Src>, call: &Invocation) -> Src {
         let (own, facts) = (&self.state[child.source], self.program.facts(child.ty));
         let placement = self.task.placement(child.ty);
@@ -207,7 +216,7 @@ impl Flow<'_, '_> {
             facts.holding == Holding::Surely && (own.uniform || placement == Division::Whole);
         let is_gathered = placement == Division::Split
             && !child.targets.is_empty()
-            && (child.targets.iter()).all(|id| self.task.gathered.contains(id));
+            && (child.targets.iter()).all(|id| self.task.gathered.contains_key(id));
         let source = Source {
             kind: Kind::Output,
             location: self.stack.own_location(call.span),
@@ -220,16 +229,19 @@ impl Flow<'_, '_> {
             field: None,
             ..own.clone()
         };
-        // A child that shows no device computes where its first argument is.
-        if !is_whole
-            || self.state.is_many(child.source)
-            || !self.program.is_never_empty(child.ty, 0)
-        {
-            return self.state.add(source);
-        }
+        let is_steady = |id| self.task.gathered[id];
+        let key = match child.targets {
+            _ if self.state.is_many(child.source) => return self.state.add(source),
+            // A child that shows no device computes where its first argument is.
+            _ if is_whole && self.program.is_never_empty(child.ty, 0) => Key::Output,
+            [first, ..] if is_gathered && child.targets.iter().all(is_steady) => {
+                Key::Result(*first)
+            }
+            _ => return self.state.add(source),
+        };
         // The results' device gets a source apart from the weights', so that reading a weight still needs a bridge.
         let weights = self.state.device(child.source);
-        let device = self.state.recall(weights, Key::Output, |state| {
+        let device = self.state.recall(weights, key, |state| {
             let device = state.add(source.clone());
             state[device].newest = state[weights].newest;
             Val::Tensor(device)

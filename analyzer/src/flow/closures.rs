@@ -85,14 +85,7 @@ impl<'p> Flow<'_, 'p> {
                 };
                 self.state.instance(output, result)
             }
-            _ if let Some((_, child)) = self.state.child(&held) => {
-                let input = self.join_child("a stored closure", arguments, callee.clone(), span);
-                let result = self.source(Kind::Output, &self.state[child].label.clone(), span);
-                (self.state[result].inputs, self.state[result].is_guess) =
-                    (Vec::from_iter(input), true);
-                Val::Opaque(result)
-            }
-            // The caller's closure gets the same from the host under every plan.
+            // Any other closure gets the same from the host under every plan.
             _ if given
                 .iter()
                 .all(|source| self.state.device(*source) == HOST) =>
@@ -101,6 +94,13 @@ impl<'p> Flow<'_, 'p> {
                 let closures = arguments.iter().filter(|given| given.value.has_callable());
                 let operands = Vec::from_iter(closures.chain([callee]).cloned());
                 self.unknown_call("a closure", &operands, span)
+            }
+            _ if let Some((_, child)) = self.state.child(&held) => {
+                let input = self.join_child("a stored closure", arguments, callee.clone(), span);
+                let result = self.source(Kind::Output, &self.state[child].label.clone(), span);
+                (self.state[result].inputs, self.state[result].is_guess) =
+                    (Vec::from_iter(input), true);
+                Val::Opaque(result)
             }
             _ => self.unknown_call(
                 "a closure",

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::limits::MAX_NESTING;
 use super::{Flow, Val};
-use crate::domain::{Access, Collection, HOST, Kind, Language};
+use crate::domain::{Access, Collection, HOST, Kind, Language, Source};
 use crate::ids::FnId;
 use crate::ir::{self, Span};
 use crate::library::Layer;
@@ -81,6 +81,15 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn enclosed(&mut self, contents: &Val, span: Span) -> Val {
         let contents = (self.state).disturbed(contents, true, self.stack.locate(span));
         Val::Many(Collection::Cell, Rc::new(contents))
+    }
+
+    /// A value that takes the place of `old`. It is coerced if that was a trait object, or the place `is_erased`.
+    pub(super) fn coerced(&mut self, value: &Val, old: &Val, is_erased: bool, span: Span) -> Val {
+        let is_hidden = |part: &Val| matches!(part, Val::Object(ty, own) if ty.is_unbounded() || self.state[*own].unrouted);
+        match (is_erased || old.any(&is_hidden)) && self.state.has(value, Source::is_of_child) {
+            true => self.erase(value, &Ty::Layer(Layer::Closures), span),
+            false => value.clone(),
+        }
     }
 
     /// Nothing moves a child that is coerced to another type, or other tensors behind a trait that is not `Shardable`.

@@ -126,6 +126,8 @@ pub(crate) enum Event<'e> {
     Returns {
         sources: &'e [Src],
         tensors: &'e [Src],
+        /// Their devices depend on the receiver alone.
+        is_steady: bool,
     },
     /// The function is too large to follow, so the events so far prove nothing.
     GivesUp,

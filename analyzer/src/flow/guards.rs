@@ -35,11 +35,7 @@ impl<'p> Flow<'_, 'p> {
             let is_field = own.own_field.is_some() && !own.projected;
             (is_field, self.state.rank(*device))
         });
-        for slot in 0..self.state.slots.len() {
-            let held = self.state.slots[slot].clone();
-            let known = self.state.identify(&held, devices[0], devices[1]);
-            self.state.slots.set(slot, known);
-        }
+        self.state.identify(devices[0], devices[1]);
     }
 }
 

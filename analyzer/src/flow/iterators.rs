@@ -60,10 +60,14 @@ impl Flow<'_, '_> {
         self.map_items(&Val::Plain, |flow, _| flow.call_with(function, []))
     }
 
-    fn fold(&mut self, item: &Val, first: Val, function: &Arg, is_fallible: bool) -> Val {
+    fn fold(&mut self, item: &Val, first: Val, call: &Invocation, is_fallible: bool) -> Val {
+        let function = &call.arguments[call.arguments.len() - 1];
         let slot = self.state.slots.push(first);
-        self.repeat(|flow| {
-            let arguments = [flow.state.slots[slot].clone(), flow.state.pick_any(item)];
+        self.repeat_through(call.layers, |flow, key| {
+            let arguments = [
+                flow.state.slots[slot].clone(),
+                flow.state.pick(item, key, true),
+            ];
             flow.state.slots[slot] = match flow.call_with(function, arguments) {
                 next if is_fallible => flow.state.inside_of(&next),
                 next => next,
@@ -169,13 +173,13 @@ impl Flow<'_, '_> {
             }
             (E::Flattens, []) => self.flatten(&item, span),
             (E::Scans, [first, each]) => self.scan(&item, first.value.clone(), each),
-            (E::Folds, [first, each]) => self.fold(&item, first.value.clone(), each, false),
-            (E::TryFolds, [first, each]) => {
-                Val::maybe(self.fold(&item, first.value.clone(), each, true))
+            (E::Folds, [first, _]) => self.fold(&item, first.value.clone(), call, false),
+            (E::TryFolds, [first, _]) => {
+                Val::maybe(self.fold(&item, first.value.clone(), call, true))
             }
-            (E::Reduces, [each]) => {
+            (E::Reduces, [_]) => {
                 let first = self.state.pick_any(&item);
-                Val::maybe(self.fold(&item, first, each, false))
+                Val::maybe(self.fold(&item, first, call, false))
             }
             (E::Sums, []) if !self.state.carries(&item) => Val::Plain,
             (E::Sums, []) => self.compute(call.name, Purpose::Other, &call.operands(&items), span),

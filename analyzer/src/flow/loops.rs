@@ -3,7 +3,7 @@
 use super::jumps::Target;
 use super::limits::MAX_TURNS;
 use super::{Flow, Val};
-use crate::domain::{Collection, Language, Merger};
+use crate::domain::{Collection, Key, Language, Merger};
 use crate::ids::Src;
 use crate::ir::{self, Expr, ExprKind, Pattern, Span};
 
@@ -44,24 +44,68 @@ impl<'p> Flow<'_, 'p> {
         floor
     }
 
+    /// The elements of the list of layers that an expression goes through from its first to its last.
+    pub(super) fn whole_stack(&mut self, items: &'p Expr) -> Option<Src> {
+        match &items.kind {
+            ExprKind::Borrow(list) | ExprKind::BorrowMut(list) => self.whole_stack(list),
+            ExprKind::Method(call) if matches!(&*call.name, "iter" | "iter_mut" | "enumerate") => {
+                self.whole_stack(&call.receiver)
+            }
+            ExprKind::Field(base, _) if matches!(base.kind, ExprKind::Local(_)) => match self
+                .eval(items)
+            {
+                Val::Many(Collection::List, layer) => self.state.child(&layer).map(|(_, own)| own),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Like `repeat`, with a key for each turn. If the turns go through all of `layers`, a variable that ends each turn
+    /// with its layer's output is then on the last one's device, whenever the loop is run.
+    pub(super) fn repeat_through(
+        &mut self,
+        layers: Option<Src>,
+        mut turn: impl FnMut(&mut Self, Key),
+    ) {
+        let mut holders = Vec::new();
+        self.repeat(|flow| {
+            let key = flow.state.key(&Val::Plain);
+            turn(flow, key);
+            let layers = layers.filter(|_| flow.jumps.live);
+            holders = layers.map_or(Vec::new(), |all| flow.state.holders_of_output(all, key));
+        });
+        for slot in holders {
+            if let (Some(layers), Val::Tensor(own)) = (layers, self.state.slots[slot].clone()) {
+                let last = self.state.recall(layers, Key::Last, |state| {
+                    let last = state.apart(own, |_| {});
+                    state[last].newest = state[layers].newest;
+                    Val::Tensor(last)
+                });
+                self.state.identify(own, last.source().unwrap_or(own));
+            }
+        }
+    }
+
     pub(super) fn run_loop(&mut self, repeat: &'p ir::Loop, span: Span) -> Val {
         if self.replace_each(repeat, span).is_some() {
             return Val::Plain;
         }
-        let (mut item, mut push) = (Val::Never, None);
+        let (mut item, mut push, mut layers) = (Val::Never, None, None);
         if let Some((_, items)) = &repeat.each {
+            layers = self.whole_stack(items);
             let items = self.eval(items);
             let aligned;
             (item, aligned) = self.items(&items, span);
             push = self.only_push(repeat).filter(|_| aligned);
         }
         self.catch(Target::Break(repeat.label), |flow| {
-            flow.repeat(|flow| {
+            flow.repeat_through(layers, |flow, key| {
                 // The last turn starts from a state that covers the earlier ones.
                 flow.jumps.forget();
                 let item = match push {
                     Some(_) => flow.state.pick_counted(&item),
-                    None => flow.state.pick_any(&item),
+                    None => flow.state.pick(&item, key, true),
                 };
                 let outer = std::mem::replace(&mut flow.stack.frame.counted_push, push);
                 flow.turn(repeat, &item, span);

@@ -4,7 +4,7 @@ use super::children::Child;
 use super::tensors::output_type;
 use super::{Arg, Event, Flow, Val};
 use crate::domain::Language;
-use crate::ids::FnId;
+use crate::ids::{FnId, Src};
 use crate::ir::{self, ExprKind, MethodCall, Span};
 use crate::library::{self, Effect, Receiver};
 use crate::program::Ty;
@@ -24,6 +24,8 @@ pub(super) struct Invocation<'c> {
     pub route: Option<Route>,
     pub unmoved: &'c [usize],
     pub unpacked: &'c [usize],
+    /// For a fold over all of a list of layers: its elements.
+    pub layers: Option<Src>,
     pub span: Span,
 }
 
@@ -38,6 +40,7 @@ impl<'c> Invocation<'c> {
             route: None,
             unmoved: &[],
             unpacked: &[],
+            layers: None,
             span,
         }
     }
@@ -84,7 +87,10 @@ impl<'p> Flow<'_, 'p> {
         {
             self.forget_numbers(&place, span);
         }
+        let folds = matches!(&*call.name, "fold" | "try_fold");
+        let layers = folds.then(|| self.whole_stack(&call.receiver)).flatten();
         let mut value = self.invoke(&Invocation {
+            layers,
             place,
             turbofish: (call.turbofish.as_ref()).map_or(Ty::Unknown, |ty| self.ty(ty)),
             // `to_device` is a bridge with or without `#[shardable]`. The attribute only makes the copy ordered.

@@ -24,6 +24,7 @@ impl Flow<'_, '_> {
             self.state.slots[THIS] = self.receiver(function);
             arguments.push(Val::borrow(THIS));
         }
+        let floor = self.state.next();
         arguments.extend((0..def.parameters.len()).map(|at| self.parameter(function, at)));
         let result = self.enter(function, arguments, None);
         let (sources, tensors) = (&self.state.sources_inside(&result), &mut Vec::new());
@@ -35,7 +36,16 @@ impl Flow<'_, '_> {
         if self.state.budget.end_if(false) {
             self.tell(Event::GivesUp, def.name_span);
         }
-        self.tell(Event::Returns { sources, tensors }, def.name_span);
+        let is_steady =
+            (sources.iter()).all(|own| self.state[self.state.device(*own)].newest < floor);
+        self.tell(
+            Event::Returns {
+                sources,
+                tensors,
+                is_steady,
+            },
+            def.name_span,
+        );
         result
     }
 

@@ -17,11 +17,12 @@ impl<'p> Flow<'_, 'p> {
         };
         match &target.kind {
             ExprKind::Local(local) => {
-                let slot = self.stack.slot(*local);
+                let (slot, function) = (self.stack.slot(*local), self.stack.frame.function);
+                let is_erased = self.program.functions[function].def.erased.contains(local);
                 // A variable keeps its type.
-                self.state.slots[slot] = match (&self.state.slots[slot], &value) {
+                self.state.slots[slot] = match (self.state.slots[slot].clone(), &value) {
                     (Val::Tensor(_), Val::Opaque(_)) => self.conform(&value, &Ty::Tensor, span),
-                    _ => value,
+                    (old, _) => self.coerced(&value, &old, is_erased, span),
                 };
             }
             ExprKind::Tuple(_)
@@ -175,7 +176,7 @@ impl<'p> Flow<'_, 'p> {
             return old.clone();
         }
         let Some((step, rest)) = path.split_first() else {
-            return value.clone();
+            return self.coerced(value, old, false, span);
         };
         match (old, *step) {
             (Val::Record(_, parts) | Val::Tuple(parts), Access::Field(at)) if at < parts.len() => {

@@ -1,6 +1,6 @@
 //! What is to be evaluated, and what is known beforehand.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use index_vec::IndexSlice;
 
@@ -20,8 +20,9 @@ pub(crate) enum Division {
 pub(crate) struct Task<'a, 'p> {
     pub program: &'a Program<'p>,
     pub placements: &'a IndexSlice<TypeId, [Division]>,
-    /// The methods that are already analysed, and give all their results on one device.
-    pub gathered: &'a HashSet<FnId>,
+    /// The methods that are already analysed, and give all their results on one device. Each has whether that is the
+    /// same at each call.
+    pub gathered: &'a HashMap<FnId, bool>,
     pub viewpoint: Viewpoint<'a>,
 }
 

@@ -129,10 +129,10 @@ impl<'p> Flow<'_, 'p> {
         results
     }
 
-    /// A borrow of each variable in an expression.
+    /// A borrow of each variable or field in an expression.
     pub(super) fn mentioned(&mut self, expr: &'p Expr) -> Vec<Arg> {
         match expr.kind {
-            ExprKind::Local(_) => vec![self.place(expr).at(expr.span)],
+            ExprKind::Local(_) | ExprKind::Field(..) => vec![self.place(expr).at(expr.span)],
             _ => (expr.parts().into_iter())
                 .flat_map(|part| self.mentioned(part))
                 .collect(),

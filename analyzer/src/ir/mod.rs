@@ -95,7 +95,7 @@ impl Type {
     }
 }
 
-/// A type parameter and the traits that bound it.
+/// A type parameter or an associated type, and the traits that bound it.
 #[derive(Debug)]
 pub(crate) struct Generic {
     pub name: Name,
@@ -232,6 +232,8 @@ pub(crate) struct Trait {
     pub name: Name,
     pub name_span: Span,
     pub supertraits: Vec<Path>,
+    /// Its associated types.
+    pub types: Vec<Generic>,
     pub functions: Vec<Function>,
 }
 
@@ -242,6 +244,8 @@ pub(crate) struct Impl {
     pub generics: Vec<Generic>,
     pub target: Type,
     pub of_trait: Option<Path>,
+    /// Its associated types.
+    pub types: Vec<(Name, Type)>,
     pub shardable: bool,
     /// The condition of the `cfg_attr` around that attribute.
     pub condition: Option<Name>,
@@ -271,6 +275,8 @@ pub(crate) struct Function {
     pub output: Type,
     pub body: Option<Expr>,
     pub locals: u32,
+    /// The variables that are declared with a trait object in their type.
+    pub erased: Vec<Local>,
     /// The items declared in its body.
     pub items: Option<Box<Module>>,
     /// Where it asks for a device's kind.

@@ -112,7 +112,7 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
     (Receiver::Untyped, &[(GivesDevice, "device"), (Bridges, "to_device"), (Applies("forward"), "apply"),
         (Applies("forward_t"), "apply_t")]),
     (Receiver::Loaded, &[
-        (Describes, "plan free"),
+        (Describes, "plan free save save_trained save_adapters"),
         (DeviceOfChild, "device_of"),
         (Shows(O::Device), "input_device"),
         (Shows(O::Any), "vars named_vars"),

@@ -195,7 +195,7 @@ fn every_stable_method_of_iterators_options_results_and_slices_has_a_row() {
                 .map(String::from),
         );
     }
-    // These deal in raw pointers or in uninitialised memory, and are unknown code.
+    // These deal in raw pointers, in uninitialised memory or in two lists, and are unknown code.
     let left = "align_to align_to_mut as_mut_ptr as_mut_ptr_range as_ptr as_ptr_range assume_init assume_init_drop \
         assume_init_mut assume_init_ref swap_with_slice write_clone_of_slice write_copy_of_slice";
     assert_eq!(lacking, left.split_whitespace().map(String::from).collect());

@@ -52,6 +52,10 @@ impl Model {
 pub(super) fn check(check: &mut Check) {
     joins::report(check, &LINT, joins::Family::Unrouted, |name, join| {
         let help = match join.inner {
+            _ if join.operation == "a stored closure" => {
+                "a hook may have captured tensors of its own, so give it `x.to_device(&Device::Cpu)?`; \
+                call a layer as a `Module`"
+            }
             Some(_) => {
                 "make the calls of children in the `#[shardable]` impl itself, or move the argument in the helper \
                 with `shardable::transfer(&x, &shardable::device_of(child)?)`"

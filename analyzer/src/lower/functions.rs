@@ -23,6 +23,7 @@ impl Lower<'_> {
             condition: attributes::condition(&block.attrs, ImplAttrs::is_it),
             has_cfg: attributes::is_conditional(&block.attrs),
             allow: self.allowed(&ours.unwrap_or_default().allow),
+            types: Vec::new(),
             functions: Vec::new(),
             macros: Vec::new(),
         };
@@ -44,6 +45,7 @@ impl Lower<'_> {
                 ImplItem::Fn(method) => lowered
                     .functions
                     .push(self.method(method, lowered.of_trait.is_none())),
+                ImplItem::Type(own) => lowered.types.push((name(&own.ident), types::ty(&own.ty))),
                 ImplItem::Macro(call) => {
                     let span = self.macro_span(&call.mac);
                     let read = self.expansions(
@@ -133,6 +135,7 @@ impl Lower<'_> {
             output: types::output(&sig.output),
             body,
             locals: inner.locals,
+            erased: inner.erased,
             items: inner.items,
             kind_tests: inner.kind_tests,
             stored_kind_tests: inner.stored_kind_tests,

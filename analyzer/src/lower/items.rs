@@ -2,6 +2,7 @@
 
 use proc_macro2::TokenTree;
 use quote::ToTokens;
+use syn::visit::Visit;
 use syn::{Ident, Item, UseTree, Visibility};
 
 use super::{Lower, attributes, name, own_macros, types};
@@ -68,16 +69,11 @@ impl Lower<'_> {
                 generics: types::generics(&alias.generics),
                 target: types::ty(&alias.ty),
             }),
-            Item::Const(value) => module.values.push(ir::Value {
-                name: name(&value.ident),
-                ty: types::ty(&value.ty),
-                is_mutable: false,
-            }),
-            Item::Static(value) => module.values.push(ir::Value {
-                name: name(&value.ident),
-                ty: types::ty(&value.ty),
-                is_mutable: matches!(value.mutability, syn::StaticMutability::Mut(_)),
-            }),
+            Item::Const(own) => self.value(&own.ident, &own.ty, &own.expr, false, module),
+            Item::Static(own) => {
+                let is_mutable = matches!(own.mutability, syn::StaticMutability::Mut(_));
+                self.value(&own.ident, &own.ty, &own.expr, is_mutable, module)
+            }
             Item::Fn(function) if !attributes::is_test(&function.attrs) => {
                 let is_private = matches!(function.vis, Visibility::Inherited);
                 module.functions.push(self.function(
@@ -101,10 +97,17 @@ impl Lower<'_> {
                     _ => None,
                 });
                 let functions = functions.collect();
+                let associated = def.items.iter().filter_map(|item| match item {
+                    syn::TraitItem::Type(own) => {
+                        Some(types::generic(name(&own.ident), &own.bounds))
+                    }
+                    _ => None,
+                });
                 module.traits.push(ir::Trait {
                     name: name(&def.ident),
                     name_span: self.at(def.ident.span()),
                     supertraits: types::bounds(&def.supertraits),
+                    types: associated.collect(),
                     functions,
                 });
             }
@@ -148,6 +151,35 @@ impl Lower<'_> {
         }));
         if !attributes::uses_macros(&inner.attrs) {
             self.macros.truncate(outer);
+        }
+    }
+
+    /// A constant or a static. The items in its initializer are read as those in a function are.
+    fn value(
+        &mut self,
+        ident: &Ident,
+        ty: &syn::Type,
+        value: &syn::Expr,
+        is_mutable: bool,
+        module: &mut Module,
+    ) {
+        struct HasItem(bool);
+        impl Visit<'_> for HasItem {
+            fn visit_item(&mut self, _: &Item) {
+                self.0 = true;
+            }
+        }
+        let (name, ty, mut search) = (name(ident), types::ty(ty), HasItem(false));
+        module.values.push(ir::Value {
+            name,
+            ty,
+            is_mutable,
+        });
+        search.visit_expr(value);
+        if search.0 {
+            let own: syn::ItemFn =
+                syn::parse_quote_spanned!(ident.span()=> fn __initializer() { #value });
+            self.item(&Item::Fn(own), module);
         }
     }
 

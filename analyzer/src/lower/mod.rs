@@ -99,6 +99,7 @@ struct Body {
     routed_stores: Vec<Span>,
     /// The variables that are declared `mut`.
     mutable: Vec<Local>,
+    erased: Vec<Local>,
     routes: std::rc::Rc<Routes>,
     macro_depth: usize,
     /// Whether the statements being lowered are one of several that `#[cfg]` chooses from.

@@ -4,7 +4,7 @@ use syn::Pat;
 use syn::punctuated::Iter;
 
 use super::{Lower, member, name, types};
-use crate::ir::{Name, Path, Pattern};
+use crate::ir::{Name, Path, Pattern, Type};
 
 impl Lower<'_> {
     /// Lowers a pattern and declares its variables. `conditional` is set under `#[cfg]`.
@@ -35,11 +35,13 @@ impl Lower<'_> {
                     inner: (bound.subpat.as_ref()).map(|(_, it)| Box::new(inner(self, it))),
                 }
             }
-            Pat::Type(typed) => Pattern::Typed(Box::new((
-                inner(self, &typed.pat),
-                types::ty(&typed.ty),
-                self.type_span(&typed.ty),
-            ))),
+            Pat::Type(typed) => {
+                let (bound, ty) = (inner(self, &typed.pat), types::ty(&typed.ty));
+                if ty.any(&|part| matches!(part, Type::Bounded(_))) {
+                    self.body.erased.extend(first..self.body.locals);
+                }
+                Pattern::Typed(Box::new((bound, ty, self.type_span(&typed.ty))))
+            }
             Pat::Paren(wrapped) => inner(self, &wrapped.pat),
             Pat::Reference(wrapped) => inner(self, &wrapped.pat),
             Pat::Guard(guarded) => inner(self, &guarded.pat),

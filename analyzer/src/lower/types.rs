@@ -5,7 +5,7 @@ use syn::{GenericArgument, PathArguments, TypeParamBound};
 use super::name;
 use syn::visit::Visit;
 
-use crate::ir::{Generic, Path, Type};
+use crate::ir::{Generic, Name, Path, Type};
 
 pub(super) fn ty(written: &syn::Type) -> Type {
     let boxed = |inner| Box::new(ty(inner));
@@ -73,23 +73,30 @@ pub(super) fn bounds<'a>(written: impl IntoIterator<Item = &'a TypeParamBound>) 
     traits.collect()
 }
 
+pub(super) fn generic<'a>(
+    name: Name,
+    written: impl IntoIterator<Item = &'a TypeParamBound>,
+) -> Generic {
+    let bounds = bounds(written);
+    Generic { name, bounds }
+}
+
+/// The type parameters in order, and then each associated type that a `where` bounds, as `L::State`.
 pub(super) fn generics(written: &syn::Generics) -> Vec<Generic> {
-    let clauses = written.where_clause.iter().flat_map(|it| &it.predicates);
-    let lower = |parameter: &syn::TypeParam| {
-        let later = clauses.clone().filter_map(|predicate| match predicate {
-            syn::WherePredicate::Type(predicate)
-                if let syn::Type::Path(named) = &predicate.bounded_ty =>
-            {
-                (named.path.is_ident(&parameter.ident)).then_some(&predicate.bounds)
+    let parameters = written.type_params();
+    let mut all = Vec::from_iter(parameters.map(|own| generic(name(&own.ident), &own.bounds)));
+    for clause in written.where_clause.iter().flat_map(|it| &it.predicates) {
+        if let syn::WherePredicate::Type(clause) = clause
+            && let Type::Path(bounded) = ty(&clause.bounded_ty)
+        {
+            let new = generic(bounded.segments.join("::").into(), &clause.bounds);
+            match all.iter_mut().find(|known| known.name == new.name) {
+                Some(known) => known.bounds.extend(new.bounds),
+                None => all.extend((bounded.segments.len() > 1).then_some(new)),
             }
-            _ => None,
-        });
-        Generic {
-            name: name(&parameter.ident),
-            bounds: bounds(parameter.bounds.iter().chain(later.flatten())),
         }
-    };
-    written.type_params().map(lower).collect()
+    }
+    all
 }
 
 /// Whether a parameter has a shared reference with a lifetime of the function's own that its output names.

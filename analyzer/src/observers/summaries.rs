@@ -5,7 +5,8 @@ use crate::ids::FnId;
 
 #[derive(Default)]
 pub(crate) struct Summaries {
-    pub gathered: Vec<FnId>,
+    /// Each such method, and whether that is the same device at each call.
+    pub gathered: Vec<(FnId, bool)>,
     has_given_up: bool,
 }
 
@@ -13,9 +14,12 @@ impl Observer for Summaries {
     fn see(&mut self, event: &Event, scene: &Scene) {
         match *event {
             Event::GivesUp => self.has_given_up = true,
-            Event::Returns { sources, .. } => {
+            Event::Returns {
+                sources, is_steady, ..
+            } => {
                 if !std::mem::take(&mut self.has_given_up) && scene.sources.agree(sources) {
-                    self.gathered.extend(scene.own.function);
+                    self.gathered
+                        .extend(scene.own.function.zip(Some(is_steady)));
                 }
             }
             _ => {}

@@ -30,6 +30,8 @@ pub(crate) struct Facts {
     pub split: bool,
     /// It has a field that is left where it is in a result.
     pub stays: bool,
+    /// It holds a model that a loader has built, and so is a user of models and no part of one.
+    pub loaded: bool,
 }
 
 impl Facts {
@@ -47,6 +49,7 @@ impl Facts {
             caches: self.caches | other.caches,
             split: self.split | other.split,
             stays: self.stays | other.stays,
+            loaded: self.loaded | other.loaded,
         }
     }
 
@@ -296,6 +299,7 @@ impl Program<'_> {
             && info.functions.iter().any(|function| {
                 self.loads_weights(*function, id) || has_modules && self.handles_tensors(*function)
             });
+        facts.loaded |= info.def.fields.iter().any(|it| it.ty.names("Loaded"));
         facts.split |= info.def.is_split();
         if info.is_builder {
             (facts.weights, facts.is_model) = (false, false);

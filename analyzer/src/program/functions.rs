@@ -75,6 +75,16 @@ impl<'p> Program<'p> {
         targets
     }
 
+    /// The output of a method as one of a type's traits declares it, if that hides the real one.
+    pub fn erased_output(&self, ty: &Ty, name: &str) -> Option<&Ty> {
+        let Ty::Bounded(bounds) = ty else { return None };
+        let traits = bounds.traits.iter().map(|id| &self.traits[*id]);
+        let mut outputs = traits
+            .flat_map(|info| self.named(&info.functions, name))
+            .map(|id| &self.signature(id).output);
+        outputs.find(|output| output.any(&Ty::is_erased))
+    }
+
     /// The program's methods of this name on types of other crates.
     pub fn extensions(&self, name: &str) -> &[FnId] {
         self.extensions.get(name).map_or(&[], Vec::as_slice)

@@ -24,7 +24,8 @@ struct Uses {
 impl Program<'_> {
     /// The models and their parts. What only holds a model, and has no part in computing with it, is left out.
     pub(super) fn models(&self) -> HashSet<TypeId> {
-        let weighted = |id: &TypeId| self.types[*id].facts.is_model;
+        let weighted =
+            |id: &TypeId| self.types[*id].facts.is_model && !self.types[*id].facts.loaded;
         let uses = self.uses();
         let certain = (self.types.indices().filter(weighted))
             .filter(|id| !self.is_view(*id) && self.is_surely_model(*id, &uses[*id].makers));

@@ -202,6 +202,10 @@ impl<'p> Program<'p> {
                 .iter()
                 .filter(|def| is_named || !def.is_missing())
                 .filter(|def| !is_prefix || !matches!(def, Def::Function(_)))
+                // `use anyhow::anyhow` names a macro, and does not hide its crate.
+                .filter(|def| {
+                    !(is_crate && matches!(def, Def::Foreign { krate, .. } if *krate == name))
+                })
                 .cloned()
                 .collect();
             if !found.is_empty() {
@@ -344,7 +348,7 @@ impl<'p> Program<'p> {
                 open.pop();
                 found
             }
-            Def::Foreign { .. } if library::is_often_reexported(name) => {
+            Def::Foreign { krate, .. } if krate != name && library::is_often_reexported(name) => {
                 vec![Def::foreign(name, "")]
             }
             Def::Foreign {

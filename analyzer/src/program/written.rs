@@ -17,6 +17,8 @@ pub(crate) struct Context<'p> {
     parameters: &'p [ir::Generic],
     /// Those of an impl and of a function.
     generics: [&'p [ir::Generic]; 2],
+    /// The associated types of an impl.
+    types: &'p [(ir::Name, ir::Type)],
 }
 
 impl<'p> Context<'p> {
@@ -26,6 +28,7 @@ impl<'p> Context<'p> {
             this: Ty::Unknown,
             parameters: &[],
             generics: [generics, &[]],
+            types: &[],
         }
     }
 
@@ -54,6 +57,7 @@ impl<'p> Program<'p> {
             scope: info.scope,
             this: owner.map_or(Ty::Unknown, |owner| owner.target.clone()),
             parameters: &[],
+            types: owner.map_or(&[], |owner| &owner.def.types),
             generics: [
                 &info.def.generics,
                 owner.map_or(&[], |owner| &owner.def.generics),
@@ -151,7 +155,11 @@ impl<'p> Reader<'_, 'p> {
                     Some(Bound::Shardable) => told.is_shardable = true,
                     _ if !told.traits.is_empty() => {}
                     Some(Bound::Plain) => return Ty::Plain,
-                    Some(Bound::Callable) => return Ty::Layer(Layer::Closures),
+                    // A hook gives no tensor back, so it is no layer.
+                    Some(Bound::Callable) => match bound.arguments.last() {
+                        Some(output) if self.ty(output, context).is_plain() => return Ty::Foreign,
+                        _ => return Ty::Layer(Layer::Closures),
+                    },
                     Some(Bound::Iterates) => {
                         return Ty::Many(Collection::Iter { aligned: false }, Rc::new(argument()));
                     }
@@ -166,6 +174,32 @@ impl<'p> Reader<'_, 'p> {
         Ty::Bounded(Rc::new(told))
     }
 
+    /// `Self::Name` as its impl defines it. That of any other type is known only by its bounds.
+    fn associated(&self, path: &'p ir::Path, context: &Context<'p>) -> Ty {
+        let (whole, mut own) = (path.segments.join("::"), context.types.iter());
+        if let Some((_, ty)) = own.find(|(name, _)| whole.strip_prefix("Self::") == Some(name)) {
+            return self.ty(ty, context);
+        }
+        let mut clauses = context.generics.into_iter().flatten();
+        let clause = clauses.find(|clause| *clause.name == whole);
+        let declared = self.program.traits.iter().flat_map(|info| {
+            let named = info
+                .def
+                .types
+                .iter()
+                .filter(|own| *own.name == *path.last());
+            named.map(|own| self.bounded(&own.bounds, &Context::of_impl(info.scope, &[]), false))
+        });
+        // Several traits may declare the name, and then the one that promises least counts.
+        match (
+            clause.map(|clause| self.bounded(&clause.bounds, context, false)),
+            declared.max_by_key(Ty::is_unbounded),
+        ) {
+            (Some(told), declared) if !told.is_unbounded() || declared.is_none() => told,
+            (_, declared) => declared.unwrap_or(Ty::Unknown),
+        }
+    }
+
     fn named(&self, path: &'p ir::Path, context: &Context<'p>) -> Ty {
         let first = path.segments.first().map_or("", |first| first);
         let find =
@@ -173,7 +207,7 @@ impl<'p> Reader<'_, 'p> {
         let [of_function, of_impl] = context.generics.map(find);
         match (find(context.parameters), of_function.or(of_impl)) {
             (None, None) if first != "Self" => {}
-            _ if path.segments.len() > 1 => return Ty::Unknown,
+            _ if path.segments.len() > 1 => return self.associated(path, context),
             (Some((at, own)), _) => {
                 return Ty::Parameter(at, Rc::new(self.bounded(&own.bounds, context, true)));
             }

@@ -22,7 +22,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     pub seen: IndexVec<TypeId, Observations>,
     pub types: IndexVec<TypeId, report::Type>,
     placements: IndexVec<TypeId, Division>,
-    gathered: HashSet<FnId>,
+    gathered: HashMap<FnId, bool>,
 }
 
 impl<'a, 'p> Verdicts<'a, 'p> {
@@ -64,7 +64,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .collect(),
             types: IndexVec::new(),
             placements: placements.collect(),
-            gathered: HashSet::new(),
+            gathered: HashMap::new(),
             structure,
         };
         let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
@@ -83,9 +83,9 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 verdicts.placements[id] = Division::Whole;
             }
             // Where a default method's result is depends on the type that runs it.
-            let gathered = seen.summaries.gathered.iter();
+            let gathered = seen.summaries.gathered.iter().copied();
             (verdicts.gathered)
-                .extend(gathered.filter(|id| program.functions[**id].owner.is_some()));
+                .extend(gathered.filter(|(id, _)| program.functions[*id].owner.is_some()));
             verdicts.seen[id] = seen;
         }
         verdicts.describe(wanted);

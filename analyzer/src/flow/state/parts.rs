@@ -169,6 +169,22 @@ impl State<'_, '_> {
         })
     }
 
+    /// The slots that hold a tensor from the layer at `key`, in the list whose elements are `layers`.
+    pub fn holders_of_output(&self, layers: Src, key: Key) -> Vec<usize> {
+        let part = |owner, key| self.parts.get(&(self.device(owner), key))?.source();
+        let output = part(layers, key).and_then(|layer| part(layer, Key::Output));
+        let holds = |slot: &usize| matches!(self.slots[*slot], Val::Tensor(own) if Some(self.device(own)) == output);
+        (0..self.slots.len()).filter(holds).collect()
+    }
+
+    /// Goes on in the knowledge that the device of `moved` is that of `fixed`.
+    pub fn identify(&mut self, moved: Src, fixed: Src) {
+        for slot in 0..self.slots.len() {
+            let known = self.sources.identify(&self.slots[slot], moved, fixed);
+            self.slots.set(slot, known);
+        }
+    }
+
     /// A lazy cell stands for its contents.
     pub fn opened(&mut self, value: &Val) -> Val {
         let Val::Many(Collection::Cell, contents) = value else {
