@@ -112,9 +112,15 @@ impl Program<'_> {
         let may_be_table = |id: TypeId| self.types[model].facts.is_model && self.computes(id);
         let is_layer =
             |id: TypeId| self.has_forward(id) || !uses[id].is_changed && !may_be_table(id);
-        (inside.into_iter().flat_map(|part| self.children(part)))
-            .filter_map(|(id, is_listed)| (is_listed && is_layer(id)).then_some(id))
-            .collect()
+        let is_locked = |ty: &Ty| matches!(ty, Ty::Many(Collection::Cell, _));
+        let mut layers = Vec::new();
+        let fields = inside.iter().flat_map(|part| &self.types[*part].fields);
+        for field in fields.filter(|field| !field.any(&is_locked)) {
+            self.each_named(field, false, &mut |id, is_listed| {
+                layers.extend((is_listed && is_layer(id)).then_some(id))
+            });
+        }
+        layers
     }
 
     /// Whether the type, or one inside it, has a field that is just a tensor.

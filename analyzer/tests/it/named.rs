@@ -86,6 +86,8 @@ fn caches_and_data_are_no_models() {
         "struct Kv { keys: Tensor } struct Cache { layers: Vec<Kv> }
         impl Cache { fn append(&mut self, keys: &Tensor) -> Tensor { todo!() } }
         fn forward_cached(cache: &mut Cache, x: &Tensor) -> Tensor { todo!() }",
+        "struct Entry { value: Tensor } struct Memo { known: Mutex<HashMap<usize, Entry>> }
+        impl Memo { fn recall(&self, key: &Tensor) -> Tensor { todo!() } }",
         "struct Sample { pixels: Tensor } struct Batch { samples: Vec<Sample> }
         fn loss(batch: &Batch, logits: &Tensor) -> Tensor { todo!() }",
     ] {
