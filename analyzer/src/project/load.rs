@@ -56,7 +56,8 @@ pub(crate) fn load(inputs: &Inputs) -> Loaded {
         loaded.lowered.push(parsed.lowered);
     }
     let mut reported: Vec<_> = (inputs.files.iter())
-        .filter_map(|(path, is_reported)| is_reported.then(|| id(path)))
+        .filter(|(_, is_reported)| *is_reported)
+        .map(|(path, _)| id(path))
         .collect();
     // A module for tests is left out, unless it is all that was asked for.
     if reported.len() > 1 {
