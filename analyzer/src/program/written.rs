@@ -73,32 +73,6 @@ impl<'p> Program<'p> {
         })
     }
 
-    /// The parameters of the closure that a function takes as its argument `at`, and whether each is a `&mut`.
-    pub fn callback(&self, function: FnId, at: usize) -> Option<Vec<(Ty, bool)>> {
-        let def = self.functions[function].def;
-        let mut written = &def.parameters.get(at)?.ty;
-        while let ir::Type::Reference(inner) | ir::Type::Mutable(inner) = written {
-            written = inner;
-        }
-        let bounds = match written {
-            ir::Type::Bounded(bounds) => bounds,
-            ir::Type::Path(path) => {
-                &def.generics
-                    .iter()
-                    .find(|it| *it.name == *path.last())?
-                    .bounds
-            }
-            _ => return None,
-        };
-        let is_callable = |it: &&ir::Path| library::bound("", it.last()) == Some(Bound::Callable);
-        let (_, parameters) = bounds.iter().find(is_callable)?.arguments.split_last()?;
-        let (context, is_mutable) = (self.context(function), |ty| {
-            matches!(ty, &ir::Type::Mutable(_))
-        });
-        let read = |written| (self.ty(written, &context), written.any(&is_mutable));
-        Some(parameters.iter().map(read).collect())
-    }
-
     pub fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {
         Reader {
             program: self,

@@ -4,6 +4,7 @@
 
 mod parts;
 mod site;
+mod untyped;
 mod writer;
 
 use std::ops::Range;
@@ -12,9 +13,9 @@ use self::parts::{Form, Part, Passing};
 use self::site::Site;
 use self::writer::Writer;
 use super::changes::Edit;
-use super::layout::Layout;
+use super::code::Code;
 use crate::ir::{Expr, ExprKind};
-use crate::program::{FnId, Program};
+use crate::program::FnId;
 use crate::report::{Join, JoinKind, Purpose};
 
 /// Why a join cannot be bridged, as the end of a sentence.
@@ -29,15 +30,14 @@ pub(super) struct Bridge {
 
 /// `names` are the variables that other bridges of this round bring in.
 pub(super) fn write(
-    program: &Program,
-    layout: &Layout,
+    code: &Code,
     function: FnId,
     join: &Join,
     names: &mut Vec<(FnId, String)>,
 ) -> Result<Bridge, Obstacle> {
     const UNSEEN: Obstacle =
         "the values meet inside a macro or a callback, where no bridge can be written";
-    let site = Site::find(program, layout, function, &join.location.range()).ok_or(UNSEEN)?;
+    let site = Site::find(code, function, &join.location.range()).ok_or(UNSEEN)?;
     let parts = parts::of(&site, join).ok_or(UNSEEN)?;
     let is_candles = parts::is_candles(&site, join);
     if !is_candles && join.inner.is_none() && parts.iter().any(Part::is_on_host) {
@@ -56,6 +56,11 @@ pub(super) fn write(
     }
     let target = target(join, &parts)?;
     let stays = &parts[target];
+    if stays.form == Form::Child && !stays.operand.is_opaque && site.may_lack_runtime {
+        return Err(
+            "only `shardable`, which is optional here, can tell the child's device; call the child as `self.child.method(..)`",
+        );
+    }
     // A helper may need a value on the host. If it does not, the join remains and is reported.
     let is_moved = |at: usize| {
         parts[at].form == Form::List
@@ -68,8 +73,16 @@ pub(super) fn write(
         return Err("its values may still be apart after one; do this in a method of a whole type");
     }
 
-    let mut writer = Writer::new(site, unwrap);
-    let device = writer.device(&parts, target, names)?;
+    // Rust cannot call a method on such a value. Only `#[shardable]` rewrites the call to a form that needs no type.
+    let is_untyped = |at: &usize| untyped::is_untyped(site.body(), parts[*at].value);
+    if site.may_lack_runtime && moved.iter().any(is_untyped) {
+        return Err(
+            "without `shardable`, it needs the type of a variable that starts empty; write that in its `let`",
+        );
+    }
+
+    let mut writer = Writer::new(site, unwrap, names);
+    let device = writer.device(&parts, target)?;
     for (at, part) in parts.iter().enumerate() {
         if moved.contains(&at) {
             writer.cross(part, &device)?;
