@@ -68,7 +68,7 @@ struct Reader<'a, 'p> {
 }
 
 impl<'p> Reader<'_, 'p> {
-    /// `is_shared` is for what stands directly in an `Arc` or an `Rc`, which are copied on write and so need a sized type.
+    /// `is_shared` holds directly inside an `Arc` or an `Rc`, which are copied on write and so need a sized type.
     fn can_visit(&mut self, written: &'p Type, is_shared: bool) -> bool {
         match written {
             Type::Reference(inner) | Type::Mutable(inner) => self.can_visit(inner, false),

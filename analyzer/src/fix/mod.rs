@@ -114,7 +114,7 @@ impl Project {
     }
 }
 
-/// Edits the texts until a round has nothing to do. Gives what that round found, and the first text of each edited file.
+/// Edits the texts until a round has nothing to do. Gives what it found, and the first text of each edited file.
 fn settle(
     loaded: &mut Loaded,
     options: &FixOptions,

@@ -96,7 +96,8 @@ pub fn explain_forwarded_features(workspace: &Metadata) {
                     .filter(|_| is_ours)
                 {
                     eprintln!(
-                        "help: to upgrade `{}`, first remove \"{entry}\" from the features of `{}`; `adopt` puts it back",
+                        "help: to upgrade `{}`, first remove \"{entry}\" from the features of `{}`; \
+                         `adopt` puts it back",
                         used.name, member.name
                     );
                 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use cargo_metadata::{Dependency, DependencyKind, Package};
 use shardable_analyzer::Optional;
 
+use super::candle;
 use super::runtime::NAME;
 
 /// The flag that makes multi-GPU an optional feature.
@@ -85,9 +86,22 @@ pub fn of_runtime(package: &Package) -> Vec<&str> {
     })
 }
 
-/// The builds of a package that have `shardable`, unless all or none do.
+/// The dependencies that bring candle in, if all are optional. `models` names one that is not candle's own.
+pub fn optional_sources<'p>(
+    package: &'p Package,
+    models: Option<&str>,
+) -> Option<Vec<&'p Dependency>> {
+    let is_source = |it: &&Dependency| candle::is_source(&it.name) || Some(&*it.name) == models;
+    let sources = Vec::from_iter(dependencies(package).filter(is_source));
+    (!sources.is_empty() && sources.iter().all(|source| source.optional)).then_some(sources)
+}
+
+/// The builds of a package that have `shardable`, or will once `init` has added it, unless that is all of them.
 pub fn optional(package: &Package) -> Option<Optional> {
-    let features = of_runtime(package);
+    let features = match dependency(package, NAME) {
+        Some(_) => of_runtime(package),
+        None => optional_sources(package, None).map(|_| vec![NAME])?,
+    };
     (!features.is_empty()).then(|| Optional {
         condition: any_of(&features),
         is_with_candle: dependency(package, "candle-core")

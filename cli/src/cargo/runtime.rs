@@ -7,7 +7,7 @@ use cargo_metadata::{Metadata, MetadataCommand, Package};
 use toml_edit::{InlineTable, Item};
 
 use super::manifest::{Manifest, dependency_tables, long_form};
-use super::{candle, features, folder_of, relative, repository_of};
+use super::{features, folder_of, relative, repository_of};
 
 pub const NAME: &str = "shardable";
 
@@ -177,16 +177,14 @@ impl Runtime {
     }
 }
 
-/// If a package has candle only under some features, the fewest of those that it writes out and that all others turn on.
+/// If a package has candle only under some features, the fewest that it writes out and that the others turn on.
 pub fn features_with_candle<'p>(
     package: &'p Package,
     manifest: &Manifest,
     models: Option<&str>,
 ) -> Option<Vec<&'p str>> {
-    let mut sources = features::dependencies(package)
-        .filter(|it| candle::is_source(&it.name) || Some(&*it.name) == models);
     let mut all = Vec::new();
-    for source in sources.clone() {
+    for source in features::optional_sources(package, models)? {
         all.extend(features::enabling(package, source));
         all.extend(features::listing(package, |entry| {
             entry == features::key(source)
@@ -200,5 +198,5 @@ pub fn features_with_candle<'p>(
             fewest.push(feature);
         }
     }
-    (sources.clone().next().is_some() && sources.all(|source| source.optional)).then_some(fewest)
+    Some(fewest)
 }

@@ -81,15 +81,19 @@ pub fn advise(selected: &Selected, changes: &[Change], feature: Option<&str>) {
         .map(|change| package_of(selected, &change.path));
     let lacking: BTreeSet<_> = packages
         .filter(|package| !package.is_some_and(depends))
-        .map(|package| package.map(|package| package.name.as_str()))
+        .map(|package| package.map(|it| (it.name.as_str(), features::optional(it).is_some())))
         .collect();
     for name in lacking {
         match name {
-            Some(name) if let Some(feature) = feature => eprintln!(
+            Some((name, _)) if let Some(feature) = feature => eprintln!(
                 "note: `{name}` has no feature `{feature}` that brings in shardable yet: \
                  run `cargo shard-lint init --under-feature {feature} --package {name}`"
             ),
-            Some(name) => eprintln!(
+            Some((name, true)) => eprintln!(
+                "note: `{name}` does not depend on shardable yet: \
+                 run `cargo shard-lint init --package {name}`, which makes it optional as candle is"
+            ),
+            Some((name, _)) => eprintln!(
                 "note: `{name}` does not depend on shardable yet: \
                  run `cargo add shardable --package {name}` with its `--path` or `--git`, \
                  and turn on `shardable/cuda` for GPUs"

@@ -26,7 +26,8 @@ use crate::write::{self, Edit};
 #[group(skip)]
 #[command(next_help_heading = "Fixing", group = clap::ArgGroup::new("fixing").args(["fix", "diff"]).multiple(true))]
 #[command(mut_group("allow", |group| group.requires("fixing")))]
-#[command(group = clap::ArgGroup::new("choices").args(["linear_layers", "unsafe_fixes", "under_feature"]).multiple(true).requires("fixing"))]
+#[command(group = clap::ArgGroup::new("choices").args(["linear_layers", "unsafe_fixes", "under_feature"]))]
+#[command(mut_group("choices", |group| group.multiple(true).requires("fixing")))]
 pub struct Args {
     /// Write the derives, declarations and bridges that the models need, then lint
     #[arg(long)]

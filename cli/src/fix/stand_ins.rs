@@ -11,6 +11,7 @@ use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use shardable_analyzer::{Change, Fix, Optional};
 
 use crate::cargo::features;
+use crate::cargo::runtime::NAME;
 
 /// One item of that module.
 struct StandIn {
@@ -109,7 +110,10 @@ type Modules = BTreeMap<Vec<String>, Module>;
 /// Adds what the edits of a fix need. `package_of` gives the package of a changed file.
 pub fn add<'p>(fix: &mut Fix, package_of: impl Fn(&Change) -> Option<&'p Package>) {
     for change in &mut fix.changes {
-        let Some(optional) = &change.optional else {
+        // A package may have `shardable` in every build, and still derive only under a feature.
+        let runtime = package_of(change).and_then(|package| features::dependency(package, NAME));
+        let may_lack_it = runtime.is_none_or(|runtime| runtime.optional);
+        let Some(optional) = change.optional.as_ref().filter(|_| may_lack_it) else {
             continue;
         };
         let (before, after) = (modules(&change.before), modules(&change.after));

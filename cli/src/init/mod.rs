@@ -58,7 +58,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let asked = args.under.feature.as_deref();
     ensure!(
         asked.is_none() || present.is_none_or(|present| present.optional),
-        "`{}` has shardable in every build; remove it from Cargo.toml, or give it `optional = true`, and run this again",
+        "`{}` has shardable in every build; remove it from Cargo.toml, or give it `optional = true`, \
+         and run this again",
         package.name
     );
     let with_candle = runtime::features_with_candle(package, &manifest, None);

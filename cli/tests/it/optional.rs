@@ -64,7 +64,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(content: &Content, file: &mut std::fs::File, device: &Device, rest: (GroupNorm, Dense)) -> Result<Self> {
+    pub fn new(content: &Content, file: &mut std::fs::File, device: &Device, rest: (GroupNorm, Dense)) -> Result<Self> {
         let table = content.tensor(file, \"table\", device)?.dequantize(device)?;
         let layers = vec![QMatMul::from_qtensor(content.tensor(file, \"0\", device)?)?];
         Ok(Self { table, layers, norm: rest.0, head: Box::new(rest.1) })
@@ -247,6 +247,29 @@ fn the_fix_says_how_to_get_a_feature_that_the_crate_lacks() {
     assert_has(
         &app.run(&[FIX, &UNDER].concat(), 0),
         &["init --under-feature gpus --package app"],
+    );
+}
+
+#[test]
+fn a_fix_before_init_expects_shardable_to_be_as_optional_as_candle() {
+    let app = app(OPTIONAL);
+    app.write("src/lib.rs", MODEL);
+    assert_has(&app.run(FIX, 0), &["`cargo shard-lint init --package app`"]);
+    assert_has(
+        &app.read("src/lib.rs"),
+        &["cfg_attr(feature = \"shardable\""],
+    );
+}
+
+#[test]
+fn no_stand_in_hides_a_shardable_that_every_build_has() {
+    let app = app(&format!("{BOTH}{RUNTIME}[features]\ngpus = []\n"));
+    app.write("src/lib.rs", EVERY_EDIT);
+    app.run(&[FIX, &UNDER].concat(), 0);
+    let fixed = app.read("src/lib.rs");
+    assert!(
+        fixed.contains("shardable::transfer") && !fixed.contains("mod shardable"),
+        "{fixed}"
     );
 }
 

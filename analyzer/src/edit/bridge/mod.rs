@@ -58,7 +58,7 @@ pub(super) fn write(
     let stays = &parts[target];
     if stays.form == Form::Child && !stays.operand.is_opaque && site.may_lack_runtime {
         return Err(
-            "only `shardable`, which is optional here, can tell the child's device; call the child as `self.child.method(..)`",
+            "only `shardable`, which is optional here, can tell the child's device; call it as `self.child.method(..)`",
         );
     }
     // A helper may need a value on the host. If it does not, the join remains and is reported.

@@ -138,7 +138,10 @@ impl<'a, 'p> Site<'a, 'p> {
                 _ => false,
             })
         };
-        let is_changed = |it: &Expr| matches!(it.kind, ExprKind::Local(local) if (local > 0 || !has_shared_self) && may_change(local));
+        let is_changed = |it: &Expr| match it.kind {
+            ExprKind::Local(local) => (local > 0 || !has_shared_self) && may_change(local),
+            _ => false,
+        };
         is_passive(earlier)
             && (matches!(earlier.kind, ExprKind::Borrow(_))
                 || !earlier.any(&mut |it| is_changed(it)))
