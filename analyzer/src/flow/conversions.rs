@@ -55,16 +55,19 @@ impl Flow<'_, '_> {
         let sources = self.state.sources_of(&from.value);
         let methods = ["from", "into", "try_from", "try_into"];
         let methods = methods[..if is_fallible { 4 } else { 2 }].iter();
-        let mut own: Vec<_> = methods.flat_map(|name| program.implicit(name)).collect();
+        let mut own: Vec<_> = methods
+            .flat_map(|name| program.implicit(name))
+            .copied()
+            .collect();
         own.retain(|function| {
-            let signature = program.signature(**function);
+            let signature = program.signature(*function);
             (!sources.is_empty() || program.facts(&signature.output).tensors)
                 && self.fits(
                     &from.value,
                     signature
                         .parameters
                         .first()
-                        .unwrap_or(program.target(**function)),
+                        .unwrap_or(program.target(*function)),
                 )
         });
         let is_own = matches!(
@@ -83,9 +86,20 @@ impl Flow<'_, '_> {
             value => value.clone(),
         };
         let kept = if is_fallible { Val::maybe(kept) } else { kept };
-        self.choose(0..own.len() + 1, |flow, at| match own.get(at) {
-            Some(function) => flow.call_function(**function, operands, span),
-            None => kept.clone(),
-        })
+        self.own_or(&own, operands, kept, span)
+    }
+
+    /// Runs one of `own`, or else gives `otherwise`.
+    pub(super) fn own_or(
+        &mut self,
+        own: &[FnId],
+        given: &[Arg],
+        otherwise: Val,
+        span: Span,
+    ) -> Val {
+        match own {
+            [] => otherwise,
+            _ => self.perhaps(otherwise, |flow| flow.call_any(own, given, span)),
+        }
     }
 }

@@ -209,11 +209,18 @@ impl Flow<'_, '_> {
             Ty::Many(Collection::Map, _) => self.map_of(item),
             Ty::Tuple(members) => self.state.unzip(item, members.len(), Val::list),
             Ty::Many(..) => Val::list(item.clone()),
-            Ty::Unknown if self.program.implicit("from_iter").is_empty() => Val::list(item.clone()),
             _ if !self.state.carries(item) => Val::list(item.clone()),
             _ => {
-                let items = Val::iter(self.state.inside_of(item), false);
-                self.unknown_call("`.collect()`", &call.operands(&items), call.span)
+                let items = call.operands(&Val::iter(self.state.inside_of(item), false));
+                match target {
+                    Ty::Unknown => self.own_or(
+                        self.program.implicit("from_iter"),
+                        &items,
+                        Val::list(item.clone()),
+                        call.span,
+                    ),
+                    _ => self.unknown_call("`.collect()`", &items, call.span),
+                }
             }
         }
     }

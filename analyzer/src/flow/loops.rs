@@ -75,15 +75,25 @@ impl<'p> Flow<'_, 'p> {
             let layers = layers.filter(|_| flow.jumps.live);
             holders = layers.map_or(Vec::new(), |all| flow.state.holders_of_output(all, key));
         });
-        for slot in holders {
-            if let (Some(layers), Val::Tensor(own)) = (layers, self.state.slots[slot].clone()) {
-                let last = self.state.recall(layers, Key::Last, |state| {
-                    let last = state.apart(own, |_| {});
-                    state[last].newest = state[layers].newest;
-                    Val::Tensor(last)
-                });
-                self.state.identify(own, last.source().unwrap_or(own));
-            }
+        // Variables that were apart before the loop may still be, if the list is empty.
+        let held = Val::Tuple(
+            holders
+                .iter()
+                .map(|slot| self.state.slots[*slot].clone())
+                .collect(),
+        );
+        let own = self.state.sources_of(&held);
+        if let (Some(layers), Some(&first)) = (layers, own.first())
+            && self.state.agree(&own)
+        {
+            let last = self.state.recall(layers, Key::Last, |state| {
+                let last = state.apart(first, |_| {});
+                state[last].newest = state[layers].newest;
+                Val::Tensor(last)
+            });
+            let latest = self.state.vary(last.source().unwrap_or(first), |_| {});
+            self.state[latest].newest = latest;
+            self.state.identify(first, latest);
         }
     }
 

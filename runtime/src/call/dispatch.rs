@@ -436,8 +436,7 @@ impl Bridge<'_> {
         frame::note_bridge(self.tensor);
         frame::take_pending().map_or(Ok(()), Err)?;
         if self.names_cpu && frame::cpu_stands_for_gpu() {
-            crate::copies::catch_up();
-            return crate::transfer::copy_to(self.tensor, device)?.copy();
+            return crate::copies::download(self.tensor);
         }
         transfer(self.tensor, device)
     }

@@ -75,9 +75,10 @@ impl Frame {
         let is_outermost = inputs.is_some();
         PASS.with_borrow_mut(|pass| {
             pass.frames.push(spans);
-            inputs
-                .into_iter()
-                .for_each(|inputs| pass.inputs = inputs.into_inner());
+            if let Some(inputs) = inputs {
+                pass.inputs = inputs.into_inner();
+                pass.inputs.begin(first.as_ref().map(|unit| &*unit.model));
+            }
         });
         if is_outermost {
             copies::catch_up();
@@ -213,8 +214,7 @@ pub(super) fn note_work() {
 /// Whether the running model has units on both the CPU and a GPU, so that a tensor on the CPU may be one that would be
 /// on the GPU if the model were not split.
 pub(crate) fn cpu_stands_for_gpu() -> bool {
-    let is_mixed = |model: &Arc<Model>| model.is_spread && model.computes_on_cpu();
-    PASS.with_borrow(|pass| pass.models.iter().any(is_mixed))
+    PASS.with_borrow(|pass| pass.models.iter().any(|model| model.is_mixed()))
 }
 
 /// Tells a measurement that a tensor crosses a bridge.

@@ -113,6 +113,11 @@ impl Model {
         self.devices.iter().any(Device::is_cpu)
     }
 
+    /// Whether it computes on both the CPU and a GPU.
+    pub(super) fn is_mixed(&self) -> bool {
+        self.is_spread && self.computes_on_cpu()
+    }
+
     pub(super) fn is_observed(&self) -> bool {
         self.events.is_some()
     }

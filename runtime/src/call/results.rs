@@ -6,7 +6,7 @@ use super::frame::lender_of;
 use super::model::Model;
 use super::views::Views;
 use crate::Shardable;
-use crate::copies::{hand_over, is_alone, note_replaced};
+use crate::copies::{hand_over, is_alone, note_on_host, note_replaced};
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
@@ -16,6 +16,8 @@ pub(super) struct Inputs {
     /// The first GPU of a tensor.
     gpu: Option<Device>,
     has_tensor: bool,
+    /// Those on the CPU, until the pass has begun.
+    on_cpu: Vec<Tensor>,
     /// The first GPU that is named, or that state is on.
     hint: Option<Device>,
     /// Whether any layer has been given a tensor.
@@ -26,6 +28,7 @@ impl Inputs {
     pub const NONE: Self = Self {
         gpu: None,
         has_tensor: false,
+        on_cpu: Vec::new(),
         hint: None,
         has_computed: false,
     };
@@ -38,6 +41,16 @@ impl Inputs {
             let mut state = Self::NONE;
             input.__visit(&mut state);
             self.hint = state.gpu.or(state.hint);
+        }
+    }
+
+    /// Notes which inputs are on the CPU by the caller's choice, and not because the model begins there.
+    pub fn begin(&mut self, model: Option<&Model>) {
+        let on_cpu = std::mem::take(&mut self.on_cpu);
+        if model.is_some_and(|model| {
+            model.is_mixed() && (self.gpu.is_some() || model.first_device.is_cuda())
+        }) {
+            on_cpu.iter().for_each(note_on_host);
         }
     }
 
@@ -63,13 +76,15 @@ impl Inputs {
 impl Visitor for Inputs {
     /// What is in a cell or has stayed is wherever the last call left it.
     fn enter(&mut self, node: Node<'_>) -> bool {
-        self.gpu.is_none() && !matches!(node, Node::Cell(_) | Node::Stay(_))
+        !matches!(node, Node::Cell(_) | Node::Stay(_))
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
         self.has_tensor = true;
         if self.gpu.is_none() && tensor.device().is_cuda() {
             self.gpu = Some(tensor.device().clone());
+        } else if tensor.device().is_cpu() {
+            self.on_cpu.push(tensor.clone());
         }
     }
 

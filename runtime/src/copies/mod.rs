@@ -8,6 +8,7 @@ mod aliases;
 mod carry;
 mod family;
 mod handing;
+mod host;
 mod region;
 mod replica;
 mod stand_ins;
@@ -22,6 +23,8 @@ use candle_core::{Device, Result, Tensor, Var};
 pub(crate) use self::carry::send;
 use self::family::Asker;
 pub(crate) use self::handing::hand_over;
+use self::host::is_on_host;
+pub(crate) use self::host::note_on_host;
 pub(crate) use self::region::Region;
 pub(crate) use self::replica::Role;
 use self::replica::{Replica, Twin};
@@ -335,6 +338,18 @@ pub(crate) fn end_model(model: ModelId) {
     stand_ins::count_holders();
 }
 
+/// What `to_device(&Device::Cpu)` gives on one GPU, for a tensor that a plan may have put on the CPU.
+pub(crate) fn download(tensor: &Tensor) -> Result<Tensor> {
+    catch_up();
+    let copy = match tensor.device().is_cpu() {
+        true if is_on_host(tensor) => tensor.clone(),
+        true => tensor.copy()?,
+        false => copy_to(tensor, &Device::Cpu)?,
+    };
+    note_on_host(&copy);
+    Ok(copy)
+}
+
 /// Moves a tensor to a device, safely. Use it in place of `to_device` outside a `#[shardable]` impl.
 ///
 /// candle's own copy between two GPUs is a race: the target does not wait for it. This one is in order
@@ -343,7 +358,7 @@ pub(crate) fn end_model(model: ModelId) {
 /// Your own handle of a GPU and a loaded model's have different streams, so a tensor is copied between those too.
 ///
 /// On one GPU it gives the tensor itself. So between GPUs too, a write in place to either reaches the other, by the
-/// model's next call. Inside a model that computes on the CPU too, so does a write across a move to or from the CPU.
+/// model's next call. Inside a model that computes on the CPU too, so does one across a move to or from a layer there.
 /// Call `copy` first for a value of its own.
 ///
 /// ```
@@ -353,11 +368,18 @@ pub(crate) fn end_model(model: ModelId) {
 /// }
 /// ```
 pub fn transfer(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    let has_cpu = tensor.device().is_cpu() || device.is_cpu();
+    let is_mixed = has_cpu && crate::call::cpu_stands_for_gpu();
+    let is_upload = is_mixed && is_on_host(tensor);
     if is_on(tensor, device) {
-        return Ok(tensor.clone());
+        return if is_upload {
+            tensor.copy()
+        } else {
+            Ok(tensor.clone())
+        };
     }
     catch_up();
-    if (tensor.device().is_cpu() || device.is_cpu()) && !crate::call::cpu_stands_for_gpu() {
+    if is_upload || has_cpu && !is_mixed {
         return copy_to(tensor, device);
     }
     hand_over(tensor, device, None, "a bridged tensor")

@@ -114,7 +114,7 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
         .collect();
     assert_eq!(parts, ["Global"]);
     let (mut safe, mut caught, mut needless, mut missed) = (0, 0, Vec::new(), Vec::new());
-    let (mut leniency, mut writers) = (Leniency::default(), 0);
+    let mut leniency = Leniency::default();
     // For each kind, the models that have it and those of them that are accepted.
     let mut kinds = ["views", "variables", "draws", "callers"].map(|kind| (kind, 0, 0));
     for case in generated::MODELS {
@@ -123,10 +123,7 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
             text_of(&source, case.name),
         );
         let lints = rejected.get(case.name).cloned().unwrap_or_default();
-        // The runtime carries a layer's write to what it is given, so a model with no other finding must be right too.
-        let only_writes = lints.iter().eq(&["shared_state"]) && !text.contains(": Global");
-        let is_rejected = !(lints.is_empty() || only_writes) || text.contains(": Global");
-        writers += usize::from(only_writes);
+        let is_rejected = !lints.is_empty() || text.contains(": Global");
         let (outcome, race) = (trial(case, &script), gpus.take_races().into_iter().next());
         let has = [
             case.kinds.views,
@@ -160,7 +157,6 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
         needless.len(),
         missed.len()
     );
-    println!("accepted in spite of `shared_state`: {writers}");
     for (kind, all, accepted) in kinds {
         println!("with {kind}: {all}, of which {accepted} accepted");
     }
@@ -173,7 +169,7 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
     // The test can fail only if many models do mismatch, and is of use only if many are accepted.
     assert!(count >= 300 && caught >= count / 5 && safe >= count / 3);
     assert!(kinds.iter().all(|(_, _, accepted)| *accepted >= count / 30));
-    assert!(needless.len() <= count / 8);
+    assert!(needless.len() * 100 < (caught + needless.len()) * 15);
 }
 
 #[test]

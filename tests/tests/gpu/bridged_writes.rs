@@ -37,6 +37,17 @@ impl Net {
         near.tanh()
     }
 
+    fn after_an_upload(&self, x: &Tensor, saved: &Tensor) -> Result<()> {
+        let (near, other) = self.outputs(x)?;
+        let own = near.to_device(&Device::Cpu)?;
+        for values in [&near, &other] {
+            fill(&saved.to_device(values.device())?, &values.ones_like()?)?;
+            fill(&own.to_device(values.device())?, &values.zeros_like()?)?;
+        }
+        assert_eq!(bits(&own), bits(&near));
+        Ok(())
+    }
+
     fn after_a_download(&self, x: &Tensor) -> Result<Tensor> {
         let (near, other) = self.outputs(x)?;
         let saved = [
@@ -89,5 +100,17 @@ fn a_layer_on_the_cpu_is_bridged_as_one_on_a_gpu_is() {
             let mut pairs = run(on_cpu).zip(run(usize::MAX));
             assert!(pairs.all(|(got, expected)| (got - expected).abs() < 1e-4));
         }
+    }
+}
+
+#[test]
+fn a_tensor_that_is_on_the_cpu_under_every_plan_is_copied_by_a_bridge() {
+    let (_gpus, folder) = (machine(1, GIB), checkpoint(Net::new));
+    for places in [[Place::Cpu, Place::Gpu(0)], [Place::Gpu(0), Place::Cpu]] {
+        let loader = pinned(&folder, Net::new, |unit| places[unit]).compute_on_cpu(true);
+        let (net, saved) = (loader.load(Net::new).unwrap(), input());
+        let x = input().to_device(&Device::new_cuda(0).unwrap()).unwrap();
+        net.after_an_upload(&x, &saved).unwrap();
+        assert_eq!(bits(&saved), bits(&input()));
     }
 }

@@ -1,6 +1,6 @@
-//! The crate's own `FromIterator` is unknown code, which may join its items.
+//! The crate's own `FromIterator` is run by a `collect` whose type is not written there.
 
-// clean with `y.clone()` as `x.relu()?`
+// clean with `p + q` as `p.relu()`
 
 use candle_core::{Module, Result, Tensor};
 use candle_nn::Linear;

@@ -48,6 +48,13 @@ impl Tower {
         self.layers[at].forward(x)
     }
 
+    pub fn two_values(&self, mut x: Tensor, mut y: Tensor) -> Result<Tensor> {
+        for layer in &self.layers {
+            (x, y) = (layer.forward(&x)?, layer.forward(&y)?);
+        }
+        x + y // error: [unbridged_join]
+    }
+
     pub fn own_methods(&self, x: &Tensor, y: &Tensor) -> Result<()> {
         (self.looped(x)? - self.looped(y)?)?;
         (self.folded(x)? - self.looped(y)?)?;
