@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use super::check::Check;
 use super::{
-    captured_state, child_weight_read, device_kind_branch, global_tensor,
-    lost_write, mismatched_features, missing_declaration, missing_shardable, not_shardable,
-    raw_pointer_write, shared_state, skipped_tensors, stale_declaration, stored_device_kind,
-    tensor_identity, trapped_stack, unadopted_model, unanalysed_code, unbridged_join,
-    undeclared_random, unknown_lint, unmovable_result, unordered_bridge, unrouted_call,
+    captured_state, child_weight_read, device_kind_branch, global_tensor, lost_write,
+    mismatched_features, missing_declaration, missing_shardable, not_shardable, raw_pointer_write,
+    shared_state, skipped_tensors, stale_declaration, stored_device_kind, tensor_identity,
+    trapped_stack, unadopted_model, unanalysed_code, unbridged_join, undeclared_random,
+    unknown_lint, unmovable_result, unordered_bridge, unrouted_call,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
 use crate::program::{FileId, FnId, TypeId, reachable};
