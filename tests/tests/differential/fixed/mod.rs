@@ -74,8 +74,8 @@ impl<'n> Edited<'n> {
                 // It is wrong on one GPU already.
                 (Err(_), _) => {}
                 (Ok(_), Err(error)) => fault(&format!("it now fails in plain candle: {error}")),
-                // Plain candle draws other numbers from a seed.
-                (Ok(_), Ok(_)) if case.kinds.draws => {}
+                // Its author's `random` has changed the numbers that a seed gives. The default fix writes none.
+                (Ok(_), Ok(_)) if case.kinds.draws && self.before.declares_random() => {}
                 (Ok(expected), Ok(found)) if expected == found => compared += 1,
                 (Ok(_), Ok(_)) => fault("its values have changed"),
             }

@@ -139,6 +139,10 @@ impl Program {
         *models = models.replace(&model, &model.replace("#[shard(split", allowing));
     }
 
+    pub fn declares_random(&self) -> bool {
+        self.0.values().any(|text| text.contains("random)]"))
+    }
+
     pub fn model(&self, name: &str) -> &str {
         model_in(&self.0["models"], name)
     }
