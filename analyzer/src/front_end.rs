@@ -10,7 +10,7 @@ pub use crate::project::threads::{in_parallel, on_threads};
 pub use crate::report::Purpose;
 use crate::report::{
     Field, FieldKind, Finding, Join, JoinKind, Level, Lint, ListCheck, Location, Operand,
-    OriginKind, Root, Shape, SourceFile, Subject, Type, Unknown, Verdict,
+    OriginKind, Root, Shape, SourceFile, Type, Unknown, Verdict,
 };
 use crate::{Analysis, Change, Fix, Note};
 
@@ -125,11 +125,6 @@ pub const fn lint(
         summary,
         explanation,
     }
-}
-
-/// A finding with no label and no help yet.
-pub fn finding(lint: &'static Lint, location: Location, message: String) -> Finding {
-    lint.finding(location, Subject::Code, message)
 }
 
 /// A file that was read.

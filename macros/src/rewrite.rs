@@ -122,7 +122,7 @@ impl VisitMut for Rewriter {
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {
         visit_mut::visit_block_mut(self, block);
-        let carry = quote!(#[allow(unreachable_code)] ::shardable::__private::catch_up(););
+        let carry = quote!(#[allow(unreachable_code)] ::shardable::__private::after_statement(););
         let statements = block.stmts.iter().enumerate();
         let carries = statements.filter(|(_, statement)| self.routes.carries_after(statement));
         let carries = carries.map(|(index, _)| (index, carry.clone())).collect();

@@ -1,7 +1,7 @@
 //! The lints for PyTorch models, and the comments that allow them.
 
 use foldhash::HashSet;
-use shardable_analyzer::front_end::{finding, lint};
+use shardable_analyzer::front_end::lint;
 use shardable_analyzer::lints::{self, Level, Lint};
 use shardable_analyzer::report::{Finding, Location};
 
@@ -131,8 +131,7 @@ pub(crate) fn run(survey: &Survey) -> Vec<Finding> {
                 .iter()
                 .map(|class| format!("\"{}\"", class.name()))
                 .collect();
-            let mut missing = finding(
-                &MISSING_LIST,
+            let mut missing = MISSING_LIST.finding(
                 model.class.location(),
                 format!("`{}` has no `{LIST}`", model.class.name()),
             );
@@ -146,11 +145,8 @@ pub(crate) fn run(survey: &Survey) -> Vec<Finding> {
             } else {
                 model.class.location()
             };
-            let mut unseen = finding(
-                &UNSEEN_CHILD,
-                location,
-                format!("what `{name}` gives was not analysed"),
-            );
+            let mut unseen =
+                UNSEEN_CHILD.finding(location, format!("what `{name}` gives was not analysed"));
             unseen.help = "lint that model by itself, and then allow this".into();
             findings.push(unseen);
         }
@@ -171,8 +167,7 @@ fn exposed_join(
     }: &Found,
 ) -> Finding {
     let (name, root) = (class.name(), model.class.name());
-    let mut exposed = finding(
-        &EXPOSED_JOIN,
+    let mut exposed = EXPOSED_JOIN.finding(
         join.location,
         format!("{} join in `{name}`: {}", join.kind.name(), join.reason()),
     );
@@ -246,7 +241,7 @@ fn unmatched_names(survey: &Survey) -> Vec<Finding> {
                 "`{}` has no module of the class `{name}`",
                 models[0].class.name()
             );
-            let mut unmatched = finding(&UNMATCHED_NAME, owner.module.location(expr), message);
+            let mut unmatched = UNMATCHED_NAME.finding(owner.module.location(expr), message);
             unmatched.help = "write the exact name of a class, or remove it".into();
             findings.push(unmatched);
         }
@@ -277,11 +272,10 @@ fn unknown_lints(program: &Program) -> Vec<Finding> {
                     start,
                     end: start + line.len(),
                 };
-                findings.push(finding(
-                    shared("unknown_lint"),
-                    location,
-                    format!("there is no lint named `{name}`"),
-                ));
+                findings.push(
+                    shared("unknown_lint")
+                        .finding(location, format!("there is no lint named `{name}`")),
+                );
             }
         }
     }
@@ -294,15 +288,13 @@ pub(crate) fn unanalysed(survey: &Survey) -> Vec<Finding> {
     let lint = shared("unanalysed_code");
     let file = |module: &crate::program::Module| {
         let (range, problem) = module.file.problem.as_ref()?;
-        Some(finding(
-            lint,
+        Some(lint.finding(
             module.location(range),
             format!("this file was not analysed: {problem}"),
         ))
     };
     let class = |class: &Class| {
-        finding(
-            lint,
+        lint.finding(
             class.location(),
             format!("`{}.forward` is too large to follow", class.name()),
         )

@@ -57,8 +57,7 @@ pub mod __private {
     pub use inventory::submit;
 
     pub use crate::call::dispatch::{Probe, never, probe, traits};
-    pub use crate::call::{Argument, Entry, Mover, drawn};
-    pub use crate::copies::catch_up;
+    pub use crate::call::{Argument, Entry, Mover, after_statement, drawn};
     pub use crate::fields::{Boxed, Cloner, Field, InOption, InVec, Plain, Sealed};
     pub use crate::members::{swap_members, visit_members, visit_members_mut, write_back_members};
     pub use crate::pairs::{Known, Route};

@@ -13,7 +13,7 @@ use crate::flow::Sent;
 use crate::ids::{FnId, ScopeId, TypeId};
 use crate::ir::Type;
 use crate::library::{self, Bound, Class, Layer};
-use crate::program::{Collection, Context, Def, Program, Ty, reachable};
+use crate::program::{Collection, Context, Def, Program, Ty};
 
 /// Why an argument cannot be moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,25 +79,15 @@ pub(crate) fn obstacles(
         search.lacks(declared, false);
         search.written(written, info.scope, &context, reach);
         // The items of a collection that is known only by its traits.
-        let generics = info
-            .def
-            .generics
-            .iter()
-            .filter(|generic| written.names(&generic.name));
-        let own = if let Type::Bounded(bounds) = written {
-            &bounds[..]
-        } else {
-            &[]
+        let generics = (info.def.generics.iter()).filter(|generic| written.names(&generic.name));
+        let own = match written {
+            Type::Bounded(bounds) => &bounds[..],
+            _ => &[],
         };
-        for bound in generics
-            .flat_map(|generic| &generic.bounds)
-            .chain(own)
-            .filter(|bound| library::bound("", bound.last()) != Some(Bound::Callable))
-        {
-            bound
-                .arguments
-                .iter()
-                .for_each(|item| search.written(item, info.scope, &context, reach));
+        let bounds = generics.flat_map(|generic| &generic.bounds).chain(own);
+        let bounds = bounds.filter(|it| library::bound("", it.last()) != Some(Bound::Callable));
+        for item in bounds.flat_map(|bound| &bound.arguments) {
+            search.written(item, info.scope, &context, reach);
         }
         let is_erased = |ty: &Ty| matches!(ty, Ty::Bounded(bounds) if bounds.is_shardable);
         let is_borrowed = |inner: &Type| matches!(inner, Type::Reference(_));
@@ -105,45 +95,28 @@ pub(crate) fn obstacles(
             Type::Reference(inner) | Type::Mutable(inner) => inner.any(&is_borrowed),
             other => other.any(&is_borrowed) && !argument.is_unpacked,
         };
-        search
-            .found
-            .extend((is_wrapped && given.iter().any(is_erased)).then_some(Obstacle::Wrapped));
-        search.found.extend(
-            (argument.may_be_erased
-                && declared.any(&|ty| ty.is_unbounded() && *ty != Ty::Layer(Layer::Closures)))
-            .then_some(Obstacle::Unbounded),
+        search.add_if(is_wrapped && given.iter().any(is_erased), Obstacle::Wrapped);
+        let is_closure = |ty: &Ty| *ty == Ty::Layer(Layer::Closures);
+        let is_unbounded = declared.any(&|ty| ty.is_unbounded() && !is_closure(ty));
+        search.add_if(argument.may_be_erased && is_unbounded, Obstacle::Unbounded);
+        search.add_if(
+            argument.may_be_erased && declared.any(&is_closure),
+            Obstacle::Hidden,
         );
-        let is_hidden =
-            argument.may_be_erased && declared.any(&|ty| *ty == Ty::Layer(Layer::Closures));
-        search.found.extend(is_hidden.then_some(Obstacle::Hidden));
         reach.is_in_place = matches!(written, Type::Mutable(_));
         (reach.is_copied, reach.is_borrowed) = [matches!(written, Type::Reference(_)); 2].into();
     }
     for ty in given.iter().filter(|ty| is_generic || **ty != Ty::Unknown) {
         search.lacks(ty, true);
-        ty.candidates()
-            .into_iter()
-            .filter(|_| is_generic)
-            .for_each(|id| search.fields(id, reach));
+        for id in ty.candidates().into_iter().filter(|_| is_generic) {
+            search.fields(id, reach);
+        }
     }
-    let mut types = Vec::new();
-    declared
-        .into_iter()
-        .chain(given)
-        .for_each(|ty| program.each_named(ty, false, &mut |id, _| types.push(id)));
-    let has_cells = |id: TypeId| {
-        program.types[id]
-            .def
-            .fields
-            .iter()
-            .zip(&program.types[id].fields)
-            .any(|(field, ty)| has_cell(&field.ty, ty))
-    };
+    let types = (declared.into_iter().chain(given)).flat_map(|ty| program.named_in(ty));
+    let has_cells = |id: TypeId| (program.types[id].typed()).any(|(it, ty)| has_cell(&it.ty, ty));
     if is_watched
         && (declared.is_some_and(|ty| program.facts(ty).cells)
-            || reachable(program, types, |_, _| true)
-                .into_iter()
-                .any(has_cells))
+            || program.inside(types).into_iter().any(has_cells))
     {
         search.found.push(Obstacle::Watched);
     }
@@ -181,13 +154,15 @@ impl<'a, 'p> Search<'a, 'p> {
         }
     }
 
+    fn add_if(&mut self, is_met: bool, obstacle: Obstacle) {
+        self.found.extend(is_met.then_some(obstacle));
+    }
+
     /// Finds the parts of a type that are not `Shardable`. A trait object counts only if it `is_given` as one.
     fn lacks(&mut self, ty: &Ty, is_given: bool) {
-        let lacking = ty
-            .candidates()
-            .into_iter()
-            .filter(|id| !self.program.types[*id].is_shardable);
-        self.found.extend(lacking.map(Obstacle::Lacks));
+        for id in ty.candidates() {
+            self.add_if(!self.program.types[id].is_shardable, Obstacle::Lacks(id));
+        }
         self.found.extend(match ty {
             Ty::Inert | Ty::Unknown | Ty::Foreign | Ty::Builder => Some(Obstacle::Foreign),
             Ty::Layer(Layer::Hidden | Layer::Opaque) => Some(Obstacle::Hidden),
@@ -200,7 +175,13 @@ impl<'a, 'p> Search<'a, 'p> {
             .for_each(|part| self.lacks(part, is_given));
     }
 
-    fn written(&mut self, written: &'p Type, scope: ScopeId, context: &Context<'p>, reach: Reach) {
+    fn written(
+        &mut self,
+        written: &'p Type,
+        scope: ScopeId,
+        context: &Context<'p>,
+        mut reach: Reach,
+    ) {
         self.fuel = self.fuel.saturating_sub(1);
         if self.fuel == 0 {
             return self.found.push(Obstacle::Foreign);
@@ -217,16 +198,11 @@ impl<'a, 'p> Search<'a, 'p> {
             Type::Reference(_) if reach.is_in_place && facts.tensors && !facts.cells => {
                 self.found.push(Obstacle::Borrowed)
             }
-            Type::Reference(inner) => self.written(
-                inner,
-                scope,
-                context,
-                Reach {
-                    is_copied: true,
-                    is_borrowed: true,
-                    ..reach
-                },
-            ),
+            Type::Reference(inner) => {
+                reach.is_borrowed = true;
+                reach.is_copied = true;
+                self.written(inner, scope, context, reach)
+            }
             Type::Mutable(inner) => self.written(inner, scope, context, in_place),
             Type::Slice(inner) => self.written(inner, scope, context, reach),
             Type::Tuple(members) => {
@@ -256,23 +232,13 @@ impl<'a, 'p> Search<'a, 'p> {
                             Some((Class::Layer(_), false)) => self.found.push(Obstacle::Hidden),
                             Some((_, false)) => self.found.push(Obstacle::Foreign),
                             Some((Class::Pointer, _)) => inner = in_place,
-                            Some((Class::Cell, _)) => {
-                                inner = Reach {
-                                    is_copied: false,
-                                    ..in_place
-                                }
-                            }
+                            Some((Class::Cell, _)) => (inner, inner.is_copied) = (in_place, false),
                             Some((Class::SharedPointer, _)) => {
-                                inner = Reach {
-                                    is_copied: true,
-                                    ..in_place
-                                };
-                                let owned =
-                                    self.program.ty(written, context).candidates().into_iter();
-                                let shared = owned
-                                    .filter(|id| !reach.is_borrowed && self.has_own_state(*id));
-                                self.found
-                                    .extend(shared.map(Obstacle::Shared).collect::<Vec<_>>());
+                                (inner, inner.is_copied) = (in_place, true);
+                                for id in self.program.ty(written, context).candidates() {
+                                    let is_shared = !reach.is_borrowed && self.has_own_state(id);
+                                    self.add_if(is_shared, Obstacle::Shared(id));
+                                }
                             }
                             _ => {}
                         },
@@ -300,17 +266,15 @@ impl<'a, 'p> Search<'a, 'p> {
             self.copy_type(id);
         }
         let context = Context::of_impl(info.scope, &info.def.generics);
-        for (at, (field, ty)) in info.def.fields.iter().zip(&info.fields).enumerate() {
+        for (at, (field, ty)) in info.typed().enumerate() {
             if !field.skip {
-                self.found.extend(
-                    ty.any(&|ty| {
-                        matches!(
-                            ty,
-                            Ty::Layer(Layer::Closures | Layer::Hidden | Layer::Opaque)
-                        )
-                    })
-                    .then_some(Obstacle::Hidden),
-                );
+                let hides = |ty: &Ty| {
+                    matches!(
+                        ty,
+                        Ty::Layer(Layer::Closures | Layer::Hidden | Layer::Opaque)
+                    )
+                };
+                self.add_if(ty.any(&hides), Obstacle::Hidden);
                 self.written(&field.ty, info.scope, &context, reach);
             } else if reach.is_copied
                 && !self.can_copy_skipped(&field.ty, ty, info.def.derives_clone)
@@ -393,7 +357,7 @@ impl<'a, 'p> Search<'a, 'p> {
     /// cell.
     fn has_own_state(&self, id: TypeId) -> bool {
         let info = &self.program.types[id];
-        let mut fields = info.def.fields.iter().zip(&info.fields);
+        let mut fields = info.typed();
         let is_memo = |written: &Type| {
             ["Arc", "Rc", "OnceLock", "OnceCell"]
                 .iter()

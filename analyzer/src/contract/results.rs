@@ -13,14 +13,12 @@ pub(crate) fn result_obstacles(program: &Program, function: FnId) -> Vec<Obstacl
     if let Type::Path(path) = written
         && let Some((value, error)) = result_parts(program, info.scope, path, 0)
     {
-        search.found.extend((!error).then_some(Obstacle::Error));
+        search.add_if(!error, Obstacle::Error);
         written = value;
     }
     let ty = program.ty(written, &context);
     let is_lazy = |part: &Ty| matches!(part, Ty::Many(Collection::Iter { .. }, _));
-    search
-        .found
-        .extend(ty.any(&is_lazy).then_some(Obstacle::Hidden));
+    search.add_if(ty.any(&is_lazy), Obstacle::Hidden);
     if ty != Ty::Unknown && program.facts(&ty).holds_any() {
         search.lacks(&ty, true);
         let reach = Reach {
@@ -32,11 +30,9 @@ pub(crate) fn result_obstacles(program: &Program, function: FnId) -> Vec<Obstacl
     // Only the types to derive are told apart.
     let mut found = Vec::new();
     for obstacle in search.found {
-        let is_named = matches!(obstacle, Obstacle::Lacks(_) | Obstacle::Error);
-        let obstacle = if is_named {
-            obstacle
-        } else {
-            Obstacle::Foreign
+        let obstacle = match obstacle {
+            Obstacle::Lacks(_) | Obstacle::Error => obstacle,
+            _ => Obstacle::Foreign,
         };
         found.extend((!found.contains(&obstacle)).then_some(obstacle));
     }

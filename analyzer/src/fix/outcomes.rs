@@ -9,7 +9,7 @@ use crate::edit::Code;
 use crate::ir;
 use crate::library::Layer;
 use crate::lints;
-use crate::program::{Def, FileId, FnId, Program, Ty, TypeId, closure, reachable};
+use crate::program::{Def, FileId, FnId, Program, Ty, TypeId, closure};
 use crate::report::{Finding, Level, Location};
 use crate::verdicts::under;
 
@@ -173,13 +173,9 @@ fn is_hidden(ty: &Ty) -> bool {
 
 /// `lists` are the fields that hold the model's layers.
 fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
-    let mut layers = Vec::new();
-    for (owner, at) in lists {
-        program.each_named(&program.types[*owner].fields[*at], false, &mut |id, _| {
-            layers.push(id)
-        });
-    }
-    let mut inside = Vec::from_iter(reachable(program, layers, |_, _| true));
+    let layers =
+        (lists.iter()).flat_map(|(id, at)| program.named_in(&program.types[*id].fields[*at]));
+    let mut inside = Vec::from_iter(program.inside(layers));
     inside.sort_unstable();
     let fields = fields_of(program, inside);
     let hides = |(id, at): &(TypeId, usize)| {

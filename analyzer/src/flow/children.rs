@@ -1,7 +1,6 @@
 //! Calls of a child, summarised by its signature and its placement.
 
 use super::methods::Invocation;
-use super::start::UNCARRIED;
 use super::tensors::output_type;
 use super::{Arg, Division, Event, Flow, Val, Viewpoint};
 use crate::domain::{HOST, Key, Kind, Language, Source};
@@ -24,20 +23,10 @@ pub(super) struct Child<'c> {
 
 impl Flow<'_, '_> {
     pub(super) fn call_child(&mut self, child: Child, call: &Invocation) -> Val {
-        let (
-            program,
-            span,
-            Child {
-                ty,
-                source,
-                targets,
-                row,
-            },
-        ) = (self.program, call.span, child);
-        let (this, inputs) = (
-            Val::Object(ty.clone(), source),
-            self.state.sources_in(call.arguments),
-        );
+        let (program, span) = (self.program, call.span);
+        let (ty, source, targets, row) = (child.ty, child.source, child.targets, child.row);
+        let this = Val::Object(ty.clone(), source);
+        let inputs = self.state.sources_in(call.arguments);
         let is_split = self.task.placement(ty) == Division::Split && !self.state[source].uniform;
         let is_callee = matches!(self.task.viewpoint, Viewpoint::Callee(_));
         let extensions = match (targets, row) {
@@ -72,29 +61,21 @@ impl Flow<'_, '_> {
         let is_routed = !self.state[source].unrouted
             && matches!(call.route, Some(Route::Call | Route::ApplyEither));
         let types = declared.map_or(&[][..], |signature| &signature.parameters);
+        let is_plain = |at| (types.get(at)).is_some_and(|ty: &Ty| !program.facts(ty).holds_any());
         let stays = (0..call.arguments.len()).map(|at| match is_split {
-            _ if types
-                .get(at)
-                .is_some_and(|ty| !program.facts(ty).holds_any()) =>
-            {
-                false
-            }
+            _ if is_plain(at) => false,
             true => targets.is_empty(),
             false => !is_routed || self.is_unmovable(child, call, at),
         });
         let stays: Vec<_> = stays.collect();
-        let staying = call
-            .arguments
-            .iter()
-            .zip(&stays)
-            .filter(|(_, stays)| **stays);
+        let staying = (call.arguments.iter().zip(&stays)).filter(|(_, stays)| **stays);
         let staying: Vec<_> = staying.map(|(argument, _)| argument.clone()).collect();
         if staying.iter().any(|given| self.state.carries(&given.value)) {
             self.join_child(call.name, &staying, this.at(call.receiver.span), span);
         }
         if is_routed {
             if staying.is_empty() {
-                self.state.slots.set(UNCARRIED, Val::Never);
+                self.catch_up();
                 self.tell(Event::Calls(&inputs), span);
             }
             let sent = |(at, given)| self.sent(given, stays[at], call.unpacked.contains(&at));
@@ -110,10 +91,8 @@ impl Flow<'_, '_> {
                 span,
             );
         }
-        let (gives, mut defs) = (
-            program.facts(&output),
-            targets.iter().map(|id| program.functions[*id].def),
-        );
+        let gives = program.facts(&output);
+        let mut defs = targets.iter().map(|id| program.functions[*id].def);
         if call.arguments.is_empty()
             && !gives.holds_any()
             && defs.any(|def| !def.kind_tests.is_empty())

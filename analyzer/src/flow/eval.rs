@@ -1,7 +1,6 @@
 //! Expressions.
 
 use super::jumps::Target;
-use super::start::UNCARRIED;
 use super::{Arg, Flow, Val};
 use crate::domain::{Kind, Language};
 use crate::ir::{Expr, ExprKind, Span};
@@ -176,7 +175,7 @@ impl<'p> Flow<'_, 'p> {
                 self.jumps.may_fail(&mut self.state);
                 self.jumps.live = false;
             }
-            E::Carry if self.has_attribute() => self.state.slots.set(UNCARRIED, Val::Never),
+            E::Carry if self.has_attribute() => self.catch_up(),
             _ => expr
                 .parts()
                 .into_iter()

@@ -96,6 +96,8 @@ pub(crate) enum Event<'e> {
     Identifies(Src),
     /// Random numbers are drawn on the device of these.
     Draws(&'e [Src]),
+    /// They are drawn after a draw that may have been on another device, and nothing has set a seed since.
+    DrawsAgain,
     /// A struct or an enum of the program is made, with these fields.
     Makes(TypeId, &'e [Val]),
     /// A child is called, and nothing that it is given stays behind.

@@ -166,7 +166,7 @@ impl<'p> Flow<'_, 'p> {
     /// Makes a struct or a variant of its fields, in their order.
     fn construct(&mut self, (id, variant): (TypeId, usize), given: &[Arg], span: Span) -> Val {
         let (info, mut given) = (&self.program.types[id], given.iter());
-        let fields = info.def.fields.iter().zip(&info.fields).map(|(field, ty)| {
+        let fields = info.typed().map(|(field, ty)| {
             let given = (field.variant == variant).then(|| given.next()).flatten();
             given.map_or(Val::Never, |given| {
                 self.conform(&given.value, ty, given.span)

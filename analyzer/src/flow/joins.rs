@@ -1,6 +1,6 @@
 //! Brings operands together, and describes those that may be apart.
 
-use super::start::UNCARRIED;
+use super::start::{DRAWN, UNCARRIED};
 use super::{Arg, Event, Flow, Val};
 use crate::domain::{Cause, Collection, Language, Operation};
 use crate::ids::{FileId, Src};
@@ -78,6 +78,28 @@ impl Flow<'_, '_> {
         self.tell(Event::WritesInto(written), span);
         let earlier = self.state.slots[UNCARRIED].clone();
         self.state.slots[UNCARRIED] = self.state.both(&earlier, &Val::Tensor(written));
+    }
+
+    pub(super) fn note_draw(&mut self, sources: &[Src], span: Span) {
+        self.tell(Event::Draws(sources), span);
+        for &source in sources {
+            let earlier = self.state.slots[DRAWN].clone();
+            if (earlier.source()).is_some_and(|earlier| !self.state.agree(&[earlier, source])) {
+                self.tell(Event::DrawsAgain, span);
+            }
+            self.state.slots[DRAWN] = self.state.both(&earlier, &Val::Device(source));
+        }
+        // `#[shardable]` sets the seeds after each draw that is written in a method which it changes.
+        let def = self.program.functions[self.stack.frame.function].def;
+        if self.has_attribute() && def.has_routes {
+            self.state.slots.set(DRAWN, Val::Never);
+        }
+    }
+
+    /// The runtime carries writes to copies, and sets new seeds.
+    pub(super) fn catch_up(&mut self) {
+        self.state.slots.set(UNCARRIED, Val::Never);
+        self.state.slots.set(DRAWN, Val::Never);
     }
 
     /// The operands, which are written in `file`, and the one that should stay where it is.

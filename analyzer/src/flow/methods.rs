@@ -174,9 +174,7 @@ impl<'p> Flow<'_, 'p> {
             (Val::Opaque(source), _) if library::writes_in_place(name) => {
                 self.note_write(*source, span)
             }
-            (Val::Opaque(source), _) if library::draws(name) => {
-                self.tell(Event::Draws(&[*source]), span)
-            }
+            (Val::Opaque(source), _) if library::draws(name) => self.note_draw(&[*source], span),
             (Val::Tensor(source) | Val::Opaque(source), []) if library::identifies(name) => {
                 self.tell(Event::Identifies(*source), span)
             }

@@ -108,7 +108,7 @@ impl Flow<'_, '_> {
                 let logits = self.join_in(call.name, &call.arguments[..1], span);
                 // Of candle's ways to sample, only this one draws on the device.
                 if self.program.mentions("GumbelSoftmax") {
-                    self.tell(Event::Draws(logits.as_slice()), span);
+                    self.note_draw(logits.as_slice(), span);
                 }
                 for closure in closures {
                     self.call_back_with(&closure.value, span, |_, _| Val::Plain);

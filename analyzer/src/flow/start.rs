@@ -12,6 +12,9 @@ pub(super) const THIS: usize = 0;
 /// The slot of the tensors that are written in place, and whose copies on other devices are not yet. The runtime
 /// carries writes at each routed call, and after each statement of a `#[shardable]` method that may write.
 pub(super) const UNCARRIED: usize = 1;
+/// The slot of the devices that have drawn random numbers since the runtime set its seeds, which it does at the same
+/// times.
+pub(super) const DRAWN: usize = 2;
 
 impl Flow<'_, '_> {
     pub(super) fn start(&mut self, function: FnId) -> Val {
@@ -19,7 +22,7 @@ impl Flow<'_, '_> {
         if let Viewpoint::Callee(_) = self.task.viewpoint {
             self.state.position = Some(self.state.scalar());
         }
-        self.state.slots.resize(UNCARRIED + 1);
+        self.state.slots.resize(DRAWN + 1);
         if self.program.is_method(function) {
             self.state.slots[THIS] = self.receiver(function);
             arguments.push(Val::borrow(THIS));
@@ -64,7 +67,7 @@ impl Flow<'_, '_> {
         // The impl may know more of the type's parameters than the type does.
         let arguments = self.program.target(method).parts();
         let info = &self.program.types[subject];
-        let fields = info.def.fields.iter().zip(&info.fields).enumerate();
+        let fields = info.typed().enumerate();
         let fields = fields.map(|(at, (field, ty))| {
             if matches!(ty, Ty::Plain | Ty::Inert) {
                 return Val::Plain;

@@ -25,7 +25,7 @@ impl Flow<'_, '_> {
         let is_data = given.iter().all(|operand| operand.value.is_scalar());
         let source = source.or(is_data.then_some(HOST));
         if library::draws(name) {
-            self.tell(Event::Draws(source.as_slice()), span);
+            self.note_draw(source.as_slice(), span);
         }
         Val::maybe(source.map_or(Val::Never, |source| Val::Tensor(self.computed(source))))
     }
@@ -159,7 +159,7 @@ impl Flow<'_, '_> {
             let is_off = |flag: &Arg| flag.value == Val::Integer(0);
             if *layer == Layer::Dropout && !call.arguments.last().is_some_and(is_off) {
                 let inputs = self.state.sources_in(call.arguments);
-                self.tell(Event::Draws(&inputs), call.span);
+                self.note_draw(&inputs, call.span);
             }
             return Some(self.compute(call.name, Purpose::Other, call.arguments, call.span));
         }

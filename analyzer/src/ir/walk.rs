@@ -1,6 +1,6 @@
 //! Searches an expression.
 
-use super::{Closure, Expr, ExprKind, Pattern};
+use super::{Closure, Expr, ExprKind, Function, Pattern};
 
 impl Closure {
     /// Whether it borrows a variable from around it, and so cannot outlive the function that makes it.
@@ -9,6 +9,13 @@ impl Closure {
         self.captures.is_empty()
             && (self.body)
                 .any(&mut |part| matches!(part.kind, ExprKind::Local(local) if is_outer(local)))
+    }
+}
+
+impl Function {
+    /// Whether `test` holds for any expression in its body.
+    pub fn has<'e>(&'e self, mut test: impl FnMut(&'e Expr) -> bool) -> bool {
+        self.body.as_ref().is_some_and(|body| body.any(&mut test))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Layers share state that their constructor made, through a closure or an opaque value.
 
 use super::check::Check;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint};
 use crate::trace::captures::{self, Kind};
 
 pub(super) static LINT: Lint = Lint {
@@ -53,7 +53,7 @@ impl Model {
 };
 
 pub(super) fn check(check: &mut Check) {
-    if !check.is_split() || !check.hides_code() {
+    if !check.hides_code() {
         return;
     }
     for made in captures::of(check.program, check.id, check.constructors().collect()).shared {
@@ -72,12 +72,11 @@ pub(super) fn check(check: &mut Check) {
         let message = format!(
             "the parts of split `{name}` share {what} through a closure or an opaque value"
         );
-        let finding = Finding {
-            label: "made again for each device".into(),
-            cut: Some("two of its holders on different devices".into()),
-            help,
-            ..LINT.finding(made.location, Subject::Code, message)
-        };
+        let finding = LINT
+            .finding(made.location, message)
+            .label("made again for each device")
+            .cut("two of its holders on different devices")
+            .help(help);
         check.report_once(finding, made.function);
     }
 }

@@ -1,8 +1,9 @@
 //! What a lint is given to look at, and where its findings go.
 
+use crate::flow::{self, Observer, Viewpoint};
 use crate::ir::{Name, Span};
 use crate::observers::Observations;
-use crate::program::{FnId, Program, TypeId};
+use crate::program::{FnId, Program, Ty, TypeId};
 use crate::report::{self, Finding};
 use crate::verdicts::Verdicts;
 
@@ -52,9 +53,19 @@ impl<'a, 'p> Check<'a, 'p> {
 
     /// Whether the type, or one under it, has a field that may hold code which the runtime cannot see into.
     pub fn hides_code(&self) -> bool {
-        let parts = crate::program::reachable(self.program, vec![self.id], |_, _| true);
-        let mut fields = parts.iter().flat_map(|id| &self.program.types[*id].fields);
-        fields.any(|field| field.any(&crate::program::Ty::hides_code))
+        self.program.has_inside(vec![self.id], Ty::hides_code)
+    }
+
+    /// Evaluates functions from another viewpoint than that of the type's methods.
+    pub fn observe(
+        &self,
+        viewpoint: Viewpoint,
+        functions: impl IntoIterator<Item = FnId>,
+        seen: &mut dyn Observer,
+    ) {
+        for function in functions {
+            flow::run(self.verdicts.task(viewpoint), function, seen);
+        }
     }
 
     /// The methods that other code may call, its own and those of the types in its opaque fields.
@@ -67,13 +78,11 @@ impl<'a, 'p> Check<'a, 'p> {
 
     /// Reports a finding in code that several types may reach. The type that the code belongs to may allow it too.
     pub fn report_once(&mut self, finding: Finding, function: Option<FnId>) {
-        let mut owners = function
-            .into_iter()
-            .flat_map(|function| self.program.target(function).candidates());
+        let is_allowed = |id| self.program.is_of(id, |it| allows(&it.def.allow, &finding));
         let is_same = |known: &Finding| {
             known.location == finding.location && known.lint.name == finding.lint.name
         };
-        if !owners.any(|id| allows(&self.program.types[id].def.allow, &finding))
+        if !function.is_some_and(is_allowed)
             && !self.findings.iter().any(|(known, _)| is_same(known))
         {
             self.report(finding, function, &[]);
@@ -83,13 +92,9 @@ impl<'a, 'p> Check<'a, 'p> {
     /// Reports a finding, unless the type, the impl of `function`, or one of `fields` allows it.
     pub fn report(&mut self, finding: Finding, function: Option<FnId>, fields: &[usize]) {
         let def = self.program.types[self.id].def;
-        let on_fields = fields
-            .iter()
-            .filter_map(|field| def.fields.get(*field))
-            .map(|field| &field.allow);
-        if !on_fields
-            .chain([&def.allow])
-            .any(|allowed| allows(allowed, &finding))
+        let mut fields = fields.iter().filter_map(|field| def.fields.get(*field));
+        if !allows(&def.allow, &finding)
+            && !fields.any(|field| allows(&field.allow, &finding))
             && !is_allowed_in(self.program, function, &finding)
         {
             self.findings.push((finding, function));

@@ -4,7 +4,7 @@ use super::check::Check;
 use super::joins;
 
 pub(super) use super::joins::fix;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint};
 
 pub(super) static LINT: Lint = Lint {
     name: "child_weight_read",
@@ -49,42 +49,21 @@ impl Model {
 
 pub(super) fn check(check: &mut Check) {
     joins::report(check, &LINT, joins::Family::Weight, |name, join| {
-        (
-            format!(
-                "unbridged {} join in split `{name}`: {}",
-                join.kind.name(),
-                join.reason()
-            ),
-            joins::bridge(join),
-        )
+        (joins::unbridged(name, join), joins::bridge(join))
     });
-    if !check.is_split() {
-        return;
-    }
+    let (ty, name) = (check.ty, &check.ty.name);
     for read in &check.seen.weights.found {
         let weight = read.what.describe();
-        let finding = Finding {
-            label: "read without a call".into(),
-            cut: read.what.field.map(|field| {
-                format!(
-                    "`{}` offloaded to the CPU or to \
-                disk",
-                    check.ty.fields[field].name
-                )
-            }),
-            help: "call the child instead, or move an activation to the weight with \
-                `x.to_device(weight.device())?`"
-                .into(),
-            ..LINT.finding(
-                read.location,
-                Subject::Code,
-                format!(
-                    "split `{}` computes with \
-                {weight}, and bridges nothing to it",
-                    check.ty.name
-                ),
-            )
-        };
+        let message = format!("split `{name}` computes with {weight}, and bridges nothing to it");
+        let mut finding = LINT
+            .finding(read.location, message)
+            .label("read without a call")
+            .help(
+                "call the child instead, or move an activation to the weight with \
+            `x.to_device(weight.device())?`",
+            );
+        let child = read.what.field.map(|field| &ty.fields[field].name);
+        finding.cut = child.map(|child| format!("`{child}` offloaded to the CPU or to disk"));
         check.report(finding, read.function, read.what.field.as_slice());
     }
 }

@@ -4,7 +4,7 @@ use super::check::Check;
 
 use crate::ir::{Expr, ExprKind, Receiver, Span};
 use crate::program::FnId;
-use crate::report::{Finding, Level, Lint, Location, Subject};
+use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "device_kind_branch",
@@ -51,50 +51,30 @@ impl Model {
 };
 
 pub(super) fn check(check: &mut Check) {
-    if !check.is_split() {
-        return;
-    }
-    let (name, program) = (&check.ty.name, check.program);
-    let own = &program.types[check.id].functions;
-    let recorded = stored_tests(check);
-    let in_methods = check
-        .seen
-        .kinds
-        .found
-        .iter()
+    let (name, program, recorded) = (&check.ty.name, check.program, stored_tests(check));
+    let report = |location, function, owner: &str| {
+        let message = format!("{owner} `{name}` branches on a device's kind");
+        let finding = advised(LINT.finding(location, message)).label("true of some layers only");
+        (finding, function)
+    };
+    let in_methods = (check.seen.coverage.kind_tests.iter())
         .filter(|test| recorded.iter().all(|(_, at)| *at != test.location));
-    let mut tests: Vec<_> = in_methods
-        .map(|test| (test.location, test.function, format!("split `{name}`")))
-        .collect();
-    for &id in own {
+    let mut found = Vec::from_iter(in_methods.map(|it| report(it.location, it.function, "split")));
+    for &id in &program.types[check.id].functions {
         let (def, file) = (program.functions[id].def, program.functions[id].file);
-        if def.receiver == Receiver::None
-            && def
-                .parameters
-                .iter()
-                .any(|parameter| parameter.ty.names("VarBuilder"))
-        {
-            let decides = |test: &&Span| {
-                !(def.body.iter()).any(|body| body.any(&mut |expr| only_refuses(expr, **test)))
-            };
-            tests.extend(def.kind_tests.iter().filter(decides).map(|span| {
-                (
-                    Location::new(file, *span),
+        let is_constructor = def.receiver == Receiver::None
+            && (def.parameters.iter()).any(|it| it.ty.names("VarBuilder"));
+        for test in def.kind_tests.iter().filter(|_| is_constructor) {
+            if !def.has(|expr| only_refuses(expr, *test)) {
+                found.push(report(
+                    Location::new(file, *test),
                     Some(id),
-                    format!("the constructor of `{name}`"),
-                )
-            }));
+                    "the constructor of",
+                ));
+            }
         }
     }
-    for (location, function, owner) in tests {
-        let finding = Finding {
-            label: "true of some layers only".into(),
-            ..advised(LINT.finding(
-                location,
-                Subject::Code,
-                format!("{owner} branches on a device's kind"),
-            ))
-        };
+    for (finding, function) in found {
         check.report(finding, function, &[]);
     }
 }
@@ -143,9 +123,5 @@ pub(super) fn stored_tests(check: &Check) -> Vec<(FnId, Location)> {
 
 /// Adds the cut and the fix, which are the same for any test of a device's kind.
 pub(super) fn advised(finding: Finding) -> Finding {
-    Finding {
-        cut: Some("some layers on a GPU and the others on the CPU".into()),
-        help: "do the same on every device, or decide inside the whole layer from the device of its input".into(),
-        ..finding
-    }
+    finding.cut("some layers on a GPU and the others on the CPU").help("do the same on every device, or decide inside the whole layer from the device of its input")
 }

@@ -2,7 +2,7 @@
 
 use super::check::Check;
 use super::{unanalysed_code, unplaced};
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint};
 use crate::trace::captures;
 
 pub(super) static LINT: Lint = Lint {
@@ -59,15 +59,15 @@ pub(super) fn check(check: &mut Check) {
             "in `{name}`, a value on the device of `{global}` {}, and no plan places that",
             reach.what.deed
         );
-        let finding = Finding {
-            label: "right on one device only".into(),
-            related: vec![(reach.what.location, "from here".into())],
-            cut: Some(format!("`{name}` on any device but that of `{global}`")),
-            help: "keep it in a field that is made on `vb.device()`, use the device of an input, \
-                or move it with `shardable::transfer`"
-                .into(),
-            ..LINT.finding(reach.location, Subject::Code, message)
-        };
+        let finding = LINT
+            .finding(reach.location, message)
+            .label("right on one device only")
+            .related([(reach.what.location, "from here")])
+            .cut(format!("`{name}` on any device but that of `{global}`"))
+            .help(
+                "keep it in a field that is made on `vb.device()`, use the device of an input, \
+                or move it with `shardable::transfer`",
+            );
         check.report(finding, reach.function, &[]);
     }
     if !check.hides_code() {
@@ -83,14 +83,12 @@ pub(super) fn check(check: &mut Check) {
             "`{name}.{}` hides a value on a device that no plan places",
             field.name
         );
-        let finding = Finding {
-            label: "right on one device only".into(),
-            related: vec![(origin, "the device comes from here".into())],
-            cut: Some(format!("this part of `{name}` on any other device")),
-            help: "use `vb.device()` in the constructor, or the device of the closure's input"
-                .into(),
-            ..LINT.finding(field.location, Subject::Code, message)
-        };
+        let finding = LINT
+            .finding(field.location, message)
+            .label("right on one device only")
+            .related([(origin, "the device comes from here")])
+            .cut(format!("this part of `{name}` on any other device"))
+            .help("use `vb.device()` in the constructor, or the device of the closure's input");
         check.report(finding, None, &[at]);
     }
 }

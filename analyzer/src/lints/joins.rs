@@ -13,16 +13,11 @@ pub(super) enum Family {
 }
 
 fn family_of(join: &Join) -> Family {
+    let is_weight = |origin: &&Origin| origin.kind == OriginKind::Weight;
     match join.kind {
         _ if join.operands.is_empty() => Family::Unseen,
         JoinKind::Unrouted => Family::Unrouted,
-        _ if join
-            .origins()
-            .iter()
-            .any(|origin| origin.kind == OriginKind::Weight) =>
-        {
-            Family::Weight
-        }
+        _ if join.origins().iter().any(is_weight) => Family::Weight,
         _ => Family::Values,
     }
 }
@@ -45,65 +40,43 @@ pub(super) fn report(
     if !check.is_split() {
         return;
     }
-    for (at, join) in check
-        .seen
-        .joins
-        .found
-        .iter()
-        .enumerate()
-        .filter(|(_, join)| family_of(&join.what) == family)
-    {
-        let (message, help) = words(&check.ty.name, &join.what);
-        let finding = Finding {
-            help,
-            ..explained(
-                lint.finding(join.location, Subject::Join(check.id.index(), at), message),
-                &join.what,
-            )
-        };
-        let fields: Vec<_> = join
-            .what
-            .origins()
-            .iter()
-            .filter_map(|origin| origin.field)
-            .collect();
-        check.report(finding, join.function, &fields);
+    for (at, join) in check.seen.joins.found.iter().enumerate() {
+        if family_of(&join.what) == family {
+            let (message, help) = words(&check.ty.name, &join.what);
+            let finding = lint.finding(join.location, message).help(help);
+            let finding = explained(finding, &join.what).about(Subject::Join(check.id.index(), at));
+            let fields = Vec::from_iter(join.what.origins().iter().filter_map(|it| it.field));
+            check.report(finding, join.function, &fields);
+        }
     }
+}
+
+pub(super) fn unbridged(owner: &str, join: &Join) -> String {
+    let (kind, reason) = (join.kind.name(), join.reason());
+    format!("unbridged {kind} join in split `{owner}`: {reason}")
 }
 
 /// Adds where a join's values come from, and a cut that fails.
 pub(super) fn explained(mut finding: Finding, join: &Join) -> Finding {
-    let label = if join.operands.is_empty() {
-        "not analysed".into()
-    } else {
-        format!("{} join", join.kind.name())
+    let label = match join.operands.is_empty() {
+        true => "not analysed".into(),
+        false => format!("{} join", join.kind.name()),
     };
-    if finding.location == join.location {
-        finding.label = label;
-    } else {
-        finding.related.push((join.location, label));
+    match finding.location == join.location {
+        true => finding.label = label,
+        false => finding.related.push((join.location, label)),
     }
-    let placed = join
-        .origins()
-        .into_iter()
-        .filter(|origin| origin.kind != OriginKind::Host);
-    finding
-        .related
-        .extend(placed.map(|origin| (origin.location, origin.describe())));
-    finding
-        .related
-        .extend(join.inner.map(|inner| (inner, "they meet here".into())));
     finding.cut = cut(join);
+    let placed = (join.origins().into_iter()).filter(|origin| origin.kind != OriginKind::Host);
     finding
+        .related(placed.map(|origin| (origin.location, origin.describe())))
+        .related(join.inner.zip(Some("they meet here")))
 }
 
 /// A placement that puts two of a join's values apart.
 fn cut(join: &Join) -> Option<String> {
     let target = join.operands.get(join.target)?.origins.last()?;
-    let others = join
-        .operands
-        .iter()
-        .enumerate()
+    let others = (join.operands.iter().enumerate())
         .filter(|(at, _)| *at != join.target || join.operands.len() == 1);
     let others: Vec<_> = others.flat_map(|(_, operand)| &operand.origins).collect();
     let other = others

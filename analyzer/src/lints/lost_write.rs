@@ -1,7 +1,7 @@
 //! A split type writes in place, and may then use a copy that the write has not reached.
 
 use super::check::Check;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint};
 
 pub(super) static LINT: Lint = Lint {
     name: "lost_write",
@@ -51,9 +51,6 @@ impl Model {
 };
 
 pub(super) fn check(check: &mut Check) {
-    if !check.is_split() {
-        return;
-    }
     let (writes, name) = (&check.seen.writes, &check.ty.name);
     let stale = (
         "uses a tensor before a write on another device has reached its copies",
@@ -67,13 +64,12 @@ pub(super) fn check(check: &mut Check) {
     );
     for (found, (what, related, help)) in [(&writes.stale, stale), (&writes.staged, staged)] {
         for at in found {
-            let finding = Finding {
-                label: "gives other values under some plans".into(),
-                related: vec![(at.what, related.into())],
-                cut: Some("the tensor and its copy on different devices".into()),
-                help: help.into(),
-                ..LINT.finding(at.location, Subject::Code, format!("split `{name}` {what}"))
-            };
+            let finding = LINT
+                .finding(at.location, format!("split `{name}` {what}"))
+                .label("gives other values under some plans")
+                .related([(at.what, related)])
+                .cut("the tensor and its copy on different devices")
+                .help(help);
             check.report(finding, at.function, &[]);
         }
     }

@@ -2,7 +2,7 @@
 
 use super::check::Check;
 use crate::ir::Name;
-use crate::report::{Finding, Level, Lint, Location, Subject};
+use crate::report::{Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "mismatched_features",
@@ -45,12 +45,11 @@ pub(super) fn check(check: &mut Check) {
         let (found, derived) = (builds(condition), builds(wanted));
         let message =
             format!("`{name}` derives `Shardable` {derived}, but has an attribute {found}");
-        let finding = Finding {
-            label: format!("marked {found}"),
-            related: vec![(check.ty.location, format!("derived {derived}"))],
-            help: "put the derive and the attribute under the same `cfg_attr` condition".into(),
-            ..LINT.finding(Location::new(file, span), Subject::Code, message)
-        };
+        let finding = LINT
+            .finding(Location::new(file, span), message)
+            .label(format!("marked {found}"))
+            .related([(check.ty.location, format!("derived {derived}"))])
+            .help("put the derive and the attribute under the same `cfg_attr` condition");
         check.report(finding, None, &[]);
     }
 }

@@ -49,10 +49,9 @@ pub(super) fn check(check: &mut Check) {
         return;
     }
     let blocks = check.verdicts.structure.list(check.program, check.id);
-    let derive = if ty.is_shardable {
-        ""
-    } else {
-        "`#[derive(Shardable)]` and "
+    let derive = match ty.is_shardable {
+        true => "",
+        false => "`#[derive(Shardable)]` and ",
     };
     let is_split = ty.inferred == [Declaration::Split];
     let join = ty
@@ -74,27 +73,22 @@ pub(super) fn check(check: &mut Check) {
     let mut help = format!("add {derive}`{}` to `{name}`", attribute(&ty.inferred));
     if is_split {
         help += " and `#[shardable]` to its impls";
-        help += if ty.joins.is_empty() {
-            ""
-        } else {
-            ", and bridge its joins with `to_device`"
-        };
     }
-    let mut finding = Finding {
-        help,
-        label: "not declared".into(),
-        ..LINT.finding(
-            ty.location,
-            Subject::Type(check.id.index()),
-            format!("`{name}` needs a declaration: {reason}"),
-        )
+    if is_split && !ty.joins.is_empty() {
+        help += ", and bridge its joins with `to_device`";
+    }
+    let finding = LINT.finding(
+        ty.location,
+        format!("`{name}` needs a declaration: {reason}"),
+    );
+    let finding = finding
+        .about(Subject::Type(check.id.index()))
+        .label("not declared")
+        .help(help);
+    let finding = match join {
+        Some(join) => joins::explained(finding, join),
+        None => finding.related(list.map(|list| (list.location, "the layers"))),
     };
-    match join {
-        Some(join) => finding = joins::explained(finding, join),
-        None => finding
-            .related
-            .extend(list.map(|list| (list.location, "the layers".into()))),
-    }
     check.report(finding, None, &[]);
 }
 

@@ -39,38 +39,22 @@ impl Module for Model {
 };
 
 pub(super) fn check(check: &mut Check) {
-    if !check.is_split() {
-        return;
-    }
     let (ty, name) = (check.ty, &check.ty.name);
-    for (at, lacking) in ty
-        .impls
-        .iter()
-        .enumerate()
-        .filter(|(_, block)| block.calls_children && !block.is_shardable)
-    {
+    let lacking = ty.impls.iter().enumerate();
+    for (at, lacking) in lacking.filter(|(_, it)| it.calls_children && !it.is_shardable) {
         let def = check.program.impls[check.program.types[check.id].impls[at]].def;
-        let head = def.of_trait.as_ref().map_or_else(
-            || format!("impl {name}"),
-            |path| format!("impl {} for {name}", path.last()),
-        );
-        let finding = Finding {
-            label: "its calls are not routed".into(),
-            related: ty
-                .declared
-                .iter()
-                .map(|(_, location)| (*location, "declared split here".into()))
-                .collect(),
-            cut: Some(format!("a child of `{name}` on another GPU than its input")),
-            help: format!("add `#[shardable]` to `{head}`"),
-            ..LINT.finding(
-                lacking.head,
-                Subject::Impl(check.id.index(), at),
-                format!(
-                    "`{name}` is split, but `{head}` calls its children without `#[shardable]`"
-                ),
-            )
+        let head = match &def.of_trait {
+            Some(path) => format!("impl {} for {name}", path.last()),
+            None => format!("impl {name}"),
         };
+        let message =
+            format!("`{name}` is split, but `{head}` calls its children without `#[shardable]`");
+        let finding = (LINT.finding(lacking.head, message))
+            .about(Subject::Impl(check.id.index(), at))
+            .label("its calls are not routed")
+            .related(ty.declared.iter().map(|it| (it.1, "declared split here")))
+            .cut(format!("a child of `{name}` on another GPU than its input"))
+            .help(format!("add `#[shardable]` to `{head}`"));
         check.report(finding, None, &[]);
     }
 }

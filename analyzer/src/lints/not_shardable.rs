@@ -3,7 +3,7 @@
 use super::check::Check;
 
 use crate::contract::Obstacle;
-use crate::report::{FieldKind, Finding, Level, Lint, Subject};
+use crate::report::{FieldKind, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "not_shardable",
@@ -50,27 +50,18 @@ struct Masks { causal: Tensor }
 pub(super) fn check(check: &mut Check) {
     let (ty, types) = (check.ty, &check.verdicts.types);
     let is_manual = check.program.types[check.id].def.is_manual;
-    for (at, field) in ty
-        .fields
-        .iter()
-        .enumerate()
-        .filter(|(_, field)| !field.skip && ty.is_shardable && !is_manual)
-    {
+    let fields = ty.fields.iter().enumerate();
+    for (at, field) in fields.filter(|(_, field)| !field.skip && ty.is_shardable && !is_manual) {
         let place = format!("`{}.{}`", ty.name, field.name);
-        let lacking = field
-            .types
-            .iter()
+        let lacking = (field.types.iter())
             .find(|id| !types[**id].is_shardable && field.kind != FieldKind::Bounded);
         let (subject, message, help) = match (lacking, field.kind) {
             (Some(&id), _) => {
-                let (name, skip) = (
-                    &types[id].name,
-                    if types[id].holds_tensors {
-                        ""
-                    } else {
-                        ", or mark the field `#[shard(skip)]`"
-                    },
-                );
+                let name = &types[id].name;
+                let skip = match types[id].holds_tensors {
+                    true => "",
+                    false => ", or mark the field `#[shard(skip)]`",
+                };
                 (
                     Subject::Type(id),
                     format!("{place} holds `{name}`, which is not `Shardable`"),
@@ -85,11 +76,10 @@ pub(super) fn check(check: &mut Check) {
             _ => continue,
         };
         check.report(
-            Finding {
-                label: "cannot be placed".into(),
-                help,
-                ..LINT.finding(field.type_location, subject, message)
-            },
+            LINT.finding(field.type_location, message)
+                .about(subject)
+                .label("cannot be placed")
+                .help(help),
             None,
             &[at],
         );
@@ -107,64 +97,52 @@ pub(super) fn check(check: &mut Check) {
             Obstacle::Skipped(id, at) => (Subject::Code, Some(types[id].fields[at].location)),
             _ => (Subject::Code, None),
         };
-        let finding = Finding {
-            label: "cannot be moved".into(),
-            related: Vec::from_iter(defined.map(|location| (location, "defined here".into()))),
-            cut: Some("the callee on another GPU than this argument's tensors".into()),
-            help,
-            ..LINT.finding(
+        let finding = LINT
+            .finding(
                 argument.location,
-                subject,
                 format!(
                     "an argument with tensors crosses a call in split `{}`, and {what}",
                     ty.name
                 ),
             )
-        };
+            .about(subject)
+            .label("cannot be moved")
+            .related(defined.zip(Some("defined here")))
+            .cut("the callee on another GPU than this argument's tensors")
+            .help(help);
         check.report(finding, argument.function, &[]);
     }
 }
 
 /// What is wrong with an argument, and how to mend it.
 fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
-    let types = &check.verdicts.types;
-    let (what, help) = match obstacle {
-        Obstacle::Lacks(id) => {
-            return (
-                format!("`{}` is not `Shardable`", types[id].name),
-                format!("derive `Shardable` for `{}`", types[id].name),
-            );
-        }
-        Obstacle::Shared(id) => {
-            return (
-                format!(
-                    "a copy of the shared `{}` would lose the writes to its cells, or run its `Drop` again",
-                    types[id].name
-                ),
-                "pass it by `&`, or keep each of its cells in an `Arc` of its own".into(),
-            );
-        }
-        Obstacle::Skipped(id, at) => {
-            return (
-                format!(
-                    "a copy of `{}` cannot stand in for its skipped field `{}`",
-                    types[id].name, types[id].fields[at].name
-                ),
-                "keep that field in an `Arc`, or pass the struct by `&mut`".into(),
-            );
-        }
-        Obstacle::Unique(id) => {
-            return (
-                format!(
-                    "it has to be copied, but `{}` has a `Drop` and no `Clone`",
-                    types[id].name
-                ),
-                format!(
-                    "pass the argument by `&mut`, implement `Clone` for `{}`, or keep what it releases in an `Arc`",
-                    types[id].name
-                ),
-            );
-        }
+    let (name, field) = match obstacle {
+        Obstacle::Skipped(id, at) => (Some(id), &*check.verdicts.types[id].fields[at].name),
+        Obstacle::Lacks(id) | Obstacle::Shared(id) | Obstacle::Unique(id) => (Some(id), ""),
+        _ => (None, ""),
+    };
+    let name = name.map_or("", |id| &check.verdicts.types[id].name);
+    let (what, help): (&str, &str) = match obstacle {
+        Obstacle::Lacks(_) => (
+            &format!("`{name}` is not `Shardable`"),
+            &format!("derive `Shardable` for `{name}`"),
+        ),
+        Obstacle::Shared(_) => (
+            &format!(
+                "a copy of the shared `{name}` would lose the writes to its cells, or run its `Drop` again"
+            ),
+            "pass it by `&`, or keep each of its cells in an `Arc` of its own",
+        ),
+        Obstacle::Skipped(..) => (
+            &format!("a copy of `{name}` cannot stand in for its skipped field `{field}`"),
+            "keep that field in an `Arc`, or pass the struct by `&mut`",
+        ),
+        Obstacle::Unique(_) => (
+            &format!("it has to be copied, but `{name}` has a `Drop` and no `Clone`"),
+            &format!(
+                "pass the argument by `&mut`, implement `Clone` for `{name}`, or keep what it releases in an `Arc`"
+            ),
+        ),
         Obstacle::Foreign | Obstacle::Error => (
             "a part of its type is not known to be `Shardable`",
             "pass its tensors as arguments of their own, or in a struct that derives `Shardable`",

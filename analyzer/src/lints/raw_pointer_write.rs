@@ -2,7 +2,7 @@
 
 use super::check::Check;
 use super::unanalysed_code;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint};
 use crate::trace::pointers;
 
 pub(super) static LINT: Lint = Lint {
@@ -70,15 +70,8 @@ pub(super) fn check(check: &mut Check) {
             "`{}` may write through a raw pointer into a tensor that may be a copy",
             check.ty.name
         );
-        let finding = Finding {
-            label: "the runtime does not see a write through this".into(),
-            related: vec![(pointer.what, "opened for reading".into())],
-            cut: Some("the tensor offloaded, or passed from another device".into()),
-            help: "write in an `InplaceOp1` and call `inplace_op1` on the tensor, which takes the write lock; \
-                if the code only reads, use `*const`"
-                .into(),
-            ..LINT.finding(pointer.location, Subject::Code, message)
-        };
+        let finding = LINT.finding(pointer.location, message).label("the runtime does not see a write through this").related([(pointer.what, "opened for reading")]).cut("the tensor offloaded, or passed from another device").help("write in an `InplaceOp1` and call `inplace_op1` on the tensor, which takes the write lock; \
+                if the code only reads, use `*const`");
         check.report_once(finding, pointer.function);
     }
 }

@@ -1,17 +1,12 @@
 //! The list of lints, and running them.
 
-use std::collections::HashSet;
-
 use super::check::Check;
 use super::{
-    captured_state, child_weight_read, device_kind_branch, global_tensor, lost_write,
-    mismatched_features, missing_declaration, missing_shardable, not_shardable, raw_pointer_write,
-    shared_state, skipped_tensors, stale_declaration, stored_device_kind, tensor_identity,
-    trapped_stack, unadopted_model, unanalysed_code, unbridged_join, undeclared_random,
-    unknown_lint, unmovable_result, unordered_bridge, unrouted_call,
+    child_weight_read, global_tensor, missing_declaration, missing_shardable, unadopted_model,
+    unanalysed_code, unbridged_join, unmovable_result, unordered_bridge, unrouted_call,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
-use crate::program::{FileId, FnId, TypeId, reachable};
+use crate::program::{FileId, FnId, TypeId};
 use crate::report::{Finding, Lint, Subject};
 use crate::verdicts::Verdicts;
 
@@ -22,36 +17,40 @@ struct Rule {
 }
 
 macro_rules! rules {
-    ($($file:ident $(with $fix:ident)?,)*) => {
+    ($($file:ident $(in $test:ident)? $(with $fix:ident)?,)*) => {
         /// Every lint, in the order of the manual.
-        pub static ALL: [&Lint; RULES.len()] = [$(&$file::LINT),*];
+        pub static ALL: [&Lint; RULES.len()] = [$(&super::$file::LINT),*];
 
-        const RULES: &[Rule] = &[$(Rule { lint: &$file::LINT, check: $file::check, fix: &[$($file::$fix)?] }),*];
+        const RULES: &[Rule] = &[$(Rule {
+            lint: &super::$file::LINT,
+            check: |check| $(if check.$test())? { super::$file::check(check) },
+            fix: &[$(super::$file::$fix)?],
+        }),*];
     };
 }
 
 rules! {
     missing_declaration with fix,
     unbridged_join with fix,
-    missing_shardable with fix,
+    missing_shardable in is_split with fix,
     mismatched_features,
     unrouted_call with fix,
-    child_weight_read with fix,
+    child_weight_read in is_split with fix,
     skipped_tensors,
     global_tensor,
     not_shardable,
     shared_state with fix,
-    lost_write,
+    lost_write in is_split,
     raw_pointer_write,
     tensor_identity,
-    captured_state,
-    unmovable_result,
-    device_kind_branch,
+    captured_state in is_split,
+    unmovable_result in is_split,
+    device_kind_branch in is_split,
     unordered_bridge with fix,
     unanalysed_code with fix,
     stale_declaration with fix,
     undeclared_random with fix,
-    stored_device_kind,
+    stored_device_kind in is_split,
     trapped_stack,
     unadopted_model,
     unknown_lint,
@@ -69,16 +68,16 @@ pub(crate) fn run(verdicts: &Verdicts, is_reported: &dyn Fn(FileId) -> bool) -> 
     let reported: Vec<_> = (program.types.indices())
         .filter(|id| is_reported(program.types[*id].file))
         .collect();
-    let mut findings = check_all(verdicts, RULES.iter(), &reported);
+    let mut findings = check_all(verdicts, |_| true, &reported);
     // Code with no annotation at all is told what its models lack.
     if !reported.iter().any(|id| program.types[*id].is_annotated()) {
-        let models: HashSet<_> = reachable(program, verdicts.structure.roots.clone(), |_, _| true);
+        let models = program.inside(verdicts.structure.roots.clone());
         for id in reported.iter().filter(|id| models.contains(id)) {
             findings.extend(Check::run(verdicts, *id, missing_declaration::check));
         }
     }
     let hidden = reported.iter().flat_map(|id| &program.types[*id].hidden);
-    for id in reachable(program, hidden.copied().collect(), |_, _| true) {
+    for id in program.inside(hidden.copied()) {
         if !program.types[id].is_annotated() && is_reported(program.types[id].file) {
             findings.extend(Check::run(verdicts, id, global_tensor::check));
         }
@@ -102,19 +101,10 @@ pub(crate) fn mendable(code: &Code, is_reported: &dyn Fn(FileId) -> bool) -> Vec
             &unanalysed_code::LINT,
         ];
         reported.retain(|id| types[*id].def.is_split());
-        return check_all(
-            verdicts,
-            RULES
-                .iter()
-                .filter(|rule| on_joins.iter().any(|lint| std::ptr::eq(*lint, rule.lint))),
-            &reported,
-        );
+        let is_on_joins = |rule: &Rule| on_joins.iter().any(|lint| lint.name == rule.lint.name);
+        return check_all(verdicts, is_on_joins, &reported);
     }
-    let mut findings = check_all(
-        verdicts,
-        RULES.iter().filter(|rule| !rule.fix.is_empty()),
-        &reported,
-    );
+    let mut findings = check_all(verdicts, |rule| !rule.fix.is_empty(), &reported);
     check_callers(verdicts, is_reported, &mut findings);
     findings
 }
@@ -125,7 +115,8 @@ pub(crate) fn returned_types(
     is_reported: &dyn Fn(FileId) -> bool,
 ) -> Vec<TypeId> {
     let types = &verdicts.program.types;
-    let reported = types.indices().filter(|id| is_reported(types[*id].file));
+    let reported =
+        (types.indices()).filter(|id| is_reported(types[*id].file) && types[*id].def.is_split());
     let findings = reported.flat_map(|id| Check::run(verdicts, id, unmovable_result::check));
     let lacking = findings.filter_map(|finding| match finding.subject {
         Subject::Type(id) => Some(id.into()),
@@ -140,34 +131,29 @@ pub(crate) fn on_declarations_and_joins(
     id: TypeId,
 ) -> Vec<(Finding, Option<FnId>)> {
     let mut findings = Vec::new();
-    for check in [
-        missing_declaration::check,
-        missing_shardable::check,
-        unbridged_join::check,
-        child_weight_read::check,
-    ] {
-        check(&mut Check::new(verdicts, id, &mut findings));
+    let check = &mut Check::new(verdicts, id, &mut findings);
+    missing_declaration::check(check);
+    if check.is_split() {
+        missing_shardable::check(check);
+        unbridged_join::check(check);
+        child_weight_read::check(check);
     }
     findings
 }
 
 /// What every lint finds in one type.
 pub(crate) fn of_type(verdicts: &Verdicts, id: TypeId) -> Vec<Finding> {
-    check_all(verdicts, RULES.iter(), &[id])
+    check_all(verdicts, |_| true, &[id])
 }
 
-fn check_all<'r>(
-    verdicts: &Verdicts,
-    rules: impl Iterator<Item = &'r Rule> + Clone,
-    types: &[TypeId],
-) -> Vec<Finding> {
+fn check_all(verdicts: &Verdicts, runs: impl Fn(&Rule) -> bool, types: &[TypeId]) -> Vec<Finding> {
     let is_annotated = |id: &&TypeId| {
         let def = verdicts.program.types[**id].def;
         def.derives || !def.declarations.is_empty()
     };
     let mut findings = Vec::new();
     for &id in types.iter().filter(is_annotated) {
-        for rule in rules.clone() {
+        for rule in RULES.iter().filter(|rule| runs(rule)) {
             (rule.check)(&mut Check::new(verdicts, id, &mut findings));
         }
     }
@@ -181,19 +167,12 @@ fn check_callers(
 ) {
     let callers = verdicts.callers(is_reported);
     findings.extend(unrouted_call::in_callers(verdicts.program, &callers));
-    findings.extend(unordered_bridge::in_callers(
-        verdicts.program,
-        &callers,
-        findings,
-    ));
+    let bridges = unordered_bridge::in_callers(verdicts.program, &callers, findings);
+    findings.extend(bridges);
 }
 
 /// Mends a finding, if its lint has a fix.
 pub(crate) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
-    let rules = RULES
-        .iter()
-        .filter(|rule| rule.lint.name == finding.lint.name);
-    rules
-        .flat_map(|rule| rule.fix)
-        .try_for_each(|fix| fix(finding, editor))
+    let rules = (RULES.iter()).filter(|rule| rule.lint.name == finding.lint.name);
+    (rules.flat_map(|rule| rule.fix)).try_for_each(|fix| fix(finding, editor))
 }

@@ -72,23 +72,22 @@ fn check_shared_fields(check: &mut Check) {
             .iter()
             .map(|id| &program.types[*id]);
         for shared in shared.filter(|shared| shared.facts.tensors && !shared.facts.cells) {
-            let Some((cell, _)) = shared.def.fields.iter().zip(&shared.fields).find(is_cell) else {
+            let Some((cell, _)) = shared.typed().find(is_cell) else {
                 continue;
             };
             let (name, cell) = (&shared.def.name, &cell.name);
             let message = format!(
                 "each device gets its own copy of the shared `{name}`, and so of its skipped `{cell}`"
             );
-            let finding = Finding {
-                label: "copied for each device".into(),
-                cut: Some(format!(
+            let finding = LINT
+                .finding(check.ty.fields[at].type_location, message)
+                .label("copied for each device")
+                .cut(format!(
                     "two holders of the `{name}` on different devices, and a write to `{cell}`"
-                )),
-                help: format!(
+                ))
+                .help(format!(
                     "take `{cell}` out of `{name}`, and share it in a skipped `Arc` of its own"
-                ),
-                ..LINT.finding(check.ty.fields[at].type_location, Subject::Code, message)
-            };
+                ));
             check.report(finding, None, &[at]);
         }
     }
@@ -100,47 +99,30 @@ pub(super) fn check(check: &mut Check) {
         return;
     }
     let task = check.verdicts.task(Viewpoint::Methods(check.id));
-    let mut hazards = check.seen.calls.hazards(task, &Default::default());
-    if !hazards.is_empty() {
-        hazards = check
-            .seen
-            .calls
-            .hazards(task, &stored_positions(task, check.id));
+    let calls = &check.seen.calls;
+    // Running the constructors is worth it only if their positions may excuse something.
+    if calls.hazards(task, &Default::default()).is_empty() {
+        return;
     }
-    for hazard in &hazards {
-        let state = &hazard.what;
-        let (subject, help) = match state.field {
-            Some((owner, at)) => (
-                Subject::Field(owner.index(), at),
-                format!(
-                    "mark `{}.{}` with `#[shard(follow)]`",
-                    check.verdicts.types[owner].name, check.verdicts.types[owner].fields[at].name
-                ),
-            ),
-            None => (
-                Subject::Code,
-                "pass it by `&mut`, in a struct whose field is marked `#[shard(follow)]`".into(),
-            ),
-        };
-        let finding = Finding {
-            label: "passed here".into(),
-            related: vec![(state.inner, "used here".into())],
-            cut: Some("two of these layers on different GPUs".into()),
-            help,
-            ..LINT.finding(
-                hazard.location,
-                subject,
-                format!(
-                    "a child of split `{}` may use another layer's element of `{}`",
-                    check.ty.name, state.label
-                ),
-            )
-        };
-        if !state.field.is_some_and(|(owner, at)| {
-            super::check::allows(&check.program.types[owner].def.fields[at].allow, &finding)
-        }) {
-            check.report(finding, hazard.function, &[]);
+    for hazard in calls.hazards(task, &stored_positions(task, check.id)) {
+        let (name, state, label) = (&check.ty.name, &hazard.what, &hazard.what.label);
+        let message =
+            format!("a child of split `{name}` may use another layer's element of `{label}`");
+        let mut finding = (LINT.finding(hazard.location, message))
+            .label("passed here")
+            .related([(state.inner, "used here")])
+            .cut("two of these layers on different GPUs")
+            .help("pass it by `&mut`, in a struct whose field is marked `#[shard(follow)]`");
+        if let Some((id, at)) = state.field {
+            let owner = check.program.types[id].def;
+            let (name, field) = (&owner.name, &owner.fields[at].name);
+            finding.help = format!("mark `{name}.{field}` with `#[shard(follow)]`");
+            finding.subject = Subject::Field(id.index(), at);
+            if super::check::allows(&owner.fields[at].allow, &finding) {
+                continue;
+            }
         }
+        check.report(finding, hazard.function, &[]);
     }
 }
 

@@ -5,7 +5,7 @@ use super::check::Check;
 use super::unplaced;
 use crate::ir::{Expr, ExprKind};
 use crate::program::FnId;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "skipped_tensors",
@@ -42,37 +42,18 @@ pub(super) fn check(check: &mut Check) {
         if !facts.tensors && !facts.weights {
             continue;
         }
-        let lacking = field
-            .types
-            .iter()
-            .map(|id| &check.verdicts.types[*id])
-            .find(|inner| !inner.is_shardable);
         let holds = if facts.tensors { "holds" } else { "may hold" };
-        let finding = Finding {
-            label: "never placed".into(),
-            cut: Some(format!(
-                "`{}` on any device but the one that `{}` was made on",
-                ty.name, field.name
-            )),
-            help: lacking.map_or_else(
-                || "remove `#[shard(skip)]`".into(),
-                |inner| {
-                    format!(
-                        "remove `#[shard(skip)]`, and derive `Shardable` for `{}`",
-                        inner.name
-                    )
-                },
-            ),
-            ..LINT.finding(
-                field.location,
-                Subject::Field(check.id.index(), at),
-                format!(
-                    "the skipped field `{}.{}` {holds} tensors or a device",
-                    ty.name, field.name
-                ),
-            )
-        };
-        check.report(finding, None, &[at]);
+        let (name, skipped) = (&ty.name, &field.name);
+        let message = format!("the skipped field `{name}.{skipped}` {holds} tensors or a device");
+        let mut help = String::from("remove `#[shard(skip)]`");
+        let mut inner = field.types.iter().map(|id| &check.verdicts.types[*id]);
+        if let Some(lacking) = inner.find(|inner| !inner.is_shardable) {
+            help += &format!(", and derive `Shardable` for `{}`", lacking.name);
+        }
+        let cut = format!("`{name}` on any device but the one that `{skipped}` was made on");
+        let finding = LINT.finding(field.location, message).label("never placed");
+        let finding = finding.about(Subject::Field(check.id.index(), at));
+        check.report(finding.cut(cut).help(help), None, &[at]);
     }
     check_unknown(check);
     check_members(check);
@@ -87,33 +68,22 @@ fn check_members(check: &mut Check) {
             && program.facts(&info.fields[*at]).holds_any()
     });
     for at in held {
-        let field = &check.ty.fields[at];
-        let names_it = |function: &FnId| {
-            let mut is_it = |expr: &Expr| matches!(&expr.kind, ExprKind::Field(_, name) if **name == field.name);
-            // The fields of an enum are reached by patterns, which the compiler checks.
-            !info.def.variants.is_empty()
-                || (program.functions[*function].def.body.as_ref())
-                    .is_some_and(|body| body.any(&mut is_it))
-        };
-        let Some(method) = ["members", "members_mut"]
-            .into_iter()
-            .find(|method| !program.methods(check.id, method).iter().any(names_it))
+        let (name, field) = (&check.ty.name, &check.ty.fields[at].name);
+        let is_it = |expr: &Expr| matches!(&expr.kind, ExprKind::Field(_, own) if **own == **field);
+        // The fields of an enum are reached by patterns, which the compiler checks.
+        let names_it =
+            |id: &FnId| !info.def.variants.is_empty() || program.functions[*id].def.has(is_it);
+        let mut methods = ["members", "members_mut"].into_iter();
+        let Some(method) = methods.find(|it| !program.methods(check.id, it).iter().any(names_it))
         else {
             continue;
         };
-        let message = format!(
-            "`{}::{method}` does not list `{}`, which may hold tensors",
-            check.ty.name, field.name
+        let message = format!("`{name}::{method}` does not list `{field}`, which may hold tensors");
+        let help = format!(
+            "list `self.{field}` there, or mark the field `#[shard(skip)]` if it holds no tensor"
         );
-        let finding = Finding {
-            label: "never placed".into(),
-            help: format!(
-                "list `self.{}` there, or mark the field `#[shard(skip)]` if it holds no tensor",
-                field.name
-            ),
-            ..LINT.finding(field.location, Subject::Code, message)
-        };
-        check.report(finding, None, &[at]);
+        let finding = LINT.finding(check.ty.fields[at].location, message);
+        check.report(finding.label("never placed").help(help), None, &[at]);
     }
 }
 
@@ -122,27 +92,18 @@ fn check_unknown(check: &mut Check) {
         let Some((owner, at)) = reach.what.field else {
             continue;
         };
-        let (info, field) = (
-            &check.program.types[owner],
-            &check.verdicts.types[owner].fields[at],
-        );
+        let info = &check.program.types[owner];
+        let field = &check.verdicts.types[owner].fields[at];
         let (facts, name) = (check.program.facts(&info.fields[at]), &info.def.name);
         let message = format!(
             "the skipped field `{name}.{}` may hold tensors, and {}",
             field.name, reach.what.deed
         );
-        let finding = Finding {
-            label: "never placed".into(),
-            related: vec![(field.location, "skipped here".into())],
-            cut: Some(format!(
+        let finding = LINT.finding(reach.location, message).label("never placed").related([(field.location, "skipped here")]).cut(format!(
                 "`{}` on any device but that of the field's tensors",
                 check.ty.name
-            )),
-            help: "write `#[shard(opaque)]` in place of `#[shard(skip)]`, or if its type holds no tensor, \
-                add `#[shard(allow(skipped_tensors))]` to the field"
-                .into(),
-            ..LINT.finding(reach.location, Subject::Code, message)
-        };
+            )).help("write `#[shard(opaque)]` in place of `#[shard(skip)]`, or if its type holds no tensor, \
+                add `#[shard(allow(skipped_tensors))]` to the field");
         let is_allowed = [&info.def.allow, &info.def.fields[at].allow]
             .into_iter()
             .any(|allowed| super::check::allows(allowed, &finding));

@@ -47,11 +47,7 @@ pub(super) fn check(check: &mut Check) {
         };
         // Code that cannot be seen may hold the join, and one fused projection makes attention without any.
         let is_fused = kind == JoinKind::Attention && check.seen.joins.multiplies_activations;
-        if is_fused
-            || ty
-                .joins
-                .iter()
-                .any(|join| join.kind == kind || join.kind == JoinKind::Unknown)
+        if is_fused || (ty.joins.iter()).any(|join| [kind, JoinKind::Unknown].contains(&join.kind))
         {
             continue;
         }
@@ -65,11 +61,10 @@ pub(super) fn check(check: &mut Check) {
             declaration.keyword()
         );
         check.report(
-            Finding {
-                label: "nothing supports this".into(),
-                help,
-                ..LINT.finding(*location, Subject::Type(check.id.index()), message)
-            },
+            LINT.finding(*location, message)
+                .about(Subject::Type(check.id.index()))
+                .label("nothing supports this")
+                .help(help),
             None,
             &[],
         );
@@ -78,10 +73,8 @@ pub(super) fn check(check: &mut Check) {
 
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     if let Subject::Type(id) = finding.subject {
-        editor.undeclare(
-            id.into(),
-            editor.code.files[finding.location.file].at(finding.location),
-        );
+        let file = &editor.code.files[finding.location.file];
+        editor.undeclare(id.into(), file.at(finding.location));
     }
     Ok(())
 }

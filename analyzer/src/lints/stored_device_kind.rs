@@ -3,7 +3,7 @@
 use super::check::Check;
 use super::device_kind_branch::{advised, stored_tests};
 
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint};
 
 pub(super) static LINT: Lint = Lint {
     name: "stored_device_kind",
@@ -46,18 +46,12 @@ impl Model {
 };
 
 pub(super) fn check(check: &mut Check) {
-    if !check.is_split() {
-        return;
-    }
     for (function, location) in stored_tests(check) {
         let message = format!(
             "split `{}` branches on its device's kind, so plans that mix the CPU and GPUs are refused",
             check.ty.name
         );
-        let finding = Finding {
-            label: "decides for every layer".into(),
-            ..advised(LINT.finding(location, Subject::Code, message))
-        };
+        let finding = advised(LINT.finding(location, message)).label("decides for every layer");
         check.report(finding, Some(function), &[]);
     }
 }

@@ -2,8 +2,9 @@
 
 use super::check::Check;
 use crate::domain::Kind;
-use crate::flow::{self, At, Callee, Event, Observer, Scene, Viewpoint};
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::flow::{At, Callee, Event, Observer, Scene, Viewpoint};
+use crate::ids::TypeId;
+use crate::report::{Level, Lint};
 use crate::verdicts::under;
 
 pub(super) static LINT: Lint = Lint {
@@ -59,11 +60,8 @@ impl Observer for Questions {
         };
         // Later questions about one argument repeat the same mistake.
         let question = scene.here(source.label.to_string());
-        if is_given
-            && !self
-                .0
-                .iter()
-                .any(|known| known.function == question.function && known.what == question.what)
+        let mut known = self.0.iter();
+        if is_given && !known.any(|it| it.function == question.function && it.what == question.what)
         {
             question.add_to(&mut self.0);
         }
@@ -72,26 +70,14 @@ impl Observer for Questions {
 
 pub(super) fn check(check: &mut Check) {
     let program = check.program;
-    let parts = under(program, vec![check.id]);
-    if !parts
-        .iter()
-        .any(|id| check.verdicts.seen[*id].coverage.asks_identity)
-        && !check.hides_code()
-    {
+    let asks = |id: TypeId| check.verdicts.seen[id].coverage.asks_identity;
+    if !under(program, vec![check.id]).into_iter().any(asks) && !check.hides_code() {
         return;
     }
     // Only a call from a split type copies arguments. A part of a whole type is judged by what that gives it.
-    let holds = |id: &_| {
-        program
-            .children(*id)
-            .iter()
-            .any(|(child, _)| *child == check.id)
-    };
-    let holders: Vec<_> = program
-        .types
-        .indices()
-        .filter(|id| program.types[*id].is_annotated() && holds(id))
-        .collect();
+    let holds = |id: &_| program.children(*id).iter().any(|it| it.0 == check.id);
+    let annotated = (program.types.indices()).filter(|id| program.types[*id].is_annotated());
+    let holders = Vec::from_iter(annotated.filter(holds));
     let is_unit = holders.is_empty() || holders.iter().any(|id| program.types[*id].def.is_split());
     let mut seen = Questions::default();
     let own = &program.types[check.id].functions;
@@ -104,35 +90,25 @@ pub(super) fn check(check: &mut Check) {
                 literal: None,
                 fields,
             };
-            flow::run(
-                check.verdicts.task(Viewpoint::Callee(&callee)),
-                function,
-                &mut seen,
-            );
+            check.observe(Viewpoint::Callee(&callee), [function], &mut seen);
         }
     }
     if check.hides_code() {
-        for function in check.constructors() {
-            flow::run(
-                check.verdicts.task(Viewpoint::Building),
-                function,
-                &mut seen,
-            );
-        }
+        check.observe(Viewpoint::Building, check.constructors(), &mut seen);
     }
     for question in seen.0 {
         let message = format!(
             "`{}` depends on which tensor `{}` is, and may get a copy of it",
             check.ty.name, question.what
         );
-        let finding = Finding {
-            label: "a copy gives another answer".into(),
-            cut: Some("the layer on another device than this tensor".into()),
-            help: "let the caller pass a flag or a number; for a gradient, compute with \
-                `Var::from_tensor(&x.detach())?` and ask for that variable's"
-                .into(),
-            ..LINT.finding(question.location, Subject::Code, message)
-        };
+        let finding = LINT
+            .finding(question.location, message)
+            .label("a copy gives another answer")
+            .cut("the layer on another device than this tensor")
+            .help(
+                "let the caller pass a flag or a number; for a gradient, compute with \
+                `Var::from_tensor(&x.detach())?` and ask for that variable's",
+            );
         check.report_once(finding, question.function);
     }
 }

@@ -3,7 +3,7 @@
 use super::check::Check;
 
 use crate::attrs::Declaration;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "trapped_stack",
@@ -39,33 +39,16 @@ pub(super) fn check(check: &mut Check) {
     if check.is_split() || ty.inferred != [Declaration::Split] {
         return;
     }
-    let field = &ty.fields[at];
-    let joins = ty
-        .joins
-        .iter()
-        .map(|join| (join.location, "needs a bridge".into()));
-    let finding = Finding {
-        label: "declared whole here".into(),
-        related: [(field.location, "the layers".into())]
-            .into_iter()
-            .chain(joins)
-            .collect(),
-        help: format!(
-            "declare it `#[shard(split)]`, put `#[shardable]` on its impls{}",
-            if ty.joins.is_empty() {
-                ""
-            } else {
-                ", and bridge its joins"
-            }
-        ),
-        ..LINT.finding(
-            *location,
-            Subject::Type(check.id.index()),
-            format!(
-                "whole `{}` keeps all the layers of `{}` on one device",
-                ty.name, field.name
-            ),
-        )
-    };
-    check.report(finding, None, &[at]);
+    let (name, field) = (&ty.name, &ty.fields[at].name);
+    let message = format!("whole `{name}` keeps all the layers of `{field}` on one device");
+    let mut help = String::from("declare it `#[shard(split)]`, put `#[shardable]` on its impls");
+    if !ty.joins.is_empty() {
+        help += ", and bridge its joins";
+    }
+    let finding = (LINT.finding(*location, message))
+        .about(Subject::Type(check.id.index()))
+        .label("declared whole here")
+        .related([(ty.fields[at].location, "the layers")])
+        .related(ty.joins.iter().map(|it| (it.location, "needs a bridge")));
+    check.report(finding.help(help), None, &[at]);
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::check::Check;
 use crate::program::TypeId;
-use crate::report::{Finding, Level, Lint, Subject};
+use crate::report::{Finding, Level, Lint};
 use crate::verdicts::Verdicts;
 
 pub(super) static LINT: Lint = Lint {
@@ -45,11 +45,10 @@ pub(super) fn check(check: &mut Check) {
         "the model `{}` is not `Shardable`, so it is not checked and cannot be placed",
         ty.name
     );
-    let finding = Finding {
-        label: "not adopted".into(),
-        help: "run `cargo shard-lint --fix`".into(),
-        ..LINT.finding(ty.location, Subject::Code, message)
-    };
+    let finding = LINT
+        .finding(ty.location, message)
+        .label("not adopted")
+        .help("run `cargo shard-lint --fix`");
     check.report(finding, None, &[]);
 }
 

@@ -5,7 +5,7 @@ use super::joins;
 
 pub(super) use super::joins::fix;
 use crate::program::FnId;
-use crate::report::{Finding, Level, Lint, Location, Subject};
+use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "unanalysed_code",
@@ -46,29 +46,16 @@ impl Model {
 
 pub(super) fn check(check: &mut Check) {
     // A whole type may join as it likes, but may not reach a global.
-    let too_large = check
-        .seen
-        .joins
-        .found
-        .iter()
-        .filter(|join| join.what.operands.is_empty() && join.function.is_some());
-    for join in too_large
-        .filter(|_| !check.program.types[check.id].def.is_split())
-        .collect::<Vec<_>>()
-    {
-        let message = format!(
-            "`{}` cannot be checked: {}",
-            check.ty.name, join.what.operation
-        );
-        let help = "part the method into smaller ones".into();
-        check.report(
-            Finding {
-                help,
-                ..LINT.finding(join.location, Subject::Code, message)
-            },
-            join.function,
-            &[],
-        );
+    for join in &check.seen.joins.found {
+        if !check.is_split() && join.what.operands.is_empty() && join.function.is_some() {
+            let (name, reason) = (&check.ty.name, &join.what.operation);
+            let finding = LINT.finding(
+                join.location,
+                format!("`{name}` cannot be checked: {reason}"),
+            );
+            let finding = finding.help("part the method into smaller ones");
+            check.report(finding, join.function, &[]);
+        }
     }
     joins::report(check, &LINT, joins::Family::Unseen, |name, join| {
         (
@@ -87,24 +74,16 @@ pub(super) fn unfinished(check: &mut Check, function: Option<FnId>) {
         "`{}` cannot be checked: `{}` is too large to follow",
         check.ty.name, info.def.name
     );
-    let finding = Finding {
-        help: "part it into smaller functions".into(),
-        ..LINT.finding(
-            Location::new(info.file, info.def.name_span),
-            Subject::Code,
-            message,
-        )
-    };
+    let finding = LINT
+        .finding(Location::new(info.file, info.def.name_span), message)
+        .help("part it into smaller functions");
     check.report_once(finding, function);
 }
 
 /// The finding for a file that gave no syntax tree.
 pub(crate) fn unreadable(location: Location, problem: String) -> Finding {
-    Finding {
-        label: "here".into(),
-        help: "nothing in it is checked until it can be read; if it is a macro call that holds no model, \
-            put `#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it"
-            .into(),
-        ..LINT.finding(location, Subject::Code, problem)
-    }
+    LINT.finding(location, problem).label("here").help(
+        "nothing in it is checked until it can be read; if it is a macro call that holds no model, \
+            put `#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it",
+    )
 }

@@ -52,21 +52,14 @@ impl Model {
 pub(super) fn check(check: &mut Check) {
     let owns_stack = check.ty.stack.is_some();
     joins::report(check, &LINT, joins::Family::Values, |name, join| {
-        let whole = match join.kind {
-            _ if owns_stack => String::new(),
-            JoinKind::Attention | JoinKind::Residual => format!(
-                ", or keep `{name}` whole with `#[shard({})]`",
-                join.kind.name()
-            ),
-            _ => format!(", or keep `{name}` whole with `#[shard(no_split)]`"),
+        let declaration = match join.kind {
+            JoinKind::Attention | JoinKind::Residual => join.kind.name(),
+            _ => "no_split",
         };
-        (
-            format!(
-                "unbridged {} join in split `{name}`: {}",
-                join.kind.name(),
-                join.reason()
-            ),
-            joins::bridge(join) + &whole,
-        )
+        let mut help = joins::bridge(join);
+        if !owns_stack {
+            help += &format!(", or keep `{name}` whole with `#[shard({declaration})]`");
+        }
+        (joins::unbridged(name, join), help)
     });
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::check::Check;
 use crate::edit::{Editor, Mended};
-use crate::flow::{self, At, Viewpoint};
+use crate::flow::{At, Viewpoint};
 use crate::observers::draws::Draws;
-use crate::program::{FnId, TypeId, reachable};
+use crate::program::{FnId, TypeId};
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -23,6 +23,9 @@ closures and opaque values that it holds. They do not count on `Device::Cpu`, in
 child that derives `Shardable`, which has its own declaration.
 
 In code that never calls `set_seed`, this is a warning.
+
+A `split` type gets new seeds after each call of a child, and after each statement of a `#[shardable]` method. So this
+also reports a helper or an expression that draws twice, on devices that may differ.
 
 ```rust
 #[derive(Shardable)]
@@ -62,85 +65,67 @@ static UNSEEDED: Lint = Lint {
 
 pub(super) fn check(check: &mut Check) {
     let (def, name) = (check.program.types[check.id].def, &check.ty.name);
+    let is_seeded = check.program.mentions("set_seed");
+    let lint = if is_seeded { &LINT } else { &UNSEEDED };
+    for draw in (check.seen.draws.unseeded.iter()).filter(|_| def.draws && def.is_split()) {
+        let message = format!("split `{name}` may draw on two devices, with no new seed between");
+        let finding = (lint.finding(draw.location, message))
+            .label("draws again")
+            .cut("the two draws on different GPUs")
+            .help("make each draw in a statement of its own in the `#[shardable]` method");
+        check.report(finding, draw.function, &[]);
+    }
     let Some(draw) = (!def.draws).then(|| first_draw(check)).flatten() else {
         return;
     };
-    let lint = if check.program.mentions("set_seed") {
-        &LINT
-    } else {
-        &UNSEEDED
-    };
-    let finding = Finding {
-        label: "not declared `random`".into(),
-        related: vec![(draw.location, "draws here".into())],
-        cut: Some(format!("`{name}` on another GPU than the one that was seeded")),
-        help: format!("add `#[shard(random)]` to `{name}`"),
-        ..lint.finding(
-            check.ty.location,
-            Subject::Type(check.id.index()),
-            format!("`{name}` may draw random numbers, which a seed reaches only if it is declared `random`"),
-        )
-    };
+    let message = format!(
+        "`{name}` may draw random numbers, which a seed reaches only if it is declared `random`"
+    );
+    let finding = (lint.finding(check.ty.location, message))
+        .about(Subject::Type(check.id.index()))
+        .label("not declared `random`")
+        .related([(draw.location, "draws here")])
+        .cut(format!(
+            "`{name}` on another GPU than the one that was seeded"
+        ))
+        .help(format!("add `#[shard(random)]` to `{name}`"));
     check.report(finding, draw.function, &[]);
 }
 
 /// A draw that no child's declaration can cover.
 fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
     let (program, types) = (check.program, &check.program.types);
-    let mut declarable = reachable(program, vec![check.id], |_, _| true);
+    let mut declarable = program.inside([check.id]);
     declarable.retain(|id| *id != check.id && types[*id].def.derives);
     let is_in_child = |running: &[FnId], belongs: &dyn Fn(FnId, TypeId) -> bool| {
-        let mut pairs = running
-            .iter()
-            .flat_map(|function| declarable.iter().map(|id| (*function, *id)));
-        pairs.any(|(function, id)| belongs(function, id))
+        (running.iter()).any(|function| declarable.iter().any(|id| belongs(*function, *id)))
     };
     let is_method = |function, id: TypeId| {
         program.is_method(function) && types[id].functions.contains(&function)
     };
     let builds = |function, id| program.builds(function, id);
-    let run = |viewpoint, function, seen: &mut Draws| {
-        flow::run(check.verdicts.task(viewpoint), function, seen);
-    };
-
     let mut found = check.seen.draws.found.clone();
     found.retain(|draw| !is_in_child(&draw.what, &is_method));
     let mut built = Draws::default();
     if check.hides_code() {
-        for function in check.constructors() {
-            run(Viewpoint::Building, function, &mut built);
-        }
+        check.observe(Viewpoint::Building, check.constructors(), &mut built);
     }
-    found.extend(
-        built
-            .found
-            .into_iter()
-            .filter(|draw| !is_in_child(&draw.what, &builds)),
-    );
-
+    found.extend((built.found.into_iter()).filter(|draw| !is_in_child(&draw.what, &builds)));
     // The runtime cannot see a declaration on these, or they cannot have one.
     let made = built.made.iter().filter(|(id, running)| {
         *id != check.id && !declarable.contains(id) && !is_in_child(running, &builds)
     });
     let children = program.children(check.id).into_iter().map(|(id, _)| id);
     let manual = children.filter(|id| types[*id].is_shardable && !types[*id].def.derives);
-    let unseen = made
-        .map(|(id, _)| *id)
-        .chain(manual)
-        .chain(types[check.id].hidden.iter().copied());
+    let hidden = types[check.id].hidden.iter().copied();
+    let unseen = made.map(|(id, _)| *id).chain(manual).chain(hidden);
     let mut seen = Draws::default();
-    for id in BTreeSet::from_iter(reachable(program, unseen.collect(), |_, _| true)) {
-        for function in types[id]
-            .functions
-            .iter()
-            .filter(|function| program.is_method(**function))
-        {
-            run(Viewpoint::Methods(id), *function, &mut seen);
-        }
+    for id in BTreeSet::from_iter(program.inside(unseen)) {
+        let methods = (types[id].functions.iter().copied()).filter(|it| program.is_method(*it));
+        check.observe(Viewpoint::Methods(id), methods, &mut seen);
     }
-    for function in BTreeSet::from_iter(&check.seen.unplaced.unowned) {
-        run(Viewpoint::Function, *function, &mut seen);
-    }
+    let unowned = BTreeSet::from_iter(check.seen.unplaced.unowned.iter().copied());
+    check.observe(Viewpoint::Function, unowned, &mut seen);
     found.into_iter().chain(seen.found).next()
 }
 

@@ -2,7 +2,7 @@
 
 use super::check::Check;
 
-use crate::report::{Finding, Level, Lint, Location, Subject};
+use crate::report::{Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "unknown_lint",
@@ -28,38 +28,16 @@ struct Head { proj: Linear }
 
 pub(super) fn check(check: &mut Check) {
     let (program, info) = (check.program, &check.program.types[check.id]);
-    let known = &super::ALL;
-    let on_type = info
-        .def
-        .fields
-        .iter()
-        .map(|field| &field.allow)
-        .chain([&info.def.allow])
-        .map(|allowed| (info.file, allowed));
-    let on_impls = info
-        .impls
-        .iter()
-        .map(|id| (program.impls[*id].file, &program.impls[*id].def.allow));
-    for (file, allowed) in on_type.chain(on_impls) {
-        for (name, span) in allowed
-            .iter()
-            .filter(|(name, _)| known.iter().all(|lint| *lint.name != **name))
-        {
-            let names: Vec<_> = known.iter().map(|lint| lint.name).collect();
-            let finding = LINT.finding(
-                Location::new(file, *span),
-                Subject::Code,
-                format!("there is no lint named `{name}`"),
-            );
-            check.report(
-                Finding {
-                    label: "unknown".into(),
-                    help: format!("the lints are {}", names.join(", ")),
-                    ..finding
-                },
-                None,
-                &[],
-            );
+    let names = super::ALL.map(|lint| lint.name);
+    let on_type = info.def.fields.iter().map(|field| &field.allow);
+    let on_type = on_type.chain([&info.def.allow]).map(|it| (info.file, it));
+    let impls = info.impls.iter().map(|id| &program.impls[*id]);
+    for (file, allowed) in on_type.chain(impls.map(|it| (it.file, &it.def.allow))) {
+        for (name, span) in allowed.iter().filter(|(name, _)| !names.contains(&&**name)) {
+            let message = format!("there is no lint named `{name}`");
+            let finding = LINT.finding(Location::new(file, *span), message);
+            let help = format!("the lints are {}", names.join(", "));
+            check.report(finding.label("unknown").help(help), None, &[]);
         }
     }
 }

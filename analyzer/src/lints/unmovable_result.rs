@@ -6,7 +6,7 @@ use crate::domain::{HOST, Kind};
 use crate::flow::{self, Event, Observer, Scene, Viewpoint};
 use crate::ir::{self, ExprKind};
 use crate::program::{FnId, Program};
-use crate::report::{Finding, Level, Lint, Location, Subject};
+use crate::report::{Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "unmovable_result",
@@ -18,7 +18,8 @@ whose error converts from candle's. Those in any other result stay where the las
 
 This reports a struct that does not derive `Shardable`, an iterator, a closure, a reference to a computed tensor, and a
 `Result` with another error. It leaves out methods that take no tensor or call no child, private methods that only
-models call, and references to weights.
+models call, and references to weights. It also reports a struct of tensors that such a method takes by `&mut`: the
+caller gets its own tensors back in it only if it is `Shardable`.
 
 Mark a field that should stay with the layers, such as their keys and values, `#[shard(stay)]`.
 
@@ -69,75 +70,67 @@ impl Observer for Outcome {
 }
 
 pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
-    if !check.is_split() {
-        return;
-    }
     let (program, types) = (check.program, &check.verdicts.types);
     for &function in &program.types[check.id].functions {
         let (info, signature) = (&program.functions[function], program.signature(function));
-        if !program.is_method(function)
-            || !signature
-                .parameters
-                .iter()
-                .any(|ty| program.facts(ty).tensors)
+        let obstacles = contract::result_obstacles(program, function);
+        let parameters = info.def.parameters.iter().zip(&signature.parameters);
+        let lent = parameters.filter(|(it, _)| it.ty.any(&|ty| matches!(ty, ir::Type::Mutable(_))));
+        let mut lent = Vec::from_iter(lent.flat_map(|(_, ty)| program.named_in(ty)));
+        lent.retain(|id| {
+            let mut reported = check.seen.arguments.found.iter();
+            !types[*id].is_shardable
+                && program.types[*id].facts.tensors
+                && !reported.any(|it| it.what == Obstacle::Lacks(*id))
+        });
+        if obstacles.is_empty() && lent.is_empty()
+            || !program.is_method(function)
+            || !program.takes(function, |ty| program.facts(ty).tensors)
+            || !is_outermost(program, function)
         {
             continue;
         }
-        let obstacles = contract::result_obstacles(program, function);
-        if obstacles.is_empty() || !is_outermost(program, function) {
-            continue;
-        }
         let mut outcome = Outcome::default();
-        let result = flow::run(
-            check.verdicts.task(Viewpoint::Methods(check.id)),
-            function,
-            &mut outcome,
-        );
+        let task = check.verdicts.task(Viewpoint::Methods(check.id));
+        let result = flow::run(task, function, &mut outcome);
+        let context = program.context(function);
         let gives_tensors = |ty: &'p ir::Type| match ty {
             ir::Type::Bounded(bounds) => (bounds.iter().filter_map(|bound| bound.arguments.last()))
-                .any(|output| {
-                    program
-                        .facts(&program.ty(output, &program.context(function)))
-                        .tensors
-                }),
+                .any(|output| program.facts(&program.ty(output, &context)).tensors),
             _ => false,
         };
         let is_lazy = result.has_callable() && info.def.output.any(&gives_tensors);
-        if !outcome.calls_child || !outcome.is_computed && !is_lazy {
-            continue;
-        }
-        for obstacle in obstacles {
-            let (subject, what, help) = match obstacle {
+        let results = obstacles
+            .into_iter()
+            .filter(|_| outcome.is_computed || is_lazy);
+        let lent = lent.into_iter().map(|id| (Obstacle::Lacks(id), "state"));
+        for (obstacle, part) in
+            (results.map(|it| (it, "result")).chain(lent)).filter(|_| outcome.calls_child)
+        {
+            let (subject, what, help): (_, &str, &str) = match obstacle {
                 Obstacle::Lacks(id) => (
                     Subject::Type(id.index()),
-                    format!("`{}` is not `Shardable`", types[id].name),
-                    format!("derive `Shardable` for `{}`", types[id].name),
+                    &format!("`{}` is not `Shardable`", types[id].name),
+                    &format!("derive `Shardable` for `{}`", types[id].name),
                 ),
                 Obstacle::Error => (
                     Subject::Code,
-                    "its error does not convert from candle's".into(),
-                    "implement `From<candle_core::Error>` for the error, or return candle's `Result`".into(),
+                    "its error does not convert from candle's",
+                    "implement `From<candle_core::Error>` for the error, or return candle's `Result`",
                 ),
                 _ => (
                     Subject::Code,
-                    "a part of it is borrowed, lazy or not known to be `Shardable`".into(),
-                    "return the tensors by value, in a `Vec`, a tuple or a struct that derives `Shardable`".into(),
+                    "a part of it is borrowed, lazy or not known to be `Shardable`",
+                    "return the tensors by value, in a `Vec`, a tuple or a struct that derives `Shardable`",
                 ),
             };
-            let message = format!(
-                "the result of `{}::{}` cannot return to the caller's GPU: {what}",
-                check.ty.name, info.def.name
-            );
-            let finding = Finding {
-                label: "its result stays on a layer's device".into(),
-                cut: Some("the last layer on another GPU than the inputs".into()),
-                help,
-                ..LINT.finding(
-                    Location::new(info.file, info.def.name_span),
-                    subject,
-                    message,
-                )
-            };
+            let method = format!("{}::{}", check.ty.name, info.def.name);
+            let message =
+                format!("the {part} of `{method}` cannot return to the caller's GPU: {what}");
+            let finding = LINT.finding(Location::new(info.file, info.def.name_span), message);
+            let finding = (finding.about(subject).help(help))
+                .label(format!("its {part} stays on a layer's device"))
+                .cut("the last layer on another GPU than the inputs");
             check.report(finding, Some(function), &[]);
         }
     }
@@ -150,13 +143,8 @@ fn is_outermost(program: &Program, method: FnId) -> bool {
     let visible = (program.functions.iter_enumerated()).filter(|(_, caller)| {
         caller.file == info.file || program.encloses(info.file.scope(), caller.file.scope())
     });
-    let callers =
-        visible.filter(|(_, caller)| caller.def.body.iter().any(|body| body.any(&mut calls_it)));
-    let is_of_model = |caller| {
-        program.is_method(caller)
-            && (program.target(caller).candidates().iter())
-                .any(|id| program.types[*id].is_annotated())
-    };
+    let callers = visible.filter(|(_, caller)| caller.def.has(&mut calls_it));
+    let is_of_model = |id| program.is_method(id) && program.is_of(id, |it| it.is_annotated());
     let callers: Vec<_> = callers.map(|(id, _)| id).collect();
     !info.def.is_private || callers.is_empty() || !callers.into_iter().all(is_of_model)
 }

@@ -1,14 +1,14 @@
 //! A tensor may go from one GPU to another by candle's own `to_device`.
 
-use super::check::Check;
+use super::check::{Check, is_allowed_in};
 
 use crate::edit::Edit;
 use crate::edit::{Editor, Mended};
 use crate::flow::At;
 use crate::observers::Observations;
 use crate::observers::bridges::Ends;
-use crate::program::Program;
-use crate::report::{Finding, Level, Lint, Location, Subject};
+use crate::program::{FnId, Program};
+use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "unordered_bridge",
@@ -56,28 +56,20 @@ impl Model {
 pub(super) fn check(check: &mut Check) {
     let program = check.program;
     // A type that holds layers, and is not split, is on one device. One that holds none may be a cache.
-    let is_state = !program.types[check.id]
-        .fields
-        .iter()
-        .any(|ty| program.facts(ty).weights);
+    let info = &program.types[check.id];
+    let is_state = !info.fields.iter().any(|ty| program.facts(ty).weights);
+    // `missing_shardable` asks for the attribute there, which mends this too.
+    let is_unrouted = |function: FnId| {
+        (program.functions[function].owner).is_some_and(|owner| info.impls.contains(&owner))
+            && !program.has_attribute(function)
+            && check.seen.coverage.routing.contains(&function)
+    };
     for bridge in &check.seen.bridges.found {
-        let owner = bridge
-            .function
-            .and_then(|function| program.functions[function].owner);
-        // `missing_shardable` asks for the attribute there, which mends this too.
-        let lacks_attribute = check.is_split()
-            && owner.is_some_and(|owner| {
-                program.types[check.id].impls.contains(&owner)
-                    && !program.impls[owner].def.shardable
-            })
-            && bridge
-                .function
-                .is_some_and(|function| check.seen.coverage.routing.contains(&function));
         let is_reported = |(finding, _): &(Finding, _)| {
             finding.location == bridge.location && finding.lint.name == LINT.name
         };
         if (check.is_split() || is_state && bridge.what.is_listed || bridge.what.is_global)
-            && !lacks_attribute
+            && !(check.is_split() && bridge.function.is_some_and(is_unrouted))
             && !check.findings.iter().any(is_reported)
         {
             check.report(finding(bridge.location), bridge.function, &[]);
@@ -92,28 +84,20 @@ pub(super) fn in_callers(
     known: &[Finding],
 ) -> Vec<Finding> {
     let is_new = |bridge: &&At<Ends>| known.iter().all(|other| other.location != bridge.location);
-    let findings = seen
-        .bridges
-        .found
-        .iter()
-        .filter(is_new)
-        .map(|bridge| (finding(bridge.location), bridge.function));
-    let unexcused = findings
-        .filter(|(finding, function)| !super::check::is_allowed_in(program, *function, finding));
-    unexcused.map(|(finding, _)| finding).collect()
+    let bridges = seen.bridges.found.iter().filter(is_new);
+    let found = bridges.map(|bridge| (finding(bridge.location), bridge.function));
+    let found = found.filter(|(it, function)| !is_allowed_in(program, *function, it));
+    found.map(|(finding, _)| finding).collect()
 }
 
 fn finding(location: Location) -> Finding {
-    Finding {
-        label: "the target does not wait for this copy".into(),
-        cut: Some("the tensor and its target on two GPUs".into()),
-        help: "write `shardable::transfer(&tensor, device)`".into(),
-        ..LINT.finding(
-            location,
-            Subject::Code,
-            "a plain `to_device` may be a race between two GPUs".into(),
-        )
-    }
+    LINT.finding(
+        location,
+        "a plain `to_device` may be a race between two GPUs".into(),
+    )
+    .label("the target does not wait for this copy")
+    .cut("the tensor and its target on two GPUs")
+    .help("write `shardable::transfer(&tensor, device)`")
 }
 
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {

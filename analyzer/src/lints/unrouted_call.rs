@@ -6,7 +6,7 @@ use super::joins;
 pub(super) use super::joins::fix;
 use crate::observers::Observations;
 use crate::program::Program;
-use crate::report::{Finding, JoinKind, Level, Lint, Origin, OriginKind, Subject};
+use crate::report::{Finding, JoinKind, Level, Lint, Origin, OriginKind};
 
 pub(super) static LINT: Lint = Lint {
     name: "unrouted_call",
@@ -74,11 +74,7 @@ pub(super) fn check(check: &mut Check) {
 
 /// Uses of a model's children by code that is not part of a model.
 pub(super) fn in_callers(program: &Program, seen: &Observations) -> Vec<Finding> {
-    let joins = seen
-        .joins
-        .found
-        .iter()
-        .filter(|join| !join.what.operands.is_empty());
+    let joins = (seen.joins.found.iter()).filter(|join| !join.what.operands.is_empty());
     let findings = joins.filter_map(|join| {
         let is_of_child =
             |origin: &&Origin| matches!(origin.kind, OriginKind::Child | OriginKind::Weight);
@@ -94,16 +90,10 @@ pub(super) fn in_callers(program: &Program, seen: &Observations) -> Vec<Finding>
                 "move one with `shardable::transfer`",
             ),
         };
-        let finding = LINT.finding(
-            join.location,
-            Subject::Code,
-            format!("{what}: {}", join.what.reason()),
-        );
+        let finding = LINT.finding(join.location, format!("{what}: {}", join.what.reason()));
         let help = format!("give the model a `#[shardable]` method that does this, or {help}");
-        (!is_allowed_in(program, join.function, &finding)).then(|| Finding {
-            help,
-            ..joins::explained(finding, &join.what)
-        })
+        (!is_allowed_in(program, join.function, &finding))
+            .then(|| joins::explained(finding, &join.what).help(help))
     });
     findings.collect()
 }

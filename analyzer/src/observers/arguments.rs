@@ -25,43 +25,35 @@ impl Observer for Arguments {
         if !scene.program.types[subject].def.is_split() {
             return;
         }
-        let parameters = targets
-            .iter()
-            .take(1)
-            .flat_map(|function| &scene.program.functions[*function].def.parameters);
+        let callee = targets.first().copied();
+        let parameters =
+            (callee.iter()).flat_map(|id| &scene.program.functions[*id].def.parameters);
         for (parameter, argument) in parameters.zip(*arguments) {
             if parameter.is_returned && !argument.sources.is_empty() {
-                At {
-                    location: argument.location,
-                    ..scene.at(Obstacle::Returned)
-                }
-                .add_to(&mut self.found);
+                self.add(At::new(
+                    scene.own.function,
+                    argument.location,
+                    Obstacle::Returned,
+                ));
             }
         }
-        for (at, argument) in arguments
-            .iter()
-            .enumerate()
-            .filter(|(_, argument)| !is_split && !argument.sources.is_empty())
-        {
-            let parameter = targets.first().map(|function| (*function, at));
-            let is_watched = |(other, beside): (usize, &Sent)| {
+        let moved = |(_, argument): &(usize, &Sent)| !is_split && !argument.sources.is_empty();
+        for (at, argument) in arguments.iter().enumerate().filter(moved) {
+            let is_watched = arguments.iter().enumerate().any(|(other, beside)| {
                 other != at && (beside.has_closure || beside.sources == argument.sources)
-            };
-            for what in contract::obstacles(
-                scene.program,
-                parameter,
-                argument,
-                arguments.iter().enumerate().any(is_watched),
-            ) {
-                if !(self.found.iter())
-                    .any(|known| known.location == argument.location && known.what == what)
-                {
-                    self.found.push(At {
-                        location: argument.location,
-                        ..scene.at(what)
-                    });
-                }
+            });
+            let parameter = callee.zip(Some(at));
+            for what in contract::obstacles(scene.program, parameter, argument, is_watched) {
+                self.add(At::new(scene.own.function, argument.location, what));
             }
+        }
+    }
+}
+
+impl Arguments {
+    fn add(&mut self, new: At<Obstacle>) {
+        if !(self.found.iter()).any(|it| (it.location, it.what) == (new.location, new.what)) {
+            self.found.push(new);
         }
     }
 }

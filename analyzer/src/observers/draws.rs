@@ -12,6 +12,8 @@ use crate::program::Ty;
 pub(crate) struct Draws {
     /// Each draw, with the functions that lead to it. Of a constructor, only those that it leaves for later.
     pub found: Vec<At<Vec<FnId>>>,
+    /// The draws that follow one on another device with no new seed between. On one GPU they would continue its stream.
+    pub unseeded: Vec<At<()>>,
     /// The types that a constructor makes, each with the functions that lead there.
     pub made: BTreeSet<(TypeId, Vec<FnId>)>,
 }
@@ -25,6 +27,7 @@ impl Observer for Draws {
                 (scene.is_deferred || !is_building)
                     && (sources.iter()).any(|source| scene.sources.device(*source) != HOST)
             }
+            Event::DrawsAgain => return scene.at(()).add_to(&mut self.unseeded),
             // A `Dropout` behind a trait object shows only where it is put there.
             Event::Makes(id, fields) if is_building => {
                 self.made.insert((id, running()));

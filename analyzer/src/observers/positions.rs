@@ -15,84 +15,44 @@ impl Observer for Nobody {
 
 /// The fields that hold their layer's position, whichever constructor of `subject` is used.
 pub(crate) fn stored_positions(task: Task, subject: TypeId) -> Positions {
-    let program = task.program;
+    let (program, viewpoint) = (task.program, Viewpoint::Building);
     let (mut counted, mut other) = (Positions::new(), Positions::new());
-    for function in program.functions.indices() {
-        let builds = program
-            .signature(function)
-            .output
-            .any(&|ty| ty.candidates().contains(&subject));
-        if !builds || program.is_method(function) {
-            continue;
-        }
-        let built = flow::run(
-            Task {
-                viewpoint: Viewpoint::Building,
-                ..task
-            },
-            function,
-            &mut Nobody,
-        );
-        let Val::Record(_, fields) = (if let Val::Maybe(inner) = &built {
-            inner
-        } else {
-            &built
-        }) else {
+    for function in (program.functions.indices()).filter(|id| program.builds(*id, subject)) {
+        let built = match flow::run(Task { viewpoint, ..task }, function, &mut Nobody) {
+            Val::Maybe(inner) => Val::clone(&inner),
+            built => built,
+        };
+        let Val::Record(_, fields) = &built else {
             return Positions::new();
         };
-        let mut is_followed = true;
-        fields.iter().for_each(|field| {
-            sort(field, 0, &mut counted, &mut other, &mut |value| {
-                is_followed &= !matches!(value, Val::Object(ty, _) if counted_in(task, ty))
-            })
-        });
-        if !is_followed {
-            return Positions::new();
+        let mut pending = Vec::from_iter(fields.iter().map(|field| (field, 0)));
+        while let Some((value, lists)) = pending.pop() {
+            match (value, lists) {
+                // A layer that was not seen being built could hold any position.
+                (Val::Object(ty, _), 1..)
+                    if !ty.candidates().is_empty() && program.facts(ty).weights =>
+                {
+                    return Positions::new();
+                }
+                (Val::Record(id, fields), 1..) => {
+                    for (at, field) in fields.iter().enumerate() {
+                        match field {
+                            Val::Never => false,
+                            Val::Counter if lists == 1 => counted.insert((*id, at)),
+                            _ => other.insert((*id, at)),
+                        };
+                    }
+                }
+                _ => {}
+            }
+            let lists = lists + usize::from(matches!(value, Val::Many(..)));
+            pending.extend(value.parts().iter().map(|part| (part, lists)));
         }
     }
     let is_changed = |(id, at): &(TypeId, usize)| {
-        (program.files.iter()).any(|file| {
-            file.changed_fields
-                .contains(&program.types[*id].def.fields[*at].name)
-        })
+        let name = &program.types[*id].def.fields[*at].name;
+        (program.files.iter()).any(|file| file.changed_fields.contains(name))
     };
     counted.retain(|field| !other.contains(field) && !is_changed(field));
     counted
-}
-
-/// Whether a layer that was not seen being built could hold a position.
-fn counted_in(task: Task, ty: &crate::program::Ty) -> bool {
-    !ty.candidates().is_empty() && task.program.facts(ty).weights
-}
-
-/// Sorts the fields of the layers in `value`, which is inside `lists` lists.
-fn sort(
-    value: &Val,
-    lists: usize,
-    counted: &mut Positions,
-    other: &mut Positions,
-    visit: &mut impl FnMut(&Val),
-) {
-    if lists > 0 {
-        visit(value);
-    }
-    if let (Val::Record(id, fields), 1..) = (value, lists) {
-        for (at, field) in fields
-            .iter()
-            .enumerate()
-            .filter(|(_, field)| **field != Val::Never)
-        {
-            if *field == Val::Counter && lists == 1 {
-                &mut *counted
-            } else {
-                &mut *other
-            }
-            .insert((*id, at));
-        }
-    }
-    let lists = lists + usize::from(matches!(value, Val::Many(..)));
-    value
-        .parts()
-        .iter()
-        .for_each(|part| sort(part, lists, counted, other, visit));
 }

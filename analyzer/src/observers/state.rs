@@ -53,31 +53,23 @@ impl Observer for Calls {
                 let (facts, is_state) = (program.facts(ty), program.takes_state(function, at));
                 // A split layer checks its own calls, and other layers' elements move there when they are read.
                 // candle's caches do not move that way, so only they need a check.
-                if is_split {
-                    is_state && facts.caches
-                } else {
-                    is_state && facts.holds_any()
-                }
+                is_state && (facts.caches || !is_split && facts.holds_any())
             }) {
                 continue;
             }
             let positions = arguments
                 .iter()
                 .map(|argument| argument.key.is_some() && argument.key == child.position);
-            let literal = if let Some(Key::Integer(number)) = child.position {
-                Some(number)
-            } else {
-                None
+            let literal = match child.position {
+                Some(Key::Integer(number)) => Some(number),
+                _ => None,
             };
             match (self.0.iter_mut()).find(|known| {
                 known.location == scene.own.location && known.what.function == function
             }) {
                 Some(At { what: known, .. }) => {
-                    known
-                        .positions
-                        .iter_mut()
-                        .zip(positions)
-                        .for_each(|(known, is_position)| *known &= is_position);
+                    let pairs = known.positions.iter_mut().zip(positions);
+                    pairs.for_each(|(known, is_position)| *known &= is_position);
                     known.literal = known.literal.filter(|_| known.literal == literal);
                     known.is_listed |= child.listed;
                 }
@@ -96,7 +88,7 @@ impl Observer for Calls {
 impl Calls {
     /// `fields` are those that hold their layer's position.
     pub fn hazards(&self, task: Task, fields: &Positions) -> Vec<At<Hazard>> {
-        let mut found = Vec::new();
+        let mut all = Vec::new();
         for call in self.0.iter().filter(|call| call.what.is_listed) {
             let callee = Callee {
                 ty: &call.what.ty,
@@ -104,17 +96,11 @@ impl Calls {
                 literal: call.what.literal,
                 fields,
             };
-            let viewpoint = Viewpoint::Callee(&callee);
-            flow::run(
-                Task { viewpoint, ..task },
-                call.what.function,
-                &mut Hazards {
-                    call,
-                    found: &mut found,
-                },
-            );
+            let (viewpoint, found) = (Viewpoint::Callee(&callee), &mut all);
+            let hazards = &mut Hazards { call, found };
+            flow::run(Task { viewpoint, ..task }, call.what.function, hazards);
         }
-        found
+        all
     }
 }
 
@@ -135,15 +121,7 @@ impl Observer for Hazards<'_> {
                     }
                 }
             }
-            Event::GivesUp => (self.found).push(At {
-                function: self.call.function,
-                location: self.call.location,
-                what: Hazard {
-                    field: None,
-                    label: "its state".into(),
-                    inner: scene.own.location,
-                },
-            }),
+            Event::GivesUp => self.push(None, "its state".into(), scene),
             _ => {}
         }
     }
@@ -157,16 +135,17 @@ impl Hazards<'_> {
             known.what.field == field && (field.is_some() || known.location == location)
         };
         if !source.follows && !self.found.iter().any(is_known) {
-            let what = Hazard {
-                field,
-                label: source.label.clone(),
-                inner: scene.here(()).location,
-            };
-            self.found.push(At {
-                function: self.call.function,
-                location,
-                what,
-            });
+            self.push(field, source.label.clone(), scene);
         }
+    }
+
+    fn push(&mut self, field: Option<(TypeId, usize)>, label: Rc<str>, scene: &Scene) {
+        let (call, inner) = (self.call, scene.here(()).location);
+        let what = Hazard {
+            field,
+            label,
+            inner,
+        };
+        self.found.push(At::new(call.function, call.location, what));
     }
 }

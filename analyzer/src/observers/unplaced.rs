@@ -27,10 +27,7 @@ impl Observer for Unplaced {
         let (sources, program) = (scene.sources, scene.program);
         let is_placed =
             |source: &Src| sources[*source].unplaced.is_none() && sources.device(*source) != HOST;
-        let is_method = scene
-            .own
-            .function
-            .is_some_and(|function| program.is_method(function));
+        let is_method = scene.own.function.is_some_and(|id| program.is_method(id));
         let (involved, deed) = match *event {
             Event::Meets { sources, .. } if sources.iter().any(is_placed) => {
                 (sources, "meets other tensors")
@@ -53,23 +50,17 @@ impl Observer for Unplaced {
             .iter()
             .filter_map(|source| sources[*source].unplaced)
         {
-            let (name, location, field) = (
-                sources[origin].label.trim_matches('`').into(),
-                sources[origin].location,
-                sources[origin].field,
-            );
+            let (origin, function) = (&sources[origin], scene.own.function);
+            let reach = Reach {
+                name: origin.label.trim_matches('`').into(),
+                location: origin.location,
+                field: origin.field,
+                deed,
+            };
             // Report each global or skipped field once in a function: later uses repeat the same mistake.
-            if !(self.found.iter()).any(|known| {
-                known.function == scene.own.function && known.what.location == location
-            }) {
-                scene
-                    .at(Reach {
-                        name,
-                        location,
-                        field,
-                        deed,
-                    })
-                    .add_to(&mut self.found);
+            let mut known = self.found.iter();
+            if !known.any(|it| it.function == function && it.what.location == reach.location) {
+                scene.at(reach).add_to(&mut self.found);
             }
         }
     }

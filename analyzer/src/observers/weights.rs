@@ -24,12 +24,8 @@ impl Observer for WeightReads {
         let device = |source: &Src| sources.device(*source);
         match *event {
             Event::Uses(used) if matches!(scene.viewpoint, Viewpoint::Methods(_)) => {
-                self.read.extend(
-                    used.iter()
-                        .copied()
-                        .filter(is_weight)
-                        .map(|weight| (weight, scene.own.function)),
-                );
+                let weights = used.iter().copied().filter(is_weight);
+                (self.read).extend(weights.map(|weight| (weight, scene.own.function)));
             }
             // The runtime keeps a weight resident once it is handed to a call.
             Event::Meets { sources: given, .. } | Event::Calls(given) => {
@@ -47,18 +43,11 @@ impl Observer for WeightReads {
             }
             Event::Returns { .. } => {
                 let settled = std::mem::take(&mut self.settled);
-                for (weight, function) in self
-                    .read
-                    .drain(..)
-                    .filter(|(weight, _)| !settled.contains(&device(weight)))
-                {
+                self.read
+                    .retain(|(weight, _)| !settled.contains(&device(weight)));
+                for (weight, function) in self.read.drain(..) {
                     let (location, what) = (sources[weight].location, sources.origin(weight));
-                    At {
-                        function,
-                        location,
-                        what,
-                    }
-                    .add_to(&mut self.found);
+                    At::new(function, location, what).add_to(&mut self.found);
                 }
             }
             _ => {}

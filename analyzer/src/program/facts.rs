@@ -1,5 +1,7 @@
 //! What each type holds.
 
+use std::collections::HashSet;
+
 use super::models::is_forward;
 use super::{Collection, FnId, Program, Ty, TypeId};
 use crate::library::Layer;
@@ -147,7 +149,7 @@ impl Program<'_> {
     pub fn is_never_empty(&self, ty: &Ty, depth: usize) -> bool {
         let all = |ids: Vec<TypeId>, arguments: &[Ty]| {
             let shows = |id: TypeId, variant| {
-                let mut fields = self.types[id].def.fields.iter().zip(&self.types[id].fields);
+                let mut fields = self.types[id].typed();
                 fields.any(|(field, ty)| {
                     field.variant == variant
                         && !field.skip
@@ -182,39 +184,34 @@ impl Program<'_> {
         }
     }
 
-    /// Calls `visit` with each type of the program that `ty` names, and whether it is in a list.
-    pub fn each_named(&self, ty: &Ty, listed: bool, visit: &mut impl FnMut(TypeId, bool)) {
-        self.implementors(ty)
-            .into_iter()
-            .for_each(|id| visit(id, listed));
-        let listed = listed || matches!(ty, Ty::Many(Collection::List | Collection::Map, _));
-        ty.parts()
-            .iter()
-            .for_each(|part| self.each_named(part, listed, visit));
+    /// Each type of the program that `ty` names, and whether it is in a list.
+    pub fn held_in(&self, ty: &Ty) -> Vec<(TypeId, bool)> {
+        let is_list = matches!(ty, Ty::Many(Collection::List | Collection::Map, _));
+        let own = self.implementors(ty).into_iter().map(|id| (id, false));
+        let parts = ty.parts().iter().flat_map(|part| self.held_in(part));
+        (own.chain(parts.map(|(id, is_listed)| (id, is_listed || is_list)))).collect()
     }
 
     /// The types of the program that `ty` names.
     pub fn named_in(&self, ty: &Ty) -> Vec<TypeId> {
-        let mut named = Vec::new();
-        self.each_named(ty, false, &mut |id, _| named.push(id));
-        named
+        self.held_in(ty).into_iter().map(|(id, _)| id).collect()
     }
 
     /// The types in a type's fields, and whether each is in a list.
     pub fn children(&self, id: TypeId) -> Vec<(TypeId, bool)> {
-        let info = &self.types[id];
-        let mut children = Vec::new();
-        for (ty, _) in info
-            .fields
-            .iter()
-            .zip(&info.def.fields)
-            .filter(|(_, field)| !field.skip)
-        {
-            self.each_named(ty, false, &mut |child, listed| {
-                children.push((child, listed))
-            });
-        }
-        children
+        let placed = self.types[id].typed().filter(|(field, _)| !field.skip);
+        placed.flat_map(|(_, ty)| self.held_in(ty)).collect()
+    }
+
+    /// These types, and all that they hold.
+    pub fn inside(&self, types: impl IntoIterator<Item = TypeId>) -> HashSet<TypeId> {
+        super::reachable(self, types.into_iter().collect(), |_, _| true)
+    }
+
+    /// Whether a field of one of these types, or of one inside them, has a part that passes `test`.
+    pub fn has_inside(&self, types: Vec<TypeId>, test: impl Fn(&Ty) -> bool) -> bool {
+        let mut fields = (self.inside(types).into_iter()).flat_map(|id| &self.types[id].fields);
+        fields.any(|ty| ty.any(&test))
     }
 
     /// Every type, each after those that it holds, as far as cycles allow.
@@ -227,11 +224,7 @@ impl Program<'_> {
                 order.push(id);
             } else if !std::mem::replace(&mut seen[id], true) {
                 pending.push((id, true));
-                pending.extend(
-                    self.children(id)
-                        .into_iter()
-                        .map(|(child, _)| (child, false)),
-                );
+                pending.extend(self.children(id).iter().map(|(child, _)| (*child, false)));
             }
         }
         order
@@ -253,48 +246,29 @@ impl Program<'_> {
     fn own_facts(&self, id: TypeId) -> Facts {
         let info = &self.types[id];
         let variant = |variant: usize| {
-            let fields = info
-                .fields
-                .iter()
-                .zip(&info.def.fields)
-                .filter(|(_, field)| field.variant == variant);
+            let fields = info.typed().filter(|(field, _)| field.variant == variant);
             // The runtime does not see a skipped field, so that cannot make it move anything.
-            fields.fold(Facts::default(), |facts, (ty, field)| {
-                facts.and(if field.skip {
-                    self.facts(ty).perhaps()
-                } else {
-                    self.facts(ty)
-                })
+            fields.fold(Facts::default(), |facts, (field, ty)| {
+                let own = self.facts(ty);
+                facts.and(if field.skip { own.perhaps() } else { own })
             })
         };
         let mut facts = (0..info.def.variants.len().max(1))
             .map(variant)
             .reduce(Facts::or)
             .unwrap_or_default();
-        facts.stays |= info
-            .def
-            .fields
-            .iter()
-            .any(|field| field.stay || field.follow);
-        let has_raw = info.fields.iter().any(|field| {
-            field.any(&|ty| {
-                matches!(ty, Ty::Tensor | Ty::Layer(Layer::Opaque))
-                    || ty.is_unknown()
-                    || *ty == Ty::Builder
-            })
-        });
-        facts.weights |= has_raw
-            && info
-                .functions
-                .iter()
-                .any(|function| self.loads_weights(*function, id));
+        facts.stays |= info.typed().any(|(field, _)| field.stay || field.follow);
+        let is_raw = |ty: &Ty| {
+            matches!(ty, Ty::Tensor | Ty::Layer(Layer::Opaque) | Ty::Builder) || ty.is_unknown()
+        };
+        facts.weights |= info.has_field(is_raw)
+            && (info.functions.iter()).any(|function| self.loads_weights(*function, id));
         // An object of the program's own trait may as well be a sampler or a callback.
         let is_module = |ty: &Ty| match ty {
             Ty::Bounded(bounds) => bounds.is_module || bounds.is_shardable,
             other => *other == Ty::Layer(Layer::Closures),
         };
-        let has_modules =
-            info.is_annotated() || info.fields.iter().any(|field| field.any(&is_module));
+        let has_modules = info.is_annotated() || info.has_field(is_module);
         facts.is_model |= facts.weights
             && info.functions.iter().any(|function| {
                 self.loads_weights(*function, id) || has_modules && self.handles_tensors(*function)
@@ -309,10 +283,7 @@ impl Program<'_> {
 
     /// Whether the function shows that its type's tensors are weights, and not state or a table.
     fn loads_weights(&self, function: FnId, owner: TypeId) -> bool {
-        let (def, signature) = (self.functions[function].def, self.signature(function));
-        is_forward(def)
-            || !self.is_method(function)
-                && signature.output.any(&|ty| ty.candidates().contains(&owner))
-                && self.takes_builder(function)
+        is_forward(self.functions[function].def)
+            || self.builds(function, owner) && self.takes_builder(function)
     }
 }

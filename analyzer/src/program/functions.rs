@@ -8,39 +8,36 @@ impl<'p> Program<'p> {
     pub fn meanings(&self, function: FnId, path: &'p ir::Path) -> Vec<Def<'p>> {
         let function = &self.functions[function];
         let owner = function.owner.map(|owner| &self.impls[owner]);
-        let is_generic = |name: &ir::Name| {
-            function
-                .def
-                .generics
-                .iter()
-                .chain(owner.iter().flat_map(|owner| &owner.def.generics))
-                .any(|generic| generic.name == *name)
-        };
-        let this = || {
-            owner
-                .map(|owner| owner.target.candidates())
-                .unwrap_or_default()
-                .into_iter()
-        };
-        let defs: Vec<_> = match &path.segments[..] {
+        let outer = owner.map_or(&[][..], |owner| &owner.def.generics);
+        let is_generic =
+            |name| (function.def.generics.iter().chain(outer)).any(|it| it.name == name);
+        let candidates = owner.map_or(Vec::new(), |owner| owner.target.candidates());
+        let this = || candidates.iter().copied();
+        let mut defs: Vec<_> = match &path.segments[..] {
             [first] if &**first == "Self" => this().map(Def::Type).collect(),
             [first, name] if &**first == "Self" && this().next().is_some() => {
                 this().flat_map(|id| self.associated(id, name)).collect()
             }
-            [first, name] if is_generic(first) || &**first == "Self" => {
+            [first, name] if is_generic(first.clone()) || &**first == "Self" => {
                 vec![Def::Associated(None, name)]
             }
             segments => self.resolve(function.scope, segments),
         };
-        let defs: Vec<_> = defs
-            .into_iter()
-            .filter(|def| !matches!(def, Def::Module(_) | Def::Trait(_)))
-            .collect();
-        if defs.is_empty() {
-            vec![Def::Missing]
-        } else {
-            defs
-        }
+        defs.retain(|def| !matches!(def, Def::Module(_) | Def::Trait(_)));
+        defs.extend(defs.is_empty().then_some(Def::Missing));
+        defs
+    }
+
+    /// What the paths and the struct literals in a function's body mean.
+    pub fn named_by(&self, function: FnId) -> Vec<Def<'p>> {
+        let mut defs = Vec::new();
+        self.functions[function].def.has(|expr| {
+            if let ir::ExprKind::Path(path) | ir::ExprKind::Struct { path, .. } = &expr.kind {
+                defs.extend(self.meanings(function, path));
+            }
+            false
+        });
+        defs
     }
 
     /// A type's functions of one name. There are several under `#[cfg]`, or from several traits.
@@ -55,11 +52,8 @@ impl<'p> Program<'p> {
     }
 
     pub fn named(&self, functions: &[FnId], name: &str) -> Vec<FnId> {
-        functions
-            .iter()
-            .copied()
-            .filter(|id| *self.functions[*id].def.name == *name)
-            .collect()
+        let is_named = |id: &FnId| *self.functions[*id].def.name == *name;
+        functions.iter().copied().filter(is_named).collect()
     }
 
     /// The methods that a call of `name` on a value of this type may run.
@@ -129,32 +123,22 @@ impl<'p> Program<'p> {
     pub fn is_layer_state(&self, id: TypeId) -> bool {
         let states = self.states.get_or_init(|| {
             let mut found = Vec::new();
-            for function in self
-                .functions
-                .indices()
-                .filter(|function| self.facts(self.target(*function)).weights)
-            {
+            let is_of_layer = |function: &FnId| self.facts(self.target(*function)).weights;
+            for function in self.functions.indices().filter(is_of_layer) {
                 let parameters = self.signature(function).parameters.iter().enumerate();
-                for (_, ty) in parameters.filter(|(at, _)| self.takes_state(function, *at)) {
-                    self.each_named(ty, false, &mut |id, listed| {
-                        found.extend((!listed).then_some(id))
-                    });
-                }
+                let taken = parameters.filter(|(at, _)| self.takes_state(function, *at));
+                let held = taken.flat_map(|(_, ty)| self.held_in(ty));
+                found.extend(held.filter_map(|(id, listed)| (!listed).then_some(id)));
             }
             reachable(self, found, |_, listed| !listed)
         });
-        let has_list = |id: &TypeId| {
-            let is_list =
-                |ty: &Ty| matches!(ty, Ty::Many(Collection::List, _)) && self.facts(ty).tensors;
-            self.types[*id]
-                .fields
-                .iter()
-                .any(|field| field.any(&is_list))
-        };
-        !self.types[id].facts.weights
-            && self.types[id].facts.tensors
+        let is_list =
+            |ty: &Ty| matches!(ty, Ty::Many(Collection::List, _)) && self.facts(ty).tensors;
+        let facts = self.types[id].facts;
+        !facts.weights
+            && facts.tensors
             && states.contains(&id)
-            && reachable(self, vec![id], |_, _| true).iter().any(has_list)
+            && self.has_inside(vec![id], is_list)
     }
 
     /// The functions that a call of `name` through a type parameter or a trait may run.
@@ -182,17 +166,10 @@ impl<'p> Program<'p> {
     pub fn callers(&self, callee: FnId) -> &[FnId] {
         let callers = self.callers.get_or_init(|| {
             let mut callers = std::collections::HashMap::<_, Vec<_>>::new();
-            for (caller, info) in self.functions.iter_enumerated() {
-                let mut pending = Vec::from_iter(&info.def.body);
-                while let Some(expr) = pending.pop() {
-                    pending.extend(expr.parts());
-                    let ir::ExprKind::Path(path) = &expr.kind else {
-                        continue;
-                    };
-                    for def in self.meanings(caller, path) {
-                        if let Def::Function(callee) = def {
-                            callers.entry(callee).or_default().push(caller);
-                        }
+            for caller in self.functions.indices() {
+                for def in self.named_by(caller) {
+                    if let Def::Function(callee) = def {
+                        callers.entry(callee).or_default().push(caller);
                     }
                 }
             }
@@ -220,21 +197,18 @@ impl<'p> Program<'p> {
         let is_named = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
         let mut written = self.functions[function].def.parameters.iter();
         written.any(|parameter| parameter.ty.any(&is_named))
-            || self
-                .signature(function)
-                .parameters
-                .iter()
-                .any(|ty| self.is_builder(ty))
+            || self.takes(function, |ty| self.is_builder(ty))
+    }
+
+    /// Whether the type of one of a function's parameters passes `test`.
+    pub fn takes(&self, function: FnId, test: impl FnMut(&Ty) -> bool) -> bool {
+        self.signature(function).parameters.iter().any(test)
     }
 
     /// Whether a function takes or gives a tensor.
     pub fn handles_tensors(&self, function: FnId) -> bool {
-        let signature = self.signature(function);
-        signature
-            .parameters
-            .iter()
-            .chain([&signature.output])
-            .any(|ty| ty.any(&|ty| *ty == Ty::Tensor))
+        let has_tensor = |ty: &Ty| ty.any(&|ty| *ty == Ty::Tensor);
+        self.takes(function, has_tensor) || has_tensor(&self.signature(function).output)
     }
 }
 

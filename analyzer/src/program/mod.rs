@@ -65,7 +65,17 @@ pub(crate) struct TypeInfo<'p> {
     pub facts: Facts,
 }
 
-impl TypeInfo<'_> {
+impl<'p> TypeInfo<'p> {
+    /// Each field as it is written, with its type.
+    pub fn typed(&self) -> impl Iterator<Item = (&'p ir::Field, &Ty)> {
+        self.def.fields.iter().zip(&self.fields)
+    }
+
+    /// Whether a part of one of its fields' types passes `test`.
+    pub fn has_field(&self, test: impl Fn(&Ty) -> bool) -> bool {
+        self.fields.iter().any(|field| field.any(&test))
+    }
+
     /// Whether its author has begun to adopt it.
     pub fn is_annotated(&self) -> bool {
         self.is_shardable || !self.def.declarations.is_empty()
@@ -144,13 +154,13 @@ impl<'p> Program<'p> {
             let TypeInfo { def, scope, .. } = program.types[id];
             let context = Context::of_type(scope, id, &def.generics);
             for field in &def.fields {
-                let (mut ty, mut hidden) = (program.ty(&field.ty, &context), Vec::new());
+                let mut ty = program.ty(&field.ty, &context);
                 if field.opaque {
-                    program.each_named(&ty, false, &mut |id, _| hidden.push(id));
+                    let hidden = program.named_in(&ty);
+                    program.types[id].hidden.extend(hidden);
                     ty = written::opaque(&field.ty);
                 }
                 program.types[id].fields.push(ty);
-                program.types[id].hidden.extend(hidden);
             }
         }
         program.gather_facts();
@@ -187,16 +197,11 @@ impl<'p> Program<'p> {
         for value in &module.values {
             self.define(scope, &value.name, Def::Value(scope, value));
         }
-        for def in &module.functions {
-            let id = self.add_function(scope, def, None);
-            self.define(scope, &def.name, Def::Function(id));
+        for id in self.add_functions(scope, &module.functions, None) {
+            self.define(scope, &self.functions[id].def.name, Def::Function(id));
         }
         for def in &module.traits {
-            let functions = def
-                .functions
-                .iter()
-                .map(|function| self.add_function(scope, function, None))
-                .collect();
+            let functions = self.add_functions(scope, &def.functions, None);
             self.define(scope, &def.name, Def::Trait(self.traits.next_idx()));
             self.traits.push(TraitInfo {
                 def,
@@ -216,11 +221,7 @@ impl<'p> Program<'p> {
                 target: Ty::Unknown,
                 functions: Vec::new(),
             });
-            self.impls[id].functions = def
-                .functions
-                .iter()
-                .map(|function| self.add_function(scope, function, Some(id)))
-                .collect();
+            self.impls[id].functions = self.add_functions(scope, &def.functions, Some(id));
         }
         for inner in &module.inline {
             let id = self.add_scope(scope, inner, false);
@@ -266,41 +267,36 @@ impl<'p> Program<'p> {
         id
     }
 
-    fn add_function(
+    fn add_functions(
         &mut self,
         outer: ScopeId,
-        def: &'p ir::Function,
+        defs: &'p [ir::Function],
         owner: Option<ImplId>,
-    ) -> FnId {
-        let scope = def
-            .items
-            .as_ref()
-            .map_or(outer, |items| self.add_scope(outer, items, true));
-        self.functions.push(FnInfo {
-            def,
-            scope,
-            file: self.scopes[scope].file,
-            owner,
-            signature: OnceCell::new(),
-        })
+    ) -> Vec<FnId> {
+        let add = |def: &'p ir::Function| {
+            let scope = (def.items.as_ref()).map_or(outer, |own| self.add_scope(outer, own, true));
+            self.functions.push(FnInfo {
+                def,
+                scope,
+                file: self.scopes[scope].file,
+                owner,
+                signature: OnceCell::new(),
+            })
+        };
+        defs.iter().map(add).collect()
     }
 
     /// Gives an impl's functions to the types that it is for.
     fn attach(&mut self, id: ImplId) {
         let ImplInfo { def, scope, .. } = self.impls[id];
         let target = self.ty(&def.target, &Context::of_impl(scope, &def.generics));
-        let traits: Vec<TraitId> = def
-            .of_trait
-            .iter()
-            .flat_map(|path| self.traits_named(scope, path))
-            .collect();
+        let of_trait = def.of_trait.as_ref();
+        let traits = of_trait.map_or(Vec::new(), |path| self.traits_named(scope, path));
         let mut functions = self.impls[id].functions.clone();
         if def.of_trait.is_some() && traits.is_empty() {
             for &function in &functions {
-                self.implicit
-                    .entry(&self.functions[function].def.name)
-                    .or_default()
-                    .push(function);
+                let name = &self.functions[function].def.name;
+                self.implicit.entry(name).or_default().push(function);
             }
         }
         let inherited = traits.iter().flat_map(|id| &self.traits[*id].functions);
@@ -313,10 +309,7 @@ impl<'p> Program<'p> {
             let info = &mut self.types[ty];
             info.impls.push(id);
             info.functions.extend(&functions);
-            info.is_shardable |= def
-                .of_trait
-                .as_ref()
-                .is_some_and(|path| path.last() == "Shardable");
+            info.is_shardable |= of_trait.is_some_and(|path| path.last() == "Shardable");
         }
         for &implemented in &traits {
             let info = &mut self.traits[implemented];
@@ -327,10 +320,8 @@ impl<'p> Program<'p> {
         }
         if types.is_empty() {
             for function in functions {
-                self.extensions
-                    .entry(&self.functions[function].def.name)
-                    .or_default()
-                    .push(function);
+                let name = &self.functions[function].def.name;
+                self.extensions.entry(name).or_default().push(function);
             }
         }
         self.impls[id].target = target;
@@ -348,12 +339,7 @@ impl<'p> Program<'p> {
         let named = (0..info.fields.len()).filter(|at| {
             info.def.fields[*at].variant == variant && *info.def.fields[*at].name == *name
         });
-        named.reduce(|first, twin| {
-            if self.facts(&info.fields[first]).holds_any() {
-                first
-            } else {
-                twin
-            }
-        })
+        let holds = |at: &usize| self.facts(&info.fields[*at]).holds_any();
+        named.clone().find(holds).or(named.max())
     }
 }

@@ -29,7 +29,7 @@ impl Program<'_> {
         let uses = self.uses();
         let certain = (self.types.indices().filter(weighted))
             .filter(|id| !self.is_view(*id) && self.is_surely_model(*id, &uses[*id].makers));
-        let mut models = reachable(self, certain.collect(), |_, _| true);
+        let mut models = self.inside(certain);
         models.retain(weighted);
         models
     }
@@ -68,7 +68,7 @@ impl Program<'_> {
             let is_borrowed = matches!(field.ty, ir::Type::Reference(_) | ir::Type::Mutable(_));
             !is_borrowed && *ty != Ty::Device && self.facts(ty).holds_any()
         };
-        !info.is_annotated() && !info.def.fields.iter().zip(&info.fields).any(owns)
+        !info.is_annotated() && !info.typed().any(owns)
     }
 
     fn uses(&self) -> IndexVec<TypeId, Uses> {
@@ -114,20 +114,14 @@ impl Program<'_> {
         let is_layer =
             |id: TypeId| self.has_forward(id) || !uses[id].is_changed && !may_be_table(id);
         let is_locked = |ty: &Ty| matches!(ty, Ty::Many(Collection::Cell, _));
-        let mut layers = Vec::new();
         let fields = inside.iter().flat_map(|part| &self.types[*part].fields);
-        for field in fields.filter(|field| !field.any(&is_locked)) {
-            self.each_named(field, false, &mut |id, is_listed| {
-                layers.extend((is_listed && is_layer(id)).then_some(id))
-            });
-        }
-        layers
+        let held = (fields.filter(|ty| !ty.any(&is_locked))).flat_map(|ty| self.held_in(ty));
+        Vec::from_iter(held.filter_map(|(id, listed)| (listed && is_layer(id)).then_some(id)))
     }
 
     /// Whether the type, or one inside it, has a field that is just a tensor.
     fn has_tensor(&self, id: TypeId) -> bool {
-        let inside = reachable(self, vec![id], |_, _| true);
-        (inside.iter()).any(|part| self.types[*part].fields.contains(&Ty::Tensor))
+        (self.inside([id]).iter()).any(|part| self.types[*part].fields.contains(&Ty::Tensor))
     }
 
     fn has_forward(&self, id: TypeId) -> bool {
@@ -141,16 +135,14 @@ impl Program<'_> {
     /// Whether the type is a model itself, and not just a holder of one. `makers` are the functions that construct it.
     fn is_surely_model(&self, id: TypeId, makers: &[FnId]) -> bool {
         let info = &self.types[id];
-        let has_field =
-            |test: &dyn Fn(&Ty) -> bool| info.fields.iter().any(|field| field.any(&test));
         let computes = self.computes(id);
         let has_forward = self.has_forward(id);
-        let holds_model = has_field(&|ty| self.holds_stack(self.implementors(ty)));
-        let has_list = has_field(&|ty| self.is_list_of_models(ty));
+        let holds_model = info.has_field(|ty| self.holds_stack(self.implementors(ty)));
+        let has_list = info.has_field(|ty| self.is_list_of_models(ty));
         if info.is_annotated()
             || self.is_loaded(makers)
-            || has_field(&|ty| self.is_list_of_blocks(ty))
-            || has_field(&is_layer) && (computes || !holds_model)
+            || info.has_field(|ty| self.is_list_of_blocks(ty))
+            || info.has_field(is_layer) && (computes || !holds_model)
             || has_list && (has_forward || info.functions.is_empty())
         {
             return true;
@@ -161,7 +153,8 @@ impl Program<'_> {
             && parameters.all(|ty| *ty == Ty::Device || !self.facts(ty).holds_any())
             && (info.fields.iter()).any(|ty| self.facts(ty).is_model);
         // It keeps a tokenizer, a sampler or the like beside a model.
-        let is_application = holds_model && has_field(&|ty| matches!(ty, Ty::Inert | Ty::Foreign));
+        let is_application =
+            holds_model && info.has_field(|ty| matches!(ty, Ty::Inert | Ty::Foreign));
         !opens_checkpoint && (computes && !is_application || has_forward)
     }
 
@@ -171,17 +164,14 @@ impl Program<'_> {
 
     /// A list of whole models is not one. A list of trait objects is, unless only whole models implement the trait.
     fn is_list_of_blocks(&self, ty: &Ty) -> bool {
-        let (mut named, has_stack) = (Vec::new(), |id: &TypeId| self.holds_stack(vec![*id]));
-        self.each_named(ty, false, &mut |id, _| named.push(id));
+        let (mut named, has_stack) = (self.named_in(ty), |id: &TypeId| self.holds_stack(vec![*id]));
         named.retain(|id| self.types[*id].facts.is_model);
         self.is_list_of_models(ty) && (named.is_empty() || !named.iter().all(has_stack))
     }
 
     /// Whether one of the types has a list of blocks somewhere inside.
     fn holds_stack(&self, types: Vec<TypeId>) -> bool {
-        let inside = reachable(self, types, |_, _| true);
-        let mut fields = inside.iter().flat_map(|id| &self.types[*id].fields);
-        fields.any(|ty| ty.any(&|ty| self.is_list_of_models(ty)))
+        self.has_inside(types, |ty| self.is_list_of_models(ty))
     }
 
     /// The types that only carry weights to a constructor, as the settings of a layer do.

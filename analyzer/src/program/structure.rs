@@ -6,7 +6,7 @@ use std::hash::Hash;
 use index_vec::{IndexVec, index_vec};
 
 use super::{Collection, Def, FnId, Program, Ty, TypeId};
-use crate::ir::ExprKind;
+use crate::ir::Field;
 use crate::library::Layer;
 
 pub(crate) struct Structure {
@@ -67,10 +67,8 @@ impl Structure {
 
     /// The field by which a type holds a list of blocks, outermost or not. Bare layers are no blocks.
     pub fn list(&self, program: &Program, id: TypeId) -> Option<usize> {
-        let info = &program.types[id];
-        (0..info.fields.len()).find(|at| {
-            !info.def.fields[*at].skip && info.fields[*at].any(&|ty| is_stack(program, ty, false))
-        })
+        let mut fields = program.types[id].typed();
+        fields.position(|(field, ty)| !field.skip && ty.any(&|ty| is_stack(program, ty, false)))
     }
 
     /// Whether the type has a list of blocks, or holds by name a type that has.
@@ -90,17 +88,14 @@ impl Structure {
         loop {
             let before = marked.len();
             for &id in &around {
-                let leads = |ty: &Ty| {
-                    let mut leads = ty.any(&|ty| is_stack(program, ty, bare));
-                    program.each_named(ty, false, &mut |child, listed| {
-                        leads |= !listed && marked.contains(&child)
-                    });
-                    leads
+                let is_marked =
+                    |(child, listed): &(TypeId, bool)| !listed && marked.contains(child);
+                let leads = |(field, ty): (&Field, &Ty)| {
+                    !field.skip
+                        && (ty.any(&|ty| is_stack(program, ty, bare))
+                            || program.held_in(ty).iter().any(is_marked))
                 };
-                let info = &program.types[id];
-                if let Some(field) = (0..info.fields.len())
-                    .find(|at| !info.def.fields[*at].skip && leads(&info.fields[*at]))
-                {
+                if let Some(field) = program.types[id].typed().position(leads) {
                     self.stack[id].get_or_insert(field);
                     marked.insert(id);
                 }
@@ -136,7 +131,7 @@ fn parts(program: &Program, id: TypeId) -> Vec<(TypeId, bool)> {
 /// Whether a field names the part itself, and not just a trait that it implements.
 fn names(program: &Program, id: TypeId, part: TypeId) -> bool {
     let (info, name) = (&program.types[id], &program.types[part].def.name);
-    info.def.fields.iter().zip(&info.fields).any(|(field, ty)| {
+    info.typed().any(|(field, ty)| {
         field.opaque && field.ty.names(name) || ty.any(&|ty| ty.candidates().contains(&part))
     })
 }
@@ -158,18 +153,12 @@ fn built_with(program: &Program, id: TypeId) -> HashSet<TypeId> {
     let (functions, mut built) = (program.types[id].functions.iter().copied(), HashSet::new());
     let makers = functions.filter(|function| !program.is_method(*function));
     closure(makers.collect(), |function: FnId| {
-        let mut pending = Vec::from_iter(&program.functions[function].def.body);
         let mut called = Vec::new();
-        while let Some(expr) = pending.pop() {
-            pending.extend(expr.parts());
-            if let ExprKind::Path(path) | ExprKind::Struct { path, .. } = &expr.kind {
-                for def in program.meanings(function, path) {
-                    match def {
-                        Def::Function(callee) => called.push(callee),
-                        Def::Type(ty) => built.extend([ty]),
-                        _ => {}
-                    }
-                }
+        for def in program.named_by(function) {
+            match def {
+                Def::Function(callee) => called.push(callee),
+                Def::Type(ty) => built.extend([ty]),
+                _ => {}
             }
         }
         built.extend(program.target(function).candidates());

@@ -118,12 +118,15 @@ impl Project {
             let findings = lints.then(|| lints::run(&verdicts, &is_reported));
             let joins = verdicts.types.iter().flat_map(|ty| &ty.joins);
             let unseen = joins.filter(|join| join.operands.is_empty());
-            let unknowns: Vec<_> = (verdicts.seen.iter().flat_map(|seen| &seen.unknowns.found))
-                .map(|found| (found.location, found.what.clone()))
-                .chain(unseen.map(|join| (join.location, join.operation.clone())))
-                .filter(|(location, _)| is_reported(location.file_id()))
-                .map(|(location, name)| Unknown { location, name })
-                .collect();
+            let unknowns: Vec<_> = (verdicts
+                .seen
+                .iter()
+                .flat_map(|seen| &seen.coverage.unknowns))
+            .map(|found| (found.location, found.what.clone()))
+            .chain(unseen.map(|join| (join.location, join.operation.clone())))
+            .filter(|(location, _)| is_reported(location.file_id()))
+            .map(|(location, name)| Unknown { location, name })
+            .collect();
             (
                 verdicts.types.raw,
                 roots,

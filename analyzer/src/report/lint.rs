@@ -39,12 +39,8 @@ impl Level {
 }
 
 impl Lint {
-    pub(crate) fn finding(
-        &'static self,
-        location: Location,
-        subject: Subject,
-        message: String,
-    ) -> Finding {
+    /// A finding about the code at `location`, with no label and no help yet.
+    pub fn finding(&'static self, location: Location, message: String) -> Finding {
         Finding {
             lint: self,
             message,
@@ -53,7 +49,7 @@ impl Lint {
             related: Vec::new(),
             cut: None,
             help: String::new(),
-            subject,
+            subject: Subject::Code,
         }
     }
 }

@@ -55,6 +55,35 @@ pub struct Finding {
     pub subject: Subject,
 }
 
+impl Finding {
+    pub(crate) fn about(self, subject: Subject) -> Self {
+        Self { subject, ..self }
+    }
+
+    pub(crate) fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
+        self
+    }
+
+    pub(crate) fn related<W: Into<String>>(
+        mut self,
+        places: impl IntoIterator<Item = (Location, W)>,
+    ) -> Self {
+        (self.related).extend(places.into_iter().map(|(at, words)| (at, words.into())));
+        self
+    }
+
+    pub(crate) fn cut(mut self, cut: impl Into<String>) -> Self {
+        self.cut = Some(cut.into());
+        self
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = help.into();
+        self
+    }
+}
+
 /// What a finding is about. Types are named by their position in the analysis's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -176,7 +176,7 @@ impl Rules for Constructor {
                 .map(|id| &program.types[id]);
             let mut fields = infos
                 .filter(|info| !info.facts.weights)
-                .flat_map(|info| info.def.fields.iter().zip(&info.fields));
+                .flat_map(|info| info.typed());
             test(written, ty) || fields.any(|(field, ty)| test(&field.ty, ty))
         };
         if has_field(&has_cell) {
@@ -324,7 +324,5 @@ fn is_written(program: &Program, id: TypeId, field: &str) -> bool {
     let mut names_it =
         |expr: &Expr| matches!(&expr.kind, ExprKind::Field(_, name) if **name == *field);
     let mut writes = |expr: &Expr| matches!(&expr.kind, ExprKind::Method(call) if library::writes_in_place(&call.name) && call.receiver.any(&mut names_it));
-    let mut bodies =
-        (program.types[id].functions.iter()).flat_map(|id| &program.functions[*id].def.body);
-    bodies.any(|body| body.any(&mut writes))
+    (program.types[id].functions.iter()).any(|id| program.functions[*id].def.has(&mut writes))
 }

@@ -6,44 +6,31 @@ use super::Verdicts;
 use crate::flow::{self, Viewpoint};
 use crate::ir::ExprKind;
 use crate::observers::Observations;
-use crate::program::{Def, FileId, FnId, Program};
+use crate::program::{Def, FileId, FnId, Program, TypeId};
 
 impl Verdicts<'_, '_> {
     pub fn callers(&self, is_wanted: impl Fn(FileId) -> bool) -> Observations {
         let (program, mut seen) = (self.program, Observations::default());
-        let split = || {
-            program
-                .types
-                .indices()
-                .filter(|id| program.types[*id].def.is_split())
-        };
-        if split().next().is_none() {
+        let is_split = |id: &TypeId| program.types[*id].def.is_split();
+        let split = Vec::from_iter(program.types.indices().filter(is_split));
+        if split.is_empty() {
             return seen;
         }
         let makers = program
             .functions
             .indices()
-            .filter(|id| program.facts(&program.signature(*id).output).split);
+            .filter(|id| is_maker(program, *id));
         let makers: HashSet<&str> = makers.map(|id| &*program.functions[id].def.name).collect();
-        let helpers: HashSet<_> = split()
-            .flat_map(|id| &self.seen[id].coverage.visited)
-            .collect();
-        for (id, info) in program
-            .functions
-            .iter_enumerated()
-            .filter(|(_, info)| is_wanted(info.file) && info.def.body.is_some())
-        {
-            let (signature, owners) = (program.signature(id), program.target(id).candidates());
-            let is_models = program.is_method(id)
-                && owners
-                    .iter()
-                    .any(|owner| program.types[*owner].is_shardable);
-            let is_constructor = program.facts(&signature.output).weights
+        let helpers = split.iter().flat_map(|id| &self.seen[*id].coverage.visited);
+        let helpers: HashSet<_> = helpers.collect();
+        for (id, info) in program.functions.iter_enumerated() {
+            if !is_wanted(info.file) || info.def.body.is_none() {
+                continue;
+            }
+            let is_models = program.is_method(id) && program.is_of(id, |owner| owner.is_shardable);
+            let is_constructor = program.facts(&program.signature(id).output).weights
                 && !program.is_method(id)
-                && !signature
-                    .parameters
-                    .iter()
-                    .any(|ty| program.facts(ty).split);
+                && !program.takes(id, |ty| program.facts(ty).split);
             let is_helper = info.def.is_private && helpers.contains(&id);
             if !(is_models || is_constructor || is_helper) && sees_model(program, id, &makers) {
                 flow::run(self.task(Viewpoint::Caller), id, &mut seen);
@@ -53,32 +40,21 @@ impl Verdicts<'_, '_> {
     }
 }
 
+fn is_maker(program: &Program, function: FnId) -> bool {
+    program.facts(&program.signature(function).output).split
+}
+
 /// Whether a function is given a `split` model, or calls one of the `makers` of one.
 fn sees_model(program: &Program, function: FnId, makers: &HashSet<&str>) -> bool {
     let info = &program.functions[function];
-    let this = info.owner.map(|owner| &program.impls[owner].target);
-    let is_given = program
-        .signature(function)
-        .parameters
-        .iter()
-        .chain(this)
-        .any(|ty| program.facts(ty).split);
-    let makes = |def: &Def| {
-        matches!(def, Def::Function(maker)
-            if program.facts(&program.signature(*maker).output).split)
-    };
-    is_given
-        || info.def.body.as_ref().is_some_and(|body| {
-            body.any(&mut |expr| match &expr.kind {
-                ExprKind::Path(path) => {
-                    makers.contains(path.last())
-                        && program
-                            .resolve(info.scope, &path.segments)
-                            .iter()
-                            .any(makes)
-                }
-                ExprKind::Method(call) => makers.contains(&*call.name),
-                _ => false,
-            })
+    let makes = |def: &Def| matches!(def, Def::Function(id) if is_maker(program, *id));
+    program.takes(function, |ty| program.facts(ty).split)
+        || program.facts(program.target(function)).split
+        || info.def.has(|expr| match &expr.kind {
+            ExprKind::Path(path) if makers.contains(path.last()) => {
+                (program.resolve(info.scope, &path.segments).iter()).any(makes)
+            }
+            ExprKind::Method(call) => makers.contains(&*call.name),
+            _ => false,
         })
 }

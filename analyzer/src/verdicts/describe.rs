@@ -4,7 +4,7 @@ use crate::attrs::Declaration;
 use crate::library::Layer;
 use crate::observers::Observations;
 use crate::program::{FnId, ImplId, Program, Structure, Ty, TypeId};
-use crate::report::{self, FieldKind, Join, JoinKind, Location, Verdict};
+use crate::report::{self, FieldKind, JoinKind, Location, Verdict};
 
 pub(super) fn describe(
     program: &Program,
@@ -15,12 +15,7 @@ pub(super) fn describe(
 ) -> report::Type {
     let info = &program.types[id];
     let at = |span| Location::new(info.file, span);
-    let joins: Vec<Join> = seen
-        .joins
-        .found
-        .iter()
-        .map(|join| join.what.clone())
-        .collect();
+    let joins = Vec::from_iter(seen.joins.found.iter().map(|join| join.what.clone()));
     let needs_split = structure.stack[id].is_some();
     let named = [
         (JoinKind::Attention, Declaration::Attention),
@@ -38,29 +33,22 @@ pub(super) fn describe(
     } else if inferred.is_empty() && (!joins.is_empty() || structure.list(program, id).is_some()) {
         inferred.push(Declaration::NoSplit);
     }
-    let field = |(field, ty): (&crate::ir::Field, &Ty)| {
-        let mut types = Vec::new();
-        program.each_named(ty, false, &mut |id, _| types.push(id.index()));
-        report::Field {
-            name: field.name.to_string(),
-            location: at(field.span),
-            type_location: at(field.type_span),
-            kind: field_kind(ty),
-            types,
-            holds_tensors: program.facts(ty).tensors,
-            skip: field.skip,
-            follow: field.follow,
-        }
+    let field = |(field, ty): (&crate::ir::Field, &Ty)| report::Field {
+        name: field.name.to_string(),
+        location: at(field.span),
+        type_location: at(field.type_span),
+        kind: field_kind(ty),
+        types: program.named_in(ty).iter().map(|id| id.index()).collect(),
+        holds_tensors: program.facts(ty).tensors,
+        skip: field.skip,
+        follow: field.follow,
     };
     let implementation = |id: &ImplId| {
         let info = &program.impls[*id];
         report::Impl {
             head: Location::new(info.file, info.def.head),
             is_shardable: info.def.shardable,
-            calls_children: info
-                .functions
-                .iter()
-                .any(|function| calls_children(program, *function, seen)),
+            calls_children: (info.functions.iter()).any(|id| calls_children(program, *id, seen)),
         }
     };
     report::Type {
@@ -71,12 +59,7 @@ pub(super) fn describe(
         holds_tensors: info.facts.holds_any(),
         is_analysed: is_analysed && (info.facts.holds_any() || has_tensor_methods(program, id)),
         has_weights: info.facts.weights,
-        declared: info
-            .def
-            .declarations
-            .iter()
-            .map(|(declaration, span)| (*declaration, at(*span)))
-            .collect(),
+        declared: Vec::from_iter((info.def.declarations.iter()).map(|(it, span)| (*it, at(*span)))),
         inferred,
         verdict: if joins.is_empty() || needs_split {
             Verdict::Split
@@ -85,13 +68,7 @@ pub(super) fn describe(
         },
         joins,
         stack: structure.stack[id],
-        fields: info
-            .def
-            .fields
-            .iter()
-            .zip(&info.fields)
-            .map(field)
-            .collect(),
+        fields: info.typed().map(field).collect(),
         impls: info.impls.iter().map(implementation).collect(),
     }
 }

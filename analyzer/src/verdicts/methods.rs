@@ -16,11 +16,7 @@ pub(super) fn observe(
     let program = task.program;
     let info = &program.types[id];
     let mut seen = Observations::default();
-    let methods = info
-        .functions
-        .iter()
-        .copied()
-        .filter(|function| program.is_method(*function));
+    let methods = (info.functions.iter().copied()).filter(|id| program.is_method(*id));
     // A private method that only its siblings call is judged by what they give it.
     let (entries, helpers): (Vec<FnId>, Vec<FnId>) = methods.partition(|function| {
         let function = &program.functions[*function];
@@ -51,24 +47,15 @@ pub(super) fn observe(
             flow::run(task, function, &mut seen);
         }
     }
-    let in_impls = info.impls.iter().flat_map(|id| {
-        program.impls[*id]
-            .def
-            .macros
-            .iter()
-            .map(|span| Location::new(program.impls[*id].file, *span))
-    });
+    let impls = info.impls.iter().map(|id| &program.impls[*id]);
+    let in_impls = impls.flat_map(|it| it.def.macros.iter().map(|at| Location::new(it.file, *at)));
     let in_module = program.macros.iter().filter(|(scope, (_, names))| {
         *scope == info.scope && info.facts.weights && names.contains(&info.def.name)
     });
     for location in in_impls.chain(in_module.map(|(_, (span, _))| Location::new(info.file, *span)))
     {
         let what = format!("a macro may write methods of `{}`", info.def.name);
-        seen.joins.found.push(At {
-            function: None,
-            location,
-            what: Join::unseen(&what, location),
-        });
+        (seen.joins.found).push(At::new(None, location, Join::unseen(&what, location)));
     }
     seen.joins
         .found

@@ -12,7 +12,7 @@ use index_vec::IndexVec;
 use self::describe::{describe, has_tensor_methods};
 use crate::flow::{Division, Task, Viewpoint};
 use crate::observers::Observations;
-use crate::program::{FileId, FnId, Program, Structure, TypeId, reachable};
+use crate::program::{FileId, FnId, Program, Structure, TypeId};
 use crate::report;
 
 /// The conclusions on a program, by type.
@@ -29,15 +29,9 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     /// Analyses the types that `is_wanted` accepts, and those under them.
     pub fn of(program: &'a Program<'p>, is_wanted: impl Fn(TypeId) -> bool) -> Self {
         let structure = Rc::new(Structure::of(program));
-        let wanted = program
-            .types
-            .indices()
-            .filter(|id| is_wanted(*id) && concerns_tensors(program, &structure, *id));
-        Self::exactly(
-            program,
-            structure.clone(),
-            &under(program, wanted.collect()),
-        )
+        let is_wanted = |id: &TypeId| is_wanted(*id) && concerns_tensors(program, &structure, *id);
+        let wanted = under(program, program.types.indices().filter(is_wanted).collect());
+        Self::exactly(program, structure, &wanted)
     }
 
     /// Analyses these types alone.
@@ -46,22 +40,15 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         structure: Rc<Structure>,
         wanted: &HashSet<TypeId>,
     ) -> Self {
-        let placements = program
-            .types
-            .iter_enumerated()
-            .map(|(id, info)| match info {
-                _ if info.def.is_split() => Division::Split,
-                _ if info.is_shardable || !info.def.declarations.is_empty() => Division::Whole,
-                _ if structure.stack[id].is_some() => Division::Split,
-                _ => Division::Open,
-            });
+        let placements = (program.types.iter_enumerated()).map(|(id, info)| match info {
+            _ if info.def.is_split() => Division::Split,
+            _ if info.is_shardable || !info.def.declarations.is_empty() => Division::Whole,
+            _ if structure.stack[id].is_some() => Division::Split,
+            _ => Division::Open,
+        });
         let mut verdicts = Self {
             program,
-            seen: program
-                .types
-                .iter()
-                .map(|_| Observations::default())
-                .collect(),
+            seen: program.types.iter().map(|_| <_>::default()).collect(),
             types: IndexVec::new(),
             placements: placements.collect(),
             gathered: HashMap::new(),
@@ -73,17 +60,13 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 .iter()
                 .for_each(|name| callers.entry(name).or_default().push(id));
         }
-        for id in program
-            .children_first()
-            .into_iter()
-            .filter(|id| wanted.contains(id))
-        {
+        for id in (program.children_first().into_iter()).filter(|id| wanted.contains(id)) {
             let seen = methods::observe(verdicts.task(Viewpoint::Methods(id)), id, &callers);
             if verdicts.placements[id] == Division::Open && !seen.joins.found.is_empty() {
                 verdicts.placements[id] = Division::Whole;
             }
             // Where a default method's result is depends on the type that runs it.
-            let gathered = seen.summaries.gathered.iter().copied();
+            let gathered = seen.coverage.gathered.iter().copied();
             (verdicts.gathered)
                 .extend(gathered.filter(|(id, _)| program.functions[*id].owner.is_some()));
             verdicts.seen[id] = seen;
@@ -95,16 +78,8 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     /// Draws the conclusions from what has been seen.
     pub fn describe(&mut self, analysed: &HashSet<TypeId>) {
         let (program, structure) = (self.program, &self.structure);
-        let described = |id| {
-            describe(
-                program,
-                structure,
-                id,
-                &self.seen[id],
-                analysed.contains(&id),
-            )
-        };
-        self.types = program.types.indices().map(described).collect();
+        let described = |(id, seen)| describe(program, structure, id, seen, analysed.contains(&id));
+        self.types = self.seen.iter_enumerated().map(described).collect();
     }
 
     pub fn task<'t>(&'t self, viewpoint: Viewpoint<'t>) -> Task<'t, 'p> {
@@ -137,16 +112,8 @@ impl<'a, 'p> Verdicts<'a, 'p> {
                 found.no_split_modules.push(id.index());
                 continue;
             }
-            found
-                .bridged
-                .extend((!self.types[id].joins.is_empty()).then_some(id.index()));
-            pending.extend(
-                self.program
-                    .children(id)
-                    .into_iter()
-                    .rev()
-                    .map(|(child, _)| child),
-            );
+            (found.bridged).extend((!self.types[id].joins.is_empty()).then_some(id.index()));
+            pending.extend(self.program.children(id).iter().rev().map(|child| child.0));
         }
         found
     }
@@ -154,9 +121,9 @@ impl<'a, 'p> Verdicts<'a, 'p> {
 
 /// The types and all that they hold, in opaque fields too.
 pub(crate) fn under(program: &Program, types: Vec<TypeId>) -> HashSet<TypeId> {
-    let mut all = reachable(program, types, |_, _| true);
+    let mut all = program.inside(types);
     let hidden = all.iter().flat_map(|id| &program.types[*id].hidden);
-    all.extend(reachable(program, hidden.copied().collect(), |_, _| true));
+    all.extend(program.inside(hidden.copied()));
     all
 }
 

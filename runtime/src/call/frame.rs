@@ -294,6 +294,12 @@ pub fn drawn<T>(value: T) -> T {
     value
 }
 
+/// Follows a statement of a split type that may have written in place or drawn random numbers, itself or in a helper.
+pub fn after_statement() {
+    copies::catch_up();
+    advance_seeds_between_calls().unwrap_or_else(defer);
+}
+
 /// Seeds what a split type may draw after a call.
 pub(super) fn advance_seeds_between_calls() -> Result<()> {
     PASS.with_borrow_mut(|pass| {

@@ -24,7 +24,7 @@ use candle_core::{Device, Error, Result};
 pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
 pub(crate) use self::frame::cpu_stands_for_gpu;
-pub use self::frame::{Entry, drawn};
+pub use self::frame::{Entry, after_statement, drawn};
 use self::loans::Settle;
 pub(crate) use self::loans::has_own_state;
 use self::mismatch::Doubt;

@@ -289,7 +289,7 @@ pub(crate) fn end_call(model: Option<ModelId>) -> Result<()> {
 }
 
 /// Makes the copies equal as far as that can be done. The next call reports the rest.
-pub fn catch_up() {
+pub(crate) fn catch_up() {
     drop(if_any(|table| table.reconcile(asker(None, false))));
 }
 

@@ -140,7 +140,7 @@ fn the_default_fix_changes_no_value_and_what_it_makes_clean_is_safe() {
     let all: Vec<_> = MODELS.iter().step_by(SHARE).map(|case| case.name).collect();
     let rejected = Vec::from_iter(Program::of(&all).denied(&all));
     let unedited = Program::of(&all).stripped().without_loader();
-    let stripped = Program::of(&all).stripped().with_shardable_state();
+    let stripped = Program::of(&all).stripped();
     let stripped = Edited::new("stripped", all, stripped);
     let mut annotated = Edited::new("annotated", rejected.clone(), Program::of(&rejected));
     // The fix leaves a type split if its author said so, even with a join that has no bridge.

@@ -78,14 +78,6 @@ impl Program {
         self
     }
 
-    /// Derives `Shardable` for the caller's `State`, whose fields the layers take. The runtime gives a caller its own
-    /// tensors back only through that derive, which the lint does not yet demand and the fix does not write.
-    pub fn with_shardable_state(mut self) -> Self {
-        let (views, state) = (self.0.get_mut("views").unwrap(), "pub struct State ");
-        *views = views.replace(state, &format!("#[derive(shardable::Shardable)]\n{state}"));
-        self
-    }
-
     /// Takes the library out of the driver too, which can then only run plain candle.
     pub fn without_loader(mut self) -> Self {
         self.0.remove("trial");
