@@ -1,7 +1,7 @@
 //! Every limit of the evaluator. Past one, a value is unknown or the method is given up, and never is it safe.
 
 /// How many expressions one method may evaluate, its helpers and loops included.
-const MAX_STEPS: usize = 200_000;
+const MAX_STEPS: usize = 1_000_000;
 /// How deep evaluation may recurse.
 const MAX_DEPTH: usize = 2_000;
 /// How many parts one value may have.

@@ -69,7 +69,7 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
     ("std", "*", "drop forget size_of_val type_name_of_val discriminant", Describes),
     ("std", "Arc Rc", "ptr_eq strong_count", Describes),
     ("std", "Box Arc Rc", "new clone leak unwrap_or_clone", Points),
-    ("std", "Cow convert hint", "Owned Borrowed identity black_box", Points),
+    ("std", "Cow Borrow convert hint", "Owned Borrowed borrow identity black_box", Points),
     ("std", "mem", "take", Takes),
     ("std", "mem", "replace", Replaces),
     ("std", "mem", "swap", Swaps),

@@ -57,7 +57,8 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
             flatten_from flatten_all get get_on_dim broadcast_as broadcast_left expand repeat roll flip unfold \
             pad_with_zeros pad_with_same cumsum log_sum_exp max_all min_all upsample_bilinear2d_with_scale"),
         (Indexes, "i"),
-        (Chunks, "chunk"),
+        // `split` is an extension that candle-transformers exports.
+        (Chunks, "chunk split"),
         (Unary, "force_contiguous copy affine elu powf round_to sum sum_keepdim sum_all mean mean_keepdim mean_all \
             var var_keepdim max max_keepdim min min_keepdim argmax argmax_keepdim argmin argmin_keepdim \
             arg_sort_last_dim norm recip neg exp log sin cos tanh abs sqr sqrt gelu gelu_erf erf relu silu ceil \

@@ -57,9 +57,16 @@ impl Net {
             own.push(noise.rand_like(0., 1.)?);
             own.push(self.dropout.forward(noise, true)?);
         }
+        for noise in &all {
+            own.push(in_a_helper(noise)?);
+        }
         all.extend(own);
         Ok(all)
     }
+}
+
+fn in_a_helper(x: &Tensor) -> Result<Tensor> {
+    x.randn_like(0., 2.)
 }
 
 /// The draws of two passes, and of the caller between and after them.
