@@ -27,7 +27,10 @@ pub(super) fn findings(
     let mut proven = Vec::new();
     for id in program.types.indices().filter(|id| checked.contains(id)) {
         let has_weights = |ty: &Ty| shows_weights(program, program.implementors(ty));
-        let is_stack = |ty: &Ty| matches!(ty, Ty::Many(Collection::List | Collection::Map, each) if each.any(&has_weights));
+        let is_stack = |ty: &Ty| match ty {
+            Ty::Many(Collection::List | Collection::Map, each) => each.any(&has_weights),
+            _ => false,
+        };
         let info = &program.types[id];
         let needs_declaration = !verdicts.types[id].joins.is_empty()
             && shows_weights(program, vec![id])

@@ -85,7 +85,10 @@ impl<'p> Flow<'_, 'p> {
 
     /// A value that takes the place of `old`. It is coerced if that was a trait object, or the place `is_erased`.
     pub(super) fn coerced(&mut self, value: &Val, old: &Val, is_erased: bool, span: Span) -> Val {
-        let is_hidden = |part: &Val| matches!(part, Val::Object(ty, own) if ty.is_unbounded() || self.state[*own].unrouted);
+        let is_hidden = |part: &Val| match part {
+            Val::Object(ty, own) => ty.is_unbounded() || self.state[*own].unrouted,
+            _ => false,
+        };
         match (is_erased || old.any(&is_hidden)) && self.state.has(value, Source::is_of_child) {
             true => self.erase(value, &Ty::Layer(Layer::Closures), span),
             false => value.clone(),

@@ -120,7 +120,9 @@ impl Flow<'_, '_> {
             {
                 return None;
             }
-            (R::Untyped, E::Applies(_), [module, ..]) if !matches!(self.state.load(&module.value), Val::Object(ty, _) if !ty.is_unknown()) =>
+            (R::Untyped, E::Applies(_), [module, ..])
+                if !matches!(self.state.load(&module.value), Val::Object(ty, _)
+                    if !ty.is_unknown()) =>
             {
                 return None;
             }

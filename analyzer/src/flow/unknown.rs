@@ -144,7 +144,11 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn foreign_static(&mut self, path: &'p ir::Path, span: Span) -> Option<Val> {
         let (name, is_static) = (path.last(), !path.last().contains(char::is_lowercase));
         let is_unseen = |def: &Def| match *def {
-            Def::Foreign { krate, owner, name } if krate.is_empty() => {
+            Def::Foreign {
+                krate: "",
+                owner,
+                name,
+            } => {
                 owner.is_empty() && !library::is_prelude(name) && library::class("", name).is_none()
             }
             // What belongs to a type is a constant, and never a static.

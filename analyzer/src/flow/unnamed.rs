@@ -81,7 +81,7 @@ impl Flow<'_, '_> {
         Val::Plain
     }
 
-    /// Runs a struct's `Drop`. Where that happens is not followed, so it is tried whenever the struct is made or changed.
+    /// Runs a struct's `Drop`. Where that happens is not followed, so it is tried at each change of the struct.
     pub(super) fn dispose(&mut self, record: &Val, span: Span) {
         let mut own = self.own_methods(record, "drop");
         own.retain(|function| !self.stack.is_running(*function));

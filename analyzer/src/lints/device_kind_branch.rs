@@ -123,5 +123,6 @@ pub(super) fn stored_tests(check: &Check) -> Vec<(FnId, Location)> {
 
 /// Adds the cut and the fix, which are the same for any test of a device's kind.
 pub(super) fn advised(finding: Finding) -> Finding {
-    finding.cut("some layers on a GPU and the others on the CPU").help("do the same on every device, or decide inside the whole layer from the device of its input")
+    let help = "do the same on every device, or decide inside the whole layer from the device of its input";
+    (finding.help(help)).cut("some layers on a GPU and the others on the CPU")
 }

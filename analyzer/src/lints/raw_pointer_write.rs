@@ -70,8 +70,15 @@ pub(super) fn check(check: &mut Check) {
             "`{}` may write through a raw pointer into a tensor that may be a copy",
             check.ty.name
         );
-        let finding = LINT.finding(pointer.location, message).label("the runtime does not see a write through this").related([(pointer.what, "opened for reading")]).cut("the tensor offloaded, or passed from another device").help("write in an `InplaceOp1` and call `inplace_op1` on the tensor, which takes the write lock; \
-                if the code only reads, use `*const`");
+        let finding = LINT
+            .finding(pointer.location, message)
+            .label("the runtime does not see a write through this")
+            .related([(pointer.what, "opened for reading")])
+            .cut("the tensor offloaded, or passed from another device")
+            .help(
+                "write in an `InplaceOp1` and call `inplace_op1` on the tensor, \
+                which takes the write lock; if the code only reads, use `*const`",
+            );
         check.report_once(finding, pointer.function);
     }
 }

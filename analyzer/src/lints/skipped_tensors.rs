@@ -99,11 +99,15 @@ fn check_unknown(check: &mut Check) {
             "the skipped field `{name}.{}` may hold tensors, and {}",
             field.name, reach.what.deed
         );
-        let finding = LINT.finding(reach.location, message).label("never placed").related([(field.location, "skipped here")]).cut(format!(
-                "`{}` on any device but that of the field's tensors",
-                check.ty.name
-            )).help("write `#[shard(opaque)]` in place of `#[shard(skip)]`, or if its type holds no tensor, \
-                add `#[shard(allow(skipped_tensors))]` to the field");
+        let holder = &check.ty.name;
+        let help = "write `#[shard(opaque)]` in place of `#[shard(skip)]`, or if its type holds no tensor, \
+            add `#[shard(allow(skipped_tensors))]` to the field";
+        let finding = (LINT.finding(reach.location, message).help(help))
+            .label("never placed")
+            .related([(field.location, "skipped here")])
+            .cut(format!(
+                "`{holder}` on any device but that of the field's tensors"
+            ));
         let is_allowed = [&info.def.allow, &info.def.fields[at].allow]
             .into_iter()
             .any(|allowed| super::check::allows(allowed, &finding));

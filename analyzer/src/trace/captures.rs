@@ -323,6 +323,11 @@ impl Trace<'_, '_, Constructor> {
 fn is_written(program: &Program, id: TypeId, field: &str) -> bool {
     let mut names_it =
         |expr: &Expr| matches!(&expr.kind, ExprKind::Field(_, name) if **name == *field);
-    let mut writes = |expr: &Expr| matches!(&expr.kind, ExprKind::Method(call) if library::writes_in_place(&call.name) && call.receiver.any(&mut names_it));
+    let mut writes = |expr: &Expr| match &expr.kind {
+        ExprKind::Method(call) if library::writes_in_place(&call.name) => {
+            call.receiver.any(&mut names_it)
+        }
+        _ => false,
+    };
     (program.types[id].functions.iter()).any(|id| program.functions[*id].def.has(&mut writes))
 }
