@@ -2,22 +2,33 @@
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote_spanned};
-use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, ImplItemFn, Item, ReturnType, Stmt, Type};
+use syn::{Expr, ReturnType, Signature, Type};
 
-/// Wraps the method's body and each `return`. A `?` returns only an error, so it needs nothing.
-pub(crate) fn hand_back(method: &mut ImplItemFn, frame: &Ident) {
-    let ReturnType::Type(_, ty) = &method.sig.output else {
-        return;
-    };
-    if !can_be_annotated(ty.to_token_stream()) {
-        return;
+/// Wraps a method's body, and the value of each `return`. A `?` returns only an error, so it needs nothing.
+pub(crate) struct Returns {
+    ty: Type,
+    frame: Ident,
+}
+
+impl Returns {
+    pub fn of(signature: &Signature, frame: &Ident) -> Option<Self> {
+        let (ReturnType::Type(_, ty), Some(_)) = (&signature.output, signature.receiver()) else {
+            return None;
+        };
+        can_be_annotated(ty.to_token_stream()).then(|| Self {
+            ty: Type::clone(ty),
+            frame: frame.clone(),
+        })
     }
-    let mut returns = Returns { ty, frame };
-    returns.visit_block_mut(&mut method.block);
-    let body = &method.block.stmts;
-    let body = returns.wrap(&quote_spanned!(Span::mixed_site()=> { #(#body)* }));
-    method.block.stmts = vec![Stmt::Expr(body, None)];
+
+    pub fn wrap(&self, value: &dyn ToTokens) -> Expr {
+        let Self { ty, frame } = self;
+        Expr::Verbatim(quote_spanned! {Span::mixed_site()=> {
+            let result: #ty = #value;
+            #[allow(unreachable_code)]
+            (&&&::shardable::__private::probe(&result)).__shardable_return().hand_back(result, &#frame)
+        }})
+    }
 }
 
 /// Whether a `let` can have this type.
@@ -28,36 +39,4 @@ pub(crate) fn can_be_annotated(ty: TokenStream) -> bool {
         TokenTree::Group(group) => can_be_annotated(group.stream()),
         TokenTree::Literal(_) => true,
     })
-}
-
-struct Returns<'a> {
-    ty: &'a Type,
-    frame: &'a Ident,
-}
-
-impl Returns<'_> {
-    fn wrap(&self, value: &dyn ToTokens) -> Expr {
-        let Self { ty, frame } = self;
-        Expr::Verbatim(quote_spanned! {Span::mixed_site()=> {
-            let result: #ty = #value;
-            #[allow(unreachable_code)]
-            (&&&::shardable::__private::probe(&result)).__shardable_return().hand_back(result, &#frame)
-        }})
-    }
-}
-
-impl VisitMut for Returns<'_> {
-    fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        if matches!(expr, Expr::Closure(_) | Expr::Async(_)) {
-            return;
-        }
-        visit_mut::visit_expr_mut(self, expr);
-        if let Expr::Return(returned) = expr
-            && let Some(value) = &mut returned.expr
-        {
-            **value = self.wrap(value);
-        }
-    }
-
-    fn visit_item_mut(&mut self, _: &mut Item) {}
 }

@@ -26,7 +26,8 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprCall, ExprMethodCall, Ident, ImplItem, ItemImpl, Macro, parse_quote};
 
 use crate::looks::Looks;
-use crate::{inputs, returns, uses};
+use crate::returns::Returns;
+use crate::{inputs, uses};
 
 pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
     let asks_device_kind = routing::asks_device_kind(&item);
@@ -43,8 +44,14 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
             continue;
         }
         let looks = Looks::of(method, &routes);
-        Rewriter { routes, looks }.visit_block_mut(&mut method.block);
         let frame = Ident::new("_frame", Span::mixed_site());
+        let returns = Returns::of(&method.sig, &frame);
+        let mut rewriter = Rewriter {
+            routes,
+            looks,
+            returns,
+        };
+        rewriter.visit_block_mut(&mut method.block);
         let Some(receiver) = method.sig.receiver() else {
             continue;
         };
@@ -63,7 +70,11 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
             let #frame = (&::shardable::__private::probe(&#this)).__shardable_frame(&#this, #is_mutable, #entry);
             #states
         });
-        returns::hand_back(method, &frame);
+        if let Some(returns) = rewriter.returns {
+            let body = &method.block.stmts;
+            let body = returns.wrap(&quote_spanned!(Span::mixed_site()=> { #(#body)* }));
+            method.block.stmts = vec![syn::Stmt::Expr(body, None)];
+        }
         method.block.stmts.splice(0..0, prologue.stmts);
     }
     // Without this bound, dispatch would take a generic child for a plain value and move nothing.
@@ -85,11 +96,21 @@ pub(crate) fn expand(mut item: ItemImpl) -> TokenStream {
 struct Rewriter {
     routes: Routes,
     looks: Looks,
+    /// It is absent where a `return` does not leave the method.
+    returns: Option<Returns>,
 }
 
 impl VisitMut for Rewriter {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        let is_own_body = matches!(expr, Expr::Closure(_) | Expr::Async(_));
+        let outer = self.returns.take_if(|_| is_own_body);
         visit_mut::visit_expr_mut(self, expr);
+        self.returns = outer.or(self.returns.take());
+        if let (Expr::Return(returned), Some(returns)) = (&mut *expr, &self.returns)
+            && let Some(value) = &mut returned.expr
+        {
+            **value = returns.wrap(value);
+        }
         if let Expr::Assign(assign) = expr
             && self.routes.stores_into_child(assign)
         {
@@ -118,6 +139,12 @@ impl VisitMut for Rewriter {
         if is_draw {
             *expr = Expr::Verbatim(quote!(::shardable::__private::drawn(#expr)));
         }
+    }
+
+    fn visit_item_mut(&mut self, item: &mut syn::Item) {
+        let outer = self.returns.take();
+        visit_mut::visit_item_mut(self, item);
+        self.returns = outer;
     }
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {

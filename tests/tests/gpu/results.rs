@@ -48,6 +48,11 @@ impl Net {
         Ok(self.forward(&once.last)?)
     }
 
+    fn leaving_early(&self, x: &Tensor, is_early: bool) -> Result<Tensor> {
+        let y = self.layers[2].forward(x)?;
+        self.layers[3].forward(if is_early { return Ok(y) } else { &y })
+    }
+
     fn on_host(&self, x: &Tensor) -> Result<Tensor> {
         self.forward(x)?.last.to_device(&Device::Cpu)
     }
@@ -84,6 +89,15 @@ fn the_caller_mixes_every_part_of_a_result_with_its_own_tensors() {
             .add(&last)?
             .broadcast_add(&numbered)
     });
+}
+
+#[test]
+fn a_return_inside_the_arguments_of_a_call_comes_back_too() -> Result<()> {
+    let _gpus = machine(4, GIB);
+    let net = dealt(Net::new, 4);
+    let x = input().to_device(net.input_device())?;
+    assert_eq!(gpu_of(&net.leaving_early(&x, true)?), Some(0));
+    Ok(())
 }
 
 #[test]
