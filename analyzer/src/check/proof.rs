@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use crate::library::Layer;
 use crate::lints;
-use crate::program::{Collection, FnId, Program, Structure, Ty, TypeId, reachable};
+use crate::program::{Collection, FnId, Program, Structure, Ty, TypeId};
 use crate::report::{Finding, Subject};
 use crate::verdicts::Verdicts;
 
@@ -47,17 +47,14 @@ pub(super) fn findings(
 
 /// Whether one of the types has weights, whatever the fields of unseen types hold.
 fn shows_weights(program: &Program, types: Vec<TypeId>) -> bool {
-    reachable(program, types, |_, _| true)
-        .into_iter()
-        .any(|id| {
-            let info = &program.types[id];
-            let is_weight = |ty: &Ty| match ty {
-                Ty::Tensor => {
-                    info.facts.is_model
-                        && !info.fields.iter().any(|field| field.any(&Ty::is_erased))
-                }
-                other => matches!(other, Ty::Layer(Layer::Weighted | Layer::Hidden)),
-            };
-            info.fields.iter().any(|field| field.any(&is_weight))
-        })
+    program.inside(types).into_iter().any(|id| {
+        let info = &program.types[id];
+        let is_weight = |ty: &Ty| match ty {
+            Ty::Tensor => {
+                info.facts.is_model && !info.fields.iter().any(|field| field.any(&Ty::is_erased))
+            }
+            other => matches!(other, Ty::Layer(Layer::Weighted | Layer::Hidden)),
+        };
+        info.fields.iter().any(|field| field.any(&is_weight))
+    })
 }

@@ -6,7 +6,7 @@ use super::{Arg, Flow, Val};
 use crate::domain::{Collection, Key, Kind, Language};
 use crate::ids::{FnId, TypeId};
 use crate::ir::Span;
-use crate::program::{Ty, reachable};
+use crate::program::Ty;
 use crate::report::Purpose;
 
 impl Flow<'_, '_> {
@@ -66,9 +66,7 @@ impl Flow<'_, '_> {
                 let is_given = match part {
                     Val::Record(id, _) => has_impl(id) && !program.types[*id].def.is_split(),
                     Val::Object(ty, source) if self.state[*source].kind != Kind::Child => {
-                        reachable(program, program.named_in(ty), |_, _| true)
-                            .iter()
-                            .any(has_impl)
+                        program.inside(program.named_in(ty)).iter().any(has_impl)
                     }
                     _ => false,
                 };

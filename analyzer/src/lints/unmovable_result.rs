@@ -1,5 +1,7 @@
 //! A split type's method returns tensors in something that cannot be moved back to its caller.
 
+use std::iter::repeat;
+
 use super::check::Check;
 use crate::contract::{self, Obstacle};
 use crate::domain::{HOST, Kind};
@@ -18,8 +20,8 @@ whose error converts from candle's. Those in any other result stay where the las
 
 This reports a struct that does not derive `Shardable`, an iterator, a closure, a reference to a computed tensor, and a
 `Result` with another error. It leaves out methods that take no tensor or call no child, private methods that only
-models call, and references to weights. It also reports a struct of tensors that such a method takes by `&mut`: the
-caller gets its own tensors back in it only if it is `Shardable`.
+models call, and references to weights. It also reports a struct of tensors that such a method takes by `&mut` and
+computes with: the caller gets its own tensors back in it only if it is `Shardable`.
 
 Mark a field that should stay with the layers, such as their keys and values, `#[shard(stay)]`.
 
@@ -49,12 +51,25 @@ struct Output { logits: Tensor }
 struct Outcome {
     calls_child: bool,
     is_computed: bool,
+    /// Whether what a child gives is stored in a field or in an argument.
+    keeps_output: bool,
+    /// The parameters of which a part goes to a child.
+    sent: Vec<Location>,
 }
 
 impl Observer for Outcome {
     fn see(&mut self, event: &Event, scene: &Scene) {
         match *event {
-            Event::Sends { .. } => self.calls_child = true,
+            Event::Sends { arguments, .. } => {
+                self.calls_child = true;
+                let sent = arguments.iter().flat_map(|argument| &argument.sources);
+                let origins = scene.sources.origins(&Vec::from_iter(sent.copied()));
+                self.sent.extend(origins.iter().map(|it| it.location));
+            }
+            Event::Stores {
+                sources,
+                is_kept: true,
+            } => self.keeps_output |= sources.iter().any(|it| scene.sources[*it].projected),
             Event::Returns { sources, .. } => {
                 self.is_computed = sources.iter().any(|source| {
                     let (device, source) = (scene.sources.device(*source), &scene.sources[*source]);
@@ -76,8 +91,11 @@ pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
         let obstacles = contract::result_obstacles(program, function);
         let parameters = info.def.parameters.iter().zip(&signature.parameters);
         let lent = parameters.filter(|(it, _)| it.ty.any(&|ty| matches!(ty, ir::Type::Mutable(_))));
-        let mut lent = Vec::from_iter(lent.flat_map(|(_, ty)| program.named_in(ty)));
-        lent.retain(|id| {
+        let named = |(it, ty): (&'p ir::Parameter, _)| {
+            program.named_in(ty).into_iter().zip(repeat(it.span))
+        };
+        let mut lent = Vec::from_iter(lent.flat_map(named));
+        lent.retain(|(id, _)| {
             let mut reported = check.seen.arguments.found.iter();
             !types[*id].is_shardable
                 && program.types[*id].facts.tensors
@@ -103,7 +121,10 @@ pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
         let results = obstacles
             .into_iter()
             .filter(|_| outcome.is_computed || is_lazy);
-        let lent = lent.into_iter().map(|id| (Obstacle::Lacks(id), "state"));
+        lent.retain(|(_, at)| {
+            outcome.keeps_output || outcome.sent.contains(&Location::new(info.file, *at))
+        });
+        let lent = lent.iter().map(|(id, _)| (Obstacle::Lacks(*id), "state"));
         for (obstacle, part) in
             (results.map(|it| (it, "result")).chain(lent)).filter(|_| outcome.calls_child)
         {

@@ -47,7 +47,8 @@ impl Adapter {
 
 /// Layers with a variable each. The field's name tells where those come from.
 #[derive(Shardable)]
-#[shard(split)]
+// `Reach` is to get the model's variables where they are.
+#[shard(split, allow(unmovable_result))]
 pub struct Adapters {
     layers: Vec<Adapter>,
     registry: Vec<Var>,

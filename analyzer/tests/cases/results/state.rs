@@ -38,6 +38,16 @@ impl Model {
         Ok(())
     }
 
+    // error: [unmovable_result]
+    pub fn only_sent(&self, state: &mut Plain) -> Result<Tensor> {
+        self.a.forward(&state.last)
+    }
+
+    pub fn only_listed(&self, x: &Tensor, state: &mut Plain) -> Result<Tensor> {
+        state.last = self.a.weight().clone();
+        self.a.forward(x)
+    }
+
     pub fn derived(&self, state: &mut Derived, counts: &mut Counts) -> Result<()> {
         counts.calls += 1;
         state.last = self.a.forward(&state.last)?;
