@@ -9,7 +9,7 @@ use super::mismatch::Doubt;
 use super::registry::{LoadedUnit, Mark, unit_of, unit_with};
 use super::surroundings::Span;
 use crate::Shardable;
-use crate::copies::{Request, relocate};
+use crate::copies::{Request, are_arguments_kept, note_reach, relocate};
 use crate::traits::addresses_of;
 use crate::transfer::is_on;
 use crate::visit::{Identity, Node, Role, Visitor, identity};
@@ -44,12 +44,18 @@ impl Callee {
             }
             _ => {}
         }
+        if callee.is_whole && are_arguments_kept() {
+            receiver.__visit(&mut Reach);
+        }
         callee
     }
 
     /// Locates a receiver that is not `Shardable`. Such a value is a child only if it is in an opaque field.
     pub(super) fn of_opaque<T: ?Sized>(receiver: &T) -> Self {
         let unit = unit_of(Mark::Hidden(identity(receiver)));
+        if unit.is_some() && are_arguments_kept() {
+            note_reach(None);
+        }
         Self {
             device: unit.as_ref().map(|unit| unit.device.clone()),
             around: None,
@@ -194,6 +200,26 @@ impl Visitor for Search {
         if self.depth > 0 {
             self.callee.device.get_or_insert_with(|| device.clone());
         }
+    }
+}
+
+/// Notes the copies of earlier arguments that a callee may have kept.
+struct Reach;
+
+impl Visitor for Reach {
+    fn tensor(&mut self, tensor: &Tensor) {
+        // What was loaded is no such copy, and to look at an offloaded weight would bring it in.
+        if unit_of(Mark::Tensor(tensor.id())).is_none() {
+            note_reach(Some(tensor));
+        }
+    }
+
+    fn opaque(&mut self, _: Option<Identity>) {
+        note_reach(None);
+    }
+
+    fn held(&mut self, _: &'static str) {
+        note_reach(None);
     }
 }
 

@@ -122,8 +122,7 @@ impl Family {
                 && [replica.user, other.user].contains(&Some(asker.thread))
                 && is_same_stream(&other.device, &replica.device)
                 && other.region.overlaps(&region)
-                && other.is_held()
-                && !other.is_in_idle_state()
+                && other.is_within_reach_of(asker.thread)
         };
         if self.replicas.iter().enumerate().any(is_tangled) {
             return Err(Error::Msg(format!(

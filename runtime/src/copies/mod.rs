@@ -135,7 +135,10 @@ pub(crate) fn share(tensor: &Tensor, request: &Request) -> Result<Tensor> {
             let name = name_of(&original, &(request.place)());
             let region = wider.unwrap_or_else(|| Region::of(original.layout()));
             let (replica, copy) = Replica::make(&original, region, request.device, name)?;
-            family.replicas.push(replica);
+            family.replicas.push(Replica {
+                is_for_calls: true,
+                ..replica
+            });
             (family.replicas.len() - 1, copy)
         }
     };
@@ -256,6 +259,25 @@ pub(crate) fn note_use(tensor: &Tensor) {
             replica.user = Some(this_thread());
         }
     });
+    if are_arguments_kept() {
+        note_reach(Some(tensor));
+    }
+}
+
+/// Whether a copy that was made for an earlier call is still held, by a layer or by a result.
+pub(crate) fn are_arguments_kept() -> bool {
+    let is_kept = |it: &Replica| it.is_for_calls && it.user.is_none() && it.is_kept();
+    if_any(|table| table.replicas().any(is_kept)) == Some(true)
+}
+
+/// Notes that the callee which is about to run can read a tensor, or with none, any tensor.
+pub(crate) fn note_reach(tensor: Option<&Tensor>) {
+    let address = tensor.map(storage_address);
+    for replica in table().replicas_mut() {
+        if address.is_none_or(|address| address == replica.watch.address()) {
+            replica.reader = Some(this_thread());
+        }
+    }
 }
 
 /// Notes that another tensor takes this one's place in some state.

@@ -35,6 +35,10 @@ pub(super) struct Replica {
     pub idle: u64,
     /// The thread whose running call was given it.
     pub user: Option<ThreadId>,
+    /// The thread whose running callee can reach it in another way, as by a view that it has kept.
+    pub reader: Option<ThreadId>,
+    /// Whether only calls have been given it. If so, a callee that can reach it is its `user` or its `reader`.
+    pub is_for_calls: bool,
     pub twins: Vec<Twin>,
     /// Set if it was made for a holder that is no call.
     pub handover: Option<Handover>,
@@ -115,6 +119,8 @@ impl Replica {
             keep: None,
             idle: 0,
             user: None,
+            reader: None,
+            is_for_calls: false,
             twins: Vec::new(),
             handover: None,
             hold: None,
@@ -178,6 +184,7 @@ impl Replica {
         if !matches!(self.keep, Some(Keep::Calls(_))) {
             self.keep = keep.or(self.keep);
         }
+        self.is_for_calls &= keep.is_some();
         self.user = keep.map(|_| twin.thread).or(self.user);
         (self.model, self.idle) = (request.model, 0);
         match self
@@ -207,8 +214,18 @@ impl Replica {
         Some(strider.view(&self.region.locate(tensor.layout())?))
     }
 
+    /// Whether it is held by something other than idle state, such as a layer that has kept its argument.
+    pub fn is_kept(&self) -> bool {
+        self.is_held() && !self.is_in_idle_state()
+    }
+
+    /// Whether the callee that a thread is running may read it.
+    pub fn is_within_reach_of(&self, thread: ThreadId) -> bool {
+        self.is_kept() && (!self.is_for_calls || [self.user, self.reader].contains(&Some(thread)))
+    }
+
     /// Whether only state holds it, in parts that no running call was given.
-    pub fn is_in_idle_state(&self) -> bool {
+    fn is_in_idle_state(&self) -> bool {
         self.user.is_none()
             && !self.has_views()
             && self

@@ -53,8 +53,10 @@ impl Table {
 
     /// Notes that a thread's call no longer has the copies that it was given.
     pub fn end_use_by(&mut self, thread: ThreadId) {
-        self.replicas_mut()
-            .for_each(|replica| replica.user = replica.user.filter(|user| *user != thread));
+        for replica in self.replicas_mut() {
+            replica.user.take_if(|user| *user == thread);
+            replica.reader.take_if(|reader| *reader == thread);
+        }
     }
 
     /// The storage that this one is a copy of.

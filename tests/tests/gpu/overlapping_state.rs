@@ -101,3 +101,96 @@ fn a_layer_that_is_given_both_copies_may_not_write_one() {
     let outcome = model.with_both(&input().to_device(&own).unwrap(), first, second);
     assert_fails(outcome, "holds another view of it in a copy of its own");
 }
+
+/// A layer that keeps a view of the first window that it is shown.
+#[derive(Shardable)]
+#[shard(no_split)]
+struct Keeper {
+    layer: Layer,
+    kept: Option<Tensor>,
+}
+
+impl Keeper {
+    fn keep(&mut self, window: &Tensor) -> Result<Tensor> {
+        let view = window.narrow(0, 0, 2)?;
+        Ok(self.kept.get_or_insert(view).clone())
+    }
+
+    fn write_and_read(&self, x: &Tensor, window: &mut Tensor) -> Result<Tensor> {
+        self.layer.forward(x, window)? + self.kept.as_ref().unwrap()
+    }
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Keeping {
+    keeper: Keeper,
+    writer: Layer,
+}
+
+#[shardable]
+impl Keeping {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        let layer = Layer(linear(vb.pp("keeper"))?);
+        Ok(Self {
+            keeper: Keeper { layer, kept: None },
+            writer: Layer(linear(vb.pp("writer"))?),
+        })
+    }
+
+    fn another_writes(
+        &mut self,
+        x: &Tensor,
+        first: &Tensor,
+        second: &mut Tensor,
+    ) -> Result<Tensor> {
+        self.keeper.keep(first)?;
+        self.writer.forward(x, second)?;
+        self.keeper.keep(first)?.copy()
+    }
+
+    fn the_keeper_writes(
+        &mut self,
+        x: &Tensor,
+        first: &Tensor,
+        second: &mut Tensor,
+    ) -> Result<Tensor> {
+        self.keeper.keep(first)?;
+        self.keeper.write_and_read(x, second)
+    }
+
+    fn the_writer_is_shown_it(
+        &mut self,
+        x: &Tensor,
+        first: &Tensor,
+        second: &mut Tensor,
+    ) -> Result<Tensor> {
+        let mut kept = self.keeper.keep(first)?;
+        self.writer.with_both(x, second, &mut kept)
+    }
+}
+
+#[test]
+fn a_view_that_a_layer_keeps_stops_only_the_writes_of_layers_that_can_read_it() -> Result<()> {
+    type Method = fn(&mut Keeping, &Tensor, &Tensor, &mut Tensor) -> Result<Tensor>;
+    let run = |model: &mut Keeping, device: &Device, method: Method| {
+        let (_buffer, windows) = windows(device)?;
+        method(
+            model,
+            &input().to_device(device)?,
+            &windows[0],
+            &mut windows[1].clone(),
+        )
+    };
+    let _gpus = machine(4, GIB);
+    assert_as_plain(Keeping::new, |model, device| {
+        model.keeper.kept = None;
+        run(model, device, Keeping::another_writes)
+    });
+    let [own] = devices();
+    for method in [Keeping::the_keeper_writes, Keeping::the_writer_is_shown_it] {
+        let outcome = run(&mut dealt(Keeping::new, 1), &own, method);
+        assert_fails(outcome, "holds another view of it in a copy of its own");
+    }
+    Ok(())
+}
