@@ -95,9 +95,15 @@ impl Lower<'_> {
             self.pattern(&local.pat, conditional);
             return unit(span);
         };
-        let value = self.expr(&init.expr);
+        let mut value = self.expr(&init.expr);
         let otherwise = init.diverge.as_ref().map(|(_, block)| self.expr(block));
         let pattern = self.pattern(&local.pat, conditional);
+        if let (syn::Pat::Type(typed), ExprKind::Method(call)) = (&local.pat, &mut value.kind)
+            && &*call.name == "collect"
+        {
+            call.turbofish
+                .get_or_insert_with(|| super::types::ty(&typed.ty));
+        }
         binding(span.to(value.span), pattern, value, otherwise)
     }
 

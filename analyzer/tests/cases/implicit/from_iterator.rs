@@ -1,4 +1,4 @@
-//! The crate's own `FromIterator` is run by a `collect` whose type is not written there.
+//! The crate's own `FromIterator` is run by a `collect` whose type is not written.
 
 // clean with `p + q` as `p.relu()`
 
@@ -13,6 +13,10 @@ impl FromIterator<Tensor> for One {
 
 struct One(Tensor);
 
+fn inside(one: One) -> Tensor {
+    one.0
+}
+
 #[derive(Shardable)]
 #[shard(split)]
 struct Model {
@@ -22,7 +26,12 @@ struct Model {
 #[shardable]
 impl Model {
     pub fn forward(&mut self, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-        let one: One = [x.clone(), y.clone()].into_iter().collect(); // error: [unbridged_join]
-        Ok(one.0)
+        let one = [x.clone(), y.clone()].into_iter().collect(); // error: [unbridged_join]
+        Ok(inside(one))
+    }
+
+    pub fn listed(&self, x: &Tensor, y: &Tensor) -> Vec<Tensor> {
+        let all: Vec<_> = [x.clone(), y.clone()].into_iter().collect();
+        all
     }
 }
