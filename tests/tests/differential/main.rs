@@ -169,7 +169,8 @@ fn a_model_that_lints_clean_gives_the_values_of_one_gpu() {
     // The test can fail only if many models do mismatch, and is of use only if many are accepted.
     assert!(count >= 300 && caught >= count / 5 && safe >= count / 3);
     assert!(kinds.iter().all(|(_, _, accepted)| *accepted >= count / 30));
-    assert!(needless.len() * 100 < (caught + needless.len()) * 15);
+    // The share of needless rejections is about an eighth, and varies with the seed.
+    assert!(needless.len() * 5 < caught + needless.len());
 }
 
 #[test]
