@@ -5,8 +5,9 @@ use std::rc::Rc;
 use super::jumps::Target;
 use super::limits::MAX_CALLS;
 use super::stack::Site;
+use super::start::{DRAWN, UNCARRIED};
 use super::{Arg, Event, Flow, Val, Viewpoint};
-use crate::domain::{Language, Source};
+use crate::domain::{HOST, Language, Source};
 use crate::ids::{FnId, TypeId};
 use crate::ir::{self, Span};
 use crate::program::Ty;
@@ -125,7 +126,13 @@ impl Flow<'_, '_> {
             self.disturb(rest, &signature.parameters, span);
             return self.unknown(&signature.output, &def.name, span);
         }
-        if self.stack.is_running(function) || def.body.is_none() {
+        let shape = |given: &Arg| {
+            (given.value.without_numbers()).map(false, &mut |leaf, _| leaf.from(HOST))
+        };
+        let call = (!is_own && !self.state.budget.allows_repeats())
+            .then(|| (function, Vec::from_iter(arguments.iter().map(shape))));
+        let is_repeat = (call.as_ref()).is_some_and(|call| self.stack.followed.contains(call));
+        if self.stack.is_running(function) || def.body.is_none() || is_repeat {
             let value = self.unknown_call(&format!("`{}`", def.name), arguments, span);
             return self.conform(&value, &signature.output, span);
         }
@@ -135,6 +142,10 @@ impl Flow<'_, '_> {
         let narrowed = receiver.and_then(|receiver| self.narrowed(&receiver, function));
         values.splice(..narrowed.iter().len(), narrowed.clone());
         let value = self.enter(function, values, site);
+        // In a split type, each write and each draw counts.
+        let is_split = (self.task.subject()).is_some_and(|id| program.types[id].def.is_split());
+        let acts = [UNCARRIED, DRAWN].map(|slot| self.state.slots[slot] != Val::Never);
+        (self.stack.followed).extend(call.filter(|_| !is_split || acts == [false; 2]));
         self.scatter_unfollowed(function, rest);
         if narrowed.is_some() {
             self.disturb(this, &[], span);

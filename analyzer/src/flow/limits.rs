@@ -1,7 +1,9 @@
 //! Every limit of the evaluator. Past one, a value is unknown or the method is given up, and never is it safe.
 
 /// How many expressions one method may evaluate, its helpers and loops included.
-const MAX_STEPS: usize = 1_000_000;
+const MAX_STEPS: usize = 200_000;
+/// After how many steps a helper that was followed before counts as unknown code.
+const MAX_REPEATING_STEPS: usize = 10_000;
 /// How deep evaluation may recurse.
 const MAX_DEPTH: usize = 2_000;
 /// How many parts one value may have.
@@ -23,6 +25,10 @@ pub(super) struct Budget {
 impl Budget {
     pub fn spend(&mut self, steps: usize) {
         self.steps += steps;
+    }
+
+    pub fn allows_repeats(&self) -> bool {
+        self.steps < MAX_REPEATING_STEPS
     }
 
     /// Ends the evaluation, which is then reported, if a limit `is_passed`. Gives whether it has ended.

@@ -39,7 +39,9 @@ impl<'p> Flow<'_, 'p> {
             }
             merger = merger.next_turn();
             // A carried source names another device at each turn, so its parts do too.
-            state.forget_parts(|_, owner, _| merger.carried.contains(&owner));
+            if !merger.carried.is_empty() {
+                state.forget_parts(|_, owner, _| merger.carried.contains(&owner));
+            }
         }
         floor
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use index_vec::IndexVec;
 
+use super::Val;
 use super::{Arg, At};
 use crate::ids::{CallableId, FileId, FnId};
 use crate::ir::{self, Local, Span};
@@ -46,6 +47,8 @@ pub(super) struct Stack<'p> {
     pub callables: IndexVec<CallableId, Callable<'p>>,
     /// Whether the running code is in a closure that other code may keep, and call later.
     pub is_deferred: bool,
+    /// The helpers that need not be followed again, each with the shapes of the arguments that it had.
+    pub followed: Vec<(FnId, Vec<Val>)>,
 }
 
 impl Frame {
@@ -69,6 +72,7 @@ impl<'p> Stack<'p> {
             serials: 0,
             callables: IndexVec::new(),
             is_deferred: false,
+            followed: Vec::new(),
         }
     }
 
