@@ -144,12 +144,10 @@ fn work_that_would_explode_is_cut_short_and_reported() {
         .map(|n| format!("fn f{n}(x: &Tensor) -> Tensor {{ f{0}(&f{0}(x)) }}", n + 1))
         .collect();
     let doubling = "let t = (x, y);".to_owned() + &"let t = (t, t);".repeat(60) + "other::f(t)";
-    for code in [
-        model("Ok(f0(x))") + &helpers + "fn f30(x: &Tensor) -> Tensor { x.clone() }",
-        model(&doubling),
-    ] {
-        assert!(found(&lint(&code)).contains(&("unanalysed_code", "forward")));
-    }
+    assert!(found(&lint(&model(&doubling))).contains(&("unanalysed_code", "forward")));
+    // The helpers become unknown code, so their result may be anywhere.
+    let code = model("f0(x) + x") + &helpers + "fn f30(x: &Tensor) -> Tensor { x.clone() }";
+    assert_eq!(found(&lint(&code)), [("unbridged_join", "f0(x) + x")]);
 }
 
 #[test]
