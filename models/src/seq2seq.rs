@@ -1,6 +1,7 @@
 //! The interface of the encoder-decoder models.
 
 use candle_core::{DType, Device, Result, Tensor};
+use shardable::Shardable;
 
 use crate::generation::LanguageModel;
 use crate::layers::{History, KvCache, check_mask, padding_bias};
@@ -24,12 +25,13 @@ pub trait Seq2Seq {
 }
 
 /// An encoded input, and what the decoder has read so far.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Shardable)]
 pub struct Cache {
     pub(crate) encoded: Tensor,
     pub(crate) encoded_bias: Option<Tensor>,
     /// Each layer's self-attention and cross-attention entries.
     pub(crate) layers: Vec<(KvCache, KvCache)>,
+    #[shard(skip)]
     pub(crate) history: History,
 }
 
