@@ -2,7 +2,7 @@
 
 use super::check::Check;
 use crate::report::{Level, Lint};
-use crate::trace::captures::{self, Kind};
+use crate::trace::captures::Kind;
 
 pub(super) static LINT: Lint = Lint {
     name: "captured_state",
@@ -56,7 +56,7 @@ pub(super) fn check(check: &mut Check) {
     if !check.hides_code() {
         return;
     }
-    for made in captures::of(check.program, check.id, check.constructors().collect()).shared {
+    for made in check.verdicts.captures(check.id).shared {
         let what = match made.what {
             Kind::Cell => "mutable state",
             Kind::Variable => "a variable",

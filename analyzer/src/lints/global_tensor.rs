@@ -3,7 +3,6 @@
 use super::check::Check;
 use super::{unanalysed_code, unplaced};
 use crate::report::{Level, Lint};
-use crate::trace::captures;
 
 pub(super) static LINT: Lint = Lint {
     name: "global_tensor",
@@ -73,7 +72,7 @@ pub(super) fn check(check: &mut Check) {
     if !check.hides_code() {
         return;
     }
-    let mut found = captures::of(check.program, check.id, check.constructors().collect());
+    let mut found = check.verdicts.captures(check.id);
     unanalysed_code::unfinished(check, found.unfinished);
     found.devices.sort();
     found.devices.dedup_by_key(|(field, _)| *field);

@@ -3,12 +3,14 @@
 //! The loader runs a constructor once for each device, and takes each unit from one of those runs. It cannot move or
 //! share what is hidden in a closure.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
+
 use super::{Call, Mark, Marks, Rules, Trace, those, types};
 use crate::contract::has_cell;
 use crate::flow::At;
 use crate::ir::{self, Expr, ExprKind};
 use crate::library::{self, Effect, Function, Receiver};
-use crate::program::{FnId, Program, Ty, TypeId};
+use crate::program::{FnId, Program, Ty, TypeId, closure};
 use crate::report::Location;
 
 /// A value that may be wrong to have twice.
@@ -26,7 +28,7 @@ pub(crate) enum Kind {
     Blank,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Captures {
     /// The fields that hide what is on a device that no plan places, each with where that comes from.
     pub devices: Vec<(usize, Location)>,
@@ -45,40 +47,43 @@ struct Made {
 }
 
 struct Constructor {
-    subject: TypeId,
-    /// Its constructors, and the functions that lead to them.
-    leads: Vec<FnId>,
+    /// The constructors of the types that hide code, and the functions that lead to them.
+    leads: BTreeSet<FnId>,
     made: Vec<Made>,
-    found: Captures,
+    found: HashMap<TypeId, Captures>,
 }
 
-/// Follows a type's constructors from their outermost callers, which may tell where a device comes from.
-pub(crate) fn of(program: &Program, subject: TypeId, mut leads: Vec<FnId>) -> Captures {
-    let mut next = 0;
-    while let Some(&callee) = leads.get(next) {
-        let callers = program.callers(callee).iter().copied();
-        leads.extend(Vec::from_iter(
-            callers.filter(|caller| !leads.contains(caller)),
-        ));
-        next += 1;
-    }
-    leads.sort_by_key(|lead| !program.callers(*lead).is_empty());
+/// Follows the constructors of each annotated type that hides code from their outermost callers, which may tell where a
+/// device comes from. Many types have those in common, so one trace serves all.
+pub(crate) fn all(program: &Program) -> HashMap<TypeId, Captures> {
+    let hides_code = |id: &TypeId| {
+        program.types[*id].is_annotated() && program.has_inside(vec![*id], Ty::hides_code)
+    };
+    let leads_of = |id: TypeId| {
+        let constructors = (program.functions.indices()).filter(|it| program.builds(*it, id));
+        let callers = |callee| program.callers(callee).iter().copied();
+        (id, closure(constructors.collect(), callers))
+    };
+    let subjects = Vec::from_iter(program.types.indices().filter(hides_code).map(leads_of));
+    let leads = BTreeSet::from_iter(subjects.iter().flat_map(|(_, own)| own).copied());
+    let mut entries = Vec::from_iter(leads.clone());
+    entries.sort_by_key(|lead| !program.callers(*lead).is_empty());
     let (made, found) = Default::default();
-    let mut trace = Trace::new(
-        program,
-        Constructor {
-            subject,
-            leads: leads.clone(),
-            made,
-            found,
-        },
-    );
-    for entry in leads {
-        if !trace.entered.contains(&entry) {
-            trace.start(entry, &Marks::new());
+    let mut trace = Trace::new(program, Constructor { leads, made, found });
+    for entry in entries {
+        if trace.entered.contains(&entry) {
+            continue;
         }
+        let earlier = std::mem::take(&mut trace.entered);
+        trace.start(entry, &Marks::new());
+        if trace.unfinished.take().is_some() {
+            let is_reached = |own: &HashSet<FnId>| own.iter().any(|it| trace.entered.contains(it));
+            for (id, _) in subjects.iter().filter(|(_, own)| is_reached(own)) {
+                trace.rules.found.entry(*id).or_default().unfinished = Some(entry);
+            }
+        }
+        trace.entered.extend(earlier);
     }
-    trace.rules.found.unfinished = trace.unfinished;
     trace.rules.found
 }
 
@@ -226,9 +231,14 @@ impl Rules for Constructor {
             }
             if info.is_annotated() && !field.skip && info.fields[*at].any(&Ty::hides_code) {
                 rules.change(value, |made| made.is_hidden = true);
-                for mark in value[0].iter().filter(|_| id == rules.subject) {
+                for mark in &value[0] {
                     if let Mark::Unplaced(origin) = mark {
-                        rules.found.devices.push((*at, *origin));
+                        rules
+                            .found
+                            .entry(id)
+                            .or_default()
+                            .devices
+                            .push((*at, *origin));
                     }
                 }
             }
@@ -242,7 +252,7 @@ impl Rules for Constructor {
                 made.is_shared &= !made.makers.contains(&function)
             });
         }
-        for mark in those(&values, |_| id == rules.subject && info.def.is_split()) {
+        for mark in those(&values, |_| info.def.is_split()) {
             if let Mark::Made(at) = mark
                 && let Made {
                     at,
@@ -252,7 +262,8 @@ impl Rules for Constructor {
                 } = &rules.made[at]
                 && !matches!(at.what, Kind::Tensor | Kind::Blank)
             {
-                at.clone().add_to(&mut rules.found.shared);
+                at.clone()
+                    .add_to(&mut rules.found.entry(id).or_default().shared);
             }
         }
     }

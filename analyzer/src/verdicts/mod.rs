@@ -4,6 +4,7 @@ mod callers;
 mod describe;
 mod methods;
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
@@ -14,6 +15,7 @@ use crate::flow::{Division, Task, Viewpoint};
 use crate::observers::Observations;
 use crate::program::{FileId, FnId, Program, Structure, TypeId};
 use crate::report;
+use crate::trace::captures::{self, Captures};
 
 /// The conclusions on a program, by type.
 pub(crate) struct Verdicts<'a, 'p> {
@@ -23,6 +25,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     pub types: IndexVec<TypeId, report::Type>,
     placements: IndexVec<TypeId, Division>,
     gathered: HashMap<FnId, bool>,
+    captures: OnceCell<HashMap<TypeId, Captures>>,
 }
 
 impl<'a, 'p> Verdicts<'a, 'p> {
@@ -52,6 +55,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             types: IndexVec::new(),
             placements: placements.collect(),
             gathered: HashMap::new(),
+            captures: OnceCell::new(),
             structure,
         };
         let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
@@ -89,6 +93,12 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             gathered: &self.gathered,
             viewpoint,
         }
+    }
+
+    /// What the closures and opaque values of a type hold.
+    pub fn captures(&self, id: TypeId) -> Captures {
+        let all = self.captures.get_or_init(|| captures::all(self.program));
+        all.get(&id).cloned().unwrap_or_default()
     }
 
     pub fn root(&self, root: TypeId) -> report::Root {
