@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
+use regex_lite::Regex;
 use serde_json::Value;
 
 use crate::error::{PlanError, Result, refuse};
 use crate::json::Object;
+use crate::pasted::pattern;
 use crate::size::MAX_BYTES;
-use crate::{Cards, Place, nvidia_smi, parse_size, pasted};
+use crate::{Bytes, Card, Cards, Place, nvidia_smi, parse_size, pasted};
 
 pub(crate) const MAX_GPUS: usize = 1024;
 
@@ -19,20 +22,29 @@ pub(crate) const MAX_GPUS: usize = 1024;
 /// GPUs have CUDA's numbers. Budgets that were parsed from what nvidia-smi prints keep its numbers, and the loader
 /// finds their cards by the PCI bus.
 ///
+/// A GPU that is given by the name of its [`Card`] gets the card's memory, less 1% and 768 MiB for the driver and the
+/// CUDA context. Plans for known cards estimate their [speed](crate::Plan::speed).
+///
 /// ```
 /// # use shardable_planner::MaxMemory;
 /// let built = MaxMemory::new().gpu(0, 24 << 30).gpu(1, 24 << 30).cpu(64_000_000_000);
 /// assert_eq!(built, "0=24GiB,1=24GiB,cpu=64GB".parse()?);
 /// assert_eq!(built, "2x24GiB,cpu=64GB".parse()?);
+///
+/// let named: MaxMemory = "2xRTX 4090,RTX 3060@8GiB".parse()?;
+/// assert_eq!(named.card(1), Some(&"4090".parse()?));
+/// assert_eq!(named.gpus().last(), Some((2, 8 << 30)));
 /// # Ok::<(), shardable_planner::PlanError>(())
 /// ```
 #[derive(Debug, Clone, Default, Eq)]
 pub struct MaxMemory {
     bytes: BTreeMap<Place, u64>,
     cards: Option<Cards>,
+    /// The card of each GPU, or the name that nvidia-smi gave one that is not known.
+    kinds: BTreeMap<usize, Result<Card, String>>,
 }
 
-/// Compares the budgets, whichever way their GPUs are numbered.
+/// Compares the budgets, whichever cards their GPUs are and however those are numbered.
 impl PartialEq for MaxMemory {
     fn eq(&self, other: &Self) -> bool {
         self.bytes == other.bytes
@@ -61,6 +73,18 @@ impl MaxMemory {
     #[must_use]
     pub fn disk(self, bytes: u64) -> Self {
         self.with(Place::Disk, bytes)
+    }
+
+    /// Says which card a GPU is, and leaves its budget as it is.
+    #[must_use]
+    pub fn with_card(mut self, gpu: usize, card: Card) -> Self {
+        self.kinds.insert(gpu, Ok(card));
+        self
+    }
+
+    /// Which card a GPU is, if that is known.
+    pub fn card(&self, gpu: usize) -> Option<&Card> {
+        self.kinds.get(&gpu)?.as_ref().ok()
     }
 
     /// The budget of one device.
@@ -110,6 +134,19 @@ impl MaxMemory {
         Ok(())
     }
 
+    /// Adds a device that is given as a size, a card, or `card@size`.
+    fn add_text(&mut self, place: Place, text: &str) -> Result<()> {
+        let (bytes, card) = size_and_card(text)?;
+        match (place, card) {
+            (Place::Gpu(gpu), Some(card)) => drop(self.kinds.insert(gpu, Ok(card))),
+            (_, Some(card)) => {
+                refuse!("{place} is given the card `{card}`; give it a size, as in `64GiB`")
+            }
+            (_, None) => {}
+        }
+        self.add(place, bytes)
+    }
+
     /// These budgets and those of other devices.
     #[doc(hidden)]
     pub fn and(mut self, others: Self) -> Result<Self> {
@@ -117,14 +154,28 @@ impl MaxMemory {
             self.add(place, bytes)?;
         }
         self.cards = self.cards.or(others.cards);
+        self.kinds.extend(others.kinds);
         Ok(self)
     }
 
-    fn from_nvidia_smi(cards: &[nvidia_smi::Card]) -> Result<Self> {
+    fn from_nvidia_smi(cards: &[nvidia_smi::Listed]) -> Result<Self> {
         let buses = cards.iter().map(|card| (card.number, card.bus.clone()));
         let mut budgets = Self::of_cards(Some(&Cards(buses.collect())));
         for card in cards {
-            budgets.add(Place::Gpu(card.number), card.bytes)?;
+            let name = card.name.as_deref();
+            let known = name.and_then(|name| Card::reported(name, card.total));
+            let bytes = match (card.bytes, &known, name) {
+                (Some(bytes), ..) => bytes,
+                (_, Some(known), _) => known.budget(),
+                (_, None, name) => refuse!(
+                    "{}. Or give what `{}` prints",
+                    Card::unknown(name.unwrap_or_default()),
+                    nvidia_smi::QUERY
+                ),
+            };
+            budgets.add(Place::Gpu(card.number), bytes)?;
+            let kind = name.map(|name| (card.number, known.ok_or_else(|| name.into())));
+            budgets.kinds.extend(kind);
         }
         Ok(budgets)
     }
@@ -132,12 +183,11 @@ impl MaxMemory {
     fn from_json(text: &str) -> Result<Self> {
         let mut budgets = Self::new();
         for (place, size) in pasted::dict::<Object<Value>>("max_memory", text)?.0 {
-            let bytes = match (&size, size.as_u64()) {
-                (_, Some(bytes)) => bytes,
-                (Value::String(size), _) => parse_size(size)?,
+            match (&size, size.as_u64()) {
+                (_, Some(bytes)) => budgets.add(place.parse()?, bytes)?,
+                (Value::String(text), _) => budgets.add_text(place.parse()?, text)?,
                 _ => refuse!("the budget of `{place}` is {size}; write a size or whole bytes"),
-            };
-            budgets.add(place.parse()?, bytes)?;
+            }
         }
         Ok(budgets)
     }
@@ -145,30 +195,63 @@ impl MaxMemory {
     fn from_list(text: &str) -> Result<Self> {
         let (mut budgets, mut next_gpu) = (Self::new(), 0);
         refuse_decimal_comma(text)?;
-        let is_listing =
-            text.trim_start().starts_with(|c: char| c.is_ascii_digit()) || text.contains('=');
-        for entry in text
-            .split(|c| c == ',' || (c == '\n' && is_listing))
-            .filter(|entry| !entry.trim().is_empty())
-        {
+        for entry in (text.split([',', '\n'])).filter(|entry| !entry.trim().is_empty()) {
             if let Some((place, size)) = entry.split_once('=') {
-                budgets.add(place.parse()?, parse_size(size)?)?;
+                budgets.add_text(place.parse()?, size)?;
                 continue;
             }
-            let (count, size) = entry.split_once(['x', 'X', '×']).unwrap_or(("1", entry));
+            let (count, size) = counted(entry);
             let Ok(count @ 1..=MAX_GPUS) = count.trim().parse() else {
                 refuse!(
                     "`{entry}` needs a number of GPUs from 1 to {MAX_GPUS}, as in `4x24GiB`, \
                      or a device, as in `0=24GiB`"
                 );
             };
-            let bytes = parse_size(size)?;
             for ordinal in next_gpu..next_gpu + count {
-                budgets.add(Place::Gpu(ordinal), bytes)?;
+                budgets.add_text(Place::Gpu(ordinal), size)?;
             }
             next_gpu += count;
         }
         Ok(budgets)
+    }
+}
+
+/// The two sides of `4x24GiB`. The `X` of `RTX` parts nothing.
+fn counted(entry: &str) -> (&str, &str) {
+    let parts = entry.split_once(['x', 'X', '×']);
+    let is_count = |(count, _): &(&str, &str)| !count.contains(char::is_alphabetic);
+    parts.filter(is_count).unwrap_or(("1", entry))
+}
+
+fn size_and_card(text: &str) -> Result<(u64, Option<Card>)> {
+    static MODEL_NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\d{4}(?:$|[^\d._])"));
+    static TI: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^\d{4}\s*ti$"));
+    let text = text.trim();
+    if let Some((name, size)) = text.split_once('@') {
+        let (card, bytes): (Card, _) = (name.parse()?, parse_size(size)?);
+        // People write the size that a card is sold as, which may be a little more than it shows.
+        if bytes > card.memory() + card.memory() / 8 {
+            refuse!(
+                "the budget in `{text}` is above the card's {}; lower it, or if yours has more, write \
+                 `{name} (memory {size})`",
+                Bytes(card.memory())
+            );
+        }
+        return Ok((bytes, Some(card)));
+    }
+    // `3050 Ti` is a card, though it would read as so many tebibytes.
+    let no_size = match parse_size(text) {
+        Ok(bytes) if !TI.is_match(text) => return Ok((bytes, None)),
+        size => size.err(),
+    };
+    let is_name = text.starts_with(char::is_alphabetic) || text.contains('(');
+    match (text.parse::<Card>(), no_size) {
+        (Ok(card), _) => Ok((card.budget(), Some(card))),
+        (Err(no_card), Some(no_size)) if !is_name => match MODEL_NUMBER.is_match(text) {
+            true => refuse!("{no_size}. And {no_card}"),
+            false => Err(no_size),
+        },
+        (Err(no_card), _) => Err(no_card),
     }
 }
 
@@ -178,8 +261,11 @@ fn refuse_decimal_comma(text: &str) -> Result<()> {
     for pair in entries.windows(2) {
         let (whole, fraction) = (pair[0].trim_start(), pair[1].trim_end());
         let is_digit = |c: char| c.is_ascii_digit();
+        let (_, last) = counted(whole.rsplit(['=', '@', '\n']).next().unwrap_or(whole));
         if whole != "0"
             && whole.ends_with(is_digit)
+            && !last.contains(char::is_alphabetic)
+            && Card::named(last).is_none()
             && fraction.starts_with(is_digit)
             && parse_size(fraction).is_ok()
             && fraction != "0"
@@ -196,8 +282,8 @@ fn refuse_decimal_comma(text: &str) -> Result<()> {
 impl FromStr for MaxMemory {
     type Err = PlanError;
 
-    /// Reads `0=24GiB,1=16GB,cpu=64GiB,disk=1TB`, `4x24GiB`, accelerate's `max_memory` as JSON or as a Python dict, or
-    /// what nvidia-smi prints.
+    /// Reads `0=24GiB,1=16GB,cpu=64GiB,disk=1TB`, `4x24GiB`, `2xRTX 4090,RTX 3060@8GiB`, accelerate's `max_memory` as
+    /// JSON or as a Python dict, or what nvidia-smi prints.
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         let budgets = match nvidia_smi::cards(text)? {

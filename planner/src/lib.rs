@@ -7,6 +7,7 @@ mod adapters;
 mod advice;
 mod bare;
 mod budget;
+mod card;
 mod cards;
 mod config;
 mod demand;
@@ -39,6 +40,7 @@ mod usage;
 mod workload;
 
 pub use budget::MaxMemory;
+pub use card::Card;
 #[doc(hidden)]
 pub use cards::{Cards, bus_id};
 pub use description::Description;

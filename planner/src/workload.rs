@@ -25,6 +25,12 @@ pub struct Workload {
     pub(crate) in_blocks: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) recompute: bool,
+    /// The tokens of each sequence that one call passes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) chunk: Option<usize>,
+    /// The threads that each run this work, if there are several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) at_once: Option<usize>,
 }
 
 /// What an optimizer keeps for each trainable weight.
@@ -49,6 +55,8 @@ impl Workload {
             fused_attention: false,
             in_blocks: false,
             recompute: false,
+            chunk: None,
+            at_once: None,
         }
     }
 
@@ -88,6 +96,21 @@ impl Workload {
     pub fn recompute(mut self) -> Self {
         self.recompute = true;
         self.in_blocks()
+    }
+
+    /// The prompt is passed in chunks of this many tokens, as `shardable::in_chunks` does. Activations then take less
+    /// room, and the GPUs work at the same time.
+    #[must_use]
+    pub fn in_chunks(mut self, tokens: usize) -> Self {
+        self.chunk = Some(tokens);
+        self
+    }
+
+    /// This many threads each run the workload, with a cache each.
+    #[must_use]
+    pub fn at_once(mut self, requests: usize) -> Self {
+        self.at_once = Some(requests).filter(|&requests| requests != 1);
+        self
     }
 
     /// Whether it trains with [`recompute`](Self::recompute).
@@ -134,6 +157,12 @@ impl fmt::Display for Workload {
         }
         if self.fused_attention {
             f.write_str(", fused attention")?;
+        }
+        if let Some(tokens) = self.chunk {
+            write!(f, ", in chunks of {tokens}")?;
+        }
+        if let Some(requests) = self.at_once {
+            write!(f, ", {requests} requests at once")?;
         }
         if self.is_recomputed() {
             f.write_str(", recomputed")?;

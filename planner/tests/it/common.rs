@@ -1,5 +1,6 @@
 //! Small models and shorthands.
 
+use proptest::prelude::{Strategy, prop};
 use proptest::test_runner::{Config, RngSeed};
 use shardable_planner::{
     Description, MaxMemory, Place, Plan, PlanError, Planner, Profile, TensorKind, TensorSpec, Unit,
@@ -158,4 +159,9 @@ pub fn checkpoint(tensors: &str, config: serde_json::Value) -> Description {
         }));
     }
     Description::from_checkpoint(specs, Some(config).filter(|config| !config.is_null()))
+}
+
+/// Text put together from these pieces.
+pub fn soup(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
+    prop::collection::vec(prop::sample::select(pieces), 0..9).prop_map(|pieces| pieces.concat())
 }

@@ -4,6 +4,7 @@ mod adapter_names;
 mod advice;
 mod bare;
 mod caches;
+mod cards;
 mod common;
 mod engines;
 mod formats;

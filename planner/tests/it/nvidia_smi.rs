@@ -137,7 +137,7 @@ fn a_card_with_no_size_gets_a_short_error() {
         );
     }
     assert_says(
-        "GPU 0: NVIDIA A30 (UUID: GPU-1)".parse::<MaxMemory>(),
+        "GPU 0: NVIDIA A31 (UUID: GPU-1)".parse::<MaxMemory>(),
         "--query-gpu",
     );
 }

@@ -131,11 +131,6 @@ fn bad_maps_are_refused_with_the_cause() {
     }
 }
 
-/// Text put together from these pieces.
-fn soup(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
-    prop::collection::vec(prop::sample::select(pieces), 0..9).prop_map(|pieces| pieces.concat())
-}
-
 /// The file with one of its values replaced.
 fn damaged(file: &'static str) -> impl Strategy<Value = String> {
     let values = [
