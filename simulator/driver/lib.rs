@@ -1,7 +1,8 @@
 //! A CUDA driver, cuBLAS and cuRAND that keep accounts, and that compute on the CPU if asked to.
 //!
 //! `api` holds the exported functions. Each takes the one lock, checks its arguments against the
-//! `Machine`, and is complete when it returns. `kernels` holds the arithmetic.
+//! `Machine`, and is complete when it returns. `kernels` holds the arithmetic, and `time` says how long
+//! hardware would have taken.
 
 mod api;
 mod kernels;
@@ -21,4 +22,5 @@ mod session;
 #[path = "../src/setup.rs"]
 mod setup;
 mod status;
+mod time;
 mod trap;

@@ -15,6 +15,7 @@ use crate::report::{Usage, size};
 use crate::session::{Session, announce_race, fresh_id, say};
 use crate::setup::Setup;
 use crate::status::{Result, Status};
+use crate::time::{Cost, Turns};
 use crate::trap;
 
 /// The handles `CU_STREAM_LEGACY` (which a null handle also means) and `CU_STREAM_PER_THREAD`.
@@ -58,6 +59,7 @@ pub struct Machine {
     pub memory: Memory,
     pub order: Order,
     pub pinned: Pinned,
+    pub turns: Turns,
     /// Each object, with the GPU that it was made on.
     pub objects: HashMap<usize, (usize, Object)>,
 }
@@ -75,6 +77,7 @@ impl Machine {
     /// Returns the session that it replaces.
     pub fn switch_to(&mut self, session: Session) -> Session {
         self.memory.set_computing(session.setup.computes);
+        self.session.schedule.timeline.flush();
         std::mem::replace(&mut self.session, session)
     }
 
@@ -121,6 +124,13 @@ impl Machine {
             .deferred
             .remove(&stream.gpu)
             .map_or(Ok(stream), Err)
+    }
+
+    /// Makes this thread wait for each stream of a GPU that `chosen` accepts.
+    pub fn drain(&mut self, what: &str, gpu: usize, chosen: impl Fn(Stream) -> bool) {
+        let chosen = |stream: Stream| stream.gpu == gpu && chosen(stream);
+        let end = self.order.drain(self.turns.past(), chosen);
+        self.block(what, gpu, end);
     }
 
     /// Records a misuse. A status alone cannot say what was wrong, so it is printed too.
@@ -175,6 +185,7 @@ impl Machine {
         gpu: usize,
         stream: usize,
         pointers: &[(u64, Access)],
+        cost: impl FnOnce(&mut Memory) -> Cost,
     ) -> Result {
         let stream = self.queue(stream)?;
         let mut used = [current_gpu()?, stream.gpu].into_iter();
@@ -190,6 +201,10 @@ impl Machine {
             }
         }
         self.usage(gpu).launches += 1;
+        if self.session.setup.is_timed() {
+            let cost = trap::catch(|| cost(&mut self.memory));
+            self.time_kernel(what, stream, cost.unwrap_or_default());
+        }
         Ok(())
     }
 

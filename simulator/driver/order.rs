@@ -45,20 +45,25 @@ impl Access {
     }
 }
 
-/// For each stream, the time of the latest work known to be complete.
+/// For each stream, the time of the latest work known to be complete. Such a time only counts pieces of work.
 #[derive(Clone, Default)]
-pub struct Clock(HashMap<Stream, u64>);
+pub struct Clock {
+    known: HashMap<Stream, u64>,
+    /// When all that work ends on the virtual clock.
+    pub end: u64,
+}
 
 impl Clock {
     fn merge(&mut self, other: &Self) {
-        for (&stream, &time) in &other.0 {
-            let known = self.0.entry(stream).or_default();
+        self.end = self.end.max(other.end);
+        for (&stream, &time) in &other.known {
+            let known = self.known.entry(stream).or_default();
             *known = time.max(*known);
         }
     }
 
     fn covers(&self, stream: Stream, time: u64) -> bool {
-        self.0.get(&stream).is_some_and(|&known| known >= time)
+        self.known.get(&stream).is_some_and(|&known| known >= time)
     }
 }
 
@@ -103,7 +108,7 @@ impl Order {
         self.streams
             .entry(stream)
             .or_default()
-            .0
+            .known
             .insert(stream, self.now);
         self.now
     }
@@ -147,10 +152,32 @@ impl Order {
         self.finished.merge(event);
     }
 
-    /// Waits on the host for each stream that `chosen` accepts.
-    pub fn drain(&mut self, chosen: impl Fn(Stream) -> bool) {
-        for (_, clock) in self.streams.extract_if(|&stream, _| chosen(stream)) {
-            self.finished.merge(&clock);
-        }
+    /// Waits on the host for each stream that `chosen` accepts, and returns when their work ends. A stream is kept
+    /// until that is `past`, since a thread whose time is earlier may still queue behind it.
+    pub fn drain(&mut self, past: u64, chosen: impl Fn(Stream) -> bool) -> u64 {
+        let mut end = 0;
+        self.streams.retain(|&stream, clock| {
+            if chosen(stream) {
+                self.finished.merge(clock);
+                clock.known.clear();
+                end = end.max(clock.end);
+            }
+            !clock.known.is_empty() || clock.end > past
+        });
+        end
+    }
+
+    /// When a stream's work ends on the virtual clock.
+    pub fn end_of(&self, stream: Stream) -> u64 {
+        self.streams.get(&stream).map_or(0, |clock| clock.end)
+    }
+
+    pub fn extend(&mut self, stream: Stream, end: u64) {
+        self.streams.entry(stream).or_default().end = end;
+    }
+
+    pub fn latest_end(&self) -> u64 {
+        let ends = self.streams.values().map(|clock| clock.end);
+        ends.fold(self.finished.end, u64::max)
     }
 }

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use crate::machine::Machine;
 use crate::order::Stream;
+use crate::time::LARGEST_BUFFERED;
 
-/// The largest upload from pageable memory that never blocks.
-const LARGEST_BUFFERED: usize = 64 << 10;
 /// How much of an upload is kept, to see whether the host has written over it.
 const SAMPLE: usize = 4096;
 
@@ -50,7 +49,11 @@ impl Machine {
         let found = self.pinned.0.range_mut(..=address).next_back();
         let Some((&start, block)) = found.filter(|(start, block)| address < *start + block.size)
         else {
-            usage.blocking_uploads += u64::from(input.len() > LARGEST_BUFFERED);
+            if input.len() > LARGEST_BUFFERED {
+                usage.blocking_uploads += 1;
+                let what = "an upload from pageable memory";
+                self.block(what, stream.gpu, self.order.end_of(stream));
+            }
             return;
         };
         let sample = input[..input.len().min(SAMPLE)].to_vec();

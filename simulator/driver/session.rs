@@ -9,6 +9,7 @@ use crate::protocol::RACES_VARIABLE;
 use crate::report::{MAX_GPUS, Report};
 use crate::setup::Setup;
 use crate::status::Status;
+use crate::time::Schedule;
 
 /// A number that is larger than all earlier ones. It serves as a handle, and as a time.
 pub fn fresh_id() -> usize {
@@ -65,6 +66,7 @@ pub struct Session {
     pub id: usize,
     pub setup: Setup,
     pub report: Report,
+    pub schedule: Schedule,
     pub pools: [Pool; MAX_GPUS],
     /// Each is a kind from the protocol and two ordinals.
     pub faults: HashSet<(u32, usize, usize)>,

@@ -23,7 +23,7 @@ thread_local! {
     static IN_KERNEL: Cell<bool> = const { Cell::new(false) };
 }
 
-pub fn catch(kernel: impl FnOnce()) -> Result<(), Trap> {
+pub fn catch<T>(kernel: impl FnOnce() -> T) -> Result<T, Trap> {
     // This library has its own copy of std, so the program's hook is untouched.
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {

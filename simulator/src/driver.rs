@@ -39,14 +39,14 @@ impl Driver {
         unsafe {
             let library = Library::new(DRIVER_FILE)?;
             Ok(Self {
-                begin: *library.get("shardable_v3_begin")?,
-                end: *library.get("shardable_v3_end")?,
-                reset: *library.get("shardable_v3_reset")?,
-                report: *library.get("shardable_v3_report")?,
-                inject: *library.get("shardable_v3_inject")?,
-                keeps: *library.get("shardable_v3_keeps")?,
-                now: *library.get("shardable_v3_now")?,
-                take: *library.get("shardable_v3_take")?,
+                begin: *library.get("shardable_v4_begin")?,
+                end: *library.get("shardable_v4_end")?,
+                reset: *library.get("shardable_v4_reset")?,
+                report: *library.get("shardable_v4_report")?,
+                inject: *library.get("shardable_v4_inject")?,
+                keeps: *library.get("shardable_v4_keeps")?,
+                now: *library.get("shardable_v4_now")?,
+                take: *library.get("shardable_v4_take")?,
                 _library: library,
             })
         }

@@ -20,6 +20,7 @@
 //! # Ok::<(), shardable_simulator::Error>(())
 //! ```
 
+mod cards;
 mod driver;
 mod error;
 mod machine;
@@ -35,6 +36,7 @@ pub use error::Error;
 pub use machine::{Fault, VirtualGpus};
 pub use report::{Copies, MAX_GPUS, Report, Usage};
 pub use setup::Setup;
+pub use shardable_planner::Card;
 pub use toolkit::Toolkit;
 
 /// The bytes in a mebibyte.

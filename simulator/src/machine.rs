@@ -116,7 +116,8 @@ impl VirtualGpus {
         report
     }
 
-    /// Zeroes every count, and lowers each peak to the bytes that are live now.
+    /// Zeroes every count, and lowers each peak to the bytes that are live now. Queued work finishes, and the clock
+    /// starts again.
     pub fn reset(&self) {
         (self.driver.reset)();
     }

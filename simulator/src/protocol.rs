@@ -1,12 +1,14 @@
 //! What the library and the driver agree on, beside a setup's text and the layout of a report.
 //!
 //! Both compile this file. The driver's control functions carry the version of this agreement in
-//! their names (`shardable_v3_…`), so a mismatched pair fails to bind and never misreads.
+//! their names (`shardable_v4_…`), so a mismatched pair fails to bind and never misreads.
 
 /// The variable that describes the command line's GPUs, as `Setup::encode` writes them.
 pub const SETUP_VARIABLE: &str = "SHARDABLE_VIRTUAL_GPUS";
 /// The variable that names a file, to which each process adds the races that no test answers for.
 pub const RACES_VARIABLE: &str = "SHARDABLE_VIRTUAL_RACES";
+/// The variable that names a file, to which each process adds the events of its timeline, one a line.
+pub const TIMELINE_VARIABLE: &str = "SHARDABLE_VIRTUAL_TIMELINE";
 
 /// The compute capability that kernels count as built for by default, written as in `CUDA_COMPUTE_CAP`.
 pub const BUILT_FOR: u32 = 80;

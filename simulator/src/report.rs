@@ -50,6 +50,8 @@ pub struct Usage {
     pub blocking_uploads: u64,
     /// The uploads from pinned memory that were queued while one from other pinned memory was still running.
     pub overlapped_uploads: u64,
+    /// The virtual nanoseconds for which it ran kernels.
+    pub(crate) busy: u64,
 }
 
 /// The accounts of every GPU at one moment. It displays as a table.
@@ -62,6 +64,8 @@ pub struct Report {
     pub(crate) links: [[Copies; MAX_GPUS]; MAX_GPUS],
     pub(crate) over_peer_access: Copies,
     pub(crate) pinned: u64,
+    pub(crate) is_timed: bool,
+    pub(crate) nanoseconds: u64,
 }
 
 impl Report {
@@ -76,6 +80,27 @@ impl Report {
     /// If the machine has no such GPU.
     pub fn gpu(&self, ordinal: usize) -> Usage {
         self.gpus()[ordinal]
+    }
+
+    /// The virtual time since the machine was taken or reset, until every thread and all their work have finished.
+    ///
+    /// # Panics
+    /// If the GPUs are not known cards, and so have no clock.
+    pub fn seconds(&self) -> f64 {
+        assert!(
+            self.is_timed,
+            "GPUs that are given only by size have no clock; name their cards, as in \
+             `--gpus \"4xRTX A6000\"` or with `Setup::cards`"
+        );
+        self.nanoseconds as f64 / 1e9
+    }
+
+    /// The share of [that time](Self::seconds) in which a GPU ran kernels.
+    ///
+    /// # Panics
+    /// If the machine has no such GPU, or no clock.
+    pub fn busy_share(&self, ordinal: usize) -> f64 {
+        self.gpu(ordinal).busy as f64 / (self.seconds() * 1e9).max(1.)
     }
 
     /// The direct copies from one GPU to another.
@@ -153,6 +178,12 @@ impl fmt::Display for Report {
         for (from, row) in self.links.iter().enumerate() {
             for (to, copies) in row.iter().enumerate().filter(|(_, c)| c.count > 0) {
                 write!(f, "\n  {from} -> {to}: {copies}")?;
+            }
+        }
+        if self.is_timed {
+            write!(f, "\nvirtual time: {:.4} s", self.seconds())?;
+            for gpu in 0..self.count {
+                write!(f, "\n  GPU {gpu}: {:.0}% busy", 100. * self.busy_share(gpu))?;
             }
         }
         Ok(())

@@ -18,6 +18,42 @@ pub struct Setup {
     compute_caps: Vec<u32>,
     built_for: Option<u32>,
     buses: Vec<u32>,
+    pub(crate) speeds: Vec<Speed>,
+}
+
+/// What a card reaches in a second.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Speed {
+    pub card: String,
+    /// Bytes of its own memory.
+    pub memory: u64,
+    /// Operations on 16-bit floats.
+    pub arithmetic: u64,
+    /// Bytes over its link, in each direction.
+    pub link: u64,
+}
+
+impl Speed {
+    fn encode(&self) -> String {
+        let Self {
+            card,
+            memory,
+            arithmetic,
+            link,
+        } = self;
+        format!("{memory},{arithmetic},{link},{card}")
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let mut fields = text.splitn(4, ',');
+        let mut rate = || fields.next()?.parse().ok();
+        Some(Self {
+            memory: rate()?,
+            arithmetic: rate()?,
+            link: rate()?,
+            card: fields.next()?.to_owned(),
+        })
+    }
 }
 
 impl Setup {
@@ -67,6 +103,17 @@ impl Setup {
         self.buses.get(gpu).copied().unwrap_or(gpu as u32 + 1)
     }
 
+    /// The last card also goes for any further GPUs.
+    #[allow(dead_code, reason = "only the driver asks")]
+    pub(crate) fn speed(&self, gpu: usize) -> Option<&Speed> {
+        self.speeds.get(gpu).or(self.speeds.last())
+    }
+
+    #[allow(dead_code, reason = "only the driver asks")]
+    pub(crate) fn is_timed(&self) -> bool {
+        !self.speeds.is_empty()
+    }
+
     pub(crate) fn kernels_cap(&self) -> u32 {
         self.built_for.unwrap_or(BUILT_FOR)
     }
@@ -81,20 +128,22 @@ impl Setup {
         Self::decode(&std::env::var(SETUP_VARIABLE).unwrap_or_default())
     }
 
-    /// Capacities, computing, overhead, the capabilities of GPUs and kernels, and buses:
-    /// `1024,2048;true;0;80,90;80;2,1`.
+    /// Capacities, computing, overhead, the capabilities of GPUs and kernels, buses, and then each card:
+    /// `1024,2048;true;0;80,90;80;2,1;900,100,25,RTX 4090`.
     pub(crate) fn encode(&self) -> String {
         fn list(numbers: &[impl ToString]) -> String {
             let texts: Vec<_> = numbers.iter().map(ToString::to_string).collect();
             texts.join(",")
         }
         let (capacities, caps) = (list(&self.capacities), list(&self.compute_caps));
+        let speeds: Vec<_> = self.speeds.iter().map(Speed::encode).collect();
         format!(
-            "{capacities};{};{};{caps};{};{}",
+            "{capacities};{};{};{caps};{};{};{}",
             self.computes,
             self.overhead,
             self.kernels_cap(),
-            list(&self.buses)
+            list(&self.buses),
+            speeds.join(";")
         )
     }
 
@@ -110,6 +159,7 @@ impl Setup {
             compute_caps: list(field(3)),
             built_for: field(4).parse().ok(),
             buses: list(field(5)),
+            speeds: text.split(';').skip(6).map_while(Speed::decode).collect(),
         }
     }
 }

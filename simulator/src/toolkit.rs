@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use std::{env, fs, io};
 
 use crate::driver::DRIVER_FILE;
-use crate::protocol::{BUILT_FOR, RACES_VARIABLE, SETUP_VARIABLE};
+use crate::protocol::{BUILT_FOR, RACES_VARIABLE, SETUP_VARIABLE, TIMELINE_VARIABLE};
 use crate::sources::SOURCES;
 use crate::{Error, MAX_GPUS, Setup};
 
@@ -84,6 +84,12 @@ impl Toolkit {
     #[doc(hidden)]
     pub fn log_races(cargo: &mut Command, file: &Path) {
         cargo.env(RACES_VARIABLE, file);
+    }
+
+    /// Makes every process under `cargo` append the events of its timeline to `file`, one a line.
+    #[doc(hidden)]
+    pub fn log_timeline(cargo: &mut Command, file: &Path) {
+        cargo.env(TIMELINE_VARIABLE, file);
     }
 
     /// The target folder of builds for virtual GPUs.

@@ -2,21 +2,24 @@
 
 #[cfg(target_os = "linux")]
 mod termination;
+mod timeline;
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, bail};
-use shardable_planner::{MaxMemory, Place};
+use shardable_planner::{Card, MaxMemory, Place};
 use shardable_simulator::{MAX_GPUS, Setup, Toolkit};
+
+use self::timeline::Timeline;
 
 /// The arguments of `simulate`.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// The virtual GPUs, such as 4x24GiB or 24GiB,16GiB
-    #[arg(long, value_name = "COUNTxSIZE")]
+    /// The virtual GPUs, such as 4x24GiB or 24GiB,16GiB. Cards by name, such as "4xRTX A6000", also have a clock
+    #[arg(long, value_name = "GPUS")]
     gpus: MaxMemory,
     /// Run the kernels, so that results are real. Every buffer then takes host memory
     #[arg(long)]
@@ -24,15 +27,18 @@ pub struct Args {
     /// Exit with 1 if two streams used a buffer in no fixed order
     #[arg(long)]
     deny_races: bool,
+    /// Write what each stream did, and when, to a file that Perfetto opens. It needs cards by name
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
     /// What each GPU loses at its first allocation, after its free memory was probed
     #[arg(long, value_name = "SIZE", default_value = "0B", value_parser = shardable_planner::parse_size)]
     overhead: u64,
-    /// The compute capability of all GPUs or of each, such as 90 or 80,90. By default it is that of the kernels
+    /// The compute capability of all GPUs or of each, such as 90 or 80,90. By default it is the card's, or the kernels'
     #[arg(long, value_name = "CAP", value_delimiter = ',', value_parser = compute_cap)]
     compute_cap: Vec<u32>,
-    /// The compute capability that kernels count as built for
-    #[arg(long, value_name = "CAP", default_value = "80", value_parser = compute_cap)]
-    built_for: u32,
+    /// The compute capability that kernels count as built for. By default it is the lowest card's, or 80
+    #[arg(long, value_name = "CAP", value_parser = compute_cap)]
+    built_for: Option<u32>,
     /// What to pass to cargo, such as `test --features cuda`
     #[arg(last = true, required = true, value_name = "CARGO_ARGS")]
     cargo: Vec<OsString>,
@@ -41,6 +47,7 @@ pub struct Args {
 /// Runs cargo and passes on its status.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let setup = setup(&args)?;
+    let timeline = args.timeline.as_deref().map(Timeline::new).transpose()?;
     #[cfg(target_os = "linux")]
     let termination = termination::Forwarder::start()?;
     if option(&args.cargo, "--target-dir").is_some() {
@@ -80,6 +87,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(races) = &races {
         Toolkit::log_races(&mut cargo, races.path());
     }
+    if let Some(timeline) = &timeline {
+        Toolkit::log_timeline(&mut cargo, timeline.events());
+    }
 
     #[cfg(target_os = "linux")]
     termination.wait_for_cargo();
@@ -90,6 +100,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
              on the CPU; add `--features cuda` after `--`"
         );
     }
+    timeline.map(Timeline::finish).transpose()?;
     let races = races.map(std::fs::read_to_string).transpose()?;
     if let Some(race) = races.unwrap_or_default().lines().next() {
         eprintln!("error: there was a race, and `--deny-races` is given: {race}");
@@ -120,11 +131,39 @@ fn setup(args: &Args) -> anyhow::Result<Setup> {
     if let Some(gpu) = capacities.iter().position(|&bytes| bytes < args.overhead) {
         bail!("`--overhead` is more than GPU {gpu} holds; lower it, or raise `--gpus`");
     }
+    let cards = cards(&args.gpus)?;
+    if cards.is_empty() && args.timeline.is_some() {
+        bail!(
+            "`--timeline` needs a clock, and so the GPUs' cards; write `--gpus \"4xRTX A6000\"`"
+        );
+    }
+    let own_caps: Option<Vec<u32>> = cards.iter().map(Card::compute_cap).collect();
+    let own_caps = own_caps.unwrap_or_default();
+    let lowest = own_caps.iter().copied().min();
     Ok(Setup::new(&capacities)
         .compute(args.compute)
         .overhead(args.overhead)
-        .built_for(args.built_for)
-        .compute_caps(&args.compute_cap))
+        .built_for(args.built_for.or(lowest).unwrap_or(80))
+        .compute_caps(if caps > 0 {
+            &args.compute_cap
+        } else {
+            &own_caps
+        })
+        .cards(&cards))
+}
+
+/// The card of every GPU, or of none.
+fn cards(gpus: &MaxMemory) -> anyhow::Result<Vec<Card>> {
+    let cards: Vec<_> = gpus.gpus().map(|(gpu, _)| gpus.card(gpu)).collect();
+    if let Some(gpu) = cards.iter().position(Option::is_none)
+        && cards.iter().any(Option::is_some)
+    {
+        eprintln!(
+            "warning: the card of GPU {gpu} is unknown, so there is no clock; name every card, or state its figures"
+        );
+        return Ok(Vec::new());
+    }
+    Ok(cards.into_iter().flatten().cloned().collect())
 }
 
 fn capacities(gpus: &MaxMemory) -> anyhow::Result<Vec<u64>> {

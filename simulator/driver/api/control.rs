@@ -7,6 +7,17 @@ use crate::protocol;
 use crate::report::{Report, Usage};
 use crate::session::{Session, announce_race, fresh_id, say};
 use crate::setup::Setup;
+use crate::time::in_turn;
+
+fn report(machine: &Machine) -> Report {
+    let (session, mut report) = (&machine.session, machine.session.report.clone());
+    report.pinned = machine.pinned.bytes();
+    report.is_timed = session.setup.is_timed();
+    if report.is_timed {
+        report.nanoseconds = machine.latest() - session.schedule.start;
+    }
+    report
+}
 
 pub fn report_at_exit() {
     unsafe extern "C" {
@@ -14,10 +25,11 @@ pub fn report_at_exit() {
     }
     extern "C" fn print() {
         let machine = &mut *Machine::lock();
-        let session = &mut machine.session;
+        let (report, session) = (report(machine), &mut machine.session);
+        session.schedule.timeline.flush();
         let is_used = |gpu: &Usage| gpu.peak > 0 || gpu.out_of_memory > 0;
-        if session.report.gpus().iter().any(is_used) {
-            say(&format!("\n{}", session.report));
+        if report.gpus().iter().any(is_used) {
+            say(&format!("\n{report}"));
         }
         // The process is ending while a test holds the machine. That test can no longer report its races, so one is
         // announced here.
@@ -35,17 +47,18 @@ pub fn report_at_exit() {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn shardable_v3_begin(setup: *const u8, length: usize) {
+unsafe extern "C" fn shardable_v4_begin(setup: *const u8, length: usize) {
     // SAFETY: the library passes the parts of a string.
     let setup = String::from_utf8_lossy(unsafe { std::slice::from_raw_parts(setup, length) });
     let machine = &mut *Machine::lock();
     let previous = machine.switch_to(Session::new(Setup::decode(&setup)));
     machine.suspended.get_or_insert(previous);
-    machine.order.drain(|_| true);
+    machine.restart_clock();
+    machine.order.drain(u64::MAX, |_| true);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_end() {
+extern "C" fn shardable_v4_end() {
     let machine = &mut *Machine::lock();
     if let Some(session) = machine.suspended.take() {
         machine.switch_to(session);
@@ -53,8 +66,14 @@ extern "C" fn shardable_v3_end() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_reset() {
-    let report = &mut Machine::lock().session.report;
+extern "C" fn shardable_v4_reset() {
+    in_turn(|machine| {
+        machine.restart_clock();
+        reset(&mut machine.session.report);
+    });
+}
+
+fn reset(report: &mut Report) {
     (report.links, report.over_peer_access) = Default::default();
     for gpu in &mut report.gpus {
         let Usage { capacity, live, .. } = *gpu;
@@ -68,31 +87,29 @@ extern "C" fn shardable_v3_reset() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_report(report: &mut Report) {
-    let machine = Machine::lock();
-    report.clone_from(&machine.session.report);
-    report.pinned = machine.pinned.bytes();
+extern "C" fn shardable_v4_report(out: &mut Report) {
+    *out = report(&Machine::lock());
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_keeps(bytes: u64) -> bool {
+extern "C" fn shardable_v4_keeps(bytes: u64) -> bool {
     Machine::lock().memory.keeps_size(bytes)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_inject(kind: u32, first: usize, second: usize) {
+extern "C" fn shardable_v4_inject(kind: u32, first: usize, second: usize) {
     Machine::lock().session.faults.insert((kind, first, second));
 }
 
 /// A time that is later than that of every entry in the logs.
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_now() -> usize {
+extern "C" fn shardable_v4_now() -> usize {
     fresh_id()
 }
 
 /// Moves a log's oldest entry after `since` into `buffer`, and returns its length, or 0 for none.
 #[unsafe(no_mangle)]
-extern "C" fn shardable_v3_take(log: u32, since: usize, buffer: &mut [u8; 1024]) -> usize {
+extern "C" fn shardable_v4_take(log: u32, since: usize, buffer: &mut [u8; 1024]) -> usize {
     let session = &mut Machine::lock().session;
     let entry = match log {
         protocol::VIOLATIONS => session.violations.take(since),

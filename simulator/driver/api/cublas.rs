@@ -10,6 +10,7 @@ use crate::kernels::Dtype;
 use crate::kernels::matmul::{Matrices, Product};
 use crate::order::Access::{Read, Write};
 use crate::status::Status;
+use crate::time::Cost;
 use crate::trap::trap;
 
 const CUBLAS: Library = Library {
@@ -67,6 +68,22 @@ fn matrices(address: u64, data_type: u32, operation: u32, leading: i32, stride: 
     }
 }
 
+/// `sizes` are the batch, `m`, `n` and `k`. A matrix with no stride is read once for the whole batch.
+fn cost(sizes: [i32; 4], [a_stride, b_stride]: [i64; 2], data_type: u32) -> Cost {
+    let [batch, m, n, k] = sizes.map(|size| size.max(0) as u64);
+    let reads = |stride| if stride == 0 { 1 } else { batch };
+    // Wider floats do not run on the tensor cores. These are the ratios of a workstation card.
+    let (width, slowness) = match data_type {
+        R_64F => (8, 256),
+        R_32F => (4, 4),
+        _ => (2, 1),
+    };
+    Cost {
+        bytes: width * (reads(a_stride) * m * k + reads(b_stride) * k * n + batch * m * n),
+        operations: slowness * 2 * batch * m * n * k,
+    }
+}
+
 macro_rules! typed_products {
     ($($single:ident $batched:ident: $type:ident $compute:ident;)*) => {library! {$(
         $single(
@@ -108,7 +125,9 @@ library! {
         a: u64, a_type: u32, lda: i32, a_stride: i64, b: u64, b_type: u32, ldb: i32, b_stride: i64,
         beta: Factor, c: u64, c_type: u32, ldc: i32, c_stride: i64, batch: i32, compute: u32,
         _algorithm: i32,
-    ) => CUBLAS.launch("a matrix product", handle, &[(a, Read), (b, Read), (c, Write)], |memory| {
+    ) => CUBLAS.launch(
+        "a matrix product", handle, &[(a, Read), (b, Read), (c, Write)],
+        cost([batch, m, n, k], [a_stride, b_stride], a_type), |memory| {
         // SAFETY: cuBLAS's contract.
         let [alpha, beta] = [alpha, beta].map(|factor| unsafe { read(factor, compute) });
         Product {

@@ -6,6 +6,7 @@ use crate::kernels::Dtype::{self, F32, F64, U32};
 use crate::kernels::random::Distribution::{self, Bits, LogNormal, Normal, Uniform};
 use crate::kernels::random::Generator;
 use crate::order::Access::Write;
+use crate::time::Cost;
 
 const CURAND: Library = Library {
     not_initialized: 101,
@@ -20,7 +21,8 @@ fn generate(handle: usize, output: u64, count: usize, dtype: Dtype, kind: Distri
     }
     let mut start = Generator::default();
     CURAND.configure(handle, |_, generator| start = generator.advance(count));
-    CURAND.launch("a random fill", handle, &[(output, Write)], |memory| {
+    let cost = Cost::of_bytes(count * dtype.width());
+    CURAND.launch("a random fill", handle, &[(output, Write)], cost, |memory| {
         dtype.write(memory, output, &start.sample(kind, count));
     })
 }

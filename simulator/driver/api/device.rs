@@ -71,7 +71,9 @@ exports! {
     }
 
     fn cuDeviceGetName(machine, name: *mut u8, capacity: i32, device: i32) {
-        let mut text = format!("Virtual GPU {}", machine.device(device)?).into_bytes();
+        let gpu = machine.device(device)?;
+        let card = machine.session.setup.speed(gpu).map(|speed| speed.card.clone());
+        let mut text = card.unwrap_or(format!("Virtual GPU {gpu}")).into_bytes();
         if name.is_null() || capacity < 1 {
             return Err(Status::InvalidValue);
         }
@@ -135,7 +137,7 @@ exports! {
 
     fn cuCtxSynchronize(machine) {
         let gpu = machine.queue(0)?.gpu;
-        machine.order.drain(|stream| stream.gpu == gpu);
+        machine.drain("all the work", gpu, |_| true);
         machine.note_synchronization(gpu);
         Ok(())
     }

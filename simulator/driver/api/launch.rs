@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 
 use super::{Out, exports, put};
-use crate::kernels::{self, Launch, Work};
+use crate::kernels::{self, Launch, Work, cost};
 use crate::machine::{Kernel, Machine, Object, current_gpu};
 use crate::order::Access;
 use crate::protocol::DRIVER_IS_TOO_OLD;
@@ -141,7 +141,12 @@ exports! {
             access.map(|access| (launch.argument::<u64>(index), access))
         });
         let pointers: Vec<_> = pointers.collect();
-        machine.launch(&kernel.name, gpu, stream, &pointers)?;
+        let sizes = [grid_x, grid_y, grid_z, block_x, block_y, block_z].map(u64::from);
+        let threads = sizes.into_iter().fold(1, u64::saturating_mul);
+        machine.launch(&kernel.name, gpu, stream, &pointers, |memory| match kernel.routine {
+            Some(_) => cost::of_candles(memory, &kernel.name, &launch, threads, &pointers),
+            None => cost::traffic(memory, &pointers, u64::MAX),
+        })?;
         if !machine.memory.computes() && !moves_small_values(machine, &kernel, &pointers) {
             return Ok(());
         }

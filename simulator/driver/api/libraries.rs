@@ -6,6 +6,7 @@ use crate::machine::{Machine, Object};
 use crate::memory::Memory;
 use crate::order::Access;
 use crate::status::{Result, Status};
+use crate::time::{Cost, in_turn};
 
 /// A library's own codes for a bad handle and for a failed launch.
 pub struct Library {
@@ -44,17 +45,19 @@ impl Library {
         what: &str,
         handle: usize,
         pointers: &[(u64, Access)],
+        cost: Cost,
         work: impl FnOnce(&mut Memory),
     ) -> u32 {
-        let mut machine = Machine::lock();
+        in_turn(|machine| {
         let Some(&(gpu, Object::Library(stream, _))) = machine.objects.get(&handle) else {
             return self.not_initialized;
         };
-        let mut outcome = machine.launch(what, gpu, stream, pointers);
+        let mut outcome = machine.launch(what, gpu, stream, pointers, |_| cost);
         if outcome.is_ok() && machine.memory.computes() {
             outcome = machine.execute(what, work);
         }
         outcome.map_or(self.failed, |()| 0)
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use crate::protocol::{
 };
 use crate::report::Copies;
 use crate::status::{Result, Status};
+use crate::time::Cost;
 
 const RELEASE_THRESHOLD: u32 = 4;
 const RESERVED_NOW: u32 = 5;
@@ -70,6 +71,7 @@ unsafe fn upload(
         let input = unsafe { std::slice::from_raw_parts(from, length) };
         machine.execute("a copy", |memory| memory.write(to, input))?;
         count(&mut machine.usage(stream.gpu).uploads, length);
+        machine.time_copy(stream, [None, Some(stream.gpu)], length, false);
         machine.note_upload(stream, input);
         Ok(())
     })
@@ -93,8 +95,9 @@ unsafe fn download(
         };
         machine.execute("a copy", |memory| memory.read(from, output))?;
         count(&mut machine.usage(stream.gpu).downloads, length);
+        machine.time_copy(stream, [Some(stream.gpu), None], length, false);
         // A copy to pageable memory returns only when it is complete.
-        machine.order.drain(|other| other == stream);
+        machine.drain("a download", stream.gpu, |other| other == stream);
         machine.usage(stream.gpu).waits += 1;
         Ok(())
     })
@@ -104,6 +107,7 @@ fn copy_within(machine: &mut Machine, to: u64, from: u64, length: usize, stream:
     enqueue(machine, stream, length, |machine, stream| {
         claim(machine, stream, from, length, Access::Read)?;
         claim(machine, stream, to, length, Access::Write)?;
+        machine.time_kernel("a copy", stream, Cost::of_bytes(2 * length));
         machine.execute("a copy", |memory| memory.copy(from, to, length))
     })
 }
@@ -111,6 +115,7 @@ fn copy_within(machine: &mut Machine, to: u64, from: u64, length: usize, stream:
 fn fill(machine: &mut Machine, to: u64, byte: u8, length: usize, stream: usize) -> Result {
     enqueue(machine, stream, length, |machine, stream| {
         claim(machine, stream, to, length, Access::Write)?;
+        machine.time_kernel("a fill", stream, Cost::of_bytes(length));
         machine.execute("a fill", |memory| memory.fill(to, length, byte))
     })
 }
@@ -267,7 +272,10 @@ exports! {
             } else {
                 machine.execute("a copy", |memory| memory.copy(from, to, length))?;
             }
-            if source != target {
+            if source == target {
+                machine.time_kernel("a copy", stream, Cost::of_bytes(2 * length));
+            } else {
+                machine.time_copy(stream, [Some(source), Some(target)], length, are_peers);
                 count(&mut machine.session.report.links[source][target], length);
             }
             if are_peers {

@@ -21,6 +21,7 @@ use std::mem::MaybeUninit;
 
 use crate::machine::Machine;
 use crate::status::{Result, Status};
+use crate::time::in_turn;
 
 /// A pointer through which a function returns a value.
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -32,7 +33,7 @@ fn put<T>(out: Out<T>, value: T) -> Result {
 
 /// Runs a call under the lock, and returns its `CUresult`.
 fn call(body: impl FnOnce(&mut Machine) -> Result) -> u32 {
-    body(&mut Machine::lock()).map_or_else(|status| status as u32, |()| 0)
+    in_turn(body).map_or_else(|status| status as u32, |()| 0)
 }
 
 /// Defines exported functions whose bodies get the locked machine and return a `Result`.

@@ -1,7 +1,7 @@
 //! The quantized and mixture-of-experts kernels, which candle-kernels links as a static library.
 //! The stand-in `nvcc` leaves that library empty, so the linker finds them here.
 
-use crate::kernels::Dtype;
+use crate::kernels::{Dtype, cost};
 use crate::kernels::experts::{self, Routing};
 use crate::kernels::quantized::{self, Activations, Format, Scales, Shape};
 use crate::machine::{Machine, current_gpu};
@@ -9,11 +9,40 @@ use crate::memory::Memory;
 use crate::order::Access::{self, Read, Write};
 use crate::session::say;
 use crate::status::Status;
+use crate::time::{Cost, in_turn};
 use crate::trap::trap;
 
+/// What sets a launcher's time.
+enum Size {
+    /// Its buffers alone.
+    Buffers,
+    /// The batch, rows and columns of a product.
+    Product([usize; 3]),
+    /// The address of the experts; and their number, the tasks, and the rows and columns of each.
+    Experts(u64, [i32; 4]),
+}
+
+impl Size {
+    fn cost(self, memory: &mut Memory, pointers: &[(u64, Access)]) -> Cost {
+        match self {
+            Self::Buffers => cost::traffic(memory, pointers, u64::MAX),
+            Self::Product(sizes) => cost::product(memory, pointers, sizes),
+            Self::Experts(weights, sizes) => {
+                cost::expert_products(memory, pointers, weights, sizes.map(|size| size as usize))
+            }
+        }
+    }
+}
+
 /// These launchers return nothing. As on a real GPU, a later call reports their failure.
-fn launch(name: &str, stream: usize, pointers: &[(u64, Access)], work: impl FnOnce(&mut Memory)) {
-    let mut machine = Machine::lock();
+fn launch(
+    machine: &mut Machine,
+    name: &str,
+    stream: usize,
+    pointers: &[(u64, Access)],
+    size: Size,
+    work: impl FnOnce(&mut Memory),
+) {
     let Ok(gpu) = current_gpu() else { return };
     // They are machine code, which runs only on its own generation. Nothing tells the program so.
     let setup = &machine.session.setup;
@@ -28,7 +57,7 @@ fn launch(name: &str, stream: usize, pointers: &[(u64, Access)], work: impl FnOn
         }
         return;
     }
-    let mut outcome = machine.launch(name, gpu, stream, pointers);
+    let mut outcome = machine.launch(name, gpu, stream, pointers, |memory| size.cost(memory, pointers));
     if outcome.is_ok() && machine.memory.computes() {
         outcome = machine.execute(name, work);
     }
@@ -39,11 +68,11 @@ fn launch(name: &str, stream: usize, pointers: &[(u64, Access)], work: impl FnOn
 
 /// `$work` is given the memory, and the launcher's name, which holds its types.
 macro_rules! launchers {
-    ($([$($name:ident)+] $parameters:tt => $stream:ident, $pointers:expr, $work:expr;)*) => {$($(
+    ($([$($name:ident)+] $parameters:tt => $stream:ident, $pointers:expr, $size:expr, $work:expr;)*) => {$($(
         #[unsafe(no_mangle)]
         extern "C" fn $name $parameters {
             let (name, work): (_, &dyn Fn(&mut Memory, &str)) = (stringify!($name), &$work);
-            launch(name, $stream, &$pointers, |memory| work(memory, name));
+            in_turn(|machine| launch(machine, name, $stream, &$pointers, $size, |memory| work(memory, name)));
         }
     )+)*};
 }
@@ -74,7 +103,7 @@ launchers! {
     ] (
         weights: u64, input: u64, output: u64, columns: i32, rows: i32, input_blocks: i32,
         output_stride: i32, batch: i32, stream: usize,
-    ) => stream, [(weights, Read), (input, Read), (output, Write)], |memory, name| {
+    ) => stream, [(weights, Read), (input, Read), (output, Write)], Size::Buffers, |memory, name| {
         let [batch, rows, columns, blocks, stride] =
             [batch, rows, columns, input_blocks, output_stride].map(|size| size as usize);
         let input = Activations::read_blocks(memory, input, batch, 32 * blocks);
@@ -86,7 +115,7 @@ launchers! {
     launch_mmvq_gguf_quantize_q8_1_bf16 launch_mmvq_gguf_quantize_q8_1_f16
     launch_mmvq_gguf_quantize_q8_1_f32
     ] (input: u64, output: u64, columns: i32, padded: i32, rows: i32, stream: usize)
-        => stream, [(input, Read), (output, Write)], |memory, name| {
+        => stream, [(input, Read), (output, Write)], Size::Buffers, |memory, name| {
         let [rows, columns, padded] = [rows, columns, padded].map(|size| size as usize);
         let values = dtype_in(name).read_run(memory, input, rows * columns);
         Activations::write_blocks(memory, output, &values, columns, padded);
@@ -95,7 +124,7 @@ launchers! {
     [launch_mmq_quantize_q8_1_D4 launch_mmq_quantize_q8_1_DS4 launch_mmq_quantize_q8_1_D2S6] (
         input: u64, ids: u64, output: u64, _type: i32, columns: usize, stride: usize, _: usize,
         _: usize, padded: usize, rows: usize, planes: usize, volumes: usize, stream: usize,
-    ) => stream, [(input, Read), (ids, Read), (output, Write)], |memory, name| {
+    ) => stream, [(input, Read), (ids, Read), (output, Write)], Size::Buffers, |memory, name| {
         if (ids, stride, planes, volumes) != (0, columns, 1, 1) {
             trap(Status::NotSupported, "is computed only for one contiguous matrix, as candle gives it");
         }
@@ -110,7 +139,8 @@ launchers! {
     ] (
         scratch: u64, weights: u64, input: u64, output: u64, columns: usize, rows: usize,
         batch: usize, _row_blocks: usize, stride: usize, _: i32, _: i32, _: i64, _: i32, stream: usize,
-    ) => stream, [(scratch, Write), (weights, Read), (input, Read), (output, Write)], |memory, name| {
+    ) => stream, [(scratch, Write), (weights, Read), (input, Read), (output, Write)],
+        Size::Product([batch, rows, columns]), |memory, name| {
         let format = format_in(name);
         let input = Activations::read_tiles(memory, input, batch, columns, Scales::of(format));
         let products = quantized::multiply(memory, format, weights, &input, Shape { rows, columns });
@@ -124,7 +154,7 @@ launchers! {
     ) => stream, [
         (input, Read), (weights, Read), (tokens, Read), (experts, Read), (gates, Read),
         (output, Write), (counts, Write), (offsets, Write),
-    ], |memory, _| {
+    ], Size::Experts(weights, [expert_count, m, n, k]), |memory, _| {
         let routing = Routing::read(memory, [tokens, experts, gates], [expert_count, top, m, n, k]);
         routing.dense(memory, experts::half_type(dtype), input, weights, output);
     };
@@ -135,7 +165,7 @@ launchers! {
     ) => stream, [
         (input, Read), (weights, Read), (tokens, Read), (experts, Read), (gates, Read),
         (output, Write),
-    ], |memory, _| {
+    ], Size::Experts(weights, [expert_count, m, n, k]), |memory, _| {
         let routing = Routing::read(memory, [tokens, experts, gates], [expert_count, top, m, n, k]);
         routing.quantized(memory, Dtype::F32, input, experts::format(format), weights, output);
     };
@@ -146,7 +176,7 @@ launchers! {
     ) => stream, [
         (input, Read), (weights, Read), (tokens, Read), (experts, Read), (gates, Read),
         (output, Write),
-    ], |memory, _| {
+    ], Size::Experts(weights, [expert_count, m, n, k]), |memory, _| {
         let routing = Routing::read(memory, [tokens, experts, gates], [expert_count, top, m, n, k]);
         let (dtype, format) = (experts::half_type(dtype), experts::format(format));
         routing.quantized(memory, dtype, input, format, weights, output);

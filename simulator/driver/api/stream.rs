@@ -1,4 +1,4 @@
-//! Streams and events. Work is always complete, so they only establish order.
+//! Streams and events. Work is always complete, so they only establish order and virtual time.
 
 use super::{Out, exports, put};
 use crate::machine::{Machine, Object};
@@ -16,7 +16,7 @@ fn recorded(machine: &Machine, event: usize) -> Result<Clock> {
 /// Returns the stream's GPU.
 fn finish_stream(machine: &mut Machine, stream: usize) -> Result<usize> {
     let stream = machine.queue(stream)?;
-    machine.order.drain(|other| other == stream);
+    machine.drain("a stream", stream.gpu, |other| other == stream);
     Ok(stream.gpu)
 }
 
@@ -24,7 +24,9 @@ fn finish_stream(machine: &mut Machine, stream: usize) -> Result<usize> {
 fn finish_event(machine: &mut Machine, event: usize) -> Result<usize> {
     let clock = recorded(machine, event)?;
     machine.order.finish(&clock);
-    Ok(machine.objects[&event].0)
+    let gpu = machine.objects[&event].0;
+    machine.block("an event", gpu, clock.end);
+    Ok(gpu)
 }
 
 fn stream_with(flags: u32) -> Object {
@@ -53,12 +55,17 @@ exports! {
     }
 
     fn cuStreamQuery(machine, stream: usize) {
+        let asked = machine.stream(stream)?;
+        if !machine.has_ended(machine.order.end_of(asked)) {
+            return Err(Status::NotReady);
+        }
         finish_stream(machine, stream).map(drop)
     }
 
     /// The event may belong to another GPU.
     fn cuStreamWaitEvent(machine, stream: usize, event: usize, _flags: u32) {
         let (stream, clock) = (machine.stream(stream)?, recorded(machine, event)?);
+        machine.time_call();
         if !machine.session.faults.contains(&(WAITS_ARE_IGNORED, stream.gpu, stream.gpu)) {
             machine.order.wait(stream, &clock);
         }
@@ -85,9 +92,11 @@ exports! {
     /// The event and the stream must belong to one GPU.
     fn cuEventRecord(machine, event: usize, stream: usize) {
         let stream = machine.stream(stream)?;
+        machine.time_call();
         match machine.objects.get_mut(&event) {
             Some((gpu, Object::Event(clock))) if *gpu == stream.gpu => {
                 *clock = machine.order.record(stream);
+                clock.end = clock.end.max(machine.turns.time());
                 Ok(())
             }
             _ => Err(Status::InvalidHandle),
@@ -99,11 +108,15 @@ exports! {
     }
 
     fn cuEventQuery(machine, event: usize) {
+        if !machine.has_ended(recorded(machine, event)?.end) {
+            return Err(Status::NotReady);
+        }
         finish_event(machine, event).map(drop)
     }
 
     fn cuEventElapsedTime(machine, milliseconds: Out<f32>, start: usize, end: usize) {
-        recorded(machine, start).and(recorded(machine, end))?;
-        put(milliseconds, 0.0)
+        let (start, end) = (recorded(machine, start)?.end, recorded(machine, end)?.end);
+        let nanoseconds = if machine.session.setup.is_timed() { end as f64 - start as f64 } else { 0. };
+        put(milliseconds, (nanoseconds / 1e6) as f32)
     }
 }

@@ -6,6 +6,7 @@
 
 mod convolution;
 mod copy;
+pub mod cost;
 mod dtype;
 mod elementwise;
 pub mod experts;

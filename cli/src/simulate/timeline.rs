@@ -1,0 +1,67 @@
+//! Gathers the events of all processes into one trace, in the JSON format that Perfetto opens.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use tempfile::NamedTempFile;
+
+pub struct Timeline {
+    path: PathBuf,
+    /// The processes append to this, one event a line.
+    events: NamedTempFile,
+    /// It takes the place of `path` when it is whole.
+    trace: NamedTempFile,
+}
+
+impl Timeline {
+    /// Fails now, and not after the run, if the file cannot be written.
+    pub fn new(path: &Path) -> anyhow::Result<Self> {
+        let path = std::path::absolute(path).context("`--timeline` needs the name of a file")?;
+        let Some(folder) = path.parent().filter(|_| !path.is_dir()) else {
+            bail!("{} is a folder; give `--timeline` a file", path.display());
+        };
+        let temporary = || {
+            NamedTempFile::new_in(folder).with_context(|| {
+                let folder = folder.display();
+                format!("cannot write the timeline in {folder}; make that folder, or choose another")
+            })
+        };
+        let (events, trace) = (temporary()?, temporary()?);
+        Ok(Self {
+            path,
+            events,
+            trace,
+        })
+    }
+
+    pub fn events(&self) -> &Path {
+        self.events.path()
+    }
+
+    /// Writes the trace. After a run with no events, such as a failed build, an earlier one is kept.
+    pub fn finish(self) -> anyhow::Result<()> {
+        let path = self.path.display().to_string();
+        if self.events.as_file().metadata()?.len() == 0 {
+            eprintln!("warning: no GPU did any work, so {path} is not written");
+            return Ok(());
+        }
+        (self.write()).with_context(|| format!("cannot write the timeline to {path}"))?;
+        eprintln!("The timeline is in {path}. Open it with Perfetto.");
+        Ok(())
+    }
+
+    fn write(self) -> std::io::Result<()> {
+        let mut trace = BufWriter::new(self.trace.as_file());
+        write!(trace, r#"{{"traceEvents":["#)?;
+        let events = BufReader::new(File::open(self.events())?).lines();
+        for (index, event) in events.enumerate() {
+            write!(trace, "{}\n{}", if index == 0 { "" } else { "," }, event?)?;
+        }
+        writeln!(trace, "\n]}}")?;
+        trace.into_inner()?;
+        self.trace.persist(&self.path)?;
+        Ok(())
+    }
+}
