@@ -44,7 +44,7 @@ pub use shardable_planner::{
     Planner, Profile, Strategy, Ties, Usage, Workload,
 };
 
-pub use self::call::{device_of, device_of_opaque};
+pub use self::call::{device_of, device_of_opaque, in_chunks};
 pub use self::copies::transfer;
 pub use self::error::{Error, ErrorKind};
 pub use self::load::{Loaded, Loader, Progress, progress_bar};

@@ -11,6 +11,7 @@ pub mod modules;
 pub mod packed;
 pub mod quantized;
 pub mod sparse;
+pub mod speed;
 pub mod timing;
 pub mod toy;
 pub mod training;

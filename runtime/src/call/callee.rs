@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Error, Tensor};
 
-use super::frame;
+use super::{chunks, frame};
 use super::mismatch::Doubt;
 use super::registry::{LoadedUnit, Mark, unit_of, unit_with};
 use super::surroundings::Span;
@@ -83,7 +83,9 @@ impl Callee {
         }
         callee.unit = callee.unit.or(hidden);
         if let Some(unit) = &callee.unit {
-            callee.device = Some(unit.device.clone());
+            let is_aside = unit.is_tied_head && frame::is_in_pass();
+            let side = is_aside.then(|| chunks::side_for(receiver, &unit.device));
+            callee.device = side.flatten().or_else(|| Some(unit.device.clone()));
         }
         callee
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Error, Result, Tensor};
 
+use super::line;
 use super::model::{Draws, Event, Model};
 use super::results::{self, Inputs};
 use super::surroundings::{Span, Surroundings};
@@ -135,6 +136,7 @@ impl Drop for Frame {
         });
         let seeded = seeds.map_or(Ok(()), Seeds::finish);
         models.into_iter().for_each(|model| model.end_pass());
+        line::leave();
         PASS.with_borrow_mut(|pass| pass.frees = None);
         // The alternative is to return as if a write that was lost had been made.
         if let Some(error) = pending
@@ -152,14 +154,8 @@ fn first_model() -> Option<Arc<Model>> {
 
 fn bring_home<T: Shardable + ?Sized>(value: &mut T, is_argument: bool) -> Result<()> {
     let model = first_model();
-    let Some(home) = PASS
-        .with_borrow(|pass| pass.inputs.clone())
-        .home(model.as_deref())
-    else {
-        return Ok(());
-    };
-    copies::catch_up();
-    results::hand_back(value, &home, model.as_deref(), is_argument)
+    let home = (PASS.with_borrow(|pass| pass.inputs.clone())).home(model.as_deref());
+    results::hand_back(value, home, model.as_deref(), is_argument)
 }
 
 /// Gives a `&mut` argument the tensors that copies have stood in for, and brings home what layers have left in it.
@@ -200,9 +196,13 @@ impl<T: ?Sized> Drop for State<'_, T> {
     }
 }
 
+pub(super) fn is_in_pass() -> bool {
+    PASS.with_borrow(|pass| !pass.frames.is_empty())
+}
+
 /// Drops the copies of a call that was made outside any pass, as by a closure on another thread.
 pub(super) fn end_call() {
-    if PASS.with_borrow(|pass| pass.frames.is_empty()) {
+    if !is_in_pass() {
         copies::end_pass();
     }
 }

@@ -2,9 +2,11 @@
 
 mod argument;
 mod callee;
+mod chunks;
 mod deferred;
 pub mod dispatch;
 mod frame;
+pub(crate) mod line;
 mod loans;
 mod mismatch;
 pub(crate) mod model;
@@ -23,6 +25,7 @@ use candle_core::{Device, Error, Result};
 
 pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
+pub use self::chunks::in_chunks;
 pub(crate) use self::frame::cpu_stands_for_gpu;
 pub use self::frame::{Entry, after_statement, drawn};
 use self::loans::Settle;
@@ -115,6 +118,13 @@ impl Callee {
 impl<'call> Call<'call> {
     /// Whether to run the callee: its weights and arguments are in place, and no recomputation is skipping the call.
     pub fn is_ready(&self) -> bool {
+        if self.model().is_some_and(|model| model.line.is_some()) {
+            line::has_sent_arguments();
+        }
+        self.may_run()
+    }
+
+    fn may_run(&self) -> bool {
         self.error.borrow().is_none() && !self.has_role(Role::Skip)
     }
 
@@ -205,7 +215,7 @@ impl<'call> Call<'call> {
             self.device.get_or_init(|| first);
         }
         if let Some(device) = self.device.get()
-            && self.is_ready()
+            && self.may_run()
         {
             if self.views.borrow().is_none() {
                 self.preview(&argument);

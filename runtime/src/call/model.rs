@@ -1,13 +1,14 @@
 //! What the units of one loaded model share.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use candle_core::{Device, Result, Tensor};
 
 use super::deferred::Deferred;
+use super::line::Line;
 use crate::copies::{self, Keep, ModelId};
-use crate::hardware::{make_callers_wait, wait_for_callers};
+use crate::hardware::{end_needless_tracking, make_callers_wait, wait_for_callers};
 use crate::internals::{Watch, storage_address, stored_elements};
 use crate::sync::lock;
 
@@ -19,6 +20,7 @@ pub(crate) struct Model {
     pub(super) first_device: Device,
     /// Whether it runs on more than one device.
     pub(super) is_spread: bool,
+    pub(super) line: Option<Arc<Line>>,
     pub(super) leaves_results: bool,
     pub(super) draws: Draws,
     /// The storages of its resident tensors, by their addresses.
@@ -33,6 +35,7 @@ pub(crate) struct Outline {
     pub units: usize,
     pub devices: Vec<Device>,
     pub first_device: Device,
+    pub line: Option<Arc<Line>>,
     pub leaves_results: bool,
     pub draws: Draws,
     pub observer: Option<Observer>,
@@ -83,6 +86,7 @@ impl Model {
             is_spread: outline.devices.len() > 1,
             devices: outline.devices,
             first_device: outline.first_device,
+            line: outline.line,
             leaves_results: outline.leaves_results,
             draws: outline.draws,
             storages: resident
@@ -137,6 +141,7 @@ impl Model {
     /// Puts the pass after the work of the caller's own handles, whose freed memory it may be given.
     pub(super) fn begin_pass(&self) -> Result<()> {
         copies::check_stand_ins()?;
+        end_needless_tracking();
         self.devices.iter().try_for_each(wait_for_callers)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, RwLock};
 
 use candle_core::{Device, Error, Result, Tensor, TensorId};
 
-use super::frame;
+use super::{frame, line};
 use super::model::{Event, Model};
 use crate::offload::{Lease, Pager};
 use crate::sync::{read, write};
@@ -47,6 +47,8 @@ pub(crate) struct LoadedUnit {
     pub has_moved: AtomicBool,
     /// Whether the plan counts the weights that it is given as arguments.
     pub borrows: bool,
+    /// Whether it brings a pass back to an earlier GPU only to use a weight there, as a tied head does.
+    pub is_tied_head: bool,
     pub pager: Option<Arc<Pager>>,
     pub model: Arc<Model>,
 }
@@ -56,6 +58,9 @@ impl LoadedUnit {
         self.report(event);
         self.model.deferred.begin_call();
         frame::make_ready(&self.model)?;
+        if frame::is_in_pass() {
+            line::arrive(self.model.line.as_ref(), &self.device)?;
+        }
         let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {
             return Ok(None);
         };

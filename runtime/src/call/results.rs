@@ -2,12 +2,13 @@
 
 use candle_core::{Device, Error, Result, Tensor};
 
+use super::{chunks, line};
 use super::frame::lender_of;
 use super::model::Model;
 use super::views::Views;
 use crate::Shardable;
-use crate::copies::{hand_over, is_alone, note_on_host, note_replaced};
-use crate::transfer::{copy_to, is_on};
+use crate::copies::{catch_up, hand_over, is_alone, note_on_host, note_replaced};
+use crate::transfer::{by_side, copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
 /// What the arguments of an outermost call tell of its caller's device.
@@ -95,13 +96,18 @@ impl Visitor for Inputs {
     }
 }
 
-/// Moves the tensors of a result, or of a `&mut` argument, to the caller's handle.
+/// Moves the tensors of a result, or of a `&mut` argument, to the caller's handle. If it has none, they stay on
+/// their GPUs.
 pub(super) fn hand_back<T: Shardable + ?Sized>(
     result: &mut T,
-    home: &Device,
+    home: Option<Device>,
     model: Option<&Model>,
     is_argument: bool,
 ) -> Result<()> {
+    if home.is_none() && !chunks::is_ahead() {
+        return Ok(());
+    }
+    catch_up();
     let mut visitor = HandBack {
         home,
         model,
@@ -111,6 +117,9 @@ pub(super) fn hand_back<T: Shardable + ?Sized>(
         outcome: Ok(()),
     };
     result.__visit(&mut visitor);
+    if visitor.wanted > 0 {
+        line::before_going_back()?;
+    }
     result.__visit_mut(&mut visitor);
     visitor.outcome
 }
@@ -124,7 +133,7 @@ fn is_state(node: Node<'_>) -> bool {
 }
 
 struct HandBack<'a> {
-    home: &'a Device,
+    home: Option<Device>,
     model: Option<&'a Model>,
     /// Whether this is a `&mut` argument, and no result.
     is_argument: bool,
@@ -135,17 +144,23 @@ struct HandBack<'a> {
 }
 
 impl HandBack<'_> {
-    fn is_away(&self, tensor: &Tensor) -> bool {
+    /// Where a tensor is to go, if anywhere. None stays on a side, which is the runtime's own.
+    fn target_of(&self, tensor: &Tensor) -> Option<Device> {
+        let home = self.home.as_ref().filter(|home| self.is_away(tensor, home));
+        home.cloned().or_else(|| chunks::main_of(tensor.device()))
+    }
+
+    fn is_away(&self, tensor: &Tensor, home: &Device) -> bool {
         let is_due = match tensor.device() {
             // Two handles of one GPU mix, so a tensor that stayed on the model's would race with the caller's.
-            device if device.location() == self.home.location() => true,
+            device if device.location() == home.location() => true,
             _ if self.model.is_some_and(|model| model.leaves_results) => false,
             // Unless a layer computes there, the method has put it there.
             Device::Cpu => self.model.is_some_and(Model::computes_on_cpu),
             _ => true,
         };
         // A variable is handed out for an optimizer, which needs that very one.
-        is_due && !is_on(tensor, self.home) && !tensor.is_variable()
+        is_due && !is_on(tensor, home) && !tensor.is_variable()
     }
 }
 
@@ -169,7 +184,7 @@ impl Visitor for HandBack<'_> {
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
-        if self.is_away(tensor) {
+        if self.target_of(tensor).is_some() {
             self.wanted += 1;
             if tensor.elem_count() > 0 {
                 self.views.insert(tensor);
@@ -178,13 +193,19 @@ impl Visitor for HandBack<'_> {
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
-        if self.is_away(tensor) {
-            let moved = match tensor.elem_count() == 0 || is_alone(tensor) {
-                true => copy_to(tensor, self.home),
-                false => hand_over(tensor, self.home, self.views.around(tensor), "a result"),
-            };
-            moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
-        }
+        let Some(target) = self.target_of(tensor) else {
+            return;
+        };
+        let bring = || match tensor.elem_count() == 0 || is_alone(tensor) {
+            true => copy_to(tensor, &target),
+            false => hand_over(tensor, &target, self.views.around(tensor), "a result"),
+        };
+        let is_spread = self.model.is_some_and(|model| model.is_spread);
+        let moved = match is_spread.then(|| chunks::side_of(&target)).flatten() {
+            Some(side) => by_side(&target, side, bring),
+            None => bring(),
+        };
+        moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
     }
 
     fn variable_mut(&mut self, _: &mut Tensor) {}

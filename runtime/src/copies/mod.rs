@@ -138,7 +138,10 @@ pub(crate) fn share(tensor: &Tensor, request: &Request) -> Result<Tensor> {
         None => {
             let name = name_of(&original, &(request.place)());
             let region = wider.unwrap_or_else(|| Region::of(original.layout()));
-            let (replica, copy) = Replica::make(&original, region, request.device, name)?;
+            let passed_on = (family.replicas.iter().rev())
+                .find_map(|earlier| earlier.pass_on(&original, &region, request.device, &name));
+            let (replica, copy) = passed_on
+                .unwrap_or_else(|| Replica::make(&original, region, request.device, name))?;
             family.replicas.push(Replica {
                 is_for_calls: true,
                 ..replica

@@ -6,7 +6,7 @@ use candle_core::{Device, Layout, Result, Tensor};
 
 use super::aliases::Handover;
 use super::carry::send;
-use super::region::Region;
+use super::region::{COPY, Region};
 use super::{Keep, ModelId, Request, this_thread};
 use crate::internals::{Hold, Retained, Strider, Watch, clones_of, has_no_clone};
 use crate::transfer::copy_to;
@@ -137,12 +137,46 @@ impl Replica {
                 copy,
             ));
         }
-        let strider = Strider::new(send(tensor, &region, device)?);
-        let layout = region.place_of(tensor)?;
-        let (watch, copy) = (strider.watch(), strider.view(&layout)?);
+        Self::holding(send(tensor, &region, device)?, tensor, region, name)
+    }
+
+    /// Like [`make`](Self::make), from this copy, if it is one that this thread's pass made of that region on a GPU.
+    ///
+    /// A value that all layers take thus travels with the pass. To fetch it from the first GPU again would make that
+    /// one wait for the target, and an upload may block the thread.
+    pub fn pass_on(
+        &self,
+        tensor: &Tensor,
+        region: &Region,
+        device: &Device,
+        name: &str,
+    ) -> Option<Result<(Self, Tensor)>> {
+        let is_equal = self.region == *region && !self.is_stale && !self.has_failed;
+        let is_on_the_way = self.keep == Some(Keep::for_pass())
+            && self.device.is_cuda()
+            && device.is_cuda()
+            && self.device.location() != device.location()
+            && !tensor.track_op();
+        let strider = self.strider.as_ref().filter(|_| is_equal && is_on_the_way)?;
+        let list = strider.view(&Layout::contiguous(region.span_in(COPY).end));
+        Some(list.and_then(|list| {
+            let values = copy_to(&list, device)?;
+            Self::holding(values, tensor, region.clone(), name.into())
+        }))
+    }
+
+    /// For a new list that is laid out as the copy of a region.
+    fn holding(
+        values: Tensor,
+        tensor: &Tensor,
+        region: Region,
+        name: String,
+    ) -> Result<(Self, Tensor)> {
+        let strider = Strider::new(values);
+        let (watch, copy) = (strider.watch(), strider.view(&region.place_of(tensor)?)?);
         let replica = Self {
             strider: Some(strider),
-            ..Self::new(watch, region, device, name)
+            ..Self::new(watch, region, copy.device(), name)
         };
         Ok((replica, copy))
     }

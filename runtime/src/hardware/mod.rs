@@ -20,7 +20,7 @@ use shardable_planner::{MaxMemory, Place};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub(crate) use self::driver::{
-    CopyStream, OrderedFrees, Pinned, bytes_in_use, catch_up, empty_blocks, is_callers_own,
+    CopyStream, OrderedFrees, Pinned, Side, bytes_in_use, catch_up, empty_blocks, end_needless_tracking, is_callers_own,
     is_same_stream, make_callers_wait, prepare_to_free, release_staging, take_peak, upload_blocks,
     wait_for_callers,
 };

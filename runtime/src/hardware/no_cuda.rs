@@ -92,6 +92,32 @@ pub fn make_callers_wait(_: &Device) -> Result<()> {
     Ok(())
 }
 
+pub enum Side {}
+
+impl Side {
+    pub fn of(_: &Device) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    pub fn serves(&self, _: &Device) -> bool {
+        match *self {}
+    }
+
+    pub fn handle(&self) -> &Device {
+        match *self {}
+    }
+
+    pub fn main(&self) -> &Device {
+        match *self {}
+    }
+
+    pub fn catch_up(&self) -> Result<&Device> {
+        match *self {}
+    }
+}
+
+pub fn end_needless_tracking() {}
+
 pub fn release_staging() {}
 
 pub fn empty_blocks(_: &[usize], _: GgmlDType, _: &Device) -> Result<Option<QTensor>> {

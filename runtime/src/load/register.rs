@@ -7,8 +7,10 @@ use candle_core::Tensor;
 
 use super::build::Job;
 use crate::Shardable;
+use crate::call::line::Line;
 use crate::call::model::{Draws, Model, Observer, Outline};
 use crate::call::registry::{LoadedUnit, Mark, Registration};
+use crate::internals::storage_address;
 use crate::survey::{Cursor, Part, dotted, parts_of};
 use crate::visit::{Identity, Node, Role, Visitor};
 
@@ -57,7 +59,27 @@ pub(super) fn register<M: Shardable>(
         .flat_map(|part| &part.tensors);
     let mut draws = Draws::Nowhere;
     model.__visit(&mut draws);
+    let units = 0..survey.units.len();
+    let is_tied_head = |part: &Part, unit: usize| {
+        let is_before = |other: &&Part| {
+            planned.get(&other.path).is_some_and(|other| *other < unit) && is_resident(other)
+        };
+        let is_tied = |tensor: &Tensor| {
+            let mut earlier = parts.iter().filter(is_before).flat_map(|it| &it.tensors);
+            earlier.any(|(_, other)| storage_address(other) == storage_address(tensor))
+        };
+        draws == Draws::Nowhere
+            && unit > 0
+            && !placement.device(unit - 1).same_device(placement.device(unit))
+            && is_resident(&part)
+            && is_plain_layer(part)
+            && part.tensors.iter().any(|(_, tensor)| is_tied(tensor))
+    };
+    // Under offload, passes should keep in step instead, so that one upload serves them all.
+    let line = Line::new(units.clone().map(|unit| placement.device(unit)))
+        .filter(|_| units.clone().all(|unit| streaming.pager(unit).is_none()));
     let outline = Outline {
+        line,
         units: survey.units.len(),
         devices: placement
             .devices()
@@ -86,11 +108,22 @@ pub(super) fn register<M: Shardable>(
             is_element: part.is_element(),
             has_moved: false.into(),
             borrows: !survey.units[beside].borrowed.is_empty(),
+            is_tied_head: own.is_some_and(|unit| is_tied_head(part, unit)),
             pager: own.and_then(|index| streaming.pager(index)),
             model: model.clone(),
         };
         Some((unit, marks))
     }))
+}
+
+/// Whether a part is a frozen weight with perhaps a bias, outside any stack, and so keeps nothing from call to call.
+fn is_plain_layer(part: &Part) -> bool {
+    part.tensors.len() <= 2
+        && part.tensors.iter().all(|(_, tensor)| !tensor.track_op())
+        && part.position().is_none()
+        && part.cells.is_empty()
+        && part.quantized.is_empty()
+        && !part.is_opaque
 }
 
 /// For each part, the closures and opaque values that identify it: those that no other part holds. A part that has none

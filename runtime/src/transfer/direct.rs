@@ -4,16 +4,24 @@ use candle_core::{
     CpuStorage, CudaDevice, CudaStorage, CustomOp1, Device, Layout, Result, Shape, Tensor, bail,
 };
 
-use super::copy_to;
+use super::{copy_to, side_for};
 use crate::hardware::copy_run;
 
 /// Copies a contiguous view.
 pub(super) fn copy(tensor: &Tensor, target: &Device) -> Result<Tensor> {
-    tensor.apply_op1(OrderedCopy(target.as_cuda_device()?.clone()))
+    let by = side_for(target).unwrap_or_else(|| target.clone());
+    tensor.apply_op1(OrderedCopy {
+        by: by.as_cuda_device()?.clone(),
+        target: target.as_cuda_device()?.clone(),
+    })
 }
 
 /// Copies a contiguous view to a GPU. Its gradient returns by [`copy_to`].
-struct OrderedCopy(CudaDevice);
+struct OrderedCopy {
+    /// The handle that copies, and that will free the copy: the target, or its side.
+    by: CudaDevice,
+    target: CudaDevice,
+}
 
 impl CustomOp1 for OrderedCopy {
     fn name(&self) -> &'static str {
@@ -26,7 +34,9 @@ impl CustomOp1 for OrderedCopy {
 
     fn cuda_fwd(&self, storage: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {
         let run = layout.start_offset()..layout.start_offset() + layout.shape().elem_count();
-        Ok((copy_run(storage, run, &self.0)?, layout.shape().clone()))
+        let mut copy = copy_run(storage, run, &self.by)?;
+        copy.device = self.target.clone();
+        Ok((copy, layout.shape().clone()))
     }
 
     fn bwd(&self, source: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {

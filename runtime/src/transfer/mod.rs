@@ -5,6 +5,7 @@ mod direct;
 #[cfg(feature = "cuda")]
 mod links;
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 
 use candle_core::{Device, Result, Tensor};
@@ -13,6 +14,31 @@ use candle_core::{Device, Result, Tensor};
 pub(crate) use self::links::{Links, connect};
 use crate::hardware::{catch_up, is_same_stream};
 use crate::internals::stored_elements;
+
+thread_local! {
+    /// A handle, and the side by which this thread's copies reach it for now.
+    static DETOUR: RefCell<Option<[Device; 2]>> = const { RefCell::new(None) };
+}
+
+/// Does `work`, whose copies from a GPU to `target` do not make the target's stream wait. `side` must serve it.
+pub(crate) fn by_side<T>(target: &Device, side: Device, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<[Device; 2]>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DETOUR.set(self.0.take());
+        }
+    }
+    let _restore = Restore(DETOUR.replace(Some([target.clone(), side])));
+    work()
+}
+
+#[cfg(feature = "cuda")]
+fn side_for(device: &Device) -> Option<Device> {
+    DETOUR.with_borrow(|detour| {
+        let [target, side] = detour.as_ref()?;
+        target.same_device(device).then(|| side.clone())
+    })
+}
 
 /// Whether a tensor is usable on a device. candle lets any two handles of one GPU mix, but that is a race unless they
 /// have one stream.

@@ -31,6 +31,8 @@ pub struct Turns {
     /// When the current turn began.
     began: u64,
     holder: Option<ThreadId>,
+    /// Whether the holder has yet to notice that it has the turn.
+    is_unclaimed: bool,
     times: HashMap<ThreadId, u64>,
     /// The threads that used up their turns, by their times.
     waiting: BTreeSet<(u64, ThreadId)>,
@@ -70,6 +72,7 @@ fn await_turn(mut machine: MutexGuard<'_, Machine>) -> MutexGuard<'_, Machine> {
             machine.turns.pass_on();
         }
     }
+    machine.turns.is_unclaimed = false;
     machine
 }
 
@@ -160,6 +163,9 @@ impl Turns {
 
     /// Gives the turn to the earliest thread, if none can still make an earlier call.
     fn pass_on(&mut self) {
+        if self.is_unclaimed {
+            return;
+        }
         // One thread may wake another and fall asleep while they are looked at, so it looks twice.
         let mut threads = (self.holder.into_iter()).chain((0..2).flat_map(|_| all_threads()));
         if threads.any(|thread| self.may_call(thread)) || AT_THE_DOOR.load(Ordering::SeqCst) > 0 {
@@ -173,6 +179,7 @@ impl Turns {
         self.found_awake.clear();
         if let Some((time, thread)) = self.waiting.pop_first() {
             (self.holder, self.began, self.now) = (Some(thread), time, self.now.max(time));
+            self.is_unclaimed = true;
         }
         TURN_ENDED.notify_all();
     }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use candle_core::backend::{BackendDevice, BackendStorage};
+use candle_core::cuda_backend::cudarc::driver::sys::CUdeviceptr;
 use candle_core::cuda_backend::cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, result};
 use candle_core::cuda_backend::{CudaStorageSlice, WrapErr};
 use candle_core::{CudaDevice, CudaStorage, Device, Result, bail};
@@ -91,50 +92,65 @@ pub fn copy_run(
     target: &CudaDevice,
 ) -> Result<CudaStorage> {
     let (from, to) = (source.device.cuda_stream(), target.cuda_stream());
-    to.join(&from).w()?;
     // SAFETY: the copy below writes all of it.
     let mut copy = unsafe { target.alloc_uninit(&run.len().into(), source.dtype()) }?;
     let bytes = run.len() * source.dtype().size_in_bytes();
-    // cudarc's own copy would bind the thread to the source's GPU, and so queue on the wrong one of a thread's streams.
-    let send = |source, copy| {
-        let (near, far) = (from.context(), to.context());
-        far.bind_to_thread()?;
-        // SAFETY: both runs are `bytes` long. The source's stream waits for the copy below, before it can free them.
-        unsafe {
-            match near == far {
-                true => result::memcpy_dtod_async(copy, source, bytes, to.cu_stream()),
-                false => result::memcpy_peer_async(
-                    far.cu_ctx(),
-                    copy,
-                    near.cu_ctx(),
-                    source,
-                    bytes,
-                    to.cu_stream(),
-                ),
-            }
-        }
-    };
+    // If cudarc tracks a buffer, it adds a wait as the address is taken, and records an event when that is let go.
     macro_rules! send_as {
         ($($kind:ident)*) => {
             match (&source.slice, &mut copy.slice) {
                 $((CudaStorageSlice::$kind(source), CudaStorageSlice::$kind(copy)) => {
-                    send(source.slice(run).device_ptr(&from).0, copy.device_ptr_mut(&to).0).w()?
+                    let source = source.slice(run);
+                    let ((source, _read), (copy, _write)) = (source.device_ptr(&from), copy.device_ptr_mut(&to));
+                    // SAFETY: both runs are `bytes` long.
+                    unsafe { send((source, &from), (copy, &to), bytes) }?
                 })*
                 _ => bail!("candle cannot copy {:?} between GPUs", source.dtype()),
             }
         };
     }
     send_as!(U8 U32 I16 I32 I64 F8E4M3 BF16 F16 F32 F64);
+    Ok(copy)
+}
+
+/// Copies on the target's stream. The source's stream waits for that, before it can change or free the bytes.
+///
+/// # Safety
+/// Both addresses must lead to so many bytes on their streams' GPUs.
+unsafe fn send(
+    (source, from): (CUdeviceptr, &CudaStream),
+    (copy, to): (CUdeviceptr, &CudaStream),
+    bytes: usize,
+) -> Result<()> {
+    to.join(from).w()?;
+    // cudarc's own copy would bind the thread to the source's GPU, and so queue on the wrong one of a thread's streams.
+    let (near, far) = (from.context(), to.context());
+    far.bind_to_thread().w()?;
+    // SAFETY: the caller's promise.
+    let sent = unsafe {
+        match near.ordinal() == far.ordinal() {
+            true => result::memcpy_dtod_async(copy, source, bytes, to.cu_stream()),
+            false => result::memcpy_peer_async(
+                far.cu_ctx(),
+                copy,
+                near.cu_ctx(),
+                source,
+                bytes,
+                to.cu_stream(),
+            ),
+        }
+    };
+    sent.w()?;
     let done = to.record_event(None).w()?;
     from.wait(&done).w()?;
-    if is_per_thread(&from) || is_per_thread(&to) {
+    if is_per_thread(from) || is_per_thread(to) {
         // Such a buffer is freed by any thread, on whichever GPU that thread last used.
         for gpu in opened_gpus() {
             let stream = gpu.as_cuda_device()?.cuda_stream();
             stream.context().default_stream().wait(&done).w()?;
         }
     }
-    Ok(copy)
+    Ok(())
 }
 
 /// A second stream of a GPU, on which weights arrive while the first computes. On the CPU it does nothing.

@@ -1,0 +1,159 @@
+//! A prompt in chunks, of which each GPU works on another at one time.
+//!
+//! A pass only queues work, so the next chunk can start at once, unless the first GPU's stream has been told to wait
+//! for the last GPU. Two things come back to it: a result, and the input of a tied head. Both go to its
+//! [side](Side) instead.
+
+use std::cell::RefCell;
+
+use candle_core::{Device, Result, Tensor, bail};
+
+use crate::Shardable;
+use crate::hardware::{Side, is_same_stream};
+use crate::internals::Watch;
+use crate::visit::Visitor;
+
+/// What the chunks before the last have used.
+#[derive(Default)]
+struct Ahead {
+    sides: Vec<Side>,
+    /// What sides read, which is older than they are. So nothing makes a write or a free wait for them.
+    weights: Vec<(Tensor, Watch)>,
+}
+
+thread_local! {
+    static AHEAD: RefCell<Option<Ahead>> = const { RefCell::new(None) };
+}
+
+/// Calls `step` on each run of `size` positions of `ids`, along dimension 1, and returns the last result.
+///
+/// `step` is given the chunk and its offset in `ids`. A model that is on several GPUs then works on several chunks at
+/// once, and any model needs less memory for activations.
+///
+/// ```
+/// # use candle_core::{Result, Tensor};
+/// # struct Model;
+/// # impl Model { fn forward(&mut self, ids: &Tensor, _: usize) -> Result<Tensor> { Ok(ids.clone()) } }
+/// # let (mut model, ids) = (Model, Tensor::arange(0u32, 2000, &candle_core::Device::Cpu)?.unsqueeze(0)?);
+/// let logits = shardable::in_chunks(&ids, 512, |chunk, offset| model.forward(chunk, offset))?;
+/// # assert_eq!(logits.dims(), [1, 464]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+///
+/// The model must keep a cache, and its mask must allow for several new tokens after cached ones, which
+/// [`Kit::chunks`](crate::testing::Kit::chunks) checks. `step` may use each result as it likes, but the first GPU then
+/// waits for that result before it starts the next chunk. So keep the results, and use them afterwards.
+pub fn in_chunks<T>(
+    ids: &Tensor,
+    size: usize,
+    mut step: impl FnMut(&Tensor, usize) -> Result<T>,
+) -> Result<T> {
+    let length = match *ids.dims() {
+        [_, length, ..] if length > 0 => length,
+        _ => bail!(
+            "`in_chunks` cuts along dimension 1, so it needs the shape (batch, length) with at least one token, \
+             and not {:?}",
+            ids.shape()
+        ),
+    };
+    if size == 0 {
+        bail!("`in_chunks` was given a size of 0; give the tokens in a chunk, such as 512");
+    }
+    let mut run = |offset: usize| {
+        let chunk = ids.narrow(1, offset, size.min(length - offset))?;
+        step(&chunk.contiguous()?, offset)
+    };
+    let last = (length - 1) / size * size;
+    let mut lead = Lead::begin();
+    for offset in (0..last).step_by(size) {
+        run(offset)?;
+    }
+    lead.end();
+    let result = run(last)?;
+    lead.check()?;
+    Ok(result)
+}
+
+/// The chunks before the last. Their sides are given back only after the last is queued, which thus need not wait.
+struct Lead {
+    /// Inside another call of `in_chunks`, all chunks are ahead of that one's last.
+    is_outermost: bool,
+    ended: Option<Ahead>,
+}
+
+impl Lead {
+    fn begin() -> Self {
+        let is_outermost = !is_ahead();
+        AHEAD.with_borrow_mut(|ahead| _ = ahead.get_or_insert_default());
+        Self {
+            is_outermost,
+            ended: None,
+        }
+    }
+
+    fn end(&mut self) {
+        if std::mem::take(&mut self.is_outermost) {
+            self.ended = AHEAD.take();
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let mut weights = self.ended.iter().flat_map(|ahead| &ahead.weights);
+        if weights.any(|(_, watch)| watch.is_written()) {
+            bail!(
+                "a tied head's weight was written in place during `in_chunks`, while earlier chunks may still have \
+                 been reading it; write to it before or after, or pass the chunks in a loop of your own"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Lead {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Whether this thread is in a chunk that another will follow.
+pub(super) fn is_ahead() -> bool {
+    AHEAD.with_borrow(Option::is_some)
+}
+
+/// The side of a handle's GPU, ready for work that follows the handle's, if a chunk will follow. If it cannot be had,
+/// chunks only overlap less.
+pub(super) fn side_of(device: &Device) -> Option<Device> {
+    AHEAD.with_borrow_mut(|ahead| {
+        let sides = &mut ahead.as_mut()?.sides;
+        if !sides.iter().any(|side| side.serves(device)) {
+            sides.push(Side::of(device).ok()??);
+        }
+        let side = sides.iter().find(|side| side.serves(device))?;
+        side.catch_up().ok().cloned()
+    })
+}
+
+/// The side on which a tied head is to run.
+pub(super) fn side_for<T: Shardable + ?Sized>(head: &T, device: &Device) -> Option<Device> {
+    impl Visitor for Ahead {
+        fn tensor(&mut self, tensor: &Tensor) {
+            if self.weights.iter().all(|(it, _)| it.id() != tensor.id()) {
+                self.weights.push((tensor.clone(), Watch::new(tensor)));
+            }
+        }
+    }
+    let side = side_of(device)?;
+    let mut ahead = AHEAD.take()?;
+    head.__visit(&mut ahead);
+    AHEAD.set(Some(ahead));
+    Some(side)
+}
+
+/// The loader's handle that this is the side of, if it is one.
+pub(super) fn main_of(device: &Device) -> Option<Device> {
+    AHEAD.with_borrow(|ahead| {
+        let mut sides = ahead.iter().flat_map(|ahead| &ahead.sides);
+        let side = sides.find(|side| is_same_stream(side.handle(), device))?;
+        Some(side.main().clone())
+    })
+}
