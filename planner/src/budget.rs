@@ -87,6 +87,37 @@ impl MaxMemory {
         self.kinds.get(&gpu)?.as_ref().ok()
     }
 
+    pub(crate) fn has_cards(&self) -> bool {
+        self.gpus().any(|(gpu, _)| self.card(gpu).is_some())
+    }
+
+    /// Says that the card of one of these GPUs is not known, and how to give it.
+    pub(crate) fn unknown_card(&self, mut gpus: impl Iterator<Item = usize>) -> Option<String> {
+        let gpu = gpus.find(|&gpu| self.card(gpu).is_none())?;
+        Some(match self.kinds.get(&gpu) {
+            Some(Err(name)) => format!(
+                "GPU {gpu} is `{name}`, which is not a known card; give the GPUs by their whole names, \
+                 and an unknown one with its figures, as in `{gpu}=Ours {}`",
+                Card::FIGURES
+            ),
+            _ => format!(
+                "the card of GPU {gpu} is not known; give it by name, as in `{gpu}=RTX 4090`"
+            ),
+        })
+    }
+
+    /// Why no plan has a speed, if nvidia-smi named the cards and none of them is known.
+    #[doc(hidden)]
+    pub fn only_unknown_cards(&self) -> Option<String> {
+        (self.unknown_card(self.kinds.keys().copied())).filter(|_| !self.has_cards())
+    }
+
+    /// These budgets, for GPUs that are the cards of `other`.
+    pub(crate) fn with_cards_of(mut self, other: &Self) -> Self {
+        self.kinds.clone_from(&other.kinds);
+        self
+    }
+
     /// The budget of one device.
     pub fn get(&self, place: Place) -> Option<u64> {
         self.bytes.get(&place).copied()
@@ -109,6 +140,12 @@ impl MaxMemory {
             cards: cards.cloned(),
             ..Self::new()
         }
+    }
+
+    /// The GPUs whose budgets are not zero.
+    pub(crate) fn usable_gpus(&self) -> impl Iterator<Item = usize> + '_ {
+        self.gpus()
+            .filter_map(|(gpu, bytes)| (bytes > 0).then_some(gpu))
     }
 
     pub(crate) fn places(&self) -> impl Iterator<Item = Place> + '_ {

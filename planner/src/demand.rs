@@ -35,6 +35,15 @@ impl Needs {
         }
     }
 
+    /// The needs of so many requests. Nothing keeps them from being in the same unit at the same time.
+    fn repeat(&mut self, requests: f64) {
+        for need in &mut self.units {
+            need.retained *= requests;
+            need.transient *= requests;
+        }
+        self.handover *= requests;
+    }
+
     /// A profile does not see the optimizer's step, so those temporaries remain estimates.
     fn with_transients_of(mut self, estimate: Self) -> Self {
         for (need, estimate) in self.units.iter_mut().zip(estimate.units) {
@@ -106,6 +115,7 @@ impl Demand {
         if returns_results {
             needs.charge_result();
         }
+        needs.repeat(workload.map_or(1, |workload| workload.requests()) as f64);
         Ok(Self {
             state_copies: match workload.and_then(|workload| workload.training) {
                 None => 0,

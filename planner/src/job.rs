@@ -9,7 +9,7 @@ use crate::estimate::Habits;
 use crate::map::Pins;
 use crate::model::Model;
 use crate::names::Names;
-use crate::search::{Search, least};
+use crate::search::{Search, SpillOrder, least};
 use crate::{Description, Engine, MaxMemory, Place, Planner, Unit, Workload};
 
 /// What still fits at this size is taken to have no bound.
@@ -67,10 +67,8 @@ impl<'a> Job<'a> {
     }
 
     pub fn demand(&self, workload: Option<Workload>) -> Result<Demand> {
-        if workload.is_some_and(|it| it.batch == 0 || it.length == 0) {
-            refuse!("a workload needs a batch and a length of at least 1");
-        }
         let options = self.options;
+        workload.map_or(Ok(()), |workload| workload.check(options.settings.engine))?;
         let description = options.description;
         if let (Some(Engine::LlamaCpp), Some(file), Some(workload)) =
             (options.settings.engine, &description.gguf, workload)
@@ -86,19 +84,6 @@ impl<'a> Job<'a> {
                 llama_cpp::needs(description, file, workload, settings.full_cache, first_gpu)?;
             return Ok(Demand::of(&self.model, needs, Some(buffers)));
         }
-        let habits = |model: &Description| {
-            let is_frugal = !options.settings.full_cache
-                && (model.assumed || options.settings.engine.is_some());
-            let habits = Habits {
-                trims_windows: is_frugal,
-                compresses: is_frugal,
-                tokens_per_call: None,
-            };
-            options
-                .settings
-                .engine
-                .map_or(habits, |engine| engine.habits(habits))
-        };
         // Other engines have their own rules, and one GPU has nowhere to return from.
         let returns_results = !options.settings.results_in_place
             && options.settings.engine.is_none()
@@ -108,8 +93,19 @@ impl<'a> Job<'a> {
             workload,
             options.settings.profile.as_ref(),
             returns_results,
-            habits,
+            |model| self.habits(model),
         )
+    }
+
+    pub fn habits(&self, model: &Description) -> Habits {
+        let settings = &self.options.settings;
+        let is_frugal = !settings.full_cache && (model.assumed || settings.engine.is_some());
+        let habits = Habits {
+            trims_windows: is_frugal,
+            compresses: is_frugal,
+            tokens_per_call: None,
+        };
+        (settings.engine).map_or(habits, |engine| engine.habits(habits))
     }
 
     pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {
@@ -131,6 +127,7 @@ impl<'a> Job<'a> {
                 || options.settings.engine == Some(Engine::LlamaCpp),
             engine: options.settings.engine,
             memo: None,
+            spill_order: SpillOrder::FromEnd,
             training: workload.is_some_and(|w| w.is_training()) || self.model.has_trainable(),
         }
     }

@@ -35,6 +35,7 @@ mod search;
 mod settings;
 mod size;
 mod strategy;
+mod timing;
 mod together;
 mod usage;
 mod workload;
@@ -54,7 +55,7 @@ pub use gguf::Gguf;
 pub use loaded_names::AdapterNames;
 pub use map::DeviceMap;
 pub use place::Place;
-pub use plan::{Placement, Plan};
+pub use plan::{Placement, Plan, Speed};
 pub use planner::Planner;
 pub use profile::Profile;
 #[doc(hidden)]

@@ -1,13 +1,18 @@
 //! The questions that a planner answers.
 
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::job::Job;
-use crate::{DeviceMap, Engine, MaxMemory, Plan, Planner, Workload, advice};
+use crate::{DeviceMap, Engine, MaxMemory, Plan, Planner, Strategy, Workload, advice};
 
 impl Planner<'_> {
     /// The best plan. If none fits, the error says by how much, and what would.
     pub fn plan(&self) -> Result<Plan> {
         let job = Job::new(self)?;
+        if self.settings.strategy == Strategy::Fastest
+            && let Some(cause) = self.budgets.unknown_card(self.budgets.usable_gpus())
+        {
+            refuse!("the strategy `fastest` needs the speed of every GPU, but {cause}");
+        }
         if self.settings.engine.is_some_and(Engine::is_pipeline)
             && self.effective_workload().is_none()
         {
@@ -16,7 +21,13 @@ impl Planner<'_> {
         }
         let demand = job.demand(self.effective_workload())?;
         let search = job.search(&demand);
-        (job.plan(&search, &self.budgets)?).ok_or_else(|| advice::does_not_fit(&job, &search))
+        let Some(mut plan) = job.plan(&search, &self.budgets)? else {
+            return Err(advice::does_not_fit(&job, &search));
+        };
+        if self.settings.strategy == Strategy::Auto {
+            job.compare_with_fastest(&search, &mut plan);
+        }
+        Ok(plan)
     }
 
     /// The largest batch for which [`plan`](Self::plan) succeeds at the workload's length, or zero.
@@ -30,7 +41,7 @@ impl Planner<'_> {
         Job::new(self)?.longest_context()
     }
 
-    /// A GPU that could hold by itself what `plan` spreads over several, unless a device map asked for that.
+    /// A GPU that could hold by itself what `plan` spreads over several, unless a device map or `fastest` asked for that.
     #[doc(hidden)]
     pub fn one_gpu_instead_of(&self, plan: &Plan) -> Option<usize> {
         let mut gpus = plan.units().iter().filter_map(|unit| unit.executes.gpu());
@@ -43,8 +54,9 @@ impl Planner<'_> {
             .filter(|usage| usage.device.gpu().is_some());
         // Copies of tied weights aside, no GPU can hold what is more than twice its size.
         let is_hopeless = on_gpus.map(|usage| usage.weights).sum::<u64>() / 2 > budget;
-        if is_hopeless || self.settings.map != DeviceMap::new() || gpus.all(|other| other == first)
-        {
+        let is_asked =
+            self.settings.map != DeviceMap::new() || self.settings.strategy == Strategy::Fastest;
+        if is_hopeless || is_asked || gpus.all(|other| other == first) {
             return None;
         }
         let job = Job::new(self).ok()?;
@@ -59,7 +71,7 @@ impl Planner<'_> {
     /// Checks that a stored plan is for this model and fits these budgets, and returns it.
     ///
     /// A plan made from the bare checkpoint is accepted if the checkpoint is the same and the plan
-    /// cuts nothing that the model keeps whole.
+    /// cuts nothing that the model keeps whole. If these budgets name other cards, the speed is estimated for those.
     pub fn replay(&self, plan: &Plan) -> Result<Plan> {
         plan.replay(self)
     }

@@ -11,6 +11,9 @@ use crate::{Description, Workload, json};
 /// At a measured workload the planner uses the measurement. At another size it uses a bound that
 /// assumes memory grows at most linearly with the batch and quadratically with the length, so
 /// measure near the sizes that matter.
+///
+/// A measurement is of one request, and is multiplied for several [at once](Workload::at_once). It holds only for the
+/// size of [chunk](Workload::in_chunks) that was measured.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     fingerprint: String,
@@ -128,7 +131,8 @@ impl Profile {
                  again, and plan from the model's description, not from its bare checkpoint"
             );
         }
-        let alike = |sample: &&Sample| sample.workload.resized(1, 1) == workload.resized(1, 1);
+        let kind = |workload: Workload| workload.resized(1, 1).at_once(1);
+        let alike = |sample: &&Sample| kind(sample.workload) == kind(workload);
         let samples: Vec<&Sample> = self.samples.iter().filter(alike).collect();
         if samples.is_empty() {
             let measured: Vec<_> = self
@@ -162,7 +166,10 @@ impl Profile {
 /// The tightest bound that the samples give on a quantity which is convex and increasing in the
 /// batch and in the length, and of degree at most 1 in the one and `power` in the other.
 fn bound(samples: &[&Sample], at: Workload, power: i32, bytes: impl Fn(&Sample) -> u64) -> f64 {
-    if let Some(exact) = samples.iter().find(|sample| sample.workload == at) {
+    if let Some(exact) = samples
+        .iter()
+        .find(|sample| sample.workload.at_once(1) == at.at_once(1))
+    {
         return bytes(exact) as f64;
     }
     let at_batch = |length: usize| {
@@ -172,20 +179,24 @@ fn bound(samples: &[&Sample], at: Workload, power: i32, bytes: impl Fn(&Sample) 
         let points: Vec<_> = of_length
             .map(|s| (s.workload.batch, bytes(s) as f64))
             .collect();
-        bound_along(&points, at.batch, 1)
+        bound_along(&points, at.batch, 1, 0)
     };
     let lengths = samples.iter().map(|sample| sample.workload.length);
     let points: Vec<_> = lengths.map(|length| (length, at_batch(length))).collect();
-    bound_along(&points, at.length, power)
+    // Memory grows more slowly once there is a second chunk.
+    bound_along(&points, at.length, power, at.chunk.unwrap_or(0))
 }
 
 /// Each point bounds what is below it, and what is above it once scaled. A chord bounds what is
-/// between its ends.
-fn bound_along(points: &[(usize, f64)], at: usize, power: i32) -> f64 {
+/// between its ends, unless the curve has its `bend` there.
+fn bound_along(points: &[(usize, f64)], at: usize, power: i32, bend: usize) -> f64 {
     let mut least = f64::INFINITY;
     for &(x, y) in points {
         least = least.min(y * (at as f64 / x as f64).max(1.0).powi(power));
-        for &(x2, y2) in points.iter().filter(|&&(x2, _)| x < at && at < x2) {
+        for &(x2, y2) in points
+            .iter()
+            .filter(|&&(x2, _)| x < at && at < x2 && !(x < bend && bend < x2))
+        {
             least = least.min(y + (y2 - y) * (at - x) as f64 / (x2 - x) as f64);
         }
     }

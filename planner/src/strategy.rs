@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{PlanError, Result, refuse};
 
-/// How to spread a model over the GPUs. The names are accelerate's.
+/// How to spread a model over the GPUs. The names but `Fastest` are accelerate's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -22,6 +22,9 @@ pub enum Strategy {
     BalancedLow0,
     /// Fills each GPU before it uses the next.
     Sequential,
+    /// Minimises the estimated time of the workload's prompt and a reply of 128 tokens. Each GPU's
+    /// [card](crate::Card) must be known.
+    Fastest,
 }
 
 impl fmt::Display for Strategy {
@@ -31,6 +34,7 @@ impl fmt::Display for Strategy {
             Self::Balanced => "balanced",
             Self::BalancedLow0 => "balanced_low_0",
             Self::Sequential => "sequential",
+            Self::Fastest => "fastest",
         })
     }
 }
@@ -45,6 +49,7 @@ impl FromStr for Strategy {
             Self::Balanced,
             Self::BalancedLow0,
             Self::Sequential,
+            Self::Fastest,
         ];
         match all
             .into_iter()
@@ -52,7 +57,7 @@ impl FromStr for Strategy {
         {
             Some(strategy) => Ok(strategy),
             None => refuse!(
-                "`{text}` is not a strategy; use auto, balanced, balanced_low_0 or sequential"
+                "`{text}` is not a strategy; use auto, balanced, balanced_low_0, sequential or fastest"
             ),
         }
     }

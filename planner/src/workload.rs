@@ -4,12 +4,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Engine;
+use crate::error::{Result, refuse};
 use crate::json::is_default;
 
 /// The largest batch that the model will run, and whether it trains.
 ///
 /// `length` is the whole context of a sequence, in tokens or image patches, and may be passed in
-/// one call.
+/// one call unless it is [in chunks](Self::in_chunks).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workload {
     pub(crate) batch: usize,
@@ -118,6 +120,15 @@ impl Workload {
         self.recompute && self.is_training()
     }
 
+    /// The most tokens of one sequence that a call passes.
+    pub(crate) fn call_length(&self) -> usize {
+        self.length.min(self.chunk.unwrap_or(self.length))
+    }
+
+    pub(crate) fn requests(&self) -> usize {
+        self.at_once.unwrap_or(1)
+    }
+
     /// The number of sequences.
     pub fn batch(&self) -> usize {
         self.batch
@@ -131,6 +142,25 @@ impl Workload {
     /// Whether there is a backward pass.
     pub fn is_training(&self) -> bool {
         self.training.is_some()
+    }
+
+    pub(crate) fn check(&self, engine: Option<Engine>) -> Result<()> {
+        if self.batch == 0 || self.length == 0 {
+            refuse!("a workload needs a batch and a length of at least 1");
+        }
+        match (self.chunk, self.at_once) {
+            (None, None) => Ok(()),
+            (Some(0), _) => refuse!("a chunk needs at least 1 token; 512 is usual"),
+            (_, Some(0)) => refuse!("a workload needs at least 1 request at once"),
+            _ if self.is_training() => {
+                refuse!("chunks and requests at once are for inference; leave them out of training")
+            }
+            _ if engine.is_some() => refuse!(
+                "another engine decides by itself how to pass prompts and requests; \
+                 leave out the chunks and the requests at once, and give the number of sequences as the batch"
+            ),
+            _ => Ok(()),
+        }
     }
 
     /// The same work at another size.

@@ -49,7 +49,11 @@ impl Format {
         remarks: &mut Vec<String>,
     ) -> Result<String> {
         if self.engine().is_some() {
-            remarks.extend(plan.notes().iter().cloned());
+            remarks.extend(
+                plan.speed()
+                    .map(|speed| format!("estimated speed: {speed}")),
+            );
+            remarks.extend(plan.speed_notes().iter().chain(plan.notes()).cloned());
             remarks.extend(super::order::remark(plan));
         }
         Ok(match self {

@@ -27,13 +27,14 @@ pub struct Request {
     #[arg(skip)]
     #[serde(deserialize_with = "command")]
     described_by: Vec<String>,
-    /// The GPUs, as in 4x24GiB or 24GiB,16GiB, or what nvidia-smi prints
-    #[arg(long, value_name = "SIZES", allow_hyphen_values = true)]
+    /// The GPUs, by size as in 4x24GiB or 24GiB,16GiB, by name as in "2xRTX 4090,RTX 3060", or as nvidia-smi prints
+    /// them. With names, the plan estimates its speed
+    #[arg(long, value_name = "GPUS", allow_hyphen_values = true)]
     gpus: Option<String>,
     /// A budget for each device, as in 0=24GiB,1=16GB,cpu=64GiB,disk=1TB
     #[arg(long, value_name = "BUDGETS", allow_hyphen_values = true)]
     max_memory: Option<String>,
-    /// auto, balanced, balanced_low_0 or sequential [default: auto]
+    /// auto, balanced, balanced_low_0, sequential, or fastest, which needs the cards' names [default: auto]
     #[arg(long)]
     #[serde(deserialize_with = "parsed")]
     strategy: Option<Strategy>,
@@ -83,6 +84,12 @@ pub struct Request {
     /// Leave room for this many sequences [default: 1]
     #[arg(long, value_name = "N", help_heading = "Workload")]
     batch: Option<usize>,
+    /// The prompt is passed in chunks of this many tokens, as by `shardable::in_chunks`
+    #[arg(long, value_name = "TOKENS", help_heading = "Workload")]
+    in_chunks: Option<usize>,
+    /// This many threads each run the workload, with a cache each
+    #[arg(long, value_name = "REQUESTS", help_heading = "Workload")]
+    at_once: Option<usize>,
     /// Leave room for training
     #[arg(long, help_heading = "Workload")]
     train: bool,
@@ -217,8 +224,10 @@ impl Request {
             }
             None => {}
         }
+        let unknown = budgets.only_unknown_cards();
         let (planner, finding) = self.planner(&description, budgets)?;
         let plan = planner.plan()?;
+        remarks.extend(unknown.map(|cause| format!("speed is not estimated, since {cause}")));
         if let Some(chosen) = plan
             .workload()
             .filter(|_| self.length.is_none() && self.largest.is_none() && self.profile.is_none())
@@ -346,7 +355,7 @@ impl Request {
         let Some(length) = length else {
             if has_kind
                 || (self.full_cache && !is_server)
-                || self.batch.is_some()
+                || self.batch.or(self.in_chunks).or(self.at_once).is_some()
                 || self.largest.is_some()
             {
                 bail!("a workload needs the length of its sequences, as in --length 2048");
@@ -375,6 +384,12 @@ impl Request {
         if self.recompute {
             workload = workload.recompute();
         }
-        Ok(Some(workload))
+        workload = self
+            .in_chunks
+            .into_iter()
+            .fold(workload, Workload::in_chunks);
+        Ok(Some(
+            self.at_once.into_iter().fold(workload, Workload::at_once),
+        ))
     }
 }

@@ -5,7 +5,6 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Card, known};
 use crate::error::{PlanError, Result, refuse};
@@ -135,18 +134,5 @@ impl FromStr for Card {
         let card =
             (stated.card(name, None)).or_else(|| stated.card(name, Self::named(name).as_ref()));
         card.unwrap_or_else(|| Err(Self::unknown(name)))
-    }
-}
-
-impl Serialize for Card {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Card {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        text.parse().map_err(de::Error::custom)
     }
 }

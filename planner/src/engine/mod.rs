@@ -58,11 +58,20 @@ impl Engine {
         }
     }
 
+    /// The chunks in which it passes a prompt. vLLM's is the default of `--max-num-batched-tokens` on an H100, and
+    /// smaller GPUs take fewer.
+    pub(crate) fn chunk(self) -> Option<usize> {
+        match self {
+            Self::Transformers => None,
+            Self::Vllm => Some(8192),
+            Self::LlamaCpp => Some(llama_cpp::TOKENS_PER_CALL as usize),
+        }
+    }
+
     /// Adjusts `habits` to the way in which this engine batches its tokens.
     pub(crate) fn habits(self, habits: Habits) -> Habits {
         Habits {
-            // The default of `--max-num-batched-tokens` on an H100. Smaller GPUs take fewer.
-            tokens_per_call: (self == Self::Vllm).then_some(8192),
+            tokens_per_call: self.chunk().filter(|_| self == Self::Vllm),
             ..habits
         }
     }

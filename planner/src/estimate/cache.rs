@@ -13,6 +13,8 @@ use crate::{Description, Unit, Workload};
 pub(super) struct Caches {
     /// For each unit.
     pub bytes: Vec<f64>,
+    /// For each unit, whether it is in a group of layers that run for each new token.
+    pub decodes: Vec<bool>,
     /// A note for each way in which the count departs from the usual: keys and values for each token in each layer.
     pub notes: Vec<String>,
 }
@@ -106,7 +108,8 @@ impl Caches {
                 Reach::Window(window) if habits.trims_windows && window < length => {
                     say(&format!("only the last {window} tokens"));
                     // Between the calls of one prompt, the window lies behind the call's own tokens.
-                    length.min(window + habits.tokens_per_call.unwrap_or(0) as f64)
+                    length
+                        .min(window + habits.tokens_per_call.or(workload.chunk).unwrap_or(0) as f64)
                 }
                 Reach::Borrowed if habits.compresses => {
                     say("no keys of their own, since they read an earlier layer's");
@@ -181,6 +184,11 @@ impl Caches {
                     .into(),
             );
         }
-        Self { bytes, notes }
+        let decodes = (description.units.iter()).map(|unit| decoders.contains(group(unit)));
+        Self {
+            bytes,
+            decodes: decodes.collect(),
+            notes,
+        }
     }
 }

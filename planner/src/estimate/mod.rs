@@ -7,6 +7,7 @@ mod cache;
 mod dims;
 mod memory;
 mod windows;
+mod work;
 
 use self::cache::Caches;
 use self::dims::{Dims, matrices};
@@ -16,6 +17,7 @@ use crate::{Description, Optimizer, TensorKind, Unit, Workload};
 
 pub(crate) use self::dims::{is_quantized, stated_heads};
 pub(crate) use self::memory::{makes_keys, reads_other_keys};
+pub(crate) use self::work::{Call, Work};
 
 /// How the program that runs a model treats its context.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +35,8 @@ struct Tensors {
     hidden: f64,
     queries: f64,
     keys: f64,
+    /// For the tokens of earlier chunks: the cache that is copied as it grows, and its keys and values for each head.
+    past: f64,
     scores: f64,
     mask: f64,
     /// The scores of one block, in f32.
@@ -48,7 +52,10 @@ impl Tensors {
     fn new(dims: &Dims, workload: Workload, habits: Habits) -> Self {
         let length = workload.length as f64;
         let most = habits.tokens_per_call.map_or(f64::INFINITY, |n| n as f64);
-        let row = (workload.batch as f64 * length).min(most) * dims.element_bytes;
+        let row =
+            (workload.batch as f64 * workload.call_length() as f64).min(most) * dims.element_bytes;
+        let earlier =
+            workload.batch as f64 * (length - workload.call_length() as f64) * dims.element_bytes;
         let stored_scores =
             if workload.fused_attention || (workload.in_blocks && workload.is_training()) {
                 0.0
@@ -62,6 +69,7 @@ impl Tensors {
             hidden: row * dims.hidden,
             queries: row * dims.heads * dims.head_dim,
             keys: row * dims.kv_heads * dims.head_dim,
+            past: earlier * (3.0 * dims.heads + 2.0 * dims.kv_heads) * dims.head_dim,
             scores: row * dims.heads * stored_scores,
             mask: row * stored_scores,
             block: match workload.in_blocks {
@@ -81,6 +89,15 @@ fn block_bytes(row: f64, rows: f64) -> f64 {
 /// Added to the counts of activations, for code that makes a few more or drops them later.
 const MARGIN: f64 = 1.15;
 
+/// Tells the layers of this model from its other units.
+fn layer_test(description: &Description) -> impl Fn(&Unit) -> bool + Copy {
+    let has_stack = description.units.iter().any(|unit| unit.stack.is_some());
+    move |unit| match matrices(unit).count() {
+        0 => false,
+        count => unit.stack.is_some() || (count >= 3 && !has_stack),
+    }
+}
+
 pub(crate) fn needs(
     description: &Description,
     workload: Workload,
@@ -90,11 +107,7 @@ pub(crate) fn needs(
     let dims = Dims::new(description);
     let t = Tensors::new(&dims, workload, habits);
     let units = &description.units;
-    let has_stack = units.iter().any(|unit| unit.stack.is_some());
-    let is_layer = |unit: &Unit| match matrices(unit).count() {
-        0 => false,
-        count => unit.stack.is_some() || (count >= 3 && !has_stack),
-    };
+    let is_layer = layer_test(description);
     let caches = Caches::new(description, &dims, workload, habits, is_layer);
     let last = units
         .iter()
@@ -136,7 +149,8 @@ pub(crate) fn needs(
     };
     Needs {
         units: units.iter().enumerate().map(need).collect(),
-        handover: t.hidden,
+        // A GPU may be sent every chunk before it has finished the first.
+        handover: t.hidden * (workload.length as f64 / workload.call_length() as f64),
         fixed: None,
         result: match last.map(|last| &units[last]).filter(|unit| !is_layer(unit)) {
             Some(unit) => {
@@ -224,7 +238,7 @@ fn layer(unit: &Unit, dims: &Dims, t: &Tensors, in_graph: bool, cache: f64) -> N
                 + t.mask,
         };
     }
-    let attention = 2.0 * t.scores + 4.0 * t.queries + 2.0 * t.keys + 2.0 * t.hidden;
+    let attention = 2.0 * t.scores + 4.0 * t.queries + 2.0 * t.keys + 2.0 * t.hidden + t.past;
     let feed_forward = 4.0 * t.wide + 4.0 * t.hidden;
     Need {
         retained: cache,
@@ -240,7 +254,7 @@ fn head(unit: &Unit, dims: &Dims, t: &Tensors, workload: Workload) -> Need {
         _ => matrices(unit).last().map_or(0.0, |w| w.shape[0] as f64),
     };
     let positions = if workload.all_logits {
-        workload.length
+        workload.call_length()
     } else {
         1
     };

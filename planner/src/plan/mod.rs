@@ -4,11 +4,14 @@ mod export;
 mod make;
 mod parts;
 mod replay;
+mod speed;
 mod svg;
 mod text;
 
 use serde::{Deserialize, Serialize};
 
+use self::speed::Estimate;
+pub use self::speed::Speed;
 use crate::engine::llama_cpp::FirstGpu;
 use crate::error::{Result, refuse};
 use crate::estimate::stated_heads;
@@ -48,6 +51,8 @@ pub struct Plan {
     #[serde(default, rename = "nvidia_smi", skip_serializing_if = "is_default")]
     cards: Option<Cards>,
     devices: Vec<Usage>,
+    #[serde(flatten)]
+    estimate: Estimate,
     units: Vec<Placement>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     notes: Vec<String>,
@@ -175,6 +180,7 @@ impl Plan {
             transformers_map: transformers_map.map(Object),
             cards: budgets.cards().cloned(),
             devices: account(search, budgets, spots),
+            estimate: Estimate::new(job, budgets, spots),
             units,
             notes,
             parts: Self::of_parts(options, spots)?,

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Plan;
+use super::{Estimate, Plan};
 use crate::error::{PlanError, Result, refuse};
 use crate::job::Job;
 use crate::search::Spot;
-use crate::{Bytes, DeviceMap, MaxMemory, Place, Planner, Usage};
+use crate::{Bytes, DeviceMap, MaxMemory, Place, Planner, Strategy, Usage};
 
 impl Plan {
     pub(crate) fn replay(&self, planner: &Planner) -> Result<Self> {
@@ -28,7 +28,8 @@ impl Plan {
             );
         }
         // The plan's own budgets stand for the tiers that the caller does not limit.
-        let mut budgets = MaxMemory::of_cards(planner.budgets.cards().or(self.cards()));
+        let mut budgets = MaxMemory::of_cards(planner.budgets.cards().or(self.cards()))
+            .with_cards_of(&planner.budgets);
         for device in &self.devices {
             match planner.budgets.get(device.device) {
                 Some(budget) => budgets = budgets.with(device.device, budget),
@@ -53,7 +54,21 @@ impl Plan {
                 unit.stored != unit.executes && unit.executes != Place::Cpu
             };
             options.settings.compute_on_cpu = !self.units.iter().any(streams);
-            return options.plan();
+            // The map leaves no choice that is worth refusing unknown cards for.
+            if self.strategy == Strategy::Fastest
+                && options
+                    .budgets
+                    .unknown_card(options.budgets.usable_gpus())
+                    .is_some()
+            {
+                options.settings.strategy = Strategy::Balanced;
+            }
+            let mut plan = options.plan()?;
+            plan.strategy = self.strategy;
+            if !options.budgets.has_cards() {
+                plan.estimate.clone_from(&self.estimate);
+            }
+            return Ok(plan);
         } else {
             self.recounted(&options)?
         };
@@ -87,12 +102,7 @@ impl Plan {
     /// This plan, checked for edits, with the buffers that the model has today.
     fn recounted(&self, options: &Planner) -> Result<Self> {
         let job = Job::new(options)?;
-        let spots: Vec<Spot> = (self.units.iter())
-            .map(|unit| Spot {
-                stored: unit.stored,
-                executes: unit.executes,
-            })
-            .collect();
+        let spots = self.spots();
         let model = &job.model;
         let valid = |(unit, spot): (usize, &Spot)| {
             let glued = model.description.units[unit].glued;
@@ -123,6 +133,18 @@ impl Plan {
         }
         let mut plan = self.clone();
         plan.cards.clone_from(&fresh.cards);
+        // The stored estimate names the cards that it is for, so it stands until others are known.
+        let is_same = |(gpu, _)| {
+            let stored = self
+                .time_on(Place::Gpu(gpu))
+                .and_then(|time| time.card.clone());
+            stored == options.budgets.card(gpu).map(ToString::to_string)
+        };
+        if options.budgets.has_cards() && !options.budgets.gpus().all(is_same) {
+            let mut options = options.clone();
+            options.settings.workload = self.workload.filter(|it| it.check(None).is_ok());
+            plan.estimate = Estimate::new(&Job::new(&options)?, &options.budgets, &spots);
+        }
         for device in &mut plan.devices {
             let now = fresh.device(device.device);
             (device.weights, device.buffers, device.slots) =

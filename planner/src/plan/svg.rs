@@ -1,6 +1,7 @@
-//! A plan as a picture: a bar for each device, to one scale, with its units beneath.
+//! A plan as a picture: a bar for each device, to one scale, with its units beneath and its time beside.
 
 use super::Plan;
+use super::speed::{DeviceTime, duration};
 use super::text::printable;
 use crate::{Bytes, Place, Usage};
 
@@ -8,6 +9,9 @@ const WIDTH: f64 = 860.0;
 const MARGIN: f64 = 20.0;
 const BAR_LEFT: f64 = 84.0;
 const BAR_WIDTH: f64 = 560.0;
+/// The column of times, which is added on the right, and its longest bar.
+const TIME_WIDTH: f64 = 240.0;
+const TIME_BAR_WIDTH: f64 = 110.0;
 const BAR_HEIGHT: f64 = 26.0;
 const LINE: f64 = 17.0;
 /// The characters of small text that fit between the bars' left edge and the right margin.
@@ -75,6 +79,11 @@ impl Plan {
             "font-size=\"16\" font-weight=\"bold\"",
             &self.title(),
         );
+        if let Some(speed) = self.speed() {
+            canvas.y += LINE + 4.0;
+            canvas.text(MARGIN, 14.0, "", &format!("Estimated speed: {speed}"));
+            canvas.text(WIDTH, 14.0, "", "Estimated time");
+        }
         canvas.y += 34.0;
         // GPUs share a scale. A host tier is often far larger, and is then drawn to its own.
         let gpus = self
@@ -94,17 +103,41 @@ impl Plan {
             }
         }
         canvas.y += LINE + 4.0;
-        for note in &self.notes {
+        for note in self.speed_notes().iter().chain(&self.notes) {
             canvas.small(BAR_LEFT, note.split(' ').map(str::to_owned), " ");
         }
         let (body, height) = (canvas.body, canvas.y + MARGIN / 2.0);
+        let width = WIDTH + self.speed().map_or(0.0, |_| TIME_WIDTH);
         format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" \
-             viewBox=\"0 0 {WIDTH} {height}\" role=\"img\" font-family=\"sans-serif\" \
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\" role=\"img\" font-family=\"sans-serif\" \
              font-size=\"14\" fill=\"#1f2328\">\n<title>{}</title>\n\
              <rect width=\"100%\" height=\"100%\" rx=\"6\" fill=\"#ffffff\"/>\n{body}</svg>\n",
             escape(&self.title())
         )
+    }
+
+    /// Two bars, each to the scale of the device that takes longest.
+    fn draw_time(&self, canvas: &mut Canvas, time: &DeviceTime) {
+        let (top, height) = (canvas.y, BAR_HEIGHT / 2.0);
+        let seconds = |time: &DeviceTime| [time.prefill_seconds, time.decode_seconds];
+        for (row, (name, colour)) in [("prompt", "#8c959f"), ("each token", "#424a53")]
+            .into_iter()
+            .enumerate()
+        {
+            let all = self.estimate.times.iter().map(|time| seconds(time)[row]);
+            let (own, longest) = (seconds(time)[row], all.fold(f64::MIN_POSITIVE, f64::max));
+            let (width, label) = (
+                own / longest * TIME_BAR_WIDTH,
+                format!("{name} {}", duration(own)),
+            );
+            if own > 0.0 {
+                canvas.rect(WIDTH, (width, height - 1.0), colour, &label);
+                canvas.text(WIDTH + width + 6.0, 10.5, "font-size=\"12\"", &label);
+            }
+            canvas.y += height;
+        }
+        canvas.y = top;
     }
 
     fn draw_device(&self, canvas: &mut Canvas, device: &Usage, full: u64) {
@@ -135,7 +168,14 @@ impl Plan {
             false => format!("{} of {}", Bytes(device.peak), Bytes(device.budget)),
         };
         canvas.text(BAR_LEFT + BAR_WIDTH + 12.0, 18.0, "", &total);
+        let time = self.time_on(device.device);
+        time.inspect(|time| self.draw_time(canvas, time));
         canvas.y += BAR_HEIGHT + 2.0;
+        canvas.small(
+            BAR_LEFT,
+            time.and_then(|time| time.card.clone()).into_iter(),
+            "",
+        );
         let label = |run: super::text::Run| match run.0[0].executes {
             gpu @ Place::Gpu(_) if gpu != device.device => format!("{} (to {gpu})", run.label()),
             _ => run.label(),

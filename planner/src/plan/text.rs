@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::speed::duration;
 use super::{Placement, Plan};
 use crate::{Bytes, Place, Usage};
 
@@ -123,6 +124,18 @@ impl Plan {
                 .collect();
             writeln!(f, "       {}", parts.join(", "))?;
         }
+        if let Some(time) = self.time_on(device.device) {
+            let card = (time.card.as_deref()).map_or(String::new(), |card| printable(card) + ": ");
+            match time.prefill_seconds > 0.0 {
+                true => writeln!(
+                    f,
+                    "       {card}{} for the prompt, {} for each token",
+                    duration(time.prefill_seconds),
+                    duration(time.decode_seconds)
+                )?,
+                false => writeln!(f, "       {card}not used")?,
+            }
+        }
         for run in self.runs_on(device.device) {
             write!(f, "  {:<44} {:>11}", run.label(), Bytes(run.weights()))?;
             if run.layers() > 1 {
@@ -151,6 +164,10 @@ impl fmt::Display for Plan {
             "\nChanges of device in a forward pass: {}",
             self.crossings()
         )?;
-        (self.notes.iter()).try_for_each(|note| write!(f, "\nNote: {}", printable(note)))
+        if let Some(speed) = self.speed() {
+            write!(f, "\nEstimated speed: {speed}")?;
+        }
+        (self.speed_notes().iter().chain(&self.notes))
+            .try_for_each(|note| write!(f, "\nNote: {}", printable(note)))
     }
 }

@@ -7,7 +7,7 @@ use super::chain::{Bin, Share};
 use super::layout::{Anchor, Layout, Tying};
 use super::turns::Turns;
 use super::{Mode, Search, Spot, partition};
-use crate::{MaxMemory, Place, Strategy};
+use crate::{MaxMemory, Strategy};
 
 /// A layout once cut.
 struct Outcome {
@@ -31,7 +31,7 @@ impl Outcome {
     fn rank(&self, strategy: Strategy) -> (u64, usize, &[Share], usize) {
         let (lead, then) = match strategy {
             _ if self.overflows() => (u64::MAX, 0),
-            Strategy::Auto | Strategy::Balanced => (0, 0),
+            Strategy::Auto | Strategy::Balanced | Strategy::Fastest => (0, 0),
             Strategy::BalancedLow0 => (self.first.0, 0),
             Strategy::Sequential => (self.used as u64, self.crossings),
         };
@@ -88,18 +88,17 @@ impl Search<'_> {
                 .cmp(&b.rank_of_order(self.strategy))
         });
         let gpus = best.map(|best| best.gpus).unwrap_or_default();
-        for ((spot, mode), gpu) in spots.iter_mut().zip(modes).zip(gpus) {
-            match (mode, gpu) {
-                (Mode::Resident, Some(gpu)) => *spot = Spot::on(Place::Gpu(gpu)),
-                (Mode::Streamed, Some(gpu)) => spot.executes = Place::Gpu(gpu),
-                _ => {}
-            }
+        for (spot, gpu) in spots.iter_mut().zip(gpus) {
+            *spot = gpu.map_or(*spot, |gpu| spot.moved_to(gpu));
         }
         spots
     }
 
     fn best_tying(&self, layouts: &[(Tying, Layout)], turns: &Turns) -> Option<Outcome> {
-        let balances = matches!(self.strategy, Strategy::Auto | Strategy::Balanced);
+        let balances = matches!(
+            self.strategy,
+            Strategy::Auto | Strategy::Balanced | Strategy::Fastest
+        );
         let mut best: Option<Outcome> = None;
         for (tying, layout) in layouts {
             let new = self.cut(layout, &self.bins(layout, turns))?;

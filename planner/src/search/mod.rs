@@ -2,14 +2,16 @@
 //!
 //! Three questions are answered from the outside in: which units leave the GPUs ([`spill`]), where
 //! on the host they are kept ([`host`]), and which GPU executes the others ([`assign`], on the
-//! exact cuts of [`partition`]).
+//! exact cuts of [`partition`]). [`fastest`] answers the first and the last by time instead.
 
 mod account;
 mod assign;
 mod chain;
+mod fastest;
 mod host;
 mod layout;
 mod partition;
+mod quickest_cuts;
 mod spill;
 mod turns;
 
@@ -21,6 +23,7 @@ use foldhash::HashMap;
 
 pub(crate) use self::account::account;
 use self::account::plain_account;
+pub(crate) use self::spill::SpillOrder;
 use crate::demand::Demand;
 use crate::model::Model;
 use crate::{Bytes, Engine, MaxMemory, Place, Strategy, Ties};
@@ -38,6 +41,13 @@ impl Spot {
             stored: place,
             executes: place,
         }
+    }
+
+    /// The same for a unit that this GPU executes. Offloaded weights stay where they are.
+    fn moved_to(self, gpu: usize) -> Self {
+        let executes = Place::Gpu(gpu);
+        let stored = self.stored.gpu().map_or(self.stored, |_| executes);
+        Self { stored, executes }
     }
 }
 
@@ -75,20 +85,33 @@ pub(crate) struct Search<'a> {
     pub training: bool,
     pub engine: Option<Engine>,
     pub memo: Option<&'a Memo>,
+    pub spill_order: SpillOrder,
 }
 
 impl Search<'_> {
-    /// The best placement, if any fits.
+    /// The best placement by memory, if any fits. [`Strategy::Fastest`] counts as balanced here.
+    pub fn run(&self, budgets: &MaxMemory) -> Option<Vec<Spot>> {
+        self.settle(budgets, |lower| {
+            let (modes, spots) = self.choose_modes(lower)?;
+            let spots = self.assign_gpus(lower, &modes, spots);
+            Some((modes, spots))
+        })
+    }
+
+    /// What `place` gives, once it fits.
     ///
     /// The cuts count one room for offloaded weights on each device, and no hidden state received by the first, but
     /// some plans need [more](account). So the search is repeated with smaller budgets, until the bytes held back cover
     /// the extra room.
-    pub fn run(&self, budgets: &MaxMemory) -> Option<Vec<Spot>> {
+    fn settle(
+        &self,
+        budgets: &MaxMemory,
+        mut place: impl FnMut(&MaxMemory) -> Option<(Vec<Mode>, Vec<Spot>)>,
+    ) -> Option<Vec<Spot>> {
         let mut held_back = BTreeMap::<Place, u64>::new();
         let mut lower = self.usable(budgets);
         loop {
-            let (modes, spots) = self.choose_modes(&lower)?;
-            let spots = self.assign_gpus(&lower, &modes, spots);
+            let (modes, spots) = place(&lower)?;
             if !self.needs_more_room(&modes) {
                 return Some(spots);
             }

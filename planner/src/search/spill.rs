@@ -18,6 +18,16 @@ struct Cluster {
     alone: u64,
 }
 
+/// Which units are the first to leave the GPUs.
+#[derive(Clone, Copy)]
+pub(crate) enum SpillOrder {
+    FromEnd,
+    /// This unit and those after it.
+    From(usize),
+    /// Evenly along the model, so that every GPU's link has work.
+    Spread,
+}
+
 impl Search<'_> {
     /// How each unit runs, and where those that are not resident are kept.
     pub(super) fn choose_modes(&self, budgets: &MaxMemory) -> Option<(Vec<Mode>, Vec<Spot>)> {
@@ -59,6 +69,34 @@ impl Search<'_> {
                 let modes = self.pinned_modes(true);
                 stored(self.shed(budgets, modes, &all, Mode::Host)?)
             })
+    }
+
+    /// Every choice of units to offload that the host has room for, or none if there are too many choices to try.
+    pub(super) fn every_offload(&self, budgets: &MaxMemory) -> Vec<(Vec<Mode>, Vec<Spot>)> {
+        const MOST_CLUSTERS: usize = 8;
+        let mut clusters = self.clusters();
+        clusters.retain(|cluster| self.compute_on_cpu || cluster.slot > 0);
+        if clusters.len() > MOST_CLUSTERS {
+            return Vec::new();
+        }
+        let mode = if self.compute_on_cpu {
+            Mode::Host
+        } else {
+            Mode::Streamed
+        };
+        let offload = |chosen: usize| {
+            let mut modes = self.pinned_modes(self.compute_on_cpu);
+            for (_, cluster) in clusters
+                .iter()
+                .enumerate()
+                .filter(|(bit, _)| chosen >> bit & 1 == 1)
+            {
+                self.set(&mut modes, cluster.units.iter().copied(), mode);
+            }
+            let spots = self.store(budgets, &modes)?;
+            self.gpus_fit(budgets, &modes).then_some((modes, spots))
+        };
+        (1..1 << clusters.len()).filter_map(offload).collect()
     }
 
     /// Resident, but for the units that a device map takes off the GPUs.
@@ -174,7 +212,11 @@ impl Search<'_> {
         if in_order {
             queue.sort_by_key(|cluster| cluster.units.last());
         } else {
-            queue.reverse();
+            match self.spill_order {
+                SpillOrder::FromEnd => queue.reverse(),
+                SpillOrder::From(unit) => queue.sort_by_key(|cluster| cluster.units[0] < unit),
+                SpillOrder::Spread => queue.sort_by_key(|cluster| cluster.units[0].reverse_bits()),
+            }
             queue.sort_by_key(|cluster| cluster.alone <= room);
         }
         let with_first = |count: usize| {

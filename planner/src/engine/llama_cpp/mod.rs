@@ -16,7 +16,7 @@ pub(crate) use self::buffers::Buffers;
 pub(crate) use self::cache::first_lender;
 
 /// The tokens of one call: the default of `--ubatch-size`.
-const TOKENS_PER_CALL: f64 = 512.0;
+pub(super) const TOKENS_PER_CALL: f64 = 512.0;
 /// Each sequence's cache is rounded up to a multiple of so many tokens.
 pub(crate) const CONTEXT_STEP: usize = 256;
 /// The most that `--parallel` may be.

@@ -1,0 +1,203 @@
+//! The bytes that each unit moves and the arithmetic that it does, for a chunk of the prompt and for a new token.
+
+use super::cache::Caches;
+use super::dims::{Dims, is_quantized, matrices};
+use super::{Habits, layer_test, makes_keys, reads_other_keys};
+use crate::bare::{is_embedding, is_token_table};
+use crate::config::{number, setting};
+use crate::{Description, TensorSpec, Unit, Workload};
+
+/// The kernels of a transformer layer that is written with candle's ordinary operations.
+const LAYER_LAUNCHES: f64 = 45.0;
+const OTHER_LAUNCHES: f64 = 3.0;
+/// How often a layer writes or reads a tensor of each size.
+const HIDDEN_PASSES: f64 = 30.0;
+const WIDE_PASSES: f64 = 8.0;
+const SCORE_PASSES: f64 = 8.0;
+
+/// Kernels that take as long as their bytes or their arithmetic, whichever is slower.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Kernels {
+    pub bytes: f64,
+    pub flops: f64,
+}
+
+/// One call of one unit.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Call {
+    /// The products with its weights, its attention, and what it does to each element.
+    pub kernels: [Kernels; 3],
+    pub launches: f64,
+    /// The bytes of the hidden state that it takes and gives.
+    pub hidden: f64,
+}
+
+/// One request's calls.
+#[derive(Default)]
+pub(crate) struct Work {
+    /// For each unit, its call for the average chunk of the prompt.
+    pub prefill: Vec<Call>,
+    /// For each unit, its call for a token at the end of the context. An encoder beside a decoder has none.
+    pub decode: Vec<Option<Call>>,
+    /// Whether any layer works token by token.
+    pub generates: bool,
+    /// There are experts, and the config does not say how many of them a token uses.
+    pub counts_all_experts: bool,
+}
+
+/// Reads the weights of one model.
+struct Weights {
+    experts: Option<f64>,
+    /// The share of the experts that one token uses.
+    active: Option<f64>,
+    /// The bits of a value, if values are packed.
+    bits: Option<f64>,
+}
+
+impl Weights {
+    fn new(description: &Description) -> Self {
+        const ALL: [&str; 4] = [
+            "num_local_experts",
+            "num_experts",
+            "n_routed_experts",
+            "moe_num_experts",
+        ];
+        const USED: [&str; 5] = [
+            "num_experts_per_tok",
+            "experts_per_token",
+            "top_k_experts",
+            "moe_top_k",
+            "moe_k",
+        ];
+        let config = description.config.as_ref();
+        let experts = number(config, &ALL);
+        let bits = number(setting(config, &["quantization_config"]), &["bits"]);
+        Self {
+            experts,
+            active: (number(config, &USED).zip(experts)).map(|(used, all)| (used / all).min(1.0)),
+            bits: is_quantized(description).then(|| bits.unwrap_or(4.0)),
+        }
+    }
+
+    fn is_expert(&self, weight: &TensorSpec) -> bool {
+        let is_stacked =
+            matches!(weight.shape[..], [count, _, _] if Some(count as f64) == self.experts);
+        is_stacked
+            || (weight.key.split('.')).any(|part| part == "experts" || part.ends_with("_exps"))
+    }
+
+    /// The values in a matrix, of which packing puts several in each element of its shape.
+    fn values(&self, weight: &TensorSpec) -> f64 {
+        let ends = |names: &[&str]| names.iter().any(|name| weight.key.ends_with(name));
+        let packed = match self.bits {
+            Some(bits) if ends(&[".qweight", ".weight_packed"]) => 32.0 / bits,
+            Some(_) if ends(&["_blocks"]) || matches!(weight.shape[..], [_, 1]) => 2.0,
+            _ => 1.0,
+        };
+        packed * weight.shape.iter().map(|&dim| dim as f64).product::<f64>()
+    }
+
+    /// The products of so many tokens with a unit's weights. Only the experts that some token chooses are read.
+    fn products(&self, unit: &Unit, tokens: f64) -> Kernels {
+        let mut sum = Kernels::default();
+        for weight in unit.weights() {
+            let share = (self.active.filter(|_| self.is_expert(weight))).unwrap_or(1.0);
+            sum.bytes += weight.bytes as f64 * (1.0 - (1.0 - share).powf(tokens));
+            if weight.shape.len() >= 2 {
+                sum.flops += 2.0 * tokens * share * self.values(weight);
+            }
+        }
+        sum
+    }
+}
+
+impl Work {
+    /// Adds the units of a model, whose prompt is passed in so many `chunks`.
+    pub fn add(
+        &mut self,
+        description: &Description,
+        workload: Workload,
+        chunks: f64,
+        habits: Habits,
+    ) {
+        let (units, dims) = (&description.units, Dims::new(description));
+        let (weights, is_layer) = (Weights::new(description), layer_test(description));
+        let caches = Caches::new(description, &dims, workload, habits, is_layer);
+        let generates = caches.bytes.iter().any(|&bytes| bytes > 0.0);
+        let head = (units.iter()).rposition(|unit| matrices(unit).next().is_some());
+        let (batch, length) = (workload.batch as f64, workload.length as f64);
+        let chunk = length / chunks;
+        // Fused attention skips what the mask hides.
+        let seen = (length + if workload.fused_attention { 0.0 } else { chunk }) / 2.0;
+        let score_passes = if workload.fused_attention {
+            0.0
+        } else {
+            SCORE_PASSES
+        };
+
+        let mut index = 0;
+        for layer in units.chunk_by(|a, b| a.stack.is_some() && a.stack == b.stack) {
+            let parts = layer.iter().filter(|unit| is_layer(unit)).count() as f64;
+            for unit in layer {
+                let (is_head, cache) = (Some(index) == head, caches.bytes[index]);
+                let is_table =
+                    is_token_table(unit) || (unit.stack.is_none() && is_embedding(&unit.name));
+                let attends = makes_keys(unit) || reads_other_keys(unit);
+                let call = |positions: f64, context: f64| {
+                    let row = batch * positions * dims.element_bytes;
+                    let hidden = row * dims.hidden;
+                    let traffic = |bytes| Kernels { bytes, flops: 0.0 };
+                    if !is_layer(unit) {
+                        let positions = if is_head && !workload.all_logits {
+                            1.0
+                        } else {
+                            positions
+                        };
+                        let products = match is_table && !is_head {
+                            true => Kernels::default(),
+                            false => weights.products(unit, batch * positions),
+                        };
+                        let kernels = [products, Kernels::default(), traffic(2.0 * hidden)];
+                        return Call {
+                            kernels,
+                            launches: OTHER_LAUNCHES,
+                            hidden,
+                        };
+                    }
+                    let scores = if attends {
+                        batch * positions * dims.heads * context
+                    } else {
+                        0.0
+                    };
+                    let attention = Kernels {
+                        bytes: cache * context / length
+                            + score_passes * scores * dims.element_bytes,
+                        flops: 4.0 * scores * dims.head_dim,
+                    };
+                    let rest =
+                        (HIDDEN_PASSES * hidden + WIDE_PASSES * row * dims.feed_forward) / parts;
+                    let kernels = [
+                        weights.products(unit, batch * positions),
+                        attention,
+                        traffic(rest),
+                    ];
+                    Call {
+                        kernels,
+                        launches: LAYER_LAUNCHES / parts,
+                        hidden,
+                    }
+                };
+                self.prefill.push(call(chunk, seen));
+                let runs_once = generates && is_layer(unit) && !caches.decodes[index];
+                self.decode.push((!runs_once).then(|| call(1.0, length)));
+                index += 1;
+            }
+        }
+        self.generates |= generates;
+        self.counts_all_experts |= weights.active.is_none()
+            && units
+                .iter()
+                .flat_map(Unit::weights)
+                .any(|it| weights.is_expert(it));
+    }
+}

@@ -1,0 +1,333 @@
+//! How long a placement takes on known cards.
+//!
+//! Times are in whole nanoseconds, so that their sums do not depend on the order of the terms.
+
+use std::collections::BTreeMap;
+
+use crate::estimate::{Call, Work};
+use crate::job::Job;
+use crate::search::Spot;
+use crate::{Card, Engine, MaxMemory, Place, Workload};
+
+/// With no workload, speed is estimated for a prompt of this many tokens.
+const DEFAULT_PROMPT: usize = 512;
+/// The time of a workload is that of its prompt and of this many new tokens.
+pub(crate) const REPLY: f64 = 128.0;
+/// What a kernel takes beyond its roofline time, and a copy between devices beyond that of its bytes, in seconds.
+const LAUNCH: f64 = 3e-6;
+const COPY: f64 = 10e-6;
+/// What a desktop's CPU reaches, and an NVMe disk.
+pub(crate) const CPU_BANDWIDTH: f64 = 50e9;
+pub(crate) const CPU_FLOPS: f64 = 0.5e12;
+pub(crate) const DISK_BANDWIDTH: f64 = 2e9;
+
+fn nanoseconds(seconds: f64) -> f64 {
+    // A description may be of any size, and a time must stay finite.
+    (seconds * 1e9).round().min(1e30)
+}
+
+/// What a device reaches, each second.
+#[derive(Clone, Copy)]
+struct Rates {
+    bytes: f64,
+    flops: f64,
+    link: f64,
+}
+
+impl Rates {
+    const CPU: Self = Self {
+        bytes: CPU_BANDWIDTH,
+        flops: CPU_FLOPS,
+        link: f64::INFINITY,
+    };
+
+    fn of(card: &Card) -> Self {
+        Self {
+            bytes: card.bandwidth() * Card::BANDWIDTH_SHARE,
+            flops: card.flops() * Card::ARITHMETIC_SHARE,
+            link: card.link(),
+        }
+    }
+
+    fn compute(self, call: &Call) -> f64 {
+        let each =
+            (call.kernels.iter()).map(|it| (it.bytes / self.bytes).max(it.flops / self.flops));
+        nanoseconds(each.sum::<f64>() + call.launches * LAUNCH)
+    }
+}
+
+/// The time of some calls on one device.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    /// A streamed unit computes while the next is uploaded, so it counts as the longer of the two.
+    total: f64,
+    /// The longest that any call waits for its weights. One unit is uploaded ahead, so one wait can be saved.
+    wait: f64,
+}
+
+impl Span {
+    fn new(compute: f64, upload: f64) -> Self {
+        Self {
+            total: compute.max(upload),
+            wait: (upload - compute).max(0.0),
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            total: self.total + other.total,
+            wait: self.wait.max(other.wait),
+        }
+    }
+}
+
+/// One pass through some units of one device: for a chunk of the prompt, or for a token.
+#[derive(Clone, Copy, Default)]
+struct Pass {
+    /// Of one request, and of them all. Requests that are in step share each upload.
+    one: Span,
+    all: Span,
+    uploads: f64,
+    /// One copy of the hidden state over the device's link.
+    copy: f64,
+}
+
+impl Pass {
+    fn and(self, other: Self) -> Self {
+        Self {
+            one: self.one.and(other.one),
+            all: self.all.and(other.all),
+            uploads: self.uploads + other.uploads,
+            copy: self.copy.max(other.copy),
+        }
+    }
+}
+
+/// Some units that one device executes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stage {
+    prefill: Pass,
+    decode: Pass,
+    units: usize,
+    /// The neighbours that its units have in the model.
+    neighbours: usize,
+    /// The pairs of neighbours that are both in it. Whoever adds stages together counts these.
+    pub joins: usize,
+}
+
+impl Stage {
+    pub fn and(&self, other: &Self) -> Self {
+        Self {
+            prefill: self.prefill.and(other.prefill),
+            decode: self.decode.and(other.decode),
+            units: self.units + other.units,
+            neighbours: self.neighbours + other.neighbours,
+            joins: self.joins + other.joins,
+        }
+    }
+
+    /// Whether a pass comes to it at most once. Otherwise its next chunk waits in the queue behind the end of this one.
+    pub fn is_one_run(&self) -> bool {
+        self.units <= self.joins + 1
+    }
+}
+
+/// The time of some stages: the parts that add up, and the parts in which the slowest stage rules.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Pace {
+    /// The first chunk through every stage, and then the other chunks through the slowest.
+    first_chunk: f64,
+    other_chunks: f64,
+    /// One token through every stage, and a token of each request through the slowest.
+    token: f64,
+    round: f64,
+}
+
+impl Pace {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            first_chunk: self.first_chunk + other.first_chunk,
+            token: self.token + other.token,
+            ..self.behind(other)
+        }
+    }
+
+    /// This, in a pipeline whose slowest stage is no quicker than that of `other`.
+    pub fn behind(self, other: Self) -> Self {
+        Self {
+            other_chunks: self.other_chunks.max(other.other_chunks),
+            round: self.round.max(other.round),
+            ..self
+        }
+    }
+
+    /// The lesser of each part.
+    pub fn min(self, other: Self) -> Self {
+        Self {
+            first_chunk: self.first_chunk.min(other.first_chunk),
+            other_chunks: self.other_chunks.min(other.other_chunks),
+            token: self.token.min(other.token),
+            round: self.round.min(other.round),
+        }
+    }
+
+    /// Whether no part is slower than that of `other`.
+    pub fn covers(self, other: Self) -> bool {
+        self.first_chunk <= other.first_chunk
+            && self.other_chunks <= other.other_chunks
+            && self.token <= other.token
+            && self.round <= other.round
+    }
+
+    /// The time to read the prompts of all requests.
+    pub fn prefill(self) -> f64 {
+        self.first_chunk + self.other_chunks
+    }
+
+    /// The time for each request to get a token.
+    pub fn decode(self) -> f64 {
+        self.token.max(self.round)
+    }
+}
+
+/// A workload on some cards.
+pub(crate) struct Timing<'a> {
+    job: &'a Job<'a>,
+    budgets: &'a MaxMemory,
+    pub workload: Workload,
+    pub work: Work,
+    chunks: f64,
+    requests: f64,
+}
+
+impl<'a> Timing<'a> {
+    pub fn new(job: &'a Job<'a>, budgets: &'a MaxMemory) -> Self {
+        let (description, engine) = (job.model.description, job.options.settings.engine);
+        let mut workload =
+            (job.options.effective_workload()).unwrap_or(Workload::inference(1, DEFAULT_PROMPT));
+        workload.chunk = workload.chunk.or(engine.and_then(Engine::chunk));
+        let chunks = workload
+            .chunk
+            .map_or(1, |chunk| workload.length.div_ceil(chunk.max(1)))
+            .max(1) as f64;
+        let mut work = Work::default();
+        let whole = description.parts.is_empty().then_some(description);
+        for model in description.parts.iter().map(|(_, part)| part).chain(whole) {
+            work.add(model, workload, chunks, job.habits(model));
+        }
+        Self {
+            job,
+            budgets,
+            workload,
+            work,
+            chunks,
+            requests: workload.requests() as f64,
+        }
+    }
+
+    /// Whether there is work for several devices at a time.
+    pub fn can_overlap(&self) -> bool {
+        self.chunks * self.requests > 1.0
+    }
+
+    /// One unit by itself. A GPU's card must be known.
+    pub fn unit(&self, unit: usize, Spot { stored, executes }: Spot) -> Stage {
+        let card = executes.gpu().and_then(|gpu| self.budgets.card(gpu));
+        let rates = card.map_or(Rates::CPU, Rates::of);
+        let source = match stored {
+            _ if stored == executes => f64::INFINITY,
+            Place::Disk => rates.link.min(DISK_BANDWIDTH),
+            _ => rates.link,
+        };
+        let upload = nanoseconds(self.job.model.own[unit].weights as f64 / source);
+        let pass = |call: &Call| {
+            let compute = rates.compute(call);
+            Pass {
+                one: Span::new(compute, upload),
+                all: Span::new(self.requests * compute, upload),
+                uploads: upload,
+                copy: nanoseconds(call.hidden / rates.link + COPY),
+            }
+        };
+        Stage {
+            prefill: pass(&self.work.prefill[unit]),
+            decode: (self.work.decode[unit].as_ref()).map_or(Pass::default(), pass),
+            units: 1,
+            neighbours: usize::from(unit > 0) + usize::from(unit + 1 < self.job.model.len()),
+            joins: 0,
+        }
+    }
+
+    /// What a stage adds to the time, in a plan whose stages overlap or in one whose stages take turns.
+    pub fn pace(&self, stage: &Stage, overlaps: bool) -> Pace {
+        let Stage {
+            prefill, decode, ..
+        } = stage;
+        let copies = (stage.neighbours - 2 * stage.joins) as f64;
+        let prompts = self.chunks * (prefill.all.total + self.requests * copies * prefill.copy);
+        let tokens = decode.all.total - decode.all.wait + self.requests * copies * decode.copy;
+        if !overlaps {
+            return Pace {
+                first_chunk: prompts,
+                other_chunks: 0.0,
+                token: tokens,
+                round: decode.uploads,
+            };
+        }
+        let first_chunk = prefill.one.total + copies * prefill.copy;
+        Pace {
+            first_chunk,
+            other_chunks: prompts - first_chunk,
+            token: decode.one.total - decode.one.wait + copies * decode.copy,
+            round: tokens.max(decode.uploads),
+        }
+    }
+
+    /// The time of the workload: its prompts and their replies.
+    pub fn total(&self, pace: Pace) -> f64 {
+        match self.work.generates && !self.workload.is_training() {
+            true => pace.prefill() + REPLY * pace.decode(),
+            false => pace.prefill(),
+        }
+    }
+
+    /// What each device executes.
+    pub fn stages(&self, spots: &[Spot]) -> BTreeMap<Place, Stage> {
+        // transformers runs every offloaded unit on its first GPU.
+        let first_gpu = (spots.iter().map(|spot| spot.stored))
+            .find(|place| place.gpu().is_some())
+            .filter(|_| self.job.options.settings.engine == Some(Engine::Transformers));
+        let (mut stages, mut previous) = (BTreeMap::<Place, Stage>::new(), None);
+        for (unit, mut spot) in spots.iter().copied().enumerate() {
+            if spot.stored.gpu().is_none() {
+                spot.executes = first_gpu.unwrap_or(spot.executes);
+            }
+            let stage = stages.entry(spot.executes).or_default();
+            *stage = stage.and(&self.unit(unit, spot));
+            stage.joins += usize::from(previous.replace(spot.executes) == Some(spot.executes));
+        }
+        stages
+    }
+
+    /// Whether the devices of this placement work at the same time.
+    pub fn overlaps(&self, spots: &[Spot]) -> bool {
+        self.can_overlap()
+            && !waits_for_cpu(spots)
+            && self.stages(spots).values().all(Stage::is_one_run)
+    }
+
+    pub fn of(&self, spots: &[Spot]) -> Pace {
+        let (stages, overlaps) = (self.stages(spots), self.overlaps(spots));
+        let paces = stages.values().map(|stage| self.pace(stage, overlaps));
+        paces.fold(Pace::default(), Pace::and)
+    }
+}
+
+/// Whether the CPU computes on a GPU's result, which blocks the thread that would hand out the next chunk.
+pub(crate) fn waits_for_cpu(spots: &[Spot]) -> bool {
+    let is_on_cpu = |spot: &&Spot| spot.executes == Place::Cpu;
+    spots
+        .iter()
+        .skip_while(is_on_cpu)
+        .any(|spot| is_on_cpu(&spot))
+}
