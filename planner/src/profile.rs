@@ -131,7 +131,7 @@ impl Profile {
                  again, and plan from the model's description, not from its bare checkpoint"
             );
         }
-        let kind = |workload: Workload| workload.resized(1, 1).at_once(1);
+        let kind = |workload: Workload| workload.resized(1, 1).alone();
         let alike = |sample: &&Sample| kind(sample.workload) == kind(workload);
         let samples: Vec<&Sample> = self.samples.iter().filter(alike).collect();
         if samples.is_empty() {
@@ -168,7 +168,7 @@ impl Profile {
 fn bound(samples: &[&Sample], at: Workload, power: i32, bytes: impl Fn(&Sample) -> u64) -> f64 {
     if let Some(exact) = samples
         .iter()
-        .find(|sample| sample.workload.at_once(1) == at.at_once(1))
+        .find(|sample| sample.workload.alone() == at.alone())
     {
         return bytes(exact) as f64;
     }

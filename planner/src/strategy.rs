@@ -22,7 +22,7 @@ pub enum Strategy {
     BalancedLow0,
     /// Fills each GPU before it uses the next.
     Sequential,
-    /// Minimises the estimated time of the workload's prompt and a reply of 128 tokens. Each GPU's
+    /// Minimises the estimated time of the workload's prompt and [reply](crate::Workload::reply). Each GPU's
     /// [card](crate::Card) must be known.
     Fastest,
 }

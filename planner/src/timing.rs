@@ -11,8 +11,8 @@ use crate::{Card, Engine, MaxMemory, Place, Workload};
 
 /// With no workload, speed is estimated for a prompt of this many tokens.
 const DEFAULT_PROMPT: usize = 512;
-/// The time of a workload is that of its prompt and of this many new tokens.
-pub(crate) const REPLY: f64 = 128.0;
+/// Unless a workload says otherwise, its time is that of its prompt and of this many new tokens.
+const DEFAULT_REPLY: usize = 128;
 /// What a kernel takes beyond its roofline time, and a copy between devices beyond that of its bytes, in seconds.
 const LAUNCH: f64 = 3e-6;
 const COPY: f64 = 10e-6;
@@ -283,12 +283,17 @@ impl<'a> Timing<'a> {
         }
     }
 
+    /// The new tokens whose time counts.
+    pub fn reply(&self) -> f64 {
+        match self.work.generates && !self.workload.is_training() {
+            true => self.workload.reply.unwrap_or(DEFAULT_REPLY) as f64,
+            false => 0.0,
+        }
+    }
+
     /// The time of the workload: its prompts and their replies.
     pub fn total(&self, pace: Pace) -> f64 {
-        match self.work.generates && !self.workload.is_training() {
-            true => pace.prefill() + REPLY * pace.decode(),
-            false => pace.prefill(),
-        }
+        pace.prefill() + self.reply() * pace.decode()
     }
 
     /// What each device executes.

@@ -33,6 +33,9 @@ pub struct Workload {
     /// The threads that each run this work, if there are several.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) at_once: Option<usize>,
+    /// The new tokens whose time counts beside the prompt's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) reply: Option<usize>,
 }
 
 /// What an optimizer keeps for each trainable weight.
@@ -59,6 +62,7 @@ impl Workload {
             recompute: false,
             chunk: None,
             at_once: None,
+            reply: None,
         }
     }
 
@@ -113,6 +117,23 @@ impl Workload {
     pub fn at_once(mut self, requests: usize) -> Self {
         self.at_once = Some(requests).filter(|&requests| requests != 1);
         self
+    }
+
+    /// [`Strategy::Fastest`](crate::Strategy) counts the time of this many new tokens beside the prompt's, and not of
+    /// 128. With 0 it counts only the prompt. Memory is not affected, since the length is the whole context.
+    #[must_use]
+    pub fn reply(mut self, tokens: usize) -> Self {
+        self.reply = Some(tokens);
+        self
+    }
+
+    /// The work of one request, with nothing that only affects time.
+    pub(crate) fn alone(self) -> Self {
+        Self {
+            at_once: None,
+            reply: None,
+            ..self
+        }
     }
 
     /// Whether it trains with [`recompute`](Self::recompute).
@@ -193,6 +214,9 @@ impl fmt::Display for Workload {
         }
         if let Some(requests) = self.at_once {
             write!(f, ", {requests} requests at once")?;
+        }
+        if let Some(tokens) = self.reply {
+            write!(f, ", replies of {tokens}")?;
         }
         if self.is_recomputed() {
             f.write_str(", recomputed")?;

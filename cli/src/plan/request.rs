@@ -90,6 +90,9 @@ pub struct Request {
     /// This many threads each run the workload, with a cache each
     #[arg(long, value_name = "REQUESTS", help_heading = "Workload")]
     at_once: Option<usize>,
+    /// The new tokens whose time `fastest` counts beside the prompt's [default: 128]
+    #[arg(long, value_name = "TOKENS", help_heading = "Workload")]
+    reply: Option<usize>,
     /// Leave room for training
     #[arg(long, help_heading = "Workload")]
     train: bool,
@@ -355,7 +358,12 @@ impl Request {
         let Some(length) = length else {
             if has_kind
                 || (self.full_cache && !is_server)
-                || self.batch.or(self.in_chunks).or(self.at_once).is_some()
+                || self
+                    .batch
+                    .or(self.in_chunks)
+                    .or(self.at_once)
+                    .or(self.reply)
+                    .is_some()
                 || self.largest.is_some()
             {
                 bail!("a workload needs the length of its sequences, as in --length 2048");
@@ -388,6 +396,7 @@ impl Request {
             .in_chunks
             .into_iter()
             .fold(workload, Workload::in_chunks);
+        workload = self.reply.into_iter().fold(workload, Workload::reply);
         Ok(Some(
             self.at_once.into_iter().fold(workload, Workload::at_once),
         ))

@@ -33,12 +33,12 @@ pub struct Card {
 const MILLION: f64 = 1e6;
 
 impl Card {
-    /// The share of the peak bandwidth that a kernel reaches.
+    /// The share of the peak bandwidth that a kernel reaches. Both shares are fitted in `tests/it/published.rs`.
     #[doc(hidden)]
-    pub const BANDWIDTH_SHARE: f64 = 0.92;
+    pub const BANDWIDTH_SHARE: f64 = 0.9;
     /// The share of the peak arithmetic rate that a kernel reaches.
     #[doc(hidden)]
-    pub const ARITHMETIC_SHARE: f64 = 0.75;
+    pub const ARITHMETIC_SHARE: f64 = 0.5;
 
     /// A card with these figures, in the units of the methods that return them.
     pub fn new(name: &str, memory: u64, bandwidth: f64, flops: f64, link: f64) -> Result<Self> {

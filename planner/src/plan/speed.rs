@@ -5,10 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
+use crate::estimate::Call;
 use crate::job::Job;
 use crate::json::is_default;
 use crate::search::Spot;
-use crate::timing::{CPU_BANDWIDTH, CPU_FLOPS, DISK_BANDWIDTH, Pace, REPLY, Timing};
+use crate::timing::{CPU_BANDWIDTH, CPU_FLOPS, DISK_BANDWIDTH, Pace, Timing};
 use crate::{MaxMemory, Place};
 
 /// An estimate of a plan's speed, in tokens a second over all sequences and requests.
@@ -128,9 +129,8 @@ fn assumptions(timing: &Timing, spots: &[Spot]) -> Vec<String> {
         "Speed is an estimate from the cards' peak rates, for {}.",
         timing.workload
     )];
-    let computes = |(spot, call): (&Spot, &crate::estimate::Call)| {
-        spot.executes == Place::Cpu && call.kernels[0].flops > 0.0
-    };
+    let computes =
+        |(spot, call): (&Spot, &Call)| spot.executes == Place::Cpu && call.kernels[0].flops > 0.0;
     if spots.iter().zip(&timing.work.prefill).any(computes) {
         notes.push(format!(
             "The CPU is taken to reach {} GB/s and {} TFLOPS.",
@@ -193,8 +193,8 @@ impl Plan {
         }
         let mut note = format!("The strategy `fastest` would be about {gain:.1} times as quick");
         if self.speed().is_some() {
-            if timing.work.generates {
-                note += &format!(" for the prompt and a reply of {REPLY} tokens");
+            if timing.reply() > 0.0 {
+                note += &format!(" for the prompt and a reply of {} tokens", timing.reply());
             }
             note += &format!(": {}", Speed::new(timing, pace));
         }

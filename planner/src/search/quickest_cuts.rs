@@ -7,6 +7,7 @@
 use super::chain::{Bin, Share};
 use super::layout::{Anchor, Layout};
 use super::{Spot, least};
+use crate::Place;
 use crate::timing::{Pace, Stage, Timing};
 
 /// A longer chain is cut only between blocks of several items.
@@ -99,7 +100,7 @@ impl<'a> Stages<'a> {
             items,
             block,
             paces: bins.iter().map(of_bin).collect(),
-            host: (timing.stages(spots).get(&crate::Place::Cpu))
+            host: (timing.stages(spots).get(&Place::Cpu))
                 .map_or(Pace::default(), |it| timing.pace(it, overlaps)),
         }
     }

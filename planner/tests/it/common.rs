@@ -165,3 +165,34 @@ pub fn checkpoint(tensors: &str, config: serde_json::Value) -> Description {
 pub fn soup(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
     prop::collection::vec(prop::sample::select(pieces), 0..9).prop_map(|pieces| pieces.concat())
 }
+
+/// Llama 3 in 16 bits, with `layers` of the 8B model's size or of the 70B's.
+pub fn llama(layers: usize, hidden: usize, is_tied: bool) -> Description {
+    let wide = hidden * 7 / 2;
+    let layer = [
+        ("input_layernorm", format!("{hidden}")),
+        ("self_attn.q_proj", format!("{hidden}x{hidden}")),
+        ("self_attn.k_proj", format!("1024x{hidden}")),
+        ("self_attn.v_proj", format!("1024x{hidden}")),
+        ("self_attn.o_proj", format!("{hidden}x{hidden}")),
+        ("mlp.gate_proj", format!("{wide}x{hidden}")),
+        ("mlp.up_proj", format!("{wide}x{hidden}")),
+        ("mlp.down_proj", format!("{hidden}x{wide}")),
+    ];
+    let mut tensors = format!("model.embed_tokens:128256x{hidden} model.norm:{hidden}");
+    for (name, shape) in layer {
+        tensors += &format!(" model.layers.{{0-{}}}.{name}:{shape}", layers - 1);
+    }
+    if !is_tied {
+        tensors += &format!(" lm_head:128256x{hidden}");
+    }
+    let config = serde_json::json!({
+        "architectures": ["LlamaForCausalLM"], "tie_word_embeddings": is_tied, "vocab_size": 128256,
+        "hidden_size": hidden, "intermediate_size": wide, "num_attention_heads": hidden / 128, "num_key_value_heads": 8,
+    });
+    checkpoint(&tensors, config)
+}
+
+pub fn on<'a>(model: &'a Description, gpus: &str) -> Planner<'a> {
+    Planner::new(model, gpus.parse().unwrap())
+}

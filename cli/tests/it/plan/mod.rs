@@ -13,6 +13,7 @@ mod sizes;
 mod snapshots;
 #[path = "../../../../tests/src/sparse.rs"]
 mod sparse;
+mod speed;
 mod training;
 
 use std::path::Path;
