@@ -130,7 +130,12 @@ impl Adviser<'_> {
     }
 
     fn more_gpus(&self) -> Option<String> {
-        let (size, bytes) = as_pasted(self.budgets.gpus().map(|(_, bytes)| bytes).max()?)?;
+        let (largest, budget) = self.budgets.gpus().max_by_key(|&(_, bytes)| bytes)?;
+        let (size, bytes) = match (self.budgets.card(largest), as_pasted(budget)?) {
+            (Some(card), _) if card.budget() == budget => (card.to_string(), budget),
+            (Some(card), (size, bytes)) => (format!("{card}@{size}"), bytes),
+            (None, pasted) => pasted,
+        };
         let gpus = |count| only_gpus(0..count as usize, bytes);
         let pinned = self
             .search

@@ -209,10 +209,12 @@ fn csv(text: &str) -> Result<Option<Vec<Listed>>> {
 
 /// The titles that `noheader` has left out, if these rows are nvidia-smi's.
 fn guessed_header(rows: &[Vec<&str>]) -> Result<Option<Vec<&'static str>>> {
+    // Old drivers print some names without a vendor.
+    let is_card = |cell: &str| is_name(cell) || Card::named(cell).is_some();
     // One line of sizes alone is a list of GPUs.
     let is_list = matches!(rows, [row]
         if row.iter().all(|cell| cell.contains('=') || cell.ends_with(['B', 'G']))
-            && !(row.iter().any(|cell| is_name(cell)) && row.iter().any(|cell| is_size(cell))));
+            && !(row.iter().any(|cell| is_card(cell)) && row.iter().any(|cell| is_size(cell))));
     let Some(first) = rows.first().filter(|_| !is_list) else {
         return Ok(None);
     };
@@ -230,7 +232,7 @@ fn guessed_header(rows: &[Vec<&str>]) -> Result<Option<Vec<&'static str>>> {
     }
     let title = |(column, cell): (usize, &&str)| match column {
         _ if is_size(cell) => "memory.total",
-        _ if is_name(cell) => "name",
+        _ if is_card(cell) => "name",
         0 if has_index => "index",
         _ => "",
     };

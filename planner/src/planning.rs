@@ -41,7 +41,7 @@ impl Planner<'_> {
         Job::new(self)?.longest_context()
     }
 
-    /// A GPU that could hold by itself what `plan` spreads over several, unless a device map or `fastest` asked for that.
+    /// A GPU that could hold by itself what `plan` spreads over several, unless a map or `fastest` asked for that.
     #[doc(hidden)]
     pub fn one_gpu_instead_of(&self, plan: &Plan) -> Option<usize> {
         let mut gpus = plan.units().iter().filter_map(|unit| unit.executes.gpu());

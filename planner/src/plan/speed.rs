@@ -10,7 +10,7 @@ use crate::job::Job;
 use crate::json::is_default;
 use crate::search::Spot;
 use crate::timing::{CPU_BANDWIDTH, CPU_FLOPS, DISK_BANDWIDTH, Pace, Timing};
-use crate::{MaxMemory, Place};
+use crate::{MaxMemory, Place, Strategy};
 
 /// An estimate of a plan's speed, in tokens a second over all sequences and requests.
 ///
@@ -112,6 +112,13 @@ impl Estimate {
                 decode_seconds: rounded(pace.decode() / 1e9, 4),
             }
         };
+        let mut notes = assumptions(&timing, spots);
+        if job.options.settings.strategy == Strategy::Fastest && timing.reply() > 0.0 {
+            notes.push(format!(
+                "`fastest` counts the time of the prompt and of a reply of {} tokens.",
+                timing.reply()
+            ));
+        }
         Self {
             speed: Some(Speed::new(&timing, timing.of(spots))),
             times: known
@@ -119,7 +126,7 @@ impl Estimate {
                 .chain(cpu)
                 .map(time)
                 .collect(),
-            notes: assumptions(&timing, spots),
+            notes,
         }
     }
 }

@@ -96,6 +96,7 @@ fn a_listing_names_its_cards_in_the_order_of_the_bus() {
         cards("NVIDIA A100-SXM4-80GB, 81920 MiB"),
         ["A100-SXM4-80GB"]
     );
+    assert_eq!(cards("A100-SXM4-40GB, 40536 MiB"), ["A100-SXM4-40GB"]);
     assert_eq!(cards("0, NVIDIA L4"), ["L4"]);
 }
 

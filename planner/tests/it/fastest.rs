@@ -373,7 +373,7 @@ fn it_refuses_an_unknown_card_and_explains_what_does_not_fit() {
     let plan = |gpus| on(&model, gpus).strategy(Fastest).plan();
     assert_says(plan("4090,24GiB"), "the card of GPU 1 is not known");
     assert_says(plan("Tesla P40, 24576 MiB"), "GPU 0 is `Tesla P40`");
-    assert_says(plan("3060"), "more GPUs: 2x");
+    assert_says(plan("3060"), "more GPUs: 2xNVIDIA GeForce RTX 3060\n");
     assert!(plan("4090,0").is_ok());
 }
 

@@ -51,11 +51,17 @@ impl Outcome {
 
 /// Runs `plan` in `folder`, with arguments that are separated by spaces.
 fn plan(folder: impl AsRef<Path>, arguments: &str) -> Outcome {
+    plan_with(folder, arguments, &[])
+}
+
+/// The same, with further arguments that have spaces in them.
+fn plan_with(folder: impl AsRef<Path>, arguments: &str, more: &[&str]) -> Outcome {
     let output = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"))
         .current_dir(folder.as_ref())
         .env("HF_HUB_OFFLINE", "1")
         .arg("plan")
         .args(arguments.split(' '))
+        .args(more)
         .output()
         .unwrap();
     Outcome {

@@ -59,6 +59,19 @@ fn check_fails_with_a_diff_until_update_accepts_the_change() {
 }
 
 #[test]
+fn a_deployment_names_its_cards() {
+    let project = sparse_checkpoint("llama-3.1-8b");
+    let keys = "strategy = \"fastest\"\nlength = 4096\nin-chunks = 512\nat-once = 2\nreply = 64\n";
+    list(&project, &(production("2xRTX 4090") + keys));
+    plan(&project, "--update").text();
+    let flags =
+        ". --gpus 2x4090 --strategy fastest --length 4096 --in-chunks 512 --at-once 2 --reply 64";
+    let written = fs::read_to_string(project.path().join("snapshots/production.plan.txt")).unwrap();
+    assert_eq!(written, plan(&project, flags).text());
+    assert!(written.contains("in chunks of 512, 2 requests at once, replies of 64"));
+}
+
+#[test]
 fn a_deployment_takes_the_options_of_the_command() {
     let project = sparse_checkpoint("llama-3.1-8b");
     let table = "[workspace.metadata.shard-lint.plans.serve]\nmodel = \".\"\nmax-memory = \"3x40GiB\"\n\
