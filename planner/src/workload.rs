@@ -4,12 +4,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Engine;
+use crate::error::{Result, refuse};
 use crate::json::is_default;
 
 /// The largest batch that the model will run, and whether it trains.
 ///
 /// `length` is the whole context of a sequence, in tokens or image patches, and may be passed in
-/// one call.
+/// one call unless it is [in chunks](Self::in_chunks).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workload {
     pub(crate) batch: usize,
@@ -31,6 +33,9 @@ pub struct Workload {
     /// The threads that each run this work, if there are several.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) at_once: Option<usize>,
+    /// The new tokens whose time counts beside the prompt's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) reply: Option<usize>,
 }
 
 /// What an optimizer keeps for each trainable weight.
@@ -57,6 +62,7 @@ impl Workload {
             recompute: false,
             chunk: None,
             at_once: None,
+            reply: None,
         }
     }
 
@@ -113,9 +119,35 @@ impl Workload {
         self
     }
 
+    /// [`Strategy::Fastest`](crate::Strategy) counts the time of this many new tokens beside the prompt's, and not of
+    /// 128. With 0 it counts only the prompt. Memory is not affected, since the length is the whole context.
+    #[must_use]
+    pub fn reply(mut self, tokens: usize) -> Self {
+        self.reply = Some(tokens);
+        self
+    }
+
+    /// The work of one request, with nothing that only affects time.
+    pub(crate) fn alone(self) -> Self {
+        Self {
+            at_once: None,
+            reply: None,
+            ..self
+        }
+    }
+
     /// Whether it trains with [`recompute`](Self::recompute).
     pub fn is_recomputed(&self) -> bool {
         self.recompute && self.is_training()
+    }
+
+    /// The most tokens of one sequence that a call passes.
+    pub(crate) fn call_length(&self) -> usize {
+        self.length.min(self.chunk.unwrap_or(self.length))
+    }
+
+    pub(crate) fn requests(&self) -> usize {
+        self.at_once.unwrap_or(1)
     }
 
     /// The number of sequences.
@@ -131,6 +163,25 @@ impl Workload {
     /// Whether there is a backward pass.
     pub fn is_training(&self) -> bool {
         self.training.is_some()
+    }
+
+    pub(crate) fn check(&self, engine: Option<Engine>) -> Result<()> {
+        if self.batch == 0 || self.length == 0 {
+            refuse!("a workload needs a batch and a length of at least 1");
+        }
+        match (self.chunk, self.at_once) {
+            (None, None) => Ok(()),
+            (Some(0), _) => refuse!("a chunk needs at least 1 token; 512 is usual"),
+            (_, Some(0)) => refuse!("a workload needs at least 1 request at once"),
+            _ if self.is_training() => {
+                refuse!("chunks and requests at once are for inference; leave them out of training")
+            }
+            _ if engine.is_some() => refuse!(
+                "another engine decides by itself how to pass prompts and requests; \
+                 leave out the chunks and the requests at once, and give the number of sequences as the batch"
+            ),
+            _ => Ok(()),
+        }
     }
 
     /// The same work at another size.
@@ -163,6 +214,9 @@ impl fmt::Display for Workload {
         }
         if let Some(requests) = self.at_once {
             write!(f, ", {requests} requests at once")?;
+        }
+        if let Some(tokens) = self.reply {
+            write!(f, ", replies of {tokens}")?;
         }
         if self.is_recomputed() {
             f.write_str(", recomputed")?;
