@@ -7,6 +7,7 @@
 mod common;
 
 use std::io::{self, ErrorKind, Write};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -15,7 +16,7 @@ use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 use clap::Parser;
 use shardable::Loaded;
-use shardable_models::generation::{Greedy, LanguageModel};
+use shardable_models::generation::{CHUNK, Greedy, LanguageModel};
 use shardable_models::llama::Llama;
 use shardable_models::pegasus_x::PegasusX;
 use shardable_models::t5::T5;
@@ -42,6 +43,9 @@ struct Arguments {
     /// Stop after this many tokens, if the model has not ended the text
     #[arg(long, value_name = "N", default_value_t = 48)]
     max_new_tokens: usize,
+    /// Read the prompt so many tokens at a time, on several GPUs at once
+    #[arg(long, value_name = "N", default_value_t = NonZeroUsize::new(CHUNK).expect("a chunk has tokens"))]
+    in_chunks: NonZeroUsize,
     /// A folder of LoRA adapters, as `finetune` or PEFT saves them
     #[arg(long, value_name = "FOLDER")]
     adapter: Option<PathBuf>,
@@ -53,6 +57,7 @@ struct Job {
     tokenizer: Tokenizer,
     prompt: Vec<u32>,
     limit: usize,
+    chunk: usize,
 }
 
 fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
@@ -60,6 +65,7 @@ fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
         tokenizer,
         prompt,
         limit,
+        chunk,
     } = job;
     eprintln!("{}", model.plan());
     let prompt = Tensor::new(prompt, &Device::Cpu)?.unsqueeze(0)?;
@@ -67,7 +73,10 @@ fn generate<M: LanguageModel>(model: Loaded<M>, job: Job) -> Result<()> {
     let (mut tokens, mut text, mut printed) = (Vec::new(), String::new(), 0);
     let started = Instant::now();
 
-    for step in Greedy::new(&*model, &prompt, None).take(limit) {
+    for step in Greedy::new(&*model, &prompt, None)
+        .in_chunks(chunk)
+        .take(limit)
+    {
         let token = step?[0];
         if tokenizer.stops.contains(&token) {
             break;
@@ -111,6 +120,7 @@ fn run(arguments: Arguments) -> Result<()> {
         tokenizer,
         prompt,
         limit: arguments.max_new_tokens,
+        chunk: arguments.in_chunks.get(),
     };
     match architecture {
         Architecture::Llama(config) => generate(loader.load(|vb| Llama::new(&config, vb))?, job),

@@ -2,6 +2,9 @@
 
 use candle_core::{D, Device, Result, Tensor};
 
+/// The tokens of a prompt that [`Greedy`] reads at a time.
+pub const CHUNK: usize = 512;
+
 /// A model that writes text.
 ///
 /// Token ids have shape `(batch, length)`. A mask has the same shape, with 1 for a token and 0 for
@@ -13,6 +16,17 @@ pub trait LanguageModel {
 
     /// Reads the prompt. Returns the `(batch, vocabulary)` logits of the first new token.
     fn prefill(&self, ids: &Tensor, mask: Option<&Tensor>) -> Result<(Tensor, Self::State)>;
+
+    /// Like [`prefill`](Self::prefill), but `size` tokens at a time if the model allows it. That takes less memory, and
+    /// several GPUs then work at once.
+    fn prefill_in_chunks(
+        &self,
+        ids: &Tensor,
+        mask: Option<&Tensor>,
+        _size: usize,
+    ) -> Result<(Tensor, Self::State)> {
+        self.prefill(ids, mask)
+    }
 
     /// Reads one more token a row. Returns the `(batch, vocabulary)` logits of the next.
     fn step(&self, ids: &Tensor, state: &mut Self::State) -> Result<Tensor>;
@@ -27,6 +41,7 @@ pub trait LanguageModel {
 /// It ends only after an error: bound it with `take`, and stop at the end-of-sequence token.
 pub struct Greedy<'a, M: LanguageModel> {
     model: &'a M,
+    chunk: usize,
     next: Option<Input<'a, M::State>>,
 }
 
@@ -40,13 +55,21 @@ impl<'a, M: LanguageModel> Greedy<'a, M> {
     pub fn new(model: &'a M, ids: &'a Tensor, mask: Option<&'a Tensor>) -> Self {
         Self {
             model,
+            chunk: CHUNK,
             next: Some(Input::Prompt(ids, mask)),
         }
     }
 
+    /// Reads the prompt so many tokens at a time. The default is [`CHUNK`].
+    #[must_use]
+    pub fn in_chunks(mut self, size: usize) -> Self {
+        self.chunk = size;
+        self
+    }
+
     fn advance(&mut self, input: Input<'a, M::State>) -> Result<Vec<u32>> {
         let (logits, state) = match input {
-            Input::Prompt(ids, mask) => self.model.prefill(ids, mask)?,
+            Input::Prompt(ids, mask) => self.model.prefill_in_chunks(ids, mask, self.chunk)?,
             Input::Tokens(tokens, mut state) => {
                 let ids = Tensor::new(tokens, &Device::Cpu)?.unsqueeze(1)?;
                 (self.model.step(&ids, &mut state)?, state)

@@ -113,6 +113,9 @@ pub(crate) struct Stage {
     neighbours: usize,
     /// The pairs of neighbours that are both in it. Whoever adds stages together counts these.
     pub joins: usize,
+    /// Whether it has a tied head that ends the model, and whether it has the unit before that.
+    has_tied_head: bool,
+    has_last_but_one: bool,
 }
 
 impl Stage {
@@ -123,12 +126,15 @@ impl Stage {
             units: self.units + other.units,
             neighbours: self.neighbours + other.neighbours,
             joins: self.joins + other.joins,
+            has_tied_head: self.has_tied_head || other.has_tied_head,
+            has_last_but_one: self.has_last_but_one || other.has_last_but_one,
         }
     }
 
     /// Whether a pass comes to it at most once. Otherwise its next chunk waits in the queue behind the end of this one.
+    /// A return for a tied head alone does not count, since the runtime queues that apart.
     pub fn is_one_run(&self) -> bool {
-        self.units <= self.joins + 1
+        self.units <= self.joins + 1 + usize::from(self.has_tied_head && !self.has_last_but_one)
     }
 }
 
@@ -255,7 +261,16 @@ impl<'a> Timing<'a> {
             units: 1,
             neighbours: usize::from(unit > 0) + usize::from(unit + 1 < self.job.model.len()),
             joins: 0,
+            has_tied_head: unit + 1 == self.job.model.len() && self.is_tied_head(unit),
+            has_last_but_one: unit + 2 == self.job.model.len(),
         }
+    }
+
+    fn is_tied_head(&self, unit: usize) -> bool {
+        let model = &self.job.model;
+        self.job.options.settings.engine.is_none()
+            && model.description.units[unit].stack.is_none()
+            && (model.shared.iter()).any(|tie| tie.held.weights > 0 && tie.holders.contains(&unit))
     }
 
     /// What a stage adds to the time, in a plan whose stages overlap or in one whose stages take turns.

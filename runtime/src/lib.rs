@@ -40,14 +40,14 @@ mod weights;
 
 pub use shardable_macros::{Shardable, shardable};
 pub use shardable_planner::{
-    Description, DeviceMap, Engine, MaxMemory, Optimizer, Place, Placement, Plan, PlanError,
-    Planner, Profile, Strategy, Ties, Usage, Workload,
+    Card, Description, DeviceMap, Engine, MaxMemory, Optimizer, Place, Placement, Plan, PlanError,
+    Planner, Profile, Speed, Strategy, Ties, Usage, Workload,
 };
 
 pub use self::call::{device_of, device_of_opaque, in_chunks};
 pub use self::copies::transfer;
 pub use self::error::{Error, ErrorKind};
-pub use self::load::{Loaded, Loader, Progress, progress_bar};
+pub use self::load::{Loaded, Loader, Progress, Request, progress_bar};
 pub use self::members::Members;
 pub use self::recompute::recompute;
 pub use self::traits::Shardable;

@@ -15,6 +15,7 @@
 //! A check that cannot run on this machine fails. With no GPUs, run the tests through
 //! `cargo shard-lint simulate --compute`. On virtual GPUs a race fails a check too.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use candle_core::{DType, Device, Tensor};
@@ -147,6 +148,58 @@ impl<'a, M: Shardable> Kit<'a, M> {
         Ok(report.and(self.offload(with_disk(gpus(1, "disk offload")?), Place::Disk)?))
     }
 
+    /// Checks that the model gives the same values for a prompt in chunks as for the whole, which some masks do not
+    /// allow.
+    ///
+    /// `read` is given a newly loaded model and the size of a chunk. It passes `ids` by
+    /// [`in_chunks`](crate::in_chunks), with an empty cache, and returns what must not depend on that size, such as the
+    /// logits of the last position. The sizes are 1, 2, 3 and a little over half of `ids`. They are tried on one device,
+    /// and then over two GPUs if there are two. Sums are rounded in another order, so 16-bit floats need a
+    /// [`tolerance`](Self::tolerance).
+    pub fn chunks<O: Shardable>(
+        &self,
+        ids: &Tensor,
+        read: impl Fn(&mut M, usize) -> candle_core::Result<O>,
+    ) -> Result<Report, Failure> {
+        let length = ids.dim(1).ok().filter(|length| *length >= 4).ok_or_else(|| {
+            Failure(format!(
+                "to try chunks, the ids need the shape (batch, length) and at least 4 tokens, and not {:?}",
+                ids.shape()
+            ))
+        })?;
+        let (units, count) = (self.units()?, free_gpus()?.len().min(2));
+        let budgets = gpus(count, "chunks")?;
+        let devices: Vec<_> = budgets.gpus().map(|(gpu, _)| Place::Gpu(gpu)).collect();
+        let home = devices.first().copied().unwrap_or(Place::Cpu);
+        let mut layouts = vec![(format!("on {home}"), vec![home; units.len()])];
+        let cuts = (1..units.len()).filter(|&cut| !units[cut].glued);
+        if let (Some(cut), 2) = (cuts.min_by_key(|cut| cut.abs_diff(units.len() / 2)), count) {
+            let places = (0..units.len()).map(|unit| devices[usize::from(unit >= cut)]);
+            layouts.push(("on two GPUs".into(), places.collect()));
+        }
+        let outputs = |places: &[Place], size| {
+            let run = |model: &mut M| read(model, size).map(|outputs| tensors_of(&outputs));
+            without_races(|| self.outputs(&budgets, &units, places, &run, 1))
+        };
+        let expected = outputs(&layouts[0].1, length)
+            .map_err(|error| Failure(format!("with the whole prompt on {home}: {error}")))?;
+        let tolerance = self.tolerance_on(home, &expected)?;
+        let sizes = BTreeSet::from([1, 2, 3, length / 2 + 1]);
+        for (title, places) in &layouts {
+            for &size in &sizes {
+                let outcome = outputs(places, size)
+                    .and_then(|got| compare(&got, &expected, tolerance, "for the whole prompt"));
+                outcome.map_err(|error| {
+                    Failure(format!(
+                        "in chunks of {size} {title}: {error}. A chunk's mask must cover the cached tokens and its \
+                         own, and its positions must begin at its offset"
+                    ))
+                })?;
+            }
+        }
+        Ok(Report::of(layouts.len() * sizes.len(), tolerance))
+    }
+
     fn offload(&self, budgets: MaxMemory, store: Place) -> Result<Report, Failure> {
         let home = budgets
             .gpus()
@@ -190,24 +243,29 @@ impl<'a, M: Shardable> Kit<'a, M> {
         units: &[Unit],
         trials: &[Trial],
     ) -> Result<Report, Failure> {
-        let outputs = |places: &[Place]| without_races(|| self.outputs(budgets, units, places));
+        let outputs = |places: &[Place]| {
+            without_races(|| self.outputs(budgets, units, places, &self.run, PASSES))
+        };
         let expected = outputs(&vec![home; units.len()])
             .map_err(|error| Failure(format!("with the whole model on {home}: {error}")))?;
+        let tolerance = self.tolerance_on(home, &expected)?;
+        for Trial { title, places } in trials {
+            outputs(places)
+                .and_then(|got| compare(&got, &expected, tolerance, "on a single device"))
+                .map_err(|error| Failure(format!("{title}: {error}")))?;
+        }
+        Ok(Report::of(trials.len(), tolerance))
+    }
+
+    /// How far values may be from the expected ones, if the device gives any.
+    fn tolerance_on(&self, home: Place, expected: &[Output]) -> Result<Option<f64>, Failure> {
         if expected.iter().all(|output| output.values.is_empty()) {
             return Err(Failure(
                 "the closure that runs the model returned no tensor to compare".into(),
             ));
         }
         let computes = computes(&hardware::open(home).map_err(failure)?).map_err(failure)?;
-        for Trial { title, places } in trials {
-            outputs(places)
-                .and_then(|got| compare(&got, &expected, computes.then_some(self.tolerance)))
-                .map_err(|error| Failure(format!("{title}: {error}")))?;
-        }
-        Ok(Report {
-            plans: trials.len(),
-            compared: if computes { trials.len() } else { 0 },
-        })
+        Ok(computes.then_some(self.tolerance))
     }
 
     /// The outputs of all passes, with each unit kept in its place.
@@ -216,6 +274,8 @@ impl<'a, M: Shardable> Kit<'a, M> {
         budgets: &MaxMemory,
         units: &[Unit],
         places: &[Place],
+        run: &dyn Fn(&mut M) -> candle_core::Result<Vec<Tensor>>,
+        passes: usize,
     ) -> Result<Vec<Output>, Failure> {
         let pins = units.iter().zip(places);
         let map = pins.fold(DeviceMap::new(), |map, (unit, place)| {
@@ -229,8 +289,8 @@ impl<'a, M: Shardable> Kit<'a, M> {
         let mut model = loader.load(&self.construct).map_err(failure)?;
         require_followed(model.plan(), places)?;
         let mut outputs = Vec::new();
-        for _ in 0..PASSES {
-            for tensor in (self.run)(&mut model).map_err(failure)? {
+        for _ in 0..passes {
+            for tensor in run(&mut model).map_err(failure)? {
                 outputs.push(read_back(&tensor).map_err(failure)?);
             }
         }
@@ -335,8 +395,13 @@ fn read_back(tensor: &Tensor) -> candle_core::Result<Output> {
     })
 }
 
-/// Compares shapes, and values too if there is a tolerance.
-fn compare(got: &[Output], expected: &[Output], tolerance: Option<f64>) -> Result<(), Failure> {
+/// Compares shapes, and values too if there is a tolerance. `origin` says where the expected ones are from.
+fn compare(
+    got: &[Output],
+    expected: &[Output],
+    tolerance: Option<f64>,
+    origin: &str,
+) -> Result<(), Failure> {
     if got.len() != expected.len() {
         return Err(Failure(format!(
             "{} outputs in all, instead of {}",
@@ -358,7 +423,7 @@ fn compare(got: &[Output], expected: &[Output], tolerance: Option<f64>) -> Resul
         let mut pairs = got.values.iter().zip(&expected.values).enumerate();
         if let Some((element, (a, b))) = pairs.find(|(_, (a, b))| !close(**a, **b)) {
             return Err(Failure(format!(
-                "element {element} of output {index} is {a}, and {b} on a single device"
+                "element {element} of output {index} is {a}, and {b} {origin}"
             )));
         }
     }
@@ -366,6 +431,13 @@ fn compare(got: &[Output], expected: &[Output], tolerance: Option<f64>) -> Resul
 }
 
 impl Report {
+    fn of(plans: usize, tolerance: Option<f64>) -> Self {
+        Self {
+            plans,
+            compared: tolerance.map_or(0, |_| plans),
+        }
+    }
+
     fn and(self, other: Self) -> Self {
         Self {
             plans: self.plans + other.plans,

@@ -1,44 +1,124 @@
-use candle_core::Device;
+//! Full-size models on several virtual GPUs against one, in virtual time. Run it under `simulate`.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use candle_core::{DType, Device, Result, Tensor};
+use shardable::{Loaded, Loader, Place, Strategy, Workload};
+use shardable_models::llama::Llama;
 use shardable_tests::sparse::sparse_checkpoint;
-use shardable_tests::speed::*;
-fn main() {
-    let a: Vec<String> = std::env::args().collect();
-    let has = |w: &str| a.iter().any(|x| x == w);
-    let name = a.iter().find(|x| x.starts_with("llama")).cloned().unwrap_or("llama-3.1-8b".into());
-    let ck = sparse_checkpoint(&name);
-    if has("offload") {
-        let gpus = timed_machine("4xRTX A6000");
-        for b in ["0=4GiB,cpu=64GiB", "0=8GiB,cpu=64GiB", "0=14GiB,cpu=64GiB", "2x4GiB,cpu=64GiB"] {
-            let m = llama(ck.path(), b, |l| l);
-            if has("plan") { println!("{}", m.plan()); }
-            decode(&m, m.input_device(), 2).unwrap();
-            for c in [1, 4] {
-            let t = seconds(&gpus, || on_threads(c, || decode(&m, m.input_device(), 4)));
-            let up = gpus.report().uploads().bytes as f64;
-            println!("{b} clients {c}: {t:.3} upload {:.3} GB {:.3}", up / 1e9, t / (up / 25e9));
-            }
+use shardable_tests::speed::{
+    decode, llama, on_threads, random_plans, rank_correlations, read_prompt, seconds,
+    timed_machine, tokens,
+};
+
+const FOUR: &str = "4xRTX A6000";
+/// One card of that speed which holds any of the models.
+const ONE: &str = "RTX A6000 (memory 192GiB)";
+const PROMPT: usize = 8192;
+const CHUNK: usize = 512;
+const REPLY: usize = 16;
+
+fn row(work: &str, peer: &str, ours: f64, theirs: f64) {
+    let gain = theirs / ours;
+    println!("| {work} | {peer} | {ours:.3} s | {theirs:.3} s | {gain:.2} |");
+}
+
+fn time<T>(
+    checkpoint: &Path,
+    cards: &str,
+    configure: impl FnOnce(Loader) -> Loader,
+    work: impl FnOnce(&Loaded<Llama>) -> Result<T>,
+) -> f64 {
+    let gpus = timed_machine(cards);
+    let model = llama(checkpoint, cards, configure);
+    seconds(&gpus, || work(&model))
+}
+
+fn prompts(name: &str, checkpoint: &Path) {
+    let read = |has_barrier: bool| {
+        move |model: &Loaded<Llama>| {
+            // To use a result makes the first GPU wait for the last.
+            let after = |logits: &Tensor| match has_barrier {
+                true => logits.sum_all().map(drop),
+                false => Ok(()),
+            };
+            read_prompt(model, &tokens(PROMPT, model.input_device()), CHUNK, after)
         }
-        return;
+    };
+    let workload = Workload::inference(1, PROMPT).in_chunks(CHUNK).reply(0);
+    let fastest = |loader: Loader| loader.workload(workload).strategy(Strategy::Fastest);
+    let one = time(checkpoint, ONE, |it| it, read(false));
+    for (how, four) in [
+        ("`auto`", time(checkpoint, FOUR, |it| it, read(false))),
+        ("`fastest`", time(checkpoint, FOUR, fastest, read(false))),
+        ("a barrier", time(checkpoint, FOUR, |it| it, read(true))),
+    ] {
+        row(&format!("{name}, a prompt, {how}"), "one GPU", four, one);
     }
-    for n in [1, 4] {
-        if n == 1 && has("four") { continue }
-        let gpus = timed_machine("4xRTX A6000");
-        let m = llama(ck.path(), &format!("{n}x44GiB"), |l| l);
-        if has("plan") { println!("{}", m.plan()); }
-        for (w, d) in [("input", m.input_device().clone()), ("own", Device::new_cuda(0).unwrap()), ("cpu", Device::Cpu)] {
-            if w != "input" && (n == 1 || !has("all")) { continue }
-            let t0 = std::time::Instant::now();
-            if has("prompt") {
-                let ids = tokens(8192, &d);
-                let t = seconds(&gpus, || read_prompt(&m, &ids, 512, |_| Ok(())));
-                println!("{n} {w} prompt {t:.4} launches {} uploads {} {:?}", gpus.report().gpu(1).launches, gpus.report().gpu(1).uploads, t0.elapsed());
-            }
-            if has("decode") {
-                for c in [1, 8] {
-                    let t = seconds(&gpus, || on_threads(c, || decode(&m, &d, 16)));
-                    println!("{n} {w} clients {c} {:.3} tok/s {:?}", 16. * c as f64 / t, t0.elapsed());
-                }
-            }
+}
+
+fn clients(checkpoint: &Path) {
+    let serve = |count: usize, has_barrier: bool| {
+        move |model: &Loaded<Llama>| {
+            let barrier = Mutex::new(());
+            on_threads(count, || {
+                let _alone = has_barrier.then(|| barrier.lock());
+                decode(model, model.input_device(), REPLY)
+            })
+        }
+    };
+    for (how, count, has_barrier) in [
+        ("1 client", 1, false),
+        ("8 clients", 8, false),
+        ("8 clients, a barrier", 8, true),
+    ] {
+        let one = time(checkpoint, ONE, |it| it, serve(count, false));
+        let four = time(checkpoint, FOUR, |it| it, serve(count, has_barrier));
+        row(&format!("8B, {how}"), "one GPU", four, one);
+    }
+}
+
+fn offload(checkpoint: &Path) -> Result<()> {
+    for budget in ["4GiB", "8GiB", "14GiB"] {
+        let gpus = timed_machine(ONE);
+        let model = llama(checkpoint, &format!("0={budget},cpu=64GiB"), |it| it);
+        let gpu = model.input_device();
+        let streamed = model.plan().device(Place::Cpu).map_or(0, |it| it.weights);
+        let piece = Tensor::zeros(streamed as usize / 64, DType::U8, &Device::Cpu)?;
+        let upload = || (0..64 * REPLY).try_for_each(|_| piece.to_device(gpu).map(drop));
+        let upload = seconds(&gpus, upload);
+        for (how, count) in [("1 client", 1), ("4 clients", 4)] {
+            let ours = seconds(&gpus, || on_threads(count, || decode(&model, gpu, REPLY)));
+            let work = format!("8B with {budget} on the GPU, {how}");
+            row(&work, "the uploads of one", ours, upload);
         }
     }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let small = sparse_checkpoint("llama-3.1-8b");
+    prompts("8B", small.path());
+    prompts("70B", sparse_checkpoint("llama-3.1-70b").path());
+    prompts("1B, tied", sparse_checkpoint("llama-3.2-1b").path());
+    clients(small.path());
+    offload(small.path())?;
+
+    let plans = random_plans(small.path(), 32, 50);
+    let correlations = rank_correlations(&plans);
+    for (phase, name) in ["prefill", "decode"].into_iter().enumerate() {
+        let error = |it: &shardable_tests::speed::Rates| {
+            (it.estimated[phase] / it.clocked[phase] - 1.).abs()
+        };
+        let mut errors: Vec<f64> = plans.iter().map(error).collect();
+        errors.sort_by(f64::total_cmp);
+        println!(
+            "{name} of {} random plans: rank correlation {:.3}, median error {:.1}%",
+            plans.len(),
+            correlations[phase],
+            100. * errors[errors.len() / 2]
+        );
+    }
+    Ok(())
 }

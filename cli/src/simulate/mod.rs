@@ -133,9 +133,7 @@ fn setup(args: &Args) -> anyhow::Result<Setup> {
     }
     let cards = cards(&args.gpus)?;
     if cards.is_empty() && args.timeline.is_some() {
-        bail!(
-            "`--timeline` needs a clock, and so the GPUs' cards; write `--gpus \"4xRTX A6000\"`"
-        );
+        bail!("`--timeline` needs a clock, and so the GPUs' cards; write `--gpus \"4xRTX A6000\"`");
     }
     let own_caps: Option<Vec<u32>> = cards.iter().map(Card::compute_cap).collect();
     let own_caps = own_caps.unwrap_or_default();

@@ -25,7 +25,9 @@ impl Timeline {
         let temporary = || {
             NamedTempFile::new_in(folder).with_context(|| {
                 let folder = folder.display();
-                format!("cannot write the timeline in {folder}; make that folder, or choose another")
+                format!(
+                    "cannot write the timeline in {folder}; make that folder, or choose another"
+                )
             })
         };
         let (events, trace) = (temporary()?, temporary()?);

@@ -23,7 +23,7 @@ pub struct PlacementArgs {
     /// Budgets such as 0=24GiB,1=16GB,cpu=64GiB,disk=1TB [default: what is free]
     #[arg(long, value_name = "BUDGETS")]
     max_memory: Option<MaxMemory>,
-    /// auto, balanced, balanced_low_0 or sequential
+    /// auto, balanced, balanced_low_0, sequential or fastest
     #[arg(long, default_value = "auto")]
     strategy: Strategy,
     /// A JSON file that pins units to devices, or layers for each device, as in 0=0-15,1=16-31

@@ -6,7 +6,7 @@ mod control;
 mod gguf;
 mod rotary;
 
-use candle_core::{D, IndexOp, Module, Result, Tensor, bail};
+use candle_core::{D, Device, IndexOp, Module, Result, Tensor, bail};
 use candle_nn::{Activation, Embedding, VarBuilder, embedding};
 use shardable::nn::{self, Linear, has_own_weight, linear_b, linear_no_bias};
 use shardable::{Shardable, shardable};
@@ -324,6 +324,28 @@ impl LanguageModel for Llama {
     fn prefill(&self, ids: &Tensor, mask: Option<&Tensor>) -> Result<(Tensor, Cache)> {
         let mut cache = Cache::default();
         Ok((self.last_logits(ids, mask, &mut cache)?, cache))
+    }
+
+    fn prefill_in_chunks(
+        &self,
+        ids: &Tensor,
+        mask: Option<&Tensor>,
+        size: usize,
+    ) -> Result<(Tensor, Cache)> {
+        let length = ids.dim(1)?;
+        if length <= size || self.rotary.changes_within(length) {
+            return self.prefill(ids, mask);
+        }
+        check_mask(ids.dims2()?, mask)?;
+        // To read a mask from a GPU would wait for the chunks before.
+        let mask = mask.map(|mask| mask.to_device(&Device::Cpu)).transpose()?;
+        let mut cache = Cache::default();
+        let xs = shardable::in_chunks(ids, size, |chunk, offset| {
+            let mask = (mask.as_ref()).map(|mask| mask.narrow(1, offset, chunk.dim(1)?));
+            self.hidden_states(chunk, mask.transpose()?.as_ref(), &mut cache)
+        })?;
+        let last = xs.i((.., xs.dim(1)? - 1))?.contiguous()?;
+        Ok((self.lm_head.forward(&last)?, cache))
     }
 
     fn step(&self, ids: &Tensor, cache: &mut Cache) -> Result<Tensor> {

@@ -173,6 +173,11 @@ impl Rotary {
         Ok(())
     }
 
+    /// Whether a sequence of this length has other frequencies than its start has by itself.
+    pub(super) fn changes_within(&self, length: usize) -> bool {
+        self.long.as_ref().is_some_and(|(limit, _)| length > *limit)
+    }
+
     /// The rotation of `length` positions from `start`.
     ///
     /// Attention depends only on the distance between positions, so a row that is padded on the

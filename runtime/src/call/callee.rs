@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use candle_core::{Device, Error, Tensor};
 
-use super::{chunks, frame};
 use super::mismatch::Doubt;
 use super::registry::{LoadedUnit, Mark, unit_of, unit_with};
 use super::surroundings::Span;
+use super::{chunks, frame};
 use crate::Shardable;
 use crate::copies::{Request, are_arguments_kept, note_reach, relocate};
 use crate::traits::addresses_of;

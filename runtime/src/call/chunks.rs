@@ -21,6 +21,14 @@ struct Ahead {
     weights: Vec<(Tensor, Watch)>,
 }
 
+impl Visitor for Ahead {
+    fn tensor(&mut self, tensor: &Tensor) {
+        if self.weights.iter().all(|(it, _)| it.id() != tensor.id()) {
+            self.weights.push((tensor.clone(), Watch::new(tensor)));
+        }
+    }
+}
+
 thread_local! {
     static AHEAD: RefCell<Option<Ahead>> = const { RefCell::new(None) };
 }
@@ -116,7 +124,7 @@ impl Drop for Lead {
 }
 
 /// Whether this thread is in a chunk that another will follow.
-pub(super) fn is_ahead() -> bool {
+pub(crate) fn is_ahead() -> bool {
     AHEAD.with_borrow(Option::is_some)
 }
 
@@ -135,13 +143,6 @@ pub(super) fn side_of(device: &Device) -> Option<Device> {
 
 /// The side on which a tied head is to run.
 pub(super) fn side_for<T: Shardable + ?Sized>(head: &T, device: &Device) -> Option<Device> {
-    impl Visitor for Ahead {
-        fn tensor(&mut self, tensor: &Tensor) {
-            if self.weights.iter().all(|(it, _)| it.id() != tensor.id()) {
-                self.weights.push((tensor.clone(), Watch::new(tensor)));
-            }
-        }
-    }
     let side = side_of(device)?;
     let mut ahead = AHEAD.take()?;
     head.__visit(&mut ahead);

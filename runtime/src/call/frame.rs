@@ -12,7 +12,7 @@ use super::model::{Draws, Event, Model};
 use super::results::{self, Inputs};
 use super::surroundings::{Span, Surroundings};
 use crate::hardware::{OrderedFrees, Seeds};
-use crate::{Shardable, copies};
+use crate::{Shardable, copies, offload};
 
 struct Pass {
     /// For each method that is running, the parts of its units.
@@ -101,6 +101,7 @@ impl Frame {
             return Ok(());
         }
         take_pending().map_or_else(copies::check_doubts, Err)?;
+        PASS.with_borrow(|pass| pass.models.iter().try_for_each(|it| it.check_shared()))?;
         if let Some(model) = first_model().filter(|model| model.is_observed()) {
             model.report(0, Event::Returns(results::bytes_of(result)));
         }
@@ -137,6 +138,7 @@ impl Drop for Frame {
         let seeded = seeds.map_or(Ok(()), Seeds::finish);
         models.into_iter().for_each(|model| model.end_pass());
         line::leave();
+        offload::end_pass();
         PASS.with_borrow_mut(|pass| pass.frees = None);
         // The alternative is to return as if a write that was lost had been made.
         if let Some(error) = pending

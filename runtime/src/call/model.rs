@@ -1,9 +1,9 @@
 //! What the units of one loaded model share.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor, bail};
 
 use super::deferred::Deferred;
 use super::line::Line;
@@ -26,9 +26,14 @@ pub(crate) struct Model {
     /// The storages of its resident tensors, by their addresses.
     storages: HashMap<usize, Watch>,
     pub(super) deferred: Deferred,
+    /// One for each request that has a model of its own.
+    shared: Mutex<Vec<Weak<SharedTensors>>>,
     /// Set while the model is being measured.
     events: Option<Mutex<Observer>>,
 }
+
+/// The tensors that requests share although they are no weights, each with its place in the model.
+pub(crate) type SharedTensors = Vec<(String, Watch)>;
 
 /// What a [`Model`] is made from.
 pub(crate) struct Outline {
@@ -94,6 +99,7 @@ impl Model {
                 .map(|watch| (watch.address(), watch))
                 .collect(),
             deferred: Deferred::default(),
+            shared: Mutex::default(),
             events: outline.observer.map(Mutex::new),
         }
     }
@@ -130,6 +136,26 @@ impl Model {
         self.events
             .iter()
             .for_each(|observer| lock(observer)(unit, event));
+    }
+
+    /// Makes passes fail once one of these is written, for as long as they are held.
+    pub fn guard_shared(&self, tensors: &Arc<SharedTensors>) {
+        let mut all = lock(&self.shared);
+        all.retain(|tensors| tensors.strong_count() > 0);
+        all.push(Arc::downgrade(tensors));
+    }
+
+    pub(super) fn check_shared(&self) -> Result<()> {
+        // The oldest has seen every write that the others have.
+        let oldest = lock(&self.shared).iter().find_map(Weak::upgrade);
+        let mut tensors = oldest.iter().flat_map(|tensors| tensors.iter());
+        match tensors.find(|(_, watch)| watch.is_written()) {
+            None => Ok(()),
+            Some((path, _)) => bail!(
+                "`{path}` was written in place, but all requests share it, since several fields hold it: give each \
+                 layer a buffer of its own, make it at the first call, or pass it as an argument"
+            ),
+        }
     }
 
     /// Lets the caller's own handles use what the pass has made. The host does not wait.

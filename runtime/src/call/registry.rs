@@ -8,8 +8,8 @@ use std::sync::{Arc, LazyLock, RwLock};
 
 use candle_core::{Device, Error, Result, Tensor, TensorId};
 
-use super::{frame, line};
 use super::model::{Event, Model};
+use super::{frame, line};
 use crate::offload::{Lease, Pager};
 use crate::sync::{read, write};
 use crate::visit::Identity;
@@ -65,7 +65,8 @@ impl LoadedUnit {
             return Ok(None);
         };
         let named = |error| Error::Msg(format!("could not read the offloaded `{name}`: {error}"));
-        pager.lease(*index).map(Some).map_err(named)
+        let lease = pager.lease(*index, frame::is_in_pass());
+        lease.map(Some).map_err(named)
     }
 
     pub(super) fn leave(&self) {
@@ -103,6 +104,11 @@ pub(crate) fn unit_of(mark: Mark) -> Option<Arc<LoadedUnit>> {
 pub(crate) struct Registration(Vec<(Mark, Arc<LoadedUnit>)>);
 
 impl Registration {
+    /// The model of its units.
+    pub fn model(&self) -> Option<&Model> {
+        self.0.first().map(|(_, unit)| &*unit.model)
+    }
+
     /// Gives a unit one more mark.
     pub fn alias(mark: Mark, unit: Arc<LoadedUnit>) -> Self {
         write(&UNITS).insert(mark, unit.clone());

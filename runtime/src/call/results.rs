@@ -2,10 +2,10 @@
 
 use candle_core::{Device, Error, Result, Tensor};
 
-use super::{chunks, line};
 use super::frame::lender_of;
 use super::model::Model;
 use super::views::Views;
+use super::{chunks, line};
 use crate::Shardable;
 use crate::copies::{catch_up, hand_over, is_alone, note_on_host, note_replaced};
 use crate::transfer::{by_side, copy_to, is_on};

@@ -158,8 +158,12 @@ pub(crate) fn share(tensor: &Tensor, request: &Request) -> Result<Tensor> {
 
 /// Whether nothing else has a tensor's values: no clone, no view, and no original or copy that is still held.
 pub(crate) fn is_alone(tensor: &Tensor) -> bool {
-    is_sole_owner(tensor)
-        && if_any(|table| table.has_relatives(storage_address(tensor))) != Some(true)
+    is_sole_owner(tensor) && !has_relatives(tensor)
+}
+
+/// Whether a tensor is a copy, or has one that is still held.
+pub(crate) fn has_relatives(tensor: &Tensor) -> bool {
+    if_any(|table| table.has_relatives(storage_address(tensor))) == Some(true)
 }
 
 /// Like [`share`], for a tensor that the result will replace. If nothing else holds it, it simply moves, and a variable

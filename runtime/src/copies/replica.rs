@@ -157,7 +157,10 @@ impl Replica {
             && device.is_cuda()
             && self.device.location() != device.location()
             && !tensor.track_op();
-        let strider = self.strider.as_ref().filter(|_| is_equal && is_on_the_way)?;
+        let strider = self
+            .strider
+            .as_ref()
+            .filter(|_| is_equal && is_on_the_way)?;
         let list = strider.view(&Layout::contiguous(region.span_in(COPY).end));
         Some(list.and_then(|list| {
             let values = copy_to(&list, device)?;

@@ -20,9 +20,9 @@ use shardable_planner::{MaxMemory, Place};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub(crate) use self::driver::{
-    CopyStream, OrderedFrees, Pinned, Side, bytes_in_use, catch_up, empty_blocks, end_needless_tracking, is_callers_own,
-    is_same_stream, make_callers_wait, prepare_to_free, release_staging, take_peak, upload_blocks,
-    wait_for_callers,
+    CopyStream, OrderedFrees, Pinned, Side, bytes_in_use, catch_up, empty_blocks,
+    end_needless_tracking, is_callers_own, is_same_stream, make_callers_wait, prepare_to_free,
+    release_staging, take_peak, upload_blocks, wait_for_callers,
 };
 #[cfg(feature = "cuda")]
 pub(crate) use self::driver::{copy_run, set_peer_access, upload};

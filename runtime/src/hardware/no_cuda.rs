@@ -22,6 +22,10 @@ pub(super) fn bus_id(_: usize) -> error::Result<String> {
     Err(Error::refused(NO_CUDA))
 }
 
+pub(super) fn name(_: usize) -> error::Result<String> {
+    Err(Error::refused(NO_CUDA))
+}
+
 pub(super) fn total(_: usize) -> error::Result<u64> {
     Err(Error::refused(NO_CUDA))
 }

@@ -1,6 +1,6 @@
 //! From the numbers of a plan's GPUs to CUDA's, which differ if the budgets came from nvidia-smi.
 
-use shardable_planner::{Bytes, Cards, MaxMemory, Place, Plan};
+use shardable_planner::{Bytes, Card, Cards, MaxMemory, Place, Plan};
 
 use super::{driver, free_memory};
 use crate::error::{Error, Result};
@@ -48,6 +48,42 @@ impl Numbering {
                 None => budgets,
             }
         }))
+    }
+
+    /// The card that the driver says a GPU of the plan is, if that is a known one.
+    fn card(&self, gpu: usize) -> Option<Card> {
+        let Ok(Place::Gpu(ordinal)) = self.in_cuda(Place::Gpu(gpu)) else {
+            return None;
+        };
+        driver::count().ok().filter(|count| ordinal < *count)?;
+        let name = driver::name(ordinal).ok()?;
+        // A virtual GPU's name may state its figures.
+        Card::reported(&name, driver::total(ordinal).ok()).or_else(|| name.parse().ok())
+    }
+
+    /// Adds the driver's card for each GPU that the budgets give none.
+    pub fn with_cards(&self, budgets: MaxMemory) -> MaxMemory {
+        let unnamed = budgets
+            .gpus()
+            .filter(|(gpu, _)| budgets.card(*gpu).is_none());
+        let cards = unnamed.filter_map(|(gpu, _)| Some((gpu, self.card(gpu)?)));
+        cards.fold(budgets.clone(), |all, (gpu, card)| all.with_card(gpu, card))
+    }
+
+    /// Warns if a GPU is another card than the budgets say. The plan is then right, but not as quick as it could be.
+    pub fn check_cards(&self, budgets: &MaxMemory) {
+        let other = budgets.gpus().find_map(|(gpu, _)| {
+            let (named, real) = (budgets.card(gpu)?, self.card(gpu)?);
+            (named.name() != real.name()).then_some((gpu, named, real))
+        });
+        if let Some((gpu, named, real)) = other {
+            crate::log::warn(format_args!(
+                "the budgets call GPU {gpu} `{}`, but it is `{}`, so the plan's speed is for other cards; list them \
+                 in CUDA's order, which has the fastest first, or give sizes and let the loader ask the driver",
+                named.name(),
+                real.name()
+            ));
+        }
     }
 
     /// Refuses a budget that was meant for a larger card than the one that the plan would fill.

@@ -58,6 +58,11 @@ impl<T> Lookout<T> {
         Some(message.map_or(Duty::Look, Duty::Handle))
     }
 
+    /// A message that has come already.
+    pub fn pending(&mut self) -> Option<T> {
+        self.messages.try_recv().ok()
+    }
+
     /// Notes that a reader was found, or is likely.
     pub fn alert(&mut self) {
         self.last_reader = Some(Instant::now());

@@ -321,7 +321,9 @@ impl Loader {
             opened => opened?,
         };
         if let Some(budgets) = &self.max_memory {
-            Numbering::new(placement.plan.cards()).check_sizes(budgets, &placement.plan)?;
+            let numbering = Numbering::new(placement.plan.cards());
+            numbering.check_sizes(budgets, &placement.plan)?;
+            numbering.check_cards(budgets);
         }
         let job = Job::new(
             self.source.clone(),
@@ -396,6 +398,12 @@ impl Loader {
             // A stored plan already has the headroom that its author chose, so no reserve is taken off.
             (None, Some(plan)) => Numbering::new(plan.cards()).free_memory(plan)?,
             (None, None) => reserved.taken_from(hardware::usable_memory()?),
+        };
+        // A plan within given budgets is the same on every machine, unless it is to be the fastest on this one.
+        let asks_driver = self.max_memory.is_none() || self.settings.strategy == Strategy::Fastest;
+        let budgets = match asks_driver && self.replay.is_none() {
+            true => Numbering::new(budgets.cards()).with_cards(budgets),
+            false => budgets,
         };
         let crowded = |error| Error::of_plan(error, reserved.describe());
         let mut plan = match self.plan_within(description, budgets.clone()) {

@@ -70,7 +70,9 @@ pub(super) fn register<M: Shardable>(
         };
         draws == Draws::Nowhere
             && unit > 0
-            && !placement.device(unit - 1).same_device(placement.device(unit))
+            && !placement
+                .device(unit - 1)
+                .same_device(placement.device(unit))
             && is_resident(&part)
             && is_plain_layer(part)
             && part.tensors.iter().any(|(_, tensor)| is_tied(tensor))

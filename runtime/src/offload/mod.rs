@@ -7,12 +7,14 @@
 
 mod blocks;
 mod budget;
+mod convoy;
 mod host;
 mod paged;
 mod room;
 mod weight;
 mod worker;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::ThreadId;
@@ -30,6 +32,18 @@ use crate::elements::not_plain;
 use crate::hardware::CopyStream;
 use crate::internals::{Lookout, storage_address, stored_elements};
 use crate::weights::Source;
+
+thread_local! {
+    /// The pagers that this thread's pass has asked for a unit. Each is known by its budget.
+    static ASKED: RefCell<Vec<(Arc<Budget>, Sender<Message>)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Tells the pagers that other passes need no longer wait for this thread's.
+pub(crate) fn end_pass() {
+    for (_, worker) in ASKED.take() {
+        drop(worker.send(Message::EndPass(std::thread::current().id())));
+    }
+}
 
 /// Brings in the offloaded weights of one device, on a thread that runs until the pager and its weights are dropped.
 pub(crate) struct Pager {
@@ -150,12 +164,20 @@ impl Pager {
     }
 
     /// Waits until a unit's weights are on the device. They stay until the lease is dropped, if there is room.
-    pub fn lease(&self, unit: usize) -> Result<Lease> {
+    ///
+    /// If the call is in a pass, [`end_pass`] must follow.
+    pub fn lease(&self, unit: usize, is_in_pass: bool) -> Result<Lease> {
         self.budget.check()?;
+        ASKED.with_borrow_mut(|asked| {
+            if is_in_pass && !asked.iter().any(|it| Arc::ptr_eq(&it.0, &self.budget)) {
+                asked.push((self.budget.clone(), self.worker.clone()));
+            }
+        });
         let thread = std::thread::current().id();
         let weights = self.ask(|reply| Message::Enter {
             unit,
             thread,
+            is_in_pass,
             reply,
         })??;
         Ok(Lease {

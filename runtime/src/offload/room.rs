@@ -51,6 +51,12 @@ impl Room {
         (0..self.weights.len()).filter(own).collect()
     }
 
+    /// Whether all the weights of a unit are in.
+    pub fn has(&self, unit: usize) -> bool {
+        let own = self.of_unit(unit);
+        own.iter().all(|index| self.weights[*index].is_in())
+    }
+
     /// Whether these units fit together.
     pub fn holds(&self, units: impl Fn(usize) -> bool) -> bool {
         let chosen = self.weights.iter().filter(|weight| units(weight.unit));

@@ -1,6 +1,6 @@
 //! The thread that decides which weights to bring in next.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::ThreadId;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use candle_core::{DType, Result, Tensor};
 
 use super::blocks::AwayBlocks;
+use super::convoy::Convoy;
 use super::host::HostCopy;
 use super::paged::Paged;
 use super::room::{Reservation, Room};
@@ -50,8 +51,10 @@ pub(super) enum Message {
     Enter {
         unit: usize,
         thread: ThreadId,
+        is_in_pass: bool,
         reply: Admission,
     },
+    EndPass(ThreadId),
     Leave {
         unit: usize,
         thread: ThreadId,
@@ -66,12 +69,18 @@ struct Waiting {
     thread: ThreadId,
     reply: Admission,
     since: Instant,
+    /// The worker's count of uploads as it began to wait.
+    uploads: usize,
 }
 
 pub(super) struct Worker {
     room: Room,
     running: Vec<(usize, ThreadId)>,
-    waiting: VecDeque<Waiting>,
+    waiting: Vec<Waiting>,
+    convoy: Convoy,
+    /// The units that were brought in because a call asked for them.
+    uploads: usize,
+    last_start: Instant,
     /// The unit that followed each one the last time, so that a decoder's loop is prefetched too.
     successors: HashMap<usize, usize>,
     latest: Option<usize>,
@@ -82,7 +91,10 @@ impl Worker {
         Self {
             room,
             running: Vec::new(),
-            waiting: VecDeque::new(),
+            waiting: Vec::new(),
+            convoy: Convoy::default(),
+            uploads: 0,
+            last_start: Instant::now(),
             successors: HashMap::new(),
             latest: None,
         }
@@ -99,7 +111,15 @@ impl Worker {
                     }
                 }
             }
-            self.admit();
+            // Calls that came during an upload may want the weights that the next would send away.
+            loop {
+                while let Some(message) = lookout.pending() {
+                    self.handle(message);
+                }
+                if !self.admit() {
+                    break;
+                }
+            }
         }
     }
 
@@ -183,15 +203,21 @@ impl Worker {
             Message::Enter {
                 unit,
                 thread,
+                is_in_pass,
                 reply,
             } => {
-                self.waiting.push_back(Waiting {
+                if is_in_pass {
+                    self.convoy.note(thread, unit);
+                }
+                self.waiting.push(Waiting {
                     unit,
                     thread,
                     reply,
                     since: Instant::now(),
+                    uploads: self.uploads,
                 });
             }
+            Message::EndPass(thread) => self.convoy.end(thread),
             Message::Leave { unit, thread } => {
                 if let Some(at) = self.running.iter().position(|call| *call == (unit, thread)) {
                     self.running.swap_remove(at);
@@ -230,61 +256,89 @@ impl Worker {
         self.room.fill(reservation)
     }
 
-    /// Starts the waiting calls whose weights fit. A nested call starts at once, since its outer call cannot end first.
-    fn admit(&mut self) {
-        while let Some(call) = (self.waiting.iter())
-            .position(|call| {
-                self.running.iter().any(|running| running.1 == call.thread)
-                    || self.fits_beside_running(call.unit)
-                    || call.since.elapsed() > PATIENCE
-            })
-            .and_then(|at| self.waiting.remove(at))
-        {
-            let own = self.room.of_unit(call.unit);
-            let outcome = self.bring(&own).map(|()| {
-                let weights = own.iter().map(|index| &self.room.weights[*index]);
-                weights
-                    .map(|weight| (weight.witness(), weight.bytes()))
-                    .collect()
-            });
-            let mut next = None;
-            if outcome.is_ok() {
-                self.running.push((call.unit, call.thread));
-                // The copies wait for the work that is queued by now, so room is made before the call queues its own.
-                next = self
-                    .likely_after(call.unit)
-                    .and_then(|unit| self.reserve(&self.room.of_unit(unit)).ok());
-            }
-            drop(call.reply.send(outcome));
-            // The unit's own call tries again after a failure, and reports it.
-            drop(next.map(|reservation| self.room.fill(reservation)));
-        }
+    /// Whether a waiting call may start. A nested one may at once, since its outer call cannot end first.
+    fn may_start(&self, call: &Waiting) -> bool {
+        self.running.iter().any(|running| running.1 == call.thread)
+            || (self.fits_beside_running(call.unit) && !self.is_ahead(call))
     }
 
-    /// Notes that `unit` is called, and gives the one to prefetch.
-    fn likely_after(&mut self, unit: usize) -> Option<usize> {
-        if let Some(previous) = self
-            .latest
-            .replace(unit)
-            .filter(|previous| *previous != unit)
-        {
+    /// Whether a call's upload would send away weights that a pass behind it has yet to use.
+    fn is_ahead(&self, call: &Waiting) -> bool {
+        let before = self.units().filter(|unit| *unit < call.unit).max();
+        before.is_some_and(|before| self.convoy.lags_behind(call.thread, before))
+            && !self.room.has(call.unit)
+            // Passes that never come this far must not hold it up for ever.
+            && self.uploads - call.uploads < self.units().collect::<HashSet<_>>().len()
+    }
+
+    /// Starts one waiting call, and tells whether there was one. Those whose weights are there come first, and then
+    /// those that are furthest behind.
+    fn admit(&mut self) -> bool {
+        let ready = (0..self.waiting.len()).filter(|&at| self.may_start(&self.waiting[at]));
+        let first = ready.min_by_key(|&at| {
+            let unit = self.waiting[at].unit;
+            (!self.room.has(unit), unit)
+        });
+        let Some(call) = first.or_else(|| self.out_of_patience()) else {
+            return false;
+        };
+        let call = self.waiting.remove(call);
+        let own = self.room.of_unit(call.unit);
+        self.uploads += usize::from(!self.room.has(call.unit));
+        let outcome = self.bring(&own).map(|()| {
+            let weights = own.iter().map(|index| &self.room.weights[*index]);
+            weights
+                .map(|weight| (weight.witness(), weight.bytes()))
+                .collect()
+        });
+        let mut next = None;
+        if outcome.is_ok() {
+            self.running.push((call.unit, call.thread));
+            // The copies wait for the work that is queued by now, so room is made before the call queues its own.
+            next = self
+                .likely_after(&call)
+                .and_then(|unit| self.reserve(&self.room.of_unit(unit)).ok());
+        }
+        drop(call.reply.send(outcome));
+        // The unit's own call tries again after a failure, and reports it.
+        drop(next.map(|reservation| self.room.fill(reservation)));
+        self.last_start = Instant::now();
+        true
+    }
+
+    /// A call that has waited for too long: for room, or for passes that do not move.
+    fn out_of_patience(&mut self) -> Option<usize> {
+        let call = self.waiting.first()?;
+        if !self.fits_beside_running(call.unit) {
+            return (call.since.elapsed() > PATIENCE).then_some(0);
+        }
+        (call.since.max(self.last_start).elapsed() > PATIENCE).then(|| {
+            self.convoy.pause();
+            0
+        })
+    }
+
+    fn units(&self) -> impl Iterator<Item = usize> {
+        let units = self.room.weights.iter().map(|weight| weight.unit);
+        units.filter(|unit| *unit != NO_UNIT)
+    }
+
+    /// Notes that a call starts, and gives the unit to prefetch. Of passes in step, the last to come prefetches.
+    fn likely_after(&mut self, call: &Waiting) -> Option<usize> {
+        let unit = call.unit;
+        if self.convoy.lags_behind(call.thread, unit) {
+            return None;
+        }
+        if let Some(previous) = (self.latest.replace(unit)).filter(|previous| *previous != unit) {
             self.successors.insert(previous, unit);
         }
-        let units = || {
-            self.room
-                .weights
-                .iter()
-                .map(|weight| weight.unit)
-                .filter(|unit| *unit != NO_UNIT)
-        };
         let in_order = || {
-            units()
-                .filter(|other| *other > unit)
-                .min()
-                .or_else(|| units().min())
+            let later = self.units().filter(|other| *other > unit).min();
+            later.or_else(|| self.units().min())
         };
         let next = self.successors.get(&unit).copied().or_else(in_order)?;
-        (self.waiting.is_empty() && self.fits_beside_running(next)).then_some(next)
+        let is_wanted_next = |waiting: &Waiting| waiting.unit == next;
+        (self.waiting.iter().all(is_wanted_next) && self.fits_beside_running(next)).then_some(next)
     }
 
     /// Brings in the weights that are being read outside their unit's call, and tells whether there were any.

@@ -8,12 +8,15 @@ mod links;
 use std::cell::RefCell;
 use std::cmp::Reverse;
 
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Device, Result, Storage, Tensor};
 
 #[cfg(feature = "cuda")]
 pub(crate) use self::links::{Links, connect};
+use crate::call::is_ahead;
+use crate::elements::not_plain;
 use crate::hardware::{catch_up, is_same_stream};
 use crate::internals::stored_elements;
+use crate::weights::{Content, allocate, bytes_of, fill, is_plain};
 
 thread_local! {
     /// A handle, and the side by which this thread's copies reach it for now.
@@ -62,6 +65,11 @@ pub(crate) fn copy_to(tensor: &Tensor, device: &Device) -> Result<Tensor> {
         (Device::Cuda(_), Device::Cuda(_)) if links::is_sound(tensor.device(), device) => {
             direct::copy(&stored.contiguous()?, device)?
         }
+        (Device::Cpu, Device::Cuda(_))
+            if is_ahead() && !tensor.track_op() && is_plain(tensor.dtype()) =>
+        {
+            upload(&stored.contiguous()?, device)?
+        }
         _ if stored.is_contiguous() && stored_elements(&stored) == Some(stored.elem_count()) => {
             stored.to_device(&Device::Cpu)?.to_device(device)?
         }
@@ -78,6 +86,19 @@ pub(crate) fn copy_to(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     } else {
         moved.broadcast_as(tensor.shape())
     }
+}
+
+/// Uploads a contiguous view through pinned memory. From any other, a large upload would block the thread until the GPU
+/// has finished the chunks before.
+fn upload(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    let copy = allocate(tensor.dims(), tensor.dtype(), device)?;
+    let (storage, layout) = tensor.storage_and_layout();
+    let Storage::Cpu(storage) = &*storage else {
+        return Err(not_plain());
+    };
+    let width = tensor.dtype().size_in_bytes();
+    let bytes = &bytes_of(storage)?[width * layout.start_offset()..][..width * tensor.elem_count()];
+    fill(&copy, Content::Bytes(bytes), None).map(|()| copy)
 }
 
 /// A view with each element once and the widest stride first, and the permutation that restores its own order.

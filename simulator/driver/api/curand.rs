@@ -22,9 +22,15 @@ fn generate(handle: usize, output: u64, count: usize, dtype: Dtype, kind: Distri
     let mut start = Generator::default();
     CURAND.configure(handle, |_, generator| start = generator.advance(count));
     let cost = Cost::of_bytes(count * dtype.width());
-    CURAND.launch("a random fill", handle, &[(output, Write)], cost, |memory| {
-        dtype.write(memory, output, &start.sample(kind, count));
-    })
+    CURAND.launch(
+        "a random fill",
+        handle,
+        &[(output, Write)],
+        cost,
+        |memory| {
+            dtype.write(memory, output, &start.sample(kind, count));
+        },
+    )
 }
 
 library! {

@@ -49,14 +49,14 @@ impl Library {
         work: impl FnOnce(&mut Memory),
     ) -> u32 {
         in_turn(|machine| {
-        let Some(&(gpu, Object::Library(stream, _))) = machine.objects.get(&handle) else {
-            return self.not_initialized;
-        };
-        let mut outcome = machine.launch(what, gpu, stream, pointers, |_| cost);
-        if outcome.is_ok() && machine.memory.computes() {
-            outcome = machine.execute(what, work);
-        }
-        outcome.map_or(self.failed, |()| 0)
+            let Some(&(gpu, Object::Library(stream, _))) = machine.objects.get(&handle) else {
+                return self.not_initialized;
+            };
+            let mut outcome = machine.launch(what, gpu, stream, pointers, |_| cost);
+            if outcome.is_ok() && machine.memory.computes() {
+                outcome = machine.execute(what, work);
+            }
+            outcome.map_or(self.failed, |()| 0)
         })
     }
 }

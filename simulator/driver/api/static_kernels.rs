@@ -1,9 +1,9 @@
 //! The quantized and mixture-of-experts kernels, which candle-kernels links as a static library.
 //! The stand-in `nvcc` leaves that library empty, so the linker finds them here.
 
-use crate::kernels::{Dtype, cost};
 use crate::kernels::experts::{self, Routing};
 use crate::kernels::quantized::{self, Activations, Format, Scales, Shape};
+use crate::kernels::{Dtype, cost};
 use crate::machine::{Machine, current_gpu};
 use crate::memory::Memory;
 use crate::order::Access::{self, Read, Write};
@@ -57,7 +57,9 @@ fn launch(
         }
         return;
     }
-    let mut outcome = machine.launch(name, gpu, stream, pointers, |memory| size.cost(memory, pointers));
+    let mut outcome = machine.launch(name, gpu, stream, pointers, |memory| {
+        size.cost(memory, pointers)
+    });
     if outcome.is_ok() && machine.memory.computes() {
         outcome = machine.execute(name, work);
     }

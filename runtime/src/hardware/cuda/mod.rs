@@ -46,6 +46,11 @@ pub(super) fn bus_id(ordinal: usize) -> Result<String> {
     ))
 }
 
+/// What the driver calls a GPU. This does not open it.
+pub(super) fn name(ordinal: usize) -> Result<String> {
+    Ok(device::get(ordinal as i32).and_then(device::get_name).w()?)
+}
+
 /// All of a GPU's memory, free or not.
 pub(super) fn total(ordinal: usize) -> Result<u64> {
     let gpu = device::get(ordinal as i32).w()?;
