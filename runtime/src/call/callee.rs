@@ -83,7 +83,7 @@ impl Callee {
         }
         callee.unit = callee.unit.or(hidden);
         if let Some(unit) = &callee.unit {
-            let is_aside = unit.is_tied_head && frame::is_in_pass();
+            let is_aside = unit.may_run_aside && frame::is_in_pass();
             let side = is_aside.then(|| chunks::side_for(receiver, &unit.device));
             callee.device = side.flatten().or_else(|| Some(unit.device.clone()));
         }

@@ -10,15 +10,41 @@ use candle_core::{Device, Result, Tensor, bail};
 
 use crate::Shardable;
 use crate::hardware::{Side, is_same_stream};
-use crate::internals::Watch;
+use crate::internals::{Hold, Watch};
+use crate::transfer::{copy_by, copy_to};
 use crate::visit::Visitor;
 
 /// What the chunks before the last have used.
 #[derive(Default)]
 struct Ahead {
+    /// They are dropped first, so that what follows is freed after their work.
     sides: Vec<Side>,
+    /// The results that came by a side, each with its index. The caller's own drop of one would wait for it.
+    results: Vec<(usize, Hold)>,
     /// What sides read, which is older than they are. So nothing makes a write or a free wait for them.
     weights: Vec<(Tensor, Watch)>,
+}
+
+impl Ahead {
+    /// The index of the side that serves a handle, which is made to follow that handle's work. If none can be had,
+    /// chunks only overlap less.
+    fn side_for(&mut self, device: &Device) -> Option<(usize, Device)> {
+        if !self.sides.iter().any(|side| side.serves(device)) {
+            self.sides.push(Side::of(device).ok()??);
+        }
+        let at = self.sides.iter().position(|side| side.serves(device))?;
+        Some((at, self.sides[at].catch_up().ok()?.clone()))
+    }
+
+    fn free_dropped(&mut self) -> Result<()> {
+        for (side, result) in std::mem::take(&mut self.results) {
+            match result.into_last() {
+                Ok(storage) => self.sides[side].free(storage)?,
+                Err(result) => self.results.push((side, result)),
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Visitor for Ahead {
@@ -75,6 +101,7 @@ pub fn in_chunks<T>(
     let mut lead = Lead::begin();
     for offset in (0..last).step_by(size) {
         run(offset)?;
+        AHEAD.with_borrow_mut(|ahead| ahead.as_mut().map_or(Ok(()), Ahead::free_dropped))?;
     }
     lead.end();
     let result = run(last)?;
@@ -128,26 +155,26 @@ pub(crate) fn is_ahead() -> bool {
     AHEAD.with_borrow(Option::is_some)
 }
 
-/// The side of a handle's GPU, ready for work that follows the handle's, if a chunk will follow. If it cannot be had,
-/// chunks only overlap less.
-pub(super) fn side_of(device: &Device) -> Option<Device> {
-    AHEAD.with_borrow_mut(|ahead| {
-        let sides = &mut ahead.as_mut()?.sides;
-        if !sides.iter().any(|side| side.serves(device)) {
-            sides.push(Side::of(device).ok()??);
-        }
-        let side = sides.iter().find(|side| side.serves(device))?;
-        side.catch_up().ok().cloned()
-    })
+/// Copies a result to its caller's handle, which does not wait for it if a chunk will follow.
+pub(super) fn bring(result: &Tensor, home: &Device) -> Result<Tensor> {
+    let side = AHEAD.with_borrow_mut(|ahead| ahead.as_mut()?.side_for(home));
+    let Some((at, side)) = side else {
+        return copy_to(result, home);
+    };
+    let copy = copy_by(result, home, Some(&side))?;
+    let held = (at, Hold::of(&copy));
+    AHEAD.with_borrow_mut(|ahead| ahead.as_mut().map(|ahead| ahead.results.push(held)));
+    Ok(copy)
 }
 
-/// The side on which a tied head is to run.
+/// The side on which a tied head is to run, if a chunk will follow.
 pub(super) fn side_for<T: Shardable + ?Sized>(head: &T, device: &Device) -> Option<Device> {
-    let side = side_of(device)?;
-    let mut ahead = AHEAD.take()?;
-    head.__visit(&mut ahead);
-    AHEAD.set(Some(ahead));
-    Some(side)
+    AHEAD.with_borrow_mut(|ahead| {
+        let ahead = ahead.as_mut()?;
+        let (_, side) = ahead.side_for(device)?;
+        head.__visit(ahead);
+        Some(side)
+    })
 }
 
 /// The loader's handle that this is the side of, if it is one.

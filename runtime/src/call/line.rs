@@ -20,6 +20,8 @@ use crate::sync::lock;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long passes then go without turns.
 const PAUSE: Duration = Duration::from_secs(600);
+/// After so many passes that began alone, the model is taken to have one caller.
+const MEMORY: usize = 4;
 
 /// The turns at the GPUs of one model.
 pub(crate) struct Line {
@@ -39,7 +41,8 @@ struct State {
     passes: usize,
     /// The passes that wait for a GPU to finish.
     blocked: usize,
-    latest: Option<ThreadId>,
+    /// For how many more passes others are expected, since two ran at once.
+    crowded_for: usize,
     paused_at: Option<Instant>,
 }
 
@@ -47,8 +50,6 @@ struct State {
 struct Place {
     line: Arc<Line>,
     gpu: usize,
-    /// Whether the pass before it was another thread's, whose next may come at any moment.
-    follows_another: bool,
 }
 
 thread_local! {
@@ -122,21 +123,23 @@ impl Line {
 
 impl Place {
     fn join(line: &Arc<Line>, gpu: usize) -> Self {
-        let (me, mut state) = (thread::current().id(), lock(&line.state));
+        let mut state = lock(&line.state);
         state.passes += 1;
-        let follows_another = state.latest.replace(me).is_some_and(|latest| latest != me);
+        state.crowded_for = match state.passes {
+            1 => state.crowded_for.saturating_sub(1),
+            _ => MEMORY,
+        };
         drop(state);
         line.take_turn(gpu);
         Self {
             line: line.clone(),
             gpu,
-            follows_another,
         }
     }
 
     fn wait_for_gpu(&self) -> Result<()> {
         let mut state = lock(&self.line.state);
-        if (state.passes == 1 && !self.follows_another) || chunks::is_ahead() {
+        if state.crowded_for == 0 || chunks::is_ahead() {
             return Ok(());
         }
         state.blocked += 1;
@@ -156,24 +159,19 @@ impl Drop for Place {
 }
 
 /// Waits until this thread's pass may queue a call on a device. A model with no line leaves any other.
-pub(super) fn arrive(line: Option<&Arc<Line>>, device: &Device) -> Result<()> {
+pub(super) fn arrive(line: Option<&Arc<Line>>, device: &Device) {
     let gpu = line.and_then(|line| line.gpus.iter().position(|it| it.same_device(device)));
     let (Some(line), Some(gpu)) = (line, gpu) else {
-        leave();
-        return Ok(());
+        return leave();
     };
     line.progress.fetch_add(1, Ordering::Relaxed);
     let place = PLACE.take().filter(|place| Arc::ptr_eq(&place.line, line));
     let mut place = place.unwrap_or_else(|| Place::join(line, gpu));
-    let mut outcome = Ok(());
     if gpu > place.gpu {
         line.take_turn(gpu);
-    } else if gpu < place.gpu {
-        outcome = place.wait_for_gpu();
     }
     place.gpu = gpu;
     PLACE.set(Some(place));
-    outcome
 }
 
 /// Lets the next pass have the GPU that this one has come from.
@@ -181,7 +179,7 @@ pub(super) fn has_sent_arguments() {
     PLACE.with_borrow(|place| place.iter().for_each(|it| it.line.release(Some(it.gpu))));
 }
 
-/// Comes before a copy to an earlier GPU. If other threads use the model, this one waits for its values, because that
+/// Comes before a result or a tied head's input is copied to an earlier GPU. If other threads use the model, this one waits for its values, because that
 /// GPU would otherwise wait for them, and so would all that the others queue on it.
 pub(super) fn before_going_back() -> Result<()> {
     PLACE.with_borrow(|place| place.as_ref().map_or(Ok(()), Place::wait_for_gpu))

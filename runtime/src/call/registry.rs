@@ -49,6 +49,8 @@ pub(crate) struct LoadedUnit {
     pub borrows: bool,
     /// Whether it brings a pass back to an earlier GPU only to use a weight there, as a tied head does.
     pub is_tied_head: bool,
+    /// Whether it is such a head, and is right on the side of its GPU too.
+    pub may_run_aside: bool,
     pub pager: Option<Arc<Pager>>,
     pub model: Arc<Model>,
 }
@@ -58,8 +60,11 @@ impl LoadedUnit {
         self.report(event);
         self.model.deferred.begin_call();
         frame::make_ready(&self.model)?;
+        if self.is_tied_head {
+            line::before_going_back()?;
+        }
         if frame::is_in_pass() {
-            line::arrive(self.model.line.as_ref(), &self.device)?;
+            line::arrive(self.model.line.as_ref(), &self.device);
         }
         let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {
             return Ok(None);

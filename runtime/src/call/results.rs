@@ -8,7 +8,7 @@ use super::views::Views;
 use super::{chunks, line};
 use crate::Shardable;
 use crate::copies::{catch_up, hand_over, is_alone, note_on_host, note_replaced};
-use crate::transfer::{by_side, copy_to, is_on};
+use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
 /// What the arguments of an outermost call tell of its caller's device.
@@ -196,14 +196,12 @@ impl Visitor for HandBack<'_> {
         let Some(target) = self.target_of(tensor) else {
             return;
         };
-        let bring = || match tensor.elem_count() == 0 || is_alone(tensor) {
+        let moved = match tensor.elem_count() == 0 || is_alone(tensor) {
+            true if self.model.is_some_and(|model| model.is_spread) => {
+                chunks::bring(tensor, &target)
+            }
             true => copy_to(tensor, &target),
             false => hand_over(tensor, &target, self.views.around(tensor), "a result"),
-        };
-        let is_spread = self.model.is_some_and(|model| model.is_spread);
-        let moved = match is_spread.then(|| chunks::side_of(&target)).flatten() {
-            Some(side) => by_side(&target, side, bring),
-            None => bring(),
         };
         moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
     }

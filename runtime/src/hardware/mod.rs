@@ -25,7 +25,7 @@ pub(crate) use self::driver::{
     release_staging, take_peak, upload_blocks, wait_for_callers,
 };
 #[cfg(feature = "cuda")]
-pub(crate) use self::driver::{copy_run, set_peer_access, upload};
+pub(crate) use self::driver::{copy_run, hand_from_side, set_peer_access, upload};
 pub(crate) use self::numbering::Numbering;
 pub(crate) use self::seeds::{SameDraws, Seeds};
 #[cfg(feature = "cuda")]

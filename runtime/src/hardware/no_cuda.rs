@@ -1,7 +1,7 @@
 //! What stands in for the CUDA driver in a build without it.
 
 use candle_core::quantized::{GgmlDType, QTensor};
-use candle_core::{Device, Result, bail};
+use candle_core::{Device, Result, Storage, bail};
 
 use super::Upload;
 use super::trial::Trouble;
@@ -116,6 +116,10 @@ impl Side {
     }
 
     pub fn catch_up(&self) -> Result<&Device> {
+        match *self {}
+    }
+
+    pub fn free(&self, _: Storage) -> Result<()> {
         match *self {}
     }
 }

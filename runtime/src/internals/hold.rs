@@ -6,7 +6,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use candle_core::Tensor;
+use candle_core::{Storage, Tensor};
 
 use super::lock::{StorageLock, lock_of};
 use crate::hardware::{is_callers_own, prepare_to_free};
@@ -17,6 +17,17 @@ pub(crate) struct Hold(Option<Arc<StorageLock>>);
 impl Hold {
     pub(super) fn new(storage: Arc<StorageLock>) -> Self {
         Self(Some(storage))
+    }
+
+    pub fn of(tensor: &Tensor) -> Self {
+        Self::new(lock_of(tensor))
+    }
+
+    /// The storage, if nothing else holds it.
+    pub fn into_last(mut self) -> Result<Storage, Self> {
+        let storage = self.0.take().expect("only a drop takes the storage");
+        let last = Arc::try_unwrap(storage).map_err(Self::new)?;
+        Ok(last.into_inner())
     }
 }
 
@@ -61,7 +72,7 @@ impl Drop for Retained {
     fn drop(&mut self) {
         // Any other is freed in order by itself. It may also be absent, and a hold would wait for its values.
         if is_callers_own(self.tensor.device()) {
-            self.last = Some(Hold::new(lock_of(&self.tensor)));
+            self.last = Some(Hold::of(&self.tensor));
         }
     }
 }

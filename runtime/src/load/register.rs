@@ -1,5 +1,6 @@
 //! Enters a loaded model's units in the table that routed calls consult.
 
+use std::any::type_name;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -68,13 +69,12 @@ pub(super) fn register<M: Shardable>(
             let mut earlier = parts.iter().filter(is_before).flat_map(|it| &it.tensors);
             earlier.any(|(_, other)| storage_address(other) == storage_address(tensor))
         };
-        draws == Draws::Nowhere
-            && unit > 0
+        unit > 0
             && !placement
                 .device(unit - 1)
                 .same_device(placement.device(unit))
             && is_resident(&part)
-            && is_plain_layer(part)
+            && part.position().is_none()
             && part.tensors.iter().any(|(_, tensor)| is_tied(tensor))
     };
     // Under offload, passes should keep in step instead, so that one upload serves them all.
@@ -103,6 +103,7 @@ pub(super) fn register<M: Shardable>(
             .flatten()
             .map(Mark::Hidden);
         let marks = tensors.chain(hidden).collect();
+        let is_tied_head = own.is_some_and(|unit| is_tied_head(part, unit));
         let unit = LoadedUnit {
             planned: own.map(|index| (index, placement.plan.units()[index].name.clone())),
             device: placement.device(beside).clone(),
@@ -110,7 +111,11 @@ pub(super) fn register<M: Shardable>(
             is_element: part.is_element(),
             has_moved: false.into(),
             borrows: !survey.units[beside].borrowed.is_empty(),
-            is_tied_head: own.is_some_and(|unit| is_tied_head(part, unit)),
+            is_tied_head,
+            may_run_aside: is_tied_head
+                && draws == Draws::Nowhere
+                && survey.units[beside].is_only_called
+                && is_frozen_linear(part),
             pager: own.and_then(|index| streaming.pager(index)),
             model: model.clone(),
         };
@@ -118,14 +123,17 @@ pub(super) fn register<M: Shardable>(
     }))
 }
 
-/// Whether a part is a frozen weight with perhaps a bias, outside any stack, and so keeps nothing from call to call.
-fn is_plain_layer(part: &Part) -> bool {
-    part.tensors.len() <= 2
+/// Whether a part is a frozen `Linear`, candle's or ours. Any other might compute on its weight's stream, or keep what it
+/// is given.
+fn is_frozen_linear(part: &Part) -> bool {
+    let names = [
+        type_name::<candle_nn::Linear>(),
+        type_name::<crate::nn::Linear>(),
+    ];
+    part.whole.is_some_and(|whole| names.contains(&whole))
         && part.tensors.iter().all(|(_, tensor)| !tensor.track_op())
-        && part.position().is_none()
-        && part.cells.is_empty()
+        && part.tensors.len() <= 2
         && part.quantized.is_empty()
-        && !part.is_opaque
 }
 
 /// For each part, the closures and opaque values that identify it: those that no other part holds. A part that has none

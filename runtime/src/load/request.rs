@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use candle_core::{Tensor, TensorId};
 
@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::held::{Held, Holdings};
 use crate::internals::{Watch, storage_address};
 use crate::survey::{Cursor, dotted};
+use crate::sync::lock;
 use crate::visit::{Node, Visitor, short_name};
 use crate::{Shardable, copies};
 
@@ -37,6 +38,9 @@ impl<M: Shardable> Loaded<M> {
     /// fails if it writes in place to a tensor that several layers hold, since all requests share that. What is in an
     /// `opaque` or a `skip` field is cloned, and not looked into.
     pub fn for_request(&self) -> Result<Request<'_, M>> {
+        // A walk cannot open a lock that another walk has open.
+        static WALKING: Mutex<()> = Mutex::new(());
+        let _alone = lock(&WALKING);
         let original: &M = self;
         let Some(mut model) = original.__duplicate().map(Box::new) else {
             return Err(Error::refused(format!(
@@ -142,7 +146,7 @@ fn refuse_shared_cells<M: Shardable>(original: &M, copy: &M) -> Result<()> {
     match copies.iter().find(|cell| addresses.contains(&cell.0)) {
         None => Ok(()),
         Some((_, path, name)) => Err(Error::refused(format!(
-            "all requests would share the `{}` at `{path}`, which is behind an `Arc` or an `Rc`: hold it directly, \
+            "all requests would share the `{}` in `{path}`, which is behind an `Arc` or an `Rc`: hold it directly, \
              or pass that state as an argument",
             short_name(name)
         ))),

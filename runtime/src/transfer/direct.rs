@@ -4,22 +4,20 @@ use candle_core::{
     CpuStorage, CudaDevice, CudaStorage, CustomOp1, Device, Layout, Result, Shape, Tensor, bail,
 };
 
-use super::{copy_to, side_for};
-use crate::hardware::copy_run;
+use super::copy_to;
+use crate::hardware::{copy_run, hand_from_side};
 
 /// Copies a contiguous view.
-pub(super) fn copy(tensor: &Tensor, target: &Device) -> Result<Tensor> {
-    let by = side_for(target).unwrap_or_else(|| target.clone());
+pub(super) fn copy(tensor: &Tensor, target: &Device, side: Option<&Device>) -> Result<Tensor> {
     tensor.apply_op1(OrderedCopy {
-        by: by.as_cuda_device()?.clone(),
+        side: side.map(Device::as_cuda_device).transpose()?.cloned(),
         target: target.as_cuda_device()?.clone(),
     })
 }
 
 /// Copies a contiguous view to a GPU. Its gradient returns by [`copy_to`].
 struct OrderedCopy {
-    /// The handle that copies, and that will free the copy: the target, or its side.
-    by: CudaDevice,
+    side: Option<CudaDevice>,
     target: CudaDevice,
 }
 
@@ -34,8 +32,10 @@ impl CustomOp1 for OrderedCopy {
 
     fn cuda_fwd(&self, storage: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {
         let run = layout.start_offset()..layout.start_offset() + layout.shape().elem_count();
-        let mut copy = copy_run(storage, run, &self.by)?;
-        copy.device = self.target.clone();
+        let copy = match &self.side {
+            Some(side) => hand_from_side(copy_run(storage, run, side)?, &self.target),
+            None => copy_run(storage, run, &self.target)?,
+        };
         Ok((copy, layout.shape().clone()))
     }
 

@@ -73,7 +73,7 @@ fn carries(source: &Device, target: &Device) -> Result<bool> {
     let pattern: Vec<u32> = (0..64)
         .map(|word| salt.wrapping_add(word).wrapping_mul(0x9E37_79B9))
         .collect();
-    let received = copy(&Tensor::new(pattern.as_slice(), source)?, target)
+    let received = copy(&Tensor::new(pattern.as_slice(), source)?, target, None)
         .and_then(|copy| copy.to_vec1::<u32>());
     Ok(received.is_ok_and(|received| received == pattern))
 }

@@ -5,7 +5,6 @@ mod direct;
 #[cfg(feature = "cuda")]
 mod links;
 
-use std::cell::RefCell;
 use std::cmp::Reverse;
 
 use candle_core::{Device, Result, Storage, Tensor};
@@ -18,31 +17,6 @@ use crate::hardware::{catch_up, is_same_stream};
 use crate::internals::stored_elements;
 use crate::weights::{Content, allocate, bytes_of, fill, is_plain};
 
-thread_local! {
-    /// A handle, and the side by which this thread's copies reach it for now.
-    static DETOUR: RefCell<Option<[Device; 2]>> = const { RefCell::new(None) };
-}
-
-/// Does `work`, whose copies from a GPU to `target` do not make the target's stream wait. `side` must serve it.
-pub(crate) fn by_side<T>(target: &Device, side: Device, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<[Device; 2]>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            DETOUR.set(self.0.take());
-        }
-    }
-    let _restore = Restore(DETOUR.replace(Some([target.clone(), side])));
-    work()
-}
-
-#[cfg(feature = "cuda")]
-fn side_for(device: &Device) -> Option<Device> {
-    DETOUR.with_borrow(|detour| {
-        let [target, side] = detour.as_ref()?;
-        target.same_device(device).then(|| side.clone())
-    })
-}
-
 /// Whether a tensor is usable on a device. candle lets any two handles of one GPU mix, but that is a race unless they
 /// have one stream.
 pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
@@ -52,6 +26,15 @@ pub(crate) fn is_on(tensor: &Tensor, device: &Device) -> bool {
 /// Copies the elements that a view covers, in the order in which they are stored, and in order with the work of both
 /// devices. A gradient passes back. The copy is a value of its own.
 pub(crate) fn copy_to(tensor: &Tensor, device: &Device) -> Result<Tensor> {
+    copy_by(tensor, device, None)
+}
+
+/// Like [`copy_to`]. With a `side` of the target's GPU, a copy from a GPU does not make the target's stream wait.
+pub(crate) fn copy_by(
+    tensor: &Tensor,
+    device: &Device,
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))] side: Option<&Device>,
+) -> Result<Tensor> {
     if is_on(tensor, device) {
         return Ok(tensor.clone());
     }
@@ -63,7 +46,7 @@ pub(crate) fn copy_to(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     let mut moved = match (tensor.device(), device) {
         #[cfg(feature = "cuda")]
         (Device::Cuda(_), Device::Cuda(_)) if links::is_sound(tensor.device(), device) => {
-            direct::copy(&stored.contiguous()?, device)?
+            direct::copy(&stored.contiguous()?, device, side)?
         }
         (Device::Cpu, Device::Cuda(_))
             if is_ahead() && !tensor.track_op() && is_plain(tensor.dtype()) =>

@@ -16,7 +16,7 @@ use candle_core::{Device, Error};
 pub(crate) use self::peers::set_peer_access;
 pub(crate) use self::pool::{bytes_in_use, take_peak};
 pub(super) use self::pool::{free, keep_freed_memory, trim};
-pub(crate) use self::side::{Side, end_needless_tracking};
+pub(crate) use self::side::{Side, end_needless_tracking, hand_from_side};
 pub(crate) use self::streams::{
     CopyStream, OrderedFrees, catch_up, copy_run, is_callers_own, is_same_stream,
     make_callers_wait, prepare_to_free, wait_for_callers,

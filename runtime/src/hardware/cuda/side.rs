@@ -1,19 +1,22 @@
 //! A second handle of a GPU, for work that its first stream must not wait for.
 //!
-//! While any tensor of a side lives, cudarc tracks the buffers that are made on that GPU's handles: each operation then
-//! waits for the last write to what it reads, on whichever stream that was. So the first stream waits for a value of
-//! the side only if it uses that value, and only then.
+//! While a side is in use, cudarc tracks the buffers that are made on that GPU's handles: each operation then waits for
+//! the last write to what it uses, on whichever stream that was. So the first stream waits for a value from the side
+//! only if it uses that value, and only then.
+//!
+//! Some of candle's operations put that wait on the stream that owns the buffer, and record no read. So a buffer must
+//! be owned by the stream that reads it, and is [handed over](hand_from_side).
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use candle_core::cuda_backend::WrapErr;
-use candle_core::cuda_backend::cudarc::driver::CudaStream;
-use candle_core::{Device, Result};
+use candle_core::cuda_backend::cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, SyncOnDrop};
+use candle_core::cuda_backend::{CudaStorageSlice, WrapErr};
+use candle_core::{CudaDevice, CudaStorage, Device, Result, Storage};
 
-use super::streams::{is_callers_own, is_same_stream, make_callers_wait, wait_for_callers};
+use super::streams::{is_callers_own, is_same_stream, wait_for_callers};
 use crate::hardware::opened_gpus;
 use crate::sync::lock;
 
@@ -103,6 +106,61 @@ impl Side {
         wait_for_callers(self.handle())?;
         join(self.handle(), &self.main).map(|()| self.handle())
     }
+
+    /// Frees a buffer that was handed over, on the side. Its owner's stream would first wait for it to be written.
+    pub fn free(&self, storage: Storage) -> Result<()> {
+        let Storage::Cuda(storage) = storage else {
+            return Ok(());
+        };
+        let side = stream_of(self.catch_up()?)?;
+        // The side has waited for every use. The event of the write is moved to where its owner need not wait for it.
+        macro_rules! free {
+            ($($kind:ident)*) => {
+                match storage.slice {
+                    $(CudaStorageSlice::$kind(mut slice) => {
+                        let owner = slice.stream().clone();
+                        if let SyncOnDrop::Record(write) = &mut slice.device_ptr_mut(&side).1 {
+                            write.take().map_or(Ok(()), |(event, _)| event.record(&owner)).w()?;
+                        }
+                        drop(owned_by(slice, &side));
+                    })*
+                    _ => {}
+                }
+            };
+        }
+        free!(U8 U32 I16 I32 I64 F8E4M3 BF16 F16 F32 F64);
+        Ok(())
+    }
+}
+
+/// The same memory, which another stream of its GPU will free.
+fn owned_by<T>(slice: CudaSlice<T>, stream: &Arc<CudaStream>) -> CudaSlice<T> {
+    let length = slice.len();
+    // SAFETY: the address and the length are those of the buffer that is given up here.
+    unsafe { stream.upgrade_device_ptr(slice.leak(), length) }
+}
+
+/// Gives a buffer that a side is writing to a handle that the side serves, whose first use of it waits for the write.
+pub fn hand_from_side(storage: CudaStorage, target: &CudaDevice) -> CudaStorage {
+    let (side, owner) = (storage.device.cuda_stream(), target.cuda_stream());
+    macro_rules! hand {
+        ($($kind:ident)*) => {
+            match storage.slice {
+                $(CudaStorageSlice::$kind(slice) => {
+                    let mut slice = owned_by(slice, &owner);
+                    // This records the write.
+                    drop(slice.device_ptr_mut(&side));
+                    CudaStorageSlice::$kind(slice)
+                })*
+                // `copy_run` makes no other.
+                other => other,
+            }
+        };
+    }
+    CudaStorage {
+        slice: hand!(U8 U32 I16 I32 I64 F8E4M3 BF16 F16 F32 F64),
+        device: target.clone(),
+    }
 }
 
 fn join(waiting: &Device, awaited: &Device) -> Result<()> {
@@ -112,13 +170,22 @@ fn join(waiting: &Device, awaited: &Device) -> Result<()> {
 impl Drop for Side {
     fn drop(&mut self) {
         // A GPU that fails here fails its next operation too.
-        drop(join(&self.main, self.handle()).and_then(|()| make_callers_wait(&self.main)));
+        drop(join(&self.main, self.handle()));
+        // A caller's own handle frees on whichever GPU its thread last used.
+        let is_affected =
+            |gpu: &Device| is_callers_own(&self.served) || gpu.same_device(&self.main);
+        for gpu in opened_gpus().into_iter().filter(is_affected) {
+            drop(stream_of(&gpu).and_then(|stream| {
+                let callers = stream.context().default_stream();
+                callers.join(&*stream_of(self.handle())?).w()
+            }));
+        }
         self.handle = None;
         end_needless_tracking();
     }
 }
 
-/// Stops the tracking on each GPU whose side has no tensor left, since it costs several calls for each operation.
+/// Stops the tracking on each GPU whose side has no user and no tensor left, since it costs several calls for each operation.
 pub fn end_needless_tracking() {
     if !IS_ANY_TRACKED.load(Ordering::Acquire) {
         return;

@@ -1,6 +1,7 @@
 //! The virtual GPUs themselves, under unmodified candle.
 
 mod accounts;
+mod clock;
 mod hardware;
 mod kernels;
 mod misuse;
