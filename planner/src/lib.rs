@@ -8,7 +8,6 @@ mod advice;
 mod bare;
 mod budget;
 mod card;
-mod cards;
 mod config;
 mod demand;
 mod description;
@@ -18,6 +17,7 @@ mod estimate;
 mod gguf;
 mod job;
 mod json;
+mod listed_gpus;
 mod loaded_names;
 mod map;
 mod model;
@@ -42,8 +42,6 @@ mod workload;
 
 pub use budget::MaxMemory;
 pub use card::Card;
-#[doc(hidden)]
-pub use cards::{Cards, bus_id};
 pub use description::Description;
 #[doc(hidden)]
 pub use description::{TensorKind, TensorSpec, Unit};
@@ -51,6 +49,8 @@ pub use engine::Engine;
 pub use error::PlanError;
 #[doc(hidden)]
 pub use gguf::Gguf;
+#[doc(hidden)]
+pub use listed_gpus::{ListedGpus, bus_id};
 #[doc(hidden)]
 pub use loaded_names::AdapterNames;
 pub use map::DeviceMap;

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use crate::budget::MAX_GPUS;
-use crate::cards::bus_id;
 use crate::error::{PlanError, Result, refuse};
+use crate::listed_gpus::bus_id;
 use crate::pasted::pattern;
 use crate::{Card, Place, parse_size};
 

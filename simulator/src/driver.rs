@@ -63,6 +63,12 @@ impl Driver {
     }
 }
 
+/// Whether this process runs on virtual GPUs.
+#[doc(hidden)]
+pub fn is_virtual() -> bool {
+    Driver::get().is_ok()
+}
+
 /// Whether a buffer of this size keeps its values. It does, unless virtual GPUs only keep accounts.
 #[doc(hidden)]
 pub fn keeps_values(bytes: u64) -> bool {

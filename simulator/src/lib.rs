@@ -31,9 +31,11 @@ mod sources;
 mod toolkit;
 
 #[doc(hidden)]
-pub use driver::{keeps_values, races_during};
+pub use driver::{is_virtual, keeps_values, races_during};
 pub use error::Error;
 pub use machine::{Fault, VirtualGpus};
+#[doc(hidden)]
+pub use protocol::{LAUNCH_NANOSECONDS, QUEUE_DEPTH};
 pub use report::{Copies, MAX_GPUS, Report, Usage};
 pub use setup::Setup;
 pub use shardable_planner::Card;

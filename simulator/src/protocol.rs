@@ -13,6 +13,11 @@ pub const TIMELINE_VARIABLE: &str = "SHARDABLE_VIRTUAL_TIMELINE";
 /// The compute capability that kernels count as built for by default, written as in `CUDA_COMPUTE_CAP`.
 pub const BUILT_FOR: u32 = 80;
 
+/// What a launch or a copy costs the thread that queues it, on the virtual clock.
+pub const LAUNCH_NANOSECONDS: u64 = 5_000;
+/// The unfinished launches and copies that a stream holds. One more blocks its thread.
+pub const QUEUE_DEPTH: usize = 1024;
+
 /// A direct copy between two GPUs returns an error.
 pub const COPY_FAILS: u32 = 0;
 /// A direct copy between two GPUs succeeds and writes zeros.

@@ -181,7 +181,7 @@ impl fmt::Display for Report {
             }
         }
         if self.is_timed {
-            write!(f, "\nvirtual time: {:.4} s", self.seconds())?;
+            write!(f, "\nvirtual time: {:.6} s", self.seconds())?;
             for gpu in 0..self.count {
                 write!(f, "\n  GPU {gpu}: {:.0}% busy", 100. * self.busy_share(gpu))?;
             }

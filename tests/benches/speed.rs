@@ -8,7 +8,7 @@ use shardable::{Loaded, Loader, Place, Strategy, Workload};
 use shardable_models::llama::Llama;
 use shardable_tests::sparse::sparse_checkpoint;
 use shardable_tests::speed::{
-    decode, llama, on_threads, random_plans, rank_correlations, read_prompt, seconds,
+    Rates, decode, llama, on_threads, random_plans, rank_correlations, read_prompt, seconds,
     timed_machine, tokens,
 };
 
@@ -98,6 +98,10 @@ fn offload(checkpoint: &Path) -> Result<()> {
 }
 
 fn main() -> Result<()> {
+    if !shardable_simulator::is_virtual() {
+        eprintln!("The rows of virtual time need `simulate`: see docs/speed.md.");
+        return Ok(());
+    }
     let small = sparse_checkpoint("llama-3.1-8b");
     prompts("8B", small.path());
     prompts("70B", sparse_checkpoint("llama-3.1-70b").path());
@@ -108,9 +112,7 @@ fn main() -> Result<()> {
     let plans = random_plans(small.path(), 32, 50);
     let correlations = rank_correlations(&plans);
     for (phase, name) in ["prefill", "decode"].into_iter().enumerate() {
-        let error = |it: &shardable_tests::speed::Rates| {
-            (it.estimated[phase] / it.clocked[phase] - 1.).abs()
-        };
+        let error = |it: &Rates| (it.estimated[phase] / it.clocked[phase] - 1.).abs();
         let mut errors: Vec<f64> = plans.iter().map(error).collect();
         errors.sort_by(f64::total_cmp);
         println!(

@@ -108,7 +108,41 @@ fn simulates_a_project() {
     runs_on_the_gpus_given_and_rebuilds_nothing_for_others(&dir);
     each_flag_reaches_the_gpus(&dir);
     a_race_is_a_warning_unless_it_is_denied(&dir);
+    named_cards_have_a_clock_and_a_timeline(&dir);
     sigterm_ends_a_test_binary_under_cargo(&dir);
+}
+
+fn named_cards_have_a_clock_and_a_timeline(dir: &TempDir) {
+    let run = |options| simulate(dir.path(), options, &["run", "look"]);
+    let (code, stdout, stderr) = run("4090,H100 --timeline times.json");
+    assert_eq!(code, Some(0), "{stderr}");
+    assert!(stdout.ends_with("generation 9\n"), "{stdout}");
+    assert!(
+        stderr.contains("virtual time: 0.000008 s") && stderr.contains("GPU 1: 0% busy"),
+        "{stderr}"
+    );
+    let trace = fs::read(dir.path().join("times.json")).unwrap();
+    let trace: serde_json::Value = serde_json::from_slice(&trace).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    let spans = events.iter().filter(|event| event["ph"] == "X");
+    let spans =
+        Vec::from_iter(spans.map(|it| (it["name"].as_str().unwrap(), it["ts"].as_f64().unwrap())));
+    assert_eq!(
+        spans,
+        [("a download", 5.), ("waits for a download of GPU 1", 5.)]
+    );
+
+    assert!(!run("2x3GiB").2.contains("virtual time"));
+    for (options, cause) in [
+        ("4090,3GiB", "the card of GPU 1 is unknown"),
+        ("2x3GiB --timeline times.json", "needs a clock"),
+        ("4090 --timeline missing/times.json", "make that folder"),
+        ("4090 --timeline src", "is a folder"),
+        ("RTX4095", "RTX 4090"),
+    ] {
+        let (_, _, stderr) = run(options);
+        assert!(stderr.contains(cause), "{options}: {stderr}");
+    }
 }
 
 fn each_flag_reaches_the_gpus(dir: &TempDir) {

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
+use shardable_simulator::{LAUNCH_NANOSECONDS, QUEUE_DEPTH};
 
+use crate::driver::Gpu;
 use crate::subject::Subject;
 
 const LAUNCHES: u32 = 200;
@@ -24,7 +26,11 @@ pub fn launch(subject: &Subject) -> Result<bool> {
     let one = Tensor::ones(1, DType::F32, gpu)?.neg()?;
     gpu.synchronize()?;
     let all = time(|| (0..LAUNCHES).try_for_each(|_| one.neg().map(drop)))?;
-    println!("  {:.1} µs", 1e6 * (all / LAUNCHES).as_secs_f64());
+    let (each, predicted) = (
+        1e6 * (all / LAUNCHES).as_secs_f64(),
+        LAUNCH_NANOSECONDS / 1000,
+    );
+    println!("  {each:.1} µs, predicted {predicted} µs");
     Ok(true)
 }
 
@@ -42,31 +48,38 @@ pub fn queue(subject: &Subject, width: usize) -> Result<bool> {
     (0..products).try_for_each(|_| square.matmul(&square).map(drop))?;
     for queued in products..DEEPEST {
         if time(|| one.one_set())? > product / 2 {
-            println!("  the thread waited after {queued} launches");
+            println!("  the thread waited after {queued} launches, predicted {QUEUE_DEPTH}");
             return Ok(true);
         }
     }
-    println!("  the thread did not wait in {DEEPEST} launches");
+    println!("  the thread did not wait in {DEEPEST} launches, predicted {QUEUE_DEPTH}");
     Ok(true)
 }
 
 /// The speed of `transfer` in each direction, between the host and each GPU and between each two GPUs.
-pub fn links(subject: &Subject, width: usize, gpus: usize) -> Result<bool> {
+pub fn links(subject: &Subject, width: usize, gpus: &[Gpu]) -> Result<bool> {
     // A load tests the links, and turns peer access on.
     let _model = subject.load(&subject.loader)?;
-    let mut ends = vec![("the host".to_owned(), Device::Cpu)];
-    for gpu in 0..gpus {
-        ends.push((format!("GPU {gpu}"), Device::new_cuda(gpu)?));
+    let mut ends = vec![("the host".to_owned(), Device::Cpu, Some(f64::INFINITY))];
+    for (ordinal, gpu) in gpus.iter().enumerate() {
+        let link = gpu.card.as_ref().map(|card| card.link());
+        ends.push((format!("GPU {ordinal}"), Device::new_cuda(ordinal)?, link));
     }
     let bytes = width << 16;
-    for (from, source) in &ends {
+    for (from, source, out) in &ends {
         let sent = Tensor::ones(bytes, DType::U8, source)?;
-        for (to, target) in ends.iter().filter(|(to, _)| to != from) {
+        for (to, target, into) in ends.iter().filter(|(to, ..)| to != from) {
             let send = || {
                 time(|| shardable::transfer(&sent, target).and_then(|_copy| target.synchronize()))
             };
             let seconds = send().and_then(|_| send())?.as_secs_f64();
-            println!("  {from} to {to}: {:.1} GB/s", bytes as f64 / seconds / 1e9);
+            let predicted = out.zip(*into).map(|(out, into)| out.min(into) / 1e9);
+            let predicted =
+                predicted.map_or(String::new(), |it| format!(", predicted {it:.1} GB/s"));
+            println!(
+                "  {from} to {to}: {:.1} GB/s{predicted}",
+                bytes as f64 / seconds / 1e9
+            );
         }
     }
     Ok(true)

@@ -1,16 +1,18 @@
-//! The driver's own account of each GPU's memory, read without shardable.
+//! The driver's own account of each GPU's memory and time, read without shardable.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::cuda_backend::cudarc::driver::sys::{self, CUmemPool_attribute as Attribute};
 use candle_core::cuda_backend::cudarc::driver::{CudaContext, result};
+use shardable::Card;
 
 pub struct Gpu {
     context: Arc<CudaContext>,
     /// The pool that candle allocates from.
     pool: sys::CUmemoryPool,
     pub has_bf16: bool,
+    pub card: Option<Card>,
 }
 
 /// Memory that is held only so that nothing else can have it.
@@ -44,7 +46,20 @@ impl Gpu {
             context,
             pool,
             has_bf16: major >= 8,
+            card: name.parse().ok(),
         })
+    }
+
+    /// The time until some work has finished on all GPUs, by the first one's own clock.
+    pub fn seconds(all: &[Self], work: impl FnOnce() -> Result<()>) -> Result<f64> {
+        let now = || -> Result<_> {
+            all.iter().try_for_each(|gpu| gpu.context.synchronize())?;
+            let timed = Some(sys::CUevent_flags::CU_EVENT_DEFAULT);
+            Ok(all[0].context.default_stream().record_event(timed)?)
+        };
+        let start = now()?;
+        work()?;
+        Ok(f64::from(start.elapsed_ms(&now()?)?) / 1e3)
     }
 
     pub fn free(&self) -> Result<u64> {

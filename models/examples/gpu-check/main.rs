@@ -6,6 +6,7 @@
 mod costs;
 mod driver;
 mod plans;
+mod predictions;
 mod speed;
 mod subject;
 
@@ -33,6 +34,9 @@ fn run(width: usize) -> Result<bool> {
         "--width must be a multiple of 128"
     );
     let (gpus, subject) = (&driver::Gpu::all()?, &Subject::write(width)?);
+    if shardable_simulator::is_virtual() {
+        println!("These GPUs are virtual. No time below is that of a real one.");
+    }
     let on_cpu = |loader: Loader, tolerance| -> Result<Expected> {
         let logits = logits(&*subject.load(&loader)?)?;
         Ok(Expected { logits, tolerance })
@@ -92,13 +96,14 @@ fn run(width: usize) -> Result<bool> {
     row("speed of a token under CPU offload", &|| {
         speed::offload(subject)
     });
+    row("times beside predictions", &|| {
+        predictions::compare(width, gpus)
+    });
     row("cost of a launch", &|| costs::launch(subject));
     row("depth of a stream's queue", &|| {
         costs::queue(subject, width)
     });
-    row("speed of each link", &|| {
-        costs::links(subject, width, gpus.len())
-    });
+    row("speed of each link", &|| costs::links(subject, width, gpus));
     Ok(all_pass)
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::error::{Result, refuse};
 use crate::size::MAX_BYTES;
-use crate::{Card, Cards, Place};
+use crate::{Card, ListedGpus, Place};
 
 pub(crate) const MAX_GPUS: usize = 1024;
 
@@ -34,7 +34,7 @@ pub(crate) const MAX_GPUS: usize = 1024;
 #[derive(Debug, Clone, Default, Eq)]
 pub struct MaxMemory {
     bytes: BTreeMap<Place, u64>,
-    cards: Option<Cards>,
+    cards: Option<ListedGpus>,
     /// The card of each GPU, or the name that nvidia-smi gave one that is not known.
     kinds: BTreeMap<usize, Result<Card, String>>,
 }
@@ -125,12 +125,12 @@ impl MaxMemory {
 
     /// The cards that the GPUs' numbers mean, if those are nvidia-smi's.
     #[doc(hidden)]
-    pub fn cards(&self) -> Option<&Cards> {
+    pub fn cards(&self) -> Option<&ListedGpus> {
         self.cards.as_ref()
     }
 
     /// No budgets yet, for GPUs with these numbers.
-    pub(crate) fn of_cards(cards: Option<&Cards>) -> Self {
+    pub(crate) fn of_cards(cards: Option<&ListedGpus>) -> Self {
         Self {
             cards: cards.cloned(),
             ..Self::new()

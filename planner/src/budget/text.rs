@@ -10,7 +10,7 @@ use super::{MAX_GPUS, MaxMemory};
 use crate::error::{PlanError, Result, refuse};
 use crate::json::Object;
 use crate::pasted::{self, pattern};
-use crate::{Bytes, Card, Cards, Place, nvidia_smi, parse_size};
+use crate::{Bytes, Card, ListedGpus, Place, nvidia_smi, parse_size};
 
 impl MaxMemory {
     /// Adds a device that is given as a size, a card, or `card@size`.
@@ -28,7 +28,7 @@ impl MaxMemory {
 
     fn from_nvidia_smi(cards: &[nvidia_smi::Listed]) -> Result<Self> {
         let buses = cards.iter().map(|card| (card.number, card.bus.clone()));
-        let mut budgets = Self::of_cards(Some(&Cards(buses.collect())));
+        let mut budgets = Self::of_cards(Some(&ListedGpus(buses.collect())));
         for card in cards {
             let name = card.name.as_deref();
             let known = name.and_then(|name| Card::reported(name, card.total));

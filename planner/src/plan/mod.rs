@@ -20,7 +20,7 @@ use crate::json::{self, Object, is_default};
 use crate::loaded_names::LoadedNames;
 use crate::search::account;
 use crate::search::{Search, Spot};
-use crate::{Cards, Description, Engine, MaxMemory, Place, Strategy, Usage, Workload};
+use crate::{Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, Workload};
 
 /// Where each unit of a model goes, and what each device then holds.
 ///
@@ -49,7 +49,7 @@ pub struct Plan {
     transformers_map: Option<Object<Place>>,
     /// The cards that the GPUs' numbers mean, if those are nvidia-smi's and not CUDA's.
     #[serde(default, rename = "nvidia_smi", skip_serializing_if = "is_default")]
-    cards: Option<Cards>,
+    cards: Option<ListedGpus>,
     devices: Vec<Usage>,
     #[serde(flatten)]
     estimate: Estimate,
@@ -220,7 +220,7 @@ impl Plan {
 
     /// The cards that the GPUs' numbers mean, if those are nvidia-smi's.
     #[doc(hidden)]
-    pub fn cards(&self) -> Option<&Cards> {
+    pub fn cards(&self) -> Option<&ListedGpus> {
         self.cards.as_ref()
     }
 

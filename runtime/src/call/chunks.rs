@@ -11,7 +11,7 @@ use candle_core::{Device, Result, Tensor, bail};
 use crate::Shardable;
 use crate::hardware::{Side, is_same_stream};
 use crate::internals::{Hold, Watch};
-use crate::transfer::{copy_by, copy_to};
+use crate::transfer::{MUST_NOT_BLOCK, copy_by, copy_to};
 use crate::visit::Visitor;
 
 /// What the chunks before the last have used.
@@ -119,6 +119,7 @@ struct Lead {
 impl Lead {
     fn begin() -> Self {
         let is_outermost = !is_ahead();
+        MUST_NOT_BLOCK.set(true);
         AHEAD.with_borrow_mut(|ahead| _ = ahead.get_or_insert_default());
         Self {
             is_outermost,
@@ -147,11 +148,12 @@ impl Lead {
 impl Drop for Lead {
     fn drop(&mut self) {
         self.end();
+        MUST_NOT_BLOCK.set(is_ahead());
     }
 }
 
 /// Whether this thread is in a chunk that another will follow.
-pub(crate) fn is_ahead() -> bool {
+pub(super) fn is_ahead() -> bool {
     AHEAD.with_borrow(Option::is_some)
 }
 

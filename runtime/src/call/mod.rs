@@ -26,7 +26,6 @@ use candle_core::{Device, Error, Result};
 pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
 pub use self::chunks::in_chunks;
-pub(crate) use self::chunks::is_ahead;
 pub(crate) use self::frame::cpu_stands_for_gpu;
 pub use self::frame::{Entry, after_statement, drawn};
 use self::loans::Settle;

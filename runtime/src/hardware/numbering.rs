@@ -1,15 +1,15 @@
 //! From the numbers of a plan's GPUs to CUDA's, which differ if the budgets came from nvidia-smi.
 
-use shardable_planner::{Bytes, Card, Cards, MaxMemory, Place, Plan};
+use shardable_planner::{Bytes, Card, ListedGpus, MaxMemory, Place, Plan};
 
 use super::{driver, free_memory};
 use crate::error::{Error, Result};
 
 /// The plan's cards and the bus ids that CUDA shows, or nothing if the plan has CUDA's numbers.
-pub(crate) struct Numbering(Option<(Cards, Vec<String>)>);
+pub(crate) struct Numbering(Option<(ListedGpus, Vec<String>)>);
 
 impl Numbering {
-    pub fn new(cards: Option<&Cards>) -> Self {
+    pub fn new(cards: Option<&ListedGpus>) -> Self {
         // Planning needs no GPU, and opening one says what is wrong with the driver.
         let buses = || {
             (0..driver::count()?)

@@ -10,12 +10,13 @@ use safetensors::View as _;
 
 use super::baseline::{Link, View};
 use super::build::Job;
+use crate::elements::is_plain;
 use crate::hardware::keeps_values;
 use crate::held::Held;
 use crate::internals::stored_elements;
 use crate::survey::{Hold, Request, Trace};
 use crate::transfer::copy_to;
-use crate::weights::{is_plain, offsets};
+use crate::weights::offsets;
 
 pub(super) struct Lookalikes<'a> {
     job: &'a Job,

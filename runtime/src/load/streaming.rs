@@ -7,10 +7,11 @@ use candle_core::{DType, Tensor};
 use shardable_planner::Place;
 
 use super::placement::PlannedDevices;
+use crate::elements::is_plain;
 use crate::error::Result;
 use crate::offload::{Budget, Pager};
 use crate::survey::{Form, Hold, Request, Survey, Trace};
-use crate::weights::{Source, is_plain};
+use crate::weights::Source;
 
 pub(super) struct Streaming {
     /// The pager of each unit that has streamed weights.

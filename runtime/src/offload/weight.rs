@@ -7,9 +7,10 @@ use candle_core::{DType, Result, Tensor};
 use super::blocks::AwayBlocks;
 use super::host::HostCopy;
 use super::paged::Paged;
+use crate::elements::is_plain;
 use crate::hardware::CopyStream;
 use crate::internals::{Absent, Holders, Present, Withdrawn};
-use crate::weights::{Content, Weights, fill, is_plain};
+use crate::weights::{Content, Weights, fill};
 
 /// The unit of the weights that have been replaced in theirs.
 pub(super) const NO_UNIT: usize = usize::MAX;

@@ -13,11 +13,12 @@ use candle_core::{Tensor, TensorId};
 use shardable_planner::Place;
 
 use crate::call::registry::{LoadedUnit, Mark, Registration, unit_of};
+use crate::elements::is_plain;
 use crate::held::{Held, Holdings, Location, TensorPath};
 use crate::offload::{Pager, Stay};
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
-use crate::weights::{is_plain, is_under};
+use crate::weights::is_under;
 
 pub(crate) struct OffloadedUnit {
     /// Its index in the plan, and its dotted path in the model.

@@ -4,9 +4,10 @@ use candle_core::{DType, Device, Layout, Tensor};
 use safetensors::View as _;
 
 use super::file::on_host;
+use crate::elements::is_plain;
 use crate::error::{Error, Result};
 use crate::load::View;
-use crate::weights::{Source, is_plain, offsets};
+use crate::weights::{Source, offsets};
 
 /// A tensor of the model, in the place where a view of the weight was loaded.
 pub(super) struct Part {

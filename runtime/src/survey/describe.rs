@@ -129,7 +129,7 @@ impl Survey {
                     && (claim.hold == Hold::Direct || !unit.part.is_opaque)
                     && request.form != Form::Kept
                     && !source.is_fresh(&request.name)
-                    && crate::weights::is_plain(request.dtype)
+                    && crate::elements::is_plain(request.dtype)
             })
     }
 

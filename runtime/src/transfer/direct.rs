@@ -1,11 +1,15 @@
-//! The copy from one GPU's stream straight to another.
+//! The copies that do not block the thread: from one GPU's stream straight to another, and from pinned memory.
 
+use candle_core::backend::BackendDevice;
+use candle_core::op::BackpropOp;
 use candle_core::{
-    CpuStorage, CudaDevice, CudaStorage, CustomOp1, Device, Layout, Result, Shape, Tensor, bail,
+    CpuStorage, CudaDevice, CudaStorage, CustomOp1, Device, Layout, Result, Shape, Storage, Tensor,
+    bail,
 };
 
 use super::copy_to;
-use crate::hardware::{copy_run, hand_from_side};
+use crate::elements::{not_plain, with_plain};
+use crate::hardware::{self, Upload, copy_run, hand_from_side};
 
 /// Copies a contiguous view.
 pub(super) fn copy(tensor: &Tensor, target: &Device, side: Option<&Device>) -> Result<Tensor> {
@@ -13,6 +17,36 @@ pub(super) fn copy(tensor: &Tensor, target: &Device, side: Option<&Device>) -> R
         side: side.map(Device::as_cuda_device).transpose()?.cloned(),
         target: target.as_cuda_device()?.clone(),
     })
+}
+
+/// Uploads a contiguous view through pinned memory.
+pub(super) fn upload(tensor: &Tensor, target: &CudaDevice) -> Result<Tensor> {
+    let (storage, layout) = tensor.storage_and_layout();
+    let Storage::Cpu(storage) = &*storage else {
+        return Err(not_plain());
+    };
+    let run = layout.start_offset()..layout.start_offset() + tensor.elem_count();
+    let bytes: &[u8] = with_plain!(storage, CpuStorage(data) => bytemuck::cast_slice(&data[run]))?;
+    let mut copy = target.zeros_impl(tensor.shape(), tensor.dtype())?;
+    let read = |start: usize, piece: &mut [u8]| {
+        piece.copy_from_slice(&bytes[start..][..piece.len()]);
+        Ok(())
+    };
+    let length = bytes.len();
+    hardware::upload(
+        &mut copy,
+        Upload::InPieces {
+            length,
+            read: &read,
+        },
+        None,
+    )?;
+    Ok(Tensor::from_storage(
+        Storage::Cuda(copy),
+        tensor.shape(),
+        BackpropOp::none(),
+        false,
+    ))
 }
 
 /// Copies a contiguous view to a GPU. Its gradient returns by [`copy_to`].

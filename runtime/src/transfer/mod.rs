@@ -5,17 +5,22 @@ mod direct;
 #[cfg(feature = "cuda")]
 mod links;
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 
-use candle_core::{Device, Result, Storage, Tensor};
+use candle_core::{Device, Result, Tensor};
 
 #[cfg(feature = "cuda")]
 pub(crate) use self::links::{Links, connect};
-use crate::call::is_ahead;
-use crate::elements::not_plain;
+#[cfg(feature = "cuda")]
+use crate::elements::is_plain;
 use crate::hardware::{catch_up, is_same_stream};
 use crate::internals::stored_elements;
-use crate::weights::{Content, allocate, bytes_of, fill, is_plain};
+
+thread_local! {
+    /// Whether this thread has more to queue, so that an upload must not make it wait for the GPU's earlier work.
+    pub(crate) static MUST_NOT_BLOCK: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Whether a tensor is usable on a device. candle lets any two handles of one GPU mix, but that is a race unless they
 /// have one stream.
@@ -48,10 +53,11 @@ pub(crate) fn copy_by(
         (Device::Cuda(_), Device::Cuda(_)) if links::is_sound(tensor.device(), device) => {
             direct::copy(&stored.contiguous()?, device, side)?
         }
-        (Device::Cpu, Device::Cuda(_))
-            if is_ahead() && !tensor.track_op() && is_plain(tensor.dtype()) =>
+        #[cfg(feature = "cuda")]
+        (Device::Cpu, Device::Cuda(gpu))
+            if MUST_NOT_BLOCK.get() && !tensor.track_op() && is_plain(tensor.dtype()) =>
         {
-            upload(&stored.contiguous()?, device)?
+            direct::upload(&stored.contiguous()?, gpu)?
         }
         _ if stored.is_contiguous() && stored_elements(&stored) == Some(stored.elem_count()) => {
             stored.to_device(&Device::Cpu)?.to_device(device)?
@@ -69,19 +75,6 @@ pub(crate) fn copy_by(
     } else {
         moved.broadcast_as(tensor.shape())
     }
-}
-
-/// Uploads a contiguous view through pinned memory. From any other, a large upload would block the thread until the GPU
-/// has finished the chunks before.
-fn upload(tensor: &Tensor, device: &Device) -> Result<Tensor> {
-    let copy = allocate(tensor.dims(), tensor.dtype(), device)?;
-    let (storage, layout) = tensor.storage_and_layout();
-    let Storage::Cpu(storage) = &*storage else {
-        return Err(not_plain());
-    };
-    let width = tensor.dtype().size_in_bytes();
-    let bytes = &bytes_of(storage)?[width * layout.start_offset()..][..width * tensor.elem_count()];
-    fill(&copy, Content::Bytes(bytes), None).map(|()| copy)
 }
 
 /// A view with each element once and the widest stride first, and the permutation that restores its own order.

@@ -58,11 +58,6 @@ impl<'a> Elements<'a> {
     }
 }
 
-/// Whether tensors of this type can be filled in place.
-pub(crate) fn is_plain(dtype: DType) -> bool {
-    dtype.is_int() || dtype.size_in_bytes() > 1
-}
-
 pub(crate) fn bytes_of(storage: &CpuStorage) -> Result<&[u8]> {
     with_plain!(storage, CpuStorage(data) => cast_slice(data))
 }

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use candle_core::{DType, Device, Error, Result, Tensor};
 use shardable_checkpoint::{Checkpoint, Entry, is_fp8};
 
-pub(crate) use self::convert::{Elements, bytes_of, is_plain};
+pub(crate) use self::convert::{Elements, bytes_of};
 use self::file::MappedFile;
 pub(crate) use self::fill::{Content, EmptyBlocks, allocate, fill, zeroed};
 pub(crate) use self::ggml::{bytes_on_gpu, ggml_dtype};
@@ -34,6 +34,7 @@ pub(crate) use self::source::{ADAPTER_MATRICES, Source, is_under};
 use self::strided::Strided;
 pub(crate) use self::strided::offsets;
 pub(crate) use self::values::Values;
+use crate::elements::{is_plain, not_plain};
 
 /// A checkpoint with its files mapped. Mapping reads nothing.
 #[derive(Clone)]
@@ -186,7 +187,7 @@ impl Weights {
             {
                 from_host(stored)?
             }
-            _ if !is_plain(dtype) => return Err(crate::elements::not_plain()),
+            _ if !is_plain(dtype) => return Err(not_plain()),
             values => {
                 let tensor = allocate(shape, dtype, device)?;
                 fill(&tensor, Content::Values(&values, dtype), None)?;

@@ -15,16 +15,13 @@ use self::timeline::{Timeline, Track};
 pub use self::turns::{Turns, in_turn};
 use crate::machine::Machine;
 use crate::order::Stream;
+use crate::protocol::{LAUNCH_NANOSECONDS, QUEUE_DEPTH};
 use crate::setup::Speed;
 
-/// What a launch or a copy costs the thread that queues it.
-const LAUNCH: u64 = 5_000;
 /// What the smallest kernel or copy takes on its GPU.
 const LEAST_WORK: u64 = 3_000;
 /// What it costs a thread to record an event, to make a stream wait for one, or to ask whether work has finished.
 const SMALL_CALL: u64 = 1_000;
-/// The unfinished launches and copies that a stream holds. One more blocks its thread.
-const QUEUE: usize = 1024;
 /// The largest upload that travels with the stream's commands. It needs neither pinned memory nor a free link.
 pub const LARGEST_BUFFERED: usize = 64 << 10;
 
@@ -110,12 +107,12 @@ impl Machine {
     /// Queues work whose steps each take so long, on a part of a GPU or on none.
     fn schedule(&mut self, what: &str, stream: Stream, steps: &[(Option<(usize, Part)>, u64)]) {
         let queue = self.session.schedule.queues.entry(stream).or_default();
-        if queue.len() == QUEUE
+        if queue.len() == QUEUE_DEPTH
             && let Some(oldest) = queue.pop_front()
         {
             self.block("a full queue", stream.gpu, oldest);
         }
-        let queued = self.turns.spend(LAUNCH);
+        let queued = self.turns.spend(LAUNCH_NANOSECONDS);
         let schedule = &mut self.session.schedule;
         let mut time = queued.max(self.order.end_of(stream));
         for &(part, length) in steps {

@@ -74,7 +74,10 @@ impl Net {
     }
 
     fn spoil_table(&self) -> Result<()> {
-        self.0[1].spoil_table()
+        for layer in self.0.iter().skip(1).take(1) {
+            layer.spoil_table()?;
+        }
+        Ok(())
     }
 }
 

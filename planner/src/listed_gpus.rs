@@ -9,14 +9,14 @@ use crate::error::{Result, refuse};
 
 /// The cards that nvidia-smi listed, by its numbers, each with its bus id if the listing had one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cards(pub(crate) BTreeMap<usize, Option<String>>);
+pub struct ListedGpus(pub(crate) BTreeMap<usize, Option<String>>);
 
 /// A bus id as nvidia-smi prints it. These sort in the order of the bus.
 pub fn bus_id(domain: u32, bus: u32, device: u32) -> String {
     format!("{domain:08X}:{bus:02X}:{device:02X}.0")
 }
 
-impl Cards {
+impl ListedGpus {
     /// nvidia-smi's numbers.
     pub fn numbers(&self) -> impl Iterator<Item = usize> + '_ {
         self.0.keys().copied()
