@@ -16,6 +16,8 @@ const DEFAULT_REPLY: usize = 128;
 /// What a kernel takes beyond its roofline time, and a copy between devices beyond that of its bytes, in seconds.
 const LAUNCH: f64 = 3e-6;
 const COPY: f64 = 10e-6;
+/// What a launch costs its thread.
+const QUEUEING: f64 = 5e-6;
 /// What a desktop's CPU reaches, and an NVMe disk.
 pub(crate) const CPU_BANDWIDTH: f64 = 50e9;
 pub(crate) const CPU_FLOPS: f64 = 0.5e12;
@@ -132,7 +134,7 @@ impl Stage {
     }
 
     /// Whether a pass comes to it at most once. Otherwise its next chunk waits in the queue behind the end of this one.
-    /// A return for a tied head alone does not count, since the runtime queues that apart.
+    /// A request's return for a tied head alone does not count, since its thread waits and not the GPU.
     pub fn is_one_run(&self) -> bool {
         self.units <= self.joins + 1 + usize::from(self.has_tied_head && !self.has_last_but_one)
     }
@@ -204,6 +206,8 @@ pub(crate) struct Timing<'a> {
     pub work: Work,
     chunks: f64,
     requests: f64,
+    /// The time that a thread takes to launch the kernels of a prompt in chunks.
+    queueing: f64,
 }
 
 impl<'a> Timing<'a> {
@@ -221,7 +225,14 @@ impl<'a> Timing<'a> {
         for model in description.parts.iter().map(|(_, part)| part).chain(whole) {
             work.add(model, workload, chunks, job.habits(model));
         }
+        let launches: f64 = work.prefill.iter().map(|call| call.launches).sum();
+        let is_ahead = chunks > 1.0 && engine.is_none();
         Self {
+            queueing: nanoseconds(if is_ahead {
+                chunks * launches * QUEUEING
+            } else {
+                0.0
+            }),
             job,
             budgets,
             workload,
@@ -266,9 +277,11 @@ impl<'a> Timing<'a> {
         }
     }
 
+    /// Chunks overlap past only some types of head, which a description does not tell apart.
     fn is_tied_head(&self, unit: usize) -> bool {
         let model = &self.job.model;
-        self.job.options.settings.engine.is_none()
+        self.chunks == 1.0
+            && self.job.options.settings.engine.is_none()
             && model.description.units[unit].stack.is_none()
             && (model.shared.iter()).any(|tie| tie.held.weights > 0 && tie.holders.contains(&unit))
     }
@@ -306,9 +319,15 @@ impl<'a> Timing<'a> {
         }
     }
 
+    /// The time to read the prompts. One thread launches the kernels of all a prompt's chunks, and the GPUs cannot be
+    /// ahead of it.
+    pub fn prefill(&self, pace: Pace) -> f64 {
+        pace.prefill().max(self.queueing)
+    }
+
     /// The time of the workload: its prompts and their replies.
     pub fn total(&self, pace: Pace) -> f64 {
-        pace.prefill() + self.reply() * pace.decode()
+        self.prefill(pace) + self.reply() * pace.decode()
     }
 
     /// What each device executes.

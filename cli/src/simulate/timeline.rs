@@ -22,8 +22,11 @@ impl Timeline {
         let Some(folder) = path.parent().filter(|_| !path.is_dir()) else {
             bail!("{} is a folder; give `--timeline` a file", path.display());
         };
+        let mut files = tempfile::Builder::new();
+        #[cfg(unix)]
+        files.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         let temporary = || {
-            NamedTempFile::new_in(folder).with_context(|| {
+            files.tempfile_in(folder).with_context(|| {
                 let folder = folder.display();
                 format!(
                     "cannot write the timeline in {folder}; make that folder, or choose another"

@@ -29,7 +29,10 @@ impl Speed {
         let sequences = timing.workload.batch as f64 * timing.workload.requests() as f64;
         let rate = |tokens: f64, time: f64| rounded(tokens * 1e9 / time.max(1.0), 6);
         Self {
-            prefill: rate(sequences * timing.workload.length as f64, pace.prefill()),
+            prefill: rate(
+                sequences * timing.workload.length as f64,
+                timing.prefill(pace),
+            ),
             decode: rate(sequences, pace.decode()),
         }
     }
@@ -158,7 +161,8 @@ fn assumptions(timing: &Timing, spots: &[Spot]) -> Vec<String> {
     }
     if timing.can_overlap() && !timing.overlaps(spots) {
         notes.push(
-            "The devices are taken to work one at a time, since a pass returns to a GPU or goes on to the CPU.".into(),
+            "The devices are taken to work one at a time, since a pass returns to a GPU or goes on to the CPU. \
+             Chunks do overlap if it returns only for a tied head that is a plain `Linear`.".into(),
         );
     }
     notes

@@ -5,6 +5,7 @@
 //! [side](Side) instead.
 
 use std::cell::RefCell;
+use std::sync::Once;
 
 use candle_core::{Device, Result, Tensor, bail};
 
@@ -177,6 +178,19 @@ pub(super) fn side_for<T: Shardable + ?Sized>(head: &T, device: &Device) -> Opti
         head.__visit(ahead);
         Some(side)
     })
+}
+
+/// Says, once, that a tied head that cannot run on a side is holding up the chunks.
+pub(super) fn warn_of_head() {
+    static WARNING: Once = Once::new();
+    if is_ahead() {
+        WARNING.call_once(|| {
+            crate::log::warn(
+                "the GPUs cannot work on several chunks at once, since each chunk goes back to an earlier GPU for a \
+                 tied weight; load the model with `.ties(Ties::Copied)`",
+            );
+        });
+    }
 }
 
 /// The loader's handle that this is the side of, if it is one.

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, RwLock};
 use candle_core::{Device, Error, Result, Tensor, TensorId};
 
 use super::model::{Event, Model};
-use super::{frame, line};
+use super::{chunks, frame, line};
 use crate::offload::{Lease, Pager};
 use crate::sync::{read, write};
 use crate::visit::Identity;
@@ -62,6 +62,9 @@ impl LoadedUnit {
         frame::make_ready(&self.model)?;
         if self.is_tied_head {
             line::before_going_back()?;
+            if !self.may_run_aside {
+                chunks::warn_of_head();
+            }
         }
         if frame::is_in_pass() {
             line::arrive(self.model.line.as_ref(), &self.device);

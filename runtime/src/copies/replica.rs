@@ -140,7 +140,7 @@ impl Replica {
         Self::holding(send(tensor, &region, device)?, tensor, region, name)
     }
 
-    /// Like [`make`](Self::make), from this copy, if it is one that this thread's pass made of that region on a GPU.
+    /// Like [`make`](Self::make), from this copy, if it is of that region, and this thread's calls have it on a GPU.
     ///
     /// A value that all layers take thus travels with the pass. To fetch it from the first GPU again would make that
     /// one wait for the target, and an upload may block the thread.
@@ -152,7 +152,8 @@ impl Replica {
         name: &str,
     ) -> Option<Result<(Self, Tensor)>> {
         let is_equal = self.region == *region && !self.is_stale && !self.has_failed;
-        let is_on_the_way = self.keep == Some(Keep::for_pass())
+        let is_on_the_way = self.keep.is_some()
+            && self.twins.iter().any(|twin| twin.thread == this_thread())
             && self.device.is_cuda()
             && device.is_cuda()
             && self.device.location() != device.location()

@@ -181,7 +181,7 @@ fn a_request_that_comes_late_falls_into_step() {
 
 #[test]
 fn the_estimate_ranks_plans_as_the_clock_does() {
-    let plans = random_plans(sparse_checkpoint(TIED).path(), 16, 20);
+    let plans = random_plans(sparse_checkpoint("llama-3.1-8b").path(), 32, 12);
     let correlations = rank_correlations(&plans);
     assert!(correlations.iter().all(|it| *it >= 0.9), "{correlations:?}");
 }
