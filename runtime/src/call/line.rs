@@ -28,6 +28,8 @@ pub(crate) struct Line {
     /// In the order in which the model first uses them. A pass waits only for a later one than it has, so passes never
     /// wait in a circle.
     gpus: Vec<Device>,
+    /// The model's units. A pass that makes more calls than this on one GPU is in a loop, and lets others in.
+    units: usize,
     /// Rises with each call.
     progress: AtomicU64,
     state: Mutex<State>,
@@ -50,6 +52,8 @@ struct State {
 struct Place {
     line: Arc<Line>,
     gpu: usize,
+    /// The calls that it has made there.
+    calls: usize,
 }
 
 thread_local! {
@@ -58,8 +62,8 @@ thread_local! {
 
 impl Line {
     /// `devices` are those of the units, in order. With fewer than two GPUs there is no line.
-    pub fn new<'d>(devices: impl Iterator<Item = &'d Device>) -> Option<Arc<Self>> {
-        let mut gpus: Vec<Device> = Vec::new();
+    pub fn new<'d>(devices: impl ExactSizeIterator<Item = &'d Device>) -> Option<Arc<Self>> {
+        let (units, mut gpus) = (devices.len(), Vec::<Device>::new());
         for device in devices.filter(|device| device.is_cuda()) {
             if !gpus.iter().any(|known| known.same_device(device)) {
                 gpus.push(device.clone());
@@ -72,6 +76,7 @@ impl Line {
         (gpus.len() > 1).then(|| {
             Arc::new(Self {
                 gpus,
+                units,
                 progress: AtomicU64::new(0),
                 state: Mutex::new(state),
                 changed: Condvar::new(),
@@ -134,6 +139,7 @@ impl Place {
         Self {
             line: line.clone(),
             gpu,
+            calls: 0,
         }
     }
 
@@ -167,10 +173,17 @@ pub(super) fn arrive(line: Option<&Arc<Line>>, device: &Device) {
     line.progress.fetch_add(1, Ordering::Relaxed);
     let place = PLACE.take().filter(|place| Arc::ptr_eq(&place.line, line));
     let mut place = place.unwrap_or_else(|| Place::join(line, gpu));
-    if gpu > place.gpu {
+    let is_looping = gpu == place.gpu && place.calls >= line.units;
+    if is_looping {
+        line.release(None);
+    }
+    if is_looping || gpu > place.gpu {
         line.take_turn(gpu);
     }
-    place.gpu = gpu;
+    if is_looping || gpu != place.gpu {
+        (place.gpu, place.calls) = (gpu, 0);
+    }
+    place.calls += 1;
     PLACE.set(Some(place));
 }
 

@@ -25,6 +25,10 @@ impl Convoy {
         self.places.remove(&thread);
     }
 
+    pub fn passes(&self) -> usize {
+        self.places.len()
+    }
+
     pub fn pause(&mut self) {
         self.paused_at = Some(Instant::now());
     }

@@ -69,8 +69,8 @@ struct Waiting {
     thread: ThreadId,
     reply: Admission,
     since: Instant,
-    /// The worker's count of uploads as it began to wait.
-    uploads: usize,
+    /// The worker's count of started calls as it began to wait.
+    starts: usize,
 }
 
 pub(super) struct Worker {
@@ -78,8 +78,7 @@ pub(super) struct Worker {
     running: Vec<(usize, ThreadId)>,
     waiting: Vec<Waiting>,
     convoy: Convoy,
-    /// The units that were brought in because a call asked for them.
-    uploads: usize,
+    starts: usize,
     last_start: Instant,
     /// The unit that followed each one the last time, so that a decoder's loop is prefetched too.
     successors: HashMap<usize, usize>,
@@ -93,7 +92,7 @@ impl Worker {
             running: Vec::new(),
             waiting: Vec::new(),
             convoy: Convoy::default(),
-            uploads: 0,
+            starts: 0,
             last_start: Instant::now(),
             successors: HashMap::new(),
             latest: None,
@@ -214,7 +213,7 @@ impl Worker {
                     thread,
                     reply,
                     since: Instant::now(),
-                    uploads: self.uploads,
+                    starts: self.starts,
                 });
             }
             Message::EndPass(thread) => self.convoy.end(thread),
@@ -268,7 +267,7 @@ impl Worker {
         before.is_some_and(|before| self.convoy.lags_behind(call.thread, before))
             && !self.room.has(call.unit)
             // Passes that never come this far must not hold it up for ever.
-            && self.uploads - call.uploads < self.units().collect::<HashSet<_>>().len()
+            && self.starts - call.starts < self.convoy.passes() * self.units().collect::<HashSet<_>>().len()
     }
 
     /// Starts one waiting call, and tells whether there was one. Those whose weights are there come first, and then
@@ -284,7 +283,7 @@ impl Worker {
         };
         let call = self.waiting.remove(call);
         let own = self.room.of_unit(call.unit);
-        self.uploads += usize::from(!self.room.has(call.unit));
+        self.starts += 1;
         let outcome = self.bring(&own).map(|()| {
             let weights = own.iter().map(|index| &self.room.weights[*index]);
             weights

@@ -96,7 +96,9 @@ exports! {
         match machine.objects.get_mut(&event) {
             Some((gpu, Object::Event(clock))) if *gpu == stream.gpu => {
                 *clock = machine.order.record(stream);
-                clock.end = clock.end.max(machine.turns.time());
+                if machine.session.setup.is_timed() {
+                    clock.end = clock.end.max(machine.turns.time());
+                }
                 Ok(())
             }
             _ => Err(Status::InvalidHandle),

@@ -6,10 +6,11 @@ use std::fs;
 pub type ThreadId = i32;
 
 pub fn this_thread() -> ThreadId {
-    unsafe extern "C" {
-        safe fn gettid() -> ThreadId;
+    fn read() -> Option<ThreadId> {
+        let link = fs::read_link("/proc/thread-self").ok()?;
+        link.file_name()?.to_str()?.parse().ok()
     }
-    thread_local!(static ID: ThreadId = gettid());
+    thread_local!(static ID: ThreadId = read().expect("the virtual clock needs /proc"));
     ID.with(|id| *id)
 }
 

@@ -1,5 +1,6 @@
 //! Requests at once, each with a model of its own. The machine fails a test that has a race.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex};
 
 use candle_core::{DType, Module, Result, Tensor};
@@ -216,4 +217,54 @@ fn passes_that_wait_for_each_other_are_not_kept_in_line() {
             .map(|it| it.join().unwrap())
     });
     assert_eq!(one, other);
+}
+
+#[derive(Shardable)]
+#[shard(split)]
+struct Looper(Vec<Linear>);
+
+#[shardable]
+impl Looper {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        list(6, vb, linear).map(Self)
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        (self.0.iter()).try_fold(x.clone(), |x, layer| layer.forward(&x))
+    }
+
+    /// Calls the first layer again and again, and tells whether it was stopped before it gave up.
+    fn spin(&self, calls: &AtomicUsize, is_stopped: &AtomicBool) -> Result<bool> {
+        while !is_stopped.load(Ordering::SeqCst) && calls.fetch_add(1, Ordering::SeqCst) < 100_000 {
+            self.0[0].forward(&input())?;
+        }
+        Ok(is_stopped.load(Ordering::SeqCst))
+    }
+}
+
+#[test]
+fn a_pass_that_loops_on_one_unit_lets_others_through() -> Result<()> {
+    let (_gpus, folder) = (machine(2, GIB), checkpoint(Looper::new));
+    for (budgets, place) in [
+        (
+            "2x1GiB",
+            (|unit| Place::Gpu(unit / 3)) as fn(usize) -> Place,
+        ),
+        ("1GiB,cpu=1GiB", |_| Place::Cpu),
+    ] {
+        let loader = pinned(&folder, Looper::new, place).max_memory(budgets.parse().unwrap());
+        let model = loader.load(Looper::new)?;
+        let (calls, is_stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let was_stopped = std::thread::scope(|scope| {
+            let spinner = scope.spawn(|| model.spin(&calls, &is_stopped));
+            while calls.load(Ordering::SeqCst) < 2 {
+                std::thread::yield_now();
+            }
+            model.forward(&input())?;
+            is_stopped.store(true, Ordering::SeqCst);
+            spinner.join().unwrap()
+        })?;
+        assert!(was_stopped, "{budgets}");
+    }
+    Ok(())
 }
