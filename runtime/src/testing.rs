@@ -153,8 +153,8 @@ impl<'a, M: Shardable> Kit<'a, M> {
     ///
     /// `read` is given a newly loaded model and the size of a chunk. It passes `ids` by
     /// [`in_chunks`](crate::in_chunks), with an empty cache, and returns what must not depend on that size, such as the
-    /// logits of the last position. The sizes are 1, 2, 3 and a little over half of `ids`. They are tried on one device,
-    /// and then over two GPUs if there are two. Sums are rounded in another order, so 16-bit floats need a
+    /// logits of the last position. The sizes are 1, 2, 3 and a little over half of `ids`. They are tried on one
+    /// device, and then over two GPUs if there are two. Sums are rounded in another order, so 16-bit floats need a
     /// [`tolerance`](Self::tolerance).
     pub fn chunks<O: Shardable>(
         &self,

@@ -28,8 +28,8 @@ pub(crate) struct Line {
     /// In the order in which the model first uses them. A pass waits only for a later one than it has, so passes never
     /// wait in a circle.
     gpus: Vec<Device>,
-    /// The model's units. A pass that makes more calls than this on one GPU is in a loop, and lets others in.
-    units: usize,
+    /// Four for each unit. A pass that makes more calls than this on one GPU is in a loop, and lets others in.
+    most_calls: usize,
     /// Rises with each call.
     progress: AtomicU64,
     state: Mutex<State>,
@@ -76,7 +76,7 @@ impl Line {
         (gpus.len() > 1).then(|| {
             Arc::new(Self {
                 gpus,
-                units,
+                most_calls: 4 * units,
                 progress: AtomicU64::new(0),
                 state: Mutex::new(state),
                 changed: Condvar::new(),
@@ -173,7 +173,7 @@ pub(super) fn arrive(line: Option<&Arc<Line>>, device: &Device) {
     line.progress.fetch_add(1, Ordering::Relaxed);
     let place = PLACE.take().filter(|place| Arc::ptr_eq(&place.line, line));
     let mut place = place.unwrap_or_else(|| Place::join(line, gpu));
-    let is_looping = gpu == place.gpu && place.calls >= line.units;
+    let is_looping = gpu == place.gpu && place.calls >= line.most_calls;
     if is_looping {
         line.release(None);
     }
@@ -192,8 +192,8 @@ pub(super) fn has_sent_arguments() {
     PLACE.with_borrow(|place| place.iter().for_each(|it| it.line.release(Some(it.gpu))));
 }
 
-/// Comes before a result or a tied head's input is copied to an earlier GPU. If other threads use the model, this one waits for its values, because that
-/// GPU would otherwise wait for them, and so would all that the others queue on it.
+/// Comes before a result or a tied head's input is copied to an earlier GPU. If other threads use the model, this one
+/// waits for its values, because that GPU would otherwise wait for them, and so would all that the others queue on it.
 pub(super) fn before_going_back() -> Result<()> {
     PLACE.with_borrow(|place| place.as_ref().map_or(Ok(()), Place::wait_for_gpu))
 }

@@ -123,8 +123,8 @@ pub(super) fn register<M: Shardable>(
     }))
 }
 
-/// Whether a part is a frozen `Linear`, candle's or ours. Any other might compute on its weight's stream, or keep what it
-/// is given.
+/// Whether a part is a frozen `Linear`, candle's or ours. Any other might compute on its weight's stream, or keep what
+/// it is given.
 fn is_frozen_linear(part: &Part) -> bool {
     let names = [
         type_name::<candle_nn::Linear>(),

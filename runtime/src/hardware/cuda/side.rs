@@ -185,7 +185,8 @@ impl Drop for Side {
     }
 }
 
-/// Stops the tracking on each GPU whose side has no user and no tensor left, since it costs several calls for each operation.
+/// Stops the tracking on each GPU whose side has no user and no tensor left, since it costs several calls for each
+/// operation.
 pub fn end_needless_tracking() {
     if !IS_ANY_TRACKED.load(Ordering::Acquire) {
         return;
