@@ -363,11 +363,15 @@ impl Hoisted {
         let copies: Vec<_> = (0..sent.len())
             .map(|at| format_ident!("copies{at}", span = span))
             .collect();
+        let is_forward = ["forward", "apply"]
+            .iter()
+            .any(|name| original.method == name);
+        let forwards = is_forward.then(|| quote!(.forwards()));
         let previewed = sent.iter().filter(|_| sent.len() > 1);
         quote_spanned! {span=>
             match (#(#values,)*) {
                 (#(#patterns,)*) => {
-                    let call = #callee.begin();
+                    let call = #callee #forwards .begin();
                     #(let #probes = ::shardable::__private::Probe::INFERRED;)*
                     #(let #copies = ::core::default::Default::default();)*
                     #[allow(unreachable_code)]

@@ -23,7 +23,7 @@ use candle_nn::VarBuilder;
 use shardable_planner::{DeviceMap, MaxMemory, Place, Plan, Unit};
 
 use crate::hardware;
-use crate::visit::Visitor;
+use crate::visit::tensors_of;
 use crate::{Loader, Shardable};
 
 /// The second pass meets whatever the first left in caches and offload buffers.
@@ -373,18 +373,6 @@ fn require_followed(plan: &Plan, places: &[Place]) -> Result<(), Failure> {
 /// Whether arithmetic on a device gives results. A virtual GPU's does so only on request.
 fn computes(device: &Device) -> candle_core::Result<bool> {
     Ok(Tensor::new(&[3f32], device)?.sqr()?.to_vec1::<f32>()? == [9.])
-}
-
-fn tensors_of(value: &impl Shardable) -> Vec<Tensor> {
-    struct Collect(Vec<Tensor>);
-    impl Visitor for Collect {
-        fn tensor(&mut self, tensor: &Tensor) {
-            self.0.push(tensor.clone());
-        }
-    }
-    let mut collect = Collect(Vec::new());
-    value.__visit(&mut collect);
-    collect.0
 }
 
 fn read_back(tensor: &Tensor) -> candle_core::Result<Output> {

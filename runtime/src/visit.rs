@@ -311,6 +311,19 @@ impl dyn Visitor + '_ {
     }
 }
 
+/// All the tensors that a value shows.
+pub(crate) fn tensors_of(value: &(impl crate::Shardable + ?Sized)) -> Vec<Tensor> {
+    struct Collect(Vec<Tensor>);
+    impl Visitor for Collect {
+        fn tensor(&mut self, tensor: &Tensor) {
+            self.0.push(tensor.clone());
+        }
+    }
+    let mut collect = Collect(Vec::new());
+    value.__visit(&mut collect);
+    collect.0
+}
+
 /// A type's name without its module and its parameters.
 pub(crate) fn short_name(type_name: &str) -> &str {
     let path = type_name.split('<').next().unwrap_or(type_name);

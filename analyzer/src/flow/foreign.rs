@@ -93,6 +93,9 @@ impl Flow<'_, '_> {
             }
             (F::Repeats, [item, ..]) => Val::iter(item.value.clone(), false),
             (F::Generates, [function]) => Val::iter(self.generate(function), false),
+            (F::Chunks, [ids, _, step]) => self.map_items(&Val::Plain, |flow, _| {
+                flow.call_with(step, [ids.value.clone(), Val::Plain])
+            }),
             (F::Method, [first, rest @ ..]) => {
                 let (item, aligned) = self.items(&first.value, span);
                 self.call_unrouted(&Val::iter(item, aligned).at(first.span), name, rest, span)

@@ -53,6 +53,8 @@ pub(crate) enum Function {
     Meshes,
     /// `shardable::transfer`
     Transfers,
+    /// `shardable::in_chunks`
+    Chunks,
     /// `shardable::device_of`, and its like for an opaque child.
     DeviceOf,
     /// It makes a `VarBuilder` on the device that it is given.
@@ -116,6 +118,7 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
         conv_transpose2d conv_transpose2d_no_bias group_norm lstm gru", Builds(Layer::Weighted)),
     ("candle", "*", "func func_t", Builds(Layer::Closures)),
     ("shardable", "*", "transfer", Transfers),
+    ("shardable", "*", "in_chunks", Chunks),
     ("shardable", "*", "device_of device_of_opaque", DeviceOf),
 ];
 

@@ -12,7 +12,7 @@ use crate::Shardable;
 use crate::copies::{Request, are_arguments_kept, note_reach, relocate};
 use crate::traits::addresses_of;
 use crate::transfer::is_on;
-use crate::visit::{Identity, Node, Role, Visitor, identity};
+use crate::visit::{Identity, Node, Role, Visitor, identity, tensors_of};
 
 /// The device and the unit of a routed call's receiver. Both are unset unless the receiver is a whole child, or a part
 /// of one.
@@ -24,6 +24,8 @@ pub struct Callee {
     pub(super) around: Option<Arc<LoadedUnit>>,
     pub(super) is_whole: bool,
     pub(super) doubt: Option<Doubt>,
+    /// Its tensors, if it is a tied head that may run on a side.
+    weights: Vec<Tensor>,
 }
 
 impl Callee {
@@ -44,6 +46,9 @@ impl Callee {
             }
             _ => {}
         }
+        if callee.unit.as_ref().is_some_and(|unit| unit.may_run_aside) && chunks::is_ahead() {
+            callee.weights = tensors_of(receiver);
+        }
         if callee.is_whole && are_arguments_kept() {
             receiver.__visit(&mut Reach);
         }
@@ -59,6 +64,7 @@ impl Callee {
         Self {
             device: unit.as_ref().map(|unit| unit.device.clone()),
             around: None,
+            weights: Vec::new(),
             is_whole: unit.is_some(),
             doubt: unit.is_some().then_some(Doubt::KnownByAddress),
             unit,
@@ -83,11 +89,17 @@ impl Callee {
         }
         callee.unit = callee.unit.or(hidden);
         if let Some(unit) = &callee.unit {
-            let is_aside = unit.may_run_aside && frame::is_in_pass();
-            let side = is_aside.then(|| chunks::side_for(receiver, &unit.device));
-            callee.device = side.flatten().or_else(|| Some(unit.device.clone()));
+            callee.device = Some(unit.device.clone());
         }
         callee
+    }
+
+    /// This one, for a call of `Module::forward`. A `Linear` then computes only where its input is.
+    pub fn forwards(mut self) -> Self {
+        if let Some(unit) = self.unit.as_ref().filter(|_| !self.weights.is_empty()) {
+            self.device = chunks::side_for(&self.weights, &unit.device).or(self.device);
+        }
+        self
     }
 
     /// This one, or the device of a tensor that is being indexed.

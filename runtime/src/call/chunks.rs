@@ -5,15 +5,14 @@
 //! [side](Side) instead.
 
 use std::cell::RefCell;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use candle_core::{Device, Result, Tensor, bail};
 
-use crate::Shardable;
-use crate::hardware::{Side, is_same_stream};
-use crate::internals::{Hold, Watch};
-use crate::transfer::{MUST_NOT_BLOCK, copy_by, copy_to};
-use crate::visit::Visitor;
+use crate::copies::has_relatives;
+use crate::hardware::Side;
+use crate::internals::{Hold, Watch, has_no_clone, storage_address};
+use crate::transfer::{Detour, MUST_NOT_BLOCK, copy_by, copy_to};
 
 /// What the chunks before the last have used.
 #[derive(Default)]
@@ -37,6 +36,11 @@ impl Ahead {
         Some((at, self.sides[at].catch_up().ok()?.clone()))
     }
 
+    fn result_of(&self, tensor: &Tensor) -> Option<&(usize, Hold)> {
+        let address = storage_address(tensor);
+        (self.results.iter()).find(|(_, hold)| Arc::as_ptr(hold).addr() == address)
+    }
+
     fn free_dropped(&mut self) -> Result<()> {
         for (side, result) in std::mem::take(&mut self.results) {
             match result.into_last() {
@@ -45,14 +49,6 @@ impl Ahead {
             }
         }
         Ok(())
-    }
-}
-
-impl Visitor for Ahead {
-    fn tensor(&mut self, tensor: &Tensor) {
-        if self.weights.iter().all(|(it, _)| it.id() != tensor.id()) {
-            self.weights.push((tensor.clone(), Watch::new(tensor)));
-        }
     }
 }
 
@@ -158,25 +154,44 @@ pub(super) fn is_ahead() -> bool {
     AHEAD.with_borrow(Option::is_some)
 }
 
-/// Copies a result to its caller's handle, which does not wait for it if a chunk will follow.
+/// Whether a tensor has come by a side, and is the only one on its storage.
+pub(super) fn is_sole_late(tensor: &Tensor) -> bool {
+    AHEAD.with_borrow(|ahead| {
+        let held = ahead.as_ref().and_then(|ahead| ahead.result_of(tensor));
+        held.is_some_and(|(_, hold)| Arc::strong_count(hold) == 2)
+    }) && has_no_clone(tensor)
+        && !has_relatives(tensor)
+}
+
+/// Copies a result to a handle, which does not wait for it if a chunk will follow.
 pub(super) fn bring(result: &Tensor, home: &Device) -> Result<Tensor> {
-    let side = AHEAD.with_borrow_mut(|ahead| ahead.as_mut()?.side_for(home));
-    let Some((at, side)) = side else {
+    let route = AHEAD.with_borrow_mut(|ahead| {
+        let ahead = ahead.as_mut()?;
+        // What has come by a side goes on from there. A view with gaps would first be packed on its own stream.
+        let source = ahead.result_of(result).filter(|_| result.is_contiguous());
+        let from = source.and_then(|(side, _)| ahead.sides[*side].catch_up().ok().cloned());
+        let (at, to) = ahead.side_for(home)?;
+        Some((at, Detour { from, to }))
+    });
+    let Some((at, detour)) = route else {
         return copy_to(result, home);
     };
-    let copy = copy_by(result, home, Some(&side))?;
+    let copy = copy_by(result, home, Some(&detour))?;
     let held = (at, Hold::of(&copy));
     AHEAD.with_borrow_mut(|ahead| ahead.as_mut().map(|ahead| ahead.results.push(held)));
     Ok(copy)
 }
 
-/// The side on which a tied head is to run, if a chunk will follow.
-pub(super) fn side_for<T: Shardable + ?Sized>(head: &T, device: &Device) -> Option<Device> {
+/// The side on which a tied head with these weights is to run, if a chunk will follow.
+pub(super) fn side_for(weights: &[Tensor], device: &Device) -> Option<Device> {
     AHEAD.with_borrow_mut(|ahead| {
         let ahead = ahead.as_mut()?;
-        let (_, side) = ahead.side_for(device)?;
-        head.__visit(ahead);
-        Some(side)
+        for weight in weights {
+            if ahead.weights.iter().all(|(it, _)| it.id() != weight.id()) {
+                ahead.weights.push((weight.clone(), Watch::new(weight)));
+            }
+        }
+        ahead.side_for(device).map(|(_, side)| side)
     })
 }
 
@@ -191,13 +206,4 @@ pub(super) fn warn_of_head() {
             );
         });
     }
-}
-
-/// The loader's handle that this is the side of, if it is one.
-pub(super) fn main_of(device: &Device) -> Option<Device> {
-    AHEAD.with_borrow(|ahead| {
-        let mut sides = ahead.iter().flat_map(|ahead| &ahead.sides);
-        let side = sides.find(|side| is_same_stream(side.handle(), device))?;
-        Some(side.main().clone())
-    })
 }

@@ -156,8 +156,14 @@ fn first_model() -> Option<Arc<Model>> {
 
 fn bring_home<T: Shardable + ?Sized>(value: &mut T, is_argument: bool) -> Result<()> {
     let model = first_model();
-    let home = (PASS.with_borrow(|pass| pass.inputs.clone())).home(model.as_deref());
-    results::hand_back(value, home, model.as_deref(), is_argument)
+    let Some(home) = PASS
+        .with_borrow(|pass| pass.inputs.clone())
+        .home(model.as_deref())
+    else {
+        return Ok(());
+    };
+    copies::catch_up();
+    results::hand_back(value, &home, model.as_deref(), is_argument)
 }
 
 /// Gives a `&mut` argument the tensors that copies have stood in for, and brings home what layers have left in it.

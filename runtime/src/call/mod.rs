@@ -38,6 +38,7 @@ use self::registry::LoadedUnit;
 use self::tape::{Role, Turn};
 use self::views::Views;
 use crate::gradient::with_backward;
+use crate::hardware::is_same_stream;
 use crate::offload::Lease;
 use crate::{Shardable, copies};
 
@@ -134,6 +135,14 @@ impl<'call> Call<'call> {
 
     /// Lets a recomputation or a measurement see the result, or supply it.
     fn hand_over<T>(&self, result: &mut Option<T>) -> Result<()> {
+        // Nothing stays on a side, since the model's code takes all that a child gives to be on one stream.
+        if let Some((unit, device)) = self.unit.as_ref().zip(self.device.get())
+            && unit.may_run_aside
+            && !is_same_stream(device, &unit.device)
+            && let Some(output) = outputs::as_output(result)
+        {
+            output.edit(&mut |tensor| chunks::bring(tensor, &unit.device))?;
+        }
         let is_watched =
             self.turn.is_some() || self.model().is_some_and(|model| model.is_observed());
         let has_result =

@@ -7,7 +7,7 @@ use super::model::Model;
 use super::views::Views;
 use super::{chunks, line};
 use crate::Shardable;
-use crate::copies::{catch_up, hand_over, is_alone, note_on_host, note_replaced};
+use crate::copies::{hand_over, is_alone, note_on_host, note_replaced};
 use crate::transfer::{copy_to, is_on};
 use crate::visit::{Node, Visitor};
 
@@ -96,18 +96,13 @@ impl Visitor for Inputs {
     }
 }
 
-/// Moves the tensors of a result, or of a `&mut` argument, to the caller's handle. If it has none, they stay on
-/// their GPUs.
+/// Moves the tensors of a result, or of a `&mut` argument, to the caller's handle.
 pub(super) fn hand_back<T: Shardable + ?Sized>(
     result: &mut T,
-    home: Option<Device>,
+    home: &Device,
     model: Option<&Model>,
     is_argument: bool,
 ) -> Result<()> {
-    if home.is_none() && !chunks::is_ahead() {
-        return Ok(());
-    }
-    catch_up();
     let mut visitor = HandBack {
         home,
         model,
@@ -133,7 +128,7 @@ fn is_state(node: Node<'_>) -> bool {
 }
 
 struct HandBack<'a> {
-    home: Option<Device>,
+    home: &'a Device,
     model: Option<&'a Model>,
     /// Whether this is a `&mut` argument, and no result.
     is_argument: bool,
@@ -144,23 +139,17 @@ struct HandBack<'a> {
 }
 
 impl HandBack<'_> {
-    /// Where a tensor is to go, if anywhere. None stays on a side, which is the runtime's own.
-    fn target_of(&self, tensor: &Tensor) -> Option<Device> {
-        let home = self.home.as_ref().filter(|home| self.is_away(tensor, home));
-        home.cloned().or_else(|| chunks::main_of(tensor.device()))
-    }
-
-    fn is_away(&self, tensor: &Tensor, home: &Device) -> bool {
+    fn is_away(&self, tensor: &Tensor) -> bool {
         let is_due = match tensor.device() {
             // Two handles of one GPU mix, so a tensor that stayed on the model's would race with the caller's.
-            device if device.location() == home.location() => true,
+            device if device.location() == self.home.location() => true,
             _ if self.model.is_some_and(|model| model.leaves_results) => false,
             // Unless a layer computes there, the method has put it there.
             Device::Cpu => self.model.is_some_and(Model::computes_on_cpu),
             _ => true,
         };
         // A variable is handed out for an optimizer, which needs that very one.
-        is_due && !is_on(tensor, home) && !tensor.is_variable()
+        is_due && !is_on(tensor, self.home) && !tensor.is_variable()
     }
 }
 
@@ -184,7 +173,7 @@ impl Visitor for HandBack<'_> {
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
-        if self.target_of(tensor).is_some() {
+        if self.is_away(tensor) {
             self.wanted += 1;
             if tensor.elem_count() > 0 {
                 self.views.insert(tensor);
@@ -193,17 +182,18 @@ impl Visitor for HandBack<'_> {
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
-        let Some(target) = self.target_of(tensor) else {
-            return;
-        };
-        let moved = match tensor.elem_count() == 0 || is_alone(tensor) {
-            true if self.model.is_some_and(|model| model.is_spread) => {
-                chunks::bring(tensor, &target)
-            }
-            true => copy_to(tensor, &target),
-            false => hand_over(tensor, &target, self.views.around(tensor), "a result"),
-        };
-        moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
+        if self.is_away(tensor) {
+            let is_spread = self.model.is_some_and(|model| model.is_spread);
+            let moved = match tensor.elem_count() == 0
+                || is_alone(tensor)
+                || chunks::is_sole_late(tensor)
+            {
+                true if is_spread => chunks::bring(tensor, self.home),
+                true => copy_to(tensor, self.home),
+                false => hand_over(tensor, self.home, self.views.around(tensor), "a result"),
+            };
+            moved.map_or_else(|error| self.outcome = Err(error), |moved| *tensor = moved);
+        }
     }
 
     fn variable_mut(&mut self, _: &mut Tensor) {}

@@ -107,14 +107,6 @@ impl Side {
         match *self {}
     }
 
-    pub fn handle(&self) -> &Device {
-        match *self {}
-    }
-
-    pub fn main(&self) -> &Device {
-        match *self {}
-    }
-
     pub fn catch_up(&self) -> Result<&Device> {
         match *self {}
     }

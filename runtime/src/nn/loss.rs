@@ -22,8 +22,7 @@ impl Linear {
                 input.shape()
             );
         }
-        let weight = self.weight()?;
-        let input = copy_to(input, weight.device())?.reshape(((), input.dim(D::Minus1)?))?;
+        let (input, weight) = (input.reshape(((), input.dim(D::Minus1)?))?, self.weight()?);
         let labels = copy_to(labels, weight.device())?
             .to_dtype(DType::I64)?
             .reshape(((), 1))?;

@@ -7,15 +7,18 @@ use candle_core::{
     bail,
 };
 
-use super::copy_to;
+use super::{Detour, copy_to};
 use crate::elements::{not_plain, with_plain};
 use crate::hardware::{self, Upload, copy_run, hand_from_side};
 
 /// Copies a contiguous view.
-pub(super) fn copy(tensor: &Tensor, target: &Device, side: Option<&Device>) -> Result<Tensor> {
+pub(super) fn copy(tensor: &Tensor, target: &Device, detour: Option<&Detour>) -> Result<Tensor> {
+    let gpu = |device: &Device| device.as_cuda_device().cloned();
+    let from = detour.and_then(|detour| detour.from.as_ref());
     tensor.apply_op1(OrderedCopy {
-        side: side.map(Device::as_cuda_device).transpose()?.cloned(),
-        target: target.as_cuda_device()?.clone(),
+        from: gpu(from.unwrap_or(tensor.device()))?,
+        side: detour.map(|detour| gpu(&detour.to)).transpose()?,
+        target: gpu(target)?,
     })
 }
 
@@ -51,6 +54,8 @@ pub(super) fn upload(tensor: &Tensor, target: &CudaDevice) -> Result<Tensor> {
 
 /// Copies a contiguous view to a GPU. Its gradient returns by [`copy_to`].
 struct OrderedCopy {
+    /// The handle whose work the copy follows.
+    from: CudaDevice,
     side: Option<CudaDevice>,
     target: CudaDevice,
 }
@@ -67,8 +72,8 @@ impl CustomOp1 for OrderedCopy {
     fn cuda_fwd(&self, storage: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {
         let run = layout.start_offset()..layout.start_offset() + layout.shape().elem_count();
         let copy = match &self.side {
-            Some(side) => hand_from_side(copy_run(storage, run, side)?, &self.target),
-            None => copy_run(storage, run, &self.target)?,
+            Some(side) => hand_from_side(copy_run(storage, run, [&self.from, side])?, &self.target),
+            None => copy_run(storage, run, [&self.from, &self.target])?,
         };
         Ok((copy, layout.shape().clone()))
     }

@@ -34,11 +34,19 @@ pub(crate) fn copy_to(tensor: &Tensor, device: &Device) -> Result<Tensor> {
     copy_by(tensor, device, None)
 }
 
-/// Like [`copy_to`]. With a `side` of the target's GPU, a copy from a GPU does not make the target's stream wait.
+/// The sides that a copy between GPUs goes by, so that the target's stream does not wait for it.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct Detour {
+    /// The side that wrote the source, if one did.
+    pub from: Option<Device>,
+    pub to: Device,
+}
+
+/// Like [`copy_to`], perhaps by a detour.
 pub(crate) fn copy_by(
     tensor: &Tensor,
     device: &Device,
-    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))] side: Option<&Device>,
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))] detour: Option<&Detour>,
 ) -> Result<Tensor> {
     if is_on(tensor, device) {
         return Ok(tensor.clone());
@@ -51,7 +59,7 @@ pub(crate) fn copy_by(
     let mut moved = match (tensor.device(), device) {
         #[cfg(feature = "cuda")]
         (Device::Cuda(_), Device::Cuda(_)) if links::is_sound(tensor.device(), device) => {
-            direct::copy(&stored.contiguous()?, device, side)?
+            direct::copy(&stored.contiguous()?, device, detour)?
         }
         #[cfg(feature = "cuda")]
         (Device::Cpu, Device::Cuda(gpu))

@@ -1,14 +1,14 @@
 //! A prompt in chunks gives the values of one GPU, whatever is done with each result. The machine fails on a race.
 
-use candle_core::{D, DType, Device, IndexOp, Result, Tensor, Var, bail};
-use candle_nn::VarBuilder;
+use candle_core::{D, DType, Device, IndexOp, Module, Result, Tensor, Var, bail};
+use candle_nn::{Embedding, Linear, VarBuilder};
 use shardable::testing::Kit;
-use shardable::{Loaded, Loader, Place, Ties, in_chunks};
+use shardable::{Loaded, Loader, Place, Shardable, Ties, in_chunks, shardable};
 use shardable_models::generation::LanguageModel;
 use shardable_models::llama::{Cache, Llama};
 use shardable_tests::golden::{distance, folder, kit, load, reference};
 use shardable_tests::gpus::{GIB, assert_fails, machine};
-use shardable_tests::toy::{Tower, WIDTH, bits, chain, checkpoint, linear, pinned};
+use shardable_tests::toy::{Block, Tower, WIDTH, bits, chain, checkpoint, linear, pinned};
 use tempfile::TempDir;
 
 fn ids(device: &Device) -> Result<Tensor> {
@@ -250,6 +250,71 @@ fn a_tied_heads_loss_is_that_of_one_gpu() -> Result<()> {
         Tensor::stack(&all, 0).map(|all| bits(&all))
     };
     assert_eq!(losses("4x1GiB")?, losses("1GiB")?);
+    Ok(())
+}
+
+/// It keeps all its logits, and has a method of its own on its tied head.
+#[derive(Shardable)]
+#[shard(split)]
+struct Keeper {
+    embed: Embedding,
+    layers: Vec<Block>,
+    head: Linear,
+    all: Option<Tensor>,
+}
+
+trait Rows {
+    fn likeliest_rows(&self, x: &Tensor) -> Result<Tensor>;
+}
+
+impl Rows for Linear {
+    fn likeliest_rows(&self, x: &Tensor) -> Result<Tensor> {
+        let ids = self.forward(x)?.argmax(D::Minus1)?.flatten_all()?;
+        self.weight().index_select(&ids, 0)
+    }
+}
+
+#[shardable]
+impl Keeper {
+    fn new(vb: VarBuilder) -> Result<Self> {
+        let Tower {
+            embed,
+            layers,
+            head,
+        } = Tower::new(vb)?;
+        Ok(Self {
+            embed,
+            layers,
+            head,
+            all: None,
+        })
+    }
+
+    fn forward(&mut self, ids: &Tensor) -> Result<(Tensor, Tensor)> {
+        let mut x = self.embed.forward(ids)?;
+        for layer in &self.layers {
+            x = layer.forward(&x)?;
+        }
+        let mut logits = self.head.forward(&x)?;
+        if let Some(all) = &self.all {
+            logits = Tensor::cat(&[&all.to_device(logits.device())?, &logits], 1)?;
+        }
+        self.all = Some(logits.clone());
+        Ok((logits, self.head.likeliest_rows(&x)?))
+    }
+}
+
+#[test]
+fn a_model_may_keep_its_tied_heads_output_and_call_other_methods_of_it() -> Result<()> {
+    let (_gpus, folder) = (machine(4, GIB), checkpoint(Keeper::new));
+    let outputs = |gpus: usize| {
+        let place = |unit: usize| Place::Gpu(unit % 7 * gpus / 7);
+        let mut model = pinned(&folder, Keeper::new, place).load(Keeper::new)?;
+        let ids = ids(model.input_device())?;
+        let (logits, rows) = in_chunks(&ids, 2, |chunk, _| model.forward(chunk))?;
+        Result::Ok([bits(&logits), bits(&rows)])
+    };
+    assert_eq!(outputs(4)?, outputs(1)?);
     Ok(())
 }
 

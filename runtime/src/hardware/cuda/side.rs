@@ -12,7 +12,9 @@ use std::collections::btree_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use candle_core::cuda_backend::cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut, SyncOnDrop};
+use candle_core::cuda_backend::cudarc::driver::{
+    CudaSlice, CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop,
+};
 use candle_core::cuda_backend::{CudaStorageSlice, WrapErr};
 use candle_core::{CudaDevice, CudaStorage, Device, Result, Storage};
 
@@ -92,13 +94,8 @@ impl Side {
         self.served.same_device(device)
     }
 
-    pub fn handle(&self) -> &Device {
+    fn handle(&self) -> &Device {
         self.handle.as_ref().unwrap_or(&self.main)
-    }
-
-    /// The loader's handle of the GPU.
-    pub fn main(&self) -> &Device {
-        &self.main
     }
 
     /// Makes the side wait for the GPU's other work, whose results it may read and whose memory it may be given.
@@ -113,15 +110,14 @@ impl Side {
             return Ok(());
         };
         let side = stream_of(self.catch_up()?)?;
-        // The side has waited for every use. The event of the write is moved to where its owner need not wait for it.
+        // The side has waited for every use. Their events move to the owner, which then need not wait for them.
         macro_rules! free {
             ($($kind:ident)*) => {
                 match storage.slice {
                     $(CudaStorageSlice::$kind(mut slice) => {
                         let owner = slice.stream().clone();
-                        if let SyncOnDrop::Record(write) = &mut slice.device_ptr_mut(&side).1 {
-                            write.take().map_or(Ok(()), |(event, _)| event.record(&owner)).w()?;
-                        }
+                        record_instead(slice.device_ptr_mut(&side).1, &owner)?;
+                        record_instead(slice.device_ptr(&side).1, &owner)?;
                         drop(owned_by(slice, &side));
                     })*
                     _ => {}
@@ -130,6 +126,17 @@ impl Side {
         }
         free!(U8 U32 I16 I32 I64 F8E4M3 BF16 F16 F32 F64);
         Ok(())
+    }
+}
+
+/// Records the event of a use on another stream than the user's.
+fn record_instead(mut used: SyncOnDrop<'_>, stream: &CudaStream) -> Result<()> {
+    match &mut used {
+        SyncOnDrop::Record(event) => event
+            .take()
+            .map_or(Ok(()), |(event, _)| event.record(stream))
+            .w(),
+        SyncOnDrop::Sync(_) => Ok(()),
     }
 }
 

@@ -85,13 +85,13 @@ impl OrderedFrees {
     }
 }
 
-/// Copies a run of elements to another stream, on the same GPU or on another, in order with the work of both.
+/// Copies a run of elements from one stream to another, on the same GPU or on another, in order with the work of both.
 pub fn copy_run(
     source: &CudaStorage,
     run: Range<usize>,
-    target: &CudaDevice,
+    [origin, target]: [&CudaDevice; 2],
 ) -> Result<CudaStorage> {
-    let (from, to) = (source.device.cuda_stream(), target.cuda_stream());
+    let (from, to) = (origin.cuda_stream(), target.cuda_stream());
     // SAFETY: the copy below writes all of it.
     let mut copy = unsafe { target.alloc_uninit(&run.len().into(), source.dtype()) }?;
     let bytes = run.len() * source.dtype().size_in_bytes();
