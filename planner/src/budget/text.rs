@@ -63,7 +63,15 @@ impl MaxMemory {
     fn from_list(text: &str) -> Result<Self> {
         let (mut budgets, mut next_gpu) = (Self::new(), 0);
         refuse_decimal_comma(text)?;
-        for entry in (text.split([',', '\n'])).filter(|entry| !entry.trim().is_empty()) {
+        // Lines part the devices only of what looks like a list, so that an error shows any other text whole.
+        let is_list = text.trim_start().starts_with(|c: char| c.is_ascii_digit())
+            || text.contains('=')
+            || text
+                .split([',', '\n'])
+                .any(|entry| size_and_card(entry).is_ok());
+        for entry in (text.split(|c| c == ',' || (c == '\n' && is_list)))
+            .filter(|entry| !entry.trim().is_empty())
+        {
             if let Some((place, size)) = entry.split_once('=') {
                 budgets.add_text(place.parse()?, size)?;
                 continue;
