@@ -15,6 +15,7 @@ use candle_core::{Device, Result};
 
 use super::chunks;
 use crate::sync::lock;
+use crate::transfer::MUST_NOT_BLOCK;
 
 /// How long a line may stand still. After that, the pass at its front is taken to wait for one of those behind it.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -87,6 +88,9 @@ impl Line {
     fn take_turn(&self, gpu: usize) {
         let (me, mut state) = (thread::current().id(), lock(&self.state));
         state.queues[gpu].push_back(me);
+        if state.crowded_for > 0 {
+            MUST_NOT_BLOCK.set(true);
+        }
         while state.queues[gpu][0] != me && state.paused_at.is_none_or(|at| at.elapsed() > PAUSE) {
             let progress = self.progress.load(Ordering::Relaxed);
             let woken = self.changed.wait_timeout(state, PATIENCE);
@@ -160,6 +164,7 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.line.release(None);
+        MUST_NOT_BLOCK.set(chunks::is_ahead());
         lock(&self.line.state).passes -= 1;
     }
 }

@@ -9,7 +9,7 @@ use super::carry::send;
 use super::region::{COPY, Region};
 use super::{Keep, ModelId, Request, this_thread};
 use crate::internals::{Hold, Retained, Strider, Watch, clones_of, has_no_clone};
-use crate::transfer::copy_to;
+use crate::transfer::{MUST_NOT_BLOCK, copy_to};
 
 pub(super) struct Replica {
     pub watch: Watch,
@@ -143,7 +143,7 @@ impl Replica {
     /// Like [`make`](Self::make), from this copy, if it is of that region, and this thread's calls have it on a GPU.
     ///
     /// A value that all layers take thus travels with the pass. To fetch it from the first GPU again would make that
-    /// one wait for the target, and an upload may block the thread.
+    /// one wait for the target, and an upload may block a thread that must not be blocked.
     pub fn pass_on(
         &self,
         tensor: &Tensor,
@@ -157,7 +157,8 @@ impl Replica {
             && self.device.is_cuda()
             && device.is_cuda()
             && self.device.location() != device.location()
-            && !tensor.track_op();
+            && !tensor.track_op()
+            && (tensor.device().is_cuda() || MUST_NOT_BLOCK.get());
         let strider = self
             .strider
             .as_ref()

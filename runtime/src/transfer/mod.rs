@@ -18,7 +18,8 @@ use crate::hardware::{catch_up, is_same_stream};
 use crate::internals::stored_elements;
 
 thread_local! {
-    /// Whether this thread has more to queue, so that an upload must not make it wait for the GPU's earlier work.
+    /// Whether this thread or one behind it has more to queue, so that an upload must not make it wait for the GPU's
+    /// earlier work.
     pub(crate) static MUST_NOT_BLOCK: Cell<bool> = const { Cell::new(false) };
 }
 

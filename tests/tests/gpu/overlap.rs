@@ -142,6 +142,24 @@ fn clients_go_through_the_gpus_one_behind_the_other() {
 }
 
 #[test]
+fn the_prompts_of_several_clients_overlap_although_each_uploads_a_mask() {
+    let checkpoint = sparse_checkpoint(TIED);
+    let gain = gain(checkpoint.path(), |model| {
+        let ids = tokens(512, model.input_device());
+        let read = |_| {
+            model
+                .prefill(&ids, None)?
+                .0
+                .argmax(1)?
+                .to_vec1::<u32>()
+                .map(drop)
+        };
+        on_threads(6, || (0..3).try_for_each(read))
+    });
+    assert!(gain > 2.5, "{gain}");
+}
+
+#[test]
 fn offloaded_requests_share_each_upload_and_the_link_stays_busy() {
     let (checkpoint, gpus) = (sparse_checkpoint(TIED), timed_machine(CARDS));
     let model = llama(checkpoint.path(), "0=1400MiB,cpu=8GiB", |it| it);
