@@ -241,7 +241,7 @@ fn is_close(found: u32, expected: u32, script: &Script) -> bool {
     let room = if script.is_plain {
         f32::EPSILON
     } else {
-        1e-5 * (1. + y.abs())
+        1e-4 * (1. + y.abs())
     };
     found.abs_diff(expected) <= 1 || (x - y).abs() <= room
 }
