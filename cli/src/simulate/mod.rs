@@ -131,7 +131,7 @@ fn setup(args: &Args) -> anyhow::Result<Setup> {
     if let Some(gpu) = capacities.iter().position(|&bytes| bytes < args.overhead) {
         bail!("`--overhead` is more than GPU {gpu} holds; lower it, or raise `--gpus`");
     }
-    let cards = cards(&args.gpus)?;
+    let cards = cards(&args.gpus);
     if cards.is_empty() && args.timeline.is_some() {
         bail!("`--timeline` needs a clock, and so the GPUs' cards; write `--gpus \"4xRTX A6000\"`");
     }
@@ -151,7 +151,7 @@ fn setup(args: &Args) -> anyhow::Result<Setup> {
 }
 
 /// The card of every GPU, or of none.
-fn cards(gpus: &MaxMemory) -> anyhow::Result<Vec<Card>> {
+fn cards(gpus: &MaxMemory) -> Vec<Card> {
     let cards: Vec<_> = gpus.gpus().map(|(gpu, _)| gpus.card(gpu)).collect();
     if let Some(gpu) = cards.iter().position(Option::is_none)
         && cards.iter().any(Option::is_some)
@@ -159,9 +159,9 @@ fn cards(gpus: &MaxMemory) -> anyhow::Result<Vec<Card>> {
         eprintln!(
             "warning: the card of GPU {gpu} is unknown, so there is no clock; name every card, or state its figures"
         );
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    Ok(cards.into_iter().flatten().cloned().collect())
+    cards.into_iter().flatten().cloned().collect()
 }
 
 fn capacities(gpus: &MaxMemory) -> anyhow::Result<Vec<u64>> {

@@ -5,14 +5,13 @@ use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use shardable_checkpoint::write_atomic_with;
 use tempfile::NamedTempFile;
 
 pub struct Timeline {
     path: PathBuf,
     /// The processes append to this, one event a line.
     events: NamedTempFile,
-    /// It takes the place of `path` when it is whole.
-    trace: NamedTempFile,
 }
 
 impl Timeline {
@@ -22,23 +21,11 @@ impl Timeline {
         let Some(folder) = path.parent().filter(|_| !path.is_dir()) else {
             bail!("{} is a folder; give `--timeline` a file", path.display());
         };
-        let mut files = tempfile::Builder::new();
-        #[cfg(unix)]
-        files.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let temporary = || {
-            files.tempfile_in(folder).with_context(|| {
-                let folder = folder.display();
-                format!(
-                    "cannot write the timeline in {folder}; make that folder, or choose another"
-                )
-            })
-        };
-        let (events, trace) = (temporary()?, temporary()?);
-        Ok(Self {
-            path,
-            events,
-            trace,
-        })
+        let events = NamedTempFile::new_in(folder).with_context(|| {
+            let folder = folder.display();
+            format!("cannot write the timeline in {folder}; make that folder, or choose another")
+        })?;
+        Ok(Self { path, events })
     }
 
     pub fn events(&self) -> &Path {
@@ -52,21 +39,20 @@ impl Timeline {
             eprintln!("warning: no GPU did any work, so {path} is not written");
             return Ok(());
         }
-        (self.write()).with_context(|| format!("cannot write the timeline to {path}"))?;
+        write_atomic_with(&self.path, |file| self.write(file))
+            .with_context(|| format!("cannot write the timeline to {path}"))?;
         eprintln!("The timeline is in {path}. Open it with Perfetto.");
         Ok(())
     }
 
-    fn write(self) -> std::io::Result<()> {
-        let mut trace = BufWriter::new(self.trace.as_file());
+    fn write(&self, file: &mut File) -> std::io::Result<()> {
+        let mut trace = BufWriter::new(file);
         write!(trace, r#"{{"traceEvents":["#)?;
         let events = BufReader::new(File::open(self.events())?).lines();
         for (index, event) in events.enumerate() {
             write!(trace, "{}\n{}", if index == 0 { "" } else { "," }, event?)?;
         }
         writeln!(trace, "\n]}}")?;
-        trace.into_inner()?;
-        self.trace.persist(&self.path)?;
-        Ok(())
+        trace.flush()
     }
 }
