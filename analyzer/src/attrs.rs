@@ -114,6 +114,8 @@ pub struct FieldAttrs {
     pub follows_reads: bool,
     /// The span of `stay`: in a result, the field is left where it was computed.
     pub stay: Option<Span>,
+    /// The span of `apart`: in a whole type, the field may be placed on another device.
+    pub apart: Option<Span>,
     /// The lints named in `allow(..)`.
     pub allow: Vec<Ident>,
     /// What could not be read.
@@ -131,13 +133,19 @@ impl FieldAttrs {
                 return Err(meta.error(if is_type_word {
                     "a declaration belongs on a type: move it to the definition of this field's type"
                 } else {
-                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads`, `stay` or `allow(..)`"
+                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads`, `stay`, `apart` or `allow(..)`"
                 }));
             }
-            let earlier = [parsed.skip, parsed.opaque, parsed.follow, parsed.stay];
+            let earlier = [
+                parsed.skip,
+                parsed.opaque,
+                parsed.follow,
+                parsed.stay,
+                parsed.apart,
+            ];
             if earlier.iter().any(Option::is_some) {
                 return Err(meta.error(
-                    "a field takes only one of `skip`, `opaque`, `follow`, `follow_reads` and `stay`",
+                    "a field takes only one of `skip`, `opaque`, `follow`, `follow_reads`, `stay` and `apart`",
                 ));
             }
             let word = meta.path.require_ident()?;
@@ -146,6 +154,7 @@ impl FieldAttrs {
                 "skip" => &mut parsed.skip,
                 "opaque" => &mut parsed.opaque,
                 "stay" => &mut parsed.stay,
+                "apart" => &mut parsed.apart,
                 _ => &mut parsed.follow,
             };
             *slot = Some(word.span());
@@ -192,7 +201,7 @@ impl ImplAttrs {
 }
 
 fn is_field_word(meta: &ParseNestedMeta) -> bool {
-    ["skip", "opaque", "follow", "follow_reads", "stay"]
+    ["skip", "opaque", "follow", "follow_reads", "stay", "apart"]
         .iter()
         .any(|word| meta.path.is_ident(word))
 }

@@ -42,6 +42,7 @@ impl<'a> Field<'a> {
             is_opaque: attrs.opaque.is_some(),
             follow: match attrs.follow {
                 None if attrs.stay.is_some() => quote!(Stay),
+                None if attrs.apart.is_some() => quote!(Apart),
                 None => quote!(No),
                 Some(_) if attrs.follows_reads => quote!(Reads),
                 Some(_) => quote!(Always),

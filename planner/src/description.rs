@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Gguf;
 use crate::config::context_limit;
 use crate::error::{Result, refuse};
 use crate::json::{self, is_default};
 use crate::size::MAX_BYTES;
+use crate::{Child, Gguf};
 
 /// A model's indivisible units in execution order, with the size of every tensor.
 ///
@@ -58,6 +58,9 @@ pub struct Unit {
     pub converting: u64,
     /// What it holds. A key that several units hold is charged once on each of their devices.
     pub tensors: Vec<TensorSpec>,
+    /// The parts of it that may be placed apart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Child>,
 }
 
 impl Unit {
@@ -71,6 +74,7 @@ impl Unit {
             resident: false,
             converting: 0,
             tensors,
+            children: Vec::new(),
         }
     }
 
@@ -114,6 +118,9 @@ pub struct TensorSpec {
     /// Whether another unit holds it, and this one is given it as an argument.
     #[serde(default, skip_serializing_if = "is_default")]
     pub borrowed: bool,
+    /// The one of its unit's children that holds it, if any does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub child: Option<usize>,
 }
 
 impl TensorSpec {
@@ -125,6 +132,7 @@ impl TensorSpec {
             shape: shape.to_vec(),
             kind,
             borrowed: false,
+            child: None,
         }
     }
 }

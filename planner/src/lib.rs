@@ -8,6 +8,7 @@ mod advice;
 mod bare;
 mod budget;
 mod card;
+mod child;
 mod config;
 mod demand;
 mod description;
@@ -42,6 +43,8 @@ mod workload;
 
 pub use budget::MaxMemory;
 pub use card::Card;
+#[doc(hidden)]
+pub use child::{Child, ChildKind};
 pub use description::Description;
 #[doc(hidden)]
 pub use description::{TensorKind, TensorSpec, Unit};

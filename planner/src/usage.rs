@@ -26,6 +26,9 @@ pub struct Usage {
     /// The room that offloaded weights stream through: twice the largest such unit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub slots: u64,
+    /// The room that offloaded experts are brought into, and that keeps those which were used most.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expert_room: u64,
     /// What outlives a unit's call: the key-value cache, or activations kept for a backward pass.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retained: u64,
@@ -50,6 +53,7 @@ impl Usage {
             peak: 0,
             buffers: 0,
             slots: 0,
+            expert_room: 0,
             retained: 0,
             activations: 0,
             training_state: 0,

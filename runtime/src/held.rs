@@ -126,7 +126,8 @@ impl Visitor for Walk {
             Node::Field(name)
             | Node::Follow(Some(name))
             | Node::FollowReads(name)
-            | Node::Stay(name) => _ = write!(self.dotted, "{dot}{name}"),
+            | Node::Stay(name)
+            | Node::Apart(name) => _ = write!(self.dotted, "{dot}{name}"),
             Node::Item { index, .. } => _ = write!(self.dotted, "{dot}{index}"),
             Node::Entry(key) => {
                 _ = write!(self.dotted, "{dot}{}", format!("{key:?}").replace('"', ""))

@@ -42,6 +42,8 @@ pub enum Node<'a> {
     FollowReads(&'static str),
     /// A field marked `stay`.
     Stay(&'static str),
+    /// A field marked `apart`.
+    Apart(&'static str),
     /// The inside of a lock or a cell.
     Cell(&'a dyn AnyCell),
 }
@@ -64,7 +66,8 @@ impl Key {
             Node::Field(name)
             | Node::Follow(Some(name))
             | Node::FollowReads(name)
-            | Node::Stay(name) => Self::Field(name),
+            | Node::Stay(name)
+            | Node::Apart(name) => Self::Field(name),
             Node::Item { index, .. } => Self::Index(index),
             Node::Entry(key) => Self::entry(key),
             Node::Type(..) | Node::Follow(None) | Node::Cell(_) => Self::Inside,
@@ -87,6 +90,8 @@ pub enum Follow {
     Reads,
     /// `stay`.
     Stay,
+    /// `apart`.
+    Apart,
 }
 
 impl Follow {
@@ -96,6 +101,7 @@ impl Follow {
             Self::Always => Node::Follow(Some(field)),
             Self::Reads => Node::FollowReads(field),
             Self::Stay => Node::Stay(field),
+            Self::Apart => Node::Apart(field),
         }
     }
 }
@@ -185,6 +191,9 @@ pub trait Visitor {
 
     /// Learns that the type that is about to be entered is declared `random`.
     fn draws(&mut self, role: Role) {}
+
+    /// Learns that the type that is about to be entered calls this kernel of candle's, which has no path for the CPU.
+    fn needs_gpu(&mut self, kernel: &'static str) {}
 
     /// Learns that the cell of this type, which was just entered, cannot be opened as the walk needs.
     fn held(&mut self, cell: &'static str) {}

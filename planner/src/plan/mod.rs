@@ -20,7 +20,7 @@ use crate::json::{self, Object, is_default};
 use crate::loaded_names::LoadedNames;
 use crate::search::account;
 use crate::search::{Search, Spot};
-use crate::{Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, Workload};
+use crate::{Child, Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, Workload};
 
 /// Where each unit of a model goes, and what each device then holds.
 ///
@@ -78,6 +78,17 @@ pub struct Placement {
     pub tied: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     stack: Option<(String, usize)>,
+    /// The children that do not go where the rest of it goes. `weights` counts theirs too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub apart: Vec<Placement>,
+}
+
+impl Placement {
+    /// Where a child of this unit goes, if that is not where the unit goes.
+    #[doc(hidden)]
+    pub fn of_child(&self, child: &Child) -> Option<&Self> {
+        self.apart.iter().find(|apart| apart.name == child.name)
+    }
 }
 
 impl Plan {
@@ -147,6 +158,7 @@ impl Plan {
                 weights,
                 tied: weights > job.model.own[units.len()].weights,
                 stack: unit.stack.clone(),
+                apart: Vec::new(),
             });
         }
         let stored: Vec<Place> = spots.iter().map(|spot| spot.stored).collect();

@@ -244,7 +244,8 @@ impl Visitor for Mover<'_> {
             Node::Field(name)
             | Node::Follow(Some(name))
             | Node::FollowReads(name)
-            | Node::Stay(name) => Some(name),
+            | Node::Stay(name)
+            | Node::Apart(name) => Some(name),
             _ => None,
         });
         true

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use candle_core::quantized::{self, GgmlDType, QStorage, QTensor};
-use candle_core::{DType, Module, Result, Tensor};
+use candle_core::{DType, Module, Result, Tensor, bail};
 
 use super::being_loaded;
 use crate::Shardable;
 use crate::impls::{duplicate_by_clone, owned_arguments};
-use crate::nn::{Blocks, Packed, require_same_device};
+use crate::nn::{Blocks, Packed, indexed_product, require_same_device};
 use crate::traits::Census;
 use crate::visit::Visitor;
 
@@ -56,9 +56,14 @@ impl QMatMul {
         self.candle()?.forward_via_f16(input)
     }
 
-    /// The product of each row with the experts that `ids` choose for it, on a GPU.
+    /// The product of each row with the experts that `ids` choose for it.
     pub fn indexed_moe_forward(&self, input: &Tensor, ids: &Tensor) -> Result<Tensor> {
-        self.multiply(input, |layer| layer.indexed_moe_forward(input, ids))
+        self.multiply(input, |layer| match layer {
+            quantized::QMatMul::QTensor(weights) => indexed_product(weights, input, ids),
+            _ => {
+                bail!("`indexed_moe_forward` needs quantized weights, and these have been expanded")
+            }
+        })
     }
 
     /// The rows of the weight that `ids` choose.

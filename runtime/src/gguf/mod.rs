@@ -29,7 +29,7 @@ use candle_core::{DType, Device, Result, Tensor};
 
 pub use self::file::Gguf;
 pub use self::matmul::QMatMul;
-use crate::nn::Context;
+use crate::nn::{Context, indexed_product};
 use crate::weights::Mapped;
 
 mod sealed {
@@ -63,11 +63,14 @@ impl PlacedContent for Content {
     }
 }
 
-/// Adds [`dequantize_placed`](Self::dequantize_placed) to candle's `QTensor`.
+/// Adds the methods that follow a plan to candle's `QTensor`.
 pub trait PlacedQTensor: sealed::Sealed {
     /// As `QTensor::dequantize`. A weight from a [`Gguf`] is expanded straight to the device that the plan chooses, is
     /// counted at that size, and can be offloaded.
     fn dequantize_placed(&self, device: &Device) -> Result<Tensor>;
+
+    /// As `QTensor::indexed_moe_forward`, wherever the weights are. The result is on the device of `input`.
+    fn indexed_moe_forward_placed(&self, input: &Tensor, ids: &Tensor) -> Result<Tensor>;
 }
 
 impl PlacedQTensor for QTensor {
@@ -76,6 +79,10 @@ impl PlacedQTensor for QTensor {
             Some((context, mapped)) => context.stage.dense(&mapped.name, DType::F32),
             None => self.dequantize(device),
         }
+    }
+
+    fn indexed_moe_forward_placed(&self, input: &Tensor, ids: &Tensor) -> Result<Tensor> {
+        indexed_product(self, input, ids)
     }
 }
 

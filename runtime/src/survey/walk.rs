@@ -68,7 +68,8 @@ impl Cursor {
             Node::Field(name)
             | Node::Follow(Some(name))
             | Node::FollowReads(name)
-            | Node::Stay(name) => PathSegment::Field(name),
+            | Node::Stay(name)
+            | Node::Apart(name) => PathSegment::Field(name),
             Node::Item { index, len } => PathSegment::Item(Position { index, len }),
             Node::Entry(key) if self.inner.is_empty() => {
                 PathSegment::Key(format!("{key:?}").replace('"', ""))
