@@ -20,7 +20,7 @@ use std::fmt;
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
-use shardable_planner::{DeviceMap, MaxMemory, Place, Plan, Unit};
+use shardable_planner::{Child, DeviceMap, MaxMemory, Place, Plan, Unit};
 
 use crate::hardware;
 use crate::visit::tensors_of;
@@ -63,6 +63,39 @@ struct Trial {
     title: String,
     /// Where to keep each unit.
     places: Vec<Place>,
+    /// Where to keep the children that are declared `apart`, if not with their units.
+    children: Option<Place>,
+}
+
+impl Trial {
+    fn new(title: String, places: Vec<Place>) -> Self {
+        Self {
+            title,
+            places,
+            children: None,
+        }
+    }
+
+    /// All units at home, and their children elsewhere. There is none if no child can go there.
+    fn of_children(units: &[Unit], home: Place, place: Place) -> Option<Self> {
+        let mut children = units.iter().flat_map(|unit| &unit.children);
+        children.any(|child| can_go(child, place)).then(|| Self {
+            title: format!(
+                "every child that is declared `apart` on {place}, and the rest on {home}"
+            ),
+            places: vec![home; units.len()],
+            children: Some(place),
+        })
+    }
+}
+
+/// Whether a child can be kept in a place, and still compute on the kind of device that its unit does.
+fn can_go(child: &Child, place: Place) -> bool {
+    match place {
+        Place::Cpu => !child.resident,
+        Place::Disk => !child.resident && !child.in_memory,
+        _ => true,
+    }
 }
 
 /// An output, read back to the host.
@@ -104,7 +137,7 @@ impl<'a, M: Shardable> Kit<'a, M> {
     }
 
     /// Splits the model over two GPUs at each place where it can be cut. That separates every pair
-    /// of its units at least once.
+    /// of its units at least once. Then it puts the children that are declared `apart` on the second GPU.
     pub fn every_cut(&self) -> Result<Report, Failure> {
         let budgets = gpus(2, "cutting a model")?;
         let ordinals: Vec<_> = budgets
@@ -114,16 +147,19 @@ impl<'a, M: Shardable> Kit<'a, M> {
         let units = self.units()?;
         let trials: Vec<_> = (1..units.len())
             .filter(|&cut| !units[cut].glued)
-            .map(|cut| Trial {
-                title: format!(
-                    "cut between `{}` and `{}`",
-                    units[cut - 1].name,
-                    units[cut].name
-                ),
-                places: (0..units.len())
-                    .map(|i| ordinals[usize::from(i >= cut)])
-                    .collect(),
+            .map(|cut| {
+                Trial::new(
+                    format!(
+                        "cut between `{}` and `{}`",
+                        units[cut - 1].name,
+                        units[cut].name
+                    ),
+                    (0..units.len())
+                        .map(|i| ordinals[usize::from(i >= cut)])
+                        .collect(),
+                )
             })
+            .chain(Trial::of_children(&units, ordinals[0], ordinals[1]))
             .collect();
         if trials.is_empty() {
             return Err(Failure(format!(
@@ -133,7 +169,7 @@ impl<'a, M: Shardable> Kit<'a, M> {
         self.check(&budgets, ordinals[0], &units, &trials)
     }
 
-    /// Streams weights from host memory to a GPU: first with every unit offloaded, then with alternate units.
+    /// Streams weights from host memory to a GPU: first with every unit offloaded, then with alternate units, and then with only the children that are declared `apart`.
     pub fn cpu_offload(&self) -> Result<Report, Failure> {
         self.offload(gpus(1, "CPU offload")?.cpu(UNLIMITED), Place::Cpu)
     }
@@ -179,7 +215,15 @@ impl<'a, M: Shardable> Kit<'a, M> {
         }
         let outputs = |places: &[Place], size| {
             let run = |model: &mut M| read(model, size).map(|outputs| tensors_of(&outputs));
-            without_races(|| self.outputs(&budgets, &units, places, &run, 1))
+            without_races(|| {
+                self.outputs(
+                    &budgets,
+                    &units,
+                    &Trial::new(String::new(), places.to_vec()),
+                    &run,
+                    1,
+                )
+            })
         };
         let expected = outputs(&layouts[0].1, length)
             .map_err(|error| Failure(format!("with the whole prompt on {home}: {error}")))?;
@@ -216,9 +260,11 @@ impl<'a, M: Shardable> Kit<'a, M> {
                     vec![if is_offloaded { store } else { home }; run.len()]
                 })
                 .collect(),
+            children: None,
         };
         let mut trials = vec![trial("every", 1), trial("every other", 2)];
         trials.retain(|trial| trial.places.contains(&store));
+        trials.extend(Trial::of_children(&units, home, store));
         if trials.is_empty() {
             return Err(Failure(format!(
                 "no unit of this model can be offloaded. {SPLIT_IT}"
@@ -243,14 +289,14 @@ impl<'a, M: Shardable> Kit<'a, M> {
         units: &[Unit],
         trials: &[Trial],
     ) -> Result<Report, Failure> {
-        let outputs = |places: &[Place]| {
-            without_races(|| self.outputs(budgets, units, places, &self.run, PASSES))
+        let outputs = |trial: &Trial| {
+            without_races(|| self.outputs(budgets, units, trial, &self.run, PASSES))
         };
-        let expected = outputs(&vec![home; units.len()])
+        let expected = outputs(&Trial::new(String::new(), vec![home; units.len()]))
             .map_err(|error| Failure(format!("with the whole model on {home}: {error}")))?;
         let tolerance = self.tolerance_on(home, &expected)?;
-        for Trial { title, places } in trials {
-            outputs(places)
+        for trial @ Trial { title, .. } in trials {
+            outputs(trial)
                 .and_then(|got| compare(&got, &expected, tolerance, "on a single device"))
                 .map_err(|error| Failure(format!("{title}: {error}")))?;
         }
@@ -273,21 +319,30 @@ impl<'a, M: Shardable> Kit<'a, M> {
         &self,
         budgets: &MaxMemory,
         units: &[Unit],
-        places: &[Place],
+        trial: &Trial,
         run: &dyn Fn(&mut M) -> candle_core::Result<Vec<Tensor>>,
         passes: usize,
     ) -> Result<Vec<Output>, Failure> {
-        let pins = units.iter().zip(places);
-        let map = pins.fold(DeviceMap::new(), |map, (unit, place)| {
-            map.pin(&unit.name, *place)
+        let children = units.iter().flat_map(|unit| &unit.children);
+        let children = children.filter_map(|child| {
+            Some((
+                &child.name,
+                trial.children.filter(|place| can_go(child, *place))?,
+            ))
         });
+        let pins = units
+            .iter()
+            .map(|unit| &unit.name)
+            .zip(trial.places.iter().copied());
+        let map = (pins.chain(children))
+            .fold(DeviceMap::new(), |map, (name, place)| map.pin(name, place));
         let loader = self
             .loader
             .clone()
             .max_memory(budgets.clone())
             .device_map(map);
         let mut model = loader.load(&self.construct).map_err(failure)?;
-        require_followed(model.plan(), places)?;
+        require_followed(model.plan(), trial)?;
         let mut outputs = Vec::new();
         for _ in 0..passes {
             for tensor in run(&mut model).map_err(failure)? {
@@ -356,11 +411,24 @@ fn gpus(count: usize, purpose: &str) -> Result<MaxMemory, Failure> {
 
 /// A trial that ran under some other plan would prove nothing. The planner may keep some units
 /// resident, but it must offload at least one.
-fn require_followed(plan: &Plan, places: &[Place]) -> Result<(), Failure> {
+fn require_followed(plan: &Plan, trial: &Trial) -> Result<(), Failure> {
+    let mut apart = plan.units().iter().flat_map(|unit| &unit.apart);
+    if let Some(place) = trial
+        .children
+        .filter(|place| apart.all(|child| child.stored != *place))
+    {
+        return Err(Failure(format!(
+            "no child was put on {place}, so this plan was not tried:\n{plan}"
+        )));
+    }
     let is_used = |place: Place| plan.units().iter().any(|unit| unit.stored == place);
-    let strayed = plan.units().iter().zip(places).find(|&(unit, &place)| {
-        unit.stored != place && (matches!(place, Place::Gpu(_)) || !is_used(place))
-    });
+    let strayed = plan
+        .units()
+        .iter()
+        .zip(&trial.places)
+        .find(|&(unit, &place)| {
+            unit.stored != place && (matches!(place, Place::Gpu(_)) || !is_used(place))
+        });
     match strayed {
         Some((unit, place)) => Err(Failure(format!(
             "`{}` was put on {} instead of {place}, so this plan was not tried:\n{plan}",

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use candle_core::quantized::QTensor;
 use candle_core::{Device, Error, Tensor};
 
+use super::apart::Apart;
 use super::mismatch::Doubt;
 use super::registry::{LoadedUnit, Mark, unit_of, unit_with};
 use super::surroundings::Span;
@@ -13,6 +15,7 @@ use crate::copies::{Request, are_arguments_kept, note_reach, relocate};
 use crate::traits::addresses_of;
 use crate::transfer::is_on;
 use crate::visit::{Identity, Node, Role, Visitor, identity, tensors_of};
+use crate::weights::Mapped;
 
 /// The device and the unit of a routed call's receiver. Both are unset unless the receiver is a whole child, or a part
 /// of one.
@@ -78,8 +81,10 @@ impl Callee {
             mut callee,
             hidden,
             hides,
+            device_apart,
             ..
         } = search;
+        callee.device = callee.device.or(device_apart);
         if hides && callee.unit.is_none() {
             callee.doubt = Some(
                 hidden
@@ -178,6 +183,15 @@ struct Search {
     /// The name of the whole value's type.
     whole: &'static str,
     depth: usize,
+    apart: Apart,
+    /// The first device in a field that is declared `apart`. It counts only if there is no other.
+    device_apart: Option<Device>,
+}
+
+impl Search {
+    fn recognise(&mut self, unit: Option<Arc<LoadedUnit>>) {
+        self.callee.unit = unit.map(|unit| self.apart.receiver_of(unit));
+    }
 }
 
 impl Visitor for Search {
@@ -188,18 +202,34 @@ impl Visitor for Search {
         if let (Node::Type(name, _), 0) = (node, self.depth) {
             self.whole = name;
         }
+        if descend {
+            self.apart.enter(node);
+        }
         self.depth += usize::from(descend);
         descend
     }
 
     fn leave(&mut self) {
         self.depth -= 1;
+        self.apart.leave();
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
         if self.depth > 0 && self.callee.unit.is_none() {
             self.device(tensor.device());
-            self.callee.unit = unit_with(tensor, self.whole);
+            self.recognise(unit_with(tensor, self.whole));
+        }
+    }
+
+    fn quantized(&mut self, tensor: &QTensor) {
+        match self
+            .apart
+            .is_inside()
+            .then(|| Mapped::behind(tensor))
+            .flatten()
+        {
+            Some(weight) => self.recognise(unit_of(Mark::InFile(weight.identity()))),
+            None => self.device(&tensor.device()),
         }
     }
 
@@ -212,7 +242,11 @@ impl Visitor for Search {
 
     fn device(&mut self, device: &Device) {
         if self.depth > 0 {
-            self.callee.device.get_or_insert_with(|| device.clone());
+            let first = match self.apart.is_inside() {
+                true => &mut self.device_apart,
+                false => &mut self.callee.device,
+            };
+            first.get_or_insert_with(|| device.clone());
         }
     }
 }
@@ -264,6 +298,11 @@ impl<'a> Tenant<'a> {
 }
 
 impl Visitor for Tenant<'_> {
+    /// A child that may live elsewhere fetches its own tensors when it is called.
+    fn enter(&mut self, node: Node<'_>) -> bool {
+        !(self.leaves_host && matches!(node, Node::Apart(_)))
+    }
+
     fn tensor(&mut self, tensor: &Tensor) {
         self.wanted += usize::from(self.is_astray(tensor));
     }

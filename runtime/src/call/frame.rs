@@ -204,7 +204,7 @@ impl<T: ?Sized> Drop for State<'_, T> {
     }
 }
 
-pub(super) fn is_in_pass() -> bool {
+pub(crate) fn is_in_pass() -> bool {
     PASS.with_borrow(|pass| !pass.frames.is_empty())
 }
 

@@ -1,5 +1,6 @@
 //! What runs around each routed call.
 
+mod apart;
 mod argument;
 mod callee;
 mod chunks;
@@ -14,6 +15,7 @@ mod mover;
 mod outputs;
 pub(crate) mod registry;
 mod results;
+mod running;
 mod surroundings;
 pub(crate) mod tape;
 mod views;
@@ -26,8 +28,8 @@ use candle_core::{Device, Error, Result};
 pub use self::argument::Argument;
 pub use self::callee::{Callee, device_of, device_of_opaque};
 pub use self::chunks::in_chunks;
-pub(crate) use self::frame::cpu_stands_for_gpu;
 pub use self::frame::{Entry, after_statement, drawn};
+pub(crate) use self::frame::{cpu_stands_for_gpu, is_in_pass};
 use self::loans::Settle;
 pub(crate) use self::loans::has_own_state;
 use self::mismatch::Doubt;
@@ -35,6 +37,7 @@ use self::model::{Event, Model};
 pub use self::mover::Mover;
 use self::outputs::Output;
 use self::registry::LoadedUnit;
+use self::running::Running;
 use self::tape::{Role, Turn};
 use self::views::Views;
 use crate::gradient::with_backward;
@@ -58,6 +61,8 @@ pub struct Call<'call> {
     unit: Option<Arc<LoadedUnit>>,
     /// The unit that the callee is only a part of. A measurement charges that for the arguments.
     around: Option<Arc<LoadedUnit>>,
+    /// The device that the result goes back to, if the callee is a child that lives elsewhere.
+    home: Option<Device>,
     /// Its part in a recomputation.
     turn: Option<Turn>,
 }
@@ -66,9 +71,28 @@ impl Callee {
     /// Starts the call, which brings an offloaded child's weights in.
     pub fn begin<'call>(self) -> Call<'call> {
         let is_child = self.device.is_some() || self.is_whole;
+        // A unit's call of its own part is no call of the unit. Nor is that of its child, as far as seeds go, since it
+        // must not matter whether the child has been placed apart.
+        let is_part = self.unit.as_ref().is_some_and(running::is_in);
+        let is_inner = is_part
+            || self
+                .unit
+                .as_ref()
+                .is_some_and(|unit| running::is_in(unit.outermost()));
+        let home = match &self.unit {
+            Some(unit) => unit
+                .host
+                .as_ref()
+                .filter(|_| !is_part)
+                .map(|host| host.device.clone()),
+            // A child whose weights have all been replaced is known only by their device.
+            None => running::device().filter(|_| self.is_whole && self.device.is_some()),
+        };
         let mut call = Call {
             end: End {
                 unit: None,
+                _running: (self.device.as_ref())
+                    .map(|device| Running::begin(device, self.unit.as_ref())),
                 is_child,
             },
             loans: RefCell::default(),
@@ -80,22 +104,29 @@ impl Callee {
             gathers: self.is_whole,
             unit: self.unit,
             around: self.around,
+            home,
             turn: None,
         };
-        match call.unit.as_ref().map_or(Ok(None), Turn::take) {
+        match call
+            .unit
+            .as_ref()
+            .filter(|_| !is_part)
+            .map_or(Ok(None), Turn::take)
+        {
             Ok(turn) => call.turn = turn,
             Err(error) => call.fail(error),
         }
         if call.has_role(Role::Skip) {
             call.unit = None;
         }
-        call.end.unit.clone_from(&call.unit);
+        call.end.unit = call.unit.clone().filter(|_| !is_part);
         let event = if call.has_role(Role::Target) {
             Event::Backward
         } else {
             Event::Enter
         };
         match call
+            .end
             .unit
             .as_ref()
             .map_or(Ok(None), |unit| unit.enter(event))
@@ -109,7 +140,10 @@ impl Callee {
         if is_child {
             let begun = copies::begin_call(call.model().map(|model| model.id));
             begun
-                .and_then(|()| frame::advance_seeds(call.device.get()))
+                .and_then(|()| match is_inner {
+                    true => Ok(()),
+                    false => frame::advance_seeds(call.home.as_ref().or(call.device.get())),
+                })
                 .unwrap_or_else(|error| call.fail(error));
         }
         call
@@ -133,7 +167,7 @@ impl<'call> Call<'call> {
         self.turn.as_ref().is_some_and(|turn| turn.role == role)
     }
 
-    /// Lets a recomputation or a measurement see the result, or supply it.
+    /// Brings the result of a child back, and lets a recomputation or a measurement see a result, or supply it.
     fn hand_over<T>(&self, result: &mut Option<T>) -> Result<()> {
         // Nothing stays on a side, since the model's code takes all that a child gives to be on one stream.
         if let Some((unit, device)) = self.unit.as_ref().zip(self.device.get())
@@ -142,6 +176,11 @@ impl<'call> Call<'call> {
             && let Some(output) = outputs::as_output(result)
         {
             output.edit(&mut |tensor| chunks::bring(tensor, &unit.device))?;
+        }
+        if let Some(home) = self.home.as_ref()
+            && let Some(output) = outputs::as_output(result)
+        {
+            output.edit(&mut |tensor| results::come_back(tensor, home))?;
         }
         let is_watched =
             self.turn.is_some() || self.model().is_some_and(|model| model.is_observed());
@@ -157,7 +196,7 @@ impl<'call> Call<'call> {
     }
 
     fn show(&self, output: &mut dyn Output) -> Result<()> {
-        match (&self.turn, &self.unit) {
+        match (&self.turn, &self.end.unit) {
             (Some(turn), _) => turn.finish(output),
             // A measurement must learn when the backward pass reaches this unit, so the result gets a hook that reports
             // it.
@@ -255,6 +294,7 @@ impl<'call> Call<'call> {
 /// Ends a call when it is dropped. `Call` itself has no `Drop`, so the copies that it lists may go before it.
 struct End {
     unit: Option<Arc<LoadedUnit>>,
+    _running: Option<Running>,
     /// If not, the receiver is no whole child, and nothing is sent.
     is_child: bool,
 }

@@ -10,7 +10,7 @@ use candle_core::{Device, Error, Result, Tensor, TensorId};
 
 use super::model::{Event, Model};
 use super::{chunks, frame, line};
-use crate::offload::{Lease, Pager};
+use crate::offload::{Lease, Pager, Pieces};
 use crate::sync::{read, write};
 use crate::visit::Identity;
 
@@ -25,6 +25,8 @@ pub(crate) enum Mark {
     Variable(TensorId, &'static str),
     /// A closure or a trait object, if it shows no tensor.
     Hidden(Identity),
+    /// A fused weight that is still in its file.
+    InFile(Identity),
 }
 
 /// A place in a stack.
@@ -52,6 +54,12 @@ pub(crate) struct LoadedUnit {
     /// Whether it is such a head, and is right on the side of its GPU too.
     pub may_run_aside: bool,
     pub pager: Option<Arc<Pager>>,
+    /// The unit that its results go back to, if it is a child that has been placed apart.
+    pub host: Option<Arc<LoadedUnit>>,
+    /// The full name of its type; none for a bare tensor.
+    pub whole: Option<&'static str>,
+    /// Set if it is a fused weight that goes to its GPU expert by expert.
+    pub pieces: Option<Pieces>,
     pub model: Arc<Model>,
 }
 
@@ -66,15 +74,21 @@ impl LoadedUnit {
                 chunks::warn_of_head();
             }
         }
-        if frame::is_in_pass() {
+        // A child is called within its host's turn.
+        if frame::is_in_pass() && self.host.is_none() {
             line::arrive(self.model.line.as_ref(), &self.device);
         }
         let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {
             return Ok(None);
         };
         let named = |error| Error::Msg(format!("could not read the offloaded `{name}`: {error}"));
-        let lease = pager.lease(*index, frame::is_in_pass());
+        let lease = pager.lease(*index, None, frame::is_in_pass());
         lease.map(Some).map_err(named)
+    }
+
+    /// The unit that it is a child of, or else itself.
+    pub(super) fn outermost(self: &Arc<Self>) -> &Arc<Self> {
+        self.host.as_ref().unwrap_or(self)
     }
 
     pub(super) fn leave(&self) {
@@ -123,12 +137,7 @@ impl Registration {
         Self(vec![(mark, unit)])
     }
 
-    pub fn new(units: impl Iterator<Item = (LoadedUnit, Vec<Mark>)>) -> Self {
-        let mut entries = Vec::new();
-        for (unit, marks) in units {
-            let unit = Arc::new(unit);
-            entries.extend(marks.into_iter().map(|mark| (mark, unit.clone())));
-        }
+    pub fn new(entries: Vec<(Mark, Arc<LoadedUnit>)>) -> Self {
         write(&UNITS).extend(entries.iter().cloned());
         Self(entries)
     }

@@ -119,6 +119,14 @@ pub(super) fn hand_back<T: Shardable + ?Sized>(
     visitor.outcome
 }
 
+/// A tensor of the result of a child that lives elsewhere, on the device of the child's host.
+pub(super) fn come_back(tensor: &Tensor, home: &Device) -> Result<Tensor> {
+    match is_on(tensor, home) || is_alone(tensor) {
+        true => copy_to(tensor, home),
+        false => hand_over(tensor, home, None, "the result of a child"),
+    }
+}
+
 /// Caches, cells and the fields that say so are state, which the next call takes where it is.
 fn is_state(node: Node<'_>) -> bool {
     matches!(

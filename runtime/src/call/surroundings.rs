@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
+use super::apart::Apart;
 use super::registry::{LoadedUnit, Mark, Position, unit_of, unit_with};
 use crate::Shardable;
 use crate::visit::{Identity, Node, Role, Slot, Visitor};
@@ -51,6 +52,7 @@ struct Walk {
     /// That of its first tensor, which counts if all that it was known by has been replaced.
     shown: Option<Device>,
     ranges: Vec<Range<usize>>,
+    apart: Apart,
 }
 
 impl Walk {
@@ -68,16 +70,19 @@ impl Visitor for Walk {
         }
         match node {
             Node::Cell(_) if self.depth > 0 => return false,
+            Node::Apart(_) if self.unit.is_some() => return false,
             _ if self.unit.is_some() && !self.lists_spans => return false,
             Node::Type(_, Role::Whole | Role::Undeclared) => self.depth += 1,
             _ if self.depth > 0 => self.depth += 1,
             Node::Item { index, len } => self.outer.push(Some(Position { index, len })),
             _ => self.outer.push(None),
         }
+        self.apart.enter(node);
         true
     }
 
     fn leave(&mut self) {
+        self.apart.leave();
         if self.depth == 0 {
             self.outer.pop();
             return;
@@ -117,9 +122,9 @@ impl Visitor for Walk {
 
     fn tensor(&mut self, tensor: &Tensor) {
         if self.depth > 0 && self.unit.is_none() {
-            self.unit = unit_with(tensor, self.whole);
+            self.unit = unit_with(tensor, self.whole).map(|unit| self.apart.receiver_of(unit));
         }
-        if self.lists_spans && self.depth > 0 && self.unit.is_none() {
+        if self.lists_spans && self.depth > 0 && self.unit.is_none() && !self.apart.is_inside() {
             self.shown.get_or_insert_with(|| tensor.device().clone());
         }
     }

@@ -124,7 +124,12 @@ fn host_memory() -> Option<HostMemory> {
 
 /// Whether what is put on a device can be read back, which is not so on a virtual GPU that only keeps accounts.
 pub(crate) fn keeps_values(device: &Device) -> bool {
-    device.is_cpu() || driver::computes()
+    keeps_buffer(device, usize::MAX)
+}
+
+/// The same for one buffer of this size, since such a GPU does keep small ones.
+pub(crate) fn keeps_buffer(device: &Device, bytes: usize) -> bool {
+    device.is_cpu() || driver::keeps_values(bytes as u64)
 }
 
 /// The device that computes for a place.

@@ -38,7 +38,7 @@ pub(super) fn capability(_: &Device) -> Result<i32> {
     bail!("{NO_CUDA}")
 }
 
-pub(super) fn computes() -> bool {
+pub(super) fn keeps_values(_: u64) -> bool {
     true
 }
 

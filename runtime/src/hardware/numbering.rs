@@ -38,7 +38,11 @@ impl Numbering {
         let Some((cards, _)) = &self.0 else {
             return Ok(free);
         };
-        for unit in plan.units() {
+        for unit in plan
+            .units()
+            .iter()
+            .flat_map(|unit| unit.apart.iter().chain([unit]))
+        {
             self.in_cuda(unit.executes)?;
         }
         Ok(cards.numbers().fold(MaxMemory::new(), |budgets, gpu| {

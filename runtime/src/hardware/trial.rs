@@ -46,7 +46,7 @@ pub(crate) fn try_kernels(
     all: &[Device],
 ) -> Result<()> {
     let (fault, trouble) = match is_right(device, kernels) {
-        Ok(is_right) if is_right || !driver::computes() => return Ok(()),
+        Ok(is_right) if is_right || !driver::keeps_values(u64::MAX) => return Ok(()),
         // Only the quantized kernels fail without a word when they were built for another GPU.
         Ok(_) => (
             "a known product came out wrong".to_owned(),

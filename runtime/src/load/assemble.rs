@@ -134,14 +134,14 @@ impl Way {
                     .units
                     .iter()
                     .enumerate()
-                    .partition(|(index, _)| placement.place(*index) == usage.device);
+                    .partition(|(index, _)| placement.run_of(*index) == usage.device);
                 let mut tables: HashMap<_, _> = others
                     .iter()
                     .flat_map(|(_, unit)| &unit.buffers)
-                    .map(|(key, bytes)| (key, bytes))
+                    .map(|buffer| (&buffer.key, buffer.bytes))
                     .collect();
-                for (key, _) in own.iter().flat_map(|(_, unit)| &unit.buffers) {
-                    tables.remove(key);
+                for buffer in own.iter().flat_map(|(_, unit)| &unit.buffers) {
+                    tables.remove(&buffer.key);
                 }
                 let borrowed = others.iter().filter(|_| self.is_together);
                 let claims = borrowed.clone().flat_map(|(_, unit)| &unit.claims);
@@ -180,22 +180,22 @@ impl Way {
             lenders.extend(lender.map(|lender| (place, lender)));
             Ok::<_, Failure>(model)
         };
-        let first = placement.place(0);
+        let first = placement.run_of(0);
         let others: Vec<_> = placement
-            .devices()
-            .map(|(place, _)| place)
+            .runs()
+            .into_iter()
             .filter(|place| self.is_per_device && *place != first)
             .collect();
         let mut model = if others.is_empty() {
             Box::new(run(first)?)
         } else {
             // Beside a run on the CPU, which cannot be seeded, they would only hide that the constructor draws.
-            let are_all_gpus = placement.devices().all(|(_, device)| device.is_cuda());
+            let are_all_gpus = !placement.runs().contains(&Place::Cpu);
             let draws = SameDraws::on(
                 placement
                     .devices()
                     .map(|(_, device)| device)
-                    .filter(|_| are_all_gpus),
+                    .filter(|device| are_all_gpus && device.is_cuda()),
             );
             let model = put_together(job, first, &others, &mut |place| {
                 draws.begin_run(placement.device_at(place))?;

@@ -79,6 +79,13 @@ impl Job {
         names.find(|name| self.forms.contains(&(name.clone(), form)))
     }
 
+    /// Whether a unit is a fused weight whose experts are read one by one, from its file or from copies of their own.
+    fn leaves_in_file(&self, unit: usize) -> bool {
+        let planned = &self.placement.units[unit];
+        planned.is_in_pieces
+            || (self.survey.units[unit].fused.is_some() && planned.stored == Place::Disk)
+    }
+
     fn holders_of(&self, name: &str) -> &[usize] {
         self.holders.get(name).map_or(&[], Vec::as_slice)
     }
@@ -236,10 +243,12 @@ impl Run {
         let (holders, placement) = (self.job.holders_of(name), &self.job.placement);
         let is_own = |unit: &&usize| {
             self.place
-                .is_none_or(|place| placement.place(**unit) == place)
+                .is_none_or(|place| placement.run_of(**unit) == place)
         };
         match holders.iter().find(is_own) {
-            Some(&unit) if self.is_together => Some((Some(unit), &self.device)),
+            Some(&unit) if self.is_together && self.job.survey.units[unit].fused.is_none() => {
+                Some((Some(unit), &self.device))
+            }
             Some(&unit) => Some((Some(unit), placement.device(unit))),
             None => holders.is_empty().then_some((None, &self.device)),
         }
@@ -349,6 +358,9 @@ impl Stage for Run {
             .as_ref()
             .and_then(|name| Some((name, self.home_of(name)?)))
         {
+            Some((name, (Some(unit), _))) if self.job.leaves_in_file(unit) => {
+                self.note(name, Some(unit), weight.into_tensor())
+            }
             Some((name, (unit, device))) => self.note(name, unit, weight.upload(device)),
             None => weight.into_tensor(),
         }
@@ -381,7 +393,7 @@ impl Stage for Run {
         // Like a dense weight, one that several units share stays resident.
         let planned = unit
             .filter(|_| self.job.holders_of(&name).len() == 1)
-            .map(|unit| &placement.plan.units()[unit]);
+            .map(|unit| &placement.units[unit]);
         let stored = planned
             .filter(|unit| unit.stored != unit.executes)
             .map(|unit| unit.stored);
@@ -393,7 +405,7 @@ impl Stage for Run {
         if let (Some(unit), Some(away)) = (unit, packed.away())
             && let Some(pager) = self.job.streaming.pager(unit)
         {
-            pager.add_blocks(unit, &name, away)?;
+            pager.add_away(unit, &name, away)?;
         }
         if self.job.repeated.contains(&name) {
             self.with(|running| running.packed.insert(name, packed.clone()));

@@ -25,15 +25,18 @@ pub(super) fn graft<M: Shardable>(
     let Job {
         survey, placement, ..
     } = job;
-    let units = survey
+    let (children, units): (Vec<_>, Vec<_>) = survey
         .units
         .iter()
-        .enumerate()
-        .map(|(index, unit)| (&unit.part.path, index));
+        .zip(0..)
+        .partition(|(unit, _)| unit.host.is_some());
+    let units = units
+        .into_iter()
+        .map(|(unit, index)| (&unit.part.path, index));
     let mut is_all_here = HashMap::new();
     for (path, unit) in units.chain(survey.followers.iter().map(|(path, unit)| (path, *unit))) {
         for prefix in prefixes(path) {
-            *is_all_here.entry(prefix).or_insert(true) &= placement.place(unit) == place;
+            *is_all_here.entry(prefix).or_insert(true) &= placement.run_of(unit) == place;
         }
     }
     let hiding = survey.units.iter().filter(|unit| {
@@ -43,6 +46,10 @@ pub(super) fn graft<M: Shardable>(
     });
     let mut search = Search {
         is_all_here,
+        children: children
+            .into_iter()
+            .map(|(unit, index)| (unit.part.path.as_str(), placement.run_of(index) == place))
+            .collect(),
         hiding: hiding.map(|unit| unit.part.path.as_str()).collect(),
         keeps_builder: survey.keeps_builder,
         ..Search::default()
@@ -54,7 +61,7 @@ pub(super) fn graft<M: Shardable>(
         .filter(|holders| holders.len() > 1)
         .flatten()
         .flatten();
-    let kept: HashSet<Path> = shared.chain(search.skipped).collect();
+    let kept: HashSet<Path> = shared.chain(search.staying).collect();
     // A kept place is swapped once by itself and once with the place around it, so it ends where it began.
     let outermost = kept
         .iter()
@@ -75,6 +82,8 @@ pub(super) fn graft<M: Shardable>(
 struct Search<'a> {
     /// For each dotted path that has units under it.
     is_all_here: HashMap<&'a str, bool>,
+    /// Whether each child that has been cut from its unit is on the device, by its dotted path.
+    children: HashMap<&'a str, bool>,
     /// The units that may have weights in skipped fields, which must then come along.
     hiding: HashSet<&'a str>,
     keeps_builder: bool,
@@ -82,7 +91,8 @@ struct Search<'a> {
     path: Path,
     open: Vec<Open>,
     taken: Vec<Path>,
-    skipped: Vec<Path>,
+    /// The skipped fields and the children of other devices that are inside those.
+    staying: Vec<Path>,
     /// For each cell, an entry for each time that it is met: the place that holds it, if that is being taken.
     cells: HashMap<usize, Vec<Option<Path>>>,
 }
@@ -109,7 +119,7 @@ impl Search<'_> {
             && !self.keeps_builder
             && !self.hiding.contains(dotted(&self.cursor.steps).as_str())
         {
-            self.skipped.push(path);
+            self.staying.push(path);
         }
     }
 
@@ -155,11 +165,21 @@ impl Visitor for Search<'_> {
             return;
         };
         open.is_writable = true;
-        if self.cursor.whole().is_none()
-            && !self.is_taken(&self.path)
-            && self.is_all_here.get(dotted(&self.cursor.steps).as_str()) == Some(&true)
-        {
-            self.taken.push(self.path.clone());
+        let is_here = match self.cursor.whole() {
+            None => self
+                .is_all_here
+                .get(dotted(&self.cursor.steps).as_str())
+                .filter(|is_here| **is_here),
+            Some(_) if self.cursor.child_type().is_some() => None,
+            Some(_) => self
+                .cursor
+                .child_path()
+                .and_then(|path| self.children.get(path.as_str())),
+        };
+        match (is_here, self.is_taken(&self.path)) {
+            (Some(true), false) => self.taken.push(self.path.clone()),
+            (Some(false), true) => self.staying.push(self.path.clone()),
+            _ => {}
         }
     }
 

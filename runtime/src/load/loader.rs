@@ -23,7 +23,7 @@ use crate::error::{Error, OwnError};
 use crate::hardware::Numbering;
 use crate::internals::check_assumptions;
 use crate::nn::{Int8, Lora, Options, adapters_in, names_in_file};
-use crate::survey::Survey;
+use crate::survey::{PlannedUnit, Survey};
 use crate::weights::{Source, Weights, is_under, open_checkpoint};
 use crate::{Shardable, hardware};
 
@@ -271,8 +271,9 @@ impl Loader {
         &self,
         construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Plan, Error> {
-        let survey = self.survey(&construct)?;
-        self.plan_for(&survey, &survey.describe(&self.source))
+        let mut survey = self.survey(&construct)?;
+        let description = survey.describe(&self.source);
+        Ok(self.plan_for(&mut survey, &description)?.0)
     }
 
     /// Plans the model and loads it. If it does not fit, the error comes before any weight is read.
@@ -298,11 +299,11 @@ impl Loader {
         construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
         observer: Option<Observer>,
     ) -> Result<Loaded<M>, Error> {
-        let survey = self.survey(construct)?;
+        let mut survey = self.survey(construct)?;
         let description = survey.describe(&self.source);
-        let plan = self.plan_for(&survey, &description)?;
+        let (plan, units) = self.plan_for(&mut survey, &description)?;
         let needs = plan.devices_at_worst(&description);
-        let placement = match PlannedDevices::open(plan, &survey, self.source.dtype) {
+        let placement = match PlannedDevices::open(plan, units, &survey, self.source.dtype) {
             Err(error)
                 if error.is_no_bf16()
                     && self.source.dtype == DType::BF16
@@ -391,7 +392,12 @@ impl Loader {
         Ok(survey)
     }
 
-    fn plan_for(&self, survey: &Survey, description: &Description) -> Result<Plan, Error> {
+    /// Plans the model, and cuts the survey's units as the plan does.
+    fn plan_for(
+        &self,
+        survey: &mut Survey,
+        description: &Description,
+    ) -> Result<(Plan, Vec<PlannedUnit>), Error> {
         let reserved = Reserved::now();
         let budgets = match (&self.max_memory, &self.replay) {
             (Some(budgets), _) => budgets.clone(),
@@ -413,8 +419,9 @@ impl Loader {
         if let Some(lower) = reserved.lower_budgets(&plan, &budgets) {
             plan = self.plan_within(description, lower).map_err(crowded)?;
         }
-        refusals::check(survey, &plan)?;
-        Ok(plan)
+        let units = survey.cut(description, &plan, &self.source);
+        refusals::check(survey, &units)?;
+        Ok((plan, units))
     }
 
     fn plan_within(

@@ -60,7 +60,7 @@ fn load<M: Shardable>(
         variables,
     } = assemble::assemble(&job, construct)?;
     job.finish();
-    let registration = register::register(&mut *model, &job, leaves_results, observer);
+    let registration = register::register(&mut *model, &job, leaves_results, observer)?;
     let holdings = Holdings::of("", |visitor| model.__visit(visitor));
     let baseline = Baseline::new(&holdings, &job, reads.finish(), &variables)?;
     let offloaded = offloaded::watch(model.__addresses().start, &holdings, &job);

@@ -1,10 +1,11 @@
 //! Starts to watch a loaded model for replacements of its offloaded weights.
 
+use std::collections::HashMap;
+
 use super::build::Job;
 use crate::call::registry::{Mark, unit_of};
 use crate::held::{Holdings, TensorPath};
 use crate::replaced::{OffloadedUnit, OffloadedWeights, Watched};
-use crate::weights::is_under;
 
 /// `None` if nothing is offloaded. `address` is the model's, whose units must be registered.
 pub(super) fn watch(address: usize, holdings: &Holdings, job: &Job) -> Option<Watched> {
@@ -14,19 +15,26 @@ pub(super) fn watch(address: usize, holdings: &Holdings, job: &Job) -> Option<Wa
         placement,
         ..
     } = job;
-    let units = survey.units.iter().enumerate().filter_map(|(index, unit)| {
+    let known = holdings
+        .tensors
+        .iter()
+        .filter_map(|held| unit_of(Mark::Tensor(held.tensor.id())));
+    let loaded: HashMap<_, _> = known
+        .filter_map(|unit| Some((unit.planned.as_ref()?.0, unit)))
+        .collect();
+    let units = survey
+        .units
+        .iter()
+        .enumerate()
+        .filter(|(_, unit)| unit.fused.is_none());
+    let units = units.filter_map(|(index, unit)| {
         let (pager, path) = (streaming.pager(index)?, unit.part.path.clone());
-        let mut own = holdings
-            .tensors
-            .iter()
-            .filter(|held| is_under(&held.path.dotted, &path));
-        let loaded = own.find_map(|held| unit_of(Mark::Tensor(held.tensor.id())));
         Some(OffloadedUnit {
             index,
             path,
-            stored: placement.plan.units()[index].stored,
+            stored: placement.units[index].stored,
             pager,
-            loaded,
+            loaded: loaded.get(&index).cloned(),
         })
     });
     let units: Vec<_> = units.collect();

@@ -1,24 +1,33 @@
 //! A plan, with its devices opened.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use candle_core::{DType, Device};
 use shardable_planner::{Bytes, Place, Plan};
 
 use crate::error::{Error, Result};
 use crate::hardware::{self, Kernels, Numbering};
-use crate::survey::Survey;
+use crate::survey::{PlannedUnit, Survey, SurveyedUnit};
 use crate::transfer::{Links, connect};
 
 pub(crate) struct PlannedDevices {
     pub plan: Plan,
+    /// One for each of the survey's units.
+    pub units: Vec<PlannedUnit>,
+    /// For each of those, the device of the constructor's run that builds it.
+    runs: Vec<Place>,
     devices: BTreeMap<Place, Device>,
     _links: Links,
 }
 
 impl PlannedDevices {
     /// Opens the devices that the plan computes on, and tests their kernels and the links between them.
-    pub fn open(plan: Plan, survey: &Survey, dtype: DType) -> Result<Self> {
+    pub fn open(
+        plan: Plan,
+        units: Vec<PlannedUnit>,
+        survey: &Survey,
+        dtype: DType,
+    ) -> Result<Self> {
         // No generated code runs for a root that is whole, so nothing would order its stream with its caller's. But
         // quantized kernels need one stream for all threads.
         let open = match &survey.units[..] {
@@ -28,7 +37,7 @@ impl PlannedDevices {
             _ => hardware::open,
         };
         let (mut devices, numbering) = (BTreeMap::new(), Numbering::new(plan.cards()));
-        for unit in plan.units() {
+        for unit in &units {
             if let std::collections::btree_map::Entry::Vacant(entry) = devices.entry(unit.executes)
             {
                 entry.insert(open(numbering.in_cuda(unit.executes)?)?);
@@ -48,7 +57,7 @@ impl PlannedDevices {
             let mut here = survey
                 .units
                 .iter()
-                .zip(plan.units())
+                .zip(&units)
                 .filter(|(_, planned)| planned.executes == *place);
             let needs_quantized = here.any(|(unit, _)| survey.is_quantized(unit));
             let needed = [
@@ -60,23 +69,34 @@ impl PlannedDevices {
                 hardware::try_kernels(*place, device, kernels, &gpus)?;
             }
         }
+        // A fused weight is read straight to its device, so it needs no run of its own.
+        let run = |(unit, planned): (&SurveyedUnit, &PlannedUnit)| match unit.fused.and(unit.host) {
+            Some(host) => units[host].executes,
+            None => planned.executes,
+        };
         Ok(Self {
+            runs: survey.units.iter().zip(&units).map(run).collect(),
+            units,
             plan,
             devices,
             _links: connect(&gpus)?,
         })
     }
 
-    /// Where a unit runs. A model with no units runs on the CPU.
-    pub fn place(&self, unit: usize) -> Place {
-        self.plan
-            .units()
-            .get(unit)
-            .map_or(Place::Cpu, |unit| unit.executes)
+    /// The device of the constructor's run that builds a unit. A model with no units is built on the CPU.
+    pub fn run_of(&self, unit: usize) -> Place {
+        self.runs.get(unit).copied().unwrap_or(Place::Cpu)
     }
 
+    /// The device of each run.
+    pub fn runs(&self) -> BTreeSet<Place> {
+        self.runs.iter().copied().collect()
+    }
+
+    /// The device of a unit's tensors.
     pub fn device(&self, unit: usize) -> &Device {
-        self.device_at(self.place(unit))
+        let whole = self.units.get(unit).filter(|unit| !unit.is_in_pieces);
+        self.device_at(whole.map_or(Place::Cpu, |unit| unit.executes))
     }
 
     pub fn device_at(&self, place: Place) -> &Device {
@@ -94,7 +114,7 @@ impl PlannedDevices {
 
     /// Adds the unit's name, device and budget to an error from loading that unit.
     pub fn failure(&self, unit: usize, error: candle_core::Error) -> Error {
-        let Some(unit) = self.plan.units().get(unit) else {
+        let Some(unit) = self.units.get(unit) else {
             return error.into();
         };
         let budget = self

@@ -4,10 +4,10 @@
 use std::collections::{HashMap, HashSet};
 
 use shardable_checkpoint::Checkpoint;
-use shardable_planner::{Place, Plan};
+use shardable_planner::Place;
 
 use crate::error::{Error, Result};
-use crate::survey::{PathSegment, Survey};
+use crate::survey::{Claim, Form, PathSegment, PlannedUnit, Survey};
 use crate::uses::asks_device_kind;
 use crate::visit::short_name;
 use crate::weights::unread_scales;
@@ -46,14 +46,40 @@ pub(super) fn check_reads(survey: &Survey, checkpoint: &Checkpoint) -> Result<()
     }
 }
 
-pub(super) fn check(survey: &Survey, plan: &Plan) -> Result<()> {
-    each_unit_can_be_found(survey, plan)?;
-    device_kinds_agree(survey, plan)
+pub(super) fn check(survey: &Survey, planned: &[PlannedUnit]) -> Result<()> {
+    each_unit_can_be_found(survey, planned)?;
+    kernels_exist(survey, planned)?;
+    device_kinds_agree(survey, planned)
 }
 
-fn each_unit_can_be_found(survey: &Survey, plan: &Plan) -> Result<()> {
-    let is_spread = plan
-        .units()
+/// candle's fused kernels for experts fail or panic on the CPU, at the first token.
+fn kernels_exist(survey: &Survey, planned: &[PlannedUnit]) -> Result<()> {
+    let on_cpu = survey
+        .units
+        .iter()
+        .zip(planned)
+        .filter(|(_, placed)| placed.executes == Place::Cpu);
+    for (unit, placed) in on_cpu {
+        let is_kept = |claim: &Claim| survey.requests[claim.request].form == Form::Kept;
+        let keeps_blocks = !unit.part.quantized.is_empty() || unit.claims.iter().any(is_kept);
+        // Our own `QMatMul` has a method of that name too, which runs anywhere.
+        if let Some(kernel) = unit
+            .part
+            .gpu_kernel
+            .filter(|it| *it != "indexed_moe_forward" || keeps_blocks)
+        {
+            return Err(Error::refused(format!(
+                "the plan computes `{}` on the CPU, and it calls candle's `{kernel}`, which needs a GPU: run \
+                 `cargo shard-lint --fix` on its crate, or `adopt` if that is a dependency, or keep it on a GPU",
+                placed.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn each_unit_can_be_found(survey: &Survey, planned: &[PlannedUnit]) -> Result<()> {
+    let is_spread = planned
         .windows(2)
         .any(|pair| pair[0].executes != pair[1].executes);
     let mut parts = survey.units.iter().map(|unit| &unit.part);
@@ -68,9 +94,14 @@ fn each_unit_can_be_found(survey: &Survey, plan: &Plan) -> Result<()> {
 }
 
 /// A type that leaves out a mask because its own device is a CPU would do so for layers on a GPU too, and silently.
-fn device_kinds_agree(survey: &Survey, plan: &Plan) -> Result<()> {
+fn device_kinds_agree(survey: &Survey, planned: &[PlannedUnit]) -> Result<()> {
     let mut first_under = HashMap::new();
-    for (unit, placed) in survey.units.iter().zip(plan.units()) {
+    for (unit, placed) in survey
+        .units
+        .iter()
+        .zip(planned)
+        .filter(|(unit, _)| unit.host.is_none())
+    {
         for step in &unit.part.steps {
             let PathSegment::Owner(owner) = *step else {
                 continue;

@@ -4,14 +4,18 @@ use std::any::type_name;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use candle_core::Tensor;
+use candle_core::{Tensor, bail};
+use shardable_planner::Place;
 
 use super::build::Job;
 use crate::Shardable;
 use crate::call::line::Line;
 use crate::call::model::{Draws, Model, Observer, Outline};
 use crate::call::registry::{LoadedUnit, Mark, Registration};
+use crate::error::Result;
 use crate::internals::storage_address;
+use crate::nn::has_fused_kernel;
+use crate::offload::Pieces;
 use crate::survey::{Cursor, Part, dotted, parts_of};
 use crate::visit::{Identity, Node, Role, Visitor};
 
@@ -20,7 +24,7 @@ pub(super) fn register<M: Shardable>(
     job: &Job,
     leaves_results: bool,
     observer: Option<Observer>,
-) -> Registration {
+) -> Result<Registration> {
     let Job {
         survey,
         placement,
@@ -41,71 +45,94 @@ pub(super) fn register<M: Shardable>(
         });
         parts = parts_of(model);
     }
-    let mut ids = own_marks(&parts);
-    let mut hidden = hidden_marks(&parts);
     let planned: HashMap<_, _> = survey
         .units
         .iter()
         .enumerate()
         .map(|(index, unit)| (&unit.part.path, index))
         .collect();
+    // Each host comes before its children.
+    let cut = |mut part: Part| {
+        let children = part.cut(|_, child| planned.contains_key(&child.path));
+        [part].into_iter().chain(children.into_values())
+    };
+    let parts: Vec<_> = parts.into_iter().flat_map(cut).collect();
+    let mut ids = own_marks(&parts);
+    let mut hidden = hidden_marks(&parts);
     let is_resident = |part: &&Part| {
         planned
             .get(&part.path)
             .is_none_or(|unit| streaming.pager(*unit).is_none())
     };
-    let resident = parts
-        .iter()
-        .filter(is_resident)
-        .flat_map(|part| &part.tensors);
+    let resident = parts.iter().filter(is_resident).flat_map(Part::shown);
     let mut draws = Draws::Nowhere;
     model.__visit(&mut draws);
-    let units = 0..survey.units.len();
+    let units: Vec<_> = (0..survey.units.len())
+        .filter(|unit| survey.units[*unit].host.is_none())
+        .collect();
     let is_tied_head = |part: &Part, unit: usize| {
         let is_before = |other: &&Part| {
             planned.get(&other.path).is_some_and(|other| *other < unit) && is_resident(other)
         };
         let is_tied = |tensor: &Tensor| {
-            let mut earlier = parts.iter().filter(is_before).flat_map(|it| &it.tensors);
-            earlier.any(|(_, other)| storage_address(other) == storage_address(tensor))
+            let mut earlier = parts.iter().filter(is_before).flat_map(Part::shown);
+            earlier.any(|other| storage_address(other) == storage_address(tensor))
         };
-        unit > 0
-            && !placement
-                .device(unit - 1)
+        let previous = units
+            .binary_search(&unit)
+            .ok()
+            .and_then(|at| at.checked_sub(1));
+        previous.is_some_and(|at| {
+            !placement
+                .device(units[at])
                 .same_device(placement.device(unit))
-            && is_resident(&part)
+        }) && is_resident(&part)
             && part.position().is_none()
-            && part.tensors.iter().any(|(_, tensor)| is_tied(tensor))
+            && part.shown().any(is_tied)
     };
     // Under offload, passes should keep in step instead, so that one upload serves them all.
-    let line = Line::new(units.clone().map(|unit| placement.device(unit)))
-        .filter(|_| units.clone().all(|unit| streaming.pager(unit).is_none()));
+    let line = Line::new(units.iter().map(|unit| placement.device(*unit)))
+        .filter(|_| units.iter().all(|unit| streaming.pager(*unit).is_none()));
+    // What a child computes on the CPU comes back, so no other code sees it there.
+    let has_cpu = units.iter().any(|unit| placement.device(*unit).is_cpu());
     let outline = Outline {
         line,
         units: survey.units.len(),
         devices: placement
             .devices()
             .map(|(_, device)| device.clone())
+            .filter(|device| has_cpu || !device.is_cpu())
             .collect(),
         first_device: placement.device(0).clone(),
         leaves_results,
         draws,
         observer,
     };
-    let model = Arc::new(Model::new(outline, resident.map(|(_, tensor)| tensor)));
-    Registration::new(parts.iter().filter_map(|part| {
+    let model = Arc::new(Model::new(outline, resident));
+    let mut loaded: HashMap<usize, Arc<LoadedUnit>> = HashMap::new();
+    let mut entries = Vec::new();
+    for part in &parts {
         let own = planned.get(&part.path).copied();
-        let beside = own.or_else(|| survey.followers.get(&part.path).copied())?;
+        let Some(beside) = own.or_else(|| survey.followers.get(&part.path).copied()) else {
+            continue;
+        };
         let tensors = ids.remove(&part.path).into_iter().flatten();
         let hidden = hidden
             .remove(part.path.as_str())
             .into_iter()
             .flatten()
             .map(Mark::Hidden);
-        let marks = tensors.chain(hidden).collect();
+        let in_file = part
+            .quantized
+            .iter()
+            .filter_map(|blocks| blocks.mapped.as_ref());
+        let in_file = in_file.filter(|_| survey.units[beside].fused.is_some());
+        let marks = tensors
+            .chain(hidden)
+            .chain(in_file.map(|weight| Mark::InFile(weight.identity())));
         let is_tied_head = own.is_some_and(|unit| is_tied_head(part, unit));
         let unit = LoadedUnit {
-            planned: own.map(|index| (index, placement.plan.units()[index].name.clone())),
+            planned: own.map(|index| (index, placement.units[index].name.clone())),
             device: placement.device(beside).clone(),
             position: part.position(),
             is_element: part.is_element(),
@@ -117,10 +144,41 @@ pub(super) fn register<M: Shardable>(
                 && survey.units[beside].is_only_called
                 && is_frozen_linear(part),
             pager: own.and_then(|index| streaming.pager(index)),
+            host: own.and_then(|index| loaded.get(&survey.units[index].host?).cloned()),
+            whole: part.whole.filter(|_| survey.units[beside].fused.is_none()),
+            pieces: own.map_or(Ok(None), |index| {
+                pieces_of(part, index, job).map_err(|error| placement.failure(index, error))
+            })?,
             model: model.clone(),
         };
-        Some((unit, marks))
-    }))
+        let unit = Arc::new(unit);
+        loaded.extend(own.map(|index| (index, unit.clone())));
+        entries.extend(marks.map(|mark| (mark, unit.clone())));
+    }
+    Ok(Registration::new(entries))
+}
+
+/// The way of a fused weight to its GPU, if it goes there expert by expert.
+fn pieces_of(part: &Part, unit: usize, job: &Job) -> candle_core::Result<Option<Pieces>> {
+    let planned = &job.placement.units[unit];
+    let device = job.placement.device_at(planned.executes);
+    let in_file = part
+        .quantized
+        .iter()
+        .find_map(|blocks| blocks.mapped.as_ref());
+    let pieces = match (in_file, part.shown().next()) {
+        _ if !planned.is_in_pieces => return Ok(None),
+        (Some(weight), _) => {
+            let max_pinned = Some(job.source.max_pinned).filter(|_| planned.stored == Place::Cpu);
+            Pieces::of_file(weight, device, max_pinned, !has_fused_kernel(weight.dtype))?
+        }
+        (_, Some(weight)) => Pieces::of_tensor(weight, device)?,
+        _ => bail!("its weight is not the one that the plan was made for"),
+    };
+    match job.streaming.pager(unit) {
+        Some(pager) => pieces.paged_by(pager, unit, &planned.name).map(Some),
+        None => pieces.resident().map(Some),
+    }
 }
 
 /// Whether a part is a frozen `Linear`, candle's or ours. Any other might compute on its weight's stream, or keep what
@@ -131,7 +189,7 @@ fn is_frozen_linear(part: &Part) -> bool {
         type_name::<crate::nn::Linear>(),
     ];
     part.whole.is_some_and(|whole| names.contains(&whole))
-        && part.tensors.iter().all(|(_, tensor)| !tensor.track_op())
+        && part.shown().all(|tensor| !tensor.track_op())
         && part.tensors.len() <= 2
         && part.quantized.is_empty()
 }
@@ -167,7 +225,7 @@ fn hidden_marks(parts: &[Part]) -> HashMap<&str, Vec<Identity>> {
 /// For each whole part that has tensors, the marks of those that no other part has.
 fn own_marks(parts: &[Part]) -> HashMap<String, Vec<Mark>> {
     let marks = |part: &Part| -> Vec<Mark> {
-        let tensors = || part.tensors.iter().map(|(_, tensor)| tensor);
+        let tensors = || part.shown();
         let variables = tensors()
             .filter(|tensor| tensor.is_variable())
             .zip(part.whole.into_iter().cycle());

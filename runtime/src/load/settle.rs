@@ -56,8 +56,12 @@ impl<'a> Settle<'a> {
     /// The current unit. What lies outside any goes with the first unit of the nearest split type that has one.
     fn unit(&self) -> usize {
         let steps = &self.cursor.steps;
-        self.units
-            .get(dotted(steps).as_str())
+        let child = self
+            .cursor
+            .child_path()
+            .and_then(|path| self.units.get(path.as_str()));
+        child
+            .or_else(|| self.units.get(dotted(steps).as_str()))
             .copied()
             .unwrap_or_else(|| {
                 let mut owners = (0..steps.len())

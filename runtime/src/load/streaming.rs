@@ -10,7 +10,7 @@ use super::placement::PlannedDevices;
 use crate::elements::is_plain;
 use crate::error::Result;
 use crate::offload::{Budget, Pager};
-use crate::survey::{Form, Hold, Request, Survey, Trace};
+use crate::survey::{Form, Hold, PlannedUnit, Request, Survey, Trace};
 use crate::weights::Source;
 
 pub(super) struct Streaming {
@@ -31,24 +31,45 @@ impl Streaming {
             pagers: HashMap::new(),
             weights: HashMap::new(),
         };
-        for (place, device) in placement.devices() {
-            let planned = placement.plan.units().iter().enumerate();
-            let offloaded: Vec<_> = planned
-                .filter(|(_, unit)| unit.executes == place && unit.stored != place)
+        for ((place, device), are_experts) in
+            placement.devices().flat_map(|it| [(it, false), (it, true)])
+        {
+            let is_paged = |(index, unit): &(usize, &PlannedUnit)| {
+                // The CPU reads a fused weight where it is.
+                let is_read_in_place = survey.units[*index].fused.is_some() && !unit.is_in_pieces;
+                unit.executes == place
+                    && unit.stored != place
+                    && unit.is_expert == are_experts
+                    && !is_read_in_place
+            };
+            let offloaded: Vec<_> = placement
+                .units
+                .iter()
+                .enumerate()
+                .filter(is_paged)
                 .collect();
             if offloaded.is_empty() {
                 continue;
             }
-            let room = placement.plan.device(place).map_or(0, |usage| usage.slots);
-            let pager = Arc::new(
-                Pager::start(device, room, source)?.within(Budget::new(&placement.plan, place)),
-            );
+            let usage = placement.plan.device(place);
+            let pager = match are_experts {
+                true => {
+                    Pager::for_experts(device, usage.map_or(0, |usage| usage.expert_room), source)
+                }
+                false => Pager::start(device, usage.map_or(0, |usage| usage.slots), source),
+            };
+            let names = placement
+                .units
+                .iter()
+                .map(|unit| unit.name.clone())
+                .collect();
+            let pager = Arc::new(pager?.within(Budget::new(&placement.plan, place, names)));
             for (index, planned) in offloaded {
                 streaming.pagers.insert(index, pager.clone());
                 let direct = survey.units[index]
                     .claims
                     .iter()
-                    .filter(|claim| claim.hold == Hold::Direct);
+                    .filter(|claim| claim.hold == Hold::Direct && !planned.is_in_pieces);
                 let own = direct
                     .map(|claim| &survey.requests[claim.request])
                     .filter(|request| holders[&request.name].len() == 1);

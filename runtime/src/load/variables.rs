@@ -21,7 +21,7 @@ pub(super) fn in_use<M: Shardable>(
     let tensors: Vec<_> = parts_of(model)
         .into_iter()
         .flat_map(|part| part.tensors)
-        .map(|(_, tensor)| tensor)
+        .map(|shown| shown.tensor)
         .collect();
     let storages: HashSet<_> = variables
         .iter()

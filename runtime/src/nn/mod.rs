@@ -29,7 +29,7 @@ pub use self::exposed::{GRU, GroupNorm, LSTM, group_norm, gru, lstm};
 pub use self::int8::Int8;
 pub use self::linear::{Linear, linear, linear_b, linear_no_bias};
 pub use self::lora::Lora;
-pub(crate) use self::moe::indexed_product;
+pub(crate) use self::moe::{has_fused_kernel, indexed_product};
 pub use self::moe::{placed_moe_gemm, placed_moe_gemm_gguf};
 pub(crate) use self::options::Options;
 pub(crate) use self::packed::{Packed, require_same_device};

@@ -138,7 +138,12 @@ impl Packed {
                     Some(copy) => empty.fill(copy.content(), beside),
                     None => source.with_bytes(|bytes| empty.fill(Content::Bytes(bytes), beside)),
                 };
-                Home::Away(Arc::new(AwayBlocks::new(shape, format.dtype, bytes, fill)))
+                Home::Away(Arc::new(AwayBlocks::of_blocks(
+                    shape,
+                    format.dtype,
+                    bytes,
+                    fill,
+                )))
             }
         };
         Ok(Self {

@@ -48,13 +48,14 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub fn new(plan: &Plan, place: Place) -> Self {
+    /// `units` are the names of the model's units.
+    pub fn new(plan: &Plan, place: Place, units: Vec<String>) -> Self {
         let usage = plan
             .device(place)
             .filter(|usage| !usage.unlimited && place != Place::Cpu);
         Self {
             spare: usage.map(|usage| (place, usage.budget.saturating_sub(usage.peak))),
-            units: plan.units().iter().map(|unit| unit.name.clone()).collect(),
+            units,
             staying: Mutex::default(),
         }
     }
@@ -65,8 +66,9 @@ impl Budget {
         }
     }
 
-    pub fn clear(&self, unit: usize, causes: impl Fn(Stay) -> bool) {
-        lock(&self.staying).retain(|(other, cause), _| *other != unit || !causes(*cause));
+    /// Forgets the bytes that `is_over` accepts, by their unit and cause.
+    pub fn clear(&self, is_over: impl Fn(usize, Stay) -> bool) {
+        lock(&self.staying).retain(|(unit, cause), _| !is_over(*unit, *cause));
     }
 
     /// Fails if the device holds more than its budget.
@@ -77,7 +79,7 @@ impl Budget {
             (Some(((unit, cause), _)), Some((place, spare))) if total > spare => bail!(
                 "the weights of `{}` have been replaced, and such replacements take {} on {}, whose budget has {} \
                  to spare. {}; or give the device a larger budget",
-                self.units[*unit],
+                self.units.get(*unit).map_or("an expert", String::as_str),
                 Bytes(total),
                 place,
                 Bytes(spare),

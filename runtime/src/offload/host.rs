@@ -3,8 +3,8 @@
 use candle_core::{DType, Device, Result, Storage, Tensor};
 
 use crate::elements::not_plain;
-use crate::hardware::Pinned;
-use crate::weights::{Content, Values, bytes_of};
+use crate::hardware::{Pinned, keeps_buffer};
+use crate::weights::{Content, Values, bytes_of, zeroed};
 
 /// Its bytes, already converted.
 pub(crate) enum HostCopy {
@@ -16,11 +16,18 @@ impl HostCopy {
     /// `device` is where it will be sent. It is pinned if the process then has no more than `max_pinned` bytes so.
     pub fn new(values: &Values, dtype: DType, device: &Device, max_pinned: u64) -> Result<Self> {
         let length = values.count() * dtype.size_in_bytes();
-        if let Some(mut pinned) = Pinned::new(length, device, max_pinned) {
-            values.convert_into(0, pinned.bytes_mut()?, dtype)?;
-            return Ok(Self::Pinned(pinned));
+        // Memory that is never touched lets a simulation offload more than its host has.
+        let is_needed = keeps_buffer(device, length);
+        match Pinned::new(length, device, max_pinned) {
+            Some(mut pinned) => {
+                if is_needed {
+                    values.convert_into(0, pinned.bytes_mut()?, dtype)?;
+                }
+                Ok(Self::Pinned(pinned))
+            }
+            None if is_needed => values.converted(dtype).map(Self::Pageable),
+            None => zeroed(length).map(Self::Pageable),
         }
-        values.converted(dtype).map(Self::Pageable)
     }
 
     /// A copy of a tensor that covers its storage.

@@ -1,15 +1,17 @@
 //! Keeps weights off their device until they are needed.
 //!
-//! An offloaded weight is an ordinary tensor that is [absent](crate::internals::Absent) between uses. One thread for
-//! each device brings weights in: those of a unit when it is called, those of the unit that is likely to follow, and
+//! An offloaded weight is an ordinary tensor that is [absent](crate::internals::Absent) between uses. A pager's
+//! thread brings weights in: those of a unit when it is called, those of the unit that is likely to follow, and
 //! any single weight that some code is found to be waiting for. So routed calls only make offload faster: a weight that
 //! is read outside one still has the right values.
 
-mod blocks;
+mod away;
 mod budget;
 mod convoy;
 mod host;
 mod paged;
+mod pieces;
+mod policy;
 mod room;
 mod weight;
 mod worker;
@@ -21,10 +23,13 @@ use std::thread::ThreadId;
 
 use candle_core::{DType, Device, Error, Result, Tensor};
 
-pub(crate) use self::blocks::AwayBlocks;
+pub(crate) use self::away::AwayBlocks;
+use self::away::Pageable;
 pub(crate) use self::budget::{Budget, Stay};
 pub(crate) use self::host::HostCopy;
 use self::paged::Paged;
+pub(crate) use self::pieces::{Piece, Pieces, with_bytes};
+use self::policy::Policy;
 use self::room::Room;
 use self::weight::Witness;
 use self::worker::{Message, Worker};
@@ -57,6 +62,15 @@ pub(crate) struct Pager {
 impl Pager {
     /// At most `room` bytes are on the device at once, unless single operations need more.
     pub fn start(device: &Device, room: u64, source: &Source) -> Result<Self> {
+        Self::with_policy(device, room, source, Policy::in_turn())
+    }
+
+    /// Like `start`, for experts. The room keeps those that were used most.
+    pub fn for_experts(device: &Device, room: u64, source: &Source) -> Result<Self> {
+        Self::with_policy(device, room, source, Policy::MostUsed(Default::default()))
+    }
+
+    fn with_policy(device: &Device, room: u64, source: &Source, policy: Policy) -> Result<Self> {
         let (sender, messages) = channel();
         // The pager has its own thread pool, since the threads of any other may all be waiting for a weight. It takes
         // half the cores, because taking all of them slows the model's own arithmetic.
@@ -69,7 +83,7 @@ impl Pager {
             .map_err(Error::wrap)?;
         let (on, stream, from) = (device.clone(), CopyStream::new(device)?, source.clone());
         pool.spawn(move || {
-            Worker::new(Room::new(on, stream, room, from)).run(Lookout::new(messages))
+            Worker::new(Room::new(on, stream, room, from, policy)).run(Lookout::new(messages))
         });
         Ok(Self {
             device: device.clone(),
@@ -122,11 +136,11 @@ impl Pager {
         })?
     }
 
-    /// Brings a quantized weight in with the others of its unit.
-    pub fn add_blocks(&self, unit: usize, name: &str, blocks: Arc<AwayBlocks>) -> Result<()> {
+    /// Brings a weight that only our own code reads in with the others of its unit.
+    pub fn add_away(&self, unit: usize, name: &str, away: Arc<dyn Pageable>) -> Result<()> {
         let name = name.to_owned();
         self.worker
-            .send(Message::AddBlocks { unit, name, blocks })
+            .send(Message::AddAway { unit, name, away })
             .map_err(stopped)
     }
 
@@ -165,8 +179,8 @@ impl Pager {
 
     /// Waits until a unit's weights are on the device. They stay until the lease is dropped, if there is room.
     ///
-    /// If the call is in a pass, [`end_pass`] must follow.
-    pub fn lease(&self, unit: usize, is_in_pass: bool) -> Result<Lease> {
+    /// `next` is the unit to bring in meanwhile, if the caller knows it. If the call is in a pass, [`end_pass`] must follow.
+    pub fn lease(&self, unit: usize, next: Option<usize>, is_in_pass: bool) -> Result<Lease> {
         self.budget.check()?;
         ASKED.with_borrow_mut(|asked| {
             if is_in_pass && !asked.iter().any(|it| Arc::ptr_eq(&it.0, &self.budget)) {
@@ -176,6 +190,7 @@ impl Pager {
         let thread = std::thread::current().id();
         let weights = self.ask(|reply| Message::Enter {
             unit,
+            next,
             thread,
             is_in_pass,
             reply,

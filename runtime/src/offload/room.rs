@@ -1,54 +1,151 @@
 //! The memory that a device has for offloaded weights, and which of them are in it.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
-use candle_core::quantized::QTensor;
 use candle_core::{Device, Result, Tensor};
 
-use super::blocks::AwayBlocks;
+use super::away::Arrival;
 use super::host::HostCopy;
-use super::weight::{Form, Weight};
+use super::policy::{Policy, Rank};
+use super::weight::{Form, NO_UNIT, Weight};
 use crate::hardware::CopyStream;
 use crate::internals::Withdrawn;
-use crate::weights::{EmptyBlocks, Source, allocate};
+use crate::weights::{Source, allocate};
 
+/// A model may have tens of thousands of weights here, so nothing that a call does looks at them all.
 pub(super) struct Room {
     pub device: Device,
     stream: CopyStream,
     limit: u64,
     source: Source,
-    pub weights: Vec<Weight>,
+    pub policy: Policy,
+    weights: Vec<Weight>,
+    /// The indices of each unit's weights.
+    units: BTreeMap<usize, Vec<usize>>,
+    /// The weights that are in, in the order in which they are to leave, and their bytes.
+    present: BTreeSet<(Rank, usize)>,
+    used: u64,
     now: u64,
 }
 
-/// The buffers that have been made ready for some weights. Those of dense weights have their weights' indices.
+/// The buffers that have been made ready for some weights, each with its weight's index.
 #[derive(Default)]
 pub(super) struct Reservation {
     dense: Vec<(usize, Tensor)>,
-    blocks: Vec<(Arc<AwayBlocks>, EmptyBlocks)>,
+    away: Vec<(usize, Box<dyn Arrival>)>,
+}
+
+impl Reservation {
+    fn is_empty(&self) -> bool {
+        self.dense.is_empty() && self.away.is_empty()
+    }
 }
 
 impl Room {
-    pub fn new(device: Device, stream: CopyStream, limit: u64, source: Source) -> Self {
+    pub fn new(
+        device: Device,
+        stream: CopyStream,
+        limit: u64,
+        source: Source,
+        policy: Policy,
+    ) -> Self {
         Self {
             device,
             stream,
             limit,
             source,
+            policy,
             weights: Vec::new(),
+            units: BTreeMap::new(),
+            present: BTreeSet::new(),
+            used: 0,
             now: 0,
+        }
+    }
+
+    pub fn weights(&self) -> &[Weight] {
+        &self.weights
+    }
+
+    pub fn add(&mut self, weight: Weight) {
+        let index = self.weights.len();
+        if weight.unit != NO_UNIT {
+            self.units.entry(weight.unit).or_default().push(index);
+        }
+        let rank = weight.rank;
+        self.weights.push(weight);
+        self.file(index, rank);
+    }
+
+    /// Gives a weight a rank, and notes whether it is in.
+    fn file(&mut self, index: usize, rank: Rank) {
+        let weight = &mut self.weights[index];
+        if self
+            .present
+            .remove(&(std::mem::replace(&mut weight.rank, rank), index))
+        {
+            self.used -= weight.bytes();
+        }
+        if weight.is_in() {
+            self.present.insert((rank, index));
+            self.used += weight.bytes();
+        }
+    }
+
+    fn refile(&mut self, index: usize) {
+        self.file(index, self.weights[index].rank);
+    }
+
+    /// Keeps the weights that `change` accepts, as it leaves them. It renumbers them.
+    fn revise(&mut self, mut change: impl FnMut(&mut Weight) -> bool) {
+        (self.units, self.present, self.used) = Default::default();
+        for mut weight in std::mem::take(&mut self.weights) {
+            if change(&mut weight) {
+                self.add(weight);
+            }
         }
     }
 
     /// Drops the weights that nothing holds. It renumbers the rest.
     pub fn forget_dropped(&mut self) {
-        self.weights.retain(Weight::is_alive);
+        if !self.weights.iter().all(Weight::is_alive) {
+            self.revise(|weight| weight.is_alive());
+        }
+    }
+
+    /// Takes the weights of this name out of their units.
+    pub fn retire(&mut self, name: &str) {
+        self.revise(|weight| {
+            if weight.name == name {
+                weight.unit = NO_UNIT;
+            }
+            true
+        });
+    }
+
+    /// Counts a call of a unit.
+    pub fn count(&mut self, unit: usize) {
+        if self.policy.count(unit, self.units.len()) {
+            self.revise(|weight| {
+                weight.rank[0] /= 2;
+                true
+            });
+        }
+    }
+
+    /// The units, in order.
+    pub fn units(&self) -> &BTreeMap<usize, Vec<usize>> {
+        &self.units
+    }
+
+    fn indices(&self, unit: usize) -> impl Iterator<Item = usize> {
+        self.units.get(&unit).into_iter().flatten().copied()
     }
 
     pub fn of_unit(&self, unit: usize) -> Vec<usize> {
-        let own =
-            |index: &usize| self.weights[*index].unit == unit && self.weights[*index].is_alive();
-        (0..self.weights.len()).filter(own).collect()
+        self.indices(unit)
+            .filter(|index| self.weights[*index].is_alive())
+            .collect()
     }
 
     /// Whether all the weights of a unit are in.
@@ -58,61 +155,58 @@ impl Room {
     }
 
     /// Whether these units fit together.
-    pub fn holds(&self, units: impl Fn(usize) -> bool) -> bool {
-        let chosen = self.weights.iter().filter(|weight| units(weight.unit));
-        chosen.map(Weight::bytes).sum::<u64>() <= self.limit
+    pub fn holds(&self, units: &BTreeSet<usize>) -> bool {
+        let chosen = units.iter().flat_map(|unit| self.indices(*unit));
+        chosen.map(|index| self.weights[index].bytes()).sum::<u64>() <= self.limit
     }
 
-    /// Makes room for `wanted`. The weights that were used longest ago go, and those of busy units last.
+    /// Makes room for `wanted`. The weights of the lowest rank go, and those of busy units last.
     pub fn reserve(
         &mut self,
         wanted: &[usize],
         is_busy: impl Fn(usize) -> bool,
     ) -> Result<Reservation> {
         self.now += 1;
+        let mut missing = 0;
         for &index in wanted {
             let weight = &mut self.weights[index];
-            weight.last_used = self.now;
-            // One whose last read failed gets another try.
-            if !weight.is_in()
-                && let Some(dense) = weight.dense_mut()
-                && let Some(withdrawn) = dense.withdraw()
-            {
-                dense.absent = Some(withdrawn.absent);
+            if !weight.is_in() {
+                missing += weight.bytes();
+                // One whose last read failed gets another try.
+                if let Some(dense) = weight.dense_mut()
+                    && let Some(withdrawn) = dense.withdraw()
+                {
+                    dense.absent = Some(withdrawn.absent);
+                }
+            }
+            self.file(index, self.policy.rank(self.weights[index].unit, self.now));
+        }
+        let (mut gone, mut left, mut needed) = (Vec::new(), Vec::new(), self.used + missing);
+        for takes_busy in [false, true] {
+            for &(_, index) in &self.present {
+                if needed <= self.limit {
+                    break;
+                }
+                let weight = &mut self.weights[index];
+                if is_busy(weight.unit) != takes_busy || wanted.contains(&index) {
+                    continue;
+                }
+                match &mut weight.form {
+                    Form::Dense(dense) => gone.extend(dense.withdraw().map(|it| (index, it))),
+                    Form::Away(away) => away.withdraw(),
+                }
+                if !weight.is_in() {
+                    needed -= weight.bytes();
+                    left.push(index);
+                }
             }
         }
-        let needs_room = |weight: &&Weight| weight.is_in() || weight.last_used == self.now;
-        let mut needed: u64 = self
-            .weights
-            .iter()
-            .filter(needs_room)
-            .map(Weight::bytes)
-            .sum();
-        let may_go = |index: &usize| {
-            self.weights[*index].is_in() && self.weights[*index].last_used < self.now
-        };
-        let mut order: Vec<_> = (0..self.weights.len()).filter(may_go).collect();
-        order.sort_by_key(|index| {
-            (
-                is_busy(self.weights[*index].unit),
-                self.weights[*index].last_used,
-            )
-        });
-        let mut gone = Vec::new();
-        for index in order {
-            if needed <= self.limit {
-                break;
-            }
-            let weight = &mut self.weights[index];
-            match &mut weight.form {
-                Form::Dense(dense) => gone.extend(dense.withdraw().map(|it| (index, it))),
-                Form::Blocks(blocks) => blocks.withdraw(),
-            }
-            needed -= if weight.is_in() { 0 } else { weight.bytes() };
+        let spare = self.reclaim(gone);
+        left.into_iter().for_each(|index| self.refile(index));
+        let reservation = self.find_buffers(wanted, spare?)?;
+        if !reservation.is_empty() {
+            self.stream.catch_up()?;
         }
-        let spare = self.reclaim(gone)?;
-        let reservation = self.find_buffers(wanted, spare)?;
-        self.stream.catch_up()?;
         Ok(reservation)
     }
 
@@ -163,7 +257,7 @@ impl Room {
                         None => missing.push(index),
                     }
                 }
-                Form::Blocks(blocks) if !blocks.is_in() => missing.push(index),
+                Form::Away(away) if !away.is_in() => missing.push(index),
                 _ => {}
             }
         }
@@ -173,9 +267,9 @@ impl Room {
                 Form::Dense(dense) => reservation
                     .dense
                     .push((index, allocate(&dense.shape, dense.dtype, &self.device)?)),
-                Form::Blocks(blocks) => reservation
-                    .blocks
-                    .push((blocks.clone(), blocks.allocate(&self.device)?)),
+                Form::Away(away) => reservation
+                    .away
+                    .push((index, away.clone().allocate(&self.device)?)),
             }
         }
         Ok(reservation)
@@ -183,29 +277,31 @@ impl Room {
 
     /// Reads the weights of a reservation. None is used or freed before the copy stream has finished with it.
     pub fn fill(&mut self, mut reservation: Reservation) -> Result<()> {
-        if reservation.dense.is_empty() && reservation.blocks.is_empty() {
+        if reservation.is_empty() {
             return Ok(());
         }
-        let (mut tensors, mut quantized) = (Vec::new(), Vec::new());
-        let outcome = self.read(&mut reservation, &mut tensors, &mut quantized);
+        let mut tensors = Vec::new();
+        let outcome = self.read(&mut reservation, &mut tensors);
         self.stream.finish().and(outcome)?;
         for ((index, _), values) in reservation.dense.into_iter().zip(tensors) {
-            if let Some(dense) = self.weights[index].dense_mut() {
-                dense.release(Some(values));
-            }
+            self.release(index, Some(values));
         }
-        for ((away, _), blocks) in reservation.blocks.into_iter().zip(quantized) {
-            away.put(blocks);
+        for (index, arrival) in reservation.away {
+            arrival.put();
+            self.refile(index);
         }
         Ok(())
     }
 
-    fn read(
-        &self,
-        reservation: &mut Reservation,
-        tensors: &mut Vec<Tensor>,
-        quantized: &mut Vec<QTensor>,
-    ) -> Result<()> {
+    /// Lets those who wait for a dense weight go on. With no values, they get an error.
+    pub fn release(&mut self, index: usize, values: Option<Tensor>) {
+        if let Some(dense) = self.weights[index].dense_mut() {
+            dense.release(values);
+        }
+        self.refile(index);
+    }
+
+    fn read(&self, reservation: &mut Reservation, tensors: &mut Vec<Tensor>) -> Result<()> {
         for (index, buffer) in &reservation.dense {
             let weight = &self.weights[*index];
             let dense = weight
@@ -213,10 +309,7 @@ impl Room {
                 .expect("only a dense weight is given a tensor");
             tensors.push(dense.read(&self.source.weights, &weight.name, buffer, &self.stream)?);
         }
-        for (away, buffer) in &mut reservation.blocks {
-            quantized.push((away.fill)(buffer, Some(&self.stream))?);
-        }
-        Ok(())
+        (reservation.away.iter_mut()).try_for_each(|(_, arrival)| arrival.read(&self.stream))
     }
 
     /// Brings in every weight, and lets go of them all.
@@ -224,7 +317,7 @@ impl Room {
         let all: Vec<_> = (0..self.weights.len()).collect();
         let reservation = self.reserve(&all, |_| false)?;
         self.fill(reservation)?;
-        self.weights.clear();
+        self.revise(|_| false);
         Ok(())
     }
 }

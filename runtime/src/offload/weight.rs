@@ -4,9 +4,10 @@ use std::sync::{Arc, Weak};
 
 use candle_core::{DType, Result, Tensor};
 
-use super::blocks::AwayBlocks;
+use super::away::Pageable;
 use super::host::HostCopy;
 use super::paged::Paged;
+use super::policy::Rank;
 use crate::elements::is_plain;
 use crate::hardware::CopyStream;
 use crate::internals::{Absent, Holders, Present, Withdrawn};
@@ -19,12 +20,12 @@ pub(super) struct Weight {
     pub unit: usize,
     pub name: String,
     pub form: Form,
-    pub last_used: u64,
+    pub rank: Rank,
 }
 
 pub(super) enum Form {
     Dense(Box<Dense>),
-    Blocks(Arc<AwayBlocks>),
+    Away(Arc<dyn Pageable>),
 }
 
 pub(super) struct Dense {
@@ -45,14 +46,14 @@ pub(super) struct Dense {
 /// Tells any thread whether the model still holds a weight.
 pub(super) enum Witness {
     Dense(Arc<Holders>),
-    Blocks(Weak<AwayBlocks>),
+    Away(Weak<dyn Pageable>),
 }
 
 impl Witness {
     pub fn is_held(&self) -> bool {
         match self {
             Self::Dense(holders) => holders.are_left(),
-            Self::Blocks(blocks) => blocks.strong_count() > 1,
+            Self::Away(away) => away.strong_count() > 1,
         }
     }
 }
@@ -61,7 +62,7 @@ impl Weight {
     pub fn witness(&self) -> Witness {
         match &self.form {
             Form::Dense(dense) => Witness::Dense(dense.holders.clone()),
-            Form::Blocks(blocks) => Witness::Blocks(Arc::downgrade(blocks)),
+            Form::Away(away) => Witness::Away(Arc::downgrade(away)),
         }
     }
 
@@ -74,7 +75,7 @@ impl Weight {
     pub fn bytes(&self) -> u64 {
         match &self.form {
             Form::Dense(dense) => (dense.count() * dense.dtype.size_in_bytes()) as u64,
-            Form::Blocks(blocks) => blocks.bytes,
+            Form::Away(away) => away.bytes(),
         }
     }
 
@@ -84,14 +85,14 @@ impl Weight {
                 dense.absent.as_ref().is_some_and(Absent::is_alive)
                     || dense.present.as_ref().is_some_and(Present::is_alive)
             }
-            Form::Blocks(blocks) => Arc::strong_count(blocks) > 1,
+            Form::Away(away) => Arc::strong_count(away) > 1,
         }
     }
 
     pub fn is_in(&self) -> bool {
         match &self.form {
             Form::Dense(dense) => dense.present.as_ref().is_some_and(Present::has_values),
-            Form::Blocks(blocks) => blocks.is_in(),
+            Form::Away(away) => away.is_in(),
         }
     }
 
@@ -102,14 +103,14 @@ impl Weight {
     pub fn dense(&self) -> Option<&Dense> {
         match &self.form {
             Form::Dense(dense) => Some(dense),
-            Form::Blocks(_) => None,
+            Form::Away(_) => None,
         }
     }
 
     pub fn dense_mut(&mut self) -> Option<&mut Dense> {
         match &mut self.form {
             Form::Dense(dense) => Some(dense),
-            Form::Blocks(_) => None,
+            Form::Away(_) => None,
         }
     }
 }

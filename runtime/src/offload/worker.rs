@@ -1,6 +1,6 @@
 //! The thread that decides which weights to bring in next.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread::ThreadId;
@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use candle_core::{DType, Result, Tensor};
 
-use super::blocks::AwayBlocks;
+use super::away::Pageable;
 use super::convoy::Convoy;
 use super::host::HostCopy;
 use super::paged::Paged;
+use super::policy::{Next, Policy};
 use super::room::{Reservation, Room};
-use super::weight::{Dense, Form, NO_UNIT, Weight, Witness};
+use super::weight::{Dense, Form, Weight, Witness};
 use crate::internals::{Absent, Duty, Lookout, Present};
 
 /// How long a call waits for room before it takes that of a running call, which may be waiting for it in turn.
@@ -32,10 +33,10 @@ pub(super) enum Message {
         copy: Option<HostCopy>,
         reply: Sender<Result<Tensor>>,
     },
-    AddBlocks {
+    AddAway {
         unit: usize,
         name: String,
-        blocks: Arc<AwayBlocks>,
+        away: Arc<dyn Pageable>,
     },
     /// Hands over a tensor that is on the device, whose storage has `count` elements.
     Adopt {
@@ -50,6 +51,8 @@ pub(super) enum Message {
     Writes(String, Sender<u64>),
     Enter {
         unit: usize,
+        /// The unit that the thread will ask for next, if it knows.
+        next: Option<usize>,
         thread: ThreadId,
         is_in_pass: bool,
         reply: Admission,
@@ -66,6 +69,7 @@ pub(super) enum Message {
 
 struct Waiting {
     unit: usize,
+    next: Option<usize>,
     thread: ThreadId,
     reply: Admission,
     since: Instant,
@@ -80,9 +84,6 @@ pub(super) struct Worker {
     convoy: Convoy,
     starts: usize,
     last_start: Instant,
-    /// The unit that followed each one the last time, so that a decoder's loop is prefetched too.
-    successors: HashMap<usize, usize>,
-    latest: Option<usize>,
 }
 
 impl Worker {
@@ -94,13 +95,11 @@ impl Worker {
             convoy: Convoy::default(),
             starts: 0,
             last_start: Instant::now(),
-            successors: HashMap::new(),
-            latest: None,
         }
     }
 
     pub fn run(mut self, mut lookout: Lookout<Message>) {
-        while let Some(duty) = lookout.next(self.room.weights.len()) {
+        while let Some(duty) = lookout.next(self.room.weights().len()) {
             match duty {
                 Duty::Handle(message) => self.handle(message),
                 Duty::Look => {
@@ -156,7 +155,7 @@ impl Worker {
                 });
                 drop(reply.send(made));
             }
-            Message::AddBlocks { unit, name, blocks } => self.add(unit, name, Form::Blocks(blocks)),
+            Message::AddAway { unit, name, away } => self.add(unit, name, Form::Away(away)),
             Message::Adopt {
                 unit,
                 name,
@@ -183,65 +182,70 @@ impl Worker {
                 drop(tensor);
                 drop(reply.send(adopted));
             }
-            Message::Retire(name) => {
-                let named = self
-                    .room
-                    .weights
-                    .iter_mut()
-                    .filter(|weight| weight.name == name);
-                named.for_each(|weight| weight.unit = NO_UNIT);
-            }
+            Message::Retire(name) => self.room.retire(&name),
             Message::Writes(name, reply) => {
                 let named = self
                     .room
-                    .weights
+                    .weights()
                     .iter()
                     .filter(|weight| weight.name == name);
                 reply.send(named.map(Weight::writes).sum()).unwrap_or(())
             }
             Message::Enter {
                 unit,
+                next,
                 thread,
                 is_in_pass,
                 reply,
             } => {
-                if is_in_pass {
+                // Passes choose different experts, so they have nothing to wait for each other for.
+                if is_in_pass && matches!(self.room.policy, Policy::InTurn { .. }) {
                     self.convoy.note(thread, unit);
                 }
                 self.waiting.push(Waiting {
                     unit,
+                    next,
                     thread,
                     reply,
                     since: Instant::now(),
                     starts: self.starts,
                 });
             }
-            Message::EndPass(thread) => self.convoy.end(thread),
+            Message::EndPass(thread) => {
+                self.convoy.end(thread);
+                self.room.policy.end_pass();
+            }
             Message::Leave { unit, thread } => {
                 if let Some(at) = self.running.iter().position(|call| *call == (unit, thread)) {
                     self.running.swap_remove(at);
                 }
             }
-            Message::AnyHeld(reply) => {
-                drop(reply.send(self.room.weights.first().map(|weight| weight.name.clone())))
-            }
+            Message::AnyHeld(reply) => drop(
+                reply.send(
+                    self.room
+                        .weights()
+                        .first()
+                        .map(|weight| weight.name.clone()),
+                ),
+            ),
             Message::KeepHeld(reply) => drop(reply.send(self.room.keep_all())),
             Message::Tidy(reply) => reply.send(()).unwrap_or(()),
         }
     }
 
     fn add(&mut self, unit: usize, name: String, form: Form) {
-        self.room.weights.push(Weight {
+        self.room.add(Weight {
             unit,
             name,
             form,
-            last_used: 0,
+            rank: Default::default(),
         });
     }
 
     fn fits_beside_running(&self, unit: usize) -> bool {
+        let running = self.running.iter().map(|call| call.0);
         self.room
-            .holds(|other| other == unit || self.running.iter().any(|call| call.0 == other))
+            .holds(&running.chain([unit]).collect::<BTreeSet<_>>())
     }
 
     fn reserve(&mut self, wanted: &[usize]) -> Result<Reservation> {
@@ -263,11 +267,11 @@ impl Worker {
 
     /// Whether a call's upload would send away weights that a pass behind it has yet to use.
     fn is_ahead(&self, call: &Waiting) -> bool {
-        let before = self.units().filter(|unit| *unit < call.unit).max();
-        before.is_some_and(|before| self.convoy.lags_behind(call.thread, before))
+        let before = self.room.units().range(..call.unit).next_back();
+        before.is_some_and(|(before, _)| self.convoy.lags_behind(call.thread, *before))
             && !self.room.has(call.unit)
             // Passes that never come this far must not hold it up for ever.
-            && self.starts - call.starts < self.convoy.passes() * self.units().collect::<HashSet<_>>().len()
+            && self.starts - call.starts < self.convoy.passes() * self.room.units().len()
     }
 
     /// Starts one waiting call, and tells whether there was one. Those whose weights are there come first, and then
@@ -282,10 +286,11 @@ impl Worker {
             return false;
         };
         let call = self.waiting.remove(call);
+        self.room.count(call.unit);
         let own = self.room.of_unit(call.unit);
         self.starts += 1;
         let outcome = self.bring(&own).map(|()| {
-            let weights = own.iter().map(|index| &self.room.weights[*index]);
+            let weights = own.iter().map(|index| &self.room.weights()[*index]);
             weights
                 .map(|weight| (weight.witness(), weight.bytes()))
                 .collect()
@@ -317,48 +322,40 @@ impl Worker {
         })
     }
 
-    fn units(&self) -> impl Iterator<Item = usize> {
-        let units = self.room.weights.iter().map(|weight| weight.unit);
-        units.filter(|unit| *unit != NO_UNIT)
-    }
-
     /// Notes that a call starts, and gives the unit to prefetch. Of passes in step, the last to come prefetches.
     fn likely_after(&mut self, call: &Waiting) -> Option<usize> {
         let unit = call.unit;
         if self.convoy.lags_behind(call.thread, unit) {
             return None;
         }
-        if let Some(previous) = (self.latest.replace(unit)).filter(|previous| *previous != unit) {
-            self.successors.insert(previous, unit);
-        }
-        let in_order = || {
-            let later = self.units().filter(|other| *other > unit).min();
-            later.or_else(|| self.units().min())
+        let next = match (call.next, self.room.policy.after(unit)) {
+            (Some(next), _) | (_, Next::Unit(next)) => next,
+            (_, Next::InOrder) => {
+                let units = self.room.units();
+                *units.range(unit + 1..).chain(units).next()?.0
+            }
+            (_, Next::Nothing) => return None,
         };
-        let next = self.successors.get(&unit).copied().or_else(in_order)?;
         let is_wanted_next = |waiting: &Waiting| waiting.unit == next;
         (self.waiting.iter().all(is_wanted_next) && self.fits_beside_running(next)).then_some(next)
     }
 
     /// Brings in the weights that are being read outside their unit's call, and tells whether there were any.
     fn serve_awaited(&mut self) -> bool {
-        let awaited: Vec<_> = (0..self.room.weights.len())
-            .filter(|index| self.room.weights[*index].is_awaited())
+        let awaited: Vec<_> = (0..self.room.weights().len())
+            .filter(|index| self.room.weights()[*index].is_awaited())
             .collect();
         if !awaited.is_empty()
             && let Err(error) = self.bring(&awaited)
         {
             for index in &awaited {
-                let weight = &mut self.room.weights[*index];
+                let weight = &self.room.weights()[*index];
                 // The reader is inside candle, which can only say that the tensor's type is wrong.
                 crate::log::error(format_args!(
                     "shardable could not read the offloaded `{}`: {error}",
                     weight.name
                 ));
-                weight
-                    .dense_mut()
-                    .into_iter()
-                    .for_each(|dense| dense.release(None));
+                self.room.release(*index, None);
             }
         }
         !awaited.is_empty()

@@ -16,6 +16,7 @@ use crate::call::registry::{LoadedUnit, Mark, Registration, unit_of};
 use crate::elements::is_plain;
 use crate::held::{Held, Holdings, Location, TensorPath};
 use crate::offload::{Pager, Stay};
+use crate::survey::prefixes;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
 use crate::weights::is_under;
@@ -43,7 +44,11 @@ struct Weight {
 }
 
 pub(crate) struct OffloadedWeights {
+    /// In the order of their indices.
     units: Vec<OffloadedUnit>,
+    /// An index into `units` for each one's path.
+    by_path: HashMap<String, usize>,
+    pagers: Vec<Arc<Pager>>,
     weights: HashMap<TensorPath, Weight>,
     ids: HashSet<TensorId>,
     /// The tensors that the constructor made, which the plan keeps on the device.
@@ -74,7 +79,16 @@ impl OffloadedWeights {
             .outermost
             .map(|name| ((address, name), String::new()));
         let quantized: HashMap<_, _> = holdings.quantized.iter().cloned().collect();
+        let mut pagers: Vec<_> = units.iter().map(|unit| unit.pager.clone()).collect();
+        pagers.sort_by_key(Arc::as_ptr);
+        pagers.dedup_by_key(|pager| Arc::as_ptr(pager));
         let mut this = Self {
+            by_path: units
+                .iter()
+                .map(|unit| unit.path.clone())
+                .zip(0..)
+                .collect(),
+            pagers,
             units,
             weights: HashMap::new(),
             ids: HashSet::new(),
@@ -119,9 +133,18 @@ impl OffloadedWeights {
     }
 
     fn unit_at(&self, dotted: &str) -> Option<usize> {
-        self.units
+        prefixes(dotted).find_map(|path| self.by_path.get(path).copied())
+    }
+
+    /// Forgets what the budgets count for the units that `is_over` accepts.
+    fn clear(&self, is_over: impl Fn(&OffloadedUnit, Stay) -> bool) {
+        let is_over = |index, cause| {
+            let at = self.units.binary_search_by_key(&index, |unit| unit.index);
+            at.is_ok_and(|at| is_over(&self.units[at], cause))
+        };
+        self.pagers
             .iter()
-            .position(|unit| is_under(dotted, &unit.path))
+            .for_each(|pager| pager.budget().clear(is_over));
     }
 
     /// Offloads the replacements in the value at a dotted path.
@@ -131,11 +154,7 @@ impl OffloadedWeights {
             self.fingerprints
                 .insert(path.into(), self.fingerprint(visit));
         }
-        for unit in self.units.iter().filter(|unit| is_under(&unit.path, path)) {
-            unit.pager
-                .budget()
-                .clear(unit.index, |cause| cause == Stay::Unseen);
-        }
+        self.clear(|unit, cause| cause == Stay::Unseen && is_under(&unit.path, path));
     }
 
     fn fingerprint(&self, visit: &dyn Fn(&mut dyn Visitor)) -> u64 {
@@ -187,11 +206,7 @@ impl OffloadedWeights {
             }
         }
         self.ids = self.weights.values().map(|weight| weight.id).collect();
-        let overlaps =
-            |unit: &OffloadedUnit| is_under(&unit.path, path) || is_under(path, &unit.path);
-        (0..self.units.len())
-            .filter(|at| overlaps(&self.units[*at]))
-            .for_each(|at| self.count(at));
+        self.count(|unit| is_under(&unit.path, path) || is_under(path, &unit.path));
     }
 
     /// Offloads a tensor that is new in a weight's field, if it can be.
@@ -257,32 +272,41 @@ impl OffloadedWeights {
         weight
     }
 
-    /// Tells the budget what a unit now keeps on its device.
-    fn count(&self, at: usize) {
-        let OffloadedUnit {
-            index, path, pager, ..
-        } = &self.units[at];
-        let (budget, mut paged) = (pager.budget(), HashMap::new());
-        budget.clear(*index, |cause| cause != Stay::Unseen);
-        for weight in self.weights.values().filter(|weight| weight.unit == at) {
+    /// Tells the budgets what some units now keep on their devices.
+    fn count(&self, is_due: impl Fn(&OffloadedUnit) -> bool) {
+        self.clear(|unit, cause| cause != Stay::Unseen && is_due(unit));
+        let add = |at: usize, cause, bytes| {
+            let unit = &self.units[at];
+            if bytes > 0 && is_due(unit) {
+                unit.pager.budget().add(unit.index, cause, bytes);
+            }
+        };
+        let mut paged = HashMap::new();
+        for weight in self.weights.values() {
             match weight.stays {
-                Some(cause) => budget.add(*index, cause, weight.bytes),
-                None => _ = paged.insert(&weight.name, weight.bytes),
+                Some(cause) => add(weight.unit, cause, weight.bytes),
+                None => _ = paged.insert((weight.unit, &weight.name), weight.bytes),
             }
         }
-        budget.add(
-            *index,
-            Stay::Larger,
-            paged.values().sum::<u64>().saturating_sub(pager.room()),
-        );
-        let [loaded, now] = self.quantized.each_ref().map(|sizes| {
-            sizes
+        // For each unit: what is paged, and what is quantized as loaded and now.
+        let mut totals = vec![[0u64; 3]; self.units.len()];
+        paged
+            .into_iter()
+            .for_each(|((at, _), bytes)| totals[at][0] += bytes);
+        for (sizes, column) in self.quantized.iter().zip(1..) {
+            let own = sizes
                 .iter()
-                .filter(|(other, _)| is_under(other, path))
-                .map(|(_, bytes)| bytes)
-                .sum::<u64>()
-        });
-        budget.add(*index, Stay::Quantized, now.saturating_sub(loaded));
+                .filter_map(|(path, bytes)| Some((self.unit_at(path)?, bytes)));
+            own.for_each(|(at, bytes)| totals[at][column] += bytes);
+        }
+        for (at, [paged, loaded, now]) in totals.into_iter().enumerate() {
+            add(
+                at,
+                Stay::Larger,
+                paged.saturating_sub(self.units[at].pager.room()),
+            );
+            add(at, Stay::Quantized, now.saturating_sub(loaded));
+        }
     }
 }
 

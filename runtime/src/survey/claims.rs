@@ -7,7 +7,7 @@ use candle_core::Tensor;
 use super::closures::Hidden;
 use super::dry_run::{Provenance, Request, Tracer};
 use super::opaque_paths::OpaquePaths;
-use super::parts::Part;
+use super::parts::{Part, Shown};
 use super::{Survey, SurveyedUnit, residency};
 use crate::internals::{storage_address, stored_elements};
 
@@ -33,6 +33,16 @@ pub(crate) struct Claim {
     pub bytes: u64,
     /// The named fields that lead to it inside the unit, if it shows.
     pub fields: Vec<&'static str>,
+    /// The one of the unit's children that holds it.
+    pub child: Option<usize>,
+}
+
+/// A tensor that the constructor computed from no weight.
+pub(crate) struct Buffer {
+    pub key: String,
+    pub bytes: u64,
+    /// The one of the unit's children that holds it.
+    pub child: Option<usize>,
 }
 
 /// A unit for each part, with what it shows. Their tensors are dropped.
@@ -143,30 +153,50 @@ fn intermediate_bytes(tensor: &Tensor, tracer: &Tracer) -> u64 {
 
 /// Sorts the tensors that a part shows into weights and buffers.
 fn shown_by(
-    part: Part,
+    mut part: Part,
     tracer: &Tracer,
     requests: &[Request],
     buffer_keys: &mut HashMap<usize, String>,
 ) -> SurveyedUnit {
     let (mut claims, mut weight_fields) = (Vec::<Claim>::new(), Vec::new());
-    let mut computed = part.quantized.clone();
-    let (mut seen, mut converting) = (HashSet::new(), 0);
-    for (fields, tensor) in &part.tensors {
+    let mut computed: Vec<_> = (part.quantized.iter())
+        .map(|it| (it.address, it.bytes, it.child))
+        .collect();
+    let (mut seen, mut converting) = (HashMap::new(), 0);
+    for &Shown {
+        ref fields,
+        ref tensor,
+        child,
+    } in &part.tensors
+    {
         let address = storage_address(tensor);
         let bytes = stored_bytes(tensor);
         let provenance = tracer.trace(tensor);
-        if !matches!(&provenance, Provenance::Computed(sources) if sources.is_empty()) {
+        let is_weight = !matches!(&provenance, Provenance::Computed(sources) if sources.is_empty());
+        if is_weight {
             weight_fields.push(fields.as_slice());
         }
+        let holders: &mut Vec<_> = seen.entry(address).or_default();
+        if holders.contains(&child) {
+            continue;
+        }
+        holders.push(child);
         match provenance {
-            _ if !seen.insert(address) => {}
+            // Each child that has a table needs it on its own device, but a weight is in one place.
+            _ if is_weight && holders.len() > 1 => holders
+                .iter()
+                .flatten()
+                .for_each(|child| part.children[*child].is_bound = true),
             Provenance::View(request) => claims.push(Claim {
                 request,
                 hold: Hold::Direct,
                 fields: fields.clone(),
+                child,
                 bytes: requests[request].bytes,
             }),
-            Provenance::Computed(sources) if sources.is_empty() => computed.push((address, bytes)),
+            Provenance::Computed(sources) if sources.is_empty() => {
+                computed.push((address, bytes, child))
+            }
             Provenance::Computed(sources) => {
                 let total: u64 = sources.iter().map(|request| requests[*request].bytes).sum();
                 converting = converting.max(total + intermediate_bytes(tensor, tracer));
@@ -177,6 +207,7 @@ fn shown_by(
                         request,
                         hold: Hold::Computed,
                         fields: fields.clone(),
+                        child,
                         bytes: share as u64,
                     }
                 }));
@@ -186,14 +217,13 @@ fn shown_by(
     let buffers = computed
         .into_iter()
         .enumerate()
-        .map(|(number, (address, bytes))| {
-            (
-                buffer_keys
-                    .entry(address)
-                    .or_insert_with(|| format!("{}#{number}", part.path))
-                    .clone(),
-                bytes,
-            )
+        .map(|(number, (address, bytes, child))| Buffer {
+            key: buffer_keys
+                .entry(address)
+                .or_insert_with(|| format!("{}#{number}", part.path))
+                .clone(),
+            bytes,
+            child,
         });
     let buffers = buffers.collect();
     let is_only_called = part.whole.is_some() && residency::is_only_called(&part, &weight_fields);
@@ -206,6 +236,8 @@ fn shown_by(
         may_hide_weights: false,
         converting,
         is_only_called,
+        host: None,
+        fused: None,
     }
 }
 
@@ -297,6 +329,7 @@ fn attribute_unseen(
             hold,
             bytes,
             fields: Vec::new(),
+            child: None,
         });
         if is_held {
             groups.push(holders);
@@ -330,6 +363,7 @@ fn attribute_ties(
             request,
             hold: Hold::HiddenTie,
             fields: Vec::new(),
+            child: None,
             bytes: requests[request].bytes,
         }));
     }

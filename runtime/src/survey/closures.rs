@@ -25,7 +25,7 @@ pub(super) fn search<M: Shardable>(model: &mut M, requests: &[Request]) -> Hidde
     let tracer = Tracer::new(requests);
     let shown = parts_of(model).into_iter().flat_map(|part| part.tensors);
     let shown: HashSet<_> = shown
-        .flat_map(|(_, tensor)| tracer.sources(&tensor))
+        .flat_map(|shown| tracer.sources(&shown.tensor))
         .collect();
     let mut held: HashSet<_> = (0..requests.len())
         .filter(|index| requests[*index].is_held() && !shown.contains(index))

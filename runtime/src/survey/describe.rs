@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use shardable_planner::{Description, TensorKind, TensorSpec};
 
+use super::children::ChildNames;
 use super::claims::prefixes;
-use super::{Form, Hold, PathSegment, Survey, SurveyedUnit, dotted};
+use super::{Buffer, Claim, Form, Hold, PathSegment, Survey, SurveyedUnit, dotted};
 use crate::visit::short_name;
 use crate::weights::Source;
 
@@ -24,14 +25,22 @@ impl Survey {
                 .or_insert(0);
             *size = claim.bytes.max(*size);
         }
-        let units = self.units.iter().zip(self.names()).map(|(unit, name)| {
+        let names = self.names();
+        let mut child_names = ChildNames::new(self, &names);
+        let units = self.units.iter().zip(names).map(|(unit, name)| {
             let mut described =
                 shardable_planner::Unit::new(name, self.tensors(unit, source, &mut sizes));
+            described.children =
+                self.describe_children(unit, &described.name, source, &mut child_names);
             described.type_name = unit.part.whole.map_or("Tensor", short_name).into();
             described.stack = stack(unit, &described.name);
             described.converting = unit.converting;
             described.glued = unit.stays_with_previous;
-            described.resident = !self.can_stream(unit, source);
+            described.resident = !(unit.is_only_called
+                && unit
+                    .claims
+                    .iter()
+                    .all(|claim| self.can_stream(claim, unit.part.is_opaque, source)));
             described
         });
         let mut units: Vec<_> = units.collect();
@@ -67,7 +76,7 @@ impl Survey {
                     self.owners.get(name).and_then(|owner| find(*owner)),
                     find(index),
                 ) {
-                    tensor.borrowed = true;
+                    (tensor.borrowed, tensor.child) = (true, None);
                     described[index].tensors.push(tensor);
                 }
             }
@@ -82,18 +91,21 @@ impl Survey {
         sizes: &mut HashMap<&'a str, u64>,
     ) -> Vec<TensorSpec> {
         let mut tensors = Vec::new();
+        let numbers = unit.child_numbers();
+        let mut add = |mut tensor: TensorSpec, child: Option<usize>| {
+            tensor.child = child.and_then(|child| numbers[child]);
+            tensors.push(tensor);
+        };
         let mut listed = HashSet::new();
         for (number, claim) in unit.claims.iter().enumerate() {
             let request = &self.requests[claim.request];
             let name = request.name.as_str();
             if !matches!(claim.hold, Hold::Direct | Hold::HiddenTie) && sizes.contains_key(name) {
                 let key = format!("{}#{name}#{number}", unit.part.path);
-                tensors.push(TensorSpec::new(
-                    key,
-                    claim.bytes,
-                    &request.shape,
-                    TensorKind::Buffer,
-                ));
+                add(
+                    TensorSpec::new(key, claim.bytes, &request.shape, TensorKind::Buffer),
+                    claim.child,
+                );
             } else if listed.insert(name) {
                 let is_trained = source.is_trainable(name)
                     && claim.hold != Hold::Consumed
@@ -103,34 +115,31 @@ impl Survey {
                 } else {
                     TensorKind::Weight
                 };
-                tensors.push(TensorSpec::new(
-                    name,
-                    *sizes.entry(name).or_insert(claim.bytes),
-                    &request.shape,
-                    kind,
-                ));
+                let bytes = *sizes.entry(name).or_insert(claim.bytes);
+                add(
+                    TensorSpec::new(name, bytes, &request.shape, kind),
+                    claim.child,
+                );
             }
         }
-        tensors.extend(
-            unit.buffers
-                .iter()
-                .map(|(key, bytes)| TensorSpec::new(key, *bytes, &[], TensorKind::Buffer)),
-        );
+        for Buffer { key, bytes, child } in &unit.buffers {
+            add(
+                TensorSpec::new(key, *bytes, &[], TensorKind::Buffer),
+                *child,
+            );
+        }
         tensors
     }
 
     /// A weight that the constructor changed, hid or made up cannot be read again from the checkpoint, and a
     /// `QTensor` cannot be emptied.
-    fn can_stream(&self, unit: &SurveyedUnit, source: &Source) -> bool {
-        unit.is_only_called
-            && unit.claims.iter().all(|claim| {
-                let request = &self.requests[claim.request];
-                matches!(claim.hold, Hold::Direct | Hold::Consumed)
-                    && (claim.hold == Hold::Direct || !unit.part.is_opaque)
-                    && request.form != Form::Kept
-                    && !source.is_fresh(&request.name)
-                    && crate::elements::is_plain(request.dtype)
-            })
+    pub(super) fn can_stream(&self, claim: &Claim, is_opaque: bool, source: &Source) -> bool {
+        let request = &self.requests[claim.request];
+        matches!(claim.hold, Hold::Direct | Hold::Consumed)
+            && (claim.hold == Hold::Direct || !is_opaque)
+            && request.form != Form::Kept
+            && !source.is_fresh(&request.name)
+            && crate::elements::is_plain(request.dtype)
     }
 
     /// Each unit's checkpoint prefix. One that has none to itself goes by its path in the model.

@@ -22,9 +22,9 @@ pub(crate) struct Inventory {
 
 pub(crate) struct Item {
     pub path: Vec<Key>,
-    /// The dotted path of its part.
+    /// The dotted path of its part, or of the child that may be placed apart from that.
     pub part: String,
-    /// That, with the fields inside the part.
+    /// The path of its part, with the fields inside that.
     pub name: String,
     /// Whether it is in a whole value, and not a field of a split one.
     pub is_in_unit: bool,
@@ -135,7 +135,7 @@ impl Visitor for Walk {
     fn tensor(&mut self, tensor: &Tensor) {
         self.found.tensors.push(Item {
             path: self.path.clone(),
-            part: dotted(&self.cursor.steps),
+            part: (self.cursor.child_path()).unwrap_or_else(|| dotted(&self.cursor.steps)),
             name: self.name(),
             is_in_unit: self.cursor.whole().is_some(),
             tensor: tensor.clone(),

@@ -1,5 +1,6 @@
 //! Learns a model's units, their order and their sizes from a dry run of its constructor.
 
+mod children;
 mod claims;
 mod closures;
 mod describe;
@@ -18,7 +19,8 @@ use std::collections::{BTreeSet, HashMap};
 use candle_core::Device;
 use candle_nn::VarBuilder;
 
-pub(crate) use self::claims::{Claim, Hold, prefixes};
+pub(crate) use self::children::PlannedUnit;
+pub(crate) use self::claims::{Buffer, Claim, Hold, prefixes};
 use self::dry_run::{Built, Tracer};
 pub(crate) use self::dry_run::{Form, Request};
 use self::inventory::Made;
@@ -34,15 +36,14 @@ use crate::nn::Options;
 use crate::visit::Key;
 use crate::weights::Source;
 
-/// One indivisible piece of the model.
+/// A piece of the model that lives on one device, but for its children.
 pub(crate) struct SurveyedUnit {
     /// Where it is in the model. Its tensors have been dropped.
     pub part: Part,
     pub claims: Vec<Claim>,
     /// The requests for the weights of other units that it is given as arguments.
     pub borrowed: BTreeSet<usize>,
-    /// The key and size of each tensor that the constructor computed from no weight.
-    pub buffers: Vec<(String, u64)>,
+    pub buffers: Vec<Buffer>,
     /// Whether it must share a device with the unit before it.
     pub stays_with_previous: bool,
     /// Whether this unit is a possible holder of a weight that no walk reaches.
@@ -51,6 +52,10 @@ pub(crate) struct SurveyedUnit {
     pub converting: u64,
     /// Whether its weights are only read inside its own routed calls, without which offload would be slow.
     pub is_only_called: bool,
+    /// The unit that it is a child of, if a plan has [cut](Survey::cut) it from there.
+    pub host: Option<usize>,
+    /// The number of experts, if it is such a child and is one fused weight.
+    pub fused: Option<usize>,
 }
 
 /// What a dry run found.
@@ -100,6 +105,7 @@ impl Survey {
         // Attribution asks which weights the model still holds, so it had to live until now.
         drop(model);
         lending::find(&mut survey.units, &survey.requests);
+        children::bind_entangled(&mut survey);
         Ok(Self {
             made,
             traces,

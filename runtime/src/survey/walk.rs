@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::call::registry::Position;
 use crate::visit::{Node, Role};
 
-/// One step from the root, through split types and containers only.
+/// One step into a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum PathSegment {
     /// Into a split type, by its full name.
@@ -13,7 +13,7 @@ pub(crate) enum PathSegment {
     Field(&'static str),
     Item(Position),
     Key(String),
-    /// Into a cell, which has no name.
+    /// Into a cell or a whole type, which has no name.
     Hidden,
 }
 
@@ -50,43 +50,56 @@ pub(crate) fn dotted(steps: &[PathSegment]) -> String {
 pub(crate) struct Cursor {
     /// The steps to the current unit, or to the current place if that is outside any.
     pub steps: Vec<PathSegment>,
-    /// The nodes entered inside the current unit, its own type first, each with its name if it is a named field.
-    inner: Vec<Option<&'static str>>,
+    /// The nodes entered inside the current unit, its own type first.
+    inner: Vec<PathSegment>,
     whole: &'static str,
+    /// Where in `inner` the outermost field that is declared `apart` is.
+    apart_at: Option<usize>,
+    /// Where the type of the child in that field is, and its name.
+    child_type: Option<(usize, &'static str)>,
 }
 
 impl Cursor {
     pub fn enter(&mut self, node: Node<'_>) {
         let step = match node {
-            Node::Type(name, Role::Split) => PathSegment::Owner(name),
-            Node::Type(name, _) => {
-                if self.inner.is_empty() {
-                    self.whole = name;
-                }
-                return self.inner.push(None);
-            }
+            Node::Type(name, role) => return self.enter_type(name, role),
             Node::Field(name)
             | Node::Follow(Some(name))
             | Node::FollowReads(name)
             | Node::Stay(name)
             | Node::Apart(name) => PathSegment::Field(name),
             Node::Item { index, len } => PathSegment::Item(Position { index, len }),
-            Node::Entry(key) if self.inner.is_empty() => {
-                PathSegment::Key(format!("{key:?}").replace('"', ""))
-            }
-            Node::Entry(_) | Node::Follow(None) | Node::Cell(_) => PathSegment::Hidden,
+            Node::Entry(key) => PathSegment::Key(format!("{key:?}").replace('"', "")),
+            Node::Follow(None) | Node::Cell(_) => PathSegment::Hidden,
         };
         if self.inner.is_empty() {
-            self.steps.push(step);
-        } else {
-            self.inner.push(step.field_name());
+            return self.steps.push(step);
         }
+        if matches!(node, Node::Apart(_)) {
+            self.apart_at.get_or_insert(self.inner.len());
+        }
+        self.inner.push(step);
+    }
+
+    fn enter_type(&mut self, name: &'static str, role: Role) {
+        if self.inner.is_empty() {
+            if role == Role::Split {
+                return self.steps.push(PathSegment::Owner(name));
+            }
+            self.whole = name;
+        }
+        if self.apart_at.is_some() {
+            self.child_type.get_or_insert((self.inner.len(), name));
+        }
+        self.inner.push(PathSegment::Hidden);
     }
 
     pub fn leave(&mut self) {
         if self.inner.pop().is_none() {
             self.steps.pop();
         }
+        self.apart_at.take_if(|at| *at == self.inner.len());
+        self.child_type.take_if(|(at, _)| *at == self.inner.len());
     }
 
     /// The full name of the whole type that the walk is inside.
@@ -96,6 +109,26 @@ impl Cursor {
 
     /// The named fields from the current unit to the current place.
     pub fn inner_fields(&self) -> Vec<&'static str> {
-        self.inner.iter().flatten().copied().collect()
+        self.inner
+            .iter()
+            .filter_map(PathSegment::field_name)
+            .collect()
+    }
+
+    /// The steps from the current unit to the child that is declared `apart`, if the walk is in one. Each element of a
+    /// list is a child.
+    pub fn child_steps(&self) -> Option<&[PathSegment]> {
+        self.apart_at?;
+        Some(&self.inner[..self.child_type.map_or(self.inner.len(), |(at, _)| at)])
+    }
+
+    /// The dotted path of that child in the model.
+    pub fn child_path(&self) -> Option<String> {
+        Some(dotted(&[&self.steps, self.child_steps()?].concat()))
+    }
+
+    /// The full name of that child's type; none for a bare tensor, or before the walk has entered the type.
+    pub fn child_type(&self) -> Option<&'static str> {
+        self.child_type.map(|(_, name)| name)
     }
 }

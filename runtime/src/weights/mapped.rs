@@ -59,7 +59,12 @@ impl Mapped {
         self.with_bytes(|bytes| blocks.fill(Content::Bytes(&bytes), None))
     }
 
-    fn with_bytes<T>(&self, read: impl FnOnce(Cow<[u8]>) -> Result<T>) -> Result<T> {
+    /// Tells it from every other weight, and from itself in another load.
+    pub fn identity(&self) -> [usize; 2] {
+        [Arc::as_ptr(&self.weights).addr(), self.as_ptr().addr()]
+    }
+
+    pub fn with_bytes<T>(&self, read: impl FnOnce(Cow<[u8]>) -> Result<T>) -> Result<T> {
         let result = read(self.weights.bytes(&self.name)?);
         self.weights.release(&self.name);
         self.weights.verify(&self.name).and(result)

@@ -75,9 +75,9 @@ pub(super) fn capability(device: &Device) -> candle_core::Result<i32> {
     Ok(10 * major + minor)
 }
 
-/// Whether kernels give results. Those of virtual GPUs do so only on request.
-pub(super) fn computes() -> bool {
-    shardable_simulator::keeps_values(u64::MAX)
+/// Whether a buffer of this size keeps its values. Virtual GPUs keep those of all, and compute, only on request.
+pub(super) fn keeps_values(bytes: u64) -> bool {
+    shardable_simulator::keeps_values(bytes)
 }
 
 /// What the driver's code in an error points to.

@@ -1,15 +1,16 @@
 //! Drop-ins for candle's fused products of a mixture of experts, which work wherever the weights are.
 
 mod cpu;
+mod gpu;
 mod routes;
 mod weight;
 
 use candle_core::quantized::QTensor;
-use candle_core::{D, DType, Device, Result, Tensor, bail};
-use candle_nn::moe::{moe_gemm, moe_gemm_gguf};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
-use self::routes::Choice;
+use self::routes::{Choice, Route};
 use self::weight::Weight;
+pub(crate) use self::weight::has_fused_kernel;
 use crate::transfer::copy_to;
 
 /// As candle-nn's `moe_gemm`, wherever the weights are. The result is on the device of `input`.
@@ -96,85 +97,45 @@ struct Product<'a> {
 impl Product<'_> {
     /// The product with a matrix, on the device of that.
     fn of(self, input: &Tensor, choice: Choice<'_>) -> Result<Tensor> {
-        let (_, _, columns) = self.weight.dims()?;
-        if input.dims2()?.1 != columns {
-            bail!(
-                "the experts take rows of {columns} values, and the input has {}",
-                input.dim(1)?
-            );
+        let ((experts, rows, columns), (count, width)) = (self.weight.dims()?, input.dims2()?);
+        if width != columns {
+            bail!("the experts take rows of {columns} values, and the input has {width}");
         }
+        if count == 0 {
+            return Tensor::zeros((0, rows), input.dtype(), input.device());
+        }
+        let routes = || choice.routes(count, experts);
         let output = match self.weight.device() {
-            Device::Cpu => self.on_cpu(input, choice)?,
-            gpu => self.on_gpu(&gpu, input, choice)?,
+            Device::Cpu => match self
+                .weight
+                .unit()
+                .as_ref()
+                .and_then(|unit| unit.pieces.as_ref())
+            {
+                Some(pieces) => gpu::in_pieces(self, pieces, input, choice, &routes()?),
+                None => self.on_cpu(input, choice, &routes()?),
+            },
+            gpu => gpu::resident(self, &gpu, input, choice),
         };
-        copy_to(&output, input.device())
+        copy_to(&output?, input.device())
     }
 
-    fn on_cpu(self, input: &Tensor, choice: Choice<'_>) -> Result<Tensor> {
-        let read = |it: &Tensor| {
-            copy_to(&it.detach(), &Device::Cpu)?
+    fn on_cpu(self, input: &Tensor, choice: Choice<'_>, routes: &[Route]) -> Result<Tensor> {
+        let read = |tensor: &Tensor| {
+            copy_to(&tensor.detach(), &Device::Cpu)?
                 .to_dtype(DType::F32)?
                 .flatten_all()?
                 .to_vec1::<f32>()
         };
-        let (experts, rows, _) = self.weight.dims()?;
-        let routes = choice.routes(input.dim(0)?, experts)?;
+        let (_, rows, _) = self.weight.dims()?;
         let (values, mut output) = (read(input)?, vec![0.; routes.len() * rows]);
         self.weight
-            .with_stored(|stored| cpu::multiply(stored, &values, &routes, &mut output))?;
-        let mut output = Tensor::from_vec(output, (routes.len(), rows), &Device::Cpu)?;
+            .with_stored(|stored| cpu::multiply(stored, &values, routes, &mut output))?;
         if let Some(gates) = choice.gates() {
-            output =
-                output.broadcast_mul(&Tensor::new(read(gates)?, &Device::Cpu)?.unsqueeze(1)?)?;
-        }
-        output.to_dtype(input.dtype())
-    }
-
-    /// candle's own kernel, which ignores strides and offsets.
-    fn on_gpu(self, gpu: &Device, input: &Tensor, choice: Choice<'_>) -> Result<Tensor> {
-        let send = |tensor: &Tensor| {
-            let sent = copy_to(&tensor.detach(), gpu)?;
-            match sent.is_contiguous() && sent.layout().start_offset() == 0 {
-                true => Ok(sent),
-                false => sent.force_contiguous(),
-            }
-        };
-        let (
-            Self {
-                is_prefill, dtype, ..
-            },
-            input,
-        ) = (self, send(input)?);
-        match (choice, self.weight) {
-            (
-                Choice::Sorted {
-                    gates,
-                    output_rows,
-                    experts,
-                    top,
-                },
-                weight,
-            ) => {
-                let gates = gates.as_ref().map(send).transpose()?;
-                let (rows, experts) = (send(output_rows)?, send(experts)?);
-                match weight {
-                    Weight::Dense(dense) => {
-                        moe_gemm(&input, dense, &gates, &rows, &experts, top, is_prefill)
-                    }
-                    Weight::Quantized(blocks) => moe_gemm_gguf(
-                        &input, blocks, &gates, &rows, &experts, top, is_prefill, dtype,
-                    ),
-                }
-            }
-            (Choice::ByToken(ids), Weight::Quantized(blocks)) => {
-                let input = input.reshape((ids.dim(0)?, (), input.dim(D::Minus1)?))?;
-                blocks
-                    .indexed_moe_forward(&input, &send(ids)?)?
-                    .flatten_to(1)
-            }
-            (Choice::ByToken(_), Weight::Dense(_)) => {
-                unreachable!("only a `QTensor` is indexed by token")
+            for (row, gate) in output.chunks_mut(rows.max(1)).zip(read(gates)?) {
+                row.iter_mut().for_each(|value| *value *= gate);
             }
         }
+        Tensor::from_vec(output, (routes.len(), rows), &Device::Cpu)?.to_dtype(input.dtype())
     }
 }

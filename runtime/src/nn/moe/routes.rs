@@ -56,6 +56,12 @@ impl Choice<'_> {
                 output_rows.len()
             );
         }
+        if let Some(gates) = self.gates().filter(|gates| gates.elem_count() != count) {
+            bail!(
+                "{count} choices of an expert need as many weights, and not {:?}",
+                gates.dims()
+            );
+        }
         let mut is_taken = vec![false; count];
         let mut routes = Vec::with_capacity(count);
         for (expert, row) in experts.into_iter().zip(output_rows) {

@@ -1,10 +1,14 @@
 //! A weight that has one matrix of each expert.
 
+use std::sync::Arc;
+
 use candle_core::quantized::{GgmlDType, QTensor};
-use candle_core::{DType, Device, Result, Storage, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 
 use super::cpu::Stored;
-use crate::weights::bytes_of;
+use crate::call::registry::{LoadedUnit, Mark, unit_of};
+use crate::offload::with_bytes;
+use crate::weights::Mapped;
 
 /// Its shape is `(experts, rows, columns)`.
 #[derive(Clone, Copy)]
@@ -40,7 +44,12 @@ impl Weight<'_> {
             })
         };
         let dense = match self {
-            Self::Quantized(blocks) => return read(&blocks.data()?, blocks.dtype()),
+            Self::Quantized(blocks) => {
+                return match Mapped::behind(blocks) {
+                    Some(in_file) => in_file.with_bytes(|bytes| read(&bytes, blocks.dtype())),
+                    None => read(&blocks.data()?, blocks.dtype()),
+                };
+            }
             Self::Dense(dense) => dense,
         };
         let dtype = match dense.dtype() {
@@ -51,16 +60,20 @@ impl Weight<'_> {
                 bail!("the weights of experts must be f32, f16 or bf16, and these are {other:?}")
             }
         };
-        let (storage, layout) = dense.storage_and_layout();
-        let (Storage::Cpu(storage), Some((start, end))) = (&*storage, layout.contiguous_offsets())
-        else {
-            bail!(
-                "the weights of experts must be contiguous: call `contiguous` on them in the constructor"
-            );
-        };
-        read(
-            &bytes_of(storage)?[start * dtype.type_size()..end * dtype.type_size()],
-            dtype,
-        )
+        with_bytes(dense, |bytes| read(bytes, dtype))
     }
+
+    /// The loaded unit that it is, if a plan has placed it apart.
+    pub fn unit(self) -> Option<Arc<LoadedUnit>> {
+        unit_of(match self {
+            Self::Dense(dense) => Mark::Tensor(dense.id()),
+            Self::Quantized(blocks) => Mark::InFile(Mapped::behind(blocks)?.identity()),
+        })
+    }
+}
+
+/// Whether candle's fused kernels take weights of this type.
+pub(crate) fn has_fused_kernel(dtype: GgmlDType) -> bool {
+    use GgmlDType::*;
+    matches!(dtype, Q8_0 | Q2K | Q3K | Q4K | Q5K | Q6K)
 }
