@@ -40,6 +40,8 @@ QUICK = [
     "mixtral",
     "quantized_llama",
     "quantized_mistral",
+    "quantized_qwen3_moe",
+    "qwen3_moe",
     "stable_diffusion",
     "t5",
     "whisper",

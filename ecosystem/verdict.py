@@ -101,6 +101,11 @@ def judge(
     narrow = [run for run in dealt if run["gpus"] < 4]
     notes = [f"{run['model'] or 'it'} {spread(run)}" for run in narrow]
     notes += ["the loader refuses to compute on both the CPU and a GPU"] * bool(mixed)
+    notes += [
+        f"{run['model'] or 'it'} has {run['children']} children that can live apart"
+        for run in dealt
+        if run["children"]
+    ]
     for run in dealt:
         if run["decoding"] and run["decoding"]["growth"]:
             notes.append(

@@ -7,6 +7,7 @@ pub mod gguf_writer;
 pub mod golden;
 pub mod gpus;
 pub mod hub;
+pub mod mixture;
 pub mod modules;
 pub mod packed;
 pub mod quantized;

@@ -1,17 +1,20 @@
 //! Loads a model of the fixed crate through the loader, under plans that cut it in different places.
 
 use candle_core::quantized::gguf_file::Content;
-use candle_core::{Device, Result, Tensor};
+use candle_core::{Device, Result, Tensor, bail};
 use candle_nn::VarBuilder;
 use candle_transformers::quantized_var_builder;
 use shardable::gguf::Gguf;
-use shardable::{Description, DeviceMap, Loaded, Loader, MaxMemory, Place, Plan, Workload};
+use shardable::{Description, DeviceMap, Loaded, Loader, MaxMemory, Place, Placement, Plan, Workload};
 pub use shardable::{Profile, Shardable as Model};
 use shardable_simulator::{GIB, VirtualGpus};
 
 use crate::checkpoint::Checkpoint;
 use crate::pass::{PROMPT, Pass};
 use crate::run::{Outcome, Peak};
+
+/// Whether the crate has been fixed.
+pub const IS_FIXED: bool = true;
 
 /// A way to place a model.
 pub struct Layout {
@@ -31,6 +34,10 @@ enum Deal {
     GpusAndCpu,
     /// Every unit that can be streamed stays on disk.
     Offloaded,
+    /// The units stay on the first GPU, and the children that are declared `apart` are kept here.
+    Children(Place),
+    /// The same, with the CPU computing the children.
+    ChildrenOnCpu,
 }
 
 /// Every model runs under the first two, and the others' values are compared with the first's. With 31 GPUs, nearly
@@ -44,6 +51,9 @@ pub const LAYOUTS: &[Layout] = &[
     Layout::new("dealt to 31", 31, Deal::Gpus),
     Layout::new("dealt with cpu", 2, Deal::GpusAndCpu),
     Layout::new("offloaded", 2, Deal::Offloaded),
+    Layout::new("experts on another GPU", 2, Deal::Children(Place::Gpu(1))),
+    Layout::new("experts offloaded", 2, Deal::Children(Place::Cpu)),
+    Layout::new("experts on cpu", 2, Deal::ChildrenOnCpu),
 ];
 
 impl Layout {
@@ -53,7 +63,16 @@ impl Layout {
 
     /// Whether anything is computed on the CPU.
     pub fn uses_cpu(&self) -> bool {
-        self.gpus == 0 || matches!(self.deal, Deal::GpusAndCpu)
+        self.gpus == 0 || matches!(self.deal, Deal::GpusAndCpu | Deal::ChildrenOnCpu)
+    }
+
+    /// Where it keeps the children that are declared `apart`, if it is for those.
+    pub fn place_of_children(&self) -> Option<Place> {
+        match self.deal {
+            Deal::Children(place) => Some(place),
+            Deal::ChildrenOnCpu => Some(Place::Cpu),
+            _ => None,
+        }
     }
 
     fn configure(&self, loader: Loader, description: &Description) -> Loader {
@@ -85,13 +104,18 @@ impl Layout {
                     continue;
                 }
                 Deal::Offloaded => Place::Disk,
+                Deal::Children(_) | Deal::ChildrenOnCpu => Place::Gpu(0),
             };
             map = run.iter().fold(map, |map, unit| map.pin(&unit.name, place));
             runs += 1;
         }
+        if let Some(place) = self.place_of_children() {
+            let children = description.units().iter().flat_map(|unit| &unit.children);
+            map = children.fold(map, |map, child| map.pin(&child.name, place));
+        }
         loader
             .max_memory(budgets.cpu(plenty).disk(plenty))
-            .compute_on_cpu(matches!(self.deal, Deal::GpusAndCpu))
+            .compute_on_cpu(self.gpus > 0 && self.uses_cpu())
             .device_map(map)
     }
 }
@@ -154,7 +178,16 @@ pub fn run<M: Model>(
     }
     let description = loader.describe(construct)?;
     outcome.units = description.units().len();
+    outcome.children = description.units().iter().map(|unit| unit.children.len()).sum();
     let mut model = layout.configure(loader, &description).load(construct)?;
+    if let Some(place) = layout.place_of_children() {
+        for (unit, placed) in description.units().iter().zip(model.plan().units()) {
+            let is_there = |it: &Placement| it.stored == place && (it.executes == Place::Cpu) == layout.uses_cpu();
+            if let Some(child) = unit.children.iter().find(|child| !placed.of_child(child).is_some_and(is_there)) {
+                bail!("`{}` is not where this plan wants it:\n{}", child.name, model.plan());
+            }
+        }
+    }
     outcome.gpus = gpus_with_weights(model.plan(), gpus);
     // On one GPU, the same work must run there as in the unchanged crate.
     let device = match layout.gpus {

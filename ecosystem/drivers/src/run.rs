@@ -21,6 +21,8 @@ pub struct Outcome {
     error: Option<String>,
     /// The pieces that a plan can place.
     pub units: usize,
+    /// The children of those that a plan can place apart.
+    pub children: usize,
     /// The GPUs that hold weights.
     pub gpus: usize,
     #[serde(skip)]
@@ -64,6 +66,8 @@ pub struct Case {
     lacks: Lacks,
     dtype: DType,
     uses_cpu: bool,
+    /// Whether the unchanged crate runs on the CPU too.
+    is_stock_on_cpu: bool,
     is_costly: bool,
     has_values: bool,
     grows_with: Option<&'static str>,
@@ -78,6 +82,7 @@ pub fn case(name: &'static str) -> Case {
         lacks: |_, _| false,
         dtype: DType::F32,
         uses_cpu: true,
+        is_stock_on_cpu: true,
         is_costly: false,
         has_values: true,
         grows_with: None,
@@ -93,6 +98,11 @@ pub fn drive<M: Model>(
 }
 
 impl Case {
+    /// Tells it from the family's other models.
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
     /// Puts a tensor in the checkpoint that the constructor probes for, or reads without a shape.
     pub fn with(mut self, name: &str, shape: &[usize]) -> Self {
         self.given.insert(name.into(), shape.into());
@@ -118,6 +128,14 @@ impl Case {
     pub fn gpu_only(self) -> Self {
         Self {
             uses_cpu: false,
+            ..self
+        }
+    }
+
+    /// Leaves out the CPU for the unchanged crate, whose kernels for this model need CUDA.
+    pub fn needs_fix_for_cpu(self) -> Self {
+        Self {
+            is_stock_on_cpu: false,
             ..self
         }
     }
@@ -200,9 +218,10 @@ impl Case {
         // First, or it would not see the scratch buffers that quantized kernels keep from an earlier run.
         let profile = (layouts.iter().any(|layout| layout.gpus > 1))
             .then(|| caught(|| measure(&checkpoint, &machine(1)?)));
-        let (mut is_whole, mut on_one_gpu) = (false, None);
+        let (mut is_whole, mut has_children, mut on_one_gpu) = (false, false, None);
+        let uses_cpu = self.uses_cpu && checkpoint.suits_cpu && (self.is_stock_on_cpu || placed::IS_FIXED);
         for layout in layouts {
-            let is_left_out = layout.uses_cpu() && !(self.uses_cpu && checkpoint.suits_cpu);
+            let is_left_out = (layout.uses_cpu() && !uses_cpu) || (layout.place_of_children().is_some() && !has_children);
             if is_left_out || (is_whole && layout.gpus > 0) {
                 continue;
             }
@@ -228,6 +247,7 @@ impl Case {
             })
             .err();
             is_whole |= outcome.units == 1 && layout.gpus > 1;
+            has_children |= outcome.children > 0;
             print(outcome);
         }
     }

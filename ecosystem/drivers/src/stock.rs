@@ -19,6 +19,9 @@ pub trait Model {}
 
 impl<M> Model for M {}
 
+/// Whether the crate has been fixed.
+pub const IS_FIXED: bool = false;
+
 /// A device to load on.
 pub struct Layout {
     /// Its name in the output.
@@ -43,6 +46,11 @@ impl Layout {
     /// Whether anything is computed on the CPU.
     pub fn uses_cpu(&self) -> bool {
         self.gpus == 0
+    }
+
+    /// Nothing here is placed apart.
+    pub fn place_of_children(&self) -> Option<()> {
+        None
     }
 }
 

@@ -1,6 +1,7 @@
 //! Cross-crate tests of placement and of values, on virtual GPUs. A race fails any of them.
 
 mod aliased_results;
+mod apart;
 mod arguments;
 mod borrowed;
 mod bridged_writes;
@@ -10,10 +11,12 @@ mod chunks;
 mod constructors;
 mod contract;
 mod copying;
+mod experts;
 mod faults;
 mod fixed;
 mod followed_views;
 mod frees;
+mod fused_experts;
 mod gguf;
 mod gptq_llama;
 mod hardware;

@@ -119,6 +119,14 @@ pub fn quantized_lfm2() {
 #[cfg(feature = "quantized_llama")]
 pub fn quantized_llama() {
     decoder!(converted("llama", json!({}), &[], &[]), models::quantized_llama::ModelWeights);
+    let (up, down) = ([INNER, WIDTH], [WIDTH, INNER]);
+    let matrices = [("gate", &up[..]), ("up", &up), ("down", &down)];
+    let names = (0..4).flat_map(|at| matrices.map(|(name, shape)| (format!("ffn_{name}.{at}.weight"), shape)));
+    let names: Vec<_> = names.collect();
+    let mut layer: Vec<_> = names.iter().map(|(name, shape)| (name.as_str(), *shape)).collect();
+    layer.push(("ffn_gate_inp.weight", &[4, WIDTH]));
+    let file = converted("llama", json!({"expert_count": 4, "expert_used_count": 2}), &layer, &[]);
+    decoder!(file.named("mixture"), models::quantized_llama::ModelWeights);
 }
 
 #[cfg(feature = "quantized_llama2_c")]
@@ -233,7 +241,7 @@ pub fn quantized_qwen3_moe() {
     ];
     let file = converted("qwen3moe", settings, &[experts, HEAD_NORMS].concat(), UNTIED);
     // Its kernels for a prompt take only 16 bits.
-    decoder!(file.gpu_only(), models::quantized_qwen3_moe::GGUFQWenMoE, after DType::F16);
+    decoder!(file.needs_fix_for_cpu(), models::quantized_qwen3_moe::GGUFQWenMoE, after DType::F16);
 }
 
 #[cfg(feature = "quantized_recurrent_gemma")]
