@@ -308,7 +308,7 @@ fn gradients_pass_through_children_on_other_gpus() {
             .unwrap();
         let loss = || model.forward(&rows(2), &[1, 2])?.sqr()?.mean_all();
         let found = match recomputes {
-            true => recompute(loss).unwrap().1,
+            true => recompute(loss).unwrap().backward().unwrap(),
             false => loss().unwrap().backward().unwrap(),
         };
         let all = model
