@@ -153,6 +153,8 @@ pub fn class(name: &str, location: Location, mut joins: Vec<Join>, stack: Option
         holds_tensors: true,
         skip: false,
         follow: false,
+        allows_apart: false,
+        is_experts: false,
     };
     Type {
         name: name.into(),

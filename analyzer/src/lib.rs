@@ -14,6 +14,7 @@ pub mod lints;
 pub mod report;
 pub mod routing;
 
+mod apart;
 mod contract;
 mod domain;
 mod edit;
@@ -37,7 +38,7 @@ mod project;
 
 #[cfg(feature = "files")]
 pub use {
-    edit::options::{FixOptions, Optional},
+    edit::options::{Apart, FixOptions, Optional},
     fix::{Change, Fix, FixError, FixedModel, Note, Outcome},
     project::{Analysis, MAX_FILE_BYTES, Project},
     report::SourceFile,

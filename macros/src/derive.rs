@@ -44,9 +44,15 @@ struct Derive<'a> {
     generics: Generics,
     is_manual: bool,
     draws: bool,
+    /// The kernels that its methods call, and that have no path for the CPU.
+    kernels: &'a [&'static str],
 }
 
-pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStream {
+pub(crate) fn expand(
+    input: &DeriveInput,
+    kernels: &[&'static str],
+    errors: &mut Vec<Error>,
+) -> TokenStream {
     let attrs = TypeAttrs::parse(&input.attrs);
     let role = match (attrs.is_split(), attrs.declarations.is_empty()) {
         (true, _) => quote!(Split),
@@ -82,6 +88,7 @@ pub(crate) fn expand(input: &DeriveInput, errors: &mut Vec<Error>) -> TokenStrea
         generics: input.generics.clone(),
         is_manual: attrs.manual.is_some(),
         draws: attrs.draws,
+        kernels,
     };
     derive.add_bounds();
     let (shardable, argument) = (derive.shardable(&role), derive.argument());
@@ -161,6 +168,8 @@ impl Derive<'_> {
             self.walks(&role)
         };
         let draws = self.draws.then(|| quote!(__visitor.draws(#role);));
+        let kernels = self.kernels;
+        let needs = quote!(#(__visitor.needs_gpu(#kernels);)*);
         let known = self.generics.params.is_empty().then(|| {
             quote! {
                 fn __known(&self) -> ::core::option::Option<&dyn __shardable::Known> {
@@ -174,7 +183,7 @@ impl Derive<'_> {
         quote! {
             #[automatically_derived]
             impl #impl_generics ::shardable::Shardable for #name #type_generics #where_clause {
-                fn __visit(&self, __visitor: &mut dyn __shardable::Visitor) { #draws #visit }
+                fn __visit(&self, __visitor: &mut dyn __shardable::Visitor) { #draws #needs #visit }
                 fn __visit_mut(&mut self, __visitor: &mut dyn __shardable::Visitor) { #visit_mut }
                 fn __swap(&mut self, __other: &mut Self, __route: __shardable::Route<'_>) { #swap }
                 fn __write_back(&self, __other: &Self, __route: __shardable::Route<'_>) { #write_back }

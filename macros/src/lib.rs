@@ -20,9 +20,11 @@ use syn::{DeriveInput, Error, Item, parse_macro_input};
 pub fn derive_shardable(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     let mut errors = Vec::new();
-    let expansion = derive::expand(&input, &mut errors);
+    let file = file_of(input.ident.span());
+    let kernels = check::gpu_kernels(&input, file.as_deref());
+    let expansion = derive::expand(&input, &kernels, &mut errors);
     if errors.is_empty() {
-        errors = check::check_derive(&input, file_of(input.ident.span()).as_deref());
+        errors = check::check_derive(&input, file.as_deref());
     }
     beside(expansion, errors)
 }

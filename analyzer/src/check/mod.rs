@@ -7,17 +7,19 @@ mod ordinals;
 mod outline;
 mod proof;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use syn::ext::IdentExt;
-use syn::{DeriveInput, Error, ImplItem, ItemImpl};
+use syn::{Data, DeriveInput, Error, ImplItem, ItemImpl};
 
-use crate::attrs::TypeAttrs;
+use crate::attrs::{FieldAttrs, TypeAttrs};
 use crate::lower;
-use crate::program::{Crates, FnId, Program, TypeId};
+use crate::program::{Crates, FnId, Program, Structure, TypeId};
 use crate::report::{Finding, Subject};
+use crate::verdicts::Verdicts;
 use ordinals::Ordinals;
 
 /// A finding in a form that can be cached. It has no compiler spans, since those last for only one macro invocation.
@@ -28,16 +30,30 @@ struct Problem {
     join: Option<(u64, [usize; 2])>,
 }
 
-/// The problems of each file, with the text that they were found in: an editor's process outlives edits.
-type Cache = HashMap<PathBuf, (String, Arc<[Problem]>)>;
+/// What one file shows.
+#[derive(Default)]
+struct Shown {
+    problems: Vec<Problem>,
+    /// Each kernel with no path for the CPU that a type calls, after that type's name.
+    kernels: BTreeSet<(String, &'static str)>,
+}
+
+/// That of each file, with the text that it was found in: an editor's process outlives edits.
+type Cache = HashMap<PathBuf, (String, Arc<Shown>)>;
 
 static CACHE: Mutex<Option<Cache>> = Mutex::new(None);
 const MAX_CACHED_FILES: usize = 64;
 
-/// Finds a missing declaration, or an impl of a `split` type that lacks `#[shardable]`.
+/// Finds a missing declaration, an impl that lacks `#[shardable]`, or a field that cannot be `apart`.
 pub fn check_derive(input: &DeriveInput, file: Option<&Path>) -> Vec<Error> {
     let attrs = TypeAttrs::parse(&input.attrs);
-    if !attrs.is_split() && !attrs.declarations.is_empty() {
+    let fields = match &input.data {
+        Data::Struct(data) => Vec::from_iter(&data.fields),
+        Data::Enum(data) => data.variants.iter().flat_map(|it| &it.fields).collect(),
+        Data::Union(_) => Vec::new(),
+    };
+    let apart = (fields.iter()).find_map(|field| FieldAttrs::parse(&field.attrs).apart);
+    if !attrs.is_split() && !attrs.declarations.is_empty() && apart.is_none() {
         return Vec::new();
     }
     let name = input.ident.unraw().to_string();
@@ -45,12 +61,19 @@ pub fn check_derive(input: &DeriveInput, file: Option<&Path>) -> Vec<Error> {
         .declarations
         .first()
         .map_or(input.ident.span(), |(_, span)| *span);
-    let problems = problems(file);
-    let own = problems
-        .iter()
-        .filter(|problem| problem.owner == name && problem.join.is_none());
+    let shown = shown(read(file));
+    let own =
+        (shown.problems.iter()).filter(|problem| problem.owner == name && problem.join.is_none());
     own.map(|problem| Error::new(span, &problem.message))
         .collect()
+}
+
+/// The kernels of candle that a type calls, and that have no path for the CPU.
+pub fn gpu_kernels(input: &DeriveInput, file: Option<&Path>) -> Vec<&'static str> {
+    let name = input.ident.unraw().to_string();
+    let shown = shown(read(file).filter(|(_, text)| outline::names_kernel(text)));
+    let own = shown.kernels.iter().filter(|(owner, _)| *owner == name);
+    own.map(|(_, kernel)| *kernel).collect()
 }
 
 /// Finds the unbridged joins in an impl of a `split` type.
@@ -63,9 +86,8 @@ pub fn check_impl(item: &ItemImpl, file: Option<&Path>) -> Vec<Error> {
         .segments
         .last()
         .map(|last| last.ident.unraw().to_string());
-    let problems = problems(file);
-    let joins: Vec<_> = problems
-        .iter()
+    let shown = shown(read(file));
+    let joins: Vec<_> = (shown.problems.iter())
         .filter(|problem| Some(&problem.owner) == name.as_ref())
         .filter_map(|problem| Some((problem.join?, &problem.message)))
         .collect();
@@ -85,30 +107,32 @@ pub fn check_impl(item: &ItemImpl, file: Option<&Path>) -> Vec<Error> {
     errors
 }
 
-fn problems(file: Option<&Path>) -> Arc<[Problem]> {
-    let Some((file, text)) =
-        file.and_then(|file| Some((file, std::fs::read_to_string(file).ok()?)))
-    else {
-        return Arc::new([]);
+fn read(file: Option<&Path>) -> Option<(&Path, String)> {
+    Some((file?, std::fs::read_to_string(file?).ok()?))
+}
+
+fn shown(file: Option<(&Path, String)>) -> Arc<Shown> {
+    let Some((file, text)) = file else {
+        return Arc::default();
     };
     let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     let cache = cache.get_or_insert_default();
-    if let Some((_, problems)) = cache.get(file).filter(|(known, _)| *known == text) {
-        return problems.clone();
+    if let Some((_, shown)) = cache.get(file).filter(|(known, _)| *known == text) {
+        return shown.clone();
     }
     if cache.len() >= MAX_CACHED_FILES {
         cache.clear();
     }
-    let problems: Arc<[Problem]> = analyse(&text).into();
-    cache.insert(file.into(), (text, problems.clone()));
-    problems
+    let shown = Arc::new(analyse(&text));
+    cache.insert(file.into(), (text, shown.clone()));
+    shown
 }
 
-fn analyse(text: &str) -> Vec<Problem> {
+fn analyse(text: &str) -> Shown {
     let Some(tree) =
         outline::of(text).and_then(|outline| syn::parse_str::<syn::File>(&outline).ok())
     else {
-        return Vec::new();
+        return Shown::default();
     };
     let mut file = lower::file(&tree.items, &mut Ordinals::default());
     outline::drop_blank_bodies(&mut file.module);
@@ -119,7 +143,9 @@ fn analyse(text: &str) -> Vec<Problem> {
     let is_checked = |id: TypeId| {
         let def = program.types[id].def;
         def.derives
-            && (def.is_split() || def.declarations.is_empty())
+            && (def.is_split()
+                || def.declarations.is_empty()
+                || def.fields.iter().any(|it| it.apart))
             && program
                 .types
                 .iter()
@@ -128,6 +154,13 @@ fn analyse(text: &str) -> Vec<Problem> {
                 == 1
     };
     let problem = |owner: TypeId, finding: Finding, function: Option<FnId>| {
+        // The error is shown at the type, so it has to say where the use is.
+        let place = match (finding.subject, function) {
+            (Subject::Field(..), Some(id)) => {
+                format!("\nnote: this is in `{}`", program.functions[id].def.name)
+            }
+            _ => String::new(),
+        };
         let function = function.filter(|_| matches!(finding.subject, Subject::Join(..)));
         let cut = finding
             .cut
@@ -136,7 +169,7 @@ fn analyse(text: &str) -> Vec<Problem> {
             .unwrap_or_default();
         Problem {
             owner: program.types[owner].def.name.to_string(),
-            message: format!("{}{cut}\nhelp: {}", finding.message, finding.help),
+            message: format!("{}{place}{cut}\nhelp: {}", finding.message, finding.help),
             join: function.map(|function| {
                 (
                     program.functions[function].def.fingerprint,
@@ -145,9 +178,26 @@ fn analyse(text: &str) -> Vec<Problem> {
             }),
         }
     };
-    let checked = program.types.indices().filter(|id| is_checked(*id));
-    let findings = proof::findings(&program, &checked.collect()).into_iter();
-    findings
-        .map(|(id, finding, function)| problem(id, finding, function))
-        .collect()
+    let checked = HashSet::from_iter(program.types.indices().filter(|id| is_checked(*id)));
+    let mut wanted = checked.clone();
+    if outline::names_kernel(text) {
+        wanted.extend(
+            program
+                .types
+                .indices()
+                .filter(|id| program.types[*id].def.derives),
+        );
+    }
+    let verdicts = Verdicts::exactly(&program, Rc::new(Structure::of(&program)), &wanted);
+    let mut kernels = BTreeSet::new();
+    for (info, seen) in program.types.iter().zip(&verdicts.seen) {
+        let called = seen.kernels.found.iter();
+        kernels.extend(called.map(|call| (info.def.name.to_string(), call.what.name)));
+    }
+    let findings = proof::findings(verdicts, &checked).into_iter();
+    let problems = findings.map(|(id, finding, function)| problem(id, finding, function));
+    Shown {
+        problems: problems.collect(),
+        kernels,
+    }
 }

@@ -1,13 +1,15 @@
 //! Cuts a file down to what the macros need, before syn sees it.
 //!
 //! Macros are built without optimisation, and parsing is most of their cost. Only `split` and
-//! undeclared types are checked, so only their methods and the helpers that those name keep their
-//! bodies. Other methods that they name keep their signatures, and the rest go.
+//! undeclared types are checked, with those that have a field `apart` or may call a kernel that needs a
+//! GPU. So only their methods and the helpers that those name keep their bodies. Other methods that they
+//! name keep their signatures, and the rest go.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::ir::{ExprKind, Module};
+use crate::library::GPU_KERNELS;
 use crate::scan::{self, Depth, Kind, Tokens};
 
 /// Tighter than the lint's, since a macro runs on the compiler's stack.
@@ -20,6 +22,7 @@ struct Text<'t> {
     tokens: Vec<(Kind, &'t str, usize)>,
     /// For each opening bracket, the token that closes it.
     closes: Vec<usize>,
+    names_kernel: bool,
 }
 
 struct Function<'t> {
@@ -83,6 +86,13 @@ pub(super) fn of(source: &str) -> Option<String> {
     (!checked.is_empty() && scan::too_deep(&outline, LIMIT).is_none()).then_some(outline)
 }
 
+/// Whether a file may call a kernel of candle that has no path for the CPU.
+pub(super) fn names_kernel(source: &str) -> bool {
+    let mut words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    GPU_KERNELS.iter().any(|name| source.contains(name))
+        && words.any(|it| GPU_KERNELS.contains(&it))
+}
+
 /// Makes unknown code of the functions whose bodies were left out.
 pub(super) fn drop_blank_bodies(module: &mut Module) {
     let in_impls = module
@@ -106,6 +116,7 @@ impl<'t> Text<'t> {
         let mut text = Self {
             tokens: Vec::with_capacity(source.len() / 4),
             closes: Vec::with_capacity(source.len() / 4),
+            names_kernel: names_kernel(source),
         };
         let mut open = Vec::new();
         for (kind, range) in Tokens::new(source) {
@@ -179,10 +190,10 @@ impl<'t> Text<'t> {
                         let has = |words: &[&str]| {
                             self.words(start..keyword).any(|word| words.contains(&word))
                         };
-                        checked.extend(
-                            (has(&["Shardable"]) && !has(&["residual", "attention", "no_split"]))
-                                .then_some(name),
-                        );
+                        let is_wanted = !has(&["residual", "attention", "no_split"])
+                            || self.names_kernel
+                            || self.words(keyword..inside.end).any(|word| word == "apart");
+                        checked.extend((has(&["Shardable"]) && is_wanted).then_some(name));
                     }
                     ("fn", "{") => {
                         let has_receiver = self.words(keyword..at).any(|word| word == "self");

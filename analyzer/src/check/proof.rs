@@ -3,20 +3,20 @@
 //! The analysis takes what it cannot see to be unsafe, and marks each join that rests on such a guess.
 
 use std::collections::HashSet;
-use std::rc::Rc;
 
 use crate::library::Layer;
 use crate::lints;
-use crate::program::{Collection, FnId, Program, Structure, Ty, TypeId};
+use crate::program::{Collection, FnId, Program, Ty, TypeId};
 use crate::report::{Finding, Subject};
 use crate::verdicts::Verdicts;
 
 /// Each finding on the `checked` types, with its type and the function that it is in.
 pub(super) fn findings(
-    program: &Program,
+    mut verdicts: Verdicts,
     checked: &HashSet<TypeId>,
 ) -> Vec<(TypeId, Finding, Option<FnId>)> {
-    let mut verdicts = Verdicts::exactly(program, Rc::new(Structure::of(program)), checked);
+    let program = verdicts.program;
+    verdicts.keep_proven_hazards();
     for seen in &mut verdicts.seen {
         seen.joins.found.retain(|join| !join.what.is_guess);
         // Code out of sight may bridge to a weight, and a field of an unseen type may be no child.

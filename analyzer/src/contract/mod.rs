@@ -7,7 +7,7 @@ mod results;
 
 use std::collections::HashSet;
 
-pub(crate) use results::result_obstacles;
+pub(crate) use results::{comes_back, result_obstacles};
 
 use crate::flow::Sent;
 use crate::ids::{FnId, ScopeId, TypeId};

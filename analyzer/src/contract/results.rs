@@ -39,6 +39,47 @@ pub(crate) fn result_obstacles(program: &Program, function: FnId) -> Vec<Obstacl
     found
 }
 
+/// The results that the runtime brings back from a child that is apart. `T` is a `Tensor`.
+const COME_BACK: &str = "T Option<T> Vec<T> (T,T) (T,Option<T>) (Option<T>,T) (T,Vec<T>) (T,(T,T)) \
+    (T,Option<(T,T)>) (T,T,T) (T,Option<T>,Option<T>)";
+
+/// Whether all the tensors that a method of such a child returns are brought back.
+pub(crate) fn comes_back(program: &Program, function: FnId) -> bool {
+    let info = &program.functions[function];
+    let (written, converts) = match &info.def.output {
+        Type::Path(path) if let Some(parts) = result_parts(program, info.scope, path, 0) => parts,
+        bare => (bare, true),
+    };
+    let is_listed = |shape: String| COME_BACK.split_whitespace().any(|listed| listed == shape);
+    !program
+        .facts(&program.signature(function).output)
+        .holds_any()
+        || converts && shape(program, info.scope, written, 0).is_some_and(is_listed)
+}
+
+/// A type as [`COME_BACK`] writes it.
+fn shape<'p>(program: &Program<'p>, scope: ScopeId, ty: &'p Type, depth: usize) -> Option<String> {
+    let all = |types: &'p [Type]| {
+        let shapes = types.iter().map(|ty| shape(program, scope, ty, depth + 1));
+        Some(shapes.collect::<Option<Vec<_>>>()?.join(","))
+    };
+    match ty {
+        _ if depth > 6 => None,
+        Type::Tuple(members) => Some(format!("({})", all(members)?)),
+        Type::Path(path) => match program.resolve(scope, &path.segments)[..] {
+            [Def::Alias(scope, alias)] => shape(program, scope, &alias.target, depth + 1),
+            [Def::Foreign { krate, name, .. }] if library::class(krate, name).is_some() => {
+                match name {
+                    "Tensor" => Some("T".into()),
+                    _ => Some(format!("{name}<{}>", all(&path.arguments)?)),
+                }
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
 /// If the path is a `Result` or an alias of one: its value, and whether its error may convert from candle's.
 fn result_parts<'p>(
     program: &Program<'p>,

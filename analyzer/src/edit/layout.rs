@@ -205,6 +205,19 @@ impl<'t> Layout<'t> {
         Edit::replace(range, "")
     }
 
+    /// Removes a statement, with its line if it has that to itself.
+    pub fn remove_statement(&self, bytes: Range<usize>) -> Edit {
+        let rest = self.text[bytes.end..].trim_start_matches([' ', '\t']);
+        let next_line = rest.strip_prefix("\r\n").or(rest.strip_prefix('\n'));
+        match self.indentation(bytes.start).zip(next_line) {
+            Some((before, after)) => Edit::replace(
+                bytes.start - before.len()..self.text.len() - after.len(),
+                "",
+            ),
+            None => Edit::replace(bytes.start..self.text.len() - rest.len(), ""),
+        }
+    }
+
     /// Adds a `use` of the crate `shardable` to the top level, where rustfmt would sort it.
     pub fn import(&self, line: &str) -> Edit {
         let is_plain_use = |index: &usize| {

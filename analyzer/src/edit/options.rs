@@ -17,6 +17,15 @@ pub struct Optional {
     pub is_with_candle: bool,
 }
 
+/// The fields that a fix declares `apart`, beside experts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Apart {
+    /// Every weight matrix in the layers of a stack for which that is safe.
+    pub all: bool,
+    /// These, each as `Type.field` or `module::Type.field`.
+    pub fields: BTreeSet<String>,
+}
+
 /// Settings for [`Project::fix`](crate::Project::fix).
 #[derive(Clone, Debug, Default)]
 pub struct FixOptions {
@@ -26,6 +35,7 @@ pub struct FixOptions {
     pub(crate) sorts_capitals_first: bool,
     pub(crate) replaces_linear: bool,
     pub(crate) allows_unsafe: bool,
+    pub(crate) apart: Apart,
 }
 
 impl FixOptions {
@@ -50,6 +60,12 @@ impl FixOptions {
     /// Also makes the edits that can change a value on one device.
     pub fn unsafe_fixes(mut self, enabled: bool) -> Self {
         self.allows_unsafe = enabled;
+        self
+    }
+
+    /// Also declares these fields `apart`.
+    pub fn apart(mut self, fields: Apart) -> Self {
+        self.apart = fields;
         self
     }
 

@@ -98,6 +98,11 @@ pub(super) fn adopt(editor: &mut Editor, choice: &Choice) {
     }
 }
 
+/// Lets a function call the methods of `PlacedQTensor`.
+pub(super) fn import_placed_tensor(editor: &mut Editor, function: FnId) {
+    DEQUANTIZE.import(editor, function, body_of(editor.code, function));
+}
+
 impl Method {
     /// Whether a call of this name may be that of the program's own method.
     fn is_also_defined(&self, code: &Code) -> bool {

@@ -5,11 +5,14 @@
 //! again with that type kept whole.
 
 mod annotate;
+mod apart;
 mod choice;
 mod fields;
+mod fused;
 mod gguf;
 mod leaves;
 mod linear;
+mod matrices;
 mod notes;
 mod obstacles;
 mod outcomes;
@@ -59,19 +62,13 @@ pub struct Change {
     pub optional: Option<Optional>,
 }
 
-/// The fix went wrong, so it changes nothing.
+/// The fix cannot do what was asked, or went wrong, so it changes nothing.
 #[derive(Debug)]
-pub struct FixError(PathBuf, String);
+pub struct FixError(String);
 
 impl std::fmt::Display for FixError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            formatter,
-            "cannot fix {}, so nothing was changed: {}. This is a bug in the fix: \
-             please report it, and name the other files as paths to fix those",
-            self.0.display(),
-            self.1
-        )
+        formatter.write_str(&self.0)
     }
 }
 
@@ -126,7 +123,10 @@ fn settle(
             rounds = 0;
             std::mem::take(&mut originals).into_iter().collect()
         } else if found.edits.is_empty() {
-            return Ok((found, originals));
+            return match found.refusal {
+                Some(refusal) => Err(FixError(format!("{refusal}. Nothing was changed"))),
+                None => Ok((found, originals)),
+            };
         } else {
             let edited = |(file, edits): (FileId, _)| {
                 let text = &loaded.files[file].text;
@@ -141,8 +141,11 @@ fn settle(
             _ => loaded.replace(&texts),
         };
         replaced.map_err(|(file, problem)| {
-            let path = loaded.files[file].path.clone();
-            FixError(path, format!("after its edits, {problem}"))
+            FixError(format!(
+                "cannot fix {}, so nothing was changed: after its edits, {problem}. This is a bug in the fix: \
+                 please report it, and name the other files as paths to fix those",
+                loaded.files[file].path.display()
+            ))
         })?;
     }
 }

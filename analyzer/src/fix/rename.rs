@@ -114,6 +114,62 @@ impl<'t> Imported<'t> {
     }
 }
 
+/// Removes the imports from `candle_nn::moe` that only the `replaced` tokens use.
+pub(super) fn unused_imports(layout: &Layout, replaced: &[Range<usize>]) -> Vec<Edit> {
+    let all = imports(layout);
+    let begins_path = |at: usize, name: &str| {
+        layout.token(at) == name && layout.before(at, 1) != "." && path_start(layout, at) == at
+    };
+    let is_unused = |import: &&Imported| {
+        let names = match import.path[..] {
+            [.., "moe", "*"] => vec!["moe_gemm", "moe_gemm_gguf"],
+            [.., "moe" | "moe_gemm" | "moe_gemm_gguf"] | ["candle_nn"] => vec![import.name(layout)],
+            _ => return false,
+        };
+        // A variable may have the name of the module.
+        let is_module =
+            !import.path.ends_with(&["*"]) && !layout.token(import.last).contains("gemm");
+        let is_use = |at: &usize| {
+            names.iter().any(|name| begins_path(*at, name))
+                && (!is_module || layout.run(at + 1) == [":", ":"])
+                && !(import.statement..layout.semicolon(import.statement)).contains(at)
+        };
+        let uses = Vec::from_iter((0..layout.len()).filter(is_use));
+        let is_replaced = |at: &usize| replaced.iter().any(|path| path.contains(at));
+        !import.statement(layout).1.contains("pub")
+            && !uses.is_empty()
+            && uses.iter().all(is_replaced)
+    };
+    let mut edits = Vec::new();
+    for statement in all.chunk_by(|one, next| one.statement == next.statement) {
+        let unused = Vec::from_iter(statement.iter().filter(is_unused));
+        if unused.len() == statement.len() {
+            edits.push(layout.remove_statement(statement[0].statement(layout).0));
+        } else {
+            edits.extend(remove_from_groups(layout, &unused));
+        }
+    }
+    edits
+}
+
+/// Removes some names of a statement that keeps others. An inner group that is left with none goes too.
+fn remove_from_groups(layout: &Layout, removed: &[&Imported]) -> Vec<Edit> {
+    // Neighbours share a comma, so they go as one.
+    let runs = removed.chunk_by(|one, next| one.tokens.end + 1 == next.tokens.start);
+    let remove = |run: &[&Imported]| {
+        let mut tokens = run[0].tokens.start..run[run.len() - 1].tokens.end;
+        let after = tokens.end + usize::from(layout.token(tokens.end) == ",");
+        if layout.before(tokens.start, 1) == "{"
+            && layout.token(after) == "}"
+            && layout.before(tokens.start, 2) == ":"
+        {
+            tokens = path_start(layout, tokens.start - 4)..after + 1;
+        }
+        layout.remove_element(tokens)
+    };
+    runs.map(remove).collect()
+}
+
 /// All that the file imports. They are read from its tokens, since its tests and its macros must change too.
 fn imports<'t>(layout: &Layout<'t>) -> Vec<Imported<'t>> {
     let mut found = Vec::new();
@@ -159,11 +215,9 @@ fn reimport(layout: &Layout, moved: &[&Imported], is_all: bool, to: &str) -> Vec
     if is_all {
         return vec![Edit::replace(statement, line)];
     }
-    // Neighbours share a comma, so they go as one.
-    let runs = moved.chunk_by(|one, next| one.tokens.end + 1 == next.tokens.start);
-    runs.map(|run| layout.remove_element(run[0].tokens.start..run[run.len() - 1].tokens.end))
-        .chain([layout.below(statement, &line)])
-        .collect()
+    let mut edits = remove_from_groups(layout, moved);
+    edits.push(layout.below(statement, &line));
+    edits
 }
 
 /// The first token of the path that ends at this one.

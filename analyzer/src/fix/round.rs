@@ -7,7 +7,7 @@ use index_vec::IndexVec;
 use super::choice::Choice;
 use super::notes::Note;
 use super::outcomes::{self, FixedModel};
-use super::{annotate, gguf, leaves, linear, obstacles};
+use super::{annotate, apart, fused, gguf, leaves, linear, obstacles};
 use crate::contract::Obstacle;
 use crate::edit::options::Optional;
 use crate::edit::{Code, Editor, Edits, Extent};
@@ -33,6 +33,8 @@ pub(super) struct Found {
     pub notes: Vec<Note>,
     pub models: Vec<FixedModel>,
     pub learnt: Learnt,
+    /// Why a field that was asked for cannot be declared `apart`.
+    pub refusal: Option<String>,
     pub optional: IndexVec<FileId, Option<Optional>>,
 }
 
@@ -54,8 +56,14 @@ pub(super) fn run(code: &Code, mut learnt: Learnt) -> Found {
         notes = linear::substitute(code, &mut editor.edits);
     }
     let kept_whole = learnt.kept_whole.clone();
+    let mut refusal = None;
     if editor.edits.is_empty() {
         notes.extend(mend_findings(&mut editor, &choice, &mut learnt));
+        // These depend on no finding's fix, so they need no round of their own.
+        if code.extent == Extent::All {
+            let replaced = fused::replace(&mut editor, &choice);
+            refusal = apart::declare(&mut editor, &choice, &replaced).err();
+        }
     }
     if editor.edits.is_empty() && code.extent == Extent::All {
         notes.extend(on_held_back(code, &editor.held_back));
@@ -71,6 +79,7 @@ pub(super) fn run(code: &Code, mut learnt: Learnt) -> Found {
         notes,
         models,
         learnt,
+        refusal,
         optional: code.optional.clone(),
     }
 }

@@ -87,6 +87,7 @@ impl Flow<'_, '_> {
                     child: source,
                     targets: all,
                     arguments,
+                    output: &output,
                 },
                 span,
             );

@@ -109,7 +109,15 @@ pub(crate) enum Event<'e> {
         child: Src,
         targets: &'e [FnId],
         arguments: &'e [Sent],
+        output: &'e Ty,
     },
+    /// One of candle's kernels runs that has no path for the CPU. It has a `receiver` if it is a method.
+    NeedsGpu {
+        name: &'static str,
+        receiver: Option<Src>,
+    },
+    /// A field of this value is named. Only [`Viewpoint::Function`] tells of it.
+    Selects(&'e Val),
     /// Code that cannot be seen is given tensors.
     Unknown(&'e str),
     /// A macro that cannot be seen may leave the function here.
@@ -140,6 +148,8 @@ pub(crate) struct Sent {
     pub location: Location,
     /// Its sources; none if the attribute leaves it where it is.
     pub sources: Vec<Src>,
+    /// It has tensors, and the attribute leaves it where it is.
+    pub stays: bool,
     /// The types of the structs, layers and unknown values in it.
     pub types: Vec<Ty>,
     /// The attribute moves its parts one by one.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Arg, Event, Flow, Val};
+use super::{Arg, Division, Event, Flow, Val};
 use crate::domain::{Collection, HOST, Kind, Language};
 use crate::ir::Span;
 use crate::library::{self, Class, Function, Layer, Receiver};
@@ -119,6 +119,17 @@ impl Flow<'_, '_> {
                 self.compute(name, Purpose::Other, &given[given.len() - 1..], span)
             }
             (F::Computes(purpose), [_, ..]) => self.compute(name, purpose, given, span),
+            (F::Fuses { is_placed }, [_, ..]) => {
+                if let Some(name) = library::gpu_kernel(name) {
+                    let receiver = None;
+                    self.tell(Event::NeedsGpu { name, receiver }, span);
+                }
+                // Ours moves its operands itself. A whole type still has the join, and so keeps its verdict.
+                let is_split = |id| self.task.placements[id] == Division::Split;
+                let is_moved = is_placed && self.task.subject().is_none_or(is_split);
+                let joined = if is_moved { &given[..1] } else { given };
+                self.compute(name, Purpose::Other, joined, span)
+            }
             (F::Concatenates | F::Meshes, [list, ..]) => {
                 let items = self.state.load(&list.value);
                 let items = Val::list(self.items(&items, span).0).at(list.span);

@@ -127,6 +127,11 @@ impl<'p> Flow<'_, 'p> {
         }
         let targets = &self.own_methods(&this, call.name);
         let row = self.row(&this, call).filter(|_| targets.is_empty());
+        if let (Some(name), receiver @ Some(_), []) =
+            (library::gpu_kernel(call.name), this.source(), &targets[..])
+        {
+            self.tell(Event::NeedsGpu { name, receiver }, call.span);
+        }
         if let Some((ty, source)) = self.state.child(&this)
             && self.program.facts(ty).holds_any()
             && !matches!(row, Some((Receiver::Any | Receiver::Loaded, _)))

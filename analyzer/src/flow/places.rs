@@ -2,7 +2,7 @@
 
 use super::limits::MAX_NESTING;
 use super::state::hash;
-use super::{Flow, Val};
+use super::{Event, Flow, Val, Viewpoint};
 use crate::domain::{Access, Collection, Language};
 use crate::ir::{Expr, ExprKind, Span};
 use crate::library::Layer;
@@ -34,6 +34,10 @@ impl<'p> Flow<'_, 'p> {
                         Some(Some(target)) => base = target,
                         _ => break,
                     }
+                }
+                if matches!(self.task.viewpoint, Viewpoint::Function) {
+                    let owner = self.state.load(&base);
+                    self.tell(Event::Selects(&owner), expr.span);
                 }
                 self.field(&base, None, name)
             }

@@ -37,6 +37,7 @@ impl Flow<'_, '_> {
                 child,
                 targets: &[],
                 arguments,
+                output: &Ty::Unknown,
             },
             span,
         );
@@ -89,6 +90,7 @@ impl Flow<'_, '_> {
         Sent {
             location: self.stack.locate(argument.span),
             may_be_erased: sources.iter().any(|source| self.state[*source].unrouted),
+            stays: stays && !sources.is_empty(),
             sources: if stays { Vec::new() } else { sources },
             types,
             is_unpacked,

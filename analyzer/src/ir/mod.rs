@@ -222,6 +222,9 @@ pub(crate) struct Field {
     pub opaque: bool,
     pub follow: bool,
     pub stay: bool,
+    pub apart: bool,
+    /// Only its own module, and those inside that, can name it.
+    pub is_private: bool,
     /// It is marked `#[from]`, so thiserror writes a conversion from its type.
     pub converts: bool,
     pub allow: Vec<(Name, Span)>,

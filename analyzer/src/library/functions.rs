@@ -51,6 +51,10 @@ pub(crate) enum Function {
     Concatenates,
     /// The same, and it gives a list.
     Meshes,
+    /// A fused product of experts, whose second argument is their weights. Ours `is_placed`.
+    Fuses {
+        is_placed: bool,
+    },
     /// `shardable::transfer`
     Transfers,
     /// `shardable::in_chunks`
@@ -106,7 +110,9 @@ pub(super) const FUNCTIONS: &[(&str, &str, &str, Function)] = &[
         dropout replication_pad2d", Computes(Purpose::Other)),
     ("candle", "loss", "nll cross_entropy mse binary_cross_entropy_with_logit huber", Computes(Purpose::Other)),
     ("candle", "rotary_emb", "rope rope_slow rope_i rope_i_slow rope_thd", Computes(Purpose::Other)),
-    ("candle", "encoding sampling moe", "one_hot gumbel_softmax moe_gemm moe_gemm_gguf", Computes(Purpose::Other)),
+    ("candle", "encoding sampling", "one_hot gumbel_softmax", Computes(Purpose::Other)),
+    ("candle", "moe", "moe_gemm moe_gemm_gguf", Fuses { is_placed: false }),
+    ("shardable", "nn", "placed_moe_gemm placed_moe_gemm_gguf", Fuses { is_placed: true }),
     ("candle_transformers", "utils", "apply_repeat_penalty repeat_kv", Computes(Purpose::Other)),
     ("candle", "safetensors", "save", Describes),
     ("candle", "utils", "get_num_threads has_accelerate has_mkl cuda_is_available metal_is_available with_avx \

@@ -92,7 +92,8 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
             current_seq_len max_seq_len seq_len offset positions is_empty len reset reset_batch_index reset_state \
             shape dtype rank storage_size_in_bytes"),
         (Runs(O::MaybeTensor), "forward forward_t forward_diff forward_train forward_via_f16 indexed_moe_forward \
-            embedding dequantize dequantize_placed dequantize_f16 states_to_tensor cross_entropy"),
+            indexed_moe_forward_placed embedding dequantize dequantize_placed dequantize_f16 states_to_tensor \
+            cross_entropy"),
         (Runs(O::Any), "append step seq seq_init zero_state forward_all absorb_bn make_cache indices_and_mask cat2 \
             narrow split apply indexed_gemv attn_mask"),
         (Runs(O::Nothing), "data"),

@@ -133,6 +133,20 @@ pub(crate) fn draws(name: &str) -> bool {
     )
 }
 
+/// The kernels of candle that have no path for the CPU.
+pub(crate) const GPU_KERNELS: [&str; 3] = ["moe_gemm", "moe_gemm_gguf", "indexed_moe_forward"];
+
+/// The one of those that has this name.
+pub(crate) fn gpu_kernel(name: &str) -> Option<&'static str> {
+    GPU_KERNELS.into_iter().find(|kernel| *kernel == name)
+}
+
+/// Whether a method of this name gives the shape or the type of a `Tensor` or a `QTensor`.
+pub(crate) fn describes_shape(name: &str) -> bool {
+    const NAMES: &str = "dim dims dims0 dims1 dims2 dims3 dims4 dims5 shape dtype rank elem_count storage_size_in_bytes";
+    lists(NAMES, name)
+}
+
 /// Whether a tensor's method of this name may answer differently for a copy.
 pub(crate) fn identifies(name: &str) -> bool {
     matches!(name, "id" | "is_variable")

@@ -1,4 +1,4 @@
-//! An impl of a split type calls its children, and lacks the attribute that moves their arguments.
+//! An impl calls children that may be on other devices, and lacks the attribute that moves their arguments.
 
 use super::check::Check;
 
@@ -8,10 +8,10 @@ use crate::report::{Finding, Level, Lint, Subject};
 pub(super) static LINT: Lint = Lint {
     name: "missing_shardable",
     level: Level::Deny,
-    summary: "An impl of a split type calls its children, and lacks the attribute that moves their arguments.",
+    summary: "An impl calls children that may be on other devices, and lacks the attribute that moves their arguments.",
     explanation: r#"Only `#[shardable]` moves a call's arguments to the child's device. Without it, the first call that
-crosses a cut fails. Each impl that calls children or bridges needs it, trait impls too. One with only constructors does
-not.
+crosses a cut fails. In a split type, each impl that calls children or bridges needs it, trait impls too. One with only
+constructors does not. In a whole type, each impl that calls a field that is [`apart`](experts.md) needs it.
 
 ```rust
 #[derive(Shardable)]
@@ -41,18 +41,32 @@ impl Module for Model {
 pub(super) fn check(check: &mut Check) {
     let (ty, name) = (check.ty, &check.ty.name);
     let lacking = ty.impls.iter().enumerate();
-    for (at, lacking) in lacking.filter(|(_, it)| it.calls_children && !it.is_shardable) {
-        let def = check.program.impls[check.program.types[check.id].impls[at]].def;
-        let head = match &def.of_trait {
+    for (at, lacking) in lacking.filter(|(_, it)| !it.is_shardable) {
+        let block = check.program.types[check.id].impls[at];
+        let head = match &check.program.impls[block].def.of_trait {
             Some(path) => format!("impl {} for {name}", path.last()),
             None => format!("impl {name}"),
         };
-        let message =
-            format!("`{name}` is split, but `{head}` calls its children without `#[shardable]`");
-        let finding = (LINT.finding(lacking.head, message))
+        let mut apart = check.verdicts.apart().iter();
+        let finding = if check.is_split() && lacking.calls_children {
+            let message = format!(
+                "`{name}` is split, but `{head}` calls its children without `#[shardable]`"
+            );
+            (LINT.finding(lacking.head, message))
+                .related(ty.declared.iter().map(|it| (it.1, "declared split here")))
+        } else if let Some((&(host, at), _)) = apart.find(|(_, it)| it.impls.contains(&block)) {
+            let host = &check.verdicts.types[host];
+            let field = format!("{}.{}", host.name, host.fields[at].name);
+            let message =
+                format!("`{field}` is apart, but `{head}` calls it without `#[shardable]`");
+            (LINT.finding(lacking.head, message))
+                .related([(host.fields[at].location, "declared `apart` here")])
+        } else {
+            continue;
+        };
+        let finding = finding
             .about(Subject::Impl(check.id.index(), at))
             .label("its calls are not routed")
-            .related(ty.declared.iter().map(|it| (it.1, "declared split here")))
             .cut(format!("a child of `{name}` on another GPU than its input"))
             .help(format!("add `#[shardable]` to `{head}`"));
         check.report(finding, None, &[]);

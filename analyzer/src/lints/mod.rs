@@ -5,6 +5,7 @@ mod check;
 mod child_weight_read;
 mod device_kind_branch;
 mod global_tensor;
+mod gpu_only_kernel;
 mod joins;
 mod lost_write;
 mod mismatched_features;
@@ -28,10 +29,12 @@ mod unmovable_result;
 mod unordered_bridge;
 mod unplaced;
 mod unrouted_call;
+mod unsafe_apart;
 
 pub use self::rules::{ALL, named};
 pub(crate) use self::rules::{
-    fix, mendable, of_type, on_declarations_and_joins, returned_types, run,
+    fix, gpu_only_calls, mendable, of_type, on_declarations_and_joins, returned_types, run,
 };
 pub(crate) use self::unanalysed_code::unreadable;
+pub(crate) use self::unsafe_apart::words as words_on_apart;
 pub use crate::report::{Level, Lint};

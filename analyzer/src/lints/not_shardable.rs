@@ -4,6 +4,7 @@ use super::check::Check;
 
 use crate::contract::Obstacle;
 use crate::report::{FieldKind, Level, Lint, Subject};
+use crate::verdicts::Verdicts;
 
 pub(super) static LINT: Lint = Lint {
     name: "not_shardable",
@@ -88,7 +89,7 @@ pub(super) fn check(check: &mut Check) {
         return;
     }
     for argument in &check.seen.arguments.found {
-        let (what, help) = words(check, argument.what);
+        let (what, help) = words(check.verdicts, argument.what);
         let (subject, defined) = match argument.what {
             Obstacle::Lacks(id) => (Subject::Type(id.index()), Some(types[id].location)),
             Obstacle::Shared(id) | Obstacle::Unique(id) => {
@@ -115,13 +116,13 @@ pub(super) fn check(check: &mut Check) {
 }
 
 /// What is wrong with an argument, and how to mend it.
-fn words(check: &Check, obstacle: Obstacle) -> (String, String) {
+pub(super) fn words(verdicts: &Verdicts, obstacle: Obstacle) -> (String, String) {
     let (name, field) = match obstacle {
-        Obstacle::Skipped(id, at) => (Some(id), &*check.verdicts.types[id].fields[at].name),
+        Obstacle::Skipped(id, at) => (Some(id), &*verdicts.types[id].fields[at].name),
         Obstacle::Lacks(id) | Obstacle::Shared(id) | Obstacle::Unique(id) => (Some(id), ""),
         _ => (None, ""),
     };
-    let name = name.map_or("", |id| &check.verdicts.types[id].name);
+    let name = name.map_or("", |id| &verdicts.types[id].name);
     let (what, help): (&str, &str) = match obstacle {
         Obstacle::Lacks(_) => (
             &format!("`{name}` is not `Shardable`"),

@@ -2,8 +2,9 @@
 
 use super::check::Check;
 use super::{
-    child_weight_read, global_tensor, missing_declaration, missing_shardable, unadopted_model,
-    unanalysed_code, unbridged_join, unmovable_result, unordered_bridge, unrouted_call,
+    child_weight_read, global_tensor, gpu_only_kernel, missing_declaration, missing_shardable,
+    unadopted_model, unanalysed_code, unbridged_join, unmovable_result, unordered_bridge,
+    unrouted_call, unsafe_apart,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
 use crate::program::{FileId, FnId, TypeId};
@@ -32,10 +33,11 @@ macro_rules! rules {
 rules! {
     missing_declaration with fix,
     unbridged_join with fix,
-    missing_shardable in is_split with fix,
+    missing_shardable with fix,
     mismatched_features,
     unrouted_call with fix,
     child_weight_read in is_split with fix,
+    unsafe_apart,
     skipped_tensors,
     global_tensor,
     not_shardable,
@@ -51,6 +53,7 @@ rules! {
     stale_declaration with fix,
     undeclared_random with fix,
     stored_device_kind in is_split,
+    gpu_only_kernel,
     trapped_stack,
     unadopted_model,
     unknown_lint,
@@ -83,6 +86,7 @@ pub(crate) fn run(verdicts: &Verdicts, is_reported: &dyn Fn(FileId) -> bool) -> 
         }
     }
     findings.extend(unadopted_model::among(verdicts, &reported));
+    findings.extend(unsafe_apart::in_callers(verdicts, is_reported));
     check_callers(verdicts, is_reported, &mut findings);
     findings
 }
@@ -125,6 +129,11 @@ pub(crate) fn returned_types(
     lacking.collect()
 }
 
+/// The calls of candle's fused products in one type that are not allowed.
+pub(crate) fn gpu_only_calls(verdicts: &Verdicts, id: TypeId) -> Vec<Finding> {
+    Check::run(verdicts, id, gpu_only_kernel::check)
+}
+
 /// What the macros check of one type, each finding with the function that it is in.
 pub(crate) fn on_declarations_and_joins(
     verdicts: &Verdicts,
@@ -133,8 +142,9 @@ pub(crate) fn on_declarations_and_joins(
     let mut findings = Vec::new();
     let check = &mut Check::new(verdicts, id, &mut findings);
     missing_declaration::check(check);
+    missing_shardable::check(check);
+    unsafe_apart::check(check);
     if check.is_split() {
-        missing_shardable::check(check);
         unbridged_join::check(check);
         child_weight_read::check(check);
     }

@@ -13,6 +13,7 @@ pub(super) static LINT: Lint = Lint {
     summary: "A declaration names a kind of join that the code does not have.",
     explanation: r#"`residual` and `attention` tell a reader why a type is whole. When that join is gone, the reason is
 wrong, and the type may be whole for nothing. It is still safe. `no_split` gives no reason, and is never stale.
+`apart` is stale in a `split` type, whose children are all placed one by one.
 
 ```rust
 #[derive(Shardable)]
@@ -69,12 +70,26 @@ pub(super) fn check(check: &mut Check) {
             &[],
         );
     }
+    let fields = check.program.types[check.id].def.fields.iter().enumerate();
+    for (at, field) in fields.filter(|(_, field)| field.apart) {
+        if check.is_split() {
+            let (host, name) = (&ty.name, &field.name);
+            let message = format!("`{host}.{name}` needs no `apart`, since `{host}` is split");
+            let finding = (LINT.finding(ty.fields[at].location, message))
+                .about(Subject::Field(check.id.index(), at))
+                .label("placed by itself already")
+                .help("remove `apart`");
+            check.report(finding, None, &[at]);
+        }
+    }
 }
 
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
-    if let Subject::Type(id) = finding.subject {
-        let file = &editor.code.files[finding.location.file];
-        editor.undeclare(id.into(), file.at(finding.location));
+    let file = &editor.code.files[finding.location.file];
+    match finding.subject {
+        Subject::Type(id) => editor.undeclare(id.into(), file.at(finding.location)),
+        Subject::Field(id, at) => editor.unmark_field(id.into(), at, "apart"),
+        _ => {}
     }
     Ok(())
 }

@@ -62,6 +62,7 @@ impl Lower<'_> {
                     self.fields(&variant.fields, &mut lowered);
                     lowered.variants.push(name(&variant.ident));
                 }
+                (lowered.fields.iter_mut()).for_each(|field| field.is_private = false);
                 module.types.push(lowered);
             }
             Item::Type(alias) => module.aliases.push(ir::Alias {
@@ -283,6 +284,8 @@ impl Lower<'_> {
                 opaque: ours.opaque.is_some(),
                 follow: ours.follow.is_some(),
                 stay: ours.stay.is_some(),
+                apart: ours.apart.is_some(),
+                is_private: matches!(field.vis, syn::Visibility::Inherited),
                 converts: field.attrs.iter().any(|attr| attr.path().is_ident("from")),
                 allow: self.allowed(&ours.allow),
             });

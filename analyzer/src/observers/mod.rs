@@ -5,6 +5,7 @@ pub(crate) mod bridges;
 mod coverage;
 pub(crate) mod draws;
 mod joins;
+pub(crate) mod kernels;
 pub(crate) mod positions;
 pub(crate) mod state;
 pub(crate) mod unplaced;
@@ -22,6 +23,7 @@ pub(crate) struct Observations {
     pub arguments: arguments::Arguments,
     pub bridges: bridges::PlainBridges,
     pub draws: draws::Draws,
+    pub kernels: kernels::Kernels,
     pub calls: state::Calls,
     pub unplaced: unplaced::Unplaced,
     pub writes: writes::LostWrites,
@@ -35,6 +37,7 @@ impl Observer for Observations {
         self.arguments.see(event, scene);
         self.bridges.see(event, scene);
         self.draws.see(event, scene);
+        self.kernels.see(event, scene);
         self.calls.see(event, scene);
         self.unplaced.see(event, scene);
         self.writes.see(event, scene);

@@ -42,6 +42,7 @@ impl Observer for Calls {
             child,
             targets,
             arguments,
+            ..
         } = *event
         else {
             return;

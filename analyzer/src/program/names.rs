@@ -133,7 +133,7 @@ impl<'p> Program<'p> {
             })
     }
 
-    fn module_of(&self, scope: ScopeId) -> ScopeId {
+    pub fn module_of(&self, scope: ScopeId) -> ScopeId {
         self.ancestors(scope)
             .find(|scope| !self.scopes[*scope].is_block)
             .unwrap_or(scope)

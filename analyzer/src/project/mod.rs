@@ -112,7 +112,10 @@ impl Project {
         let mut results = on_threads(1, || {
             let program = Program::new(&loaded.lowered, &loaded.crates);
             let is_wanted = |id: TypeId| is_reported(program.types[id].file);
-            let verdicts = Verdicts::of(&program, is_wanted);
+            let mut verdicts = Verdicts::of(&program, is_wanted);
+            if !lints {
+                verdicts.infer_apart();
+            }
             let roots = verdicts.structure.roots.iter().filter(|id| is_wanted(**id));
             let roots: Vec<_> = roots.map(|root| verdicts.root(*root)).collect();
             let findings = lints.then(|| lints::run(&verdicts, &is_reported));

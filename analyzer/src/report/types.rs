@@ -78,6 +78,10 @@ pub struct Field {
     pub skip: bool,
     /// Whether it is marked `follow`.
     pub follow: bool,
+    /// Whether it can be declared `apart`. Only inference works this out.
+    pub allows_apart: bool,
+    /// Whether it is a fused weight, or a list of which data chooses the layers that run. The same goes for this.
+    pub is_experts: bool,
 }
 
 /// The part of a field's type that is hardest to place.

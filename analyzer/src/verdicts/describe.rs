@@ -42,6 +42,8 @@ pub(super) fn describe(
         holds_tensors: program.facts(ty).tensors,
         skip: field.skip,
         follow: field.follow,
+        allows_apart: false,
+        is_experts: false,
     };
     let implementation = |id: &ImplId| {
         let info = &program.impls[*id];

@@ -5,12 +5,13 @@ mod describe;
 mod methods;
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use index_vec::IndexVec;
 
 use self::describe::{describe, has_tensor_methods};
+use crate::apart::{self, FieldId, Judgement};
 use crate::flow::{Division, Task, Viewpoint};
 use crate::observers::Observations;
 use crate::program::{FileId, FnId, Program, Structure, TypeId};
@@ -26,6 +27,7 @@ pub(crate) struct Verdicts<'a, 'p> {
     placements: IndexVec<TypeId, Division>,
     gathered: HashMap<FnId, bool>,
     captures: OnceCell<HashMap<TypeId, Captures>>,
+    apart: OnceCell<BTreeMap<FieldId, Judgement>>,
 }
 
 impl<'a, 'p> Verdicts<'a, 'p> {
@@ -56,6 +58,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
             placements: placements.collect(),
             gathered: HashMap::new(),
             captures: OnceCell::new(),
+            apart: OnceCell::new(),
             structure,
         };
         let mut callers: HashMap<&str, Vec<FileId>> = HashMap::new();
@@ -99,6 +102,62 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     pub fn captures(&self, id: TypeId) -> Captures {
         let all = self.captures.get_or_init(|| captures::all(self.program));
         all.get(&id).cloned().unwrap_or_default()
+    }
+
+    /// The fields of whole types that are declared `apart`.
+    pub fn apart(&self) -> &BTreeMap<FieldId, Judgement> {
+        self.apart.get_or_init(|| {
+            let mut fields = Vec::new();
+            for (id, info) in self.program.types.iter_enumerated() {
+                let declared = (0..info.fields.len()).filter(|at| info.def.fields[*at].apart);
+                fields.extend(declared.filter(|_| !info.def.is_split()).map(|at| (id, at)));
+            }
+            self.judge(&fields, |_| false)
+        })
+    }
+
+    /// Drops the hazards of those fields that rest on code out of sight.
+    pub fn keep_proven_hazards(&mut self) {
+        self.apart();
+        for ((host, _), judgement) in self.apart.get_mut().into_iter().flatten() {
+            judgement.hazards.retain(|hazard| hazard.what.is_proven);
+            // An outer type may be taken to call the field only because a name is the same.
+            (judgement.impls).retain(|id| self.program.types[*host].impls.contains(id));
+        }
+    }
+
+    /// The fields that may be declared so, as far as their types and their hosts tell.
+    pub fn separable(&self, host: TypeId) -> impl Iterator<Item = FieldId> {
+        let info = &self.program.types[host];
+        let is_host = self.placements[host] != Division::Split
+            && !info.def.is_manual
+            && info.is_shardable == info.def.derives;
+        let fields = (0..info.fields.len()).map(move |at| (host, at));
+        fields.filter(move |field| is_host && apart::form(self.program, *field).is_some())
+    }
+
+    /// See [`apart::judge`].
+    pub fn judge(
+        &self,
+        fields: &[FieldId],
+        needs_experts: impl Fn(FieldId) -> bool,
+    ) -> BTreeMap<FieldId, Judgement> {
+        let task = self.task(Viewpoint::Function);
+        apart::judge(task, &self.seen, fields, needs_experts)
+    }
+
+    /// Works out which fields of the analysed types can be placed apart.
+    pub fn infer_apart(&mut self) {
+        let hosts = self
+            .types
+            .indices()
+            .filter(|id| self.types[*id].is_analysed);
+        let fields = Vec::from_iter(hosts.flat_map(|id| self.separable(id)));
+        for ((host, at), judgement) in self.judge(&fields, |_| false) {
+            let field = &mut self.types[host].fields[at];
+            field.allows_apart = judgement.is_allowed();
+            field.is_experts = judgement.is_experts;
+        }
     }
 
     pub fn root(&self, root: TypeId) -> report::Root {

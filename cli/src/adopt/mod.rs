@@ -17,6 +17,7 @@ use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, Package};
 
 use self::proposal::Proposal;
+use self::record::Record;
 use crate::cargo::copies::{copy_of, has_copy};
 use crate::cargo::{self, candle, folder_of, shown};
 use crate::fix::{self, vcs};
@@ -62,8 +63,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .choices
         .options()
         .under_feature(feature.map(Into::into));
+    let apart = &Record::apart(&copy, args.choices.apart())?;
     let proposal = match &package.source {
-        Some(source) => Proposal::to_copy(&workspace, &graph, &package, source, options, feature)?,
+        Some(source) => Proposal::to_copy(
+            &workspace, &graph, &package, source, options, feature, apart,
+        )?,
         None if folder_of(&package) == copy && has_copy(&workspace, name) => {
             ensure!(
                 args.choices.under.feature.is_none()
@@ -71,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 "{} was not adopted under that feature; remove it and its line under `[patch]`, and adopt again",
                 shown(&copy).display()
             );
-            Proposal::to_fix_again(&workspace, &package, options.under_feature(None))?
+            Proposal::to_fix_again(&workspace, &package, options.under_feature(None), apart)?
         }
         None => bail!(
             "`{name}` is already in a folder that you can edit; run `cargo shard-lint --fix {}`",

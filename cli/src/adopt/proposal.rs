@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use cargo_metadata::{Metadata, Package, Source};
-use shardable_analyzer::{Fix, FixOptions, FixedModel, Note, Project};
+use shardable_analyzer::{Apart, Fix, FixOptions, FixedModel, Note, Project};
 
 use super::record::{Record, digest};
 use super::{patch, update, upstream};
@@ -34,6 +34,7 @@ impl Proposal {
         source: &Source,
         options: FixOptions,
         feature: Option<&str>,
+        apart: &Apart,
     ) -> anyhow::Result<Self> {
         let (name, folder, copy) = (
             &package.name,
@@ -50,7 +51,7 @@ impl Proposal {
             mut notes,
             mut models,
             ..
-        } = fixed(workspace, package, options)?;
+        } = fixed(workspace, package, options, apart)?;
         if changes.is_empty() {
             notes.iter().for_each(fix::explain);
         }
@@ -84,7 +85,7 @@ impl Proposal {
                 *path = shown(&copy.join(inside));
             }
         }
-        edits.extend(update::edits(&copy, &files)?);
+        edits.extend(update::edits(&copy, &files, apart)?);
         edits.extend(manifests);
         let sources = files
             .into_iter()
@@ -104,6 +105,7 @@ impl Proposal {
         workspace: &Metadata,
         package: &Package,
         options: FixOptions,
+        apart: &Apart,
     ) -> anyhow::Result<Self> {
         let copy = folder_of(package);
         let Fix {
@@ -111,7 +113,7 @@ impl Proposal {
             mut notes,
             mut models,
             ..
-        } = fixed(workspace, package, options)?;
+        } = fixed(workspace, package, options, apart)?;
         let mut edits: Vec<_> = changes.iter().map(Edit::from).collect();
         if let Some(mut record) = Record::read(copy)? {
             for change in &changes {
@@ -122,7 +124,7 @@ impl Proposal {
                     *written = digest(change.after.as_bytes());
                 }
             }
-            edits.extend(record.edit(copy)?);
+            edits.extend(Record::new(record.files, apart).edit(copy)?);
         }
         for path in paths(&mut notes, &mut models) {
             *path = shown(path);
@@ -164,7 +166,12 @@ fn paths<'f>(
 }
 
 /// The fix of the package's library, where it lies.
-fn fixed(workspace: &Metadata, package: &Package, options: FixOptions) -> anyhow::Result<Fix> {
+fn fixed(
+    workspace: &Metadata,
+    package: &Package,
+    options: FixOptions,
+    apart: &Apart,
+) -> anyhow::Result<Fix> {
     let library = package
         .targets
         .iter()
@@ -180,7 +187,16 @@ fn fixed(workspace: &Metadata, package: &Package, options: FixOptions) -> anyhow
     let edition = package.edition.as_str().parse().unwrap_or(2024);
     let options =
         (options.edition(edition)).package(folder_of(package).into(), features::optional(package));
-    let mut fix = with_progress("Fixing", || project.fix(&options))?;
+    let options = options.apart(apart.clone());
+    let fix = with_progress("Fixing", || project.fix(&options));
+    let copy = copy_of(workspace, &package.name);
+    if fix.is_err() && !Record::apart(&copy, Apart::default())?.fields.is_empty() {
+        eprintln!(
+            "note: the fields that an earlier `--apart` named are asked for again; to drop one, remove it from {}",
+            shown(&copy.join(RECORD)).display()
+        );
+    }
+    let mut fix = fix?;
     fix::stand_ins::add(&mut fix, |change| {
         change
             .path

@@ -1,11 +1,12 @@
 //! Remembers what `adopt` wrote into a copy, so that a later run can tell the user's edits from its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use shardable_analyzer::Apart;
 
 use crate::cargo::copies::RECORD;
 use crate::write::{self, Edit};
@@ -15,16 +16,33 @@ const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     format: u32,
+    /// Whether a bare `--apart` was given.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    apart_all: bool,
+    /// The fields that `--apart` has named.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    apart: BTreeSet<String>,
     /// The digest of each file as it was written, by its path in the copy.
     pub files: BTreeMap<String, String>,
 }
 
 impl Record {
-    pub fn new(files: BTreeMap<String, String>) -> Self {
+    pub fn new(files: BTreeMap<String, String>, apart: &Apart) -> Self {
         Self {
             format: FORMAT,
+            apart_all: apart.all,
+            apart: apart.fields.clone(),
             files,
         }
+    }
+
+    /// What `--apart` asks for now, with what earlier runs on this copy asked for.
+    pub fn apart(copy: &Path, mut asked: Apart) -> anyhow::Result<Apart> {
+        if let Some(record) = Self::read(copy)? {
+            asked.all |= record.apart_all;
+            asked.fields.extend(record.apart);
+        }
+        Ok(asked)
     }
 
     pub fn read(copy: &Path) -> anyhow::Result<Option<Self>> {

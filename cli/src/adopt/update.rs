@@ -5,6 +5,7 @@ use std::fs::Permissions;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use shardable_analyzer::Apart;
 use walkdir::WalkDir;
 
 use super::record::{Record, digest};
@@ -16,7 +17,7 @@ use crate::write::{self, Edit};
 const SUFFIX: &str = ".upstream";
 
 /// The edits that put `files` into the folder `copy`.
-pub fn edits(copy: &Path, files: &Files) -> anyhow::Result<Vec<Edit>> {
+pub fn edits(copy: &Path, files: &Files, apart: &Apart) -> anyhow::Result<Vec<Edit>> {
     let record = Record::read(copy)?;
     let recorded = record.iter().flat_map(|record| record.files.keys());
     let mut edits = Vec::new();
@@ -64,7 +65,7 @@ pub fn edits(copy: &Path, files: &Files) -> anyhow::Result<Vec<Edit>> {
     let digests = files
         .iter()
         .map(|(name, file)| (name.clone(), digest(&file.contents)));
-    edits.extend(Record::new(digests.collect()).edit(copy)?);
+    edits.extend(Record::new(digests.collect(), apart).edit(copy)?);
     Ok(edits)
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use shardable_analyzer::lints::{self, Level};
-use shardable_analyzer::{Fix, FixOptions, FixedModel, Note};
+use shardable_analyzer::{Apart, Fix, FixOptions, FixedModel, Note};
 use similar::{Algorithm, TextDiff};
 
 use crate::cargo::{features, folder_of};
@@ -26,7 +26,7 @@ use crate::write::{self, Edit};
 #[group(skip)]
 #[command(next_help_heading = "Fixing", group = clap::ArgGroup::new("fixing").args(["fix", "diff"]).multiple(true))]
 #[command(mut_group("allow", |group| group.requires("fixing")))]
-#[command(group = clap::ArgGroup::new("choices").args(["linear_layers", "unsafe_fixes", "under_feature"]))]
+#[command(group = clap::ArgGroup::new("choices").args(["linear_layers", "unsafe_fixes", "under_feature", "apart"]))]
 #[command(mut_group("choices", |group| group.multiple(true).requires("fixing")))]
 pub struct Args {
     /// Write the derives, declarations and bridges that the models need, then lint
@@ -51,15 +51,40 @@ pub struct Choices {
     /// Also put in shardable::nn::Linear, which 8-bit and LoRA need (unsafe: values can change)
     #[arg(long)]
     linear_layers: bool,
+    /// Declare #[shard(apart)] on more than experts: these fields, or with none the weight matrices of each layer
+    #[arg(long, value_name = "TYPE.FIELD", num_args = 0..=1, value_delimiter = ',', value_parser = field_name)]
+    apart: Option<Vec<String>>,
     #[command(flatten)]
     pub under: features::Under,
 }
 
+fn field_name(text: &str) -> Result<String, &'static str> {
+    let is_name =
+        |part: &str| !part.is_empty() && part.chars().all(|it| it.is_alphanumeric() || it == '_');
+    match text.rsplit_once('.') {
+        Some((ty, field))
+            if ty.split("::").all(is_name) && is_name(field) && !Path::new(text).is_file() =>
+        {
+            Ok(text.into())
+        }
+        _ => Err("write `Type.field` or `module::Type.field`; a path to fix goes before `--apart`"),
+    }
+}
+
 impl Choices {
+    /// The fields that `--apart` asks for.
+    pub fn apart(&self) -> Apart {
+        Apart {
+            all: self.apart.as_ref().is_some_and(Vec::is_empty),
+            fields: self.apart.iter().flatten().cloned().collect(),
+        }
+    }
+
     pub fn options(&self) -> FixOptions {
         FixOptions::default()
             .unsafe_fixes(self.unsafe_fixes)
             .linear_layers(self.linear_layers)
+            .apart(self.apart())
             .under_feature(self.under.feature.clone())
     }
 

@@ -93,6 +93,41 @@ pub trait PlacedQTensor: std::borrow::Borrow<CANDLE::quantized::QTensor> {
     },
 ];
 
+/// What only a mixture of experts needs of those. It is added to them, since an earlier fix may have written them.
+struct Addition {
+    /// The word that asks for it.
+    name: &'static str,
+    /// What shows the line that it goes into, and the text there that it replaces.
+    line: &'static str,
+    old: &'static str,
+    new: &'static str,
+}
+
+const ADDITIONS: [Addition; 2] = [
+    Addition {
+        name: "placed_moe_gemm",
+        line: "pub use",
+        old: " as nn;",
+        new: "\
+::{moe::moe_gemm as placed_moe_gemm, moe::moe_gemm_gguf as placed_moe_gemm_gguf, *};
+pub(super) use super::shardable as nn;",
+    },
+    Addition {
+        name: "indexed_moe_forward_placed",
+        line: "pub trait PlacedQTensor",
+        old: "::quantized::QTensor> {",
+        new: "\
+::quantized::QTensor> {
+    fn indexed_moe_forward_placed(
+        &self,
+        input: &CANDLE::Tensor,
+        ids: &CANDLE::Tensor,
+    ) -> CANDLE::Result<CANDLE::Tensor> {
+        self.borrow().indexed_moe_forward(input, ids)
+    }",
+    },
+];
+
 /// What one module of a file names of `shardable`, outside attributes.
 #[derive(Default)]
 struct Module {
@@ -138,7 +173,10 @@ pub fn add<'p>(fix: &mut Fix, package_of: impl Fn(&Change) -> Option<&'p Package
             }
         }
         insertions.sort();
-        for (at, text) in insertions.into_iter().rev() {
+        let mut insertions =
+            Vec::from_iter(insertions.into_iter().map(|(at, text)| (at..at, text)));
+        while let Some((bytes, text)) = insertions.pop().or_else(|| addition(&change.after)) {
+            let at = bytes.start;
             let line = change.after[..at].matches('\n').count() + 1;
             let notes = fix
                 .notes
@@ -154,9 +192,37 @@ pub fn add<'p>(fix: &mut Fix, package_of: impl Fn(&Change) -> Option<&'p Package
             {
                 *later += text.matches('\n').count();
             }
-            change.after.insert_str(at, &text);
+            change.after.replace_range(bytes, &text);
         }
     }
+}
+
+/// One addition that a module of stand-ins lacks, with the bytes that it replaces.
+fn addition(file: &str) -> Option<(Range<usize>, String)> {
+    let mut wanted = ADDITIONS.iter().filter(|it| file.contains(it.name));
+    wanted.find_map(|addition| {
+        let mut present = modules(file).into_values().filter_map(|it| it.present);
+        let start = present.find_map(|braces| {
+            let text = Some(&file[braces.clone()]).filter(|it| !it.contains(addition.name))?;
+            let is_in_line = |at: &usize| {
+                text[..*at]
+                    .rsplit('\n')
+                    .next()
+                    .is_some_and(|it| it.contains(addition.line))
+            };
+            let mut places = text.match_indices(addition.old).map(|(at, _)| at);
+            Some(braces.start + places.find(is_in_line)?)
+        })?;
+        let line = file[..start].rsplit('\n').next()?;
+        let (indentation, candle) = (
+            line.len() - line.trim_start().len(),
+            line.rsplit('<').next()?,
+        );
+        let newline = if file.contains("\r\n") { "\r\n" } else { "\n" };
+        let text = (addition.new.replace("CANDLE", candle))
+            .replace('\n', &format!("{newline}{}", &line[..indentation]));
+        Some((start..start + addition.old.len(), text))
+    })
 }
 
 impl StandIn {

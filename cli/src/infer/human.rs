@@ -1,5 +1,7 @@
 //! The inferred sets, for people.
 
+use std::collections::HashSet;
+
 use shardable_analyzer::Analysis;
 use shardable_analyzer::report::{Join, Root, Type};
 
@@ -49,6 +51,15 @@ pub fn one_type(analysis: &Analysis, name: &str) -> anyhow::Result<String> {
                 .iter()
                 .map(|join| format!("  {}: {}", join.method, explained(analysis, join))),
         );
+        let apart = Vec::from_iter(
+            ty.fields
+                .iter()
+                .filter(|it| it.allows_apart)
+                .map(|it| &*it.name),
+        );
+        lines.extend(
+            (!apart.is_empty()).then(|| format!("  may be placed apart: {}", apart.join(", "))),
+        );
     }
     anyhow::ensure!(
         !lines.is_empty(),
@@ -68,6 +79,13 @@ fn model(analysis: &Analysis, root: &Root) -> Vec<String> {
         format!("  no_split_modules: [{}]", names.join(", ")),
     ];
     lines.extend(whole().map(|ty| format!("    {}: {}", ty.name, why_whole(analysis, ty))));
+    let experts = experts(analysis, root);
+    lines.extend((!experts.is_empty()).then(|| {
+        format!(
+            "  experts, which may be placed apart: [{}]",
+            experts.join(", ")
+        )
+    }));
     lines.push(
         if root.bridged.is_empty() {
             "  bridges: none"
@@ -97,6 +115,21 @@ fn model(analysis: &Analysis, root: &Root) -> Vec<String> {
     }
     lines.push(String::new());
     lines
+}
+
+/// The fields under a model that the fix declares `apart` unasked.
+fn experts(analysis: &Analysis, root: &Root) -> Vec<String> {
+    let (mut found, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![root.ty]);
+    while let Some(id) = pending.pop() {
+        let ty = &analysis.types[id];
+        for field in ty.fields.iter().filter(|field| !field.skip) {
+            match field.allows_apart && field.is_experts {
+                true => found.push(format!("{}.{}", ty.name, field.name)),
+                false => pending.extend(field.types.iter().filter(|id| seen.insert(**id))),
+            }
+        }
+    }
+    found
 }
 
 fn why_whole(analysis: &Analysis, ty: &Type) -> String {

@@ -39,6 +39,14 @@ fn verdict(analysis: &Analysis, ty: &Type) -> Value {
         .iter()
         .map(|join| meeting(analysis, join))
         .collect();
+    let apart = || ty.fields.iter().filter(|field| field.allows_apart);
+    if apart().next().is_some() {
+        value["apart"] = apart().map(|field| &*field.name).collect();
+        value["experts"] = apart()
+            .filter(|it| it.is_experts)
+            .map(|field| &*field.name)
+            .collect();
+    }
     value
 }
 
