@@ -2,15 +2,20 @@
 
 use crate::Usage;
 use crate::budget::MAX_GPUS;
-use crate::job::{Job, required_pins};
+use crate::child::DECLARE_APART;
+use crate::grain::Grain;
+use crate::job::Job;
 use crate::search::account;
 use crate::search::{Memo, Search, least};
 use crate::size::MAX_BYTES;
-use crate::{Bytes, Engine, MaxMemory, Place, Plan, PlanError, Workload, parse_size};
+use crate::{Bytes, DeviceMap, Engine, MaxMemory, Place, Plan, PlanError, Workload, parse_size};
 
 pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     let budgets = &job.options.budgets;
-    let devices = account(search, budgets, &search.closest(budgets));
+    let finest = (job.at_grain(search, Grain::SpreadEachExpert))
+        .or_else(|| job.at_grain(search, Grain::Spread))
+        .unwrap_or(*search);
+    let devices = account(&finest, budgets, &finest.closest(budgets));
     let worst = devices
         .iter()
         .max_by_key(|device| (device.excess(), std::cmp::Reverse(device.device)));
@@ -39,8 +44,13 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     }
     let given = total(|device| if device.unlimited { 0 } else { device.budget });
     message += &format!(", and the budgets add up to {given}");
-    if let Some(too_large) = search.too_large(budgets) {
+    if let Some(too_large) = finest.too_large(budgets) {
         message += &format!("\n{too_large}");
+        let description = search.model.description;
+        let has_children = description.units.iter().any(|it| !it.children.is_empty());
+        if !description.assumed && !has_children && search.engine.is_none() {
+            message += &format!("\na layer's children can go to other GPUs: {DECLARE_APART}");
+        }
     }
     if search.training {
         message += "\ntraining cannot use offload";
@@ -72,8 +82,8 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     PlanError::no_fit(shortfall, message)
 }
 
-struct Adviser<'a> {
-    job: &'a Job<'a>,
+struct Adviser<'a, 'm> {
+    job: &'a Job<'m>,
     search: &'a Search<'a>,
     budgets: &'a MaxMemory,
 }
@@ -100,7 +110,7 @@ fn only_gpus(ordinals: impl Iterator<Item = usize>, bytes: u64) -> MaxMemory {
     ordinals.fold(MaxMemory::new(), |budgets, gpu| budgets.gpu(gpu, bytes))
 }
 
-impl Adviser<'_> {
+impl Adviser<'_, '_> {
     fn plan(&self, search: &Search, budgets: &MaxMemory) -> Option<Plan> {
         self.job.plan(search, budgets).ok()?
     }
@@ -118,7 +128,7 @@ impl Adviser<'_> {
         let ordinals = || self.budgets.gpus().map(|(gpu, _)| gpu);
         ordinals().next()?;
         let (size, bytes) = as_pasted(least_budget(|bytes| {
-            self.search.fits(&only_gpus(ordinals(), bytes))
+            self.job.fits(self.search, &only_gpus(ordinals(), bytes))
         })?)?;
         self.plan_on(&only_gpus(ordinals(), bytes))?;
         let count = ordinals().count();
@@ -143,11 +153,12 @@ impl Adviser<'_> {
             .iter()
             .filter_map(|pin| pin.and_then(Place::gpu));
         let from = (pinned.max().unwrap_or(0) as u64).saturating_add(1);
-        // GPUs beyond one for each unit would stay empty.
+        // GPUs beyond one for each unit and child would stay empty.
+        let units = self.search.model.description.units.iter();
         let most = from
-            .saturating_add(self.search.model.len() as u64)
+            .saturating_add(units.map(|unit| 1 + unit.children.len() as u64).sum())
             .min(MAX_GPUS as u64);
-        let fits = |count| self.search.fits(&gpus(count));
+        let fits = |count| self.job.fits(self.search, &gpus(count));
         if from > most || !fits(most) {
             return None;
         }
@@ -160,7 +171,9 @@ impl Adviser<'_> {
     /// keeps off the GPUs are left out of both.
     fn caches_on_cpu(&self, executes: impl Iterator<Item = Place>) -> (usize, usize) {
         let search = self.search;
-        let units = executes.zip(search.pins).zip(&search.demand.retained);
+        let units = executes
+            .zip(&self.job.pins.places)
+            .zip(&search.demand.retained);
         let caches: Vec<Place> = units
             .filter(|&((_, pin), &cache)| cache > 0 && pin.is_none_or(|pin| pin.gpu().is_some()))
             .map(|((place, _), _)| place)
@@ -177,8 +190,10 @@ impl Adviser<'_> {
         let with = |bytes| self.budgets.clone().with(tier, bytes);
         let has_gpus = self.budgets.gpus().next().is_some();
         let moved = |bytes| {
+            let budgets = with(bytes);
+            let (found, spots) = self.job.find(&search, &budgets, |it| it.sketch(&budgets))?;
             Some(
-                self.caches_on_cpu(search.executes(&with(bytes))?.into_iter())
+                self.caches_on_cpu(found.model.parents().map(|it| spots[it].executes))
                     .0,
             )
         };
@@ -238,12 +253,10 @@ impl Adviser<'_> {
     }
 
     fn no_pins(&self) -> Option<String> {
-        let pins = required_pins(self.job.options);
-        let without = Search {
-            pins: &pins,
-            ..*self.search
-        };
-        (pins != self.search.pins && self.plan(&without, self.budgets).is_some())
+        let options = self.job.options.clone().device_map(DeviceMap::new());
+        let job = Job::new(&options).ok()?;
+        let search = job.search(self.search.demand);
+        (search.pins != self.search.pins && job.plan(&search, self.budgets).ok()?.is_some())
             .then(|| "no device map".to_owned())
     }
 }

@@ -59,8 +59,7 @@ pub(crate) struct Demand {
     pub retained: Vec<u64>,
     pub transient: Vec<u64>,
     /// The bytes taken off the first unit's device, which receives no hidden state though every transient counts one.
-    /// It is at most that unit's resident weights, so adding the unit to a GPU never lowers the GPU's load.
-    refund: u64,
+    pub refund: u64,
     /// Copies of each trainable weight that its gradient and the optimizer add.
     state_copies: u64,
     /// No weight is marked trainable, so training is taken to update all of them.
@@ -86,7 +85,7 @@ impl Demand {
             |of: &Description, workload| estimate::needs(of, workload, trains_all, habits(of));
         let mut needs = match (workload, profile) {
             (None, _) => Needs {
-                units: vec![Need::default(); model.len()],
+                units: vec![Need::default(); model.description.units.len()],
                 ..Needs::default()
             },
             (Some(workload), Some(profile)) if workload.is_training() => {
@@ -144,7 +143,7 @@ impl Demand {
             transient: (needs.iter().zip(&model.description.units))
                 .map(|(need, unit)| round(need.transient.max(unit.converting as f64) + handover))
                 .collect(),
-            refund: round(handover.floor()).min(model.own.first().map_or(0, |own| own.weights)),
+            refund: round(handover.floor()),
             state_copies: 0,
             trains_all: false,
             notes,
@@ -153,13 +152,9 @@ impl Demand {
         }
     }
 
-    /// The bytes to take off the device that executes `unit`: zero, except for a first unit that is resident on a GPU.
-    pub fn refund(&self, unit: usize, resident_on_gpu: bool) -> u64 {
-        if unit == 0 && resident_on_gpu {
-            self.refund
-        } else {
-            0
-        }
+    /// Whether what a unit retains is for a backward pass, so that its children retain some of it.
+    pub fn is_training(&self) -> bool {
+        self.state_copies > 0
     }
 
     /// The gradients and the optimizer state of these tensors.

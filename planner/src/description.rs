@@ -206,12 +206,12 @@ impl Description {
 
     /// The description as versioned JSON.
     pub fn to_json(&self) -> String {
-        json::write("model description", self)
+        json::write("model description", 1, self)
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote.
     pub fn from_json(text: &str) -> Result<Self> {
-        let description: Self = json::read("model description", text)?;
+        let description: Self = json::read("model description", 1, text)?;
         description.validate()?;
         if !description.agrees_with_parts() {
             refuse!("the description's units are not those of its parts; write it again");
@@ -254,7 +254,7 @@ impl Description {
         if total > MAX_BYTES {
             refuse!("the description's tensors add up to more than 4096 TiB");
         }
-        Ok(())
+        self.validate_children()
     }
 
     /// Changes with the units, their order, and the name, shape or size of any weight.

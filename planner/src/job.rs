@@ -1,14 +1,17 @@
 //! The steps from a planner's options to a plan.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use crate::demand::Demand;
 use crate::engine::llama_cpp;
 use crate::error::{Result, refuse};
 use crate::estimate::Habits;
+use crate::grain::{Cut, Grain};
 use crate::map::Pins;
 use crate::model::Model;
 use crate::names::Names;
+use crate::piece::Piece;
 use crate::search::{Search, SpillOrder, least};
 use crate::{Description, Engine, MaxMemory, Place, Planner, Unit, Workload};
 
@@ -18,9 +21,14 @@ const ENDLESS: usize = 1 << 30;
 /// A planner's inputs, checked and indexed.
 pub(crate) struct Job<'a> {
     pub options: &'a Planner<'a>,
+    /// Its units, and the children that a device map pins.
     pub model: Model<'a>,
+    /// The pin of each of those.
+    places: Vec<Option<Place>>,
     pub names: Names<'a>,
     pub pins: Pins,
+    /// The pieces of each grain, once they are needed.
+    pub cuts: [OnceCell<Option<Cut<'a>>>; Grain::COUNT],
 }
 
 impl<'a> Job<'a> {
@@ -34,13 +42,24 @@ impl<'a> Job<'a> {
         if let Some(engine) = options.settings.engine {
             engine.check_model(options.description)?;
         }
-        let model = Model::new(options.description, options.settings.engine)?;
+        let (description, engine) = (options.description, options.settings.engine);
+        description.validate()?;
+        let mut model = Model::new(
+            description,
+            engine,
+            Piece::all(description, |_, _| None::<()>),
+        );
         let names = Names::new(options.description);
-        let mut pins = Pins::new(&options.settings.map, &model, &names)?;
+        let mut pins = Pins::new(&options.settings.map, &model, &names, engine)?;
         for (unit, required) in required_pins(options).into_iter().enumerate() {
             pins.places[unit] = required.or(pins.places[unit]);
         }
-        for (unit, &pin) in pins.places.iter().enumerate() {
+        let pieces = Piece::all(description, |unit, child| pins.of_child(unit, child));
+        if pieces.len() > model.len() {
+            model = Model::new(description, engine, pieces);
+        }
+        let places = pins.of_pieces(&model.pieces);
+        for (unit, &pin) in places.iter().enumerate() {
             if let Some(gpu @ Place::Gpu(_)) = pin.filter(|&pin| options.budgets.get(pin).is_none())
             {
                 let gpus: Vec<_> = options
@@ -61,8 +80,10 @@ impl<'a> Job<'a> {
         Ok(Self {
             options,
             model,
+            places,
             names,
             pins,
+            cuts: Default::default(),
         })
     }
 
@@ -108,14 +129,14 @@ impl<'a> Job<'a> {
         (settings.engine).map_or(habits, |engine| engine.habits(habits))
     }
 
-    pub fn search(&'a self, demand: &'a Demand) -> Search<'a> {
+    pub fn search<'s>(&'s self, demand: &'s Demand) -> Search<'s> {
         let options = self.options;
         let workload = options.effective_workload();
         let headroom = options.headroom_share();
         Search {
             model: &self.model,
             demand,
-            pins: &self.pins.places,
+            pins: &self.places,
             strategy: options.settings.strategy,
             ties: options
                 .settings
@@ -128,6 +149,9 @@ impl<'a> Job<'a> {
             engine: options.settings.engine,
             memo: None,
             spill_order: SpillOrder::FromEnd,
+            grain: Grain::Whole,
+            away: &[],
+            room_limits: &options.room_limits,
             training: workload.is_some_and(|w| w.is_training()) || self.model.has_trainable(),
         }
     }
@@ -198,7 +222,7 @@ impl<'a> Job<'a> {
         self.demand(Some(workload))?;
         let overflows = |size| {
             let demand = self.demand(Some(resize(workload, size as usize)));
-            !demand.is_ok_and(|demand| self.search(&demand).fits(&self.options.budgets))
+            !demand.is_ok_and(|demand| self.fits(&self.search(&demand), &self.options.budgets))
         };
         let most = limit.unwrap_or(ENDLESS).min(ENDLESS) as u64;
         match least(1..most + 1, overflows) as usize - 1 {
@@ -211,7 +235,7 @@ impl<'a> Job<'a> {
 }
 
 /// Where the engine puts each unit whatever a device map says.
-pub(crate) fn required_pins(options: &Planner) -> Vec<Option<Place>> {
+fn required_pins(options: &Planner) -> Vec<Option<Place>> {
     let on_cpu = options
         .settings
         .engine

@@ -8,16 +8,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::{PlanError, Result, refuse};
 
-/// The version of the plan, the description and the profile that this release reads and writes.
-const FORMAT: u64 = 1;
-
 fn parse<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|e| PlanError::invalid(format!("not a valid {what}: {e}")))
 }
 
-/// Reads a stored file of this kind, checking its version before anything else.
-pub(crate) fn read<T: DeserializeOwned>(kind: &str, text: &str) -> Result<T> {
+/// Reads a stored file of this kind, checking before anything else that its format is at most `newest`.
+pub(crate) fn read<T: DeserializeOwned>(kind: &str, newest: u64, text: &str) -> Result<T> {
     #[derive(Deserialize)]
     #[serde(expecting = "a JSON object")]
     struct Head {
@@ -28,15 +25,15 @@ pub(crate) fn read<T: DeserializeOwned>(kind: &str, text: &str) -> Result<T> {
     match (head.format, head.kind) {
         (None, _) => refuse!("not a {kind}: it has no `format` field"),
         (_, Some(other)) if other != kind => refuse!("this is a {other}, not a {kind}"),
-        (Some(FORMAT), _) => parse(kind, text),
+        (Some(format), _) if (1..=newest).contains(&format) => parse(kind, text),
         (Some(other), _) => refuse!(
-            "this {kind} has format {other}, and this release reads format {FORMAT}; \
+            "this {kind} has format {other}, and this release reads up to format {newest}; \
              upgrade shardable, or write the {kind} again"
         ),
     }
 }
 
-pub(crate) fn write(kind: &str, body: &impl Serialize) -> String {
+pub(crate) fn write(kind: &str, format: u64, body: &impl Serialize) -> String {
     #[derive(Serialize)]
     struct File<'a, T> {
         format: u64,
@@ -44,11 +41,7 @@ pub(crate) fn write(kind: &str, body: &impl Serialize) -> String {
         #[serde(flatten)]
         body: &'a T,
     }
-    pretty(&File {
-        format: FORMAT,
-        kind,
-        body,
-    })
+    pretty(&File { format, kind, body })
 }
 
 pub(crate) fn pretty(value: &impl Serialize) -> String {

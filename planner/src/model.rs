@@ -5,8 +5,8 @@ use std::ops::{AddAssign, Range};
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::error::Result;
-use crate::{Description, Engine, TensorKind};
+use crate::piece::{Piece, Room};
+use crate::{Child, Description, Engine, TensorKind, Unit};
 
 /// Bytes of tensors, by kind.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,76 +25,142 @@ impl AddAssign for Held {
     }
 }
 
-/// The tensors that one set of units has in common.
+/// The tensors that one set of pieces has in common.
 pub(crate) struct Shared {
     pub holders: Vec<usize>,
     pub held: Held,
 }
 
+/// The search places [pieces](Piece), and calls them units where it need not tell the two apart.
 pub(crate) struct Model<'a> {
     pub description: &'a Description,
-    /// For each unit, the tensors that it alone holds.
+    pub pieces: Vec<Piece>,
+    /// For each piece, the tensors that it alone holds.
     pub own: Vec<Held>,
     pub shared: Vec<Shared>,
-    /// For each unit, whether its weights can be streamed.
+    /// For each piece, whether its weights can be streamed.
     pub streamable: Vec<bool>,
-    /// The runs of units that may not be cut.
-    pub runs: Vec<Range<usize>>,
-    /// For each unit, the first unit that a chain of inseparable neighbours or trainable ties binds it to.
+    /// For each piece, what it takes as offloaded experts.
+    pub rooms: Vec<Room>,
+    /// The runs of pieces that may not be cut. A child is a run by itself.
+    pub runs: Vec<Vec<usize>>,
+    /// For each piece, the first that a chain of inseparable neighbours or trainable ties binds it to.
     pub bound_to: Vec<usize>,
     /// Like `bound_to`, but every tied weight binds its holders, trainable or not.
     pub tied_to: Vec<usize>,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(description: &'a Description, engine: Option<Engine>) -> Result<Self> {
-        description.validate()?;
+    /// The description must be valid.
+    pub fn new(description: &'a Description, engine: Option<Engine>, pieces: Vec<Piece>) -> Self {
         let inseparable = engine.map(|engine| engine.inseparable(description));
         let units = &description.units;
-        let (own, shared) = separate(description);
+        let (own, shared) = separate(description, &pieces);
 
-        let mut streamable: Vec<bool> = (units.iter().zip(&own))
-            .map(|(unit, own)| !unit.resident && own.weights > 0 && own.trainable == 0)
+        let is_resident = |piece: &Piece| match piece.is_child() {
+            true => units[piece.unit].children[piece.children.start].resident,
+            false => units[piece.unit].resident,
+        };
+        let mut streamable: Vec<bool> = (pieces.iter().zip(&own))
+            .map(|(piece, own)| !is_resident(piece) && own.weights > 0 && own.trainable == 0)
             .collect();
         let ties = || shared.iter().filter(|shared| shared.held.weights > 0);
         for &holder in ties().flat_map(|tie| &tie.holders) {
             streamable[holder] = false;
         }
 
-        let mut runs: Vec<Range<usize>> = Vec::new();
-        let mut sets = Sets((0..units.len()).collect());
-        for (index, unit) in units.iter().enumerate() {
-            match runs.last_mut() {
-                Some(run)
-                    if unit.glued || inseparable.as_ref().is_some_and(|units| units[index]) =>
-                {
-                    run.end += 1;
-                    sets.join(&[run.start, index]);
+        let (mut runs, mut open): (Vec<Vec<usize>>, _) = (Vec::new(), None);
+        let mut sets = Sets((0..pieces.len()).collect());
+        for (index, piece) in pieces.iter().enumerate() {
+            let is_glued = units[piece.unit].glued
+                || inseparable.as_ref().is_some_and(|units| units[piece.unit]);
+            match open.and_then(|run: usize| runs.get_mut(run)) {
+                _ if piece.is_child() => runs.push(vec![index]),
+                Some(run) if is_glued => {
+                    run.push(index);
+                    sets.join(&[run[0], index]);
                 }
-                _ => runs.push(index..index + 1),
+                _ => {
+                    open = Some(runs.len());
+                    runs.push(vec![index]);
+                }
             }
         }
         (ties().filter(|tie| tie.held.trainable > 0)).for_each(|tie| sets.join(&tie.holders));
         let bound_to = sets.firsts();
         ties().for_each(|tie| sets.join(&tie.holders));
         let tied_to = sets.firsts();
-        Ok(Self {
+        Self {
             description,
+            rooms: rooms(description, &pieces),
+            pieces,
             own,
             shared,
             streamable,
             runs,
             bound_to,
             tied_to,
-        })
+        }
     }
 
     pub fn len(&self) -> usize {
         self.own.len()
     }
 
-    pub fn name(&self, unit: usize) -> &'a str {
-        &self.description.units[unit].name
+    pub fn is_cut(&self) -> bool {
+        self.len() > self.description.units.len()
+    }
+
+    /// The unit that a piece is, or is cut from.
+    pub fn unit(&self, piece: usize) -> &'a Unit {
+        &self.description.units[self.pieces[piece].unit]
+    }
+
+    pub fn children(&self, piece: usize) -> &'a [Child] {
+        &self.unit(piece).children[self.pieces[piece].children.clone()]
+    }
+
+    /// The first piece of each unit.
+    pub fn parents(&self) -> impl Iterator<Item = usize> {
+        (0..self.len()).filter(|&piece| !self.pieces[piece].is_child())
+    }
+
+    /// The pieces of each of the models that are planned together, or of the only one.
+    pub fn parts(&self) -> Vec<Range<usize>> {
+        let (mut starts, mut units) = (vec![0], 0);
+        for (_, part) in self.description.parts.iter().rev().skip(1).rev() {
+            units += part.units.len();
+            starts.push(self.pieces.partition_point(|piece| piece.unit < units));
+        }
+        starts.push(self.len());
+        starts.windows(2).map(|pair| pair[0]..pair[1]).collect()
+    }
+
+    pub fn name(&self, piece: usize) -> &'a str {
+        let child = self.children(piece).first();
+        child.map_or(&self.unit(piece).name, |child| &child.name)
+    }
+
+    /// Whether a piece has any weight, tied or its own.
+    pub fn has_weights(&self, piece: usize) -> bool {
+        let mut ties = self.shared.iter().filter(|it| it.held.weights > 0);
+        self.own[piece].weights > 0 || ties.any(|tie| tie.holders.contains(&piece))
+    }
+
+    pub fn is_sparse(&self, piece: usize) -> bool {
+        self.rooms[piece].least > 0
+    }
+
+    /// The bytes that go through a slot if the piece streams.
+    pub fn slot(&self, piece: usize) -> u64 {
+        match self.is_sparse(piece) {
+            true => 0,
+            false => self.own[piece].weights,
+        }
+    }
+
+    pub fn can_wait_on_disk(&self, piece: usize) -> bool {
+        self.streamable[piece] && !self.children(piece).first().is_some_and(|it| it.in_memory)
     }
 
     pub fn has_trainable(&self) -> bool {
@@ -103,14 +169,34 @@ impl<'a> Model<'a> {
     }
 }
 
-/// Sorts tensors into each unit's own and the shared ones.
-fn separate(description: &Description) -> (Vec<Held>, Vec<Shared>) {
+fn rooms(description: &Description, pieces: &[Piece]) -> Vec<Room> {
+    let mut rooms = vec![Room::default(); pieces.len()];
+    for of_unit in pieces
+        .chunk_by(|a, b| a.unit == b.unit)
+        .filter(|it| it.len() > 1)
+    {
+        let unit = &description.units[of_unit[0].unit];
+        let mut bytes = vec![0; unit.children.len()];
+        for weight in unit.weights() {
+            weight.child.inspect(|&child| bytes[child] += weight.bytes);
+        }
+        for (room, piece) in rooms[of_unit[0].parent..].iter_mut().zip(of_unit) {
+            let each = (piece.children.clone()).map(|it| Room::of(&unit.children[it], bytes[it]));
+            *room = each.fold(Room::default(), Room::and);
+        }
+    }
+    rooms
+}
+
+/// Sorts tensors into each piece's own and the shared ones.
+fn separate(description: &Description, pieces: &[Piece]) -> (Vec<Held>, Vec<Shared>) {
     let mut by_key = HashMap::<&str, (Held, Vec<usize>)>::with_capacity(description.tensor_count());
-    for (index, unit) in description.units.iter().enumerate() {
-        for tensor in &unit.tensors {
+    for of_unit in pieces.chunk_by(|a, b| a.unit == b.unit) {
+        for tensor in &description.units[of_unit[0].unit].tensors {
+            let index = of_unit[0].parent + Piece::holding(of_unit, tensor);
             let (held, holders) = by_key.entry(&tensor.key).or_default();
-            if holders.last() != Some(&index) {
-                holders.push(index);
+            if let Err(at) = holders.binary_search(&index) {
+                holders.insert(at, index);
             }
             match tensor.kind {
                 TensorKind::Weight => held.weights = tensor.bytes,
@@ -121,7 +207,7 @@ fn separate(description: &Description) -> (Vec<Held>, Vec<Shared>) {
             }
         }
     }
-    let mut own = vec![Held::default(); description.units.len()];
+    let mut own = vec![Held::default(); pieces.len()];
     let mut shared = BTreeMap::<Vec<usize>, Held>::new();
     for (held, holders) in by_key.into_values() {
         match holders.as_slice() {

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use crate::bare::tied_modules;
 use crate::paths::{is_under, prefixes};
-use crate::{Description, Place};
+use crate::{Description, Place, Placement, Unit};
 
 pub(crate) struct Names<'a> {
     description: &'a Description,
@@ -74,7 +74,7 @@ impl<'a> Names<'a> {
     }
 
     /// A map that covers every tensor, with one key for each unit where the names allow it.
-    pub fn device_map(&self, stored: &[Place]) -> Vec<(String, Place)> {
+    pub fn device_map(&self, placements: &[Placement]) -> Vec<(String, Place)> {
         let own = (self.paths.iter().enumerate())
             .flat_map(|(unit, paths)| paths.iter().map(move |&path| (unit, path)));
         let aliases = self
@@ -98,7 +98,7 @@ impl<'a> Names<'a> {
             }
         }
         let (mut map, mut keys) = (Vec::new(), HashSet::with_capacity(self.paths.len()));
-        for &(unit, path) in &paths {
+        for (at, &(unit, path)) in paths.iter().enumerate() {
             let name = self.description.units[unit].name.as_str();
             let owned = |prefix: &&str| owners.get(prefix) == Some(&Some(unit));
             let key = (Some(name).filter(|name| is_under(path, name) && owned(name)))
@@ -106,7 +106,19 @@ impl<'a> Names<'a> {
             // A tensor's name can be a prefix of another's. The longest key decides.
             let key = key.or((path != name || self.is_weight(unit, path)).then_some(path));
             if let Some(key) = key.filter(|&key| keys.insert(key)) {
-                map.push((key.to_owned(), stored[unit]));
+                map.push((key.to_owned(), placements[unit].stored));
+            }
+            if paths.get(at + 1).is_none_or(|&(next, _)| next != unit) {
+                let is_own =
+                    |prefix: &str| owned(&prefix) && prefixes(prefix).any(|it| keys.contains(it));
+                for (key, place) in
+                    children_keys(&self.description.units[unit], &placements[unit], is_own)
+                {
+                    if keys.contains(key) {
+                        map.retain(|(other, _)| other != key);
+                    }
+                    map.push((key.to_owned(), place));
+                }
             }
         }
         for tensor in &self.description.unused {
@@ -116,7 +128,7 @@ impl<'a> Names<'a> {
                 keys.insert(key);
                 map.push((
                     key.to_owned(),
-                    stored.first().copied().unwrap_or(Place::Cpu),
+                    placements.first().map_or(Place::Cpu, |first| first.stored),
                 ));
             }
         }
@@ -126,4 +138,39 @@ impl<'a> Names<'a> {
     fn is_weight(&self, unit: usize, path: &str) -> bool {
         (self.description.units[unit].weights()).any(|weight| weight.key == path)
     }
+}
+
+/// The shortest keys that cover the children which are cut from a unit, and nothing else. `is_own` tells whether a
+/// prefix is within the unit's own keys.
+fn children_keys<'a>(
+    unit: &'a Unit,
+    placement: &Placement,
+    is_own: impl Fn(&str) -> bool,
+) -> Vec<(&'a str, Place)> {
+    if placement.apart.is_empty() {
+        return Vec::new();
+    }
+    let places: Vec<_> = (unit.children.iter())
+        .map(|child| Some(placement.of_child(child)?.stored))
+        .collect();
+    let weights =
+        || (unit.weights()).map(|it| (it.key.as_str(), it.child.and_then(|child| places[child])));
+    // For each prefix, the place of everything under it, if all of that is cut off and goes to one place.
+    let mut common = HashMap::<&str, Option<Place>>::new();
+    for (key, place) in weights() {
+        for prefix in prefixes(key) {
+            let all = common.entry(prefix).or_insert(place);
+            *all = all.filter(|_| *all == place);
+        }
+    }
+    let (mut keys, mut seen) = (Vec::new(), HashSet::new());
+    for (key, place) in weights().filter_map(|(key, place)| Some((key, place?))) {
+        let key = prefixes(key)
+            .find(|it| common[it].is_some() && is_own(it))
+            .unwrap_or(key);
+        if seen.insert(key) {
+            keys.push((key, place));
+        }
+    }
+    keys
 }

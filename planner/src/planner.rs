@@ -1,7 +1,9 @@
 //! The planner's builder. `planning.rs` has what it does.
 
+use std::collections::BTreeMap;
+
 use crate::{
-    Description, DeviceMap, Engine, MaxMemory, Profile, Settings, Strategy, Ties, Workload,
+    Description, DeviceMap, Engine, MaxMemory, Place, Profile, Settings, Strategy, Ties, Workload,
 };
 
 /// Plans one model for one set of budgets.
@@ -11,6 +13,8 @@ pub struct Planner<'a> {
     pub(crate) description: &'a Description,
     pub(crate) budgets: MaxMemory,
     pub(crate) settings: Settings,
+    /// The most room that a device's offloaded experts get, where an earlier plan has settled that.
+    pub(crate) room_limits: BTreeMap<Place, u64>,
 }
 
 impl<'a> Planner<'a> {
@@ -23,6 +27,7 @@ impl<'a> Planner<'a> {
             description,
             budgets,
             settings: Settings::default(),
+            room_limits: BTreeMap::new(),
         }
     }
 
@@ -69,9 +74,15 @@ impl<'a> Planner<'a> {
         self
     }
 
-    /// Computes offloaded units on the CPU, instead of streaming their weights to a GPU.
+    /// Computes offloaded units and experts on the CPU, instead of streaming their weights to a GPU.
     pub fn compute_on_cpu(mut self, enabled: bool) -> Self {
         self.settings.compute_on_cpu = enabled;
+        self
+    }
+
+    /// Never parts a child from its layer, unless a device map does.
+    pub fn whole_layers(mut self, enabled: bool) -> Self {
+        self.settings.whole_layers = enabled;
         self
     }
 

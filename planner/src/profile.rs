@@ -99,12 +99,12 @@ impl Profile {
 
     /// The profile as versioned JSON.
     pub fn to_json(&self) -> String {
-        json::write("profile", self)
+        json::write("profile", 1, self)
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote.
     pub fn from_json(text: &str) -> Result<Self> {
-        let profile: Self = json::read("profile", text)?;
+        let profile: Self = json::read("profile", 1, text)?;
         let empty = |sample: &Sample| sample.workload.batch == 0 || sample.workload.length == 0;
         if profile.samples.is_empty() || profile.samples.iter().any(empty) {
             refuse!("the profile has no measurement, or one of an empty workload");

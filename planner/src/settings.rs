@@ -13,6 +13,7 @@ pub struct Settings {
     pub headroom: Option<f64>,
     pub ties: Ties,
     pub compute_on_cpu: bool,
+    pub whole_layers: bool,
     pub results_in_place: bool,
     pub full_cache: bool,
     pub engine: Option<Engine>,

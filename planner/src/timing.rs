@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use crate::estimate::{Call, Work};
 use crate::job::Job;
-use crate::search::Spot;
-use crate::{Card, Engine, MaxMemory, Place, Workload};
+use crate::search::{Search, Spot, account};
+use crate::{Card, Engine, MaxMemory, Place, Usage, Workload};
 
 /// With no workload, speed is estimated for a prompt of this many tokens.
 const DEFAULT_PROMPT: usize = 512;
@@ -18,6 +18,8 @@ const LAUNCH: f64 = 3e-6;
 const COPY: f64 = 10e-6;
 /// What a launch costs its thread.
 const QUEUEING: f64 = 5e-6;
+/// The share of a layer's experts from which all are uploaded ahead of their calls.
+const NEARLY_ALL: f64 = 0.9;
 /// What a desktop's CPU reaches, and an NVMe disk.
 pub(crate) const CPU_BANDWIDTH: f64 = 50e9;
 pub(crate) const CPU_FLOPS: f64 = 0.5e12;
@@ -200,7 +202,7 @@ impl Pace {
 
 /// A workload on some cards.
 pub(crate) struct Timing<'a> {
-    job: &'a Job<'a>,
+    search: Search<'a>,
     budgets: &'a MaxMemory,
     pub workload: Workload,
     pub work: Work,
@@ -211,7 +213,8 @@ pub(crate) struct Timing<'a> {
 }
 
 impl<'a> Timing<'a> {
-    pub fn new(job: &'a Job<'a>, budgets: &'a MaxMemory) -> Self {
+    /// For the pieces of `search`.
+    pub fn new(job: &Job, search: &Search<'a>, budgets: &'a MaxMemory) -> Self {
         let (description, engine) = (job.model.description, job.options.settings.engine);
         let mut workload =
             (job.options.effective_workload()).unwrap_or(Workload::inference(1, DEFAULT_PROMPT));
@@ -222,8 +225,15 @@ impl<'a> Timing<'a> {
             .max(1) as f64;
         let mut work = Work::default();
         let whole = description.parts.is_empty().then_some(description);
-        for model in description.parts.iter().map(|(_, part)| part).chain(whole) {
-            work.add(model, workload, chunks, job.habits(model));
+        let models = description.parts.iter().map(|(_, part)| part).chain(whole);
+        for (model, pieces) in models.zip(search.model.parts()) {
+            work.add(
+                model,
+                &search.model.pieces[pieces],
+                workload,
+                chunks,
+                job.habits(model),
+            );
         }
         let launches: f64 = work.prefill.iter().map(|call| call.launches).sum();
         let is_ahead = chunks > 1.0 && engine.is_none();
@@ -233,7 +243,7 @@ impl<'a> Timing<'a> {
             } else {
                 0.0
             }),
-            job,
+            search: *search,
             budgets,
             workload,
             work,
@@ -247,42 +257,128 @@ impl<'a> Timing<'a> {
         self.chunks * self.requests > 1.0
     }
 
-    /// One unit by itself. A GPU's card must be known.
-    pub fn unit(&self, unit: usize, Spot { stored, executes }: Spot) -> Stage {
-        let card = executes.gpu().and_then(|gpu| self.budgets.card(gpu));
-        let rates = card.map_or(Rates::CPU, Rates::of);
+    pub fn is_cut(&self) -> bool {
+        self.search.model.is_cut()
+    }
+
+    fn rates(&self, device: Place) -> Rates {
+        let card = device.gpu().and_then(|gpu| self.budgets.card(gpu));
+        card.map_or(Rates::CPU, Rates::of)
+    }
+
+    /// The unit that hands this piece the hidden state. A child has none, since its result goes back to its parent.
+    pub fn previous(&self, piece: usize) -> Option<usize> {
+        let pieces = &self.search.model.pieces;
+        let before = piece.checked_sub(1).filter(|_| !pieces[piece].is_child())?;
+        Some(pieces[before].parent)
+    }
+
+    /// One piece by itself, with no room that keeps its experts. A GPU's card must be known.
+    pub fn unit(&self, piece: usize, spot: Spot) -> Stage {
+        self.piece(piece, spot, 1.0)
+    }
+
+    /// `missed` is the share of the chosen experts that their room does not hold.
+    fn piece(&self, piece: usize, Spot { stored, executes }: Spot, missed: f64) -> Stage {
+        let (model, rates) = (self.search.model, self.rates(executes));
         let source = match stored {
             _ if stored == executes => f64::INFINITY,
             Place::Disk => rates.link.min(DISK_BANDWIDTH),
             _ => rates.link,
         };
-        let upload = nanoseconds(self.job.model.own[unit].weights as f64 / source);
+        let weights = model.own[piece].weights as f64;
         let pass = |call: &Call| {
             let compute = rates.compute(call);
+            let span = |requests: f64| {
+                if !model.is_sparse(piece) {
+                    let upload = nanoseconds(weights / source);
+                    return (Span::new(requests * compute, upload), upload);
+                }
+                let chosen = weights.min(requests * call.kernels[0].bytes);
+                let upload = nanoseconds(missed * chosen / source);
+                // An expert is uploaded once it is chosen, unless so many are that all go ahead.
+                let total = match chosen > NEARLY_ALL * weights {
+                    true => upload.max(requests * compute),
+                    false => upload + requests * compute,
+                };
+                (Span { total, wait: 0.0 }, upload)
+            };
+            let (all, uploads) = span(self.requests);
             Pass {
-                one: Span::new(compute, upload),
-                all: Span::new(self.requests * compute, upload),
-                uploads: upload,
-                copy: nanoseconds(call.hidden / rates.link + COPY),
+                one: span(1.0).0,
+                all,
+                uploads,
+                copy: match model.pieces[piece].is_child() {
+                    true => 0.0,
+                    false => nanoseconds(call.hidden / rates.link + COPY),
+                },
             }
         };
-        Stage {
-            prefill: pass(&self.work.prefill[unit]),
-            decode: (self.work.decode[unit].as_ref()).map_or(Pass::default(), pass),
-            units: 1,
-            neighbours: usize::from(unit > 0) + usize::from(unit + 1 < self.job.model.len()),
-            joins: 0,
-            has_tied_head: unit + 1 == self.job.model.len() && self.is_tied_head(unit),
-            has_last_but_one: unit + 2 == self.job.model.len(),
+        let stage = self.stage(piece, pass);
+        let (unit, units) = (model.pieces[piece].unit, model.description.units.len());
+        match model.pieces[piece].is_child() {
+            true => stage,
+            false => Stage {
+                units: 1,
+                neighbours: usize::from(unit > 0) + usize::from(unit + 1 < units),
+                has_tied_head: unit + 1 == units && self.is_tied_head(piece),
+                has_last_but_one: unit + 2 == units,
+                ..stage
+            },
         }
+    }
+
+    fn stage(&self, piece: usize, pass: impl Fn(&Call) -> Pass) -> Stage {
+        Stage {
+            prefill: pass(&self.work.prefill[piece]),
+            decode: (self.work.decode[piece].as_ref()).map_or(Pass::default(), pass),
+            ..Stage::default()
+        }
+    }
+
+    /// A child's arguments and its result, over the link of one of the two devices.
+    fn round_trips(&self, child: usize, device: Place) -> Stage {
+        self.stage(child, |call| {
+            let time = 2.0 * nanoseconds(call.hidden / self.rates(device).link + call.calls * COPY);
+            Pass {
+                one: Span::new(time, 0.0),
+                all: Span::new(self.requests * time, 0.0),
+                ..Pass::default()
+            }
+        })
+    }
+
+    /// For each device with offloaded experts, the share of them that its room does not hold. Every expert is taken to
+    /// be as likely as any other.
+    pub fn misses(&self, spots: &[Spot]) -> BTreeMap<Place, f64> {
+        let rooms = self.search.rooms(spots);
+        if rooms.iter().all(BTreeMap::is_empty) {
+            return BTreeMap::new();
+        }
+        let mut devices = account(&self.search, self.budgets, spots);
+        self.search.grow_rooms(spots, &mut devices);
+        let missed = |usage: &Usage| {
+            let all = rooms
+                .iter()
+                .filter_map(|it| Some(it.get(&usage.device)?.most as f64));
+            (
+                usage.device,
+                (1.0 - usage.expert_room as f64 / all.sum::<f64>()).max(0.0),
+            )
+        };
+        devices
+            .iter()
+            .filter(|it| it.expert_room > 0)
+            .map(missed)
+            .collect()
     }
 
     /// Chunks overlap past only some types of head, which a description does not tell apart.
     fn is_tied_head(&self, unit: usize) -> bool {
-        let model = &self.job.model;
+        let model = self.search.model;
         self.chunks == 1.0
-            && self.job.options.settings.engine.is_none()
-            && model.description.units[unit].stack.is_none()
+            && self.search.engine.is_none()
+            && model.unit(unit).stack.is_none()
             && (model.shared.iter()).any(|tie| tie.held.weights > 0 && tie.holders.contains(&unit))
     }
 
@@ -335,15 +431,27 @@ impl<'a> Timing<'a> {
         // transformers runs every offloaded unit on its first GPU.
         let first_gpu = (spots.iter().map(|spot| spot.stored))
             .find(|place| place.gpu().is_some())
-            .filter(|_| self.job.options.settings.engine == Some(Engine::Transformers));
+            .filter(|_| self.search.engine == Some(Engine::Transformers));
         let (mut stages, mut previous) = (BTreeMap::<Place, Stage>::new(), None);
-        for (unit, mut spot) in spots.iter().copied().enumerate() {
+        let (pieces, misses) = (&self.search.model.pieces, self.misses(spots));
+        for (index, (piece, mut spot)) in pieces.iter().zip(spots.iter().copied()).enumerate() {
             if spot.stored.gpu().is_none() {
                 spot.executes = first_gpu.unwrap_or(spot.executes);
             }
-            let stage = stages.entry(spot.executes).or_default();
-            *stage = stage.and(&self.unit(unit, spot));
-            stage.joins += usize::from(previous.replace(spot.executes) == Some(spot.executes));
+            let mut add = |device: Place, more: Stage| {
+                let stage = stages.entry(device).or_default();
+                *stage = stage.and(&more);
+            };
+            let missed = misses.get(&spot.executes).copied().unwrap_or(1.0);
+            let mut stage = self.piece(index, spot, missed);
+            let ends = [spots[piece.parent].executes, spot.executes];
+            if !piece.is_child() {
+                stage.joins = usize::from(previous.replace(spot.executes) == Some(spot.executes));
+            } else if ends[0] != ends[1] {
+                let gpus = ends.into_iter().filter(|end| end.gpu().is_some());
+                gpus.for_each(|gpu| add(gpu, self.round_trips(index, gpu)));
+            }
+            add(spot.executes, stage);
         }
         stages
     }
@@ -352,6 +460,8 @@ impl<'a> Timing<'a> {
     pub fn overlaps(&self, spots: &[Spot]) -> bool {
         self.can_overlap()
             && !waits_for_cpu(spots)
+            && (self.search.model.pieces.iter().zip(spots))
+                .all(|(piece, spot)| spot.executes == spots[piece.parent].executes)
             && self.stages(spots).values().all(Stage::is_one_run)
     }
 

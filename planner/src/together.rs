@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::error::{Result, refuse};
-use crate::{Description, TensorSpec, Unit};
+use crate::{Child, ChildKind, Description, TensorSpec, Unit};
 
 impl Description {
     /// Several models as one, in the order in which they run. Each name goes before the names of that model's units.
@@ -49,13 +49,28 @@ impl Unit {
             name: under(model, &self.name),
             stack: (self.stack.as_ref()).map(|(list, index)| (under(model, list), *index)),
             tensors: self.tensors.iter().map(|each| each.under(model)).collect(),
+            children: self.children.iter().map(|each| each.under(model)).collect(),
             ..self.clone()
         }
     }
 }
 
+impl Child {
+    fn under(&self, model: &str) -> Self {
+        let mut child = self.clone();
+        child.name = under(model, &self.name);
+        if let ChildKind::Expert { list, .. } = &mut child.kind {
+            *list = under(model, list);
+        }
+        child
+    }
+}
+
 impl TensorSpec {
     fn under(&self, model: &str) -> Self {
-        Self::new(under(model, &self.key), self.bytes, &self.shape, self.kind)
+        Self {
+            child: self.child,
+            ..Self::new(under(model, &self.key), self.bytes, &self.shape, self.kind)
+        }
     }
 }

@@ -62,11 +62,12 @@ impl Usage {
     }
 
     /// The parts of the peak.
-    pub(crate) fn parts(&self) -> [u64; 6] {
+    pub(crate) fn parts(&self) -> [u64; 7] {
         [
             self.weights,
             self.buffers,
             self.slots,
+            self.expert_room,
             self.retained,
             self.activations,
             self.training_state,

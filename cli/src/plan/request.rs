@@ -51,9 +51,12 @@ pub struct Request {
     /// For transformers: it has the GPUs and the kernels to keep FP8 or MXFP4 weights as they are stored
     #[arg(long)]
     keep_quantized: bool,
-    /// Compute offloaded units on the CPU instead of streaming them to a GPU
+    /// Compute offloaded units and experts on the CPU instead of streaming them to a GPU
     #[arg(long)]
     compute_on_cpu: bool,
+    /// Keep experts and other children with their layers, unless a device map parts them
+    #[arg(long)]
+    whole_layers: bool,
     /// Leave no room on the first GPU for the result, as under `Loader::results_in_place`
     #[arg(long)]
     results_in_place: bool,
@@ -292,6 +295,7 @@ impl Request {
             .strategy(self.strategy.unwrap_or_default())
             .headroom(self.headroom.unwrap_or(0.0))
             .compute_on_cpu(self.compute_on_cpu)
+            .whole_layers(self.whole_layers)
             .results_in_place(self.results_in_place)
             .remote_gpus(self.rpc.len())
             .full_cache(self.full_cache);

@@ -1,5 +1,6 @@
 //! Describes a bare checkpoint by its tensor names, which prove nothing about the model's code.
 
+mod children;
 mod drafts;
 mod order;
 mod ties;
@@ -16,7 +17,7 @@ pub(crate) use ties::tied_modules;
 
 impl Description {
     /// Takes each element of the outermost numbered lists as whole, and likewise each largest
-    /// module that has no such list. They are ordered by naming conventions.
+    /// module that has no such list. They are ordered by naming conventions. Their routed experts are children.
     #[doc(hidden)]
     pub fn from_checkpoint(tensors: Vec<TensorSpec>, config: Option<Value>) -> Self {
         let mut description = Self::new(Vec::new()).with_config(config);
@@ -40,6 +41,7 @@ impl Description {
             description.units.push(unit);
         }
         drafts::set_aside(&mut description);
+        description.units.iter_mut().for_each(children::add);
         ties::add_tied_units(&mut description);
         order::sort(&mut description, &containers);
         description

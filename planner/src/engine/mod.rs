@@ -6,7 +6,7 @@ mod shared_caches;
 use crate::bare::is_embedding;
 use crate::error::{Result, refuse};
 use crate::estimate::Habits;
-use crate::{Description, Place, Ties, Workload};
+use crate::{Child, ChildKind, Description, Place, Ties, Workload};
 
 /// A program other than shardable's loader that will run the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Engine {
     Transformers,
     /// Gives each GPU a run of layers, copies a tied head, and offloads nothing.
     Vllm,
-    /// Keeps the embeddings on the CPU, and computes the first layers there if the GPUs are too small.
+    /// Keeps the embeddings on the CPU, and computes the first layers' experts there, or those layers, if the GPUs are too small.
     LlamaCpp,
 }
 
@@ -38,6 +38,11 @@ impl Engine {
             (self, place),
             (Self::Vllm, Place::Cpu | Place::Disk) | (Self::LlamaCpp, Place::Disk)
         )
+    }
+
+    /// Whether it can keep this child in host memory while its layer is on a GPU.
+    pub(crate) fn parts(self, child: &Child) -> bool {
+        self == Self::LlamaCpp && matches!(child.kind, ChildKind::Fused { .. })
     }
 
     /// The part of a GPU's budget that this engine does not give to the model.

@@ -17,7 +17,7 @@ use crate::{Description, Optimizer, TensorKind, Unit, Workload};
 
 pub(crate) use self::dims::{is_quantized, stated_heads};
 pub(crate) use self::memory::{makes_keys, reads_other_keys};
-pub(crate) use self::work::{Call, Work};
+pub(crate) use self::work::{Call, GUESSED_EXPERTS, Work};
 
 /// How the program that runs a model treats its context.
 #[derive(Debug, Clone, Copy)]

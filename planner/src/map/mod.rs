@@ -1,5 +1,6 @@
 //! Device maps that users write.
 
+mod patterns;
 mod resolve;
 
 use std::ops::RangeInclusive;
@@ -34,7 +35,7 @@ impl DeviceMap {
     }
 
     /// Pins everything under a checkpoint prefix. The longest prefix wins, `""` is the whole
-    /// model, and the last part may be a range, as in `encoder.block.0-5`.
+    /// model, and a number may be a range or `*`, as in `encoder.block.0-5` and `model.layers.*.mlp.experts`.
     #[must_use]
     pub fn pin(mut self, prefix: impl Into<String>, place: Place) -> Self {
         self.prefixes.push((prefix.into(), place));

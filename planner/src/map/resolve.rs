@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use super::patterns::written_out;
 use super::{DeviceMap, parse_range};
+use crate::child::DECLARE_APART;
 use crate::error::{Result, refuse};
 use crate::loaded_names::LoadedNames;
 use crate::model::Model;
 use crate::names::Names;
 use crate::paths::{is_under, prefixes};
-use crate::{MaxMemory, Place};
+use crate::piece::Piece;
+use crate::{Engine, MaxMemory, Place};
 
 /// Words in the names of modules that have no weights. accelerate's maps list such modules.
 const WEIGHTLESS: [&str; 9] = [
@@ -24,9 +27,16 @@ const WEIGHTLESS: [&str; 9] = [
     "avgpool",
 ];
 
+/// The place of each key of a map.
+type Keys = HashMap<String, Place>;
+/// The key that decides where a weight goes, and its place.
+type Match<'a> = (&'a str, Place);
+
 /// Where a map puts each unit.
 pub(crate) struct Pins {
     pub places: Vec<Option<Place>>,
+    /// The children that it places by keys of their own, by their unit and their place in it.
+    children: HashMap<(usize, usize), Place>,
     /// The keys that were passed over because they name modules without weights.
     pub ignored: Vec<String>,
     /// The keys that name nothing, in a map that is complete without them.
@@ -34,9 +44,16 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
-    pub fn new(map: &DeviceMap, model: &Model, names: &Names) -> Result<Self> {
+    /// `model` is not cut.
+    pub fn new(
+        map: &DeviceMap,
+        model: &Model,
+        names: &Names,
+        engine: Option<Engine>,
+    ) -> Result<Self> {
         let mut pins = Self {
             places: vec![None; model.len()],
+            children: HashMap::new(),
             ignored: Vec::new(),
             spare: Vec::new(),
         };
@@ -46,12 +63,12 @@ impl Pins {
         let known = known_prefixes(model, names);
         let prefixes = in_file_names(&map.prefixes, model, &known);
         let keys = pins.expand(&prefixes, &known)?;
-        for (unit, place) in pins.places.iter_mut().enumerate() {
-            *place = match place_of(unit, &keys, model, names) {
+        for unit in 0..model.len() {
+            match pins.place(unit, &keys, model, names, engine) {
                 // The key that names nothing is the likelier mistake.
-                Err(_) if !pins.spare.is_empty() => None,
-                place => place?,
-            };
+                Err(_) if !pins.spare.is_empty() => {}
+                placed => placed?,
+            }
         }
         pins.apply_layers(map, model, &keys)?;
         pins.spread(model)?;
@@ -66,7 +83,106 @@ impl Pins {
         Ok(pins)
     }
 
-    /// The map's keys with ranges written out, each checked against the model.
+    pub fn of_child(&self, unit: usize, child: usize) -> Option<Place> {
+        self.children.get(&(unit, child)).copied()
+    }
+
+    pub fn of_pieces(&self, pieces: &[Piece]) -> Vec<Option<Place>> {
+        let pin = |piece: &Piece| match piece.is_child() {
+            true => self.of_child(piece.unit, piece.children.start),
+            false => self.places[piece.unit],
+        };
+        pieces.iter().map(pin).collect()
+    }
+
+    /// Finds the pins of a unit and of its children.
+    fn place(
+        &mut self,
+        unit: usize,
+        keys: &Keys,
+        model: &Model,
+        names: &Names,
+        engine: Option<Engine>,
+    ) -> Result<()> {
+        let whole = model.unit(unit);
+        let name = whole.name.as_str();
+        // The unit's own name stands for those of its weights that are not under it.
+        let by_name = keys
+            .get_key_value(name)
+            .map(|(key, &place)| (key.as_str(), place));
+        let found = |path: &str| match longest(keys, path) {
+            None | Some(("", _)) if by_name.is_some() && !is_under(path, name) => by_name,
+            found => found,
+        };
+        let can_part = |&child: &usize| engine.is_none_or(|it| it.parts(&whole.children[child]));
+        let child_of: HashMap<&str, usize> = (whole.weights())
+            .filter_map(|weight| Some((weight.key.as_str(), weight.child.filter(can_part)?)))
+            .collect();
+        let (mut own, mut children) = (Vec::new(), vec![Vec::new(); whole.children.len()]);
+        for &path in &names.paths[unit] {
+            let matches = child_of
+                .get(path)
+                .map_or(&mut own, |&child| &mut children[child]);
+            matches.push((path, found(path)));
+        }
+
+        let first = match own.is_empty() {
+            true => longest(keys, name),
+            false => agreed(&own)
+                .map_err(|cut| {
+                    let why = match whole.type_name.as_str() {
+                        "" => "is kept whole".to_owned(),
+                        type_name => format!("is a whole `{type_name}`"),
+                    };
+                    let or_else = match engine {
+                        None if !model.description.assumed => {
+                            format!(", or let its children be placed: {DECLARE_APART}")
+                        }
+                        _ => String::new(),
+                    };
+                    format!("`{name}`, which {why}: {cut}; map `{name}` to one device{or_else}")
+                })
+                .or_else(|cut| refuse!("the device map cuts {cut}"))?,
+        };
+        let aliases = (names.aliases.iter()).filter(|(_, holders)| holders.contains(&unit));
+        let by_alias = || {
+            aliases
+                .filter_map(|(path, _)| longest(keys, path))
+                .find(|(key, _)| !key.is_empty())
+        };
+        let specific = first.filter(|(key, _)| !key.is_empty()).or_else(by_alias);
+        self.places[unit] = specific.or(first).map(|(_, place)| place);
+
+        for (index, (child, matches)) in whole.children.iter().zip(children).enumerate() {
+            let found = match agreed(&matches) {
+                Ok(found) => found,
+                Err(cut) => refuse!(
+                    "the device map cuts `{0}`, which is placed as a whole: {cut}; map `{0}` to one device",
+                    child.name
+                ),
+            };
+            // A key that also covers the rest of the unit leaves the child with it.
+            let is_own = |&(key, _): &Match| {
+                !is_under(name, key) && !own.iter().any(|(path, _)| is_under(path, key))
+            };
+            let by_name = keys
+                .get(&child.name)
+                .filter(|_| can_part(&index) && child.name != name);
+            let place = found
+                .filter(is_own)
+                .map(|(_, place)| place)
+                .or(by_name.copied());
+            if let Some(place) = place.or(found
+                .map(|(_, place)| place)
+                .filter(|&it| Some(it) != self.places[unit]))
+            {
+                self.children.insert((unit, index), place);
+            }
+        }
+        Ok(())
+    }
+
+    /// The map's keys with ranges and `*` written out, each checked against the model.
     fn expand(
         &mut self,
         prefixes: &[(String, Place)],
@@ -74,16 +190,9 @@ impl Pins {
     ) -> Result<HashMap<String, Place>> {
         let mut keys = HashMap::new();
         for (key, place) in prefixes {
-            let (parent, last) = key.rsplit_once('.').unwrap_or(("", key));
-            let stem = &key[..key.len() - last.len()];
-            let range = parse_range(last).ok().filter(|_| last.contains(['-', '–']));
-            let expanded: Box<dyn Iterator<Item = String>> = match range {
-                Some(range) if !known.contains(key.as_str()) => {
-                    Box::new(range.map(|index| format!("{stem}{index}")))
-                }
-                _ => Box::new([key.clone()].into_iter()),
-            };
-            for key in expanded {
+            for key in written_out(key, known) {
+                let (parent, last) = key.rsplit_once('.').unwrap_or(("", &key));
+                let stem = &key[..key.len() - last.len()];
                 if known.contains(key.as_str()) {
                     if let Some(other) = keys.insert(key.clone(), *place).filter(|p| p != place) {
                         refuse!("the device map puts `{key}` on both {other} and {place}");
@@ -148,8 +257,8 @@ impl Pins {
     fn spread(&mut self, model: &Model) -> Result<()> {
         for run in &model.runs {
             let mut pins = run
-                .clone()
-                .filter_map(|unit| Some((unit, self.places[unit]?)));
+                .iter()
+                .filter_map(|&unit| Some((unit, self.places[unit]?)));
             let Some((first, place)) = pins.next() else {
                 continue;
             };
@@ -160,7 +269,7 @@ impl Pins {
                      but the model allows no cut between them"
                 );
             }
-            self.places[run.clone()].fill(Some(place));
+            run.iter().for_each(|&unit| self.places[unit] = Some(place));
         }
         Ok(())
     }
@@ -173,20 +282,20 @@ pub(crate) fn completed(
     model: &Model,
     budgets: &MaxMemory,
 ) -> Option<Vec<Option<Place>>> {
-    let units = &model.description.units;
-    let layers_pinned =
-        (units.iter().zip(pins)).all(|(unit, pin)| unit.stack.is_none() || pin.is_some());
-    let has_layer = |gpu| {
-        let mut pins = units.iter().zip(pins);
-        pins.any(|(unit, &pin)| unit.stack.is_some() && pin == Some(Place::Gpu(gpu)))
+    let layers = || {
+        model
+            .parents()
+            .filter(|&unit| model.unit(unit).stack.is_some())
     };
+    let layers_pinned = layers().all(|unit| pins[unit].is_some());
+    let has_layer = |gpu| layers().any(|unit| pins[unit] == Some(Place::Gpu(gpu)));
     if !layers_pinned || !budgets.gpus().all(|(gpu, _)| has_layer(gpu)) {
         return None;
     }
     let on_gpu = |pin: &Option<Place>| pin.filter(|place| place.gpu().is_some());
-    let mut neighbour = pins.iter().find_map(on_gpu)?;
+    let mut neighbour = model.parents().find_map(|unit| on_gpu(&pins[unit]))?;
     let mut places = pins.to_vec();
-    for unit in 0..places.len() {
+    for unit in model.parents() {
         places[unit] = places[unit]
             .or(places[model.bound_to[unit]])
             .or(Some(neighbour));
@@ -200,6 +309,9 @@ fn known_prefixes<'a>(model: &Model<'a>, names: &'a Names) -> HashSet<&'a str> {
     let paths = (names.paths.iter().flatten().copied())
         .chain(names.aliases.iter().map(|(path, _)| path.as_str()))
         .chain(description.units.iter().map(|unit| unit.name.as_str()))
+        .chain(
+            (description.units.iter().flat_map(|unit| &unit.children)).map(|it| it.name.as_str()),
+        )
         .chain(description.unused.iter().map(|tensor| tensor.key.as_str()));
     paths.flat_map(prefixes).chain([""]).collect()
 }
@@ -280,63 +392,22 @@ fn hint(key: &str, model: &Model, known: &HashSet<&str>) -> String {
     }
 }
 
-fn place_of(
-    unit: usize,
-    keys: &HashMap<String, Place>,
-    model: &Model,
-    names: &Names,
-) -> Result<Option<Place>> {
-    let longest = |path: &str| {
-        let found = prefixes(path)
-            .rev()
-            .chain([""])
-            .find_map(|prefix| keys.get_key_value(prefix));
-        found.map(|(key, &place)| (key.as_str(), place))
+fn longest<'a>(keys: &'a Keys, path: &str) -> Option<Match<'a>> {
+    let mut candidates = prefixes(path).rev().chain([""]);
+    let (key, &place) = candidates.find_map(|prefix| keys.get_key_value(prefix))?;
+    Some((key, place))
+}
+
+/// The first key that places any of these weights, or else how the map parts them.
+fn agreed<'a>(weights: &[(&str, Option<Match<'a>>)]) -> Result<Option<Match<'a>>, String> {
+    let Some((key, place)) = weights.iter().find_map(|&(_, found)| found) else {
+        return Ok(None);
     };
-    let name = model.name(unit);
-    // The unit's own name stands for those of its weights that are not under it.
-    let by_name = keys
-        .get_key_value(name)
-        .map(|(key, &place)| (key.as_str(), place));
-    let matches: Vec<_> = (names.paths[unit].iter())
-        .map(|&path| match by_name {
-            Some(_) if !is_under(path, name) && longest(path).is_none_or(|(k, _)| k.is_empty()) => {
-                (path, by_name)
-            }
-            _ => (path, longest(path)),
-        })
-        .collect();
-    let first = match matches.is_empty() {
-        true => longest(name),
-        false => matches.iter().find_map(|&(_, found)| found),
-    };
-    if let Some((key, place)) = first {
-        let differs =
-            |(_, found): &&(&str, Option<(&str, Place)>)| found.is_none_or(|(_, p)| p != place);
-        if let Some((path, found)) = matches.iter().find(differs) {
-            let other = match found {
-                Some((key, place)) => format!("`{key}` to {place}"),
-                None => format!("`{path}` is left out"),
-            };
-            let why = match model.description.units[unit].type_name.as_str() {
-                "" => "is kept whole".to_owned(),
-                type_name => format!("is a whole `{type_name}`"),
-            };
-            refuse!(
-                "the device map cuts `{name}`, which {why}: `{key}` goes to {place}, but {other}; \
-                 map `{name}` to one device"
-            );
+    match (weights.iter()).find(|(_, found)| found.is_none_or(|(_, other)| other != place)) {
+        None => Ok(Some((key, place))),
+        Some((_, Some((other, to)))) => {
+            Err(format!("`{key}` goes to {place}, but `{other}` to {to}"))
         }
+        Some((path, None)) => Err(format!("`{key}` goes to {place}, but `{path}` is left out")),
     }
-    let aliases = names
-        .aliases
-        .iter()
-        .filter(|(_, holders)| holders.contains(&unit));
-    let by_alias = || {
-        aliases
-            .filter_map(|(path, _)| longest(path))
-            .find(|(key, _)| !key.is_empty())
-    };
-    let specific = first.filter(|(key, _)| !key.is_empty()).or_else(by_alias);
-    Ok(specific.or(first).map(|(_, place)| place))
 }

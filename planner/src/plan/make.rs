@@ -1,31 +1,30 @@
 //! From a search to a plan.
 
+use super::placed::Placed;
 use crate::error::Result;
+use crate::grain::Found;
 use crate::job::Job;
 use crate::map::completed;
 use crate::search::{Search, Spot};
 use crate::timing::Timing;
 use crate::{Engine, MaxMemory, Plan, Strategy, Ties};
 
-impl Job<'_> {
+impl<'a> Job<'a> {
     /// The best plan, or `None` if none fits.
     pub fn plan(&self, search: &Search, budgets: &MaxMemory) -> Result<Option<Plan>> {
         // Advice tries other GPUs, whose cards are not known, and asks only whether the model fits.
-        let spots = match search.strategy == Strategy::Fastest && can_time(budgets) {
-            true => self.fastest(search, budgets, &Timing::new(self, budgets)),
-            false => self.place(search, budgets, |search| search.run(budgets)),
-        };
-        let Some(spots) = spots else {
+        let by_time = search.strategy == Strategy::Fastest && can_time(budgets);
+        let Some(placed) = self.best(search, budgets, by_time) else {
             return Ok(None);
         };
         // transformers runs what it offloads on a GPU, so a unit that fits none would take all the others with it.
-        let is_all_off = spots.iter().all(|spot| spot.stored.gpu().is_none());
+        let is_all_off = placed.spots.iter().all(|spot| spot.stored.gpu().is_none());
         let wants_gpus =
             budgets.gpus().any(|(_, budget)| budget > 0) && search.pins.contains(&None);
         if search.engine == Some(Engine::Transformers) && is_all_off && wants_gpus {
             return Ok(None);
         }
-        let plan = Plan::new(self, search, budgets, &spots)?;
+        let plan = Plan::new(self, search, budgets, &placed)?;
         if let Some(engine) = search.engine {
             engine.check_plan(&plan)?;
         }
@@ -35,16 +34,63 @@ impl Job<'_> {
     /// Has the plan say so if the quickest placement is much quicker.
     pub fn compare_with_fastest(&self, search: &Search, plan: &mut Plan) {
         let budgets = &self.options.budgets;
-        if can_time(budgets) && search.pins.contains(&None) {
-            let timing = Timing::new(self, budgets);
-            if let Some(fastest) = self.fastest(search, budgets, &timing) {
-                plan.compare_with(&timing, &fastest);
-            }
+        if can_time(budgets)
+            && search.pins.contains(&None)
+            && let Some(fastest) = self.best(search, budgets, true)
+        {
+            let own = plan.placed(self);
+            let time = self.time(&own.search(search), budgets, &own.spots);
+            let timing = Timing::new(self, &fastest.search(search), budgets);
+            plan.compare_with(time, &timing, &fastest.spots);
         }
     }
 
-    fn fastest(&self, search: &Search, budgets: &MaxMemory, timing: &Timing) -> Option<Vec<Spot>> {
-        self.place(search, budgets, |search| search.fastest(budgets, timing))
+    fn time(&self, search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> f64 {
+        let timing = Timing::new(self, search, budgets);
+        timing.total(timing.of(spots))
+    }
+
+    fn best(&self, search: &Search, budgets: &MaxMemory, by_time: bool) -> Option<Placed<'a>> {
+        let run = |search: &Search| {
+            let timing = by_time.then(|| Timing::new(self, search, budgets));
+            self.place(search, budgets, |search| match &timing {
+                Some(timing) => search.fastest(budgets, timing),
+                None => search.run(budgets),
+            })
+        };
+        let (mut found, mut spots) = self.find(search, budgets, run)?;
+        // Whole layers stream while others compute, which can be quicker if a call uses all their experts.
+        if by_time
+            && found.grain != search.grain
+            && let Some(whole) = run(search)
+            && self.time(search, budgets, &whole) < self.time(&found, budgets, &spots)
+        {
+            (found, spots) = (*search, whole);
+        }
+        Some(self.with_fewest_cuts((found, spots), run))
+    }
+
+    /// A search that spreads children cuts a layer wherever that evens the GPUs out. This mends those that can be whole.
+    fn with_fewest_cuts(
+        &self,
+        (search, spots): Found,
+        run: impl Fn(&Search) -> Option<Vec<Spot>>,
+    ) -> Placed<'a> {
+        let mut placed = Placed::of(self, search.model, &spots, 0);
+        for mended in placed
+            .cut_units()
+            .into_iter()
+            .filter(|_| search.grain.spreads())
+        {
+            let others = placed.cut_units();
+            let cut = self.cut(search.grain, |unit| {
+                unit != mended && others.contains(&unit)
+            });
+            if let Some(spots) = run(&cut.search(&search, search.grain)) {
+                placed = Placed::of(self, &cut.model, &spots, 0);
+            }
+        }
+        placed
     }
 
     /// Runs a search with the pins that a device map implies, or failing that with those that it states.
@@ -58,7 +104,7 @@ impl Job<'_> {
             search.ties != Ties::OneCopy || self.model.tied_to == self.model.bound_to;
         let is_pipeline = search.engine.is_some_and(Engine::is_pipeline);
         let completed =
-            completed(search.pins, &self.model, budgets).filter(|_| may_part_ties && !is_pipeline);
+            completed(search.pins, search.model, budgets).filter(|_| may_part_ties && !is_pipeline);
         let spots = completed.and_then(|pins| {
             run(&Search {
                 pins: &pins,

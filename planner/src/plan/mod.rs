@@ -3,13 +3,18 @@
 mod export;
 mod make;
 mod parts;
+mod placed;
+mod placement;
 mod replay;
+mod rows;
 mod speed;
 mod svg;
 mod text;
 
 use serde::{Deserialize, Serialize};
 
+use self::placed::Placed;
+pub use self::placement::Placement;
 use self::speed::Estimate;
 pub use self::speed::Speed;
 use crate::engine::llama_cpp::FirstGpu;
@@ -20,7 +25,7 @@ use crate::json::{self, Object, is_default};
 use crate::loaded_names::LoadedNames;
 use crate::search::account;
 use crate::search::{Search, Spot};
-use crate::{Child, Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, Workload};
+use crate::{Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, Workload};
 
 /// Where each unit of a model goes, and what each device then holds.
 ///
@@ -61,43 +66,15 @@ pub struct Plan {
     parts: Vec<(String, Plan)>,
 }
 
-/// Where one unit goes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Placement {
-    /// The unit's name.
-    pub name: String,
-    /// Where its weights are kept.
-    pub stored: Place,
-    /// The GPU or CPU that runs it. If this is not `stored`, its weights stream here for each call.
-    pub executes: Place,
-    /// The size of its weights, tied ones included.
-    pub weights: u64,
-    /// Another unit holds some of the same weights.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub tied: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    stack: Option<(String, usize)>,
-    /// The children that do not go where the rest of it goes. `weights` counts theirs too.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub apart: Vec<Placement>,
-}
-
-impl Placement {
-    /// Where a child of this unit goes, if that is not where the unit goes.
-    #[doc(hidden)]
-    pub fn of_child(&self, child: &Child) -> Option<&Self> {
-        self.apart.iter().find(|apart| apart.name == child.name)
-    }
-}
-
 impl Plan {
+    /// `search` is the job's own.
     pub(crate) fn new(
         job: &Job,
         search: &Search,
         budgets: &MaxMemory,
-        spots: &[Spot],
+        placed: &Placed,
     ) -> Result<Self> {
+        let (search, spots) = (&placed.search(search), &placed.spots[..]);
         let (options, description) = (job.options, job.model.description);
         let mut notes = Vec::new();
         if description.assumed {
@@ -135,9 +112,8 @@ impl Plan {
             let keys = job.pins.spare.join(", ");
             notes.push(format!("These keys of the device map name nothing, and the others place every unit: {keys}."));
         }
-        let mut units = Vec::new();
-        for ((unit, spot), &pin) in description.units.iter().zip(spots).zip(search.pins) {
-            let (name, Spot { stored, executes }) = (&unit.name, *spot);
+        for (piece, (spot, &pin)) in spots.iter().zip(search.pins).enumerate() {
+            let (name, Spot { stored, executes }) = (search.model.name(piece), *spot);
             if search.training && (stored != executes || pin == Some(Place::Disk)) {
                 refuse!(
                     "training cannot use offload, but `{name}` is placed on {}; \
@@ -145,24 +121,17 @@ impl Plan {
                     pin.unwrap_or(stored)
                 );
             }
-            let weights = unit.weight_bytes();
-            if pin == Some(Place::Disk) && stored != Place::Disk && weights > 0 {
+            if pin == Some(Place::Disk) && stored != Place::Disk && search.model.has_weights(piece)
+            {
                 notes.push(format!(
                     "{name} cannot be streamed, so it stays on {stored}, not on disk."
                 ));
             }
-            units.push(Placement {
-                name: name.clone(),
-                stored,
-                executes,
-                weights,
-                tied: weights > job.model.own[units.len()].weights,
-                stack: unit.stack.clone(),
-                apart: Vec::new(),
-            });
         }
-        let stored: Vec<Place> = spots.iter().map(|spot| spot.stored).collect();
-        let device_map = job.names.device_map(&stored);
+        let units = Placement::all(search.model, spots);
+        let device_map = job.names.device_map(&units);
+        let mut devices = account(search, budgets, spots);
+        let rooms = search.grow_rooms(spots, &mut devices);
         let loaded_names = LoadedNames::new(description);
         let transformers_map =
             Some(loaded_names.device_map(&device_map)).filter(|map| *map != device_map);
@@ -191,11 +160,11 @@ impl Plan {
             device_map: Object(device_map),
             transformers_map: transformers_map.map(Object),
             cards: budgets.cards().cloned(),
-            devices: account(search, budgets, spots),
-            estimate: Estimate::new(job, budgets, spots),
+            devices,
+            estimate: Estimate::new(job, search, budgets, spots),
             units,
             notes,
-            parts: Self::of_parts(options, spots)?,
+            parts: Self::of_parts(options, search.model, spots, rooms)?,
         })
     }
 
@@ -261,12 +230,36 @@ impl Plan {
 
     /// The plan as versioned JSON, which the loader can replay.
     pub fn to_json(&self) -> String {
-        json::write("plan", self)
+        // Releases that know only format 1 would pass over the children, and load the layers whole.
+        json::write("plan", if self.is_cut() { 2 } else { 1 }, self)
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote.
     pub fn from_json(text: &str) -> Result<Self> {
-        json::read("plan", text)
+        json::read("plan", 2, text)
+    }
+
+    /// Whether it cuts inside a unit.
+    fn is_cut(&self) -> bool {
+        self.units.iter().any(|unit| !unit.apart.is_empty())
+    }
+
+    /// The placement of each unit and of each child that is cut from one.
+    fn placements(&self) -> impl Iterator<Item = &Placement> {
+        (self.units.iter()).flat_map(|unit| [unit].into_iter().chain(&unit.apart))
+    }
+
+    /// Its placement of the job's model, which must have as many units.
+    fn placed<'a>(&self, job: &Job<'a>) -> Placed<'a> {
+        let units = &job.options.description.units;
+        let of_child = |unit: usize, child: usize| {
+            Some(
+                self.units[unit]
+                    .of_child(&units[unit].children[child])?
+                    .spot(),
+            )
+        };
+        Placed::new(job, |unit| self.units[unit].spot(), of_child)
     }
 
     /// How often one pass through the units changes device.

@@ -1,10 +1,13 @@
 //! The share of each model in a plan for several.
 
-use super::Plan;
+use std::collections::BTreeMap;
+
+use super::{Placed, Plan};
 use crate::error::{Result, refuse};
 use crate::job::Job;
+use crate::model::Model;
 use crate::search::Spot;
-use crate::{DeviceMap, Planner};
+use crate::{DeviceMap, Place, Planner};
 
 impl Plan {
     /// The plan of one of the models that were planned [together](crate::Description::together), for its loader to
@@ -18,20 +21,27 @@ impl Plan {
         }
     }
 
-    pub(super) fn of_parts(all: &Planner, mut spots: &[Spot]) -> Result<Vec<(String, Self)>> {
-        let mut parts = Vec::new();
-        for (name, description) in &all.description.parts {
+    /// `rooms` has each model's share of the room for offloaded experts.
+    pub(super) fn of_parts(
+        all: &Planner,
+        model: &Model,
+        spots: &[Spot],
+        rooms: Vec<BTreeMap<Place, u64>>,
+    ) -> Result<Vec<(String, Self)>> {
+        let (mut parts, mut first) = (Vec::new(), 0);
+        for ((name, description), room_limits) in all.description.parts.iter().zip(rooms) {
             let options = Planner {
                 description,
+                room_limits,
                 ..all.clone().device_map(DeviceMap::new())
             };
             let job = Job::new(&options)?;
             let demand = job.demand(options.effective_workload())?;
-            let own;
-            (own, spots) = spots.split_at(description.units.len());
+            let own = Placed::of(&job, model, spots, first);
+            first += description.units.len();
             parts.push((
                 name.clone(),
-                Self::new(&job, &job.search(&demand), &options.budgets, own)?,
+                Self::new(&job, &job.search(&demand), &options.budgets, &own)?,
             ));
         }
         Ok(parts)

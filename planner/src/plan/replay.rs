@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{Estimate, Plan};
+use crate::child::DECLARE_APART;
 use crate::error::{PlanError, Result, refuse};
 use crate::job::Job;
-use crate::search::Spot;
-use crate::{Bytes, DeviceMap, MaxMemory, Place, Planner, Strategy, Usage};
+use crate::paths::is_under;
+use crate::search::{Spot, account};
+use crate::{Bytes, Description, DeviceMap, MaxMemory, Place, Planner, Strategy, Usage};
 
 impl Plan {
     pub(crate) fn replay(&self, planner: &Planner) -> Result<Self> {
@@ -42,6 +44,10 @@ impl Plan {
         }
         let mut options = Planner::new(description, budgets).strategy(self.strategy);
         options.settings.results_in_place = planner.settings.results_in_place;
+        // This planner may know less of what the rest of each budget is kept free for.
+        let rooms = self.devices.iter().map(|it| (it.device, it.expert_room));
+        options.room_limits = rooms.collect();
+        self.check_children(description)?;
         // Another release may have assumed another order.
         let names = description.units.iter().map(|unit| &unit.name);
         let same_units = description.assumed && names.eq(self.units.iter().map(|unit| &unit.name));
@@ -53,7 +59,7 @@ impl Plan {
             let streams = |unit: &super::Placement| {
                 unit.stored != unit.executes && unit.executes != Place::Cpu
             };
-            options.settings.compute_on_cpu = !self.units.iter().any(streams);
+            options.settings.compute_on_cpu = !self.placements().any(streams);
             // The map leaves no choice that is worth refusing unknown cards for.
             if self.strategy == Strategy::Fastest
                 && options
@@ -95,33 +101,64 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Refuses a plan that places weights apart from their unit, if the model declares no child that has them.
+    fn check_children(&self, description: &Description) -> Result<()> {
+        let is_declared = |name: &str| {
+            description.units.iter().any(|unit| {
+                let mut children = unit.children.iter();
+                children.any(|it| it.name == name || it.list().is_some_and(|(list, _)| list == name))
+                    // The units of a bare checkpoint may be smaller than the model's, or larger.
+                    || (self.assumed && unit.weights().any(|it| {
+                        is_under(&it.key, name) && (it.child.is_some() || is_under(&unit.name, name))
+                    }))
+            })
+        };
+        let mut apart = self.units.iter().flat_map(|unit| &unit.apart);
+        match apart.find(|child| !is_declared(&child.name)) {
+            Some(child) => refuse!(
+                "the plan places `{}` apart from its layer, and the model declares no such child; \
+                 to let children be placed, {DECLARE_APART}, or else plan again with `--whole-layers`",
+                child.name
+            ),
+            None => Ok(()),
+        }
+    }
+
     fn uses(&self, place: Place) -> bool {
-        self.units.iter().any(|unit| unit.executes == place)
+        self.placements().any(|unit| unit.executes == place)
     }
 
     /// This plan, checked for edits, with the buffers that the model has today.
     fn recounted(&self, options: &Planner) -> Result<Self> {
         let job = Job::new(options)?;
-        let spots = self.spots();
-        let model = &job.model;
-        let valid = |(unit, spot): (usize, &Spot)| {
-            let glued = model.description.units[unit].glued;
-            let streams = model.streamable[unit] && spot.stored.gpu().is_none();
-            spot.executes != Place::Disk
-                && (spot.stored == spot.executes || streams)
-                && (unit == 0 || !glued || spot.executes == spots[unit - 1].executes)
-        };
         let edited = || {
             PlanError::invalid(
                 "the plan was edited, or the model no longer allows it; plan again, \
                  or pass the file as a device map",
             )
         };
-        if spots.len() != model.len() || !spots.iter().enumerate().all(valid) {
+        if self.units.len() != job.model.len() {
             return Err(edited());
         }
-        let demand = job.demand(None)?;
-        let fresh = Self::new(&job, &job.search(&demand), &options.budgets, &spots)?;
+        let (placed, demand) = (self.placed(&job), job.demand(None)?);
+        let (search, spots) = (placed.search(&job.search(&demand)), &placed.spots);
+        let model = search.model;
+        let valid = |(piece, spot): (usize, &Spot)| {
+            let streams = match spot.stored {
+                Place::Gpu(_) => false,
+                Place::Cpu => model.streamable[piece],
+                Place::Disk => model.can_wait_on_disk(piece),
+            };
+            spot.executes != Place::Disk && (spot.stored == spot.executes || streams)
+        };
+        let is_together = |run: &Vec<usize>| {
+            run.iter()
+                .all(|&it| spots[it].executes == spots[run[0]].executes)
+        };
+        if !spots.iter().enumerate().all(valid) || !model.runs.iter().all(is_together) {
+            return Err(edited());
+        }
+        let fresh = Self::new(&job, &job.search(&demand), &options.budgets, &placed)?;
         let listed = |usage: &Usage| self.device(usage.device).is_some();
         // A tool that rewrites JSON may have sorted the keys.
         let sorted = |plan: &Self| plan.device_map.0.iter().cloned().collect::<BTreeSet<_>>();
@@ -143,12 +180,23 @@ impl Plan {
         if options.budgets.has_cards() && !options.budgets.gpus().all(is_same) {
             let mut options = options.clone();
             options.settings.workload = self.workload.filter(|it| it.check(None).is_ok());
-            plan.estimate = Estimate::new(&Job::new(&options)?, &options.budgets, &spots);
+            plan.estimate = Estimate::new(&Job::new(&options)?, &search, &options.budgets, spots);
         }
+        let least = account(&search, &options.budgets, spots);
         for device in &mut plan.devices {
             let now = fresh.device(device.device);
             (device.weights, device.buffers, device.slots) =
                 now.map_or((0, 0, 0), |now| (now.weights, now.buffers, now.slots));
+            device.add_up();
+            // The room for experts is what was left over, so it gives way before the plan is refused.
+            let least = least.iter().find(|it| it.device == device.device);
+            let budget = options.budgets.get(device.device).unwrap_or(u64::MAX);
+            let over = device
+                .peak
+                .saturating_add(device.headroom)
+                .saturating_sub(budget);
+            device.expert_room =
+                (device.expert_room.saturating_sub(over)).max(least.map_or(0, |it| it.expert_room));
             device.add_up();
         }
         Ok(plan)

@@ -5,10 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::estimate::Call;
+use crate::estimate::{Call, GUESSED_EXPERTS};
 use crate::job::Job;
 use crate::json::is_default;
-use crate::search::Spot;
+use crate::search::{Search, Spot};
 use crate::timing::{CPU_BANDWIDTH, CPU_FLOPS, DISK_BANDWIDTH, Pace, Timing};
 use crate::{MaxMemory, Place, Strategy};
 
@@ -87,7 +87,7 @@ pub(super) struct Estimate {
 impl Eq for Estimate {}
 
 impl Estimate {
-    pub fn new(job: &Job, budgets: &MaxMemory, spots: &[Spot]) -> Self {
+    pub fn new(job: &Job, search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> Self {
         if !budgets.has_cards() {
             return Self::default();
         }
@@ -100,7 +100,7 @@ impl Estimate {
                 ..Self::default()
             };
         }
-        let timing = Timing::new(job, budgets);
+        let timing = Timing::new(job, search, budgets);
         let stages = timing.stages(spots);
         let known = budgets
             .gpus()
@@ -154,10 +154,14 @@ fn assumptions(timing: &Timing, spots: &[Spot]) -> Vec<String> {
             DISK_BANDWIDTH / 1e9
         ));
     }
-    if timing.work.counts_all_experts {
-        notes.push(
-            "Every expert is taken to run for each token, since no config says how many do.".into(),
-        );
+    if timing.work.guesses_experts {
+        notes.push(match timing.is_cut() {
+            true => format!("A token is taken to use {GUESSED_EXPERTS} experts in each layer, since no config says how many."),
+            false => "Every expert is taken to run for each token, since no config says how many do.".into(),
+        });
+    }
+    if !timing.misses(spots).is_empty() {
+        notes.push("Offloaded experts are taken to be chosen equally often.".into());
     }
     if timing.can_overlap() && !timing.overlaps(spots) {
         notes.push(
@@ -186,19 +190,11 @@ impl Plan {
             .find(|time| time.device == device)
     }
 
-    pub(super) fn spots(&self) -> Vec<Spot> {
-        let spot = |unit: &super::Placement| Spot {
-            stored: unit.stored,
-            executes: unit.executes,
-        };
-        self.units.iter().map(spot).collect()
-    }
-
-    /// Adds a note if the placement that `fastest` finds is much quicker.
-    pub(crate) fn compare_with(&mut self, timing: &Timing, fastest: &[Spot]) {
+    /// Adds a note if the placement that `fastest` finds takes much less than this plan's `time`.
+    pub(crate) fn compare_with(&mut self, time: f64, timing: &Timing, fastest: &[Spot]) {
         const MUCH: f64 = 1.2;
         let pace = timing.of(fastest);
-        let gain = timing.total(timing.of(&self.spots())) / timing.total(pace).max(1.0);
+        let gain = time / timing.total(pace).max(1.0);
         if gain < MUCH {
             return;
         }

@@ -1,6 +1,7 @@
 //! A plan as a picture: a bar for each device, to one scale, with its units beneath and its time beside.
 
 use super::Plan;
+use super::rows::Row;
 use super::speed::{DeviceTime, duration};
 use super::text::printable;
 use crate::{Bytes, Place, Usage};
@@ -17,8 +18,8 @@ const LINE: f64 = 17.0;
 /// The characters of small text that fit between the bars' left edge and the right margin.
 const LINE_CHARS: usize = 110;
 /// One for each of [`Usage::parts`], from a palette that colour-blind readers can tell apart.
-const COLOURS: [&str; 6] = [
-    "#0072b2", "#56b4e9", "#cc79a7", "#009e73", "#e69f00", "#d55e00",
+const COLOURS: [&str; 7] = [
+    "#0072b2", "#56b4e9", "#cc79a7", "#f0e442", "#009e73", "#e69f00", "#d55e00",
 ];
 
 fn escape(text: &str) -> String {
@@ -176,11 +177,11 @@ impl Plan {
             time.and_then(|time| time.card.clone()).into_iter(),
             "",
         );
-        let label = |run: super::text::Run| match run.0[0].executes {
-            gpu @ Place::Gpu(_) if gpu != device.device => format!("{} (to {gpu})", run.label()),
-            _ => run.label(),
+        let label = |row: Row| match row.executes {
+            gpu @ Place::Gpu(_) if gpu != device.device => format!("{} (to {gpu})", row.label),
+            _ => row.label,
         };
-        canvas.small(BAR_LEFT, self.runs_on(device.device).map(label), ", ");
+        canvas.small(BAR_LEFT, self.rows_on(device.device).map(label), ", ");
         canvas.y += 12.0;
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::speed::duration;
 use super::{Placement, Plan};
-use crate::{Bytes, Place, Usage};
+use crate::{Bytes, Usage};
 
 const BAR_CELLS: u128 = 24;
 
@@ -20,52 +20,7 @@ pub(super) fn printable(text: &str) -> String {
     out
 }
 
-/// Consecutive elements of one stack that share a placement, or a single unit.
-pub(super) struct Run<'a>(pub &'a [Placement]);
-
-impl Run<'_> {
-    pub fn label(&self) -> String {
-        let (first, last) = (&self.0[0], &self.0[self.0.len() - 1]);
-        printable(&match (&first.stack, &last.stack) {
-            _ if first.name.is_empty() && self.0.len() == 1 => "(the whole model)".to_owned(),
-            _ if self.0.len() == 1 => first.name.clone(),
-            (Some((_, from)), Some((_, to)))
-                if first.name.ends_with(&format!(".{from}")) && from != to =>
-            {
-                format!("{}-{to}", first.name)
-            }
-            _ => format!("{} to {}", first.name, last.name),
-        })
-    }
-
-    pub fn weights(&self) -> u64 {
-        self.0
-            .iter()
-            .map(|unit| unit.weights)
-            .fold(0, u64::saturating_add)
-    }
-
-    /// The number of stack elements in it.
-    pub fn layers(&self) -> usize {
-        let indices = self.0.chunk_by(|a, b| a.stack == b.stack);
-        indices.filter(|units| units[0].stack.is_some()).count()
-    }
-}
-
 impl Plan {
-    /// The runs of units that are stored on `place`.
-    pub(super) fn runs_on(&self, place: Place) -> impl Iterator<Item = Run<'_>> {
-        let continues = |a: &Placement, b: &Placement| {
-            let next = match (&a.stack, &b.stack) {
-                (Some((a, i)), Some((b, j))) => a == b && j.checked_sub(*i).is_some_and(|d| d <= 1),
-                _ => false,
-            };
-            next && (a.stored, a.executes) == (b.stored, b.executes)
-        };
-        let runs = self.units.chunk_by(continues);
-        runs.filter(move |run| run[0].stored == place).map(Run)
-    }
-
     pub(super) fn title(&self) -> String {
         let counted = match self.workload {
             Some(workload) if self.profiled => format!("{workload} (from a profile)"),
@@ -76,7 +31,7 @@ impl Plan {
     }
 
     /// What each of [`Usage::parts`] is called.
-    pub(super) fn part_names(&self) -> [&'static str; 6] {
+    pub(super) fn part_names(&self) -> [&'static str; 7] {
         let retained = match self.workload.is_some_and(|workload| workload.is_training()) {
             true => "saved activations",
             false => "cache",
@@ -85,6 +40,7 @@ impl Plan {
             "weights",
             "buffers",
             "offload slots",
+            "room for experts",
             retained,
             "activations",
             "gradients and optimizer",
@@ -136,15 +92,23 @@ impl Plan {
                 false => writeln!(f, "       {card}not used")?,
             }
         }
-        for run in self.runs_on(device.device) {
-            write!(f, "  {:<44} {:>11}", run.label(), Bytes(run.weights()))?;
-            if run.layers() > 1 {
-                write!(f, "  {} layers", run.layers())?;
+        for row in self.rows_on(device.device) {
+            write!(
+                f,
+                "  {:<44} {:>11}",
+                printable(&row.label),
+                Bytes(row.weights)
+            )?;
+            if row.layers > 1 {
+                write!(f, "  {} layers", row.layers)?;
             }
-            if run.0.iter().any(|unit| unit.tied) {
+            if row.tied {
                 f.write_str("  tied")?;
             }
-            match run.0[0].executes {
+            if row.is_cut {
+                f.write_str("  less what is listed apart")?;
+            }
+            match row.executes {
                 executes if executes != device.device => writeln!(f, "  streamed to {executes}")?,
                 _ => writeln!(f)?,
             }
@@ -164,6 +128,11 @@ impl fmt::Display for Plan {
             "\nChanges of device in a forward pass: {}",
             self.crossings()
         )?;
+        let calls_away =
+            |unit: &&Placement| unit.apart.iter().any(|it| it.executes != unit.executes);
+        if let count @ 1.. = self.units.iter().filter(calls_away).count() {
+            write!(f, "\nLayers that call a child on another device: {count}")?;
+        }
         if let Some(speed) = self.speed() {
             write!(f, "\nEstimated speed: {speed}")?;
         }

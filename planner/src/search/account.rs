@@ -1,6 +1,7 @@
 //! Adds up what each device holds under a placement.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::{Search, Spot};
 use crate::model::Held;
@@ -15,7 +16,8 @@ pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> V
         .iter()
         .map(|spot| spot.stored)
         .find(|place| place.gpu().is_some());
-    let places: Vec<_> = spots.iter().map(|spot| spot.executes).collect();
+    let places: Vec<_> = model.parents().map(|piece| spots[piece].executes).collect();
+    let rooms = search.rooms(spots);
     for usage in &mut devices {
         let here = usage.device;
         // A GPU that runs the first unit and has a second turn does receive a hidden state.
@@ -23,27 +25,25 @@ pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> V
         if let Some(first) = spots.first().filter(|first| first.executes == here)
             && later.any(|spot| spot.executes == here)
         {
-            usage.activations += demand.refund(0, first.stored.gpu().is_some());
+            usage.activations += search.refund(0, first.stored.gpu().is_some());
         }
 
         // Each of several models has its own room for offloaded weights.
-        let (mut units, mut slots) = (spots.iter().zip(&model.own), 0);
-        for (_, part) in &model.description.parts {
-            let own = units.by_ref().take(part.units.len());
-            let streamed = own.filter(|(spot, _)| spot.executes == here && spot.stored != here);
-            slots += streamed.map(|(_, own)| 2 * own.weights).max().unwrap_or(0);
-        }
-        usage.slots = usage.slots.max(slots);
+        let streams = |&unit: &usize| spots[unit].executes == here && spots[unit].stored != here;
+        let slots = |part: Range<usize>| part.filter(streams).map(|it| 2 * model.slot(it)).max();
+        usage.slots = model.parts().into_iter().filter_map(slots).sum();
+        usage.expert_room = rooms
+            .iter()
+            .filter_map(|it| Some(it.get(&here)?.least))
+            .sum();
 
         if search.engine == Some(Engine::Transformers) && Some(here) == first_gpu {
             let visits =
                 |(_, spot): &(usize, &Spot)| spot.stored.gpu().is_none() && spot.executes != here;
             for (unit, _) in spots.iter().enumerate().filter(visits) {
-                usage.slots = usage
-                    .slots
-                    .max(model.description.units[unit].weight_bytes());
-                usage.retained += demand.retained[unit];
-                usage.activations = usage.activations.max(demand.transient[unit]);
+                usage.slots = usage.slots.max(model.unit(unit).weight_bytes());
+                usage.retained += search.retained(unit);
+                usage.activations = usage.activations.max(search.transient(unit));
             }
         }
         if let Some(buffers) = &demand.buffers {
@@ -68,7 +68,7 @@ pub(crate) fn plain_account(search: &Search, budgets: &MaxMemory, spots: &[Spot]
     for place in budgets.places().chain(used) {
         devices.entry(place).or_insert_with(|| Usage::empty(place));
     }
-    let mut charge = |spot: Spot, held: Held| {
+    let mut charge = |spot: Spot, held: Held, slot: u64| {
         if let Some(store) = devices.get_mut(&spot.stored) {
             store.weights += held.weights;
         }
@@ -76,29 +76,39 @@ pub(crate) fn plain_account(search: &Search, budgets: &MaxMemory, spots: &[Spot]
             device.buffers += held.buffers;
             device.training_state += demand.training_state(held);
             if spot.stored != spot.executes {
-                device.slots = device.slots.max(2 * held.weights);
+                device.slots = device.slots.max(2 * slot);
             }
         }
     };
-    for (&spot, &own) in spots.iter().zip(&model.own) {
-        charge(spot, own);
+    for (unit, &spot) in spots.iter().enumerate() {
+        charge(spot, model.own[unit], model.slot(unit));
     }
     for shared in &model.shared {
         let places: BTreeSet<_> = shared.holders.iter().map(|&u| spots[u].executes).collect();
         for place in places {
-            charge(Spot::on(place), shared.held);
+            charge(Spot::on(place), shared.held, 0);
         }
     }
     for (unit, spot) in spots.iter().enumerate() {
         if let Some(device) = devices.get_mut(&spot.executes) {
-            device.retained += demand.retained[unit];
-            device.activations = device.activations.max(demand.transient[unit]);
+            device.retained += search.retained(unit);
+            device.activations = device.activations.max(search.transient(unit));
         }
+    }
+    for (pieces, saved) in search.saved_apart() {
+        let mut places: BTreeSet<_> = spots[pieces.clone()].iter().map(|it| it.executes).collect();
+        places.remove(&spots[pieces.start].executes);
+        for place in places {
+            devices.entry(place).and_modify(|it| it.retained += saved);
+        }
+    }
+    for (place, room) in search.rooms(spots).into_iter().flatten() {
+        (devices.entry(place)).and_modify(|it| it.expert_room = it.expert_room.max(room.least));
     }
     if let Some(first) = spots.first()
         && let Some(device) = devices.get_mut(&first.executes)
     {
-        device.activations -= demand.refund(0, first.stored.gpu().is_some());
+        device.activations -= search.refund(0, first.stored.gpu().is_some());
     }
     if let Some((place, bytes)) = demand.fixed
         && let Some(device) = devices.get_mut(&place)

@@ -64,7 +64,7 @@ impl Search<'_> {
         };
         match self.memo {
             Some(memo) => *(memo.0.borrow_mut())
-                .entry((budgets.gpus().collect(), modes.to_vec()))
+                .entry((self.grain, budgets.gpus().collect(), modes.to_vec()))
                 .or_insert_with(fits),
             None => fits(),
         }
@@ -139,8 +139,7 @@ impl Search<'_> {
 
         let units = &self.model.description.units;
         let has_stack = units.iter().any(|unit| unit.stack.is_some());
-        let layers = units
-            .iter()
+        let layers = (self.model.pieces.iter().map(|piece| &units[piece.unit]))
             .zip(&gpus)
             .filter(|(unit, _)| unit.stack.is_some() == has_stack);
         let spared = (self.strategy == Strategy::BalancedLow0).then_some(bins[lowest].ordinal);

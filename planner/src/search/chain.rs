@@ -11,6 +11,8 @@ pub(super) struct Load {
     pub transient: u64,
     /// Only the largest counts, since streamed units take turns.
     pub slots: u64,
+    /// The same for offloaded experts.
+    pub expert_room: u64,
 }
 
 impl Load {
@@ -19,6 +21,7 @@ impl Load {
             steady: self.steady + other.steady,
             transient: self.transient.max(other.transient),
             slots: self.slots.max(other.slots),
+            expert_room: self.expert_room.max(other.expert_room),
         }
     }
 }
@@ -112,10 +115,11 @@ impl Chain {
                 load.steady += common.bytes;
             }
         }
-        let peak = load.steady + load.transient + load.slots;
+        let slots = load.slots + load.expert_room;
+        let peak = load.steady + load.transient + slots;
         let share = match self.balance_slots || peak > bin.budget {
             true => Share::of(peak, bin.budget),
-            false => Share::of(peak - load.slots, bin.budget),
+            false => Share::of(peak - slots, bin.budget),
         };
         if share > bin.limit {
             Share::INFINITE

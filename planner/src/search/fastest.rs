@@ -80,6 +80,7 @@ impl Search<'_> {
         let (modes, spots) = self.choose_modes(budgets)?;
         let mut all = vec![(modes.clone(), spots.clone())];
         if self.training
+            || self.grain.spreads()
             || self.engine.is_some_and(Engine::is_pipeline)
             || modes == self.pinned_modes(self.compute_on_cpu)
         {

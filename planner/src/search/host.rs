@@ -10,10 +10,15 @@ const SOME_GPU: Place = Place::Gpu(0);
 impl Search<'_> {
     /// Host memory for every offloaded unit that is not pinned to the disk.
     pub(super) fn preferred_stores(&self, modes: &[Mode]) -> Vec<Spot> {
-        let spot = |(unit, &mode): (usize, &Mode)| Spot {
+        // The CPU takes a parent with the children that follow it.
+        let mode = |unit: usize| match modes[self.model.pieces[unit].parent] {
+            Mode::Host if self.follows(unit) => (unit, Mode::Host),
+            _ => (unit, modes[unit]),
+        };
+        let spot = |(unit, mode): (usize, Mode)| Spot {
             stored: match (mode, self.pins[unit]) {
                 (Mode::Resident, _) => SOME_GPU,
-                (_, Some(Place::Disk)) if self.model.streamable[unit] => Place::Disk,
+                (_, Some(Place::Disk)) if self.model.can_wait_on_disk(unit) => Place::Disk,
                 _ => Place::Cpu,
             },
             executes: if mode == Mode::Host {
@@ -22,14 +27,16 @@ impl Search<'_> {
                 SOME_GPU
             },
         };
-        modes.iter().enumerate().map(spot).collect()
+        (0..modes.len()).map(mode).map(spot).collect()
     }
 
     /// Leaves as little on the disk as the host's budgets allow. `None` if they are too small.
     pub(super) fn store(&self, budgets: &MaxMemory, modes: &[Mode]) -> Option<Vec<Spot>> {
         let preferred = self.preferred_stores(modes);
-        let free = |&unit: &usize| modes[unit] != Mode::Resident && self.pins[unit].is_none();
-        let spilled: Vec<usize> = (0..modes.len()).filter(free).collect();
+        let free = |&unit: &usize| preferred[unit].stored != SOME_GPU && self.pins[unit].is_none();
+        let mut spilled: Vec<usize> = (0..modes.len()).filter(free).collect();
+        // Experts are read least, so they are the last to get host memory.
+        spilled.sort_by_key(|&unit| self.model.is_sparse(unit));
         let peaks = |spots: &[Spot]| {
             let devices = plain_account(self, budgets, spots);
             let peak = |place| {
@@ -64,11 +71,11 @@ impl Search<'_> {
             spilled
                 .iter()
                 .copied()
-                .filter(|&unit| self.model.streamable[unit])
+                .filter(|&unit| self.model.can_wait_on_disk(unit))
         };
         let with_slot = |slot: u64| {
             let mut spots = preferred.clone();
-            let small = || movable().filter(|&unit| size(unit) <= slot);
+            let small = || movable().filter(|&unit| self.model.slot(unit) <= slot);
             small().for_each(|unit| spots[unit].stored = Place::Disk);
             let (cpu, mut disk) = peaks(&spots);
             let mut room = cpu_budget.checked_sub(cpu)?;
@@ -80,7 +87,7 @@ impl Search<'_> {
             }
             (disk <= disk_budget).then_some((disk, spots))
         };
-        let options = slot_sizes(movable().map(size))
+        let options = slot_sizes(movable().map(|unit| self.model.slot(unit)))
             .into_iter()
             .filter_map(with_slot);
         options

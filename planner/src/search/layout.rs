@@ -76,31 +76,31 @@ impl Search<'_> {
             let home = home.map(|(_, gpu)| Anchor::Gpu(gpu));
             *anchor = pin(unit).map(Anchor::Gpu).or(*anchor).or(home);
         }
-        let mut items = 0;
-        let anchor = |unit: usize| match (modes[unit], pin(unit)) {
-            (Mode::Host, _) => Anchor::Host,
-            (_, Some(gpu)) => Anchor::Gpu(gpu),
-            _ => *by_leader[leader(unit)].get_or_insert_with(|| {
-                items += 1;
-                Anchor::Item(items - 1)
-            }),
-        };
-        (0..model.len()).map(anchor).collect()
+        let (mut anchors, mut items) = (Vec::with_capacity(model.len()), 0);
+        for (unit, piece) in model.pieces.iter().enumerate() {
+            anchors.push(match (modes[unit], pin(unit)) {
+                (Mode::Host, _) => Anchor::Host,
+                (_, Some(gpu)) => Anchor::Gpu(gpu),
+                _ if self.follows(unit) => anchors[piece.parent],
+                _ => *by_leader[leader(unit)].get_or_insert_with(|| {
+                    items += 1;
+                    Anchor::Item(items - 1)
+                }),
+            });
+        }
+        anchors
     }
 
     /// What a unit asks of its GPU, apart from what it shares.
     pub(super) fn load(&self, unit: usize, mode: Mode) -> Load {
         let own = self.model.own[unit];
-        let streamed = if mode == Mode::Streamed {
-            own.weights
-        } else {
-            0
-        };
+        let if_streamed = |bytes: u64| if mode == Mode::Streamed { bytes } else { 0 };
         Load {
-            steady: self.steady(own) - streamed + self.demand.retained[unit]
-                - self.demand.refund(unit, mode == Mode::Resident),
-            transient: self.demand.transient[unit],
-            slots: 2 * streamed,
+            steady: self.steady(own) - if_streamed(own.weights) + self.retained(unit)
+                - self.refund(unit, mode == Mode::Resident),
+            transient: self.transient(unit),
+            slots: if_streamed(2 * self.model.slot(unit)),
+            expert_room: if_streamed(self.model.rooms[unit].least),
         }
     }
 
@@ -135,9 +135,18 @@ impl Search<'_> {
                 },
             );
         }
+        let load = |(unit, &mode)| self.load(unit, mode);
+        let mut loads: Vec<Load> = modes.iter().enumerate().map(load).collect();
+        let shared = self.model.shared.iter();
+        let mut shared: Vec<_> = shared
+            .map(|it| (it.holders.clone(), self.steady(it.held)))
+            .collect();
+        for (pieces, saved) in self.saved_apart() {
+            loads[pieces.start].steady -= saved;
+            shared.push((pieces.collect(), saved));
+        }
         let mut items: Vec<Load> = Vec::new();
-        for (unit, &anchor) in anchors.iter().enumerate() {
-            let load = self.load(unit, modes[unit]);
+        for (load, &anchor) in loads.into_iter().zip(&anchors) {
             match anchor {
                 Anchor::Item(item) if item == items.len() => items.push(load),
                 Anchor::Item(item) => items[item] = items[item].and(load),
@@ -146,10 +155,9 @@ impl Search<'_> {
             }
         }
         let mut common = Vec::new();
-        for shared in &self.model.shared {
+        for (holders, bytes) in shared {
             let (mut items, mut charged) = (Vec::new(), Vec::new());
-            let bytes = self.steady(shared.held);
-            for &holder in &shared.holders {
+            for holder in holders {
                 match anchors[holder] {
                     Anchor::Item(item) => items.push(item),
                     Anchor::Gpu(gpu) if !charged.contains(&gpu) => {

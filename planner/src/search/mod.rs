@@ -2,16 +2,19 @@
 //!
 //! Three questions are answered from the outside in: which units leave the GPUs ([`spill`]), where
 //! on the host they are kept ([`host`]), and which GPU executes the others ([`assign`], on the
-//! exact cuts of [`partition`]). [`fastest`] answers the first and the last by time instead.
+//! exact cuts of [`partition`]). [`fastest`] answers the first and the last by time instead. If the model's pieces
+//! include [`experts`], those leave first.
 
 mod account;
 mod assign;
 mod chain;
+mod experts;
 mod fastest;
 mod host;
 mod layout;
 mod partition;
 mod quickest_cuts;
+mod room;
 mod spill;
 mod turns;
 
@@ -25,6 +28,7 @@ pub(crate) use self::account::account;
 use self::account::plain_account;
 pub(crate) use self::spill::SpillOrder;
 use crate::demand::Demand;
+use crate::grain::Grain;
 use crate::model::Model;
 use crate::{Bytes, Engine, MaxMemory, Place, Strategy, Ties};
 
@@ -66,8 +70,8 @@ enum Mode {
 #[derive(Default)]
 pub(crate) struct Memo(RefCell<HashMap<Question, bool>>);
 
-/// The budget of each GPU, and the mode of each unit.
-type Question = (Vec<(usize, u64)>, Vec<Mode>);
+/// The grain, the budget of each GPU, and the mode of each unit.
+type Question = (Grain, Vec<(usize, u64)>, Vec<Mode>);
 
 /// Everything that a placement depends on, but for the budgets.
 #[derive(Clone, Copy)]
@@ -86,6 +90,11 @@ pub(crate) struct Search<'a> {
     pub engine: Option<Engine>,
     pub memo: Option<&'a Memo>,
     pub spill_order: SpillOrder,
+    pub grain: Grain,
+    /// The pieces that have left the GPUs before any other is considered.
+    pub away: &'a [usize],
+    /// The most room that a device's offloaded experts get.
+    pub room_limits: &'a BTreeMap<Place, u64>,
 }
 
 impl Search<'_> {
@@ -136,16 +145,16 @@ impl Search<'_> {
 
     /// Whether [`run`](Self::run) would succeed.
     pub fn fits(&self, budgets: &MaxMemory) -> bool {
-        self.executes(budgets).is_some()
+        self.sketch(budgets).is_some()
     }
 
-    /// If [`run`](Self::run) would succeed, the kind of device that runs each unit. Which GPU it is is not settled.
-    pub fn executes(&self, budgets: &MaxMemory) -> Option<Vec<Place>> {
-        let (modes, mut spots) = self.choose_modes(&self.usable(budgets))?;
-        if self.needs_more_room(&modes) {
-            spots = self.run(budgets)?;
+    /// What [`run`](Self::run) would give, except that it may not be settled which GPU runs what.
+    pub fn sketch(&self, budgets: &MaxMemory) -> Option<Vec<Spot>> {
+        let (modes, spots) = self.choose_modes(&self.usable(budgets))?;
+        match self.needs_more_room(&modes) {
+            true => self.run(budgets),
+            false => Some(spots),
         }
-        Some(spots.iter().map(|spot| spot.executes).collect())
     }
 
     fn needs_more_room(&self, modes: &[Mode]) -> bool {
@@ -154,12 +163,55 @@ impl Search<'_> {
             && modes.iter().any(|&mode| mode != Mode::Resident);
         let may_part_a_run = || {
             modes.contains(&Mode::Host)
+                || self.model.is_cut()
                 || self.pins.iter().any(Option::is_some)
                 || self.model.shared.iter().any(|it| it.held.weights > 0)
         };
         has_more_slots
             || self.demand.buffers.is_some()
-            || (self.demand.refund(0, true) > 0 && may_part_a_run())
+            || (self.refund(0, true) > 0 && may_part_a_run())
+    }
+
+    /// The bytes to take off the device that executes a piece: zero, except for a first one that is resident on a GPU.
+    /// They are at most its weights, so adding it to a GPU never lowers the GPU's load.
+    fn refund(&self, piece: usize, resident_on_gpu: bool) -> u64 {
+        match self.model.own.first() {
+            Some(first) if piece == 0 && resident_on_gpu => self.demand.refund.min(first.weights),
+            _ => 0,
+        }
+    }
+
+    /// What a piece's device needs while it runs. Only whole units are measured, so a child counts as its unit.
+    fn transient(&self, piece: usize) -> u64 {
+        self.demand.transient[self.model.pieces[piece].unit]
+    }
+
+    /// What a piece keeps between calls. The cache stays with the parent.
+    fn retained(&self, piece: usize) -> u64 {
+        let piece = &self.model.pieces[piece];
+        match piece.is_child() {
+            true => 0,
+            false => self.demand.retained[piece.unit],
+        }
+    }
+
+    /// In training, the pieces of each unit that is cut, and what it saves for the backward pass. It is not known which
+    /// of them saves what, so each of their devices is charged for all of it.
+    fn saved_apart(&self) -> impl Iterator<Item = (Range<usize>, u64)> {
+        let units = self.model.pieces.chunk_by(|a, b| a.unit == b.unit);
+        let cut = units.filter(|pieces| pieces.len() > 1 && self.demand.is_training());
+        cut.map(|all| {
+            (
+                all[0].parent..all[0].parent + all.len(),
+                self.retained(all[0].parent),
+            )
+        })
+    }
+
+    /// Whether a child that is not pinned to a GPU runs wherever its parent does, unless the CPU computes it.
+    fn follows(&self, piece: usize) -> bool {
+        self.model.pieces[piece].is_child()
+            && self.pins[piece].map_or(!self.grain.spreads(), |pin| pin.gpu().is_none())
     }
 
     fn usable(&self, budgets: &MaxMemory) -> MaxMemory {
@@ -186,16 +238,18 @@ impl Search<'_> {
             .gpus()
             .map(|(_, it)| it - self.headroom_of(it))
             .max()?;
-        let (model, units) = (self.model, &self.model.description.units);
-        let weights =
-            |run: &Range<usize>| run.clone().map(|unit| model.own[unit].weights).sum::<u64>();
-        let for_gpus =
-            |run: &&Range<usize>| self.pins[run.start].is_none_or(|pin| pin.gpu().is_some());
+        let model = self.model;
+        let weights = |run: &[usize]| run.iter().map(|&unit| model.own[unit].weights).sum::<u64>();
+        // A run of experts could be parted.
+        let for_gpus = |run: &&Vec<usize>| {
+            self.pins[run[0]].is_none_or(|pin| pin.gpu().is_some())
+                && model.children(run[0]).len() < 2
+        };
         let over: Vec<_> = (model.runs.iter().filter(for_gpus))
             .filter(|run| weights(run) > room)
             .collect();
         let run = over.iter().rev().max_by_key(|run| weights(run))?;
-        let name = match (&units[run.start].name, &units[run.end - 1].name) {
+        let name = match (model.name(run[0]), model.name(run[run.len() - 1])) {
             (only, _) if run.len() == 1 => format!("`{only}` has"),
             (first, last) => format!("`{first}` to `{last}` must stay together, and have"),
         };

@@ -62,7 +62,7 @@ impl<'a> Stages<'a> {
             for (unit, spot) in spots.iter().enumerate() {
                 let Some(own) = group(unit) else { continue };
                 groups[own] = groups[own].and(&timing.unit(unit, spot.moved_to(bin.ordinal)));
-                match unit.checked_sub(1).and_then(group) {
+                match timing.previous(unit).and_then(group) {
                     Some(other) if own == other || own.max(other) == blocks => {
                         groups[own.min(other)].joins += 1
                     }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use super::chain::Load;
 use super::{Mode, Search, Spot, least, slot_sizes};
-use crate::bare::is_token_table;
 use crate::{Engine, MaxMemory, Place};
 
 /// Units that leave the GPUs together, because they must share a device or a tied weight.
@@ -43,12 +42,14 @@ impl Search<'_> {
             self.gpus_fit(budgets, &modes).then(|| stored(modes))?
         };
         let has = |place| budgets.get(place).is_some_and(|budget| budget > 0);
-        let may_spill = !self.training && (has(Place::Cpu) || has(Place::Disk));
         if let Some(found) = as_pinned(self.compute_on_cpu) {
             return Some(found);
         }
-        if !may_spill {
+        if !self.may_spill(budgets) {
             return as_pinned(true);
+        }
+        if self.has_free_experts() {
+            return self.shed_experts(budgets);
         }
         let clusters = self.clusters();
         let fewest_bytes = |options: Vec<Vec<Mode>>| {
@@ -69,6 +70,12 @@ impl Search<'_> {
                 let modes = self.pinned_modes(true);
                 stored(self.shed(budgets, modes, &all, Mode::Host)?)
             })
+    }
+
+    /// Whether units that no map pins may leave the GPUs.
+    pub fn may_spill(&self, budgets: &MaxMemory) -> bool {
+        let has = |place| budgets.get(place).is_some_and(|budget| budget > 0);
+        !self.training && !self.grain.spreads() && (has(Place::Cpu) || has(Place::Disk))
     }
 
     /// Every choice of units to offload that the host has room for, or none if there are too many choices to try.
@@ -99,31 +106,29 @@ impl Search<'_> {
         (1..1 << clusters.len()).filter_map(offload).collect()
     }
 
-    /// Resident, but for the units that a device map takes off the GPUs.
+    /// Resident, but for the units that a device map takes off the GPUs, and those that are away.
     pub(super) fn pinned_modes(&self, on_cpu: bool) -> Vec<Mode> {
         let model = self.model;
         let mut modes = vec![Mode::Resident; model.len()];
-        let units = &model.description.units;
         // A lookup reads a few rows, so its table is not worth more room on a GPU than the other units take.
-        let is_table =
-            |unit: usize| self.pins[unit] == Some(Place::Cpu) && is_token_table(&units[unit]);
+        let is_table = |unit: usize| self.pins[unit] == Some(Place::Cpu) && self.is_table(unit);
         let is_off = |unit: &usize| matches!(self.pins[*unit], Some(Place::Cpu | Place::Disk));
         let others = (0..model.len())
             .filter(is_off)
             .filter(|&unit| !is_table(unit));
-        let room = others
-            .map(|unit| model.own[unit].weights)
-            .max()
-            .unwrap_or(0);
-        let streams = |unit: usize| model.streamable[unit] && model.own[unit].weights <= room;
+        let room = others.map(|unit| model.slot(unit)).max().unwrap_or(0);
+        let streams = |unit: usize| model.streamable[unit] && model.slot(unit) <= room;
         for run in &model.runs {
-            if !is_off(&run.start) {
+            if !is_off(&run[0]) {
                 continue;
             }
-            let weightless = |unit: usize| units[unit].weights().count() == 0;
-            let streams = !on_cpu && run.clone().all(|u| streams(u) || weightless(u));
+            let streams = !on_cpu && run.iter().all(|&u| streams(u) || !model.has_weights(u));
             let mode = if streams { Mode::Streamed } else { Mode::Host };
-            self.set(&mut modes, run.clone(), mode);
+            self.set(&mut modes, run.iter().copied(), mode);
+        }
+        for &piece in self.away {
+            let streams = !on_cpu && model.is_sparse(piece) && model.streamable[piece];
+            modes[piece] = if streams { Mode::Streamed } else { Mode::Host };
         }
         modes
     }
@@ -135,11 +140,13 @@ impl Search<'_> {
         }
     }
 
-    /// The units that no pin holds, in execution order.
+    /// The units that no pin holds and that are not away, in execution order.
     fn clusters(&self) -> Vec<Cluster> {
         let model = self.model;
         let mut members = BTreeMap::<usize, Vec<usize>>::new();
-        for unit in (0..model.len()).filter(|&unit| self.pins[unit].is_none()) {
+        let modes = self.pinned_modes(false);
+        let is_free = |&unit: &usize| self.pins[unit].is_none() && modes[unit] == Mode::Resident;
+        for unit in (0..model.len()).filter(is_free) {
             members.entry(model.tied_to[unit]).or_default().push(unit);
         }
         let mut tied = vec![0; model.len()];
@@ -216,6 +223,13 @@ impl Search<'_> {
                 SpillOrder::FromEnd => queue.reverse(),
                 SpillOrder::From(unit) => queue.sort_by_key(|cluster| cluster.units[0] < unit),
                 SpillOrder::Spread => queue.sort_by_key(|cluster| cluster.units[0].reverse_bits()),
+            }
+            // Once the experts have gone, what is left of a layer is mostly its attention, which goes last.
+            if !self.away.is_empty() {
+                let (pieces, model) = (&self.model.pieces, self.model);
+                let is_layer =
+                    |&it: &usize| !pieces[it].is_child() && model.unit(it).stack.is_some();
+                queue.sort_by_key(|cluster| cluster.units.iter().any(is_layer));
             }
             queue.sort_by_key(|cluster| cluster.alone <= room);
         }

@@ -31,13 +31,19 @@ fn merges(a: &[usize], b: &[usize]) -> Option<Vec<Vec<usize>>> {
 }
 
 impl Search<'_> {
+    /// The pins, but for those of children. A child's result comes back, so it takes no turn.
+    fn parents_pins(&self) -> impl Iterator<Item = Option<Place>> {
+        let pins = self.pins.iter().zip(&self.model.pieces);
+        pins.map(|(pin, piece)| pin.filter(|_| !piece.is_child()))
+    }
+
     /// The orders to try. The first is that of the GPUs' numbers.
     pub(super) fn turns(&self, budgets: &MaxMemory) -> Vec<Turns> {
         // Each pinned GPU, with the share of the model that comes before its first unit.
         let mut pinned: Vec<(usize, f64)> = Vec::new();
         let sizes = self.model.own.iter().map(|own| own.weights as f64 + 1.0);
         let (total, mut before) = (sizes.clone().sum::<f64>(), 0.0);
-        for (size, pin) in sizes.zip(self.pins) {
+        for (size, pin) in sizes.zip(self.parents_pins()) {
             let is_new = |gpu: &usize| pinned.iter().all(|(other, _)| other != gpu);
             if let Some(gpu) = pin.and_then(Place::gpu).filter(is_new) {
                 pinned.push((gpu, (before + size / 2.0) / total));
@@ -45,9 +51,10 @@ impl Search<'_> {
             before += size;
         }
         let is_pinned = |gpu: usize| pinned.iter().any(|&(other, _)| other == gpu);
+        let is_used = |gpu: usize| self.pins.contains(&Some(Place::Gpu(gpu)));
         let all_empty = budgets.gpus().all(|(_, budget)| budget == 0);
         let usable =
-            (budgets.gpus()).filter(|&(gpu, budget)| budget > 0 || all_empty || is_pinned(gpu));
+            (budgets.gpus()).filter(|&(gpu, budget)| budget > 0 || all_empty || is_used(gpu));
         let by_number: Vec<usize> = usable.map(|(gpu, _)| gpu).collect();
         let turns = |is_contiguous| {
             move |gpus| Turns {
@@ -92,7 +99,7 @@ impl Search<'_> {
     pub(super) fn windows(&self, gpus: &[usize]) -> Vec<(usize, usize)> {
         let mut windows = vec![(0, gpus.len()); self.pins.len()];
         let (mut turn, mut open) = (0, 0);
-        for (unit, pin) in self.pins.iter().enumerate() {
+        for (unit, pin) in self.parents_pins().enumerate() {
             let ahead = pin
                 .and_then(Place::gpu)
                 .and_then(|gpu| gpus[turn..].iter().position(|&g| g == gpu));

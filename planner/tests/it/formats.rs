@@ -43,8 +43,8 @@ fn a_plan_is_its_own_snapshot() {
 #[test]
 fn a_file_of_another_version_or_kind_is_named_as_such() {
     assert_says(
-        Plan::from_json(r#"{"format": 2}"#),
-        "has format 2, and this release reads format 1",
+        Plan::from_json(r#"{"format": 3}"#),
+        "has format 3, and this release reads up to format 2",
     );
     assert_says(Plan::from_json(PROFILE), "this is a profile, not a plan");
     assert_says(Description::from_json("{}"), "no `format` field");

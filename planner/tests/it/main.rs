@@ -5,6 +5,7 @@ mod advice;
 mod bare;
 mod caches;
 mod cards;
+mod children;
 mod common;
 mod engines;
 mod fastest;
