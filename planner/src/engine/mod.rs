@@ -6,7 +6,7 @@ mod shared_caches;
 use crate::bare::is_embedding;
 use crate::error::{Result, refuse};
 use crate::estimate::Habits;
-use crate::{Child, ChildKind, Description, Place, Ties, Workload};
+use crate::{Child, Description, Place, Ties, Workload};
 
 /// A program other than shardable's loader that will run the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Engine {
 
     /// Whether it can keep this child in host memory while its layer is on a GPU.
     pub(crate) fn parts(self, child: &Child) -> bool {
-        self == Self::LlamaCpp && matches!(child.kind, ChildKind::Fused { .. })
+        self == Self::LlamaCpp && llama_cpp::overrides::matrix(child).is_some()
     }
 
     /// The part of a GPU's budget that this engine does not give to the model.

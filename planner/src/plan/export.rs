@@ -24,6 +24,12 @@ impl Plan {
     ///
     /// Plan for [`Engine::Vllm`](crate::Engine). A GPU that the plan leaves idle gets no rank, so hide it from vLLM.
     pub fn to_vllm(&self) -> Result<String> {
+        if let Some(child) = self.children().next() {
+            refuse!(
+                "vLLM keeps layers whole, but `{}` is apart from its own; plan for `Engine::Vllm`",
+                child.name
+            );
+        }
         if let Some(unit) = self.units.iter().find(|unit| unit.stored.gpu().is_none()) {
             refuse!(
                 "a vLLM partition has only GPUs, but `{}` is on {}",
@@ -68,6 +74,16 @@ impl Plan {
     ///
     /// Plan for [`Engine::LlamaCpp`](crate::Engine).
     pub fn to_llama_cpp(&self) -> Result<String> {
+        if let Some(child) = self.children().find(|child| child.stored != Place::Cpu) {
+            refuse!(
+                "the flags for llama.cpp can part experts from their layer only for the CPU, but `{}` is on {}",
+                child.name,
+                child.stored
+            );
+        }
+        if self.is_cut() && self.expert_flags.is_empty() {
+            refuse!("this plan cuts its layers by the loader's rules; plan for `Engine::LlamaCpp`");
+        }
         let main = self.main_stack();
         let is_layer = |unit: &&Placement| {
             unit.stack
@@ -116,6 +132,7 @@ impl Plan {
             let counts: Vec<String> = counts.iter().map(usize::to_string).collect();
             flags += &format!(" --split-mode layer --tensor-split {}", counts.join(","));
         }
+        flags.extend(self.expert_flags.iter().map(|flag| format!(" {flag}")));
         let Some(workload) = self.workload else {
             refuse!(
                 "this plan counts no cache, and llama.cpp keeps one; plan for `Engine::LlamaCpp`"
@@ -129,7 +146,7 @@ impl Plan {
         if self.full_cache {
             flags += " --swa-full";
         }
-        if self.spares_first_gpu && on_cpu > 0 {
+        if self.spares_first_gpu && (on_cpu > 0 || self.is_cut()) {
             flags += " --no-op-offload";
         }
         Ok(flags)

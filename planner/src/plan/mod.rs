@@ -17,7 +17,7 @@ use self::placed::Placed;
 pub use self::placement::Placement;
 use self::speed::Estimate;
 pub use self::speed::Speed;
-use crate::engine::llama_cpp::FirstGpu;
+use crate::engine::llama_cpp::{FirstGpu, overrides};
 use crate::error::{Result, refuse};
 use crate::estimate::stated_heads;
 use crate::job::Job;
@@ -48,6 +48,9 @@ pub struct Plan {
     /// llama.cpp is not to run prompts through the CPU's layers on its first GPU, which has no budget.
     #[serde(default, skip_serializing_if = "is_default")]
     spares_first_gpu: bool,
+    /// The flags that keep these experts on the CPU, if the plan is for llama.cpp.
+    #[serde(default, skip_serializing_if = "is_default")]
+    expert_flags: Vec<String>,
     device_map: Object<Place>,
     /// The device map under the names that transformers gives the loaded modules, if those differ from the file's.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -157,6 +160,10 @@ impl Plan {
                     FirstGpu::new(budgets, options.settings.remote_gpus),
                     FirstGpu::Excluded(_)
                 ),
+            expert_flags: match options.settings.engine {
+                Some(Engine::LlamaCpp) => overrides::flags(description, &units),
+                _ => Vec::new(),
+            },
             device_map: Object(device_map),
             transformers_map: transformers_map.map(Object),
             cards: budgets.cards().cloned(),
@@ -239,14 +246,13 @@ impl Plan {
         json::read("plan", 2, text)
     }
 
-    /// Whether it cuts inside a unit.
-    fn is_cut(&self) -> bool {
-        self.units.iter().any(|unit| !unit.apart.is_empty())
+    /// The children that are cut from its units.
+    fn children(&self) -> impl Iterator<Item = &Placement> {
+        self.units.iter().flat_map(|unit| &unit.apart)
     }
 
-    /// The placement of each unit and of each child that is cut from one.
-    fn placements(&self) -> impl Iterator<Item = &Placement> {
-        (self.units.iter()).flat_map(|unit| [unit].into_iter().chain(&unit.apart))
+    fn is_cut(&self) -> bool {
+        self.children().next().is_some()
     }
 
     /// Its placement of the job's model, which must have as many units.

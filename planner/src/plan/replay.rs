@@ -59,7 +59,8 @@ impl Plan {
             let streams = |unit: &super::Placement| {
                 unit.stored != unit.executes && unit.executes != Place::Cpu
             };
-            options.settings.compute_on_cpu = !self.placements().any(streams);
+            options.settings.compute_on_cpu =
+                !self.units.iter().chain(self.children()).any(streams);
             // The map leaves no choice that is worth refusing unknown cards for.
             if self.strategy == Strategy::Fastest
                 && options
@@ -113,8 +114,7 @@ impl Plan {
                     }))
             })
         };
-        let mut apart = self.units.iter().flat_map(|unit| &unit.apart);
-        match apart.find(|child| !is_declared(&child.name)) {
+        match self.children().find(|child| !is_declared(&child.name)) {
             Some(child) => refuse!(
                 "the plan places `{}` apart from its layer, and the model declares no such child; \
                  to let children be placed, {DECLARE_APART}, or else plan again with `--whole-layers`",
@@ -125,7 +125,7 @@ impl Plan {
     }
 
     fn uses(&self, place: Place) -> bool {
-        self.placements().any(|unit| unit.executes == place)
+        (self.units.iter().chain(self.children())).any(|unit| unit.executes == place)
     }
 
     /// This plan, checked for edits, with the buffers that the model has today.

@@ -49,7 +49,14 @@ pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> V
         if let Some(buffers) = &demand.buffers {
             // It also sees the GPUs that the budgets skip.
             let gpus = budgets.gpus().last().map_or(0, |(last, _)| last + 1);
-            let bytes = buffers.on(here, &places, gpus).ceil() as u64;
+            let children = model.pieces.iter().zip(&model.own).zip(spots);
+            let apart: Vec<_> = children
+                .filter(|((piece, _), spot)| {
+                    piece.is_child() && spot.executes != places[piece.unit]
+                })
+                .map(|((piece, own), _)| (piece.unit, own.weights))
+                .collect();
+            let bytes = buffers.on(here, &places, &apart, gpus).ceil() as u64;
             usage.activations = usage.activations.max(bytes.min(MAX_BYTES));
         }
         usage.add_up();

@@ -30,6 +30,24 @@ def placements(depth: int) -> list[tuple[list[str], str]]:
     ]
 
 
+def with_experts_apart(depth: int) -> list[tuple[list[str], str]]:
+    """The same, with the experts of some layers on the CPU."""
+    half, last = depth // 2, depth - 1
+    two = {"0": f"0-{half - 1}", "1": f"{half}-{last}"}
+
+    def on_cpu(layers: str, *matrices: str) -> dict[str, str]:
+        names = matrices or ("gate", "up", "down")
+        return {f"blk.{layers}.ffn_{name}_exps": "cpu" for name in names}
+
+    cases = [
+        (["1TiB"], {"0": f"0-{last}"} | on_cpu("*")),
+        (["1TiB"] * 2, two | on_cpu(f"0-{half + 1}")),
+        (["1TiB"] * 2, two | on_cpu(f"{half}-{last}", "up", "down")),
+        (["0", "1TiB"], {"1": f"0-{last}"} | on_cpu(f"0-{half}")),
+    ]
+    return [(gpus, json.dumps(layers)) for gpus, layers in cases]
+
+
 def environment(gpus: int, library: Path) -> dict[str, str]:
     if gpus == 0:
         return {}
@@ -55,9 +73,9 @@ def measure(args: argparse.Namespace, model: Model, folder: Path) -> list[object
     path = folder / "model.gguf"
     files.write(path, model.metadata(), files.tensors(model))
     cases: list[object] = []
-    for gpus, layers in placements(
-        model.depth - ("nextn_predict_layers" in model.settings)
-    ):
+    depth = model.depth - ("nextn_predict_layers" in model.settings)
+    apart = with_experts_apart(depth) if "expert_count" in model.settings else []
+    for gpus, layers in placements(depth) + apart:
         budgets = ",".join([*gpus, "cpu=1TiB"])
         for length, batch in WORKLOADS:
             options = [

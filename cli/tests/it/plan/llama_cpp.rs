@@ -273,3 +273,59 @@ fn a_projector_beside_the_model_or_named_after_it_takes_room_on_the_first_local_
     plan(&folder, "m.gguf --format llama.cpp --max-memory 1=80GiB")
         .assert_fails(2, "CUDA_VISIBLE_DEVICES");
 }
+
+/// The word after a flag.
+fn value<'a>(flags: &'a str, flag: &str) -> Option<&'a str> {
+    flags.split(' ').skip_while(|word| *word != flag).nth(1)
+}
+
+#[test]
+fn a_mixture_keeps_its_layers_on_the_gpus_and_as_many_experts_as_fit() {
+    let description = describe(&folder_with("Qwen3 30B-A3B", |_| {}).path().join("m.gguf"));
+    // The experts of one layer.
+    let layer = 324 << 20;
+    for gpus in ["0=12GiB", "0=6GiB,1=6GiB", "0=8GiB,1=4GiB,2=3GiB"] {
+        let plan = Planner::new(&description, format!("{gpus},cpu=64GiB").parse().unwrap())
+            .engine(Engine::LlamaCpp)
+            .workload(Workload::inference(1, 8192))
+            .plan()
+            .unwrap();
+        let flags = plan.to_llama_cpp().unwrap();
+        let cut = plan.units().iter().filter(|unit| !unit.apart.is_empty());
+        assert_eq!(value(&flags, "--n-gpu-layers"), Some("49"));
+        assert_eq!(
+            value(&flags, "--n-cpu-moe"),
+            Some(&*cut.count().to_string())
+        );
+        assert_eq!(value(&flags, "--override-tensor"), None);
+        for gpu in &plan.devices()[..plan.devices().len() - 1] {
+            let free = gpu.budget - gpu.headroom - gpu.peak;
+            assert!(free < layer * 11 / 10, "{plan}");
+        }
+    }
+}
+
+#[test]
+fn other_experts_than_the_first_layers_are_named() {
+    let folder = folder_with("gpt-oss 20B", |_| {});
+    let run = |map: Value| {
+        std::fs::write(folder.path().join("map.json"), map.to_string()).unwrap();
+        plan(
+            &folder,
+            "m.gguf --format llama.cpp --gpus 2x24GiB --length 4096 --device-map map.json",
+        )
+    };
+    let mut map = json!({"blk.7.ffn_up_exps": "cpu"});
+    for layers in ["0-1", "5"] {
+        for matrix in ["gate", "up", "down"] {
+            map[format!("blk.{layers}.ffn_{matrix}_exps")] = json!("cpu");
+        }
+    }
+    let flags = run(map).text();
+    assert_eq!(value(&flags, "--n-cpu-moe"), Some("2"));
+    assert_eq!(
+        value(&flags, "--override-tensor"),
+        Some("blk.5.ffn_.+_exps=CPU,blk.7.ffn_up_exps=CPU")
+    );
+    run(json!({"blk.0": 0, "blk.0.ffn_up_exps": 1})).assert_fails(2, "only for the CPU");
+}

@@ -142,19 +142,36 @@ impl Buffers {
         }
     }
 
-    fn largest_visit(&self, places: &[Place]) -> Option<f64> {
+    /// The most that the helper takes in at once, to run a layer or experts for the CPU.
+    fn largest_visit(&self, places: &[Place], apart: &[(usize, u64)]) -> Option<f64> {
         let on_cpu = places
             .iter()
             .zip(&self.visit)
             .filter(|(place, _)| **place == Place::Cpu);
-        on_cpu.filter_map(|(_, visit)| *visit).reduce(f64::max)
+        let of_experts = |layer: &[(usize, u64)]| {
+            let mut sizes: Vec<f64> = layer.iter().map(|&(_, bytes)| bytes as f64).collect();
+            sizes.sort_by(|a, b| b.total_cmp(a));
+            // For a layer of another GPU it holds two of the weights at a time.
+            match Some(places[layer[0].0]) == self.helper {
+                true => sizes[0],
+                false => sizes[0] + sizes.get(1).unwrap_or(&sizes[0]),
+            }
+        };
+        (on_cpu.filter_map(|(_, visit)| *visit))
+            .chain(apart.chunk_by(|a, b| a.0 == b.0).map(of_experts))
+            .reduce(f64::max)
     }
 
-    /// The buffer of `device`, where the units are at `places` and llama.cpp sees `gpus` GPUs.
-    pub fn on(&self, device: Place, places: &[Place], gpus: usize) -> f64 {
-        let here = |units: Range<usize>| units.filter(|&unit| places[unit] == device);
+    /// The buffer of `device`, where the units are at `places` and llama.cpp sees `gpus` GPUs. `apart` has the unit and
+    /// the bytes of each weight of experts that is on the CPU without its layer.
+    pub fn on(&self, device: Place, places: &[Place], apart: &[(usize, u64)], gpus: usize) -> f64 {
+        let computes = |unit: usize| {
+            places[unit] == device
+                || (device == Place::Cpu && apart.binary_search_by_key(&unit, |it| it.0).is_ok())
+        };
+        let here = |units: Range<usize>| units.filter(|&unit| computes(unit));
         let largest = |units| here(units).map(|unit| self.work[unit]).reduce(f64::max);
-        let visit = self.largest_visit(places);
+        let visit = self.largest_visit(places, apart);
         let helper = visit.and(self.helper);
         let first_gpu = helper.or(places.iter().copied().find(|it| it.gpu().is_some()));
         let mut masked = self.first_masked.iter().copied();
@@ -166,7 +183,7 @@ impl Buffers {
             makes_masks: masked.clone().any(|unit| places[unit] == device),
             reads_masks: masked.any(|unit| largest(unit..self.output).is_some()),
         };
-        // GPUs overlap their calls only if they have all the layers.
+        // GPUs overlap their calls only if they have all the layers and all the experts.
         let overlap = gpus > 1 && visit.is_none();
         let copies = if overlap { COPIES } else { 1.0 };
         let bytes = match (device, visit) {

@@ -4,6 +4,7 @@
 
 mod buffers;
 mod cache;
+pub(crate) mod overrides;
 mod projector;
 mod units;
 
