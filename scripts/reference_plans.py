@@ -209,6 +209,8 @@ def main() -> None:
     logging.disable(logging.WARNING)
     lines = []
     for config in sorted((DATA / "headers").glob("*/config.json")):
+        if config.with_name("shapes.json").exists():
+            continue
         model = build(json.loads(config.read_text()))
         text = json.dumps(header(model), separators=(",", ":"))
         config.with_name("header.json").write_text(text)

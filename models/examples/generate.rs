@@ -25,7 +25,7 @@ use common::PlacementArgs;
 use common::source::Source;
 use common::text::{Architecture, Tokenizer};
 
-/// Greedy generation with Llama, Mistral, Qwen2, Phi-3, T5 or PegasusX.
+/// Greedy generation with Llama, Mistral, Qwen2, Qwen3 and its mixtures of experts, Phi-3, T5 or PegasusX.
 ///
 /// The new text goes to stdout. The plan and progress go to stderr.
 #[derive(Parser)]

@@ -76,21 +76,25 @@ pub fn write(path: &Path, metadata: &Value, tensors: &[Stored]) {
     file.set_len(start + end).unwrap();
 }
 
+/// Each type's number, and the bytes of 256 weights.
+const KINDS: [(u32, u64); 4] = [(0, 1024), (12, 144), (13, 176), (14, 210)];
+
+fn zeros(module: &str, shape: &[usize], (type_id, block): (u32, u64)) -> Stored {
+    Stored {
+        name: format!("{module}.weight"),
+        shape: shape.into(),
+        type_id,
+        bytes: shape.iter().product::<usize>() as u64 * block / 256,
+        data: Vec::new(),
+    }
+}
+
 /// Writes a file of zeros, which takes no disk space, with the shapes of Llama 3 70B and the types of its Q4_K_M.
 pub fn write_llama_70b(path: &Path) -> Vec<Stored> {
-    // Each type's number, and the bytes of 256 weights.
-    let (plain, q4, q5, q6) = ((0, 1024), (12, 144), (13, 176), (14, 210));
+    let [plain, q4, q5, q6] = KINDS;
     let (width, inner, tokens) = (8192, 28_672, 128_256);
     let mut tensors = Vec::new();
-    let mut add = |name: &str, shape: &[usize], (type_id, block): (u32, u64)| {
-        tensors.push(Stored {
-            name: format!("{name}.weight"),
-            shape: shape.into(),
-            type_id,
-            bytes: shape.iter().product::<usize>() as u64 / 256 * block,
-            data: Vec::new(),
-        });
-    };
+    let mut add = |name: &str, shape: &[usize], kind| tensors.push(zeros(name, shape, kind));
     add("output", &[tokens, width], q6);
     add("output_norm", &[width], plain);
     add("token_embd", &[tokens, width], q4);
@@ -115,6 +119,47 @@ pub fn write_llama_70b(path: &Path) -> Vec<Stored> {
         "llama.embedding_length": width, "llama.feed_forward_length": inner, "llama.attention.head_count": 64,
         "llama.attention.head_count_kv": 8, "llama.attention.layer_norm_rms_epsilon": 1e-5,
         "llama.rope.dimension_count": 128, "llama.rope.freq_base": 5e5});
+    write(path, &metadata, &tensors);
+    tensors
+}
+
+/// The same for Qwen3-30B-A3B.
+#[allow(dead_code, reason = "not each crate that includes this file needs it")]
+pub fn write_qwen3_30b_a3b(path: &Path) -> Vec<Stored> {
+    let [plain, q4, _, q6] = KINDS;
+    let (width, experts, inner, tokens) = (2048, 128, 768, 151_936);
+    let mut tensors = vec![
+        zeros("output", &[tokens, width], q6),
+        zeros("output_norm", &[width], plain),
+        zeros("token_embd", &[tokens, width], q4),
+    ];
+    for layer in 0..48 {
+        let has_more_bits = !(6..42).contains(&layer) || layer % 3 == 2;
+        let more = if has_more_bits { q6 } else { q4 };
+        for (name, shape, kind) in [
+            ("attn_k", &[512, width][..], q4),
+            ("attn_k_norm", &[128], plain),
+            ("attn_norm", &[width], plain),
+            ("attn_output", &[width, 4096], q4),
+            ("attn_q", &[4096, width], q4),
+            ("attn_q_norm", &[128], plain),
+            ("attn_v", &[512, width], more),
+            ("ffn_down_exps", &[experts, width, inner], more),
+            ("ffn_gate_exps", &[experts, inner, width], q4),
+            ("ffn_gate_inp", &[experts, width], plain),
+            ("ffn_norm", &[width], plain),
+            ("ffn_up_exps", &[experts, inner, width], q4),
+        ] {
+            tensors.push(zeros(&format!("blk.{layer}.{name}"), shape, kind));
+        }
+    }
+    let metadata = json!({"general.architecture": "qwen3moe", "qwen3moe.block_count": 48,
+        "qwen3moe.context_length": 40_960, "qwen3moe.embedding_length": width, "qwen3moe.feed_forward_length": 6144,
+        "qwen3moe.attention.head_count": 32, "qwen3moe.attention.head_count_kv": 4,
+        "qwen3moe.attention.key_length": 128, "qwen3moe.attention.value_length": 128,
+        "qwen3moe.attention.layer_norm_rms_epsilon": 1e-6, "qwen3moe.rope.freq_base": 1e6,
+        "qwen3moe.expert_count": experts, "qwen3moe.expert_used_count": 8,
+        "qwen3moe.expert_feed_forward_length": inner});
     write(path, &metadata, &tensors);
     tensors
 }

@@ -1,8 +1,10 @@
 //! The tiny reference models in `tests/data/golden`, and one way to run any of them.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::VarBuilder;
 use shardable::testing::Kit;
@@ -15,6 +17,7 @@ use shardable_models::pegasus_x::PegasusX;
 use shardable_models::seq2seq::{self, Seq2Seq};
 use shardable_models::t5::T5;
 use shardable_models::videomae::VideoMae;
+use tempfile::NamedTempFile;
 
 /// Tensors by name.
 pub type Tensors = HashMap<String, Tensor>;
@@ -24,6 +27,34 @@ pub fn folder(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("data/golden")
         .join(name)
+}
+
+/// A reference model that is also kept as a GGUF file, with its matrices in `dtype`. [`load`] and [`kit`] take its path.
+///
+/// In F32 and in Q8_0 it holds the weights of the model's folder exactly.
+pub fn gguf(name: &str, dtype: GgmlDType) -> Result<NamedTempFile> {
+    let mut source = File::open(folder(name).with_extension("gguf"))?;
+    let content = gguf_file::Content::read(&mut source)?;
+    let mut tensors = std::collections::BTreeMap::new();
+    for name in content.tensor_infos.keys() {
+        let mut tensor = content.tensor(&mut source, name, &Device::Cpu)?;
+        if ![GgmlDType::F32, dtype].contains(&tensor.dtype()) {
+            tensor = QTensor::quantize(&tensor.dequantize(&Device::Cpu)?, dtype)?;
+        }
+        tensors.insert(name.as_str(), tensor);
+    }
+    let metadata: Vec<_> = content
+        .metadata
+        .iter()
+        .map(|(key, value)| (key.as_str(), value))
+        .collect();
+    let tensors: Vec<_> = tensors
+        .iter()
+        .map(|(name, tensor)| (*name, tensor))
+        .collect();
+    let mut file = NamedTempFile::with_suffix(".gguf")?;
+    gguf_file::write(&mut file, &metadata, &tensors)?;
+    Ok(file)
 }
 
 /// A reference model's inputs, and everything that transformers computes from them.
@@ -122,8 +153,11 @@ fn text_loss(model: &impl LanguageModel, inputs: &Tensors) -> Result<Tensor> {
 }
 
 impl Model for Llama {
-    fn build(folder: &Path, vb: VarBuilder) -> Result<Self> {
-        Self::new(&config::read(folder)?, vb)
+    fn build(path: &Path, vb: VarBuilder) -> Result<Self> {
+        match path.is_file() {
+            true => Self::new(&llama::Config::from_gguf(path)?, vb),
+            false => Self::new(&config::read(path)?, vb),
+        }
     }
 
     fn outputs(&self, inputs: &Tensors) -> Result<Vec<(String, Tensor)>> {
@@ -225,13 +259,14 @@ impl Model for Dpt {
 }
 
 /// Makes a module of tests, each of which calls `check::<Model>(folder name)` on one reference
-/// model. With `trainable`, DPT is left out.
+/// model. With `trainable`, DPT and fused experts are left out.
 #[macro_export]
 macro_rules! for_each_golden {
     ($check:ident) => {
         $crate::for_each_golden!(@trainable_and $check,
             dpt: dpt::Dpt = "dpt",
             dpt_resized: dpt::Dpt = "dpt-resized",
+            qwen3_moe_fused: llama::Llama = "qwen3-moe-fused",
         );
     };
     (trainable $check:ident) => {
@@ -247,6 +282,8 @@ macro_rules! for_each_golden {
             mistral_sliding: llama::Llama = "mistral-sliding",
             qwen2: llama::Llama = "qwen2",
             qwen2_yarn_sliding: llama::Llama = "qwen2-yarn-sliding",
+            qwen3: llama::Llama = "qwen3",
+            qwen3_moe: llama::Llama = "qwen3-moe",
             phi3: llama::Llama = "phi3",
             phi3_longrope: llama::Llama = "phi3-longrope",
             t5_relu_tied: t5::T5 = "t5-relu-tied",

@@ -29,6 +29,9 @@ pub struct PlacementArgs {
     /// A JSON file that pins units to devices, or layers for each device, as in 0=0-15,1=16-31
     #[arg(long, value_name = "MAP", value_parser = device_map)]
     device_map: Option<DeviceMap>,
+    /// Compute what is offloaded on the CPU, instead of sending its weights to a GPU
+    #[arg(long)]
+    compute_on_cpu: bool,
     /// The type to compute in [default: f32 on the CPU, the checkpoint's own on GPUs]
     #[arg(long)]
     dtype: Option<Precision>,
@@ -57,6 +60,7 @@ impl PlacementArgs {
         let mut loader = Loader::open(source.weights()?)?
             .strategy(self.strategy)
             .device_map(self.device_map.clone().unwrap_or_default())
+            .compute_on_cpu(self.compute_on_cpu)
             .progress(shardable::progress_bar());
         if let Some(budgets) = &self.max_memory {
             loader = loader.max_memory(budgets.clone());

@@ -29,12 +29,14 @@ impl Architecture {
         }
         let folder = &source.config_folder()?;
         Ok(match &*config::read::<Kind>(folder)?.model_type {
-            "llama" | "mistral" | "qwen2" | "phi3" => Self::Llama(config::read(folder)?),
+            "llama" | "mistral" | "qwen2" | "qwen3" | "qwen3_moe" | "phi3" => {
+                Self::Llama(config::read(folder)?)
+            }
             "t5" => Self::T5(config::read(folder)?),
             "pegasus_x" => Self::PegasusX(config::read(folder)?),
             other => bail!(
                 "model type {other:?} is not supported; \
-                 the supported ones are llama, mistral, qwen2, phi3, t5 and pegasus_x"
+                 the supported ones are llama, mistral, qwen2, qwen3, qwen3_moe, phi3, t5 and pegasus_x"
             ),
         })
     }

@@ -50,9 +50,15 @@ impl Vocabulary {
 
     /// The tokens that end a text.
     pub fn stops(&self) -> Vec<u32> {
+        // Qwen's chat models also end a plain text with this token, and their files give it no such role.
+        let tokens = self
+            .list("tokens", gguf_file::Value::to_string)
+            .unwrap_or_default();
+        let end_of_text = tokens.iter().position(|token| *token == "<|endoftext|>");
         ["eos", "eot", "eom"]
             .iter()
             .filter_map(|role| self.id(role))
+            .chain(end_of_text.map(|id| id as u32))
             .collect()
     }
 
@@ -168,12 +174,12 @@ mod tests {
     use super::*;
 
     fn texts(words: &str) -> gguf_file::Value {
-        Array(words.split('|').map(|word| Text(word.into())).collect())
+        Array(words.split(',').map(|word| Text(word.into())).collect())
     }
 
     /// The first token is the start of a text.
     fn vocabulary(model: &str, tokens: &str, more: Vec<(&str, gguf_file::Value)>) -> Vocabulary {
-        let kinds = (0..tokens.split('|').count()).map(|id| I32(if id == 0 { CONTROL } else { 1 }));
+        let kinds = (0..tokens.split(',').count()).map(|id| I32(if id == 0 { CONTROL } else { 1 }));
         let all = [
             ("model", Text(model.into())),
             ("tokens", texts(tokens)),
@@ -194,9 +200,18 @@ mod tests {
         for (scores, expected) in [([-1., -2.], [0, 4, 3, 6]), ([-2., -1.], [0, 1, 5, 6])] {
             let scores = [&[0.; 4][..], &scores, &[0.]].concat();
             let scores = vec![("scores", Array(scores.into_iter().map(F32).collect()))];
-            let vocabulary = vocabulary("llama", "<s>|▁|a|b|▁a|ab|<0x21>", scores);
+            let vocabulary = vocabulary("llama", "<s>,▁,a,b,▁a,ab,<0x21>", scores);
             assert_eq!(ids(&vocabulary, "ab!").unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn the_end_of_text_stops_whatever_its_role() {
+        let more = vec![("eos_token_id", U32(2))];
+        assert_eq!(
+            vocabulary("gpt2", "<|endoftext|>,a,b", more).stops(),
+            [2, 0]
+        );
     }
 
     #[test]
@@ -210,7 +225,7 @@ mod tests {
         ] {
             let more = vec![("pre", Text(pre.into())), ("merges", texts("1 2"))];
             assert_eq!(
-                ids(&vocabulary("gpt2", "<s>|1|2|12", more), "1212"),
+                ids(&vocabulary("gpt2", "<s>,1,2,12", more), "1212"),
                 expected,
                 "{pre}"
             );

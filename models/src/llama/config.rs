@@ -21,6 +21,11 @@ pub enum Family {
     Qwen2,
     /// Mistral with fused projections.
     Phi3,
+    /// Llama with a norm on each head of the queries and keys, and optionally a window in the upper layers.
+    Qwen3,
+    /// Qwen3 with a mixture of experts in place of the MLP.
+    #[serde(rename = "qwen3_moe", alias = "qwen3moe")]
+    Qwen3Moe,
 }
 
 /// The contents of `config.json`.
@@ -71,6 +76,16 @@ pub struct Config {
     /// Where transformers 5 writes the four settings above.
     pub(super) rope_parameters: Option<RopeSettings>,
 
+    num_experts: Option<usize>,
+    /// What transformers 5 calls the setting above.
+    num_local_experts: Option<usize>,
+    num_experts_per_tok: Option<usize>,
+    moe_intermediate_size: Option<usize>,
+    norm_topk_prob: Option<bool>,
+    decoder_sparse_step: Option<usize>,
+    mlp_only_layers: Option<Vec<usize>>,
+    output_router_logits: Option<bool>,
+
     #[serde(skip)]
     pub(super) gguf: Option<super::gguf::Layout>,
 }
@@ -82,7 +97,19 @@ enum LayerType {
     SlidingAttention,
 }
 
-/// What transformers gives Mistral and Qwen2.
+/// The settings of a mixture of experts.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Mixture {
+    pub experts: usize,
+    /// How many of them each token goes to.
+    pub top: usize,
+    /// The width of each.
+    pub inner: usize,
+    /// Whether the shares of a token's experts add up to 1.
+    pub normalizes: bool,
+}
+
+/// What transformers gives Mistral and Qwen.
 const DEFAULT_WINDOW: usize = 4096;
 
 impl Config {
@@ -99,6 +126,7 @@ impl Config {
             ("head_dim", self.head_dim()),
             ("sliding_window", self.window().unwrap_or(1)),
         ])?;
+        self.validate_mixture()?;
         match &self.layer_types {
             Some(types) if types.len() != self.num_hidden_layers => bail!(
                 "config.json: `layer_types` has {} entries for {} layers",
@@ -109,13 +137,75 @@ impl Config {
         }
     }
 
+    fn validate_mixture(&self) -> Result<()> {
+        let Some(Mixture {
+            experts,
+            top,
+            inner,
+            ..
+        }) = self.mixture()
+        else {
+            return Ok(());
+        };
+        require_positive(&[
+            ("num_experts_per_tok", top),
+            ("moe_intermediate_size", inner),
+            ("decoder_sparse_step", self.sparse_step()),
+        ])?;
+        if let Some(other) = self.num_local_experts.filter(|count| *count != experts) {
+            bail!(
+                "config.json: `num_experts` is {experts} and `num_local_experts` is {other}; keep only one of them"
+            );
+        }
+        if top > experts {
+            bail!(
+                "config.json: `num_experts_per_tok` ({top}) must be at most `num_experts` ({experts})"
+            );
+        }
+        Ok(())
+    }
+
+    /// The defaults are those of transformers.
+    pub(super) fn mixture(&self) -> Option<Mixture> {
+        let experts = self.num_experts.or(self.num_local_experts).unwrap_or(128);
+        (self.model_type == Family::Qwen3Moe && experts > 0).then_some(Mixture {
+            experts,
+            top: self.num_experts_per_tok.unwrap_or(8),
+            inner: self.moe_intermediate_size.unwrap_or(768),
+            normalizes: self.norm_topk_prob == Some(true),
+        })
+    }
+
+    /// Nothing if the layer has a plain MLP.
+    pub(super) fn mixture_of(&self, layer: usize) -> Option<Mixture> {
+        let is_plain = self.mlp_only_layers.iter().flatten().any(|it| *it == layer);
+        (self.mixture()).filter(|_| !is_plain && (layer + 1).is_multiple_of(self.sparse_step()))
+    }
+
+    fn sparse_step(&self) -> usize {
+        self.decoder_sparse_step.unwrap_or(1)
+    }
+
+    /// Whether transformers would add a term to the loss that spreads the tokens over the experts.
+    pub(super) fn balances_experts(&self) -> bool {
+        self.mixture().is_some() && self.output_router_logits == Some(true)
+    }
+
+    pub(super) fn has_head_norms(&self) -> bool {
+        matches!(self.model_type, Family::Qwen3 | Family::Qwen3Moe)
+    }
+
     pub(super) fn kv_heads(&self) -> usize {
         self.num_key_value_heads.unwrap_or(self.num_attention_heads)
     }
 
     pub(super) fn head_dim(&self) -> usize {
-        self.head_dim
-            .unwrap_or(self.hidden_size / self.num_attention_heads)
+        match self.model_type {
+            Family::Qwen3 => self.head_dim.unwrap_or(128),
+            _ => self
+                .head_dim
+                .unwrap_or(self.hidden_size / self.num_attention_heads),
+        }
     }
 
     pub(super) fn activation(&self) -> Activation {
@@ -136,7 +226,10 @@ impl Config {
     }
 
     pub(super) fn output_bias(&self) -> bool {
-        self.model_type == Family::Llama && self.attention_bias
+        matches!(
+            self.model_type,
+            Family::Llama | Family::Qwen3 | Family::Qwen3Moe
+        ) && self.attention_bias
     }
 
     /// The window of the layers that slide.
@@ -145,17 +238,20 @@ impl Config {
             Family::Llama => None,
             Family::Mistral => self.sliding_window.unwrap_or(Some(DEFAULT_WINDOW)),
             Family::Phi3 => self.sliding_window.flatten(),
-            Family::Qwen2 if self.use_sliding_window => {
-                self.sliding_window.unwrap_or(Some(DEFAULT_WINDOW))
+            Family::Qwen2 | Family::Qwen3 | Family::Qwen3Moe => {
+                let window = self.sliding_window.unwrap_or(Some(DEFAULT_WINDOW));
+                window.filter(|_| self.use_sliding_window)
             }
-            Family::Qwen2 => None,
         }
     }
 
     pub(super) fn window_of(&self, layer: usize) -> Option<usize> {
         self.window().filter(|_| match &self.layer_types {
             Some(types) => types[layer] == LayerType::SlidingAttention,
-            None => self.model_type != Family::Qwen2 || layer >= self.max_window_layers,
+            None => {
+                !matches!(self.model_type, Family::Qwen2 | Family::Qwen3)
+                    || layer >= self.max_window_layers
+            }
         })
     }
 }

@@ -1,94 +1,33 @@
-//! Llama, Mistral, Qwen2 and Phi-3: one decoder, with the differences read from `config.json`.
+//! Llama, Mistral, Qwen2, Qwen3 and Phi-3: one decoder, with the differences read from `config.json`.
 
 mod config;
 #[cfg(all(test, feature = "cuda"))]
 mod control;
+mod experts;
 mod gguf;
+mod mlp;
 mod rotary;
+mod router;
 
-use candle_core::{D, Device, IndexOp, Module, Result, Tensor, bail};
-use candle_nn::{Activation, Embedding, VarBuilder, embedding};
+use candle_core::{Device, IndexOp, Module, Result, Tensor, bail};
+use candle_nn::{Embedding, VarBuilder, embedding};
 use shardable::nn::{self, Linear, has_own_weight, linear_b, linear_no_bias};
 use shardable::{Shardable, shardable};
 
 pub use self::config::{Config, Family};
+use self::experts::FeedForward;
+use self::gguf::ExpertFile;
+use self::mlp::Projections;
 use self::rotary::{Rotary, Rotation};
 use crate::generation::LanguageModel;
 use crate::layers::{History, KvCache, RmsNorm, attend, check_mask, merge_heads, split_heads};
-
-/// Several projections of one input. Phi-3 stores them as one matrix.
-#[derive(Debug, Shardable)]
-#[shard(no_split)]
-enum Projections {
-    Separate(Vec<Linear>),
-    Fused(Linear, Vec<usize>),
-}
-
-impl Projections {
-    fn new(
-        config: &Config,
-        parts: &[(&str, usize)],
-        fused_name: &str,
-        bias: bool,
-        vb: &VarBuilder,
-    ) -> Result<Self> {
-        let project = |name, width| linear_b(config.hidden_size, width, bias, vb.pp(name));
-        if config.fused() {
-            let widths: Vec<_> = parts.iter().map(|&(_, width)| width).collect();
-            Ok(Self::Fused(
-                project(fused_name, widths.iter().sum())?,
-                widths,
-            ))
-        } else {
-            let parts = parts.iter().map(|&(name, width)| project(name, width));
-            parts.collect::<Result<_>>().map(Self::Separate)
-        }
-    }
-
-    fn forward(&self, xs: &Tensor) -> Result<Vec<Tensor>> {
-        match self {
-            Self::Separate(parts) => parts.iter().map(|part| part.forward(xs)).collect(),
-            Self::Fused(linear, widths) => {
-                let all = linear.forward(xs)?;
-                let start = |part: usize| widths[..part].iter().sum();
-                (0..widths.len())
-                    .map(|part| all.narrow(D::Minus1, start(part), widths[part]))
-                    .collect()
-            }
-        }
-    }
-}
-
-#[derive(Debug, Shardable)]
-#[shard(no_split)]
-struct Mlp {
-    gate_up: Projections,
-    down_proj: Linear,
-    activation: Activation,
-}
-
-impl Mlp {
-    fn new(config: &Config, vb: VarBuilder) -> Result<Self> {
-        let (inner, bias) = (config.intermediate_size, config.mlp_bias);
-        let parts = [("gate_proj", inner), ("up_proj", inner)];
-        Ok(Self {
-            gate_up: Projections::new(config, &parts, "gate_up_proj", bias, &vb)?,
-            down_proj: linear_b(inner, config.hidden_size, bias, vb.pp("down_proj"))?,
-            activation: config.activation(),
-        })
-    }
-
-    fn forward(&self, xs: &Tensor) -> Result<Tensor> {
-        let gate_up = self.gate_up.forward(xs)?;
-        let gated = (self.activation.forward(&gate_up[0])? * &gate_up[1])?;
-        self.down_proj.forward(&gated)
-    }
-}
 
 #[derive(Debug, Shardable)]
 #[shard(attention)]
 struct Attention {
     qkv: Projections,
+    q_norm: Option<RmsNorm>,
+    k_norm: Option<RmsNorm>,
     o_proj: Linear,
     heads: usize,
     kv_heads: usize,
@@ -105,8 +44,14 @@ impl Attention {
             ("k_proj", kv_width),
             ("v_proj", kv_width),
         ];
+        let norm = |name| {
+            let norm = || RmsNorm::new(config.head_dim(), config.eps(), vb.pp(name));
+            config.has_head_norms().then(norm).transpose()
+        };
         Ok(Self {
             qkv: Projections::new(config, &parts, "qkv_proj", config.qkv_bias(), &vb)?,
+            q_norm: norm("q_norm")?,
+            k_norm: norm("k_norm")?,
             o_proj: linear_b(
                 width,
                 config.hidden_size,
@@ -123,8 +68,10 @@ impl Attention {
     /// The queries, keys and values.
     fn project(&self, xs: &Tensor, rotation: &Rotation) -> Result<(Tensor, Tensor, Tensor)> {
         let qkv = self.qkv.forward(xs)?;
-        let q = rotation.rotate(&split_heads(&qkv[0], self.heads)?)?;
-        let k = rotation.rotate(&split_heads(&qkv[1], self.kv_heads)?)?;
+        let q = split_heads(&qkv[0], self.heads)?.apply(&self.q_norm.as_ref())?;
+        let q = rotation.rotate(&q)?;
+        let k = split_heads(&qkv[1], self.kv_heads)?.apply(&self.k_norm.as_ref())?;
+        let k = rotation.rotate(&k)?;
         Ok((q, k, split_heads(&qkv[2], self.kv_heads)?))
     }
 
@@ -167,17 +114,22 @@ struct DecoderLayer {
     input_layernorm: RmsNorm,
     self_attn: Attention,
     post_attention_layernorm: RmsNorm,
-    mlp: Mlp,
+    mlp: FeedForward,
 }
 
 impl DecoderLayer {
-    fn new(config: &Config, layer: usize, vb: VarBuilder) -> Result<Self> {
+    fn new(
+        config: &Config,
+        layer: usize,
+        file: Option<&mut ExpertFile>,
+        vb: VarBuilder,
+    ) -> Result<Self> {
         let norm = |name| RmsNorm::new(config.hidden_size, config.eps(), vb.pp(name));
         Ok(Self {
             input_layernorm: norm("input_layernorm")?,
             self_attn: Attention::new(config, layer, vb.pp("self_attn"))?,
             post_attention_layernorm: norm("post_attention_layernorm")?,
-            mlp: Mlp::new(config, vb.pp("mlp"))?,
+            mlp: FeedForward::new(config, layer, file, vb.pp("mlp"))?,
         })
     }
 
@@ -228,6 +180,7 @@ pub struct Llama {
     rotary: Rotary,
     /// Each layer's sliding window. Those that have one have the same.
     windows: Vec<Option<usize>>,
+    balances_experts: bool,
 }
 
 #[shardable]
@@ -239,8 +192,9 @@ impl Llama {
         let (vocab, hidden) = (config.vocab_size, config.hidden_size);
         let rotary = Rotary::new(config)?;
         let embed_tokens = embedding(vocab, hidden, vb.pp("model.embed_tokens"))?;
+        let mut file = ExpertFile::open(config, &vb)?;
         let layers = (0..config.num_hidden_layers)
-            .map(|i| DecoderLayer::new(config, i, vb.pp("model.layers").pp(i)))
+            .map(|i| DecoderLayer::new(config, i, file.as_mut(), vb.pp("model.layers").pp(i)))
             .collect::<Result<Vec<_>>>()?;
         let norm = RmsNorm::new(hidden, config.eps(), vb.pp("model.norm"))?;
         // The head of a GGUF file stays quantized, while its embedding is expanded.
@@ -258,6 +212,7 @@ impl Llama {
         };
         Ok(Self {
             windows: (0..layers.len()).map(|i| config.window_of(i)).collect(),
+            balances_experts: config.balances_experts(),
             embed_tokens,
             layers,
             norm,
@@ -356,6 +311,11 @@ impl LanguageModel for Llama {
         let length = ids.dim(1)?;
         if length < 2 {
             bail!("the loss needs at least two tokens a row: one to read and one to predict");
+        }
+        if self.balances_experts {
+            bail!(
+                "config.json: `output_router_logits` adds a term to the loss that is not supported; set it to false"
+            );
         }
         check_mask(ids.dims2()?, mask)?;
         let mut xs = self.embed_tokens.forward(ids)?;

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import transformers
+from gguf_copy import rounded_to_q8_0, write_gguf, write_tokenizer
 from safetensors.torch import save_file
 from transformers.core_model_loading import revert_weight_conversion
 
@@ -36,11 +37,19 @@ CASES = [
     "videomae-first-token",
     "dpt-resized",
     "llama-yarn-untruncated",
+    "qwen3",
+    "qwen3-moe",
+    "qwen3-moe-fused",
 ]
+# Stored as `save_pretrained(save_original_format=False)` stores it, and not trained.
+FUSED = "qwen3-moe-fused"
+# Also written as a GGUF file.
+IN_GGUF = "qwen3-moe"
 # A grid of 5 x 5 patches, which is odd and not the one that the positions were made for.
 PICTURE_SIDE = {"dpt-resized": 80}
 LENGTH, SHORT_LENGTH, DECODER_LENGTH, NEW_TOKENS = 14, 9, 7, 8
 MIN_MARGIN = 0.02
+MIN_ROUTER_MARGIN = 0.005
 IGNORE = -100
 DPT_UNUSED = "neck.fusion_stage.layers.0.residual_layer1."
 T5_UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
@@ -50,7 +59,7 @@ def model_class(config: Config) -> Any:
     return getattr(transformers, config["architectures"][0])
 
 
-def stored_shapes(config: Config) -> dict[str, torch.Size]:
+def stored_shapes(config: Config, fused: bool) -> dict[str, torch.Size]:
     """The tensors of a published checkpoint of this kind, with its quirks."""
     kind = model_class(config)
     with torch.device("meta"):
@@ -64,7 +73,7 @@ def stored_shapes(config: Config) -> dict[str, torch.Size]:
         tensors[T5_UNUSED] = tensors[T5_UNUSED.replace("1.EncDec", "0.Self")]
     elif config["model_type"] == "t5":
         tensors["lm_head.weight"] = model.lm_head.weight
-    stored = revert_weight_conversion(model, tensors)
+    stored = tensors if fused else revert_weight_conversion(model, tensors)
     return {name: stored[name].shape for name in sorted(stored)}
 
 
@@ -81,6 +90,8 @@ def random_tensor(name: str, shape: torch.Size, config: Config) -> torch.Tensor:
     if any(part in name for part in tables):
         return noise
     fan_in = shape[1] if name.endswith(".resize.weight") else noise[0].numel()
+    if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+        fan_in = shape[2]
     scale: float = fan_in**-0.5
     if name.endswith("Attention.q.weight"):
         scale *= config["d_kv"] ** -0.5  # T5 does not scale its attention scores.
@@ -157,9 +168,26 @@ def run_seq2seq(model: Any, config: Config) -> Tensors | None:
     }
 
 
+def routes_firmly(model: Any, batch: Tensors, tokens: torch.Tensor) -> bool:
+    """Whether no choice of experts is close, and the prompts train every expert."""
+    mask = torch.cat([batch["attention_mask"], torch.ones_like(tokens)], 1)
+    ids = torch.cat([batch["input_ids"], tokens], 1)
+    result = model.model(ids, attention_mask=mask, output_router_logits=True)
+    top = model.config.num_experts_per_tok
+    for logits in result.router_logits:
+        scores, experts = logits.view(*mask.shape, -1).sort(descending=True)
+        margins = (scores[..., top - 1] - scores[..., top])[mask.bool()]
+        trained = experts[:, : LENGTH - 1, :top][mask[:, : LENGTH - 1].bool()]
+        if margins.min() < MIN_ROUTER_MARGIN or len(trained.unique()) < logits.shape[1]:
+            return False
+    return True
+
+
 def run_causal(model: Any, config: Config) -> Tensors | None:
     batch = padded_batch(config["vocab_size"], left=True)
     if (tokens := greedy(model, batch)) is None:
+        return None
+    if config["model_type"] == "qwen3_moe" and not routes_firmly(model, batch, tokens):
         return None
     batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
     return {
@@ -207,10 +235,12 @@ def training_step(model: Any, io: Tensors) -> Tensors:
 def write_case(folder: Path, first_seed: int) -> int:
     """Keeps the first seed whose outputs are usable."""
     config = json.loads((folder / "config.json").read_text())
-    shapes = stored_shapes(config)
+    shapes = stored_shapes(config, folder.name == FUSED)
     for seed in range(first_seed, first_seed + 100):
         torch.manual_seed(seed)
         weights = {name: random_tensor(name, shapes[name], config) for name in shapes}
+        if folder.name == IN_GGUF:
+            weights = rounded_to_q8_0(weights)
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
         model = model_class(config).from_pretrained(folder, attn_implementation="eager")
         torch.manual_seed(seed + 10**6)
@@ -219,8 +249,11 @@ def write_case(folder: Path, first_seed: int) -> int:
         if io:
             io = {name: tensor.contiguous().clone() for name, tensor in io.items()}
             save_file(io, folder / "io.safetensors", {"seed": str(seed)})
-            if config["model_type"] != "dpt":
+            if config["model_type"] != "dpt" and folder.name != FUSED:
                 save_file(training_step(model, io), folder / "training.safetensors")
+            if folder.name == IN_GGUF:
+                write_tokenizer(folder / "tokenizer.json", config)
+                write_gguf(folder.with_suffix(".gguf"), config, weights)
             return seed
     raise RuntimeError(f"no usable seed for {folder.name}")
 

@@ -4,6 +4,7 @@ use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::VarBuilder;
 use serde_json::{Map, Value, json};
 use shardable_models::dpt::Dpt;
+use shardable_models::generation::LanguageModel;
 use shardable_models::llama::{Cache, Llama};
 use shardable_models::seq2seq::Seq2Seq;
 use shardable_models::t5::T5;
@@ -86,6 +87,25 @@ fn unsupported_settings_are_named() {
     assert_refused(
         build_with::<Dpt>("dpt", "backbone_out_indices", json!([0, 1, 2, 6])),
         "below 6",
+    );
+}
+
+#[test]
+fn settings_of_experts_that_cannot_be_honoured_are_named() {
+    let mixture = |key, value| build_with::<Llama>("qwen3-moe", key, value);
+    assert_refused(
+        mixture("num_experts_per_tok", json!(7)),
+        "(7) must be at most `num_experts` (6)",
+    );
+    assert_refused(
+        mixture("num_local_experts", json!(4)),
+        "`num_local_experts` is 4",
+    );
+    let model = mixture("output_router_logits", json!(true)).unwrap();
+    model.prefill(&ids(1, 3), None).unwrap();
+    assert_refused(
+        model.loss(&ids(1, 3), None, &ids(1, 3)),
+        "`output_router_logits`",
     );
 }
 

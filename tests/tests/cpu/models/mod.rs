@@ -1,6 +1,7 @@
 //! The reference models' values.
 
 mod bad_input;
+mod experts;
 mod kit;
 mod training;
 mod values;

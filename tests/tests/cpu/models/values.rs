@@ -33,7 +33,14 @@ for_each_golden!(is_bit_equal_under_disk_offload);
 
 #[test]
 fn a_prompt_read_in_pieces_gives_the_same_logits() {
-    for name in ["llama-tied", "mistral-sliding", "qwen2-yarn-sliding"] {
+    for name in [
+        "llama-tied",
+        "mistral-sliding",
+        "qwen2-yarn-sliding",
+        "qwen3",
+        "qwen3-moe",
+        "qwen3-moe-fused",
+    ] {
         let (model, io) = (
             load::<Llama>(&folder(name), |loader| loader),
             reference(name),
