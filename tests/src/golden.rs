@@ -29,7 +29,7 @@ pub fn folder(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// A reference model that is also kept as a GGUF file, with its matrices in `dtype`. [`load`] and [`kit`] take its path.
+/// The GGUF file of a reference model, with its matrices in `dtype`. [`load`] and [`kit`] take its path.
 ///
 /// In F32 and in Q8_0 it holds the weights of the model's folder exactly.
 pub fn gguf(name: &str, dtype: GgmlDType) -> Result<NamedTempFile> {

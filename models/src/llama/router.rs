@@ -36,7 +36,7 @@ impl Router {
         })
     }
 
-    /// Chooses for each row of a matrix. It waits for the GPU once: the host must know which experts to call or to fetch.
+    /// Chooses for each row of a matrix. It waits for the GPU once, since the host calls or fetches the experts.
     pub fn choose(&self, xs: &Tensor) -> Result<Choice> {
         let logits = self.gate.forward(xs)?;
         let on_host = logits
