@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use candle_core::quantized::k_quants::{BlockQ4_0, BlockQ8_0};
+use candle_core::quantized::k_quants;
 use candle_core::{Error, Tensor, Var};
 
 /// A tensor, or a container of tensors. None of these has a lifetime.
@@ -47,11 +47,24 @@ fn cast<T, U: 'static>(value: &mut T) -> Result<&mut U, &mut T> {
     Ok(unsafe { &mut *std::ptr::from_mut(value).cast() })
 }
 
-/// A block of quantized weights that is only integers and half floats, with no padding.
+/// A block of weights that is only integers and floats, with no padding.
 pub(crate) trait PlainBlock {}
 
-impl PlainBlock for BlockQ4_0 {}
-impl PlainBlock for BlockQ8_0 {}
+impl PlainBlock for f32 {}
+impl PlainBlock for half::f16 {}
+impl PlainBlock for half::bf16 {}
+impl PlainBlock for k_quants::BlockQ4_0 {}
+impl PlainBlock for k_quants::BlockQ4_1 {}
+impl PlainBlock for k_quants::BlockQ5_0 {}
+impl PlainBlock for k_quants::BlockQ5_1 {}
+impl PlainBlock for k_quants::BlockQ8_0 {}
+impl PlainBlock for k_quants::BlockQ8_1 {}
+impl PlainBlock for k_quants::BlockQ2K {}
+impl PlainBlock for k_quants::BlockQ3K {}
+impl PlainBlock for k_quants::BlockQ4K {}
+impl PlainBlock for k_quants::BlockQ5K {}
+impl PlainBlock for k_quants::BlockQ6K {}
+impl PlainBlock for k_quants::BlockQ8K {}
 
 /// The blocks in these bytes, if they are aligned and whole.
 pub(crate) fn as_blocks<Block: PlainBlock>(bytes: &[u8]) -> Option<&[Block]> {

@@ -127,9 +127,11 @@ impl From<candle_nn::Linear> for Linear {
     }
 }
 
-/// Whether a product with `weight` is valid, and needs a gradient for the input alone.
+/// Whether a product with `weight` is valid, needs no gradient for the weight, and gains from [`product::Frozen`].
 fn is_frozen(weight: &Tensor, input: &Tensor) -> bool {
-    input.track_op()
+    let is_faster =
+        input.rank() > 1 && product::Frozen::spares_widening(weight, input.elem_count());
+    (input.track_op() || is_faster)
         && !weight.track_op()
         && weight.rank() == 2
         && input.dtype() == weight.dtype()

@@ -13,6 +13,7 @@ use candle_core::{
     Tensor, bail,
 };
 
+use super::moe::bf16_product;
 use crate::gradient::{on_cpu, on_cuda, on_metal};
 use crate::internals::{PlainBlock, as_blocks};
 use crate::sync::lock;
@@ -119,6 +120,28 @@ impl CustomOp1 for Quantized {
 pub(super) struct Frozen(pub Tensor);
 
 impl Frozen {
+    /// Whether the CPU multiplies so many input values by the weight as it is stored, where candle would widen it.
+    pub fn spares_widening(weight: &Tensor, values: usize) -> bool {
+        /// With more rows, candle's faster f32 product makes up for the widening.
+        const FEW_ROWS: usize = 64;
+        weight.dtype() == DType::BF16
+            && weight.device().is_cpu()
+            && weight.is_contiguous()
+            && matches!(weight.dims(), [_, columns] if (1..=FEW_ROWS * columns).contains(&values))
+    }
+
+    fn multiply_bf16(&self, input: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
+        let ((count, _), (rows, columns)) = (layout.shape().dims2()?, self.0.dims2()?);
+        let (storage, weight_layout) = self.0.storage_and_layout();
+        let Some(weight) = on_cpu(&storage) else {
+            bail!("a linear layer's input is not on its device")
+        };
+        let input = &input.as_slice()?[layout.start_offset()..][..count * columns];
+        let weight = &weight.as_slice()?[weight_layout.start_offset()..][..rows * columns];
+        let output = bf16_product(input, weight, columns)?;
+        Ok((CpuStorage::BF16(output), (count, rows).into()))
+    }
+
     fn multiply<S: BackendStorage>(
         &self,
         input: &S,
@@ -144,7 +167,10 @@ impl CustomOp1 for Frozen {
     }
 
     fn cpu_fwd(&self, input: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        self.multiply(input, layout, on_cpu)
+        match Self::spares_widening(&self.0, layout.shape().elem_count()) {
+            true => self.multiply_bf16(input, layout),
+            false => self.multiply(input, layout, on_cpu),
+        }
     }
 
     fn cuda_fwd(&self, input: &CudaStorage, layout: &Layout) -> Result<(CudaStorage, Shape)> {

@@ -3,6 +3,7 @@ mod blocks;
 mod compile_errors;
 mod drop_ins;
 mod expansion;
+mod expert_product;
 mod fixed;
 mod fp8;
 mod gguf;

@@ -8,6 +8,7 @@ use candle_core::quantized::QTensor;
 use candle_core::{D, DType, Device, Result, Tensor, bail};
 use candle_nn::moe::{moe_gemm, moe_gemm_gguf};
 
+pub(super) use self::cpu::bf16_product;
 use self::routes::Choice;
 use self::weight::Weight;
 use crate::transfer::copy_to;
