@@ -8,6 +8,7 @@ mod weight;
 use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Result, Tensor, bail};
 
+pub(super) use self::cpu::bf16_product;
 use self::routes::{Choice, Route};
 use self::weight::Weight;
 pub(crate) use self::weight::has_fused_kernel;
