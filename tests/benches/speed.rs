@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use candle_core::{DType, Device, Result, Tensor};
 use shardable::{Loaded, Loader, Place, Strategy, Workload};
 use shardable_models::llama::Llama;
+use shardable_tests::random_experts::decode_both_ways;
 use shardable_tests::sparse::sparse_checkpoint;
 use shardable_tests::speed::{
     Rates, decode, llama, on_threads, random_plans, rank_correlations, read_prompt, seconds,
@@ -97,6 +98,24 @@ fn offload(checkpoint: &Path) -> Result<()> {
     Ok(())
 }
 
+fn experts() {
+    let [ours, whole] =
+        decode_both_ways(sparse_checkpoint("qwen3-30b-a3b").path(), "RTX 3060", REPLY);
+    row(
+        "Qwen3-30B-A3B, a token",
+        "whole layers offloaded",
+        ours.seconds,
+        whole.seconds,
+    );
+    for it in [ours, whole] {
+        let (attentions, uploaded, estimated) =
+            (it.attentions, it.uploaded as f64 / 1e9, it.estimated);
+        println!(
+            "{attentions} attentions on the GPU, {uploaded:.2} GB uploaded, {estimated:.3} s estimated"
+        );
+    }
+}
+
 fn main() -> Result<()> {
     if !shardable_simulator::is_virtual() {
         eprintln!("The rows of virtual time need `simulate`: see docs/speed.md.");
@@ -108,6 +127,7 @@ fn main() -> Result<()> {
     prompts("1B, tied", sparse_checkpoint("llama-3.2-1b").path());
     clients(small.path());
     offload(small.path())?;
+    experts();
 
     let plans = random_plans(small.path(), 32, 50);
     let correlations = rank_correlations(&plans);

@@ -11,6 +11,7 @@ pub mod mixture;
 pub mod modules;
 pub mod packed;
 pub mod quantized;
+pub mod random_experts;
 pub mod sparse;
 pub mod speed;
 pub mod timing;

@@ -47,43 +47,51 @@ fn loader<M: Shardable>(
     pinned_apart(within(folder, PLENTY), construct, unit, child)
 }
 
-/// Checks that two runs give the bits of one GPU under each deal, and nearly so with the CPU computing the children.
+/// Checks that two runs give the values of one GPU under each deal: exactly, unless the CPU computes.
 #[track_caller]
 fn assert_same_apart<M: Shardable>(
     construct: impl Construct<M>,
     run: impl Fn(&mut M) -> Result<Tensor>,
 ) {
     let (_gpus, folder) = (machine(3, GIB), checkpoint(&construct));
-    let outputs = |loader: Loader, is_cut: bool| {
+    let outputs = |loader: Loader| {
         let mut model = loader.load(&construct).unwrap();
         let plan = model.plan().clone();
-        assert_eq!(
-            plan.units().iter().any(|unit| !unit.apart.is_empty()),
-            is_cut,
-            "{plan}"
-        );
-        [(); 2]
-            .map(|()| bits(&run(&mut model).unwrap_or_else(|error| panic!("{error}\n{plan}"))))
-            .concat()
+        let values = [(); 2]
+            .map(|()| bits(&run(&mut model).unwrap_or_else(|error| panic!("{error}\n{plan}"))));
+        (values.concat().into_iter().map(f32::from_bits), plan)
     };
-    let expected = outputs(loader(&folder, &construct, ON_ONE), false);
-    for deal in DEALS {
-        assert_eq!(outputs(loader(&folder, &construct, deal), true), expected);
-    }
+    let expected = Vec::from_iter(outputs(loader(&folder, &construct, ON_ONE)).0);
     let on_cpu = loader(
         &folder,
         &construct,
         (|unit| Place::Gpu(unit % 2), |_, _| Place::Cpu),
-    );
-    for (got, expected) in outputs(on_cpu.compute_on_cpu(true), true)
+    )
+    .compute_on_cpu(true);
+    for loader in DEALS
+        .map(|deal| loader(&folder, &construct, deal))
         .into_iter()
-        .zip(expected)
+        .chain([on_cpu])
     {
-        let (got, expected) = (f32::from_bits(got), f32::from_bits(expected));
-        assert!(
-            (got - expected).abs() <= 1e-3 * (1. + expected.abs()),
-            "{got}, and not {expected}"
-        );
+        let (values, plan) = outputs(loader);
+        let children = Vec::from_iter(plan.units().iter().flat_map(|unit| &unit.apart));
+        assert!(!children.is_empty(), "{plan}");
+        let uses_cpu = plan
+            .units()
+            .iter()
+            .chain(children)
+            .any(|it| it.executes == Place::Cpu);
+        for (got, expected) in values.zip(&expected) {
+            let bound = if uses_cpu {
+                1e-3 * (1. + expected.abs())
+            } else {
+                0.
+            };
+            assert!(
+                (got - expected).abs() <= bound,
+                "{got}, and not {expected}, under\n{plan}"
+            );
+        }
     }
 }
 

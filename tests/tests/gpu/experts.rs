@@ -7,6 +7,8 @@ use shardable_tests::gpus::{GIB, VirtualGpus, machine};
 use shardable_tests::mixture::{
     EXPERT_BYTES, EXPERTS, LAYERS, Mixture, pinned_apart, rows, within,
 };
+use shardable_tests::random_experts::decode_both_ways;
+use shardable_tests::sparse::sparse_checkpoint;
 use shardable_tests::speed::{on_threads, seconds, timed_machine};
 use shardable_tests::toy::{bits, checkpoint};
 use tempfile::TempDir;
@@ -87,7 +89,8 @@ fn a_prompt_has_its_next_expert_brought_ahead() {
     let model = offloaded(&folder, 2, Place::Cpu);
     let pass = |chosen: &[usize]| {
         gpus.reset();
-        model.layers[0].forward(&rows(1), chosen).unwrap();
+        let x = rows(1).to_device(model.input_device()).unwrap();
+        model.layers[0].forward(&x, chosen).unwrap();
         std::thread::sleep(Duration::from_millis(300));
         gpus.report().uploads().bytes / EXPERT_BYTES
     };
@@ -153,4 +156,31 @@ fn a_default_plan_keeps_the_layers_and_sends_experts_away() {
         assert!(!apart.is_empty() && apart.iter().all(|it| (it.executes == Place::Cpu) == on_cpu));
         assert!(model.forward(&rows(1), &[0, 5]).unwrap().device().is_cuda());
     }
+}
+
+#[test]
+fn a_mixture_of_30b_on_a_small_card_keeps_every_attention_and_decodes_eight_times_as_fast() {
+    let [ours, whole] = decode_both_ways(sparse_checkpoint("qwen3-30b-a3b").path(), "RTX 3060", 1);
+    println!(
+        "{} {} {} {} {} {}",
+        ours.seconds,
+        whole.seconds,
+        ours.estimated,
+        whole.estimated,
+        ours.uploaded,
+        whole.attentions
+    );
+    assert!(ours.attentions == 48 && whole.attentions < 8);
+    assert!(
+        whole.seconds >= 8. * ours.seconds,
+        "{} and {}",
+        whole.seconds,
+        ours.seconds
+    );
+    assert!(
+        (ours.estimated / ours.seconds - 1.).abs() < 0.25,
+        "{} and {}",
+        ours.estimated,
+        ours.seconds
+    );
 }
