@@ -76,7 +76,7 @@ impl FeedForward {
 
 /// An MLP for each expert, as Qwen publishes them.
 #[derive(Debug, Shardable)]
-#[shard(residual)]
+#[shard(no_split)]
 pub(super) struct ListedExperts {
     gate: Router,
     #[shard(apart)]
@@ -122,7 +122,7 @@ fn indices(choice: &Choice) -> Vec<u32> {
 
 /// Two weights for all the experts, as transformers 5 holds them.
 #[derive(Debug, Shardable)]
-#[shard(residual)]
+#[shard(no_split)]
 pub(super) struct FusedExperts {
     gate: Router,
     #[shard(apart)]
@@ -164,7 +164,7 @@ impl FusedExperts {
 
 /// Three weights for all the experts, as a GGUF file holds them.
 #[derive(Debug, Shardable)]
-#[shard(residual)]
+#[shard(no_split)]
 pub(super) struct QuantizedExperts {
     gate: Router,
     #[shard(apart)]
