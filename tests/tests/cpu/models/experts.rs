@@ -81,7 +81,7 @@ fn a_gguf_file_is_bit_equal_under_disk_offload() -> Result<()> {
             .disk_offload()
             .unwrap()
             .compared,
-        2
+        3
     );
     Ok(())
 }

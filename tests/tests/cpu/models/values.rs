@@ -27,7 +27,8 @@ fn is_bit_equal_under_disk_offload<M: Model>(name: &str) {
     let report = kit::<M>(&folder(name), &reference(name))
         .disk_offload()
         .unwrap();
-    assert_eq!(report.compared, 2);
+    // Experts add a plan of their own.
+    assert!(report.compared >= 2);
 }
 for_each_golden!(is_bit_equal_under_disk_offload);
 
