@@ -167,7 +167,7 @@ pub fn decode_both_ways(checkpoint: &Path, card: &str, tokens: usize) -> [Decodi
         .max_memory(format!("{card},cpu=128GiB").parse().unwrap());
     let time = |loader: Loader| {
         let gpus = timed_machine(card);
-        let mut model: Loaded<Decoder> = loader.load(construct).unwrap();
+        let mut model: Loaded<Decoder> = loader.max_pinned(0).load(construct).unwrap();
         let token = Tensor::new(&[0u32], model.input_device()).unwrap();
         let mut step = || {
             model
@@ -208,7 +208,7 @@ pub fn decode_both_ways(checkpoint: &Path, card: &str, tokens: usize) -> [Decodi
             .headroom(0.1)
             .device_map(whole(*kept))
             .plan()
-            .is_ok()
+            .is_ok_and(|plan| plan.units().iter().all(|unit| unit.executes != Place::Cpu))
     };
     let kept = (0..layers)
         .take_while(fits)

@@ -70,8 +70,17 @@ impl<M> Loaded<M> {
                     .iter()
                     .find_map(|id| unit_of(Mark::Hidden(*id)))
             };
-            part.device
-                .clone()
+            // Its first tensor may be that of a child which lives elsewhere.
+            let first = part
+                .tensors
+                .first()
+                .and_then(|it| unit_of(Mark::Tensor(it.tensor.id())));
+            let host = first
+                .filter(|unit| unit.whole != part.whole)
+                .and_then(|unit| unit.host.clone());
+            let host = host.filter(|_| part.tensors[0].child.is_some());
+            (host.map(|host| host.device.clone()))
+                .or_else(|| part.device.clone())
                 .or_else(|| Some(hidden()?.device.clone()))
         })
     }

@@ -20,9 +20,10 @@ const UNITS_FOR_EACH_WEIGHT: usize = 1 << 32;
 
 pub(crate) struct Pieces {
     device: Device,
+    /// It comes first, so that the pager frees the pieces as it is dropped.
+    form: Form,
     /// With the unit of the first expert. If there is none, all the pieces are on the device for good.
     pager: Option<(Arc<Pager>, usize)>,
-    form: Form,
 }
 
 enum Form {

@@ -43,6 +43,8 @@ pub(crate) enum Content<'a> {
     Values(&'a Values<'a>, DType),
     Bytes(&'a [u8]),
     Pinned(&'a Pinned),
+    /// So many bytes of zeros.
+    Zeros(usize),
 }
 
 impl Content<'_> {
@@ -51,6 +53,7 @@ impl Content<'_> {
             Self::Values(values, dtype) => values.count() * dtype.size_in_bytes(),
             Self::Bytes(bytes) => bytes.len(),
             Self::Pinned(pinned) => pinned.bytes()?.len(),
+            Self::Zeros(length) => length,
         })
     }
 
@@ -62,6 +65,10 @@ impl Content<'_> {
             }
             Self::Bytes(bytes) => Values::bytes(bytes).convert_into(start, target, DType::U8),
             Self::Pinned(pinned) => Content::Bytes(pinned.bytes()?).read(start, target),
+            Self::Zeros(_) => {
+                target.fill(0);
+                Ok(())
+            }
         }
     }
 
@@ -137,6 +144,7 @@ impl EmptyBlocks {
             (_, Content::Values(values, dtype)) => values.converted(dtype)?.into(),
             (_, Content::Bytes(bytes)) => bytes.into(),
             (_, Content::Pinned(pinned)) => pinned.bytes()?.into(),
+            (_, Content::Zeros(length)) => zeroed(length)?.into(),
         };
         QTensor::new(
             QStorage::from_data(bytes, &self.device, self.dtype)?,

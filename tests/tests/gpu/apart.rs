@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use candle_core::{DType, Device, Module, Result, Tensor};
+use candle_core::{DType, Device, DeviceLocation, Module, Result, Tensor};
 use candle_nn::{Linear, VarBuilder, linear_no_bias};
 use shardable::testing::Kit;
 use shardable::{Loader, Place, Plan, Shardable, Workload, recompute, shardable};
@@ -449,6 +449,9 @@ fn a_stored_plan_that_cuts_inside_layers_is_followed() {
         .unwrap();
     assert!(gpus.report().gpu(1).live > 100 * gpus.report().gpu(0).live);
     model.forward(&rows(1), &[3]).unwrap();
+    let (layer, expert) = (&model.layers[1], &model.layers[1].experts[0]);
+    let places = [model.device_of(layer), model.device_of(expert)].map(|it| it.unwrap().location());
+    assert_eq!(places, [0, 1].map(|gpu_id| DeviceLocation::Cuda { gpu_id }));
 }
 
 #[derive(Shardable)]

@@ -37,7 +37,7 @@ impl Routing {
             by_token,
             experts,
             rows,
-            gates: wave(&[chosen.len(), TOP]),
+            gates: wave(&[chosen.len(), TOP]).cos()?,
         })
     }
 }
@@ -334,10 +334,7 @@ fn a_write_to_an_offloaded_weight_reaches_the_experts_that_are_kept() {
             .unwrap();
         [before, run()]
     });
-    assert!(outputs[0][0] != outputs[0][1]);
-    assert!(outputs[0][0] == outputs[1][0]);
-    assert!(outputs[1][0] != outputs[1][1]);
-    assert!(outputs[0] == outputs[1]);
+    assert!(outputs[0] == outputs[1] && outputs[0][0] != outputs[0][1]);
 }
 
 #[derive(Shardable)]

@@ -22,13 +22,18 @@ fn brief_inputs(name: &str) -> Tensors {
 fn passes_the_kit<M: Model>(name: &str) {
     let _gpus = machine(2, GIB);
     let (folder, inputs) = (folder(name), brief_inputs(name));
-    let units = load::<M>(&folder, |loader| loader).plan().units().len();
+    let description = Loader::open(&folder)
+        .unwrap()
+        .describe(|vb| M::build(&folder, vb))
+        .unwrap();
+    let children = || description.units().iter().flat_map(|unit| &unit.children);
     let report = kit::<M>(&folder, &inputs).all().unwrap();
     // A cut after each unit but the last, and two plans for each of the three kinds of offload.
-    assert_eq!(
-        (report.plans, report.compared),
-        (units - 1 + 6, units - 1 + 6)
-    );
+    // Children go to another GPU and to host memory, and to disk for the GPU and for the CPU.
+    let apart = 2 * usize::from(children().next().is_some())
+        + 2 * usize::from(children().any(|it| !it.in_memory));
+    let plans = description.units().len() - 1 + 6 + apart;
+    assert_eq!((report.plans, report.compared), (plans, plans));
 }
 for_each_golden!(passes_the_kit);
 
