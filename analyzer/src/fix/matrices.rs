@@ -1,7 +1,7 @@
 //! Which layers are one weight matrix: linear layers, convolutions, and the types that wrap one.
 
 use crate::apart::{FieldId, Form, form};
-use crate::ir::{ExprKind, Type};
+use crate::ir::{Expr, ExprKind, Type};
 use crate::program::{Def, Program, ScopeId, Ty, TypeId};
 
 /// How many aliases and wrappers deep a type is followed.
@@ -29,8 +29,7 @@ fn names_one<'p>(program: &Program<'p>, scope: ScopeId, written: &'p Type, depth
         Def::Type(id) => wraps_one(program, id, depth + 1),
         _ => false,
     };
-    let is_path_of_one = |ty: &'p Type| matches!(ty, Type::Path(path) if program.resolve(scope, &path.segments).into_iter().any(is_one));
-    depth < MAX_DEPTH && written.any(&is_path_of_one)
+    depth < MAX_DEPTH && program.defs_in(scope, written).into_iter().any(is_one)
 }
 
 /// Each variant has one such layer, or else a raw weight that the type multiplies by. It may have a bias too.
@@ -38,11 +37,7 @@ fn wraps_one(program: &Program, id: TypeId, depth: usize) -> bool {
     let info = &program.types[id];
     let multiplies = || {
         let mut functions = info.functions.iter().map(|id| program.functions[*id].def);
-        functions.any(|def| {
-            def.has(|expr| {
-                matches!(&expr.kind, ExprKind::Method(call) if call.name.ends_with("matmul") || call.name.starts_with("conv"))
-            })
-        })
+        functions.any(|def| def.has(is_product))
     };
     (0..info.def.variants.len().max(1)).all(|variant| {
         let fields = || info.typed().filter(|(field, _)| field.variant == variant);
@@ -56,4 +51,9 @@ fn wraps_one(program: &Program, id: TypeId, depth: usize) -> bool {
             _ => false,
         }
     })
+}
+
+fn is_product(expr: &Expr) -> bool {
+    let is_one = |name: &str| name.ends_with("matmul") || name.starts_with("conv");
+    matches!(&expr.kind, ExprKind::Method(call) if is_one(&call.name))
 }

@@ -143,7 +143,8 @@ pub(crate) fn gpu_kernel(name: &str) -> Option<&'static str> {
 
 /// Whether a method of this name gives the shape or the type of a `Tensor` or a `QTensor`.
 pub(crate) fn describes_shape(name: &str) -> bool {
-    const NAMES: &str = "dim dims dims0 dims1 dims2 dims3 dims4 dims5 shape dtype rank elem_count storage_size_in_bytes";
+    const NAMES: &str = "dim dims dims0 dims1 dims2 dims3 dims4 dims5 shape dtype rank elem_count \
+        storage_size_in_bytes";
     lists(NAMES, name)
 }
 

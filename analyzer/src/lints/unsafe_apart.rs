@@ -27,7 +27,7 @@ struct Block { #[shard(apart)] mlp: Linear }
 
 #[shardable]
 impl Block {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.matmul(&self.mlp.weight().t()?)? }
+    fn forward(&self, x: &Tensor) -> Result<Tensor> { x + self.mlp.forward(&x.matmul(self.mlp.weight())?)? }
 }
 ```
 

@@ -1,7 +1,6 @@
 //! Where are candle's kernels called that have no path for the CPU?
 
 use crate::flow::{At, Event, Observer, Scene};
-use crate::ir::Type;
 use crate::program::Def;
 
 #[derive(Default)]
@@ -22,16 +21,17 @@ impl Observer for Kernels {
         };
         let program = scene.program;
         let field = receiver.and_then(|receiver| scene.sources[receiver].field);
-        let is_of = |wanted: &dyn Fn(&str, &str) -> bool| {
-            field.is_some_and(|(owner, at)| {
-                let info = &program.types[owner];
-                let is_wanted = |def: &Def| matches!(def, Def::Foreign { krate, name, .. } if wanted(krate, name));
-                let names = |ty| matches!(ty, &Type::Path(ref path) if program.resolve(info.scope, &path.segments).iter().any(is_wanted));
-                info.def.fields.get(at).is_some_and(|it| it.ty.any(&names))
-            })
-        };
-        if !is_of(&|krate, name| krate == "shardable" && name == "QMatMul") {
-            let is_replaceable = receiver.is_none() || is_of(&|_, name| name == "QTensor");
+        let defs = field.and_then(|(owner, at)| {
+            let info = &program.types[owner];
+            Some(program.defs_in(info.scope, &info.def.fields.get(at)?.ty))
+        });
+        let names = defs.iter().flatten().filter_map(|def| match def {
+            Def::Foreign { krate, name, .. } => Some((*krate, *name)),
+            _ => None,
+        });
+        let names = Vec::from_iter(names);
+        if !names.contains(&("shardable", "QMatMul")) {
+            let is_replaceable = receiver.is_none() || names.iter().any(|it| it.1 == "QTensor");
             let kernel = Kernel {
                 name,
                 is_replaceable,

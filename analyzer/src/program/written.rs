@@ -1,7 +1,7 @@
 //! Resolves types as they are written.
 
 use super::ty::{Bounds, Ty};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::{Collection, Def, FnId, Program, ScopeId, TypeId};
@@ -75,6 +75,18 @@ impl<'p> Program<'p> {
                 output: self.ty(&info.def.output, &context),
             }
         })
+    }
+
+    /// What each path in a type means.
+    pub fn defs_in(&self, scope: ScopeId, written: &'p ir::Type) -> Vec<Def<'p>> {
+        let defs = RefCell::new(Vec::new());
+        written.any(&|part| {
+            if let ir::Type::Path(path) = part {
+                (defs.borrow_mut()).extend(self.resolve(scope, &path.segments));
+            }
+            false
+        });
+        defs.into_inner()
     }
 
     pub fn ty(&self, written: &'p ir::Type, context: &Context<'p>) -> Ty {

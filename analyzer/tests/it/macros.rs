@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use shardable_analyzer::check::{check_derive, check_impl};
+use shardable_analyzer::check::{check_derive, check_impl, gpu_kernels};
 
 use crate::model;
 
@@ -128,4 +128,75 @@ fn a_part_that_is_out_of_sight_does_not_part_its_neighbours() {
         errors(&code("x = (layer.mlp.forward(&x)? + &x)?;")).len(),
         1
     );
+}
+
+#[test]
+fn a_misuse_of_a_field_that_is_apart_is_rejected_if_the_file_proves_it() {
+    let host = |body: &str| {
+        format!(
+            "use candle_core::{{Module, Result, Tensor}}; use candle_nn::Linear;
+            #[derive(Shardable)] #[shard(no_split)]
+            struct Mlp {{ up: Linear, size: crate::Size }}
+            impl Module for Mlp {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ self.up.forward(x) }} }}
+            #[derive(Shardable)] #[shard(residual)]
+            struct Host {{
+                #[shard(apart)] experts: Vec<Mlp>, #[shard(apart)] fused: Tensor, #[shard(apart)] far: crate::Far,
+            }}
+            #[shardable]
+            impl Host {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ {body} }} }}"
+        )
+    };
+    let call = "x + self.experts[0].forward(x)?";
+    for body in [
+        call,
+        "x * self.experts[0].size.0",
+        "crate::product(x, &self.fused)",
+        "self.far.iter().try_fold(x.clone(), |x, it| it.forward(&x))",
+        "own_macro!(self.experts[0].forward(x))",
+    ] {
+        assert_eq!(errors(&host(body)), [""; 0], "{body}");
+    }
+    for code in [
+        host("self.experts[0].up.forward(x)"),
+        host("Mlp::forward(&self.experts[0], x)"),
+        host("x.matmul(&self.fused)"),
+        host(call).replace("#[shardable]", ""),
+    ] {
+        assert_eq!(errors(&code), ["residual"], "{code}");
+    }
+}
+
+#[test]
+fn a_type_is_known_to_need_a_gpu_by_the_kernels_that_its_code_reaches() {
+    let kernels = |body: &str| {
+        let code = format!(
+            "#[derive(Shardable)] #[shard(no_split)]
+            struct Host {{ dense: Tensor, packed: Arc<QTensor>, drop_in: shardable::gguf::QMatMul }}
+            use candle_core::{{Result, Tensor, quantized::QTensor}}; use candle_nn::moe::{{self, moe_gemm as gemm}};
+            fn helper(x: &Tensor, w: &QTensor) -> Result<Tensor> {{ moe::moe_gemm_gguf(x, w, &None, x, x, 2) }}
+            impl Host {{ fn forward(&self, x: &Tensor) -> Result<Tensor> {{ {body} }} }}"
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &code).unwrap();
+        let syn::Item::Struct(host) = syn::parse_file(&code).unwrap().items.remove(0) else {
+            unreachable!()
+        };
+        gpu_kernels(&host.into(), Some(file.path())).join(" ")
+    };
+    for (body, expected) in [
+        ("gemm(x, &self.dense, &None, x, x, 2, false)", "moe_gemm"),
+        ("helper(x, &self.packed)", "moe_gemm_gguf"),
+        (
+            "self.packed.indexed_moe_forward(x, x)",
+            "indexed_moe_forward",
+        ),
+        ("self.packed.indexed_moe_forward_placed(x, x)", ""),
+        ("self.drop_in.indexed_moe_forward(x, x)", ""),
+        (
+            "shardable::nn::placed_moe_gemm(x, &self.dense, &None, x, x, 2, false)",
+            "",
+        ),
+    ] {
+        assert_eq!(kernels(body), expected, "{body}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The analyzer, from source text to verdicts and findings.
 
+mod apart;
 mod bad_input;
 mod cases;
 mod joins;

@@ -104,6 +104,56 @@ fn an_upgrade_keeps_every_edit() {
 }
 
 #[test]
+fn fields_that_were_asked_to_be_apart_are_declared_again_after_an_upgrade() {
+    let app = with_zoo();
+    let upgrade = |version: &str, model: &str| {
+        app.publish("zoo", version, CANDLE, &[("src/lib.rs", model)]);
+        let needs = format!("{CANDLE}{RUNTIME}zoo = \"={version}\"\n");
+        let old = app.read("Cargo.toml");
+        let patch = old.find("[patch").map_or("", |at| &old[at..]);
+        app.write("Cargo.toml", &(manifest("app", "0.1.0", &needs) + patch));
+        app.commit(".");
+    };
+    let model = "use candle_core::{Module, Result, Tensor};
+        use candle_nn::Linear;
+        pub struct Block { up: Linear, down: Linear }
+        impl Block { fn forward(&self, x: &Tensor) -> Result<Tensor> { x + x.apply(&self.up)?.apply(&self.down)? } }
+        pub struct Model { layers: Vec<Block> }";
+    let declared = || {
+        app.read("adopted/zoo/src/lib.rs")
+            .matches("shard(apart)")
+            .count()
+    };
+    upgrade("1.1.0", model);
+    app.run(&["adopt", "zoo", "--apart", "Block.up"], 0);
+    upgrade("1.2.0", &format!("{model} // New."));
+    app.run(ADOPT, 0);
+    assert_has(
+        &app.read("adopted/zoo/src/lib.rs"),
+        &["#[shard(apart)] up", "// New."],
+    );
+    assert_eq!(declared(), 1);
+
+    app.run(&["adopt", "zoo", "--apart", "--allow-dirty"], 0);
+    upgrade("1.3.0", &format!("{model} // Newer."));
+    app.run(ADOPT, 0);
+    assert_eq!(declared(), 2);
+
+    upgrade("1.4.0", &model.replace("up", "wide"));
+    assert_has(
+        &app.run(ADOPT, 2),
+        &[
+            "`Block` has no such field",
+            "remove it from adopted/zoo/.adopted.json",
+        ],
+    );
+    assert_has(
+        &app.run(&["adopt", "zoo", "--apart", "up"], 2),
+        &["write `Type.field`"],
+    );
+}
+
+#[test]
 fn a_member_of_a_git_workspace_is_made_to_stand_alone() {
     let app = Sandbox::new("");
     let root = "[workspace]\nmembers = [\"zoo\", \"parts\"]\n[workspace.package]\nversion = \"2.0.0\"\n\

@@ -59,6 +59,35 @@ fn verdicts_agree_with_every_label() {
 }
 
 #[test]
+fn the_experts_are_those_of_the_mixtures() {
+    let mut found = Vec::new();
+    for ty in list(&INFERRED["structs"]) {
+        let fields = ty["experts"].as_array().into_iter().flatten();
+        found.extend(fields.map(|field| format!("{} {}", text(&ty["file"]), text(field))));
+    }
+    found.sort();
+    let fused = [
+        "down_experts",
+        "down_w",
+        "gate_experts",
+        "gate_up_w",
+        "up_experts",
+    ];
+    let listed = [
+        "deepseek2",
+        "mixtral",
+        "quantized_llama",
+        "qwen2_moe",
+        "qwen3_moe",
+    ];
+    let expected = [
+        fused.map(|field| format!("fused_moe.rs {field}")),
+        listed.map(|file| format!("models/{file}.rs experts")),
+    ];
+    assert_eq!(found, expected.concat());
+}
+
+#[test]
 fn every_file_is_analysed_and_the_inferred_sets_are_as_reviewed() {
     assert_eq!(list(&INFERRED["errors"]), [Value::Null; 0]);
     let mut lines = Vec::new();

@@ -22,6 +22,7 @@ pub mod quantized {
     use crate::*;
     pub struct QTensor;
     impl QTensor { pub fn dequantize(&self, _: &Device) -> Result<Tensor> { Err(()) } }
+    impl QTensor { pub fn indexed_moe_forward(&self, _: &Tensor, _: &Tensor) -> Result<Tensor> { Err(()) } }
     pub struct QMatMul;
     impl QMatMul { pub fn from_qtensor(_: QTensor) -> Result<Self> { Err(()) } }
     impl Module for QMatMul {}
@@ -38,7 +39,12 @@ pub use candle_core::Module;
 pub struct Linear;
 impl Module for Linear {}
 pub struct GroupNorm;
-impl Module for GroupNorm {}";
+impl Module for GroupNorm {}
+pub mod moe {
+    use candle_core::{Result, Tensor};
+    pub fn moe_gemm(_: &Tensor, _: &Tensor) -> Result<Tensor> { Err(()) }
+    pub fn moe_gemm_gguf() {}
+}";
 
 /// A model that gets each kind of edit that names `shardable` outside an attribute.
 const EVERY_EDIT: &str = "\
@@ -151,6 +157,44 @@ fn every_edit_builds_without_shardable() {
             ],
         );
         assert_eq!(fixed.matches('\n').count(), fixed.matches(newline).count());
+        assert_builds(&app, "");
+        app.run(&["--diff"], 0);
+    }
+}
+
+#[test]
+fn placed_products_of_experts_build_without_shardable() {
+    let experts = "
+pub struct Experts { dense: Tensor, packed: candle_core::quantized::QTensor }
+
+impl Experts {
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.packed.indexed_moe_forward(&candle_nn::moe::moe_gemm(x, &self.dense)?, x)
+    }
+}
+";
+    // The stand-ins are written with the products, or are there already.
+    for earlier in ["", EVERY_EDIT] {
+        let app = app(BOTH);
+        app.run(&[&INIT[..], &UNDER].concat(), 0);
+        app.write("src/lib.rs", "use candle_core::{Result, Tensor};\n");
+        if !earlier.is_empty() {
+            app.write("src/lib.rs", earlier);
+            app.run(FIX, 0);
+        }
+        app.write("src/lib.rs", &(app.read("src/lib.rs") + experts));
+        app.run(FIX, 0);
+        let fixed = app.read("src/lib.rs");
+        assert_has(
+            &fixed,
+            &[".indexed_moe_forward_placed(&shardable::nn::placed_moe_gemm(x"],
+        );
+        assert_eq!(
+            fixed
+                .matches("cfg_attr(feature = \"gpus\", shard(apart))")
+                .count(),
+            2
+        );
         assert_builds(&app, "");
         app.run(&["--diff"], 0);
     }

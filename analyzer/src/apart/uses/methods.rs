@@ -86,7 +86,6 @@ impl<'p> Walk<'_, 'p> {
 
     fn on_part(&mut self, held: Held, call: &MethodCall, span: Span) -> Held {
         let name = &*call.name;
-        let has_row = |receiver| library::method(receiver, name).is_some();
         let is_fused = |field| form(self.program, field) == Some(Form::Fused);
         let is_weight = held.fields().into_iter().all(is_fused);
         let is_part = matches!(held, Held::Part(_));
@@ -96,8 +95,7 @@ impl<'p> Walk<'_, 'p> {
                 self.reject(&held, span, Cause::Moved);
             }
             _ if !is_part => {
-                let changes = has_row(Receiver::List) || has_row(Receiver::Maybe);
-                let cause = if changes {
+                let cause = if changes_contents(name) {
                     Cause::Moved
                 } else {
                     Cause::Escapes
@@ -178,6 +176,17 @@ impl<'p> Walk<'_, 'p> {
             _ => !program.extensions(name).is_empty(),
         }
     }
+}
+
+fn changes_contents(method: &str) -> bool {
+    use Effect::{Extends, Inserts, Reorders, Replaces, Sorts, Stores, Takes};
+    let effect =
+        library::method(Receiver::List, method).or(library::method(Receiver::Maybe, method));
+    method == "clear"
+        || matches!(
+            effect,
+            Some(Reorders(_) | Sorts(_) | Stores(_) | Extends(_) | Takes | Replaces | Inserts)
+        )
 }
 
 /// Whether a method calls its last argument with the contents.

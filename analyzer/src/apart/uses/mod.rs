@@ -251,7 +251,8 @@ impl<'p> Walk<'_, 'p> {
             Held::Tuple(members) if let Ok(at) = name.parse::<usize>() => {
                 return members.get(at).cloned().unwrap_or_default();
             }
-            held => return self.open(&held, None, name, span),
+            // The child's own field may be followed too.
+            held => self.open(&held, None, name, span),
         }
         let mut own = program.target(self.function).candidates();
         own.retain(|id| self.is_self(base) && program.field(*id, 0, name).is_some());
@@ -274,7 +275,7 @@ impl<'p> Walk<'_, 'p> {
     }
 
     /// Takes a field of a child. That is safe only if it holds no tensor.
-    fn open(&mut self, held: &Held, variant: Option<&str>, name: &str, span: Span) -> Held {
+    fn open(&mut self, held: &Held, variant: Option<&str>, name: &str, span: Span) {
         let program = self.program;
         for field @ (host, at) in held.fields() {
             let layer = element(&program.types[host].fields[at]).0;
@@ -291,7 +292,6 @@ impl<'p> Walk<'_, 'p> {
                 self.note(&Held::Part(vec![field]), span, Cause::Opened, is_proven);
             }
         }
-        Held::Nothing
     }
 
     fn call(&mut self, callee: &'p Expr, arguments: &'p [Expr], span: Span) -> Held {

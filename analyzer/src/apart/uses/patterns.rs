@@ -35,10 +35,12 @@ impl<'p> Walk<'_, 'p> {
                 for (name, inner) in fields {
                     let part = match held {
                         _ if matches!(inner, Pattern::Ignore | Pattern::Rest) => continue,
-                        Held::Nothing => self.matched(path, name, *span),
                         Held::Each(_) if path.last() == "Err" => Held::Nothing,
                         Held::Each(inside) => (**inside).clone(),
-                        _ => self.open(held, Some(path.last()), name, *span),
+                        _ => {
+                            self.open(held, Some(path.last()), name, *span);
+                            self.matched(path, name, *span)
+                        }
                     };
                     self.bind(inner, &part, *span);
                 }

@@ -1,5 +1,6 @@
 //! `--fix`: the edits, through the analyzer, and the command around them.
 
+mod apart;
 mod command;
 mod gguf;
 mod linear;
