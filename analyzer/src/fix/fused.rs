@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::choice::Choice;
 use super::{gguf, rename};
-use crate::edit::{Edit, Editor};
-use crate::ir::Span;
+use crate::edit::{Code, Edit, Editor, range};
+use crate::ir::{Expr, ExprKind};
 use crate::lints;
-use crate::program::FileId;
+use crate::program::{FileId, FnId};
 use crate::report::Location;
 
 /// Gives the calls that it replaces.
@@ -19,46 +19,37 @@ pub(super) fn replace(editor: &mut Editor, choice: &Choice) -> HashSet<Location>
     let is_wanted = !code.options.ignores("gpu_only_kernel");
     for &id in choice.types.keys().filter(|_| is_wanted) {
         let findings = lints::gpu_only_calls(verdicts, id);
-        for call in &verdicts.seen[id].kernels.found {
-            let (location, file) = (call.location, call.location.file_id());
-            let span = Span {
-                start: location.start as u32,
-                end: location.end as u32,
-                focus: 0,
-            };
-            let is_reported = findings.iter().any(|it| it.location == location);
-            let Some(function) = call
-                .function
-                .filter(|_| is_reported && call.what.is_replaceable)
-            else {
+        let is_reported = |location| findings.iter().any(|it| it.location == location);
+        let calls = verdicts.seen[id].kernels.found.iter();
+        for call in calls.filter(|it| it.what.is_replaceable && is_reported(it.location)) {
+            let (file, name) = (call.location.file_id(), call.what.name);
+            let Some(function) = call.function else {
                 continue;
             };
-            if code.program.is_expanded(file, span) {
-                continue;
-            }
-            let layout = code.layout(file);
-            let mut tokens = layout.within(location.range());
-            while layout.token(tokens.start) == "("
-                && layout.partner(tokens.start) + 1 == tokens.end
-            {
-                tokens = tokens.start + 1..tokens.end - 1;
-            }
-            let path = tokens.start..layout.partner(tokens.end - 1);
-            let last = path.end - 1;
-            let edit = match (call.what.name, layout.before(last, 1)) {
-                (name, ".") if name == layout.token(last) => {
+            let edit = match written(code, function, call.location) {
+                Some(Expr {
+                    kind: ExprKind::Method(_),
+                    span,
+                }) => {
                     gguf::import_placed_tensor(editor, function);
-                    Edit::replace(layout.span(last), format!("{name}_placed"))
+                    Edit::insert(span.focus as usize + name.len(), "_placed")
                 }
-                (name @ ("moe_gemm" | "moe_gemm_gguf"), _) if layout.run(last) != [")"] => {
-                    let bytes = layout.span(path.start).start..layout.span(last).end;
-                    paths.entry(file).or_default().push(path);
-                    Edit::replace(bytes, format!("shardable::nn::placed_{name}"))
+                // Under `#[cfg]`, or through a variable, the callee may also be another function.
+                Some(Expr {
+                    kind: ExprKind::Call(callee, _),
+                    ..
+                }) if let ExprKind::Path(path) = &callee.kind
+                    && code.program.meanings(function, path).len() == 1
+                    && name != "indexed_moe_forward" =>
+                {
+                    let tokens = code.layout(file).within(range(callee.span));
+                    paths.entry(file).or_default().push(tokens);
+                    Edit::replace(range(callee.span), format!("shardable::nn::placed_{name}"))
                 }
                 _ => continue,
             };
             editor.edits.add(file, edit);
-            replaced.insert(location);
+            replaced.insert(call.location);
         }
     }
     for (file, paths) in paths {
@@ -66,4 +57,14 @@ pub(super) fn replace(editor: &mut Editor, choice: &Choice) -> HashSet<Location>
         editor.edits.extend(file, edits);
     }
     replaced
+}
+
+/// The expression at a place in a function, unless a macro wrote it.
+fn written<'p>(code: &Code<'_, 'p>, function: FnId, location: Location) -> Option<&'p Expr> {
+    let mut found = None;
+    code.program.functions[function].def.has(|expr| {
+        found = Some(expr).filter(|it| range(it.span) == location.range());
+        found.is_some()
+    });
+    found.filter(|expr| !code.program.is_expanded(location.file_id(), expr.span))
 }

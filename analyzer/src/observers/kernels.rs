@@ -1,6 +1,7 @@
 //! Where are candle's kernels called that have no path for the CPU?
 
 use crate::flow::{At, Event, Observer, Scene};
+use crate::ir::{Expr, ExprKind};
 use crate::program::Def;
 
 #[derive(Default)]
@@ -31,7 +32,14 @@ impl Observer for Kernels {
         });
         let names = Vec::from_iter(names);
         if !names.contains(&("shardable", "QMatMul")) {
-            let is_replaceable = receiver.is_none() || names.iter().any(|it| it.1 == "QTensor");
+            // A `QMatMul` that is made of the field has the field's source.
+            let mut running = scene
+                .running
+                .iter()
+                .map(|(id, _)| program.functions[*id].def);
+            let is_tensor = names.iter().any(|it| it.1 == "QTensor")
+                && !running.any(|def| def.has(names_matmul));
+            let is_replaceable = receiver.is_none() || is_tensor;
             let kernel = Kernel {
                 name,
                 is_replaceable,
@@ -39,4 +47,8 @@ impl Observer for Kernels {
             scene.here(kernel).add_to(&mut self.found);
         }
     }
+}
+
+fn names_matmul(expr: &Expr) -> bool {
+    matches!(&expr.kind, ExprKind::Path(path) if path.segments.iter().any(|it| &**it == "QMatMul"))
 }

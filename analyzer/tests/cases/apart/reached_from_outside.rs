@@ -63,6 +63,7 @@ struct Server { model: Model }
 #[shardable]
 impl Server {
     fn answer(&self, x: &Tensor) {
+        // error: [unrouted_call]
         self.model.layers[0].host.experts[0].forward(x); // error: [unsafe_apart] "is not routed"
     }
 }

@@ -2,7 +2,7 @@
 
 use shardable_analyzer::{Apart, FixOptions, Project};
 
-use super::{clean, fix, fix_with};
+use super::{Fixed, clean, fix, fix_with};
 
 const MODEL: &str = "\
 use candle_core::{Module, Result, Tensor};
@@ -221,4 +221,29 @@ fn the_method_of_a_matmul_is_placed_by_its_drop_in() {
         text.contains("shardable::gguf::QMatMul") && !text.contains("_placed"),
         "{text}"
     );
+}
+
+#[test]
+fn a_call_that_may_not_be_of_candles_product_of_a_tensor_is_left_with_its_warning() {
+    let twins =
+        "#[cfg(unix)] use candle_nn::moe::moe_gemm;\n#[cfg(not(unix))] use other::moe_gemm;";
+    for (imports, call) in [
+        (twins, "moe_gemm(x, &self.dense)"),
+        (
+            "",
+            "{ let gemm = candle_nn::moe::moe_gemm; gemm(x, &self.dense) }",
+        ),
+        (
+            "",
+            "candle_core::quantized::QMatMul::from_arc(self.packed.clone())?.indexed_moe_forward(x, x)",
+        ),
+    ] {
+        let Fixed { texts, lints, .. } = fix(&[("lib.rs", &fused(imports, call))]);
+        assert!(
+            !texts[0].contains("placed") && !texts[0].contains("apart"),
+            "{}",
+            texts[0]
+        );
+        assert!(lints.contains(&"gpu_only_kernel"), "{call}");
+    }
 }
