@@ -1,6 +1,7 @@
 //! Adds LoRA adapters to the description of a bare checkpoint.
 
 use crate::error::{Result, refuse};
+use crate::paths::is_under;
 use crate::{Description, TensorKind, TensorSpec, Unit};
 
 /// Each linear layer of a unit, with its rows and columns.
@@ -53,13 +54,16 @@ impl Description {
                          so the size of its adapter is not known; plan the original checkpoint"
                     );
                 }
+                let child = (unit.children.iter()).position(|it| is_under(&module, &it.name));
                 for (matrix, shape) in [("A", [rank, columns]), ("B", [rows, rank])] {
                     let bytes = shape
                         .iter()
                         .fold(4u64, |bytes, &dim| bytes.saturating_mul(dim as u64));
                     let key = format!("{module}.lora_{matrix}.weight");
-                    unit.tensors
-                        .push(TensorSpec::new(key, bytes, &shape, TensorKind::Trainable));
+                    unit.tensors.push(TensorSpec {
+                        child,
+                        ..TensorSpec::new(key, bytes, &shape, TensorKind::Trainable)
+                    });
                 }
                 adapted.push(module);
             }

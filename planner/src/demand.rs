@@ -3,7 +3,8 @@
 use crate::engine::llama_cpp::Buffers;
 use crate::error::Result;
 use crate::estimate::Habits;
-use crate::model::{Held, Model};
+use crate::holdings::Held;
+use crate::model::Model;
 use crate::needs::{Need, Needs};
 use crate::{Description, Optimizer, Place, Profile, Workload, estimate};
 

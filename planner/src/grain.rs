@@ -65,6 +65,7 @@ impl<'a> Job<'a> {
         };
         is_wanted
             && !settings.whole_layers
+            && self.holdings.weights_of_child(unit, index) > 0
             && settings.engine.is_none_or(|engine| engine.parts(child))
             && self.pins.places[unit]
                 .or(self.pins.of_child(unit, index))
@@ -86,6 +87,7 @@ impl<'a> Job<'a> {
             pins: self.pins.of_pieces(&pieces),
             model: Model::new(
                 self.options.description,
+                &self.holdings,
                 self.options.settings.engine,
                 pieces,
             ),
@@ -123,11 +125,14 @@ impl<'a> Job<'a> {
         let at = |grain| attempt(self.at_grain(search, grain)?);
         let whole = attempt(*search);
         let is_free = |(search, _): &Found, piece: usize| search.pins[piece].is_none();
+        let has_gpus = budgets.gpus().next().is_some();
+        let is_offloaded =
+            |spot: &Spot| spot.stored == Place::Disk || (has_gpus && spot.stored == Place::Cpu);
         let stays = |found: &Found| {
             let mut spots = found.1.iter().enumerate();
-            spots.all(|(piece, spot)| spot.stored.gpu().is_some() || !is_free(found, piece))
+            spots.all(|(piece, spot)| !is_offloaded(spot) || !is_free(found, piece))
         };
-        if whole.as_ref().is_some_and(stays) || budgets.gpus().next().is_none() {
+        if whole.as_ref().is_some_and(stays) {
             return whole;
         }
 
@@ -159,7 +164,9 @@ impl<'a> Job<'a> {
                 .map(|(_, (own, _))| own.weights)
                 .sum()
         };
-        if (best.as_ref()).is_some_and(|best| search.compute_on_cpu || on_cpu(best) == 0) {
+        if (best.as_ref())
+            .is_some_and(|best| search.compute_on_cpu || !has_gpus || on_cpu(best) == 0)
+        {
             return best;
         }
         best.into_iter().chain(at(Grain::Dense)).min_by_key(on_cpu)

@@ -8,6 +8,7 @@ use crate::engine::llama_cpp;
 use crate::error::{Result, refuse};
 use crate::estimate::Habits;
 use crate::grain::{Cut, Grain};
+use crate::holdings::Holdings;
 use crate::map::Pins;
 use crate::model::Model;
 use crate::names::Names;
@@ -25,6 +26,7 @@ pub(crate) struct Job<'a> {
     pub model: Model<'a>,
     /// The pin of each of those.
     places: Vec<Option<Place>>,
+    pub holdings: Holdings,
     pub names: Names<'a>,
     pub pins: Pins,
     /// The pieces of each grain, once they are needed.
@@ -44,8 +46,10 @@ impl<'a> Job<'a> {
         }
         let (description, engine) = (options.description, options.settings.engine);
         description.validate()?;
+        let holdings = Holdings::new(description);
         let mut model = Model::new(
             description,
+            &holdings,
             engine,
             Piece::all(description, |_, _| None::<()>),
         );
@@ -56,7 +60,7 @@ impl<'a> Job<'a> {
         }
         let pieces = Piece::all(description, |unit, child| pins.of_child(unit, child));
         if pieces.len() > model.len() {
-            model = Model::new(description, engine, pieces);
+            model = Model::new(description, &holdings, engine, pieces);
         }
         let places = pins.of_pieces(&model.pieces);
         for (unit, &pin) in places.iter().enumerate() {
@@ -81,6 +85,7 @@ impl<'a> Job<'a> {
             options,
             model,
             places,
+            holdings,
             names,
             pins,
             cuts: Default::default(),

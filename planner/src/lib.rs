@@ -17,6 +17,7 @@ mod error;
 mod estimate;
 mod gguf;
 mod grain;
+mod holdings;
 mod job;
 mod json;
 mod listed_gpus;

@@ -1,35 +1,10 @@
 //! A description reduced to the numbers that the search needs.
 
-use std::collections::BTreeMap;
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 
-use foldhash::{HashMap, HashMapExt};
-
+use crate::holdings::{Held, Holdings, Shared};
 use crate::piece::{Piece, Room};
-use crate::{Child, Description, Engine, TensorKind, Unit};
-
-/// Bytes of tensors, by kind.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Held {
-    pub weights: u64,
-    /// The part of `weights` that is loaded as variables.
-    pub trainable: u64,
-    pub buffers: u64,
-}
-
-impl AddAssign for Held {
-    fn add_assign(&mut self, other: Self) {
-        self.weights += other.weights;
-        self.trainable += other.trainable;
-        self.buffers += other.buffers;
-    }
-}
-
-/// The tensors that one set of pieces has in common.
-pub(crate) struct Shared {
-    pub holders: Vec<usize>,
-    pub held: Held,
-}
+use crate::{Child, Description, Engine, Unit};
 
 /// The search places [pieces](Piece), and calls them units where it need not tell the two apart.
 pub(crate) struct Model<'a> {
@@ -51,11 +26,15 @@ pub(crate) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    /// The description must be valid.
-    pub fn new(description: &'a Description, engine: Option<Engine>, pieces: Vec<Piece>) -> Self {
+    pub fn new(
+        description: &'a Description,
+        holdings: &Holdings,
+        engine: Option<Engine>,
+        pieces: Vec<Piece>,
+    ) -> Self {
         let inseparable = engine.map(|engine| engine.inseparable(description));
         let units = &description.units;
-        let (own, shared) = separate(description, &pieces);
+        let (own, shared) = holdings.of_pieces(&pieces);
 
         let is_resident = |piece: &Piece| match piece.is_child() {
             true => units[piece.unit].children[piece.children.start].resident,
@@ -92,7 +71,10 @@ impl<'a> Model<'a> {
         let tied_to = sets.firsts();
         Self {
             description,
-            rooms: rooms(description, &pieces),
+            rooms: pieces
+                .iter()
+                .map(|it| holdings.room(description, it))
+                .collect(),
             pieces,
             own,
             shared,
@@ -167,57 +149,6 @@ impl<'a> Model<'a> {
         let shared = self.shared.iter().map(|shared| &shared.held);
         self.own.iter().chain(shared).any(|held| held.trainable > 0)
     }
-}
-
-fn rooms(description: &Description, pieces: &[Piece]) -> Vec<Room> {
-    let mut rooms = vec![Room::default(); pieces.len()];
-    for of_unit in pieces
-        .chunk_by(|a, b| a.unit == b.unit)
-        .filter(|it| it.len() > 1)
-    {
-        let unit = &description.units[of_unit[0].unit];
-        let mut bytes = vec![0; unit.children.len()];
-        for weight in unit.weights() {
-            weight.child.inspect(|&child| bytes[child] += weight.bytes);
-        }
-        for (room, piece) in rooms[of_unit[0].parent..].iter_mut().zip(of_unit) {
-            let each = (piece.children.clone()).map(|it| Room::of(&unit.children[it], bytes[it]));
-            *room = each.fold(Room::default(), Room::and);
-        }
-    }
-    rooms
-}
-
-/// Sorts tensors into each piece's own and the shared ones.
-fn separate(description: &Description, pieces: &[Piece]) -> (Vec<Held>, Vec<Shared>) {
-    let mut by_key = HashMap::<&str, (Held, Vec<usize>)>::with_capacity(description.tensor_count());
-    for of_unit in pieces.chunk_by(|a, b| a.unit == b.unit) {
-        for tensor in &description.units[of_unit[0].unit].tensors {
-            let index = of_unit[0].parent + Piece::holding(of_unit, tensor);
-            let (held, holders) = by_key.entry(&tensor.key).or_default();
-            if let Err(at) = holders.binary_search(&index) {
-                holders.insert(at, index);
-            }
-            match tensor.kind {
-                TensorKind::Weight => held.weights = tensor.bytes,
-                TensorKind::Trainable => {
-                    (held.weights, held.trainable) = (tensor.bytes, tensor.bytes)
-                }
-                TensorKind::Buffer => held.buffers = tensor.bytes,
-            }
-        }
-    }
-    let mut own = vec![Held::default(); pieces.len()];
-    let mut shared = BTreeMap::<Vec<usize>, Held>::new();
-    for (held, holders) in by_key.into_values() {
-        match holders.as_slice() {
-            &[only] => own[only] += held,
-            _ => *shared.entry(holders).or_default() += held,
-        }
-    }
-    let shared = shared.into_iter();
-    let shared = shared.map(|(holders, held)| Shared { holders, held });
-    (own, shared.collect())
 }
 
 /// Disjoint sets, each named by its first member.

@@ -165,16 +165,18 @@ impl Pins {
             let is_own = |&(key, _): &Match| {
                 !is_under(name, key) && !own.iter().any(|(path, _)| is_under(path, key))
             };
-            let by_name = keys
-                .get(&child.name)
-                .filter(|_| can_part(&index) && child.name != name);
-            let place = found
-                .filter(is_own)
-                .map(|(_, place)| place)
-                .or(by_name.copied());
-            if let Some(place) = place.or(found
-                .map(|(_, place)| place)
-                .filter(|&it| Some(it) != self.places[unit]))
+            // A child whose weights have no prefix to themselves is named by its field.
+            let mut own_names = [&*child.name]
+                .into_iter()
+                .chain(child.list().map(|(list, _)| list));
+            let by_name = own_names.find_map(|it| keys.get_key_value(it));
+            let by_name = by_name
+                .map(|(key, &place)| (key.as_str(), place))
+                .filter(|_| can_part(&index));
+            let differs = found.filter(|&(_, place)| Some(place) != self.places[unit]);
+            if let Some((_, place)) = (found.filter(is_own))
+                .or(by_name.filter(is_own))
+                .or(differs)
             {
                 self.children.insert((unit, index), place);
             }
@@ -309,11 +311,14 @@ fn known_prefixes<'a>(model: &Model<'a>, names: &'a Names) -> HashSet<&'a str> {
     let paths = (names.paths.iter().flatten().copied())
         .chain(names.aliases.iter().map(|(path, _)| path.as_str()))
         .chain(description.units.iter().map(|unit| unit.name.as_str()))
-        .chain(
-            (description.units.iter().flat_map(|unit| &unit.children)).map(|it| it.name.as_str()),
-        )
         .chain(description.unused.iter().map(|tensor| tensor.key.as_str()));
-    paths.flat_map(prefixes).chain([""]).collect()
+    let children = description.units.iter().flat_map(|unit| &unit.children);
+    let children = children.flat_map(|it| [&*it.name, it.list().map_or("", |(list, _)| list)]);
+    paths
+        .flat_map(prefixes)
+        .chain(children)
+        .chain([""])
+        .collect()
 }
 
 /// A part of the key that is a number with a sign or leading zeros, and that number.

@@ -67,27 +67,33 @@ impl<'a> Job<'a> {
         {
             (found, spots) = (*search, whole);
         }
-        Some(self.with_fewest_cuts((found, spots), run))
+        Some(self.with_fewest_cuts((found, spots), budgets, run))
     }
 
     /// A search that spreads children cuts a layer wherever that evens the GPUs out. This mends those that can be whole.
     fn with_fewest_cuts(
         &self,
         (search, spots): Found,
+        budgets: &MaxMemory,
         run: impl Fn(&Search) -> Option<Vec<Spot>>,
     ) -> Placed<'a> {
         let mut placed = Placed::of(self, search.model, &spots, 0);
-        for mended in placed
-            .cut_units()
-            .into_iter()
-            .filter(|_| search.grain.spreads())
-        {
-            let others = placed.cut_units();
+        if !search.grain.spreads() {
+            return placed;
+        }
+        let (units, mut others) = (&self.options.description.units, placed.cut_units());
+        let fits_a_gpu = |&unit: &usize| {
+            budgets
+                .gpus()
+                .any(|(_, it)| it >= units[unit].weight_bytes())
+        };
+        for mended in others.clone().into_iter().filter(fits_a_gpu) {
             let cut = self.cut(search.grain, |unit| {
-                unit != mended && others.contains(&unit)
+                unit != mended && others.binary_search(&unit).is_ok()
             });
             if let Some(spots) = run(&cut.search(&search, search.grain)) {
                 placed = Placed::of(self, &cut.model, &spots, 0);
+                others = placed.cut_units();
             }
         }
         placed

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::{Search, Spot};
-use crate::model::Held;
+use crate::holdings::Held;
 use crate::size::MAX_BYTES;
 use crate::{Engine, MaxMemory, Usage};
 

@@ -87,9 +87,13 @@ impl Search<'_> {
             }
             (disk <= disk_budget).then_some((disk, spots))
         };
-        let options = slot_sizes(movable().map(|unit| self.model.slot(unit)))
+        // Experts go through no slot, so a limit of zero leaves only them on the disk.
+        let slots = movable().map(|unit| self.model.slot(unit));
+        let only_experts = slots.clone().find(|&slot| slot == 0);
+        let limits = only_experts
             .into_iter()
-            .filter_map(with_slot);
+            .chain(slot_sizes(slots.filter(|&slot| slot > 0)));
+        let options = limits.filter_map(with_slot);
         options
             .min_by_key(|&(disk, _)| disk)
             .map(|(_, spots)| spots)

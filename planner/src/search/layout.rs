@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::chain::{Bin, Chain, Common, Load, Share};
 use super::turns::Turns;
 use super::{Mode, Search};
-use crate::model::Held;
+use crate::holdings::Held;
 use crate::{MaxMemory, Place, Ties};
 
 /// One way to treat tied weights.

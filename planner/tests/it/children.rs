@@ -679,3 +679,135 @@ fn a_bare_plan_replays_where_the_model_has_the_same_children() {
         );
     }
 }
+
+#[test]
+fn with_no_gpu_experts_are_the_first_to_wait_on_disk() {
+    for units in [mixture(4), fused(4)] {
+        let plan = planned(units, "cpu=42MiB,disk=1GiB");
+        assert_eq!(
+            (stored(&plan), cut_units(&plan)),
+            ("cccccc".into(), vec![3, 4])
+        );
+        assert_eq!(first_apart(&plan, 4), Some((Place::Disk, Place::Cpu)));
+    }
+}
+
+#[test]
+fn experts_whose_weights_are_scattered_are_named_by_their_field() {
+    let units = model(1, |unit| {
+        for index in 0..4 {
+            let list = "blocks.0.experts".to_owned();
+            for matrix in ["up", "down"] {
+                let mut tensor = weight(&format!("layers.0.{matrix}.{index}.weight"), MIB);
+                tensor.child = Some(index);
+                unit.tensors.push(tensor);
+            }
+            (unit.children).push(Child::new(
+                format!("{list}.{index}"),
+                ChildKind::Expert { list, index },
+            ));
+        }
+    });
+    let model = Description::new(units);
+    let run = |map: &str| {
+        let plan = checked(&on(&model, "1GiB").device_map(map.parse().unwrap()), &model);
+        plan.units()[1].apart[0].experts
+    };
+    assert_eq!(run(r#"{"blocks.0.experts": "cpu"}"#), Some((0, 3)));
+    assert_eq!(run(r#"{"blocks.0.experts.1-2": "cpu"}"#), Some((1, 2)));
+    assert_eq!(
+        run(r#"{"layers.0.up.3": "cpu", "layers.0.down.3": "cpu"}"#),
+        Some((3, 3))
+    );
+}
+
+#[test]
+fn an_adapter_goes_with_its_expert() {
+    let bare = checkpoint("h.0.attn h.0.experts.{0-1}.up", json!(null));
+    let model = bare.with_adapters(2, &["up".into()]).unwrap();
+    let of_second = model.units()[0]
+        .tensors
+        .iter()
+        .filter(|it| it.child == Some(1));
+    assert_eq!(of_second.count(), 3);
+}
+
+#[test]
+fn a_child_on_another_device_costs_two_copies_a_call() {
+    let model = Description::new(dense(2));
+    let time = |map: &str| {
+        let plan = on(&model, "2x4090").device_map(map.parse().unwrap()).plan();
+        1.0 / plan.unwrap().speed().unwrap().decode
+    };
+    let whole = time(r#"{"": 0}"#);
+    // Going there and back for a whole layer is two copies too.
+    let two_copies = time(r#"{"": 0, "layers.0": 1}"#) - whole;
+    let extra = time(r#"{"": 0, "layers.*.up": 1}"#) - whole;
+    assert!(
+        (extra / two_copies - 2.0).abs() < 0.01,
+        "{extra} {two_copies}"
+    );
+}
+
+/// Layers that each have some of every kind of child, with flags, and budgets around their size.
+fn any_case() -> impl proptest::strategy::Strategy<Value = (Vec<Unit>, String)> {
+    use proptest::prelude::*;
+    let child = (0..3u8, 1..6u64, 0..8u8);
+    let layers = prop::collection::vec((prop::collection::vec(child, 0..5), 0..6u8), 1..5);
+    let gpus = prop::collection::vec(2..30u64, 0..4);
+    (layers, gpus, 0..40u64, 0..40u64).prop_map(|(layers, gpus, cpu, disk)| {
+        let mut units = decoder(MIB, layers.len(), MIB);
+        for (unit, (children, flag)) in units[1..].iter_mut().zip(layers) {
+            (unit.glued, unit.resident) = (flag == 0, flag == 1);
+            for (index, (kind, size, flag)) in children.into_iter().enumerate() {
+                let list = format!("{}.parts", unit.name);
+                let kind = match kind {
+                    0 => ChildKind::Dense,
+                    1 => ChildKind::Expert { list, index },
+                    _ => ChildKind::Fused { experts: 8 },
+                };
+                add_child(unit, &format!("parts.{index}"), kind, size * MIB);
+                let child = &mut unit.children[index];
+                (child.resident, child.in_memory) = (flag == 0, flag == 1);
+            }
+        }
+        let gpus = gpus
+            .iter()
+            .enumerate()
+            .map(|(gpu, size)| format!("{gpu}=4090@{size}MiB,"));
+        (
+            units,
+            format!("{}cpu={cpu}MiB,disk={disk}MiB", gpus.collect::<String>()),
+        )
+    })
+}
+
+proptest::proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn a_cut_plan_is_sound_and_exists_whenever_a_whole_one_does(
+        (units, budgets) in any_case(), strategy in 0..4usize, on_cpu: bool, working in 0..MIB,
+    ) {
+        let model = Description::new(units);
+        let strategy = [Strategy::Auto, Strategy::BalancedLow0, Strategy::Sequential, Strategy::Fastest][strategy];
+        let mut measured = shardable_planner::Profile::new(&model);
+        record(&mut measured, &model, Workload::inference(1, 1), |_| (working / 4, working));
+        let planner = on(&model, &budgets).strategy(strategy).compute_on_cpu(on_cpu).profile(measured);
+        let whole = planner.clone().whole_layers(true).plan();
+        if whole.is_err() && planner.plan().is_err_and(|error| error.shortfall().is_some()) {
+            return Ok(());
+        }
+        let plan = checked(&planner, &model);
+        for (unit, placed) in model.units().iter().zip(plan.units()) {
+            for (child, at) in unit.children.iter().filter_map(|it| Some((it, placed.of_child(it)?))) {
+                assert!(!child.resident || at.stored == at.executes, "{plan}");
+                assert!(!child.in_memory || at.stored != Place::Disk, "{plan}");
+                assert!(at.stored == at.executes || [placed.executes, Place::Cpu].contains(&at.executes), "{plan}");
+            }
+        }
+        if let Ok(whole) = whole && !stored(&whole).contains(['c', 'd']) {
+            assert_eq!(plan.devices(), whole.devices());
+        }
+    }
+}
