@@ -24,9 +24,7 @@ impl Planner<'_> {
         let Some(mut plan) = job.plan(&search, &self.budgets)? else {
             return Err(advice::does_not_fit(&job, &search));
         };
-        if self.settings.strategy == Strategy::Auto {
-            job.compare_with_fastest(&search, &mut plan);
-        }
+        job.compare_with_others(&search, &mut plan);
         Ok(plan)
     }
 

@@ -16,7 +16,7 @@ pub enum Engine {
     Transformers,
     /// Gives each GPU a run of layers, copies a tied head, and offloads nothing.
     Vllm,
-    /// Keeps the embeddings on the CPU, and computes the first layers' experts there, or those layers, if the GPUs are too small.
+    /// Keeps the embeddings on the CPU. If the GPUs are too small, the first layers compute there, or their experts.
     LlamaCpp,
 }
 

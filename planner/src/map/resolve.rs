@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::patterns::written_out;
 use super::{DeviceMap, parse_range};
 use crate::child::DECLARE_APART;
-use crate::error::{Result, refuse};
+use crate::error::{PlanError, Result, refuse};
 use crate::loaded_names::LoadedNames;
 use crate::model::Model;
 use crate::names::Names;
@@ -126,23 +126,10 @@ impl Pins {
             matches.push((path, found(path)));
         }
 
-        let first = match own.is_empty() {
-            true => longest(keys, name),
-            false => agreed(&own)
-                .map_err(|cut| {
-                    let why = match whole.type_name.as_str() {
-                        "" => "is kept whole".to_owned(),
-                        type_name => format!("is a whole `{type_name}`"),
-                    };
-                    let or_else = match engine {
-                        None if !model.description.assumed => {
-                            format!(", or let its children be placed: {DECLARE_APART}")
-                        }
-                        _ => String::new(),
-                    };
-                    format!("`{name}`, which {why}: {cut}; map `{name}` to one device{or_else}")
-                })
-                .or_else(|cut| refuse!("the device map cuts {cut}"))?,
+        let first = match agreed(&own) {
+            _ if own.is_empty() => longest(keys, name),
+            Ok(first) => first,
+            Err(how) => return Err(cuts_a_unit(model, unit, &how, engine)),
         };
         let aliases = (names.aliases.iter()).filter(|(_, holders)| holders.contains(&unit));
         let by_alias = || {
@@ -395,6 +382,21 @@ fn hint(key: &str, model: &Model, known: &HashSet<&str>) -> String {
         (Some(first), Some(last)) => format!(": the nearest units run from `{first}` to `{last}`"),
         _ => String::new(),
     }
+}
+
+fn cuts_a_unit(model: &Model, unit: usize, how: &str, engine: Option<Engine>) -> PlanError {
+    let name = model.name(unit);
+    let why = match model.unit(unit).type_name.as_str() {
+        "" => "is kept whole".to_owned(),
+        type_name => format!("is a whole `{type_name}`"),
+    };
+    let or_else = match engine.is_none() && !model.description.assumed {
+        true => format!(", or let its children be placed: {DECLARE_APART}"),
+        false => String::new(),
+    };
+    PlanError::invalid(format!(
+        "the device map cuts `{name}`, which {why}: {how}; map `{name}` to one device{or_else}"
+    ))
 }
 
 fn longest<'a>(keys: &'a Keys, path: &str) -> Option<Match<'a>> {

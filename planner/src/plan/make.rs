@@ -31,17 +31,37 @@ impl<'a> Job<'a> {
         Ok(Some(plan))
     }
 
-    /// Has the plan say so if the quickest placement is much quicker.
-    pub fn compare_with_fastest(&self, search: &Search, plan: &mut Plan) {
+    /// Has the plan say so if another strategy, or computing its experts on the CPU, is much quicker.
+    pub fn compare_with_others(&self, search: &Search, plan: &mut Plan) {
         let budgets = &self.options.budgets;
-        if can_time(budgets)
-            && search.pins.contains(&None)
-            && let Some(fastest) = self.best(search, budgets, true)
+        if !can_time(budgets) {
+            return;
+        }
+        let own = plan.placed(self);
+        let mut compare = |name: &str, other: Option<Placed>| {
+            if let Some(other) = other {
+                let time = self.time(&own.search(search), budgets, &own.spots);
+                let timing = Timing::new(self, &other.search(search), budgets);
+                plan.compare_with(name, time, &timing, &other.spots);
+            }
+        };
+        if search.strategy == Strategy::Auto && search.pins.contains(&None) {
+            compare("The strategy `fastest`", self.best(search, budgets, true));
+        }
+        let rooms = own.search(search).rooms(&own.spots);
+        if rooms
+            .iter()
+            .flatten()
+            .any(|(place, _)| place.gpu().is_some())
         {
-            let own = plan.placed(self);
-            let time = self.time(&own.search(search), budgets, &own.spots);
-            let timing = Timing::new(self, &fastest.search(search), budgets);
-            plan.compare_with(time, &timing, &fastest.spots);
+            let on_cpu = Search {
+                compute_on_cpu: true,
+                ..*search
+            };
+            compare(
+                "Computing offloaded experts on the CPU",
+                self.best(&on_cpu, budgets, false),
+            );
         }
     }
 
@@ -70,7 +90,7 @@ impl<'a> Job<'a> {
         Some(self.with_fewest_cuts((found, spots), budgets, run))
     }
 
-    /// A search that spreads children cuts a layer wherever that evens the GPUs out. This mends those that can be whole.
+    /// A search that spreads children cuts a layer wherever that evens the GPUs out. This mends those that fit whole.
     fn with_fewest_cuts(
         &self,
         (search, spots): Found,

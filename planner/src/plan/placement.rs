@@ -27,7 +27,7 @@ pub struct Placement {
     pub tied: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) stack: Option<(String, usize)>,
-    /// The children that do not go where the rest of it goes, or that stream by themselves. `weights` counts theirs too.
+    /// The children that go elsewhere than the rest of it, or stream by themselves. `weights` counts theirs too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub apart: Vec<Placement>,
 }

@@ -156,7 +156,7 @@ fn assumptions(timing: &Timing, spots: &[Spot]) -> Vec<String> {
     }
     if timing.work.guesses_experts {
         notes.push(match timing.is_cut() {
-            true => format!("A token is taken to use {GUESSED_EXPERTS} experts in each layer, since no config says how many."),
+            true => format!("A token is taken to use {GUESSED_EXPERTS} experts of a layer, since no config says."),
             false => "Every expert is taken to run for each token, since no config says how many do.".into(),
         });
     }
@@ -190,15 +190,15 @@ impl Plan {
             .find(|time| time.device == device)
     }
 
-    /// Adds a note if the placement that `fastest` finds takes much less than this plan's `time`.
-    pub(crate) fn compare_with(&mut self, time: f64, timing: &Timing, fastest: &[Spot]) {
+    /// Adds a note if the placement that `name` finds takes much less than this plan's `time`.
+    pub(crate) fn compare_with(&mut self, name: &str, time: f64, timing: &Timing, other: &[Spot]) {
         const MUCH: f64 = 1.2;
-        let pace = timing.of(fastest);
+        let pace = timing.of(other);
         let gain = time / timing.total(pace).max(1.0);
         if gain < MUCH {
             return;
         }
-        let mut note = format!("The strategy `fastest` would be about {gain:.1} times as quick");
+        let mut note = format!("{name} would be about {gain:.1} times as quick");
         if self.speed().is_some() {
             if timing.reply() > 0.0 {
                 note += &format!(" for the prompt and a reply of {} tokens", timing.reply());

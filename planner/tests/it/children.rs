@@ -638,6 +638,11 @@ fn a_large_mixture_keeps_every_attention_on_a_small_gpu() {
     );
     assert!(1.0 / time > 8.0 * decode(planner.clone().whole_layers(true)));
     assert!(decode(planner.compute_on_cpu(true)) > 1.0 / time);
+    assert!(
+        plan.speed_notes()
+            .iter()
+            .any(|note| note.starts_with("Computing offloaded experts on the CPU"))
+    );
 }
 
 #[test]
