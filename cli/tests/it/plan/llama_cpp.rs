@@ -306,6 +306,21 @@ fn a_mixture_keeps_its_layers_on_the_gpus_and_as_many_experts_as_fit() {
 }
 
 #[test]
+fn whole_layers_leave_instead_if_that_is_asked_for() {
+    let folder = folder_with("Qwen3 30B-A3B", |_| {});
+    let options = "m.gguf --format llama.cpp --gpus 12GiB --max-memory cpu=64GiB --whole-layers";
+    let flags = plan(&folder, options).text();
+    assert_eq!(value(&flags, "--n-cpu-moe"), None);
+    assert!(
+        value(&flags, "--n-gpu-layers")
+            .unwrap()
+            .parse::<u8>()
+            .unwrap()
+            < 40
+    );
+}
+
+#[test]
 fn other_experts_than_the_first_layers_are_named() {
     let folder = folder_with("gpt-oss 20B", |_| {});
     let run = |map: Value| {
