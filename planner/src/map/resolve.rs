@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::patterns::written_out;
 use super::{DeviceMap, parse_range};
 use crate::child::DECLARE_APART;
-use crate::error::{Result, refuse};
+use crate::error::{PlanError, Result, refuse};
 use crate::loaded_names::LoadedNames;
 use crate::model::Model;
 use crate::names::Names;
@@ -126,23 +126,10 @@ impl Pins {
             matches.push((path, found(path)));
         }
 
-        let first = match own.is_empty() {
-            true => longest(keys, name),
-            false => agreed(&own)
-                .map_err(|cut| {
-                    let why = match whole.type_name.as_str() {
-                        "" => "is kept whole".to_owned(),
-                        type_name => format!("is a whole `{type_name}`"),
-                    };
-                    let or_else = match engine {
-                        None if !model.description.assumed => {
-                            format!(", or let its children be placed: {DECLARE_APART}")
-                        }
-                        _ => String::new(),
-                    };
-                    format!("`{name}`, which {why}: {cut}; map `{name}` to one device{or_else}")
-                })
-                .or_else(|cut| refuse!("the device map cuts {cut}"))?,
+        let first = match agreed(&own) {
+            _ if own.is_empty() => longest(keys, name),
+            Ok(first) => first,
+            Err(how) => return Err(cuts_a_unit(model, unit, &how, engine)),
         };
         let aliases = (names.aliases.iter()).filter(|(_, holders)| holders.contains(&unit));
         let by_alias = || {
@@ -165,16 +152,18 @@ impl Pins {
             let is_own = |&(key, _): &Match| {
                 !is_under(name, key) && !own.iter().any(|(path, _)| is_under(path, key))
             };
-            let by_name = keys
-                .get(&child.name)
-                .filter(|_| can_part(&index) && child.name != name);
-            let place = found
-                .filter(is_own)
-                .map(|(_, place)| place)
-                .or(by_name.copied());
-            if let Some(place) = place.or(found
-                .map(|(_, place)| place)
-                .filter(|&it| Some(it) != self.places[unit]))
+            // A child whose weights have no prefix to themselves is named by its field.
+            let mut own_names = [&*child.name]
+                .into_iter()
+                .chain(child.list().map(|(list, _)| list));
+            let by_name = own_names.find_map(|it| keys.get_key_value(it));
+            let by_name = by_name
+                .map(|(key, &place)| (key.as_str(), place))
+                .filter(|_| can_part(&index));
+            let differs = found.filter(|&(_, place)| Some(place) != self.places[unit]);
+            if let Some((_, place)) = (found.filter(is_own))
+                .or(by_name.filter(is_own))
+                .or(differs)
             {
                 self.children.insert((unit, index), place);
             }
@@ -309,11 +298,14 @@ fn known_prefixes<'a>(model: &Model<'a>, names: &'a Names) -> HashSet<&'a str> {
     let paths = (names.paths.iter().flatten().copied())
         .chain(names.aliases.iter().map(|(path, _)| path.as_str()))
         .chain(description.units.iter().map(|unit| unit.name.as_str()))
-        .chain(
-            (description.units.iter().flat_map(|unit| &unit.children)).map(|it| it.name.as_str()),
-        )
         .chain(description.unused.iter().map(|tensor| tensor.key.as_str()));
-    paths.flat_map(prefixes).chain([""]).collect()
+    let children = description.units.iter().flat_map(|unit| &unit.children);
+    let children = children.flat_map(|it| [&*it.name, it.list().map_or("", |(list, _)| list)]);
+    paths
+        .flat_map(prefixes)
+        .chain(children)
+        .chain([""])
+        .collect()
 }
 
 /// A part of the key that is a number with a sign or leading zeros, and that number.
@@ -390,6 +382,21 @@ fn hint(key: &str, model: &Model, known: &HashSet<&str>) -> String {
         (Some(first), Some(last)) => format!(": the nearest units run from `{first}` to `{last}`"),
         _ => String::new(),
     }
+}
+
+fn cuts_a_unit(model: &Model, unit: usize, how: &str, engine: Option<Engine>) -> PlanError {
+    let name = model.name(unit);
+    let why = match model.unit(unit).type_name.as_str() {
+        "" => "is kept whole".to_owned(),
+        type_name => format!("is a whole `{type_name}`"),
+    };
+    let or_else = match engine.is_none() && !model.description.assumed {
+        true => format!(", or let its children be placed: {DECLARE_APART}"),
+        false => String::new(),
+    };
+    PlanError::invalid(format!(
+        "the device map cuts `{name}`, which {why}: {how}; map `{name}` to one device{or_else}"
+    ))
 }
 
 fn longest<'a>(keys: &'a Keys, path: &str) -> Option<Match<'a>> {

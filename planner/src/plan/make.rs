@@ -31,17 +31,37 @@ impl<'a> Job<'a> {
         Ok(Some(plan))
     }
 
-    /// Has the plan say so if the quickest placement is much quicker.
-    pub fn compare_with_fastest(&self, search: &Search, plan: &mut Plan) {
+    /// Has the plan say so if another strategy, or computing its experts on the CPU, is much quicker.
+    pub fn compare_with_others(&self, search: &Search, plan: &mut Plan) {
         let budgets = &self.options.budgets;
-        if can_time(budgets)
-            && search.pins.contains(&None)
-            && let Some(fastest) = self.best(search, budgets, true)
+        if !can_time(budgets) {
+            return;
+        }
+        let own = plan.placed(self);
+        let mut compare = |name: &str, other: Option<Placed>| {
+            if let Some(other) = other {
+                let time = self.time(&own.search(search), budgets, &own.spots);
+                let timing = Timing::new(self, &other.search(search), budgets);
+                plan.compare_with(name, time, &timing, &other.spots);
+            }
+        };
+        if search.strategy == Strategy::Auto && search.pins.contains(&None) {
+            compare("The strategy `fastest`", self.best(search, budgets, true));
+        }
+        let rooms = own.search(search).rooms(&own.spots);
+        if rooms
+            .iter()
+            .flatten()
+            .any(|(place, _)| place.gpu().is_some())
         {
-            let own = plan.placed(self);
-            let time = self.time(&own.search(search), budgets, &own.spots);
-            let timing = Timing::new(self, &fastest.search(search), budgets);
-            plan.compare_with(time, &timing, &fastest.spots);
+            let on_cpu = Search {
+                compute_on_cpu: true,
+                ..*search
+            };
+            compare(
+                "Computing offloaded experts on the CPU",
+                self.best(&on_cpu, budgets, false),
+            );
         }
     }
 
@@ -67,27 +87,33 @@ impl<'a> Job<'a> {
         {
             (found, spots) = (*search, whole);
         }
-        Some(self.with_fewest_cuts((found, spots), run))
+        Some(self.with_fewest_cuts((found, spots), budgets, run))
     }
 
-    /// A search that spreads children cuts a layer wherever that evens the GPUs out. This mends those that can be whole.
+    /// A search that spreads children cuts a layer wherever that evens the GPUs out. This mends those that fit whole.
     fn with_fewest_cuts(
         &self,
         (search, spots): Found,
+        budgets: &MaxMemory,
         run: impl Fn(&Search) -> Option<Vec<Spot>>,
     ) -> Placed<'a> {
         let mut placed = Placed::of(self, search.model, &spots, 0);
-        for mended in placed
-            .cut_units()
-            .into_iter()
-            .filter(|_| search.grain.spreads())
-        {
-            let others = placed.cut_units();
+        if !search.grain.spreads() {
+            return placed;
+        }
+        let (units, mut others) = (&self.options.description.units, placed.cut_units());
+        let fits_a_gpu = |&unit: &usize| {
+            budgets
+                .gpus()
+                .any(|(_, it)| it >= units[unit].weight_bytes())
+        };
+        for mended in others.clone().into_iter().filter(fits_a_gpu) {
             let cut = self.cut(search.grain, |unit| {
-                unit != mended && others.contains(&unit)
+                unit != mended && others.binary_search(&unit).is_ok()
             });
             if let Some(spots) = run(&cut.search(&search, search.grain)) {
                 placed = Placed::of(self, &cut.model, &spots, 0);
+                others = placed.cut_units();
             }
         }
         placed
