@@ -1,11 +1,35 @@
-//! Tells a walk over a receiver whether a child that it comes upon is the receiver, or only lives apart from it.
+//! Tells the children that live apart from the whole values around them.
 
 use std::sync::Arc;
 
+use candle_core::Device;
+
+use super::Callee;
 use super::registry::LoadedUnit;
+use crate::hardware::is_same_stream;
 use crate::visit::Node;
 
-/// The nodes that the walk has entered since the first field that is declared `apart`, each with its type if it is one.
+/// A whole value whose method is running.
+#[derive(Clone)]
+pub(super) struct Host {
+    pub unit: Option<Arc<LoadedUnit>>,
+    pub device: Option<Device>,
+}
+
+impl Host {
+    /// Whether a callee is a part of it that has not been placed apart.
+    pub fn has(&self, callee: &Callee) -> bool {
+        match (
+            &callee.unit,
+            callee.device.as_ref().zip(self.device.as_ref()),
+        ) {
+            (Some(unit), _) => self.unit.as_ref().is_some_and(|own| Arc::ptr_eq(own, unit)),
+            (None, devices) => devices.is_none_or(|(callee, own)| is_same_stream(callee, own)),
+        }
+    }
+}
+
+/// The nodes that a walk over a receiver has entered since the first field that is declared `apart`, each with its type if it is one.
 #[derive(Default)]
 pub(super) struct Apart(Vec<Option<&'static str>>);
 

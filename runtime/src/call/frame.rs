@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Error, Result, Tensor};
 
+use super::apart::Host;
 use super::line;
 use super::model::{Draws, Event, Model};
 use super::results::{self, Inputs};
@@ -15,8 +16,8 @@ use crate::hardware::{OrderedFrees, Seeds};
 use crate::{Shardable, copies, offload};
 
 struct Pass {
-    /// For each method that is running, the parts of its units.
-    frames: Vec<Vec<Span>>,
+    /// For each method that is running, what it knows of its receiver.
+    frames: Vec<Surroundings>,
     inputs: Inputs,
     /// Whether a copy has taken the place of a tensor in some state.
     has_lent_state: bool,
@@ -72,10 +73,11 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub(super) fn enter(Entry(inputs): Entry, Surroundings { first, spans }: Surroundings) -> Self {
+    pub(super) fn enter(Entry(inputs): Entry, surroundings: Surroundings) -> Self {
+        let first = surroundings.first.clone();
         let is_outermost = inputs.is_some();
         PASS.with_borrow_mut(|pass| {
-            pass.frames.push(spans);
+            pass.frames.push(surroundings);
             if let Some(inputs) = inputs {
                 pass.inputs = inputs.into_inner();
                 pass.inputs.begin(first.as_ref().map(|unit| &*unit.model));
@@ -208,6 +210,11 @@ pub(crate) fn is_in_pass() -> bool {
     PASS.with_borrow(|pass| !pass.frames.is_empty())
 }
 
+/// The receiver of the innermost method, if that is whole.
+pub(super) fn host() -> Option<Host> {
+    PASS.with_borrow(|pass| pass.frames.last()?.host.clone())
+}
+
 /// Drops the copies of a call that was made outside any pass, as by a closure on another thread.
 pub(super) fn end_call() {
     if !is_in_pass() {
@@ -324,7 +331,14 @@ pub(super) fn span_around(value: Range<usize>) -> Option<Span> {
     let is_around = |Span { addresses, .. }: &&Span| {
         addresses.start <= value.start && value.start < value.end && value.end <= addresses.end
     };
-    PASS.with_borrow(|pass| pass.frames.iter().rev().flatten().find(is_around).cloned())
+    PASS.with_borrow(|pass| {
+        pass.frames
+            .iter()
+            .rev()
+            .flat_map(|it| &it.spans)
+            .find(is_around)
+            .cloned()
+    })
 }
 
 /// Leaves an error for the next routed call or bridge to return.

@@ -15,7 +15,6 @@ mod mover;
 mod outputs;
 pub(crate) mod registry;
 mod results;
-mod running;
 mod surroundings;
 pub(crate) mod tape;
 mod views;
@@ -37,7 +36,6 @@ use self::model::{Event, Model};
 pub use self::mover::Mover;
 use self::outputs::Output;
 use self::registry::LoadedUnit;
-use self::running::Running;
 use self::tape::{Role, Turn};
 use self::views::Views;
 use crate::gradient::with_backward;
@@ -63,36 +61,34 @@ pub struct Call<'call> {
     around: Option<Arc<LoadedUnit>>,
     /// The device that the result goes back to, if the callee is a child that lives elsewhere.
     home: Option<Device>,
+    /// Whether tensors on the CPU are there by the caller's choice, and stay.
+    leaves_host: bool,
     /// Its part in a recomputation.
     turn: Option<Turn>,
 }
 
 impl Callee {
     /// Starts the call, which brings an offloaded child's weights in.
-    pub fn begin<'call>(self) -> Call<'call> {
-        let is_child = self.device.is_some() || self.is_whole;
-        // A unit's call of its own part is no call of the unit. Nor is that of its child, as far as seeds go, since it
-        // must not matter whether the child has been placed apart.
-        let is_part = self.unit.as_ref().is_some_and(running::is_in);
-        let is_inner = is_part
-            || self
-                .unit
-                .as_ref()
-                .is_some_and(|unit| running::is_in(unit.outermost()));
+    pub fn begin<'call>(mut self) -> Call<'call> {
+        let host = frame::host();
+        // A whole type's calls of its own parts are plain calls.
+        if host.as_ref().is_some_and(|host| host.has(&self)) {
+            self = Self::default();
+        }
         let home = match &self.unit {
-            Some(unit) => unit
-                .host
-                .as_ref()
-                .filter(|_| !is_part)
-                .map(|host| host.device.clone()),
+            Some(unit) => unit.host.as_ref().map(|host| host.device.clone()),
             // A child whose weights have all been replaced is known only by their device.
-            None => running::device().filter(|_| self.is_whole && self.device.is_some()),
+            None => self
+                .device
+                .as_ref()
+                .and(host.as_ref())
+                .and_then(|host| host.device.clone()),
         };
+        let is_from_host = host.is_some() && home.is_some();
+        let is_child = self.device.is_some() || self.is_whole;
         let mut call = Call {
             end: End {
                 unit: None,
-                _running: (self.device.as_ref())
-                    .map(|device| Running::begin(device, self.unit.as_ref())),
                 is_child,
             },
             loans: RefCell::default(),
@@ -104,29 +100,24 @@ impl Callee {
             gathers: self.is_whole,
             unit: self.unit,
             around: self.around,
+            leaves_host: is_from_host && home.as_ref().is_some_and(|home| !home.is_cpu()),
             home,
             turn: None,
         };
-        match call
-            .unit
-            .as_ref()
-            .filter(|_| !is_part)
-            .map_or(Ok(None), Turn::take)
-        {
+        match call.unit.as_ref().map_or(Ok(None), Turn::take) {
             Ok(turn) => call.turn = turn,
             Err(error) => call.fail(error),
         }
         if call.has_role(Role::Skip) {
             call.unit = None;
         }
-        call.end.unit = call.unit.clone().filter(|_| !is_part);
+        call.end.unit.clone_from(&call.unit);
         let event = if call.has_role(Role::Target) {
             Event::Backward
         } else {
             Event::Enter
         };
         match call
-            .end
             .unit
             .as_ref()
             .map_or(Ok(None), |unit| unit.enter(event))
@@ -139,11 +130,10 @@ impl Callee {
             .for_each(|unit| unit.report(Event::Enter));
         if is_child {
             let begun = copies::begin_call(call.model().map(|model| model.id));
+            // What is drawn must not depend on whether a child has been placed apart.
+            let advance = || frame::advance_seeds(call.home.as_ref().or(call.device.get()));
             begun
-                .and_then(|()| match is_inner {
-                    true => Ok(()),
-                    false => frame::advance_seeds(call.home.as_ref().or(call.device.get())),
-                })
+                .and_then(|()| if is_from_host { Ok(()) } else { advance() })
                 .unwrap_or_else(|error| call.fail(error));
         }
         call
@@ -177,10 +167,10 @@ impl<'call> Call<'call> {
         {
             output.edit(&mut |tensor| chunks::bring(tensor, &unit.device))?;
         }
-        if let Some(home) = self.home.as_ref()
+        if let Some((home, device)) = self.home.as_ref().zip(self.device.get())
             && let Some(output) = outputs::as_output(result)
         {
-            output.edit(&mut |tensor| results::come_back(tensor, home))?;
+            output.edit(&mut |tensor| results::come_back(tensor, device, home))?;
         }
         let is_watched =
             self.turn.is_some() || self.model().is_some_and(|model| model.is_observed());
@@ -196,7 +186,7 @@ impl<'call> Call<'call> {
     }
 
     fn show(&self, output: &mut dyn Output) -> Result<()> {
-        match (&self.turn, &self.end.unit) {
+        match (&self.turn, &self.unit) {
             (Some(turn), _) => turn.finish(output),
             // A measurement must learn when the backward pass reaches this unit, so the result gets a hook that reports
             // it.
@@ -294,7 +284,6 @@ impl<'call> Call<'call> {
 /// Ends a call when it is dropped. `Call` itself has no `Drop`, so the copies that it lists may go before it.
 struct End {
     unit: Option<Arc<LoadedUnit>>,
-    _running: Option<Running>,
     /// If not, the receiver is no whole child, and nothing is sent.
     is_child: bool,
 }

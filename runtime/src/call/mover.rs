@@ -89,9 +89,13 @@ impl<'call> Mover<'call> {
         }
     }
 
+    fn is_in_place(&self, tensor: &Tensor) -> bool {
+        is_on(tensor, self.device) || (self.call.leaves_host && tensor.device().is_cpu())
+    }
+
     /// What to put in the place of `tensor`, if anything.
     fn replacement(&self, tensor: &Tensor) -> Result<Option<Tensor>> {
-        let (model, is_here) = (self.call.model(), is_on(tensor, self.device));
+        let (model, is_here) = (self.call.model(), self.is_in_place(tensor));
         let waits = matches!(self.mode, Mode::OnRead | Mode::Others)
             && !tensor.track_op()
             && tensor.elem_count() > 0;
@@ -261,7 +265,7 @@ impl Visitor for Mover<'_> {
         frame::note_work();
         self.refuse_offloaded_training(tensor);
         self.report_traffic(tensor);
-        match is_on(tensor, self.device) {
+        match self.is_in_place(tensor) {
             true => note_use(tensor),
             false => self.wanted += 1,
         }
@@ -292,11 +296,14 @@ impl Visitor for Mover<'_> {
     }
 
     fn device(&mut self, device: &Device) {
-        self.wanted += usize::from(!is_same_stream(device, self.device));
+        let stays = self.call.leaves_host && device.is_cpu();
+        self.wanted += usize::from(!stays && !is_same_stream(device, self.device));
     }
 
     fn device_mut(&mut self, device: &mut Device) {
-        device.clone_from(self.device);
+        if !(self.call.leaves_host && device.is_cpu()) {
+            device.clone_from(self.device);
+        }
     }
 
     fn destination(&self) -> Option<Device> {

@@ -86,11 +86,6 @@ impl LoadedUnit {
         lease.map(Some).map_err(named)
     }
 
-    /// The unit that it is a child of, or else itself.
-    pub(super) fn outermost(self: &Arc<Self>) -> &Arc<Self> {
-        self.host.as_ref().unwrap_or(self)
-    }
-
     pub(super) fn leave(&self) {
         self.report(Event::Leave);
     }

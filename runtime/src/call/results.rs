@@ -119,11 +119,14 @@ pub(super) fn hand_back<T: Shardable + ?Sized>(
     visitor.outcome
 }
 
-/// A tensor of the result of a child that lives elsewhere, on the device of the child's host.
-pub(super) fn come_back(tensor: &Tensor, home: &Device) -> Result<Tensor> {
-    match is_on(tensor, home) || is_alone(tensor) {
-        true => copy_to(tensor, home),
-        false => hand_over(tensor, home, None, "the result of a child"),
+/// A tensor of the result of a child on `device`, as its host gets it. What the child has put elsewhere stays there.
+pub(super) fn come_back(tensor: &Tensor, device: &Device, home: &Device) -> Result<Tensor> {
+    if !is_on(tensor, device) || is_on(tensor, home) {
+        Ok(tensor.clone())
+    } else if is_alone(tensor) {
+        copy_to(tensor, home)
+    } else {
+        hand_over(tensor, home, None, "the result of a child")
     }
 }
 

@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
 
-use super::apart::Apart;
+use super::apart::{Apart, Host};
 use super::registry::{LoadedUnit, Mark, Position, unit_of, unit_with};
 use crate::Shardable;
 use crate::visit::{Identity, Node, Role, Slot, Visitor};
+use crate::weights::Mapped;
 
 /// A field or an element inside a unit.
 #[derive(Clone)]
@@ -24,6 +26,8 @@ pub(super) struct Surroundings {
     pub first: Option<Arc<LoadedUnit>>,
     /// Listed only for a method that can store into its children.
     pub spans: Vec<Span>,
+    /// Set if the receiver is whole.
+    pub host: Option<Host>,
 }
 
 impl Surroundings {
@@ -51,6 +55,8 @@ struct Walk {
     unit: Option<Arc<LoadedUnit>>,
     /// That of its first tensor, which counts if all that it was known by has been replaced.
     shown: Option<Device>,
+    /// That of the first in its children that may live apart, which counts if it has no other.
+    shown_apart: Option<Device>,
     ranges: Vec<Range<usize>>,
     apart: Apart,
 }
@@ -58,7 +64,7 @@ struct Walk {
 impl Walk {
     fn recognise(&mut self, mark: Mark) {
         if self.depth > 0 && self.unit.is_none() {
-            self.unit = unit_of(mark);
+            self.unit = unit_of(mark).map(|unit| self.apart.receiver_of(unit));
         }
     }
 }
@@ -91,7 +97,20 @@ impl Visitor for Walk {
         if self.depth > 0 {
             return;
         }
-        let (unit, shown) = (self.unit.take(), self.shown.take());
+        let (unit, shown) = (
+            self.unit.take(),
+            self.shown.take().or(self.shown_apart.take()),
+        );
+        if self.outer.is_empty() {
+            let device = unit
+                .as_ref()
+                .map(|unit| unit.device.clone())
+                .or(shown.clone());
+            self.found.host = Some(Host {
+                unit: unit.clone(),
+                device,
+            });
+        }
         if let Some(device) = unit.as_ref().map(|unit| &unit.device).or(shown.as_ref()) {
             self.found
                 .spans
@@ -124,8 +143,29 @@ impl Visitor for Walk {
         if self.depth > 0 && self.unit.is_none() {
             self.unit = unit_with(tensor, self.whole).map(|unit| self.apart.receiver_of(unit));
         }
-        if self.lists_spans && self.depth > 0 && self.unit.is_none() && !self.apart.is_inside() {
-            self.shown.get_or_insert_with(|| tensor.device().clone());
+        self.device(tensor.device());
+    }
+
+    fn quantized(&mut self, tensor: &QTensor) {
+        match self
+            .apart
+            .is_inside()
+            .then(|| Mapped::behind(tensor))
+            .flatten()
+        {
+            Some(weight) => self.recognise(Mark::InFile(weight.identity())),
+            None => self.device(&tensor.device()),
+        }
+    }
+
+    fn device(&mut self, device: &Device) {
+        if self.depth > 0 && self.unit.is_none() {
+            let first = if self.apart.is_inside() {
+                &mut self.shown_apart
+            } else {
+                &mut self.shown
+            };
+            first.get_or_insert_with(|| device.clone());
         }
     }
 

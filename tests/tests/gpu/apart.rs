@@ -335,6 +335,69 @@ fn gradients_pass_through_children_on_other_gpus() {
 }
 
 #[derive(Shardable)]
+#[shard(no_split)]
+struct Picky {
+    project: Linear,
+}
+
+impl Picky {
+    /// Gives a view of its argument, its projection, and a number that it has computed on the CPU.
+    fn forward(&self, x: &Tensor, on_cpu: &Tensor) -> Result<(Tensor, Tensor, Tensor)> {
+        Ok((
+            x.narrow(0, 1, 1)?,
+            self.project.forward(x)?,
+            (on_cpu + Tensor::new(1f32, &Device::Cpu)?)?,
+        ))
+    }
+}
+
+#[derive(Shardable)]
+#[shard(residual)]
+struct Writing {
+    own: Picky,
+    #[shard(apart)]
+    child: Picky,
+}
+
+#[shardable]
+impl Module for Writing {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let (_, x, number) = self.own.forward(x, &Tensor::new(2f32, &Device::Cpu)?)?;
+        let (view, y, number) = self.child.forward(&x, &number)?;
+        view.slice_set(&y.narrow(0, 0, 1)?, 0, 0)?;
+        let number = (number * Tensor::new(0.1f32, &Device::Cpu)?)?.to_scalar::<f32>()?;
+        x * f64::from(number)
+    }
+}
+
+#[test]
+fn a_view_of_an_argument_comes_back_as_a_view_and_what_is_on_the_cpu_stays() {
+    let picky = |vb: VarBuilder| {
+        Ok::<_, candle_core::Error>(Picky {
+            project: linear(vb)?,
+        })
+    };
+    let writing = |vb: VarBuilder| {
+        Ok(Writing {
+            own: picky(vb.pp("own"))?,
+            child: picky(vb.pp("child"))?,
+        })
+    };
+    let construct = |vb: VarBuilder| chain(vb, writing);
+    let (_gpus, folder) = (machine(3, GIB), checkpoint(construct));
+    let outputs = [ON_ONE, DEALS[0], DEALS[1], DEALS[3]].map(|deal| {
+        bits(
+            &loader(&folder, construct, deal)
+                .load(construct)
+                .unwrap()
+                .forward(&input())
+                .unwrap(),
+        )
+    });
+    assert!(outputs.iter().all(|output| *output == outputs[0]));
+}
+
+#[derive(Shardable)]
 #[shard(residual, random)]
 struct Noisy {
     #[shard(apart)]
