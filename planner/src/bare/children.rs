@@ -17,10 +17,10 @@ fn expert<'a>(unit: &str, key: &'a str) -> Option<(&'a str, usize, &'a str)> {
     let mut inside = prefixes(key).filter(|prefix| prefix.len() > unit.len());
     inside.find_map(|name| {
         let (list, last) = name.rsplit_once('.')?;
+        let index = index(last.strip_prefix("expert_").unwrap_or(last))?;
         let module = list.rsplit('.').next()?;
         // Early GGUF files number each matrix of an expert by itself.
         let is_list = holds_experts(module) || ["ffn_gate", "ffn_up", "ffn_down"].contains(&module);
-        let index = index(last.strip_prefix("expert_").unwrap_or(last))?;
         (is_list && list.len() > unit.len()).then_some((list, index, name))
     })
 }
