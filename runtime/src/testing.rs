@@ -169,7 +169,8 @@ impl<'a, M: Shardable> Kit<'a, M> {
         self.check(&budgets, ordinals[0], &units, &trials)
     }
 
-    /// Streams weights from host memory to a GPU: first with every unit offloaded, then with alternate units, and then with only the children that are declared `apart`.
+    /// Streams weights from host memory to a GPU: first with every unit offloaded, then with alternate units, and then
+    /// with only the children that are declared `apart`.
     pub fn cpu_offload(&self) -> Result<Report, Failure> {
         self.offload(gpus(1, "CPU offload")?.cpu(UNLIMITED), Place::Cpu)
     }

@@ -8,7 +8,7 @@ use candle_core::{D, DType, Module, Result, Tensor};
 use candle_nn::kv_cache::ConcatKvCache;
 use candle_nn::{Embedding, Linear, RmsNorm, VarBuilder, embedding, linear_no_bias, rms_norm};
 use serde_json::Value;
-use shardable::{DeviceMap, Loaded, Loader, Place, Shardable, shardable};
+use shardable::{Loaded, Loader, Place, Shardable, shardable};
 
 use crate::speed::{seconds, timed_machine};
 use crate::toy::list;
@@ -153,15 +153,11 @@ pub struct Decoding {
     pub estimated: f64,
 }
 
-/// Times so many tokens under the default plan, and then with as many whole layers on the card as fit and the others
-/// offloaded.
+/// Times so many tokens under the default plan, and then with whole layers offloaded.
 pub fn decode_both_ways(checkpoint: &Path, card: &str, tokens: usize) -> [Decoding; 2] {
     let config: Value =
         serde_json::from_slice(&std::fs::read(checkpoint.join("config.json")).unwrap()).unwrap();
-    let (construct, layers) = (
-        |vb: VarBuilder| Decoder::new(&config, vb),
-        size(&config, "num_hidden_layers"),
-    );
+    let construct = |vb: VarBuilder| Decoder::new(&config, vb);
     let loader = Loader::open(checkpoint)
         .unwrap()
         .max_memory(format!("{card},cpu=128GiB").parse().unwrap());
@@ -196,23 +192,5 @@ pub fn decode_both_ways(checkpoint: &Path, card: &str, tokens: usize) -> [Decodi
                 .recip(),
         }
     };
-    let description = loader.describe(construct).unwrap();
-    let whole = |kept: usize| {
-        DeviceMap::new()
-            .pin("", Place::Gpu(0))
-            .layers(kept..=layers - 1, Place::Cpu)
-    };
-    let fits = |kept: &usize| {
-        let budgets = format!("{card},cpu=128GiB").parse().unwrap();
-        shardable::Planner::new(&description, budgets)
-            .headroom(0.1)
-            .device_map(whole(*kept))
-            .plan()
-            .is_ok_and(|plan| plan.units().iter().all(|unit| unit.executes != Place::Cpu))
-    };
-    let kept = (0..layers)
-        .take_while(fits)
-        .last()
-        .expect("the card holds two layers");
-    [time(loader.clone()), time(loader.device_map(whole(kept)))]
+    [false, true].map(|is_whole| time(loader.clone().whole_layers(is_whole)))
 }

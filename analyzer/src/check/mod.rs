@@ -191,7 +191,8 @@ fn analyse(text: &str) -> Shown {
     let verdicts = Verdicts::exactly(&program, Rc::new(Structure::of(&program)), &wanted);
     let mut kernels = BTreeSet::new();
     for (info, seen) in program.types.iter().zip(&verdicts.seen) {
-        let called = seen.kernels.found.iter();
+        // A type that asks where it runs may have a way of its own for the CPU.
+        let called = (seen.kernels.found.iter()).filter(|_| seen.coverage.kind_tests.is_empty());
         kernels.extend(called.map(|call| (info.def.name.to_string(), call.what.name)));
     }
     let findings = proof::findings(verdicts, &checked).into_iter();

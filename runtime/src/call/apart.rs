@@ -29,7 +29,8 @@ impl Host {
     }
 }
 
-/// The nodes that a walk over a receiver has entered since the first field that is declared `apart`, each with its type if it is one.
+/// The nodes that a walk over a receiver has entered since the first field that is declared `apart`, each with its type
+/// if it is one.
 #[derive(Default)]
 pub(super) struct Apart(Vec<Option<&'static str>>);
 

@@ -178,9 +178,15 @@ impl Loader {
         self
     }
 
-    /// Computes offloaded units on the CPU, instead of streaming their weights to a GPU.
+    /// Computes offloaded units and experts on the CPU, instead of streaming their weights to a GPU.
     pub fn compute_on_cpu(mut self, enabled: bool) -> Self {
         self.settings.compute_on_cpu = enabled;
+        self
+    }
+
+    /// Never places a child apart from its layer, unless a device map does.
+    pub fn whole_layers(mut self, enabled: bool) -> Self {
+        self.settings.whole_layers = enabled;
         self
     }
 

@@ -179,7 +179,8 @@ impl Pager {
 
     /// Waits until a unit's weights are on the device. They stay until the lease is dropped, if there is room.
     ///
-    /// `next` is the unit to bring in meanwhile, if the caller knows it. If the call is in a pass, [`end_pass`] must follow.
+    /// `next` is the unit to bring in meanwhile, if the caller knows it. If the call is in a pass, [`end_pass`] must
+    /// follow.
     pub fn lease(&self, unit: usize, next: Option<usize>, is_in_pass: bool) -> Result<Lease> {
         self.budget.check()?;
         ASKED.with_borrow_mut(|asked| {

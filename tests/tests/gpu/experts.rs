@@ -161,15 +161,6 @@ fn a_default_plan_keeps_the_layers_and_sends_experts_away() {
 #[test]
 fn a_mixture_of_30b_on_a_small_card_keeps_every_attention_and_decodes_eight_times_as_fast() {
     let [ours, whole] = decode_both_ways(sparse_checkpoint("qwen3-30b-a3b").path(), "RTX 3060", 1);
-    println!(
-        "{} {} {} {} {} {}",
-        ours.seconds,
-        whole.seconds,
-        ours.estimated,
-        whole.estimated,
-        ours.uploaded,
-        whole.attentions
-    );
     assert!(ours.attentions == 48 && whole.attentions < 8);
     assert!(
         whole.seconds >= 8. * ours.seconds,

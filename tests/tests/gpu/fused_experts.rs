@@ -358,6 +358,41 @@ impl Unfixed {
     }
 }
 
+#[derive(Shardable)]
+#[shard(no_split)]
+struct WithFallback {
+    weight: Tensor,
+}
+
+impl WithFallback {
+    fn forward(&self, x: &Tensor, routing: &Routing) -> Result<Tensor> {
+        match x.device().is_cuda() {
+            true => candle_nn::moe::moe_gemm(
+                x,
+                &self.weight,
+                &None,
+                &routing.rows,
+                &routing.experts,
+                TOP,
+                false,
+            ),
+            false => x.matmul(&self.weight.get(0)?),
+        }
+    }
+}
+
+#[test]
+fn a_type_with_its_own_way_for_the_cpu_is_loaded_there() {
+    let construct = |vb: VarBuilder| {
+        Ok(WithFallback {
+            weight: vb.get((EXPERTS, WIDTH, WIDTH), "blk.0.up.weight")?,
+        })
+    };
+    let model = within(safetensors(), "cpu=1GiB").load(construct).unwrap();
+    let output = model.forward(&wave(&[1, WIDTH]), &Routing::of(TOKEN).unwrap());
+    assert_eq!(output.unwrap().dims(), [1, WIDTH]);
+}
+
 #[test]
 fn a_plan_that_would_run_a_kernel_of_candles_on_the_cpu_is_refused() {
     let (_gpus, folder) = (machine(1, GIB), safetensors());
