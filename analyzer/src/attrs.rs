@@ -133,7 +133,8 @@ impl FieldAttrs {
                 return Err(meta.error(if is_type_word {
                     "a declaration belongs on a type: move it to the definition of this field's type"
                 } else {
-                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads`, `stay`, `apart` or `allow(..)`"
+                    "unknown field attribute: write `skip`, `opaque`, `follow`, `follow_reads`, `stay`, `apart` \
+                     or `allow(..)`"
                 }));
             }
             let earlier = [

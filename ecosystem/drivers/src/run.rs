@@ -221,7 +221,8 @@ impl Case {
         let (mut is_whole, mut has_children, mut on_one_gpu) = (false, false, None);
         let uses_cpu = self.uses_cpu && checkpoint.suits_cpu && (self.is_stock_on_cpu || placed::IS_FIXED);
         for layout in layouts {
-            let is_left_out = (layout.uses_cpu() && !uses_cpu) || (layout.place_of_children().is_some() && !has_children);
+            let is_needless = layout.place_of_children().is_some() && !has_children;
+            let is_left_out = is_needless || (layout.uses_cpu() && !uses_cpu);
             if is_left_out || (is_whole && layout.gpus > 0) {
                 continue;
             }
