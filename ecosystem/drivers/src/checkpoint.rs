@@ -153,6 +153,11 @@ pub fn noise(seed: impl Hash) -> impl Iterator<Item = f32> {
 fn values(name: &str, shape: &[usize]) -> Vec<u8> {
     let (low, span) = match shape {
         [] | [_] => (0.25, 0.5),
+        // At the usual scale, experts would change the output by less than the bounds that it is compared within.
+        [.., inputs] if name.contains("experts.") || name.contains("_exps.") => {
+            let span = 2. / (*inputs as f32).sqrt();
+            (-span / 2.0, span)
+        }
         [_, inputs @ ..] => {
             let span = (inputs.iter().product::<usize>() as f32).sqrt().recip();
             (-span / 2.0, span)

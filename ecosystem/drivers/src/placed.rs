@@ -13,9 +13,6 @@ use crate::checkpoint::Checkpoint;
 use crate::pass::{PROMPT, Pass};
 use crate::run::{Outcome, Peak};
 
-/// Whether the crate has been fixed.
-pub const IS_FIXED: bool = true;
-
 /// A way to place a model.
 pub struct Layout {
     /// Its name in the output.

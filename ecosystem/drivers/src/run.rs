@@ -66,8 +66,6 @@ pub struct Case {
     lacks: Lacks,
     dtype: DType,
     uses_cpu: bool,
-    /// Whether the unchanged crate runs on the CPU too.
-    is_stock_on_cpu: bool,
     is_costly: bool,
     has_values: bool,
     grows_with: Option<&'static str>,
@@ -82,7 +80,6 @@ pub fn case(name: &'static str) -> Case {
         lacks: |_, _| false,
         dtype: DType::F32,
         uses_cpu: true,
-        is_stock_on_cpu: true,
         is_costly: false,
         has_values: true,
         grows_with: None,
@@ -124,18 +121,10 @@ impl Case {
         Self { dtype, ..self }
     }
 
-    /// Leaves out the plans that compute on the CPU, for a model that is too slow there or needs CUDA kernels.
+    /// Leaves out the plans that compute units on the CPU, for a model that is too slow there or needs CUDA kernels.
     pub fn gpu_only(self) -> Self {
         Self {
             uses_cpu: false,
-            ..self
-        }
-    }
-
-    /// Leaves out the CPU for the unchanged crate, whose kernels for this model need CUDA.
-    pub fn needs_fix_for_cpu(self) -> Self {
-        Self {
-            is_stock_on_cpu: false,
             ..self
         }
     }
@@ -219,10 +208,11 @@ impl Case {
         let profile = (layouts.iter().any(|layout| layout.gpus > 1))
             .then(|| caught(|| measure(&checkpoint, &machine(1)?)));
         let (mut is_whole, mut has_children, mut on_one_gpu) = (false, false, None);
-        let uses_cpu = self.uses_cpu && checkpoint.suits_cpu && (self.is_stock_on_cpu || placed::IS_FIXED);
         for layout in layouts {
-            let is_needless = layout.place_of_children().is_some() && !has_children;
-            let is_left_out = is_needless || (layout.uses_cpu() && !uses_cpu);
+            let is_left_out = match layout.place_of_children() {
+                Some(_) => !has_children,
+                None => layout.uses_cpu() && !(self.uses_cpu && checkpoint.suits_cpu),
+            };
             if is_left_out || (is_whole && layout.gpus > 0) {
                 continue;
             }

@@ -19,9 +19,6 @@ pub trait Model {}
 
 impl<M> Model for M {}
 
-/// Whether the crate has been fixed.
-pub const IS_FIXED: bool = false;
-
 /// A device to load on.
 pub struct Layout {
     /// Its name in the output.

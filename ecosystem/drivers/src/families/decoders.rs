@@ -245,7 +245,7 @@ pub fn qwen3() {
 
 #[cfg(feature = "qwen3_moe")]
 pub fn qwen3_moe() {
-    case("").dtype(DType::BF16).needs_fix_for_cpu().drive(
+    case("").dtype(DType::BF16).gpu_only().drive(
         |vb| models::qwen3_moe::ModelForCausalLM::new(&small!(), vb),
         |model, on| on.generate(|ids, at| model.forward(ids, at)),
     );

@@ -241,7 +241,7 @@ pub fn quantized_qwen3_moe() {
     ];
     let file = converted("qwen3moe", settings, &[experts, HEAD_NORMS].concat(), UNTIED);
     // Its kernels for a prompt take only 16 bits.
-    decoder!(file.needs_fix_for_cpu(), models::quantized_qwen3_moe::GGUFQWenMoE, after DType::F16);
+    decoder!(file.gpu_only(), models::quantized_qwen3_moe::GGUFQWenMoE, after DType::F16);
 }
 
 #[cfg(feature = "quantized_recurrent_gemma")]
