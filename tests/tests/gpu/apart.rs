@@ -499,6 +499,28 @@ fn a_declaration_changes_no_list_and_no_plan_that_fits() {
 }
 
 #[test]
+fn a_save_has_what_was_written_to_children_wherever_they_are() {
+    let (_gpus, folder) = (machine(3, GIB), checkpoint(Mixture::new));
+    let outputs = [ON_ONE, DEALS[1], DEALS[3]].map(|deal| {
+        let model = loader(&folder, Mixture::new, deal)
+            .load(Mixture::new)
+            .unwrap();
+        for expert in &model.layers[1].experts[..3] {
+            let weight = expert.up.weight();
+            weight.slice_set(&(weight * 2.).unwrap(), 0, 0).unwrap();
+        }
+        let (saved, run) = (TempDir::new().unwrap(), |model: &Mixture| {
+            bits(&model.forward(&rows(1), &[0, 1, 2]).unwrap())
+        });
+        model.save(saved.path()).unwrap();
+        let again = within(&saved, "0=1GiB").load(Mixture::new).unwrap();
+        assert_eq!(run(&again), run(&model));
+        run(&again)
+    });
+    assert!(outputs.iter().all(|output| *output == outputs[0]));
+}
+
+#[test]
 fn a_stored_plan_that_cuts_inside_layers_is_followed() {
     let (gpus, folder) = (machine(3, GIB), checkpoint(Mixture::new));
     let stored = loader(&folder, Mixture::new, DEALS[0])

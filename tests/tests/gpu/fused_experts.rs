@@ -332,6 +332,16 @@ fn a_write_to_an_offloaded_weight_reaches_the_experts_that_are_kept() {
         };
         up.slice_set(&up.narrow(0, 0, 1).unwrap().zeros_like().unwrap(), 0, 6)
             .unwrap();
+        let saved = TempDir::new().unwrap();
+        model.save(saved.path()).unwrap();
+        let again = within(&saved, "0=1GiB").load(net(dense)).unwrap();
+        assert!(
+            bits(
+                &again
+                    .forward(TOKEN, DType::F32, again.input_device())
+                    .unwrap()
+            ) == run()
+        );
         [before, run()]
     });
     assert!(outputs[0] == outputs[1] && outputs[0][0] != outputs[0][1]);

@@ -171,5 +171,7 @@ fn one_by_one<Guard>(
         }?);
         start += own.len();
     }
-    Tensor::cat(&outputs, 0)?.index_select(&places, 0)
+    let sorted = Tensor::cat(&outputs, 0)?;
+    drop(outputs);
+    sorted.index_select(&places, 0)
 }

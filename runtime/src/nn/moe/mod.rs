@@ -13,6 +13,7 @@ use self::routes::{Choice, Route};
 use self::weight::Weight;
 pub(crate) use self::weight::has_fused_kernel;
 use crate::transfer::copy_to;
+use crate::weights::zeroed;
 
 /// As candle-nn's `moe_gemm`, wherever the weights are. The result is on the device of `input`.
 ///
@@ -129,7 +130,7 @@ impl Product<'_> {
                 .to_vec1::<f32>()
         };
         let (_, rows, _) = self.weight.dims()?;
-        let (values, mut output) = (read(input)?, vec![0.; routes.len() * rows]);
+        let (values, mut output) = (read(input)?, zeroed(routes.len() * rows)?);
         self.weight
             .with_stored(|stored| cpu::multiply(stored, &values, routes, &mut output))?;
         if let Some(gates) = choice.gates() {

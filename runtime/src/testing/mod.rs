@@ -15,13 +15,16 @@
 //! A check that cannot run on this machine fails. With no GPUs, run the tests through
 //! `cargo shard-lint simulate --compute`. On virtual GPUs a race fails a check too.
 
+mod trial;
+
 use std::collections::BTreeSet;
 use std::fmt;
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
-use shardable_planner::{Child, DeviceMap, MaxMemory, Place, Plan, Unit};
+use shardable_planner::{MaxMemory, Place, Unit};
 
+use self::trial::Trial;
 use crate::hardware;
 use crate::visit::tensors_of;
 use crate::{Loader, Shardable};
@@ -57,46 +60,6 @@ pub struct Report {
 #[derive(thiserror::Error)]
 #[error("{0}")]
 pub struct Failure(String);
-
-/// One plan to try.
-struct Trial {
-    title: String,
-    /// Where to keep each unit.
-    places: Vec<Place>,
-    /// Where to keep the children that are declared `apart`, if not with their units.
-    children: Option<Place>,
-}
-
-impl Trial {
-    fn new(title: String, places: Vec<Place>) -> Self {
-        Self {
-            title,
-            places,
-            children: None,
-        }
-    }
-
-    /// All units at home, and their children elsewhere. There is none if no child can go there.
-    fn of_children(units: &[Unit], home: Place, place: Place) -> Option<Self> {
-        let mut children = units.iter().flat_map(|unit| &unit.children);
-        children.any(|child| can_go(child, place)).then(|| Self {
-            title: format!(
-                "every child that is declared `apart` on {place}, and the rest on {home}"
-            ),
-            places: vec![home; units.len()],
-            children: Some(place),
-        })
-    }
-}
-
-/// Whether a child can be kept in a place, and still compute on the kind of device that its unit does.
-fn can_go(child: &Child, place: Place) -> bool {
-    match place {
-        Place::Cpu => !child.resident,
-        Place::Disk => !child.resident && !child.in_memory,
-        _ => true,
-    }
-}
 
 /// An output, read back to the host.
 struct Output {
@@ -324,26 +287,13 @@ impl<'a, M: Shardable> Kit<'a, M> {
         run: &dyn Fn(&mut M) -> candle_core::Result<Vec<Tensor>>,
         passes: usize,
     ) -> Result<Vec<Output>, Failure> {
-        let children = units.iter().flat_map(|unit| &unit.children);
-        let children = children.filter_map(|child| {
-            Some((
-                &child.name,
-                trial.children.filter(|place| can_go(child, *place))?,
-            ))
-        });
-        let pins = units
-            .iter()
-            .map(|unit| &unit.name)
-            .zip(trial.places.iter().copied());
-        let map = (pins.chain(children))
-            .fold(DeviceMap::new(), |map, (name, place)| map.pin(name, place));
         let loader = self
             .loader
             .clone()
             .max_memory(budgets.clone())
-            .device_map(map);
+            .device_map(trial.device_map(units));
         let mut model = loader.load(&self.construct).map_err(failure)?;
-        require_followed(model.plan(), trial)?;
+        trial.require_followed(model.plan())?;
         let mut outputs = Vec::new();
         for _ in 0..passes {
             for tensor in run(&mut model).map_err(failure)? {
@@ -408,35 +358,6 @@ fn gpus(count: usize, purpose: &str) -> Result<MaxMemory, Failure> {
         .fold(MaxMemory::new(), |budgets, &(ordinal, bytes)| {
             budgets.gpu(ordinal, bytes)
         }))
-}
-
-/// A trial that ran under some other plan would prove nothing. The planner may keep some units
-/// resident, but it must offload at least one.
-fn require_followed(plan: &Plan, trial: &Trial) -> Result<(), Failure> {
-    let mut apart = plan.units().iter().flat_map(|unit| &unit.apart);
-    if let Some(place) = trial
-        .children
-        .filter(|place| apart.all(|child| child.stored != *place))
-    {
-        return Err(Failure(format!(
-            "no child was put on {place}, so this plan was not tried:\n{plan}"
-        )));
-    }
-    let is_used = |place: Place| plan.units().iter().any(|unit| unit.stored == place);
-    let strayed = plan
-        .units()
-        .iter()
-        .zip(&trial.places)
-        .find(|&(unit, &place)| {
-            unit.stored != place && (matches!(place, Place::Gpu(_)) || !is_used(place))
-        });
-    match strayed {
-        Some((unit, place)) => Err(Failure(format!(
-            "`{}` was put on {} instead of {place}, so this plan was not tried:\n{plan}",
-            unit.name, unit.stored
-        ))),
-        None => Ok(()),
-    }
 }
 
 /// Whether arithmetic on a device gives results. A virtual GPU's does so only on request.
