@@ -1,0 +1,104 @@
+"""What happens around a call of a bridged module."""
+
+import threading
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import _get_current_function_mode
+
+from . import offloaded
+from .copies import Copies, tensors_in
+from .operands import BRIDGING, HOST, thread
+
+Method = Callable[..., Any]
+
+
+class _Caller(threading.local):
+    # The device of the whole module whose code is running.
+    device: torch.device | None = None
+
+
+_caller = _Caller()
+
+
+def is_outermost() -> bool:
+    """Whether the code that is running is the user's, and not the model's."""
+    return _caller.device is None and not thread.running
+
+
+def _home(args: Any, kwargs: Any) -> torch.device | None:
+    """The GPU of a call's inputs."""
+    devices = (tensor.device for tensor in tensors_in((args, kwargs)))
+    return next((it for it in devices if it != HOST and it.type != "meta"), None)
+
+
+def run_cut(
+    module: nn.Module, method: Method, skipped: Collection[str], args: Any, kwargs: Any
+) -> Any:
+    """Runs code in which tensors of several devices can meet."""
+    caller = _caller.device
+    home = _home(args, kwargs) if is_outermost() else None
+    is_bridging = _get_current_function_mode() is BRIDGING
+    thread.running.append(module)
+    _caller.device = None
+    try:
+        if is_bridging:
+            return method(*args, **kwargs)
+        with BRIDGING:
+            result = method(*args, **kwargs)
+    finally:
+        _caller.device = caller
+        thread.running.pop()
+    home = caller or home
+    return Copies(home, [module], skipped).of(result) if home else result
+
+
+def run_on(
+    device: torch.device,
+    module: nn.Module,
+    method: Method,
+    skipped: Collection[str],
+    args: Any,
+    kwargs: Any,
+) -> Any:
+    """Runs a module's code on one device, with no bridge in its way."""
+    is_bridging = _get_current_function_mode() is BRIDGING
+    if is_bridging:
+        BRIDGING.__exit__(None, None, None)
+    caller = _caller.device
+    try:
+        # Only cut code can take a result that is on another device than its own.
+        home = _home(args, kwargs) if is_outermost() else caller
+        copies = Copies(device, thread.running, skipped)
+        args, kwargs = copies.arguments(args, kwargs)
+        _caller.device = device
+        result = method(*args, **kwargs)
+        copies.write_back()
+        if home is None or home == device:
+            return result
+        return Copies(home, [module], skipped).of(result)
+    finally:
+        _caller.device = caller
+        if is_bridging:
+            BRIDGING.__enter__()
+
+
+def with_weights(
+    module: nn.Module, hook: Any, method: Method, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Has accelerate's hook load an offloaded module's weights for one call."""
+    hook.pre_forward(module)
+    try:
+        if torch.is_grad_enabled():
+            for name, weight in module.named_parameters(recurse=hook.place_submodules):
+                # The hook lends a tied weight that another module keeps on the GPU.
+                is_lent = (
+                    name in hook.tied_params_names and not hook.tied_pointers_to_remove
+                )
+                if weight.requires_grad and not is_lent:
+                    offloaded.refuse_gradient(weight, f"{type(module).__name__}.{name}")
+        return method(*args, **kwargs)
+    finally:
+        hook.post_forward(module, None)

@@ -1,0 +1,196 @@
+"""Wraps a model's methods, by where its weights are.
+
+A wrapper is a `partial` in an attribute of its module, as accelerate's are, and refers to nothing outside that module.
+So a deep copy of the model, or of any part, is bridged too.
+"""
+
+import inspect
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from . import calls
+from .calls import Method
+from .copies import tensors_in
+from .offloaded import hooks, offloading_hook, own_tensors
+
+Model = TypeVar("Model", bound=nn.Module)
+
+# These run the model even if they are given no tensor.
+_MAIN_METHODS = ("forward", "generate")
+_META = torch.device("meta")
+
+
+@dataclass
+class _State:
+    """What is known of a module whose methods are wrapped."""
+
+    # The keys that the model does not let accelerate move.
+    skipped: Collection[str]
+    # Whether its tensors are on several devices, or some that it may read are offloaded.
+    is_cut: bool = False
+    # What `_dispatch_of` gave when that was decided.
+    dispatch: tuple[Any, ...] | None = None
+
+
+def bridge(model: Model) -> Model:
+    """Makes a model run under any device map, in `forward`, `generate` and training, and returns it.
+
+    Call it before or after the model is dispatched. In the code of a module that the map cuts, the operands of each
+    operation are moved to one device, and an offloaded weight is loaded when it is read. A write goes to the tensor
+    that is written. Modules that are whole run as they are. Call it again after moving a part by hand.
+
+    A write to an offloaded weight, or a gradient for one, would be lost, so it raises `OffloadError`.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"`bridge` takes a torch.nn.Module, and not a {type(model).__name__}; "
+            "of a pipeline, bridge each model that it holds"
+        )
+    keys = getattr(model, "_skip_keys_device_placement", None)
+    skipped = _as_keys(keys or getattr(model, "_skip_keys", None))
+    for module in (model, *_trunk(model)):
+        _watch(module, skipped).dispatch = None
+    return model
+
+
+def _as_keys(keys: str | Collection[str] | None) -> frozenset[str]:
+    return frozenset([keys] if isinstance(keys, str) else keys or ())
+
+
+def _trunk(module: nn.Module) -> Iterator[nn.Module]:
+    """The parts that a user may call first, such as an encoder. The layers in its lists are left out."""
+    for child in module.children():
+        if (
+            not isinstance(child, nn.ModuleList)
+            and next(child.children(), None) is not None
+        ):
+            yield child
+            yield from _trunk(child)
+
+
+def _methods(module: nn.Module) -> set[str]:
+    """The public methods that the model's authors wrote, without those that its library gives to every model."""
+    names = {name for name in _MAIN_METHODS if hasattr(type(module), name)}
+    for cls in type(module).__mro__:
+        is_library = cls.__module__.startswith("torch.") or cls.__module__.endswith(
+            ".modeling_utils"
+        )
+        if issubclass(cls, nn.Module) and not is_library:
+            names |= {
+                name
+                for name in vars(cls)
+                if not name.startswith("_")
+                and not hasattr(nn.Module, name)
+                and inspect.isfunction(inspect.getattr_static(type(module), name))
+            }
+    return names
+
+
+def _watch(module: nn.Module, skipped: Collection[str]) -> _State:
+    """Wraps the module's own methods, once. accelerate's hook stays outside, so that a new hook keeps the wrapper."""
+    attributes = vars(module)
+    if "_shard_lint_bridge" not in attributes:
+        attributes["_shard_lint_bridge"] = _State(skipped)
+        for name in _methods(module):
+            slot = "_old_forward" if name == "forward" and hooks(module) else name
+            method = getattr(module, slot)
+            wrapper = partial(_call_method, module, method, name in _MAIN_METHODS)
+            attributes[slot] = update_wrapper(wrapper, method)
+    state: _State = attributes["_shard_lint_bridge"]
+    return state
+
+
+def _call_method(
+    module: nn.Module, method: Method, is_main: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    state: _State = vars(module)["_shard_lint_bridge"]
+    if calls.is_outermost():
+        # Methods such as `tie_weights` must see the weights as they are.
+        if not is_main and next(tensors_in((args, kwargs)), None) is None:
+            return method(*args, **kwargs)
+        if state.dispatch != _dispatch_of(module):
+            _arrange(module, state.skipped)
+    if state.is_cut:
+        return calls.run_cut(module, method, state.skipped, args, kwargs)
+    return method(*args, **kwargs)
+
+
+def _dispatch_of(module: nn.Module) -> tuple[Any, ...]:
+    """Changes when the model is dispatched, since that gives a new hook to every module with weights."""
+    weighted = (part for part in module.modules() if any(own_tensors(part)))
+    return tuple(hooks(next(weighted, module)))
+
+
+def _arrange(module: nn.Module, skipped: Collection[str]) -> set[torch.device]:
+    """Wraps the modules that are cut, and the `forward` of those that are not. Gives the devices that it is on."""
+    _unwrap_forward(module)
+    children = [(child, _arrange(child, skipped)) for child in module.children()]
+    inner = {device for _, devices in children for device in devices}
+    hook = offloading_hook(module)
+    own = {tensor.device for _, tensor in own_tensors(module)}
+    # A module's own weights are loaded for its `forward`, and its children's are not.
+    devices = inner | own | ({_META} if hook else set())
+    is_cut = _META in inner or (not hook and len(devices) > 1)
+
+    if is_cut or "_shard_lint_bridge" in vars(module):
+        state = _watch(module, skipped)
+        state.is_cut, state.dispatch = is_cut, _dispatch_of(module)
+    if is_cut:
+        for child, found in children:
+            if len(found) == 1 and _META not in found and not hooks(child):
+                _wrap_forward(child, None, child.forward, skipped)
+    _replace_hook(module)
+    return devices
+
+
+def _replace_hook(module: nn.Module) -> None:
+    """Moves the arguments in the hook's stead, since it loses what a module writes to them."""
+    match hooks(module):
+        case [hook] if type(hook).__name__ == "AlignDevicesHook":
+            if hook.execution_device is None or hook.no_grad:
+                return
+            if hook.io_same_device and not hook.offload:
+                return
+            forward = module._old_forward
+            if hook.offload:
+                forward = partial(calls.with_weights, module, hook, forward)
+            device = torch.device(hook.execution_device)
+            _wrap_forward(module, device, forward, _as_keys(hook.skip_keys))
+
+
+def _wrap_forward(
+    module: nn.Module,
+    device: torch.device | None,
+    forward: Method,
+    skipped: Collection[str],
+) -> None:
+    wrapper = partial(_call_forward, module, device, forward, skipped)
+    vars(module)["forward"] = update_wrapper(wrapper, module.forward)
+
+
+def _unwrap_forward(module: nn.Module) -> None:
+    for slot in ("forward", "_old_forward"):
+        wrapper: Any = vars(module).get(slot)
+        if isinstance(wrapper, partial) and wrapper.func is _call_forward:
+            vars(module)[slot] = vars(wrapper)["__wrapped__"]
+
+
+def _call_forward(
+    module: nn.Module,
+    device: torch.device | None,
+    forward: Method,
+    skipped: Collection[str],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if device is None:
+        device = next(
+            it for part in module.modules() for _, it in own_tensors(part)
+        ).device
+    return calls.run_on(device, module, forward, skipped, args, kwargs)

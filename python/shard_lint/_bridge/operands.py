@@ -1,0 +1,125 @@
+"""Brings the operands of each operation to one device."""
+
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from . import offloaded
+from .copies import Copies, tensors_in
+
+HOST = torch.device("cpu")
+
+# These take a second tensor for its shape or its type, move it themselves, or need it on the CPU.
+CROSS_DEVICES = {
+    "__set__",
+    "_pack_padded_sequence",
+    "_pad_packed_sequence",
+    "backward",
+    "copy_",
+    "ctc_loss",
+    "expand_as",
+    "grad",
+    "is_same_size",
+    "new_tensor",
+    "reshape_as",
+    "tensor_split",
+    "to",
+    "type_as",
+    "view_as",
+}
+_ASSIGNMENT = re.compile(
+    r"__(set|setitem|i(add|and|floordiv|lshift|mod|mul|or|pow|rshift|sub|truediv|xor))__|.*[^_]_"
+)
+# These update their running statistics, which come second, without counting the write.
+_NORMS = {"batch_norm", "instance_norm"}
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # The modules whose code is being bridged, the outermost first.
+        self.running: list[nn.Module] = []
+        # Whether a copy of an offloaded weight has ever been handed out.
+        self.has_read_weights = False
+
+
+thread = _Thread()
+
+
+def _written(name: str, args: Any, kwargs: Any) -> list[Tensor]:
+    """The operands that the operation changes in place."""
+    if _ASSIGNMENT.fullmatch(name):
+        return list(tensors_in(args[0] if args else kwargs.get("tensor")))
+    return list(tensors_in(args[0] if kwargs.get("inplace") else kwargs.get("out")))
+
+
+def _cost_to_move(tensor: Tensor) -> tuple[bool, int, int]:
+    """Work goes to a GPU, to the largest operand, and then onward, as plans fill the GPUs in order."""
+    device = tensor.device
+    return device != HOST, tensor.numel(), device.index or 0
+
+
+def _with_weights(value: Any) -> Any:
+    """Puts its value in the place of each offloaded weight."""
+    if isinstance(value, Tensor):
+        weight = value.is_meta and offloaded.find(value, thread.running)
+        return weight.read() if weight else value
+    if type(value) in (tuple, list):
+        return type(value)(map(_with_weights, value))
+    if type(value) is dict:
+        return {key: _with_weights(item) for key, item in value.items()}
+    return value
+
+
+class _Bridging(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: Any = (),
+        kwargs: Any = None,
+    ) -> Any:
+        # Most of what passes here asks one tensor for its shape, or the like.
+        is_alone = len(args) == 1 and not kwargs and isinstance(args[0], Tensor)
+        if is_alone and not args[0].is_meta and not thread.has_read_weights:
+            return function(*args)
+        kwargs = kwargs or {}
+        name = getattr(function, "__name__", "")
+        operands = list(tensors_in((args, kwargs) if kwargs else args))
+        if any(tensor.is_meta for tensor in operands):
+            if name == "__get__" and function == Tensor.device.__get__:
+                weight = offloaded.find(args[0], thread.running)
+                return weight.device if weight else function(*args)
+            if not offloaded.needs_values(function):
+                return function(*args, **kwargs)
+            thread.has_read_weights = True
+            args, kwargs = _with_weights((args, kwargs))
+            operands = list(tensors_in((args, kwargs)))
+            if len({tensor.is_meta for tensor in operands}) > 1:
+                raise offloaded.OffloadError(
+                    f"an operand of `{name}` is on the meta device, and accelerate has no value for it; "
+                    "if the device map offloads a weight without its module, give that weight a GPU"
+                )
+        if thread.has_read_weights:
+            for tensor in _written(name, args, kwargs):
+                offloaded.refuse_write(tensor)
+        if len({tensor.device for tensor in operands}) < 2 or name in CROSS_DEVICES:
+            return function(*args, **kwargs)
+
+        written = operands[1:2] if name in _NORMS else _written(name, args, kwargs)
+        target = (written[0] if written else max(operands, key=_cost_to_move)).device
+        copies = Copies(target, thread.running)
+        # A number on the CPU mixes with any device, and some kernels round otherwise once it is moved.
+        numbers = (it for it in operands if it.device == HOST and not it.dim())
+        copies.made.update((id(number), number) for number in numbers)
+        args, kwargs = copies.arguments(args, kwargs)
+        result = function(*args, **kwargs)
+        copies.write_back()
+        return result
+
+
+BRIDGING = _Bridging()
