@@ -51,11 +51,16 @@ def bridge(model: Model) -> Model:
             f"`bridge` takes a torch.nn.Module, and not a {type(model).__name__}; "
             "of a pipeline, bridge each model that it holds"
         )
-    keys = getattr(model, "_skip_keys_device_placement", None)
-    skipped = _as_keys(keys or getattr(model, "_skip_keys", None))
+    skipped = skipped_keys(model)
     for module in (model, *_trunk(model)):
         _watch(module, skipped).dispatch = None
     return model
+
+
+def skipped_keys(model: nn.Module) -> frozenset[str]:
+    """The arguments that the model does not let accelerate move, as transformers or diffusers lists them."""
+    keys = getattr(model, "_skip_keys_device_placement", None)
+    return _as_keys(keys or getattr(model, "_skip_keys", None))
 
 
 def _as_keys(keys: str | Collection[str] | None) -> frozenset[str]:

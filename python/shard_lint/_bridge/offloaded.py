@@ -88,6 +88,18 @@ def find(placeholder: Tensor, modules: Sequence[nn.Module]) -> Weight | None:
     return None
 
 
+def with_values(value: Any, modules: Sequence[nn.Module]) -> Any:
+    """An operation's arguments, with its value in the place of each offloaded weight."""
+    if isinstance(value, Tensor):
+        weight = find(value, modules) if value.is_meta else None
+        return weight.read() if weight else value
+    if type(value) in (tuple, list):
+        return type(value)(with_values(item, modules) for item in value)
+    if type(value) is dict:
+        return {key: with_values(item, modules) for key, item in value.items()}
+    return value
+
+
 def _among_others(scope: nn.Module, name: str, placeholder: Tensor) -> Weight | None:
     """A weight whose own module has no hook is in the store that the hooks of the others read."""
     for path, module in scope.named_modules():

@@ -63,18 +63,6 @@ def _cost_to_move(tensor: Tensor) -> tuple[bool, int, int]:
     return device != HOST, tensor.numel(), device.index or 0
 
 
-def _with_weights(value: Any) -> Any:
-    """Puts its value in the place of each offloaded weight."""
-    if isinstance(value, Tensor):
-        weight = value.is_meta and offloaded.find(value, thread.running)
-        return weight.read() if weight else value
-    if type(value) in (tuple, list):
-        return type(value)(map(_with_weights, value))
-    if type(value) is dict:
-        return {key: _with_weights(item) for key, item in value.items()}
-    return value
-
-
 class _Bridging(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self,
@@ -97,7 +85,7 @@ class _Bridging(TorchFunctionMode):  # type: ignore[misc]
             if not offloaded.needs_values(function):
                 return function(*args, **kwargs)
             thread.has_read_weights = True
-            args, kwargs = _with_weights((args, kwargs))
+            args, kwargs = offloaded.with_values((args, kwargs), thread.running)
             operands = list(tensors_in((args, kwargs)))
             if len({tensor.is_meta for tensor in operands}) > 1:
                 raise offloaded.OffloadError(
