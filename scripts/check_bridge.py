@@ -60,9 +60,9 @@ class Subject:
     def differs(self, output: Any) -> str:
         pairs = zip(*map(self.oracle.tensors_in, (output, self.expected)), strict=True)
         same = (
-            a.shape == b.shape and ((a == b) | (a != a) & (b != b)).all()
+            a.shape == b.shape and ((a == b) | a.isnan() & b.isnan()).all()
             for a, b in pairs
-        )  # noqa: PLR0124
+        )
         return "" if all(same) else "the outputs differ"
 
     def bridged(self, device_map: dict[str, int]) -> str:

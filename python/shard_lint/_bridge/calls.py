@@ -9,8 +9,8 @@ from torch import nn
 from torch.overrides import _get_current_function_mode
 
 from . import offloaded
-from .copies import Copies, tensors_in
-from .operands import BRIDGING, HOST, thread
+from .copies import HOST, META, Copies, tensors_in
+from .operands import BRIDGING, thread
 
 Method = Callable[..., Any]
 
@@ -31,7 +31,7 @@ def is_outermost() -> bool:
 def _home(args: Any, kwargs: Any) -> torch.device | None:
     """The GPU of a call's inputs."""
     devices = (tensor.device for tensor in tensors_in((args, kwargs)))
-    return next((it for it in devices if it != HOST and it.type != "meta"), None)
+    return next((it for it in devices if it not in (HOST, META)), None)
 
 
 def run_cut(

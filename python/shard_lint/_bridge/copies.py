@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 from . import offloaded
 
-_HOLD_NO_TENSOR = {type(None), bool, int, float, str, slice, torch.dtype, torch.device}
+HOST = torch.device("cpu")
+META = torch.device("meta")
+
+_HOLD_NO_TENSOR = {type(None), bool, int, float, str, slice, torch.dtype}
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -65,6 +68,10 @@ class Copies:
     def _copy(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return self._tensor(value)
+        if isinstance(value, torch.device):
+            # On one GPU, the GPU that a caller names is the one on which the callee runs.
+            is_gpu = value not in (HOST, META, self.device) and self.device != HOST
+            return self.device if is_gpu else value
         if hasattr(value, "to") and not isinstance(value, (nn.Module, type)):
             return value.to(self.device)
         if not isinstance(value, (tuple, list, Mapping)):
@@ -98,9 +105,10 @@ class Copies:
             self.tensors.append((tensor, made, made._version))
         return made
 
-    def write_back(self) -> None:
+    def write_back(self, written: Sequence[Tensor] = ()) -> None:
+        """`written` are originals that the call is known to write, since a few kernels do not count their writes."""
         for original, made, version in self.tensors:
-            if made._version != version:
+            if made._version != version or any(it is original for it in written):
                 offloaded.refuse_write(original)
                 original.copy_(made)
         for original, made, before in self.containers:

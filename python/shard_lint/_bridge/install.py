@@ -15,14 +15,13 @@ from torch import nn
 
 from . import calls
 from .calls import Method
-from .copies import tensors_in
+from .copies import META, tensors_in
 from .offloaded import hooks, offloading_hook, own_tensors
 
 Model = TypeVar("Model", bound=nn.Module)
 
 # These run the model even if they are given no tensor.
 _MAIN_METHODS = ("forward", "generate")
-_META = torch.device("meta")
 
 
 @dataclass
@@ -79,7 +78,7 @@ def _trunk(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _methods(module: nn.Module) -> set[str]:
-    """The public methods that the model's authors wrote, without those that its library gives to every model."""
+    """The methods that the model's authors wrote, without those that its library gives to every model."""
     names = {name for name in _MAIN_METHODS if hasattr(type(module), name)}
     for cls in type(module).__mro__:
         is_library = cls.__module__.startswith("torch.") or cls.__module__.endswith(
@@ -89,7 +88,7 @@ def _methods(module: nn.Module) -> set[str]:
             names |= {
                 name
                 for name in vars(cls)
-                if not name.startswith("_")
+                if not name.startswith("__")
                 and not hasattr(nn.Module, name)
                 and inspect.isfunction(inspect.getattr_static(type(module), name))
             }
@@ -139,15 +138,15 @@ def _arrange(module: nn.Module, skipped: Collection[str]) -> set[torch.device]:
     hook = offloading_hook(module)
     own = {tensor.device for _, tensor in own_tensors(module)}
     # A module's own weights are loaded for its `forward`, and its children's are not.
-    devices = inner | own | ({_META} if hook else set())
-    is_cut = _META in inner or (not hook and len(devices) > 1)
+    devices = inner | own | ({META} if hook else set())
+    is_cut = META in inner or (not hook and len(devices) > 1)
 
     if is_cut or "_shard_lint_bridge" in vars(module):
         state = _watch(module, skipped)
         state.is_cut, state.dispatch = is_cut, _dispatch_of(module)
     if is_cut:
         for child, found in children:
-            if len(found) == 1 and _META not in found and not hooks(child):
+            if len(found) == 1 and META not in found and not hooks(child):
                 _wrap_forward(child, None, child.forward, skipped)
     _replace_hook(module)
     return devices

@@ -12,6 +12,7 @@ _MARK = "shard_lint_copy_of"
 _PROPERTIES_WITH_VALUES = {"data", "T", "mT", "H", "mH", "real", "imag"}
 _METHODS_WITHOUT_VALUES = {
     "__len__",
+    "data_ptr",
     "dim",
     "element_size",
     "is_complex",

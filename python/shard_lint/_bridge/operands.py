@@ -5,14 +5,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from . import offloaded
-from .copies import Copies, tensors_in
-
-HOST = torch.device("cpu")
+from .copies import HOST, Copies, tensors_in
 
 # These take a second tensor for its shape or its type, move it themselves, or need it on the CPU.
 CROSS_DEVICES = {
@@ -106,7 +103,7 @@ class _Bridging(TorchFunctionMode):  # type: ignore[misc]
         copies.made.update((id(number), number) for number in numbers)
         args, kwargs = copies.arguments(args, kwargs)
         result = function(*args, **kwargs)
-        copies.write_back()
+        copies.write_back(written)
         return result
 
 

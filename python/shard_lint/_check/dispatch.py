@@ -13,9 +13,8 @@ from accelerate import dispatch_model
 from accelerate.hooks import remove_hook_from_module
 from torch import nn
 
-from .._bridge.copies import tensors_in
+from .._bridge.copies import HOST, tensors_in
 from .._bridge.install import skipped_keys
-from .._bridge.operands import HOST
 from .joins import Joins
 from .virtual import Devices, Kernels, label, virtual
 

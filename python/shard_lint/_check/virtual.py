@@ -14,8 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._bridge import offloaded
-from .._bridge.copies import tensors_in
-from .._bridge.operands import HOST
+from .._bridge.copies import HOST, tensors_in
 from .joins import Joins
 
 _LABEL = "shard_lint_device"
@@ -131,7 +130,8 @@ class Devices(TorchFunctionMode):  # type: ignore[misc]
         if not offloaded.needs_values(function):
             return function(*args, **kwargs or {})
         args, kwargs = list(args), dict(kwargs or {})
-        if any(tensor.is_meta for tensor in tensors_in((args, kwargs))):
+        absent = (it for it in tensors_in((args, kwargs)) if it.is_meta)
+        if any(offloaded.find(it, [self.joins.model]) for it in absent):
             self.joins.add(name, ["an offloaded weight"])
             with Devices(self.joins):
                 args, kwargs = offloaded.with_values((args, kwargs), [self.joins.model])
