@@ -51,7 +51,7 @@ def main() -> None:
     ours, theirs = (statistics.median(times) * 1000 for times in zip(*rounds))
     ratio = statistics.median(a / b for a, b in rounds)
     print(
-        f"| A token of SmolLM2-135M in transformers, bridged | accelerate alone | {ours:.1f} ms | {theirs:.1f} ms | {ratio:.2f} |"
+        f"| One token of SmolLM2 in transformers, bridged | accelerate alone | {ours:.1f} ms | {theirs:.1f} ms | {ratio:.3f} |"
     )
 
 

@@ -17,5 +17,6 @@ echo '| work | peer | ours | peer | ours / peer |'
 echo '|---|---|--:|--:|--:|'
 cargo bench --quiet --workspace --bench '*'
 "$PYTHON" scripts/benchmark_offload.py
+PYTHONPATH=python "$PYTHON" scripts/benchmark_bridge.py
 python3 scripts/benchmark_virtual_gpus.py
 ecosystem/check.py --time | grep '^|'

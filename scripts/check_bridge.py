@@ -28,8 +28,22 @@ Inputs = dict[str, Any]
 SECONDS = 300
 
 
+def lines(joins: list[Any]) -> str:
+    return ", ".join(join.site for join in joins)
+
+
+class Calling(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any, call: Callable[..., None]) -> None:
+        super().__init__()
+        self.model, self.call = model, call
+        self._skip_keys_device_placement = model._skip_keys_device_placement
+
+    def forward(self, **inputs: Any) -> None:
+        self.call(self.model, **inputs)
+
+
 class Subject:
-    """One small model. Each measure gives its fault, or an empty text."""
+    """One small model. Each measure gives its fault, an empty text, or None if it does not apply."""
 
     def __init__(self, row: dict[str, Any]) -> None:
         self.oracle = oracle = import_module("oracle")
@@ -57,8 +71,8 @@ class Subject:
         with torch.no_grad():
             return model(**copy.deepcopy({**self.inputs, **self.labels}))
 
-    def differs(self, output: Any) -> str:
-        pairs = zip(*map(self.oracle.tensors_in, (output, self.expected)), strict=True)
+    def differs(self, *outputs: Any) -> str:
+        pairs = zip(*map(self.oracle.tensors_in, outputs), strict=True)
         same = (
             a.shape == b.shape and ((a == b) | a.isnan() & b.isnan()).all()
             for a, b in pairs
@@ -70,8 +84,29 @@ class Subject:
         model = shard_lint.bridge(copy.deepcopy(self.model))
         model.register_forward_hook(lambda _, __, output: outputs.append(output))
         run = self.oracle.observe(model, device_map, self.inputs, self.labels)
-        joins = ", ".join(f"{join.file}:{join.line}" for join in run.joins)
-        return run.error or joins or self.differs(outputs[0])
+        return run.error or lines(run.joins) or self.differs(outputs[0], self.expected)
+
+    def generating(self) -> str | None:
+        """The oracle calls `forward`, so it is given a module whose `forward` generates."""
+        inputs = {k: v for k, v in self.inputs.items() if k != "decoder_input_ids"}
+        outputs: list[Any] = []
+
+        def generate(model: Any, **inputs: Any) -> None:
+            outputs.append(model.generate(**inputs, max_new_tokens=3, num_beams=beams))
+
+        for beams in (2, 1):
+            try:
+                torch.manual_seed(0)
+                generate(copy.deepcopy(self.model), **copy.deepcopy(inputs))
+                break
+            except Exception:  # noqa: BLE001, S112
+                continue
+        else:
+            return None
+        outer = Calling(shard_lint.bridge(copy.deepcopy(self.model)), generate)
+        device_map = {f"model.{name}".rstrip("."): gpu for name, gpu in self.listed.items()}
+        run = self.oracle.observe(outer, device_map, inputs, {})
+        return run.error or lines(run.joins) or self.differs(*outputs)
 
     def offloaded(self) -> str:
         modules = dict(self.model.named_modules())
@@ -85,7 +120,7 @@ class Subject:
             model = dispatch_model(
                 copy.deepcopy(self.model), device_map, offload_dir=folder
             )
-            return self.differs(self.run(shard_lint.bridge(model)))
+            return self.differs(self.run(shard_lint.bridge(model)), self.expected)
 
     def checked(self) -> str:
         run = self.oracle.observe(self.model, self.listed, self.inputs, self.labels)
@@ -106,15 +141,16 @@ class Subject:
         )
 
 
-MEASURES: dict[str, Callable[[Subject], str]] = {
+MEASURES: dict[str, Callable[[Subject], str | None]] = {
     "bridged, with the listed classes whole": lambda it: it.bridged(it.listed),
     "bridged, with nothing whole": lambda it: it.bridged(it.unlisted),
+    "bridged, in `generate`": Subject.generating,
     "bridged, with every module on disk": Subject.offloaded,
     "not bridged, `check` lists the oracle's joins": Subject.checked,
 }
 
 
-def examine(row: dict[str, Any]) -> dict[str, str]:
+def examine(row: dict[str, Any]) -> dict[str, str | None]:
     faults = {}
     subject = None
     for name, measure in MEASURES.items():
@@ -143,18 +179,20 @@ def main() -> None:
     import_module("oracle_diffusers")
     examine(rows[0])
     passed: Counter[str] = Counter()
+    tried: Counter[str] = Counter()
     for row in rows:
         with multiprocessing.get_context("fork").Pool(1) as pool:
             faults = pool.apply_async(examine, [row]).get(SECONDS)
         for measure, fault in faults.items():
-            passed[measure] += not fault
+            passed[measure] += fault == ""
+            tried[measure] += fault is not None
             if fault:
                 print(
                     f"{row['model_type']} {row['class']}: {measure}: {fault}",
                     flush=True,
                 )
     for measure, count in passed.items():
-        print(f"{measure}: {count} of {len(rows)}")
+        print(f"{measure}: {count} of {tried[measure]}")
 
 
 if __name__ == "__main__":
