@@ -1,0 +1,1 @@
+"""What each tensor of a model takes once it is loaded."""

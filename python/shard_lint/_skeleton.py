@@ -1,0 +1,316 @@
+"""Builds the model that `from_pretrained` would load, on the meta device and from its config alone."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ._errors import PlanError
+from ._files import HUB_OPTIONS, Files
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+_SOURCE_OPTIONS = (*HUB_OPTIONS, "subfolder", "proxies", "code_revision")
+
+
+def skeleton(
+    cls: type | str | None, name: str | os.PathLike[str], /, **options: Any
+) -> Module:
+    """The model that `cls.from_pretrained(name, **options)` gives, with no memory behind its tensors.
+
+    `cls` is a class of transformers or diffusers, an Auto class, or the name of either. With `None` it is the class
+    that the config names. A quantized model keeps its plain layers, and its config tells how they will be packed.
+    """
+    name = os.fspath(name)
+    try:
+        return _build(cls, Files(name, options), options)
+    except PlanError:
+        raise
+    except Exception as error:
+        # A constructor may raise anything at a config that it does not like.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise PlanError(f"cannot build the model of {name}: {cause}") from error
+
+
+def library(name: str) -> Any:
+    """Imports a package that a description needs, or says how to install it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise PlanError(
+            f"this model needs {name}, which cannot be imported ({error}); run `pip install {name}`"
+        ) from error
+
+
+def is_from(cls: type, package: str) -> bool:
+    """Whether the class, or one that it derives from, belongs to the package."""
+    return any(base.__module__.partition(".")[0] == package for base in cls.__mro__)
+
+
+def _build(cls: type | str | None, files: Files, options: dict[str, Any]) -> Module:
+    stated = files.json("config.json")
+    is_adapter = files.json("adapter_config.json") is not None
+    if is_adapter and not (isinstance(cls, type) and is_from(cls, "diffusers")):
+        return _adapted(cls, files, options, has_base=files.is_local and bool(stated))
+    if stated is None and not options.get("config") and not options.get("gguf_file"):
+        raise PlanError(_no_config(files))
+    stated = stated or {}
+    if is_from(cls, "diffusers") if isinstance(cls, type) else "_class_name" in stated:
+        return _of_diffusers(cls, files, stated, options)
+    return _of_transformers(cls, files, stated, options)
+
+
+def _no_config(files: Files) -> str:
+    if files.json("model_index.json") is not None:
+        return f"{files.name} is a diffusers pipeline; name the folder of one of its models, such as `transformer` or `unet`"
+    if files.is_local:
+        return f"{files.name} has no config.json, which is needed to build the model"
+    return f"{files.name} is not a folder, and no config.json of that name is on the Hub or in its cache"
+
+
+def _adapted(
+    cls: type | str | None, files: Files, options: dict[str, Any], *, has_base: bool
+) -> Module:
+    """transformers loads an adapter's base model, and then adds the adapter to it."""
+    adapter = library("peft").PeftConfig.from_pretrained(
+        files.name, **_pick(options, (*HUB_OPTIONS, "subfolder"))
+    )
+    if not has_base:
+        if not adapter.base_model_name_or_path:
+            raise PlanError(
+                f"the adapter in {files.name} names no base model; set `base_model_name_or_path` in its adapter_config.json"
+            )
+        files = Files(adapter.base_model_name_or_path, options)
+    model = _of_transformers(cls, files, files.json("config.json") or {}, options)
+    adapter.inference_mode = False
+    with library("torch").device("meta"):
+        model.add_adapter(adapter)
+    return model
+
+
+def _of_transformers(
+    cls: type | str | None,
+    files: Files,
+    stated: Mapping[str, Any],
+    options: dict[str, Any],
+) -> Module:
+    transformers = library("transformers")
+    is_trusted = bool(options.get("trust_remote_code"))
+    if not isinstance(cls, type):
+        cls = _named_class(transformers, cls, files.name, stated, is_trusted)
+    is_auto = not issubclass(cls, transformers.PreTrainedModel)
+    if is_auto and not hasattr(cls, "from_config"):
+        raise PlanError(f"{cls.__name__} is not a model of transformers or diffusers")
+    config, rest = _config(transformers, cls, is_auto, files, stated, options)
+    dtype = _dtype(transformers, config, files, options)
+    quantization = _quantization(config, options.get("quantization_config"))
+
+    def construct(maker: Any, **arguments: Any) -> Module:
+        fresh = copy.deepcopy(config if maker is cls else model.config)
+        fresh.torch_dtype = dtype
+        for part in getattr(fresh, "sub_configs", ()):
+            if getattr(fresh, part, None) is not None:
+                getattr(fresh, part).torch_dtype = dtype
+        # The kind of attention changes no weight, and its package may be absent here.
+        fresh._attn_implementation = "eager"
+        if is_auto and maker is cls:
+            source = _pick(options, ("code_revision",)) if is_trusted else {}
+            return _on_meta(
+                lambda: maker.from_config(
+                    fresh, trust_remote_code=is_trusted, **source
+                ),
+                dtype,
+            )
+        return _on_meta(lambda: maker(fresh, **arguments), dtype)
+
+    model = construct(cls)
+    # What the config does not take goes to the constructor, as `add_pooling_layer` does.
+    if arguments := _pick(rest, tuple(inspect.signature(type(model)).parameters)):
+        model = construct(type(model), **arguments)
+    model.tie_weights()
+    if quantization is not None:
+        model.config.quantization_config = quantization
+    return model
+
+
+def _named_class(
+    transformers: Any,
+    name: str | None,
+    model: str,
+    stated: Mapping[str, Any],
+    is_trusted: bool,
+) -> type:
+    names = [name] if name else stated.get("architectures") or []
+    remote = {
+        reference.rpartition(".")[2]: auto
+        for auto, reference in stated.get("auto_map", {}).items()
+        if auto.startswith("AutoModel") and isinstance(reference, str)
+    }
+    for candidate in names:
+        own = remote.get(candidate, "") if is_trusted else ""
+        found = getattr(transformers, own or candidate, None)
+        if isinstance(found, type):
+            return found
+    if not is_trusted and not _is_built_in(transformers, stated):
+        raise PlanError(_needs_code(transformers, model, stated))
+    if not name and is_trusted and remote:
+        found = getattr(transformers, max(remote.values(), key=len), None)
+        if isinstance(found, type):
+            return found
+    problem = (
+        f"transformers {transformers.__version__} has no class `{names[0]}`"
+        if names
+        else f"the config of {model} names no class under `architectures`"
+    )
+    raise PlanError(
+        f"{problem}; give the class that will load it, as in `--class AutoModelForCausalLM`"
+    )
+
+
+def _is_built_in(transformers: Any, stated: Mapping[str, Any]) -> bool:
+    return (
+        "model_type" not in stated
+        or stated["model_type"] in transformers.CONFIG_MAPPING
+    )
+
+
+def _needs_code(transformers: Any, model: str, stated: Mapping[str, Any]) -> str:
+    return (
+        f"transformers {transformers.__version__} does not know the model type `{stated['model_type']}`. "
+        f"If {model} brings its own code and you trust it, allow that with `trust_remote_code=True`"
+        + (
+            ""
+            if "auto_map" in stated
+            else ", and see that its config has an `auto_map`"
+        )
+        + ". Otherwise upgrade transformers"
+    )
+
+
+def _config(
+    transformers: Any,
+    cls: Any,
+    is_auto: bool,
+    files: Files,
+    stated: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> tuple[Any, dict[str, Any]]:
+    """The config with the user's overrides, and the options that it does not take."""
+    ours = (
+        "config",
+        "dtype",
+        "torch_dtype",
+        "quantization_config",
+        "trust_remote_code",
+    )
+    rest = {key: value for key, value in options.items() if key not in ours}
+    given = options.get("config") or files.name
+    if not isinstance(given, (str, os.PathLike)):
+        return given, rest
+    if is_auto:
+        rest["trust_remote_code"] = bool(options.get("trust_remote_code"))
+        if not rest["trust_remote_code"] and not _is_built_in(transformers, stated):
+            raise PlanError(_needs_code(transformers, files.name, stated))
+    reader = transformers.AutoConfig if is_auto else cls.config_class
+    config, rest = reader.from_pretrained(given, return_unused_kwargs=True, **rest)
+    return config, rest
+
+
+def _dtype(
+    transformers: Any, config: Any, files: Files, options: Mapping[str, Any]
+) -> Any:
+    torch = library("torch")
+    dtype = options.get("dtype") or options.get("torch_dtype")
+    if dtype is None and int(transformers.__version__.partition(".")[0]) >= 5:
+        dtype = "auto"
+    if isinstance(dtype, Mapping):
+        dtype = dtype.get("")
+    if dtype == "auto":
+        dtype = vars(config).get("dtype") or vars(config).get("torch_dtype")
+    elif dtype is None:
+        dtype = torch.get_default_dtype()
+    if dtype is None:
+        stored = files.tensors(first_shard=True).values()
+        dtype = next((it.float_type for it in stored if it.float_type), "float32")
+    found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if not isinstance(found, torch.dtype):
+        raise PlanError(f'`dtype` must be "auto" or a type of torch, and not {dtype!r}')
+    return found
+
+
+def _quantization(config: Any, given: Any) -> dict[str, Any] | None:
+    """A checkpoint's own quantization wins. The caller can only change how it is loaded."""
+
+    def as_dict(value: Any) -> dict[str, Any]:
+        return dict(value.to_dict() if hasattr(value, "to_dict") else value or {})
+
+    holders = [config, getattr(config, "text_config", None)]
+    if isinstance(config, Mapping):
+        stored = as_dict(config.get("quantization_config"))
+    else:
+        found = (getattr(it, "quantization_config", None) for it in holders)
+        stored = as_dict(next(filter(None, found), None))
+    if not stored:
+        return as_dict(given) or None
+    return stored | _pick(as_dict(given), ("dequantize", "use_optimized_inference"))
+
+
+def _of_diffusers(
+    cls: type | str | None,
+    files: Files,
+    stated: dict[str, Any],
+    options: dict[str, Any],
+) -> Module:
+    diffusers, torch = library("diffusers"), library("torch")
+    name = cls.__name__ if isinstance(cls, type) else cls
+    if name in (None, "AutoModel"):
+        if "_class_name" not in stated:
+            return _of_transformers(None, files, stated, options)
+        cls = name = stated["_class_name"]
+    maker: Any = cls if isinstance(cls, type) else getattr(diffusers, str(name), None)
+    if not (isinstance(maker, type) and issubclass(maker, diffusers.ModelMixin)):
+        raise PlanError(
+            f"diffusers {diffusers.__version__} has no model `{name}`; upgrade it, or import the model's class "
+            "and give that to `shard_lint.from_pretrained`"
+        )
+    dtype = options.get("dtype") or options.get("torch_dtype")
+    # diffusers takes anything else, "auto" too, for float32.
+    dtype = dtype if isinstance(dtype, torch.dtype) else torch.float32
+    overrides = _pick(options, tuple(inspect.signature(maker.__init__).parameters))  # type: ignore[misc]
+    build: Any = maker
+    model = _on_meta(lambda: build.from_config(stated, **overrides), dtype)
+    if quantization := _quantization(stated, options.get("quantization_config")):
+        model.register_to_config(quantization_config=quantization)
+    return model
+
+
+def _on_meta(construct: Callable[[], Module], dtype: Any) -> Module:
+    torch = library("torch")
+    with _default_dtype(torch, dtype):
+        try:
+            with torch.device("meta"):
+                return construct()
+        except (RuntimeError, NotImplementedError):
+            # The constructor reads a tensor's values, so only its parameters can be left empty.
+            with library("accelerate").init_empty_weights(include_buffers=False):
+                return construct()
+
+
+@contextmanager
+def _default_dtype(torch: Any, dtype: Any) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _pick(options: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: options[key] for key in keys if key in options}
