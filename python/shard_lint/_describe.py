@@ -1,19 +1,25 @@
-"""Describes a PyTorch model to the planner."""
+"""Describes a PyTorch model to the planner: its units in order, their tensors, and its config."""
 
 from __future__ import annotations
 
 import argparse
 import inspect
 import json
-import os
+import logging
 import sys
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._errors import PlanError
+from ._files import Files, Stored
+from ._quantization import Quantization, settings_of
 from ._skeleton import library, skeleton
-from ._units import join, units
+from ._tensors import Tensors, size_text
+from ._units import Unit, units
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -21,61 +27,180 @@ if TYPE_CHECKING:
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
-def describe(model: Module) -> dict[str, Any]:
-    import torch
+def describe(
+    model: Module,
+    *,
+    dtype: Any = None,
+    quantization_config: Any = None,
+    keep_quantized: bool | None = False,
+    train: bool | None = None,
+) -> dict[str, Any]:
+    """The planner's description of a model, which may be on the meta device. The model is left as it is.
 
-    keys: dict[int, str] = {}
-    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        keys.setdefault(id(tensor), name)
-    described: list[dict[str, Any]] = []
-    for unit in units(model):
-        is_module = isinstance(unit.value, torch.nn.Module)
-        held = (
-            [*unit.value.parameters(), *unit.value.buffers()]
-            if is_module
-            else [unit.value]
+    Args:
+        model: Any module. Sizes are those that it will have once `from_pretrained` has loaded it.
+        dtype: The type that it will be loaded in, if that is not the one it was built in.
+        quantization_config: The quantization that it will be loaded with, if its config has none.
+        keep_quantized: Whether FP8 and MXFP4 weights stay packed. With `None`, transformers is asked about this machine.
+        train: Whether to mark the weights that require a gradient as trainable. By default only adapters are.
+    """
+    if not isinstance(model, library("torch").nn.Module):
+        raise PlanError(
+            f"a model must be a torch.nn.Module, and not {type(model).__name__}"
         )
-        tensors = [
-            {
-                "key": keys[id(it)],
-                "bytes": it.nbytes,
-                "shape": list(it.shape),
-                "kind": "weight" if isinstance(it, torch.nn.Parameter) else "buffer",
-            }
-            for it in held
-        ]
-        described.append(
-            {
-                "name": unit.name,
-                "type": type(unit.value).__name__,
-                "stack": unit.stack,
-                "glued": bool(described) and not tensors,
-                "resident": not is_module,
-                "tensors": tensors,
-            }
-        )
-    config = model.config
+    parts = units(model)
+    tensors = Tensors(
+        model, dtype, hasattr(model, "peft_config") if train is None else train
+    )
+    config = getattr(model, "config", None)
+    settings = settings_of(config, quantization_config)
+    if settings.get("dequantize"):
+        settings = {}
+    quantization, notes = Quantization(settings), []
+    if settings and getattr(model, "hf_quantizer", None) is not None:
+        notes = tensors.read_packed(quantization)
+    elif settings:
+        if keep_quantized is None:
+            keep_quantized = (
+                quantization.needs_kernels and quantization.stays_packed_here()
+            )
+        notes = tensors.pack(quantization, _heaviest_stack(parts), keep_quantized)
+    described = [_unit(part, tensors, is_first=part is parts[0]) for part in parts]
+    if not quantization.can_offload_the_rest:
+        described = [unit | {"resident": True} for unit in described]
     return {
         "format": 1,
         "kind": "model description",
-        "element_bytes": model.dtype.itemsize,
+        "element_bytes": tensors.dtype.itemsize,
         "units": described,
-        "config": json.loads(
-            json.dumps(
-                config.to_dict() if hasattr(config, "to_dict") else config, default=str
-            )
-        ),
+        "config": _as_json(config, settings),
         "python": {
             "class": type(model).__name__,
-            "file": inspect.getsourcefile(type(model)),
-            "libraries": [str(Path(torch.__file__).parents[1])],
+            "file": _file_of(type(model)),
+            "libraries": _libraries(),
             "bridged": hasattr(model, "_shard_lint_bridge"),
-            "notes": [],
+            "notes": notes,
         },
     }
 
 
+def _unit(unit: Unit, tensors: Tensors, *, is_first: bool) -> dict[str, Any]:
+    held = {it.key: it for it in map(tensors.__getitem__, unit.tensors())}.values()
+    return {
+        "name": unit.name,
+        "type": type(unit.value).__name__,
+        "stack": unit.stack and list(unit.stack),
+        "glued": not held and not is_first,
+        "resident": unit.is_read or any(it.resident for it in held),
+        "converting": max((it.converting for it in held), default=0),
+        "tensors": [
+            {"key": it.key, "bytes": it.bytes, "shape": list(it.shape), "kind": it.kind}
+            for it in held
+        ],
+    }
+
+
+def _heaviest_stack(parts: Sequence[Unit]) -> str:
+    sizes = Counter[str]()
+    for part in parts:
+        if part.stack:
+            sizes[part.stack[0]] += sum(it.numel() for it in part.tensors())
+    heaviest = max(sizes, key=sizes.__getitem__, default="")
+    # A quantization names modules as they were before PEFT wrapped the model.
+    return heaviest.removeprefix("base_model.model.")
+
+
+def _as_json(config: Any, quantization: Mapping[str, Any]) -> Any:
+    values = config.to_dict() if hasattr(config, "to_dict") else config
+    values = dict(values) if isinstance(values, Mapping) else {}
+    values.pop("quantization_config", None)
+    if quantization:
+        values["quantization_config"] = quantization
+    # JSON has no infinity, which some configs hold.
+    text = json.dumps(values, default=str, skipkeys=True)
+    return json.loads(text, parse_constant=lambda _: None) or None
+
+
+def _file_of(cls: type) -> str | None:
+    try:
+        file = inspect.getsourcefile(cls)
+    except (TypeError, OSError):
+        return None
+    return str(Path(file).resolve()) if file and Path(file).is_file() else None
+
+
+def _libraries() -> list[str]:
+    """The folders that the libraries in use were imported from."""
+    modules = (
+        sys.modules.get(it) for it in ("transformers", "diffusers", "peft", "torch")
+    )
+    files = (getattr(it, "__file__", None) for it in modules)
+    return list(dict.fromkeys(str(Path(it).parents[1]) for it in files if it))
+
+
+def _disagreements(
+    model: Module, stored: Mapping[str, Stored], is_quantized: bool
+) -> list[str]:
+    """Notes on a checkpoint that is not the model of its config. transformers loads that model, whatever is stored."""
+    ours = {name: tuple(it.shape) for name, it in model.state_dict().items()}
+    plan = f"the map is for the {type(model).__name__} that the config describes"
+    for name, it in stored.items():
+        is_packed = is_quantized and it.float_type is None
+        if name in ours and ours[name] != it.shape and not is_packed:
+            return [
+                (
+                    f"`{name}` has the shape {list(it.shape)} in the checkpoint and {list(ours[name])} by the config, "
+                    f"so it will not load; {plan}"
+                )
+            ]
+    if is_quantized or not stored:
+        return []
+    # Loading renames and merges tensors, so only their number of elements can be compared.
+    held = sum(it.elements for it in stored.values())
+    distinct = {id(it): it.numel() for it in model.state_dict(keep_vars=True).values()}
+    if held < 0.9 * sum(distinct.values()):
+        share = held / sum(distinct.values())
+        return [f"the checkpoint holds only {share:.0%} of the model's weights; {plan}"]
+    if held > 1.1 * sum(it.numel() for it in model.state_dict().values()):
+        shapes = set(ours.values())
+        name = max(
+            stored, key=lambda it: (stored[it].shape not in shapes, stored[it].bytes)
+        )
+        extra = sum(it.bytes for it in stored.values()) * (
+            1 - sum(distinct.values()) / held
+        )
+        return [
+            (
+                f"the checkpoint holds about {size_text(extra)} that this class does not load, such as `{name}`; {plan}. "
+                "If another class will load it, give that with --class"
+            )
+        ]
+    return []
+
+
+def _describe_stored(args: argparse.Namespace) -> dict[str, Any]:
+    dtype = getattr(library("torch"), _DTYPES[args.dtype]) if args.dtype else None
+    name, options = args.model, {"trust_remote_code": args.trust_remote_code}
+    if "@" in name and not Path(name).exists():
+        name, options["revision"] = name.split("@", 1)
+    model = skeleton(args.cls, name, dtype=dtype, **options)
+    description = describe(model, keep_quantized=args.keep_quantized)
+    files = Files(name, options)
+    if files.is_local and not hasattr(model, "peft_config"):
+        is_quantized = bool(settings_of(model.config))
+        description["python"]["notes"] += _disagreements(
+            model, files.tensors(), is_quantized
+        )
+    return description
+
+
+def _in_flags(text: str) -> str:
+    text = text.replace("`trust_remote_code=True`", "--trust-remote-code")
+    return text.replace("`keep_quantized=True`", "--keep-quantized")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Writes the description of a folder or a Hub id. It exits with 2 and one message if it cannot."""
     parser = argparse.ArgumentParser(prog="shard_lint._describe")
     parser.add_argument("model")
     parser.add_argument("--class", dest="cls")
@@ -84,15 +209,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--trust-remote-code", action="store_true")
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args(argv)
+    disabled = logging.root.manager.disable
     try:
-        dtype = getattr(library("torch"), _DTYPES[args.dtype]) if args.dtype else None
-        model = skeleton(
-            args.cls, args.model, dtype=dtype, trust_remote_code=args.trust_remote_code
+        # The libraries remark on configs and on missing kernels, which is of no use to a plan.
+        logging.disable(logging.CRITICAL)
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+            warnings.simplefilter("ignore")
+            description = _describe_stored(args)
+        python = description["python"]
+        python["notes"] = [_in_flags(note) for note in python["notes"]]
+        args.output.write_text(json.dumps(description), encoding="utf-8")
+    except (PlanError, OSError) as error:
+        parser.exit(2, f"{_in_flags(str(error))}\n")
+    except Exception as error:  # noqa: BLE001  A model's own code runs here, and may raise anything.
+        parser.exit(
+            2, f"cannot describe {args.model}: {type(error).__name__}: {error}\n"
         )
-        args.output.write_text(json.dumps(describe(model)))
-    except PlanError as error:
-        print(error, file=sys.stderr)
-        raise SystemExit(2) from None
+    finally:
+        logging.disable(disabled)
     return 0
 
 

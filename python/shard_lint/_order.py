@@ -13,11 +13,15 @@ _FACTS = frozenset({"config", "device", "dtype", "shape", "size", "training"})
 
 
 class Use(NamedTuple):
-    """A use of `self.<name>`. `loop` stands for the outermost loop around it."""
+    """A use of `self.<name>`.
+
+    `loop` stands for the outermost loop around it, and `reads` says that it takes the part's weight or bias.
+    """
 
     name: str
-    runs: bool
-    loop: ast.AST | None
+    runs: bool = False
+    loop: ast.AST | None = None
+    reads: bool = False
 
 
 def running_order(cls: type, declared: Sequence[str]) -> list[Use]:
@@ -35,7 +39,8 @@ def running_order(cls: type, declared: Sequence[str]) -> list[Use]:
     for index, name in enumerate(declared):
         if name not in first:
             order.insert(order.index(declared[index - 1]) + 1 if index else 0, name)
-    return [first.get(name, Use(name, False, None)) for name in order]
+    read = {use.name for use in uses if use.reads}
+    return [first.get(name, Use(name))._replace(reads=name in read) for name in order]
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,7 +79,13 @@ class _Reader:
                 later = self.cls.__mro__[self.cls.__mro__.index(owner) + 1 :]
                 yield from self.method(name, later, loop)
                 return
-            case ast.Attribute(attr=name) if name in _FACTS:
+            case ast.Attribute(value=ast.Attribute(), attr=name) if name in _FACTS:
+                return
+            case ast.Attribute(
+                value=ast.Attribute(value=ast.Name(id="self"), attr=name),
+                attr="weight" | "bias",
+            ):
+                yield Use(name, True, loop, reads=True)
                 return
             case ast.Call(func=ast.Name(id="len" | "isinstance" | "hasattr")):
                 return

@@ -12,11 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 from ._errors import PlanError
 from ._files import HUB_OPTIONS, Files
+from ._quantization import settings_of
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
-_SOURCE_OPTIONS = (*HUB_OPTIONS, "subfolder", "proxies", "code_revision")
+_PIPELINE = """\
+a pipeline's own code joins the results of its models, so it cannot be split as a whole. Load it without its large \
+model, and then that model into the memory that is left:
+    pipe = DiffusionPipeline.from_pretrained(name, transformer=None).to("cuda:0")
+    pipe.transformer = shard_lint.from_pretrained(diffusers.AutoModel, name, subfolder="transformer")
+Write `unet` for `transformer` if that is the model's name"""
 
 
 def skeleton(
@@ -54,6 +60,12 @@ def is_from(cls: type, package: str) -> bool:
 
 
 def _build(cls: type | str | None, files: Files, options: dict[str, Any]) -> Module:
+    if (
+        isinstance(cls, type)
+        and "Pipeline" in cls.__name__
+        and is_from(cls, "diffusers")
+    ):
+        raise PlanError(_PIPELINE)
     stated = files.json("config.json")
     is_adapter = files.json("adapter_config.json") is not None
     if is_adapter and not (isinstance(cls, type) and is_from(cls, "diffusers")):
@@ -68,7 +80,7 @@ def _build(cls: type | str | None, files: Files, options: dict[str, Any]) -> Mod
 
 def _no_config(files: Files) -> str:
     if files.json("model_index.json") is not None:
-        return f"{files.name} is a diffusers pipeline; name the folder of one of its models, such as `transformer` or `unet`"
+        return f"{files.name} is a diffusers pipeline; name one of its models, such as its folder `transformer` or `unet`"
     if files.is_local:
         return f"{files.name} has no config.json, which is needed to build the model"
     return f"{files.name} is not a folder, and no config.json of that name is on the Hub or in its cache"
@@ -102,39 +114,40 @@ def _of_transformers(
 ) -> Module:
     transformers = library("transformers")
     is_trusted = bool(options.get("trust_remote_code"))
+    maker: Any = cls
     if not isinstance(cls, type):
-        cls = _named_class(transformers, cls, files.name, stated, is_trusted)
-    is_auto = not issubclass(cls, transformers.PreTrainedModel)
-    if is_auto and not hasattr(cls, "from_config"):
-        raise PlanError(f"{cls.__name__} is not a model of transformers or diffusers")
-    config, rest = _config(transformers, cls, is_auto, files, stated, options)
+        maker = _named_class(transformers, cls, files.name, stated, is_trusted)
+    is_auto = not issubclass(maker, transformers.PreTrainedModel)
+    if is_auto and not hasattr(maker, "from_config"):
+        raise PlanError(f"{maker.__name__} is not a model of transformers or diffusers")
+    config, rest = _config(transformers, maker, is_auto, files, stated, options)
     dtype = _dtype(transformers, config, files, options)
-    quantization = _quantization(config, options.get("quantization_config"))
+    quantization = settings_of(config, options.get("quantization_config"))
 
-    def construct(maker: Any, **arguments: Any) -> Module:
-        fresh = copy.deepcopy(config if maker is cls else model.config)
-        fresh.torch_dtype = dtype
-        for part in getattr(fresh, "sub_configs", ()):
-            if getattr(fresh, part, None) is not None:
-                getattr(fresh, part).torch_dtype = dtype
-        # The kind of attention changes no weight, and its package may be absent here.
-        fresh._attn_implementation = "eager"
-        if is_auto and maker is cls:
-            source = _pick(options, ("code_revision",)) if is_trusted else {}
-            return _on_meta(
-                lambda: maker.from_config(
-                    fresh, trust_remote_code=is_trusted, **source
-                ),
-                dtype,
-            )
-        return _on_meta(lambda: maker(fresh, **arguments), dtype)
+    # Any fast attention has the weights and the memory of the default, whose package is always there.
+    asked = options.get("attn_implementation") or config._attn_implementation
+    attention = "eager" if asked == "eager" else None
 
-    model = construct(cls)
+    def construct(maker: Any, config: Any, **arguments: Any) -> Module:
+        config = copy.deepcopy(config)
+        parts = (getattr(config, it, None) for it in getattr(config, "sub_configs", ()))
+        for part in (config, *filter(None, parts)):
+            setattr(part, "dtype" if "dtype" in vars(part) else "torch_dtype", dtype)
+            part._attn_implementation = attention
+        return _on_meta(lambda: maker(config, **arguments), dtype)
+
+    if is_auto:
+        source = _pick(options, ("code_revision",)) if is_trusted else {}
+        model = construct(
+            maker.from_config, config, trust_remote_code=is_trusted, **source
+        )
+        maker, config = type(model), model.config
     # What the config does not take goes to the constructor, as `add_pooling_layer` does.
-    if arguments := _pick(rest, tuple(inspect.signature(type(model)).parameters)):
-        model = construct(type(model), **arguments)
+    arguments = _pick(rest, tuple(inspect.signature(maker).parameters))
+    if arguments or not is_auto:
+        model = construct(maker, config, **arguments)
     model.tie_weights()
-    if quantization is not None:
+    if quantization:
         model.config.quantization_config = quantization
     return model
 
@@ -244,23 +257,6 @@ def _dtype(
     return found
 
 
-def _quantization(config: Any, given: Any) -> dict[str, Any] | None:
-    """A checkpoint's own quantization wins. The caller can only change how it is loaded."""
-
-    def as_dict(value: Any) -> dict[str, Any]:
-        return dict(value.to_dict() if hasattr(value, "to_dict") else value or {})
-
-    holders = [config, getattr(config, "text_config", None)]
-    if isinstance(config, Mapping):
-        stored = as_dict(config.get("quantization_config"))
-    else:
-        found = (getattr(it, "quantization_config", None) for it in holders)
-        stored = as_dict(next(filter(None, found), None))
-    if not stored:
-        return as_dict(given) or None
-    return stored | _pick(as_dict(given), ("dequantize", "use_optimized_inference"))
-
-
 def _of_diffusers(
     cls: type | str | None,
     files: Files,
@@ -285,7 +281,7 @@ def _of_diffusers(
     overrides = _pick(options, tuple(inspect.signature(maker.__init__).parameters))  # type: ignore[misc]
     build: Any = maker
     model = _on_meta(lambda: build.from_config(stated, **overrides), dtype)
-    if quantization := _quantization(stated, options.get("quantization_config")):
+    if quantization := settings_of(stated, options.get("quantization_config")):
         model.register_to_config(quantization_config=quantization)
     return model
 

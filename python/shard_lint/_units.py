@@ -20,11 +20,20 @@ _SMALL = 1 / 32
 
 @dataclass(frozen=True)
 class Unit:
-    """A module that stays whole, or a parameter or buffer of one that is cut."""
+    """A module that stays whole, or a parameter or buffer of one that is cut.
+
+    `is_read` says that its parent takes its tensors with no call, in which an offloaded one would have been fetched.
+    """
 
     name: str
     value: Any
     stack: tuple[str, int] | None = None
+    is_read: bool = False
+
+    def tensors(self) -> list[Any]:
+        if not hasattr(self.value, "named_modules"):
+            return [self.value]
+        return [*self.value.parameters(), *self.value.buffers()]
 
 
 def units(model: Module) -> list[Unit]:
@@ -135,13 +144,15 @@ class _Cutter:
             # accelerate moves the root's own tensors to the first GPU, whatever the map says.
             order.sort(key=lambda use: use.name not in tensors)
 
+        read = {join(name, use.name) for use in order if use.reads}
+
         def place(key: str, part: Any, stack: tuple[str, int] | None) -> Iterator[Unit]:
             inner = depth + (stack is not None)
             if any(part is it for it in above):
                 return
             if not isinstance(part, nn.Module):
-                yield Unit(key, part)
-            elif isinstance(part, nn.ModuleList) and len(part):
+                yield Unit(key, part, is_read=True)
+            elif isinstance(part, (nn.ModuleList, nn.ModuleDict)):
                 # Nobody calls a list, so a hook on it would move nothing.
                 yield from self.cut(key, part, (*above, part), inner)
             elif (
@@ -149,7 +160,8 @@ class _Cutter:
                 if stack
                 else self.is_whole(part, inner)
             ):
-                yield Unit(key, part, stack)
+                is_bag = isinstance(part, (nn.ParameterList, nn.ParameterDict))
+                yield Unit(key, part, stack, is_bag or key in read)
             else:
                 yield from self.cut(key, part, (*above, part), inner)
 

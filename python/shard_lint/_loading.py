@@ -1,0 +1,95 @@
+"""Plans, loads and bridges a model in one call."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from ._bridge import bridge
+from ._errors import PlanError
+from ._planning import Strategy, device_map
+from ._skeleton import skeleton
+
+# Each of these places the model in a way of its own.
+_RIVALS = ("tp_plan", "tp_size", "device_mesh", "distributed_config", "parallel_config")
+
+
+def from_pretrained(
+    cls: Any,
+    name: str | os.PathLike[str],
+    /,
+    *,
+    max_memory: Mapping[Any, int | str] | None = None,
+    strategy: Strategy = "auto",
+    headroom: float | None = None,
+    length: int | None = None,
+    batch: int | None = None,
+    all_logits: bool = False,
+    train: bool = False,
+    optimizer: Literal["adamw", "sgd"] | None = None,
+    recompute: bool = False,
+    lora_rank: int | None = None,
+    lora_targets: Sequence[str] | None = None,
+    keep_quantized: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Loads a model as `cls.from_pretrained(name, **options)` does, under a planned device map, and bridges it.
+
+    The plan is made from the config, so a model that does not fit is refused before its weights are downloaded.
+    The arguments from `max_memory` to `keep_quantized` are those of `device_map`. They only leave room: it is still
+    for the caller to add adapters and to turn on gradient checkpointing.
+
+    Args:
+        cls: A model class of transformers or diffusers, or an Auto class. A diffusers pipeline is refused: load its
+            large model with `subfolder`, and give that to the pipeline.
+        name: A folder or a Hub id, of a model or of an adapter.
+        **options: Whatever `cls.from_pretrained` takes, such as `dtype`, `quantization_config` or `num_labels`.
+            A `device_map` that names a strategy, such as "auto", is taken as `strategy`.
+
+    Returns:
+        What `cls.from_pretrained` returns. The model's `hf_device_map` is the map.
+
+    Raises:
+        DoesNotFit: The model does not fit. The error lists changes that would be enough.
+        PlanError: The model cannot be built from its config, or an argument is wrong.
+    """
+    if not isinstance(cls, type) or not hasattr(cls, "from_pretrained"):
+        raise PlanError(
+            f"the first argument must be a model's class, such as AutoModelForCausalLM, and not {cls!r}"
+        )
+    strategy = options.pop("device_map", None) or strategy
+    if not isinstance(strategy, str):
+        raise PlanError(
+            "this function plans the device map; to use one of your own, load the model with it and call `bridge`"
+        )
+    if rival := next((key for key in _RIVALS if options.get(key) is not None), None):
+        raise PlanError(
+            f"`{rival}` places the model too, so it cannot go with a device map; leave it out"
+        )
+    places = device_map(
+        skeleton(cls, name, **options),
+        max_memory,
+        strategy=strategy,
+        headroom=headroom,
+        length=length,
+        batch=batch,
+        all_logits=all_logits,
+        train=train,
+        optimizer=optimizer,
+        recompute=recompute,
+        lora_rank=lora_rank,
+        lora_targets=lora_targets,
+        keep_quantized=keep_quantized,
+        bridged=True,
+    )
+    with warnings.catch_warnings():
+        # accelerate takes a key that names a parameter or a buffer, but warns that it names no module.
+        warnings.filterwarnings("ignore", "The following device_map keys do not match")
+        loaded = cls.from_pretrained(name, device_map=places, **options)
+    model = loaded[0] if isinstance(loaded, tuple) else loaded
+    # transformers records only a map of several devices.
+    vars(model).setdefault("hf_device_map", places)
+    bridge(model)
+    return loaded

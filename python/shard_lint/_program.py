@@ -1,0 +1,86 @@
+"""Runs the planner, which is the program beside this package, and puts its answers in Python's words."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ._errors import DoesNotFit, PlanError
+
+_NAME = "cargo-shard-lint"
+_REMEDIES = "\nit would fit with any of:\n"
+
+
+def find() -> str:
+    """The program: `SHARD_LINT` if that is set, or else the one in this environment's scripts, or on the PATH."""
+    if named := os.environ.get("SHARD_LINT"):
+        if found := shutil.which(named):
+            return found
+        raise PlanError(
+            f"SHARD_LINT is {named}, which is not a program; set it to the path of {_NAME}, or unset it"
+        )
+    schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
+    for folder in (*(sysconfig.get_path("scripts", it) for it in schemes), None):
+        if found := shutil.which(_NAME, path=folder):
+            return found
+    raise PlanError(
+        f"{_NAME} is neither among this environment's scripts nor on the PATH; "
+        "run `pip install --force-reinstall shard-lint`, or set SHARD_LINT to its path"
+    )
+
+
+def plan(
+    description: Mapping[str, Any],
+    budgets: Mapping[str, str],
+    options: Mapping[str, Any],
+) -> tuple[dict[str, int | str], list[str]]:
+    """The device map and the program's notes. `options` are its flags, spelled as keywords."""
+    flags = [
+        f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for key, value in options.items()
+        if value is not None and value is not False
+    ]
+    with tempfile.TemporaryDirectory(prefix="shard-lint-") as folder:
+        file = Path(folder, "model.json")
+        file.write_text(json.dumps(description), encoding="utf-8")
+        command = [find(), "shard-lint", "plan", str(file), "--format=transformers"]
+        command += [f"--max-memory={json.dumps(budgets)}", *flags]
+        environment = os.environ | {"NO_COLOR": "1", "CARGO_TERM_COLOR": "never"}
+        try:
+            done = subprocess.run(
+                command,
+                capture_output=True,
+                encoding="utf-8",
+                env=environment,
+                check=False,
+            )
+        except OSError as error:
+            raise PlanError(f"cannot run {command[0]}: {error}") from error
+    message, *notes = (
+        _in_keywords(part.strip())
+        for part in re.split(r"(?m)^note: ", done.stderr.replace(f"{file}: ", ""))
+    )
+    if done.returncode == 0:
+        return json.loads(done.stdout), notes
+    message = message.removeprefix("error: ").partition("\n\nFor more information")[0]
+    if done.returncode == 1:
+        remedies = message.partition(_REMEDIES)[2].splitlines()
+        raise DoesNotFit(message, tuple(it.strip() for it in remedies))
+    raise PlanError(message or f"{command[0]} failed with status {done.returncode}")
+
+
+def _in_keywords(text: str) -> str:
+    """Writes the program's flags and budgets as the arguments of `device_map`."""
+    text = re.sub(
+        r"\b(cpu|disk)=([\d.]+[KMGT]?i?B)\b", r'"\1": "\2" in `max_memory`', text
+    )
+    flag = r"[`']?(?<![\w-])--([a-z][a-z-]*)(?: <[^>]*>)?[`']?"
+    return re.sub(flag, lambda found: f"`{found[1].replace('-', '_')}`", text)

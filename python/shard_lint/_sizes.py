@@ -1,1 +1,0 @@
-"""What each tensor of a model takes once it is loaded."""
