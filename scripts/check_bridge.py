@@ -104,7 +104,9 @@ class Subject:
         else:
             return None
         outer = Calling(shard_lint.bridge(copy.deepcopy(self.model)), generate)
-        device_map = {f"model.{name}".rstrip("."): gpu for name, gpu in self.listed.items()}
+        device_map = {
+            f"model.{name}".rstrip("."): gpu for name, gpu in self.listed.items()
+        }
         run = self.oracle.observe(outer, device_map, inputs, {})
         return run.error or lines(run.joins) or self.differs(*outputs)
 

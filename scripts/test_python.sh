@@ -20,7 +20,8 @@ if [ -z "${PYTHON:-}" ]; then
   fi
 fi
 install() { "$PYTHON" -m pip install --quiet --root-user-action=ignore "$@"; }
-install transformers==5.27.1 accelerate==1.16.0 diffusers==0.44.0 peft==0.22.0 'pytest>=8' 'maturin>=1.8,<2'
+install transformers==5.27.1 accelerate==1.16.0 diffusers==0.44.0 peft==0.22.0 bitsandbytes==0.51.0
+install 'pytest>=8' 'maturin>=1.8,<2'
 
 rm -rf target/wheel-to-test
 "$PYTHON" -m maturin build --quiet --profile dev --out target/wheel-to-test

@@ -148,23 +148,25 @@ def _arrange(module: nn.Module, skipped: Collection[str]) -> set[torch.device]:
         for child, found in children:
             if len(found) == 1 and META not in found and not hooks(child):
                 _wrap_forward(child, None, child.forward, skipped)
-    _replace_hook(module)
+    _replace_hooks(module, devices)
     return devices
 
 
-def _replace_hook(module: nn.Module) -> None:
-    """Moves the arguments in the hook's stead, since it loses what a module writes to them."""
-    match hooks(module):
-        case [hook] if type(hook).__name__ == "AlignDevicesHook":
-            if hook.execution_device is None or hook.no_grad:
-                return
-            if hook.io_same_device and not hook.offload:
-                return
-            forward = module._old_forward
-            if hook.offload:
-                forward = partial(calls.with_weights, module, hook, forward)
-            device = torch.device(hook.execution_device)
-            _wrap_forward(module, device, forward, _as_keys(hook.skip_keys))
+def _replace_hooks(module: nn.Module, devices: set[torch.device]) -> None:
+    """Moves the arguments in the stead of accelerate's hooks, which lose what a module writes to them."""
+    found = hooks(module)
+    if not found or any(type(it).__name__ != "AlignDevicesHook" for it in found):
+        return
+    loading = offloading_hook(module)
+    hook, forward = loading or found[-1], module._old_forward
+    if loading:
+        forward = partial(calls.with_weights, module, loading, forward)
+    elif hook.io_same_device or hook.execution_device is None:
+        return
+    # If one key of the map is inside another, the hooks under the inner key have the outer one's device.
+    is_placed = len(devices) == 1 and META not in devices
+    device = next(iter(devices)) if is_placed else torch.device(hook.execution_device)
+    _wrap_forward(module, device, forward, _as_keys(hook.skip_keys))
 
 
 def _wrap_forward(

@@ -41,12 +41,12 @@ def _frames() -> Iterator[FrameType]:
 
 
 class Joins:
-    """The first join of each line."""
+    """The first join of each line, for each class that runs it."""
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         self.names = {id(module): name for name, module in model.named_modules()}
-        self.by_line: dict[tuple[str, int], Join] = {}
+        self.by_line: dict[tuple[str, int, str], Join] = {}
 
     def _owner(self, frame: FrameType) -> nn.Module | None:
         """The module whose method this is. A decorator has a `self` too, but is no method of it."""
@@ -65,7 +65,7 @@ class Joins:
         source = linecache.getline(file, line).strip()
         name, class_name = self.names[id(owner)], type(owner).__name__
         join = Join(file, line, source, name, class_name, operation, tuple(devices))
-        self.by_line.setdefault((file, line), join)
+        self.by_line.setdefault((file, line, class_name), join)
 
     def found(self) -> list[Join]:
         return list(self.by_line.values())

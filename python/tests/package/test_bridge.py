@@ -235,6 +235,13 @@ def test_any_order_of_bridge_dispatch_run_and_copy(order):
     assert run.joins.found() == [] and torch.equal(result, expected)
 
 
+@pytest.mark.parametrize("place", [1, "cpu", "disk"])
+def test_a_key_inside_another_key(place):
+    model = Pair(residual, Pair(residual, Pair(residual)))
+    device_map = {"first": 2, "second": 0, "second.second": place}
+    assert torch.equal(split(bridge(copy.deepcopy(model)), device_map), model(X))
+
+
 def test_a_model_that_is_placed_by_hand():
     model = Pair(lambda self, x: x + self.second(self.first(x)))
     with dispatched(model, {"": 0}) as run:
