@@ -17,6 +17,7 @@ mod levels;
 mod lint;
 mod plan;
 mod progress;
+mod python_environment;
 mod selection;
 mod simulate;
 mod write;

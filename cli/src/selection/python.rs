@@ -64,28 +64,7 @@ pub fn files(paths: &[PathBuf]) -> anyhow::Result<Option<Vec<PathBuf>>> {
 /// A project of these files, whose imports of transformers lead into the environment that is active or that has this
 /// program.
 pub fn project(files: Vec<PathBuf>) -> shardable_python::Project {
-    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(std::env::var_os)
-        .map(PathBuf::from);
-    let own = std::env::current_exe()
-        .ok()
-        .and_then(|program| Some(program.parent()?.parent()?.to_owned()));
-    let libraries = active.chain(own).flat_map(|environment| {
-        let versions = environment
-            .join("lib")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        versions
-            .map(|version| version.path())
-            .chain([environment.join("Lib")])
-    });
-    let folders = libraries
-        .map(|library| library.join("site-packages"))
-        .filter(|folder| folder.is_dir());
-    folders.fold(
+    crate::python_environment::libraries().into_iter().fold(
         shardable_python::Project::new(files),
         shardable_python::Project::library,
     )
