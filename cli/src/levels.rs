@@ -2,14 +2,16 @@
 //! and those that pyproject.toml sets under `[tool.shard-lint]`.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use cargo_metadata::Metadata;
 use serde_json::Value;
 use shardable_analyzer::lints::{Level, Lint};
 
+use crate::pyproject::{Pyprojects, Settings};
+use crate::selection::is_python;
 use crate::terminal::printable;
 
 /// The settings of one manifest, which hold for the files under its folder.
@@ -19,8 +21,11 @@ struct Table {
     levels: Vec<(&'static str, Level)>,
 }
 
-/// The settings of each package, each followed by its workspace's.
-pub struct Levels(Vec<[Table; 2]>);
+pub struct Levels {
+    /// For Rust: the settings of each package, each followed by its workspace's.
+    manifests: Vec<[Table; 2]>,
+    pyprojects: Pyprojects,
+}
 
 impl Levels {
     pub fn of<'m>(workspaces: impl Iterator<Item = &'m Metadata>) -> anyhow::Result<Self> {
@@ -37,42 +42,50 @@ impl Levels {
             }
             all.push([shared.clone(), shared.clone()]);
         }
-        Ok(Self(all))
+        Ok(Self {
+            manifests: all,
+            pyprojects: Pyprojects::default(),
+        })
     }
 
-    /// Adds the settings of the nearest pyproject.toml above each file.
-    pub fn with_pyprojects(mut self, files: &[PathBuf]) -> anyhow::Result<Self> {
-        let nearest = |file: &PathBuf| {
-            let file = file.canonicalize().ok()?;
-            file.ancestors()
-                .map(|folder| folder.join("pyproject.toml"))
-                .find(|it| it.is_file())
-        };
-        for path in files.iter().filter_map(nearest).collect::<BTreeSet<_>>() {
-            let (text, mut levels) = (shardable_checkpoint::read_text(&path)?, Vec::new());
-            let settings: Value = toml_edit::de::from_str(&text)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            read_levels(&settings["tool"]["shard-lint"], &mut levels)
-                .with_context(|| format!("in `tool.shard-lint` of {}", path.display()))?;
-            let table = Table {
-                folder: path.with_file_name(""),
-                levels,
-            };
-            self.0.push([table.clone(), table]);
+    /// Reads the pyproject.toml files that hold for these files, so that a fault in one is an error.
+    pub fn with_pyprojects<'f>(
+        self,
+        files: impl Iterator<Item = &'f Path>,
+    ) -> anyhow::Result<Self> {
+        for file in files {
+            self.settings_of(file)?;
         }
         Ok(self)
     }
 
+    /// A file outside any project, such as an installed one, has the settings of the working folder.
+    fn settings_of(&self, file: &Path) -> anyhow::Result<Option<Arc<Settings>>> {
+        let file = file.canonicalize().unwrap_or_else(|_| file.into());
+        match self.pyprojects.of(file.parent().unwrap_or(&file))? {
+            None => self.pyprojects.of(&std::env::current_dir()?),
+            own => Ok(own),
+        }
+    }
+
     pub fn level(&self, lint: &Lint, file: &Path) -> Level {
+        let level_in = |levels: &[(&str, Level)]| {
+            let set = levels.iter().find(|(name, _)| *name == lint.name);
+            set.map(|(_, level)| *level)
+        };
+        if is_python(file) {
+            let settings = self.settings_of(file).unwrap_or_default();
+            return (settings.and_then(|it| level_in(&it.levels))).unwrap_or(lint.level);
+        }
         let file = file.canonicalize().unwrap_or_else(|_| file.into());
         let around = self
-            .0
+            .manifests
             .iter()
             .filter(|[own, _]| file.starts_with(&own.folder));
         let tables = around.min_by_key(|[own, _]| Reverse(own.folder.components().count()));
-        let mut set = tables.into_iter().flatten().flat_map(|table| &table.levels);
-        set.find(|(name, _)| *name == lint.name)
-            .map_or(lint.level, |(_, level)| *level)
+        (tables.into_iter().flatten())
+            .find_map(|table| level_in(&table.levels))
+            .unwrap_or(lint.level)
     }
 }
 
@@ -112,7 +125,7 @@ impl Table {
     }
 }
 
-fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow::Result<()> {
+pub fn read_levels(table: &Value, levels: &mut Vec<(&'static str, Level)>) -> anyhow::Result<()> {
     if table.is_null() {
         return Ok(());
     }

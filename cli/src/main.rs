@@ -17,6 +17,7 @@ mod levels;
 mod lint;
 mod plan;
 mod progress;
+mod pyproject;
 mod python_environment;
 mod selection;
 mod simulate;
@@ -67,10 +68,15 @@ fn command_name() -> &'static str {
     }
 }
 
+/// Whether cargo runs this program as its subcommand.
+fn is_run_by_cargo() -> bool {
+    (std::env::args_os().nth(1)).is_some_and(|first| first == "shard-lint")
+}
+
 /// The process's arguments, less the subcommand name that cargo puts first.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if arguments.get(1).is_some_and(|first| first == "shard-lint") {
+    if is_run_by_cargo() {
         arguments.remove(1);
     }
     arguments

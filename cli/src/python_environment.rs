@@ -12,7 +12,7 @@ pub fn interpreters() -> Vec<PathBuf> {
     distinct(own.chain(interpreter_on_path()))
 }
 
-/// The folders that packages are imported from, the preferred one first.
+/// The folders that installed packages are imported from, the preferred one first.
 ///
 /// An environment is read and not run, since a `.venv` may have come with the code that is checked. Only the `python`
 /// on PATH is asked, because it may be a shim, or keep its packages where its distributor likes.
@@ -24,10 +24,11 @@ pub fn libraries() -> Vec<PathBuf> {
         folders.extend(editable_installs(&site));
     }
     folders.extend(interpreter_on_path().iter().flat_map(|it| search_path(it)));
-    distinct(folders.into_iter().filter(|folder| folder.is_dir()))
+    let is_standard = |folder: &Path| folder.join("os.py").exists();
+    distinct((folders.into_iter()).filter(|folder| folder.is_dir() && !is_standard(folder)))
 }
 
-/// The top folders of the environments that are known without PATH.
+/// The top folders of the environments that can be told by their files.
 fn prefixes() -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).filter(|it| !it.is_empty());
     let mut conda = variable("CONDA_PREFIX").map(PathBuf::from);
@@ -40,7 +41,12 @@ fn prefixes() -> Vec<PathBuf> {
         .map(|folder| folder.join(".venv"))
         .find(|folder| folder.is_dir());
     let active = variable("VIRTUAL_ENV").map(PathBuf::from);
-    distinct([active, conda, own, project, base].into_iter().flatten())
+    // pre-commit puts its hook's environment in the place of the active one, which stays on PATH.
+    let on_path = (paths_in("PATH").into_iter())
+        .filter_map(|folder| Some(folder.parent()?.to_owned()))
+        .filter(|prefix| prefix.is_absolute() && prefix.join("pyvenv.cfg").exists());
+    let chosen = [active, conda, own, project].into_iter().flatten();
+    distinct(chosen.chain(on_path).chain(base))
 }
 
 fn interpreter_of(prefix: &Path) -> Option<PathBuf> {
@@ -64,6 +70,8 @@ fn interpreter_in(folder: &Path) -> Option<PathBuf> {
 
 fn site_folders(prefix: &Path) -> Vec<PathBuf> {
     let mut versions = entries(&prefix.join("lib"));
+    // conda links `python3.1` to `python3.11`.
+    versions.retain(|version| !version.is_symlink());
     versions.push(prefix.join("Lib"));
     (versions.iter())
         .map(|version| version.join("site-packages"))

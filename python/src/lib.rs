@@ -32,6 +32,8 @@ use self::program::Program;
 pub struct Project {
     files: Vec<PathBuf>,
     libraries: Vec<PathBuf>,
+    /// The files of which only some classes are reported on, with each such class.
+    classes: Vec<(PathBuf, String)>,
 }
 
 impl Project {
@@ -39,7 +41,7 @@ impl Project {
     pub fn new(files: impl IntoIterator<Item = PathBuf>) -> Self {
         Self {
             files: files.into_iter().collect(),
-            libraries: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -47,6 +49,22 @@ impl Project {
     pub fn library(mut self, folder: PathBuf) -> Self {
         self.libraries.push(folder);
         self
+    }
+
+    /// Also reports on one class of a file, and on what is under it. The fix is for whole files only.
+    pub fn class(mut self, file: PathBuf, name: &str) -> Self {
+        if !self.files.contains(&file) {
+            self.files.push(file.clone());
+        } else if self.classes.iter().all(|(known, _)| *known != file) {
+            return self;
+        }
+        self.classes.push((file, name.into()));
+        self
+    }
+
+    fn is_wanted(&self, class: &program::classes::Class) -> bool {
+        let named = || (self.classes.iter()).filter(|(file, _)| *file == class.module.file.path);
+        named().next().is_none() || named().any(|(_, name)| name == class.name())
     }
 
     /// Each model's list and bridges. The findings are only of what could not be analysed.
@@ -62,7 +80,7 @@ impl Project {
     fn analyse(&self, check: fn(&Survey) -> Vec<Finding>) -> Analysis {
         with_deep_stack(|| {
             let program = self.program();
-            let survey = Survey::of(&program);
+            let survey = Survey::of_some(&program, &|class| self.is_wanted(class));
             let mut findings = check(&survey);
             findings.extend(lints::unanalysed(&survey));
             survey.report(findings)

@@ -83,6 +83,11 @@ fn classes_in(
 
 impl<'p> Survey<'p> {
     pub fn of(program: &'p Program) -> Self {
+        Self::of_some(program, &|_| true)
+    }
+
+    /// Starts only from the wanted classes of the reported files.
+    pub fn of_some(program: &'p Program, is_wanted: &dyn Fn(&Class) -> bool) -> Self {
         let mut survey = Self {
             program,
             models: Vec::new(),
@@ -95,7 +100,7 @@ impl<'p> Survey<'p> {
             .filter(|module| module.is_reported);
         for class in reported
             .flat_map(|module| program.classes(module))
-            .filter(|class| class.is_module())
+            .filter(|class| is_wanted(class) && class.is_module())
         {
             survey.position(class);
             let has_code = class.method("forward").is_some() || class.unseen_base().is_some();

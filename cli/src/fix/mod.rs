@@ -1,5 +1,6 @@
 //! `--fix` and `--diff`.
 
+pub mod installed;
 mod manifest;
 pub mod stand_ins;
 mod suggest;
@@ -132,49 +133,59 @@ pub fn run(args: &Args, selected: &Selected, levels: &Levels) -> anyhow::Result<
             models: Vec::new(),
         });
     }
-    let python = selected.python();
-    let fix = match &python {
-        Some(python) => with_progress("Fixing", || python.fix()),
-        None => of_rust(args, selected, levels)?,
+    installed::refuse_classes(selected)?;
+    let python = selected.python().map_or_else(Fix::default, |python| {
+        with_progress("Fixing", || python.fix())
+    });
+    let rust = match selected.rust() {
+        Some(_) => of_rust(args, selected, levels)?,
+        None => Fix::default(),
     };
+    let changes: Vec<_> = rust.changes.iter().chain(&python.changes).collect();
     if args.diff {
-        let diffs = fix
-            .changes
+        let diffs = changes
             .iter()
             .map(|change| diff(&change.path, &change.before, &change.after));
         print(&diffs.collect::<String>())?;
     } else {
-        vcs::check(&args.allow, fix.changes.iter().map(|change| &*change.path))?;
-        write::all(&fix.changes.iter().map(Edit::from).collect::<Vec<_>>())?;
+        installed::check(&args.allow, &python.changes)?;
+        vcs::check(&args.allow, changes.iter().map(|change| &*change.path))?;
+        write::all(&Vec::from_iter(changes.iter().copied().map(Edit::from)))?;
     }
     let verb = if args.diff { "Would fix" } else { "Fixed" };
-    for change in &fix.changes {
+    for change in &changes {
         eprintln!("{verb:>12} {}", printable(&change.path.to_string_lossy()));
     }
-    if python.is_none() && !fix.changes.is_empty() {
+    if !rust.changes.is_empty() {
         args.choices.grade();
     }
-    fix.notes.iter().for_each(explain);
-    if python.is_none() {
-        suggest::adoption(selected, &fix);
+    let notes = || rust.notes.iter().chain(&python.notes);
+    notes().for_each(explain);
+    if selected.rust().is_some() {
+        suggest::adoption(selected, &rust);
         manifest::advise(
             selected,
-            &fix.changes,
+            &rust.changes,
             args.choices.under.feature.as_deref(),
         );
     }
-    let left_work = fix.notes.iter().any(|note| note.needs_action);
+    let left_work = notes().any(|note| note.needs_action);
     Ok(match args.diff {
         true => {
-            summary::print(&fix.models);
-            if python.is_none() && fix.models.is_empty() && fix.changes.is_empty() {
+            summary::print(&rust.models);
+            let has_python = selected.python_paths().next().is_some();
+            if selected.rust().is_some()
+                && !has_python
+                && rust.models.is_empty()
+                && changes.is_empty()
+            {
                 summary::note_no_model();
             }
-            Next::Exit(u8::from(!fix.changes.is_empty() || left_work).into())
+            Next::Exit(u8::from(!changes.is_empty() || left_work).into())
         }
         false => Next::Lint {
             left_work,
-            models: fix.models,
+            models: rust.models,
         },
     })
 }

@@ -23,7 +23,7 @@ pub struct Allow {
     allow_staged: bool,
     /// Fix even if the files are not under version control
     #[arg(long)]
-    allow_no_vcs: bool,
+    pub allow_no_vcs: bool,
 }
 
 /// Fails unless version control could restore these files, which must exist.

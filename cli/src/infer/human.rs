@@ -8,29 +8,25 @@ use shardable_analyzer::report::{Join, Root, Type};
 use crate::lint::render::Region;
 use crate::terminal::printable;
 
-pub fn render(analysis: &Analysis) -> String {
-    let mut lines: Vec<_> = analysis
-        .roots
-        .iter()
-        .flat_map(|root| model(analysis, root))
-        .collect();
-    let files = analysis
-        .files
-        .iter()
-        .filter(|file| file.is_reported)
-        .count();
+pub fn render(analyses: &[Analysis]) -> String {
+    let (mut lines, mut models, mut files, mut unknowns) = (Vec::new(), 0, 0, 0);
+    for analysis in analyses {
+        lines.extend(analysis.roots.iter().flat_map(|root| model(analysis, root)));
+        models += analysis.roots.len();
+        files += analysis.files.iter().filter(|it| it.is_reported).count();
+        unknowns += analysis.unknowns.len();
+    }
     lines.push(format!(
-        "models: {}, files: {files}, constructs treated as unknown: {}",
-        analysis.roots.len(),
-        analysis.unknowns.len()
+        "models: {models}, files: {files}, constructs treated as unknown: {unknowns}"
     ));
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
 /// Each type of this name, with all its reasons.
-pub fn one_type(analysis: &Analysis, name: &str) -> anyhow::Result<String> {
+pub fn one_type(analyses: &[Analysis], name: &str) -> anyhow::Result<String> {
     let mut lines = Vec::new();
-    for ty in analysis.types.iter().filter(|ty| ty.name == name) {
+    let types = (analyses.iter()).flat_map(|it| it.types.iter().map(move |ty| (it, ty)));
+    for (analysis, ty) in types.filter(|(_, ty)| ty.name == name) {
         let Region { file, line, .. } = Region::of(analysis, ty.location);
         let verdict = match (ty.stack, ty.joins.is_empty()) {
             _ if !ty.is_analysed => "it holds no tensor, or is not under the selected code".into(),
@@ -63,7 +59,7 @@ pub fn one_type(analysis: &Analysis, name: &str) -> anyhow::Result<String> {
     }
     anyhow::ensure!(
         !lines.is_empty(),
-        "there is no struct or enum named `{}`; `infer` lists the models",
+        "there is no struct or enum named `{}`, and no such class; `infer` lists the models",
         printable(name)
     );
     Ok(lines.iter().map(|line| printable(line) + "\n").collect())

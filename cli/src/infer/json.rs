@@ -6,18 +6,20 @@ use shardable_analyzer::report::{Join, Location, Root, Type};
 
 use crate::lint::render::{Leveled, Region, json_finding};
 
-pub fn render(analysis: &Analysis, errors: &[Leveled]) -> Value {
-    let is_listed = |ty: &&Type| analysis.files[ty.location.file].is_reported && ty.is_analysed;
-    let unknown = analysis
-        .unknowns
-        .iter()
-        .map(|unknown| named(analysis, &unknown.name, unknown.location));
+pub fn render(analyses: &[Analysis], errors: &[Leveled]) -> Value {
+    let (mut structs, mut roots, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+    for analysis in analyses {
+        let is_listed = |ty: &&Type| analysis.files[ty.location.file].is_reported && ty.is_analysed;
+        structs.extend((analysis.types.iter().filter(is_listed)).map(|ty| verdict(analysis, ty)));
+        roots.extend(analysis.roots.iter().map(|root| model(analysis, root)));
+        unknown.extend((analysis.unknowns.iter()).map(|it| named(analysis, &it.name, it.location)));
+    }
     json!({
         "format": 1,
-        "structs": analysis.types.iter().filter(is_listed).map(|ty| verdict(analysis, ty)).collect::<Vec<_>>(),
-        "roots": analysis.roots.iter().map(|root| model(analysis, root)).collect::<Vec<_>>(),
-        "unknown": unknown.collect::<Vec<_>>(),
-        "errors": errors.iter().map(|error| json_finding(analysis, error)).collect::<Vec<_>>(),
+        "structs": structs,
+        "roots": roots,
+        "unknown": unknown,
+        "errors": errors.iter().map(json_finding).collect::<Vec<_>>(),
     })
 }
 

@@ -40,23 +40,23 @@ enum Format {
 /// Infers the selected code. Files that could not be analysed go to stderr, and make the exit code 1.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let selected = args.selection.resolve(false)?;
-    let analysis = crate::progress::with_progress("Inferring", || selected.infer());
-    let errors: Vec<_> = analysis
-        .findings
-        .iter()
-        .map(|finding| Leveled {
+    let analyses = crate::progress::with_progress("Inferring", || selected.infer())?;
+    let mut errors = Vec::new();
+    for analysis in &analyses {
+        errors.extend(analysis.findings.iter().map(|finding| Leveled {
+            analysis,
             finding,
             level: Level::Deny,
-        })
-        .collect();
-    eprint!("{}", render::diagnostics(&analysis, &errors, args.color));
+        }));
+    }
+    eprint!("{}", render::diagnostics(&errors, args.color));
     crate::terminal::print(&match args.format {
-        Format::Human if let Some(name) = &args.type_name => human::one_type(&analysis, name)?,
-        Format::Human => human::render(&analysis),
-        Format::Json => format!("{:#}\n", json::render(&analysis, &errors)),
+        Format::Human if let Some(name) = &args.type_name => human::one_type(&analyses, name)?,
+        Format::Human => human::render(&analyses),
+        Format::Json => format!("{:#}\n", json::render(&analyses, &errors)),
     })?;
     if args.type_name.is_none() {
-        render::note_if_no_model(&analysis);
+        render::note_if_no_model(&analyses);
     }
     Ok(ExitCode::from(u8::from(!errors.is_empty())))
 }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use shardable_analyzer::Analysis;
-use shardable_analyzer::report::Finding;
 use shardable_checkpoint::{read_json, write_atomic};
+
+use super::render::Leveled;
 
 const FORMAT: u32 = 1;
 
@@ -51,7 +52,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<Entry>> {
 
 impl Args {
     /// Removes the accepted ones from `findings`, after accepting them all if it was asked to.
-    pub fn apply(&self, analysis: &Analysis, findings: &mut Vec<&Finding>) -> anyhow::Result<()> {
+    pub fn apply(&self, analyses: &[Analysis], findings: &mut Vec<Leveled>) -> anyhow::Result<()> {
         let Some(path) = &self.baseline else {
             return Ok(());
         };
@@ -65,7 +66,9 @@ impl Args {
                 .to_string_lossy()
                 .replace('\\', "/")
         };
-        let entry = |finding: &&Finding| {
+        let entry = |Leveled {
+                         analysis, finding, ..
+                     }: &Leveled| {
             let (file, start) = (
                 &analysis.files[finding.location.file],
                 finding.location.start,
@@ -85,9 +88,9 @@ impl Args {
             read(path)?
         };
         if self.update_baseline {
-            let linted: Vec<_> = analysis
-                .files
+            let linted: Vec<_> = analyses
                 .iter()
+                .flat_map(|analysis| &analysis.files)
                 .filter(|file| file.is_reported)
                 .map(|file| name(&file.path))
                 .collect();

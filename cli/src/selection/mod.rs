@@ -1,30 +1,52 @@
-//! Turns paths and cargo's package flags into the files to analyse.
+//! Turns paths, class names and cargo's package flags into the code to analyse.
 
 mod cargo_flags;
-mod python;
+mod installed;
+mod patterns;
+mod walk;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail, ensure};
 use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
 use shardable_analyzer::{Analysis, Project};
 
 use self::cargo_flags::{CargoFlags, names};
+pub use self::patterns::Patterns;
+use self::walk::Walker;
+pub use self::walk::is_python;
 use crate::cargo::copies;
 use crate::cargo::lockfile::Lockfile;
+use crate::python_environment;
+use crate::terminal::printable;
+
+/// A folder with one of these is a Python project.
+const PYTHON_MANIFESTS: [&str; 4] = [
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "requirements.txt",
+];
+
+const EXCLUDE_HELP: &str =
+    "Leave out these cargo packages, or these paths in place of `exclude` in pyproject.toml";
 
 /// Which code to analyse.
 #[derive(clap::Args)]
 #[group(skip)]
+#[command(mut_arg("exclude", |arg| arg.value_name("PATTERN").value_delimiter(',').help(EXCLUDE_HELP)))]
 pub struct Selection {
-    /// `.rs` or `.py` files, or folders [default: the packages that cargo would build]
-    #[arg(value_name = "PATH", conflicts_with_all = ["package", "workspace", "exclude"])]
+    /// `.rs` or `.py` files, folders, or installed models such as LlamaForCausalLM [default: this project]
+    #[arg(value_name = "PATH", conflicts_with_all = ["package", "workspace"])]
     paths: Vec<PathBuf>,
-    #[command(flatten, next_help_heading = "Package selection")]
+    #[command(flatten, next_help_heading = "Selection")]
     manifest: clap_cargo::Manifest,
     #[command(flatten)]
     workspace: clap_cargo::Workspace,
+    #[command(flatten)]
+    walk: walk::Flags,
     #[command(flatten)]
     cargo: CargoFlags,
     #[command(flatten, next_help_heading = None)]
@@ -36,26 +58,59 @@ pub struct Selection {
 struct EndOfHeading {}
 
 /// The code to analyse, and the cargo workspaces that it is in.
+#[derive(Default)]
 pub struct Selected {
+    /// The Rust.
     pub project: Project,
     pub workspaces: Vec<Metadata>,
-    /// If there are any, they are analysed in place of `project`.
-    pub python_files: Vec<PathBuf>,
+    python_files: Vec<PathBuf>,
+    /// The installed models that were named.
+    pub classes: Vec<installed::Class>,
+    libraries: OnceLock<Vec<PathBuf>>,
 }
 
 impl Selected {
+    pub fn rust(&self) -> Option<&Project> {
+        self.project.reported().next().map(|_| &self.project)
+    }
+
     pub fn python(&self) -> Option<shardable_python::Project> {
-        (!self.python_files.is_empty()).then(|| python::project(self.python_files.clone()))
+        self.python_paths().next()?;
+        let project = shardable_python::Project::new(self.python_files.clone());
+        let project = (self.classes.iter()).fold(project, |project, class| {
+            project.class(class.file.clone(), &class.name)
+        });
+        Some((self.libraries().iter().cloned()).fold(project, shardable_python::Project::library))
     }
 
-    pub fn lint(&self) -> Analysis {
-        self.python()
-            .map_or_else(|| self.project.lint(), |python| python.lint())
+    pub fn python_paths(&self) -> impl Iterator<Item = &Path> {
+        let installed = self.classes.iter().map(|class| &class.file);
+        (self.python_files.iter().chain(installed)).map(PathBuf::as_path)
     }
 
-    pub fn infer(&self) -> Analysis {
-        self.python()
-            .map_or_else(|| self.project.infer(), |python| python.infer())
+    fn libraries(&self) -> &[PathBuf] {
+        self.libraries.get_or_init(python_environment::libraries)
+    }
+
+    /// One analysis for each language that was selected.
+    pub fn lint(&self) -> anyhow::Result<Vec<Analysis>> {
+        self.analyse(Project::lint, shardable_python::Project::lint)
+    }
+
+    pub fn infer(&self) -> anyhow::Result<Vec<Analysis>> {
+        self.analyse(Project::infer, shardable_python::Project::infer)
+    }
+
+    fn analyse(
+        &self,
+        rust: fn(&Project) -> Analysis,
+        python: fn(&shardable_python::Project) -> Analysis,
+    ) -> anyhow::Result<Vec<Analysis>> {
+        let python = self.python().as_ref().map(python);
+        if let Some(analysis) = &python {
+            installed::ensure_models(&self.classes, analysis)?;
+        }
+        Ok(self.rust().map(rust).into_iter().chain(python).collect())
     }
 }
 
@@ -65,36 +120,68 @@ impl Selection {
         if self.cargo.quiet {
             crate::progress::silence();
         }
-        let is_python_project = || {
-            let here = std::env::current_dir().unwrap_or_default();
-            self.manifest.manifest_path.is_none()
-                && !here
-                    .ancestors()
-                    .any(|folder| folder.join("Cargo.toml").exists())
-                && here.join("pyproject.toml").exists()
-        };
-        let here = Vec::from_iter(
-            (self.paths.is_empty() && is_python_project()).then(|| PathBuf::from(".")),
-        );
-        if let Some(python_files) =
-            python::files(if here.is_empty() { &self.paths } else { &here })?
+        let flags = &self.workspace;
+        if !self.paths.is_empty() {
+            self.files(&self.paths, needs_manifest)
+        } else if flags.workspace
+            || flags.all
+            || !flags.package.is_empty()
+            || self.manifest.manifest_path.is_some()
         {
-            return Ok(Selected {
-                project: Project::new(),
-                workspaces: Vec::new(),
-                python_files,
-            });
-        }
-        if self.paths.is_empty() {
             self.packages()
         } else {
-            self.files(needs_manifest)
+            self.this_project(needs_manifest)
         }
+    }
+
+    /// What a bare command means: the packages that cargo would build, or the working folder, as for ruff.
+    fn this_project(&self, needs_manifest: bool) -> anyhow::Result<Selected> {
+        let here = std::env::current_dir().context("cannot read the working folder")?;
+        let is_rust = |folder: &Path| folder.join("Cargo.toml").is_file();
+        // `cargo shard-lint` speaks of the cargo workspace, wherever there is one.
+        let is_python_project = |folder: &Path| {
+            !crate::is_run_by_cargo()
+                && PYTHON_MANIFESTS
+                    .iter()
+                    .any(|name| folder.join(name).is_file())
+        };
+        let whole_folder = || self.files(&[".".into()], needs_manifest);
+        let nearest = here
+            .ancestors()
+            .find(|it| is_rust(it) || is_python_project(it));
+        let root = match nearest {
+            Some(root) if is_rust(root) => root,
+            None if !walk::every_file(&here).any(|file| is_python(&file)) => {
+                return self.packages();
+            }
+            _ => return whole_folder(),
+        };
+        let python_files = || -> anyhow::Result<Vec<_>> {
+            let files = self.walker()?.files(Path::new("."))?;
+            Ok(files.into_iter().filter(|it| is_python(it)).collect())
+        };
+        if !is_python_project(root) {
+            let selected = self.packages()?;
+            note_unread_models(&python_files().unwrap_or_default());
+            return Ok(selected);
+        }
+        match self.packages() {
+            Ok(selected) => Ok(Selected {
+                python_files: python_files()?,
+                ..selected
+            }),
+            // The user of a Python package need not have cargo.
+            Err(_) => whole_folder(),
+        }
+    }
+
+    fn walker(&self) -> anyhow::Result<Arc<Walker>> {
+        Walker::new(&self.walk, &self.workspace.exclude)
     }
 
     fn packages(&self) -> anyhow::Result<Selected> {
         let metadata = read_metadata(self.manifest.manifest_path.as_deref()).context(
-            "cannot read the cargo workspace (to analyse loose files, give their paths)",
+            "cannot read the cargo workspace (to analyse loose files or Python, give their paths)",
         )?;
         let members = metadata.workspace_packages();
         if let Some(missing) = self
@@ -109,9 +196,11 @@ impl Selection {
                 names.join(", ")
             );
         }
+        let is_excluded =
+            |package: &Package| (self.workspace.exclude.iter()).any(|spec| names(spec, package));
         let is_all = self.workspace.workspace
             || self.workspace.all
-            || self.workspace.package.is_empty() && !self.workspace.exclude.is_empty();
+            || self.workspace.package.is_empty() && members.iter().any(|it| is_excluded(it));
         let mut packages = match (is_all, &self.workspace.package[..]) {
             (true, _) => members,
             (false, []) => metadata.workspace_default_packages(),
@@ -120,13 +209,7 @@ impl Selection {
                 .filter(|member| wanted.iter().any(|spec| names(spec, member)))
                 .collect(),
         };
-        packages.retain(|package| {
-            !self
-                .workspace
-                .exclude
-                .iter()
-                .any(|spec| names(spec, package))
-        });
+        packages.retain(|package| !is_excluded(package));
         let mut project = Project::new();
         for target in packages
             .iter()
@@ -143,16 +226,51 @@ impl Selection {
         Ok(Selected {
             project: with_libraries(project, &metadata, packages),
             workspaces: vec![metadata],
-            python_files: Vec::new(),
+            ..Selected::default()
         })
     }
 
-    fn files(&self, needs_manifest: bool) -> anyhow::Result<Selected> {
+    fn files(&self, paths: &[PathBuf], needs_manifest: bool) -> anyhow::Result<Selected> {
+        let (mut selected, walker) = (Selected::default(), self.walker()?);
+        let (mut rust, mut seen) = (Vec::new(), HashSet::new());
+        for path in paths {
+            if let Some(name) = installed::class_name(path) {
+                let classes = installed::find(name, selected.libraries())?;
+                selected.classes.extend(classes);
+                continue;
+            }
+            let mut files = walker.files(path)?;
+            if files.is_empty() && path.is_dir() {
+                ensure!(
+                    walk::every_file(path).next().is_some(),
+                    "there is no `.rs` file or `.py` file under {}",
+                    path.display()
+                );
+                eprintln!(
+                    "warning: every file under {} is excluded or ignored",
+                    path.display()
+                );
+            }
+            files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
+            selected
+                .python_files
+                .extend(files.extract_if(.., |file| is_python(file)));
+            rust.extend((!files.is_empty()).then_some((path, files)));
+        }
+        (selected.project, selected.workspaces) = self.loose_rust(rust, needs_manifest)?;
+        Ok(selected)
+    }
+
+    /// The project of the Rust files that were found under each path, and the workspaces that they are in.
+    fn loose_rust(
+        &self,
+        found: Vec<(&PathBuf, Vec<PathBuf>)>,
+        needs_manifest: bool,
+    ) -> anyhow::Result<(Project, Vec<Metadata>)> {
         let mut project = Project::new();
         let mut workspaces: Vec<Metadata> = Vec::new();
         let mut known = HashSet::new();
-        for path in &self.paths {
-            let files = rust_files(path)?;
+        for (path, files) in found {
             let absolute = path.canonicalize()?;
             let mut manifests: Vec<_> = absolute
                 .ancestors()
@@ -200,11 +318,21 @@ impl Selection {
                 }
             }
         }
-        Ok(Selected {
-            project,
-            workspaces,
-            python_files: Vec::new(),
-        })
+        Ok((project, workspaces))
+    }
+}
+
+/// Tells that a run on cargo's packages left out Python that looks like a model.
+fn note_unread_models(python_files: &[PathBuf]) {
+    let has_model = |file: &&PathBuf| {
+        let text = std::fs::read_to_string(file).unwrap_or_default();
+        text.contains("def forward(") || text.contains("_no_split_modules =")
+    };
+    if let Some(file) = python_files.iter().find(has_model) {
+        eprintln!(
+            "note: only cargo's packages are checked, and not Python such as {}; to check both, add the path `.`",
+            printable(&file.to_string_lossy())
+        );
     }
 }
 
@@ -275,52 +403,4 @@ fn shorten(path: &Path) -> PathBuf {
         .and_then(|here| path.strip_prefix(here).ok())
         .unwrap_or(path)
         .into()
-}
-
-fn rust_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let is_rust =
-        |path: &Path| path.extension().is_some_and(|extension| extension == "rs") && path.is_file();
-    if !path
-        .metadata()
-        .with_context(|| format!("cannot read {}", path.display()))?
-        .is_dir()
-    {
-        ensure!(
-            is_rust(path),
-            "{} is not a `.rs` file or a folder (for a Cargo.toml, use --manifest-path; \
-             lint Python in a run of its own)",
-            path.display()
-        );
-        return Ok(vec![path.into()]);
-    }
-    let (mut files, mut folders) = (Vec::new(), vec![path.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in folder
-            .read_dir()
-            .with_context(|| format!("cannot read {}", folder.display()))?
-        {
-            let entry = entry?;
-            let path = entry.path();
-            if entry.file_name().as_encoded_bytes().starts_with(b".") {
-                continue;
-            }
-            let is_built = || {
-                path.join("CACHEDIR.TAG").exists()
-                    || path.ends_with("target") && folder.join("Cargo.toml").exists()
-            };
-            // Links to folders are not followed, so a cycle of them ends.
-            if entry.file_type()?.is_dir() && !is_built() {
-                folders.push(path);
-            } else if is_rust(&path) {
-                files.push(path.strip_prefix(".").unwrap_or(&path).to_owned());
-            }
-        }
-    }
-    ensure!(
-        !files.is_empty(),
-        "there is no `.rs` file under {}",
-        path.display()
-    );
-    files.sort();
-    Ok(files)
 }

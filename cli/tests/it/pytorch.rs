@@ -1,5 +1,9 @@
 //! The command on PyTorch models.
 
+mod installed;
+mod mixed;
+mod selection;
+
 use serde_json::{Value, json};
 
 use crate::sandbox::{Sandbox, assert_has};
@@ -39,6 +43,33 @@ fn sandbox() -> Sandbox {
     sandbox.write(FILE, MODEL);
     sandbox.commit(".");
     sandbox
+}
+
+/// A Python project with no Rust, whose only model is [`FILE`].
+fn project() -> Sandbox {
+    let sandbox = sandbox();
+    sandbox.git(".", &["rm", "-r", "Cargo.toml", "src"]);
+    sandbox.write("pyproject.toml", "[project]\nname = \"zoo\"\n");
+    sandbox.commit(".");
+    sandbox
+}
+
+/// The files that have a finding, in the order of the report.
+#[track_caller]
+fn flagged(sandbox: &Sandbox, arguments: &[&str]) -> Vec<String> {
+    let mut command = sandbox.command(env!("CARGO_BIN_EXE_cargo-shard-lint"));
+    let output = command
+        .args(arguments)
+        .arg("--format=json")
+        .output()
+        .unwrap();
+    let report: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    let findings = report["findings"].as_array().unwrap().iter();
+    let mut files = Vec::from_iter(findings.map(|it| it["file"].as_str().unwrap().to_owned()));
+    files.dedup();
+    assert_eq!(output.status.code(), Some((!files.is_empty()).into()));
+    files
 }
 
 #[test]

@@ -1,10 +1,8 @@
 //! Findings as workflow commands of GitHub Actions.
 
-use shardable_analyzer::Analysis;
-
 use super::{Leveled, Region};
 
-pub fn render(analysis: &Analysis, findings: &[Leveled]) -> String {
+pub fn render(findings: &[Leveled]) -> String {
     let line = |shown: &Leveled| {
         let Region {
             file,
@@ -12,7 +10,7 @@ pub fn render(analysis: &Analysis, findings: &[Leveled]) -> String {
             column,
             end_line,
             end_column,
-        } = Region::in_repository(analysis, shown.finding.location);
+        } = Region::in_repository(shown.analysis, shown.finding.location);
         // GitHub takes columns only within one line.
         let columns = if line == end_line {
             format!(",col={column},endColumn={end_column}")

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
+use std::path::Path;
 use std::sync::Arc;
 
 use miette::{
@@ -24,7 +25,7 @@ const MAX_LINES: usize = 8;
 const MAX_IN_FULL: usize = 10;
 
 /// Each finding, with the source that it points at.
-pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> String {
+pub fn diagnostics(findings: &[Leveled], color: Color) -> String {
     let theme = if color.is_on() {
         GraphicalTheme::unicode()
     } else {
@@ -33,14 +34,14 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
     let handler = GraphicalReportHandler::new_themed(theme)
         .with_wrap_lines(false)
         .with_links(false);
-    let mut sources: HashMap<usize, Arc<Lines>> = HashMap::new();
+    let mut sources: HashMap<&Path, Arc<Lines>> = HashMap::new();
     let (mut out, mut brief, mut counts) = (
         String::new(),
         BTreeMap::<_, String>::new(),
         HashMap::<_, usize>::new(),
     );
     for shown in findings {
-        let finding = shown.finding;
+        let (analysis, finding) = (shown.analysis, shown.finding);
         let count = counts.entry(finding.lint.name).or_default();
         *count += 1;
         if *count > MAX_IN_FULL {
@@ -93,7 +94,7 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
             .with_help(help.lines().map(printable).collect::<Vec<_>>().join("\n"))
             .with_labels(labels);
         let source = sources
-            .entry(finding.location.file)
+            .entry(&file.path)
             .or_insert_with(|| Arc::new(Lines::new(file)));
         let report = Report::new(diagnostic).with_source_code(source.clone());
         // Writing to a string cannot fail.
@@ -111,40 +112,34 @@ pub fn diagnostics(analysis: &Analysis, findings: &[Leveled], color: Color) -> S
 }
 
 /// The last line of a run.
-pub fn summary(analysis: &Analysis, findings: &[Leveled]) -> String {
+pub fn summary(analyses: &[Analysis], findings: &[Leveled]) -> String {
     let counted =
         |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let errors = findings
         .iter()
         .filter(|shown| shown.level == Level::Deny)
         .count();
-    let files = counted(
-        analysis
-            .files
-            .iter()
-            .filter(|file| file.is_reported)
-            .count(),
-        "file",
-    );
-    let is_python = is_python(analysis);
-    let checked = format!(
-        "checked {} in {files}",
-        counted(
-            shardable_types(analysis).count(),
-            if is_python {
-                "module"
-            } else {
-                "shardable type"
-            }
-        )
-    );
-    let lacking = if has_model(analysis) {
-        ""
-    } else {
-        "no model found, "
+    let part = |analysis: &Analysis| {
+        let files = analysis.files.iter().filter(|file| file.is_reported);
+        let noun = if is_python(analysis) {
+            "module"
+        } else {
+            "shardable type"
+        };
+        let types = counted(shardable_types(analysis).count(), noun);
+        format!("{types} in {}", counted(files.count(), "file"))
     };
+    let checked = match analyses {
+        [] => "checked 0 files".into(),
+        _ => format!(
+            "checked {}",
+            Vec::from_iter(analyses.iter().map(part)).join(", and ")
+        ),
+    };
+    let has_model = analyses.iter().any(has_model);
+    let lacking = if has_model { "" } else { "no model found, " };
     match findings.first() {
-        None if has_model(analysis) => format!("{checked}: clean\n"),
+        None if has_model => format!("{checked}: clean\n"),
         None => format!("{checked}: no model found\n"),
         Some(first) => format!(
             "{checked}: {lacking}{}, {}\nfor more, run `{} explain {}`\n",
@@ -162,7 +157,7 @@ fn shardable_types(analysis: &Analysis) -> impl Iterator<Item = &Type> {
 }
 
 fn is_python(analysis: &Analysis) -> bool {
-    (analysis.files.iter()).any(|file| file.path.extension().is_some_and(|it| it == "py"))
+    (analysis.files.iter()).any(|file| crate::selection::is_python(&file.path))
 }
 
 /// Whether the reported files have a model, or a part of one that was checked.
@@ -172,13 +167,18 @@ fn has_model(analysis: &Analysis) -> bool {
 }
 
 /// Says so on stderr if the run had no model, since no findings and no verdicts look like success in any format.
-pub fn note_if_no_model(analysis: &Analysis) {
-    match (has_model(analysis), is_python(analysis)) {
-        (true, _) => {}
-        (false, true) => {
-            eprintln!("note: no model was found. A model is a subclass of `nn.Module`")
+pub fn note_if_no_model(analyses: &[Analysis]) {
+    if analyses.iter().any(has_model) {
+        return;
+    }
+    if analyses.is_empty() {
+        eprintln!("note: no file was checked, since each is excluded or ignored");
+    }
+    for analysis in analyses {
+        match is_python(analysis) {
+            true => eprintln!("note: no model was found. A model is a subclass of `nn.Module`"),
+            false => crate::fix::summary::note_no_model(),
         }
-        (false, false) => crate::fix::summary::note_no_model(),
     }
 }
 

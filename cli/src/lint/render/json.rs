@@ -1,19 +1,18 @@
 //! Findings as JSON.
 
 use serde_json::{Value, json};
-use shardable_analyzer::Analysis;
 
 use super::{Leveled, Region};
 
-pub fn render(analysis: &Analysis, findings: &[Leveled]) -> Value {
-    json!({ "format": 1, "findings": findings.iter().map(|shown| finding(analysis, shown)).collect::<Vec<_>>() })
+pub fn render(findings: &[Leveled]) -> Value {
+    json!({ "format": 1, "findings": findings.iter().map(finding).collect::<Vec<_>>() })
 }
 
 /// One finding.
-pub fn finding(analysis: &Analysis, shown: &Leveled) -> Value {
+pub fn finding(shown: &Leveled) -> Value {
     let finding = shown.finding;
     let placed = |location, message: &str| {
-        let mut placed = json!(Region::of(analysis, location));
+        let mut placed = json!(Region::of(shown.analysis, location));
         placed["message"] = message.into();
         placed
     };

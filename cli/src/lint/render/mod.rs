@@ -6,6 +6,7 @@ mod json;
 mod lines;
 pub mod rustc;
 mod sarif;
+mod statistics;
 
 use std::io::IsTerminal;
 
@@ -52,6 +53,8 @@ impl Color {
 
 /// A finding at its configured level.
 pub struct Leveled<'a> {
+    /// The analysis that made it, whose files its locations are in.
+    pub analysis: &'a Analysis,
     pub finding: &'a Finding,
     pub level: Level,
 }
@@ -123,13 +126,19 @@ impl Region {
 }
 
 /// The whole output of a run.
-pub fn render(format: Format, analysis: &Analysis, findings: &[Leveled], color: Color) -> String {
+pub fn render(format: Format, analyses: &[Analysis], findings: &[Leveled], color: Color) -> String {
     match format {
-        Format::Human => {
-            diagnostics(analysis, findings, color) + &human::summary(analysis, findings)
-        }
-        Format::Json => format!("{:#}\n", json::render(analysis, findings)),
-        Format::Github => github::render(analysis, findings),
-        Format::Sarif => format!("{:#}\n", sarif::render(analysis, findings)),
+        Format::Human => diagnostics(findings, color) + &human::summary(analyses, findings),
+        Format::Json => format!("{:#}\n", json::render(findings)),
+        Format::Github => github::render(findings),
+        Format::Sarif => format!("{:#}\n", sarif::render(findings)),
+    }
+}
+
+/// The output of a run with `--statistics`.
+pub fn statistics(format: Format, analyses: &[Analysis], findings: &[Leveled]) -> String {
+    match format {
+        Format::Json => format!("{:#}\n", statistics::json(findings)),
+        _ => statistics::human(findings) + &human::summary(analyses, findings),
     }
 }

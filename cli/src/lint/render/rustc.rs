@@ -24,13 +24,16 @@ pub enum MessageFormat {
 }
 
 /// The line of one finding.
-pub fn short(analysis: &Analysis, shown: &Leveled) -> String {
+pub fn short(shown: &Leveled) -> String {
     let (
         Region {
             file, line, column, ..
         },
         finding,
-    ) = (Region::of(analysis, shown.finding.location), shown.finding);
+    ) = (
+        Region::of(shown.analysis, shown.finding.location),
+        shown.finding,
+    );
     printable(&format!(
         "{file}:{line}:{column}: {}[{}]: {}",
         shown.severity(),
@@ -39,15 +42,8 @@ pub fn short(analysis: &Analysis, shown: &Leveled) -> String {
     )) + "\n"
 }
 
-pub fn json(
-    analysis: &Analysis,
-    findings: &[Leveled],
-    workspaces: &[Metadata],
-    success: bool,
-) -> String {
-    let messages = findings
-        .iter()
-        .map(|shown| message(analysis, shown, workspaces));
+pub fn json(findings: &[Leveled], workspaces: &[Metadata], success: bool) -> String {
+    let messages = findings.iter().map(|shown| message(shown, workspaces));
     let last = json!({ "reason": "build-finished", "success": success });
     messages
         .chain([last])
@@ -55,8 +51,8 @@ pub fn json(
         .collect()
 }
 
-fn message(analysis: &Analysis, shown: &Leveled, workspaces: &[Metadata]) -> Value {
-    let finding = shown.finding;
+fn message(shown: &Leveled, workspaces: &[Metadata]) -> Value {
+    let (analysis, finding) = (shown.analysis, shown.finding);
     let related = finding
         .related
         .iter()
@@ -100,7 +96,7 @@ fn message(analysis: &Analysis, shown: &Leveled, workspaces: &[Metadata]) -> Val
             "level": shown.severity(),
             "spans": spans,
             "children": cut.chain([child("help", &finding.help)]).collect::<Vec<_>>(),
-            "rendered": short(analysis, shown),
+            "rendered": short(shown),
         },
     })
 }

@@ -7,7 +7,7 @@ use shardable_analyzer::report::Location;
 
 use super::{Leveled, Region};
 
-pub fn render(analysis: &Analysis, findings: &[Leveled]) -> Value {
+pub fn render(findings: &[Leveled]) -> Value {
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -15,7 +15,7 @@ pub fn render(analysis: &Analysis, findings: &[Leveled]) -> Value {
             "tool": { "driver": { "name": "cargo-shard-lint", "version": env!("CARGO_PKG_VERSION"),
                 "rules": crate::explain::all().map(rule).collect::<Vec<_>>() } },
             "columnKind": "unicodeCodePoints",
-            "results": findings.iter().map(|shown| result(analysis, shown)).collect::<Vec<_>>(),
+            "results": findings.iter().map(result).collect::<Vec<_>>(),
         }],
     })
 }
@@ -31,8 +31,8 @@ fn rule(lint: &Lint) -> Value {
     })
 }
 
-fn result(analysis: &Analysis, shown: &Leveled) -> Value {
-    let finding = shown.finding;
+fn result(shown: &Leveled) -> Value {
+    let (analysis, finding) = (shown.analysis, shown.finding);
     let related = finding.related.iter().enumerate();
     let related = related.map(|(id, (location, text))| {
         json!({ "id": id,
