@@ -51,7 +51,7 @@ enum Command {
     /// Copy a dependency into the workspace, patch it in and fix its models
     Adopt(adopt::Args),
     /// Infer each model's no-split modules and the bridges that it needs
-    Infer(infer::Args),
+    Infer(Box<infer::Args>),
     /// Explain a lint, or list them
     Explain(explain::Args),
     /// Plan the placement of a checkpoint
@@ -96,7 +96,7 @@ fn main() -> ExitCode {
         None => lint::run(cli.lint),
         Some(Command::Init(args)) => init::run(args),
         Some(Command::Adopt(args)) => adopt::run(args),
-        Some(Command::Infer(args)) => infer::run(args),
+        Some(Command::Infer(args)) => infer::run(*args),
         Some(Command::Explain(args)) => explain::run(args),
         Some(Command::Plan(args)) => plan::run(args),
         Some(Command::Simulate(args)) => simulate::run(args),

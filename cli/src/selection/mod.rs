@@ -123,12 +123,10 @@ impl Selection {
         let flags = &self.workspace;
         if !self.paths.is_empty() {
             self.files(&self.paths, needs_manifest)
-        } else if flags.workspace
-            || flags.all
-            || !flags.package.is_empty()
-            || self.manifest.manifest_path.is_some()
-        {
+        } else if !flags.package.is_empty() || self.manifest.manifest_path.is_some() {
             self.packages()
+        } else if flags.workspace || flags.all {
+            self.packages_alone()
         } else {
             self.this_project(needs_manifest)
         }
@@ -156,23 +154,41 @@ impl Selection {
             }
             _ => return whole_folder(),
         };
-        let python_files = || -> anyhow::Result<Vec<_>> {
-            let files = self.walker()?.files(Path::new("."))?;
-            Ok(files.into_iter().filter(|it| is_python(it)).collect())
-        };
         if !is_python_project(root) {
-            let selected = self.packages()?;
-            note_unread_models(&python_files().unwrap_or_default());
-            return Ok(selected);
+            return self.packages_alone();
         }
         match self.packages() {
             Ok(selected) => Ok(Selected {
-                python_files: python_files()?,
+                python_files: self.python_here()?,
                 ..selected
             }),
             // The user of a Python package need not have cargo.
             Err(_) => whole_folder(),
         }
+    }
+
+    /// Cargo's packages, with a note if that leaves out Python that looks like a model.
+    fn packages_alone(&self) -> anyhow::Result<Selected> {
+        let selected = self.packages()?;
+        let has_model = |file: &PathBuf| {
+            let text = std::fs::read_to_string(file).unwrap_or_default();
+            ["def forward(", "_no_split_modules =", "PreTrainedModel)"]
+                .iter()
+                .any(|sign| text.contains(sign))
+        };
+        if let Some(file) = self.python_here().into_iter().flatten().find(has_model) {
+            eprintln!(
+                "note: only cargo's packages are checked, and not Python such as {}; for both, run `{} .`",
+                printable(&file.to_string_lossy()),
+                crate::command_name()
+            );
+        }
+        Ok(selected)
+    }
+
+    fn python_here(&self) -> anyhow::Result<Vec<PathBuf>> {
+        let files = self.walker()?.files(Path::new("."))?;
+        Ok(files.into_iter().filter(|it| is_python(it)).collect())
     }
 
     fn walker(&self) -> anyhow::Result<Arc<Walker>> {
@@ -319,20 +335,6 @@ impl Selection {
             }
         }
         Ok((project, workspaces))
-    }
-}
-
-/// Tells that a run on cargo's packages left out Python that looks like a model.
-fn note_unread_models(python_files: &[PathBuf]) {
-    let has_model = |file: &&PathBuf| {
-        let text = std::fs::read_to_string(file).unwrap_or_default();
-        text.contains("def forward(") || text.contains("_no_split_modules =")
-    };
-    if let Some(file) = python_files.iter().find(has_model) {
-        eprintln!(
-            "note: only cargo's packages are checked, and not Python such as {}; to check both, add the path `.`",
-            printable(&file.to_string_lossy())
-        );
     }
 }
 

@@ -94,6 +94,7 @@ fn cargos_subcommand_keeps_to_its_packages_and_says_so() {
     assert_has(&sandbox.run(&[], 0), &[note]);
     sandbox.write("pyproject.toml", "");
     assert_has(&sandbox.run(&["shard-lint"], 0), &[note]);
+    assert_has(&sandbox.run(&["--workspace"], 0), &[note]);
     assert_eq!(flagged(&sandbox, &["shard-lint", "."]), [FILE]);
     sandbox.write(FILE, "print 'a helper script'\n");
     assert!(!sandbox.run(&["shard-lint"], 0).contains("Python"));
