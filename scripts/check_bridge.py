@@ -53,6 +53,8 @@ class Subject:
                 row["class"]
             )
             self.model._skip_keys_device_placement = self.model._skip_keys
+            # Until then, a weight that `weight_norm` computes has a graph, and cannot be copied.
+            self.run(self.model)
         else:
             kind = row["model_type"]
             [cls] = [
@@ -134,6 +136,8 @@ class Subject:
             )
             device_map[name] = next(siblings, 0)
         joins = shard_lint.check(self.model, device_map, {**self.inputs, **self.labels})
+        if joins and self.labels:
+            joins += shard_lint.check(self.model, device_map, self.inputs)
         ours = {(join.class_name, join.line) for join in joins}
         theirs = {(join.cls, join.line) for join in run.joins}
         return (

@@ -34,10 +34,11 @@ def _home(args: Any, kwargs: Any) -> torch.device | None:
     return next((it for it in devices if it not in (HOST, META)), None)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def run_cut(
     module: nn.Module, method: Method, skipped: Collection[str], args: Any, kwargs: Any
 ) -> Any:
-    """Runs code in which tensors of several devices can meet."""
+    """Runs code in which tensors of several devices can meet. It is never compiled."""
     caller = _caller.device
     home = _home(args, kwargs) if is_outermost() else None
     is_bridging = _get_current_function_mode() is BRIDGING
@@ -83,6 +84,25 @@ def run_on(
         _caller.device = caller
         if is_bridging:
             BRIDGING.__enter__()
+
+
+def run_and_return(
+    device: torch.device,
+    module: nn.Module,
+    method: Method,
+    skipped: Collection[str],
+    args: Any,
+    kwargs: Any,
+) -> Any:
+    """Runs the root: its inputs go to the first GPU, and its result to where they were, even if that is the CPU."""
+    first = next(tensors_in((args, kwargs)), None)
+    copies = Copies(device, thread.running, skipped)
+    args, kwargs = copies.arguments(args, kwargs)
+    result = method(*args, **kwargs)
+    copies.write_back()
+    return (
+        result if first is None else Copies(first.device, [module], skipped).of(result)
+    )
 
 
 def with_weights(

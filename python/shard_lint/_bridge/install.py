@@ -53,7 +53,21 @@ def bridge(model: Model) -> Model:
     skipped = skipped_keys(model)
     for module in (model, *_trunk(model)):
         _watch(module, skipped).dispatch = None
+    # A later dispatch is noticed here, since its hook on the root comes before the wrapper of `forward`.
+    vars(model).setdefault("_call_impl", partial(_call_root, model, model._call_impl))
     return model
+
+
+def _call_root(model: nn.Module, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+    if calls.is_outermost():
+        _refresh(model)
+    return call(*args, **kwargs)
+
+
+def _refresh(module: nn.Module) -> None:
+    state: _State = vars(module)["_shard_lint_bridge"]
+    if state.dispatch != _dispatch_of(module):
+        _arrange(module, state.skipped)
 
 
 def skipped_keys(model: nn.Module) -> frozenset[str]:
@@ -117,8 +131,7 @@ def _call_method(
         # Methods such as `tie_weights` must see the weights as they are.
         if not is_main and next(tensors_in((args, kwargs)), None) is None:
             return method(*args, **kwargs)
-        if state.dispatch != _dispatch_of(module):
-            _arrange(module, state.skipped)
+        _refresh(module)
     if state.is_cut:
         return calls.run_cut(module, method, state.skipped, args, kwargs)
     return method(*args, **kwargs)
@@ -147,7 +160,7 @@ def _arrange(module: nn.Module, skipped: Collection[str]) -> set[torch.device]:
     if is_cut:
         for child, found in children:
             if len(found) == 1 and META not in found and not hooks(child):
-                _wrap_forward(child, None, child.forward, skipped)
+                _wrap_forward(child, calls.run_on, None, child.forward, skipped)
     _replace_hooks(module, devices)
     return devices
 
@@ -159,23 +172,25 @@ def _replace_hooks(module: nn.Module, devices: set[torch.device]) -> None:
         return
     loading = offloading_hook(module)
     hook, forward = loading or found[-1], module._old_forward
+    if hook.execution_device is None:
+        return
     if loading:
         forward = partial(calls.with_weights, module, loading, forward)
-    elif hook.io_same_device or hook.execution_device is None:
-        return
+    run = calls.run_and_return if hook.io_same_device and not loading else calls.run_on
     # If one key of the map is inside another, the hooks under the inner key have the outer one's device.
     is_placed = len(devices) == 1 and META not in devices
     device = next(iter(devices)) if is_placed else torch.device(hook.execution_device)
-    _wrap_forward(module, device, forward, _as_keys(hook.skip_keys))
+    _wrap_forward(module, run, device, forward, _as_keys(hook.skip_keys))
 
 
 def _wrap_forward(
     module: nn.Module,
+    run: Method,
     device: torch.device | None,
     forward: Method,
     skipped: Collection[str],
 ) -> None:
-    wrapper = partial(_call_forward, module, device, forward, skipped)
+    wrapper = partial(_call_forward, module, run, device, forward, skipped)
     vars(module)["forward"] = update_wrapper(wrapper, module.forward)
 
 
@@ -188,6 +203,7 @@ def _unwrap_forward(module: nn.Module) -> None:
 
 def _call_forward(
     module: nn.Module,
+    run: Method,
     device: torch.device | None,
     forward: Method,
     skipped: Collection[str],
@@ -199,4 +215,4 @@ def _call_forward(
         device = next(
             it for part in module.modules() for _, it in own_tensors(part)
         ).device
-    return calls.run_on(device, module, forward, skipped, args, kwargs)
+    return run(device, module, forward, skipped, args, kwargs)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -61,6 +62,8 @@ def _cost_to_move(tensor: Tensor) -> tuple[bool, int, int]:
 
 
 class _Bridging(TorchFunctionMode):  # type: ignore[misc]
+    # Compiled, it would take one of a tensor's properties for another.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(
         self,
         function: Callable[..., Any],

@@ -57,6 +57,13 @@ def _look_up(places: Mapping[str, str], name: str) -> str:
     return places.get(name, "cpu")
 
 
+def _copy(model: nn.Module) -> nn.Module:
+    """`deepcopy` alone refuses a tensor that has a graph, such as the weight that `weight_norm` computes."""
+    values = (value for module in model.modules() for value in vars(module).values())
+    computed = (it for it in values if isinstance(it, torch.Tensor) and not it.is_leaf)
+    return copy.deepcopy(model, {id(it): it.detach().clone() for it in computed})
+
+
 @contextmanager
 def dispatched(model: nn.Module, device_map: Mapping[str, Any]) -> Iterator[Run]:
     """Inside the block, the copy and all that is done with tensors are on virtual GPUs."""
@@ -75,7 +82,7 @@ def dispatched(model: nn.Module, device_map: Mapping[str, Any]) -> Iterator[Run]
     gpus = (torch.device(it) for it in places.values() if it not in ("cpu", "disk"))
     first = min(gpus, key=lambda gpu: gpu.index, default=HOST)
 
-    model = remove_hook_from_module(copy.deepcopy(model), recurse=True)
+    model = remove_hook_from_module(_copy(model), recurse=True)
     for name, tensor in chain(model.named_parameters(), model.named_buffers()):
         place = _look_up(places, name)
         label(tensor, HOST if place == "disk" else torch.device(place))

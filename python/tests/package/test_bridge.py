@@ -158,6 +158,21 @@ def test_a_childs_changes_to_a_list_or_a_dict_reach_the_parent():
     assert torch.equal(split(bridge(copy.deepcopy(model))), model(X))
 
 
+def test_the_models_changes_to_its_inputs_reach_the_user():
+    def code(self, inputs):
+        inputs.append(self.second(inputs[0].add_(1)))
+
+    def call(model, x):
+        inputs = [x.to("cuda:1")]
+        model(inputs)
+        return inputs
+
+    model = Pair(code)
+    model(expected := [X.clone()])
+    found = split(bridge(model), call=call)
+    assert len(found) == 2 and all(map(torch.equal, found, expected))
+
+
 def test_arguments_keep_their_types_and_one_tensor_stays_one():
     Masks = namedtuple("Masks", "one none")
 
@@ -323,6 +338,23 @@ def on_disk(model, folder, device_map=None):
     return dispatch_model(
         model, device_map or {"first": "cpu", "second": "disk"}, offload_dir=folder
     )
+
+
+@pytest.mark.parametrize("part", ["", "first"])
+def test_a_bridged_model_or_one_of_its_layers_may_be_compiled(part, tmp_path):
+    def code(self, x):
+        ones = torch.ones(x.shape, device=x.device)
+        return self.first(x) @ self.second.weight + ones
+
+    graphs = []
+    model = Pair(code)
+    model.first = Child(lambda self, x: self.inner(x).sin())
+    expected = model(X)
+    bridge(on_disk(model, tmp_path)).get_submodule(part).compile(
+        backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    assert all(torch.equal(model(X), expected) for _ in range(3))
+    assert any("sin" in graph.code for graph in graphs) == bool(part)
 
 
 READS = {

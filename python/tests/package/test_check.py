@@ -61,6 +61,12 @@ def test_a_read_of_an_offloaded_weight_is_a_join(place):
     assert join.devices == ("an offloaded weight",)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_model_with_a_computed_weight():
+    model = Pair(residual, nn.utils.weight_norm(nn.Linear(4, 4)))
+    assert [join.operation for join in check(model, APART, X)] == ["add"]
+
+
 def test_the_model_and_the_inputs_are_not_changed():
     model, x = Pair(lambda self, x: (x.zero_(), self.second.bias.zero_())), X.clone()
     check(model, APART, x)
