@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import numbers
 from collections import Counter
 from collections.abc import Mapping
@@ -27,16 +28,19 @@ _LIMITS = (
 
 def given(max_memory: Mapping[Any, Any]) -> dict[str, str]:
     """accelerate's `max_memory`, in the program's words. The program judges the devices and the sizes."""
-    if not isinstance(max_memory, Mapping) or not max_memory:
+
+    def text(size: Any) -> str | None:
+        if isinstance(size, numbers.Real) and math.isfinite(size):
+            return f"{math.floor(size)}B"
+        return size if isinstance(size, str) else None
+
+    sizes = max_memory.items() if isinstance(max_memory, Mapping) else ()
+    budgets = {str(device): budget for device, size in sizes if (budget := text(size))}
+    if not budgets or len(budgets) != len(max_memory):
         raise PlanError(
-            f'`max_memory` must give each device a size, as in {{0: "24GiB", "cpu": "64GiB"}}, and not be {max_memory!r}'
+            f'`max_memory` must give each device one size, as in {{0: "24GiB", "cpu": "64GiB"}}, and not be {max_memory!r}'
         )
-    return {
-        str(device): f"{int(float(size))}B"
-        if isinstance(size, numbers.Real)
-        else str(size)
-        for device, size in max_memory.items()
-    }
+    return budgets
 
 
 def free(model: Module) -> dict[str, str]:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from ._errors import PlanError
 from ._files import Files, Stored
 from ._quantization import Quantization, settings_of
-from ._skeleton import library, skeleton
+from ._skeleton import library, skeleton, torch_dtype
 from ._tensors import Tensors, size_text
 from ._units import Unit, units
 
@@ -49,9 +49,11 @@ def describe(
             f"a model must be a torch.nn.Module, and not {type(model).__name__}"
         )
     parts = units(model)
-    tensors = Tensors(
-        model, dtype, hasattr(model, "peft_config") if train is None else train
-    )
+    if train is None:
+        train = hasattr(model, "peft_config")
+    # With nothing marked, the planner trains every weight.
+    is_partly_frozen = not all(it.requires_grad for it in model.parameters())
+    tensors = Tensors(model, dtype and torch_dtype(dtype), train and is_partly_frozen)
     config = getattr(model, "config", None)
     settings = settings_of(config, quantization_config)
     if settings.get("dequantize"):
@@ -73,10 +75,14 @@ def describe(
         "kind": "model description",
         "element_bytes": tensors.dtype.itemsize,
         "units": described,
-        "config": _as_json(config, settings),
+        "config": _config_of(model, settings),
         "python": {
-            "class": type(model).__name__,
-            "file": _file_of(type(model)),
+            **_class_of(model),
+            "models": [
+                {"name": name, **_class_of(it)}
+                for name, it in _models_in(model)
+                if name
+            ],
             "libraries": _libraries(),
             "bridged": hasattr(model, "_shard_lint_bridge"),
             "notes": notes,
@@ -110,9 +116,19 @@ def _heaviest_stack(parts: Sequence[Unit]) -> str:
     return heaviest.removeprefix("base_model.model.")
 
 
-def _as_json(config: Any, quantization: Mapping[str, Any]) -> Any:
+def _models_in(model: Module) -> list[tuple[str, Module]]:
+    """The modules that are models of their own, with the root first if it is one. PEFT's wrapper is none."""
+    named = model.named_modules()
+    return [it for it in named if hasattr(type(it[1]), "_no_split_modules")]
+
+
+def _config_of(model: Module, quantization: Mapping[str, Any]) -> Any:
+    config: Any = getattr(model, "config", None)
     values = config.to_dict() if hasattr(config, "to_dict") else config
     values = dict(values) if isinstance(values, Mapping) else {}
+    if "architectures" in values:
+        # The head that is loaded decides the workload, and it need not be the one that was saved.
+        values["architectures"] = [type(it).__name__ for _, it in _models_in(model)[:1]]
     values.pop("quantization_config", None)
     if quantization:
         values["quantization_config"] = quantization
@@ -121,12 +137,13 @@ def _as_json(config: Any, quantization: Mapping[str, Any]) -> Any:
     return json.loads(text, parse_constant=lambda _: None) or None
 
 
-def _file_of(cls: type) -> str | None:
+def _class_of(model: Module) -> dict[str, str | None]:
     try:
-        file = inspect.getsourcefile(cls)
+        file = inspect.getsourcefile(type(model))
     except (TypeError, OSError):
-        return None
-    return str(Path(file).resolve()) if file and Path(file).is_file() else None
+        file = None
+    file = str(Path(file).resolve()) if file and Path(file).is_file() else None
+    return {"class": type(model).__name__, "file": file}
 
 
 def _libraries() -> list[str]:
@@ -138,58 +155,56 @@ def _libraries() -> list[str]:
     return list(dict.fromkeys(str(Path(it).parents[1]) for it in files if it))
 
 
-def _disagreements(
-    model: Module, stored: Mapping[str, Stored], is_quantized: bool
-) -> list[str]:
-    """Notes on a checkpoint that is not the model of its config. transformers loads that model, whatever is stored."""
-    ours = {name: tuple(it.shape) for name, it in model.state_dict().items()}
-    plan = f"the map is for the {type(model).__name__} that the config describes"
+def _disagreement(model: Module, stored: Mapping[str, Stored]) -> str | None:
+    """How a checkpoint differs from the model of its config, if by much."""
+    ours = model.state_dict(keep_vars=True)
+    is_quantized = bool(settings_of(model.config))
     for name, it in stored.items():
-        is_packed = is_quantized and it.float_type is None
-        if name in ours and ours[name] != it.shape and not is_packed:
-            return [
-                (
-                    f"`{name}` has the shape {list(it.shape)} in the checkpoint and {list(ours[name])} by the config, "
-                    f"so it will not load; {plan}"
-                )
-            ]
-    if is_quantized or not stored:
-        return []
-    # Loading renames and merges tensors, so only their number of elements can be compared.
+        is_packed = is_quantized and (it.float_type is None or it.shape[-1:] == (1,))
+        if name in ours and ours[name].shape != it.shape and not is_packed:
+            return f"`{name}` has the shape {list(it.shape)} in the checkpoint and {list(ours[name].shape)} by the config"
+    if is_quantized:
+        return None
+    # Loading renames and merges tensors, so only the number of elements can be compared. A tie may be stored twice.
     held = sum(it.elements for it in stored.values())
-    distinct = {id(it): it.numel() for it in model.state_dict(keep_vars=True).values()}
-    if held < 0.9 * sum(distinct.values()):
-        share = held / sum(distinct.values())
-        return [f"the checkpoint holds only {share:.0%} of the model's weights; {plan}"]
-    if held > 1.1 * sum(it.numel() for it in model.state_dict().values()):
-        shapes = set(ours.values())
+    least = sum(it.numel() for it in model.parameters())
+    if held < 0.9 * least:
+        return f"the checkpoint holds only {held / least:.0%} of the model's weights"
+    if held > 1.1 * sum(it.numel() for it in ours.values()):
+        shapes = {tuple(it.shape) for it in ours.values()}
         name = max(
             stored, key=lambda it: (stored[it].shape not in shapes, stored[it].bytes)
         )
-        extra = sum(it.bytes for it in stored.values()) * (
-            1 - sum(distinct.values()) / held
-        )
-        return [
-            (
-                f"the checkpoint holds about {size_text(extra)} that this class does not load, such as `{name}`; {plan}. "
-                "If another class will load it, give that with --class"
-            )
-        ]
-    return []
+        extra = sum(it.bytes for it in stored.values()) * (1 - least / held)
+        return f"the checkpoint holds about {size_text(extra)} that will not be loaded, such as `{name}`"
+    return None
 
 
 def _describe_stored(args: argparse.Namespace) -> dict[str, Any]:
-    dtype = getattr(library("torch"), _DTYPES[args.dtype]) if args.dtype else None
-    name, options = args.model, {"trust_remote_code": args.trust_remote_code}
-    if "@" in name and not Path(name).exists():
-        name, options["revision"] = name.split("@", 1)
-    model = skeleton(args.cls, name, dtype=dtype, **options)
+    options = {
+        key: getattr(args, key)
+        for key in ("revision", "subfolder", "trust_remote_code")
+    }
+    options = {key: value for key, value in options.items() if value}
+    dtype = args.dtype and torch_dtype(_DTYPES[args.dtype])
+    model = skeleton(args.cls, args.model, dtype=dtype, **options)
     description = describe(model, keep_quantized=args.keep_quantized)
-    files = Files(name, options)
-    if files.is_local and not hasattr(model, "peft_config"):
-        is_quantized = bool(settings_of(model.config))
-        description["python"]["notes"] += _disagreements(
-            model, files.tensors(), is_quantized
+    files, notes = Files(args.model, options), description["python"]["notes"]
+    # On the Hub each shard's header would cost a request.
+    stored = (
+        files.tensors() if files.is_local and not hasattr(model, "peft_config") else {}
+    )
+    if stored and (difference := _disagreement(model, stored)):
+        # The library builds the config's model whatever is stored, so that is still the model to plan.
+        notes.append(
+            f"{difference}. The map is for the {type(model).__name__} that config.json describes; "
+            "if that is not the model, correct the config or give --class"
+        )
+    largest = max(stored.values(), key=lambda it: it.bytes, default=None)
+    is_narrow = largest is not None and largest.float_type in ("float16", "bfloat16")
+    if is_narrow and not dtype and description["element_bytes"] > 2:
+        notes.append(
+            "the weights are stored in 16 bits, but by default they load in 32; if you will pass a `dtype`, give --dtype too"
         )
     return description
 
@@ -204,6 +219,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="shard_lint._describe")
     parser.add_argument("model")
     parser.add_argument("--class", dest="cls")
+    parser.add_argument("--revision")
+    parser.add_argument("--subfolder")
     parser.add_argument("--dtype", choices=_DTYPES)
     parser.add_argument("--keep-quantized", action="store_true")
     parser.add_argument("--trust-remote-code", action="store_true")

@@ -88,8 +88,9 @@ def from_pretrained(
         # accelerate takes a key that names a parameter or a buffer, but warns that it names no module.
         warnings.filterwarnings("ignore", "The following device_map keys do not match")
         loaded = cls.from_pretrained(name, device_map=places, **options)
-    model = loaded[0] if isinstance(loaded, tuple) else loaded
+    model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
     # transformers records only a map of several devices.
-    vars(model).setdefault("hf_device_map", places)
+    if not hasattr(model, "hf_device_map"):
+        model.hf_device_map = places
     bridge(model)
     return loaded

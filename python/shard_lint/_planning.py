@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("shard_lint")
 
+# The program's notes that the caller must act on have one of these.
+_URGENT = ("shard_lint.bridge", "beyond the model's own limit")
+
 Strategy = Literal["auto", "balanced", "balanced_low_0", "sequential", "fastest"]
 
 
@@ -74,6 +77,7 @@ def device_map(
         DoesNotFit: There is no such map. The error lists changes that would be enough.
         PlanError: An argument is wrong, or the planner cannot be run.
     """
+    train = bool(train or optimizer or recompute or lora_rank)
     description = describe(
         model,
         dtype=dtype,
@@ -90,7 +94,7 @@ def device_map(
     if headroom is None and max_memory is None and length is None:
         headroom = 0.1
     if recompute is None:
-        recompute = train and getattr(model, "is_gradient_checkpointing", False)
+        recompute = train and _is_checkpointing(model)
     if isinstance(lora_targets, str):
         lora_targets = [lora_targets]
     attention = getattr(getattr(model, "config", None), "_attn_implementation", "eager")
@@ -110,8 +114,15 @@ def device_map(
     budgets = _budgets.free(model) if max_memory is None else _budgets.given(max_memory)
     places, notes = _plan(description, budgets, options)
     for note in notes:
-        logger.info("%s", note)
+        if any(words in note for words in _URGENT):
+            warnings.warn(note, stacklevel=2)
+        elif "CUDA_DEVICE_ORDER" not in note:  # Our numbers are torch's own.
+            logger.info("%s", note)
     return places
+
+
+def _is_checkpointing(model: torch.nn.Module) -> bool:
+    return any(vars(it).get("gradient_checkpointing") for it in model.modules())
 
 
 def _plan(

@@ -82,5 +82,11 @@ def _in_keywords(text: str) -> str:
     text = re.sub(
         r"\b(cpu|disk)=([\d.]+[KMGT]?i?B)\b", r'"\1": "\2" in `max_memory`', text
     )
-    flag = r"[`']?(?<![\w-])--([a-z][a-z-]*)(?: <[^>]*>)?[`']?"
-    return re.sub(flag, lambda found: f"`{found[1].replace('-', '_')}`", text)
+    text = re.sub(r"`(\d+)=([^`,]+)`", r'`{\1: "\2"}`', text)
+    flag = r"[`']?(?<![\w-])--([a-z][a-z-]*)(?: <[^>]*>| (\d+))?[`']?"
+
+    def keyword(found: re.Match[str]) -> str:
+        value = f"={found[2]}" if found[2] else ""
+        return f"`{found[1].replace('-', '_')}{value}`"
+
+    return re.sub(flag, keyword, text)

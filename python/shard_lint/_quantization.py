@@ -29,10 +29,10 @@ def settings_of(config: Any, given: Any = None) -> dict[str, Any]:
         holders = (config, getattr(config, "text_config", None))
         found = (getattr(it, "quantization_config", None) for it in holders)
         stored = next(filter(None, found), None)
-    stored, given = _as_dict(stored), _as_dict(given)
-    if not stored:
-        return given and given | {_AS_IT_LOADS: True}
-    return stored | {"dequantize": True} if given.get("dequantize") else stored
+    own, asked = _as_dict(stored), _as_dict(given)
+    if not own:
+        return asked and asked | {_AS_IT_LOADS: True}
+    return own | {"dequantize": True} if asked.get("dequantize") else own
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

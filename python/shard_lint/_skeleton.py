@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
-import importlib
+import importlib.util
 import inspect
 import os
+import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ._errors import PlanError
@@ -34,13 +37,15 @@ def skeleton(
     that the config names. A quantized model keeps its plain layers, and its config tells how they will be packed.
     """
     name = os.fspath(name)
+    if not os.path.isdir(name) and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        raise PlanError(f"{name} is neither a folder nor a Hub id such as owner/name")
     try:
         return _build(cls, Files(name, options), options)
     except PlanError:
         raise
     except Exception as error:
         # A constructor may raise anything at a config that it does not like.
-        cause = " ".join(str(error).split()) or type(error).__name__
+        cause = textwrap.shorten(str(error), 400) or type(error).__name__
         raise PlanError(f"cannot build the model of {name}: {cause}") from error
 
 
@@ -52,6 +57,17 @@ def library(name: str) -> Any:
         raise PlanError(
             f"this model needs {name}, which cannot be imported ({error}); run `pip install {name}`"
         ) from error
+
+
+def torch_dtype(dtype: Any) -> Any:
+    """A floating-point type of torch, from itself or from its name."""
+    torch = library("torch")
+    found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if not isinstance(found, torch.dtype) or not found.is_floating_point:
+        raise PlanError(
+            f"`dtype` must be a floating-point type such as torch.bfloat16, and not {dtype!r}"
+        )
+    return found
 
 
 def is_from(cls: type, package: str) -> bool:
@@ -67,15 +83,21 @@ def _build(cls: type | str | None, files: Files, options: dict[str, Any]) -> Mod
     ):
         raise PlanError(_PIPELINE)
     stated = files.json("config.json")
-    is_adapter = files.json("adapter_config.json") is not None
-    if is_adapter and not (isinstance(cls, type) and is_from(cls, "diffusers")):
+    is_of_diffusers = (
+        is_from(cls, "diffusers")
+        if isinstance(cls, type)
+        else "_class_name" in (stated or ())
+    )
+    # With no PEFT, transformers passes over an adapter that lies beside a model.
+    reads_adapter = not is_of_diffusers and (
+        stated is None or importlib.util.find_spec("peft")
+    )
+    if reads_adapter and files.json("adapter_config.json") is not None:
         return _adapted(cls, files, options, has_base=files.is_local and bool(stated))
     if stated is None and not options.get("config") and not options.get("gguf_file"):
         raise PlanError(_no_config(files))
-    stated = stated or {}
-    if is_from(cls, "diffusers") if isinstance(cls, type) else "_class_name" in stated:
-        return _of_diffusers(cls, files, stated, options)
-    return _of_transformers(cls, files, stated, options)
+    build = _of_diffusers if is_of_diffusers else _of_transformers
+    return build(cls, files, stated or {}, options)
 
 
 def _no_config(files: Files) -> str:
@@ -122,7 +144,19 @@ def _of_transformers(
         raise PlanError(f"{maker.__name__} is not a model of transformers or diffusers")
     config, rest = _config(transformers, maker, is_auto, files, stated, options)
     dtype = _dtype(transformers, config, files, options)
-    quantization = settings_of(config, options.get("quantization_config"))
+    # transformers 4 also takes bitsandbytes' two switches by themselves.
+    switches = {
+        key: True for key in ("load_in_4bit", "load_in_8bit") if options.get(key)
+    }
+    quantization = settings_of(config, options.get("quantization_config") or switches)
+    own_code = (getattr(config, "auto_map", None) or {}).get(maker.__name__)
+    if is_auto and is_trusted and own_code:
+        # `from_config` would fetch this code too, but not from the revision that the caller trusts.
+        fetch = library(
+            "transformers.dynamic_module_utils"
+        ).get_class_from_dynamic_module
+        source = _pick(options, (*HUB_OPTIONS, "subfolder", "code_revision"))
+        maker, is_auto = fetch(own_code, files.name, **source), False
 
     # Any fast attention has the weights and the memory of the default, whose package is always there.
     asked = options.get("attn_implementation") or config._attn_implementation
@@ -137,10 +171,7 @@ def _of_transformers(
         return _on_meta(lambda: maker(config, **arguments), dtype)
 
     if is_auto:
-        source = _pick(options, ("code_revision",)) if is_trusted else {}
-        model = construct(
-            maker.from_config, config, trust_remote_code=is_trusted, **source
-        )
+        model = construct(maker.from_config, config, trust_remote_code=False)
         maker, config = type(model), model.config
     # What the config does not take goes to the constructor, as `add_pooling_layer` does.
     arguments = _pick(rest, tuple(inspect.signature(maker).parameters))
@@ -249,12 +280,11 @@ def _dtype(
     elif dtype is None:
         dtype = torch.get_default_dtype()
     if dtype is None:
-        stored = files.tensors(first_shard=True).values()
-        dtype = next((it.float_type for it in stored if it.float_type), "float32")
-    found = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
-    if not isinstance(found, torch.dtype):
-        raise PlanError(f'`dtype` must be "auto" or a type of torch, and not {dtype!r}')
-    return found
+        stored = {} if options.get("gguf_file") else files.tensors(first_shard=True)
+        dtype = next(
+            (it.float_type for it in stored.values() if it.float_type), "float32"
+        )
+    return torch_dtype(dtype)
 
 
 def _of_diffusers(
@@ -265,22 +295,35 @@ def _of_diffusers(
 ) -> Module:
     diffusers, torch = library("diffusers"), library("torch")
     name = cls.__name__ if isinstance(cls, type) else cls
-    if name in (None, "AutoModel"):
-        if "_class_name" not in stated:
-            return _of_transformers(None, files, stated, options)
+    is_auto = name in (None, "AutoModel")
+    if is_auto and "_class_name" not in stated:
+        # A pipeline's text encoder, whose class is in the pipeline's index.
+        index = Files(files.name, options | {"subfolder": None}).json(
+            "model_index.json"
+        )
+        _, name = (index or {}).get(options.get("subfolder") or "", (None, "AutoModel"))
+        return _of_transformers(name, files, stated, options)
+    if is_auto:
         cls = name = stated["_class_name"]
     maker: Any = cls if isinstance(cls, type) else getattr(diffusers, str(name), None)
-    if not (isinstance(maker, type) and issubclass(maker, diffusers.ModelMixin)):
+    has_own_code = is_auto and "AutoModel" in stated.get("auto_map", ())
+    if has_own_code and options.get("trust_remote_code"):
+        source = _pick(options, (*HUB_OPTIONS, "subfolder", "trust_remote_code"))
+        construct = partial(diffusers.AutoModel.from_config, files.name, **source)
+    elif diffusers.ModelMixin in getattr(maker, "__mro__", ()):
+        overrides = _pick(options, tuple(inspect.signature(maker).parameters))
+        construct = partial(maker.from_config, stated, **overrides)
+    else:
+        fix = "if you trust the model's own code, allow that with `trust_remote_code=True`"
         raise PlanError(
-            f"diffusers {diffusers.__version__} has no model `{name}`; upgrade it, or import the model's class "
-            "and give that to `shard_lint.from_pretrained`"
+            f"diffusers {diffusers.__version__} has no model `{name}`; "
+            + (fix if has_own_code else "check the name, or upgrade diffusers")
         )
     dtype = options.get("dtype") or options.get("torch_dtype")
     # diffusers takes anything else, "auto" too, for float32.
-    dtype = dtype if isinstance(dtype, torch.dtype) else torch.float32
-    overrides = _pick(options, tuple(inspect.signature(maker.__init__).parameters))  # type: ignore[misc]
-    build: Any = maker
-    model = _on_meta(lambda: build.from_config(stated, **overrides), dtype)
+    model = _on_meta(
+        construct, dtype if isinstance(dtype, torch.dtype) else torch.float32
+    )
     if quantization := settings_of(stated, options.get("quantization_config")):
         model.register_to_config(quantization_config=quantization)
     return model
