@@ -67,14 +67,11 @@ def describe(
                 quantization.needs_kernels and quantization.stays_packed_here()
             )
         notes = tensors.pack(quantization, _heaviest_stack(parts), keep_quantized)
-    described = [_unit(part, tensors, is_first=part is parts[0]) for part in parts]
-    if not quantization.can_offload_the_rest:
-        described = [unit | {"resident": True} for unit in described]
     return {
         "format": 1,
         "kind": "model description",
         "element_bytes": tensors.dtype.itemsize,
-        "units": described,
+        "units": [_unit(part, tensors, is_first=part is parts[0]) for part in parts],
         "config": _config_of(model, settings),
         "python": {
             **_class_of(model),

@@ -46,7 +46,7 @@ def from_pretrained(
             large model with `subfolder`, and give that to the pipeline.
         name: A folder or a Hub id, of a model or of an adapter.
         **options: Whatever `cls.from_pretrained` takes, such as `dtype`, `quantization_config` or `num_labels`.
-            A `device_map` that names a strategy, such as "auto", is taken as `strategy`.
+            A budget for the disk may need `offload_folder`. A `device_map` that names a strategy, such as "auto", is taken as `strategy`.
 
     Returns:
         What `cls.from_pretrained` returns. The model's `hf_device_map` is the map.
@@ -68,8 +68,9 @@ def from_pretrained(
         raise PlanError(
             f"`{rival}` places the model too, so it cannot go with a device map; leave it out"
         )
+    empty = skeleton(cls, name, **options)
     places = device_map(
-        skeleton(cls, name, **options),
+        empty,
         max_memory,
         strategy=strategy,
         headroom=headroom,
@@ -84,10 +85,15 @@ def from_pretrained(
         keep_quantized=keep_quantized,
         bridged=True,
     )
+    if hasattr(empty, "peft_config") and "disk" in places.values():
+        raise PlanError(
+            "transformers loses the weights of an adapter whose layers are on disk; "
+            'give "cpu" a larger budget, or merge the adapter into its base model first'
+        )
     with warnings.catch_warnings():
         # accelerate takes a key that names a parameter or a buffer, but warns that it names no module.
         warnings.filterwarnings("ignore", "The following device_map keys do not match")
-        loaded = cls.from_pretrained(name, device_map=places, **options)
+        loaded = cls.from_pretrained(os.fspath(name), device_map=places, **options)
     model: Any = loaded[0] if isinstance(loaded, tuple) else loaded
     # transformers records only a map of several devices.
     if not hasattr(model, "hf_device_map"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import _budgets, _program
 from ._describe import describe
-from ._errors import PlanError
+from ._errors import DoesNotFit, PlanError
 
 if TYPE_CHECKING:
     import torch
@@ -19,6 +19,7 @@ logger = logging.getLogger("shard_lint")
 # The program's notes that the caller must act on have one of these.
 _URGENT = ("shard_lint.bridge", "beyond the model's own limit")
 
+Json = dict[str, Any]
 Strategy = Literal["auto", "balanced", "balanced_low_0", "sequential", "fastest"]
 
 
@@ -112,7 +113,8 @@ def device_map(
         "fused_attention": length is not None and attention not in ("eager", None),
     }
     budgets = _budgets.free(model) if max_memory is None else _budgets.given(max_memory)
-    places, notes = _plan(description, budgets, options)
+    plan = _plan_without_offload if _has_packed_layers(description) else _plan
+    places, notes = plan(description, budgets, options)
     for note in notes:
         if any(words in note for words in _URGENT):
             warnings.warn(note, stacklevel=2)
@@ -125,14 +127,33 @@ def _is_checkpointing(model: torch.nn.Module) -> bool:
     return any(vars(it).get("gradient_checkpointing") for it in model.modules())
 
 
-def _plan(
-    description: dict[str, Any], budgets: dict[str, str], options: dict[str, Any]
-) -> tuple[dict[str, int | str], list[str]]:
+def _has_packed_layers(description: Json) -> bool:
+    layers = (it for it in description["units"] if it["stack"])
+    is_quantized = "quantization_config" in (description["config"] or ())
+    return is_quantized and any(it["resident"] for it in layers)
+
+
+def _plan_without_offload(
+    description: Json, budgets: dict[str, str], options: Json
+) -> _program.Answer:
+    """The planner would compute on the CPU what it cannot stream, and accelerate cannot do that beside a GPU."""
+    gpus = {key: size for key, size in budgets.items() if key not in ("cpu", "disk")}
+    host = {key: size for key, size in budgets.items() if key == "cpu"}
+    try:
+        return _plan(description, gpus or host, options)
+    except DoesNotFit as error:
+        cause = f"{error.cause}\nlayers in this quantization cannot be offloaded"
+        remedies = tuple(it for it in error.remedies if not it.startswith("offload"))
+        raise DoesNotFit(cause, remedies) from None
+
+
+def _plan(description: Json, budgets: dict[str, str], options: Json) -> _program.Answer:
     named = _budgets.with_cards(budgets)
     try:
         return _program.plan(description, named, options)
-    except PlanError:
-        if named == budgets or options["strategy"] == "fastest":
+    except PlanError as error:
+        is_final = isinstance(error, DoesNotFit) or options["strategy"] == "fastest"
+        if is_final or named == budgets:
             raise
     # The planner may not know these cards, and only the estimate of speed needs it to.
     return _program.plan(description, budgets, options)

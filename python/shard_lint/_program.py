@@ -15,6 +15,9 @@ from typing import Any
 
 from ._errors import DoesNotFit, PlanError
 
+# A device map, and the notes on it.
+Answer = tuple[dict[str, int | str], list[str]]
+
 _NAME = "cargo-shard-lint"
 _REMEDIES = "\nit would fit with any of:\n"
 
@@ -41,8 +44,8 @@ def plan(
     description: Mapping[str, Any],
     budgets: Mapping[str, str],
     options: Mapping[str, Any],
-) -> tuple[dict[str, int | str], list[str]]:
-    """The device map and the program's notes. `options` are its flags, spelled as keywords."""
+) -> Answer:
+    """Plans for transformers. `options` are the program's flags, spelled as keywords."""
     flags = [
         f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
         for key, value in options.items()
@@ -72,8 +75,8 @@ def plan(
         return json.loads(done.stdout), notes
     message = message.removeprefix("error: ").partition("\n\nFor more information")[0]
     if done.returncode == 1:
-        remedies = message.partition(_REMEDIES)[2].splitlines()
-        raise DoesNotFit(message, tuple(it.strip() for it in remedies))
+        cause, _, remedies = message.partition(_REMEDIES)
+        raise DoesNotFit(cause, tuple(it.strip() for it in remedies.splitlines()))
     raise PlanError(message or f"{command[0]} failed with status {done.returncode}")
 
 

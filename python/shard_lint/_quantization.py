@@ -65,16 +65,9 @@ class Quantization:
         return self.method in ("fp8", "mxfp4") and not self.packs_as_it_loads
 
     @property
-    def can_stream(self) -> bool:
-        """Whether its packed weights can be offloaded. Those of most methods are buffers, or are refused."""
+    def can_be_offloaded(self) -> bool:
+        """Most methods keep their weights in buffers, which accelerate leaves on the GPU, or refuse such a map."""
         return self.needs_kernels
-
-    @property
-    def can_offload_the_rest(self) -> bool:
-        """Whether transformers takes a map that has any entry off the GPUs."""
-        if self.method == "bitsandbytes":
-            return bool(self.settings.get("llm_int8_enable_fp32_cpu_offload"))
-        return not self.packs_as_it_loads
 
     def stays_packed_here(self) -> bool:
         """Asks transformers whether this machine has what the method needs."""

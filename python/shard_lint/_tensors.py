@@ -114,7 +114,10 @@ class Tensors:
                 tensor.converting = (
                     tensor.bytes if quantization.packs_as_it_loads else 0
                 )
-                tensor.bytes, tensor.resident = packed, not quantization.can_stream
+                tensor.bytes, tensor.resident = (
+                    packed,
+                    not quantization.can_be_offloaded,
+                )
         if not quantization.is_exact:
             return [
                 f"the size of weights under the quantization `{method}` is estimated from its {quantization.bits} bits"
