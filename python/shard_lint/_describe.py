@@ -58,15 +58,13 @@ def describe(
     settings = settings_of(config, quantization_config)
     if settings.get("dequantize"):
         settings = {}
-    quantization, notes = Quantization(settings), []
+    note = None
     if settings and getattr(model, "hf_quantizer", None) is not None:
-        notes = tensors.read_packed(quantization)
+        note = tensors.read_packed(Quantization(settings))
     elif settings:
-        if keep_quantized is None:
-            keep_quantized = (
-                quantization.needs_kernels and quantization.stays_packed_here()
-            )
-        notes = tensors.pack(quantization, _heaviest_stack(parts), keep_quantized)
+        note = tensors.pack(
+            Quantization(settings), _heaviest_stack(parts), keep_quantized
+        )
     return {
         "format": 1,
         "kind": "model description",
@@ -82,7 +80,7 @@ def describe(
             ],
             "libraries": _libraries(),
             "bridged": hasattr(model, "_shard_lint_bridge"),
-            "notes": notes,
+            "notes": [note] if note else [],
         },
     }
 

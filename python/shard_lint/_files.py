@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,9 +129,12 @@ def _pickled(path: Path) -> dict[str, Stored]:
     import torch
 
     def stored(tensor: Any) -> Stored:
-        kind = re.sub(r"^torch\.", "", str(tensor.dtype))
+        kind = str(tensor.dtype).removeprefix("torch.")
         float_type = kind if kind in _FLOATS.values() else None
         return Stored(tuple(tensor.shape), tensor.nbytes, float_type)
 
-    tensors = torch.load(path, map_location="meta", weights_only=True)
+    try:
+        tensors = dict(torch.load(path, map_location="meta", weights_only=True))
+    except Exception:  # noqa: BLE001  A pickle can fail in any way, and a plan can do without it.
+        return {}
     return {name: stored(it) for name, it in tensors.items() if torch.is_tensor(it)}

@@ -32,13 +32,12 @@ def from_pretrained(
     recompute: bool = False,
     lora_rank: int | None = None,
     lora_targets: Sequence[str] | None = None,
-    keep_quantized: bool | None = None,
     **options: Any,
 ) -> Any:
     """Loads a model as `cls.from_pretrained(name, **options)` does, under a planned device map, and bridges it.
 
     The plan is made from the config, so a model that does not fit is refused before its weights are downloaded.
-    The arguments from `max_memory` to `keep_quantized` are those of `device_map`. They only leave room: it is still
+    The arguments from `max_memory` to `lora_targets` are those of `device_map`. They only leave room: it is still
     for the caller to add adapters and to turn on gradient checkpointing.
 
     Args:
@@ -82,7 +81,6 @@ def from_pretrained(
         recompute=recompute,
         lora_rank=lora_rank,
         lora_targets=lora_targets,
-        keep_quantized=keep_quantized,
         bridged=True,
     )
     if hasattr(empty, "peft_config") and "disk" in places.values():

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,7 @@ class Quantization:
                 dict(self.settings), pre_quantized=True
             )
             quantizer.validate_environment(device_map={"": 0})
-        except (ImportError, RuntimeError, ValueError):
+        except (ImportError, RuntimeError, TypeError, ValueError):
             return False
         return not getattr(quantizer.quantization_config, "dequantize", False)
 
@@ -115,8 +115,8 @@ class Quantization:
 
     def targets(
         self, model: Module, kept: Iterable[str], head: Iterable[str], layers: str
-    ) -> Iterator[Any]:
-        """The parameters that it packs.
+    ) -> Iterator[tuple[Any, tuple[int, ...]]]:
+        """The parameters that it packs, each with its shape as outputs by inputs.
 
         `kept` are modules that the model wants in floats, `head` are those that are left alone unless the config
         has a list of its own, and `layers` is the heaviest stack.
@@ -152,11 +152,11 @@ class Quantization:
                 "awq",
                 "compressed-tensors",
             ):
-                yield from (
-                    it for it in module.parameters(recurse=False) if it.dim() == 3
-                )
+                own = module.parameters(recurse=False)
+                yield from ((it, tuple(it.shape)) for it in own if it.dim() == 3)
             elif self.method != "mxfp4" and self._is_linear(module):
-                yield module.weight
+                shape = tuple(module.weight.shape)
+                yield module.weight, shape[::-1] if _is_transposed(module) else shape
 
     def _is_in_block(self, name: str, layers: str) -> bool:
         inside = [
@@ -171,7 +171,7 @@ class Quantization:
     def _is_linear(self, module: Module) -> bool:
         from torch import nn
 
-        if type(module).__name__ == "Conv1D":
+        if _is_transposed(module):
             return self.method in ("bitsandbytes", "gptq")
         if self.method in ("bitsandbytes", "fp8"):
             return type(module) is nn.Linear
@@ -219,11 +219,16 @@ class Quantization:
         return math.prod(shape[:-1]) * (_parts(shape[-1], size) if size > 0 else 1)
 
 
+def _is_transposed(module: Module) -> bool:
+    """transformers' `Conv1D` is a linear layer that stores its weight as inputs by outputs."""
+    return type(module).__name__ == "Conv1D"
+
+
 def _parts(whole: int, part: int) -> int:
     return -(-whole // part)
 
 
-def _matcher(patterns: Iterable[str]) -> Any:
+def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Tells whether a module is one that the patterns name, or is inside one.
 
     The libraries and their versions read these as prefixes, suffixes or regular expressions. Any of those counts here,

@@ -82,33 +82,34 @@ class Tensors:
                     self[value].bytes = max(self[value].bytes, 4 * value.numel())
 
     def pack(
-        self, quantization: Quantization, layers: str, stays_packed: bool
-    ) -> list[str]:
-        """Gives the weights of a model with plain layers their sizes under a quantization, and returns notes."""
-        method = quantization.method
-        expands = method == "compressed-tensors" or (
-            quantization.needs_kernels and not stays_packed
+        self, quantization: Quantization, layers: str, keep: bool | None
+    ) -> str | None:
+        """Gives the weights of a model with plain layers their sizes under a quantization. It may return a note.
+
+        `keep` says whether weights that need kernels stay packed. With `None`, this machine decides.
+        """
+        method, expands = (
+            quantization.method,
+            quantization.method == "compressed-tensors",
         )
-        kept = {
-            it
-            for module in self._model.modules()
-            for it in getattr(module, "_keep_in_fp32_modules", None) or ()
-        }
+        if quantization.needs_kernels:
+            expands = not (quantization.stays_packed_here() if keep is None else keep)
+        lists = (
+            getattr(it, "_keep_in_fp32_modules", None) for it in self._model.modules()
+        )
+        kept = {name for names in lists for name in names or ()}
+        subject = f"the size of weights under the quantization `{method}`"
         stored = expanded = 0
-        for value in quantization.targets(self._model, kept, self._head(), layers):
-            tensor = self[value]
-            packed = quantization.packed_bytes(tensor.shape)
+        for value, shape in quantization.targets(
+            self._model, kept, self._head(), layers
+        ):
+            tensor, packed = self[value], quantization.packed_bytes(shape)
             if packed is None:
-                return [
-                    f"the size of weights under the quantization `{method}` is not known, so they are counted unpacked"
-                ]
-            if tensor.kind == "trainable":
-                tensor.kind = "weight"
+                return f"{subject} is not known, so they are counted unpacked"
+            tensor.kind = "weight"
             if expands:
                 if method == "compressed-tensors":
-                    tensor.bytes += (
-                        quantization.groups_in(tensor.shape) * self.dtype.itemsize
-                    )
+                    tensor.bytes += quantization.groups_in(shape) * self.dtype.itemsize
                 stored, expanded = stored + packed, expanded + tensor.bytes
             else:
                 tensor.converting = (
@@ -118,22 +119,25 @@ class Tensors:
                     packed,
                     not quantization.can_be_offloaded,
                 )
-        if not quantization.is_exact:
-            return [
-                f"the size of weights under the quantization `{method}` is estimated from its {quantization.bits} bits"
-            ]
+        if not quantization.is_exact and quantization.bits:
+            return f"{subject} is estimated from its {quantization.bits} bits"
         if not expanded:
-            return []
+            return None
         note = f"transformers expands {size_text(stored)} of quantized weights to {size_text(expanded)}"
-        if quantization.needs_kernels:
-            need = (
-                "compute capability 8.9" if method == "fp8" else "the `kernels` package"
-            )
-            note += f" unless it has kernels for them, which need {need}. If it has, add `keep_quantized=True`"
-        return [note]
+        if not quantization.needs_kernels:
+            return note
+        need = (
+            "a GPU of compute capability 8.9"
+            if method == "fp8"
+            else "Triton and the `kernels` package"
+        )
+        fix = (
+            "" if keep is None else ". If it will have that, add `keep_quantized=True`"
+        )
+        return f"{note}, since it keeps them packed only with {need}{fix}"
 
-    def read_packed(self, quantization: Quantization) -> list[str]:
-        """Corrects the sizes of a model that is already loaded in its quantization, and returns notes."""
+    def read_packed(self, quantization: Quantization) -> str | None:
+        """Corrects the sizes of a model that is already loaded in its quantization. It may return a note."""
         for module in self._model.modules():
             own = dict(
                 [
@@ -158,13 +162,11 @@ class Tensors:
                 elif is_from(type(value), "bitsandbytes"):
                     tensor.resident = True
         if quantization.is_exact and quantization.method != "mxfp4":
-            return []
-        return [
-            (
-                f"the quantization `{quantization.method}` may keep weights outside the model's parameters and buffers, "
-                "and those are not counted; plan the model on the meta device, before it is loaded"
-            )
-        ]
+            return None
+        return (
+            f"the quantization `{quantization.method}` may keep weights outside the model's parameters and buffers, "
+            "and those are not counted; plan the model on the meta device, before it is loaded"
+        )
 
     def _head(self) -> list[str]:
         """The modules that transformers leaves in floats by default: the head, the last one, and those that are tied."""

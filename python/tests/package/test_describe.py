@@ -200,6 +200,12 @@ def test_a_list_of_skipped_modules_replaces_the_default(skipped):
     assert tensors["model.layers.1.self_attn.q_proj.weight"]["bytes"] < 4096
 
 
+def test_a_transposed_layer_has_a_scale_for_each_output():
+    model = tiny.on_meta(transformers.GPT2Model, tiny.config("gpt2"))
+    tensors = tiny.tensors(model, quantization_config={"load_in_8bit": True})
+    assert tensors["h.0.attn.c_attn.weight"]["bytes"] == 64 * 192 + 192 * 4
+
+
 def test_adapters_are_not_quantized_with_their_layers():
     model = peft.get_peft_model(
         tiny.llama(), peft.LoraConfig(target_modules=["up_proj"])
