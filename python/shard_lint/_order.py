@@ -97,15 +97,25 @@ class _Reader:
                 # `enumerate(self.layers)` is looped over if its result is.
                 steps = [(it, runs) for it in (*arguments, *keywords)]
                 steps.append((function, True))
-            case ast.For(iter=items, body=body):
+            case ast.For(target=target, iter=items, body=body):
                 loop = loop or node
-                steps = [(items, True), *((it, False) for it in body)]
+                steps = [
+                    (items, _is_called(target, node)),
+                    *((it, False) for it in body),
+                ]
             case ast.comprehension(iter=items):
                 steps = [(items, True)]
             case _:
                 steps = [(it, False) for it in ast.iter_child_nodes(node)]
         for child, child_runs in steps:
             yield from self.walk(child, owner, loop, child_runs)
+
+
+def _is_called(target: ast.expr, loop: ast.For) -> bool:
+    """Whether a loop calls its elements. One that only adjusts them says nothing of when they run."""
+    names = {it.id for it in ast.walk(target) if isinstance(it, ast.Name)}
+    called = (it.func for it in ast.walk(loop) if isinstance(it, ast.Call))
+    return any(isinstance(it, ast.Name) and it.id in names for it in called)
 
 
 def _body(function: Any) -> list[ast.stmt]:

@@ -8,6 +8,7 @@ import inspect
 import os
 import re
 import textwrap
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -45,8 +46,19 @@ def skeleton(
         raise
     except Exception as error:
         # A constructor may raise anything at a config that it does not like.
-        cause = textwrap.shorten(str(error), 400) or type(error).__name__
-        raise PlanError(f"cannot build the model of {name}: {cause}") from error
+        raise PlanError(f"cannot build the model of {name}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """The libraries explain themselves in some types of error. Any other needs its line, and a guess at the fix."""
+    text = textwrap.shorten(str(error), 400)
+    if isinstance(error, (ImportError, OSError, ValueError)):
+        return text
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"{os.path.basename(frame.filename)}:{frame.lineno} raises {type(error).__name__}: {text}. "
+        "Its config.json may lack a setting, or be for another version of the library"
+    )
 
 
 def library(name: str) -> Any:

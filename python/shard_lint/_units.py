@@ -64,7 +64,7 @@ def _repeated_blocks(stack: Module) -> list[Module]:
     """The elements that have children, and whose class occurs more than once."""
     counts = Counter(map(type, stack))
     return [
-        it for it in stack if counts[type(it)] > 1 and any(True for _ in it.children())
+        it for it in stack if it is not None and counts[type(it)] > 1 and it._modules
     ]
 
 
@@ -112,9 +112,7 @@ class _Cutter:
 
     def is_whole(self, module: Module, depth: int) -> bool:
         """For a module that is not an element of a stack."""
-        if type(module).__name__ in self.listed or not any(
-            True for _ in module.children()
-        ):
+        if type(module).__name__ in self.listed or not module._modules:
             return True
         if any(map(_is_stack, module.modules())):
             return False
@@ -152,7 +150,10 @@ class _Cutter:
                 return
             if not isinstance(part, nn.Module):
                 yield Unit(key, part, is_read=True)
-            elif isinstance(part, (nn.ModuleList, nn.ModuleDict)):
+            elif (
+                isinstance(part, (nn.ModuleList, nn.ModuleDict))
+                and type(part).forward is nn.Module.forward
+            ):
                 # Nobody calls a list, so a hook on it would move nothing.
                 yield from self.cut(key, part, (*above, part), inner)
             elif (

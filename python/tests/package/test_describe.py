@@ -36,6 +36,8 @@ class Backwards(nn.Module):
 
     def start(self, ids):
         assert self.head.weight.dtype == torch.float32
+        for mixer in self.mixers:
+            mixer.train(self.training)
         return self.drop(self.embed(ids) + self.positions.weight)
 
     def forward(self, ids):

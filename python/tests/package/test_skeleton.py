@@ -180,6 +180,11 @@ def test_a_checkpoint_that_is_not_its_configs_model_has_a_note(tmp_path, changes
         ("config.json", '{"model_type": "llama"}', "--class"),
         ("config.json", '{"architectures": ["Nothing"]}', "has no class `Nothing`"),
         ("config.json", '{"_class_name": "Nothing"}', "has no model `Nothing`"),
+        (
+            "config.json",
+            '{"_class_name": "AutoencoderKL", "in_channels": null}',
+            "may lack a setting",
+        ),
         ("model.safetensors", "version https://git-lfs", "Git LFS"),
     ],
 )
