@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -38,7 +39,7 @@ def from_pretrained(
 
     The plan is made from the config, so a model that does not fit is refused before its weights are downloaded.
     The arguments from `max_memory` to `lora_targets` are those of `device_map`. They only leave room: it is still
-    for the caller to add adapters and to turn on gradient checkpointing.
+    for the caller to add adapters and to turn on gradient checkpointing. Under bitsandbytes a new head stays in floats.
 
     Args:
         cls: A model class of transformers or diffusers, or an Auto class. A diffusers pipeline is refused: load its
@@ -68,6 +69,9 @@ def from_pretrained(
             f"`{rival}` places the model too, so it cannot go with a device map; leave it out"
         )
     empty = skeleton(cls, name, **options)
+    if spared := _sparing_new_head(empty, options):
+        options["quantization_config"] = spared
+        empty = skeleton(cls, name, **options)
     places = device_map(
         empty,
         max_memory,
@@ -98,3 +102,22 @@ def from_pretrained(
         model.hf_device_map = places
     bridge(model)
     return loaded
+
+
+def _sparing_new_head(model: Any, options: Mapping[str, Any]) -> Any:
+    """A copy of the caller's config of bitsandbytes that skips the head, if the checkpoint may lack that head.
+
+    transformers would give it quantized layers with plain weights, which fail when they are called.
+    """
+    given = options.get("quantization_config")
+    base = getattr(model, "base_model", model)
+    if base is model or getattr(given, "llm_int8_skip_modules", ()) is not None:
+        return None
+    is_as_saved = type(model).__name__ in (model.config.architectures or ())
+    if is_as_saved and not options.get("ignore_mismatched_sizes"):
+        return None
+    spared: Any = copy.copy(given)
+    spared.llm_int8_skip_modules = [
+        name for name, it in model.named_children() if it is not base
+    ]
+    return spared

@@ -248,6 +248,25 @@ def test_another_head_with_the_usual_arguments(tmp_path, monkeypatch):
     assert set(model.hf_device_map.values()) == {"cpu"}
 
 
+@pytest.mark.parametrize(
+    ("saved_as", "skipped"),
+    [("ViTModel", ["classifier"]), ("ViTForImageClassification", None)],
+)
+def test_only_a_new_head_is_kept_from_bitsandbytes(
+    tmp_path, monkeypatch, saved_as, skipped
+):
+    def load(name, quantization_config, device_map):
+        assert quantization_config.llm_int8_skip_modules == skipped
+        return tiny.llama()
+
+    cls = transformers.ViTForImageClassification
+    monkeypatch.setattr(cls, "from_pretrained", load)
+    tiny.config("vit", architectures=[saved_as]).save_pretrained(tmp_path)
+    given = transformers.BitsAndBytesConfig(load_in_8bit=True)
+    from_pretrained(cls, tmp_path, max_memory=TWO, quantization_config=given)
+    assert given.llm_int8_skip_modules is None
+
+
 def test_a_model_that_does_not_fit_is_refused_before_its_weights_are_needed(tmp_path):
     transformers.LlamaConfig().save_pretrained(tmp_path)
     with pytest.raises(DoesNotFit):
