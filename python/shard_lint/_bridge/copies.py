@@ -87,22 +87,23 @@ class Copies:
             items = [moved.get(index, item) for index, item in enumerate(value)]
             return getattr(value, "_make", type(value))(items)
         made: Any = copy.copy(value) if isinstance(value, (list, dict)) else dict(value)
-        for key, item in moved.items():
-            made[key] = item
+        if isinstance(made, dict):
+            # A copy of transformers' outputs has its keys in another order, and they are read by position too.
+            made.clear()
+        for key, item in _entries(value):
+            made[key] = moved.get(key, item)
         self.containers.append((value, made, _entries(made)))
         return made
 
     def _tensor(self, tensor: Tensor) -> Tensor:
-        if tensor.is_meta and (weight := offloaded.find(tensor, self.running)):
-            tensor = weight.read()
         if torch.is_inference_mode_enabled():
             # A tensor that is made in inference mode does not count the writes to it.
             with torch.inference_mode(False), torch.no_grad():
-                made = tensor.to(self.device)
-        else:
-            made = tensor.to(self.device)
+                return self._tensor(tensor)
+        original = offloaded.with_values(tensor, self.running)
+        made = original.to(self.device)
         if made is not tensor:
-            self.tensors.append((tensor, made, made._version))
+            self.tensors.append((original, made, made._version))
         return made
 
     def write_back(self, written: Sequence[Tensor] = ()) -> None:

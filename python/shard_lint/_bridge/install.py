@@ -119,8 +119,24 @@ def _watch(module: nn.Module, skipped: Collection[str]) -> _State:
             method = getattr(module, slot)
             wrapper = partial(_call_method, module, method, name in _MAIN_METHODS)
             attributes[slot] = update_wrapper(wrapper, method)
+        attributes["_replicate_for_data_parallel"] = partial(_replica, module)
     state: _State = attributes["_shard_lint_bridge"]
     return state
+
+
+def _maker(wrapper: Any) -> str | None:
+    """The Python module that made a wrapper, if it is a `partial`, as ours and accelerate's are."""
+    is_partial = isinstance(wrapper, partial)
+    return getattr(wrapper.func, "__module__", None) if is_partial else None
+
+
+def _replica(module: nn.Module) -> nn.Module:
+    """`DataParallel` copies a module's attributes, and the wrappers among them would call the original."""
+    replica = nn.Module._replicate_for_data_parallel(module)
+    for name, value in vars(module).items():
+        if _maker(value) == __name__:
+            del vars(replica)[name]
+    return replica
 
 
 def _call_method(
@@ -174,7 +190,12 @@ def _replace_hooks(module: nn.Module, devices: set[torch.device]) -> None:
     hook, forward = loading or found[-1], module._old_forward
     if hook.execution_device is None:
         return
-    if loading:
+    if _maker(module.forward) != type(hook).__module__:
+        # Something has wrapped the hook since, as mixed precision does, and that must still run.
+        if hook.io_same_device:
+            return
+        forward = module.forward
+    elif loading:
         forward = partial(calls.with_weights, module, loading, forward)
     run = calls.run_and_return if hook.io_same_device and not loading else calls.run_on
     # If one key of the map is inside another, the hooks under the inner key have the outer one's device.

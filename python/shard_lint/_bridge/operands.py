@@ -41,8 +41,6 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         # The modules whose code is being bridged, the outermost first.
         self.running: list[nn.Module] = []
-        # Whether a copy of an offloaded weight has ever been handed out.
-        self.has_read_weights = False
 
 
 thread = _Thread()
@@ -71,12 +69,12 @@ class _Bridging(TorchFunctionMode):  # type: ignore[misc]
         args: Any = (),
         kwargs: Any = None,
     ) -> Any:
+        name = getattr(function, "__name__", "")
         # Most of what passes here asks one tensor for its shape, or the like.
         is_alone = len(args) == 1 and not kwargs and isinstance(args[0], Tensor)
-        if is_alone and not args[0].is_meta and not thread.has_read_weights:
+        if is_alone and not args[0].is_meta and not _ASSIGNMENT.fullmatch(name):
             return function(*args)
         kwargs = kwargs or {}
-        name = getattr(function, "__name__", "")
         operands = list(tensors_in((args, kwargs) if kwargs else args))
         if any(tensor.is_meta for tensor in operands):
             if name == "__get__" and function == Tensor.device.__get__:
@@ -84,7 +82,6 @@ class _Bridging(TorchFunctionMode):  # type: ignore[misc]
                 return weight.device if weight else function(*args)
             if not offloaded.needs_values(function):
                 return function(*args, **kwargs)
-            thread.has_read_weights = True
             args, kwargs = offloaded.with_values((args, kwargs), thread.running)
             operands = list(tensors_in((args, kwargs)))
             if len({tensor.is_meta for tensor in operands}) > 1:
@@ -92,13 +89,13 @@ class _Bridging(TorchFunctionMode):  # type: ignore[misc]
                     f"an operand of `{name}` is on the meta device, and accelerate has no value for it; "
                     "if the device map offloads a weight without its module, give that weight a GPU"
                 )
-        if thread.has_read_weights:
-            for tensor in _written(name, args, kwargs):
-                offloaded.refuse_write(tensor)
+        written = _written(name, args, kwargs)
+        for tensor in written:
+            offloaded.refuse_write(tensor)
         if len({tensor.device for tensor in operands}) < 2 or name in CROSS_DEVICES:
             return function(*args, **kwargs)
 
-        written = operands[1:2] if name in _NORMS else _written(name, args, kwargs)
+        written = operands[1:2] if name in _NORMS else written
         target = (written[0] if written else max(operands, key=_cost_to_move)).device
         copies = Copies(target, thread.running)
         # A number on the CPU mixes with any device, and some kernels round otherwise once it is moved.

@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import _get_current_function_mode
 from torch.utils.checkpoint import checkpoint
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 APART = {"first": 0, "second": 1}
 X = torch.arange(8.0).reshape(2, 4) / 8
@@ -187,6 +188,15 @@ def test_arguments_keep_their_types_and_one_tensor_stays_one():
     assert torch.equal(split(bridge(copy.deepcopy(model))), model(X))
 
 
+def test_an_output_keeps_the_order_of_its_keys():
+    def code(self, x):
+        output = BaseModelOutputWithPooling(self.second(x), hidden_states=(x,))
+        output.pooler_output = x
+        return output
+
+    assert list(split(bridge(Pair(code)))) == list(Pair(code)(X))
+
+
 def test_a_child_that_is_told_its_callers_device_works_on_its_own():
     child = Child(lambda self, device: self.inner.bias + torch.ones(4, device=device))
     assert_mended(Pair(lambda self, x: self.second(x.device), child))
@@ -275,6 +285,21 @@ def test_a_bridged_model_keeps_its_signature_and_its_weights_and_can_be_pickled(
         signature,
     )
     assert torch.equal(split(loaded), model(X))
+
+
+@pytest.mark.parametrize("part", ["", "second"])
+def test_a_wrapper_that_is_added_after_the_dispatch_still_runs(part, tmp_path):
+    model = bridge(on_disk(Pair(lambda self, x: self.second(x)), tmp_path))
+    module = model.get_submodule(part)
+    module.forward = torch.autocast("cpu")(module.forward)
+    assert model(X).dtype == torch.bfloat16
+
+
+def test_a_replica_for_data_parallel_uses_its_own_children():
+    model = bridge(Pair(residual))
+    replica = model._replicate_for_data_parallel()
+    replica.first = replica.second = nn.Identity()
+    assert torch.equal(replica(X), 2 * X) and not torch.equal(model(X), 2 * X)
 
 
 def test_an_error_leaves_no_bridge_behind():
@@ -404,14 +429,18 @@ WRITES = {
     "its data": lambda self, x: self.second.weight.data.zero_(),
     "a row": lambda self, x: assign(self.second.weight[0], 0, 1.0),
     "new data": lambda self, x: setattr(self.second.bias, "data", x[0]),
+    "in a child": lambda self, x: self.first(self.second.bias),
 }
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("write", WRITES)
-def test_a_write_to_an_offloaded_weight_is_an_error(write, tmp_path):
-    model = bridge(on_disk(Pair(WRITES[write]), tmp_path))
+def test_a_write_to_an_offloaded_weight_is_an_error(write, mode, tmp_path):
+    model = Pair(WRITES[write])
+    model.first = Child(lambda self, x: x.zero_())
+    bridge(on_disk(model, tmp_path))
     with (
-        torch.no_grad(),
+        mode(),
         pytest.raises(OffloadError, match=r"writes to `Pair\.second\."),
     ):
         model(X)
