@@ -115,6 +115,13 @@ impl Demand {
         if returns_results {
             needs.charge_result();
         }
+        if profile.is_some() && habits(model.description).is_transformers {
+            needs.notes.push(
+                "The profile measured a model of candle, and transformers may need more. \
+                 Leave it out for an estimate of what transformers needs."
+                    .into(),
+            );
+        }
         needs.repeat(workload.map_or(1, |workload| workload.requests()) as f64);
         Ok(Self {
             state_copies: match workload.and_then(|workload| workload.training) {

@@ -130,6 +130,7 @@ impl<'a> Job<'a> {
             trims_windows: is_frugal,
             compresses: is_frugal,
             tokens_per_call: None,
+            is_transformers: false,
         };
         (settings.engine).map_or(habits, |engine| engine.habits(habits))
     }

@@ -98,6 +98,7 @@ impl Workload {
 
     /// Training keeps only what passes between units, as `shardable::recompute` does. This also sets [in
     /// blocks](Self::in_blocks), so if the model does not work in blocks, measure it and do not rely on an estimate.
+    /// Under [`Engine::Transformers`] it means gradient checkpointing, and nothing is in blocks.
     #[must_use]
     pub fn recompute(mut self) -> Self {
         self.recompute = true;
@@ -168,6 +169,12 @@ impl Workload {
     pub(crate) fn check(&self, engine: Option<Engine>) -> Result<()> {
         if self.batch == 0 || self.length == 0 {
             refuse!("a workload needs a batch and a length of at least 1");
+        }
+        if engine == Some(Engine::Transformers) && self.in_blocks && !self.recompute {
+            refuse!(
+                "transformers does not compute attention or the loss in blocks; \
+                 leave out --in-blocks, and give --recompute for gradient checkpointing"
+            );
         }
         match (self.chunk, self.at_once) {
             (None, None) => Ok(()),

@@ -77,6 +77,7 @@ impl Engine {
     pub(crate) fn habits(self, habits: Habits) -> Habits {
         Habits {
             tokens_per_call: self.chunk().filter(|_| self == Self::Vllm),
+            is_transformers: self == Self::Transformers,
             ..habits
         }
     }

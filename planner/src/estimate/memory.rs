@@ -98,6 +98,8 @@ fn parts<'a>(unit: &'a Unit, names: &[&str]) -> Vec<Part<'a>> {
     for TensorSpec { key, shape, .. } in unit.weights() {
         let split = |path: &'a str| path.rsplit_once('.').unwrap_or(("", path));
         let (module, last) = split(key);
+        // PEFT moves a layer that it adapts into a wrapper.
+        let module = module.strip_suffix(".base_layer").unwrap_or(module);
         let is_named =
             |(_, name): &(&str, &str)| names.iter().any(|n| n.eq_ignore_ascii_case(name));
         let Some((parent, name)) = [(module, last), split(module)].into_iter().find(is_named)

@@ -1,11 +1,12 @@
 //! Estimates a workload's memory from tensor shapes and `config.json`.
 //!
 //! The figures are those of a transformer written with candle's ordinary operations, each of which
-//! allocates its result. They are counted in tensors of a few shapes.
+//! allocates its result. They are counted in tensors of a few shapes. transformers has counts of its own.
 
 mod cache;
 mod dims;
 mod memory;
+mod transformers;
 mod windows;
 mod work;
 
@@ -28,6 +29,8 @@ pub(crate) struct Habits {
     pub compresses: bool,
     /// The most tokens that pass through the model in one call.
     pub tokens_per_call: Option<usize>,
+    /// It is transformers, so PyTorch's operations and autograd decide what is kept.
+    pub is_transformers: bool,
 }
 
 /// The bytes of the tensors that a layer works with.
@@ -104,6 +107,9 @@ pub(crate) fn needs(
     trains_all: bool,
     habits: Habits,
 ) -> Needs {
+    if habits.is_transformers {
+        return transformers::needs(description, workload, trains_all, habits);
+    }
     let dims = Dims::new(description);
     let t = Tensors::new(&dims, workload, habits);
     let units = &description.units;

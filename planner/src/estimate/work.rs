@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::cache::Caches;
 use super::dims::{Dims, is_quantized, matrices};
 use super::{Habits, layer_test, makes_keys, reads_other_keys};
@@ -52,23 +54,8 @@ pub(crate) struct Work {
     pub guesses_experts: bool,
 }
 
-/// Reads the weights of one model.
-struct Weights {
-    experts: Option<f64>,
-    /// The share of the experts that one token uses.
-    active: Option<f64>,
-    /// The bits of a value, if values are packed.
-    bits: Option<f64>,
-}
-
-impl Weights {
-    fn new(description: &Description) -> Self {
-        const ALL: [&str; 4] = [
-            "num_local_experts",
-            "num_experts",
-            "n_routed_experts",
-            "moe_num_experts",
-        ];
+/// How many experts a token uses, if the config says.
+pub(super) fn experts_per_token(config: Option<&Value>) -> Option<f64> {
         const USED: [&str; 5] = [
             "num_experts_per_tok",
             "experts_per_token",
@@ -76,17 +63,37 @@ impl Weights {
             "moe_top_k",
             "moe_k",
         ];
+number(config, &USED)
+}
+
+/// Reads the weights of one model.
+pub(super) struct Weights {
+    experts: Option<f64>,
+    /// The share of the experts that one token uses.
+    pub active: Option<f64>,
+    /// The bits of a value, if values are packed.
+    bits: Option<f64>,
+}
+
+impl Weights {
+    pub fn new(description: &Description) -> Self {
+        const ALL: [&str; 4] = [
+            "num_local_experts",
+            "num_experts",
+            "n_routed_experts",
+            "moe_num_experts",
+        ];
         let config = description.config.as_ref();
         let experts = number(config, &ALL);
         let bits = number(setting(config, &["quantization_config"]), &["bits"]);
         Self {
             experts,
-            active: (number(config, &USED).zip(experts)).map(|(used, all)| (used / all).min(1.0)),
+            active: (experts_per_token(config).zip(experts)).map(|(used, all)| (used / all).min(1.0)),
             bits: is_quantized(description).then(|| bits.unwrap_or(4.0)),
         }
     }
 
-    fn is_expert(&self, weight: &TensorSpec) -> bool {
+    pub fn is_expert(&self, weight: &TensorSpec) -> bool {
         let is_stacked =
             matches!(weight.shape[..], [count, _, _] if Some(count as f64) == self.experts);
         is_stacked
@@ -94,7 +101,7 @@ impl Weights {
     }
 
     /// The values in a matrix, of which packing puts several in each element of its shape.
-    fn values(&self, weight: &TensorSpec) -> f64 {
+    pub fn values(&self, weight: &TensorSpec) -> f64 {
         let ends = |names: &[&str]| names.iter().any(|name| weight.key.ends_with(name));
         let packed = match self.bits {
             Some(bits) if ends(&[".qweight", ".weight_packed"]) => 32.0 / bits,

@@ -20,4 +20,5 @@ mod published;
 mod speed;
 mod strategies;
 mod together;
+mod transformers;
 mod workloads;
