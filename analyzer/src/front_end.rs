@@ -1,5 +1,6 @@
 //! What a front end for another language uses: the domain's sources, merges and joins, and ways to make reports.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -72,6 +73,27 @@ impl Trace {
             true => one,
             false => Source(merge.0.sources(&mut self.0, one.0, other.0)),
         }
+    }
+
+    /// The first source on each device that `source` may be on, with its name and what it was computed from.
+    pub fn devices(&self, source: Source) -> Vec<(Source, Rc<str>, Vec<Source>)> {
+        let (mut pending, mut seen, mut found) = (vec![source.0], HashSet::new(), Vec::new());
+        while let Some(next) = pending.pop() {
+            let device = self.0.device(next);
+            let first = &self.0[device];
+            match first.kind {
+                _ if !seen.insert(device) => {}
+                // A merge with a child or its weight keeps that kind.
+                Kind::Merge | Kind::Child | Kind::Weight if !first.inputs.is_empty() => {
+                    pending.extend(&first.inputs)
+                }
+                _ => {
+                    let inputs = first.inputs.iter().copied().map(Source).collect();
+                    found.push((Source(device), first.label.clone(), inputs));
+                }
+            }
+        }
+        found
     }
 
     /// The operand of highest rank should stay where it is.

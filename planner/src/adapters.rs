@@ -1,4 +1,4 @@
-//! Adds LoRA adapters to the description of a bare checkpoint.
+//! Adds LoRA adapters to the description of a bare checkpoint, or of a PyTorch model.
 
 use crate::error::{Result, refuse};
 use crate::paths::is_under;
@@ -31,7 +31,11 @@ impl Description {
     /// Adds trainable adapters to these modules, or with none to every linear layer in a stack, as `Loader::lora` does.
     #[doc(hidden)]
     pub fn with_adapters(mut self, rank: usize, targets: &[String]) -> Result<Self> {
-        if !self.assumed || !self.parts.is_empty() {
+        let mut tensors = self.units.iter().flat_map(|unit| &unit.tensors);
+        if self.python.is_some() && tensors.any(|it| it.kind == TensorKind::Trainable) {
+            refuse!("the description already says which weights are trained; leave out the rank");
+        }
+        if !self.follows_config() || !self.parts.is_empty() {
             refuse!(
                 "adapters are added to one bare checkpoint; for a description, set `lora` on the Loader that writes it"
             );

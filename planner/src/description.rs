@@ -30,9 +30,24 @@ pub struct Description {
     /// The models that it is made of, if it is several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) parts: Vec<(String, Description)>,
+    /// What the Python package says of a PyTorch model. With this, every name is one in the loaded model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) python: Option<Value>,
     /// What llama.cpp reads in the file.
     #[serde(skip)]
     pub(crate) gguf: Option<Gguf>,
+    #[serde(skip)]
+    pub(crate) bonds: Vec<Bond>,
+}
+
+/// Units that go to one GPU, however far apart they are, unless a device map parts them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Bond {
+    /// Their positions in the description.
+    pub units: Vec<usize>,
+    /// The module that they make up, if the map is to name it instead of them. Only then does accelerate move its
+    /// arguments.
+    pub module: Option<String>,
 }
 
 /// A part of a model that lives on one device.
@@ -162,7 +177,9 @@ impl Description {
             unused: Vec::new(),
             config: None,
             parts: Vec::new(),
+            python: None,
             gguf: None,
+            bonds: Vec::new(),
         }
     }
 
@@ -188,6 +205,25 @@ impl Description {
     pub fn with_gguf(mut self, file: Gguf) -> Self {
         self.gguf = Some(file);
         self
+    }
+
+    /// Sets the units that stay together.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_bonds(mut self, bonds: Vec<Bond>) -> Self {
+        self.bonds = bonds;
+        self
+    }
+
+    /// What the Python package says of the model, if that described it.
+    #[doc(hidden)]
+    pub fn python(&self) -> Option<&Value> {
+        self.python.as_ref()
+    }
+
+    /// Whether the model does as its config says. A Rust model's code may not.
+    pub(crate) fn follows_config(&self) -> bool {
+        self.assumed || self.python.is_some()
     }
 
     /// Sets the size of an element of the type that the model computes in.

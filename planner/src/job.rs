@@ -125,7 +125,8 @@ impl<'a> Job<'a> {
 
     pub fn habits(&self, model: &Description) -> Habits {
         let settings = &self.options.settings;
-        let is_frugal = !settings.full_cache && (model.assumed || settings.engine.is_some());
+        let is_frugal =
+            !settings.full_cache && (model.follows_config() || settings.engine.is_some());
         let habits = Habits {
             trims_windows: is_frugal,
             compresses: is_frugal,

@@ -19,7 +19,7 @@ pub(crate) struct Model<'a> {
     pub rooms: Vec<Room>,
     /// The runs of pieces that may not be cut. A child is a run by itself.
     pub runs: Vec<Vec<usize>>,
-    /// For each piece, the first that a chain of inseparable neighbours or trainable ties binds it to.
+    /// For each piece, the first that a chain of inseparable neighbours, bonds or trainable ties binds it to.
     pub bound_to: Vec<usize>,
     /// Like `bound_to`, but every tied weight binds its holders, trainable or not.
     pub tied_to: Vec<usize>,
@@ -66,6 +66,10 @@ impl<'a> Model<'a> {
             }
         }
         (ties().filter(|tie| tie.held.trainable > 0)).for_each(|tie| sets.join(&tie.holders));
+        for bond in &description.bonds {
+            let piece = |&unit: &usize| pieces.partition_point(|piece| piece.unit < unit);
+            sets.join(&Vec::from_iter(bond.units.iter().map(piece)));
+        }
         let bound_to = sets.firsts();
         ties().for_each(|tie| sets.join(&tie.holders));
         let tied_to = sets.firsts();

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use crate::bare::tied_modules;
 use crate::paths::{is_under, prefixes};
-use crate::{Description, Place, Placement, Unit};
+use crate::{Bond, Description, Place, Placement, Unit};
 
 pub(crate) struct Names<'a> {
     description: &'a Description,
@@ -49,7 +49,7 @@ impl<'a> Names<'a> {
         }
 
         // transformers has modules for tied weights that the checkpoint does not list.
-        if let Some(tied) = tied_modules(description) {
+        if let Some(tied) = tied_modules(description).filter(|_| description.python.is_none()) {
             let holders = &holders[tied.embedding.key.as_str()];
             let is_new = |paths: &[Vec<&str>], module: &str| {
                 !paths.iter().flatten().any(|path| is_under(path, module))
@@ -75,6 +75,9 @@ impl<'a> Names<'a> {
 
     /// A map that covers every tensor, with one key for each unit where the names allow it.
     pub fn device_map(&self, placements: &[Placement]) -> Vec<(String, Place)> {
+        if self.description.python.is_some() {
+            return self.module_map(placements);
+        }
         let own = (self.paths.iter().enumerate())
             .flat_map(|(unit, paths)| paths.iter().map(move |&path| (unit, path)));
         let aliases = self
@@ -133,6 +136,27 @@ impl<'a> Names<'a> {
             }
         }
         map
+    }
+
+    /// The units of a PyTorch model are its modules, so their names are the keys.
+    fn module_map(&self, placements: &[Placement]) -> Vec<(String, Place)> {
+        let mut keys: Vec<&str> = placements.iter().map(|unit| &*unit.name).collect();
+        for Bond { units, module } in &self.description.bonds {
+            let is_whole =
+                (units.iter()).all(|&it| placements[it].stored == placements[units[0]].stored);
+            if let Some(module) = module.as_deref().filter(|_| is_whole) {
+                for &unit in units {
+                    if is_under(keys[unit], module) {
+                        keys[unit] = module;
+                    }
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        let entries = keys.into_iter().zip(placements);
+        (entries.filter(|(key, _)| seen.insert(*key)))
+            .map(|(key, unit)| (key.to_owned(), unit.stored))
+            .collect()
     }
 
     fn is_weight(&self, unit: usize, path: &str) -> bool {

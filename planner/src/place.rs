@@ -21,7 +21,8 @@ pub enum Place {
 }
 
 impl Place {
-    pub(crate) fn gpu(self) -> Option<usize> {
+    #[doc(hidden)]
+    pub fn gpu(self) -> Option<usize> {
         match self {
             Self::Gpu(ordinal) => Some(ordinal),
             Self::Cpu | Self::Disk => None,

@@ -7,7 +7,9 @@
 //! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
 
 mod bridge;
+pub mod describer;
 mod fix;
+pub mod hazards;
 pub mod lints;
 mod models;
 mod program;

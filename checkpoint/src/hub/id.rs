@@ -59,6 +59,18 @@ impl Id {
         })
     }
 
+    /// The repository, the revision and the folder in it, unless the id names a GGUF file.
+    pub fn folder(&self) -> Option<(&str, &str, String)> {
+        let is_file = |end: &str| self.inside.last().is_some_and(|it| it.ends_with(end));
+        let files = usize::from([".json", ".safetensors", ".bin"].into_iter().any(is_file));
+        let folder = self.inside[..self.inside.len() - files].join("/");
+        (self.quantization.is_none() && !is_file(".gguf")).then_some((
+            &self.repository,
+            &self.revision,
+            folder,
+        ))
+    }
+
     /// Parses `model` as a Hub id, unless it looks like a local path: its first part exists in `folder`, or the
     /// repository's name would end in a file extension such as `.gguf`.
     pub fn unless_local(model: &std::path::Path, folder: &std::path::Path) -> Option<Self> {

@@ -2,9 +2,11 @@
 
 mod described;
 mod format;
+mod joins;
 mod manifest_values;
 mod model;
 mod order;
+mod python;
 mod request;
 mod sizes;
 mod snapshots;

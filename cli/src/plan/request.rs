@@ -7,15 +7,17 @@ use serde::Deserialize;
 use shardable_planner::{Description, MaxMemory, Optimizer, Planner, Profile, Strategy, Workload};
 
 use super::format::Format;
+use super::joins::Joins;
 use super::manifest_values::{choice, command, list, parsed};
 use super::model::{self, Models};
+use super::python::{Describer, Python};
 use super::sizes::{LoadType, Loading};
 
 #[derive(Default, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Request {
     /// A checkpoint's folder or file, a diffusers folder, a Hub id such as owner/name@revision or owner/name:Q4_K_M,
-    /// or a model description that a Loader wrote. Several are planned together
+    /// or a model description. Several are planned together
     #[arg(value_name = "MODEL", required_unless_present_any = ["check", "update"])]
     #[serde(deserialize_with = "one_or_several")]
     model: Vec<PathBuf>,
@@ -48,6 +50,15 @@ pub struct Request {
     #[arg(long, ignore_case = true)]
     #[serde(deserialize_with = "choice")]
     dtype: Option<LoadType>,
+    /// For transformers: the class that will be loaded, as in BertForSequenceClassification [default: the config's]
+    #[arg(long, value_name = "NAME")]
+    class: Option<String>,
+    /// For transformers: run the Python code that comes with the model
+    #[arg(long)]
+    trust_remote_code: bool,
+    /// For transformers: you will call `shard_lint.bridge(model)`, so the map may cut across joins
+    #[arg(long)]
+    bridged: bool,
     /// For transformers: it has the GPUs and the kernels to keep FP8 or MXFP4 weights as they are stored
     #[arg(long)]
     keep_quantized: bool,
@@ -206,20 +217,26 @@ impl Request {
         let loading = Loading {
             engine: format.engine(),
             dtype: self.dtype,
-            keeps_quantized: self.keep_quantized,
         };
         if format == Format::LlamaCpp && self.dtype.is_some() {
             bail!("llama.cpp loads weights as they are stored; leave out the dtype");
         }
-        if self.keep_quantized && format != Format::Transformers {
-            bail!(
-                "only transformers may or may not expand weights; add --format transformers, or drop --keep-quantized"
-            );
+        let describer = Describer {
+            class: self.class.as_deref(),
+            keeps_quantized: self.keep_quantized,
+            trusts_remote_code: self.trust_remote_code,
+        };
+        let flag = describer
+            .flag()
+            .or(self.bridged.then(|| "--bridged".into()));
+        if let Some(flag) = flag.filter(|_| format != Format::Transformers) {
+            bail!("{flag} is only for transformers; add --format transformers, or drop it");
         }
         let models = Models {
             names: &self.model,
             folder: &self.folder,
             loading,
+            describer,
             finds_projector: !self.no_projector,
         };
         let mut description = models.describe(fresh, remarks)?;
@@ -231,6 +248,14 @@ impl Request {
             None => {}
         }
         let unknown = budgets.only_unknown_cards();
+        if let Some(python) = Python::of(&description)? {
+            remarks.extend(python.notes.iter().cloned());
+            if format == Format::Transformers && !python.bridged && !self.bridged {
+                let joins = Joins::of(&description, &python);
+                let plan = |it: &Description| Ok(self.planner(it, budgets.clone())?.0.plan()?);
+                description = joins.avoid(&description, plan, remarks)?;
+            }
+        }
         let (planner, finding) = self.planner(&description, budgets)?;
         let plan = planner.plan()?;
         remarks.extend(unknown.map(|cause| format!("speed is not estimated, since {cause}")));

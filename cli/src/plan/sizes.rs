@@ -32,8 +32,6 @@ pub struct Loading {
     /// `None` is our own loader.
     pub engine: Option<Engine>,
     pub dtype: Option<LoadType>,
-    /// transformers has the GPUs and the kernels for FP8 and MXFP4.
-    pub keeps_quantized: bool,
 }
 
 /// The rules for one checkpoint.
@@ -58,10 +56,12 @@ pub fn tensors(
     let mut sizes = Sizes {
         checkpoint,
         loading,
-        float: loading.dtype.map_or_else(
-            || usual_float(checkpoint, prevailing, loading.engine),
-            LoadType::bytes,
-        ),
+        float: match (loading.dtype, loading.engine) {
+            (Some(dtype), _) => dtype.bytes(),
+            // It takes 16 bits even for a model in f32.
+            (None, Some(Engine::Vllm)) => 2,
+            (None, _) => prevailing.bitsize() as u64 / 8,
+        },
         prevailing,
         gptq: None,
     };
@@ -100,12 +100,6 @@ pub fn tensors(
                 "shardable's Loader",
                 "; `Loader::quantize` keeps them in 8 bits, and a description counts that",
             ),
-            Some(Engine::Transformers) if matches!(sizes.method(), "fp8" | "mxfp4") => (
-                "transformers",
-                " unless it has kernels for them: FP8 needs compute capability 8.9, and MXFP4 the `kernels` package. \
-                 If it has, add --keep-quantized",
-            ),
-            Some(Engine::Transformers) => ("transformers", ""),
             Some(_) => ("vLLM", ", since the config names no quantization"),
         };
         let (stored, expanded) = (Bytes(stored), Bytes(expanded));
@@ -116,60 +110,16 @@ pub fn tensors(
     tensors
 }
 
-/// The bytes of a float where the user names no type.
-fn usual_float(checkpoint: &Checkpoint, prevailing: Dtype, engine: Option<Engine>) -> u64 {
-    let config = checkpoint.config();
-    let named =
-        config.and_then(|config| config["dtype"].as_str().or(config["torch_dtype"].as_str()));
-    match (engine, named) {
-        // It takes 16 bits even for a model in f32.
-        (Some(Engine::Vllm), _) | (Some(Engine::Transformers), Some("float16" | "bfloat16")) => 2,
-        (Some(Engine::Transformers), Some("float32")) => 4,
-        _ => prevailing.bitsize() as u64 / 8,
-    }
-}
-
 impl Sizes<'_> {
-    fn method(&self) -> &str {
-        self.checkpoint.quantization()["quant_method"]
-            .as_str()
-            .unwrap_or_default()
-    }
-
-    /// The size of a quantized weight that the engine turns into floats.
+    /// The size of an FP8 weight that the engine turns into floats.
     fn expanded(&self, name: &str, entry: &Entry) -> Option<u64> {
-        let method = self.method();
         let expands = match self.loading.engine {
-            _ if entry.ggml.is_some() => false,
-            None => is_fp8(entry.dtype),
-            Some(Engine::Transformers) if matches!(method, "fp8" | "mxfp4") => {
-                !self.loading.keeps_quantized
-            }
-            Some(Engine::Transformers) if method == "compressed-tensors" => true,
-            Some(_) => self.checkpoint.quantization().is_null() && is_fp8(entry.dtype),
+            None => true,
+            Some(engine) => engine == Engine::Vllm && self.checkpoint.quantization().is_null(),
         };
-        let is_scale = name
-            .rsplit('.')
-            .next()
-            .is_some_and(|last| last.contains("scale"));
-        let bits = match entry.dtype {
-            _ if !expands || is_scale => return None,
-            Dtype::F8_E4M3 | Dtype::F8_E5M2 | Dtype::I8 => 8,
-            Dtype::U8 if name.ends_with("_blocks") || name.ends_with(".weight_packed") => 4,
-            Dtype::I32 if name.ends_with(".weight_packed") => self.fewest_bits(),
-            _ => return None,
-        };
-        Some((entry.bytes().saturating_mul(8) / bits).saturating_mul(self.float))
-    }
-
-    /// The bits of a weight in compressed-tensors' groups. If they differ, the fewest give the largest size.
-    fn fewest_bits(&self) -> u64 {
-        let groups = self.checkpoint.quantization()["config_groups"]
-            .as_object()
-            .into_iter()
-            .flatten();
-        let bits = groups.filter_map(|(_, group)| group["weights"]["num_bits"].as_u64());
-        bits.min().unwrap_or(4).max(1)
+        let last = name.rsplit('.').next().unwrap_or(name);
+        let is_weight = is_fp8(entry.dtype) && entry.ggml.is_none() && !last.contains("scale");
+        (expands && is_weight).then(|| entry.bytes().saturating_mul(self.float))
     }
 
     /// The size of one part of a GPTQ layer in our loader, where each block of 32 weights has its own scale.

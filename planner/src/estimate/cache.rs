@@ -33,7 +33,8 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
         || description.units.iter().any(is_token_table);
     // Rust code may keep a cache that its class has no use for.
     let reads_once = flag(config, "is_causal") == Some(false)
-        || (description.assumed && class(config).is_some_and(|class| class.contains("MaskedLM")));
+        || (description.follows_config()
+            && class(config).is_some_and(|class| class.contains("MaskedLM")));
     if !generates && (reads_once || !reads_tokens) {
         return BTreeSet::new();
     }
@@ -93,7 +94,7 @@ impl Caches {
                 .filter(|(stack, _)| main == Some(&&**stack));
             // Layers that share the weights of their attention are saved with them once, but each has its cache.
             let attends = |(_, index): &(String, usize)| {
-                description.assumed && is_listed_as_attention(config, *index)
+                description.follows_config() && is_listed_as_attention(config, *index)
             };
             if memory.own == 0.0 && in_main.is_some_and(attends) {
                 memory.own = widest;
@@ -125,7 +126,7 @@ impl Caches {
                     ));
                     length
                 }
-                Reach::Window(window) if description.assumed && window < length => {
+                Reach::Window(window) if description.follows_config() && window < length => {
                     say(&format!("every token, though their window is {window}"));
                     length
                 }
@@ -151,7 +152,7 @@ impl Caches {
             match source {
                 _ if memory.cross == 0.0 => {}
                 Some(source) => say(&format!("cross-attention to {source} positions")),
-                None if description.assumed => {
+                None if description.follows_config() => {
                     say("cross-attention to an input of the workload's length")
                 }
                 None => {}

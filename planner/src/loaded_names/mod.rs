@@ -1,4 +1,5 @@
-//! The names that transformers 5 gives a model's modules, which are not always those in its files.
+//! The names that transformers 5 gives a model's modules, which are not always those in its files. They serve to
+//! read transformers' device maps and PEFT's adapters where there is no Python to ask.
 
 mod adapters;
 mod modules;
@@ -8,14 +9,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 pub use self::adapters::AdapterNames;
-use crate::bare::{is_tower, tied_modules};
+use crate::bare::is_tower;
 use crate::config::{class, class_generates};
 use crate::paths::{is_under, prefixes};
-use crate::{Description, Place, Unit};
-
-/// The model types of transformers 5.27 for which these rules are not enough, or could not be checked.
-/// `scripts/check_architectures.py` finds them.
-const IRREGULAR: &str = include_str!("irregular.txt");
+use crate::{Description, Unit};
 
 /// The model types that are laid out like renamed ones, and yet keep the names in their files.
 const NOT_RENAMED: [&str; 5] = [
@@ -40,10 +37,6 @@ const HEADS: [&str; 6] = [
 pub(crate) struct LoadedNames {
     /// A prefix in the file, and what it becomes. The longest one applies.
     renames: Vec<(String, String)>,
-    /// Loaded tensors that no file has, each with the module in the file that it goes with.
-    added: Vec<(String, String)>,
-    /// Why the names may be wrong.
-    pub doubt: Option<String>,
 }
 
 /// `path` with the longest of the prefixes that it has replaced.
@@ -71,33 +64,21 @@ fn outer_modules<'a>(names: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> 
 }
 
 impl LoadedNames {
+    /// The renames that hold for the most models. They are none for a description that has the loaded names already.
     pub fn new(description: &Description) -> Self {
-        let mut names = Self::default();
         let config = description.config.as_ref();
-        let (Some(settings), Some(class)) = (config, class(config)) else {
-            let is_diffusers = config.is_some_and(|config| config["_class_name"].is_string());
-            names.doubt = (!is_diffusers).then(|| "no config.json names the model's class".into());
-            return names;
-        };
         // A checkpoint that brings its own code is loaded under the names that it was saved with.
-        if settings["auto_map"].is_object() {
-            names.doubt = Some("they hold only if the model's own code is trusted and used".into());
-            return names;
-        }
-        let kind = settings["model_type"].as_str().unwrap_or_default();
-        if IRREGULAR.lines().any(|line| line == kind) {
-            names.doubt = Some(format!("transformers may rename the modules of `{kind}`"));
-        }
-        if keeps_names(settings) {
-            return names;
-        }
+        let is_renamed = |config: &&Value| {
+            description.python.is_none()
+                && class(Some(config)).is_some()
+                && !config["auto_map"].is_object()
+        };
+        let Some(config) = config.filter(is_renamed) else {
+            return Self::default();
+        };
         let weights = description.units.iter().flat_map(Unit::weights);
         let modules = outer_modules(weights.map(|weight| &*weight.key));
-        names.renames = Self::moved(settings, &modules, false)
-            .unwrapped(settings, &modules)
-            .renames;
-        names.add_unsaved(description, class, &|module| modules.contains(module));
-        names
+        Self::moved(config, &modules, false).unwrapped(config, &modules)
     }
 
     /// Where the class holds the file's outermost modules.
@@ -153,33 +134,6 @@ impl LoadedNames {
         self
     }
 
-    /// An encoder and a decoder in the style of BART share one table, which the file has under any one of its names.
-    fn add_unsaved(&mut self, description: &Description, class: &str, has: &impl Fn(&str) -> bool) {
-        let base = if has("model") { "model." } else { "" };
-        let [encoder, decoder] = ["encoder", "decoder"].map(|side| format!("{base}{side}"));
-        let is_stacked = |side: &str| has(&format!("{side}.layers"));
-        // An encoder of sound or images starts with a convolution, and looks up no tokens.
-        let mut weights = description.units.iter().flat_map(Unit::weights);
-        let reads_text =
-            !weights.any(|weight| weight.shape.len() > 2 && is_under(&weight.key, &encoder));
-        let tied = tied_modules(description)
-            .filter(|_| is_stacked(&encoder) && is_stacked(&decoder) && reads_text);
-        let Some(table) = tied.and_then(|tied| tied.embedding.key.strip_suffix(".weight")) else {
-            return;
-        };
-        let mut add = |name: &str, beside: &str| self.added.push((name.into(), beside.into()));
-        for side in [&encoder, &decoder] {
-            add(&format!("{side}.embed_tokens"), table);
-            add(&format!("{side}.embed_positions"), table);
-        }
-        add(&format!("{base}shared"), table);
-        if class.contains("Generation") || class.contains("MTModel") {
-            add("final_logits_bias", "lm_head");
-            self.renames
-                .push(("final_logits_bias".into(), "final_logits_bias".into()));
-        }
-    }
-
     /// The loaded name of a module in the file.
     fn of(&self, path: &str) -> String {
         replace(
@@ -202,39 +156,6 @@ impl LoadedNames {
         std::iter::once(itself)
             .chain(moved.map(|(file, _)| file.clone()))
             .collect()
-    }
-
-    /// A map of the file's names, in the loaded ones.
-    pub fn device_map(&self, map: &[(String, Place)]) -> Vec<(String, Place)> {
-        let mut loaded: Vec<_> = map
-            .iter()
-            .map(|(key, place)| (self.of(key), *place))
-            .collect();
-        // A gap in a numbered sequence is a module with no weights, such as an activation.
-        let numbered = |key: &str| {
-            let (list, index) = key.rsplit_once('.')?;
-            Some((list.to_owned(), index.parse::<usize>().ok()?))
-        };
-        for at in (1..loaded.len()).rev() {
-            if let (Some((list, before)), Some((same, after))) =
-                (numbered(&loaded[at - 1].0), numbered(&loaded[at].0))
-                && list == same
-                && after.checked_sub(before) == Some(2)
-            {
-                loaded.insert(at, (format!("{list}.{}", before + 1), loaded[at - 1].1));
-            }
-        }
-        for (name, beside) in &self.added {
-            let place = |path: &str| {
-                map.iter()
-                    .find(|(key, _)| is_under(path, key))
-                    .map(|(_, place)| *place)
-            };
-            if let (None, Some(place)) = (place(name), place(beside)) {
-                loaded.push((self.of(name), place));
-            }
-        }
-        loaded
     }
 }
 

@@ -9,9 +9,10 @@ use crate::{Place, json};
 const MOST_DEVICES: usize = 16;
 
 impl Plan {
-    /// The `device_map` that transformers' `from_pretrained` takes, as JSON. Its keys are the loaded model's names.
+    /// The `device_map` that transformers' `from_pretrained` takes, as JSON.
     ///
-    /// Plan for [`Engine::Transformers`](crate::Engine).
+    /// Plan for [`Engine::Transformers`](crate::Engine), from a description that the Python package wrote. Any other
+    /// has the checkpoint's names, which transformers may change, and the plan's [notes](Self::notes) then say so.
     pub fn to_transformers(&self) -> String {
         json::pretty(self.transformers_map.as_ref().unwrap_or(&self.device_map))
     }

@@ -22,7 +22,6 @@ use crate::error::{Result, refuse};
 use crate::estimate::stated_heads;
 use crate::job::Job;
 use crate::json::{self, Object, is_default};
-use crate::loaded_names::LoadedNames;
 use crate::search::account;
 use crate::search::{Search, Spot};
 use crate::{Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, Workload};
@@ -52,7 +51,7 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "is_default")]
     expert_flags: Vec<String>,
     device_map: Object<Place>,
-    /// The device map under the names that transformers gives the loaded modules, if those differ from the file's.
+    /// In a stored plan, the device map under the names that transformers was expected to give the modules.
     #[serde(default, skip_serializing_if = "is_default")]
     transformers_map: Option<Object<Place>>,
     /// The cards that the GPUs' numbers mean, if those are nvidia-smi's and not CUDA's.
@@ -91,7 +90,7 @@ impl Plan {
         }
         let length = options
             .effective_workload()
-            .filter(|_| description.assumed)
+            .filter(|_| description.follows_config())
             .map(|it| it.length);
         match length.zip(description.context_limit()) {
             Some((length, limit)) if length > limit => {
@@ -135,15 +134,12 @@ impl Plan {
         let device_map = job.names.device_map(&units);
         let mut devices = account(search, budgets, spots);
         let rooms = search.grow_rooms(spots, &mut devices);
-        let loaded_names = LoadedNames::new(description);
-        let transformers_map =
-            Some(loaded_names.device_map(&device_map)).filter(|map| *map != device_map);
-        if let (Some(Engine::Transformers), Some(doubt)) =
-            (options.settings.engine, loaded_names.doubt)
-        {
-            notes.push(format!(
-                "The loaded model's names cannot be known, so check the keys against `named_modules()`: {doubt}."
-            ));
+        if options.settings.engine == Some(Engine::Transformers) && description.python.is_none() {
+            notes.push(
+                "The keys are the checkpoint's names. The loaded model's names cannot be known from those, so check \
+                 them against `named_modules()`, or run `plan --format transformers` on a folder that has config.json."
+                    .into(),
+            );
         }
         Ok(Self {
             fingerprint: match description.assumed {
@@ -165,7 +161,7 @@ impl Plan {
                 _ => Vec::new(),
             },
             device_map: Object(device_map),
-            transformers_map: transformers_map.map(Object),
+            transformers_map: None,
             cards: budgets.cards().cloned(),
             devices,
             estimate: Estimate::new(job, search, budgets, spots),

@@ -12,7 +12,7 @@ use crate::syntax::elements_of;
 use crate::value::{Value, any_of, bag};
 
 /// A loop's counter starts here, so that it is never taken for a position that is written in the code.
-const FIRST_COUNT: i64 = 1 << 20;
+pub(super) const FIRST_COUNT: i64 = 1 << 20;
 
 /// The number of elements, if it is known and small.
 pub(super) fn length(value: &Value) -> Option<usize> {

@@ -4,6 +4,7 @@ mod calls;
 mod collections;
 mod expressions;
 mod library;
+pub(crate) mod meetings;
 mod placement;
 mod statements;
 
@@ -95,13 +96,22 @@ struct Run<'a> {
     stack: Vec<usize>,
     fuel: usize,
     outcome: Outcome,
+    /// Set if the run is of a model that was really built.
+    built: Option<meetings::Built<'a>>,
 }
 
 /// Follows the `forward` of a class.
 pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> Outcome {
-    let Some(function) = class.method("forward") else {
-        return Outcome::default();
-    };
+    follow(program, class, cuts, None).map_or_else(Outcome::default, |run| run.outcome)
+}
+
+fn follow<'a>(
+    program: &'a Program,
+    class: &'static Class,
+    cuts: Cuts<'a>,
+    built: Option<meetings::Built<'a>>,
+) -> Option<Run<'a>> {
+    let function = class.method("forward")?;
     let mut trace = Trace::default();
     let main = trace.add(
         OriginKind::Device,
@@ -114,7 +124,10 @@ pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> O
         cuts,
         trace,
         main,
-        nodes: vec![Node::root(class, matches!(cuts, Cuts::AllBut(_)))],
+        nodes: vec![Node::root(
+            class,
+            matches!(cuts, Cuts::AllBut(_)) && built.is_none(),
+        )],
         children: HashMap::default(),
         parts: HashMap::default(),
         elements: HashMap::default(),
@@ -122,11 +135,12 @@ pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> O
         stack: Vec::new(),
         fuel: FUEL,
         outcome: Outcome::default(),
+        built,
     };
     let arguments = run.arguments_of(function);
     run.enter(function, Some(0), arguments, (0, "forward"), None);
     run.outcome.is_incomplete |= run.fuel == 0;
-    run.outcome
+    Some(run)
 }
 
 impl Run<'_> {
@@ -205,6 +219,9 @@ impl Run<'_> {
         let (node, method) = (&self.nodes[frame.owner.0], frame.owner.1);
         let class = node.class()?;
         let location = frame.site.unwrap_or(here);
+        if let Some(built) = &mut self.built {
+            built.met.push((location, sources));
+        }
         let is_known = |found: &Found| {
             found.class == class && found.place() == here && found.join.location == location
         };

@@ -37,8 +37,8 @@ enum Kind {
 pub(super) struct Node {
     kind: Kind,
     /// Its path from the root.
-    label: Rc<str>,
-    location: Location,
+    pub label: Rc<str>,
+    pub location: Location,
     /// Its device, if it is a unit or is inside one.
     pub device: Option<Source>,
     /// Whether the model's first unit is in it.
@@ -63,6 +63,10 @@ impl Node {
         }
     }
 
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.kind, Kind::Unknown)
+    }
+
     pub fn is_list(&self) -> bool {
         matches!(self.kind, Kind::List(_))
     }
@@ -78,7 +82,7 @@ impl Run<'_> {
             .or_insert_with(|| trace.add(OriginKind::Output, label, None, &[whole]))
     }
 
-    fn path(&self, parent: usize, key: Key) -> Rc<str> {
+    pub(super) fn path(&self, parent: usize, key: Key) -> Rc<str> {
         match (&*self.nodes[parent].label, key) {
             ("", Key::Name(name)) => name.into(),
             (path, Key::Name(name)) => format!("{path}.{name}").into(),
@@ -102,6 +106,7 @@ impl Run<'_> {
         member: &'static Member,
         is_first: bool,
     ) -> Value {
+        let member = self.as_built(parent, key).unwrap_or(member);
         let id = (parent, key, std::ptr::from_ref(member).addr());
         let Node {
             device: around,
@@ -138,6 +143,7 @@ impl Run<'_> {
         let beside = match member {
             _ if around.is_some() => around,
             Member::Buffer { .. } if parent == 0 && is_model => Some(self.main),
+            _ if self.built.is_some() => None,
             // A cut module's buffers get no place.
             Member::Buffer {
                 is_persistent: false,

@@ -227,7 +227,7 @@ impl Run<'_> {
             if frame.variables.is_none() {
                 break;
             }
-            if count.is_none() && turn > 0 {
+            if count.is_none() && turn > 0 && self.built.is_none() {
                 after = frame.variables.clone();
             }
             let element = self.nth(frame, iterable, turn);

@@ -1,0 +1,124 @@
+//! Follows a model that was really built, and tells which of its modules meet.
+//!
+//! The lint's runs assume the map that accelerate would make. This one assumes none: each unit may be anywhere.
+
+use foldhash::{HashMap, HashSet};
+use shardable_analyzer::front_end::Source;
+use shardable_analyzer::report::Location;
+
+use super::collections::FIRST_COUNT;
+use super::placement::Key;
+use super::{Cuts, Run, follow};
+use crate::program::Program;
+use crate::program::classes::Class;
+use crate::program::members::{COMPUTED, Member};
+
+/// One part of a module's path.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Step {
+    Name(String),
+    /// An element of a list. One that is negative counts from the end.
+    Index(i64),
+    /// Any element of a list.
+    Any,
+}
+
+/// Where a tensor may be.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Site {
+    Inputs,
+    /// With this module or tensor, or with any part of it.
+    Module(Vec<Step>),
+}
+
+#[derive(Default)]
+pub(crate) struct Meetings {
+    /// The outermost modules that were taken to be whole, each with its class if that is known.
+    pub whole: Vec<(Vec<Step>, Option<&'static Class>)>,
+    /// The children whose code was not seen, each with the class that holds it.
+    pub unseen: Vec<(Vec<Step>, Location)>,
+    /// Each join, with the sites of each of its operands.
+    pub joins: Vec<(Location, Vec<Vec<Site>>)>,
+    pub is_incomplete: bool,
+}
+
+pub(super) struct Built<'a> {
+    /// The real class of some children, by their paths.
+    children: &'a HashMap<&'a str, &'static Member>,
+    pub met: Vec<(Location, Vec<Source>)>,
+}
+
+/// `None` if the class has no `forward` that can be seen.
+pub(crate) fn of(
+    program: &Program,
+    class: &'static Class,
+    whole: &HashSet<&'static str>,
+    children: &HashMap<&str, &'static Member>,
+) -> Option<Meetings> {
+    let built = Built {
+        children,
+        met: Vec::new(),
+    };
+    let run = follow(program, class, Cuts::AllBut(whole), Some(built))?;
+    let mut meetings = Meetings {
+        is_incomplete: run.outcome.is_incomplete,
+        ..Meetings::default()
+    };
+    // A parent's node is made before its children's.
+    let mut links = Vec::from_iter(run.children.iter().map(|(id, node)| (*node, id.0, id.1)));
+    links.sort_by_key(|&(node, ..)| node);
+    let mut paths = vec![Vec::new(); run.nodes.len()];
+    for (at, parent, key) in links {
+        paths[at] = paths[parent].iter().cloned().chain(step(key)).collect();
+        let (node, parent) = (&run.nodes[at], &run.nodes[parent]);
+        if node.device.is_some() && parent.device.is_none() {
+            meetings.whole.push((paths[at].clone(), node.class()));
+        } else if node.device.is_none() && node.is_unknown() && !parent.is_unknown() {
+            meetings.unseen.push((paths[at].clone(), parent.location));
+        }
+    }
+    for (location, sources) in &run.built.as_ref()?.met {
+        let sides = sources.iter().map(|source| run.sites(*source, &paths));
+        meetings.joins.push((*location, sides.collect()));
+    }
+    Some(meetings)
+}
+
+/// A loop runs twice. Its first turn stands for any element, and what is left of its second is from the last.
+fn step(key: Key) -> Option<Step> {
+    Some(match key {
+        Key::Name(COMPUTED) => return None,
+        Key::Name(name) => Step::Name(name.into()),
+        Key::Index(index) if index.abs() < FIRST_COUNT / 2 => Step::Index(index),
+        Key::Index(index) if index == FIRST_COUNT + 1 => Step::Index(-1),
+        Key::Any(1) => Step::Index(-1),
+        Key::Index(_) | Key::Any(_) => Step::Any,
+    })
+}
+
+impl Run<'_> {
+    /// What the built model holds under this key, if that is known.
+    pub(super) fn as_built(&self, parent: usize, key: Key) -> Option<&'static Member> {
+        let children = self.built.as_ref()?.children;
+        children.get(&*self.path(parent, key)).copied()
+    }
+
+    /// The host is left out, since no map brings a GPU to it.
+    fn sites(&self, source: Source, paths: &[Vec<Step>]) -> Vec<Site> {
+        let mut sites = Vec::new();
+        for (device, label, inputs) in self.trace.devices(source) {
+            let on_it = (self.nodes.iter()).position(|node| node.device == Some(device));
+            // A cut module may leave its result with any of its parts.
+            let named = || self.nodes.iter().position(|node| node.label == label);
+            match on_it.or_else(named) {
+                _ if device == Source::HOST => {}
+                _ if device == self.main => sites.push(Site::Inputs),
+                Some(node) if on_it.is_some() || inputs == [self.main] => {
+                    sites.push(Site::Module(paths[node].clone()))
+                }
+                _ => sites.extend(inputs.iter().flat_map(|whole| self.sites(*whole, paths))),
+            }
+        }
+        sites
+    }
+}
