@@ -13,6 +13,7 @@ allocates inside itself is not seen, and neither is what the caching allocator h
 import argparse
 import contextlib
 import json
+import mmap
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -44,25 +45,29 @@ def tensors(tree: Any) -> list[Any]:
 
 
 def is_large(tensor: Any) -> bool:
-    # Token ids, positions and masks steer the code, so they keep their values. Packed weights are int32.
+    # Token ids, positions and padding steer the code, so they keep their values. Square masks need none.
     steers = tensor.dtype in (torch.int64, torch.bool)
-    return bool(not steers and tensor.numel() >= LARGE)
+    return bool(tensor.numel() >= (64 * LARGE if steers else LARGE))
 
 
-def like(tensor: Any, device: str = "cpu") -> Any:
-    new = torch.empty_strided(
-        tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device
+def without_data(tensor: Any) -> Any:
+    return torch.empty_strided(
+        tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta"
     )
-    if device == "cpu" and not is_large(new):
-        new.untyped_storage().fill_(0)
-    return new
+
+
+def like(tensor: Any) -> Any:
+    """Zeros in the same layout. The pages of a new mapping cost nothing until they are touched."""
+    size = without_data(tensor).untyped_storage().nbytes()
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY) if size else bytearray(1)
+    storage = torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+    new = torch.empty(0, dtype=tensor.dtype)
+    return new.set_(storage, 0, tensor.shape, tensor.stride())
 
 
 def on_meta(func: Any, args: Any, kwargs: Any) -> Any:
     """The results of an operation on the meta device, or None if their shapes depend on values."""
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda tensor: like(tensor, "meta"), (args, kwargs)
-    )
+    args, kwargs = tree_map_only(torch.Tensor, without_data, (args, kwargs))
     if "device" in kwargs:
         kwargs["device"] = "meta"
     try:
@@ -230,8 +235,8 @@ class PackedProduct(torch.autograd.Function):  # type: ignore[misc]
 class Model:
     """A class of transformers, how it differs from its default config, and the workloads to trace.
 
-    A workload is `KIND BATCHxLENGTH`, and then any of: `recompute`; `autocast`, as under Trainer's `bf16=True`; and
-    `fused`, which is a batch with no padding, where SDPA is flash attention.
+    A workload is `KIND BATCHxLENGTH`, and then any of: `recompute`; `autocast`, as under Trainer's `bf16=True`;
+    `unpadded`; and `fused`, which is traced as `unpadded`, since SDPA is then flash attention.
     """
 
     name: str
@@ -247,11 +252,14 @@ class Model:
             model = kind._from_config(config, dtype=getattr(torch, self.dtype))
             if self.lora:
                 peft.get_peft_model(model, peft.LoraConfig(**self.lora))
-        if "quantization_config" in self.config:
-            for name, old in list(model.named_modules()):
-                if name.endswith("base_layer"):
-                    new = PackedLinear(old.in_features, old.out_features)
-                    model.set_submodule(name, new)
+        return model
+
+    def load(self) -> Any:
+        model = self.build()
+        for name, old in list(model.named_modules()):
+            if "quantization_config" in self.config and name.endswith("base_layer"):
+                new = PackedLinear(old.in_features, old.out_features)
+                model.set_submodule(name, new)
         return model
 
 
@@ -273,9 +281,16 @@ def layers(**more: Any) -> dict[str, Any]:
 
 
 ALL_LINEAR = {"r": 64, "target_modules": "all-linear", "lora_dropout": 0.05}
+EXPERTS = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
 SMALL = llama(hidden_size=2048, intermediate_size=8192, tie_word_embeddings=True)
-T5 = {"num_layers": 4, "d_model": 1024, "d_ff": 4096, "num_heads": 16, "decoder_start_token_id": 0}
+T5 = {
+    "num_layers": 4,
+    "d_model": 1024,
+    "d_ff": 4096,
+    "num_heads": 16,
+    "decoder_start_token_id": 0,
+}
 BOTH = {"encoder_layers": 4, "decoder_layers": 4}
 TRAIN = ["adamw 4x2048", "adamw 4x2048 recompute"]
 USUAL = [*TRAIN, "generate 4x2048"]
@@ -304,28 +319,84 @@ MODELS = {
             "forward 4x2048",
         ],
     ),
-    "llama-lora": Model("LlamaForCausalLM", llama(), TRAIN + ["adamw 4x2048 autocast"], lora=ALL_LINEAR),
+    "llama-lora": Model(
+        "LlamaForCausalLM", llama(), TRAIN + ["adamw 4x2048 autocast"], lora=ALL_LINEAR
+    ),
     "llama-lora-queries": Model("LlamaForCausalLM", llama(), TRAIN, lora={"r": 8}),
     "llama-eager": Model("LlamaForCausalLM", llama(attn_implementation="eager"), USUAL),
     "llama-tied": Model("LlamaForCausalLM", SMALL, USUAL),
-    "llama-f32": Model("LlamaForCausalLM", llama(), [*USUAL, "adamw 2x512 autocast", "adamw 1x4096 fused", "generate 1x8192"], "float32"),
-    "llama-classifier": Model("LlamaForSequenceClassification", llama(pad_token_id=0), [*TRAIN, "forward 4x2048"]),
-    "mistral": Model("MistralForCausalLM", layers(), ["adamw 1x8192", "generate 1x16384"]),
-    "qwen3": Model("Qwen3ForCausalLM", llama(hidden_size=2560, intermediate_size=9728, head_dim=128), USUAL),
+    "llama-f32": Model(
+        "LlamaForCausalLM",
+        llama(),
+        ["adamw 2x512 autocast", "adamw 1x4096 unpadded", "generate 1x8192"],
+        "float32",
+    ),
+    "llama-classifier": Model(
+        "LlamaForSequenceClassification",
+        llama(pad_token_id=0),
+        [*TRAIN, "forward 4x2048"],
+    ),
+    "mistral": Model(
+        "MistralForCausalLM", layers(), ["adamw 1x8192", "generate 1x16384"]
+    ),
+    "mistral-deep": Model("MistralForCausalLM", {}, ["generate 1x16384", "sgd 1x4096"]),
+    "qwen3": Model(
+        "Qwen3ForCausalLM",
+        llama(hidden_size=2560, intermediate_size=9728, head_dim=128),
+        USUAL,
+    ),
     "phi3-lora": Model("Phi3ForCausalLM", layers(), USUAL, lora=ALL_LINEAR),
     "gemma2": Model("Gemma2ForCausalLM", layers(), [*USUAL, "forward 2x2048"]),
-    "gpt2": Model("GPT2LMHeadModel", {"n_layer": 4}, ["adamw 8x1024", "adamw 8x1024 recompute", "generate 8x1000"], "float32"),
-    "gptj": Model("GPTJForCausalLM", {"n_layer": 4}, [*TRAIN, "generate 4x2000"], "float16"),
+    "gpt2": Model(
+        "GPT2LMHeadModel",
+        {"n_layer": 4},
+        ["adamw 8x1024", "adamw 8x1024 recompute", "generate 8x1000"],
+        "float32",
+    ),
+    "gptj": Model(
+        "GPTJForCausalLM", {"n_layer": 4}, [*TRAIN, "generate 4x2000"], "float16"
+    ),
+    "bloom": Model("BloomForCausalLM", layers(hidden_size=2048, n_head=16), USUAL),
     "mixtral": Model("MixtralForCausalLM", layers(), [*USUAL, "adamw 16x4096"]),
-    "qwen3-moe-lora": Model("Qwen3MoeForCausalLM", layers(), USUAL, lora={"target_modules": ["q_proj", "v_proj"]}),
-    "deepseek-v3": Model("DeepseekV3ForCausalLM", layers(first_k_dense_replace=2, n_routed_experts=32), [*USUAL, "adamw 8x4096"]),
+    "qwen3-moe-lora": Model(
+        "Qwen3MoeForCausalLM",
+        layers(),
+        USUAL,
+        lora={"target_modules": ["q_proj", "v_proj"]},
+    ),
+    "qwen3-moe-lora-experts": Model(
+        "Qwen3MoeForCausalLM",
+        layers(),
+        TRAIN,
+        lora={"target_modules": [], "target_parameters": EXPERTS},
+    ),
+    "llama4": Model("Llama4ForCausalLM", layers(), USUAL),
+    "deepseek-v3": Model(
+        "DeepseekV3ForCausalLM",
+        layers(first_k_dense_replace=2, n_routed_experts=32),
+        [*USUAL, "adamw 8x4096"],
+    ),
     "gpt-oss": Model("GptOssForCausalLM", layers(num_local_experts=32), USUAL),
-    "t5": Model("T5ForConditionalGeneration", T5, [*SHORT, "generate 16x512"], "float32"),
+    "t5": Model(
+        "T5ForConditionalGeneration", T5, [*SHORT, "generate 16x512"], "float32"
+    ),
     "bart": Model("BartForConditionalGeneration", BOTH, [*SHORT, "generate 16x512"]),
-    "whisper": Model("WhisperForConditionalGeneration", BOTH, ["adamw 16x128", "adamw 16x128 recompute"]),
-    "bert-classifier": Model("BertForSequenceClassification", layers(), [*SHORT, "forward 16x512"], "float32"),
+    "whisper": Model(
+        "WhisperForConditionalGeneration",
+        BOTH,
+        ["adamw 16x128", "adamw 16x128 recompute"],
+    ),
+    "bert-classifier": Model(
+        "BertForSequenceClassification", layers(), [*SHORT, "forward 16x512"], "float32"
+    ),
     "bert-masked": Model("BertForMaskedLM", layers(), [*SHORT, "forward 16x512"]),
-    "videomae": Model("VideoMAEForVideoClassification", layers(), ["adamw 8x1568", "adamw 8x1568 recompute", "forward 8x1568"], "float32"),
+    "albert": Model("AlbertForSequenceClassification", layers(), ["adamw 16x512"]),
+    "videomae": Model(
+        "VideoMAEForVideoClassification",
+        layers(),
+        ["adamw 8x1568", "adamw 8x1568 recompute", "forward 8x1568"],
+        "float32",
+    ),
 }
 
 
@@ -346,18 +417,19 @@ def collapsed(units: list[Any]) -> list[Any]:
 
 
 def spread(units: list[Any]) -> dict[str, int]:
-    """Puts the layers on GPUs 1 and 2, and what follows them on GPU 3. The rest, and tied weights, are on GPU 0."""
-    stacked = [index for index, unit in enumerate(units) if unit.get("stack")]
-    places, first_keys = {}, set()
+    """Puts the layers on GPUs 1 and 2, what precedes them on GPU 0, and what follows on GPU 3. Ties stay together."""
+    stacked = [index for index, unit in enumerate(units) if unit["stack"]]
+    starts = [stacked[0], stacked[len(stacked) // 2], stacked[-1] + 1]
+    places: dict[str, int] = {}
+    homes: dict[str, int] = {}
+    gpu = 0
     for index, unit in enumerate(units):
-        keys = {tensor["key"] for tensor in unit["tensors"]}
-        if index < stacked[0] or keys & first_keys:
-            places[unit["name"]] = 0
-            first_keys |= keys
-        elif index > stacked[-1]:
-            places[unit["name"]] = 3
-        else:
-            places[unit["name"]] = 1 + (index >= stacked[len(stacked) // 2])
+        keys = [tensor["key"] for tensor in unit["tensors"]]
+        if not unit["glued"]:
+            in_turn = sum(index >= start for start in starts)
+            gpu = next((homes[key] for key in keys if key in homes), in_turn)
+        places[unit["name"]] = gpu
+        homes |= dict.fromkeys(keys, gpu)
     return places
 
 
@@ -445,7 +517,7 @@ def trace(model: Any, run: str, places: dict[str, int]) -> list[int]:
     dispatch(model, places, memory)
     at_rest = list(memory.live)
     with memory, as_on_cuda():
-        is_padded = "fused" not in words and (trains or batch > 1)
+        is_padded = not {"fused", "unpadded"} & set(words) and (trains or batch > 1)
         inputs = batch_for(model, batch, length, is_padded)
         if trains:
             train(model, inputs, words, memory)
@@ -455,19 +527,20 @@ def trace(model: Any, run: str, places: dict[str, int]) -> list[int]:
                     del inputs["labels"]
                     model.eval().generate(**inputs, max_new_tokens=2, min_new_tokens=2)
                 else:
-                    model.eval()(**inputs)
+                    # Whoever scores a text widens its logits.
+                    model.eval()(**inputs).logits.float()
     return [peak - rest for peak, rest in zip(memory.peaks, at_rest, strict=True)]
 
 
 def traced(name: str, model: Model) -> dict[str, Any]:
     description = describe(model.build())
-    del description["python"]
+    description["python"] = {"class": model.name}
     places = spread(description["units"])
     runs = {}
     for run in model.runs:
         runs[run] = {
-            "alone": trace(model.build(), run, dict.fromkeys(places, 0)),
-            "spread": trace(model.build(), run, places),
+            "alone": trace(model.load(), run, dict.fromkeys(places, 0)),
+            "spread": trace(model.load(), run, places),
         }
         sizes = [f"{size / 2**30:.2f}" for it in runs[run].values() for size in it]
         print(f"{name}, {run}: {sizes[0]} GiB, or {' + '.join(sizes[1:])}", flush=True)

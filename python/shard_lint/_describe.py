@@ -126,6 +126,9 @@ def _config_of(model: Module, quantization: Mapping[str, Any]) -> Any:
     if "architectures" in values:
         # The head that is loaded decides the workload, and it need not be the one that was saved.
         values["architectures"] = [type(it).__name__ for _, it in _models_in(model)[:1]]
+    # `to_dict` leaves this out, and the estimate of a workload depends on it.
+    if attention := getattr(config, "_attn_implementation", None):
+        values["_attn_implementation"] = attention
     values.pop("quantization_config", None)
     if quantization:
         values["quantization_config"] = quantization

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("shard_lint")
 
 # The program's notes that the caller must act on have one of these.
-_URGENT = ("shard_lint.bridge", "beyond the model's own limit")
+_URGENT = ("shard_lint.bridge", "beyond the model's own limit", "may be too low")
 
 Json = dict[str, Any]
 Strategy = Literal["auto", "balanced", "balanced_low_0", "sequential", "fastest"]
@@ -98,7 +98,6 @@ def device_map(
         recompute = train and _is_checkpointing(model)
     if isinstance(lora_targets, str):
         lora_targets = [lora_targets]
-    attention = getattr(getattr(model, "config", None), "_attn_implementation", "eager")
     options = {
         "strategy": strategy,
         "headroom": headroom,
@@ -110,7 +109,6 @@ def device_map(
         "recompute": recompute,
         "lora_rank": lora_rank,
         "lora_targets": ",".join(lora_targets or ()) or None,
-        "fused_attention": length is not None and attention not in ("eager", None),
     }
     budgets = _budgets.free(model) if max_memory is None else _budgets.given(max_memory)
     plan = _plan_without_offload if _has_packed_layers(description) else _plan

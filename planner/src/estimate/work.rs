@@ -56,14 +56,14 @@ pub(crate) struct Work {
 
 /// How many experts a token uses, if the config says.
 pub(super) fn experts_per_token(config: Option<&Value>) -> Option<f64> {
-        const USED: [&str; 5] = [
-            "num_experts_per_tok",
-            "experts_per_token",
-            "top_k_experts",
-            "moe_top_k",
-            "moe_k",
-        ];
-number(config, &USED)
+    const USED: [&str; 5] = [
+        "num_experts_per_tok",
+        "experts_per_token",
+        "top_k_experts",
+        "moe_top_k",
+        "moe_k",
+    ];
+    number(config, &USED)
 }
 
 /// Reads the weights of one model.
@@ -88,7 +88,8 @@ impl Weights {
         let bits = number(setting(config, &["quantization_config"]), &["bits"]);
         Self {
             experts,
-            active: (experts_per_token(config).zip(experts)).map(|(used, all)| (used / all).min(1.0)),
+            active: (experts_per_token(config).zip(experts))
+                .map(|(used, all)| (used / all).min(1.0)),
             bits: is_quantized(description).then(|| bits.unwrap_or(4.0)),
         }
     }

@@ -75,7 +75,7 @@ def test_transformers_finds_a_gpu_for_every_tensor(tmp_path, kind, head):
 def test_a_workload_takes_room(llama):
     small = {0: 7 * GIB, 1: 7.0 * GIB}
     assert set(device_map(llama, small).values()) == {0, 1}
-    with pytest.raises(DoesNotFit, match="batch 4, length 2048, fused attention"):
+    with pytest.raises(DoesNotFit, match="batch 4, length 2048"):
         device_map(llama, small, length=2048, batch=4)
 
 

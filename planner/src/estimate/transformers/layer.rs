@@ -6,6 +6,13 @@ use crate::Workload;
 use crate::config::number;
 use crate::estimate::dims::Dims;
 use crate::estimate::memory::Memory;
+use crate::estimate::work::experts_per_token;
+
+/// The experts that a token is taken to be copied for, if the config does not say.
+const MOST_EXPERTS: f64 = 8.0;
+
+/// What an adapter saves for an element of its input. PEFT makes a copy in f32 for each, and its dropout a mask.
+const ADAPTER_INPUT: f64 = 5.0;
 
 /// The bytes of one call of a unit.
 #[derive(Debug, Clone, Copy, Default)]
@@ -78,8 +85,13 @@ impl Run<'_> {
         if memory.cross > 0.0 {
             let source = self.source_length();
             pass = pass.then(self.attention(parts, length, source));
-            // A GPU is sent the encoder's output anew for each layer.
-            pass.saved += self.tokens(source) * parts.hidden * (element + adapter_input(parts));
+            // A GPU is sent the encoder's output anew for each layer, and two adapters may copy it.
+            let for_adapters = if parts.adapted > 0.0 {
+                2.0 * ADAPTER_INPUT
+            } else {
+                0.0
+            };
+            pass.saved += self.tokens(source) * parts.hidden * (element + for_adapters);
         }
         let projected = tokens * parts.attention;
         pass.saved += projected * element;
@@ -93,11 +105,10 @@ impl Run<'_> {
             });
         }
 
-        // PEFT computes in f32, on a copy of the input for each adapter. Its dropout saves a byte for each element.
-        pass.saved += tokens * parts.adapted * 5.0;
-        // It adds an adapter of fused experts to a copy of their weights.
+        pass.saved += tokens * parts.adapted * ADAPTER_INPUT;
+        // PEFT adds an adapter of fused experts to a copy of their weights.
         pass.saved += parts.adapted_experts;
-        let adapter = 3.0 * (tokens * parts.widest_adapter + parts.adapted_experts / element) * wide;
+        let adapter = 3.0 * tokens * parts.widest_adapter * wide + 2.0 * parts.adapted_experts;
         // A quantized matrix is expanded for each product, by way of its integers, zeros and scales.
         let expanded = 4.0 * parts.packed * element;
         // The input, the residual and the normed input, or else the gradients of these.
@@ -143,7 +154,11 @@ impl Run<'_> {
     }
 
     fn experts_per_token(&self) -> f64 {
-        crate::estimate::work::experts_per_token(self.config).unwrap_or(8.0)
+        match self.style.runs_every_expert {
+            true => number(self.config, &["num_local_experts"]),
+            false => experts_per_token(self.config),
+        }
+        .unwrap_or(MOST_EXPERTS)
     }
 
     /// Attention of `length` queries to `seen` keys, without its projections.
@@ -151,7 +166,10 @@ impl Run<'_> {
         let (element, wide) = self.sizes();
         let (dims, style) = (self.dims, &self.style);
         let latent = || {
-            Some(number(self.config, &["qk_nope_head_dim"])? + number(self.config, &["qk_rope_head_dim"])?)
+            Some(
+                number(self.config, &["qk_nope_head_dim"])?
+                    + number(self.config, &["qk_rope_head_dim"])?,
+            )
         };
         let (heads, width) = match parts.hidden == dims.hidden {
             true => (dims.heads, dims.heads * latent().unwrap_or(dims.head_dim)),
@@ -171,28 +189,30 @@ impl Run<'_> {
         }
 
         // Without a mask, transformers leaves grouped heads to PyTorch, whose fused kernels take them only in 16 bits.
-        let may_have_no_mask = style.attention != Attention::Eager;
-        let falls_back = may_have_no_mask && element > 2.0 && dims.kv_heads < dims.heads;
+        let falls_back = element > 2.0 && dims.kv_heads < dims.heads;
         if style.attention == Attention::Eager || falls_back {
             // The softmax is in f32. Its result is saved, and so is each later step.
             let narrowed = if element < wide { element } else { 0.0 };
-            let dropped = if style.has_dropout { element + 1.0 } else { 0.0 };
+            let dropped = if style.has_dropout {
+                element + 1.0
+            } else {
+                0.0
+            };
             let capped = if style.caps_scores { element } else { 0.0 };
             pass.saved += pairs * heads * (wide + narrowed + dropped + capped);
-            pass.forward += pairs * heads * (element + 2.0 * wide);
+            pass.forward += pairs * heads * 3.0 * wide;
             pass.backward += pairs * heads * 2.0 * wide;
         }
         // A GPU is sent the mask anew for each layer. SDPA turns it into floats, and saves those.
         let mask = pairs * self.mask_element();
-        let floats = if style.attention == Attention::Sdpa { mask * element } else { 0.0 };
+        let floats = if style.attention == Attention::Sdpa {
+            mask * element
+        } else {
+            0.0
+        };
         pass.saved += floats;
         pass.forward += mask + floats;
         pass.backward += mask;
         pass
     }
-}
-
-/// The bytes that the adapters of keys and values save for an element of their input.
-fn adapter_input(parts: &Parts) -> f64 {
-    if parts.adapted > 0.0 { 10.0 } else { 0.0 }
 }

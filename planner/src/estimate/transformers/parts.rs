@@ -44,11 +44,14 @@ pub(super) fn products(unit: &Unit) -> impl Iterator<Item = &TensorSpec> + Clone
 
 impl Parts {
     pub fn new(unit: &Unit, dims: &Dims, weights: &Weights) -> Self {
-        let is_packed =
-            |weight: &TensorSpec| (weight.bytes as f64) < 1.5 * weights.values(weight);
+        // A checkpoint has the packed shape of a quantized matrix, and a description may have the true one.
+        let hides_shape = |weight: &TensorSpec| {
+            weights.values(weight) > weight.shape.iter().map(|&side| side as f64).product()
+        };
+        let is_packed = |weight: &TensorSpec| (weight.bytes as f64) < 1.5 * weights.values(weight);
         // A tower has a width of its own.
         let has_usual_width = |weight: &TensorSpec| {
-            is_packed(weight) || weight.shape.iter().any(|&side| side as f64 == dims.hidden)
+            hides_shape(weight) || weight.shape.iter().any(|&side| side as f64 == dims.hidden)
         };
         let largest = products(unit).max_by_key(|weight| weight.bytes);
         let hidden = match largest.map(|weight| &weight.shape[..]) {
@@ -71,7 +74,7 @@ impl Parts {
             let (values, is_expert) = (weights.values(weight), weights.is_expert(weight));
             // The side that does not face the hidden state.
             let far = match weight.shape[..] {
-                _ if is_packed(weight) => values / hidden,
+                _ if hides_shape(weight) => values / hidden,
                 [rows, columns] if rows as f64 == hidden => columns as f64,
                 [experts, rows, columns] if is_expert && rows as f64 == hidden => {
                     experts as f64 * columns as f64
@@ -104,10 +107,12 @@ impl Parts {
                     parts.widest_adapter = parts.widest_adapter.max(rows).max(columns);
                     parts.adapted += columns * share(weight);
                 }
-                [width] if weight.key.ends_with(".weight") => match width as f64 == dims.head_dim && dims.head_dim < hidden {
-                    true => parts.norms_heads = true,
-                    false => parts.normed += width as f64,
-                },
+                [width] if weight.key.ends_with(".weight") => {
+                    match width as f64 == dims.head_dim && dims.head_dim < hidden {
+                        true => parts.norms_heads = true,
+                        false => parts.normed += width as f64,
+                    }
+                }
                 _ => {}
             }
         }

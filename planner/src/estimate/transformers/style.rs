@@ -20,6 +20,8 @@ pub(super) struct Style {
     pub has_dropout: bool,
     /// The activation is one kernel, and not a formula of which every step is a tensor.
     pub has_plain_activation: bool,
+    /// Every token goes through every expert, and the router only weighs the results.
+    pub runs_every_expert: bool,
     pub caps_scores: bool,
     pub caps_logits: bool,
     /// The shortest reach of any layer, if some do not attend to every token.
@@ -51,13 +53,16 @@ impl Style {
             "dense_act_fn",
             "activation",
         ]);
-        let is_kernel = |name| ["silu", "swish", "relu", "gelu", "gelu_pytorch_tanh"].contains(&name);
+        let is_kernel =
+            |name| ["silu", "swish", "relu", "gelu", "gelu_pytorch_tanh"].contains(&name);
         Self {
             attention,
             assumes_attention: stated.is_none() && attention == Attention::Sdpa,
             has_dropout: settings(config)
                 .any(|(key, value)| key.contains("drop") && value.as_f64() > Some(0.0)),
             has_plain_activation: activation.is_some_and(is_kernel) && !has("swiglu_limit"),
+            // Nothing but the family tells this.
+            runs_every_expert: text(&["model_type"]).is_some_and(|it| it.starts_with("llama4")),
             caps_scores,
             caps_logits: has("final_logit_softcapping") || has("logits_soft_cap"),
             window: number(config, &["sliding_window", "attention_chunk_size"]),
