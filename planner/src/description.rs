@@ -36,18 +36,9 @@ pub struct Description {
     /// What llama.cpp reads in the file.
     #[serde(skip)]
     pub(crate) gguf: Option<Gguf>,
+    /// The positions of units that share a GPU.
     #[serde(skip)]
-    pub(crate) bonds: Vec<Bond>,
-}
-
-/// Units that go to one GPU, however far apart they are, unless a device map parts them.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Bond {
-    /// Their positions in the description.
-    pub units: Vec<usize>,
-    /// The module that they make up, if the map is to name it instead of them. Only then does accelerate move its
-    /// arguments.
-    pub module: Option<String>,
+    pub(crate) bonds: Vec<Vec<usize>>,
 }
 
 /// A part of a model that lives on one device.
@@ -207,10 +198,10 @@ impl Description {
         self
     }
 
-    /// Sets the units that stay together.
+    /// Keeps the units of each bond on one GPU, however far apart they are, unless a device map parts them.
     #[doc(hidden)]
     #[must_use]
-    pub fn with_bonds(mut self, bonds: Vec<Bond>) -> Self {
+    pub fn with_bonds(mut self, bonds: Vec<Vec<usize>>) -> Self {
         self.bonds = bonds;
         self
     }

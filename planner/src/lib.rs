@@ -50,7 +50,7 @@ pub use card::Card;
 pub use child::{Child, ChildKind};
 pub use description::Description;
 #[doc(hidden)]
-pub use description::{Bond, TensorKind, TensorSpec, Unit};
+pub use description::{TensorKind, TensorSpec, Unit};
 pub use engine::Engine;
 pub use error::PlanError;
 #[doc(hidden)]

@@ -68,7 +68,7 @@ impl<'a> Model<'a> {
         (ties().filter(|tie| tie.held.trainable > 0)).for_each(|tie| sets.join(&tie.holders));
         for bond in &description.bonds {
             let piece = |&unit: &usize| pieces.partition_point(|piece| piece.unit < unit);
-            sets.join(&Vec::from_iter(bond.units.iter().map(piece)));
+            sets.join(&Vec::from_iter(bond.iter().map(piece)));
         }
         let bound_to = sets.firsts();
         ties().for_each(|tie| sets.join(&tie.holders));

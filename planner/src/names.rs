@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use crate::bare::tied_modules;
 use crate::paths::{is_under, prefixes};
-use crate::{Bond, Description, Place, Placement, Unit};
+use crate::{Description, Place, Placement, Unit};
 
 pub(crate) struct Names<'a> {
     description: &'a Description,
@@ -75,8 +75,13 @@ impl<'a> Names<'a> {
 
     /// A map that covers every tensor, with one key for each unit where the names allow it.
     pub fn device_map(&self, placements: &[Placement]) -> Vec<(String, Place)> {
+        // The units of a PyTorch model are its modules, and those with no weights need a place too.
         if self.description.python.is_some() {
-            return self.module_map(placements);
+            return Vec::from_iter(
+                placements
+                    .iter()
+                    .map(|unit| (unit.name.clone(), unit.stored)),
+            );
         }
         let own = (self.paths.iter().enumerate())
             .flat_map(|(unit, paths)| paths.iter().map(move |&path| (unit, path)));
@@ -136,27 +141,6 @@ impl<'a> Names<'a> {
             }
         }
         map
-    }
-
-    /// The units of a PyTorch model are its modules, so their names are the keys.
-    fn module_map(&self, placements: &[Placement]) -> Vec<(String, Place)> {
-        let mut keys: Vec<&str> = placements.iter().map(|unit| &*unit.name).collect();
-        for Bond { units, module } in &self.description.bonds {
-            let is_whole =
-                (units.iter()).all(|&it| placements[it].stored == placements[units[0]].stored);
-            if let Some(module) = module.as_deref().filter(|_| is_whole) {
-                for &unit in units {
-                    if is_under(keys[unit], module) {
-                        keys[unit] = module;
-                    }
-                }
-            }
-        }
-        let mut seen = HashSet::new();
-        let entries = keys.into_iter().zip(placements);
-        (entries.filter(|(key, _)| seen.insert(*key)))
-            .map(|(key, unit)| (key.to_owned(), unit.stored))
-            .collect()
     }
 
     fn is_weight(&self, unit: usize, path: &str) -> bool {

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use shardable_analyzer::report::Location;
 
-use crate::models::Survey;
 use crate::program::classes::Class;
 use crate::program::members::Member;
 use crate::program::{Program, Symbol};
-use crate::run::meetings::{self, Site, Step};
+use crate::run::meetings::{self, Built, Site, Step};
 use crate::{Project, leak, syntax, with_deep_stack};
 
 /// The model, or one of the models inside it.
@@ -38,24 +37,14 @@ pub struct Hazard {
     pub least: Vec<Group>,
 }
 
-/// Units that belong together.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
-    /// Their positions. The first unit stands for the inputs too.
-    pub units: Vec<usize>,
-    /// The module that they make up, if it needs a hook of its own.
-    pub module: Option<String>,
-}
+/// The positions of some units, in order. The first unit of the model stands for the inputs too.
+pub type Group = Vec<usize>;
 
-/// The hazards of the first of `models`, or `None` if its `forward` cannot be followed. `units` are the name and the
-/// class of each part that a map places.
-pub fn find(
-    models: &[Model],
-    units: &[(&str, &str)],
-    libraries: &[PathBuf],
-) -> Option<Vec<Hazard>> {
-    let files = BTreeSet::from_iter(models.iter().map(|model| &model.file));
-    let project = Project::new(files.into_iter().filter(|it| it.is_file()).cloned());
+/// The hazards of the first of `models`, or `None` if its `forward` cannot be followed. `units` are the paths of the
+/// parts that a map places.
+pub fn find(models: &[Model], units: &[&str], libraries: &[PathBuf]) -> Option<Vec<Hazard>> {
+    let files = models.iter().map(|model| &model.file);
+    let project = Project::new(files.filter(|it| it.is_file()).cloned());
     let project = libraries.iter().cloned().fold(project, Project::library);
     with_deep_stack(|| hazards(&project.program(), models, &Units(units)))
 }
@@ -70,24 +59,21 @@ fn class_of(program: &Program, model: &Model) -> Option<&'static Class> {
     }
 }
 
-fn hazards(program: &Program, models: &[Model], units: &Units) -> Option<Vec<Hazard>> {
+fn hazards<'a>(program: &Program, models: &[Model], units: &Units<'a>) -> Option<Vec<Hazard>> {
     let root = class_of(program, models.first()?)?;
-    let built = (models.iter()).filter_map(|it| Some((&*it.name, class_of(program, it)?)));
-    let built: Vec<_> = built.collect();
-    let children: HashMap<_, _> = (built.iter())
-        .map(|&(name, class)| (name, leak(Member::Module(class))))
-        .collect();
-
-    let survey = Survey::of(program);
-    let is_built = |class| built.iter().any(|(_, it)| *it == class);
-    let inferred = (survey.models.iter().filter(|it| is_built(it.class)))
-        .flat_map(|model| model.inferred.iter().map(|class| class.name()));
-    let of_units = units
-        .0
-        .iter()
-        .map(|(_, class)| leak(class.to_string()).as_str());
-    let whole: HashSet<_> = inferred.chain(of_units).collect();
-    let meetings = meetings::of(program, root, &whole, &children).filter(|it| !it.is_incomplete)?;
+    let child = |model| Some(leak(Member::Module(class_of(program, model)?)));
+    let ancestors = |name: &'a str| {
+        let dots = name.match_indices('.');
+        dots.map(|(end, _)| name[..end].split('.').collect())
+    };
+    let built = Built {
+        children: (models.iter())
+            .filter_map(|it| Some((&*it.name, child(it)?)))
+            .collect(),
+        cut: units.0.iter().copied().flat_map(ancestors).collect(),
+        met: Vec::new(),
+    };
+    let meetings = meetings::of(program, root, built)?;
 
     let mut hazards: Vec<Hazard> = Vec::new();
     let mut add = |at: Location, unread: Option<String>, groups: Vec<Group>, least: Vec<Group>| {
@@ -103,26 +89,23 @@ fn hazards(program: &Program, models: &[Model], units: &Units) -> Option<Vec<Haz
             hazards.push(hazard);
         }
     };
-    for (path, class) in &meetings.whole {
-        let mut outcomes = survey.outcomes().filter(|(it, _)| Some(*it) == *class);
-        let join = outcomes.find_map(|(_, outcome)| outcome.joins.first());
-        let at = join.map_or(class.unwrap_or(root).location(), |it| it.join.location);
-        add(at, None, units.each_whole(path), Vec::new());
-    }
     for (at, sides) in &meetings.joins {
-        let [groups, least] =
-            [false, true].map(|is_least| Vec::from_iter(units.met(sides, is_least)));
-        add(*at, None, groups, least);
+        add(*at, None, units.met(sides, false), units.met(sides, true));
     }
     for (path, at) in &meetings.unseen {
-        for group in units.each_whole(path) {
-            add(*at, group.module.clone(), vec![group], Vec::new());
+        for module in units.modules("", path, false) {
+            let mut group = units.of(&module);
+            if group.len() > 1 {
+                // Nothing moves a cut module's arguments, which are likely to come from the unit before it.
+                group.splice(..0, group[0].checked_sub(1));
+                add(*at, Some(module), vec![group], Vec::new());
+            }
         }
     }
     Some(hazards)
 }
 
-struct Units<'a>(&'a [(&'a str, &'a str)]);
+struct Units<'a>(&'a [&'a str]);
 
 /// What is left of `name` below `module`, if it is that module or is inside it.
 fn below<'n>(name: &'n str, module: &str) -> Option<&'n str> {
@@ -137,17 +120,17 @@ impl Units<'_> {
     fn of(&self, module: &str) -> Vec<usize> {
         let overlaps = |name| below(name, module).or(below(module, name)).is_some();
         (0..self.0.len())
-            .filter(|&at| overlaps(self.0[at].0))
+            .filter(|&at| overlaps(self.0[at]))
             .collect()
     }
 
-    /// The real modules that a path stands for. With `is_least`, any element is the last.
-    fn modules(&self, path: &[Step], is_least: bool) -> Vec<String> {
+    /// The real modules that a path from `from` stands for. With `is_least`, any element is the last.
+    fn modules(&self, from: &str, path: &[Step], is_least: bool) -> Vec<String> {
         let children = |module: String, step: &Step| {
-            if self.0.iter().any(|(name, _)| *name == module) {
+            if self.0.iter().any(|name| *name == module) {
                 return vec![module];
             }
-            let inner = self.0.iter().filter_map(|(name, _)| below(name, &module));
+            let inner = self.0.iter().filter_map(|name| below(name, &module));
             let mut names: Vec<&str> = inner.filter_map(|rest| rest.split('.').next()).collect();
             let mut seen = HashSet::default();
             names.retain(|name| seen.insert(*name));
@@ -164,7 +147,7 @@ impl Units<'_> {
                 .map(|(_, name)| format!("{module}{dot}{name}"))
                 .collect()
         };
-        path.iter().fold(vec![String::new()], |modules, step| {
+        path.iter().fold(vec![from.to_owned()], |modules, step| {
             modules
                 .into_iter()
                 .flat_map(|it| children(it, step))
@@ -172,43 +155,41 @@ impl Units<'_> {
         })
     }
 
-    /// A group for each module at this path, or in the same lists, that is not a unit already.
-    fn each_whole(&self, path: &[Step]) -> Vec<Group> {
-        let in_any = |step: &Step| match step {
-            Step::Index(_) => Step::Any,
-            other => other.clone(),
+    /// The units that meet in a join. If all its sides are in one element of a list, each element has a group.
+    fn met(&self, sides: &[Vec<Site>], is_least: bool) -> Vec<Group> {
+        let paths = sides.iter().flatten().map(|site| match site {
+            Site::Inputs => &[][..],
+            Site::Module(path) => path,
+        });
+        let common = paths.reduce(|common, path| {
+            let same = common.iter().zip(path).take_while(|(a, b)| a == b);
+            &common[..same.count()]
+        });
+        let common = common.unwrap_or_default();
+        let group = |owner: &String| {
+            let at = |site: &Site| match site {
+                Site::Inputs => vec![0],
+                Site::Module(path) => {
+                    let modules = self.modules(owner, &path[common.len()..], is_least);
+                    let mut units: Vec<_> = modules.iter().flat_map(|it| self.of(it)).collect();
+                    units.split_off(if is_least {
+                        units.len().saturating_sub(1)
+                    } else {
+                        0
+                    })
+                }
+            };
+            let sides = sides
+                .iter()
+                .map(|side| Vec::from_iter(side.iter().flat_map(at)));
+            // The config may have left a side out.
+            let sides: Vec<_> = sides.filter(|side| !side.is_empty()).collect();
+            let units = Vec::from_iter(BTreeSet::from_iter(sides.iter().flatten().copied()));
+            (sides.len() > 1 && units.len() > 1).then_some(units)
         };
-        let modules = self.modules(&Vec::from_iter(path.iter().map(in_any)), false);
-        let group = |module: String| Group {
-            units: self.of(&module),
-            module: Some(module),
-        };
-        let groups = modules.into_iter().map(group);
-        groups.filter(|it| it.units.len() > 1).collect()
-    }
-
-    /// The units that meet in a join. There are none if the model was built without all but one of its sides.
-    fn met(&self, sides: &[Vec<Site>], is_least: bool) -> Option<Group> {
-        let at = |site: &Site| match site {
-            Site::Inputs => vec![0],
-            Site::Module(path) => {
-                let modules = self.modules(path, is_least);
-                let mut units: Vec<_> = modules.iter().flat_map(|it| self.of(it)).collect();
-                units.split_off(if is_least {
-                    units.len().saturating_sub(1)
-                } else {
-                    0
-                })
-            }
-        };
-        let sides = sides
+        self.modules("", common, false)
             .iter()
-            .map(|side| Vec::from_iter(side.iter().flat_map(at)));
-        let sides: Vec<_> = sides.filter(|side| !side.is_empty()).collect();
-        let units = Vec::from_iter(BTreeSet::from_iter(sides.iter().flatten().copied()));
-        (sides.len() > 1 && units.len() > 1).then_some(Group {
-            units,
-            module: None,
-        })
+            .filter_map(group)
+            .collect()
     }
 }

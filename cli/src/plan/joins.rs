@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use shardable_planner::{Bond, Description, Plan, Unit};
+use shardable_planner::{Description, Plan, Unit};
 use shardable_python::hazards::{self, Group, Hazard, Model};
 
 use super::python::Python;
@@ -32,10 +32,7 @@ impl Joins {
             class: class.clone(),
             file: file.clone().unwrap_or_default(),
         });
-        let units = description
-            .units()
-            .iter()
-            .map(|it| (&*it.name, &*it.type_name));
+        let units = description.units().iter().map(|it| &*it.name);
         Self {
             class: python.class.clone(),
             hazards: hazards::find(
@@ -56,7 +53,7 @@ impl Joins {
         let with = |groups: &[&Group]| {
             description
                 .clone()
-                .with_bonds(groups.iter().map(|it| bond(it)).collect())
+                .with_bonds(groups.iter().copied().cloned().collect())
         };
         let mut best = plan(description)?;
         // A few large units can make any plan lopsided, and so can the strategy or the budgets.
@@ -89,11 +86,11 @@ impl Joins {
                 }
             }
         }
-        remarks.extend(self.remarks(&best, &kept));
+        remarks.extend(self.remarks(&best));
         Ok(with(&kept))
     }
 
-    fn remarks(&self, plan: &Plan, kept: &[&Group]) -> Vec<String> {
+    fn remarks(&self, plan: &Plan) -> Vec<String> {
         // accelerate runs what is offloaded on the map's first GPU.
         let first = plan.units().iter().find_map(|unit| unit.stored.gpu());
         let gpus: Vec<_> = plan
@@ -110,14 +107,7 @@ impl Joins {
                 "the code of `{class}` could not be followed, so the map may cut across a join; {BRIDGE}"
             )];
         };
-        let is_cut = |group: &Group| {
-            let lacks_hook = group.module.is_some() && !kept.contains(&group);
-            lacks_hook
-                || group
-                    .units
-                    .iter()
-                    .any(|&unit| gpus[unit] != gpus[group.units[0]])
-        };
+        let is_cut = |group: &Group| group.iter().any(|&unit| gpus[unit] != gpus[group[0]]);
         let (mut lines, mut unread) = (BTreeSet::new(), BTreeSet::new());
         for hazard in hazards.iter().filter(|it| it.groups.iter().any(is_cut)) {
             match &hazard.unread {
@@ -132,13 +122,6 @@ impl Joins {
             format!("the code of {children} could not be read, so the map may cut across a join there; {BRIDGE}")
         });
         joins.into_iter().chain(unread).collect()
-    }
-}
-
-fn bond(group: &Group) -> Bond {
-    Bond {
-        units: group.units.clone(),
-        module: group.module.clone(),
     }
 }
 
@@ -157,11 +140,10 @@ fn small_neighbours(units: &[Unit]) -> Vec<Group> {
         let pair = &units[at - 1..=at];
         pair.iter().all(|it| it.stack.is_none()) && pair.iter().any(|it| bytes(it) < small)
     };
-    let group = |at| Group {
-        units: vec![at - 1, at],
-        module: None,
-    };
-    (1..units.len()).filter(is_pair).map(group).collect()
+    (1..units.len())
+        .filter(is_pair)
+        .map(|at| vec![at - 1, at])
+        .collect()
 }
 
 /// The first few.

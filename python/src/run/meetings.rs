@@ -33,37 +33,27 @@ pub(crate) enum Site {
 
 #[derive(Default)]
 pub(crate) struct Meetings {
-    /// The outermost modules that were taken to be whole, each with its class if that is known.
-    pub whole: Vec<(Vec<Step>, Option<&'static Class>)>,
     /// The children whose code was not seen, each with the class that holds it.
     pub unseen: Vec<(Vec<Step>, Location)>,
     /// Each join, with the sites of each of its operands.
     pub joins: Vec<(Location, Vec<Vec<Site>>)>,
-    pub is_incomplete: bool,
 }
 
-pub(super) struct Built<'a> {
+/// What is known of the built model.
+pub(crate) struct Built<'a> {
     /// The real class of some children, by their paths.
-    children: &'a HashMap<&'a str, &'static Member>,
+    pub children: HashMap<&'a str, &'static Member>,
+    /// The modules that are not inside a unit, each as the parts of its path.
+    pub cut: HashSet<Vec<&'a str>>,
     pub met: Vec<(Location, Vec<Source>)>,
 }
 
-/// `None` if the class has no `forward` that can be seen.
-pub(crate) fn of(
-    program: &Program,
-    class: &'static Class,
-    whole: &HashSet<&'static str>,
-    children: &HashMap<&str, &'static Member>,
-) -> Option<Meetings> {
-    let built = Built {
-        children,
-        met: Vec::new(),
-    };
-    let run = follow(program, class, Cuts::AllBut(whole), Some(built))?;
-    let mut meetings = Meetings {
-        is_incomplete: run.outcome.is_incomplete,
-        ..Meetings::default()
-    };
+/// `None` if the class has no `forward` that can be followed to its end.
+pub(crate) fn of(program: &Program, class: &'static Class, built: Built) -> Option<Meetings> {
+    let listed = HashSet::default();
+    let run = follow(program, class, Cuts::AllBut(&listed), Some(built));
+    let run = run.filter(|run| !run.outcome.is_incomplete)?;
+    let mut meetings = Meetings::default();
     // A parent's node is made before its children's.
     let mut links = Vec::from_iter(run.children.iter().map(|(id, node)| (*node, id.0, id.1)));
     links.sort_by_key(|&(node, ..)| node);
@@ -71,9 +61,7 @@ pub(crate) fn of(
     for (at, parent, key) in links {
         paths[at] = paths[parent].iter().cloned().chain(step(key)).collect();
         let (node, parent) = (&run.nodes[at], &run.nodes[parent]);
-        if node.device.is_some() && parent.device.is_none() {
-            meetings.whole.push((paths[at].clone(), node.class()));
-        } else if node.device.is_none() && node.is_unknown() && !parent.is_unknown() {
+        if node.device.is_none() && node.is_unknown() && !parent.is_unknown() {
             meetings.unseen.push((paths[at].clone(), parent.location));
         }
     }
@@ -99,8 +87,21 @@ fn step(key: Key) -> Option<Step> {
 impl Run<'_> {
     /// What the built model holds under this key, if that is known.
     pub(super) fn as_built(&self, parent: usize, key: Key) -> Option<&'static Member> {
-        let children = self.built.as_ref()?.children;
+        let children = &self.built.as_ref()?.children;
         children.get(&*self.path(parent, key)).copied()
+    }
+
+    /// Whether no module of the built model that is under this key is cut.
+    pub(super) fn is_built_whole(&self, parent: usize, key: Key) -> bool {
+        self.built.as_ref().is_some_and(|built| {
+            let path = self.path(parent, key).replace("[_]", "._");
+            let parts = Vec::from_iter(path.split('.').filter(|part| *part != COMPUTED));
+            let is_it = |module: &Vec<&str>| {
+                module.len() == parts.len()
+                    && (parts.iter().zip(module)).all(|(part, real)| part == real || *part == "_")
+            };
+            !built.cut.iter().any(is_it)
+        })
     }
 
     /// The host is left out, since no map brings a GPU to it.

@@ -121,7 +121,9 @@ impl Run<'_> {
                 .map_or(Value::Node(known), Value::tensor);
         }
         let is_model = matches!(self.cuts, Cuts::AllBut(_));
-        let is_listed = |name: &str| matches!(self.cuts, Cuts::AllBut(list) if list.contains(name));
+        let is_whole = self.is_built_whole(parent, key);
+        let is_listed =
+            |name: &str| is_whole || matches!(self.cuts, Cuts::AllBut(list) if list.contains(name));
         let (kind, is_unit) = match member {
             Member::Module(class) => (
                 Kind::Module(class),
