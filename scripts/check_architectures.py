@@ -1,9 +1,8 @@
 """Builds architectures of transformers on the meta device, and compares their plans with what transformers does.
 
-Usage: python scripts/check_architectures.py --command BINARY [--names-only] [MODEL_TYPE...]  (needs torch, transformers)
+Usage: python scripts/check_architectures.py --command BINARY [MODEL_TYPE...]  (needs torch, transformers)
 
 A plan passes if it is right, or if it says that it cannot tell. With no model type, every one is tried.
-`--irregular` rewrites the list of those whose names need a warning.
 """
 
 import argparse
@@ -22,9 +21,6 @@ import transformers
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.models.auto import modeling_auto as auto
 
-IRREGULAR = (
-    Path(__file__).resolve().parent.parent / "planner/src/loaded_names/irregular.txt"
-)
 LENGTH = 8192
 CLASSES = {
     **auto.MODEL_MAPPING_NAMES,
@@ -72,14 +68,14 @@ def save(model: Any, folder: Path) -> None:
     model.config.save_pretrained(folder)
 
 
-def plan(command: str, folder: Path, *flags: str) -> tuple[Any, str]:
+def plan(command: str, folder: Path, *flags: str) -> Any:
     run = subprocess.run(
         [command, "plan", str(folder), *flags],
         capture_output=True,
         text=True,
         check=True,
     )
-    return json.loads(run.stdout), run.stderr
+    return json.loads(run.stdout)
 
 
 def tensor_bytes(value: Any, seen: set[int]) -> int:
@@ -100,12 +96,12 @@ def tensor_bytes(value: Any, seen: set[int]) -> int:
 
 
 def run(model: Any, length: int) -> tuple[int, list[str]]:
-    """The bytes of the cache after one pass, and the modules with weights in the order of their first use."""
+    """The bytes of the cache after one pass, and the weights in the order of their first use."""
     order: list[str] = []
     for name, module in model.named_modules():
-        if next(module.parameters(recurse=False), None) is not None:
+        for key, _ in module.named_parameters(prefix=name, recurse=False):
             module.register_forward_pre_hook(
-                lambda _module, _args, name=name: order.append(name)
+                lambda _module, _args, key=key: order.append(key)
             )
     ids = torch.zeros((1, length), dtype=torch.long, device="meta")
     extra = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
@@ -113,20 +109,6 @@ def run(model: Any, length: int) -> tuple[int, list[str]]:
         output = model(input_ids=ids, use_cache=True, **extra)
     caches = [output.get(key) for key in ("past_key_values", "cache_params", "state")]
     return tensor_bytes(caches, set()), list(dict.fromkeys(order))
-
-
-def check_names(command: str, folder: Path, model: Any) -> tuple[str | None, bool]:
-    """What is wrong, and whether the plan warned."""
-    keys, remarks = plan(command, folder, "--gpus=4x1000TiB", "--format=transformers")
-    bare = [
-        name
-        for name in model.state_dict()
-        if not any(f"{name}.".startswith(f"{key}.") for key in keys)
-    ]
-    return (
-        f"{len(bare)} tensors have no device, such as {bare[0]}" if bare else None,
-        "cannot be known" in remarks,
-    )
 
 
 def check_run(
@@ -138,16 +120,19 @@ def check_run(
         or LENGTH,
     )
     true, order = run(model, length)
-    found, _ = plan(
+    found = plan(
         command, folder, "--gpus=1000TiB", f"--length={length}", "--format=json"
     )
     got = sum(device.get("retained", 0) for device in found["devices"])
     cache = None if 0.99 * true <= got <= 1.1 * true else f"{got} bytes for {true}"
     is_safe = got > true and any("cannot tell" in note for note in found["notes"])
 
-    keys, _ = plan(command, folder, "--gpus=4x1000TiB", "--format=transformers")
+    keys = plan(command, folder, "--gpus=4x1000TiB", "--format=json")["device_map"]
+    weights = model.state_dict()
+    saved = (revert_weight_conversion(model, {it: weights[it]}) for it in order)
+    names = [name for names in saved for name in names]
     visits = [
-        keys[key] for name in order for key in keys if f"{name}.".startswith(f"{key}.")
+        keys[key] for name in names for key in keys if f"{name}.".startswith(f"{key}.")
     ]
     changes, claimed = (
         sum(a != b for a, b in pairwise(path)) for path in (visits, list(keys.values()))
@@ -164,32 +149,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("types", nargs="*")
     parser.add_argument("--command", required=True, help="a built cargo-shard-lint")
-    parser.add_argument(
-        "--names-only", action="store_true", help="do not run the models"
-    )
-    parser.add_argument("--irregular", action="store_true")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
     warnings.simplefilter("ignore")
-    tried, failed, irregular = 0, 0, []
+    tried, failed = 0, 0
     for model_type in args.types or sorted(CLASSES):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             try:
                 model = build(model_type)
                 save(model, folder)
-                results = (
-                    [] if args.names_only else check_run(args.command, folder, model)
-                )
+                results = check_run(args.command, folder, model)
             except subprocess.CalledProcessError:
                 raise
             except Exception as error:  # noqa: BLE001 - many defaults do not build, or do not run without data
                 print(f"{model_type}: not tried: {str(error)[:80]!r}", flush=True)
-                irregular.append(model_type)
                 continue
-            problem, warned = check_names(args.command, folder, model)
-        results.append(("names", problem, warned))
-        irregular += [model_type] if problem else []
         tried += 1
         failed += any(problem and not told for _, problem, told in results)
         for check, problem, told in results:
@@ -201,8 +176,6 @@ def main() -> int:
     print(
         f"{tried - failed} of {tried} architectures are right, or say that they cannot tell"
     )
-    if args.irregular:
-        IRREGULAR.write_text("".join(f"{model_type}\n" for model_type in irregular))
     return int(failed > 0)
 
 

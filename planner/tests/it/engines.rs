@@ -29,47 +29,51 @@ fn keys(plan: &Plan) -> String {
 }
 
 #[test]
-fn the_map_for_transformers_has_the_loaded_names_and_is_accepted_back() {
-    for (tensors, class, loaded) in [
+fn a_map_with_the_loaded_names_is_accepted_for_the_checkpoint() {
+    for (tensors, class, map, places) in [
         (
             "wte h.{0-1}.mlp ln_f:64",
             "XLMHeadModel",
-            "lm_head transformer.h.0 transformer.h.1 transformer.ln_f transformer.wte",
+            "{'transformer.wte': 0, 'transformer.h.0': 2, 'transformer.h.1': 1, 'transformer.ln_f': 2, 'lm_head': 0}",
+            "02120",
         ),
-        ("wte h.{0-1}.mlp", "XModel", "h.0 h.1 wte"),
         (
             "net.embed_in net.layers.0.up embed_out",
             "XForCausalLM",
-            "lm_head net.embed_in net.layers.0",
+            "{'net.embed_in': 1, 'net.layers.0': 0, 'lm_head': 2}",
+            "102",
         ),
         (
-            TOWERED,
+            "model.embed_tokens model.layers.0.up:128x64 visual.merger.mlp.0 lm_head",
             "XForConditionalGeneration",
-            "lm_head model.language_model.embed_tokens model.language_model.layers.0 model.language_model.layers.1 \
-             model.language_model.norm model.multi_modal_projector model.vision_tower.encoder.layers.0",
-        ),
-        (
-            "model.embed_tokens model.layers.0.up:128x64 visual.merger.mlp.0 visual.merger.mlp.2 lm_head",
-            "XForConditionalGeneration",
-            "lm_head model.language_model.embed_tokens model.language_model.layers.0 model.visual.merger.mlp.0 \
-             model.visual.merger.mlp.1 model.visual.merger.mlp.2",
-        ),
-        (
-            "model.decoder.embed_tokens model.decoder.layers.0.up model.encoder.layers.0.up",
-            "XForConditionalGeneration",
-            "final_logits_bias lm_head model.decoder.embed_positions model.decoder.embed_tokens model.decoder.layers.0 \
-             model.encoder.embed_positions model.encoder.embed_tokens model.encoder.layers.0 model.shared",
+            "{'model.visual': 2, 'model.language_model': 1, 'lm_head': 0}",
+            "1210",
         ),
     ] {
         let model = of_class(tensors, class);
-        let plan = for_engine(&model, Engine::Transformers, gpus(&[GIB; 2])).unwrap();
-        assert_eq!(keys(&plan), loaded);
-        assert_eq!(plan.notes().len(), 1, "{plan}");
-        assert_eq!(keys(&Plan::from_json(&plan.to_json()).unwrap()), loaded);
-        let back = Planner::new(&model, gpus(&[GIB; 3]))
-            .device_map(plan.to_transformers().parse().unwrap());
-        assert_eq!(stored(&back.plan().unwrap()), stored(&plan), "{loaded}");
+        let planner = Planner::new(&model, gpus(&[GIB; 3])).device_map(map.parse().unwrap());
+        assert_eq!(stored(&planner.plan().unwrap()), places, "{map}");
     }
+}
+
+#[test]
+fn a_stored_plan_keeps_its_map_for_transformers() {
+    let model = of_class("wte h.0.mlp", "XModel");
+    let plan = for_engine(&model, Engine::Transformers, gpus(&[GIB])).unwrap();
+    let mut json: Value = serde_json::from_str(&plan.to_json()).unwrap();
+    json["transformers_map"] = json!({"transformer.h.0": 0, "transformer.wte": 0});
+    let opened = Plan::from_json(&json.to_string()).unwrap();
+    assert_eq!(keys(&opened), "transformer.h.0 transformer.wte");
+    assert_eq!(serde_json::from_str::<Value>(&opened.to_json()).unwrap(), json);
+}
+
+#[test]
+fn the_units_of_a_bond_share_a_gpu_unless_a_map_parts_them() {
+    let model = checkpoint("layers.{0-5}.up", Value::Null).with_bonds(vec![vec![0, 5]]);
+    let planner = Planner::new(&model, gpus(&[GIB; 2])).engine(Engine::Transformers);
+    assert_eq!(stored(&planner.plan().unwrap()), "001110");
+    let parted = planner.device_map("{'layers.0': 0, 'layers.5': 1}".parse().unwrap());
+    assert_eq!(stored(&parted.plan().unwrap()), "000111");
 }
 
 #[test]
@@ -84,24 +88,11 @@ fn a_loaded_name_covers_what_was_moved_into_it() {
 }
 
 #[test]
-fn names_that_cannot_be_known_get_a_warning() {
-    for config in [
-        Value::Null,
-        json!({"architectures": ["X"], "auto_map": {}}),
-        json!({"architectures": ["X"], "model_type": "vit"}),
-    ] {
-        let plan = for_engine(
-            &checkpoint(TOWERED, config),
-            Engine::Transformers,
-            gpus(&[GIB]),
-        );
-        assert!(
-            plan.unwrap()
-                .notes()
-                .concat()
-                .contains("names cannot be known")
-        );
-    }
+fn a_map_with_the_checkpoints_names_gets_a_warning() {
+    let model = of_class("wte h.0.mlp", "XModel");
+    let plan = for_engine(&model, Engine::Transformers, gpus(&[GIB])).unwrap();
+    assert_eq!(keys(&plan), "h.0 wte");
+    assert!(plan.notes().concat().contains("names cannot be known"));
 }
 
 #[test]
@@ -337,5 +328,5 @@ fn the_head_of_a_tower_is_not_the_language_models() {
         "XForConditionalGeneration",
     );
     let plan = for_engine(&model, Engine::Transformers, gpus(&[GIB])).unwrap();
-    assert!(keys(&plan).starts_with("lm_head "));
+    assert!(keys(&plan).contains(" lm_head "));
 }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod fix;
+mod hazards;
 mod joins;
 mod lists;
 

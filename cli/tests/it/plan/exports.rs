@@ -1,6 +1,7 @@
 //! What is printed for other engines.
 
 use super::gguf_writer::write_llama_70b;
+use super::transformers::described;
 use super::sparse::sparse_checkpoint;
 use super::{column, plan};
 
@@ -28,7 +29,8 @@ fn each_export_fixes_the_order_of_cards_from_nvidia_smi() {
     write_llama_70b(&gguf.path().join("m.gguf"));
     let listing = "--gpus memory.free\n24000\n48000";
     let fixed = "run `export CUDA_DEVICE_ORDER=PCI_BUS_ID;";
-    plan(&folder, &format!(". {listing} --format transformers")).assert_fails(0, fixed);
+    let described = described("", "x = self.last(x)", false);
+    plan(&described, &format!("model.json {listing} --format transformers")).assert_fails(0, fixed);
     plan(&gguf, &format!("m.gguf {listing} --format llama.cpp")).assert_fails(0, fixed);
     plan(&folder, &format!(". {listing} --format vllm"))
         .assert_fails(0, "run vLLM with CUDA_DEVICE_ORDER=PCI_BUS_ID ");

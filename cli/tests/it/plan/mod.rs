@@ -15,6 +15,7 @@ mod snapshots;
 mod sparse;
 mod speed;
 mod training;
+mod transformers;
 
 use std::path::Path;
 use std::process::Command;
@@ -56,14 +57,21 @@ fn plan(folder: impl AsRef<Path>, arguments: &str) -> Outcome {
 
 /// The same, with further arguments that have spaces in them.
 fn plan_with(folder: impl AsRef<Path>, arguments: &str, more: &[&str]) -> Outcome {
-    let output = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"))
+    outcome(command(folder, arguments).args(more))
+}
+
+fn command(folder: impl AsRef<Path>, arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-shard-lint"));
+    command
         .current_dir(folder.as_ref())
         .env("HF_HUB_OFFLINE", "1")
         .arg("plan")
-        .args(arguments.split(' '))
-        .args(more)
-        .output()
-        .unwrap();
+        .args(arguments.split(' '));
+    command
+}
+
+fn outcome(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
     Outcome {
         code: output.status.code().unwrap(),
         stdout: String::from_utf8(output.stdout).unwrap(),

@@ -55,25 +55,10 @@ fn vllm_gets_the_layers_of_each_rank_with_a_tied_head_on_the_last() {
 }
 
 #[test]
-fn transformers_gets_every_user_of_a_tied_weight_on_one_device() {
-    let map = plan(
-        sparse_checkpoint("t5-11b"),
-        ". --gpus 8x24GiB --format transformers",
-    )
-    .json();
-    for module in [
-        "shared",
-        "encoder.embed_tokens",
-        "decoder.embed_tokens",
-        "lm_head",
-    ] {
-        assert_eq!(map[module], 0, "{module}");
-    }
-}
-
-#[test]
 fn transformers_gets_room_on_its_first_gpu_for_an_offloaded_layer() {
     let checkpoint = sparse_checkpoint("llama-3.1-70b");
+    // With no config, Python is not asked.
+    std::fs::remove_file(checkpoint.path().join("config.json")).unwrap();
     let on_first = |format: &str| {
         let output = plan(
             &checkpoint,

@@ -67,8 +67,6 @@ fn fp8_is_expanded_by_our_loader_and_kept_by_vllm() {
         ("--dtype f32", 32),
         ("--format vllm", 8),
         ("--format vllm --dtype bf16", 8),
-        ("--format transformers", 16),
-        ("--format transformers --keep-quantized", 8),
     ] {
         assert_eq!(gibibytes(&model, options), expected, "{options}");
     }
@@ -76,7 +74,6 @@ fn fp8_is_expanded_by_our_loader_and_kept_by_vllm() {
         1,
         "Loader expands 8.00 GiB of quantized weights to 16.00 GiB",
     );
-    plan(&model, ". --gpus 2x6GiB --format transformers").assert_fails(1, "--keep-quantized");
     plan(&model, ". --gpus 2x6GiB --keep-quantized").assert_fails(2, "--format transformers");
     assert_eq!(
         gibibytes(&checkpoint(&FP8[..1], Value::Null), "--format vllm"),
@@ -85,7 +82,7 @@ fn fp8_is_expanded_by_our_loader_and_kept_by_vllm() {
 }
 
 #[test]
-fn transformers_expands_what_it_has_no_kernels_for() {
+fn vllm_keeps_packed_what_our_loader_refuses() {
     let compressed = |bits| {
         let groups = json!({"a": {"weights": {"num_bits": bits}}});
         json!({"quant_method": "compressed-tensors", "config_groups": groups})
@@ -114,7 +111,6 @@ fn transformers_expands_what_it_has_no_kernels_for() {
         ),
     ] {
         let model = checkpoint(&[tensor], quantization);
-        assert_eq!(gibibytes(&model, "--format transformers"), 16, "{tensor:?}");
         assert_eq!(gibibytes(&model, "--format vllm"), packed, "{tensor:?}");
         plan(&model, ". --gpus 24GiB").assert_fails(0, "Loader would refuse this format");
     }

@@ -115,6 +115,8 @@ fn bad_deployments_are_named_and_write_nothing() {
 #[test]
 fn a_deployment_takes_the_aliases_of_the_command() {
     let project = sparse_checkpoint("llama-3.1-8b");
+    // With no config, Python is not asked.
+    fs::remove_file(project.path().join("config.json")).unwrap();
     let aliases = "context = 64\ndtype = \"BFloat16\"\nformat = \"device-map\"\nstrategy = \"balanced-low-0\"\n";
     list(&project, &(production("2x24G") + aliases));
     plan(&project, "--update").text();
