@@ -136,14 +136,13 @@ fn fullest(plan: &Plan) -> f64 {
 fn small_neighbours(units: &[Unit]) -> Vec<Group> {
     let bytes = |unit: &Unit| unit.tensors.iter().map(|it| it.bytes as f64).sum::<f64>();
     let small = SMALL * units.iter().map(bytes).sum::<f64>();
-    let is_pair = |&at: &usize| {
-        let pair = &units[at - 1..=at];
-        pair.iter().all(|it| it.stack.is_none()) && pair.iter().any(|it| bytes(it) < small)
+    let is_pair = |pair: &&[usize]| {
+        pair.iter().all(|&at| units[at].stack.is_none())
+            && pair.iter().any(|&at| bytes(&units[at]) < small)
     };
-    (1..units.len())
-        .filter(is_pair)
-        .map(|at| vec![at - 1, at])
-        .collect()
+    // A unit that holds nothing goes with the one before it anyway.
+    let holders = Vec::from_iter((0..units.len()).filter(|&at| !units[at].tensors.is_empty()));
+    holders.windows(2).filter(is_pair).map(Vec::from).collect()
 }
 
 /// The first few.

@@ -64,7 +64,10 @@ fn a_stored_plan_keeps_its_map_for_transformers() {
     json["transformers_map"] = json!({"transformer.h.0": 0, "transformer.wte": 0});
     let opened = Plan::from_json(&json.to_string()).unwrap();
     assert_eq!(keys(&opened), "transformer.h.0 transformer.wte");
-    assert_eq!(serde_json::from_str::<Value>(&opened.to_json()).unwrap(), json);
+    assert_eq!(
+        serde_json::from_str::<Value>(&opened.to_json()).unwrap(),
+        json
+    );
 }
 
 #[test]

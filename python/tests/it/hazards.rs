@@ -86,7 +86,9 @@ fn a_join_in_a_stage_binds_each_stage_by_itself_and_a_loop_leaves_its_last_resul
 #[test]
 fn a_child_that_was_not_read_is_a_hazard() {
     let found = hazards(&[("", "Outer")], &UNITS);
-    let unread = found.iter().find(|it| it.unread.as_deref() == Some("tower"));
+    let unread = found
+        .iter()
+        .find(|it| it.unread.as_deref() == Some("tower"));
     assert_eq!(unread.unwrap().groups, [Vec::from_iter(0..8)]);
     assert_eq!(found[0].least, [[7, 8]]);
 }

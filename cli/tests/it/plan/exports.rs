@@ -1,8 +1,8 @@
 //! What is printed for other engines.
 
 use super::gguf_writer::write_llama_70b;
-use super::transformers::described;
 use super::sparse::sparse_checkpoint;
+use super::transformers::described;
 use super::{column, plan};
 
 #[test]
@@ -30,7 +30,11 @@ fn each_export_fixes_the_order_of_cards_from_nvidia_smi() {
     let listing = "--gpus memory.free\n24000\n48000";
     let fixed = "run `export CUDA_DEVICE_ORDER=PCI_BUS_ID;";
     let described = described("", "x = self.last(x)", false);
-    plan(&described, &format!("model.json {listing} --format transformers")).assert_fails(0, fixed);
+    plan(
+        &described,
+        &format!("model.json {listing} --format transformers"),
+    )
+    .assert_fails(0, fixed);
     plan(&gguf, &format!("m.gguf {listing} --format llama.cpp")).assert_fails(0, fixed);
     plan(&folder, &format!(". {listing} --format vllm"))
         .assert_fails(0, "run vLLM with CUDA_DEVICE_ORDER=PCI_BUS_ID ");

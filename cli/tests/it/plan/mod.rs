@@ -57,7 +57,7 @@ fn plan(folder: impl AsRef<Path>, arguments: &str) -> Outcome {
 
 /// The same, with further arguments that have spaces in them.
 fn plan_with(folder: impl AsRef<Path>, arguments: &str, more: &[&str]) -> Outcome {
-    outcome(command(folder, arguments).args(more))
+    outcome(command(&folder, arguments).args(more))
 }
 
 fn command(folder: impl AsRef<Path>, arguments: &str) -> Command {

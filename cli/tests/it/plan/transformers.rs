@@ -42,14 +42,22 @@ class Model(PreTrainedModel):
 pub fn described(in_loop: &str, after: &str, bridged: bool) -> TempDir {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("modeling.py");
-    fs::write(&file, CODE.replace("IN_LOOP", in_loop).replace("AFTER", after)).unwrap();
+    fs::write(
+        &file,
+        CODE.replace("IN_LOOP", in_loop).replace("AFTER", after),
+    )
+    .unwrap();
     let unit = |name: &str, stack: Value| {
-        let weight = json!({"key": format!("{name}.weight"), "bytes": 1 << 20, "shape": [512, 512]});
+        let weight =
+            json!({"key": format!("{name}.weight"), "bytes": 1 << 20, "shape": [512, 512]});
         json!({"name": name, "stack": stack, "tensors": [weight]})
     };
     let mut units = vec![unit("first", Value::Null)];
     units.extend((0..6).map(|at| unit(&format!("layers.{at}"), json!(["layers", at]))));
-    units.extend([json!({"name": "drop", "glued": true, "tensors": []}), unit("last", Value::Null)]);
+    units.extend([
+        json!({"name": "drop", "glued": true, "tensors": []}),
+        unit("last", Value::Null),
+    ]);
     let python = json!({"class": "Model", "file": file, "bridged": bridged, "notes": ["a word from Python"]});
     let description = json!({"format": 1, "units": units, "python": python});
     fs::write(folder.path().join("model.json"), description.to_string()).unwrap();
@@ -58,7 +66,10 @@ pub fn described(in_loop: &str, after: &str, bridged: bool) -> TempDir {
 
 /// The place of each unit, in order, and the notes.
 fn places(folder: &TempDir, options: &str) -> (String, String) {
-    let outcome = plan(folder, &format!("model.json --format transformers {options}"));
+    let outcome = plan(
+        folder,
+        &format!("model.json --format transformers {options}"),
+    );
     let notes = outcome.stderr.clone();
     let text = outcome.text();
     let values = text.lines().filter_map(|line| line.split_once(": "));
@@ -72,14 +83,19 @@ fn a_map_keeps_the_sides_of_each_join_together() {
         ("x = self.last(x)", "000011111"),
         ("x = self.last(x) + start", "000111110"),
         ("x = self.last(x) * inputs", "000111110"),
-        ("x = x + start", "000111000"),
-        ("x = self.last(x) + start.to(self.last.weight.device)", "000011111"),
+        ("x = x + start", "000111001"),
+        (
+            "x = self.last(x) + start.to(self.last.weight.device)",
+            "000011111",
+        ),
         ("x = self.last(x) + self.absent(start)", "000011111"),
     ] {
         let (places, notes) = places(&described("", after, false), "--gpus 2x1GiB");
-        assert_eq!(places[..7], expected[..7], "{after}");
-        assert!(after == "x = x + start" || places == expected, "{after}: {places}");
-        assert!(notes.contains("note: a word from Python") && !notes.contains("bridge"), "{notes}");
+        assert_eq!(places, expected, "{after}");
+        assert!(
+            notes.contains("note: a word from Python") && !notes.contains("bridge"),
+            "{notes}"
+        );
     }
 }
 
@@ -95,13 +111,20 @@ fn a_bridged_model_is_cut_anywhere() {
 
 #[test]
 fn a_join_that_is_not_avoided_is_named_with_its_fix() {
-    let (in_each, at_end) = (described("x = x + start", "pass", false), described("", "x = self.last(x) + start", false));
+    let (in_each, at_end) = (
+        described("x = x + start", "pass", false),
+        described("", "x = self.last(x) + start", false),
+    );
     for (folder, options, line) in [
         (&in_each, "--gpus 2x1GiB", 26),
         (&at_end, "--gpus 8x1500KiB", 27),
         (&at_end, "--gpus 2x1GiB --device-map pins.json", 27),
     ] {
-        fs::write(folder.path().join("pins.json"), r#"{"first": 0, "last": 1}"#).unwrap();
+        fs::write(
+            folder.path().join("pins.json"),
+            r#"{"first": 0, "last": 1}"#,
+        )
+        .unwrap();
         let (places, notes) = places(folder, options);
         assert!(places.contains('0') && places.contains('1'), "{places}");
         let words = format!("modeling.py:{line}; call `shard_lint.bridge(model)`");
@@ -109,7 +132,10 @@ fn a_join_that_is_not_avoided_is_named_with_its_fix() {
     }
     // Offloaded units run on the one GPU too.
     let (places, notes) = places(&in_each, "--gpus 5MiB --max-memory cpu=1GiB");
-    assert!(places.contains('c') && !notes.contains("bridge"), "{places} {notes}");
+    assert!(
+        places.contains('c') && !notes.contains("bridge"),
+        "{places} {notes}"
+    );
 }
 
 #[test]
@@ -117,16 +143,24 @@ fn code_that_cannot_be_read_is_not_taken_to_be_safe() {
     let folder = described("", "pass", false);
     fs::remove_file(folder.path().join("modeling.py")).unwrap();
     let (_, notes) = places(&folder, "--gpus 2x1GiB");
-    assert!(notes.contains("the code of `Model` could not be followed"), "{notes}");
+    assert!(
+        notes.contains("the code of `Model` could not be followed"),
+        "{notes}"
+    );
 }
 
 #[test]
 fn the_options_of_transformers_are_refused_where_they_would_do_nothing() {
     let folder = described("", "pass", false);
     for flag in ["--class=X", "--trust-remote-code", "--bridged"] {
-        plan(&folder, &format!("model.json --gpus 1GiB {flag}")).assert_fails(2, "add --format transformers");
+        plan(&folder, &format!("model.json --gpus 1GiB {flag}"))
+            .assert_fails(2, "add --format transformers");
     }
-    plan(&folder, "model.json --gpus 1GiB --format transformers --class X").assert_fails(2, "has config.json");
+    plan(
+        &folder,
+        "model.json --gpus 1GiB --format transformers --class X",
+    )
+    .assert_fails(2, "has config.json");
 }
 
 #[test]
