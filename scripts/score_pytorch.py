@@ -1,4 +1,4 @@
-"""Scores `infer` on transformers against the joins that were seen by running its models on virtual devices.
+"""Scores `infer` on transformers or diffusers against the joins that were seen by running its models on virtual devices.
 
 Usage: python scripts/score_pytorch.py --command BINARY SITE_PACKAGES OBSERVED.jsonl
 
@@ -9,6 +9,11 @@ import argparse
 import json
 import subprocess
 from pathlib import Path
+
+MODELS = {
+    "transformers": "transformers/models/*/modeling_*.py",
+    "diffusers": "diffusers/models/**/*.py",
+}
 
 
 def share(part: int, whole: int) -> str:
@@ -25,9 +30,9 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="list each disagreement")
     args = parser.parse_args()
     rows = [json.loads(line) for line in args.observed.read_text().splitlines()]
+    pattern = MODELS[Path(rows[0]["file"]).parts[0]]
     files = sorted(
-        str(path.relative_to(args.library))
-        for path in args.library.glob("transformers/models/*/modeling_*.py")
+        str(path.relative_to(args.library)) for path in args.library.glob(pattern)
     )
     line = [args.command.resolve(), "infer", "--format=json", *files]
     report = json.loads(

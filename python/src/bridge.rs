@@ -73,15 +73,8 @@ impl Visitor<'static> for Names {
     }
 }
 
-/// The bridge, and the source that it brings everything to. With `keeps_first`, the first operand cannot move.
-pub(crate) fn plan(
-    trace: &Trace,
-    module: &Module,
-    variables: &[(&'static str, Value)],
-    operands: &[Operand],
-    keeps_first: bool,
-) -> Option<(Source, Bridge)> {
-    // A list that is written out is bridged element by element.
+/// The operands, with each list that is written out as its elements.
+pub(crate) fn spelt_out(operands: &[Operand]) -> Vec<Operand> {
     let mut parts: Vec<Operand> = Vec::new();
     for operand in operands {
         match (operand.expr.and_then(elements_of), &operand.value) {
@@ -101,6 +94,18 @@ pub(crate) fn plan(
             _ => parts.push(operand.clone()),
         }
     }
+    parts
+}
+
+/// The bridge, and the source that it brings everything to. With `keeps_first`, the first operand cannot move.
+pub(crate) fn plan(
+    trace: &Trace,
+    module: &Module,
+    variables: &[(&'static str, Value)],
+    operands: &[Operand],
+    keeps_first: bool,
+) -> Option<(Source, Bridge)> {
+    let mut parts = spelt_out(operands);
     parts.retain(|part| !part.value.all_sources().is_empty());
     let is_on = |part: &Operand, source| {
         part.value

@@ -1,6 +1,7 @@
 //! Completes each model's list and writes the simple bridges. It only inserts text, so the formatting stays.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use foldhash::HashSet;
 use ruff_python_ast::{Expr, Stmt};
@@ -8,11 +9,11 @@ use ruff_text_size::Ranged;
 use shardable_analyzer::report::Location;
 use shardable_analyzer::{Fix, front_end};
 
-use crate::Project;
 use crate::lints::is_join_allowed;
-use crate::models::{LIST, Survey};
-use crate::program::Program;
+use crate::lists::{Declared, LIST};
+use crate::models::{Model, Survey};
 use crate::program::classes::Class;
+use crate::program::{Module, Program};
 use crate::syntax::{self, File, elements_of, text_of};
 
 /// A bridge moves a tensor, which can show a further join.
@@ -21,24 +22,28 @@ const MAX_ROUNDS: usize = 6;
 /// For each file, what replaces some of its bytes.
 type Edits = BTreeMap<usize, Vec<(std::ops::Range<usize>, String)>>;
 
-pub(crate) fn run(project: &Project) -> Fix {
-    let originals = syntax::read_all(&project.files);
+pub(crate) fn run(files: &[PathBuf], libraries: &[PathBuf]) -> Fix {
+    let originals = syntax::read_all(files);
     let (mut files, mut notes) = (originals.clone(), BTreeSet::new());
     for round in 1..=MAX_ROUNDS {
-        let program = Program::new(files.clone(), &project.libraries);
+        let program = Program::new(files.clone(), libraries);
         let survey = Survey::of(&program);
         // The joins that are left depend on the lists.
         let edits = Some(lists(&survey))
             .filter(|edits| !edits.is_empty())
             .unwrap_or_else(|| bridges(&survey));
         if edits.is_empty() || round == MAX_ROUNDS {
-            let left = survey
-                .models
-                .iter()
+            let left = models(&survey)
                 .flat_map(|model| &model.exposed.joins)
                 .filter(|it| !is_join_allowed(&program, it));
             for found in left {
-                let file = program.module(found.place().file).file;
+                let is_own = program.module(found.place().file).is_reported;
+                let place = if is_own {
+                    found.place()
+                } else {
+                    found.join.location
+                };
+                let file = program.module(place.file).file;
                 let message = format!(
                     "`{}` needs a `.to(...)` that is not simple: {}",
                     found.class.name(),
@@ -46,7 +51,7 @@ pub(crate) fn run(project: &Project) -> Fix {
                 );
                 notes.insert((
                     file.path.clone(),
-                    file.text[..found.place().start].matches('\n').count() + 1,
+                    file.text[..place.start].matches('\n').count() + 1,
                     message,
                     true,
                 ));
@@ -78,6 +83,10 @@ pub(crate) fn run(project: &Project) -> Fix {
     front_end::fix(changes, notes.into_iter())
 }
 
+fn models<'s>(survey: &'s Survey) -> impl Iterator<Item = &'s Model> {
+    survey.models.iter().filter(|model| !model.may_be_part)
+}
+
 /// The modular file that transformers made this one from.
 fn generated_from(file: &File) -> Option<&str> {
     let mut comments = file
@@ -106,9 +115,13 @@ fn apply(text: &str, mut edits: Vec<(std::ops::Range<usize>, String)>) -> String
 }
 
 /// The class whose body should have a model's list: the one that has it, or the base that its file's models share.
-fn owner_of(class: &'static Class) -> &'static Class {
+fn owner_of(
+    Model {
+        class, declared, ..
+    }: &Model,
+) -> &'static Class {
     let is_near = |other: &&Class| std::ptr::eq(other.module, class.module);
-    let declaring = class.constant(LIST).map(|(_, owner)| owner);
+    let declaring = declared.setting.map(|(_, owner)| owner);
     match declaring {
         Some(owner) if is_near(&owner) => owner,
         // A list that is nearer in the order of inheritance would hide one on a base.
@@ -124,7 +137,7 @@ fn owner_of(class: &'static Class) -> &'static Class {
 
 fn lists(survey: &Survey) -> Edits {
     let mut wanted: Vec<(&'static Class, BTreeSet<&str>)> = Vec::new();
-    for model in &survey.models {
+    for model in models(survey) {
         let joins = model
             .exposed
             .joins
@@ -135,12 +148,7 @@ fn lists(survey: &Survey) -> Edits {
         if !joins.into_iter().any(is_mended_by_list) {
             continue;
         }
-        let lacking = model
-            .inferred
-            .iter()
-            .map(|class| class.name())
-            .filter(|name| !model.effective.contains(name));
-        let owner = owner_of(model.class);
+        let (lacking, owner) = (model.lacking(), owner_of(model));
         match wanted.iter_mut().rev().find(|(known, _)| *known == owner) {
             Some((_, names)) => names.extend(lacking),
             None => wanted.push((owner, lacking.collect())),
@@ -148,19 +156,32 @@ fn lists(survey: &Survey) -> Edits {
     }
     let mut edits = Edits::new();
     for (owner, names) in wanted.into_iter().filter(|(_, names)| !names.is_empty()) {
-        edits
-            .entry(owner.module.index)
-            .or_default()
-            .extend(add_names(owner, names));
+        let declared = survey.lists.declared(owner);
+        let own = declared
+            .setting
+            .filter(|(it, class)| *class == owner && it.module.is_reported);
+        let module = own.map_or(owner.module, |(it, _)| it.module);
+        let edit = add_names(
+            owner,
+            (module, own.map(|(it, _)| it.value)),
+            &declared,
+            names,
+        );
+        let file = edits.entry(module.index).or_default();
+        // Two plain models may have one list. The next round completes it.
+        file.extend(edit.filter(|(range, _)| file.iter().all(|(known, _)| known != range)));
     }
     edits
 }
 
+/// `own` is the expression that sets the class's own list, in `module`.
 fn add_names(
     owner: &'static Class,
+    (module, own): (&Module, Option<&'static Expr>),
+    declared: &Declared,
     mut names: BTreeSet<&str>,
 ) -> Option<(std::ops::Range<usize>, String)> {
-    let text = &owner.module.file.text;
+    let text = &module.file.text;
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let line_before = |at: usize| &text[text[..at].rfind('\n').map_or(0, |start| start + 1)..at];
     let written = |names: &BTreeSet<&str>, quote: char, separator: &str| {
@@ -170,13 +191,9 @@ fn add_names(
             .collect::<Vec<_>>()
             .join(separator)
     };
-    let own = owner
-        .constant(LIST)
-        .filter(|(_, class)| *class == owner)
-        .map(|(list, _)| list);
     match own.map(|list| (list, elements_of(list))) {
         Some((_, Some([.., last]))) => {
-            let quote = if text_of(last).is_some() && owner.module.text(last).starts_with('\'') {
+            let quote = if text_of(last).is_some() && module.text(last).starts_with('\'') {
                 '\''
             } else {
                 '"'
@@ -198,19 +215,10 @@ fn add_names(
         )),
         Some((list, _)) => Some((
             list.range().into(),
-            format!(
-                "[*{}, {}]",
-                owner.module.text(list),
-                written(&names, '"', ", ")
-            ),
+            format!("[*{}, {}]", module.text(list), written(&names, '"', ", ")),
         )),
         None => {
-            names.extend(
-                crate::models::declared(owner)
-                    .into_iter()
-                    .flatten()
-                    .map(|(name, _)| name),
-            );
+            names.extend(declared.names.iter().map(|(name, _)| name));
             let line = format!("{LIST} = [{}]", written(&names, '"', ", "));
             // It goes after the docstring and the other variables.
             let is_heading = |stmt: &&Stmt| {
@@ -241,7 +249,7 @@ fn add_names(
 }
 
 fn bridges(survey: &Survey) -> Edits {
-    let outcomes = || survey.models.iter().map(|model| &model.exposed);
+    let outcomes = || models(survey).map(|model| &model.exposed);
     let numbers: HashSet<Location> = outcomes()
         .flat_map(|outcome| outcome.numbers.iter().copied())
         .collect();

@@ -2,13 +2,15 @@
 //!
 //! Files are parsed (`syntax`), and then their names are resolved and each class's children learnt (`program`).
 //! `run` follows `forward` and notes the joins, by the tables in `torch` and `transformers`.
-//! `models` turns those into lists, for `lints` and `fix`.
+//! `models` turns those into lists and checks the declared ones (`lists`), for `lints` and `fix`.
 //!
 //! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
 
 mod bridge;
 mod fix;
+mod headline;
 pub mod lints;
+mod lists;
 mod models;
 mod program;
 mod run;
@@ -43,7 +45,7 @@ impl Project {
         }
     }
 
-    /// Adds a folder, such as `site-packages`, in which to look for the source of transformers.
+    /// Adds a folder, such as `site-packages`, in which to look for the source of transformers and diffusers.
     pub fn library(mut self, folder: PathBuf) -> Self {
         self.libraries.push(folder);
         self
@@ -71,7 +73,7 @@ impl Project {
 
     /// The edits that complete the lists and add the simple bridges. It writes nothing.
     pub fn fix(&self) -> Fix {
-        with_deep_stack(|| fix::run(self))
+        with_deep_stack(|| fix::run(&self.files, &self.libraries))
     }
 
     fn program(&self) -> Program {
@@ -81,8 +83,4 @@ impl Project {
 
 fn with_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
     on_threads(1, work).remove(0)
-}
-
-fn leak<T>(value: T) -> &'static T {
-    Box::leak(Box::new(value))
 }

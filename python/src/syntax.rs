@@ -10,8 +10,6 @@ use ruff_text_size::{Ranged, TextRange};
 use shardable_analyzer::MAX_FILE_BYTES;
 use shardable_analyzer::front_end::in_parallel;
 
-use crate::leak;
-
 /// How deeply statements and expressions may nest, counted together. Python itself allows 200 brackets.
 const MAX_NESTING: usize = 500;
 
@@ -129,24 +127,36 @@ impl<'a> Visitor<'a> for Depth {
     }
 }
 
-/// Calls `visit` for a block's statements and for those nested in them, but not for those in functions and classes.
-pub(crate) fn each_statement(body: &'static [Stmt], visit: &mut dyn FnMut(&'static Stmt)) {
+/// The blocks of a statement that run in its own scope, but for the handlers of exceptions.
+pub(crate) fn blocks_of(stmt: &'static Stmt) -> Vec<&'static [Stmt]> {
+    match stmt {
+        Stmt::If(it) => std::iter::once(&it.body[..])
+            .chain(it.elif_else_clauses.iter().map(|c| &c.body[..]))
+            .collect(),
+        Stmt::For(it) => vec![&it.body, &it.orelse],
+        Stmt::While(it) => vec![&it.body, &it.orelse],
+        Stmt::With(it) => vec![&it.body],
+        Stmt::Try(it) => vec![&it.body, &it.orelse, &it.finalbody],
+        Stmt::Match(it) => it.cases.iter().map(|case| &case.body[..]).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Calls `visit` for each statement at any depth, and says whether it is in a function or a class.
+pub(crate) fn each_statement(
+    body: &'static [Stmt],
+    is_nested: bool,
+    visit: &mut dyn FnMut(&'static Stmt, bool),
+) {
     for stmt in body {
-        visit(stmt);
-        let blocks: Vec<&[Stmt]> = match stmt {
-            Stmt::If(it) => std::iter::once(&it.body[..])
-                .chain(it.elif_else_clauses.iter().map(|c| &c.body[..]))
-                .collect(),
-            Stmt::For(it) => vec![&it.body, &it.orelse],
-            Stmt::While(it) => vec![&it.body, &it.orelse],
-            Stmt::With(it) => vec![&it.body],
-            Stmt::Try(it) => vec![&it.body, &it.orelse, &it.finalbody],
-            Stmt::Match(it) => it.cases.iter().map(|case| &case.body[..]).collect(),
-            _ => continue,
-        };
-        blocks
-            .into_iter()
-            .for_each(|block| each_statement(block, visit));
+        visit(stmt, is_nested);
+        match stmt {
+            Stmt::FunctionDef(def) => each_statement(&def.body, true, visit),
+            Stmt::ClassDef(def) => each_statement(&def.body, true, visit),
+            _ => blocks_of(stmt)
+                .into_iter()
+                .for_each(|block| each_statement(block, is_nested, visit)),
+        }
     }
 }
 
@@ -186,4 +196,34 @@ pub(crate) fn lists(words: &str, word: &str) -> bool {
 /// The last part of a dotted name.
 pub(crate) fn last_of(path: &str) -> &str {
     path.rsplit('.').next().unwrap_or(path)
+}
+
+/// Code as a message quotes it, on one line. If it is long, what is in its brackets goes, and then its end.
+pub(crate) fn brief(code: &str) -> String {
+    shortened(code, 40)
+}
+
+pub(crate) fn shortened(code: &str, width: usize) -> String {
+    if code.chars().count() <= width && !code.contains('\n') {
+        return code.into();
+    }
+    let (mut text, mut depth) = (String::new(), 0usize);
+    for letter in code.chars() {
+        depth = depth.saturating_sub(usize::from(")]}".contains(letter)));
+        match letter {
+            _ if depth > 0 && text.ends_with('…') => {}
+            _ if depth > 0 => text.push('…'),
+            _ => text.push(letter),
+        }
+        depth += usize::from("([{".contains(letter));
+    }
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    match text.chars().count() <= width {
+        true => text,
+        false => text.chars().take(width - 1).chain(['…']).collect(),
+    }
+}
+
+pub(crate) fn leak<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
 }

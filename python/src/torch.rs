@@ -88,6 +88,19 @@ pub(crate) fn keeps_tensor(method: &str) -> bool {
     rule(method) != Rule::Describes
 }
 
+/// Whether a function gives something that is called just as its first argument is.
+pub(crate) fn keeps_callee(name: &str) -> bool {
+    lists("compile script vmap checkpoint_wrapper disable", name)
+}
+
+/// Whether a method of a module returns that module.
+pub(crate) fn returns_module(method: &str) -> bool {
+    lists(
+        "to to_empty cuda float half bfloat16 double eval train requires_grad_ apply",
+        method,
+    )
+}
+
 /// Attributes that hold no tensor, of a tensor or of a module.
 pub(crate) fn is_description(attribute: &str) -> bool {
     matches!(
@@ -110,6 +123,8 @@ pub(crate) enum Layer {
     Weighted,
     Weightless,
     List,
+    /// It has children, and joins them.
+    Composite,
 }
 
 /// Whether a dotted name is that of one of torch's module classes.
@@ -117,11 +132,11 @@ pub(crate) fn is_module(path: &str) -> bool {
     let name = last_of(path);
     path.starts_with("torch.nn.")
         && name.starts_with(char::is_uppercase)
-        && !matches!(name, "Parameter" | "Buffer")
+        && !matches!(name, "Parameter" | "UninitializedParameter" | "Buffer")
 }
 
 pub(crate) fn layer(name: &str) -> Layer {
-    const WEIGHTED: [&str; 10] = [
+    const WEIGHTED: [&str; 9] = [
         "Linear",
         "linear",
         "Conv",
@@ -130,20 +145,36 @@ pub(crate) fn layer(name: &str) -> Layer {
         "LSTM",
         "GRU",
         "RNN",
-        "Attention",
         "PReLU",
     ];
     match name {
         _ if lists(
-            "ModuleList ModuleDict Sequential ParameterList ParameterDict",
+            "Module ModuleList ModuleDict Sequential ParameterList ParameterDict",
             name,
         ) =>
         {
             Layer::List
         }
-        _ if WEIGHTED.iter().any(|word| name.contains(word)) || name.starts_with("Transformer") => {
-            Layer::Weighted
-        }
+        "MultiheadAttention" | "AdaptiveLogSoftmaxWithLoss" => Layer::Composite,
+        _ if name.starts_with("Transformer") => Layer::Composite,
+        "LocalResponseNorm" => Layer::Weightless,
+        _ if WEIGHTED.iter().any(|word| name.contains(word)) => Layer::Weighted,
         _ => Layer::Weightless,
+    }
+}
+
+/// A parameter of a layer's constructor: its name, its position and its default.
+pub(crate) type Switch = (&'static str, usize, bool);
+
+/// A norm has no tensor if all of these are off.
+pub(crate) fn weight_switches(name: &str) -> &'static [Switch] {
+    match name {
+        "LayerNorm" | "RMSNorm" => &[("elementwise_affine", 2, true)],
+        "GroupNorm" => &[("affine", 3, true)],
+        _ if name.contains("BatchNorm") => &[("affine", 3, true), ("track_running_stats", 4, true)],
+        _ if name.starts_with("InstanceNorm") => {
+            &[("affine", 3, false), ("track_running_stats", 4, false)]
+        }
+        _ => &[],
     }
 }

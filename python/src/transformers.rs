@@ -1,4 +1,5 @@
-//! What transformers' shared code does with devices. Its models are read like anyone's, but this code is not.
+//! What the shared code of transformers and diffusers does with devices. Their models and mask helpers are read like
+//! anyone's code, but this is not. The rules for masks serve where the library is not installed.
 
 use crate::syntax::last_of;
 use crate::syntax::lists;
@@ -22,6 +23,7 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
         _ if name.starts_with("create_") && name.contains("mask") => {
             Rule::Follows("inputs_embeds", 1)
         }
+        "generate" => Rule::Follows("input_ids", 0),
         _ if name.starts_with("_prepare_4d_causal") => Rule::Follows("inputs_embeds", 2),
         _ if name.starts_with("_prepare_4d") => Rule::Follows("mask", 0),
         "get_extended_attention_mask" | "invert_attention_mask" | "get_head_mask" => {
@@ -49,25 +51,55 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
     })
 }
 
+/// Whether a dotted name is in one of the libraries whose installed source is read.
+pub(crate) fn is_library(path: &str) -> bool {
+    matches!(path.split('.').next(), Some("transformers" | "diffusers"))
+}
+
 /// Whether a module is left unread, because this table stands for it.
 pub(crate) fn is_in_table(module: &str) -> bool {
-    const MODULES: &str = "utils generation integrations modeling_utils modeling_outputs \
-        modeling_rope_utils activations \
-        modeling_attn_mask_utils modeling_flash_attention_utils cache_utils masking_utils configuration_utils \
-        processing_utils pytorch_utils initialization";
-    let mut parts = module.split('.');
-    parts.next() == Some("transformers")
+    const MODULES: &str = "utils generation integrations modeling_utils modeling_outputs modeling_rope_utils \
+        activations modeling_flash_attention_utils cache_utils configuration_utils processing_utils pytorch_utils \
+        initialization trainer pipelines loaders hooks schedulers";
+    const BESIDE_MODELS: &str =
+        "auto modeling_utils modeling_outputs attention_dispatch cache_utils _modeling_parallel";
+    let mut parts = module.split('.').skip(1);
+    is_library(module)
         && match (parts.next(), parts.next()) {
-            (None, _) | (Some("models"), None | Some("auto")) => true,
-            (Some(first), _) => lists(MODULES, first),
+            (Some("models"), Some(second)) => lists(BESIDE_MODELS, second),
+            (first, _) => first.is_some_and(|first| lists(MODULES, first)),
         }
 }
 
-pub(crate) fn is_model_base(name: &str) -> bool {
-    matches!(
+/// Whether a function computes only with the tensors that it is given, and leaves its result beside them.
+pub(crate) fn is_shared(path: &str) -> bool {
+    match path.split('.').next() {
+        Some("einops" | "torchvision" | "flash_attn") => !path.contains(".models."),
+        _ => is_library(path) && (is_in_table(path) || !path.contains(".models.")),
+    }
+}
+
+/// Such a class builds another, which is known only at run time.
+pub(crate) fn is_auto(name: &str) -> bool {
+    name.strip_prefix("Auto")
+        .is_some_and(|rest| rest.starts_with(char::is_uppercase))
+}
+
+fn is_model_base(name: &str) -> bool {
+    lists(
+        "PreTrainedModel PreTrainedAudioTokenizerBase ModelMixin LegacyModelMixin",
         name,
-        "PreTrainedModel" | "PreTrainedAudioTokenizerBase" | "ModelMixin"
     )
+}
+
+/// Whether a base makes a class a model. It may be one of the library's own models, whose source was not found.
+pub(crate) fn is_model(path: &str) -> bool {
+    let name = last_of(path);
+    let is_head = name
+        .split_once("For")
+        .is_some_and(|(_, task)| task.starts_with(char::is_uppercase));
+    is_model_base(name)
+        || (is_library(path) && !is_output(name) && (is_head || name.ends_with("Model")))
 }
 
 pub(crate) fn is_module_base(name: &str) -> bool {
@@ -90,8 +122,12 @@ pub(crate) fn is_output(name: &str) -> bool {
     name.contains("Output") || name == "NamedTuple"
 }
 
-pub(crate) fn is_activation(name: &str) -> bool {
-    matches!(name, "ACT2FN" | "get_activation")
+pub(crate) fn is_activation(path: &str) -> bool {
+    lists("ACT2CLS get_activation", last_of(path)) || path.starts_with("transformers.activations.")
+}
+
+pub(crate) fn is_loader(method: &str) -> bool {
+    lists("from_config _from_config from_pretrained", method)
 }
 
 pub(crate) fn is_layer(name: &str) -> bool {
@@ -102,21 +138,28 @@ pub(crate) fn is_layer(name: &str) -> bool {
 /// another thing.
 pub(crate) fn makes_model(path: &str) -> bool {
     let name = last_of(path);
-    lists(
-        "from_config _from_config from_pretrained load_backbone create_model",
-        name,
-    ) && !path.contains("Config")
-        || (name.starts_with(char::is_uppercase)
-            && path.contains('.')
-            && !is_known_base(name)
-            && !is_standard(path))
+    let is_other = ["Config", "Tokenizer", "Processor", "FeatureExtractor"]
+        .iter()
+        .any(|word| path.contains(word));
+    let is_class = name.starts_with(char::is_uppercase) && !is_known_base(name);
+    !is_other && (is_class || is_loader(name) || lists("load_backbone create_model", name))
+}
+
+pub(crate) fn is_builtin(name: &str) -> bool {
+    const NAMES: &str = "abs all any bool callable delattr dict dir divmod enumerate filter float format frozenset \
+        getattr hasattr hash id int isinstance issubclass iter len list map max min next object open ord pow print \
+        property range repr reversed round set setattr slice sorted staticmethod classmethod str sum super tuple type zip";
+    lists(NAMES, name)
+        || name.ends_with("Error")
+        || name.ends_with("Exception")
+        || name.ends_with("Warning")
 }
 
 /// Python's own modules, and numpy, none of which computes on a GPU.
 pub(crate) fn is_standard(path: &str) -> bool {
     const MODULES: &str = "math numpy itertools functools collections typing warnings os re \
         random copy contextlib operator \
-        dataclasses inspect scipy pathlib";
+        dataclasses inspect scipy pathlib abc enum json logging sys time types bisect typing_extensions";
     lists(MODULES, path.split('.').next().unwrap_or(path))
 }
 
@@ -130,8 +173,13 @@ pub(crate) fn is_plain_parameter(name: &str, annotation: &str) -> bool {
                 || name.split('_').any(|word| lists(WORDS, word)) && !name.contains("output")
         }
         _ => {
+            let is_any = annotation.contains("Any")
+                || annotation.starts_with("Batch")
+                || lists("dict Dict list tuple", annotation);
             annotation.starts_with("int")
-                || !(annotation.contains("Tensor") || annotation.contains("Output"))
+                || !(annotation.contains("Tensor")
+                    || annotation.contains("Output")
+                    || (is_any && !is_plain_parameter(name, "")))
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use ruff_python_ast::{Expr, Parameters, Stmt};
 use shardable_analyzer::front_end::{Merge, Source, Trace};
 
 use crate::program::classes::Class;
+use crate::program::members::Code;
 use crate::program::{Function, Symbol};
 
 /// A list keeps this many different elements. Beyond it, two are merged.
@@ -29,6 +29,10 @@ pub(crate) enum Value {
     None,
     /// Anything that holds no tensor.
     Plain,
+    /// An attribute that `__init__` sets to something of which nothing is known, such as a part of the config.
+    Setting,
+    /// What code that cannot be seen gave, or an attribute that is not seen to be set.
+    Unresolved,
     Bool(bool),
     Integer(i64),
     Text(&'static str),
@@ -51,6 +55,10 @@ pub(crate) enum Value {
     Symbol(Symbol),
     Method(usize, Function),
     Closure(Rc<Closure>),
+    /// A function as its decorator gets it.
+    Undecorated(Function),
+    /// What `functools.partial` gives.
+    Partial(Rc<Partial>),
     /// `super()` in a method of this class.
     Super(usize, &'static Class),
     /// A function of a library that needs all its tensors on one device: an attention kernel, or a loss.
@@ -58,10 +66,14 @@ pub(crate) enum Value {
 }
 
 pub(crate) struct Closure {
-    pub parameters: Option<&'static Parameters>,
-    pub body: Result<&'static [Stmt], &'static Expr>,
-    pub around: Function,
+    pub code: Code,
     pub variables: Variables,
+}
+
+pub(crate) struct Partial {
+    pub callee: Value,
+    pub positional: Vec<Value>,
+    pub named: Variables,
 }
 
 impl Value {
@@ -111,12 +123,30 @@ impl Value {
                 | Self::Symbol(_)
                 | Self::Method(..)
                 | Self::Closure(_)
+                | Self::Undecorated(_)
+                | Self::Partial(_)
                 | Self::Kernel(_)
         )
     }
 
     pub fn is_number(&self) -> bool {
-        matches!(self, Self::Plain | Self::Bool(_) | Self::Integer(_))
+        matches!(self, Self::Plain | Self::Bool(_) | Self::Integer(_)) || self.is_opaque()
+    }
+
+    pub fn is_opaque(&self) -> bool {
+        matches!(self, Self::Setting | Self::Unresolved)
+    }
+
+    /// Whether whoever gets it can reach a module, or run the model's code.
+    pub fn holds_module(&self) -> bool {
+        match self {
+            Self::Node(_) | Self::Method(..) | Self::Closure(_) | Self::Partial(_) => true,
+            Self::Either(parts) | Self::Tuple(parts) | Self::Bag(parts) | Self::Zip(parts) => {
+                parts.iter().any(Self::holds_module)
+            }
+            Self::Record(fields) => fields.iter().any(|(_, field)| field.holds_module()),
+            _ => false,
+        }
     }
 
     /// Its elements, or itself if it has none of its own.
@@ -131,9 +161,11 @@ impl Value {
     /// A cheap test, which may say no for equal values.
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::None, Self::None) | (Self::Plain, Self::Plain) | (Self::Range, Self::Range) => {
-                true
-            }
+            (Self::None, Self::None)
+            | (Self::Plain, Self::Plain)
+            | (Self::Range, Self::Range)
+            | (Self::Setting, Self::Setting)
+            | (Self::Unresolved, Self::Unresolved) => true,
             (Self::Bool(a), Self::Bool(b)) => a == b,
             (Self::Integer(a), Self::Integer(b)) => a == b,
             (Self::Text(a), Self::Text(b)) | (Self::Kernel(a), Self::Kernel(b)) => a == b,
@@ -145,11 +177,9 @@ impl Value {
             | (Self::Either(a), Self::Either(b)) => Rc::ptr_eq(a, b),
             (Self::Record(a), Self::Record(b)) => Rc::ptr_eq(a, b),
             (Self::Closure(a), Self::Closure(b)) => Rc::ptr_eq(a, b),
-            (Self::Method(a, f), Self::Method(b, g)) => a == b && std::ptr::eq(f.def, g.def),
-            (Self::Symbol(Symbol::Function(f)), Self::Symbol(Symbol::Function(g))) => {
-                std::ptr::eq(f.def, g.def)
-            }
-            (Self::Symbol(Symbol::External(a)), Self::Symbol(Symbol::External(b))) => a == b,
+            (Self::Partial(a), Self::Partial(b)) => Rc::ptr_eq(a, b),
+            (Self::Method(a, f), Self::Method(b, g)) => (a, f) == (b, g),
+            (Self::Symbol(a), Self::Symbol(b)) => a == b,
             _ => false,
         }
     }
@@ -261,7 +291,10 @@ pub(crate) fn merge(trace: &mut Trace, paths: &mut Merge, one: &Value, other: &V
         {
             bag(trace, a.parts().into_iter().chain(b.parts()))
         }
-        (a, b) if a.is_callable() && b.is_callable() => {
+        (a, b)
+            if (a.is_callable() || b.is_callable())
+                && [a, b].iter().all(|it| it.is_callable() || it.is_opaque()) =>
+        {
             V::Either(distinct(a.parts().into_iter().chain(b.parts())).into())
         }
         (kept, _) | (_, kept)
@@ -271,6 +304,8 @@ pub(crate) fn merge(trace: &mut Trace, paths: &mut Merge, one: &Value, other: &V
         {
             kept.clone()
         }
+        (V::Unresolved, _) | (_, V::Unresolved) => V::Unresolved,
+        (V::Setting, _) | (_, V::Setting) => V::Setting,
         _ => V::Plain,
     }
 }

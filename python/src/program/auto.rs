@@ -95,6 +95,6 @@ fn config_of_type(program: &Program, beside: &Module, model_type: &str) -> Optio
         class.constant("model_type").and_then(|(it, _)| text_of(it)) == Some(model_type)
     };
     modules
-        .flat_map(|module| program.classes(module))
+        .flat_map(|module| program.classes(module).iter().copied())
         .find(is_it)
 }

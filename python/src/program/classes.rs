@@ -1,17 +1,21 @@
 //! A class, with what it inherits.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use ruff_python_ast::{Expr, Stmt, StmtClassDef};
 use shardable_analyzer::report::Location;
 
-use crate::program::members::{self, Attribute, Member};
+use crate::program::learn::{Given, Learnt, learn};
+use crate::program::members::{Attribute, Member};
 use crate::program::{Function, Module, Program, Symbol};
-use crate::syntax::last_of;
-use crate::syntax::{assignment, name_of};
-use crate::{leak, torch, transformers};
+use crate::syntax::{assignment, brief, last_of, leak, name_of};
+use crate::{torch, transformers};
 
+/// The different sets of arguments for which one class is learnt anew.
+const MAX_INSTANCES: usize = 64;
+
+/// A class as it is written, or as one call builds it: `Residual(Attention())` has children that `Residual` does not show.
 pub(crate) struct Class {
     pub def: &'static StmtClassDef,
     pub module: &'static Module,
@@ -19,7 +23,10 @@ pub(crate) struct Class {
     bases: Vec<&'static Class>,
     /// The dotted names of the others, each with where it is written.
     pub external_bases: Vec<(Rc<str>, Location)>,
-    attributes: OnceCell<Vec<Attribute>>,
+    /// The class as it is written, if this is not that.
+    written: Option<&'static Class>,
+    instances: RefCell<Vec<(Given, &'static Class)>>,
+    learnt: OnceCell<Learnt>,
     is_being_learnt: Cell<bool>,
     is_weighted: Cell<Option<bool>>,
     has_stack: Cell<Option<bool>>,
@@ -33,6 +40,8 @@ impl Class {
     ) -> &'static Self {
         let (mut bases, mut external_bases) = (Vec::<&Self>::new(), Vec::new());
         for base in def.bases() {
+            // `Generic[T]`.
+            let base = base.as_subscript_expr().map_or(base, |it| &it.value);
             match program.resolve(module, base) {
                 Some(Symbol::Class(class)) => {
                     // A base that two share comes after both.
@@ -41,21 +50,88 @@ impl Class {
                     external_bases.extend(class.external_bases.iter().cloned());
                 }
                 Some(Symbol::External(path)) => external_bases.push((path, module.location(base))),
-                _ => {}
+                _ => external_bases.push((brief(module.text(base)).into(), module.location(base))),
             }
         }
         external_bases.sort();
         external_bases.dedup_by(|a, b| a.0 == b.0);
-        leak(Self {
+        leak(Self::unlearnt(def, module, bases, external_bases))
+    }
+
+    fn unlearnt(
+        def: &'static StmtClassDef,
+        module: &'static Module,
+        bases: Vec<&'static Self>,
+        external_bases: Vec<(Rc<str>, Location)>,
+    ) -> Self {
+        Self {
             def,
             module,
             bases,
             external_bases,
-            attributes: OnceCell::new(),
+            written: None,
+            instances: RefCell::default(),
+            learnt: OnceCell::new(),
             is_being_learnt: Cell::new(false),
             is_weighted: Cell::new(None),
             has_stack: Cell::new(None),
-        })
+        }
+    }
+
+    /// The class as these arguments build it. That is itself, unless they change what it holds.
+    pub(super) fn given(&'static self, program: &Program, given: Given) -> &'static Self {
+        if let Some((_, known)) = self
+            .instances
+            .borrow()
+            .iter()
+            .find(|(known, _)| *known == given)
+        {
+            return known;
+        }
+        let at = self.instances.borrow().len();
+        if at == MAX_INSTANCES || self.is_being_learnt.get() {
+            return self;
+        }
+        self.instances.borrow_mut().push((given.clone(), self));
+        let learnt = self.learn(program, Some(&given));
+        let mut known: Vec<_> = self.instances.borrow().iter().map(|(_, it)| *it).collect();
+        known.insert(0, self);
+        let instance = known
+            .into_iter()
+            .find(|it| it.learnt(program) == Some(&learnt))
+            .unwrap_or_else(|| {
+                leak(Self {
+                    written: Some(self),
+                    learnt: OnceCell::from(learnt),
+                    ..Self::unlearnt(
+                        self.def,
+                        self.module,
+                        self.bases.clone(),
+                        self.external_bases.clone(),
+                    )
+                })
+            });
+        self.instances.borrow_mut()[at].1 = instance;
+        instance
+    }
+
+    fn learn(&'static self, program: &Program, given: Option<&Given>) -> Learnt {
+        self.is_being_learnt.set(true);
+        let learnt = learn(program, self, given);
+        self.is_being_learnt.set(false);
+        learnt
+    }
+
+    fn learnt(&'static self, program: &Program) -> Option<&'static Learnt> {
+        if self.learnt.get().is_none() && !self.is_being_learnt.get() {
+            self.learnt.get_or_init(|| self.learn(program, None));
+        }
+        self.learnt.get()
+    }
+
+    /// The class as it is written, whatever its arguments.
+    pub fn written(&'static self) -> &'static Self {
+        self.written.unwrap_or(self)
     }
 
     pub fn name(&self) -> &'static str {
@@ -68,7 +144,7 @@ impl Class {
 
     /// Itself, and then its bases.
     pub fn lineage(&'static self) -> impl Iterator<Item = &'static Self> {
-        std::iter::once(self).chain(self.bases.iter().copied())
+        std::iter::once(self.written()).chain(self.bases.iter().copied())
     }
 
     fn inherits(&self, test: impl Fn(&str) -> bool) -> bool {
@@ -77,7 +153,7 @@ impl Class {
 
     /// Whether it can be loaded with a device map.
     pub fn is_model(&self) -> bool {
-        self.inherits(|path| transformers::is_model_base(last_of(path)))
+        self.inherits(transformers::is_model)
     }
 
     /// A class with a `forward` and a base that cannot be seen is taken for a module too.
@@ -89,10 +165,24 @@ impl Class {
             || (self.unseen_base().is_some() && self.method("forward").is_some())
     }
 
+    /// Whether it is more than a record of values, though it is no module.
+    pub fn has_behaviour(&'static self) -> bool {
+        let is_record = |name: &str| {
+            transformers::is_output(name) || name.ends_with("Cache") || name.ends_with("Config")
+        };
+        let mut statements = self.lineage().flat_map(|class| &class.def.body);
+        statements.any(Stmt::is_function_def_stmt)
+            && !is_record(self.name())
+            && !self.inherits(|it| is_record(last_of(it)))
+    }
+
     /// A base that may give it children and methods of which nothing is known.
     pub fn unseen_base(&self) -> Option<&(Rc<str>, Location)> {
-        let is_known =
-            |path: &str| path.starts_with("torch.") || transformers::is_known_base(last_of(path));
+        let is_known = |path: &str| {
+            path.starts_with("torch.")
+                || transformers::is_standard(path)
+                || transformers::is_known_base(last_of(path))
+        };
         self.external_bases.iter().find(|(path, _)| !is_known(path))
     }
 
@@ -115,13 +205,19 @@ impl Class {
             .and_then(|after| self.lineage().position(|class| class == after))
             .map_or(0, |at| at + 1);
         self.lineage().skip(skipped).find_map(|class| {
-            let mut defs = class.def.body.iter().filter_map(Stmt::as_function_def_stmt);
-            let def = defs.find(|def| def.name.as_str() == name)?;
-            Some(Function {
-                def,
-                module: class.module,
-                class: Some(class),
-            })
+            let defs = class
+                .def
+                .body
+                .iter()
+                .rev()
+                .filter_map(Stmt::as_function_def_stmt);
+            defs.filter(|def| def.name.as_str() == name)
+                .map(|def| Function {
+                    def,
+                    module: class.module,
+                    class: Some(class),
+                })
+                .find(|it| !it.is_decorated(".setter") && !it.is_decorated(".deleter"))
         })
     }
 
@@ -161,11 +257,13 @@ impl Class {
 
     /// What `__init__` gives it, in order.
     pub fn attributes(&'static self, program: &Program) -> &'static [Attribute] {
-        if self.attributes.get().is_none() && !self.is_being_learnt.replace(true) {
-            self.attributes
-                .get_or_init(|| members::learn(program, self));
-        }
-        self.attributes.get().map_or(&[], Vec::as_slice)
+        self.learnt(program).map_or(&[], |it| &it.attributes)
+    }
+
+    /// Whether it has many children of a class, as a stack has of its layers.
+    pub fn repeats(&'static self, program: &Program, child: &Self) -> bool {
+        self.learnt(program)
+            .is_some_and(|it| it.repeated.contains(&child))
     }
 
     pub fn members(

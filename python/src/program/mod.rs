@@ -2,20 +2,21 @@
 
 mod auto;
 pub mod classes;
+mod imports;
+mod learn;
 pub mod members;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ruff_python_ast::{Expr, Stmt, StmtClassDef, StmtFunctionDef};
 use ruff_text_size::Ranged;
 use shardable_analyzer::report::Location;
 
 use crate::program::classes::Class;
-use crate::syntax::{self, File, assignment, canonical, each_statement, name_of};
-use crate::{leak, transformers};
+use crate::syntax::{File, assignment, canonical, each_statement, leak, name_of};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Function {
@@ -23,6 +24,19 @@ pub(crate) struct Function {
     pub module: &'static Module,
     /// The class in whose body it is.
     pub class: Option<&'static Class>,
+}
+
+impl Function {
+    pub fn is_decorated(&self, name: &str) -> bool {
+        let mut decorators = self.def.decorator_list.iter();
+        decorators.any(|decorator| self.module.text(&decorator.expression).ends_with(name))
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.def, other.def)
+    }
 }
 
 #[derive(Clone)]
@@ -34,6 +48,19 @@ pub(crate) enum Symbol {
     Global(&'static Expr, &'static Module),
     /// A builtin, or something whose source is not read, by its dotted name.
     External(Rc<str>),
+}
+
+impl PartialEq for Symbol {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Class(a), Self::Class(b)) => a == b,
+            (Self::Function(a), Self::Function(b)) => a == b,
+            (Self::Module(a), Self::Module(b)) => a.index == b.index,
+            (Self::Global(a, _), Self::Global(b, _)) => std::ptr::eq(*a, *b),
+            (Self::External(a), Self::External(b)) => a == b,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +78,8 @@ enum Binding {
 
 struct Name {
     binding: Binding,
+    /// It is a class or an import in a function or a class. Such a name counts only if the module has no other.
+    is_nested: bool,
     symbol: OnceCell<Symbol>,
     /// Imports and base classes can go in circles.
     is_being_resolved: Cell<bool>,
@@ -61,14 +90,35 @@ pub(crate) struct Module {
     /// Its position among the program's modules.
     pub index: usize,
     pub is_reported: bool,
-    folder: PathBuf,
+    /// Whether its text names `_no_split_modules`, or the argument by which accelerate takes such a list.
+    pub mentions_list: bool,
+    pub folder: PathBuf,
     /// The dotted name of its folder, which is empty outside a package.
     package: Vec<String>,
     names: HashMap<&'static str, Name>,
     stars: Vec<Import>,
+    class_defs: Vec<&'static StmtClassDef>,
+    classes: OnceCell<Vec<&'static Class>>,
 }
 
 impl Module {
+    fn is_package(&self) -> bool {
+        self.file.path.ends_with("__init__.py")
+    }
+
+    fn dotted_name(&self) -> String {
+        let stem = self.file.path.file_stem().filter(|_| !self.is_package());
+        let stem = stem.map(|it| it.to_string_lossy().into_owned());
+        Vec::from_iter(self.package.iter().cloned().chain(stem)).join(".")
+    }
+
+    /// Whether it is a file of transformers or diffusers.
+    pub fn is_in_library(&self) -> bool {
+        self.package
+            .first()
+            .is_some_and(|top| crate::transformers::is_library(top))
+    }
+
     pub fn location(&self, node: &impl Ranged) -> Location {
         Location {
             file: self.index,
@@ -84,7 +134,7 @@ impl Module {
 
 pub(crate) struct Program {
     modules: RefCell<Vec<&'static Module>>,
-    by_path: RefCell<HashMap<PathBuf, Option<&'static Module>>>,
+    by_path: RefCell<HashMap<PathBuf, &'static Module>>,
     libraries: Vec<PathBuf>,
 }
 
@@ -111,20 +161,34 @@ impl Program {
     }
 
     fn add(&self, file: &'static File, is_reported: bool) -> &'static Module {
-        let (mut names, mut stars) = (HashMap::default(), Vec::new());
-        let mut bind = |name, binding| {
-            names.insert(
-                name,
-                Name {
-                    binding,
-                    symbol: OnceCell::new(),
-                    is_being_resolved: Cell::new(false),
-                },
-            );
+        let (mut names, mut stars, mut class_defs) =
+            (HashMap::<_, Name>::default(), Vec::new(), Vec::new());
+        let mut bind = |name, binding, is_nested| {
+            let is_kept = names
+                .get(name)
+                .is_some_and(|known| match (&known.binding, &binding) {
+                    _ if is_nested => true,
+                    // A faster class stands in for this one where it is installed.
+                    (Binding::Class(_), Binding::Global(Expr::Name(_))) => !known.is_nested,
+                    _ => false,
+                });
+            if !is_kept {
+                names.insert(
+                    name,
+                    Name {
+                        binding,
+                        is_nested,
+                        symbol: OnceCell::new(),
+                        is_being_resolved: Cell::new(false),
+                    },
+                );
+            }
         };
-        each_statement(file.body, &mut |stmt| match stmt {
-            Stmt::ClassDef(def) => bind(def.name.as_str(), Binding::Class(def)),
-            Stmt::FunctionDef(def) => bind(def.name.as_str(), Binding::Function(def)),
+        each_statement(file.body, false, &mut |stmt, is_nested| match stmt {
+            Stmt::ClassDef(def) => {
+                class_defs.push(def);
+                bind(def.name.as_str(), Binding::Class(def), is_nested);
+            }
             Stmt::Import(import) => {
                 for alias in &import.names {
                     let top = alias.name.as_str().split('.').next().unwrap_or_default();
@@ -132,7 +196,11 @@ impl Program {
                         .asname
                         .as_ref()
                         .map_or((top, top), |name| (name.as_str(), alias.name.as_str()));
-                    bind(name, Binding::Import(Import { level: 0, module }, None));
+                    bind(
+                        name,
+                        Binding::Import(Import { level: 0, module }, None),
+                        is_nested,
+                    );
                 }
             }
             Stmt::ImportFrom(from) => {
@@ -146,17 +214,20 @@ impl Program {
                         name => bind(
                             alias.asname.as_deref().unwrap_or(name),
                             Binding::Import(import, Some(name)),
+                            is_nested,
                         ),
                     }
                 }
             }
+            _ if is_nested => {}
+            Stmt::FunctionDef(def) => bind(def.name.as_str(), Binding::Function(def), false),
             _ => {
                 // `None` is what stands in for an optional import.
                 let assigned = assignment(stmt).filter(|(_, value)| !value.is_none_literal_expr());
                 if let Some((name, value)) =
                     assigned.and_then(|(targets, value)| Some((name_of(&targets[0])?, value)))
                 {
-                    bind(name, Binding::Global(value));
+                    bind(name, Binding::Global(value), false);
                 }
             }
         });
@@ -174,80 +245,23 @@ impl Program {
             file,
             index,
             is_reported,
+            mentions_list: file.text.contains("no_split_module"),
             folder,
             package,
             names,
             stars,
+            class_defs,
+            classes: OnceCell::new(),
         });
         self.modules.borrow_mut().push(module);
-        self.by_path.borrow_mut().insert(path, Some(module));
-        module
-    }
-
-    fn at(&self, path: PathBuf) -> Option<&'static Module> {
-        if let Some(known) = self.by_path.borrow().get(&path) {
-            return *known;
-        }
-        let module = path.is_file().then(|| self.add(syntax::read(&path), false));
         self.by_path.borrow_mut().insert(path, module);
         module
-    }
-
-    /// The module that an import names, or only its dotted name.
-    pub fn import(
-        &self,
-        from: &Module,
-        level: u32,
-        dotted: &str,
-    ) -> Result<&'static Module, String> {
-        let up = level.saturating_sub(1) as usize;
-        let kept = if level == 0 {
-            0
-        } else {
-            from.package.len().saturating_sub(up)
-        };
-        let parts = || dotted.split('.').filter(|part| !part.is_empty());
-        let name: Vec<&str> = from.package[..kept]
-            .iter()
-            .map(String::as_str)
-            .chain(parts())
-            .collect();
-        let name = name.join(".");
-        if name.split('.').next() == Some("torch") || transformers::is_in_table(&name) {
-            return Err(name);
-        }
-        let above = |steps| from.folder.ancestors().nth(steps);
-        let libraries = self
-            .libraries
-            .iter()
-            .filter(|_| name.starts_with("transformers."));
-        let folders: Vec<&Path> = match level {
-            0 => above(from.package.len())
-                .into_iter()
-                .chain(libraries.map(PathBuf::as_path))
-                .collect(),
-            _ => above(up).into_iter().collect(),
-        };
-        let find = |folder: &Path| {
-            let path = parts().fold(folder.to_owned(), |path, part| path.join(part));
-            self.at(path.join("__init__.py"))
-                .or_else(|| self.at(path.with_extension("py")))
-        };
-        folders.into_iter().find_map(find).ok_or(name)
     }
 
     /// What a module's global name means. `None` leaves it to be a builtin.
     pub fn lookup(&self, module: &'static Module, name: &str) -> Option<Symbol> {
         let Some(entry) = module.names.get(name) else {
-            // The names that those modules define themselves.
-            let starred = module
-                .stars
-                .iter()
-                .filter_map(|it| self.import(module, it.level, it.module).ok());
-            return starred
-                .into_iter()
-                .find(|other| other.names.contains_key(name))
-                .and_then(|other| self.lookup(other, name));
+            return self.starred(module, name, &mut HashSet::default());
         };
         if let Some(symbol) = entry.symbol.get() {
             return Some(symbol.clone());
@@ -273,17 +287,14 @@ impl Program {
                 },
                 name,
             ) => {
-                let imported = self.import(module, level, dotted);
-                let inner = |name| self.import(module, level, &format!("{dotted}.{name}"));
-                match (imported, name) {
+                match (self.import(module, level, dotted), name) {
                     (Ok(other), None) => Symbol::Module(other),
                     (Err(dotted), None) => Symbol::External(dotted.into()),
-                    (imported, Some(name)) => (imported
-                        .ok()
-                        .and_then(|other| self.lookup(other, name)))
-                    .unwrap_or_else(|| {
-                        inner(name).map_or_else(|it| Symbol::External(it.into()), Symbol::Module)
-                    }),
+                    (Ok(other), Some(name)) => self.exported(other, name),
+                    // A folder with no `__init__.py` may have such a file.
+                    (Err(_), Some(name)) => self
+                        .import(module, level, &format!("{dotted}.{name}"))
+                        .map_or_else(|it| Symbol::External(it.into()), Symbol::Module),
                 }
             }
         };
@@ -293,9 +304,7 @@ impl Program {
     pub fn attribute(&self, symbol: &Symbol, name: &str) -> Option<Symbol> {
         match symbol {
             Symbol::External(path) => Some(Symbol::External([path, ".", name].concat().into())),
-            Symbol::Module(module) => self
-                .lookup(module, name)
-                .or_else(|| self.import(module, 1, name).ok().map(Symbol::Module)),
+            Symbol::Module(module) => Some(self.exported(module, name)),
             Symbol::Class(class) => class.method(name).map(Symbol::Function),
             Symbol::Function(_) | Symbol::Global(..) => None,
         }
@@ -305,25 +314,25 @@ impl Program {
     pub fn resolve(&self, module: &'static Module, expr: &Expr) -> Option<Symbol> {
         match expr {
             Expr::Name(name) => Some(
-                self.lookup(module, &name.id)
-                    .unwrap_or_else(|| Symbol::External(name.id.as_str().into())),
+                (module.names.contains_key(name.id.as_str())
+                    || !crate::transformers::is_builtin(&name.id))
+                .then(|| self.lookup(module, &name.id))
+                .flatten()
+                .unwrap_or_else(|| Symbol::External(name.id.as_str().into())),
             ),
             Expr::Attribute(it) => self.attribute(&self.resolve(module, &it.value)?, &it.attr),
             _ => None,
         }
     }
 
-    /// The classes that a module defines, in order.
-    pub fn classes(&self, module: &'static Module) -> Vec<&'static Class> {
-        let mut classes = Vec::new();
-        each_statement(module.file.body, &mut |stmt| {
-            if let Stmt::ClassDef(def) = stmt
-                && let Some(Symbol::Class(class)) = self.lookup(module, &def.name)
-                && std::ptr::eq(class.def, def)
-            {
-                classes.push(class);
-            }
-        });
-        classes
+    /// The classes that a module defines, in order, with those whose name another has taken.
+    pub fn classes(&self, module: &'static Module) -> &'static [&'static Class] {
+        let class = |def: &&'static StmtClassDef| match self.lookup(module, &def.name) {
+            Some(Symbol::Class(class)) if std::ptr::eq(class.def, *def) => class,
+            _ => Class::new(self, module, def),
+        };
+        module
+            .classes
+            .get_or_init(|| module.class_defs.iter().map(class).collect())
     }
 }

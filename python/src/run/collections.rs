@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use ruff_python_ast::{Comprehension, Expr, ExprSubscript};
 use shardable_analyzer::front_end::{Purpose, Source};
+use shardable_analyzer::report::Location;
 
 use super::calls::Arguments;
 use super::placement::Key;
 use super::{Frame, Operand, Run};
-use crate::syntax::elements_of;
+use crate::syntax::{elements_of, name_of};
 use crate::value::{Value, any_of, bag};
 
 /// A loop's counter starts here, so that it is never taken for a position that is written in the code.
@@ -54,7 +55,10 @@ impl Run<'_> {
         let key = match *index {
             Value::Integer(index) => Key::Index(index),
             Value::Text(name) => Key::Name(name),
-            _ => Key::Any(self.fuel + 2),
+            _ => {
+                self.choices += 1;
+                Key::Any(self.fuel + 2)
+            }
         };
         match (whole, key) {
             (Value::Tuple(parts), Key::Index(index))
@@ -79,7 +83,12 @@ impl Run<'_> {
                         .find(|(known, _)| *known == name)
                         .map(|(_, field)| field.clone())
                 };
-                field(name).or_else(|| field(REST)).unwrap_or(Value::None)
+                let given =
+                    || field(GIVEN).map(|_| self.keyword(name, frame.function.module.location(at)));
+                field(name)
+                    .or_else(|| field(REST))
+                    .or_else(given)
+                    .unwrap_or(Value::None)
             }
             // A dataclass of results is indexed without the fields that are `None`.
             (Value::Record(fields), _) => {
@@ -114,6 +123,7 @@ impl Run<'_> {
                 any_of(&mut self.trace, items)
             }
             (Value::Symbol(symbol), _) => self.item_of_symbol(symbol),
+            (Value::Setting | Value::Unresolved, _) => whole.clone(),
             _ => Value::Plain,
         }
     }
@@ -265,9 +275,18 @@ impl Run<'_> {
 
     /// Changes the collection that an expression names.
     pub(super) fn replace(&mut self, frame: &mut Frame, place: &'static Expr, value: Value) {
+        let borrowed = frame
+            .borrowed
+            .iter()
+            .find(|(name, _)| Some(*name) == name_of(place))
+            .copied();
+        frame
+            .changes
+            .extend(borrowed.map(|(_, theirs)| (theirs.unwrap_or(place), value.clone())));
         if elements_of(place).is_none() {
             self.assign(frame, place, Operand { expr: None, value });
         }
+        frame.borrowed.extend(borrowed);
     }
 
     /// A method of a list, a dict or a dataclass.
@@ -278,6 +297,7 @@ impl Run<'_> {
         whole: Value,
         name: &str,
         arguments: &Arguments,
+        location: Location,
     ) -> Value {
         let given = |at: usize| {
             arguments
@@ -341,12 +361,19 @@ impl Run<'_> {
             ("items", _) => return Value::Zip(Rc::new([Value::Plain, self.slice(&whole, None)])),
             ("values" | "to_tuple", _) => return self.slice(&whole, None),
             ("copy", _) => return whole,
-            // It was a tensor on another path.
+            ("index" | "count" | "remove" | "keys" | "clear", _) => return Value::Plain,
+            // It was a tensor on another path, or it is an object that is not followed, such as a cache.
             _ => {
-                return whole
-                    .all_sources()
-                    .first()
-                    .map_or(Value::Plain, |_| any_of(&mut self.trace, whole.parts()));
+                if whole.all_sources().is_empty() {
+                    return self.plain_method(
+                        frame,
+                        &Value::Plain,
+                        name,
+                        arguments.clone(),
+                        location,
+                    );
+                }
+                return any_of(&mut self.trace, whole.parts());
             }
         };
         self.replace(frame, place, changed);
@@ -404,3 +431,7 @@ impl Run<'_> {
 
 /// The field of a record that stands for all those whose names are not known.
 pub(super) const REST: &str = "*";
+/// The field of `**kwargs` that stands for whatever else the outermost caller gave.
+pub(super) const GIVEN: &str = "**";
+/// The name of an argument that stands for any number of positional ones.
+pub(super) const SPREAD: &str = "*args";

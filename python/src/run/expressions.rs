@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ruff_python_ast::{BoolOp, CmpOp, Expr, ExprAttribute, ExprCompare, Operator, UnaryOp};
+use ruff_python_ast::{BoolOp, CmpOp, Expr, ExprCompare, Operator, UnaryOp};
 use ruff_text_size::{Ranged, TextRange};
 use shardable_analyzer::front_end::{Merge, Purpose};
 
@@ -10,6 +10,7 @@ use super::calls::Arguments;
 use super::collections::REST;
 use super::{Frame, Operand, Run};
 use crate::program::Symbol;
+use crate::program::members::Code;
 use crate::syntax::{elements_of, name_of, text_of};
 use crate::torch;
 use crate::value::{Closure, Value, any_of, bag, merge, merge_paths};
@@ -37,7 +38,29 @@ impl Run<'_> {
             },
             Expr::Attribute(it) => {
                 let whole = self.eval(frame, &it.value);
-                self.attribute(frame, whole, it.attr.as_str(), it)
+                let value = self.attribute(frame, whole.clone(), it.attr.as_str(), it);
+                let mut holders = whole.parts().into_iter();
+                match holders.next().filter(|_| !whole.is_collection()) {
+                    Some(Value::Node(node)) => self.read_weight(frame, node, value, it),
+                    _ => value,
+                }
+            }
+            Expr::Yield(it) => {
+                let value = it
+                    .value
+                    .as_ref()
+                    .map_or(Value::None, |value| self.eval(frame, value));
+                let earlier = frame.returned.take().map_or(Vec::new(), |it| it.parts());
+                frame.returned = Some(bag(&mut self.trace, earlier.into_iter().chain([value])));
+                Value::Plain
+            }
+            Expr::YieldFrom(it) => {
+                let value = self.eval(frame, &it.value);
+                frame.returned = Some(any_of(
+                    &mut self.trace,
+                    frame.returned.take().into_iter().chain([value]),
+                ));
+                Value::Plain
             }
             Expr::Call(call) => self.call(frame, call),
             Expr::Subscript(it) => self.subscript(frame, it),
@@ -103,6 +126,8 @@ impl Run<'_> {
                 frame.variables = merge_paths(&mut self.trace, taken, left);
                 match (one, other) {
                     (Some(one), Some(other)) => {
+                        self.choices +=
+                            usize::from(frame.may_vary(&it.test) && self.differ(&one, &other));
                         merge(&mut self.trace, &mut Merge::default(), &one, &other)
                     }
                     (one, other) => one.or(other).unwrap_or(Value::Plain),
@@ -114,9 +139,11 @@ impl Run<'_> {
                 given.value
             }
             Expr::Lambda(it) => Value::Closure(Rc::new(Closure {
-                parameters: it.parameters.as_deref(),
-                body: Err(&it.body),
-                around: frame.function,
+                code: Code {
+                    parameters: it.parameters.as_deref(),
+                    body: Err(&it.body),
+                    around: frame.function,
+                },
                 variables: frame.variables.clone().unwrap_or_default(),
             })),
             Expr::ListComp(it) => self.comprehension(frame, &it.elt, &it.generators),
@@ -174,7 +201,7 @@ impl Run<'_> {
         frame: &Frame,
         whole: Value,
         name: &'static str,
-        at: &'static ExprAttribute,
+        at: &impl Ranged,
     ) -> Value {
         match whole {
             Value::Tensor(source, _) | Value::Mixed(source) if name == "device" => {
@@ -194,9 +221,19 @@ impl Run<'_> {
                 part if part.is_collection() => self.item(frame, &part, &Value::Text(name), at),
                 part => self.attribute(frame, part, name, at),
             },
+            Value::Node(node) if name == "__call__" => Value::Node(node),
+            Value::Node(node) if name == "forward" && !self.called.contains(&node) => {
+                Value::Node(node)
+            }
             Value::Node(node) => match self.attribute_of(node, name) {
-                Value::Method(node, method) if super::calls::is_decorated(method, "property") => {
-                    self.enter(method, Some(node), Arguments::default(), (node, name), None)
+                Value::Method(node, method) if method.is_decorated("property") => {
+                    let location = frame.function.module.location(at);
+                    self.call_value(
+                        frame,
+                        Value::Method(node, method),
+                        Arguments::default(),
+                        location,
+                    )
                 }
                 value => value,
             },
@@ -211,6 +248,7 @@ impl Run<'_> {
                 .program
                 .attribute(&symbol, name)
                 .map_or(Value::Plain, Value::Symbol),
+            Value::Setting | Value::Unresolved if !torch::is_description(name) => whole,
             _ => Value::Plain,
         }
     }
@@ -219,6 +257,14 @@ impl Run<'_> {
         match symbol {
             Symbol::External(path) if path.ends_with("ALL_ATTENTION_FUNCTIONS") => {
                 Value::Kernel("attention")
+            }
+            Symbol::Global(Expr::Call(call), module)
+                if module.text(&*call.func) == "AttentionMaskInterface" =>
+            {
+                Value::Kernel("a mask")
+            }
+            Symbol::External(path) if path.ends_with("ALL_MASK_ATTENTION_FUNCTIONS") => {
+                Value::Kernel("a mask")
             }
             Symbol::External(path) if path.ends_with("ACT2FN") => Value::Kernel("activation"),
             Symbol::Global(Expr::Dict(table), module) => {

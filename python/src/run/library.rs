@@ -1,4 +1,4 @@
-//! Calls whose source is not followed: torch, transformers' shared code, Python's builtins, and the unknown.
+//! Calls whose source is not followed: torch, and the shared code of transformers and diffusers.
 
 use std::rc::Rc;
 
@@ -8,16 +8,16 @@ use shardable_analyzer::front_end::{Purpose, Source};
 use shardable_analyzer::report::{Location, OriginKind};
 
 use super::calls::Arguments;
+use super::collections::GIVEN;
 use super::placement::Key;
 use super::{Frame, Operand, Run};
 use crate::program::Symbol;
 use crate::program::classes::Class;
-use crate::syntax::last_of;
-use crate::syntax::{lists, name_of};
-use crate::value::{Value, any_of, bag};
+use crate::syntax::{brief, last_of, lists, name_of};
+use crate::value::Value;
 use crate::{torch, transformers};
 
-fn range_of(location: Location) -> TextRange {
+pub(super) fn range_of(location: Location) -> TextRange {
     TextRange::new(
         TextSize::new(location.start as u32),
         TextSize::new(location.end as u32),
@@ -25,7 +25,7 @@ fn range_of(location: Location) -> TextRange {
 }
 
 impl Run<'_> {
-    fn compute_all(
+    pub(super) fn compute_all(
         &mut self,
         frame: &Frame,
         operation: (&str, Option<Purpose>),
@@ -44,11 +44,15 @@ impl Run<'_> {
         location: Location,
     ) -> Value {
         let path = match callee {
-            Value::Symbol(Symbol::External(path)) => path,
+            Value::Symbol(Symbol::External(ref path)) => path.clone(),
             Value::Symbol(Symbol::Class(class)) if class.is_module() => {
                 return Value::Kernel("a module that is no child");
             }
+            Value::Symbol(Symbol::Class(class)) if class.has_behaviour() => {
+                return self.build(frame, class, arguments, location);
+            }
             Value::Symbol(Symbol::Class(class)) => return record(Some(class), arguments),
+            Value::Kernel("a mask") => return self.make_mask(frame, &arguments, location),
             Value::Kernel(name) => {
                 let purpose = if name == "attention" {
                     Purpose::Attention
@@ -63,52 +67,95 @@ impl Run<'_> {
                     .compute_all(frame, (name, Some(purpose)), &arguments, location)
                     .map_or(Value::Plain, Value::structure);
             }
-            _ => return self.call_unknown(frame, None, &arguments, location),
+            // The path cannot be taken.
+            Value::None => return arguments.value(0),
+            _ => {
+                if callee.is_opaque() {
+                    self.note_unseen(frame, location, self.callee_at(location), true);
+                }
+                return self.call_unknown(frame, &callee, &arguments, location);
+            }
         };
         let name = last_of(&path);
-        if let Some(rule) = transformers::rule(&path)
-            .filter(|_| !path.starts_with("torch.") || name == "checkpoint")
+        let is_shared = transformers::is_shared(&path);
+        if let Some(rule) = transformers::rule(&path).filter(|_| is_shared || name == "checkpoint")
         {
             return self.call_transformers(frame, rule, arguments, location);
         }
         match path.split_once('.') {
             Some(("torch", _)) if torch::is_module(&path) => Value::Kernel("a loss"),
-            Some(("torch", "device")) => arguments
-                .positional
-                .first()
-                .map_or(Value::Plain, |it| it.value.clone()),
-            Some(("torch", _)) => self.call_torch(frame, name, arguments, location),
-            None => self.call_builtin(frame, name, arguments, location),
-            _ if matches!(name, "deepcopy" | "copy" | "partial") => arguments
-                .positional
-                .first()
-                .map_or(Value::Plain, |it| it.value.clone()),
-            _ if name == "OrderedDict" || transformers::is_output(name) => record(None, arguments),
-            _ if transformers::is_standard(&path) => Value::Plain,
-            _ => self.call_unknown(frame, Some(name), &arguments, location),
+            Some(("torch", _)) if name == "device" || torch::keeps_callee(name) => {
+                arguments.value(0)
+            }
+            Some(("torch", _)) if name == "checkpoint_sequential" => self.call_value(
+                frame,
+                arguments.value(0),
+                Arguments::of([arguments.value(2)]),
+                location,
+            ),
+            Some(("torch", _)) if !arguments.all().any(|it| it.value.holds_module()) => {
+                self.call_torch(frame, name, arguments, location)
+            }
+            _ if transformers::is_builtin(&path) || transformers::is_standard(&path) => {
+                self.call_standard(frame, &path, arguments, location)
+            }
+            _ if is_shared && transformers::is_output(name) => record(None, arguments),
+            _ if is_shared => {
+                let computed = self.compute_all(frame, (name, None), &arguments, location);
+                told_device(&arguments)
+                    .or(computed)
+                    .map_or(Value::Plain, Value::structure)
+            }
+            _ => self.call_unknown(frame, &callee, &arguments, location),
         }
     }
 
-    /// Code that cannot be seen may compute with all that it is given, and put its result where it is told.
-    fn call_unknown(
+    /// Makes an object that is no module.
+    fn build(
         &mut self,
         frame: &Frame,
-        name: Option<&str>,
-        arguments: &Arguments,
+        class: &'static Class,
+        arguments: Arguments,
         location: Location,
     ) -> Value {
-        let text = &frame.function.module.file.text[location.start..location.end];
-        let name = name.unwrap_or_else(|| text.split('(').next().unwrap_or(text));
-        let computed = self.compute_all(frame, (name, None), arguments, location);
-        if computed.is_some() {
-            self.outcome.unknowns.push((location, name.into()));
+        let node = self.object(class);
+        match class.method("__init__") {
+            Some(init) => {
+                drop(self.call_value(frame, Value::Method(node, init), arguments, location))
+            }
+            None if let Value::Record(fields) = record(Some(class), arguments) => {
+                self.stored.extend(
+                    fields
+                        .iter()
+                        .map(|(name, value)| ((node, *name), value.clone())),
+                );
+            }
+            None => {}
         }
-        told_device(arguments)
-            .or(computed)
-            .map_or(Value::Plain, Value::structure)
+        Value::Node(node)
     }
 
-    fn call_transformers(
+    /// The functions that transformers chooses from by the kind of attention. Each calls `mask_function` with indices
+    /// on one device, and gives a mask there.
+    fn make_mask(&mut self, frame: &Frame, arguments: &Arguments, location: Location) -> Value {
+        let named = |name| arguments.find(name, usize::MAX).map(|it| it.value.clone());
+        let device =
+            told_device(arguments).or_else(|| named("cache_position")?.all_sources().pop());
+        let Some(index) = device.map(Value::tensor) else {
+            return Value::Plain;
+        };
+        if let Some(function) = named("mask_function").filter(|it| !it.is_number()) {
+            self.call_value(
+                frame,
+                function,
+                Arguments::of(vec![index.clone(); 4]),
+                location,
+            );
+        }
+        index
+    }
+
+    pub(super) fn call_transformers(
         &mut self,
         frame: &Frame,
         rule: transformers::Rule,
@@ -132,10 +179,10 @@ impl Run<'_> {
                 }
             }
             transformers::Rule::Calls(first) => {
-                let callee = arguments
-                    .positional
-                    .first()
-                    .map_or(Value::Plain, |it| it.value.clone());
+                let callee = arguments.value(0);
+                arguments
+                    .named
+                    .retain(|(name, _)| !lists("use_reentrant preserve_rng_state", name));
                 arguments
                     .positional
                     .drain(..first.min(arguments.positional.len()));
@@ -151,6 +198,7 @@ impl Run<'_> {
         mut arguments: Arguments,
         location: Location,
     ) -> Value {
+        arguments.named.retain(|(name, _)| *name != GIVEN);
         let first = arguments
             .all()
             .next()
@@ -175,12 +223,17 @@ impl Run<'_> {
                     .filter(|_| matches!(name, "to" | "type_as"));
                 let target =
                     told_device(&arguments).or_else(|| other?.value.all_sources().first().copied());
-                let label = || {
-                    (
-                        frame.function.module.file.text[location.start..location.end].into(),
-                        location,
-                    )
-                };
+                let text = &frame.function.module.file.text[location.start..location.end];
+                let label = || (format!("`{}`", brief(text)).into(), location);
+                let numbered = arguments.all().find_map(|it| match it.value {
+                    Value::Text(name) if name.starts_with("cuda") => Some(name),
+                    _ => None,
+                });
+                let target =
+                    target.or_else(|| Some(self.part(self.main, Key::Name(numbered?), label())));
+                if name == "to" && target.is_some() {
+                    self.use_weights(own.as_slice());
+                }
                 match (target, own) {
                     (Some(target), _) if target != Source::HOST => {
                         let inputs = Vec::from_iter(own);
@@ -241,7 +294,7 @@ impl Run<'_> {
             // It is a structure, then.
             ("append" | "extend" | "insert", Some(place)) => {
                 let whole = Value::Bag(Rc::new([receiver.value]));
-                self.collection_method(frame, place, whole, name, &arguments)
+                self.collection_method(frame, place, whole, name, &arguments, location)
             }
             ("get" | "pop", _) => {
                 let key = arguments
@@ -253,7 +306,7 @@ impl Run<'_> {
             ("items", _) => Value::Zip(Rc::new([Value::Plain, receiver.value])),
             ("values" | "to_tuple" | "copy", _) => receiver.value,
             ("update" | "keys" | "get_seq_length", _) => {
-                self.plain_method(frame, name, arguments, location)
+                self.plain_method(frame, &Value::Plain, name, arguments, location)
             }
             _ => {
                 arguments.positional.insert(0, receiver);
@@ -266,6 +319,7 @@ impl Run<'_> {
     pub(super) fn plain_method(
         &mut self,
         frame: &Frame,
+        receiver: &Value,
         name: &str,
         mut arguments: Arguments,
         location: Location,
@@ -285,7 +339,8 @@ impl Run<'_> {
         }
         match name {
             _ if lists(
-                "append extend insert add warning warning_once info debug format get_seq_length get_mask_sizes",
+                "append extend insert add warning warning_once info debug format index keys save_for_backward \
+                 mark_non_differentiable get_seq_length get_mask_sizes",
                 name,
             ) =>
             {
@@ -302,144 +357,13 @@ impl Run<'_> {
             {
                 Value::Plain
             }
-            _ => self.call_unknown(frame, None, &arguments, location),
-        }
-    }
-
-    pub(super) fn module_method(
-        &mut self,
-        frame: &Frame,
-        node: usize,
-        name: &'static str,
-        arguments: Arguments,
-        location: Location,
-    ) -> Value {
-        let (is_list, class) = (self.nodes[node].is_list(), self.nodes[node].class());
-        match name {
-            "forward" | "__call__" if node != frame.owner.0 => {
-                return self.call_module(frame, node, arguments, location);
-            }
-            "values" | "children" if is_list => return Value::Node(node),
-            "items" if is_list => return Value::Zip(Rc::new([Value::Plain, Value::Node(node)])),
-            "parameters" | "buffers" => {
-                return Value::Bag(Rc::new([Value::tensor(self.first_device(node))]));
-            }
-            "to" | "float" | "eval" | "train" => return Value::Node(node),
-            _ => {}
-        }
-        let callee = self.attribute_of(node, name);
-        if !matches!(callee, Value::Plain) {
-            let is_getter =
-                class.is_none() && name.starts_with("get_") && arguments.all().next().is_none();
-            return if is_getter {
-                callee
-            } else {
-                self.call_value(frame, callee, arguments, location)
-            };
-        }
-        if let Some(rule) = transformers::rule(name) {
-            return self.call_transformers(frame, rule, arguments, location);
-        }
-        // An inherited getter returns the child with the usual name, or else asks the base model.
-        let usual: &[&'static str] = match name {
-            "get_input_embeddings" => &["embed_tokens"],
-            "get_output_embeddings" => &["lm_head"],
-            "get_encoder" => &["encoder"],
-            "get_decoder" => &["decoder", "language_model"],
-            _ => return self.call_unknown(frame, None, &arguments, location),
-        };
-        let found = usual
-            .iter()
-            .map(|name| self.attribute_of(node, name))
-            .find(|it| !matches!(it, Value::Plain));
-        match (found, self.attribute_of(node, "base_model")) {
-            (Some(found), _) => found,
-            (_, Value::Node(base)) if base != node => {
-                self.module_method(frame, base, name, arguments, location)
-            }
-            _ => self.unknown_child(node, Key::Name(name)),
-        }
-    }
-
-    fn call_builtin(
-        &mut self,
-        frame: &Frame,
-        name: &str,
-        arguments: Arguments,
-        location: Location,
-    ) -> Value {
-        let given = |at: usize| {
-            arguments
-                .positional
-                .get(at)
-                .map_or(Value::Plain, |it| it.value.clone())
-        };
-        match (name, given(0)) {
-            ("super", _) => frame
-                .function
-                .class
-                .map_or(Value::Plain, |class| Value::Super(frame.owner.0, class)),
-            ("range", _) => Value::Range,
-            ("enumerate", whole) => Value::Zip(Rc::new([Value::Range, whole])),
-            ("zip", _) => Value::Zip(
-                arguments
-                    .positional
-                    .iter()
-                    .map(|it| it.value.clone())
-                    .collect(),
-            ),
-            ("list" | "tuple", _) if arguments.positional.is_empty() => Value::Tuple(Rc::new([])),
-            ("list" | "tuple" | "iter", whole) => whole,
-            ("reversed", Value::Tuple(parts)) => {
-                Value::Tuple(parts.iter().rev().cloned().collect())
-            }
-            ("reversed" | "sorted" | "set", whole) => self.slice(&whole, None),
-            ("next", whole) => self.nth(frame, &whole, 0),
-            ("dict", _) => record(None, arguments),
-            ("abs", value) => value,
-            ("sum", whole) if whole.is_collection() => self
-                .compute_all(frame, (name, Some(Purpose::Sum)), &arguments, location)
-                .map_or(Value::Plain, Value::tensor),
-            ("map", callee) => {
-                let mut turn = |turn| {
-                    let element = self.nth(frame, &given(1), turn);
-                    self.call_value(frame, callee.clone(), Arguments::of([element]), location)
-                };
-                let results = [turn(0), turn(1)];
-                bag(&mut self.trace, results)
-            }
-            ("getattr", whole) => {
-                let found = match (whole, given(1)) {
-                    (Value::Node(node), Value::Text(name)) => self.attribute_of(node, name),
-                    (_, Value::Text(name)) if torch::is_description(name) => Value::Plain,
-                    (
-                        whole @ (Value::Node(_)
-                        | Value::Record(_)
-                        | Value::Mixed(_)
-                        | Value::Tensor(..)),
-                        key,
-                    ) => self.item(frame, &whole, &key, &range_of(location)),
-                    _ => Value::Plain,
-                };
-                any_of(
-                    &mut self.trace,
-                    std::iter::once(found)
-                        .chain(arguments.positional.get(2).map(|it| it.value.clone())),
-                )
-            }
-            _ if lists(BUILTINS, name) || name.ends_with("Error") => Value::Plain,
-            _ => self.call_unknown(frame, Some(name), &arguments, location),
+            _ => self.call_unknown(frame, receiver, &arguments, location),
         }
     }
 }
 
-/// Those whose results hold no tensor.
-const BUILTINS: &str = "len int float bool str isinstance hasattr callable type print min max sum \
-    any all round divmod slice \
-    id repr setattr pow issubclass";
-
 /// The device that an argument names.
-fn told_device(arguments: &Arguments) -> Option<Source> {
+pub(super) fn told_device(arguments: &Arguments) -> Option<Source> {
     arguments.all().find_map(|operand| match operand.value {
         Value::Device(source) => Some(source),
         Value::Text("cpu") => Some(Source::HOST),
@@ -448,7 +372,7 @@ fn told_device(arguments: &Arguments) -> Option<Source> {
 }
 
 /// A dataclass or a dict of these arguments, with its fields in the order in which the class declares them.
-fn record(class: Option<&'static Class>, arguments: Arguments) -> Value {
+pub(super) fn record(class: Option<&'static Class>, arguments: Arguments) -> Value {
     let lineage: Vec<_> = class.into_iter().flat_map(Class::lineage).collect();
     let declared = lineage
         .iter()

@@ -1,21 +1,28 @@
 //! Follows `forward` with each tensor reduced to its source, and notes where two sources meet.
 
+mod builtins;
 mod calls;
 mod collections;
 mod expressions;
 mod library;
+mod modules;
 mod placement;
 mod statements;
+mod unseen;
 
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
+use ruff_python_ast::Expr;
 use ruff_text_size::TextRange;
-use shardable_analyzer::front_end::{Purpose, Source, Trace};
+use shardable_analyzer::front_end::{Merge, Purpose, Source, Trace};
 use shardable_analyzer::report::{Join, Location, OriginKind};
 
 use self::calls::Arguments;
+use self::collections::{GIVEN, SPREAD};
+use self::modules::Call;
 use self::placement::{Key, Node};
+pub(crate) use self::unseen::Unseen;
 use crate::bridge::{self, Bridge};
 use crate::program::classes::Class;
 use crate::program::{Function, Program};
@@ -25,6 +32,9 @@ use crate::value::{Doubt, Operand, Value, Variables};
 /// The expressions that one run may evaluate.
 const FUEL: usize = 400_000;
 
+/// The methods that a model's user calls.
+pub(crate) const ENTRIES: [&str; 2] = ["forward", "generate"];
+
 /// A join, with the class whose method it is in or under.
 #[derive(Clone)]
 pub(crate) struct Found {
@@ -33,6 +43,8 @@ pub(crate) struct Found {
     pub bridge: Option<Bridge>,
     /// The class was cut when the join happened, so adding it to `_no_split_modules` would mend the join.
     pub is_cut: bool,
+    /// The class of torch's own layer that the join is inside, if it is inside one.
+    pub layer: Option<&'static str>,
 }
 
 impl Found {
@@ -45,8 +57,10 @@ impl Found {
 #[derive(Clone, Default)]
 pub(crate) struct Outcome {
     pub joins: Vec<Found>,
-    /// The functions that were given tensors and could not be seen.
-    pub unknowns: Vec<(Location, Rc<str>)>,
+    /// What could touch placed tensors or modules, and could not be seen.
+    pub unknowns: Vec<Unseen>,
+    /// The reads of a parameter outside its module's `forward`.
+    pub offloaded: Vec<Location>,
     /// The operands that were a number or `None` at some time, and so cannot be asked for a device.
     pub numbers: Vec<Location>,
     pub is_incomplete: bool,
@@ -73,6 +87,10 @@ struct Frame {
     returned: Option<Value>,
     broken: Option<Variables>,
     continued: Option<Variables>,
+    /// The variables that are lists of the caller, each with the caller's expression if it is an argument.
+    borrowed: Vec<(&'static str, Option<&'static Expr>)>,
+    /// What those lists were changed to.
+    changes: Vec<(&'static Expr, Value)>,
 }
 
 /// The element that was taken from a list, by the list's address. The list is kept, so that its address is not reused.
@@ -91,17 +109,26 @@ struct Run<'a> {
     elements: Elements,
     /// What was assigned to a module's attribute during the pass.
     stored: HashMap<(usize, &'static str), Value>,
+    /// The modules whose `forward` is running.
+    called: Vec<usize>,
+    /// Earlier calls of cut modules, which another with arguments on the same devices will repeat.
+    calls: HashMap<usize, Vec<Call>>,
+    /// How often a device was chosen by something that may differ from call to call.
+    choices: usize,
+    /// The merges of the alternatives of one attribute, by the first. The config makes that choice once.
+    alternatives: HashMap<usize, Merge>,
+    /// The parameters that were read from outside and not yet used, each with where.
+    weights: HashMap<Source, Location>,
+    /// The changes that the last function made to its caller's lists.
+    changes: Vec<(&'static Expr, Value)>,
     /// The functions that are running.
     stack: Vec<usize>,
     fuel: usize,
     outcome: Outcome,
 }
 
-/// Follows the `forward` of a class.
+/// Follows the `forward` of a class, and a model's own `generate`.
 pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> Outcome {
-    let Some(function) = class.method("forward") else {
-        return Outcome::default();
-    };
     let mut trace = Trace::default();
     let main = trace.add(
         OriginKind::Device,
@@ -119,17 +146,59 @@ pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> O
         parts: HashMap::default(),
         elements: HashMap::default(),
         stored: HashMap::default(),
+        called: Vec::new(),
+        calls: HashMap::default(),
+        choices: 0,
+        alternatives: HashMap::default(),
+        weights: HashMap::default(),
+        changes: Vec::new(),
         stack: Vec::new(),
         fuel: FUEL,
         outcome: Outcome::default(),
     };
-    let arguments = run.arguments_of(function);
-    run.enter(function, Some(0), arguments, (0, "forward"), None);
-    run.outcome.is_incomplete |= run.fuel == 0;
+    let count = if matches!(cuts, Cuts::AllBut(_)) {
+        ENTRIES.len()
+    } else {
+        1
+    };
+    ENTRIES[..count]
+        .iter()
+        .for_each(|name| run.start(class, name));
     run.outcome
 }
 
 impl Run<'_> {
+    fn start(&mut self, class: &'static Class, name: &'static str) {
+        let Some(function) = class.method(name) else {
+            return;
+        };
+        self.called = Vec::from_iter((name == "forward").then_some(0));
+        self.stored.clear();
+        let arguments = self.arguments_of(function);
+        self.enter(function, Some(0), arguments, (0, name), None);
+        self.outcome.is_incomplete |= self.fuel == 0;
+    }
+
+    /// What a caller may have put in `**kwargs` under this name.
+    fn keyword(&mut self, name: &'static str, location: Location) -> Value {
+        if is_plain_parameter(name, "") || name.starts_with("output_") {
+            return Value::Plain;
+        }
+        let beside = matches!(self.cuts, Cuts::AllBut(_)).then_some(self.main);
+        let (trace, label) = (&mut self.trace, (name.into(), location));
+        let known = self.parts.entry((Source::HOST, Key::Name(name)));
+        let source = *known.or_insert_with(|| trace.add(OriginKind::Argument, label, beside, &[]));
+        // Nothing says that it is a tensor, so no bridge is written for it.
+        Value::Tensor(
+            source,
+            Doubt {
+                is_none: true,
+                is_number: true,
+                is_structure: true,
+            },
+        )
+    }
+
     /// What a caller may pass. Any optional argument may be given, or not.
     fn arguments_of(&mut self, function: Function) -> Arguments {
         let mut arguments = Arguments::default();
@@ -141,7 +210,9 @@ impl Run<'_> {
                 .map_or("", |it| function.module.text(it));
             let is_literal =
                 default.is_some_and(|it| it.is_literal_expr() && !it.is_none_literal_expr());
-            let value = if is_literal || is_plain_parameter(name, annotation) {
+            // A model's first input is a tensor, whatever its name.
+            let is_input = arguments.named.is_empty() && beside.is_some() && annotation.is_empty();
+            let value = if is_literal || (is_plain_parameter(name, annotation) && !is_input) {
                 Value::Plain
             } else {
                 let label = (name.into(), function.module.location(parameter.name()));
@@ -163,6 +234,28 @@ impl Run<'_> {
             };
             arguments.named.push((name, Operand { expr: None, value }));
         }
+        let parameters = &function.def.parameters;
+        if let Some(others) = &parameters.vararg {
+            let label = (
+                others.name.as_str().into(),
+                function.module.location(&others.name),
+            );
+            let source = self.trace.add(OriginKind::Argument, label, beside, &[]);
+            let value = beside.map_or(Value::Mixed(source), |_| Value::structure(source));
+            arguments
+                .named
+                .push((SPREAD, Operand { expr: None, value }));
+        }
+        let given = (
+            GIVEN,
+            Operand {
+                expr: None,
+                value: Value::Plain,
+            },
+        );
+        arguments
+            .named
+            .extend(parameters.kwarg.is_some().then_some(given));
         arguments
     }
 
@@ -185,6 +278,17 @@ impl Run<'_> {
             .iter()
             .copied()
             .max_by_key(|source| self.trace.rank(*source))?;
+        self.use_weights(&sources);
+        let unresolved = operands
+            .iter()
+            .filter(|it| matches!(it.value, Value::Unresolved));
+        for expr in unresolved
+            .filter_map(|it| it.expr)
+            .filter(|_| purpose.is_some())
+        {
+            let module = frame.function.module;
+            self.note_unseen(frame, module.location(expr), module.text(expr), true);
+        }
         if sources
             .iter()
             .all(|source| self.trace.agree(*source, latest))
@@ -203,14 +307,14 @@ impl Run<'_> {
         );
         let target = bridged.as_ref().map_or(latest, |(target, _)| *target);
         let (node, method) = (&self.nodes[frame.owner.0], frame.owner.1);
-        let class = node.class()?;
+        let class = node.class()?.written();
         let location = frame.site.unwrap_or(here);
         let is_known = |found: &Found| {
             found.class == class && found.place() == here && found.join.location == location
         };
         if !self.outcome.joins.iter().any(is_known) {
             let mut located: Vec<(Location, Source)> = Vec::new();
-            for operand in operands {
+            for operand in &bridge::spelt_out(operands) {
                 let place = operand.expr.map_or(here, |expr| module.location(expr));
                 for source in operand.value.all_sources() {
                     if located.len() < 3
@@ -234,6 +338,7 @@ impl Run<'_> {
                     .filter(|_| purpose.is_some())
                     .map(|(_, bridge)| bridge),
                 is_cut: node.device.is_none(),
+                layer: None,
             });
         }
         Some(target)

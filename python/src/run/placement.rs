@@ -6,13 +6,16 @@ use ruff_python_ast::Expr;
 use shardable_analyzer::front_end::Source;
 use shardable_analyzer::report::{Location, OriginKind};
 
-use super::calls::Arguments;
-use super::{Cuts, Frame, Run};
+use super::{Cuts, Run};
 use crate::program::classes::Class;
-use crate::program::members::{Attribute, COMPUTED, Member};
-use crate::syntax::text_of;
+use crate::program::members::{Attribute, COMPUTED, Member, elements};
+use crate::syntax::{last_of, lists, text_of};
 use crate::torch;
-use crate::value::{Value, any_of};
+use crate::value::{Closure, Value, any_of};
+
+/// What torch and transformers give every module or model, and holds no tensor.
+const INHERITED: &str =
+    "__class__ generation_config gradient_checkpointing name_or_path hf_device_map main_input_name";
 
 /// Tells a part of a value from its other parts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,21 +27,23 @@ pub(super) enum Key {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+pub(super) enum Kind {
+    /// A module, or another object whose class is read.
     Module(&'static Class),
     Layer,
-    /// A layer with no hook.
-    CutLayer,
+    /// A layer with no hook, by its class.
+    CutLayer(&'static str),
+    /// A child whose code cannot be seen, or a part of one.
     Unknown,
     List(&'static [Member]),
 }
 
 /// One module of the model that is being followed.
 pub(super) struct Node {
-    kind: Kind,
+    pub kind: Kind,
     /// Its path from the root.
-    label: Rc<str>,
-    location: Location,
+    pub label: Rc<str>,
+    pub location: Location,
     /// Its device, if it is a unit or is inside one.
     pub device: Option<Source>,
     /// Whether the model's first unit is in it.
@@ -78,7 +83,7 @@ impl Run<'_> {
             .or_insert_with(|| trace.add(OriginKind::Output, label, None, &[whole]))
     }
 
-    fn path(&self, parent: usize, key: Key) -> Rc<str> {
+    pub(super) fn path(&self, parent: usize, key: Key) -> Rc<str> {
         match (&*self.nodes[parent].label, key) {
             ("", Key::Name(name)) => name.into(),
             (path, Key::Name(name)) => format!("{path}.{name}").into(),
@@ -122,15 +127,31 @@ impl Run<'_> {
                 Kind::Module(class),
                 is_listed(class.name()) || !class.can_be_cut(self.program),
             ),
-            Member::Reparametrised(name) if around.is_none() && !is_listed(name) => {
-                (Kind::CutLayer, false)
+            Member::Object(class) => (Kind::Module(class), false),
+            Member::Composite(name) if around.is_none() && !is_listed(name) => {
+                (Kind::CutLayer(name), false)
             }
-            Member::Unknown(..) => (Kind::Unknown, false),
-            Member::List(members) => (Kind::List(members), false),
-            Member::Maker(_) => return Value::Plain,
+            Member::Unknown(name, _) => (Kind::Unknown, is_listed(last_of(name))),
+            Member::List(members) | Member::Named(_, members) => {
+                let has_children = members.iter().any(Member::is_module);
+                (
+                    Kind::List(members),
+                    member.is_module() && !(has_children && member.is_weighted(self.program)),
+                )
+            }
+            Member::Symbol(symbol) => return Value::Symbol(symbol.clone()),
+            Member::Method(method) => return Value::Method(parent, *method),
+            Member::Closure(code) => {
+                let variables = vec![("self", Value::Node(parent))];
+                return Value::Closure(Rc::new(Closure {
+                    code: *code,
+                    variables,
+                }));
+            }
+            Member::Own | Member::Unresolved | Member::Change(..) => return Value::Unresolved,
             Member::Tensor => return Value::tensor(Source::HOST),
             Member::Layer { .. }
-            | Member::Reparametrised(_)
+            | Member::Composite(_)
             | Member::Parameter
             | Member::Buffer { .. } => (Kind::Layer, true),
         };
@@ -142,9 +163,10 @@ impl Run<'_> {
             Member::Buffer {
                 is_persistent: false,
             } => Some(Source::HOST),
-            _ if !is_unit || !is_model => None,
+            _ if !is_unit => None,
             _ if is_first => Some(self.main),
             _ if !member.is_weighted(self.program) => self.unit_before(parent, key),
+            _ if !is_model => None,
             _ => self.tied_device(&label),
         };
         let origin = if is_tensor {
@@ -180,11 +202,42 @@ impl Run<'_> {
         let earlier = attributes.iter().take_while(|it| Key::Name(it.name) != key);
         let before = earlier
             .filter(|it| it.members.iter().any(Member::is_module))
-            .last()?;
-        match self.attribute_of(parent, before.name) {
-            Value::Node(node) => self.nodes[node].device,
-            _ => None,
+            .last();
+        // Parameters are placed before children.
+        match before.or_else(|| {
+            attributes
+                .iter()
+                .rfind(|it| it.members.contains(&Member::Parameter))
+        }) {
+            Some(before) => self.last_unit(parent, before.name),
+            None => self.nodes[parent].is_first.then_some(self.main),
         }
+    }
+
+    fn last_unit(&mut self, node: usize, attribute: &'static str) -> Option<Source> {
+        let devices =
+            self.attribute_of(node, attribute)
+                .parts()
+                .into_iter()
+                .map(|value| match value {
+                    Value::Node(child)
+                        if self.nodes[child].device.is_none()
+                            && self.nodes[child].label.len() < 500 =>
+                    {
+                        let attributes = self.nodes[child].class()?.attributes(self.program);
+                        let last = attributes
+                            .iter()
+                            .rfind(|it| it.members.iter().any(Member::is_module))?;
+                        self.last_unit(child, last.name)
+                    }
+                    Value::Node(child) => self.nodes[child].device,
+                    other => other.all_sources().pop(),
+                });
+        let devices: Vec<Source> = devices.collect::<Option<_>>()?;
+        devices
+            .iter()
+            .copied()
+            .find(|first| devices.iter().all(|it| self.trace.agree(*it, *first)))
     }
 
     /// The device of the weight to which the root ties one of this unit's, if its config ties by default.
@@ -248,7 +301,10 @@ impl Run<'_> {
                     .iter()
                     .map(|it| self.member(node, Key::Name(name), it, is_first))
                     .collect();
-                any_of(&mut self.trace, values)
+                match values.is_empty() {
+                    true => Value::Setting,
+                    false => any_of(&mut self.trace, values),
+                }
             }
             Kind::Module(class) if let Some(method) = class.method(name) => {
                 Value::Method(node, method)
@@ -276,16 +332,58 @@ impl Run<'_> {
                     _ => Value::Node(node),
                 }
             }
-            Kind::Module(class) if class.unseen_base().is_none() => Value::Plain,
+            Kind::Module(_) | Kind::List(_) if name == "_modules" => Value::Node(node),
+            Kind::Module(class) if let Some((value, owner)) = class.constant(name) => self
+                .program
+                .resolve(owner.module, value)
+                .map_or(Value::Setting, Value::Symbol),
+            Kind::Module(_) if lists(INHERITED, name) => Value::Plain,
+            Kind::Module(class) if class.unseen_base().is_none() => match self.computed(node) {
+                Some(list) => self.element_of(list, Key::Name(name)),
+                // A layer of torch has its sizes.
+                None if class.torch_base().is_some() => Value::Setting,
+                None => Value::Unresolved,
+            },
             Kind::List(_) => self.element_of(node, Key::Name(name)),
             _ if name.contains("weight") || name.contains("bias") => {
                 let label = (self.path(node, Key::Name(name)), self.nodes[node].location);
                 let device = self.first_device(node);
                 Value::tensor(self.trace.add(OriginKind::Weight, label, Some(device), &[]))
             }
-            Kind::Layer | Kind::CutLayer => Value::Plain,
+            Kind::Layer | Kind::CutLayer(_) => Value::Plain,
             Kind::Module(_) | Kind::Unknown => self.unknown_child(node, Key::Name(name)),
         }
+    }
+
+    /// The list of the attributes that a module sets under computed names.
+    pub(super) fn computed(&mut self, node: usize) -> Option<usize> {
+        let attributes = self.nodes[node].class()?.attributes(self.program);
+        attributes.iter().find(|it| it.name == COMPUTED)?;
+        match self.attribute_of(node, COMPUTED) {
+            Value::Node(list) => Some(list),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_parameter(&self, node: usize, name: &str) -> bool {
+        match self.nodes[node].kind {
+            Kind::Module(class) => {
+                let mut attributes = class.attributes(self.program).iter();
+                class.is_module()
+                    && attributes
+                        .any(|it| it.name == name && it.members.contains(&Member::Parameter))
+            }
+            _ => true,
+        }
+    }
+
+    /// An object that `forward` makes.
+    pub(super) fn object(&mut self, class: &'static Class) -> usize {
+        self.nodes.push(Node {
+            label: class.name().into(),
+            ..Node::root(class, false)
+        });
+        self.nodes.len() - 1
     }
 
     pub(super) fn unknown_child(&mut self, parent: usize, key: Key) -> Value {
@@ -334,102 +432,46 @@ impl Run<'_> {
         }
     }
 
-    /// One element of a list of modules.
+    /// One element of a list of modules, or one child of another module.
     pub(super) fn element_of(&mut self, node: usize, key: Key) -> Value {
-        let kind = self.nodes[node].kind;
-        match kind {
-            Kind::List(members) => {
-                let is_first = self.nodes[node].is_first && key == Key::Index(0);
-                let values: Vec<_> = members
+        let name = if let Key::Name(name) = key {
+            Some(name)
+        } else {
+            None
+        };
+        let members = match (self.nodes[node].kind, name) {
+            (Kind::List(members), _) => elements(members, name),
+            (Kind::Module(_), Some(name)) => return self.attribute_of(node, name),
+            (Kind::Module(class), None) if class.unseen_base().is_none() => {
+                let children = |it: &'static Attribute| match &it.members[..] {
+                    [Member::List(members)] if it.name == COMPUTED => elements(members, None),
+                    members => members.iter().collect(),
+                };
+                class
+                    .attributes(self.program)
                     .iter()
-                    .map(|it| self.member(node, key, it, is_first))
-                    .collect();
-                any_of(&mut self.trace, values)
+                    .flat_map(children)
+                    .filter(|it| it.is_module())
+                    .collect()
             }
-            Kind::Module(_) if let Value::Node(list) = self.attribute_of(node, COMPUTED) => {
-                self.element_of(list, key)
-            }
-            _ => self.unknown_child(node, key),
+            _ => return self.unknown_child(node, key),
+        };
+        let is_first = self.nodes[node].is_first && self.is_first_element(node, key);
+        let values: Vec<_> = members
+            .into_iter()
+            .map(|it| self.member(node, key, it, is_first))
+            .collect();
+        match values.is_empty() {
+            true => Value::Unresolved,
+            false => any_of(&mut self.trace, values),
         }
     }
 
-    /// Calls a module. Only a unit has a hook, which moves the arguments to it.
-    pub(super) fn call_module(
-        &mut self,
-        frame: &Frame,
-        node: usize,
-        arguments: Arguments,
-        location: Location,
-    ) -> Value {
-        let Node { kind, device, .. } = self.nodes[node];
-        let forward = self.nodes[node]
-            .class()
-            .and_then(|class| class.method("forward"));
-        if let (None, Some(forward), Cuts::AllBut(_)) = (device, forward, self.cuts) {
-            return self.enter(forward, Some(node), arguments, (node, "forward"), None);
-        }
-        if let Kind::CutLayer = kind {
-            let mut arguments = Arguments::of(arguments.all().map(|operand| operand.value.clone()));
-            arguments
-                .positional
-                .extend(Arguments::of([self.attribute_of(node, "weight")]).positional);
-            return self.call_value(
-                frame,
-                Value::Kernel("a layer that is cut"),
-                arguments,
-                location,
-            );
-        }
-        // The hook moves tensors, but a device that is passed in still names the caller's.
-        let is_told_device = arguments
-            .all()
-            .any(|operand| matches!(operand.value, Value::Device(_)));
-        if let (Some(device), Some(forward), true) = (device, forward, is_told_device) {
-            let mut arguments = arguments;
-            for operand in arguments
-                .positional
-                .iter_mut()
-                .chain(arguments.named.iter_mut().map(|(_, it)| it))
-            {
-                match &mut operand.value {
-                    Value::Tensor(source, _) => *source = device,
-                    other if !other.all_sources().is_empty() => *other = Value::structure(device),
-                    _ => {}
-                }
-            }
-            return self.enter(forward, Some(node), arguments, (node, "forward"), None);
-        }
-        let is_sequence = self.nodes[node].is_list()
-            || self.nodes[node]
-                .class()
-                .is_some_and(|it| it.torch_base() == Some("Sequential"));
-        if is_sequence && device.is_none() && forward.is_none() && self.stack.len() < 40 {
-            self.stack.push(node + 1);
-            let mut value = arguments
-                .positional
-                .first()
-                .map_or(Value::Plain, |it| it.value.clone());
-            for turn in 0..2 {
-                let element = self.element_of(node, Key::Any(turn));
-                value = self.call_value(frame, element, Arguments::of([value]), location);
-            }
-            self.stack.pop();
-            return value;
-        }
-        let label = (self.nodes[node].label.clone(), location);
-        let beside = device.unwrap_or_else(|| {
-            self.part(self.main, Key::Any(usize::MAX / 2 - node), label.clone())
-        });
-        let output = self.trace.add(
-            OriginKind::Output,
-            label,
-            Some(beside),
-            &arguments.sources(),
-        );
-        match (kind, device) {
-            (Kind::Layer, _) => Value::tensor(output),
-            (_, Some(_)) => Value::structure(output),
-            _ => Value::Mixed(output),
+    fn is_first_element(&self, node: usize, key: Key) -> bool {
+        match (self.nodes[node].kind, key) {
+            (Kind::List([Member::Named(first, _), ..]), Key::Name(name)) => *first == name,
+            (Kind::List(_), _) => key == Key::Index(0),
+            _ => false,
         }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use ruff_python_ast::visitor::{Visitor, walk_expr};
 use ruff_python_ast::{BoolOp, CmpOp, ElifElseClause, Expr, Stmt, UnaryOp};
 use shardable_analyzer::front_end::{Merge, Purpose};
 
 use super::{Frame, Operand, Run};
+use crate::program::members::Code;
 use crate::syntax::{assignment, elements_of, name_of};
 use crate::value::{Closure, Value, merge, merge_paths};
 
@@ -26,6 +28,25 @@ impl Frame {
             Some(variable) => variable.1 = value,
             None => variables.push((name, value)),
         }
+    }
+
+    /// Whether a test may go another way in the next call: it reads a variable, other than to see if that is `None`.
+    pub fn may_vary(&self, test: &'static Expr) -> bool {
+        struct Reads<'f>(&'f Frame, bool);
+        impl Visitor<'static> for Reads<'_> {
+            fn visit_expr(&mut self, expr: &'static Expr) {
+                match expr {
+                    Expr::Compare(it) if it.comparators[0].is_none_literal_expr() => {}
+                    Expr::Name(name) => {
+                        self.1 |= name.id != "self" && self.0.get(&name.id).is_some()
+                    }
+                    _ => walk_expr(self, expr),
+                }
+            }
+        }
+        let mut reads = Reads(self, false);
+        reads.visit_expr(test);
+        reads.1
     }
 
     /// Learns which variables are `None` where a test has this result.
@@ -133,7 +154,23 @@ impl Run<'_> {
                 run.eval(frame, &it.test);
                 run.block(frame, &it.body);
             }),
-            Stmt::With(it) => self.block(frame, &it.body),
+            Stmt::With(it) => {
+                for target in it
+                    .items
+                    .iter()
+                    .filter_map(|item| item.optional_vars.as_deref())
+                {
+                    self.assign(
+                        frame,
+                        target,
+                        Operand {
+                            expr: None,
+                            value: Value::Plain,
+                        },
+                    );
+                }
+                self.block(frame, &it.body);
+            }
             Stmt::Try(it) => {
                 let handlers = it
                     .handlers
@@ -149,9 +186,11 @@ impl Run<'_> {
             Stmt::FunctionDef(def) => {
                 let variables = frame.variables.clone().unwrap_or_default();
                 let closure = Closure {
-                    parameters: Some(&def.parameters),
-                    body: Ok(&def.body),
-                    around: frame.function,
+                    code: Code {
+                        parameters: Some(&def.parameters),
+                        body: Ok(&def.body),
+                        around: frame.function,
+                    },
                     variables,
                 };
                 frame.set(def.name.as_str(), Value::Closure(Rc::new(closure)));
@@ -179,13 +218,32 @@ impl Run<'_> {
     ) {
         let arms = std::iter::once((Some(test), body))
             .chain(others.iter().map(|arm| (arm.test.as_ref(), &arm.body[..])));
+        let may_vary = arms
+            .clone()
+            .any(|(test, _)| test.is_some_and(|test| frame.may_vary(test)));
+        let before = frame
+            .variables
+            .clone()
+            .filter(|_| may_vary)
+            .unwrap_or_default();
         let mut after = None;
         for (test, body) in arms {
             let (taken, left) = test.map_or_else(|| (None, None), |test| self.fork(frame, test));
             if test.is_some() {
                 frame.variables = taken;
             }
+            let is_open = frame.variables.is_some() && (left.is_some() || after.is_some());
             self.block(frame, body);
+            if may_vary && is_open && !body.last().is_some_and(Stmt::is_raise_stmt) {
+                let is_moved = |(at, (_, now)): (usize, &(_, Value))| {
+                    self.differ(before.get(at).map_or(&Value::None, |it| &it.1), now)
+                };
+                let is_choice = frame
+                    .variables
+                    .as_ref()
+                    .is_none_or(|it| it.iter().enumerate().any(is_moved));
+                self.choices += usize::from(is_choice);
+            }
             after = merge_paths(
                 &mut self.trace,
                 after,
@@ -196,6 +254,17 @@ impl Run<'_> {
             }
         }
         frame.variables = merge_paths(&mut self.trace, after, frame.variables.take());
+    }
+
+    /// Whether `now` has a tensor or a module that may be elsewhere than those of `before`.
+    pub(super) fn differ(&self, before: &Value, now: &Value) -> bool {
+        let is_known = |source| {
+            before
+                .all_sources()
+                .iter()
+                .any(|it| self.trace.agree(*it, source))
+        };
+        !before.is_same(now) && (now.holds_module() || !now.all_sources().into_iter().all(is_known))
     }
 
     /// The variables where a test holds, and those where it does not.
@@ -245,7 +314,12 @@ impl Run<'_> {
 
     pub(super) fn assign(&mut self, frame: &mut Frame, target: &'static Expr, given: Operand) {
         match target {
-            Expr::Name(name) => frame.set(name.id.as_str(), given.value.bounded(&mut self.trace)),
+            Expr::Name(name) => {
+                frame
+                    .borrowed
+                    .retain(|(known, _)| *known != name.id.as_str());
+                frame.set(name.id.as_str(), given.value.bounded(&mut self.trace));
+            }
             Expr::Starred(it) => self.assign(frame, &it.value, given),
             Expr::Subscript(it) => self.store_item(frame, it, given),
             Expr::Attribute(it) => match self.eval(frame, &it.value) {

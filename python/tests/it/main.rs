@@ -1,6 +1,7 @@
 //! The front end, on small Python files. Nothing here needs Python.
 
 mod bad_input;
+mod cases;
 mod fix;
 mod joins;
 mod lists;

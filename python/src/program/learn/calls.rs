@@ -1,0 +1,607 @@
+//! The calls in `__init__`: what each gives, and what it adds to the module.
+
+use ruff_python_ast::{Expr, ExprCall};
+
+use super::{Learner, Scope, entry, item, list};
+use crate::program::auto::built_by;
+use crate::program::members::{COMPUTED, Code, Member, entries, extend};
+use crate::program::{Function, Module, Symbol};
+use crate::syntax::{brief, last_of, lists, name_of, text_of};
+use crate::torch::{self, Layer};
+use crate::transformers;
+
+#[derive(Clone, Default, PartialEq)]
+struct Argument {
+    members: Vec<Member>,
+    flag: Option<bool>,
+}
+
+/// The arguments of a call.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Given {
+    positional: Vec<Argument>,
+    named: Vec<(&'static str, Argument)>,
+    /// It has a `*` or a `**`, so a parameter's default may not hold.
+    is_open: bool,
+}
+
+impl Given {
+    pub fn any() -> Self {
+        Self {
+            is_open: true,
+            ..Self::default()
+        }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Argument> {
+        self.positional
+            .iter()
+            .chain(self.named.iter().map(|(_, it)| it))
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.all().flat_map(|it| &it.members)
+    }
+
+    fn first(&self) -> Vec<Member> {
+        self.all()
+            .next()
+            .map_or(Vec::new(), |it| it.members.clone())
+    }
+
+    fn rest(&self) -> Self {
+        Self {
+            positional: self.positional.iter().skip(1).cloned().collect(),
+            ..self.clone()
+        }
+    }
+
+    fn find(&self, name: &str, position: usize) -> Option<&Argument> {
+        let named = self.named.iter().find(|(known, _)| *known == name);
+        named.map(|(_, it)| it).or(self.positional.get(position))
+    }
+
+    /// Whether a switch is sure to be off.
+    fn is_off(&self, (name, position, default): torch::Switch) -> bool {
+        self.find(name, position)
+            .map_or(!default && !self.is_open, |it| it.flag == Some(false))
+    }
+
+    /// The same for another class's `__init__`, where `self` is something else.
+    fn handed_on(&self) -> Self {
+        let mut given = self.clone();
+        for argument in given
+            .positional
+            .iter_mut()
+            .chain(given.named.iter_mut().map(|(_, it)| it))
+        {
+            argument
+                .members
+                .retain(|it| !matches!(it, Member::Own | Member::Method(_)));
+        }
+        given
+    }
+}
+
+/// A buffer's member. A non-persistent scalar gets none: left on the CPU, it mixes with any device.
+fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Member> {
+    let made = value
+        .and_then(Expr::as_call_expr)
+        .filter(|call| module.text(&*call.func) == "torch.tensor");
+    let is_number = |it: &Expr| matches!(it, Expr::NumberLiteral(_) | Expr::BinOp(_));
+    match made.and_then(|call| call.arguments.args.first()) {
+        Some(first) if is_number(first) && !is_persistent && !module.text(first).contains('[') => {
+            Vec::new()
+        }
+        _ => vec![Member::Buffer { is_persistent }],
+    }
+}
+
+fn unknown(module: &Module, call: &ExprCall) -> Vec<Member> {
+    vec![Member::Unknown(
+        brief(module.text(&*call.func)).into(),
+        module.location(call),
+    )]
+}
+
+impl Learner<'_> {
+    /// Goes through a function, and gives what it may return. `receiver` is its `self` or `cls`, if it is bound.
+    pub(super) fn follow_function(
+        &mut self,
+        function: Function,
+        receiver: Vec<Member>,
+        given: &Given,
+    ) -> Vec<Member> {
+        let mut given = given.clone();
+        if !receiver.is_empty() && !function.is_decorated("staticmethod") {
+            given.positional.insert(
+                0,
+                Argument {
+                    members: receiver,
+                    flag: None,
+                },
+            );
+        }
+        let code = Code {
+            parameters: Some(&function.def.parameters),
+            body: Ok(&function.def.body),
+            around: function,
+        };
+        self.follow(Scope::new(function.module, Some(function)), code, &given)
+    }
+
+    fn follow(&mut self, mut scope: Scope, code: Code, given: &Given) -> Vec<Member> {
+        self.deeper(|this| {
+            if let Some(parameters) = code.parameters {
+                this.bind(&mut scope, parameters, given);
+            }
+            match code.body {
+                Ok(body) => this.block(&mut scope, body),
+                Err(expr) => return this.of(&mut scope, expr),
+            }
+            scope.returned
+        })
+    }
+
+    fn bind(
+        &mut self,
+        scope: &mut Scope,
+        parameters: &'static ruff_python_ast::Parameters,
+        given: &Given,
+    ) {
+        let by_position = parameters.posonlyargs.len() + parameters.args.len();
+        for (at, parameter) in parameters.iter_non_variadic_params().enumerate() {
+            let name = parameter.name().as_str();
+            let position = if at < by_position { at } else { usize::MAX };
+            let Argument { mut members, flag } =
+                match (given.find(name, position), parameter.default()) {
+                    (Some(argument), _) => argument.clone(),
+                    (None, Some(default)) => Argument {
+                        members: self.of(scope, default),
+                        flag: scope.flag(default).filter(|_| !given.is_open),
+                    },
+                    (None, None) => Argument::default(),
+                };
+            let annotation = parameter
+                .annotation()
+                .map_or("", |it| scope.module.text(it));
+            if members.is_empty()
+                && ["nn.Embedding", "nn.Linear"]
+                    .iter()
+                    .any(|it| annotation.starts_with(it))
+            {
+                members.push(Member::layer("", true));
+            }
+            scope.locals.insert(name, members);
+            scope.flags.extend(flag.map(|flag| (name, flag)));
+        }
+        if let Some(others) = &parameters.vararg {
+            let members = self.gather(
+                given
+                    .positional
+                    .iter()
+                    .skip(by_position)
+                    .map(|it| it.members.clone()),
+            );
+            scope.locals.insert(others.name.as_str(), list(members));
+        }
+        if let Some(others) = &parameters.kwarg {
+            let left = given
+                .named
+                .iter()
+                .filter(|(name, _)| !parameters.includes(name));
+            let members = self.gather(left.map(|(name, it)| entry(Some(name), it.members.clone())));
+            scope.locals.insert(others.name.as_str(), list(members));
+        }
+    }
+
+    fn given(&mut self, scope: &mut Scope, call: &'static ExprCall) -> Given {
+        let mut given = Given::default();
+        for expr in &call.arguments.args {
+            given.is_open |= expr.is_starred_expr();
+            let flag = scope.flag(expr).filter(|_| !given.is_open);
+            given.positional.push(Argument {
+                members: self.of(scope, expr),
+                flag,
+            });
+        }
+        for keyword in &call.arguments.keywords {
+            let (members, flag) = (self.of(scope, &keyword.value), scope.flag(&keyword.value));
+            if let Some(name) = &keyword.arg {
+                given
+                    .named
+                    .push((name.as_str(), Argument { members, flag }));
+                continue;
+            }
+            given.is_open = true;
+            for member in entries(members) {
+                if let Member::Named(name, members) = member {
+                    given.named.push((
+                        name,
+                        Argument {
+                            members,
+                            flag: None,
+                        },
+                    ));
+                }
+            }
+        }
+        given
+    }
+
+    pub(super) fn of_call(&mut self, scope: &mut Scope, call: &'static ExprCall) -> Vec<Member> {
+        let module = scope.module;
+        let auto = module.text(&*call.func).trim_end_matches(".from_config");
+        let config = call
+            .arguments
+            .find_argument_value("config", 0)
+            .filter(|_| auto.starts_with("Auto") || auto == "load_backbone");
+        match config.and_then(|config| built_by(self.program, self.class, auto, config)) {
+            Some(built) if built.is_certain => return vec![Member::Module(built.class)],
+            Some(built) => {
+                return [vec![Member::Module(built.class)], unknown(module, call)].concat();
+            }
+            None if auto == "load_backbone" => return unknown(module, call),
+            None => {}
+        }
+        let given = self.given(scope, call);
+        let callees = match &*call.func {
+            Expr::Attribute(method) => {
+                let receiver = self.of(scope, &method.value);
+                match self.of_method(scope, method, &receiver, &given, call) {
+                    Some(members) => return members,
+                    None => self.of_attribute(receiver, &method.attr),
+                }
+            }
+            // A class that was passed in, or chosen in a way that is not followed.
+            callee => Some(self.of(scope, callee))
+                .filter(|it| !it.is_empty())
+                .unwrap_or(vec![Member::Unresolved]),
+        };
+        self.apply(scope, callees, &given, call)
+    }
+
+    fn apply(
+        &mut self,
+        scope: &mut Scope,
+        callees: Vec<Member>,
+        given: &Given,
+        call: &'static ExprCall,
+    ) -> Vec<Member> {
+        let mut members = Vec::new();
+        for callee in callees {
+            let made = match callee {
+                Member::Symbol(Symbol::Class(class)) if class.is_module() => {
+                    vec![Member::Module(class.given(self.program, given.handed_on()))]
+                }
+                Member::Symbol(Symbol::Class(class)) if class.has_behaviour() => {
+                    vec![Member::Object(class.given(self.program, given.handed_on()))]
+                }
+                Member::Symbol(Symbol::Class(class)) if class.unseen_base().is_some() => {
+                    unknown(scope.module, call)
+                }
+                Member::Symbol(Symbol::Function(function)) => {
+                    let class = function
+                        .class
+                        .filter(|_| function.is_decorated("classmethod"));
+                    let receiver = class.map(|class| Member::Symbol(Symbol::Class(class)));
+                    self.follow_function(function, Vec::from_iter(receiver), given)
+                }
+                Member::Symbol(Symbol::External(path)) if path.starts_with("torch.") => {
+                    self.of_torch(scope, &path, given, call)
+                }
+                Member::Symbol(Symbol::External(path)) => {
+                    self.of_external(scope, &path, given, call)
+                }
+                Member::Method(method) => self.follow_function(method, vec![Member::Own], given),
+                Member::Closure(code) => {
+                    let mut inner = Scope::new(code.around.module, Some(code.around));
+                    if scope.function == Some(code.around) {
+                        inner.locals = scope.locals.clone();
+                    }
+                    self.follow(inner, code, given)
+                }
+                Member::Unresolved => unknown(scope.module, call),
+                _ => Vec::new(),
+            };
+            extend(&mut members, made);
+        }
+        members
+    }
+
+    fn of_torch(
+        &mut self,
+        scope: &mut Scope,
+        path: &str,
+        given: &Given,
+        call: &'static ExprCall,
+    ) -> Vec<Member> {
+        let name = last_of(path);
+        match name {
+            "Parameter" if self.is_switched_off => Vec::new(),
+            "Parameter" | "UninitializedParameter" => vec![Member::Parameter],
+            "Buffer" => buffer(
+                scope.module,
+                call.arguments.args.first(),
+                !given.is_off(("persistent", 1, true)),
+            ),
+            "skip_init" => self.apply(scope, given.first(), &given.rest(), call),
+            "weight_norm" | "spectral_norm" => {
+                let renamed = |layer| match layer {
+                    Member::Layer { name, .. } => Some(format!("Parametrized{name}")),
+                    Member::Module(class) => Some(format!("Parametrized{}", class.name())),
+                    _ => None,
+                };
+                vec![Member::Composite(
+                    given
+                        .first()
+                        .into_iter()
+                        .find_map(renamed)
+                        .unwrap_or_default()
+                        .into(),
+                )]
+            }
+            _ if torch::keeps_callee(name) => given.first(),
+            _ if torch::is_module(path) => self.of_layer(scope, name, given, call),
+            _ if given.members().any(Member::is_module) => unknown(scope.module, call),
+            _ if torch::makes_tensor(name) => vec![Member::Tensor],
+            _ => Vec::new(),
+        }
+    }
+
+    fn of_layer(
+        &mut self,
+        scope: &Scope,
+        name: &str,
+        given: &Given,
+        call: &ExprCall,
+    ) -> Vec<Member> {
+        let composite = |name: &str| Member::Composite(name.into());
+        match torch::layer(name) {
+            Layer::List => {
+                let members = self.gather(given.all().map(|it| match name {
+                    "Sequential" | "ModuleList" | "ParameterList" => entries(it.members.clone()),
+                    _ => entries(entries_of_pairs(it.members.clone())),
+                }));
+                let in_list = |member| match member {
+                    Member::Unresolved => unknown(scope.module, call).remove(0),
+                    Member::Tensor if name.starts_with("Parameter") => Member::Parameter,
+                    member => member,
+                };
+                vec![Member::List(members.into_iter().map(in_list).collect())]
+            }
+            Layer::Composite => match name {
+                "Transformer" => list(
+                    ["TransformerEncoderLayer", "TransformerDecoderLayer"]
+                        .map(composite)
+                        .into(),
+                ),
+                "TransformerEncoder" | "TransformerDecoder" => {
+                    self.note_repeated(&given.first());
+                    vec![Member::List(given.first())]
+                }
+                _ => vec![composite(name)],
+            },
+            // A wrapper, such as `DataParallel`.
+            _ if given.members().any(Member::is_module) => unknown(scope.module, call),
+            layer => {
+                let switches = torch::weight_switches(name);
+                let is_bare =
+                    !switches.is_empty() && switches.iter().all(|switch| given.is_off(*switch));
+                vec![Member::layer(name, layer == Layer::Weighted && !is_bare)]
+            }
+        }
+    }
+
+    fn of_external(
+        &mut self,
+        scope: &mut Scope,
+        path: &str,
+        given: &Given,
+        call: &'static ExprCall,
+    ) -> Vec<Member> {
+        let (name, args) = (last_of(path), &call.arguments.args[..]);
+        let is_standard = transformers::is_standard(path) || transformers::is_builtin(path);
+        let has_module = given.members().any(Member::is_module);
+        match name {
+            "setattr" if let ([holder, key, _], [.., value]) = (args, &given.positional[..]) => {
+                self.store_in(
+                    scope,
+                    holder,
+                    self.key(scope, key),
+                    value.members.clone(),
+                    &call.func,
+                );
+                Vec::new()
+            }
+            "getattr" if let [_, key, ..] = args => {
+                match (self.key(scope, key), &given.first()[..]) {
+                    (Some(name), _) => {
+                        let default = given
+                            .positional
+                            .get(2)
+                            .map_or(Vec::new(), |it| it.members.clone());
+                        [self.of_attribute(given.first(), name), default].concat()
+                    }
+                    (None, [Member::Symbol(Symbol::External(path))])
+                        if path.starts_with("torch") =>
+                    {
+                        let any = if &**path == "torch.nn" {
+                            "torch.nn.Linear"
+                        } else {
+                            "torch.relu"
+                        };
+                        vec![Member::Symbol(Symbol::External(any.into()))]
+                    }
+                    _ => Vec::new(),
+                }
+            }
+            // The arguments that are bound are not kept, so they must not matter.
+            "partial" if is_standard => {
+                let is_class = |it: &Member| match it {
+                    Member::Symbol(Symbol::External(path)) => torch::is_module(path),
+                    other => matches!(other, Member::Symbol(Symbol::Class(_))),
+                };
+                let rest = given.rest();
+                let is_plain = rest.positional.is_empty()
+                    && rest.members().all(|it| matches!(it, Member::Symbol(_)));
+                match is_plain || given.first().iter().all(is_class) {
+                    true => given.first(),
+                    false => vec![Member::Unresolved],
+                }
+            }
+            "OrderedDict" | "dict" if is_standard => {
+                let named = given
+                    .named
+                    .iter()
+                    .map(|(name, it)| entry(Some(name), it.members.clone()));
+                let pairs = given
+                    .positional
+                    .iter()
+                    .map(|it| entries(entries_of_pairs(it.members.clone())));
+                list(self.gather(pairs.chain(named)))
+            }
+            _ if is_standard
+                && lists(
+                    "deepcopy copy list tuple reversed sorted enumerate zip chain",
+                    name,
+                ) =>
+            {
+                self.gather(given.positional.iter().map(|it| it.members.clone()))
+            }
+            _ if is_standard && lists("map filter next reduce eval", name) => {
+                let is_code = |it: &Member| {
+                    it.is_module() || matches!(it, Member::Closure(_) | Member::Method(_))
+                };
+                Vec::from_iter(given.members().any(is_code).then_some(Member::Unresolved))
+            }
+            _ if is_standard => Vec::new(),
+            _ if transformers::is_activation(path)
+                || path.starts_with("einops.layers.torch.Re") =>
+            {
+                vec![Member::layer("", false)]
+            }
+            _ if transformers::is_layer(name) => vec![Member::layer(name, true)],
+            _ if transformers::makes_model(path) => unknown(scope.module, call),
+            _ if transformers::is_shared(path) => Vec::new(),
+            _ if given.members().any(|it| *it == Member::Own) => {
+                self.note_change(scope, &call.func);
+                vec![Member::Unresolved]
+            }
+            _ if has_module => unknown(scope.module, call),
+            _ => vec![Member::Unresolved],
+        }
+    }
+
+    /// The name that `setattr` or the like is given, if it is known.
+    fn key(&self, scope: &Scope, key: &'static Expr) -> Option<&'static str> {
+        let own = key.as_attribute_expr().filter(|it| scope.is_own(&it.value));
+        text_of(key).or_else(|| text_of(self.class.constant(&own?.attr)?.0))
+    }
+
+    /// `None` if the method is to be looked up in its receiver.
+    fn of_method(
+        &mut self,
+        scope: &mut Scope,
+        method: &'static ruff_python_ast::ExprAttribute,
+        receiver: &[Member],
+        given: &Given,
+        call: &'static ExprCall,
+    ) -> Option<Vec<Member>> {
+        let (place, name, args) = (
+            &*method.value,
+            method.attr.as_str(),
+            &call.arguments.args[..],
+        );
+        let is_super = place
+            .as_call_expr()
+            .is_some_and(|call| name_of(&call.func) == Some("super"));
+        let is_own = is_super || scope.is_own(place);
+        let after = scope.function.and_then(|it| it.class).filter(|_| is_super);
+        if let Some(method) = self.class.method_after(after, name).filter(|_| is_own) {
+            return Some(self.follow_function(method, vec![Member::Own], given));
+        }
+        let last = given
+            .all()
+            .last()
+            .map_or(Vec::new(), |it| it.members.clone());
+        let key = call
+            .arguments
+            .find_argument_value("name", 0)
+            .and_then(|key| self.key(scope, key));
+        match name {
+            "register_buffer" if is_own => {
+                let members = buffer(
+                    scope.module,
+                    args.get(1),
+                    !given.is_off(("persistent", 2, true)),
+                );
+                match key {
+                    Some(name) => self.set(name, members),
+                    None => self.set(COMPUTED, list(members)),
+                }
+            }
+            "register_parameter" | "add_module" | "register_module" | "__setattr__"
+            | "set_submodule" => {
+                self.store_in(scope, place, key, last, &call.func);
+            }
+            "register_forward_hook" | "register_forward_pre_hook" => {
+                self.note_change(scope, &call.func)
+            }
+            "__init__"
+                if is_super && self.class.torch_base().map(torch::layer) == Some(Layer::List) =>
+            {
+                let members = self.gather(given.all().map(|it| entries(it.members.clone())));
+                self.set(COMPUTED, vec![Member::List(members)]);
+            }
+            "append" | "insert" | "extend" | "update"
+                if !matches!(receiver, [Member::Symbol(_)]) =>
+            {
+                let members = if matches!(name, "extend" | "update") {
+                    entries(last)
+                } else {
+                    last
+                };
+                if !members.is_empty() {
+                    self.store(scope, place, list(members));
+                }
+            }
+            _ => {
+                let mut kept = Vec::new();
+                for member in receiver {
+                    let made = match member {
+                        Member::Symbol(Symbol::Class(class))
+                            if class.is_module() && transformers::is_loader(name) =>
+                        {
+                            vec![Member::Module(class)]
+                        }
+                        Member::Symbol(_) | Member::Own => Vec::new(),
+                        Member::List(_) if matches!(name, "get" | "pop") => {
+                            let default = given.rest().first();
+                            [
+                                item(vec![member.clone()], args.first().and_then(text_of)),
+                                default,
+                            ]
+                            .concat()
+                        }
+                        Member::List(_) if lists("items values children copy", name) => {
+                            vec![member.clone()]
+                        }
+                        Member::Tensor | Member::Parameter | Member::Buffer { .. } => {
+                            Vec::from_iter(torch::keeps_tensor(name).then_some(Member::Tensor))
+                        }
+                        other => Vec::from_iter(torch::returns_module(name).then(|| other.clone())),
+                    };
+                    extend(&mut kept, made);
+                }
+                return Some(kept).filter(|kept| !kept.is_empty());
+            }
+        }
+        Some(Vec::new())
+    }
+}
+
+/// The list that a dict is made from, with each pair in it as an entry.
+fn entries_of_pairs(members: Vec<Member>) -> Vec<Member> {
+    list(entries(entries(members)))
+}

@@ -1,0 +1,28 @@
+"""Children that are reached through `children()`."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))  # finding: [exposed_join]
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        for i in range(2):
+            self.add_module(f"layer{i}", Block())
+
+    def forward(self, x):
+        for layer in self.children():
+            x = layer(x)
+        return x

@@ -1,0 +1,33 @@
+"""A class that builds itself."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))  # finding: [exposed_join]
+
+
+class Wide(Block):
+    @classmethod
+    def build(cls):
+        return cls()
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.layers = nn.ModuleList([Wide.build(), Wide.build()])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x

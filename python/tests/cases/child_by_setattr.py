@@ -1,0 +1,28 @@
+"""Children under computed names."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))  # finding: [exposed_join]
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        for i in range(2):
+            setattr(self, f"layer{i}", Block())
+
+    def forward(self, x):
+        for i in range(2):
+            x = getattr(self, f"layer{i}")(x)
+        return x

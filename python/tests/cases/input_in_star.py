@@ -1,0 +1,17 @@
+"""Inputs that come by position."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.a = nn.Linear(4, 4)
+        self.b = nn.Linear(4, 4)
+
+    def forward(self, *inputs):
+        x, mask = inputs
+        return self.b(x) * mask  # finding: [exposed_join]

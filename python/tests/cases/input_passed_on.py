@@ -1,0 +1,19 @@
+"""Labels that are passed on by keyword."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.a = nn.Linear(4, 4)
+        self.b = nn.Linear(4, 4)
+
+    def forward(self, x, **kwargs):
+        return self.loss(self.b(x), **kwargs)
+
+    def loss(self, logits, labels=None):
+        return nn.functional.cross_entropy(logits, labels)  # finding: [exposed_join]

@@ -1,0 +1,26 @@
+"""Layers that torch runs."""
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))  # finding: [exposed_join]
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.layers = nn.ModuleList([Block() for _ in range(2)])
+
+    def forward(self, x):
+        return torch.utils.checkpoint.checkpoint_sequential(self.layers, 2, x)

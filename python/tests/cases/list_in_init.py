@@ -1,0 +1,26 @@
+"""A list that is set in `__init__`."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))
+
+
+class Net(PreTrainedModel):
+    def __init__(self, config):
+        super().__init__(config)
+        self.layers = nn.ModuleList([Block() for _ in range(2)])
+        self._no_split_modules = ["Block"]
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x

@@ -1,0 +1,31 @@
+"""A list that cannot be read is a warning."""
+
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))
+
+
+def names_for(kind):
+    return ["Block"]
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = names_for("net")  # finding: [unseen_child]
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.layers = nn.ModuleList([Block() for _ in range(2)])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x

@@ -1,0 +1,24 @@
+"""accelerate takes any module."""
+
+from torch import nn
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = nn.Linear(4, 4)
+        self.down = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return x + self.down(self.up(x))  # finding: [exposed_join]
+
+
+class Net(nn.Module):  # finding: [missing_list]
+    def __init__(self, config):
+        super().__init__()
+        self.layers = nn.ModuleList([Block() for _ in range(2)])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x

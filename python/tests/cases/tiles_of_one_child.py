@@ -1,0 +1,31 @@
+"""The config chooses once for all calls."""
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+
+class Coder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(4, 4)
+        self.second = nn.Linear(4, 4)
+
+    def forward(self, x):
+        x = self.first(x)
+        if self.training:
+            x = self.second(x)
+        return x
+
+
+class Net(PreTrainedModel):
+    _no_split_modules = []
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.a = nn.Linear(4, 4)
+        self.b = nn.Linear(4, 4)
+        self.coder = Coder()
+
+    def forward(self, x):
+        return torch.cat([self.coder(tile) for tile in x.split(1)])

@@ -1,0 +1,3 @@
+"""A mock with the layout of diffusers."""
+
+from .models import ToyUnet as ToyUnet

@@ -1,0 +1,3 @@
+"""A mock with the layout of transformers."""
+
+from .models import *
