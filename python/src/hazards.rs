@@ -29,7 +29,7 @@ pub struct Hazard {
     pub file: PathBuf,
     /// Its line there.
     pub line: usize,
-    /// The child whose code could not be read, if that is the hazard. The line is then that of its parent's class.
+    /// The child or the call whose code could not be read, if that is the hazard.
     pub unread: Option<String>,
     /// It is sure not to fail if each of these is on one GPU.
     pub groups: Vec<Group>,
@@ -46,7 +46,7 @@ pub fn find(models: &[Model], units: &[&str], libraries: &[PathBuf]) -> Option<V
     let files = models.iter().map(|model| &model.file);
     let project = Project::new(files.filter(|it| it.is_file()).cloned());
     let project = libraries.iter().cloned().fold(project, Project::library);
-    with_deep_stack(|| hazards(&project.program(), models, &Units(units)))
+    with_deep_stack(|| hazards(&project.program(), models, units))
 }
 
 fn class_of(program: &Program, model: &Model) -> Option<&'static Class> {
@@ -59,7 +59,7 @@ fn class_of(program: &Program, model: &Model) -> Option<&'static Class> {
     }
 }
 
-fn hazards<'a>(program: &Program, models: &[Model], units: &Units<'a>) -> Option<Vec<Hazard>> {
+fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option<Vec<Hazard>> {
     let root = class_of(program, models.first()?)?;
     let child = |model| Some(leak(Member::Module(class_of(program, model)?)));
     let ancestors = |name: &'a str| {
@@ -70,10 +70,13 @@ fn hazards<'a>(program: &Program, models: &[Model], units: &Units<'a>) -> Option
         children: (models.iter())
             .filter_map(|it| Some((&*it.name, child(it)?)))
             .collect(),
-        cut: units.0.iter().copied().flat_map(ancestors).collect(),
+        cut: names.iter().copied().flat_map(ancestors).collect(),
         met: Vec::new(),
     };
     let meetings = meetings::of(program, root, built)?;
+    let mut units = Units { names, used: None };
+    let used = meetings.used.iter().flat_map(|path| units.modules("", path, false));
+    units.used = Some(used.collect());
 
     let mut hazards: Vec<Hazard> = Vec::new();
     let mut add = |at: Location, unread: Option<String>, groups: Vec<Group>, least: Vec<Group>| {
@@ -102,10 +105,17 @@ fn hazards<'a>(program: &Program, models: &[Model], units: &Units<'a>) -> Option
             }
         }
     }
+    for (at, name) in &meetings.unresolved {
+        add(*at, Some(name.to_string()), vec![units.of("")], Vec::new());
+    }
     Some(hazards)
 }
 
-struct Units<'a>(&'a [&'a str]);
+struct Units<'a> {
+    names: &'a [&'a str],
+    /// The modules that the code reaches by their own names, once those are known.
+    used: Option<HashSet<String>>,
+}
 
 /// What is left of `name` below `module`, if it is that module or is inside it.
 fn below<'n>(name: &'n str, module: &str) -> Option<&'n str> {
@@ -119,40 +129,38 @@ impl Units<'_> {
     /// The units that a module is made of, or the one that it is in.
     fn of(&self, module: &str) -> Vec<usize> {
         let overlaps = |name| below(name, module).or(below(module, name)).is_some();
-        (0..self.0.len())
-            .filter(|&at| overlaps(self.0[at]))
+        (0..self.names.len())
+            .filter(|&at| overlaps(self.names[at]))
             .collect()
     }
 
     /// The real modules that a path from `from` stands for. With `is_least`, any element is the last.
     fn modules(&self, from: &str, path: &[Step], is_least: bool) -> Vec<String> {
-        let children = |module: String, step: &Step| {
-            if self.0.iter().any(|name| *name == module) {
-                return vec![module];
-            }
-            let inner = self.0.iter().filter_map(|name| below(name, &module));
-            let mut names: Vec<&str> = inner.filter_map(|rest| rest.split('.').next()).collect();
-            let mut seen = HashSet::default();
-            names.retain(|name| seen.insert(*name));
-            names.sort_by_key(|name| name.parse::<usize>().ok());
-            let count = names.len() as i64;
-            let is_meant = |&(at, name): &(i64, &str)| match step {
-                Step::Name(wanted) => name == wanted,
-                Step::Index(index) => at == *index || at == count + index,
-                Step::Any => !is_least || at == count - 1,
-            };
-            let dot = if module.is_empty() { "" } else { "." };
-            let meant = (0..).zip(names).filter(is_meant);
-            meant
-                .map(|(_, name)| format!("{module}{dot}{name}"))
-                .collect()
+        let Some((mut step, mut rest)) = path.split_first().filter(|_| !self.names.contains(&from)) else {
+            return vec![from.into()];
         };
-        path.iter().fold(vec![from.to_owned()], |modules, step| {
-            modules
-                .into_iter()
-                .flat_map(|it| children(it, step))
-                .collect()
-        })
+        let inner = self.names.iter().filter_map(|name| below(name, from));
+        let mut names: Vec<&str> = inner.filter_map(|rest| rest.split('.').next()).collect();
+        let mut seen = HashSet::default();
+        names.retain(|name| seen.insert(*name));
+        names.sort_by_key(|name| name.parse::<usize>().ok());
+        let dot = if from.is_empty() { "" } else { "." };
+        let child = |name: &str| format!("{from}{dot}{name}");
+        // A plain list may hold children that were registered under other names.
+        if let (Step::Name(list), [Step::Any | Step::Index(_), ..], Some(used)) = (step, rest, &self.used)
+            && !names.contains(&&**list)
+        {
+            names.retain(|name| !used.contains(&child(name)));
+            (step, rest) = (&rest[0], &rest[1..]);
+        }
+        let count = names.len() as i64;
+        let is_meant = |&(at, name): &(i64, &str)| match step {
+            Step::Name(wanted) => name == wanted,
+            Step::Index(index) => at == *index || at == count + index,
+            Step::Any => !is_least || at == count - 1,
+        };
+        let meant = (0..).zip(names).filter(is_meant);
+        meant.flat_map(|(_, name)| self.modules(&child(name), rest, is_least)).collect()
     }
 
     /// The units that meet in a join. If all its sides are in one element of a list, each element has a group.
@@ -166,6 +174,8 @@ impl Units<'_> {
             &common[..same.count()]
         });
         let common = common.unwrap_or_default();
+        let element = common.iter().rposition(|step| !matches!(step, Step::Name(_)));
+        let common = &common[..element.map_or(0, |at| at + 1)];
         let group = |owner: &String| {
             let at = |site: &Site| match site {
                 Site::Inputs => vec![0],

@@ -2,12 +2,14 @@
 //!
 //! The lint's runs assume the map that accelerate would make. This one assumes none: each unit may be anywhere.
 
+use std::rc::Rc;
+
 use foldhash::{HashMap, HashSet};
 use shardable_analyzer::front_end::Source;
 use shardable_analyzer::report::Location;
 
 use super::collections::FIRST_COUNT;
-use super::placement::Key;
+use super::placement::{Key, Kind};
 use super::{Cuts, Run, follow};
 use crate::program::Program;
 use crate::program::classes::Class;
@@ -33,6 +35,10 @@ pub(crate) enum Site {
 
 #[derive(Default)]
 pub(crate) struct Meetings {
+    /// The path of each module and tensor that the code uses.
+    pub used: Vec<Vec<Step>>,
+    /// What was not resolved and may be a child, each with its text.
+    pub unresolved: Vec<(Location, Rc<str>)>,
     /// The children whose code was not seen, each with the class that holds it.
     pub unseen: Vec<(Vec<Step>, Location)>,
     /// Each join, with the sites of each of its operands.
@@ -52,7 +58,9 @@ pub(crate) struct Built<'a> {
 pub(crate) fn of(program: &Program, class: &'static Class, built: Built) -> Option<Meetings> {
     let listed = HashSet::default();
     let run = follow(program, class, Cuts::AllBut(&listed), Some(built));
-    let run = run.filter(|run| !run.outcome.is_incomplete)?;
+    if run.outcome.is_incomplete || class.method("forward").is_none() {
+        return None;
+    }
     let mut meetings = Meetings::default();
     // A parent's node is made before its children's.
     let mut links = Vec::from_iter(run.children.iter().map(|(id, node)| (*node, id.0, id.1)));
@@ -61,7 +69,8 @@ pub(crate) fn of(program: &Program, class: &'static Class, built: Built) -> Opti
     for (at, parent, key) in links {
         paths[at] = paths[parent].iter().cloned().chain(step(key)).collect();
         let (node, parent) = (&run.nodes[at], &run.nodes[parent]);
-        if node.device.is_none() && node.is_unknown() && !parent.is_unknown() {
+        let [is_unseen, is_in_unseen] = [node, parent].map(|it| matches!(it.kind, Kind::Unknown));
+        if node.device.is_none() && is_unseen && !is_in_unseen {
             meetings.unseen.push((paths[at].clone(), parent.location));
         }
     }
@@ -69,6 +78,9 @@ pub(crate) fn of(program: &Program, class: &'static Class, built: Built) -> Opti
         let sides = sources.iter().map(|source| run.sites(*source, &paths));
         meetings.joins.push((*location, sides.collect()));
     }
+    let unresolved = run.outcome.unknowns.iter().filter(|it| it.may_be_child);
+    meetings.unresolved = unresolved.map(|it| (it.location, it.name.clone())).collect();
+    meetings.used = paths;
     Some(meetings)
 }
 

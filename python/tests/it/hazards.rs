@@ -37,6 +37,24 @@ class Outer(PreTrainedModel):
     def forward(self, x):
         x = self.tower(x)
         return self.head(x) + x
+
+class Pyramid(PreTrainedModel):
+    def __init__(self, config):
+        super().__init__(config)
+        self.stem = nn.Linear(4, 4)
+        self.levels = []
+        for index in range(3):
+            level = Block()
+            self.levels.append(level)
+            self.add_module(str(index), level)
+
+    def forward(self, x):
+        x = self.stem(x)
+        return torch.cat([level(x) for level in self.levels])
+
+class Puzzle(Pyramid):
+    def forward(self, x):
+        return somewhere.run(self.stem, x)
 ";
 
 const UNITS: [&str; 9] = [
@@ -91,4 +109,17 @@ fn a_child_that_was_not_read_is_a_hazard() {
         .find(|it| it.unread.as_deref() == Some("tower"));
     assert_eq!(unread.unwrap().groups, [Vec::from_iter(0..8)]);
     assert_eq!(found[0].least, [[7, 8]]);
+}
+
+#[test]
+fn a_plain_list_stands_for_the_children_that_are_not_used_by_name() {
+    let found = groups(hazards(&[("", "Pyramid")], &["stem", "0", "1", "2"]));
+    assert_eq!(found, [[1, 2, 3]]);
+}
+
+#[test]
+fn a_call_that_was_not_resolved_may_join_anything() {
+    let found = hazards(&[("", "Puzzle")], &["stem", "0"]);
+    assert_eq!(found[0].unread.as_deref(), Some("somewhere.run"));
+    assert_eq!(groups(found), [[0, 1]]);
 }
