@@ -10,7 +10,8 @@ use crate::program::classes::Class;
 use crate::program::members::Member;
 use crate::program::{Program, Symbol};
 use crate::run::meetings::{self, Built, Site, Step};
-use crate::{Project, leak, syntax, with_deep_stack};
+use crate::syntax::{self, leak};
+use crate::{Project, with_deep_stack};
 
 /// The model, or one of the models inside it.
 pub struct Model {
@@ -75,8 +76,13 @@ fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option
     };
     let meetings = meetings::of(program, root, built)?;
     let mut units = Units { names, used: None };
-    let used = meetings.used.iter().flat_map(|path| units.modules("", path, false));
-    units.used = Some(used.collect());
+    let used = meetings
+        .used
+        .iter()
+        .flat_map(|path| units.modules("", path, false));
+    let used: HashSet<String> = used.collect();
+    let is_all_seen = names.iter().all(|name| used.contains(*name));
+    units.used = Some(used);
 
     let mut hazards: Vec<Hazard> = Vec::new();
     let mut add = |at: Location, unread: Option<String>, groups: Vec<Group>, least: Vec<Group>| {
@@ -105,7 +111,8 @@ fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option
             }
         }
     }
-    for (at, name) in &meetings.unresolved {
+    // What was not resolved may be any unit whose use was not seen.
+    for (at, name) in meetings.unresolved.iter().filter(|_| !is_all_seen) {
         add(*at, Some(name.to_string()), vec![units.of("")], Vec::new());
     }
     Some(hazards)
@@ -136,7 +143,8 @@ impl Units<'_> {
 
     /// The real modules that a path from `from` stands for. With `is_least`, any element is the last.
     fn modules(&self, from: &str, path: &[Step], is_least: bool) -> Vec<String> {
-        let Some((mut step, mut rest)) = path.split_first().filter(|_| !self.names.contains(&from)) else {
+        let Some((mut step, mut rest)) = path.split_first().filter(|_| !self.names.contains(&from))
+        else {
             return vec![from.into()];
         };
         let inner = self.names.iter().filter_map(|name| below(name, from));
@@ -147,7 +155,8 @@ impl Units<'_> {
         let dot = if from.is_empty() { "" } else { "." };
         let child = |name: &str| format!("{from}{dot}{name}");
         // A plain list may hold children that were registered under other names.
-        if let (Step::Name(list), [Step::Any | Step::Index(_), ..], Some(used)) = (step, rest, &self.used)
+        if let (Step::Name(list), [Step::Any | Step::Index(_), ..], Some(used)) =
+            (step, rest, &self.used)
             && !names.contains(&&**list)
         {
             names.retain(|name| !used.contains(&child(name)));
@@ -160,7 +169,9 @@ impl Units<'_> {
             Step::Any => !is_least || at == count - 1,
         };
         let meant = (0..).zip(names).filter(is_meant);
-        meant.flat_map(|(_, name)| self.modules(&child(name), rest, is_least)).collect()
+        meant
+            .flat_map(|(_, name)| self.modules(&child(name), rest, is_least))
+            .collect()
     }
 
     /// The units that meet in a join. If all its sides are in one element of a list, each element has a group.
@@ -174,7 +185,9 @@ impl Units<'_> {
             &common[..same.count()]
         });
         let common = common.unwrap_or_default();
-        let element = common.iter().rposition(|step| !matches!(step, Step::Name(_)));
+        let element = common
+            .iter()
+            .rposition(|step| !matches!(step, Step::Name(_)));
         let common = &common[..element.map_or(0, |at| at + 1)];
         let group = |owner: &String| {
             let at = |site: &Site| match site {

@@ -79,7 +79,9 @@ pub(crate) fn of(program: &Program, class: &'static Class, built: Built) -> Opti
         meetings.joins.push((*location, sides.collect()));
     }
     let unresolved = run.outcome.unknowns.iter().filter(|it| it.may_be_child);
-    meetings.unresolved = unresolved.map(|it| (it.location, it.name.clone())).collect();
+    meetings.unresolved = unresolved
+        .map(|it| (it.location, it.name.clone()))
+        .collect();
     meetings.used = paths;
     Some(meetings)
 }
