@@ -162,6 +162,15 @@ impl Units<'_> {
             names.retain(|name| !used.contains(&child(name)));
             (step, rest) = (&rest[0], &rest[1..]);
         }
+        // A counter that the code keeps itself is followed only for a loop's first turns, and stands for the rest too.
+        let is_unused = |name: &&str| {
+            self.used
+                .as_ref()
+                .is_some_and(|it| !it.contains(&child(name)))
+        };
+        if matches!(step, Step::Index(0..)) && !is_least && names.iter().any(is_unused) {
+            step = &Step::Any;
+        }
         let count = names.len() as i64;
         let is_meant = |&(at, name): &(i64, &str)| match step {
             Step::Name(wanted) => name == wanted,

@@ -73,6 +73,11 @@ struct Place {
 
 impl<'p> Survey<'p> {
     pub fn of(program: &'p Program) -> Self {
+        Self::of_some(program, &|_| true)
+    }
+
+    /// Starts only from the wanted classes of the reported files.
+    pub fn of_some(program: &'p Program, is_wanted: &dyn Fn(&Class) -> bool) -> Self {
         let mut survey = Self {
             program,
             lists: Lists::of(program),
@@ -99,7 +104,7 @@ impl<'p> Survey<'p> {
         };
         let classes = reported.flat_map(|module| program.classes(module).iter().copied());
         let mut plain = Vec::new();
-        for class in classes.filter(|class| {
+        for class in classes.filter(|class| is_wanted(class)).filter(|class| {
             class.is_module() || (class.unseen_base().is_some() && has_layer(class))
         }) {
             survey.position(class);

@@ -52,6 +52,14 @@ class Pyramid(PreTrainedModel):
         x = self.stem(x)
         return torch.cat([level(x) for level in self.levels])
 
+class Counted(Model):
+    def forward(self, x):
+        at = 0
+        for _ in range(self.config.depth):
+            y = self.layers[at](x) + x
+            at += 1
+        return y
+
 class Puzzle(Pyramid):
     def forward(self, x):
         return somewhere.run(self.stem, x)
@@ -122,4 +130,13 @@ fn a_call_that_was_not_resolved_may_join_anything() {
     let found = hazards(&[("", "Puzzle")], &["stem", "0"]);
     assert_eq!(found[0].unread.as_deref(), Some("somewhere.run"));
     assert_eq!(groups(found), [[0, 1]]);
+}
+
+#[test]
+fn a_counter_reaches_every_element() {
+    let units = ["embed", "layers.0", "layers.1", "layers.2", "layers.3"];
+    assert_eq!(
+        groups(hazards(&[("", "Counted")], &units)),
+        [[0, 1, 2, 3, 4]]
+    );
 }
