@@ -10,6 +10,8 @@ use super::python::Python;
 
 /// A plan is lopsided if its fullest GPU has more than this share of what all the GPUs hold.
 const MOST: f64 = 0.75;
+/// The user is told if avoiding the joins makes the fullest GPU this many times as full.
+const UNEVEN: f64 = 1.25;
 /// A cut outside the layers is not worth the risk of an unseen join, to part less than this share of the model.
 const SMALL: f64 = 0.01;
 const BRIDGE: &str = "call `shard_lint.bridge(model)` before you run the model";
@@ -57,7 +59,8 @@ impl Joins {
         };
         let mut best = plan(description)?;
         // A few large units can make any plan lopsided, and so can the strategy or the budgets.
-        let limit = MOST.max(fullest(&best).midpoint(1.0));
+        let even = fullest(&best);
+        let limit = MOST.max(even.midpoint(1.0));
         let hazards = self.hazards.as_deref().unwrap_or_default();
         let small = small_neighbours(description.units());
 
@@ -87,6 +90,14 @@ impl Joins {
             }
         }
         remarks.extend(self.remarks(&best));
+        if fullest(&best) > even * UNEVEN {
+            remarks.push(format!(
+                "to keep its joins together, one GPU gets {:.0}% of the model; if you {BRIDGE}, \
+                 --bridged brings that down to {:.0}%",
+                100.0 * fullest(&best),
+                100.0 * even
+            ));
+        }
         Ok(with(&kept))
     }
 

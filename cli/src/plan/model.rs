@@ -1,5 +1,4 @@
-//! Reads the models to be planned: a checkpoint's headers, here or on the Hub, a description, or what
-//! transformers makes of a config.
+//! Reads the models to be planned: a checkpoint's headers, here or on the Hub, or a description.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,6 @@ use shardable_checkpoint::hub::{self, Id, Settings};
 use shardable_checkpoint::{Checkpoint, Contents, read_text};
 use shardable_planner::{Description, Engine, Gguf, PlanError};
 
-use super::python::{Describer, Source};
 use super::sizes::{self, Loading};
 
 /// Reads a text file with one of the planner's parsers, naming the file in any error.
@@ -22,7 +20,6 @@ pub struct Models<'a> {
     /// Where their paths start from.
     pub folder: &'a Path,
     pub loading: Loading,
-    pub describer: Describer<'a>,
     /// Whether to look for a projector beside a model for llama.cpp.
     pub finds_projector: bool,
 }
@@ -34,17 +31,6 @@ impl Models<'_> {
         fresh: Option<&Description>,
         remarks: &mut Vec<String>,
     ) -> Result<Description> {
-        if let ([model], Some(Engine::Transformers)) = (self.names, self.loading.engine) {
-            if let Some(source) = Source::of(model, self.folder) {
-                return self.describer.describe(&source, self.loading.dtype);
-            }
-            if let Some(flag) = self.describer.flag() {
-                bail!(
-                    "{flag} needs a Hub id, or a folder that has config.json, and {} is neither",
-                    model.display()
-                );
-            }
-        }
         let is_for_llama_cpp = self.loading.engine == Some(Engine::LlamaCpp);
         let finds_projector = is_for_llama_cpp && self.finds_projector && self.names.len() == 1;
         let (mut all, mut projectors) = (Vec::new(), Vec::new());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use serde::Deserialize;
 use shardable_planner::{Description, MaxMemory, Optimizer, Planner, Profile, Strategy, Workload};
 
@@ -10,7 +10,7 @@ use super::format::Format;
 use super::joins::Joins;
 use super::manifest_values::{choice, command, list, parsed};
 use super::model::{self, Models};
-use super::python::{Describer, Python};
+use super::python::{Describer, Python, Source};
 use super::sizes::{LoadType, Loading};
 
 #[derive(Default, clap::Args, Deserialize)]
@@ -214,32 +214,10 @@ impl Request {
         if !self.rpc.is_empty() && format != Format::LlamaCpp {
             bail!("RPC servers are llama.cpp's; add --format llama.cpp");
         }
-        let loading = Loading {
-            engine: format.engine(),
-            dtype: self.dtype,
-        };
         if format == Format::LlamaCpp && self.dtype.is_some() {
             bail!("llama.cpp loads weights as they are stored; leave out the dtype");
         }
-        let describer = Describer {
-            class: self.class.as_deref(),
-            keeps_quantized: self.keep_quantized,
-            trusts_remote_code: self.trust_remote_code,
-        };
-        let flag = describer
-            .flag()
-            .or(self.bridged.then(|| "--bridged".into()));
-        if let Some(flag) = flag.filter(|_| format != Format::Transformers) {
-            bail!("{flag} is only for transformers; add --format transformers, or drop it");
-        }
-        let models = Models {
-            names: &self.model,
-            folder: &self.folder,
-            loading,
-            describer,
-            finds_projector: !self.no_projector,
-        };
-        let mut description = models.describe(fresh, remarks)?;
+        let mut description = self.describe(fresh, &budgets, remarks)?;
         match self.lora_rank {
             Some(rank) => description = description.with_adapters(rank, &self.lora_targets)?,
             None if !self.lora_targets.is_empty() => {
@@ -288,6 +266,64 @@ impl Request {
             ));
         }
         Ok(output)
+    }
+
+    /// For transformers, Python describes a model that has a config. Anything else is read here.
+    fn describe(
+        &self,
+        fresh: Option<&Description>,
+        budgets: &MaxMemory,
+        remarks: &mut Vec<String>,
+    ) -> Result<Description> {
+        let models = Models {
+            names: &self.model,
+            folder: &self.folder,
+            loading: Loading {
+                engine: self.format.and_then(Format::engine),
+                dtype: self.dtype,
+            },
+            finds_projector: !self.no_projector,
+        };
+        let describer = Describer {
+            class: self.class.as_deref(),
+            keeps_quantized: self.keep_quantized,
+            trusts_remote_code: self.trust_remote_code,
+        };
+        let is_for_transformers = self.format == Some(Format::Transformers);
+        let flag = describer
+            .flag()
+            .or(self.bridged.then(|| "--bridged".into()));
+        if let Some(flag) = flag.filter(|_| !is_for_transformers) {
+            bail!("{flag} is only for transformers; add --format transformers, or drop it");
+        }
+        let source = match &self.model[..] {
+            [model] if is_for_transformers => Source::of(model, &self.folder),
+            _ => None,
+        };
+        let Some(source) = source else {
+            if let Some(flag) = describer.flag() {
+                bail!("{flag} needs one model: a Hub id, or a folder that has config.json");
+            }
+            return models.describe(fresh, remarks);
+        };
+        // Mending the cause may be slow, and is of no use for a model that is too large.
+        let by_headers = || {
+            self.planner(&models.describe(None, &mut Vec::new())?, budgets.clone())?
+                .0
+                .plan()
+                .map_err(Error::from)
+        };
+        describer.describe(&source, self.dtype).map_err(|cause| {
+            let misfit = matches!(source, Source::Folder(_))
+                .then(by_headers)
+                .and_then(Result::err);
+            match misfit.filter(super::is_no_fit) {
+                Some(misfit) => {
+                    anyhow!("{cause:#}\n\nBesides, at the sizes in its checkpoint, {misfit}")
+                }
+                None => cause,
+            }
+        })
     }
 
     fn budgets(&self) -> Result<MaxMemory> {

@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::sparse::sparse_checkpoint;
 use super::{command, outcome, plan};
 
 const CODE: &str = "\
@@ -139,6 +140,16 @@ fn a_join_that_is_not_avoided_is_named_with_its_fix() {
 }
 
 #[test]
+fn the_cost_of_avoiding_a_join_is_told() {
+    let folder = described("", "x = self.last(x) + x + start", false);
+    let (_, notes) = places(&folder, "--gpus 4x1GiB");
+    assert!(
+        notes.contains("one GPU gets 38%") && notes.contains("--bridged brings that down to 25%"),
+        "{notes}"
+    );
+}
+
+#[test]
 fn code_that_cannot_be_read_is_not_taken_to_be_safe() {
     let folder = described("", "pass", false);
     fs::remove_file(folder.path().join("modeling.py")).unwrap();
@@ -165,10 +176,18 @@ fn the_options_of_transformers_are_refused_where_they_would_do_nothing() {
 
 #[test]
 fn with_no_python_it_says_what_to_install() {
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("config.json"), "{}").unwrap();
-    let mut command = command(&folder, ". --gpus 1GiB --format transformers");
-    outcome(command.env_clear()).assert_fails(2, "pip install torch transformers");
+    let folder = sparse_checkpoint("llama-3.1-8b");
+    for (gpus, fits) in [("24GiB", true), ("1GiB", false)] {
+        let outcome = outcome(
+            command(&folder, &format!(". --gpus {gpus} --format transformers")).env_clear(),
+        );
+        outcome.assert_fails(2, "pip install torch transformers");
+        assert_eq!(
+            !outcome.stderr.contains("does not fit"),
+            fits,
+            "{outcome:?}"
+        );
+    }
 }
 
 #[cfg(unix)]
