@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -32,14 +33,13 @@ def from_pretrained(
     recompute: bool = False,
     lora_rank: int | None = None,
     lora_targets: Sequence[str] | None = None,
-    keep_quantized: bool | None = None,
     **options: Any,
 ) -> Any:
     """Loads a model as `cls.from_pretrained(name, **options)` does, under a planned device map, and bridges it.
 
     The plan is made from the config, so a model that does not fit is refused before its weights are downloaded.
-    The arguments from `max_memory` to `keep_quantized` are those of `device_map`. They only leave room: it is still
-    for the caller to add adapters and to turn on gradient checkpointing.
+    The arguments from `max_memory` to `lora_targets` are those of `device_map`. They only leave room: it is still
+    for the caller to add adapters and to turn on gradient checkpointing. Under bitsandbytes a new head stays in floats.
 
     Args:
         cls: A model class of transformers or diffusers, or an Auto class. A diffusers pipeline is refused: load its
@@ -69,6 +69,9 @@ def from_pretrained(
             f"`{rival}` places the model too, so it cannot go with a device map; leave it out"
         )
     empty = skeleton(cls, name, **options)
+    if spared := _sparing_new_head(empty, options):
+        options["quantization_config"] = spared
+        empty = skeleton(cls, name, **options)
     places = device_map(
         empty,
         max_memory,
@@ -82,7 +85,6 @@ def from_pretrained(
         recompute=recompute,
         lora_rank=lora_rank,
         lora_targets=lora_targets,
-        keep_quantized=keep_quantized,
         bridged=True,
     )
     if hasattr(empty, "peft_config") and "disk" in places.values():
@@ -100,3 +102,22 @@ def from_pretrained(
         model.hf_device_map = places
     bridge(model)
     return loaded
+
+
+def _sparing_new_head(model: Any, options: Mapping[str, Any]) -> Any:
+    """A copy of the caller's config of bitsandbytes that skips the head, if the checkpoint may lack that head.
+
+    transformers would give it quantized layers with plain weights, which fail when they are called.
+    """
+    given = options.get("quantization_config")
+    base = getattr(model, "base_model", model)
+    if base is model or getattr(given, "llm_int8_skip_modules", ()) is not None:
+        return None
+    is_as_saved = type(model).__name__ in (model.config.architectures or ())
+    if is_as_saved and not options.get("ignore_mismatched_sizes"):
+        return None
+    spared: Any = copy.copy(given)
+    spared.llm_int8_skip_modules = [
+        name for name, it in model.named_children() if it is not base
+    ]
+    return spared

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use shardable_analyzer::report::Location;
 
-use crate::models::Survey;
 use crate::program::classes::Class;
 use crate::program::members::Member;
 use crate::program::{Program, Symbol};
-use crate::run::meetings::{self, Site, Step};
-use crate::{Project, leak, syntax, with_deep_stack};
+use crate::run::meetings::{self, Built, Site, Step};
+use crate::syntax::{self, leak};
+use crate::{Project, with_deep_stack};
 
 /// The model, or one of the models inside it.
 pub struct Model {
@@ -30,7 +30,7 @@ pub struct Hazard {
     pub file: PathBuf,
     /// Its line there.
     pub line: usize,
-    /// The child whose code could not be read, if that is the hazard. The line is then that of its parent's class.
+    /// The child or the call whose code could not be read, if that is the hazard.
     pub unread: Option<String>,
     /// It is sure not to fail if each of these is on one GPU.
     pub groups: Vec<Group>,
@@ -38,26 +38,16 @@ pub struct Hazard {
     pub least: Vec<Group>,
 }
 
-/// Units that belong together.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group {
-    /// Their positions. The first unit stands for the inputs too.
-    pub units: Vec<usize>,
-    /// The module that they make up, if it needs a hook of its own.
-    pub module: Option<String>,
-}
+/// The positions of some units, in order. The first unit of the model stands for the inputs too.
+pub type Group = Vec<usize>;
 
-/// The hazards of the first of `models`, or `None` if its `forward` cannot be followed. `units` are the name and the
-/// class of each part that a map places.
-pub fn find(
-    models: &[Model],
-    units: &[(&str, &str)],
-    libraries: &[PathBuf],
-) -> Option<Vec<Hazard>> {
-    let files = BTreeSet::from_iter(models.iter().map(|model| &model.file));
-    let project = Project::new(files.into_iter().filter(|it| it.is_file()).cloned());
+/// The hazards of the first of `models`, or `None` if its `forward` cannot be followed. `units` are the paths of the
+/// parts that a map places.
+pub fn find(models: &[Model], units: &[&str], libraries: &[PathBuf]) -> Option<Vec<Hazard>> {
+    let files = models.iter().map(|model| &model.file);
+    let project = Project::new(files.filter(|it| it.is_file()).cloned());
     let project = libraries.iter().cloned().fold(project, Project::library);
-    with_deep_stack(|| hazards(&project.program(), models, &Units(units)))
+    with_deep_stack(|| hazards(&project.program(), models, units))
 }
 
 fn class_of(program: &Program, model: &Model) -> Option<&'static Class> {
@@ -70,24 +60,29 @@ fn class_of(program: &Program, model: &Model) -> Option<&'static Class> {
     }
 }
 
-fn hazards(program: &Program, models: &[Model], units: &Units) -> Option<Vec<Hazard>> {
+fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option<Vec<Hazard>> {
     let root = class_of(program, models.first()?)?;
-    let built = (models.iter()).filter_map(|it| Some((&*it.name, class_of(program, it)?)));
-    let built: Vec<_> = built.collect();
-    let children: HashMap<_, _> = (built.iter())
-        .map(|&(name, class)| (name, leak(Member::Module(class))))
-        .collect();
-
-    let survey = Survey::of(program);
-    let is_built = |class| built.iter().any(|(_, it)| *it == class);
-    let inferred = (survey.models.iter().filter(|it| is_built(it.class)))
-        .flat_map(|model| model.inferred.iter().map(|class| class.name()));
-    let of_units = units
-        .0
+    let child = |model| Some(leak(Member::Module(class_of(program, model)?)));
+    let ancestors = |name: &'a str| {
+        let dots = name.match_indices('.');
+        dots.map(|(end, _)| name[..end].split('.').collect())
+    };
+    let built = Built {
+        children: (models.iter())
+            .filter_map(|it| Some((&*it.name, child(it)?)))
+            .collect(),
+        cut: names.iter().copied().flat_map(ancestors).collect(),
+        met: Vec::new(),
+    };
+    let meetings = meetings::of(program, root, built)?;
+    let mut units = Units { names, used: None };
+    let used = meetings
+        .used
         .iter()
-        .map(|(_, class)| leak(class.to_string()).as_str());
-    let whole: HashSet<_> = inferred.chain(of_units).collect();
-    let meetings = meetings::of(program, root, &whole, &children).filter(|it| !it.is_incomplete)?;
+        .flat_map(|path| units.modules("", path, false));
+    let used: HashSet<String> = used.collect();
+    let is_all_seen = names.iter().all(|name| used.contains(*name));
+    units.used = Some(used);
 
     let mut hazards: Vec<Hazard> = Vec::new();
     let mut add = |at: Location, unread: Option<String>, groups: Vec<Group>, least: Vec<Group>| {
@@ -103,26 +98,31 @@ fn hazards(program: &Program, models: &[Model], units: &Units) -> Option<Vec<Haz
             hazards.push(hazard);
         }
     };
-    for (path, class) in &meetings.whole {
-        let mut outcomes = survey.outcomes().filter(|(it, _)| Some(*it) == *class);
-        let join = outcomes.find_map(|(_, outcome)| outcome.joins.first());
-        let at = join.map_or(class.unwrap_or(root).location(), |it| it.join.location);
-        add(at, None, units.each_whole(path), Vec::new());
-    }
     for (at, sides) in &meetings.joins {
-        let [groups, least] =
-            [false, true].map(|is_least| Vec::from_iter(units.met(sides, is_least)));
-        add(*at, None, groups, least);
+        add(*at, None, units.met(sides, false), units.met(sides, true));
     }
     for (path, at) in &meetings.unseen {
-        for group in units.each_whole(path) {
-            add(*at, group.module.clone(), vec![group], Vec::new());
+        for module in units.modules("", path, false) {
+            let mut group = units.of(&module);
+            if group.len() > 1 {
+                // Nothing moves a cut module's arguments, which are likely to come from the unit before it.
+                group.splice(..0, group[0].checked_sub(1));
+                add(*at, Some(module), vec![group], Vec::new());
+            }
         }
+    }
+    // What was not resolved may be any unit whose use was not seen.
+    for (at, name) in meetings.unresolved.iter().filter(|_| !is_all_seen) {
+        add(*at, Some(name.to_string()), vec![units.of("")], Vec::new());
     }
     Some(hazards)
 }
 
-struct Units<'a>(&'a [(&'a str, &'a str)]);
+struct Units<'a> {
+    names: &'a [&'a str],
+    /// The modules that the code reaches by their own names, once those are known.
+    used: Option<HashSet<String>>,
+}
 
 /// What is left of `name` below `module`, if it is that module or is inside it.
 fn below<'n>(name: &'n str, module: &str) -> Option<&'n str> {
@@ -136,79 +136,92 @@ impl Units<'_> {
     /// The units that a module is made of, or the one that it is in.
     fn of(&self, module: &str) -> Vec<usize> {
         let overlaps = |name| below(name, module).or(below(module, name)).is_some();
-        (0..self.0.len())
-            .filter(|&at| overlaps(self.0[at].0))
+        (0..self.names.len())
+            .filter(|&at| overlaps(self.names[at]))
             .collect()
     }
 
-    /// The real modules that a path stands for. With `is_least`, any element is the last.
-    fn modules(&self, path: &[Step], is_least: bool) -> Vec<String> {
-        let children = |module: String, step: &Step| {
-            if self.0.iter().any(|(name, _)| *name == module) {
-                return vec![module];
-            }
-            let inner = self.0.iter().filter_map(|(name, _)| below(name, &module));
-            let mut names: Vec<&str> = inner.filter_map(|rest| rest.split('.').next()).collect();
-            let mut seen = HashSet::default();
-            names.retain(|name| seen.insert(*name));
-            names.sort_by_key(|name| name.parse::<usize>().ok());
-            let count = names.len() as i64;
-            let is_meant = |&(at, name): &(i64, &str)| match step {
-                Step::Name(wanted) => name == wanted,
-                Step::Index(index) => at == *index || at == count + index,
-                Step::Any => !is_least || at == count - 1,
-            };
-            let dot = if module.is_empty() { "" } else { "." };
-            let meant = (0..).zip(names).filter(is_meant);
-            meant
-                .map(|(_, name)| format!("{module}{dot}{name}"))
-                .collect()
+    /// The real modules that a path from `from` stands for. With `is_least`, any element is the last.
+    fn modules(&self, from: &str, path: &[Step], is_least: bool) -> Vec<String> {
+        let Some((mut step, mut rest)) = path.split_first().filter(|_| !self.names.contains(&from))
+        else {
+            return vec![from.into()];
         };
-        path.iter().fold(vec![String::new()], |modules, step| {
-            modules
-                .into_iter()
-                .flat_map(|it| children(it, step))
-                .collect()
-        })
+        let inner = self.names.iter().filter_map(|name| below(name, from));
+        let mut names: Vec<&str> = inner.filter_map(|rest| rest.split('.').next()).collect();
+        let mut seen = HashSet::default();
+        names.retain(|name| seen.insert(*name));
+        names.sort_by_key(|name| name.parse::<usize>().ok());
+        let dot = if from.is_empty() { "" } else { "." };
+        let child = |name: &str| format!("{from}{dot}{name}");
+        // A plain list may hold children that were registered under other names.
+        if let (Step::Name(list), [Step::Any | Step::Index(_), ..], Some(used)) =
+            (step, rest, &self.used)
+            && !names.contains(&&**list)
+        {
+            names.retain(|name| !used.contains(&child(name)));
+            (step, rest) = (&rest[0], &rest[1..]);
+        }
+        // A counter that the code keeps itself is followed only for a loop's first turns, and stands for the rest too.
+        let is_unused = |name: &&str| {
+            self.used
+                .as_ref()
+                .is_some_and(|it| !it.contains(&child(name)))
+        };
+        if matches!(step, Step::Index(0..)) && !is_least && names.iter().any(is_unused) {
+            step = &Step::Any;
+        }
+        let count = names.len() as i64;
+        let is_meant = |&(at, name): &(i64, &str)| match step {
+            Step::Name(wanted) => name == wanted,
+            Step::Index(index) => at == *index || at == count + index,
+            Step::Any => !is_least || at == count - 1,
+        };
+        let meant = (0..).zip(names).filter(is_meant);
+        meant
+            .flat_map(|(_, name)| self.modules(&child(name), rest, is_least))
+            .collect()
     }
 
-    /// A group for each module at this path, or in the same lists, that is not a unit already.
-    fn each_whole(&self, path: &[Step]) -> Vec<Group> {
-        let in_any = |step: &Step| match step {
-            Step::Index(_) => Step::Any,
-            other => other.clone(),
-        };
-        let modules = self.modules(&Vec::from_iter(path.iter().map(in_any)), false);
-        let group = |module: String| Group {
-            units: self.of(&module),
-            module: Some(module),
-        };
-        let groups = modules.into_iter().map(group);
-        groups.filter(|it| it.units.len() > 1).collect()
-    }
-
-    /// The units that meet in a join. There are none if the model was built without all but one of its sides.
-    fn met(&self, sides: &[Vec<Site>], is_least: bool) -> Option<Group> {
-        let at = |site: &Site| match site {
-            Site::Inputs => vec![0],
-            Site::Module(path) => {
-                let modules = self.modules(path, is_least);
-                let mut units: Vec<_> = modules.iter().flat_map(|it| self.of(it)).collect();
-                units.split_off(if is_least {
-                    units.len().saturating_sub(1)
-                } else {
-                    0
-                })
-            }
-        };
-        let sides = sides
+    /// The units that meet in a join. If all its sides are in one element of a list, each element has a group.
+    fn met(&self, sides: &[Vec<Site>], is_least: bool) -> Vec<Group> {
+        let paths = sides.iter().flatten().map(|site| match site {
+            Site::Inputs => &[][..],
+            Site::Module(path) => path,
+        });
+        let common = paths.reduce(|common, path| {
+            let same = common.iter().zip(path).take_while(|(a, b)| a == b);
+            &common[..same.count()]
+        });
+        let common = common.unwrap_or_default();
+        let element = common
             .iter()
-            .map(|side| Vec::from_iter(side.iter().flat_map(at)));
-        let sides: Vec<_> = sides.filter(|side| !side.is_empty()).collect();
-        let units = Vec::from_iter(BTreeSet::from_iter(sides.iter().flatten().copied()));
-        (sides.len() > 1 && units.len() > 1).then_some(Group {
-            units,
-            module: None,
-        })
+            .rposition(|step| !matches!(step, Step::Name(_)));
+        let common = &common[..element.map_or(0, |at| at + 1)];
+        let group = |owner: &String| {
+            let at = |site: &Site| match site {
+                Site::Inputs => vec![0],
+                Site::Module(path) => {
+                    let modules = self.modules(owner, &path[common.len()..], is_least);
+                    let mut units: Vec<_> = modules.iter().flat_map(|it| self.of(it)).collect();
+                    units.split_off(if is_least {
+                        units.len().saturating_sub(1)
+                    } else {
+                        0
+                    })
+                }
+            };
+            let sides = sides
+                .iter()
+                .map(|side| Vec::from_iter(side.iter().flat_map(at)));
+            // The config may have left a side out.
+            let sides: Vec<_> = sides.filter(|side| !side.is_empty()).collect();
+            let units = Vec::from_iter(BTreeSet::from_iter(sides.iter().flatten().copied()));
+            (sides.len() > 1 && units.len() > 1).then_some(units)
+        };
+        self.modules("", common, false)
+            .iter()
+            .filter_map(group)
+            .collect()
     }
 }

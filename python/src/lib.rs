@@ -2,7 +2,7 @@
 //!
 //! Files are parsed (`syntax`), and then their names are resolved and each class's children learnt (`program`).
 //! `run` follows `forward` and notes the joins, by the tables in `torch` and `transformers`.
-//! `models` turns those into lists, for `lints` and `fix`.
+//! `models` turns those into lists and checks the declared ones (`lists`), for `lints` and `fix`.
 //!
 //! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
 
@@ -10,7 +10,9 @@ mod bridge;
 pub mod describer;
 mod fix;
 pub mod hazards;
+mod headline;
 pub mod lints;
+mod lists;
 mod models;
 mod program;
 mod run;
@@ -34,6 +36,8 @@ use self::program::Program;
 pub struct Project {
     files: Vec<PathBuf>,
     libraries: Vec<PathBuf>,
+    /// The files of which only some classes are reported on, with each such class.
+    classes: Vec<(PathBuf, String)>,
 }
 
 impl Project {
@@ -41,14 +45,30 @@ impl Project {
     pub fn new(files: impl IntoIterator<Item = PathBuf>) -> Self {
         Self {
             files: files.into_iter().collect(),
-            libraries: Vec::new(),
+            ..Self::default()
         }
     }
 
-    /// Adds a folder, such as `site-packages`, in which to look for the source of transformers.
+    /// Adds a folder, such as `site-packages`, in which to look for the source of transformers and diffusers.
     pub fn library(mut self, folder: PathBuf) -> Self {
         self.libraries.push(folder);
         self
+    }
+
+    /// Also reports on one class of a file, and on what is under it. The fix is for whole files only.
+    pub fn class(mut self, file: PathBuf, name: &str) -> Self {
+        if !self.files.contains(&file) {
+            self.files.push(file.clone());
+        } else if self.classes.iter().all(|(known, _)| *known != file) {
+            return self;
+        }
+        self.classes.push((file, name.into()));
+        self
+    }
+
+    fn is_wanted(&self, class: &program::classes::Class) -> bool {
+        let named = || (self.classes.iter()).filter(|(file, _)| *file == class.module.file.path);
+        named().next().is_none() || named().any(|(_, name)| name == class.name())
     }
 
     /// Each model's list and bridges. The findings are only of what could not be analysed.
@@ -64,7 +84,7 @@ impl Project {
     fn analyse(&self, check: fn(&Survey) -> Vec<Finding>) -> Analysis {
         with_deep_stack(|| {
             let program = self.program();
-            let survey = Survey::of(&program);
+            let survey = Survey::of_some(&program, &|class| self.is_wanted(class));
             let mut findings = check(&survey);
             findings.extend(lints::unanalysed(&survey));
             survey.report(findings)
@@ -73,7 +93,7 @@ impl Project {
 
     /// The edits that complete the lists and add the simple bridges. It writes nothing.
     pub fn fix(&self) -> Fix {
-        with_deep_stack(|| fix::run(self))
+        with_deep_stack(|| fix::run(&self.files, &self.libraries))
     }
 
     fn program(&self) -> Program {
@@ -83,8 +103,4 @@ impl Project {
 
 fn with_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
     on_threads(1, work).remove(0)
-}
-
-fn leak<T>(value: T) -> &'static T {
-    Box::leak(Box::new(value))
 }

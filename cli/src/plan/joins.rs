@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use shardable_planner::{Bond, Description, Plan, Unit};
+use shardable_planner::{Description, Plan, Unit};
 use shardable_python::hazards::{self, Group, Hazard, Model};
 
 use super::python::Python;
 
 /// A plan is lopsided if its fullest GPU has more than this share of what all the GPUs hold.
 const MOST: f64 = 0.75;
+/// The user is told if avoiding the joins makes the fullest GPU this many times as full.
+const UNEVEN: f64 = 1.25;
 /// A cut outside the layers is not worth the risk of an unseen join, to part less than this share of the model.
 const SMALL: f64 = 0.01;
 const BRIDGE: &str = "call `shard_lint.bridge(model)` before you run the model";
@@ -32,10 +34,7 @@ impl Joins {
             class: class.clone(),
             file: file.clone().unwrap_or_default(),
         });
-        let units = description
-            .units()
-            .iter()
-            .map(|it| (&*it.name, &*it.type_name));
+        let units = description.units().iter().map(|it| &*it.name);
         Self {
             class: python.class.clone(),
             hazards: hazards::find(
@@ -56,11 +55,12 @@ impl Joins {
         let with = |groups: &[&Group]| {
             description
                 .clone()
-                .with_bonds(groups.iter().map(|it| bond(it)).collect())
+                .with_bonds(groups.iter().copied().cloned().collect())
         };
         let mut best = plan(description)?;
         // A few large units can make any plan lopsided, and so can the strategy or the budgets.
-        let limit = MOST.max(fullest(&best).midpoint(1.0));
+        let even = fullest(&best);
+        let limit = MOST.max(even.midpoint(1.0));
         let hazards = self.hazards.as_deref().unwrap_or_default();
         let small = small_neighbours(description.units());
 
@@ -89,11 +89,19 @@ impl Joins {
                 }
             }
         }
-        remarks.extend(self.remarks(&best, &kept));
+        remarks.extend(self.remarks(&best));
+        if fullest(&best) > even * UNEVEN {
+            remarks.push(format!(
+                "to keep its joins together, one GPU gets {:.0}% of the model; if you {BRIDGE}, \
+                 --bridged brings that down to {:.0}%",
+                100.0 * fullest(&best),
+                100.0 * even
+            ));
+        }
         Ok(with(&kept))
     }
 
-    fn remarks(&self, plan: &Plan, kept: &[&Group]) -> Vec<String> {
+    fn remarks(&self, plan: &Plan) -> Vec<String> {
         // accelerate runs what is offloaded on the map's first GPU.
         let first = plan.units().iter().find_map(|unit| unit.stored.gpu());
         let gpus: Vec<_> = plan
@@ -110,14 +118,7 @@ impl Joins {
                 "the code of `{class}` could not be followed, so the map may cut across a join; {BRIDGE}"
             )];
         };
-        let is_cut = |group: &Group| {
-            let lacks_hook = group.module.is_some() && !kept.contains(&group);
-            lacks_hook
-                || group
-                    .units
-                    .iter()
-                    .any(|&unit| gpus[unit] != gpus[group.units[0]])
-        };
+        let is_cut = |group: &Group| group.iter().any(|&unit| gpus[unit] != gpus[group[0]]);
         let (mut lines, mut unread) = (BTreeSet::new(), BTreeSet::new());
         for hazard in hazards.iter().filter(|it| it.groups.iter().any(is_cut)) {
             match &hazard.unread {
@@ -135,13 +136,6 @@ impl Joins {
     }
 }
 
-fn bond(group: &Group) -> Bond {
-    Bond {
-        units: group.units.clone(),
-        module: group.module.clone(),
-    }
-}
-
 /// The share of the GPUs' load that the fullest one has.
 fn fullest(plan: &Plan) -> f64 {
     let gpus = plan.devices().iter().filter(|it| it.device.gpu().is_some());
@@ -153,15 +147,13 @@ fn fullest(plan: &Plan) -> f64 {
 fn small_neighbours(units: &[Unit]) -> Vec<Group> {
     let bytes = |unit: &Unit| unit.tensors.iter().map(|it| it.bytes as f64).sum::<f64>();
     let small = SMALL * units.iter().map(bytes).sum::<f64>();
-    let is_pair = |&at: &usize| {
-        let pair = &units[at - 1..=at];
-        pair.iter().all(|it| it.stack.is_none()) && pair.iter().any(|it| bytes(it) < small)
+    let is_pair = |pair: &&[usize]| {
+        pair.iter().all(|&at| units[at].stack.is_none())
+            && pair.iter().any(|&at| bytes(&units[at]) < small)
     };
-    let group = |at| Group {
-        units: vec![at - 1, at],
-        module: None,
-    };
-    (1..units.len()).filter(is_pair).map(group).collect()
+    // A unit that holds nothing goes with the one before it anyway.
+    let holders = Vec::from_iter((0..units.len()).filter(|&at| !units[at].tensors.is_empty()));
+    holders.windows(2).filter(is_pair).map(Vec::from).collect()
 }
 
 /// The first few.
