@@ -11,12 +11,10 @@ allocates inside itself is not seen, and neither is what the caching allocator h
 """
 
 import argparse
-import contextlib
 import json
 import mmap
 import sys
 import weakref
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -498,16 +496,6 @@ def train(model: Any, inputs: Any, words: list[str], memory: Memory) -> None:
         optimizer.step()
 
 
-@contextlib.contextmanager
-def as_on_cuda() -> Iterator[None]:
-    operators: dict[str, Callable[..., Any]] = {
-        "scaled_dot_product_attention": cuda_attention,
-        "dropout": cuda_dropout,
-    }
-    with mock.patch.multiple(torch.nn.functional, **operators):
-        yield
-
-
 def trace(model: Any, run: str, places: dict[str, int]) -> list[int]:
     """The most that each GPU holds besides the model's own tensors."""
     words = run.split()
@@ -516,7 +504,12 @@ def trace(model: Any, run: str, places: dict[str, int]) -> list[int]:
     memory = Memory(max(places.values()) + 1)
     dispatch(model, places, memory)
     at_rest = list(memory.live)
-    with memory, as_on_cuda():
+    as_on_cuda = mock.patch.multiple(
+        torch.nn.functional,
+        scaled_dot_product_attention=cuda_attention,
+        dropout=cuda_dropout,
+    )
+    with memory, as_on_cuda:
         is_padded = not {"fused", "unpadded"} & set(words) and (trains or batch > 1)
         inputs = batch_for(model, batch, length, is_padded)
         if trains:
