@@ -51,6 +51,9 @@ def bridge(model: Model) -> Model:
             "of a pipeline, bridge each model that it holds"
         )
     skipped = skipped_keys(model)
+    _watch(model, skipped)
+    if hooks(model):
+        _arrange(model, skipped)
     for module in (model, *_trunk(model)):
         _watch(module, skipped).dispatch = None
     # A later dispatch is noticed here, since its hook on the root comes before the wrapper of `forward`.
