@@ -40,6 +40,6 @@ pub(crate) fn of_join(program: &Program, found: &Found) -> String {
             _ => format!("two devices may meet in `{}`", code(join.location)),
         }
     };
-    let in_class = [48, 32, 24].map(|width| format!("in `{class}`, {}", meeting(width)));
-    fitting(in_class.into_iter().chain([48, 32, 22].map(meeting)))
+    let in_class = [48, 32].map(|width| format!("in `{class}`, {}", meeting(width)));
+    fitting(in_class.into_iter().chain([48, 32, 28, 22].map(meeting)))
 }

@@ -190,7 +190,7 @@ pub(crate) fn elements_of(expr: &Expr) -> Option<&[Expr]> {
 
 /// Whether a word is in a list of words that are parted by spaces.
 pub(crate) fn lists(words: &str, word: &str) -> bool {
-    words.split_ascii_whitespace().any(|listed| listed == word)
+    words.contains(word) && words.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 /// The last part of a dotted name.

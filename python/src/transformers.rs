@@ -73,10 +73,22 @@ pub(crate) fn is_in_table(module: &str) -> bool {
 
 /// Whether a function computes only with the tensors that it is given, and leaves its result beside them.
 pub(crate) fn is_shared(path: &str) -> bool {
-    match path.split('.').next() {
-        Some("einops" | "torchvision" | "flash_attn") => !path.contains(".models."),
-        _ => is_library(path) && (is_in_table(path) || !path.contains(".models.")),
-    }
+    (is_kernel_library(path) || is_library(path))
+        && (is_in_table(path) || !path.contains(".models."))
+}
+
+/// Libraries of functions on tensors, whose source would tell no more than that.
+pub(crate) fn is_kernel_library(path: &str) -> bool {
+    lists(
+        "einops torchvision torchaudio flash_attn deepspeed accelerate",
+        path.split('.').next().unwrap_or(path),
+    )
+}
+
+/// Whether a function of the library is taken to give `None`. Only inputs that pack several sequences into one row make
+/// the mask helpers compute with `position_ids`.
+pub(crate) fn gives_none(function: &str) -> bool {
+    function == "find_packed_sequence_indices"
 }
 
 /// Such a class builds another, which is known only at run time.

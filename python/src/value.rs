@@ -105,6 +105,24 @@ impl Value {
         }
     }
 
+    pub fn map_sources(&self, change: &mut dyn FnMut(Source) -> Source) -> Self {
+        match self {
+            Self::Tensor(source, doubt) => Self::Tensor(change(*source), *doubt),
+            Self::Mixed(source) => Self::Mixed(change(*source)),
+            Self::Tuple(parts) => {
+                Self::Tuple(parts.iter().map(|it| it.map_sources(change)).collect())
+            }
+            Self::Bag(parts) => Self::Bag(parts.iter().map(|it| it.map_sources(change)).collect()),
+            Self::Record(fields) => Self::Record(
+                fields
+                    .iter()
+                    .map(|(name, it)| (*name, it.map_sources(change)))
+                    .collect(),
+            ),
+            other => other.clone(),
+        }
+    }
+
     pub fn all_sources(&self) -> Vec<Source> {
         let mut found = Vec::new();
         self.sources(&mut found);

@@ -30,6 +30,7 @@ pub(crate) struct Class {
     is_being_learnt: Cell<bool>,
     is_weighted: Cell<Option<bool>>,
     has_stack: Cell<Option<bool>>,
+    can_be_cut: Cell<Option<bool>>,
 }
 
 impl Class {
@@ -75,6 +76,7 @@ impl Class {
             is_being_learnt: Cell::new(false),
             is_weighted: Cell::new(None),
             has_stack: Cell::new(None),
+            can_be_cut: Cell::new(None),
         }
     }
 
@@ -275,9 +277,41 @@ impl Class {
             .flat_map(|attribute| &attribute.members)
     }
 
-    /// Whether accelerate cuts it unless it is listed: it has children, and weights somewhere.
-    pub fn can_be_cut(&'static self, program: &Program) -> bool {
+    /// Whether it has children, and weights somewhere.
+    pub fn has_parts(&'static self, program: &Program) -> bool {
         self.members(program).any(Member::is_module) && self.is_weighted(program)
+    }
+
+    /// Whether accelerate cuts it unless it is listed.
+    pub fn can_be_cut(&'static self, program: &Program) -> bool {
+        remembered(&self.can_be_cut, || {
+            self.has_parts(program) && !self.is_layer_with_tail(program)
+        })
+    }
+
+    /// Children with no weights go with the layer before them. A map that has them all on one device names their
+    /// parent in their place, which then gets the hook.
+    fn is_layer_with_tail(&'static self, program: &Program) -> bool {
+        let counts =
+            |it: &Member| it.is_module() || it.is_weighted(program) || *it == Member::Unresolved;
+        let parts = self
+            .attributes(program)
+            .iter()
+            .filter(|it| it.members.iter().any(counts));
+        let parts: Vec<_> = parts.map(|it| &it.members).collect();
+        let is_layer = |it: &Member| {
+            matches!(
+                it,
+                Member::Layer {
+                    is_weighted: true,
+                    ..
+                }
+            )
+        };
+        let is_bare = |it: &Member| !it.is_weighted(program) && *it != Member::Unresolved;
+        matches!(&parts[..], [first, tail @ ..]
+            if !tail.is_empty() && first.iter().all(is_layer) && tail.iter().copied().flatten().all(is_bare))
+            && self.unseen_base().is_none()
     }
 
     pub fn is_weighted(&'static self, program: &Program) -> bool {

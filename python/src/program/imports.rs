@@ -43,7 +43,10 @@ impl Program {
             .chain(parts())
             .collect();
         let name = name.join(".");
-        if name.split('.').next() == Some("torch") || transformers::is_in_table(&name) {
+        let is_known = name.split('.').next() == Some("torch")
+            || transformers::is_standard(&name)
+            || transformers::is_kernel_library(&name);
+        if (is_known && level == 0) || transformers::is_in_table(&name) {
             return Err(name);
         }
         let above = |steps| from.folder.ancestors().nth(steps);

@@ -118,7 +118,7 @@ impl Member {
     /// A list of single layers is too small to count. A child that cannot be seen may be a whole model.
     pub fn has_stack(&self, program: &Program) -> bool {
         let is_layer = |member: &Self| match member {
-            Self::Module(class) => class.can_be_cut(program),
+            Self::Module(class) => class.has_parts(program),
             Self::Composite(name) => name.starts_with("Transformer"),
             _ => false,
         };

@@ -261,7 +261,8 @@ impl Program {
     /// What a module's global name means. `None` leaves it to be a builtin.
     pub fn lookup(&self, module: &'static Module, name: &str) -> Option<Symbol> {
         let Some(entry) = module.names.get(name) else {
-            return self.starred(module, name, &mut HashSet::default());
+            let may_be_starred = !module.stars.is_empty() && !crate::transformers::is_builtin(name);
+            return may_be_starred.then(|| self.starred(module, name, &mut HashSet::default()))?;
         };
         if let Some(symbol) = entry.symbol.get() {
             return Some(symbol.clone());
@@ -314,11 +315,8 @@ impl Program {
     pub fn resolve(&self, module: &'static Module, expr: &Expr) -> Option<Symbol> {
         match expr {
             Expr::Name(name) => Some(
-                (module.names.contains_key(name.id.as_str())
-                    || !crate::transformers::is_builtin(&name.id))
-                .then(|| self.lookup(module, &name.id))
-                .flatten()
-                .unwrap_or_else(|| Symbol::External(name.id.as_str().into())),
+                self.lookup(module, &name.id)
+                    .unwrap_or_else(|| Symbol::External(name.id.as_str().into())),
             ),
             Expr::Attribute(it) => self.attribute(&self.resolve(module, &it.value)?, &it.attr),
             _ => None,

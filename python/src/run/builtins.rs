@@ -28,6 +28,7 @@ impl Run<'_> {
             },
             ("range", _) => Value::Range,
             ("enumerate", whole) => Value::Zip(Rc::new([Value::Range, whole])),
+            ("groupby", whole) => Value::Zip(Rc::new([Value::Plain, Value::Bag(Rc::new([whole]))])),
             ("zip" | "zip_longest" | "product", _) => Value::Zip(values().collect()),
             ("list" | "tuple" | "deque", _) if arguments.positional.is_empty() => {
                 Value::Tuple(Rc::new([]))

@@ -248,6 +248,12 @@ impl Run<'_> {
                 (node, function.def.name.as_str()),
                 None,
             ),
+            Value::Symbol(Symbol::Function(function))
+                if function.module.is_in_library()
+                    && transformers::gives_none(&function.def.name) =>
+            {
+                Value::None
+            }
             Value::Symbol(Symbol::Function(function)) => {
                 if function.is_decorated("classmethod") {
                     arguments.positional.insert(

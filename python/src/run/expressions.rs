@@ -237,6 +237,12 @@ impl Run<'_> {
                 }
                 value => value,
             },
+            Value::Super(node, after) => {
+                let inherited = self.nodes[node]
+                    .class()
+                    .and_then(|it| it.method_after(Some(after), name));
+                inherited.map_or(Value::Unresolved, |method| Value::Method(node, method))
+            }
             Value::Either(values) => {
                 let values: Vec<_> = values
                     .iter()

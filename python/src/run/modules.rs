@@ -13,8 +13,13 @@ use crate::program::Function;
 use crate::value::{Value, any_of, merge};
 use crate::{torch, transformers};
 
-/// A call's arguments, and its result.
-pub(super) type Call = (Arguments, Value);
+/// An earlier call of a module that is cut.
+pub(super) struct Call {
+    arguments: Arguments,
+    result: Value,
+    /// A device was chosen by something that may differ in the next call.
+    has_choice: bool,
+}
 
 impl Run<'_> {
     pub(super) fn call_module(
@@ -25,7 +30,15 @@ impl Run<'_> {
         location: Location,
     ) -> Value {
         let class = self.nodes[node].class();
-        match class.and_then(|class| class.method("__call__")) {
+        // transformers' own wraps the call in a checkpoint, and nothing more.
+        let is_usual = |own: &Function| {
+            own.class
+                .is_some_and(|it| transformers::is_module_base(it.name()))
+        };
+        match class
+            .and_then(|class| class.method("__call__"))
+            .filter(|own| !is_usual(own))
+        {
             Some(own) => self.call_value(frame, Value::Method(node, own), arguments, location),
             None if class.is_some_and(|it| !it.is_module()) => {
                 self.call_value(frame, Value::Unresolved, arguments, location)
@@ -56,7 +69,9 @@ impl Run<'_> {
             _ if node == 0 && is_model => {
                 return Value::structure(sources.first().copied().unwrap_or(self.main));
             }
-            (_, None, Some(forward)) if is_model => return self.call_cut(node, forward, arguments),
+            (_, None, Some(forward)) if is_model => {
+                return self.call_cut(node, forward, arguments, location);
+            }
             (_, Some(device), Some(forward)) if is_told_device => {
                 arguments.named.retain(|(name, _)| *name != GIVEN);
                 arguments
@@ -115,12 +130,20 @@ impl Run<'_> {
     }
 
     /// The config's branches go the same way in each call, so like arguments give a result on the same device.
-    fn call_cut(&mut self, node: usize, forward: Function, arguments: Arguments) -> Value {
+    fn call_cut(
+        &mut self,
+        node: usize,
+        forward: Function,
+        arguments: Arguments,
+        location: Location,
+    ) -> Value {
         let is_alike = |one: &Value, other: &Value| match (one, other) {
             (Value::Tensor(a, x), Value::Tensor(b, y)) => self.trace.agree(*a, *b) && x == y,
             _ => one.is_same(other),
         };
-        let is_it = |(known, _): &&Call| {
+        let is_it = |Call {
+                         arguments: known, ..
+                     }: &&Call| {
             known
                 .named
                 .iter()
@@ -132,22 +155,64 @@ impl Run<'_> {
                     .zip(arguments.all())
                     .all(|(a, b)| is_alike(&a.value, &b.value))
         };
-        if let Some((_, value)) = self
+        match self
             .calls
             .get(&node)
             .and_then(|calls| calls.iter().find(is_it))
         {
-            return value.clone();
+            Some(call) if call.has_choice => {
+                let (result, label) = (
+                    call.result.clone(),
+                    (self.nodes[node].label.clone(), location),
+                );
+                return self.chosen_anew(&result, arguments.sources(), label);
+            }
+            Some(call) => return call.result.clone(),
+            None => {}
         }
         let choices = self.choices;
-        let value = self.run_forward(node, forward, arguments.clone());
-        if self.choices == choices && self.changes.is_empty() {
-            self.calls
-                .entry(node)
-                .or_default()
-                .push((arguments, value.clone()));
+        let result = self.run_forward(node, forward, arguments.clone());
+        if self.changes.is_empty() {
+            let call = Call {
+                arguments,
+                result: result.clone(),
+                has_choice: self.choices != choices,
+            };
+            self.calls.entry(node).or_default().push(call);
         }
-        value
+        result
+    }
+
+    /// The same result, in which what is not sure to be on a unit's or an argument's device may be elsewhere.
+    fn chosen_anew(
+        &mut self,
+        result: &Value,
+        mut certain: Vec<Source>,
+        label: (Rc<str>, Location),
+    ) -> Value {
+        self.choices += 1;
+        certain.extend(
+            self.nodes
+                .iter()
+                .filter_map(|node| node.device)
+                .chain([self.main, Source::HOST]),
+        );
+        let mut renamed: Vec<(Source, Source)> = Vec::new();
+        result.map_sources(&mut |source| {
+            if certain.iter().any(|it| self.trace.agree(*it, source)) {
+                return source;
+            }
+            let known = renamed
+                .iter()
+                .find(|(old, _)| self.trace.agree(*old, source))
+                .map(|it| it.1);
+            let new = known.unwrap_or_else(|| {
+                self.trace
+                    .add(OriginKind::Output, label.clone(), None, &[source])
+            });
+            renamed.push((source, new));
+            new
+        })
     }
 
     /// Calls one of several things.
@@ -218,6 +283,10 @@ impl Run<'_> {
             "values" | "children" | "modules" => return Value::Node(node),
             "items" | "named_children" | "named_modules" => {
                 return Value::Zip(Rc::new([Value::Plain, Value::Node(node)]));
+            }
+            "register_buffer" if let Value::Text(name) = arguments.value(0) => {
+                self.stored.insert((node, name), arguments.value(1));
+                return Value::None;
             }
             "keys" | "zero_grad" | "num_parameters" => return Value::Plain,
             "get" | "get_submodule" | "__getattr__" | "__getitem__" => {

@@ -11,7 +11,8 @@ use shardable_analyzer::report::{Location, OriginKind};
 use super::calls::Arguments;
 use super::library::told_device;
 use super::{Frame, Run};
-use crate::syntax::brief;
+use crate::program::Function;
+use crate::syntax::{brief, last_of};
 use crate::value::Value;
 
 /// A call or a value that was not resolved.
@@ -105,11 +106,10 @@ impl Run<'_> {
         let Value::Tensor(source, doubt) = value else {
             return value;
         };
-        let minds_offload = || {
-            let text = module.text(frame.function.def);
-            text.contains("align_module_device") || text.contains("_hf_hook")
-        };
-        if self.called.contains(&node) || !self.is_parameter(node, &at.attr) || minds_offload() {
+        if self.called.contains(&node)
+            || !self.is_parameter(node, &at.attr)
+            || self.is_brought_in(frame, node)
+        {
             return value;
         }
         let kind = match self.nodes[node].class() {
@@ -123,6 +123,27 @@ impl Run<'_> {
         let read = self.trace.add(kind, label, Some(source), &[]);
         self.weights.insert(read, module.location(at));
         Value::Tensor(read, doubt)
+    }
+
+    /// Whether the code runs a module's hook itself, or has transformers' decorator do so.
+    fn is_brought_in(&self, frame: &Frame, node: usize) -> bool {
+        let text = frame.function.module.text(frame.function.def);
+        let child = last_of(&self.nodes[node].label);
+        let forces = |function: Function| {
+            let mut decorators = function
+                .def
+                .decorator_list
+                .iter()
+                .map(|it| function.module.text(it));
+            decorators.any(|it| it.contains("force_accelerate_hooks") && it.contains(child))
+        };
+        let running = self
+            .called
+            .iter()
+            .filter_map(|node| self.nodes[*node].class()?.method("forward"));
+        text.contains("align_module_device")
+            || text.contains("_hf_hook")
+            || running.chain([frame.function]).any(forces)
     }
 
     /// Notes the weights among tensors whose values are used.

@@ -16,6 +16,6 @@ class Net(PreTrainedModel):
         self.b = nn.Linear(4, 4)
 
     def forward(self, x):
-        return functools.reduce(
+        return functools.reduce(  # finding: [exposed_join]
             operator.add, [self.a(x), self.b(x)]
-        )  # finding: [exposed_join]
+        )

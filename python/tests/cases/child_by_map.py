@@ -19,9 +19,9 @@ class Net(PreTrainedModel):
 
     def __init__(self, config):
         super().__init__(config)
-        self.layers = nn.ModuleList(
+        self.layers = nn.ModuleList(  # finding: [unseen_child]
             map(lambda _: Block(), range(2))
-        )  # finding: [unseen_child]
+        )
 
     def forward(self, x):
         for layer in self.layers:

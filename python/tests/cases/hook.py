@@ -11,9 +11,9 @@ class Net(PreTrainedModel):
         super().__init__(config)
         self.a = nn.Linear(4, 4)
         self.b = nn.Linear(4, 4)
-        self.b.register_forward_hook(
+        self.b.register_forward_hook(  # finding: [unseen_child]
             lambda _, inputs, out: out + self.a.bias
-        )  # finding: [unseen_child]
+        )
 
     def forward(self, x):
         return self.b(self.a(x))

@@ -13,6 +13,6 @@ class Net(PreTrainedModel):
         self.b = nn.Linear(4, 4)
 
     def forward(self, x, **kwargs):
-        return nn.functional.cross_entropy(
+        return nn.functional.cross_entropy(  # finding: [exposed_join]
             self.b(x), kwargs["labels"]
-        )  # finding: [exposed_join]
+        )

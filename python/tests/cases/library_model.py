@@ -11,6 +11,6 @@ class Net(ToyModel):
         self.projector = nn.Linear(4, 4)
 
     def forward(self, ids, features):
-        return torch.cat(
+        return torch.cat(  # finding: [exposed_join]
             [self.projector(features), self.embed(ids)]
-        )  # finding: [exposed_join]
+        )

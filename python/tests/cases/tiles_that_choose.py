@@ -28,6 +28,6 @@ class Net(PreTrainedModel):
         self.coder = Coder()
 
     def forward(self, x):
-        return torch.cat(
+        return torch.cat(  # finding: [exposed_join]
             [self.coder(tile) for tile in x.split(1)]
-        )  # finding: [exposed_join]
+        )

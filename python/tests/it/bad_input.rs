@@ -54,3 +54,37 @@ fn circles_end() {
         + "\nclass A(B): pass\nclass B(A): pass\nfrom .modeling import C\nclass D(C): pass\n";
     assert!(lints(&code).contains(&"exposed_join"));
 }
+
+#[test]
+fn what_builds_or_calls_itself_ends() {
+    for (old, new) in [
+        ("nn.LayerNorm(4)", "Block([Block(inner), inner])"),
+        ("nn.LayerNorm(4)", "again(Block)"),
+        ("nn.LayerNorm(4)", "LOOP"),
+        ("self.norm(x)", "again(again)(x)"),
+        ("self.norm(x)", "self(self.norm(x))"),
+        ("self.norm(x)", "Ring(x).next()"),
+        (
+            "    def forward(self, x)",
+            "    @wrap\n    def forward(self, x)",
+        ),
+    ] {
+        let code = model("LOOP")
+            .replace("__init__(self)", "__init__(self, inner=None)")
+            .replace(old, new)
+            + "
+LOOP = [LOOP, LOOP]
+def again(f):
+    return again(lambda: f(f))
+@wrap
+def wrap(f):
+    return wrap(f)
+class Ring:
+    def __init__(self, x):
+        self.other = Ring(x)
+    def next(self):
+        return self.other.next()
+";
+        assert!(lints(&code).contains(&"unseen_child"), "{new}");
+    }
+}

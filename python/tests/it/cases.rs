@@ -9,28 +9,39 @@ use shardable_python::Project;
 #[test]
 fn each_case_has_just_the_findings_that_it_marks() {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
-    let paths: Vec<_> = fs::read_dir(tests.join("cases")).unwrap().map(|it| it.unwrap().path()).collect();
+    let paths: Vec<_> = fs::read_dir(tests.join("cases"))
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .collect();
     assert!(!paths.is_empty());
     let mut wrong = Vec::new();
     for path in paths {
         let text = fs::read_to_string(&path).unwrap();
         let mark = |(at, line): (usize, &str)| {
-            Some((at + 1, line.split_once("# finding: [")?.1.trim_end_matches(']').to_owned()))
+            Some((
+                at + 1,
+                line.split_once("# finding: [")?
+                    .1
+                    .trim_end_matches(']')
+                    .to_owned(),
+            ))
         };
         let expected: BTreeSet<_> = text.lines().enumerate().filter_map(mark).collect();
-        let analysis = Project::new([path.clone()]).library(tests.join("library")).lint();
+        let analysis = Project::new([path.clone()])
+            .library(tests.join("library"))
+            .lint();
         let mut found = BTreeSet::new();
         for finding in &analysis.findings {
             assert!(finding.message.chars().count() <= 76, "{}", finding.message);
-            // The formatter may have put the mark on the last line of the code.
             let (file, at) = (&analysis.files[finding.location.file], finding.location);
-            let lines = [at.start, at.end].map(|at| 1 + file.text[..at].matches('\n').count());
-            let name = finding.lint.name.to_owned();
-            let marked = (lines[0]..=lines[1] + 1).find(|line| expected.contains(&(*line, name.clone())));
-            found.insert((marked.filter(|_| at.file == 0).unwrap_or(lines[0]), name));
+            assert_eq!(file.path, path);
+            found.insert((1 + file.text[..at.start].matches('\n').count(), finding.lint.name.to_owned()));
         }
         if found != expected {
-            wrong.push(format!("{}: expected {expected:?}, found {found:?}", path.display()));
+            wrong.push(format!(
+                "{}: expected {expected:?}, found {found:?}",
+                path.display()
+            ));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));

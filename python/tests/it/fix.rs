@@ -69,3 +69,73 @@ fn a_generated_file_names_its_source() {
             .contains("make the same change in modular_a.py")
     );
 }
+
+#[test]
+fn a_list_that_is_set_elsewhere_is_completed_there() {
+    for (before, after) in [
+        ("['Model']", "['Model', 'Block']"),
+        ("NAMES", "[*NAMES, \"Block\"]"),
+    ] {
+        let file = |list| {
+            format!(
+                "{IMPORTS}NAMES = []\n{}\nModel._no_split_modules = {list}\n",
+                model("None")
+            )
+        };
+        assert_eq!(fixed(&file(before)), file(after));
+    }
+}
+
+#[test]
+fn a_class_that_holds_the_stack_gets_a_bridge_and_is_never_listed() {
+    let file = |stack: &str, held: &str| {
+        let trunk = model("['Block']")
+            .replace(
+                "nn.ModuleList([Block() for _ in range(config.depth)])",
+                stack,
+            )
+            .replace("        for layer", "        first = x\n        for layer")
+            .replace("return x\n", "return x + first\n");
+        format!(
+            "{IMPORTS}{trunk}
+class Outer(PreTrainedModel):
+    _no_split_modules = ['Block']
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.trunk = {held}
+
+    def forward(self, ids):
+        return self.trunk(ids)
+"
+        )
+    };
+    for text in [
+        file(
+            "nn.ModuleList([nn.utils.skip_init(Block) for _ in range(8)])",
+            "Model(config)",
+        ),
+        file(
+            "nn.ModuleList([Block(), Block()])",
+            "nn.Sequential(Model(config), nn.Linear(4, 4))",
+        ),
+        file(
+            "nn.ModuleList([nn.Linear(4, 4) for _ in range(8)])",
+            "Model(config)",
+        ),
+        file("config.layers", "Model(config)")
+            .replace(
+                "= self.embed(input_ids)",
+                "= self.norm(self.embed(input_ids)) * input_ids",
+            )
+            .replace(
+                "self.layers =",
+                "self.norm = nn.LayerNorm(4)\n        self.layers =",
+            ),
+    ] {
+        let fix = project_of(&[("modeling.py", text.as_bytes())]).1.fix();
+        let after = &fix.changes[0].after;
+        assert_eq!(after.matches("= ['Block']\n").count(), 2, "{after}");
+        assert!(after.contains(".device)"), "{after}");
+    }
+}

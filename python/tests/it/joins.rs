@@ -134,3 +134,28 @@ fn a_comment_allows_a_join() {
     let misspelt = with("return a + b  # shard-lint: allow(exposed)");
     assert_eq!(lints(&misspelt), ["exposed_join", "unknown_lint"]);
 }
+
+#[test]
+fn a_headline_quotes_the_code_and_fits_a_line() {
+    let long = "a_name_that_is_far_too_long_to_be_quoted_whole_beside_another";
+    for (body, headline) in [
+        (
+            "return a + b".to_owned(),
+            "in `Model`, `a` and `b` may be on two devices",
+        ),
+        (
+            "both = [a, b]\nreturn torch.cat(both)".into(),
+            "in `Model`, `both` may hold tensors of two devices",
+        ),
+        (
+            "return add(a, b)".into(),
+            "in `Model`, two devices may meet in `add(a, b)`",
+        ),
+        (
+            format!("{long} = b\nreturn a + self.second(\n    {long}\n)"),
+            "in `Model`, `a` and `self.second(…)` may be on two devices",
+        ),
+    ] {
+        assert_eq!(project(&with(&body)).1.lint().findings[0].message, headline);
+    }
+}

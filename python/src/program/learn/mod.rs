@@ -468,9 +468,22 @@ impl Learner<'_> {
             Expr::Starred(it) => item(self.of(scope, &it.value), None),
             Expr::Subscript(it) if it.slice.is_slice_expr() => self.of(scope, &it.value),
             Expr::Subscript(it) => {
-                let mut whole = self.of(scope, &it.value);
-                whole.retain(|member| !matches!(member, Member::Symbol(_)));
-                item(whole, text_of(&it.slice))
+                let in_table = |member| match member {
+                    Member::Symbol(Symbol::External(path)) if transformers::is_shared(&path) => {
+                        Some(Member::Symbol(Symbol::External(
+                            format!("{path}.entry").into(),
+                        )))
+                    }
+                    Member::Symbol(_) => None,
+                    other => Some(other),
+                };
+                item(
+                    self.of(scope, &it.value)
+                        .into_iter()
+                        .filter_map(in_table)
+                        .collect(),
+                    text_of(&it.slice),
+                )
             }
             Expr::ListComp(it) => self.of_loops(scope, &it.elt, &it.generators),
             Expr::Generator(it) => self.of_loops(scope, &it.elt, &it.generators),
