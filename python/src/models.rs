@@ -63,6 +63,10 @@ pub(crate) struct Survey<'p> {
     instances: HashMap<&'static Class, Outcome>,
 }
 
+fn has_entry(class: &'static Class) -> bool {
+    ENTRIES.iter().any(|name| class.method(name).is_some())
+}
+
 /// Where a member is in its model.
 #[derive(Clone, Copy)]
 struct Place {
@@ -97,14 +101,20 @@ impl<'p> Survey<'p> {
                 )
             })
         };
-        let classes = reported.flat_map(|module| program.classes(module).iter().copied());
+        let classes: Vec<_> = reported
+            .flat_map(|module| program.classes(module).iter().copied())
+            .collect();
+        let bases: HashSet<_> = classes
+            .iter()
+            .flat_map(|class| class.lineage().skip(1))
+            .collect();
         let mut plain = Vec::new();
-        for class in classes.filter(|class| {
+        for class in classes.into_iter().filter(|class| {
             class.is_module() || (class.unseen_base().is_some() && has_layer(class))
         }) {
             survey.position(class);
-            let has_entry = ENTRIES.iter().any(|name| class.method(name).is_some());
-            if !has_entry && class.unseen_base().is_none() {
+            let is_final = class.is_model() && class.has_parts(program) && !bases.contains(class);
+            if !has_entry(class) && class.unseen_base().is_none() && !is_final {
                 continue;
             }
             if class.is_model() || survey.lists.is_set_on(class) {
@@ -394,6 +404,9 @@ impl<'p> Survey<'p> {
             }
             true
         });
+        if !has_entry(root) && root.unseen_base().is_none() {
+            unseen.push((root.location(), format!("{}.forward", root.name()).into()));
+        }
         let mut calls = pass.unknowns.clone();
         for class in classes {
             unseen.extend(

@@ -158,7 +158,7 @@ pub(crate) fn makes_model(path: &str) -> bool {
 }
 
 pub(crate) fn is_builtin(name: &str) -> bool {
-    const NAMES: &str = "abs all any bool callable delattr dict dir divmod enumerate filter float format frozenset \
+    const NAMES: &str = "abs all any bool bytes chr complex Ellipsis callable delattr dict dir divmod enumerate filter float format frozenset \
         getattr hasattr hash id int isinstance issubclass iter len list map max min next object open ord pow print \
         property range repr reversed round set setattr slice sorted staticmethod classmethod str sum super tuple type zip";
     lists(NAMES, name)

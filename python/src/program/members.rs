@@ -46,6 +46,8 @@ pub(crate) enum Member {
     Closure(Code),
     /// The module that is being built.
     Own,
+    /// Something that the outermost caller gave, such as a part of the config.
+    Setting,
     /// What code that cannot be seen gave. It may be a child, a weight or a number.
     Unresolved,
     /// No value, but a change to the module's children or calls that is not followed.
@@ -157,6 +159,32 @@ pub(super) fn extend(members: &mut Vec<Member>, more: impl IntoIterator<Item = M
             let is_last = members.len() == MAX_ALTERNATIVES;
             members.push(if is_last { Member::Unresolved } else { member });
         }
+    }
+}
+
+/// Drops the settings, but for those that stand beside a child and so may be one. What stands beside an activation is
+/// taken for another.
+pub(super) fn drop_settings(members: &mut Vec<Member>) {
+    members.retain_mut(|member| match member {
+        Member::List(inner) | Member::Named(_, inner) if !inner.is_empty() => {
+            if !inner.iter().any(Member::is_module) {
+                drop_settings(inner);
+            }
+            !inner.is_empty()
+        }
+        _ => true,
+    });
+    if !members.iter().any(|it| {
+        matches!(
+            it,
+            Member::Module(_)
+                | Member::Layer {
+                    is_weighted: true,
+                    ..
+                }
+        )
+    }) {
+        members.retain(|member| *member != Member::Setting);
     }
 }
 

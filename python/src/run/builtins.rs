@@ -6,6 +6,7 @@ use shardable_analyzer::front_end::Purpose;
 use shardable_analyzer::report::Location;
 
 use super::calls::Arguments;
+use super::collections::REST;
 use super::library::{range_of, record};
 use super::{Frame, Run};
 use crate::syntax::{last_of, lists};
@@ -46,6 +47,7 @@ impl Run<'_> {
             ("reversed" | "sorted" | "set", whole) => self.slice(&whole, None),
             ("next", whole) => self.nth(frame, &whole, 0),
             ("dict" | "OrderedDict" | "SimpleNamespace", _) => record(None, arguments),
+            ("defaultdict", _) => Value::Record(Rc::new([(REST, Value::Bag(Rc::new([])))])),
             ("partial", callee) => {
                 let named = arguments
                     .named

@@ -122,10 +122,7 @@ impl Run<'_> {
         let value = self.dispatch(frame, call);
         for (place, list) in std::mem::take(&mut self.changes) {
             if frame.function.def.range().contains_range(place.range())
-                && let Some(before) = place
-                    .as_name_expr()
-                    .and_then(|it| frame.get(&it.id))
-                    .filter(|it| it.is_collection())
+                && let Some(before) = place.as_name_expr().and_then(|it| frame.get(&it.id))
             {
                 let list = any_of(&mut self.trace, [before.clone(), list]);
                 self.replace(frame, place, list);
@@ -151,6 +148,15 @@ impl Run<'_> {
                 frame,
                 &method.value,
                 receiver.value,
+                name,
+                &arguments,
+                location,
+            ),
+            // A list that `__init__` left empty.
+            Value::Setting if matches!(name, "append" | "extend") => self.collection_method(
+                frame,
+                &method.value,
+                Value::Bag(Rc::new([])),
                 name,
                 &arguments,
                 location,
@@ -531,6 +537,7 @@ impl Frame {
             continued: None,
             borrowed: Vec::new(),
             changes: Vec::new(),
+            nonlocal: Vec::new(),
         }
     }
 }

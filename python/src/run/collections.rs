@@ -200,7 +200,11 @@ impl Run<'_> {
         target: &'static ExprSubscript,
         given: Operand,
     ) {
-        let whole = self.operand(frame, &target.value);
+        let mut whole = self.operand(frame, &target.value);
+        // A dict that `__init__` left empty.
+        if matches!(whole.value, Value::Setting) && !given.value.all_sources().is_empty() {
+            whole.value = Value::Record(Rc::new([]));
+        }
         if let Value::Tensor(..) | Value::Mixed(_) = whole.value {
             // A write to a plain slice copies from any device. A write by tensor indices moves only the indices.
             if !self.indices(frame, &target.slice).is_empty() && !given.value.is_collection() {

@@ -12,8 +12,8 @@ use super::{Frame, Operand, Run};
 use crate::program::Symbol;
 use crate::program::members::Code;
 use crate::syntax::{elements_of, name_of, text_of};
-use crate::torch;
 use crate::value::{Closure, Value, any_of, bag, merge, merge_paths};
+use crate::{torch, transformers};
 
 impl Run<'_> {
     pub(super) fn operand(&mut self, frame: &mut Frame, expr: &'static Expr) -> Operand {
@@ -31,10 +31,13 @@ impl Run<'_> {
         match expr {
             Expr::Name(name) => match frame.get(&name.id) {
                 Some(value) => value.clone(),
-                None => self
-                    .program
-                    .resolve(frame.function.module, expr)
-                    .map_or(Value::Plain, Value::Symbol),
+                None => match self.program.lookup(frame.function.module, &name.id) {
+                    Some(symbol) => Value::Symbol(symbol),
+                    None if transformers::is_builtin(&name.id) => {
+                        Value::Symbol(Symbol::External(name.id.as_str().into()))
+                    }
+                    None => Value::Unresolved,
+                },
             },
             Expr::Attribute(it) => {
                 let whole = self.eval(frame, &it.value);

@@ -263,7 +263,7 @@ impl Run<'_> {
             torch::Rule::Computes(purpose) => {
                 arguments
                     .named
-                    .retain(|(name, _)| !lists("dim size output_size min max value", name));
+                    .retain(|(name, _)| !lists("dim size output_size", name));
                 self.compute_all(frame, (name, Some(purpose)), &arguments, location)
             }
         };

@@ -89,7 +89,8 @@ struct Frame {
     continued: Option<Variables>,
     /// The variables that are lists of the caller, each with the caller's expression if it is an argument.
     borrowed: Vec<(&'static str, Option<&'static Expr>)>,
-    /// What those lists were changed to.
+    nonlocal: Vec<&'static str>,
+    /// What those lists and the nonlocal variables were changed to.
     changes: Vec<(&'static Expr, Value)>,
 }
 
@@ -119,7 +120,7 @@ struct Run<'a> {
     alternatives: HashMap<usize, Merge>,
     /// The parameters that were read from outside and not yet used, each with where.
     weights: HashMap<Source, Location>,
-    /// The changes that the last function made to its caller's lists.
+    /// The changes that the last function made to its caller's variables.
     changes: Vec<(&'static Expr, Value)>,
     /// The functions that are running.
     stack: Vec<usize>,

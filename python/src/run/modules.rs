@@ -298,7 +298,12 @@ impl Run<'_> {
                 );
             }
             "parameters" | "buffers" => {
-                return Value::Bag(Rc::new([Value::tensor(self.first_device(node))]));
+                let (first, Node { device, label, .. }) =
+                    (self.first_device(node), &self.nodes[node]);
+                let label = (label.clone(), location);
+                let other =
+                    device.unwrap_or_else(|| self.trace.add(OriginKind::Weight, label, None, &[]));
+                return Value::Tuple(Rc::new([first, other].map(Value::tensor)));
             }
             _ if torch::returns_module(name) => return Value::Node(node),
             _ => {}

@@ -148,6 +148,7 @@ impl Run<'_> {
                     variables,
                 }));
             }
+            Member::Setting => return Value::Setting,
             Member::Own | Member::Unresolved | Member::Change(..) => return Value::Unresolved,
             Member::Tensor => return Value::tensor(Source::HOST),
             Member::Layer { .. }

@@ -182,6 +182,9 @@ impl Run<'_> {
                 self.block(frame, &it.finalbody);
             }
             Stmt::Match(it) => self.any_block(frame, it.cases.iter().map(|case| &case.body[..])),
+            Stmt::Nonlocal(it) => frame
+                .nonlocal
+                .extend(it.names.iter().map(|name| name.as_str())),
             Stmt::Assert(it) => drop(self.eval(frame, &it.test)),
             Stmt::FunctionDef(def) => {
                 let variables = frame.variables.clone().unwrap_or_default();
@@ -318,6 +321,12 @@ impl Run<'_> {
                 frame
                     .borrowed
                     .retain(|(known, _)| *known != name.id.as_str());
+                frame.changes.extend(
+                    frame
+                        .nonlocal
+                        .contains(&name.id.as_str())
+                        .then(|| (target, given.value.clone())),
+                );
                 frame.set(name.id.as_str(), given.value.bounded(&mut self.trace));
             }
             Expr::Starred(it) => self.assign(frame, &it.value, given),

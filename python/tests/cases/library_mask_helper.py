@@ -16,6 +16,6 @@ class Net(PreTrainedModel):
     def forward(self, x, mask):
         y = self.b(x)
         mask = create_moved_mask(inputs_embeds=y, attention_mask=mask)
-        return (  # finding: [exposed_join]
-            y + mask + create_mask(inputs_embeds=y, attention_mask=x)
-        )
+        y = y + mask
+        mask = create_mask(inputs_embeds=y, attention_mask=x)
+        return y + mask  # finding: [exposed_join]

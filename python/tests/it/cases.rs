@@ -35,7 +35,10 @@ fn each_case_has_just_the_findings_that_it_marks() {
             assert!(finding.message.chars().count() <= 76, "{}", finding.message);
             let (file, at) = (&analysis.files[finding.location.file], finding.location);
             assert_eq!(file.path, path);
-            found.insert((1 + file.text[..at.start].matches('\n').count(), finding.lint.name.to_owned()));
+            found.insert((
+                1 + file.text[..at.start].matches('\n').count(),
+                finding.lint.name.to_owned(),
+            ));
         }
         if found != expected {
             wrong.push(format!(

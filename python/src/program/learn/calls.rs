@@ -160,17 +160,20 @@ impl Learner<'_> {
                         members: self.of(scope, default),
                         flag: scope.flag(default).filter(|_| !given.is_open),
                     },
-                    (None, None) => Argument::default(),
+                    (None, None) => Argument {
+                        members: vec![Member::Setting],
+                        flag: None,
+                    },
                 };
             let annotation = parameter
                 .annotation()
                 .map_or("", |it| scope.module.text(it));
-            if members.is_empty()
+            if members.iter().all(|it| *it == Member::Setting)
                 && ["nn.Embedding", "nn.Linear"]
                     .iter()
                     .any(|it| annotation.starts_with(it))
             {
-                members.push(Member::layer("", true));
+                members = vec![Member::layer("", true)];
             }
             scope.locals.insert(name, members);
             scope.flags.extend(flag.map(|flag| (name, flag)));
@@ -255,7 +258,7 @@ impl Learner<'_> {
             }
             // A class that was passed in, or chosen in a way that is not followed.
             callee => Some(self.of(scope, callee))
-                .filter(|it| !it.is_empty())
+                .filter(|it| it.iter().any(|it| *it != Member::Setting))
                 .unwrap_or(vec![Member::Unresolved]),
         };
         self.apply(scope, callees, &given, call)
@@ -302,6 +305,7 @@ impl Learner<'_> {
                     self.follow(inner, code, given)
                 }
                 Member::Unresolved => unknown(scope.module, call),
+                Member::Setting => vec![Member::Setting],
                 _ => Vec::new(),
             };
             extend(&mut members, made);
@@ -444,7 +448,9 @@ impl Learner<'_> {
                 };
                 let rest = given.rest();
                 let is_plain = rest.positional.is_empty()
-                    && rest.members().all(|it| matches!(it, Member::Symbol(_)));
+                    && rest
+                        .members()
+                        .all(|it| matches!(it, Member::Symbol(_) | Member::Setting));
                 match is_plain || given.first().iter().all(is_class) {
                     true => given.first(),
                     false => vec![Member::Unresolved],
@@ -469,7 +475,7 @@ impl Learner<'_> {
             {
                 self.gather(given.positional.iter().map(|it| it.members.clone()))
             }
-            _ if is_standard && lists("map filter next reduce eval", name) => {
+            _ if is_standard && lists("map filter next reduce", name) => {
                 let is_code = |it: &Member| {
                     it.is_module() || matches!(it, Member::Closure(_) | Member::Method(_))
                 };
@@ -490,6 +496,14 @@ impl Learner<'_> {
             }
             _ if has_module => unknown(scope.module, call),
             _ => vec![Member::Unresolved],
+        }
+    }
+
+    /// The `__init__` of a base that is one of torch's lists.
+    pub(super) fn init_of_torch(&mut self, given: &Given) {
+        if self.class.torch_base().map(torch::layer) == Some(Layer::List) {
+            let members = self.gather(given.all().map(|it| entries(it.members.clone())));
+            self.set(COMPUTED, vec![Member::List(members)]);
         }
     }
 
@@ -548,12 +562,7 @@ impl Learner<'_> {
             "register_forward_hook" | "register_forward_pre_hook" => {
                 self.note_change(scope, &call.func)
             }
-            "__init__"
-                if is_super && self.class.torch_base().map(torch::layer) == Some(Layer::List) =>
-            {
-                let members = self.gather(given.all().map(|it| entries(it.members.clone())));
-                self.set(COMPUTED, vec![Member::List(members)]);
-            }
+            "__init__" if is_super => self.init_of_torch(given),
             "append" | "insert" | "extend" | "update"
                 if !matches!(receiver, [Member::Symbol(_)]) =>
             {

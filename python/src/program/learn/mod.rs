@@ -9,7 +9,9 @@ use ruff_python_ast::{Comprehension, Expr, Stmt, UnaryOp};
 
 pub(crate) use self::calls::Given;
 use crate::program::classes::Class;
-use crate::program::members::{Attribute, COMPUTED, Code, Member, elements, entries, extend};
+use crate::program::members::{
+    Attribute, COMPUTED, Code, Member, drop_settings, elements, entries, extend,
+};
 use crate::program::{Function, Module, Program, Symbol};
 use crate::syntax::{assignment, blocks_of, brief, elements_of, last_of, name_of, text_of};
 use crate::torch::{self, Layer};
@@ -49,9 +51,16 @@ pub(crate) fn learn(program: &Program, class: &'static Class, given: Option<&Giv
         }
         _ => {}
     }
-    if let Some(init) = class.method("__init__") {
-        learner.follow_function(init, vec![Member::Own], given.unwrap_or(&Given::any()));
+    let any = Given::any();
+    match class.method("__init__") {
+        Some(init) => drop(learner.follow_function(init, vec![Member::Own], given.unwrap_or(&any))),
+        None => learner.init_of_torch(given.unwrap_or(&any)),
     }
+    learner
+        .learnt
+        .attributes
+        .iter_mut()
+        .for_each(|it| drop_settings(&mut it.members));
     learner.learnt
 }
 
@@ -294,7 +303,7 @@ impl Learner<'_> {
         match name {
             _ if is_code => self.note_change(scope, at),
             Some(name) if scope.is_own(holder) => self.set(name, members),
-            _ if members.is_empty() => {}
+            _ if members.iter().all(|it| *it == Member::Setting) => {}
             _ if scope.is_own(holder)
                 || matches!(self.of(scope, holder)[..], [Member::List(_)]) =>
             {
@@ -355,6 +364,7 @@ impl Learner<'_> {
                     }
                 }
                 Member::Own => self.of_class_variable(self.class, name),
+                Member::Setting => vec![Member::Setting],
                 Member::Symbol(Symbol::Class(class)) if class.method(name).is_none() => {
                     self.of_class_variable(class, name)
                 }
@@ -462,7 +472,7 @@ impl Learner<'_> {
             Expr::BoolOp(it) => self.of_all(scope, &it.values),
             Expr::BinOp(it) => {
                 let mut members = self.of_all(scope, [&*it.left, &*it.right]);
-                members.retain(|member| !matches!(member, Member::Symbol(_)));
+                members.retain(|member| !matches!(member, Member::Symbol(_) | Member::Setting));
                 members
             }
             Expr::Starred(it) => item(self.of(scope, &it.value), None),
