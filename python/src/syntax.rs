@@ -198,7 +198,7 @@ pub(crate) fn last_of(path: &str) -> &str {
     path.rsplit('.').next().unwrap_or(path)
 }
 
-/// Code as a message quotes it, on one line. If it is long, what is in its brackets goes, and then its end.
+/// Code as a message quotes it, on one line. If it is long, what is in its brackets goes, then `self.`, then its end.
 pub(crate) fn brief(code: &str) -> String {
     shortened(code, 40)
 }
@@ -218,10 +218,19 @@ pub(crate) fn shortened(code: &str, width: usize) -> String {
         depth += usize::from("([{".contains(letter));
     }
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    match text.chars().count() <= width {
-        true => text,
-        false => text.chars().take(width - 1).chain(['…']).collect(),
-    }
+    let fitting = [&*text, text.trim_start_matches("self.")]
+        .into_iter()
+        .find(|it| it.chars().count() <= width);
+    fitting.map_or_else(
+        || {
+            text.trim_start_matches("self.")
+                .chars()
+                .take(width - 1)
+                .chain(['…'])
+                .collect()
+        },
+        Into::into,
+    )
 }
 
 pub(crate) fn leak<T>(value: T) -> &'static T {

@@ -571,6 +571,8 @@ impl Learner<'_> {
                 } else {
                     last
                 };
+                // A class that the list has already is repeated.
+                self.gather([entries(receiver.to_vec()), members.clone()]);
                 if !members.is_empty() {
                     self.store(scope, place, list(members));
                 }
