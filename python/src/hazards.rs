@@ -14,6 +14,7 @@ use crate::syntax::{self, leak};
 use crate::{Project, with_deep_stack};
 
 /// The model, or one of the models inside it.
+#[derive(Clone)]
 pub struct Model {
     /// Its path, which is empty for the outermost.
     pub name: String,
@@ -32,7 +33,7 @@ pub struct Hazard {
     pub line: usize,
     /// The child or the call whose code could not be read, if that is the hazard.
     pub unread: Option<String>,
-    /// It is sure not to fail if each of these is on one GPU.
+    /// It does not fail if each of these is on one GPU.
     pub groups: Vec<Group>,
     /// The least that it takes, which is enough if every list is run to its end and only its last result is used.
     pub least: Vec<Group>,
@@ -48,6 +49,20 @@ pub fn find(models: &[Model], units: &[&str], libraries: &[PathBuf]) -> Option<V
     let project = Project::new(files.filter(|it| it.is_file()).cloned());
     let project = libraries.iter().cloned().fold(project, Project::library);
     with_deep_stack(|| hazards(&project.program(), models, units))
+}
+
+/// The models and the units as seen from an inner model that holds every unit, as the one in PEFT's wrapper does.
+fn unwrapped<'a>(models: &[Model], units: &[&'a str]) -> Option<(Vec<Model>, Vec<&'a str>)> {
+    let wrapped = &models.get(1)?.name;
+    let inner = |model: &Model| {
+        let name = below(&model.name, wrapped)?.into();
+        Some(Model {
+            name,
+            ..model.clone()
+        })
+    };
+    let units: Option<_> = units.iter().map(|name| below(name, wrapped)).collect();
+    Some((models[1..].iter().filter_map(inner).collect(), units?))
 }
 
 fn class_of(program: &Program, model: &Model) -> Option<&'static Class> {
@@ -81,10 +96,15 @@ fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option
         .iter()
         .flat_map(|path| units.modules("", path, false));
     let used: HashSet<String> = used.collect();
+    if !names.iter().any(|name| used.contains(*name))
+        && let Some((models, names)) = unwrapped(models, names)
+    {
+        return hazards(program, &models, &names);
+    }
     let is_all_seen = names.iter().all(|name| used.contains(*name));
     units.used = Some(used);
 
-    let mut hazards: Vec<Hazard> = Vec::new();
+    let mut found: Vec<Hazard> = Vec::new();
     let mut add = |at: Location, unread: Option<String>, groups: Vec<Group>, least: Vec<Group>| {
         let file = program.module(at.file).file;
         let hazard = Hazard {
@@ -94,8 +114,8 @@ fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option
             groups,
             least,
         };
-        if !hazard.groups.is_empty() && !hazards.contains(&hazard) {
-            hazards.push(hazard);
+        if !hazard.groups.is_empty() && !found.contains(&hazard) {
+            found.push(hazard);
         }
     };
     for (at, sides) in &meetings.joins {
@@ -115,7 +135,7 @@ fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option
     for (at, name) in meetings.unresolved.iter().filter(|_| !is_all_seen) {
         add(*at, Some(name.to_string()), vec![units.of("")], Vec::new());
     }
-    Some(hazards)
+    Some(found)
 }
 
 struct Units<'a> {

@@ -140,3 +140,13 @@ fn a_counter_reaches_every_element() {
         [[0, 1, 2, 3, 4]]
     );
 }
+
+#[test]
+fn a_wrapper_that_cannot_be_followed_has_the_hazards_of_its_model() {
+    let models = [("", "Puzzle"), ("base.model", "Counted")];
+    let found = hazards(&models, &["base.model.embed", "base.model.layers.0"]);
+    assert_eq!(
+        (found[0].unread.clone(), groups(found)),
+        (None, vec![vec![0, 1]])
+    );
+}
