@@ -127,7 +127,7 @@ impl Joins {
             };
         }
         let joins = listed(lines).map(|lines| {
-            format!("no map that fits and spreads the model avoids every join, and this one may fail at {lines}; {BRIDGE}")
+            format!("the model cannot be spread without cutting a join, so it may fail at {lines}; {BRIDGE}")
         });
         let unread = listed(unread).map(|children| {
             format!("the code of {children} could not be read, so the map may cut across a join there; {BRIDGE}")

@@ -51,7 +51,7 @@ impl Models<'_> {
                 None if is_description(&path) => {
                     if self.loading.dtype.is_some() {
                         bail!(
-                            "a description already has its sizes; set the dtype on the Loader or the model that it describes"
+                            "a description already has its sizes; set the dtype where it is written"
                         );
                     }
                     all.push((name_of(model), read(&path, Description::from_json)?));
