@@ -17,6 +17,8 @@ mod levels;
 mod lint;
 mod plan;
 mod progress;
+mod pyproject;
+mod python_environment;
 mod selection;
 mod simulate;
 mod write;
@@ -49,7 +51,7 @@ enum Command {
     /// Copy a dependency into the workspace, patch it in and fix its models
     Adopt(adopt::Args),
     /// Infer each model's no-split modules and the bridges that it needs
-    Infer(infer::Args),
+    Infer(Box<infer::Args>),
     /// Explain a lint, or list them
     Explain(explain::Args),
     /// Plan the placement of a checkpoint
@@ -66,10 +68,15 @@ fn command_name() -> &'static str {
     }
 }
 
+/// Whether cargo runs this program as its subcommand.
+fn is_run_by_cargo() -> bool {
+    (std::env::args_os().nth(1)).is_some_and(|first| first == "shard-lint")
+}
+
 /// The process's arguments, less the subcommand name that cargo puts first.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if arguments.get(1).is_some_and(|first| first == "shard-lint") {
+    if is_run_by_cargo() {
         arguments.remove(1);
     }
     arguments
@@ -89,7 +96,7 @@ fn main() -> ExitCode {
         None => lint::run(cli.lint),
         Some(Command::Init(args)) => init::run(args),
         Some(Command::Adopt(args)) => adopt::run(args),
-        Some(Command::Infer(args)) => infer::run(args),
+        Some(Command::Infer(args)) => infer::run(*args),
         Some(Command::Explain(args)) => explain::run(args),
         Some(Command::Plan(args)) => plan::run(args),
         Some(Command::Simulate(args)) => simulate::run(args),

@@ -49,7 +49,7 @@ impl<'a> Names<'a> {
         }
 
         // transformers has modules for tied weights that the checkpoint does not list.
-        if let Some(tied) = tied_modules(description) {
+        if let Some(tied) = tied_modules(description).filter(|_| description.python.is_none()) {
             let holders = &holders[tied.embedding.key.as_str()];
             let is_new = |paths: &[Vec<&str>], module: &str| {
                 !paths.iter().flatten().any(|path| is_under(path, module))
@@ -75,6 +75,14 @@ impl<'a> Names<'a> {
 
     /// A map that covers every tensor, with one key for each unit where the names allow it.
     pub fn device_map(&self, placements: &[Placement]) -> Vec<(String, Place)> {
+        // The units of a PyTorch model are its modules, and those with no weights need a place too.
+        if self.description.python.is_some() {
+            return Vec::from_iter(
+                placements
+                    .iter()
+                    .map(|unit| (unit.name.clone(), unit.stored)),
+            );
+        }
         let own = (self.paths.iter().enumerate())
             .flat_map(|(unit, paths)| paths.iter().map(move |&path| (unit, path)));
         let aliases = self

@@ -77,6 +77,11 @@ struct Place {
 
 impl<'p> Survey<'p> {
     pub fn of(program: &'p Program) -> Self {
+        Self::of_some(program, &|_| true)
+    }
+
+    /// Starts only from the wanted classes of the reported files.
+    pub fn of_some(program: &'p Program, is_wanted: &dyn Fn(&Class) -> bool) -> Self {
         let mut survey = Self {
             program,
             lists: Lists::of(program),
@@ -109,9 +114,13 @@ impl<'p> Survey<'p> {
             .flat_map(|class| class.lineage().skip(1))
             .collect();
         let mut plain = Vec::new();
-        for class in classes.into_iter().filter(|class| {
-            class.is_module() || (class.unseen_base().is_some() && has_layer(class))
-        }) {
+        for class in classes
+            .into_iter()
+            .filter(|class| is_wanted(class))
+            .filter(|class| {
+                class.is_module() || (class.unseen_base().is_some() && has_layer(class))
+            })
+        {
             survey.position(class);
             let is_final = class.is_model() && class.has_parts(program) && !bases.contains(class);
             if !has_entry(class) && class.unseen_base().is_none() && !is_final {

@@ -1,4 +1,4 @@
-//! Reads the models to be planned: a checkpoint's headers, here or on the Hub, or the description that a loader wrote.
+//! Reads the models to be planned: a checkpoint's headers, here or on the Hub, or a description.
 
 use std::path::{Path, PathBuf};
 
@@ -51,7 +51,7 @@ impl Models<'_> {
                 None if is_description(&path) => {
                     if self.loading.dtype.is_some() {
                         bail!(
-                            "a description already has its sizes; set the dtype on the Loader that writes it"
+                            "a description already has its sizes; set the dtype where it is written"
                         );
                     }
                     all.push((name_of(model), read(&path, Description::from_json)?));

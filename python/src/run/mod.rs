@@ -5,6 +5,7 @@ mod calls;
 mod collections;
 mod expressions;
 mod library;
+pub(crate) mod meetings;
 mod modules;
 mod placement;
 mod statements;
@@ -126,10 +127,21 @@ struct Run<'a> {
     stack: Vec<usize>,
     fuel: usize,
     outcome: Outcome,
+    /// Set if the run is of a model that was really built.
+    built: Option<meetings::Built<'a>>,
 }
 
 /// Follows the `forward` of a class, and a model's own `generate`.
 pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> Outcome {
+    follow(program, class, cuts, None).outcome
+}
+
+fn follow<'a>(
+    program: &'a Program,
+    class: &'static Class,
+    cuts: Cuts<'a>,
+    built: Option<meetings::Built<'a>>,
+) -> Run<'a> {
     let mut trace = Trace::default();
     let main = trace.add(
         OriginKind::Device,
@@ -142,7 +154,10 @@ pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> O
         cuts,
         trace,
         main,
-        nodes: vec![Node::root(class, matches!(cuts, Cuts::AllBut(_)))],
+        nodes: vec![Node::root(
+            class,
+            matches!(cuts, Cuts::AllBut(_)) && built.is_none(),
+        )],
         children: HashMap::default(),
         parts: HashMap::default(),
         elements: HashMap::default(),
@@ -156,6 +171,7 @@ pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> O
         stack: Vec::new(),
         fuel: FUEL,
         outcome: Outcome::default(),
+        built,
     };
     let count = if matches!(cuts, Cuts::AllBut(_)) {
         ENTRIES.len()
@@ -165,7 +181,7 @@ pub(crate) fn forward(program: &Program, class: &'static Class, cuts: Cuts) -> O
     ENTRIES[..count]
         .iter()
         .for_each(|name| run.start(class, name));
-    run.outcome
+    run
 }
 
 impl Run<'_> {
@@ -310,6 +326,9 @@ impl Run<'_> {
         let (node, method) = (&self.nodes[frame.owner.0], frame.owner.1);
         let class = node.class()?.written();
         let location = frame.site.unwrap_or(here);
+        if let Some(built) = &mut self.built {
+            built.met.push((location, sources));
+        }
         let is_known = |found: &Found| {
             found.class == class && found.place() == here && found.join.location == location
         };

@@ -107,6 +107,7 @@ impl Run<'_> {
         member: &'static Member,
         is_first: bool,
     ) -> Value {
+        let member = self.as_built(parent, key).unwrap_or(member);
         let id = (parent, key, std::ptr::from_ref(member).addr());
         let Node {
             device: around,
@@ -121,7 +122,9 @@ impl Run<'_> {
                 .map_or(Value::Node(known), Value::tensor);
         }
         let is_model = matches!(self.cuts, Cuts::AllBut(_));
-        let is_listed = |name: &str| matches!(self.cuts, Cuts::AllBut(list) if list.contains(name));
+        let is_whole = self.is_built_whole(parent, key);
+        let is_listed =
+            |name: &str| is_whole || matches!(self.cuts, Cuts::AllBut(list) if list.contains(name));
         let (kind, is_unit) = match member {
             Member::Module(class) => (
                 Kind::Module(class),
@@ -160,6 +163,7 @@ impl Run<'_> {
         let beside = match member {
             _ if around.is_some() => around,
             Member::Buffer { .. } if parent == 0 && is_model => Some(self.main),
+            _ if self.built.is_some() => None,
             // A cut module's buffers get no place.
             Member::Buffer {
                 is_persistent: false,

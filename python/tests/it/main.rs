@@ -3,6 +3,7 @@
 mod bad_input;
 mod cases;
 mod fix;
+mod hazards;
 mod joins;
 mod lists;
 
