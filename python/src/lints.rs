@@ -64,8 +64,8 @@ static OFFLOADED_WEIGHT: Lint = lint(
     "offloaded_weight",
     Level::Warn,
     "In PyTorch: a parameter is used outside its module's `forward`, where offload leaves it empty.",
-    r#"With `"cpu"` or `"disk"` in a device map, a module's parameters are meta tensors except while its own `forward` runs.
-That holds inside a listed class too. A parent that computes with `self.head.weight` then fails, or gets garbage.
+    r#"With `"cpu"` or `"disk"` in a device map, a module's parameters are meta tensors except while its own `forward`
+runs. That holds inside a listed class too. A parent that computes with `self.head.weight` then fails, or gets garbage.
 
 Call the child, or bring its weights in with accelerate's `align_module_device`:
 
@@ -92,8 +92,9 @@ static UNSEEN_CHILD: Lint = lint(
     r#"The class of a child such as `AutoModel.from_config(..)` is known only at run time, and an import may lead to
 code that was not found. What such a child returns is taken to be on any device, but its own joins are not looked for.
 
-The same goes for anything else that was not resolved and could touch the model's tensors or modules: a function, a hook,
-a child that is replaced from outside, or the list itself. Inside a listed class nothing is reported, since it is never cut.
+The same goes for anything else that was not resolved and could touch the model's tensors or modules: a function, a
+hook, a child that is replaced from outside, or the list itself. Inside a listed class nothing is reported, since it is
+never cut.
 
 Lint the model that it stands for by itself. To follow imports of transformers and diffusers, run in their environment.
 "#,

@@ -158,9 +158,10 @@ pub(crate) fn makes_model(path: &str) -> bool {
 }
 
 pub(crate) fn is_builtin(name: &str) -> bool {
-    const NAMES: &str = "abs all any bool bytes chr complex Ellipsis callable delattr dict dir divmod enumerate filter float format frozenset \
-        getattr hasattr hash id int isinstance issubclass iter len list map max min next object open ord pow print \
-        property range repr reversed round set setattr slice sorted staticmethod classmethod str sum super tuple type zip";
+    const NAMES: &str = "abs all any bool bytes callable chr classmethod complex delattr dict dir divmod Ellipsis \
+        enumerate filter float format frozenset getattr hasattr hash id int isinstance issubclass iter len list map \
+        max min next object open ord pow print property range repr reversed round set setattr slice sorted \
+        staticmethod str sum super tuple type zip";
     lists(NAMES, name)
         || name.ends_with("Error")
         || name.ends_with("Exception")

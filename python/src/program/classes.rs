@@ -15,7 +15,8 @@ use crate::{torch, transformers};
 /// The different sets of arguments for which one class is learnt anew.
 const MAX_INSTANCES: usize = 64;
 
-/// A class as it is written, or as one call builds it: `Residual(Attention())` has children that `Residual` does not show.
+/// A class as it is written, or as one call builds it: `Residual(Attention())` has children that `Residual` does not
+/// show.
 pub(crate) struct Class {
     pub def: &'static StmtClassDef,
     pub module: &'static Module,
@@ -165,6 +166,10 @@ impl Class {
                 torch::is_module(path) || transformers::is_module_base(last_of(path))
             })
             || (self.unseen_base().is_some() && self.method("forward").is_some())
+    }
+
+    pub fn is_autograd_function(&self) -> bool {
+        self.inherits(|path| path.starts_with("torch.autograd.") && path.ends_with("Function"))
     }
 
     /// Whether it is more than a record of values, though it is no module.

@@ -306,6 +306,10 @@ impl Program {
         match symbol {
             Symbol::External(path) => Some(Symbol::External([path, ".", name].concat().into())),
             Symbol::Module(module) => Some(self.exported(module, name)),
+            // A function of autograd is called through `apply`, and in no other way.
+            Symbol::Class(class) if name == "apply" && class.is_autograd_function() => {
+                Some(symbol.clone())
+            }
             Symbol::Class(class) => class.method(name).map(Symbol::Function),
             Symbol::Function(_) | Symbol::Global(..) => None,
         }

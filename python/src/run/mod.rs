@@ -4,6 +4,7 @@ mod builtins;
 mod calls;
 mod collections;
 mod expressions;
+mod functions;
 mod library;
 pub(crate) mod meetings;
 mod modules;

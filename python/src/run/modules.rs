@@ -226,12 +226,15 @@ impl Run<'_> {
         let call =
             |callee: &Value| self.call_value(frame, callee.clone(), arguments.clone(), location);
         let results: Vec<_> = callees.iter().map(call).collect();
-        let is_at = |value: &Value, first: usize| matches!(value, Value::Node(node) if self.nodes[*node].label == self.nodes[first].label);
+        let label = |value: &Value| match value {
+            Value::Node(node) => Some(&self.nodes[*node].label).filter(|it| !it.ends_with(']')),
+            _ => None,
+        };
+        let is_one_attribute = callees
+            .iter()
+            .all(|it| label(it).is_some() && label(it) == label(&callees[0]));
         match callees.first() {
-            Some(&Value::Node(first))
-                if callees.iter().all(|it| is_at(it, first))
-                    && !self.nodes[first].label.ends_with(']') =>
-            {
+            Some(&Value::Node(first)) if is_one_attribute => {
                 let paths: &mut Merge = self.alternatives.entry(first).or_default();
                 results
                     .into_iter()

@@ -365,7 +365,7 @@ impl Learner<'_> {
                 }
                 Member::Own => self.of_class_variable(self.class, name),
                 Member::Setting => vec![Member::Setting],
-                Member::Symbol(Symbol::Class(class)) if class.method(name).is_none() => {
+                Member::Symbol(Symbol::Class(class)) if class.constant(name).is_some() => {
                     self.of_class_variable(class, name)
                 }
                 Member::Symbol(symbol) => self.of_symbol(self.program.attribute(&symbol, name)),
