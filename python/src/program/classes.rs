@@ -15,7 +15,8 @@ use crate::{torch, transformers};
 /// The different sets of arguments for which one class is learnt anew.
 const MAX_INSTANCES: usize = 64;
 
-/// A class as it is written, or as one call builds it: `Residual(Attention())` has children that `Residual` does not show.
+/// A class as it is written, or as one call builds it: `Residual(Attention())` has children that `Residual` does not
+/// show.
 pub(crate) struct Class {
     pub def: &'static StmtClassDef,
     pub module: &'static Module,
@@ -30,6 +31,7 @@ pub(crate) struct Class {
     is_being_learnt: Cell<bool>,
     is_weighted: Cell<Option<bool>>,
     has_stack: Cell<Option<bool>>,
+    can_be_cut: Cell<Option<bool>>,
 }
 
 impl Class {
@@ -75,6 +77,7 @@ impl Class {
             is_being_learnt: Cell::new(false),
             is_weighted: Cell::new(None),
             has_stack: Cell::new(None),
+            can_be_cut: Cell::new(None),
         }
     }
 
@@ -163,6 +166,10 @@ impl Class {
                 torch::is_module(path) || transformers::is_module_base(last_of(path))
             })
             || (self.unseen_base().is_some() && self.method("forward").is_some())
+    }
+
+    pub fn is_autograd_function(&self) -> bool {
+        self.inherits(|path| path.starts_with("torch.autograd.") && path.ends_with("Function"))
     }
 
     /// Whether it is more than a record of values, though it is no module.
@@ -275,9 +282,41 @@ impl Class {
             .flat_map(|attribute| &attribute.members)
     }
 
-    /// Whether accelerate cuts it unless it is listed: it has children, and weights somewhere.
-    pub fn can_be_cut(&'static self, program: &Program) -> bool {
+    /// Whether it has children, and weights somewhere.
+    pub fn has_parts(&'static self, program: &Program) -> bool {
         self.members(program).any(Member::is_module) && self.is_weighted(program)
+    }
+
+    /// Whether accelerate cuts it unless it is listed.
+    pub fn can_be_cut(&'static self, program: &Program) -> bool {
+        remembered(&self.can_be_cut, || {
+            self.has_parts(program) && !self.is_layer_with_tail(program)
+        })
+    }
+
+    /// Children with no weights go with the layer before them. A map that has them all on one device names their
+    /// parent in their place, which then gets the hook.
+    fn is_layer_with_tail(&'static self, program: &Program) -> bool {
+        let counts =
+            |it: &Member| it.is_module() || it.is_weighted(program) || *it == Member::Unresolved;
+        let parts = self
+            .attributes(program)
+            .iter()
+            .filter(|it| it.members.iter().any(counts));
+        let parts: Vec<_> = parts.map(|it| &it.members).collect();
+        let is_layer = |it: &Member| {
+            matches!(
+                it,
+                Member::Layer {
+                    is_weighted: true,
+                    ..
+                }
+            )
+        };
+        let is_bare = |it: &Member| !it.is_weighted(program) && *it != Member::Unresolved;
+        matches!(&parts[..], [first, tail @ ..]
+            if !tail.is_empty() && first.iter().all(is_layer) && tail.iter().copied().flatten().all(is_bare))
+            && self.unseen_base().is_none()
     }
 
     pub fn is_weighted(&'static self, program: &Program) -> bool {

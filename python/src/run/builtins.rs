@@ -6,6 +6,7 @@ use shardable_analyzer::front_end::Purpose;
 use shardable_analyzer::report::Location;
 
 use super::calls::Arguments;
+use super::collections::REST;
 use super::library::{range_of, record};
 use super::{Frame, Run};
 use crate::syntax::{last_of, lists};
@@ -28,6 +29,7 @@ impl Run<'_> {
             },
             ("range", _) => Value::Range,
             ("enumerate", whole) => Value::Zip(Rc::new([Value::Range, whole])),
+            ("groupby", whole) => Value::Zip(Rc::new([Value::Plain, Value::Bag(Rc::new([whole]))])),
             ("zip" | "zip_longest" | "product", _) => Value::Zip(values().collect()),
             ("list" | "tuple" | "deque", _) if arguments.positional.is_empty() => {
                 Value::Tuple(Rc::new([]))
@@ -45,6 +47,7 @@ impl Run<'_> {
             ("reversed" | "sorted" | "set", whole) => self.slice(&whole, None),
             ("next", whole) => self.nth(frame, &whole, 0),
             ("dict" | "OrderedDict" | "SimpleNamespace", _) => record(None, arguments),
+            ("defaultdict", _) => Value::Record(Rc::new([(REST, Value::Bag(Rc::new([])))])),
             ("partial", callee) => {
                 let named = arguments
                     .named

@@ -33,13 +33,12 @@ fn each_case_has_just_the_findings_that_it_marks() {
         let mut found = BTreeSet::new();
         for finding in &analysis.findings {
             assert!(finding.message.chars().count() <= 76, "{}", finding.message);
-            // The formatter may have put the mark on the last line of the code.
             let (file, at) = (&analysis.files[finding.location.file], finding.location);
-            let lines = [at.start, at.end].map(|at| 1 + file.text[..at].matches('\n').count());
-            let name = finding.lint.name.to_owned();
-            let marked =
-                (lines[0]..=lines[1] + 1).find(|line| expected.contains(&(*line, name.clone())));
-            found.insert((marked.filter(|_| at.file == 0).unwrap_or(lines[0]), name));
+            assert_eq!(file.path, path);
+            found.insert((
+                1 + file.text[..at.start].matches('\n').count(),
+                finding.lint.name.to_owned(),
+            ));
         }
         if found != expected {
             wrong.push(format!(
