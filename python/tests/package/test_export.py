@@ -104,7 +104,7 @@ def test_the_options_of_a_plan_hold_for_a_description(tmp_path):
         return int(done.stderr.split("at length 8: ")[1].split()[0])
 
     assert 0 < largest("--lora-rank=2") < largest()
-    tight = ["--gpus=2x1MiB", "--length=2"]
+    tight = ["--gpus=2x2MiB", "--length=2"]
     assert run(description, *tight, "--train").returncode == 1
     assert run(description, *tight, "--lora-rank=2").returncode == 0
 
