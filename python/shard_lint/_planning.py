@@ -111,8 +111,13 @@ def device_map(
         "lora_targets": ",".join(lora_targets or ()) or None,
     }
     budgets = _budgets.free(model) if max_memory is None else _budgets.given(max_memory)
-    plan = _plan_without_offload if _has_packed_layers(description) else _plan
-    places, notes = plan(description, budgets, options)
+    try:
+        places, notes = _plan(description, budgets, options)
+    except DoesNotFit as error:
+        if not _has_packed_layers(description):
+            raise
+        cause = f"{error.cause}\nlayers in this quantization cannot be offloaded"
+        raise DoesNotFit(cause, error.remedies) from None
     for note in notes:
         if any(words in note for words in _URGENT):
             warnings.warn(note, stacklevel=2)
@@ -129,20 +134,6 @@ def _has_packed_layers(description: Json) -> bool:
     layers = (it for it in description["units"] if it["stack"])
     is_quantized = "quantization_config" in (description["config"] or ())
     return is_quantized and any(it["resident"] for it in layers)
-
-
-def _plan_without_offload(
-    description: Json, budgets: dict[str, str], options: Json
-) -> _program.Answer:
-    """The planner would compute on the CPU what it cannot stream, and accelerate cannot do that beside a GPU."""
-    gpus = {key: size for key, size in budgets.items() if key not in ("cpu", "disk")}
-    host = {key: size for key, size in budgets.items() if key == "cpu"}
-    try:
-        return _plan(description, gpus or host, options)
-    except DoesNotFit as error:
-        cause = f"{error.cause}\nlayers in this quantization cannot be offloaded"
-        remedies = tuple(it for it in error.remedies if not it.startswith("offload"))
-        raise DoesNotFit(cause, remedies) from None
 
 
 def _plan(description: Json, budgets: dict[str, str], options: Json) -> _program.Answer:

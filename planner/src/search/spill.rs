@@ -214,6 +214,11 @@ impl Search<'_> {
         const SECOND_CHANCES: usize = 16;
         let room = budgets.gpus().map(|(_, b)| b - self.headroom_of(b)).max()?;
         let mut queue = clusters.to_vec();
+        // transformers streams whatever a map puts on the CPU, so a unit that cannot stream must keep its GPU.
+        if self.engine == Some(Engine::Transformers) && mode == Mode::Host {
+            let must_stay = |&unit: &usize| self.model.unit(unit).resident;
+            queue.retain(|cluster| !cluster.units.iter().any(must_stay));
+        }
         // llama.cpp can leave only its first layers on the CPU.
         let in_order = self.engine == Some(Engine::LlamaCpp);
         if in_order {

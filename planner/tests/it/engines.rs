@@ -114,6 +114,17 @@ fn transformers_keeps_the_caches_of_offloaded_layers_on_its_first_gpu() {
 }
 
 #[test]
+fn transformers_is_not_given_a_unit_on_the_cpu_that_cannot_stream() {
+    let mut units = decoder(10, 10, 100);
+    units.iter_mut().for_each(|unit| unit.resident = true);
+    let (model, budgets) = (Description::new(units), gpus(&[500]).cpu(GIB));
+    let for_loader = Planner::new(&model, budgets.clone()).plan().unwrap();
+    assert!(stored(&for_loader).contains('c'), "{for_loader}");
+    let error = for_engine(&model, Engine::Transformers, budgets).unwrap_err();
+    assert!(error.shortfall().is_some(), "{error}");
+}
+
+#[test]
 fn vllm_gets_no_drafting_layer_no_empty_rank_and_no_offload() {
     let config = json!({"num_hidden_layers": 3, "num_nextn_predict_layers": 1});
     let model = checkpoint("embed:640x64 layers.{0-3}.up head:640x64", config);
