@@ -162,6 +162,7 @@ def _dispatch_of(module: nn.Module) -> tuple[Any, ...]:
     return tuple(hooks(next(weighted, module)))
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _arrange(module: nn.Module, skipped: Collection[str]) -> set[torch.device]:
     """Wraps the modules that are cut, and the `forward` of those that are not. Gives the devices that it is on."""
     _unwrap_forward(module)
