@@ -242,6 +242,10 @@ impl Run<'_> {
                 &mut self.trace,
                 whole.value.parts().into_iter().chain([given.value]),
             ),
+            (_, Value::Symbol(_)) => {
+                let place = frame.function.module.location(target);
+                return self.note_kept_outside(frame, place, &given.value);
+            }
             _ => return,
         };
         self.replace(frame, &target.value, value);

@@ -233,6 +233,7 @@ impl Frame {
             borrowed: Vec::new(),
             changes: Vec::new(),
             nonlocal: Vec::new(),
+            global: Vec::new(),
         }
     }
 }

@@ -324,6 +324,11 @@ impl Run<'_> {
         mut arguments: Arguments,
         location: Location,
     ) -> Value {
+        if matches!(receiver, Value::Symbol(Symbol::Global(..))) {
+            for operand in arguments.all() {
+                self.note_kept_outside(frame, location, &operand.value);
+            }
+        }
         if name.starts_with("update") {
             // A cache's layer takes the device of the keys that it first gets.
             arguments.positional.truncate(2);

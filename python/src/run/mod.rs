@@ -92,6 +92,7 @@ struct Frame {
     /// The variables that are lists of the caller, each with the caller's expression if it is an argument.
     borrowed: Vec<(&'static str, Option<&'static Expr>)>,
     nonlocal: Vec<&'static str>,
+    global: Vec<&'static str>,
     /// What those lists and the nonlocal variables were changed to.
     changes: Vec<(&'static Expr, Value)>,
 }

@@ -182,6 +182,9 @@ impl Run<'_> {
                 self.block(frame, &it.finalbody);
             }
             Stmt::Match(it) => self.any_block(frame, it.cases.iter().map(|case| &case.body[..])),
+            Stmt::Global(it) => frame
+                .global
+                .extend(it.names.iter().map(|name| name.as_str())),
             Stmt::Nonlocal(it) => frame
                 .nonlocal
                 .extend(it.names.iter().map(|name| name.as_str())),
@@ -318,6 +321,10 @@ impl Run<'_> {
     pub(super) fn assign(&mut self, frame: &mut Frame, target: &'static Expr, given: Operand) {
         match target {
             Expr::Name(name) => {
+                if frame.global.contains(&name.id.as_str()) {
+                    let place = frame.function.module.location(name);
+                    self.note_kept_outside(frame, place, &given.value);
+                }
                 frame
                     .borrowed
                     .retain(|(known, _)| *known != name.id.as_str());
@@ -339,6 +346,9 @@ impl Run<'_> {
                     if it.attr.as_str() != "data" =>
                 {
                     self.store_field(frame, &it.value, whole, it.attr.as_str(), given.value);
+                }
+                Value::Symbol(_) => {
+                    self.note_kept_outside(frame, frame.function.module.location(it), &given.value)
                 }
                 _ => {}
             },

@@ -81,6 +81,13 @@ impl Run<'_> {
             .map_or(nothing.clone(), Value::structure)
     }
 
+    /// A tensor that is kept outside the model, in a global or a class, may be read back anywhere.
+    pub(super) fn note_kept_outside(&mut self, frame: &Frame, place: Location, kept: &Value) {
+        if !kept.all_sources().is_empty() {
+            self.note_unseen(frame, place, self.callee_at(place), false);
+        }
+    }
+
     /// What is called, as it is written.
     pub(super) fn callee_at(&self, call: Location) -> &'static str {
         let text = &self.program.module(call.file).file.text[call.start..call.end];
