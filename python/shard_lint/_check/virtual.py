@@ -148,13 +148,7 @@ class Devices(TorchFunctionMode):  # type: ignore[misc]
         source = device_of(result) if isinstance(result, Tensor) else None
         if target is None or source in (None, target):
             return result
-        if any(_storage(result) is _storage(operand) for operand in operands):
-            return _Transfer.apply(result, source, target)
-        return (
-            _Transfer.apply(result, source, target)
-            if result.grad_fn
-            else label(result, target)
-        )
+        return _Transfer.apply(result, source, target)
 
 
 def _result_device(operands: Sequence[Tensor]) -> torch.device | None:
