@@ -2,89 +2,17 @@
 
 use ruff_python_ast::{Expr, ExprCall};
 
+use super::given::{Argument, Given};
 use super::{Learner, Scope, entry, item, list};
 use crate::program::auto::built_by;
 use crate::program::members::{COMPUTED, Code, Member, entries, extend};
 use crate::program::{Function, Module, Symbol};
-use crate::syntax::{brief, last_of, lists, name_of, text_of};
-use crate::torch::{self, Layer};
+use crate::syntax::{brief, lists, name_of, text_of};
+use crate::torch;
 use crate::transformers;
 
-#[derive(Clone, Default, PartialEq)]
-struct Argument {
-    members: Vec<Member>,
-    flag: Option<bool>,
-}
-
-/// The arguments of a call.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Given {
-    positional: Vec<Argument>,
-    named: Vec<(&'static str, Argument)>,
-    /// It has a `*` or a `**`, so a parameter's default may not hold.
-    is_open: bool,
-}
-
-impl Given {
-    pub fn any() -> Self {
-        Self {
-            is_open: true,
-            ..Self::default()
-        }
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Argument> {
-        self.positional
-            .iter()
-            .chain(self.named.iter().map(|(_, it)| it))
-    }
-
-    fn members(&self) -> impl Iterator<Item = &Member> {
-        self.all().flat_map(|it| &it.members)
-    }
-
-    fn first(&self) -> Vec<Member> {
-        self.all()
-            .next()
-            .map_or(Vec::new(), |it| it.members.clone())
-    }
-
-    fn rest(&self) -> Self {
-        Self {
-            positional: self.positional.iter().skip(1).cloned().collect(),
-            ..self.clone()
-        }
-    }
-
-    fn find(&self, name: &str, position: usize) -> Option<&Argument> {
-        let named = self.named.iter().find(|(known, _)| *known == name);
-        named.map(|(_, it)| it).or(self.positional.get(position))
-    }
-
-    /// Whether a switch is sure to be off.
-    fn is_off(&self, (name, position, default): torch::Switch) -> bool {
-        self.find(name, position)
-            .map_or(!default && !self.is_open, |it| it.flag == Some(false))
-    }
-
-    /// The same for another class's `__init__`, where `self` is something else.
-    fn handed_on(&self) -> Self {
-        let mut given = self.clone();
-        for argument in given
-            .positional
-            .iter_mut()
-            .chain(given.named.iter_mut().map(|(_, it)| it))
-        {
-            argument
-                .members
-                .retain(|it| !matches!(it, Member::Own | Member::Method(_)));
-        }
-        given
-    }
-}
-
 /// A buffer's member. A non-persistent scalar gets none: left on the CPU, it mixes with any device.
-fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Member> {
+pub(super) fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Member> {
     let made = value
         .and_then(Expr::as_call_expr)
         .filter(|call| module.text(&*call.func) == "torch.tensor");
@@ -97,7 +25,7 @@ fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Mem
     }
 }
 
-fn unknown(module: &Module, call: &ExprCall) -> Vec<Member> {
+pub(super) fn unknown(module: &Module, call: &ExprCall) -> Vec<Member> {
     vec![Member::Unknown(
         brief(module.text(&*call.func)).into(),
         module.location(call),
@@ -264,7 +192,7 @@ impl Learner<'_> {
         self.apply(scope, callees, &given, call)
     }
 
-    fn apply(
+    pub(super) fn apply(
         &mut self,
         scope: &mut Scope,
         callees: Vec<Member>,
@@ -313,202 +241,8 @@ impl Learner<'_> {
         members
     }
 
-    fn of_torch(
-        &mut self,
-        scope: &mut Scope,
-        path: &str,
-        given: &Given,
-        call: &'static ExprCall,
-    ) -> Vec<Member> {
-        let name = last_of(path);
-        match name {
-            "Parameter" if self.is_switched_off => Vec::new(),
-            "Parameter" | "UninitializedParameter" => vec![Member::Parameter],
-            "Buffer" => buffer(
-                scope.module,
-                call.arguments.args.first(),
-                !given.is_off(("persistent", 1, true)),
-            ),
-            "skip_init" => self.apply(scope, given.first(), &given.rest(), call),
-            "weight_norm" | "spectral_norm" => {
-                let renamed = |layer| match layer {
-                    Member::Layer { name, .. } => Some(format!("Parametrized{name}")),
-                    Member::Module(class) => Some(format!("Parametrized{}", class.name())),
-                    _ => None,
-                };
-                vec![Member::Composite(
-                    given
-                        .first()
-                        .into_iter()
-                        .find_map(renamed)
-                        .unwrap_or_default()
-                        .into(),
-                )]
-            }
-            _ if torch::keeps_callee(name) => given.first(),
-            _ if torch::is_module(path) => self.of_layer(scope, name, given, call),
-            _ if given.members().any(Member::is_module) => unknown(scope.module, call),
-            _ if torch::makes_tensor(name) => vec![Member::Tensor],
-            _ => Vec::new(),
-        }
-    }
-
-    fn of_layer(
-        &mut self,
-        scope: &Scope,
-        name: &str,
-        given: &Given,
-        call: &ExprCall,
-    ) -> Vec<Member> {
-        let composite = |name: &str| Member::Composite(name.into());
-        match torch::layer(name) {
-            Layer::List => {
-                let members = self.gather(given.all().map(|it| match name {
-                    "Sequential" | "ModuleList" | "ParameterList" => entries(it.members.clone()),
-                    _ => entries(entries_of_pairs(it.members.clone())),
-                }));
-                let in_list = |member| match member {
-                    Member::Unresolved => unknown(scope.module, call).remove(0),
-                    Member::Tensor if name.starts_with("Parameter") => Member::Parameter,
-                    member => member,
-                };
-                vec![Member::List(members.into_iter().map(in_list).collect())]
-            }
-            Layer::Composite => match name {
-                "Transformer" => list(
-                    ["TransformerEncoderLayer", "TransformerDecoderLayer"]
-                        .map(composite)
-                        .into(),
-                ),
-                "TransformerEncoder" | "TransformerDecoder" => {
-                    self.note_repeated(&given.first());
-                    vec![Member::List(given.first())]
-                }
-                _ => vec![composite(name)],
-            },
-            // A wrapper, such as `DataParallel`.
-            _ if given.members().any(Member::is_module) => unknown(scope.module, call),
-            layer => {
-                let switches = torch::weight_switches(name);
-                let is_bare =
-                    !switches.is_empty() && switches.iter().all(|switch| given.is_off(*switch));
-                vec![Member::layer(name, layer == Layer::Weighted && !is_bare)]
-            }
-        }
-    }
-
-    fn of_external(
-        &mut self,
-        scope: &mut Scope,
-        path: &str,
-        given: &Given,
-        call: &'static ExprCall,
-    ) -> Vec<Member> {
-        let (name, args) = (last_of(path), &call.arguments.args[..]);
-        let is_standard = transformers::is_standard(path) || transformers::is_builtin(path);
-        let has_module = given.members().any(Member::is_module);
-        match name {
-            "setattr" if let ([holder, key, _], [.., value]) = (args, &given.positional[..]) => {
-                self.store_in(
-                    scope,
-                    holder,
-                    self.key(scope, key),
-                    value.members.clone(),
-                    &call.func,
-                );
-                Vec::new()
-            }
-            "getattr" if let [_, key, ..] = args => {
-                match (self.key(scope, key), &given.first()[..]) {
-                    (Some(name), _) => {
-                        let default = given
-                            .positional
-                            .get(2)
-                            .map_or(Vec::new(), |it| it.members.clone());
-                        [self.of_attribute(given.first(), name), default].concat()
-                    }
-                    (None, [Member::Symbol(Symbol::External(path))])
-                        if path.starts_with("torch") =>
-                    {
-                        let any = if &**path == "torch.nn" {
-                            "torch.nn.Linear"
-                        } else {
-                            "torch.relu"
-                        };
-                        vec![Member::Symbol(Symbol::External(any.into()))]
-                    }
-                    _ => Vec::new(),
-                }
-            }
-            // The arguments that are bound are not kept, so they must not matter.
-            "partial" if is_standard => {
-                let is_class = |it: &Member| match it {
-                    Member::Symbol(Symbol::External(path)) => torch::is_module(path),
-                    other => matches!(other, Member::Symbol(Symbol::Class(_))),
-                };
-                let rest = given.rest();
-                let is_plain = rest.positional.is_empty()
-                    && rest
-                        .members()
-                        .all(|it| matches!(it, Member::Symbol(_) | Member::Setting));
-                match is_plain || given.first().iter().all(is_class) {
-                    true => given.first(),
-                    false => vec![Member::Unresolved],
-                }
-            }
-            "OrderedDict" | "dict" if is_standard => {
-                let named = given
-                    .named
-                    .iter()
-                    .map(|(name, it)| entry(Some(name), it.members.clone()));
-                let pairs = given
-                    .positional
-                    .iter()
-                    .map(|it| entries(entries_of_pairs(it.members.clone())));
-                list(self.gather(pairs.chain(named)))
-            }
-            _ if is_standard
-                && lists(
-                    "deepcopy copy list tuple reversed sorted enumerate zip chain",
-                    name,
-                ) =>
-            {
-                self.gather(given.positional.iter().map(|it| it.members.clone()))
-            }
-            _ if is_standard && lists("map filter next reduce", name) => {
-                let is_code = |it: &Member| {
-                    it.is_module() || matches!(it, Member::Closure(_) | Member::Method(_))
-                };
-                Vec::from_iter(given.members().any(is_code).then_some(Member::Unresolved))
-            }
-            _ if is_standard => Vec::new(),
-            _ if transformers::is_activation(path)
-                || path.starts_with("einops.layers.torch.Re") =>
-            {
-                vec![Member::layer("", false)]
-            }
-            _ if transformers::is_layer(name) => vec![Member::layer(name, true)],
-            _ if transformers::makes_model(path) => unknown(scope.module, call),
-            _ if transformers::is_shared(path) => Vec::new(),
-            _ if given.members().any(|it| *it == Member::Own) => {
-                self.note_change(scope, &call.func);
-                vec![Member::Unresolved]
-            }
-            _ if has_module => unknown(scope.module, call),
-            _ => vec![Member::Unresolved],
-        }
-    }
-
-    /// The `__init__` of a base that is one of torch's lists.
-    pub(super) fn init_of_torch(&mut self, given: &Given) {
-        if self.class.torch_base().map(torch::layer) == Some(Layer::List) {
-            let members = self.gather(given.all().map(|it| entries(it.members.clone())));
-            self.set(COMPUTED, vec![Member::List(members)]);
-        }
-    }
-
     /// The name that `setattr` or the like is given, if it is known.
-    fn key(&self, scope: &Scope, key: &'static Expr) -> Option<&'static str> {
+    pub(super) fn key(&self, scope: &Scope, key: &'static Expr) -> Option<&'static str> {
         let own = key.as_attribute_expr().filter(|it| scope.is_own(&it.value));
         text_of(key).or_else(|| text_of(self.class.constant(&own?.attr)?.0))
     }
@@ -610,9 +344,4 @@ impl Learner<'_> {
         }
         Some(Vec::new())
     }
-}
-
-/// The list that a dict is made from, with each pair in it as an entry.
-fn entries_of_pairs(members: Vec<Member>) -> Vec<Member> {
-    list(entries(entries(members)))
 }

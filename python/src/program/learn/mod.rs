@@ -3,11 +3,13 @@
 //! Nothing here has to be complete: an attribute of which too little is learnt is reported when `forward` uses it.
 
 mod calls;
+mod given;
+mod library;
 
 use foldhash::HashMap;
 use ruff_python_ast::{Comprehension, Expr, Stmt, UnaryOp};
 
-pub(crate) use self::calls::Given;
+pub(crate) use self::given::Given;
 use crate::program::classes::Class;
 use crate::program::members::{
     Attribute, COMPUTED, Code, Member, drop_settings, elements, entries, extend,
