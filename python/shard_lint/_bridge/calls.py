@@ -1,6 +1,5 @@
 """What happens around a call of a bridged module."""
 
-import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -15,17 +14,9 @@ from .operands import BRIDGING, thread
 Method = Callable[..., Any]
 
 
-class _Caller(threading.local):
-    # The device of the whole module whose code is running.
-    device: torch.device | None = None
-
-
-_caller = _Caller()
-
-
 def is_outermost() -> bool:
     """Whether the code that is running is the user's, and not the model's."""
-    return _caller.device is None and not thread.running
+    return thread.device is None and not thread.running
 
 
 def _home(args: Any, kwargs: Any) -> torch.device | None:
@@ -39,18 +30,18 @@ def run_cut(
     module: nn.Module, method: Method, skipped: Collection[str], args: Any, kwargs: Any
 ) -> Any:
     """Runs code in which tensors of several devices can meet. It is never compiled."""
-    caller = _caller.device
+    caller = thread.device
     home = _home(args, kwargs) if is_outermost() else None
     is_bridging = _get_current_function_mode() is BRIDGING
     thread.running.append(module)
-    _caller.device = None
+    thread.device = None
     try:
         if is_bridging:
             return method(*args, **kwargs)
         with BRIDGING:
             result = method(*args, **kwargs)
     finally:
-        _caller.device = caller
+        thread.device = caller
         thread.running.pop()
     home = caller or home
     return Copies(home, [module], skipped).of(result) if home else result
@@ -68,20 +59,20 @@ def run_on(
     is_bridging = _get_current_function_mode() is BRIDGING
     if is_bridging:
         BRIDGING.__exit__(None, None, None)
-    caller = _caller.device
+    caller = thread.device
     try:
         # Only cut code can take a result that is on another device than its own.
         home = _home(args, kwargs) if is_outermost() else caller
         copies = Copies(device, thread.running, skipped)
         args, kwargs = copies.arguments(args, kwargs)
-        _caller.device = device
+        thread.device = device
         result = method(*args, **kwargs)
         copies.write_back()
         if home is None or home == device:
             return result
         return Copies(home, [module], skipped).of(result)
     finally:
-        _caller.device = caller
+        thread.device = caller
         if is_bridging:
             BRIDGING.__enter__()
 

@@ -41,6 +41,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         # The modules whose code is being bridged, the outermost first.
         self.running: list[nn.Module] = []
+        # The device of the whole module whose code is running.
+        self.device: torch.device | None = None
 
 
 thread = _Thread()
