@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Follows docs/tutorial.md in a temporary folder, against the committed state of this checkout.
 
-Each `sh` block is run, and any other block is written to the last file that the text before it names.
+Each `sh` block is run, and the lines of each `text` block must be in what is printed. Any other block is written to the
+last file that the text before it names.
 """
 
 import argparse
@@ -14,12 +15,18 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BLOCK = re.compile(r"(.*?)^```(\w+)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
+BLOCKS: list[tuple[str, str, str]] = re.findall(
+    r"(.*?)^```(\w+)\n(.*?)^```\n",
+    (ROOT / "docs/tutorial.md").read_text(),
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def steps(installs: bool, locks: bool) -> str:
     script = []
-    for text, language, block in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
+    for text, language, block in BLOCKS:
+        if language == "text":
+            continue
         if language != "sh":
             file = re.findall(r"`([\w/]+\.\w+)`:", text)[-1]
             script.append(
@@ -91,21 +98,16 @@ def main() -> int:
             check=False,
         )
     print(done.stdout)
-    is_spread = all(
-        re.search(
-            rf"^GPU {gpu} .*\n(.+\n)*  layers\.{2 * gpu}-{2 * gpu + 1} ",
-            done.stdout,
-            re.MULTILINE,
-        )
-        for gpu in range(4)
-    )
-    if done.returncode or not is_spread:
-        print(
-            "error: a step failed, or the plan is not the one that the tutorial promises",
-            file=sys.stderr,
-        )
+    if done.returncode:
+        print("error: a step failed", file=sys.stderr)
         return 1
-    return 0
+    shown = "".join(block for _, language, block in BLOCKS if language == "text")
+    missing = [line for line in shown.splitlines() if line not in done.stdout]
+    for line in missing:
+        print(
+            f"error: the tutorial shows, and no step printed: {line}", file=sys.stderr
+        )
+    return 1 if missing else 0
 
 
 if __name__ == "__main__":
