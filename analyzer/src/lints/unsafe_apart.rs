@@ -14,7 +14,7 @@ pub(super) static LINT: Lint = Lint {
     summary: "A field is declared `apart`, and is used in a way that needs it on its host's device.",
     explanation: r#"A plan may put a field that is [`apart`](experts.md) on another device than the whole type that
 holds it, its host. A routed call takes the arguments there and brings the result back. Nothing else does, so the lint
-accepts only [the uses that it knows to be safe](analysis.md#fields-that-are-apart), wherever in the crate they are.
+accepts only [the uses that it knows to be safe](checking.md#fields-that-are-apart), wherever in the crate they are.
 
 A layer may be called in a `#[shardable]` impl, with arguments that are neither state nor the host's weights, for a
 result that is made of tensors. A fused weight may go to the placed products. Move any other work into a method of the
