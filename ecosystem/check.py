@@ -8,7 +8,6 @@ Exit 0: all is well. 1: something failed. 2: the check could not be made.
 
 import argparse
 import os
-import re
 import sys
 import tempfile
 import time
@@ -19,15 +18,12 @@ from statistics import median
 import corpus
 import fixing
 import moshi
+import records
 import verdict
 from corpus import CannotRun, Family
-from fixing import ROOT, Fixed
-from program import update
+from fixing import Fixed
 from verdict import Outcome, Verdict
 from workspace import Workspace, driven
-
-PAGE = ROOT / "docs/ecosystem.md"
-TABLE = re.compile(r"(?<=<!-- families -->\n).*(?=<!-- /families -->)", re.DOTALL)
 
 # One or two of each kind, all of them small.
 QUICK = [
@@ -80,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     mode.add_argument(
         "--write",
         action="store_true",
-        help=f"rewrite the table of {PAGE.name}, instead of checking it",
+        help="rewrite the results in the manual and the snapshot, instead of checking them",
     )
     return parser.parse_args()
 
@@ -141,37 +137,11 @@ def compare_times(stock: Workspace, fixed: Workspace) -> None:
     )
 
 
-def check_page(verdicts: dict[str, Verdict], rewrite: bool) -> list[str]:
-    page = PAGE.read_text()
-    current = TABLE.sub(lambda _: verdict.table(verdicts), page)
-    if rewrite:
-        update(PAGE, current)
-    return (
-        []
-        if rewrite or current == page
-        else [f"the table of {PAGE.name} is out of date: run with --write"]
-    )
-
-
-def check_against_page(verdicts: dict[str, Verdict]) -> list[str]:
-    """So that a subset also fails when a family that ran is now refused, or is no longer split."""
-    listed = dict(re.findall(r"(?m)^\| (\w+) \| ([^|]*?) \|", PAGE.read_text()))
-    changed = {
-        name: found
-        for name, found in verdicts.items()
-        if found.status not in (listed.get(name), verdict.FAILS)
-    }
-    return [
-        f"{name}: `{found.status}`, but {PAGE.name} says `{listed.get(name)}`"
-        for name, found in changed.items()
-    ]
-
-
 def choose(arguments: argparse.Namespace, known: dict[str, Family]) -> set[str]:
     chosen = set(QUICK if arguments.quick else arguments.family or known)
     if unknown := chosen - known.keys():
         raise CannotRun(
-            f"no family is named {', '.join(sorted(unknown))}; {PAGE.name} lists them"
+            f"no family is named {', '.join(sorted(unknown))}; {records.MODELS.name} lists them"
         )
     return chosen
 
@@ -213,8 +183,8 @@ def check(arguments: argparse.Namespace, scratch: Path) -> list[str]:
         for failure in found.failures
     ]
     if not is_complete:
-        return failures + check_against_page(verdicts)
-    failures += check_page(verdicts, arguments.write)
+        return failures + records.check_statuses(verdicts)
+    failures += records.check_all(verdicts, arguments.write)
     failures += (
         [] if fixed.passes_own_tests() else ["the fixed crate fails its own tests"]
     )

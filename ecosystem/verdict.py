@@ -1,4 +1,4 @@
-"""Judges what a family's driver reported, and writes the table of families."""
+"""Judges what a family's driver reported."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -158,35 +158,16 @@ def label(run: Outcome) -> str:
     return ", ".join(filter(None, [run["model"], f"plan `{run['plan']}`"]))
 
 
-def summary(verdicts: dict[str, Verdict]) -> str:
+def totals(verdicts: dict[str, Verdict]) -> dict[str, int]:
+    """How many families have each status that occurs."""
     statuses = [verdict.status for verdict in verdicts.values()]
-    counts = [
-        f"{status}: {statuses.count(status)}"
+    return {
+        status: statuses.count(status)
         for status in (RUNS, WHOLE, REFUSED, NOT_DRIVEN, FAILS)
         if status in statuses
-    ]
+    }
+
+
+def summary(verdicts: dict[str, Verdict]) -> str:
+    counts = [f"{status}: {count}" for status, count in totals(verdicts).items()]
     return f"{len(verdicts)} families; {', '.join(counts)}."
-
-
-def table(verdicts: dict[str, Verdict]) -> str:
-    rows = [
-        ["family", "status", "units", "bytes per token", "same values", "notes"],
-        ["---"] * 6,
-    ]
-    for name, found in sorted(verdicts.items()):
-        same = "yes" if found.is_compared else ""
-        rows.append(
-            [
-                name,
-                found.status,
-                found.units,
-                found.bytes_per_token,
-                same,
-                "; ".join(found.notes),
-            ]
-        )
-    lines = (
-        "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
-        for row in rows
-    )
-    return summary(verdicts) + "\n\n" + "\n".join(lines) + "\n"

@@ -2,7 +2,7 @@
 """Runs the GPU tests that candle-core and candle-nn ship, on virtual GPUs that compute.
 
 They run from a temporary copy of the crates in cargo's cache. Exit 0: the tests that fail are those that
-docs/virtual-gpus.md names. 1: they are not. 2: the tests could not run.
+docs/figures.md names. 1: they are not. 2: the tests could not run.
 """
 
 import json
@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = os.environ.get("CARGO_TARGET_DIR", "target")
-PAGE = ROOT / "docs/virtual-gpus.md"
+PAGE = ROOT / "docs/figures.md"
 CRATES = ["candle-core", "candle-nn"]
 # Every test that opens a GPU has one of these in its name.
 GPU_TESTS = ["gpu", "cuda", "allocates_twice"]
@@ -89,7 +89,7 @@ def main() -> int:
             failing |= {name.split("::")[-1] for name, ok in results.items() if not ok}
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    section = PAGE.read_text().partition("## candle's own tests")[2].partition("\n## ")
+    section = PAGE.read_text().partition("### candle's own tests")[2].partition("\n##")
     known = set(re.findall(r"(?m)^\| `(\w+)` \|", section[0]))
     for name in sorted(failing - known):
         print(f"FAILED {name}, which {PAGE.name} does not name")
