@@ -133,7 +133,7 @@ pub(crate) fn find(store: &dyn Store, folder: &Path) -> Result<Layout, Error> {
     find_gguf(folder, &listed)
 }
 
-/// The checkpoints that are most likely meant, each by one of its files. `docs/checkpoints.md` gives the order.
+/// The checkpoints that are most likely meant, each by one of its files. `docs/loading.md` gives the order.
 fn best_of<'a, 'n>(names: &'a [Name<'n>]) -> Vec<&'a Name<'n>> {
     let mut patterns = BTreeSet::new();
     let firsts: Vec<_> = (names.iter())

@@ -118,7 +118,7 @@ fn experts() {
 
 fn main() -> Result<()> {
     if !shardable_simulator::is_virtual() {
-        eprintln!("The rows of virtual time need `simulate`: see docs/speed.md.");
+        eprintln!("The rows of virtual time need `simulate`: see docs/figures.md.");
         return Ok(());
     }
     let small = sparse_checkpoint("llama-3.1-8b");

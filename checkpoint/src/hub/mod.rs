@@ -1,6 +1,13 @@
 //! Models on the Hugging Face Hub, through the cache that transformers uses.
 //!
-//! hf-hub lists a repository and brings the bytes of a download. `docs/hub.md` tells what we add to it, and why.
+//! hf-hub lists a repository and brings the bytes of a download, in ranges of up to 1 GiB. We do the rest, because of
+//! what its version 1.0.0 does:
+//!
+//! - We read headers, lengths and ETags. Its `get_file_metadata` fails for a file that the Hub redirects.
+//! - We write into the cache. Its `download_file` sends no range, starts a broken download again, and stores a
+//!   server's error page as the file.
+//! - We repeat requests. It ignores `Retry-After`, and gives up on a body that breaks off.
+//! - We read the variables. It has no timeouts, and reads neither `HF_HUB_OFFLINE` nor `HF_HUB_DISABLE_XET`.
 
 mod blocking;
 mod cache;
