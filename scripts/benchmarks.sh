@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every benchmark beside its peer, and prints the table of docs/benchmarks.md. Use a quiet machine.
+# Runs every benchmark beside its peer, and prints the table of docs/figures.md. Use a quiet machine.
 #
 # PYTHON names an interpreter that has torch, transformers and accelerate. By default one is set up under target/.
 set -euo pipefail

@@ -55,6 +55,8 @@ pub(crate) enum Effect {
     Reads,
     /// `Loaded::device_of`
     DeviceOfChild,
+    /// `Loaded::for_request`, which gives the same model in a `Result`.
+    Lends,
     /// `Loader::load`
     Loads,
 

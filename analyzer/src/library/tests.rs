@@ -107,6 +107,16 @@ fn every_public_method_of_candle_has_a_row_and_none_that_takes_a_tensor_is_taken
 }
 
 #[test]
+fn every_public_method_of_a_loaded_model_has_a_row() {
+    let mut methods = Vec::new();
+    public_methods(&source_of("shardable"), &mut methods);
+    methods.retain(|(owner, ..)| owner == "Loaded");
+    assert!(!methods.is_empty());
+    methods.retain(|(_, name, _)| method(Receiver::Loaded, name).is_none());
+    assert_eq!(methods, []);
+}
+
+#[test]
 fn every_row_of_a_tensor_names_something_in_candle() {
     let texts: String = (source_of("candle-core").read_dir().unwrap())
         .filter_map(|entry| std::fs::read_to_string(entry.unwrap().path()).ok())

@@ -65,9 +65,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .under_feature(feature.map(Into::into));
     let apart = &Record::apart(&copy, args.choices.apart())?;
     let proposal = match &package.source {
-        Some(source) => Proposal::to_copy(
-            &workspace, &graph, &package, source, options, feature, apart,
-        )?,
+        Some(source) => {
+            // A large crate takes long to fix, so a tree that would be refused afterwards is refused first.
+            if !args.diff {
+                let manifest = workspace.workspace_root.join("Cargo.toml");
+                vcs::check(&args.allow, std::iter::once(manifest.as_std_path()))?;
+            }
+            Proposal::to_copy(
+                &workspace, &graph, &package, source, options, feature, apart,
+            )?
+        }
         None if folder_of(&package) == copy && has_copy(&workspace, name) => {
             ensure!(
                 args.choices.under.feature.is_none()
