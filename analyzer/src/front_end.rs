@@ -10,8 +10,8 @@ use crate::ids::Src;
 pub use crate::project::threads::{in_parallel, on_threads};
 pub use crate::report::Purpose;
 use crate::report::{
-    Field, FieldKind, Finding, Join, JoinKind, Level, Lint, ListCheck, Location, Operand,
-    OriginKind, Root, Shape, SourceFile, Type, Unknown, Verdict,
+    Field, Finding, Join, JoinKind, Level, Lint, ListCheck, Location, Operand, OriginKind, Root,
+    Shape, SourceFile, Type, Unknown, Verdict,
 };
 use crate::{Analysis, Change, Fix, Note};
 
@@ -170,29 +170,21 @@ pub fn class(name: &str, location: Location, mut joins: Vec<Join>, stack: Option
         name: name.into(),
         location,
         type_location: location,
-        kind: FieldKind::Shardable,
         types: Vec::new(),
-        holds_tensors: true,
         skip: false,
-        follow: false,
         allows_apart: false,
         is_experts: false,
     };
     Type {
         name: name.into(),
         location,
-        head: location,
         is_shardable: true,
         holds_tensors: true,
         is_analysed: true,
         has_weights: true,
         declared: Vec::new(),
         inferred: inferred.into_iter().collect(),
-        verdict: if stack.is_some() || joins.is_empty() {
-            Verdict::Split
-        } else {
-            Verdict::NoSplit
-        },
+        verdict: Verdict::of(&joins, stack.is_some()),
         joins,
         stack: stack.map(|_| 0),
         fields: stack.map(field).into_iter().collect(),

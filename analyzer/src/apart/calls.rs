@@ -9,7 +9,7 @@ use crate::contract::{self, Obstacle};
 use crate::domain::Kind;
 use crate::flow::{self, At, Event, Observer, Scene, Sent, Task, Viewpoint};
 use crate::ids::{FnId, TypeId};
-use crate::ir::{Name, Type};
+use crate::ir::Name;
 use crate::observers::Observations;
 use crate::program::{Program, Ty};
 use crate::report::Location;
@@ -171,7 +171,6 @@ fn of_argument(scene: &Scene, targets: &[FnId], arguments: &[Sent], at: usize) -
 fn has_state(program: &Program, ty: &Ty) -> bool {
     let inside = program.inside(program.named_in(ty));
     let mut fields = inside.iter().flat_map(|id| program.types[*id].typed());
-    let is_mutable = |part: &Type| matches!(part, Type::Mutable(_));
     program.facts(ty).cells
-        || fields.any(|(field, ty)| field.ty.any(&is_mutable) && program.facts(ty).holds_any())
+        || fields.any(|(field, ty)| field.ty.has_mutable() && program.facts(ty).holds_any())
 }

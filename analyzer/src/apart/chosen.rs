@@ -5,18 +5,14 @@
 
 use std::collections::HashSet;
 
-use crate::ir::{Expr, ExprKind, Function, Local, Pattern, Receiver, Span};
+use crate::ir::{Expr, ExprKind, Function, Local, Pattern, Span};
 
 /// The elements that are picked by a value that varies, and the method calls that only some turns of a loop reach.
 pub(super) fn by_data(function: &Function) -> HashSet<Span> {
     let mut search = Search::default();
-    (search.steady).extend((function.receiver != Receiver::None).then_some(0));
+    (search.steady).extend(function.is_method().then_some(0));
     function.body.iter().for_each(|body| search.walk(body));
     search.found
-}
-
-fn has_local(expr: &Expr, test: impl Fn(Local) -> bool) -> bool {
-    expr.any(&mut |part| matches!(part.kind, ExprKind::Local(local) if test(local)))
 }
 
 #[derive(Default)]
@@ -32,7 +28,7 @@ struct Search {
 
 impl Search {
     fn varies(&self, expr: &Expr) -> bool {
-        has_local(expr, |local| !self.steady.contains(&local))
+        expr.has_local(|local| !self.steady.contains(&local))
     }
 
     /// Whether it varies, and has a variable of the innermost loop.
@@ -40,7 +36,7 @@ impl Search {
         self.varies(expr)
             && self
                 .turn
-                .is_some_and(|first| has_local(expr, |local| local >= first))
+                .is_some_and(|first| expr.has_local(|local| local >= first))
     }
 
     fn steady(&mut self, pattern: &Pattern) {

@@ -3,12 +3,12 @@
 use index_vec::IndexSlice;
 
 use super::{Cause, FieldId, Hazard};
+use crate::domain::Collection;
 use crate::flow::At;
 use crate::ids::TypeId;
 use crate::ir::Field;
-use crate::library::Layer;
 use crate::observers::Observations;
-use crate::program::{Collection, Holding, Program, Ty};
+use crate::program::{Holding, Program, Ty};
 use crate::report::Location;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,17 +93,16 @@ fn of_layer(
         fields.any(|(field, ty)| test(field, ty))
     };
     let hides = |part: &Ty| match part {
-        Ty::Layer(Layer::Closures | Layer::Opaque | Layer::Hidden) | Ty::Builder => true,
+        Ty::Builder => true,
         Ty::Bounded(bounds) => bounds.traits.iter().all(|id| program.traits[*id].is_open),
-        other => other.is_unknown(),
+        other => other.hides_tensors() || other.is_unknown(),
     };
     let is_opaque = |field: &Field, ty: &Ty| match field.skip {
         true => program.facts(ty).holds_any(),
         false => ty.any(&hides),
     };
-    let is_shared = |field: &Field, ty: &Ty| {
-        program.facts(ty).cells && (field.ty.names("Arc") || field.ty.names("Rc"))
-    };
+    let is_shared =
+        |field: &Field, ty: &Ty| program.facts(ty).cells && field.ty.has_shared_pointer();
     let draws = |id: &TypeId| program.types[*id].def.draws || !seen[*id].draws.found.is_empty();
     let identifies = |id: &TypeId| seen[*id].coverage.asks_identity;
     Some(match () {

@@ -7,7 +7,7 @@ mod ordinals;
 mod outline;
 mod proof;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,8 +16,9 @@ use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Error, ImplItem, ItemImpl};
 
 use crate::attrs::{FieldAttrs, TypeAttrs};
+use crate::ids::{FnId, TypeId};
 use crate::lower;
-use crate::program::{Crates, FnId, Program, Structure, TypeId};
+use crate::program::{Crates, Program, Structure};
 use crate::report::{Finding, Subject};
 use crate::verdicts::Verdicts;
 use ordinals::Ordinals;
@@ -39,9 +40,9 @@ struct Shown {
 }
 
 /// That of each file, with the text that it was found in: an editor's process outlives edits.
-type Cache = HashMap<PathBuf, (String, Arc<Shown>)>;
+type Cache = BTreeMap<PathBuf, (String, Arc<Shown>)>;
 
-static CACHE: Mutex<Option<Cache>> = Mutex::new(None);
+static CACHE: Mutex<Cache> = Mutex::new(Cache::new());
 const MAX_CACHED_FILES: usize = 64;
 
 /// Finds a missing declaration, an impl that lacks `#[shardable]`, or a field that cannot be `apart`.
@@ -116,7 +117,6 @@ fn shown(file: Option<(&Path, String)>) -> Arc<Shown> {
         return Arc::default();
     };
     let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-    let cache = cache.get_or_insert_default();
     if let Some((_, shown)) = cache.get(file).filter(|(known, _)| *known == text) {
         return shown.clone();
     }

@@ -4,9 +4,10 @@
 
 use std::collections::HashSet;
 
-use crate::library::Layer;
+use crate::domain::Collection;
+use crate::ids::{FnId, TypeId};
 use crate::lints;
-use crate::program::{Collection, FnId, Program, Ty, TypeId};
+use crate::program::{Program, Ty};
 use crate::report::{Finding, Subject};
 use crate::verdicts::Verdicts;
 
@@ -34,8 +35,9 @@ pub(super) fn findings(
         let info = &program.types[id];
         let needs_declaration = !verdicts.types[id].joins.is_empty()
             && shows_weights(program, vec![id])
-            || (info.fields.iter().zip(&info.def.fields))
-                .any(|(ty, field)| !field.skip && ty.any(&is_stack));
+            || info
+                .typed()
+                .any(|(field, ty)| !field.skip && ty.any(&is_stack));
         for (finding, function) in lints::on_declarations_and_joins(&verdicts, id) {
             if needs_declaration || !matches!(finding.subject, Subject::Type(_)) {
                 proven.push((id, finding, function));
@@ -50,11 +52,9 @@ fn shows_weights(program: &Program, types: Vec<TypeId>) -> bool {
     program.inside(types).into_iter().any(|id| {
         let info = &program.types[id];
         let is_weight = |ty: &Ty| match ty {
-            Ty::Tensor => {
-                info.facts.is_model && !info.fields.iter().any(|field| field.any(&Ty::is_erased))
-            }
-            other => matches!(other, Ty::Layer(Layer::Weighted | Layer::Hidden)),
+            Ty::Tensor => info.facts.is_model && !info.has_field(Ty::is_erased),
+            other => other.is_weighted_layer(),
         };
-        info.fields.iter().any(|field| field.any(&is_weight))
+        info.has_field(is_weight)
     })
 }

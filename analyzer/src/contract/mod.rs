@@ -13,7 +13,7 @@ use crate::flow::Sent;
 use crate::ids::{FnId, ScopeId, TypeId};
 use crate::ir::Type;
 use crate::library::{self, Bound, Class, Layer};
-use crate::program::{Collection, Context, Def, Program, Ty};
+use crate::program::{Context, Def, Program, Ty};
 
 /// Why an argument cannot be moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,11 +126,7 @@ pub(crate) fn obstacles(
 /// Whether a field can be changed through a shared reference.
 pub(crate) fn has_cell(written: &Type, ty: &Ty) -> bool {
     written.any(&|part| matches!(part, Type::Path(path) if path.last().starts_with("Atomic")))
-        || ty.any(&is_cell)
-}
-
-fn is_cell(ty: &Ty) -> bool {
-    matches!(ty, Ty::Many(Collection::Cell, _))
+        || ty.any(&Ty::is_cell)
 }
 
 struct Search<'a, 'p> {
@@ -268,13 +264,7 @@ impl<'a, 'p> Search<'a, 'p> {
         let context = Context::of_impl(info.scope, &info.def.generics);
         for (at, (field, ty)) in info.typed().enumerate() {
             if !field.skip {
-                let hides = |ty: &Ty| {
-                    matches!(
-                        ty,
-                        Ty::Layer(Layer::Closures | Layer::Hidden | Layer::Opaque)
-                    )
-                };
-                self.add_if(ty.any(&hides), Obstacle::Hidden);
+                self.add_if(ty.any(&Ty::hides_tensors), Obstacle::Hidden);
                 self.written(&field.ty, info.scope, &context, reach);
             } else if reach.is_copied
                 && !self.can_copy_skipped(&field.ty, ty, info.def.derives_clone)
@@ -337,20 +327,17 @@ impl<'a, 'p> Search<'a, 'p> {
 
     fn has_tensors_outside_cells(&self, id: TypeId) -> bool {
         let mut fields = self.program.types[id].fields.iter();
-        fields.any(|ty| !is_cell(ty) && self.program.facts(ty).tensors)
+        fields.any(|ty| !ty.is_cell() && self.program.facts(ty).tensors)
     }
 
     fn can_copy_skipped(&self, written: &Type, ty: &Ty, is_cloned: bool) -> bool {
-        let is_shared = |part: &Type| {
-            matches!(part, Type::Reference(_)) || part.names("Arc") || part.names("Rc")
-        };
+        let is_borrowed = |part: &Type| matches!(part, Type::Reference(_));
         let lacks_clone = |id: &TypeId| !self.is_clone(*id);
         let is_unique = |part: &Ty| part.candidates().iter().any(lacks_clone) || part.is_erased();
-        written.any(&is_shared)
+        written.any(&is_borrowed)
+            || written.has_shared_pointer()
             || !has_cell(written, ty)
-                && (is_cloned
-                    || !ty.any(&is_unique)
-                        && !written.any(&|part| matches!(part, Type::Mutable(_))))
+                && (is_cloned || !ty.any(&is_unique) && !written.has_mutable())
     }
 
     /// Whether a struct has a `Drop`, or a cell that is not behind a pointer of its own, beside tensors outside any
@@ -364,7 +351,7 @@ impl<'a, 'p> Search<'a, 'p> {
                 .any(|name| written.names(name))
         };
         self.has_tensors_outside_cells(id)
-            && (fields.any(|(field, ty)| ty.any(&is_cell) && !is_memo(&field.ty))
+            && (fields.any(|(field, ty)| ty.any(&Ty::is_cell) && !is_memo(&field.ty))
                 || self.has_drop(id))
     }
 }

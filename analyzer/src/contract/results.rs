@@ -1,10 +1,11 @@
 //! Which results the runtime can move back to a caller.
 
 use super::{Obstacle, Reach, Search};
+use crate::domain::Collection;
 use crate::ids::{FnId, ScopeId};
 use crate::ir::{Generic, Parameter, Path, Type};
 use crate::library;
-use crate::program::{Collection, Def, Program, Ty};
+use crate::program::{Def, Program, Ty};
 
 /// Every reason why the runtime cannot move what a method returns.
 pub(crate) fn result_obstacles(program: &Program, function: FnId) -> Vec<Obstacle> {

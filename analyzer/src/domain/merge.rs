@@ -97,7 +97,7 @@ impl Merger {
             (V::Tensor(a), V::Tensor(b))
             | (V::Device(a), V::Device(b))
             | (V::Opaque(a), V::Opaque(b) | V::Tensor(b) | V::Device(b)) => {
-                one.from(self.sources(language.sources(), *a, *b))
+                one.with_source(self.sources(language.sources(), *a, *b))
             }
             (V::Tensor(a) | V::Device(a), V::Opaque(b)) => {
                 V::Opaque(self.sources(language.sources(), *a, *b))

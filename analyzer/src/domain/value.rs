@@ -114,28 +114,39 @@ impl<T: Clone> Value<T> {
     }
 
     /// Replaces each innermost value. `change` is also told whether the value is in a collection.
-    pub fn map(&self, listed: bool, change: &mut impl FnMut(&Self, bool) -> Self) -> Self {
-        let mut all = |parts: &[Self]| parts.iter().map(|part| part.map(listed, change)).collect();
+    pub fn map(&self, mut change: impl FnMut(&Self, bool) -> Self) -> Self {
+        self.map_within(false, &mut change)
+    }
+
+    fn map_within(&self, listed: bool, change: &mut impl FnMut(&Self, bool) -> Self) -> Self {
+        let mut all = |parts: &[Self]| {
+            parts
+                .iter()
+                .map(|part| part.map_within(listed, change))
+                .collect()
+        };
         match self {
             Self::Record(id, fields) => Self::Record(*id, all(fields)),
             Self::Tuple(members) => Self::Tuple(all(members)),
-            Self::Maybe(inner) => Self::maybe(inner.map(listed, change)),
-            Self::Many(kind, element) => Self::Many(*kind, Rc::new(element.map(true, change))),
+            Self::Maybe(inner) => Self::maybe(inner.map_within(listed, change)),
+            Self::Many(kind, element) => {
+                Self::Many(*kind, Rc::new(element.map_within(true, change)))
+            }
             leaf => change(leaf, listed),
         }
     }
 
     /// Changes the source of each innermost value.
     pub fn map_sources(&self, mut change: impl FnMut(Src) -> Src) -> Self {
-        self.map(false, &mut |leaf, _| {
+        self.map(|leaf, _| {
             leaf.source()
-                .map_or(leaf.clone(), |old| leaf.from(change(old)))
+                .map_or(leaf.clone(), |old| leaf.with_source(change(old)))
         })
     }
 
     /// Changes each place that the value borrows.
     pub fn map_places(&self, change: impl Fn(&Place) -> Place) -> Self {
-        self.map(false, &mut |leaf, _| match leaf {
+        self.map(|leaf, _| match leaf {
             Self::Borrow(places) => Self::Borrow(places.iter().map(&change).collect()),
             leaf => leaf.clone(),
         })
@@ -153,7 +164,7 @@ impl<T: Clone> Value<T> {
     }
 
     /// The same innermost value, from another source.
-    pub fn from(&self, source: Src) -> Self {
+    pub fn with_source(&self, source: Src) -> Self {
         match self {
             Self::Tensor(_) => Self::Tensor(source),
             Self::Device(_) => Self::Device(source),
@@ -165,7 +176,7 @@ impl<T: Clone> Value<T> {
 
     /// Forgets which numbers its numbers are.
     pub fn without_numbers(&self) -> Self {
-        self.map(false, &mut |leaf, _| match leaf {
+        self.map(|leaf, _| match leaf {
             Self::Integer(_) | Self::Scalar(_) => Self::Plain,
             leaf => leaf.clone(),
         })
@@ -173,7 +184,7 @@ impl<T: Clone> Value<T> {
 
     /// Forgets which of an iterator's numbers are positions.
     pub fn uncounted(&self) -> Self {
-        self.map(false, &mut |leaf, _| match leaf {
+        self.map(|leaf, _| match leaf {
             Self::Counter => Self::Plain,
             leaf => leaf.clone(),
         })
@@ -190,20 +201,20 @@ impl Sources {
         change: impl Fn(&mut Source),
     ) -> Value<T> {
         let mut renewed: Vec<((Src, bool), Src)> = Vec::new();
-        value.map(false, &mut |leaf, listed| {
+        value.map(|leaf, listed| {
             let Some(old) = (leaf.source()).filter(|old| select(&self[self.device(*old)])) else {
                 return leaf.clone();
             };
             let (key, many) = ((self.device(old), listed), self.is_many(old));
             if let Some((_, new)) = renewed.iter().find(|(known, _)| *known == key) {
-                return leaf.from(self.rebase(old, *new));
+                return leaf.with_source(self.rebase(old, *new));
             }
             let new = self.apart(old, |source| {
                 source.many = many;
                 change(source);
             });
             renewed.push((key, new));
-            leaf.from(new)
+            leaf.with_source(new)
         })
     }
 
@@ -229,11 +240,11 @@ impl Sources {
 
     /// The value as it is once the device of `moved` is known to be that of `fixed`.
     pub fn identify<T: Clone>(&mut self, value: &Value<T>, moved: Src, fixed: Src) -> Value<T> {
-        value.map(false, &mut |leaf, _| match leaf {
+        value.map(|leaf, _| match leaf {
             Value::Tensor(source) | Value::Device(source)
                 if self.device(*source) == self.device(moved) =>
             {
-                leaf.from(self.alias(self[*source].clone(), fixed))
+                leaf.with_source(self.alias(self[*source].clone(), fixed))
             }
             leaf => leaf.clone(),
         })

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use crate::ids::FileId;
 use crate::ir::Span;
-use crate::program::FileId;
 
 /// Replaces a range of a text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

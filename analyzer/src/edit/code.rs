@@ -7,9 +7,10 @@ use index_vec::{IndexSlice, IndexVec};
 
 use super::layout::Layout;
 use super::options::{FixOptions, Optional};
-use crate::program::{FileId, Program, Structure, TypeId};
+use crate::ids::{FileId, TypeId};
+use crate::program::{Program, Structure};
 use crate::report::SourceFile;
-use crate::verdicts::{self, Verdicts};
+use crate::verdicts::Verdicts;
 
 /// Which types are analysed. Bridges depend only on the split ones, which are a small part of the work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +55,7 @@ impl<'a, 'p> Code<'a, 'p> {
             let own = types
                 .indices()
                 .filter(|id| self.files[types[*id].file].is_reported && types[*id].is_annotated());
-            let mut wanted = verdicts::under(self.program, own.collect());
+            let mut wanted = self.program.under(own);
             wanted.retain(|id| self.extent == Extent::All || types[*id].def.is_split());
             Verdicts::exactly(self.program, self.structure.clone(), &wanted)
         })

@@ -7,8 +7,8 @@ use super::imports::Imports;
 use super::layout::Layout;
 use crate::attrs::{Declaration, attribute};
 use crate::flow::At;
+use crate::ids::{FileId, FnId, ImplId, TraitId, TypeId};
 use crate::ir::Span;
-use crate::program::{FileId, FnId, ImplId, TraitId, TypeId};
 use crate::report::Join;
 
 /// The result of fixing one finding. An error says why a join cannot be bridged.
@@ -155,11 +155,7 @@ impl<'e, 'a, 'p> Editor<'e, 'a, 'p> {
     pub fn bridge(&mut self, join: &At<Join>) -> Mended {
         self.bridge_here(join).or_else(|reason| {
             let (function, inner) = *join.what.within.clone().ok_or(&reason)?;
-            let inner = At {
-                function: Some(function),
-                location: inner.location,
-                what: inner,
-            };
+            let inner = At::new(function, inner.location, inner);
             self.bridge_here(&inner).map_err(|_| reason)
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::changes::{Edit, Edits};
 use super::code::Code;
-use crate::program::{FileId, ScopeId};
+use crate::ids::{FileId, ScopeId};
 
 /// The derive and the attribute.
 const MACROS: [&str; 2] = ["Shardable", "shardable"];

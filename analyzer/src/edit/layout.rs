@@ -105,7 +105,7 @@ impl<'t> Layout<'t> {
     }
 
     /// The line end in use around a byte.
-    pub fn newline(&self, offset: usize) -> &'static str {
+    fn newline(&self, offset: usize) -> &'static str {
         let end = self.text[offset..]
             .find('\n')
             .map(|ahead| offset + ahead)

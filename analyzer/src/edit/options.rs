@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use index_vec::{IndexSlice, IndexVec};
 
-use crate::program::{FileId, Program};
+use crate::ids::FileId;
+use crate::program::Program;
 use crate::report::SourceFile;
 
 /// The builds that have `shardable`, in a crate where not all do.
@@ -92,7 +93,6 @@ impl FixOptions {
         program: &Program,
         files: &IndexSlice<FileId, [SourceFile]>,
     ) -> IndexVec<FileId, Option<Optional>> {
-        let crate_of = |file: FileId| program.root_of(file.scope());
         let types = program.types.iter();
         let derives =
             Vec::from_iter(types.filter_map(|it| Some((it.file, it.def.condition.as_deref()?))));
@@ -100,7 +100,7 @@ impl FixOptions {
             .types
             .iter()
             .filter(|it| it.def.derives && it.def.condition.is_none());
-        let with_plain = BTreeSet::from_iter(plain.map(|it| crate_of(it.file)));
+        let with_plain = BTreeSet::from_iter(plain.map(|it| program.crate_of(it.file)));
         let of_file = |(id, file): (FileId, &SourceFile)| {
             let path = file.path.canonicalize().unwrap_or_default();
             let around = self
@@ -112,11 +112,13 @@ impl FixOptions {
                 .and_then(|(_, it)| it.clone());
             let near = derives
                 .iter()
-                .filter(|(file, _)| crate_of(*file) == crate_of(id));
+                .filter(|(file, _)| program.crate_of(*file) == program.crate_of(id));
             let condition = match (&self.feature, near.min_by_key(|(file, _)| *file != id)) {
                 (Some(feature), _) => format!("feature = {feature:?}"),
                 // A type that is always `Shardable` may hold those that get the derive.
-                _ if package.is_none() && with_plain.contains(&crate_of(id)) => return None,
+                _ if package.is_none() && with_plain.contains(&program.crate_of(id)) => {
+                    return None;
+                }
                 (_, Some((_, condition))) => condition.to_string(),
                 _ => return package,
             };

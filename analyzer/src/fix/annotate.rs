@@ -5,8 +5,8 @@ use super::fields::Treatment;
 use super::round::Learnt;
 use crate::attrs::Declaration;
 use crate::edit::{Code, Editor};
-use crate::ir::{self, Receiver};
-use crate::program::{ImplId, TypeId};
+use crate::ids::{ImplId, TypeId};
+use crate::ir::{self};
 
 /// Annotates the models, and the types that are passed between their parts.
 pub(super) fn models(editor: &mut Editor, learnt: &mut Learnt) -> Choice {
@@ -15,11 +15,11 @@ pub(super) fn models(editor: &mut Editor, learnt: &mut Learnt) -> Choice {
     let annotated = program
         .types
         .iter_enumerated()
-        .filter(|(_, it)| it.def.derives || !it.def.declarations.is_empty());
+        .filter(|(_, it)| it.def.has_attributes());
     wanted.extend(annotated.map(|(id, _)| id));
     wanted.retain(|id| code.files[program.types[*id].file].is_reported);
     wanted.extend(&learnt.passed);
-    let choice = Choice::of(program, code.files, wanted);
+    let choice = Choice::of(code, wanted);
     let is_chosen = |id| choice.types.contains_key(id);
     for (&id, treatments) in &choice.types {
         let info = &program.types[id];
@@ -70,10 +70,7 @@ pub(super) fn models(editor: &mut Editor, learnt: &mut Learnt) -> Choice {
 /// Whether a type that is not declared split should be.
 fn should_split(code: &Code, id: TypeId) -> bool {
     let def = code.program.types[id].def;
-    let on_fields = def.fields.iter().flat_map(|field| &field.allow);
-    let is_meant_whole = on_fields
-        .chain(&def.allow)
-        .any(|(lint, _)| &**lint == "trapped_stack")
+    let is_meant_whole = def.allows("trapped_stack", 0..def.fields.len())
         || !def.declarations.is_empty() && code.options.ignores("trapped_stack");
     code.structure.stack[id].is_some() && !def.is_split() && !is_meant_whole
 }
@@ -87,8 +84,5 @@ fn has_methods(def: &ir::Impl) -> bool {
         )
     };
     !def.of_trait.as_ref().is_some_and(only_looks)
-        && def
-            .functions
-            .iter()
-            .any(|function| function.receiver != Receiver::None)
+        && def.functions.iter().any(ir::Function::is_method)
 }

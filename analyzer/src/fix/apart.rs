@@ -6,8 +6,9 @@ use super::choice::Choice;
 use super::matrices;
 use crate::apart::{Cause, FieldId, Judgement};
 use crate::edit::{Code, Editor};
+use crate::ids::TypeId;
 use crate::lints;
-use crate::program::{TypeId, closure};
+use crate::program::reached_from;
 use crate::report::Location;
 
 /// `replaced` are the calls of candle's fused products that this round replaces. An error tells why a field that was
@@ -59,7 +60,7 @@ fn in_layers(code: &Code, becomes_apart: impl Fn(FieldId) -> bool) -> HashSet<Ty
     let owners = (program.types.indices()).filter(|id| code.structure.stack[*id].is_some());
     let children = owners.flat_map(|id| program.children(id));
     let layers = children.filter_map(|(id, is_listed)| is_listed.then_some(id));
-    closure(layers.collect(), |id| {
+    reached_from(layers.collect(), |id| {
         let fields = program.types[id].fields.iter().enumerate();
         let kept =
             fields.filter(|(at, _)| !is_declared(code, (id, *at)) && !becomes_apart((id, *at)));

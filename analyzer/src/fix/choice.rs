@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::fields::{self, Treatment};
-use crate::program::{FileId, Program, TypeId};
-use crate::report::SourceFile;
+use crate::edit::Code;
+use crate::ids::TypeId;
+use crate::program::Program;
 
 pub(super) struct Choice {
     /// Each type that is or becomes `Shardable`, with the treatment of each of its fields.
@@ -12,13 +13,8 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    pub fn of(
-        program: &Program,
-        files: &index_vec::IndexSlice<FileId, [SourceFile]>,
-        wanted: Vec<TypeId>,
-    ) -> Self {
-        let mut types = BTreeMap::new();
-        let mut pending = wanted;
+    pub fn of(code: &Code, mut pending: Vec<TypeId>) -> Self {
+        let (program, mut types) = (code.program, BTreeMap::new());
         while let Some(id) = pending.pop() {
             let info = &program.types[id];
             if types.contains_key(&id)
@@ -27,7 +23,7 @@ impl Choice {
                 continue;
             }
             let treatments: Vec<_> = (0..info.fields.len())
-                .map(|at| fields::treatment(program, id, at, &files[info.file].text))
+                .map(|at| fields::treatment(program, id, at, &code.files[info.file].text))
                 .collect();
             for (at, treatment) in treatments.iter().enumerate() {
                 if let (Treatment::Visit(needs), false) =
@@ -45,11 +41,6 @@ impl Choice {
 /// Whether the field is skipped, and nothing shows that to be a mistake.
 pub(super) fn is_skipped_for_good(program: &Program, id: TypeId, at: usize) -> bool {
     let info = &program.types[id];
-    let field = &info.def.fields[at];
-    let is_allowed = field
-        .allow
-        .iter()
-        .chain(&info.def.allow)
-        .any(|(lint, _)| &**lint == "skipped_tensors");
-    field.skip && (is_allowed || !program.facts(&info.fields[at]).tensors)
+    let is_allowed = info.def.allows("skipped_tensors", [at]);
+    info.def.fields[at].skip && (is_allowed || !program.facts(&info.fields[at]).tensors)
 }

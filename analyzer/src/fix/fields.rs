@@ -1,9 +1,10 @@
 //! What a field needs before its owner can derive `Shardable`.
 
 use crate::edit::range;
+use crate::ids::{ScopeId, TraitId, TypeId};
 use crate::ir::{self, Type};
 use crate::library;
-use crate::program::{Def, Program, ScopeId, TraitId, Ty, TypeId};
+use crate::program::{Def, Program, Ty};
 
 /// How the derive can treat a field.
 pub(super) enum Treatment {

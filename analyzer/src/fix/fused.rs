@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::choice::Choice;
 use super::{gguf, rename};
 use crate::edit::{Code, Edit, Editor, range};
+use crate::ids::{FileId, FnId};
 use crate::ir::{Expr, ExprKind};
 use crate::lints;
-use crate::program::{FileId, FnId};
 use crate::report::Location;
 
 /// Gives the calls that it replaces.

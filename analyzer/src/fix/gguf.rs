@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::choice::Choice;
 use super::rename::Move;
 use crate::edit::{Code, Edit, Editor, Layout, range};
-use crate::program::{FileId, FnId};
+use crate::ids::{FileId, FnId};
 
 /// A method of candle, and the one of an extension trait that takes its place.
 struct Method {
@@ -43,13 +43,12 @@ const MATMUL: Move = Move {
 
 pub(super) fn adopt(editor: &mut Editor, choice: &Choice) {
     let (code, program) = (editor.code, editor.code.program);
-    let crate_of = |file: FileId| program.root_of(file.scope());
     let mentions = |file: FileId, word: &str| code.files[file].text.contains(word);
     let mut own = BTreeSet::from_iter(choice.types.keys().map(|id| program.types[*id].file));
     let signs = ["QMatMul", "QTensor", "gguf_file", "dequantize"];
     let quantized = (own.iter()).filter(|file| signs.iter().any(|sign| mentions(**file, sign)));
-    let crates: BTreeSet<_> = quantized.map(|file| crate_of(*file)).collect();
-    let in_crates = |file: FileId| crates.contains(&crate_of(file));
+    let crates: BTreeSet<_> = quantized.map(|file| program.crate_of(*file)).collect();
+    let in_crates = |file: FileId| crates.contains(&program.crate_of(file));
     if crates.is_empty() {
         return;
     }

@@ -6,8 +6,9 @@ use super::choice::Choice;
 use super::linear::is_in_interface;
 use super::rename::Move;
 use crate::edit::{Code, Edits};
+use crate::ids::{FileId, TypeId};
 use crate::library::Layer;
-use crate::program::{FileId, Program, Ty, TypeId};
+use crate::program::{Program, Ty};
 
 /// Each layer, with the function that loads it.
 const LEAVES: [[&str; 2]; 3] = [
@@ -27,7 +28,6 @@ const LAYERS: Move = Move {
 /// unit's device. Their type changes, so every mention that their values can reach changes too.
 pub(super) fn expose(code: &Code, choice: &Choice, edits: &mut Edits) {
     let program = code.program;
-    let crate_of = |file: FileId| program.root_of(file.scope());
     let mut names = BTreeMap::<FileId, Vec<&str>>::new();
     for (id, at) in hiding_fields(program, choice) {
         let info = &program.types[id];
@@ -45,8 +45,10 @@ pub(super) fn expose(code: &Code, choice: &Choice, edits: &mut Edits) {
                     (0..layout.len())
                         .any(|at| leaf.contains(&layout.token(at)) && is_in_interface(layout, at))
                 });
-            let is_near =
-                |file| crate_of(file) == crate_of(info.file) || code.files[file].is_reported;
+            let is_near = |file| {
+                program.crate_of(file) == program.crate_of(info.file)
+                    || code.files[file].is_reported
+            };
             for file in files().filter(|file| *file == info.file || is_shared && is_near(*file)) {
                 names.entry(file).or_default().extend(leaf);
             }
@@ -62,7 +64,7 @@ fn hiding_fields(program: &Program, choice: &Choice) -> Vec<(TypeId, usize)> {
     let is_hidden = |ty: &Ty| *ty == Ty::Layer(Layer::Hidden);
     let shows = |ty: &Ty| !ty.any(&is_hidden) && program.facts(ty).tensors;
     let mut pending = Vec::from_iter(choice.types.keys().copied());
-    pending.retain(|id| program.types[*id].def.is_split());
+    pending.retain(|id| program.is_split(*id));
     let (mut seen, mut found) = (BTreeSet::from_iter(pending.clone()), Vec::new());
     while let Some(id) = pending.pop() {
         let info = &program.types[id];

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::notes::Note;
 use super::rename::Move;
 use crate::edit::{Code, Edit, Edits, Layout};
-use crate::program::FileId;
+use crate::ids::FileId;
 use crate::report::SourceFile;
 
 const NAMES: [&str; 4] = ["Linear", "linear", "linear_b", "linear_no_bias"];

@@ -1,8 +1,9 @@
 //! Which layers are one weight matrix: linear layers, convolutions, and the types that wrap one.
 
 use crate::apart::{FieldId, Form, form};
+use crate::ids::{ScopeId, TypeId};
 use crate::ir::{Expr, ExprKind, Type};
-use crate::program::{Def, Program, ScopeId, Ty, TypeId};
+use crate::program::{Def, Program, Ty};
 
 /// How many aliases and wrappers deep a type is followed.
 const MAX_DEPTH: usize = 8;
@@ -42,7 +43,7 @@ fn wraps_one(program: &Program, id: TypeId, depth: usize) -> bool {
     (0..info.def.variants.len().max(1)).all(|variant| {
         let fields = || info.typed().filter(|(field, _)| field.variant == variant);
         let layers = Vec::from_iter(fields().filter(|(_, ty)| program.facts(ty).weights));
-        let tensors = fields().filter(|(_, ty)| ty.any(&|part| *part == Ty::Tensor));
+        let tensors = fields().filter(|(_, ty)| ty.has_tensor());
         match (&layers[..], tensors.count()) {
             ([(field, ty)], ..=1) => {
                 !matches!(ty, Ty::Many(..)) && names_one(program, info.scope, &field.ty, depth)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::edit::Code;
-use crate::program::TypeId;
+use crate::ids::TypeId;
 use crate::report::{Location, SourceFile};
 
 /// Why a type was not made placeable, or was kept whole.

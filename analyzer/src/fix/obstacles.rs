@@ -3,7 +3,8 @@
 use super::notes::Note;
 use crate::contract::Obstacle;
 use crate::edit::{Code, Editor};
-use crate::program::{FnId, Program, Ty, TypeId};
+use crate::ids::{FnId, TypeId};
+use crate::program::{Program, Ty};
 
 /// How many joins of one type get a note of their own.
 const MAX_NAMED_JOINS: usize = 4;

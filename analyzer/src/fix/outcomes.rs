@@ -4,14 +4,11 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use super::options::FixOptions;
 use crate::edit::Code;
-use crate::ir;
-use crate::library::Layer;
+use crate::ids::{FileId, FnId, TypeId};
 use crate::lints;
-use crate::program::{Def, FileId, FnId, Program, Ty, TypeId, closure};
+use crate::program::{Def, Program, Ty, reached_from};
 use crate::report::{Finding, Level, Location};
-use crate::verdicts::under;
 
 /// A model in the reported files, as the fix leaves it.
 #[derive(Clone, Debug)]
@@ -46,15 +43,11 @@ pub enum Outcome {
 }
 
 /// `kept_whole` has the reason for each type that could not be split.
-pub(super) fn of_models(
-    code: &Code,
-    options: &FixOptions,
-    kept_whole: &BTreeMap<TypeId, String>,
-) -> Vec<FixedModel> {
+pub(super) fn of_models(code: &Code, kept_whole: &BTreeMap<TypeId, String>) -> Vec<FixedModel> {
     let (program, types) = (code.program, &code.program.types);
     let is_reported = |file: FileId| code.files[file].is_reported;
     let is_denied = |finding: &Finding| {
-        finding.lint.level == Level::Deny && !options.ignores(finding.lint.name)
+        finding.lint.level == Level::Deny && !code.options.ignores(finding.lint.name)
     };
     let (all, mut denied) = (OnceCell::new(), HashMap::new());
     let mut first_denied = |id: TypeId| {
@@ -90,7 +83,7 @@ pub(super) fn of_models(
     let mut models = Vec::new();
     for &id in (code.structure.roots.iter()).filter(|id| is_reported(types[**id].file)) {
         let (mut outcome, mut remark) = judge(code, id, kept_whole);
-        let mut parts = Vec::from_iter(under(program, vec![id]));
+        let mut parts = Vec::from_iter(program.under([id]));
         parts.sort_by_key(|part| (*part != id, *part));
         if outcome <= Outcome::PartlySplit
             && let Some(finding) = parts.into_iter().find_map(&mut first_denied)
@@ -119,15 +112,16 @@ fn judge(code: &Code, root: TypeId, kept_whole: &BTreeMap<TypeId, String>) -> (O
         return (Outcome::Left, cause.into());
     }
     // A plan cuts only inside the split types that lead down from the root.
-    let is_split = |id: TypeId| program.types[id].def.is_split();
-    let mut cut = Vec::from_iter(closure(vec![root], |id| {
+    let is_split = |id: TypeId| program.is_split(id);
+    let mut cut = Vec::from_iter(reached_from(vec![root], |id| {
         let children = program.children(id).into_iter();
         children.filter_map(move |(child, is_listed)| (is_split(id) && !is_listed).then_some(child))
     }));
     cut.sort_unstable();
     let trapping = (cut.iter().copied()).find(|id| !is_split(*id) && stacks[*id].is_some());
-    let is_list =
-        |ty: &Ty| matches!(ty, Ty::Many(..)) && (program.facts(ty).weights || ty.any(&is_hidden));
+    let is_list = |ty: &Ty| {
+        matches!(ty, Ty::Many(..)) && (program.facts(ty).weights || ty.any(&Ty::hides_tensors))
+    };
     let layers: Vec<_> = fields_of(program, cut.into_iter().filter(|id| is_split(*id)))
         .filter(|(id, at)| program.types[*id].fields[*at].any(&is_list))
         .collect();
@@ -164,13 +158,6 @@ fn fields_of(
     (types.into_iter()).flat_map(|id| (0..program.types[id].fields.len()).map(move |at| (id, at)))
 }
 
-fn is_hidden(ty: &Ty) -> bool {
-    matches!(
-        ty,
-        Ty::Layer(Layer::Opaque | Layer::Closures | Layer::Hidden)
-    )
-}
-
 /// `lists` are the fields that hold the model's layers.
 fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
     let layers =
@@ -184,10 +171,8 @@ fn offload(program: &Program, lists: &[(TypeId, usize)]) -> String {
             matches!(def, Def::Foreign { krate, name: "QTensor" | "QMatMul", .. }
                 if *krate != "shardable")
         };
-        let keeps_blocks = field.ty.any(&|ty| {
-            matches!(ty, ir::Type::Path(path) if program.resolve(info.scope, &path.segments).iter().any(is_candles))
-        });
-        (keeps_blocks || info.fields[*at].any(&is_hidden)) && !field.skip
+        let keeps_blocks = (program.defs_in(info.scope, &field.ty).iter()).any(is_candles);
+        (keeps_blocks || info.fields[*at].any(&Ty::hides_tensors)) && !field.skip
     };
     match lists.iter().copied().chain(fields).find(hides) {
         None => "It can be offloaded".into(),

@@ -11,8 +11,8 @@ use super::{annotate, apart, fused, gguf, leaves, linear, obstacles};
 use crate::contract::Obstacle;
 use crate::edit::options::Optional;
 use crate::edit::{Code, Editor, Edits, Extent};
+use crate::ids::{FileId, TypeId};
 use crate::lints;
-use crate::program::{FileId, TypeId};
 use crate::report::{Level, Subject};
 
 /// What rounds pass on. Edits add no type and no file, so a `TypeId` or a `FileId` stays valid from round to round.
@@ -71,7 +71,7 @@ pub(super) fn run(code: &Code, mut learnt: Learnt) -> Found {
         for (id, reason) in &kept_whole {
             notes.extend(obstacles::notes(code, *id, reason));
         }
-        models = outcomes::of_models(code, code.options, &kept_whole);
+        models = outcomes::of_models(code, &kept_whole);
     }
     editor.imports.write(code, &mut editor.edits);
     Found {

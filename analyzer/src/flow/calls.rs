@@ -9,7 +9,7 @@ use super::start::{DRAWN, UNCARRIED};
 use super::{Arg, Event, Flow, Val, Viewpoint};
 use crate::domain::{HOST, Language, Source};
 use crate::ids::{FnId, TypeId};
-use crate::ir::{self, Span};
+use crate::ir::Span;
 use crate::program::Ty;
 
 impl Flow<'_, '_> {
@@ -76,9 +76,9 @@ impl Flow<'_, '_> {
     fn is_followed(&mut self, function: FnId, arguments: &[Arg]) -> bool {
         let (program, state) = (self.program, &mut self.state);
         let (signature, is_method) = (program.signature(function), program.is_method(function));
-        let takes = |test: &dyn Fn(&Ty) -> bool| signature.parameters.iter().any(test);
-        let takes_data =
-            takes(&|ty| *ty != Ty::Device && !program.is_builder(ty) && program.facts(ty).tensors);
+        let takes_data = program.takes(function, |ty| {
+            *ty != Ty::Device && !program.is_builder(ty) && program.facts(ty).tensors
+        });
         let gives_any = program.facts(&signature.output).holds_any();
         let mut values = arguments.iter().map(|argument| &argument.value);
         match self.task.viewpoint {
@@ -95,8 +95,8 @@ impl Flow<'_, '_> {
             _ if program.is_constructor(function) => takes_data,
             _ => {
                 gives_any
-                    || takes(&|ty| program.facts(ty).tensors)
-                    || takes(&|ty| program.facts(ty).holds_any())
+                    || program.takes(function, |ty| program.facts(ty).tensors)
+                    || program.takes(function, |ty| program.facts(ty).holds_any())
                         && (state.is_given_any(arguments) || values.any(Val::has_borrow))
                     || is_method
                         && (arguments.first()).is_some_and(|this| state.carries(&this.value))
@@ -126,9 +126,8 @@ impl Flow<'_, '_> {
             self.disturb(rest, &signature.parameters, span);
             return self.unknown(&signature.output, &def.name, span);
         }
-        let shape = |given: &Arg| {
-            (given.value.without_numbers()).map(false, &mut |leaf, _| leaf.from(HOST))
-        };
+        let shape =
+            |given: &Arg| (given.value.without_numbers()).map(|leaf, _| leaf.with_source(HOST));
         let call = (!is_own && !self.state.budget.allows_repeats())
             .then(|| (function, Vec::from_iter(arguments.iter().map(shape))));
         let is_repeat = (call.as_ref()).is_some_and(|call| self.stack.followed.contains(call));
@@ -143,7 +142,7 @@ impl Flow<'_, '_> {
         values.splice(..narrowed.iter().len(), narrowed.clone());
         let value = self.enter(function, values, site);
         // In a split type, each write and each draw counts.
-        let is_split = (self.task.subject()).is_some_and(|id| program.types[id].def.is_split());
+        let is_split = (self.task.subject()).is_some_and(|id| program.is_split(id));
         let acts = [UNCARRIED, DRAWN].map(|slot| self.state.slots[slot] != Val::Never);
         (self.stack.followed).extend(call.filter(|_| !is_split || acts == [false; 2]));
         self.scatter_unfollowed(function, rest);
@@ -158,7 +157,7 @@ impl Flow<'_, '_> {
     pub(super) fn scatter_unfollowed(&mut self, function: FnId, arguments: &[Arg]) {
         let parameters = &self.program.functions[function].def.parameters;
         for (parameter, Arg { value, .. }) in parameters.iter().zip(arguments) {
-            if parameter.ty.any(&|ty| matches!(ty, ir::Type::Mutable(_))) && !value.has_borrow() {
+            if parameter.ty.has_mutable() && !value.has_borrow() {
                 self.state.scatter(value);
             }
         }

@@ -5,7 +5,6 @@ use super::tensors::output_type;
 use super::{Arg, Division, Event, Flow, Val, Viewpoint};
 use crate::domain::{HOST, Key, Kind, Language, Source};
 use crate::ids::{FnId, Src};
-use crate::ir::Receiver;
 use crate::library::{self, Effect};
 use crate::program::{Holding, Ty};
 use crate::routing::Route;
@@ -127,7 +126,7 @@ impl Flow<'_, '_> {
     /// Allows for a method that changes its child.
     fn note_changes(&mut self, child: Child, is_split: bool, call: &Invocation) {
         let program = self.program;
-        let is_mutable = |id: &FnId| program.functions[*id].def.receiver == Receiver::Mutable;
+        let is_mutable = |id: &FnId| program.functions[*id].def.changes_self();
         let is_changed = child.targets.iter().any(is_mutable);
         if is_split
             && (is_changed || program.facts(child.ty).cells)

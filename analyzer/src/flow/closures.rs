@@ -26,7 +26,7 @@ impl<'p> Flow<'_, 'p> {
     pub(super) fn let_go(&mut self, value: &Val, locals: &Range<Local>, span: Span) -> Val {
         let is_inside =
             |own: &ir::Closure| (locals.start + 1..locals.end).contains(&own.locals.start);
-        value.map(false, &mut |leaf, many| {
+        value.map(|leaf, many| {
             let is_local = |id: &CallableId| self.stack.own_closure(*id).is_some_and(is_inside);
             if !matches!(leaf, Val::Callable(choices) if choices.iter().any(is_local)) {
                 return leaf.clone();

@@ -100,7 +100,7 @@ impl<'p> Flow<'_, 'p> {
         if !ty.any(&Ty::is_erased) {
             return value.clone();
         }
-        value.map(false, &mut |leaf, listed| match (leaf, leaf.source()) {
+        value.map(|leaf, listed| match (leaf, leaf.source()) {
             (Val::Borrow(_), _) => {
                 let held = self.state.load(leaf);
                 match self.erase(&held, ty, span) {
@@ -114,7 +114,7 @@ impl<'p> Flow<'_, 'p> {
                 leaf.clone()
             }
             (_, Some(source)) if self.state.child(leaf).is_some() || ty.any(&Ty::is_unbounded) => {
-                leaf.from(self.state.unrouted(source))
+                leaf.with_source(self.state.unrouted(source))
             }
             // A child that is later put in an empty list of trait objects is unrouted too.
             (Val::Never, _)

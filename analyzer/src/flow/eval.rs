@@ -189,7 +189,7 @@ impl<'p> Flow<'_, 'p> {
         if !matches!(value, Val::Tensor(_) | Val::Maybe(_) | Val::Tuple(_)) {
             return value;
         }
-        value.map(false, &mut |leaf, _| match *leaf {
+        value.map(|leaf, _| match *leaf {
             Val::Tensor(source) if self.state[source].kind == Kind::Weight => {
                 Val::Tensor(self.state.vary(source, |weight| weight.location = location))
             }

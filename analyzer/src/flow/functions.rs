@@ -69,7 +69,7 @@ impl<'p> Flow<'_, 'p> {
         // Each tensor written in `Tensor::cat(&[a, b], 0)` is an operand that can be pointed at.
         if let [Def::Foreign { krate, owner, name }] = defs[..]
             && library::function(krate, owner, name) == Some(Function::Concatenates)
-            && let Some(listed @ [_, _, ..]) = arguments.first().and_then(elements)
+            && let Some(listed @ [_, _, ..]) = arguments.first().and_then(Expr::elements)
         {
             let operands = [self.operands(listed), self.operands(&arguments[1..])].concat();
             return self.compute(path.last(), Purpose::Other, &operands, span);
@@ -194,15 +194,6 @@ fn constant(krate: &str, owner: &str, name: &str) -> Option<Val> {
         }
         None => Val::Plain,
     })
-}
-
-/// The elements of `[a, b]`, `vec![a, b]` or a reference to one.
-fn elements(expr: &Expr) -> Option<&[Expr]> {
-    match &expr.kind {
-        ExprKind::Borrow(inner) => elements(inner),
-        ExprKind::List(elements) => Some(elements),
-        _ => None,
-    }
 }
 
 fn same(one: &Def, other: &Def) -> bool {

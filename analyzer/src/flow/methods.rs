@@ -5,7 +5,7 @@ use super::tensors::output_type;
 use super::{Arg, Event, Flow, Val};
 use crate::domain::Language;
 use crate::ids::{FnId, Src};
-use crate::ir::{self, ExprKind, MethodCall, Span};
+use crate::ir::{ExprKind, MethodCall, Span};
 use crate::library::{self, Effect, Receiver};
 use crate::program::Ty;
 use crate::routing::Route;
@@ -103,7 +103,7 @@ impl<'p> Flow<'_, 'p> {
             ..Invocation::unrouted(&value.at(call.receiver.span), &call.name, &arguments, span)
         });
         if library::relocates(&call.name) {
-            value = value.map(false, &mut |leaf, _| self.state.behind(leaf));
+            value = value.map(|leaf, _| self.state.behind(leaf));
         }
         self.state.bounded(value)
     }
@@ -194,8 +194,7 @@ impl<'p> Flow<'_, 'p> {
     }
 
     pub(super) fn call_own(&mut self, functions: &[FnId], this: &Val, call: &Invocation) -> Val {
-        let is_mutable =
-            |id: &FnId| self.program.functions[*id].def.receiver == ir::Receiver::Mutable;
+        let is_mutable = |id: &FnId| self.program.functions[*id].def.changes_self();
         let is_borrowed = matches!(call.place, Val::Borrow(_)) && functions.iter().any(is_mutable);
         let receiver = if is_borrowed { &call.place } else { this };
         self.call_any(functions, &call.operands(receiver), call.span)

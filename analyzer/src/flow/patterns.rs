@@ -50,8 +50,7 @@ impl<'p> Flow<'_, 'p> {
                 }
             }
             Pattern::Struct(path, fields, span) => {
-                if matches!(&path.segments[..], [.., owner, _] if matches!(&**owner, "Device" | "DeviceLocation"))
-                {
+                if path.is_device_kind() {
                     self.tell(Event::TestsKind, *span);
                 }
                 let value = match value {

@@ -87,7 +87,7 @@ impl Flow<'_, '_> {
             {
                 self.state.opened(this)
             }
-            (_, E::Same, _) if !is_given_any => this.map(false, &mut |leaf, listed| match listed {
+            (_, E::Same, _) if !is_given_any => this.map(|leaf, listed| match listed {
                 true => leaf.clone(),
                 false => self.state.load(leaf),
             }),

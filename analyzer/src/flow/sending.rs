@@ -112,9 +112,9 @@ impl Flow<'_, '_> {
     pub(super) fn after_lending(&mut self, arguments: &[Arg]) {
         for Arg { value, span } in arguments {
             let before = self.state.load(value);
-            let after = before.map(false, &mut |leaf, _| match self.state.child(leaf) {
+            let after = before.map(|leaf, _| match self.state.child(leaf) {
                 Some((ty, layer)) if self.program.facts(ty).weights => {
-                    leaf.from(self.state.apart(layer, |_| {}))
+                    leaf.with_source(self.state.apart(layer, |_| {}))
                 }
                 _ => leaf.clone(),
             });

@@ -6,7 +6,7 @@ use super::start::THIS;
 use super::{Division, Event, Flow, Val};
 use crate::domain::{Access, Collection, Key, Kind, Language, Source};
 use crate::ids::Src;
-use crate::ir::{Expr, ExprKind, Receiver, Span};
+use crate::ir::{Expr, ExprKind, Span};
 use crate::program::Ty;
 
 impl<'p> Flow<'_, 'p> {
@@ -125,9 +125,7 @@ impl<'p> Flow<'_, 'p> {
 
     /// Stores into a field of a whole child, if that is the target. `#[shardable]` then moves the value to the child.
     pub(super) fn store_in_child(&mut self, target: &Val, value: &Val, span: Span) -> bool {
-        let receiver = self.program.functions[self.stack.frame.function]
-            .def
-            .receiver;
+        let def = self.program.functions[self.stack.frame.function].def;
         let place = match target {
             Val::Borrow(places)
                 if let [only] = &places[..]
@@ -144,7 +142,7 @@ impl<'p> Flow<'_, 'p> {
         let sources = self.state.sources_of(value);
         let is_moved = is_in_whole
             && self.is_rewritten()
-            && receiver == Receiver::Mutable
+            && def.changes_self()
             && !sources.is_empty()
             && !self.state.has(target, |old| old.unrouted);
         let events = [Event::Uses(&sources), Event::Calls(&sources), Event::Routes];

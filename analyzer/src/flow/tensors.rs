@@ -102,9 +102,7 @@ impl Flow<'_, '_> {
             (E::Views | E::Indexes, _) => Val::maybe(view(self)),
             (E::Chunks, _) => Val::maybe(Val::list(view(self))),
             (E::Unary, _) => unary(self),
-            (E::UnaryPair, _) => {
-                unary(self).map(false, &mut |one, _| Val::pair(one.clone(), one.clone()))
-            }
+            (E::UnaryPair, _) => unary(self).map(|one, _| Val::pair(one.clone(), one.clone())),
             _ => return None,
         })
     }

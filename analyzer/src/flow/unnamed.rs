@@ -64,7 +64,7 @@ impl Flow<'_, '_> {
             self.state.load(&operand.value).each(&mut |part| {
                 // The impls of a child and of a split type are analysed with their other methods.
                 let is_given = match part {
-                    Val::Record(id, _) => has_impl(id) && !program.types[*id].def.is_split(),
+                    Val::Record(id, _) => has_impl(id) && !program.is_split(*id),
                     Val::Object(ty, source) if self.state[*source].kind != Kind::Child => {
                         program.inside(program.named_in(ty)).iter().any(has_impl)
                     }

@@ -54,6 +54,11 @@ impl Path {
     pub fn last(&self) -> &str {
         self.segments.last().map_or("", |last| last)
     }
+
+    /// Whether it names one kind of device, as `Device::Cpu` does.
+    pub fn is_device_kind(&self) -> bool {
+        matches!(&self.segments[..], [.., owner, _] if matches!(&**owner, "Device" | "DeviceLocation"))
+    }
 }
 
 /// A type as written.
@@ -87,6 +92,16 @@ impl Type {
                     false
                 }
             }
+    }
+
+    /// Whether a `&mut` is written anywhere in this type.
+    pub fn has_mutable(&self) -> bool {
+        self.any(&|ty| matches!(ty, Self::Mutable(_)))
+    }
+
+    /// Whether an `Arc` or an `Rc` is written anywhere in this type.
+    pub fn has_shared_pointer(&self) -> bool {
+        self.names("Arc") || self.names("Rc")
     }
 
     /// Whether a type of this name is written anywhere in this one.
@@ -207,6 +222,18 @@ impl TypeDef {
             .iter()
             .any(|(declaration, _)| *declaration == Declaration::Split)
     }
+
+    /// Whether it has the derive or a declaration.
+    pub fn has_attributes(&self) -> bool {
+        self.derives || !self.declarations.is_empty()
+    }
+
+    /// Whether the type, or one of these fields, allows a lint.
+    pub fn allows(&self, lint: &str, fields: impl IntoIterator<Item = usize>) -> bool {
+        let fields = fields.into_iter().filter_map(|at| self.fields.get(at));
+        let mut allowed = fields.flat_map(|field| &field.allow).chain(&self.allow);
+        allowed.any(|(name, _)| **name == *lint)
+    }
 }
 
 #[derive(Debug)]
@@ -292,6 +319,18 @@ pub(crate) struct Function {
     pub has_routes: bool,
     /// What [`Source::finish`](crate::lower::Source::finish) gave for it.
     pub fingerprint: u64,
+}
+
+impl Function {
+    /// Whether it takes `self`.
+    pub fn is_method(&self) -> bool {
+        self.receiver != Receiver::None
+    }
+
+    /// Whether it takes `&mut self`.
+    pub fn changes_self(&self) -> bool {
+        self.receiver == Receiver::Mutable
+    }
 }
 
 #[derive(Debug)]

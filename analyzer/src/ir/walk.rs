@@ -1,14 +1,11 @@
 //! Searches an expression.
 
-use super::{Closure, Expr, ExprKind, Function, Pattern};
+use super::{Closure, Expr, ExprKind, Function, Local, Pattern};
 
 impl Closure {
     /// Whether it borrows a variable from around it, and so cannot outlive the function that makes it.
     pub fn borrows(&self) -> bool {
-        let is_outer = |local| local < self.locals.start;
-        self.captures.is_empty()
-            && (self.body)
-                .any(&mut |part| matches!(part.kind, ExprKind::Local(local) if is_outer(local)))
+        self.captures.is_empty() && self.body.has_local(|local| local < self.locals.start)
     }
 }
 
@@ -25,8 +22,22 @@ impl Expr {
         test(self) || self.parts().into_iter().any(|part| part.any(test))
     }
 
+    /// Whether it mentions a variable that passes `test`.
+    pub fn has_local(&self, test: impl Fn(Local) -> bool) -> bool {
+        self.any(&mut |part| matches!(part.kind, ExprKind::Local(local) if test(local)))
+    }
+
+    /// The elements of `[a, b]`, `vec![a, b]` or a reference to one.
+    pub fn elements(&self) -> Option<&[Expr]> {
+        match &self.kind {
+            ExprKind::Borrow(inner) => inner.elements(),
+            ExprKind::List(elements) => Some(elements),
+            _ => None,
+        }
+    }
+
     /// The expressions directly inside this one, in the order of the source.
-    pub(crate) fn parts(&self) -> Vec<&Expr> {
+    pub fn parts(&self) -> Vec<&Expr> {
         use ExprKind as E;
         match &self.kind {
             E::Integer(_) | E::Local(_) | E::Path(_) | E::Continue(_) | E::Carry => Vec::new(),

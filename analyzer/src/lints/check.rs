@@ -1,9 +1,9 @@
 //! What a lint is given to look at, and where its findings go.
 
 use crate::flow::{self, Observer, Viewpoint};
-use crate::ir::{Name, Span};
+use crate::ids::{FnId, TypeId};
 use crate::observers::Observations;
-use crate::program::{FnId, Program, Ty, TypeId};
+use crate::program::{Program, Ty};
 use crate::report::{self, Finding};
 use crate::verdicts::Verdicts;
 
@@ -42,13 +42,7 @@ impl<'a, 'p> Check<'a, 'p> {
     }
 
     pub fn is_split(&self) -> bool {
-        self.program.types[self.id].def.is_split()
-    }
-
-    /// The functions that give a value of the type, wherever they are written.
-    pub fn constructors(&self) -> impl Iterator<Item = FnId> {
-        let functions = self.program.functions.indices();
-        functions.filter(|function| self.program.builds(*function, self.id))
+        self.program.is_split(self.id)
     }
 
     /// Whether the type, or one under it, has a field that may hold code which the runtime cannot see into.
@@ -78,35 +72,26 @@ impl<'a, 'p> Check<'a, 'p> {
 
     /// Reports a finding in code that several types may reach. The type that the code belongs to may allow it too.
     pub fn report_once(&mut self, finding: Finding, function: Option<FnId>) {
-        let is_allowed = |id| self.program.is_of(id, |it| allows(&it.def.allow, &finding));
-        let is_same = |known: &Finding| {
-            known.location == finding.location && known.lint.name == finding.lint.name
+        let is_allowed = |id| {
+            self.program
+                .is_of(id, |it| it.def.allows(finding.lint.name, []))
         };
-        if !function.is_some_and(is_allowed)
-            && !self.findings.iter().any(|(known, _)| is_same(known))
-        {
+        if !function.is_some_and(is_allowed) && !self.has_reported(&finding) {
             self.report(finding, function, &[]);
         }
     }
 
+    /// Whether the same lint has a finding at the same place already.
+    pub fn has_reported(&self, finding: &Finding) -> bool {
+        let mut known = self.findings.iter().map(|(known, _)| known);
+        known.any(|it| it.location == finding.location && it.lint.name == finding.lint.name)
+    }
+
     /// Reports a finding, unless the type, the impl of `function`, or one of `fields` allows it.
     pub fn report(&mut self, finding: Finding, function: Option<FnId>, fields: &[usize]) {
-        let def = self.program.types[self.id].def;
-        let mut fields = fields.iter().filter_map(|field| def.fields.get(*field));
-        if !allows(&def.allow, &finding)
-            && !fields.any(|field| allows(&field.allow, &finding))
-            && !is_allowed_in(self.program, function, &finding)
-        {
+        let (def, lint) = (self.program.types[self.id].def, finding.lint.name);
+        if !def.allows(lint, fields.iter().copied()) && !self.program.impl_allows(function, lint) {
             self.findings.push((finding, function));
         }
     }
-}
-
-pub(super) fn allows(allowed: &[(Name, Span)], finding: &Finding) -> bool {
-    allowed.iter().any(|(name, _)| **name == *finding.lint.name)
-}
-
-pub(super) fn is_allowed_in(program: &Program, function: Option<FnId>, finding: &Finding) -> bool {
-    let owner = function.and_then(|function| program.functions[function].owner);
-    owner.is_some_and(|owner| allows(&program.impls[owner].def.allow, finding))
 }

@@ -2,8 +2,8 @@
 
 use super::check::Check;
 
+use crate::ids::FnId;
 use crate::ir::{Expr, ExprKind, Receiver, Span};
-use crate::program::FnId;
 use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {

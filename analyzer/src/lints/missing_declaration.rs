@@ -2,10 +2,9 @@
 
 use super::check::Check;
 use super::joins;
-use crate::attrs::attribute;
-
-use crate::attrs::Declaration;
+use crate::attrs::{Declaration, attribute};
 use crate::edit::{Editor, Mended};
+use crate::program::list_of_blocks;
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -48,7 +47,7 @@ pub(super) fn check(check: &mut Check) {
     if !ty.declared.is_empty() || ty.inferred.is_empty() {
         return;
     }
-    let blocks = check.verdicts.structure.list(check.program, check.id);
+    let blocks = list_of_blocks(check.program, check.id);
     let derive = match ty.is_shardable {
         true => "",
         false => "`#[derive(Shardable)]` and ",

@@ -3,7 +3,9 @@
 use super::check::Check;
 
 use crate::contract::Obstacle;
-use crate::report::{FieldKind, Level, Lint, Subject};
+use crate::library::Layer;
+use crate::program::Ty;
+use crate::report::{Level, Lint, Subject};
 use crate::verdicts::Verdicts;
 
 pub(super) static LINT: Lint = Lint {
@@ -48,15 +50,48 @@ struct Masks { causal: Tensor }
 "#,
 };
 
+/// The part of a field's type that is hardest to place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum FieldKind {
+    /// It is `Shardable` once the program's types in it are.
+    Shardable,
+    /// A type parameter or a trait object, whose bound the compiler checks.
+    Bounded,
+    /// A layer that hides its weights and has a drop-in in `shardable::nn`.
+    Hidden,
+    /// A closure, an opaque field, or a type of another crate that is not known to be `Shardable`.
+    Other,
+}
+
+impl FieldKind {
+    fn of(ty: &Ty) -> Self {
+        let own = match ty {
+            Ty::Unknown
+            | Ty::Foreign
+            | Ty::Builder
+            | Ty::Function(_)
+            | Ty::Inert
+            | Ty::Layer(Layer::Closures | Layer::Opaque) => Self::Other,
+            Ty::Layer(Layer::Hidden) => Self::Hidden,
+            Ty::Bounded(_) => Self::Bounded,
+            _ => Self::Shardable,
+        };
+        ty.parts().iter().map(Self::of).fold(own, Self::max)
+    }
+}
+
 pub(super) fn check(check: &mut Check) {
     let (ty, types) = (check.ty, &check.verdicts.types);
-    let is_manual = check.program.types[check.id].def.is_manual;
+    let info = &check.program.types[check.id];
     let fields = ty.fields.iter().enumerate();
-    for (at, field) in fields.filter(|(_, field)| !field.skip && ty.is_shardable && !is_manual) {
+    for (at, field) in
+        fields.filter(|(_, field)| !field.skip && ty.is_shardable && !info.def.is_manual)
+    {
+        let kind = FieldKind::of(&info.fields[at]);
         let place = format!("`{}.{}`", ty.name, field.name);
-        let lacking = (field.types.iter())
-            .find(|id| !types[**id].is_shardable && field.kind != FieldKind::Bounded);
-        let (subject, message, help) = match (lacking, field.kind) {
+        let lacking =
+            (field.types.iter()).find(|id| !types[**id].is_shardable && kind != FieldKind::Bounded);
+        let (subject, message, help) = match (lacking, kind) {
             (Some(&id), _) => {
                 let name = &types[id].name;
                 let skip = match types[id].holds_tensors {
@@ -84,9 +119,6 @@ pub(super) fn check(check: &mut Check) {
             None,
             &[at],
         );
-    }
-    if !check.is_split() {
-        return;
     }
     for argument in &check.seen.arguments.found {
         let (what, help) = words(check.verdicts, argument.what);

@@ -59,7 +59,10 @@ pub(super) fn check(check: &mut Check) {
     if !check.program.mentions("cast_mut") {
         return;
     }
-    let stored = check.constructors().filter(|_| check.hides_code());
+    let stored = check
+        .program
+        .makers(check.id)
+        .filter(|_| check.hides_code());
     let (found, unfinished) = pointers::mutable(
         check.program,
         check.entries().into_iter().chain(Vec::from_iter(stored)),

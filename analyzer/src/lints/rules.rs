@@ -7,7 +7,7 @@ use super::{
     unrouted_call, unsafe_apart,
 };
 use crate::edit::{Code, Editor, Extent, Mended};
-use crate::program::{FileId, FnId, TypeId};
+use crate::ids::{FileId, FnId, TypeId};
 use crate::report::{Finding, Lint, Subject};
 use crate::verdicts::Verdicts;
 
@@ -157,10 +157,7 @@ pub(crate) fn of_type(verdicts: &Verdicts, id: TypeId) -> Vec<Finding> {
 }
 
 fn check_all(verdicts: &Verdicts, runs: impl Fn(&Rule) -> bool, types: &[TypeId]) -> Vec<Finding> {
-    let is_annotated = |id: &&TypeId| {
-        let def = verdicts.program.types[**id].def;
-        def.derives || !def.declarations.is_empty()
-    };
+    let is_annotated = |id: &&TypeId| verdicts.program.types[**id].def.has_attributes();
     let mut findings = Vec::new();
     for &id in types.iter().filter(is_annotated) {
         for rule in RULES.iter().filter(|rule| runs(rule)) {

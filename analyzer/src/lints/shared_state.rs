@@ -64,7 +64,7 @@ fn check_shared_fields(check: &mut Check) {
     let (program, info) = (check.program, &check.program.types[check.id]);
     let is_cell = |(field, ty): &(&ir::Field, &Ty)| field.skip && contract::has_cell(&field.ty, ty);
     for (at, field) in info.def.fields.iter().enumerate() {
-        if field.skip || !field.ty.names("Arc") && !field.ty.names("Rc") {
+        if field.skip || !field.ty.has_shared_pointer() {
             continue;
         }
         let shared = check.ty.fields[at]
@@ -118,7 +118,7 @@ pub(super) fn check(check: &mut Check) {
             let (name, field) = (&owner.name, &owner.fields[at].name);
             finding.help = format!("mark `{name}.{field}` with `#[shard(follow)]`");
             finding.subject = Subject::Field(id.index(), at);
-            if super::check::allows(&owner.fields[at].allow, &finding) {
+            if owner.fields[at].allow.iter().any(|it| *it.0 == *LINT.name) {
                 continue;
             }
         }

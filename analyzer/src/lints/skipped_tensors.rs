@@ -3,8 +3,8 @@
 use super::check::Check;
 
 use super::unplaced;
+use crate::ids::FnId;
 use crate::ir::{Expr, ExprKind};
-use crate::program::FnId;
 use crate::report::{Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -108,10 +108,7 @@ fn check_unknown(check: &mut Check) {
             .cut(format!(
                 "`{holder}` on any device but that of the field's tensors"
             ));
-        let is_allowed = [&info.def.allow, &info.def.fields[at].allow]
-            .into_iter()
-            .any(|allowed| super::check::allows(allowed, &finding));
-        if !facts.tensors && !facts.weights && !is_allowed {
+        if !facts.tensors && !facts.weights && !info.def.allows(LINT.name, [at]) {
             check.report(finding, reach.function, &[]);
         }
     }

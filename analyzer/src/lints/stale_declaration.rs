@@ -1,9 +1,7 @@
 //! A declaration names a kind of join that the code does not have.
 
 use super::check::Check;
-use crate::attrs::attribute;
-
-use crate::attrs::Declaration;
+use crate::attrs::{Declaration, attribute};
 use crate::edit::{Editor, Mended};
 use crate::report::{Finding, JoinKind, Level, Lint, Subject};
 

@@ -5,7 +5,6 @@ use crate::domain::Kind;
 use crate::flow::{At, Callee, Event, Observer, Scene, Viewpoint};
 use crate::ids::TypeId;
 use crate::report::{Level, Lint};
-use crate::verdicts::under;
 
 pub(super) static LINT: Lint = Lint {
     name: "tensor_identity",
@@ -71,14 +70,14 @@ impl Observer for Questions {
 pub(super) fn check(check: &mut Check) {
     let program = check.program;
     let asks = |id: TypeId| check.verdicts.seen[id].coverage.asks_identity;
-    if !under(program, vec![check.id]).into_iter().any(asks) && !check.hides_code() {
+    if !program.under([check.id]).into_iter().any(asks) && !check.hides_code() {
         return;
     }
     // Only a call from a split type copies arguments. A part of a whole type is judged by what that gives it.
     let holds = |id: &_| program.children(*id).iter().any(|it| it.0 == check.id);
     let annotated = (program.types.indices()).filter(|id| program.types[*id].is_annotated());
     let holders = Vec::from_iter(annotated.filter(holds));
-    let is_unit = holders.is_empty() || holders.iter().any(|id| program.types[*id].def.is_split());
+    let is_unit = holders.is_empty() || holders.iter().any(|id| program.is_split(*id));
     let mut seen = Questions::default();
     let own = &program.types[check.id].functions;
     for function in check.entries() {
@@ -94,7 +93,7 @@ pub(super) fn check(check: &mut Check) {
         }
     }
     if check.hides_code() {
-        check.observe(Viewpoint::Building, check.constructors(), &mut seen);
+        check.observe(Viewpoint::Building, program.makers(check.id), &mut seen);
     }
     for question in seen.0 {
         let message = format!(

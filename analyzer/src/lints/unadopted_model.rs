@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::check::Check;
-use crate::program::TypeId;
+use crate::ids::TypeId;
 use crate::report::{Finding, Level, Lint};
 use crate::verdicts::Verdicts;
 
@@ -55,7 +55,7 @@ pub(super) fn check(check: &mut Check) {
 /// Checks the models among `types` whose crates have an annotated type among them too.
 pub(super) fn among(verdicts: &Verdicts, types: &[TypeId]) -> Vec<Finding> {
     let program = verdicts.program;
-    let crate_of = |id: &TypeId| program.root_of(program.types[*id].scope);
+    let crate_of = |id: &TypeId| program.crate_of(program.types[*id].file);
     let begun: HashSet<_> = (types.iter().filter(|id| program.types[**id].is_annotated()))
         .map(crate_of)
         .collect();

@@ -4,7 +4,7 @@ use super::check::Check;
 use super::joins;
 
 pub(super) use super::joins::fix;
-use crate::program::FnId;
+use crate::ids::FnId;
 use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {

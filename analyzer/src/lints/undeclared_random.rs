@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::check::Check;
 use crate::edit::{Editor, Mended};
 use crate::flow::{At, Viewpoint};
+use crate::ids::{FnId, TypeId};
 use crate::observers::draws::Draws;
-use crate::program::{FnId, TypeId};
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -108,7 +108,7 @@ fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
     found.retain(|draw| !is_in_child(&draw.what, &is_method));
     let mut built = Draws::default();
     if check.hides_code() {
-        check.observe(Viewpoint::Building, check.constructors(), &mut built);
+        check.observe(Viewpoint::Building, program.makers(check.id), &mut built);
     }
     found.extend((built.found.into_iter()).filter(|draw| !is_in_child(&draw.what, &builds)));
     // The runtime cannot see a declaration on these, or they cannot have one.
@@ -121,8 +121,7 @@ fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
     let unseen = made.map(|(id, _)| *id).chain(manual).chain(hidden);
     let mut seen = Draws::default();
     for id in BTreeSet::from_iter(program.inside(unseen)) {
-        let methods = (types[id].functions.iter().copied()).filter(|it| program.is_method(*it));
-        check.observe(Viewpoint::Methods(id), methods, &mut seen);
+        check.observe(Viewpoint::Methods(id), program.methods_of(id), &mut seen);
     }
     let unowned = BTreeSet::from_iter(check.seen.unplaced.unowned.iter().copied());
     check.observe(Viewpoint::Function, unowned, &mut seen);

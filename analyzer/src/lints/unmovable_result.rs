@@ -6,8 +6,9 @@ use super::check::Check;
 use crate::contract::{self, Obstacle};
 use crate::domain::{HOST, Kind};
 use crate::flow::{self, Event, Observer, Scene, Viewpoint};
+use crate::ids::FnId;
 use crate::ir::{self, ExprKind};
-use crate::program::{FnId, Program};
+use crate::program::Program;
 use crate::report::{Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
@@ -90,7 +91,7 @@ pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
         let (info, signature) = (&program.functions[function], program.signature(function));
         let obstacles = contract::result_obstacles(program, function);
         let parameters = info.def.parameters.iter().zip(&signature.parameters);
-        let lent = parameters.filter(|(it, _)| it.ty.any(&|ty| matches!(ty, ir::Type::Mutable(_))));
+        let lent = parameters.filter(|(it, _)| it.ty.has_mutable());
         let named = |(it, ty): (&'p ir::Parameter, _)| {
             program.named_in(ty).into_iter().zip(repeat(it.span))
         };
@@ -161,9 +162,8 @@ pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
 fn is_outermost(program: &Program, method: FnId) -> bool {
     let info = &program.functions[method];
     let mut calls_it = |expr: &ir::Expr| matches!(&expr.kind, ExprKind::Method(call) if call.name == info.def.name);
-    let visible = (program.functions.iter_enumerated()).filter(|(_, caller)| {
-        caller.file == info.file || program.encloses(info.file.scope(), caller.file.scope())
-    });
+    let visible = (program.functions.iter_enumerated())
+        .filter(|(_, caller)| program.encloses(info.file.scope(), caller.file.scope()));
     let callers = visible.filter(|(_, caller)| caller.def.has(&mut calls_it));
     let is_of_model = |id| program.is_method(id) && program.is_of(id, |it| it.is_annotated());
     let callers: Vec<_> = callers.map(|(id, _)| id).collect();

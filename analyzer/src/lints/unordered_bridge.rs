@@ -1,13 +1,13 @@
 //! A tensor may go from one GPU to another by candle's own `to_device`.
 
-use super::check::{Check, is_allowed_in};
+use super::check::Check;
 
-use crate::edit::Edit;
-use crate::edit::{Editor, Mended};
+use crate::edit::{Edit, Editor, Mended};
 use crate::flow::At;
+use crate::ids::FnId;
 use crate::observers::Observations;
 use crate::observers::bridges::Ends;
-use crate::program::{FnId, Program};
+use crate::program::Program;
 use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
@@ -65,14 +65,12 @@ pub(super) fn check(check: &mut Check) {
             && check.seen.coverage.routing.contains(&function)
     };
     for bridge in &check.seen.bridges.found {
-        let is_reported = |(finding, _): &(Finding, _)| {
-            finding.location == bridge.location && finding.lint.name == LINT.name
-        };
+        let finding = finding(bridge.location);
         if (check.is_split() || is_state && bridge.what.is_listed || bridge.what.is_global)
             && !(check.is_split() && bridge.function.is_some_and(is_unrouted))
-            && !check.findings.iter().any(is_reported)
+            && !check.has_reported(&finding)
         {
-            check.report(finding(bridge.location), bridge.function, &[]);
+            check.report(finding, bridge.function, &[]);
         }
     }
 }
@@ -85,9 +83,8 @@ pub(super) fn in_callers(
 ) -> Vec<Finding> {
     let is_new = |bridge: &&At<Ends>| known.iter().all(|other| other.location != bridge.location);
     let bridges = seen.bridges.found.iter().filter(is_new);
-    let found = bridges.map(|bridge| (finding(bridge.location), bridge.function));
-    let found = found.filter(|(it, function)| !is_allowed_in(program, *function, it));
-    found.map(|(finding, _)| finding).collect()
+    let denied = bridges.filter(|bridge| !program.impl_allows(bridge.function, LINT.name));
+    denied.map(|bridge| finding(bridge.location)).collect()
 }
 
 fn finding(location: Location) -> Finding {

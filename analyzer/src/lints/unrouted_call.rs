@@ -1,6 +1,6 @@
 //! A child of a split type is called in a way that is not rewritten.
 
-use super::check::{Check, is_allowed_in};
+use super::check::Check;
 use super::joins;
 
 pub(super) use super::joins::fix;
@@ -92,7 +92,7 @@ pub(super) fn in_callers(program: &Program, seen: &Observations) -> Vec<Finding>
         };
         let finding = LINT.finding(join.location, format!("{what}: {}", join.what.reason()));
         let help = format!("give the model a `#[shardable]` method that does this, or {help}");
-        (!is_allowed_in(program, join.function, &finding))
+        (!program.impl_allows(join.function, LINT.name))
             .then(|| joins::explained(finding, &join.what).help(help))
     });
     findings.collect()

@@ -1,10 +1,10 @@
 //! A field is declared `apart`, and is used in a way that needs it on its host's device.
 
-use super::check::{Check, allows, is_allowed_in};
+use super::check::Check;
 use super::not_shardable;
 use crate::apart::{Cause, FieldId, Hazard};
 use crate::flow::At;
-use crate::program::FileId;
+use crate::ids::FileId;
 use crate::report::{Finding, Level, Lint, Location, Subject};
 use crate::verdicts::Verdicts;
 
@@ -65,12 +65,12 @@ pub(super) fn in_callers(
     for (&(host, at), judgement) in verdicts.apart() {
         let info = &program.types[host];
         for hazard in judgement.hazards.iter().filter(|_| !is_reported(info.file)) {
-            let finding = finding(verdicts, (host, at), hazard);
-            let is_allowed = allows(&info.def.allow, &finding)
-                || allows(&info.def.fields[at].allow, &finding)
-                || is_allowed_in(program, hazard.function, &finding);
-            findings
-                .extend((is_reported(hazard.location.file_id()) && !is_allowed).then_some(finding));
+            if is_reported(hazard.location.file_id())
+                && !info.def.allows(LINT.name, [at])
+                && !program.impl_allows(hazard.function, LINT.name)
+            {
+                findings.push(finding(verdicts, (host, at), hazard));
+            }
         }
     }
     findings

@@ -71,7 +71,7 @@ impl Lower<'_> {
         }
         if library::tests_device_kind(&name) && call.args.is_empty() {
             self.body.kind_tests.push(span);
-            if crate::routing::is_stored_kind_test(call) {
+            if routing::is_stored_kind_test(call) {
                 self.body.stored_kind_tests.push(span);
             }
         }

@@ -266,8 +266,7 @@ impl Lower<'_> {
     fn fields(&mut self, fields: &syn::Fields, def: &mut ir::TypeDef) {
         for (position, field) in fields.iter().enumerate() {
             let ours = FieldAttrs::parse(&attributes::expanded(&field.attrs));
-            let [first, last] = Self::ends(&field.ty);
-            let type_span = self.at(first).to(self.at(last));
+            let ([first, _], type_span) = (Self::ends(&field.ty), self.type_span(&field.ty));
             def.marks.extend(self.marks(&field.attrs));
             def.fields.push(ir::Field {
                 name: field

@@ -4,7 +4,7 @@ use syn::Pat;
 use syn::punctuated::Iter;
 
 use super::{Lower, member, name, types};
-use crate::ir::{Name, Path, Pattern, Type};
+use crate::ir::{Name, Pattern, Type};
 
 impl Lower<'_> {
     /// Lowers a pattern and declares its variables. `conditional` is set under `#[cfg]`.
@@ -72,10 +72,8 @@ impl Lower<'_> {
     }
 
     fn constructor(&mut self, written: &syn::Path, fields: Vec<(Name, Pattern)>) -> Pattern {
-        let (path, span): (Path, _) = (types::path(written), self.path_span(written));
-        if let [.., owner, _] = &path.segments[..]
-            && matches!(&**owner, "Device" | "DeviceLocation")
-        {
+        let (path, span) = (types::path(written), self.path_span(written));
+        if path.is_device_kind() {
             self.body.kind_tests.push(span);
         }
         self.file

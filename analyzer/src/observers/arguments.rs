@@ -22,7 +22,7 @@ impl Observer for Arguments {
         else {
             return;
         };
-        if !scene.program.types[subject].def.is_split() {
+        if !scene.program.is_split(subject) {
             return;
         }
         let callee = targets.first().copied();

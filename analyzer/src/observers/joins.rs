@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::domain::{Cause, group_attention};
 use crate::flow::{At, Event, Observer, Scene, Viewpoint};
-use crate::ids::Src;
-use crate::program::{FnId, Ty};
+use crate::ids::{FnId, Src};
+use crate::program::Ty;
 use crate::report::{Join, Location, Purpose};
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ impl Observer for Nobody {
 pub(crate) fn stored_positions(task: Task, subject: TypeId) -> Positions {
     let (program, viewpoint) = (task.program, Viewpoint::Building);
     let (mut counted, mut other) = (Positions::new(), Positions::new());
-    for function in (program.functions.indices()).filter(|id| program.builds(*id, subject)) {
+    for function in program.makers(subject) {
         let built = match flow::run(Task { viewpoint, ..task }, function, &mut Nobody) {
             Val::Maybe(inner) => Val::clone(&inner),
             built => built,

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use super::models::is_forward;
-use super::{Collection, FnId, Program, Ty, TypeId};
+use super::{Program, Ty};
+use crate::domain::Collection;
+use crate::ids::{FnId, TypeId};
 use crate::library::Layer;
 
 /// Whether a value holds a tensor or a device, which decides whether a call of it moves anything.
@@ -171,6 +173,11 @@ impl Program<'_> {
             }
     }
 
+    /// Whether a type is declared `split`.
+    pub fn is_split(&self, id: TypeId) -> bool {
+        self.types[id].def.is_split()
+    }
+
     /// The types of the program that a value of this type may be.
     pub fn implementors(&self, ty: &Ty) -> Vec<TypeId> {
         match ty {
@@ -206,6 +213,14 @@ impl Program<'_> {
     /// These types, and all that they hold.
     pub fn inside(&self, types: impl IntoIterator<Item = TypeId>) -> HashSet<TypeId> {
         super::reachable(self, types.into_iter().collect(), |_, _| true)
+    }
+
+    /// These types and all that they hold, in opaque fields too.
+    pub fn under(&self, types: impl IntoIterator<Item = TypeId>) -> HashSet<TypeId> {
+        let mut all = self.inside(types);
+        let hidden = all.iter().flat_map(|id| &self.types[*id].hidden);
+        all.extend(self.inside(hidden.copied()));
+        all
     }
 
     /// Whether a field of one of these types, or of one inside them, has a part that passes `test`.

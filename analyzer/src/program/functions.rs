@@ -1,7 +1,10 @@
 //! What is asked of functions: which a name may mean, and what they take.
 
-use super::{Collection, Def, FnId, Program, Ty, TypeId, TypeInfo, reachable};
+use super::{Def, Program, Ty, TypeInfo, reachable};
+use crate::domain::Collection;
+use crate::ids::{FnId, TypeId};
 use crate::ir;
+use crate::report::Location;
 
 impl<'p> Program<'p> {
     /// What a path means in a function.
@@ -56,6 +59,11 @@ impl<'p> Program<'p> {
         functions.iter().copied().filter(is_named).collect()
     }
 
+    /// The functions of a type that take `self`.
+    pub fn methods_of(&self, ty: TypeId) -> impl Iterator<Item = FnId> {
+        (self.types[ty].functions.iter().copied()).filter(|id| self.is_method(*id))
+    }
+
     /// The methods that a call of `name` on a value of this type may run.
     pub fn targets(&self, ty: &Ty, name: &str) -> Vec<FnId> {
         let types = self.implementors(ty).into_iter();
@@ -89,6 +97,11 @@ impl<'p> Program<'p> {
         self.implicit.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// Where a span of a function's code is.
+    pub fn locate(&self, function: FnId, span: ir::Span) -> Location {
+        Location::new(self.functions[function].file, span)
+    }
+
     /// The type that a function's impl is for.
     pub fn target(&self, function: FnId) -> &Ty {
         self.functions[function]
@@ -101,6 +114,12 @@ impl<'p> Program<'p> {
         (self.functions[function].owner).is_some_and(|owner| self.impls[owner].def.shardable)
     }
 
+    /// Whether a function is in an impl that allows a lint.
+    pub fn impl_allows(&self, function: Option<FnId>, lint: &str) -> bool {
+        let owner = function.and_then(|function| self.functions[function].owner);
+        owner.is_some_and(|id| (self.impls[id].def.allow.iter()).any(|(name, _)| **name == *lint))
+    }
+
     /// Whether a function belongs to a type that passes a test.
     pub fn is_of(&self, function: FnId, test: impl Fn(&TypeInfo) -> bool) -> bool {
         let owners = self.target(function).candidates();
@@ -108,14 +127,13 @@ impl<'p> Program<'p> {
     }
 
     pub fn is_method(&self, function: FnId) -> bool {
-        self.functions[function].def.receiver != ir::Receiver::None
+        self.functions[function].def.is_method()
     }
 
     /// Whether a function's argument `at` is state: it is passed by `&mut`, or has tensors behind a lock.
     pub fn takes_state(&self, function: FnId, at: usize) -> bool {
         let written = &self.functions[function].def.parameters[at].ty;
-        written.any(&|ty| matches!(ty, ir::Type::Mutable(_)))
-            || self.facts(&self.signature(function).parameters[at]).cells
+        written.has_mutable() || self.facts(&self.signature(function).parameters[at]).cells
     }
 
     /// Whether a type is per-layer state: it has lists of tensors and no weights, and layers take it as state. Each
@@ -185,6 +203,13 @@ impl<'p> Program<'p> {
         !self.is_method(function) && self.signature(function).output.any(&is_built)
     }
 
+    /// The functions that [build](Self::builds) a type, wherever they are written.
+    pub fn makers(&self, ty: TypeId) -> impl Iterator<Item = FnId> {
+        self.functions
+            .indices()
+            .filter(move |id| self.builds(*id, ty))
+    }
+
     /// Whether a function loads weights. What it does with them is the loader's concern.
     pub fn is_constructor(&self, function: FnId) -> bool {
         !self.is_method(function)
@@ -207,8 +232,7 @@ impl<'p> Program<'p> {
 
     /// Whether a function takes or gives a tensor.
     pub fn handles_tensors(&self, function: FnId) -> bool {
-        let has_tensor = |ty: &Ty| ty.any(&|ty| *ty == Ty::Tensor);
-        self.takes(function, has_tensor) || has_tensor(&self.signature(function).output)
+        self.takes(function, Ty::has_tensor) || self.signature(function).output.has_tensor()
     }
 }
 

@@ -15,12 +15,11 @@ use index_vec::{IndexSlice, IndexVec};
 
 pub(crate) use facts::{Facts, Holding};
 pub(crate) use names::Def;
-pub(crate) use structure::{Structure, closure, reachable};
+pub(crate) use structure::{Structure, list_of_blocks, reachable, reached_from};
 pub(crate) use ty::Ty;
 pub(crate) use written::{Context, Signature};
 
-pub(crate) use crate::domain::Collection;
-pub(crate) use crate::ids::{FileId, FnId, ImplId, ScopeId, TraitId, TypeId};
+use crate::ids::{FileId, FnId, ImplId, ScopeId, TraitId, TypeId};
 
 use crate::ir::{self, Name};
 use names::{Binding, Scope};

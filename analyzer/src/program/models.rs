@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Collection, FnId, Program, Ty, TypeId, reachable};
-use crate::ir::{self, Receiver};
-use crate::library::Layer;
+use super::{Program, Ty, reachable};
+use crate::domain::Collection;
+use crate::ids::{FnId, TypeId};
+use crate::ir::{self};
 
 /// What the program does with one type.
 #[derive(Clone, Default)]
@@ -82,10 +83,7 @@ impl Program<'_> {
             for id in made.candidates() {
                 uses[id].makers.extend((!is_method).then_some(function));
             }
-            let this = (
-                self.target(function),
-                info.def.receiver == Receiver::Mutable,
-            );
+            let this = (self.target(function), info.def.changes_self());
             let others = (signature.parameters.iter().enumerate())
                 .map(|(at, ty)| (ty, self.takes_state(function, at)));
             let taken = is_method.then_some(this).into_iter().chain(others);
@@ -113,9 +111,8 @@ impl Program<'_> {
         let may_be_table = |id: TypeId| self.types[model].facts.is_model && self.computes(id);
         let is_layer =
             |id: TypeId| self.has_forward(id) || !uses[id].is_changed && !may_be_table(id);
-        let is_locked = |ty: &Ty| matches!(ty, Ty::Many(Collection::Cell, _));
         let fields = inside.iter().flat_map(|part| &self.types[*part].fields);
-        let held = (fields.filter(|ty| !ty.any(&is_locked))).flat_map(|ty| self.held_in(ty));
+        let held = (fields.filter(|ty| !ty.any(&Ty::is_cell))).flat_map(|ty| self.held_in(ty));
         Vec::from_iter(held.filter_map(|(id, listed)| (listed && is_layer(id)).then_some(id)))
     }
 
@@ -142,7 +139,7 @@ impl Program<'_> {
         if info.is_annotated()
             || self.is_loaded(makers)
             || info.has_field(|ty| self.is_list_of_blocks(ty))
-            || info.has_field(is_layer) && (computes || !holds_model)
+            || info.has_field(Ty::is_weighted_layer) && (computes || !holds_model)
             || has_list && (has_forward || info.functions.is_empty())
         {
             return true;
@@ -197,12 +194,9 @@ impl Program<'_> {
 
     /// Whether a method of the type makes tensors of tensors, as a model's does.
     fn computes(&self, id: TypeId) -> bool {
-        let has_tensor = |ty: &Ty| ty.any(&|ty| *ty == Ty::Tensor);
-        let mut methods = (self.types[id].functions.iter()).filter(|id| self.is_method(**id));
         self.has_forward(id)
-            || methods.any(|method| {
-                let signature = self.signature(*method);
-                has_tensor(&signature.output) && signature.parameters.iter().any(has_tensor)
+            || self.methods_of(id).any(|method| {
+                self.signature(method).output.has_tensor() && self.takes(method, Ty::has_tensor)
             })
     }
 
@@ -223,19 +217,15 @@ impl Program<'_> {
         let (stores, others): (Vec<_>, Vec<_>) = (0..info.fields.len()).partition(is_store);
         !stores.is_empty()
             && !info.is_annotated()
-            && others
-                .iter()
-                .all(|at| !info.fields[*at].any(&|ty| is_layer(ty) || self.is_list_of_blocks(ty)))
+            && others.iter().all(|at| {
+                !info.fields[*at].any(&|ty| ty.is_weighted_layer() || self.is_list_of_blocks(ty))
+            })
             && !self.computes(id)
     }
 }
 
 pub(super) fn is_forward(function: &ir::Function) -> bool {
-    function.receiver != Receiver::None && matches!(&*function.name, "forward" | "forward_t")
-}
-
-fn is_layer(ty: &Ty) -> bool {
-    matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden))
+    function.is_method() && matches!(&*function.name, "forward" | "forward_t")
 }
 
 /// Whether the type is a map of names to quantized tensors.

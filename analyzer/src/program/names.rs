@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{FileId, FnId, Program, ScopeId, TraitId, TypeId};
+use super::Program;
+use crate::ids::{FileId, FnId, ScopeId, TraitId, TypeId};
 use crate::ir::{self, Name};
 use crate::library;
 
@@ -99,8 +100,12 @@ impl<'p> Program<'p> {
         self.scopes[scope].file
     }
 
-    /// The root of the crate that a scope is in.
-    pub fn root_of(&self, scope: ScopeId) -> ScopeId {
+    /// The root module of the crate that a file is in.
+    pub fn crate_of(&self, file: FileId) -> ScopeId {
+        self.root_of(file.scope())
+    }
+
+    fn root_of(&self, scope: ScopeId) -> ScopeId {
         self.ancestors(scope).last().unwrap_or(scope)
     }
 

@@ -5,7 +5,9 @@ use std::hash::Hash;
 
 use index_vec::{IndexVec, index_vec};
 
-use super::{Collection, Def, FnId, Program, Ty, TypeId};
+use super::{Def, Program, Ty};
+use crate::domain::Collection;
+use crate::ids::{FnId, TypeId};
 use crate::ir::Field;
 use crate::library::Layer;
 
@@ -29,16 +31,14 @@ impl Structure {
         };
         let listed = (ordered.iter().flat_map(|id| sure_parts(program, *id)))
             .filter_map(|(part, is_listed)| is_listed.then_some(part));
-        let in_stack = closure(listed.collect(), |id| {
+        let in_stack = reached_from(listed.collect(), |id| {
             sure_parts(program, id).into_iter().map(|(part, _)| part)
         });
         let (mut held, mut held_in_file) = (HashSet::new(), HashSet::new());
         for &id in &ordered {
             for (part, _) in parts(program, id) {
                 // A model may implement the same trait as the parts of another.
-                if names(program, id, part)
-                    || in_stack.contains(&part)
-                    || !structure.has_stack(program, part)
+                if names(program, id, part) || in_stack.contains(&part) || !has_stack(program, part)
                 {
                     held.insert(part);
                     held_in_file.extend((types[part].file == types[id].file).then_some(part));
@@ -52,7 +52,7 @@ impl Structure {
                 types[id].def.is_public
                     && !held_in_file.contains(&id)
                     && !in_stack.contains(&id)
-                    && structure.has_stack(program, id)
+                    && has_stack(program, id)
                     && structure.mark(program, id, false)
             } else {
                 // A list of bare layers is a stack only where there is nothing larger to cut between.
@@ -63,21 +63,6 @@ impl Structure {
             structure.roots.extend(is_root.then_some(id));
         }
         structure
-    }
-
-    /// The field by which a type holds a list of blocks, outermost or not. Bare layers are no blocks.
-    pub fn list(&self, program: &Program, id: TypeId) -> Option<usize> {
-        let mut fields = program.types[id].typed();
-        fields.position(|(field, ty)| !field.skip && ty.any(&|ty| is_stack(program, ty, false)))
-    }
-
-    /// Whether the type has a list of blocks, or holds by name a type that has.
-    fn has_stack(&self, program: &Program, id: TypeId) -> bool {
-        let inside = closure(vec![id], |id| {
-            let children = program.children(id).into_iter().map(|(child, _)| child);
-            children.filter(move |child| names(program, id, *child))
-        });
-        (inside.into_iter()).any(|id| self.list(program, id).is_some())
     }
 
     /// Marks the owners of the outermost stacks under `root`, and their ancestors.
@@ -152,7 +137,7 @@ fn sure_parts(program: &Program, id: TypeId) -> Vec<(TypeId, bool)> {
 fn built_with(program: &Program, id: TypeId) -> HashSet<TypeId> {
     let (functions, mut built) = (program.types[id].functions.iter().copied(), HashSet::new());
     let makers = functions.filter(|function| !program.is_method(*function));
-    closure(makers.collect(), |function: FnId| {
+    reached_from(makers.collect(), |function: FnId| {
         let mut called = Vec::new();
         for def in program.named_by(function) {
             match def {
@@ -173,14 +158,14 @@ pub(crate) fn reachable(
     start: Vec<TypeId>,
     follow: impl Fn(TypeId, bool) -> bool,
 ) -> HashSet<TypeId> {
-    closure(start, |id| {
+    reached_from(start, |id| {
         let children = program.children(id).into_iter();
         children.filter_map(|(child, listed)| follow(child, listed).then_some(child))
     })
 }
 
 /// `start`, and all that `next` leads to from it.
-pub(crate) fn closure<T: Copy + Eq + Hash, I: IntoIterator<Item = T>>(
+pub(crate) fn reached_from<T: Copy + Eq + Hash, I: IntoIterator<Item = T>>(
     start: Vec<T>,
     mut next: impl FnMut(T) -> I,
 ) -> HashSet<T> {
@@ -191,4 +176,20 @@ pub(crate) fn closure<T: Copy + Eq + Hash, I: IntoIterator<Item = T>>(
         }
     }
     seen
+}
+
+/// The field by which a type holds a list of blocks, outermost or not. A list of bare layers, such as
+/// `Vec<Linear>`, does not count.
+pub(crate) fn list_of_blocks(program: &Program, id: TypeId) -> Option<usize> {
+    let mut fields = program.types[id].typed();
+    fields.position(|(field, ty)| !field.skip && ty.any(&|ty| is_stack(program, ty, false)))
+}
+
+/// Whether the type has a list of blocks, or holds by name a type that has.
+fn has_stack(program: &Program, id: TypeId) -> bool {
+    let inside = reached_from(vec![id], |id| {
+        let children = program.children(id).into_iter().map(|(child, _)| child);
+        children.filter(move |child| names(program, id, *child))
+    });
+    (inside.into_iter()).any(|id| list_of_blocks(program, id).is_some())
 }

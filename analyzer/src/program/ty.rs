@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{Collection, TraitId, TypeId};
+use crate::domain::Collection;
+use crate::ids::{TraitId, TypeId};
 use crate::library::Layer;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,6 +85,29 @@ impl Ty {
 
     pub fn any(&self, test: &impl Fn(&Ty) -> bool) -> bool {
         test(self) || self.parts().iter().any(|part| part.any(test))
+    }
+
+    /// Whether it is a tensor, or a container of tensors. The fields of a struct do not count.
+    pub fn has_tensor(&self) -> bool {
+        self.any(&|part| *part == Ty::Tensor)
+    }
+
+    /// Whether it is a lock or a cell.
+    pub fn is_cell(&self) -> bool {
+        matches!(self, Ty::Many(Collection::Cell, _))
+    }
+
+    /// Whether it is one of candle's layers that have weights, or one of our drop-ins for them.
+    pub fn is_weighted_layer(&self) -> bool {
+        matches!(self, Ty::Layer(Layer::Weighted | Layer::Hidden))
+    }
+
+    /// Whether it is a layer whose tensors the runtime cannot list.
+    pub fn hides_tensors(&self) -> bool {
+        matches!(
+            self,
+            Ty::Layer(Layer::Hidden | Layer::Closures | Layer::Opaque)
+        )
     }
 
     /// Whether this is a trait object, a closure or a bounded parameter, which hides the type behind it.

@@ -4,7 +4,9 @@ use super::ty::{Bounds, Ty};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{Collection, Def, FnId, Program, ScopeId, TypeId};
+use super::{Def, Program};
+use crate::domain::Collection;
+use crate::ids::{FnId, ScopeId, TypeId};
 use crate::ir;
 use crate::library::{self, Bound, Class, Layer};
 

@@ -12,7 +12,7 @@ use super::parse;
 use super::threads::in_parallel;
 use crate::ids::FileId;
 use crate::ir;
-use crate::program::{Crates, closure};
+use crate::program::{Crates, reached_from};
 use crate::report::{Location, SourceFile};
 
 /// How often files are read again because others define their macros. Each time follows one more level of those.
@@ -63,7 +63,7 @@ pub(crate) fn load(inputs: &Inputs) -> Loaded {
     if reported.len() > 1 {
         reported.retain(|file| !tree.nodes[*file].is_for_tests);
     }
-    for file in closure(reported, |file| tree.nodes[file].children.clone()) {
+    for file in reached_from(reported, |file| tree.nodes[file].children.clone()) {
         loaded.files[file].is_reported = true;
     }
     loaded.adopt_orphans(&tree);

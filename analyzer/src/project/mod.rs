@@ -13,8 +13,9 @@ pub use parse::MAX_FILE_BYTES;
 
 use self::modules::Inputs;
 use self::threads::{drop_in_background, on_threads};
+use crate::ids::{FileId, TypeId};
 use crate::lints;
-use crate::program::{FileId, Program, TypeId};
+use crate::program::Program;
 use crate::report::{self, Finding, SourceFile, Unknown};
 use crate::verdicts::Verdicts;
 

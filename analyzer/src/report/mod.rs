@@ -8,7 +8,7 @@ mod types;
 pub use join::{Join, JoinKind, Operand, Origin, OriginKind, Purpose, Shape};
 pub use lint::{Level, Lint};
 pub use source_file::SourceFile;
-pub use types::{Field, FieldKind, Impl, ListCheck, Root, Type, Verdict};
+pub use types::{Field, Impl, ListCheck, Root, Type, Verdict};
 
 use crate::ids::FileId;
 

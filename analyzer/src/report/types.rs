@@ -13,6 +13,15 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// A type that leads to a stack is split. Any other has to be whole if it has joins.
+    pub(crate) fn of(joins: &[Join], has_stack: bool) -> Self {
+        if has_stack || joins.is_empty() {
+            Self::Split
+        } else {
+            Self::NoSplit
+        }
+    }
+
     /// Its stable name.
     pub fn name(self) -> &'static str {
         match self {
@@ -30,8 +39,6 @@ pub struct Type {
     pub name: String,
     /// Where its name is.
     pub location: Location,
-    /// The first token after its attributes.
-    pub head: Location,
     /// Whether it derives or implements `Shardable`.
     pub is_shardable: bool,
     /// Whether it holds tensors or a device, or may.
@@ -68,38 +75,15 @@ pub struct Field {
     pub location: Location,
     /// Its type.
     pub type_location: Location,
-    /// What it takes for its type to be `Shardable`.
-    pub kind: FieldKind,
     /// The analysed types that its type names, and the implementors of the traits that it names.
     pub types: Vec<usize>,
-    /// Whether it holds tensors or a device, as far as is known.
-    pub holds_tensors: bool,
     /// Whether it is marked `skip`.
     pub skip: bool,
-    /// Whether it is marked `follow`.
-    pub follow: bool,
     /// Whether it can be declared `apart`. Only inference works this out.
     pub allows_apart: bool,
-    /// Whether it is a fused weight, or a list of which data chooses the layers that run. The same goes for this.
+    /// Whether it holds experts: a fused weight, or a list in which the data chooses the layers that run. Only
+    /// inference works this out.
     pub is_experts: bool,
-}
-
-/// The part of a field's type that is hardest to place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum FieldKind {
-    /// It is `Shardable` once its [`Field::types`] are.
-    Shardable,
-    /// A type parameter, or an object of a trait that needs `Shardable` as a supertrait.
-    Bounded,
-    /// A layer that hides its weights and has a drop-in in `shardable::nn`.
-    Hidden,
-    /// Closures, `dyn Module` or an opaque field, whose weights the loader finds by their names.
-    Closures,
-    /// A type of another crate that holds no tensor and is not `Shardable`.
-    Inert,
-    /// A type that the analysis cannot see.
-    Unknown,
 }
 
 /// An impl.

@@ -180,10 +180,11 @@ impl Walk {
     fn expr(&mut self, expr: &Expr) -> Origin {
         match expr {
             Expr::Path(path) => {
-                let name = path.path.get_ident().map(ToString::to_string);
-                return name
-                    .and_then(|name| self.local(&name).cloned())
-                    .unwrap_or_default();
+                let local = path
+                    .path
+                    .get_ident()
+                    .and_then(|name| self.local(&name.to_string()));
+                return local.cloned().unwrap_or_default();
             }
             Expr::Field(field) => return self.expr(&field.base).field(&field.member),
             Expr::Index(index) => {

@@ -8,9 +8,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::{Call, Mark, Marks, Rules, Trace, those, types};
 use crate::contract::has_cell;
 use crate::flow::At;
+use crate::ids::{FnId, TypeId};
 use crate::ir::{self, Expr, ExprKind};
 use crate::library::{self, Effect, Function, Receiver};
-use crate::program::{FnId, Program, Ty, TypeId, closure};
+use crate::program::{Program, Ty, reached_from};
 use crate::report::Location;
 
 /// A value that may be wrong to have twice.
@@ -60,9 +61,8 @@ pub(crate) fn all(program: &Program) -> HashMap<TypeId, Captures> {
         program.types[*id].is_annotated() && program.has_inside(vec![*id], Ty::hides_code)
     };
     let leads_of = |id: TypeId| {
-        let constructors = (program.functions.indices()).filter(|it| program.builds(*it, id));
         let callers = |callee| program.callers(callee).iter().copied();
-        (id, closure(constructors.collect(), callers))
+        (id, reached_from(program.makers(id).collect(), callers))
     };
     let subjects = Vec::from_iter(program.types.indices().filter(hides_code).map(leads_of));
     let leads = BTreeSet::from_iter(subjects.iter().flat_map(|(_, own)| own).copied());
@@ -322,11 +322,7 @@ impl Trace<'_, '_, Constructor> {
             return Marks::new();
         }
         let makers: Vec<_> = self.running.iter().map(|frame| frame.function).collect();
-        let at = At {
-            function: makers.last().copied(),
-            location,
-            what,
-        };
+        let at = At::new(makers.last().copied(), location, what);
         self.rules.made.push(Made {
             at,
             makers,

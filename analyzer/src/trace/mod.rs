@@ -10,9 +10,10 @@ pub(crate) mod pointers;
 use std::collections::BTreeSet;
 
 use crate::flow::At;
+use crate::ids::{FnId, TypeId};
 use crate::ir::{self, Span};
 use crate::library::Function;
-use crate::program::{FnId, Program, Ty, TypeId};
+use crate::program::{Program, Ty};
 use crate::report::Location;
 
 /// How many expressions may be evaluated from one entry.
@@ -184,11 +185,7 @@ impl<'a, 'p, R: Rules> Trace<'a, 'p, R> {
 
     fn at<T>(&mut self, span: Span, what: T) -> At<T> {
         let function = self.frame().function;
-        At {
-            function: Some(function),
-            location: Location::new(self.program.functions[function].file, span),
-            what,
-        }
+        At::new(function, self.program.locate(function, span), what)
     }
 }
 

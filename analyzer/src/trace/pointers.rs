@@ -2,9 +2,10 @@
 
 use super::{Call, Mark, Marks, Rules, Trace};
 use crate::flow::At;
+use crate::ids::FnId;
 use crate::ir;
 use crate::library::{self, Effect, Function, Receiver};
-use crate::program::{FnId, Program, Ty};
+use crate::program::{Program, Ty};
 use crate::report::{Location, Purpose};
 
 struct Pointers(Vec<At<Location>>);
@@ -100,13 +101,7 @@ impl Rules for Pointers {
 fn note(trace: &mut Trace<Pointers>, pointer: &Marks, location: Location) {
     for mark in pointer {
         if let Mark::Storage(what) = *mark {
-            let function = Some(trace.frame().function);
-            At {
-                function,
-                location,
-                what,
-            }
-            .add_to(&mut trace.rules.0);
+            At::new(trace.frame().function, location, what).add_to(&mut trace.rules.0);
         }
     }
 }

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use super::Verdicts;
 use crate::flow::{self, Viewpoint};
+use crate::ids::{FileId, FnId, TypeId};
 use crate::ir::ExprKind;
 use crate::observers::Observations;
-use crate::program::{Def, FileId, FnId, Program, TypeId};
+use crate::program::{Def, Program};
 
 impl Verdicts<'_, '_> {
     pub fn callers(&self, is_wanted: impl Fn(FileId) -> bool) -> Observations {
         let (program, mut seen) = (self.program, Observations::default());
-        let is_split = |id: &TypeId| program.types[*id].def.is_split();
+        let is_split = |id: &TypeId| program.is_split(*id);
         let split = Vec::from_iter(program.types.indices().filter(is_split));
         if split.is_empty() {
             return seen;

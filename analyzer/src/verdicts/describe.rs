@@ -1,10 +1,10 @@
 //! What is reported of one type.
 
 use crate::attrs::Declaration;
-use crate::library::Layer;
+use crate::ids::{FnId, ImplId, TypeId};
 use crate::observers::Observations;
-use crate::program::{FnId, ImplId, Program, Structure, Ty, TypeId};
-use crate::report::{self, FieldKind, JoinKind, Location, Verdict};
+use crate::program::{Program, Structure, Ty, list_of_blocks};
+use crate::report::{self, JoinKind, Location, Verdict};
 
 pub(super) fn describe(
     program: &Program,
@@ -30,18 +30,15 @@ pub(super) fn describe(
         inferred = vec![Declaration::Split];
     } else if !info.facts.weights {
         inferred.clear();
-    } else if inferred.is_empty() && (!joins.is_empty() || structure.list(program, id).is_some()) {
+    } else if inferred.is_empty() && (!joins.is_empty() || list_of_blocks(program, id).is_some()) {
         inferred.push(Declaration::NoSplit);
     }
     let field = |(field, ty): (&crate::ir::Field, &Ty)| report::Field {
         name: field.name.to_string(),
         location: at(field.span),
         type_location: at(field.type_span),
-        kind: field_kind(ty),
         types: program.named_in(ty).iter().map(|id| id.index()).collect(),
-        holds_tensors: program.facts(ty).tensors,
         skip: field.skip,
-        follow: field.follow,
         allows_apart: false,
         is_experts: false,
     };
@@ -56,18 +53,13 @@ pub(super) fn describe(
     report::Type {
         name: info.def.name.to_string(),
         location: at(info.def.name_span),
-        head: at(info.def.head),
         is_shardable: info.is_shardable,
         holds_tensors: info.facts.holds_any(),
         is_analysed: is_analysed && (info.facts.holds_any() || has_tensor_methods(program, id)),
         has_weights: info.facts.weights,
         declared: Vec::from_iter((info.def.declarations.iter()).map(|(it, span)| (*it, at(*span)))),
         inferred,
-        verdict: if joins.is_empty() || needs_split {
-            Verdict::Split
-        } else {
-            Verdict::NoSplit
-        },
+        verdict: Verdict::of(&joins, needs_split),
         joins,
         stack: structure.stack[id],
         fields: info.typed().map(field).collect(),
@@ -81,19 +73,8 @@ fn calls_children(program: &Program, function: FnId, seen: &Observations) -> boo
         || program.functions[function].def.has_routes && program.handles_tensors(function)
 }
 
-fn field_kind(ty: &Ty) -> FieldKind {
-    let own = match ty {
-        Ty::Unknown | Ty::Foreign | Ty::Builder | Ty::Function(_) => FieldKind::Unknown,
-        Ty::Inert => FieldKind::Inert,
-        Ty::Layer(Layer::Closures | Layer::Opaque) => FieldKind::Closures,
-        Ty::Layer(Layer::Hidden) => FieldKind::Hidden,
-        Ty::Bounded(_) => FieldKind::Bounded,
-        _ => FieldKind::Shardable,
-    };
-    ty.parts().iter().map(field_kind).fold(own, FieldKind::max)
-}
-
 pub(super) fn has_tensor_methods(program: &Program, id: TypeId) -> bool {
-    let mut functions = program.types[id].functions.iter();
-    functions.any(|function| program.is_method(*function) && program.handles_tensors(*function))
+    program
+        .methods_of(id)
+        .any(|method| program.handles_tensors(method))
 }

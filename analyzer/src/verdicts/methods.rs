@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::flow::{self, At, Task};
+use crate::ids::{FileId, FnId, TypeId};
 use crate::observers::Observations;
-use crate::program::{FileId, FnId, TypeId};
 use crate::report::{Join, Location};
 
 /// `callers` are the files that call a method of each name on anything but `self`.
@@ -16,14 +16,12 @@ pub(super) fn observe(
     let program = task.program;
     let info = &program.types[id];
     let mut seen = Observations::default();
-    let methods = (info.functions.iter().copied()).filter(|id| program.is_method(*id));
+    let methods = program.methods_of(id);
     // A private method that only its siblings call is judged by what they give it.
     let (entries, helpers): (Vec<FnId>, Vec<FnId>) = methods.partition(|function| {
         let function = &program.functions[*function];
         let mut files = callers.get(&*function.def.name).into_iter().flatten();
-        let is_called = files.any(|file| {
-            *file == function.file || program.encloses(function.file.scope(), file.scope())
-        });
+        let is_called = files.any(|file| program.encloses(function.file.scope(), file.scope()));
         !function.def.is_private
             || is_called
             || !program.files[function.file]

@@ -13,8 +13,9 @@ use index_vec::IndexVec;
 use self::describe::{describe, has_tensor_methods};
 use crate::apart::{self, FieldId, Judgement};
 use crate::flow::{Division, Task, Viewpoint};
+use crate::ids::{FileId, FnId, TypeId};
 use crate::observers::Observations;
-use crate::program::{FileId, FnId, Program, Structure, TypeId};
+use crate::program::{Program, Structure};
 use crate::report;
 use crate::trace::captures::{self, Captures};
 
@@ -35,7 +36,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     pub fn of(program: &'a Program<'p>, is_wanted: impl Fn(TypeId) -> bool) -> Self {
         let structure = Rc::new(Structure::of(program));
         let is_wanted = |id: &TypeId| is_wanted(*id) && concerns_tensors(program, &structure, *id);
-        let wanted = under(program, program.types.indices().filter(is_wanted).collect());
+        let wanted = program.under(program.types.indices().filter(is_wanted));
         Self::exactly(program, structure, &wanted)
     }
 
@@ -47,7 +48,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     ) -> Self {
         let placements = (program.types.iter_enumerated()).map(|(id, info)| match info {
             _ if info.def.is_split() => Division::Split,
-            _ if info.is_shardable || !info.def.declarations.is_empty() => Division::Whole,
+            _ if info.is_annotated() => Division::Whole,
             _ if structure.stack[id].is_some() => Division::Split,
             _ => Division::Open,
         });
@@ -163,7 +164,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
     pub fn root(&self, root: TypeId) -> report::Root {
         let is_whole = |id: TypeId| {
             let ty = &self.types[id];
-            !self.program.types[id].def.is_split()
+            !self.program.is_split(id)
                 && (ty.verdict == report::Verdict::NoSplit || !ty.declared.is_empty())
         };
         let mut found = report::Root {
@@ -186,14 +187,6 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         }
         found
     }
-}
-
-/// The types and all that they hold, in opaque fields too.
-pub(crate) fn under(program: &Program, types: Vec<TypeId>) -> HashSet<TypeId> {
-    let mut all = program.inside(types);
-    let hidden = all.iter().flat_map(|id| &program.types[*id].hidden);
-    all.extend(program.inside(hidden.copied()));
-    all
 }
 
 /// Whether a type is worth analysing: it is a model or a part of one, or it computes with a table or with state.

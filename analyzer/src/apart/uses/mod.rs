@@ -19,7 +19,6 @@ use crate::ids::FnId;
 use crate::ir::{Expr, ExprKind, Local, Name, Span};
 use crate::library::{self, Function};
 use crate::program::{Def, Program};
-use crate::report::Location;
 
 /// What is done with one field.
 #[derive(Default)]
@@ -75,8 +74,11 @@ struct Walk<'a, 'p> {
 
 impl<'p> Walk<'_, 'p> {
     fn at<T>(&self, span: Span, what: T) -> At<T> {
-        let file = self.program.functions[self.function].file;
-        At::new(self.function, Location::new(file, span), what)
+        At::new(
+            self.function,
+            self.program.locate(self.function, span),
+            what,
+        )
     }
 
     fn uses(&mut self, field: FieldId) -> &mut Uses {

@@ -14,8 +14,8 @@ use self::site::Site;
 use self::writer::Writer;
 use super::changes::Edit;
 use super::code::Code;
+use crate::ids::FnId;
 use crate::ir::{Expr, ExprKind};
-use crate::program::FnId;
 use crate::report::{Join, JoinKind, Purpose};
 
 /// Why a join cannot be bridged, as the end of a sentence.

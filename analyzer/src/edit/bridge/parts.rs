@@ -2,9 +2,10 @@
 
 use super::site::{Site, operands};
 use crate::edit::changes::range;
-use crate::ir::{self, Expr, ExprKind, Receiver};
+use crate::ids::FnId;
+use crate::ir::{self, Expr, ExprKind};
 use crate::library;
-use crate::program::{Def, FnId};
+use crate::program::Def;
 use crate::report::{Join, Operand, OriginKind, Shape};
 
 /// What a value is.
@@ -81,7 +82,6 @@ pub(super) fn is_candles(site: &Site, join: &Join) -> bool {
 /// The join's values in the order of the source, unless one of them has no expression of its own.
 pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part<'j, 'p>>> {
     let is_candles = is_candles(site, join);
-    let has_mutable = |ty: &ir::Type| ty.any(&|ty| matches!(ty, ir::Type::Mutable(_)));
     let has_reference = |ty: &ir::Type| ty.any(&|ty| matches!(ty, ir::Type::Reference(_)));
     let mut parts = Vec::new();
     for operand in &join.operands {
@@ -90,7 +90,7 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
         let Some(at) = written.iter().position(is_it) else {
             let list = written
                 .into_iter()
-                .filter_map(elements)
+                .filter_map(Expr::elements)
                 .find(|list| list.iter().any(|element| is_it(&element)))?;
             parts.push(element(list.iter().find(is_it)?, list, operand));
             continue;
@@ -101,7 +101,7 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
         } else {
             parameters(site, at)
         };
-        if let (Shape::List, Some(list)) = (operand.shape, elements(expr)) {
+        if let (Shape::List, Some(list)) = (operand.shape, expr.elements()) {
             parts.extend(list.iter().map(|each| element(each, list, operand)));
             continue;
         }
@@ -134,7 +134,7 @@ pub(super) fn of<'j, 'p>(site: &Site<'_, 'p>, join: &'j Join) -> Option<Vec<Part
             _ if is_borrowed => Passing::Borrowed,
             _ if is_operator || form == Form::Tensor && is_value(value) => Passing::Owned,
             _ if is_candles && join.operation != "new" => Passing::Reference,
-            _ if all(&declared, has_mutable) => Passing::Unknown,
+            _ if all(&declared, ir::Type::has_mutable) => Passing::Unknown,
             _ if all(&declared, has_reference) => Passing::Reference,
             _ if all(&declared, |ty| !has_reference(ty)) => Passing::Owned,
             _ => Passing::Unknown,
@@ -205,15 +205,6 @@ fn is_value(expr: &Expr) -> bool {
     }
 }
 
-/// The elements of `[a, b]`, `vec![a, b]` or a reference to one.
-pub(super) fn elements(expr: &Expr) -> Option<&[Expr]> {
-    match &expr.kind {
-        ExprKind::Borrow(inner) => elements(inner),
-        ExprKind::List(elements) => Some(elements),
-        _ => None,
-    }
-}
-
 fn inside_some(expr: &Expr) -> Option<&Expr> {
     match &expr.kind {
         ExprKind::Call(function, arguments)
@@ -235,7 +226,7 @@ fn parameters<'p>(site: &Site<'_, 'p>, position: usize) -> Vec<&'p ir::Type> {
             let fits = |id: &FnId| {
                 let def = program.functions[*id].def;
                 def.name == call.name
-                    && def.receiver != Receiver::None
+                    && def.is_method()
                     && def.parameters.len() == call.arguments.len()
             };
             let is_near = |id: &FnId| program.functions[*id].file == caller.file;
@@ -262,8 +253,7 @@ fn parameters<'p>(site: &Site<'_, 'p>, position: usize) -> Vec<&'p ir::Type> {
     };
     let declared = |id: FnId| {
         let def = program.functions[id].def;
-        let passes_receiver =
-            def.receiver != Receiver::None && matches!(site.join.kind, ExprKind::Call(..));
+        let passes_receiver = def.is_method() && matches!(site.join.kind, ExprKind::Call(..));
         let at = position.checked_sub(1 + usize::from(passes_receiver))?;
         Some(&def.parameters.get(at)?.ty)
     };

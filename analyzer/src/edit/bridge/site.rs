@@ -5,9 +5,10 @@ use std::ops::Range;
 use crate::edit::changes::range;
 use crate::edit::code::Code;
 use crate::edit::layout::Layout;
+use crate::ids::FnId;
 use crate::ir::{self, Expr, ExprKind};
 use crate::library;
-use crate::program::{Def, FnId, Program};
+use crate::program::{Def, Program};
 
 /// A joining expression, and those around it.
 pub(super) struct Site<'a, 'p> {
@@ -121,9 +122,7 @@ impl<'a, 'p> Site<'a, 'p> {
     /// Whether an expression gives the same value if it runs after the join's operands. One that copies a number out of
     /// `self` does not, if those may change `self`. Rust lets them change nothing that is borrowed.
     pub fn can_wait(&self, earlier: &Expr) -> bool {
-        let has = |expr: &Expr, local| {
-            expr.any(&mut |it| matches!(it.kind, ExprKind::Local(used) if used == local))
-        };
+        let has = |expr: &Expr, local| expr.has_local(|used| used == local);
         let has_shared_self =
             self.program.functions[self.function].def.receiver == ir::Receiver::Shared;
         let may_change = |local| {
@@ -138,13 +137,9 @@ impl<'a, 'p> Site<'a, 'p> {
                 _ => false,
             })
         };
-        let is_changed = |it: &Expr| match it.kind {
-            ExprKind::Local(local) => (local > 0 || !has_shared_self) && may_change(local),
-            _ => false,
-        };
+        let is_changed = |local| (local > 0 || !has_shared_self) && may_change(local);
         is_passive(earlier)
-            && (matches!(earlier.kind, ExprKind::Borrow(_))
-                || !earlier.any(&mut |it| is_changed(it)))
+            && (matches!(earlier.kind, ExprKind::Borrow(_)) || !earlier.has_local(is_changed))
     }
 
     /// Whether `value` is a closure's parameter whose type is inferred only from a later call. Rust cannot call a

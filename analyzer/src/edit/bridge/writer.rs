@@ -4,8 +4,8 @@ use super::parts::{Form, Part, Passing};
 use super::site::{self, Site, is_passive, is_repeatable};
 use super::{Bridge, Obstacle};
 use crate::edit::changes::{Edit, range};
+use crate::ids::FnId;
 use crate::ir::{Expr, ExprKind};
-use crate::program::FnId;
 
 /// Written before a value of unknown type, to get a `&Tensor` from a tensor or a reference. A `)` follows the value.
 const AS_TENSOR: &str = "std::borrow::Borrow::<Tensor>::borrow(&";

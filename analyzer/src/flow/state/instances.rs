@@ -67,8 +67,8 @@ impl State<'_, '_> {
             }
             (kind, _) => kind,
         };
-        let is_layer = matches!(ty, Ty::Layer(Layer::Weighted | Layer::Hidden));
-        source.is_guess |= !is_layer && !matches!(ty, Ty::Tensor | Ty::Device | Ty::Named(..));
+        source.is_guess |=
+            !ty.is_weighted_layer() && !matches!(ty, Ty::Tensor | Ty::Device | Ty::Named(..));
         source.many = within.collection;
         source.listed |= within.collection;
         if within.list && source.kind == Kind::State && source.layers == Layers::This {

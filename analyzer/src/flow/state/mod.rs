@@ -205,7 +205,7 @@ impl<'a, 'p> State<'a, 'p> {
 
     /// Replaces the borrows of slots that are about to go by what they hold.
     pub fn release(&mut self, value: &Val, slots: Range<usize>) -> Val {
-        value.map(false, &mut |leaf, listed| match leaf {
+        value.map(|leaf, listed| match leaf {
             Val::Borrow(places) if places.iter().any(|place| slots.contains(&place.slot)) => {
                 let (floor, held) = (self.next(), self.load(leaf));
                 if listed {
@@ -227,20 +227,23 @@ impl<'a, 'p> State<'a, 'p> {
 
     /// A value of the same shape, whose tensors may be anywhere. It is `listed` if it stands for many.
     pub fn disturbed(&mut self, value: &Val, listed: bool, location: Location) -> Val {
-        value.map(listed, &mut |leaf, many| match (leaf, leaf.source()) {
-            (Val::Object(ty, _), _) if !self.program.facts(ty).holds_any() => leaf.clone(),
-            _ if self
-                .child(leaf)
-                .is_some_and(|(ty, child)| self.is_uniform(ty, child)) =>
-            {
-                leaf.clone()
+        value.map(|leaf, is_element| {
+            let many = listed || is_element;
+            match (leaf, leaf.source()) {
+                (Val::Object(ty, _), _) if !self.program.facts(ty).holds_any() => leaf.clone(),
+                _ if self
+                    .child(leaf)
+                    .is_some_and(|(ty, child)| self.is_uniform(ty, child)) =>
+                {
+                    leaf.clone()
+                }
+                (_, Some(old)) => leaf.with_source(self.moved(old, many)),
+                (Val::Never | Val::Blank, _) => {
+                    let new = Source::new(Kind::Unknown, "changed state".into(), location);
+                    Val::Opaque(self.add(Source { many, ..new }))
+                }
+                _ => leaf.without_numbers(),
             }
-            (_, Some(old)) => leaf.from(self.moved(old, many)),
-            (Val::Never | Val::Blank, _) => {
-                let new = Source::new(Kind::Unknown, "changed state".into(), location);
-                Val::Opaque(self.add(Source { many, ..new }))
-            }
-            _ => leaf.without_numbers(),
         })
     }
 
@@ -252,8 +255,8 @@ impl<'a, 'p> State<'a, 'p> {
         changed.retain(|source| self[*source].kind != Kind::Child);
         let is_changed = |leaf: &Val| leaf.source().filter(|source| changed.contains(source));
         for slot in (0..self.slots.len()).filter(|_| !changed.is_empty()) {
-            let scattered = self.slots[slot].clone().map(false, &mut |leaf, many| {
-                is_changed(leaf).map_or(leaf.clone(), |old| leaf.from(self.moved(old, many)))
+            let scattered = self.slots[slot].clone().map(|leaf, many| {
+                is_changed(leaf).map_or(leaf.clone(), |old| leaf.with_source(self.moved(old, many)))
             });
             self.slots.set(slot, scattered);
         }

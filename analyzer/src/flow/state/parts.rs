@@ -121,7 +121,7 @@ impl State<'_, '_> {
             (Key::Integer(number), Viewpoint::Callee(callee)) => callee.literal == Some(number),
             _ => self.position.map(Key::Scalar) == Some(key),
         };
-        element.map(false, &mut |leaf, listed| match (leaf, leaf.source()) {
+        element.map(|leaf, listed| match (leaf, leaf.source()) {
             (Val::Counter, _) if !listed => number.clone(),
             (Val::Borrow(_), _) if !listed => leaf.map_places(|place| place.at(key)),
             (_, Some(old)) if self.is_many(old) => {
@@ -147,7 +147,7 @@ impl State<'_, '_> {
                         new
                     });
                 let is_state = self[old].kind == Kind::State;
-                leaf.from(if is_state { new } else { self.rebase(old, new) })
+                leaf.with_source(if is_state { new } else { self.rebase(old, new) })
             }
             _ => leaf.clone(),
         })
@@ -163,7 +163,7 @@ impl State<'_, '_> {
     pub fn pick_counted(&mut self, item: &Val) -> Val {
         let position = self.scalar();
         let picked = self.pick(item, Key::Scalar(position), true);
-        picked.map(false, &mut |leaf, _| match leaf {
+        picked.map(|leaf, _| match leaf {
             Val::Scalar(number) if *number == position => Val::Counter,
             _ => leaf.clone(),
         })
@@ -268,7 +268,9 @@ impl State<'_, '_> {
     /// `*value`. A call finds an opaque child by address, so dereferencing the child makes its calls unrouted.
     pub fn behind(&mut self, value: &Val) -> Val {
         match value {
-            Val::Object(Ty::Layer(Layer::Opaque), child) => value.from(self.unrouted(*child)),
+            Val::Object(Ty::Layer(Layer::Opaque), child) => {
+                value.with_source(self.unrouted(*child))
+            }
             other => other.clone(),
         }
     }
