@@ -1,6 +1,6 @@
 //! Which fields of a whole type can be placed apart from it.
 //!
-//! `forms.rs` judges a field's type, `uses.rs` finds all that the program does with the field, and `calls.rs` judges
+//! `forms.rs` judges a field's type, `uses/` finds all that the program does with the field, and `calls.rs` judges
 //! what crosses each call of it. Whatever those do not know to be safe is a [`Hazard`]. `chosen.rs` tells experts
 //! from other lists.
 

@@ -1,6 +1,7 @@
 //! Which results the runtime can move back to a caller.
 
-use super::{Obstacle, Reach, Search};
+use super::Obstacle;
+use super::search::{Reach, Search};
 use crate::domain::Collection;
 use crate::ids::{FnId, ScopeId};
 use crate::ir::{Generic, Parameter, Path, Type};
@@ -28,7 +29,7 @@ pub(crate) fn result_obstacles(program: &Program, function: FnId) -> Vec<Obstacl
         };
         search.written(written, info.scope, &context, reach);
     }
-    // Only the types to derive are told apart.
+    // The lint has its own words only for a missing derive and for the error type, so the other obstacles become one.
     let mut found = Vec::new();
     for obstacle in search.found {
         let obstacle = match obstacle {
@@ -115,7 +116,7 @@ fn result_parts<'p>(
     ))
 }
 
-/// Another crate's error, or a type parameter, is taken to.
+/// Whether an error type can be made from candle's error. Another crate's error and a type parameter are assumed to.
 fn converts_from_candle<'p>(program: &Program<'p>, scope: ScopeId, error: &'p Type) -> bool {
     let Type::Path(path) = error else {
         return false;

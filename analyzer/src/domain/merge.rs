@@ -129,8 +129,9 @@ impl Merger {
             (V::Borrow(a), V::Borrow(b)) => {
                 V::Borrow(union(a.iter().chain(b.iter()).map(Place::anywhere)))
             }
-            // One path has a borrow, and the other an empty temporary. A lone place is listed twice, since a write
-            // through several places adds to each and replaces none.
+            // One path has a borrow, and the other a temporary with no tensor. A write through the merged borrow may
+            // miss the place, so it must add to the old value and not replace it. A write does that when a borrow has
+            // several places, so a lone place is listed twice.
             (V::Borrow(places), empty) | (empty, V::Borrow(places))
                 if !empty.any(&|part| {
                     part.source().is_some() || matches!(part, V::Borrow(_) | V::Callable(_))
@@ -146,7 +147,7 @@ impl Merger {
                 inner(language, &one, &other)
             }
             (V::Maybe(a), V::Maybe(b)) => V::maybe(inner(language, a, b)),
-            // A value that was not known to be optional stands for what it holds.
+            // The other value was not known to be an option, so it is merged with the contents of this one.
             (V::Maybe(a), bare) => V::maybe(inner(language, a, bare)),
             (bare, V::Maybe(b)) => V::maybe(inner(language, bare, b)),
             (V::Many(kind, a), V::Many(other_kind, b)) => {

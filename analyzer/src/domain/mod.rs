@@ -1,7 +1,7 @@
 //! What the analysis computes with: values, the sources of their tensors, merges and joins.
 //!
 //! Nothing here knows Rust. A front end gives its own notion of a type, and answers a few questions through
-//! [`Language`]. `docs/domain.md` states what a value means, and why the merge is sound.
+//! [`Language`]. `docs/architecture.md` states what a value means, and why the merge is sound.
 
 mod join;
 mod merge;

@@ -45,7 +45,7 @@ impl Imports {
     pub fn write(self, code: &Code, edits: &mut Edits) {
         for ((file, module), names) in self.0 {
             let layout = code.layout(file);
-            // An import of one of the macros takes the other in.
+            // If the file imports one of the two macros already, the other joins that import.
             let joined = layout.siblings(0).find(|at| {
                 matches!(layout.before(*at, 1), "" | ";" | "}")
                     && matches!(layout.run(*at), ["use", from, ":", ":", other, ";"]

@@ -6,6 +6,7 @@ mod code;
 mod editor;
 mod imports;
 mod layout;
+mod lines;
 pub(crate) mod options;
 
 pub(crate) use changes::{Edit, Edits, apply, range};

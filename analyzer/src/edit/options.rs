@@ -115,7 +115,8 @@ impl FixOptions {
                 .filter(|(file, _)| program.crate_of(*file) == program.crate_of(id));
             let condition = match (&self.feature, near.min_by_key(|(file, _)| *file != id)) {
                 (Some(feature), _) => format!("feature = {feature:?}"),
-                // A type that is always `Shardable` may hold those that get the derive.
+                // The crate has a derive with no condition. That type may hold the new ones, so they get no condition
+                // either.
                 _ if package.is_none() && with_plain.contains(&program.crate_of(id)) => {
                     return None;
                 }

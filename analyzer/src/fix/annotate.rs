@@ -2,7 +2,7 @@
 
 use super::choice::{self, Choice};
 use super::fields::Treatment;
-use super::round::Learnt;
+use super::learnt::Learnt;
 use crate::attrs::Declaration;
 use crate::edit::{Code, Editor};
 use crate::ids::{ImplId, TypeId};

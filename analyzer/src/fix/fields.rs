@@ -23,8 +23,8 @@ pub(super) struct Needs {
     pub traits: Vec<TraitId>,
 }
 
-/// How many aliases deep a type is followed.
-const MAX_DEPTH: usize = 32;
+/// How many aliases are followed in one field's type.
+const MAX_ALIASES: usize = 32;
 
 /// `text` is that of the type's file.
 pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) -> Treatment {
@@ -37,7 +37,7 @@ pub(super) fn treatment(program: &Program, id: TypeId, at: usize, text: &str) ->
         scope: info.scope,
         generics: &info.def.generics,
         needs: Needs::default(),
-        depth: 0,
+        aliases: 0,
     };
     let is_possible = reader.can_visit(&field.ty, false);
     let Needs { types, traits } = &reader.needs;
@@ -65,7 +65,7 @@ struct Reader<'a, 'p> {
     scope: ScopeId,
     generics: &'p [ir::Generic],
     needs: Needs,
-    depth: usize,
+    aliases: usize,
 }
 
 impl<'p> Reader<'_, 'p> {
@@ -116,8 +116,8 @@ impl<'p> Reader<'_, 'p> {
             Def::Alias(scope, alias) => {
                 let outer = (self.scope, self.generics);
                 (self.scope, self.generics) = (scope, &alias.generics);
-                self.depth += 1;
-                let can = self.depth < MAX_DEPTH && self.can_visit(&alias.target, is_shared);
+                self.aliases += 1;
+                let can = self.aliases < MAX_ALIASES && self.can_visit(&alias.target, is_shared);
                 (self.scope, self.generics) = outer;
                 can && self.can_visit_all(arguments)
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use super::choice::Choice;
-use super::{gguf, rename};
+use super::{gguf, imports};
 use crate::edit::{Code, Edit, Editor, range};
 use crate::ids::{FileId, FnId};
 use crate::ir::{Expr, ExprKind};
@@ -53,7 +53,7 @@ pub(super) fn replace(editor: &mut Editor, choice: &Choice) -> HashSet<Location>
         }
     }
     for (file, paths) in paths {
-        let edits = rename::unused_imports(code.layout(file), &paths);
+        let edits = imports::unused_imports(code.layout(file), &paths);
         editor.edits.extend(file, edits);
     }
     replaced

@@ -39,7 +39,8 @@ fn unbounded_caller(program: &Program, id: TypeId) -> Option<FnId> {
     })
 }
 
-/// Names the joins that have no bridge. `reason` stands in if that shows only once others are bridged.
+/// A note for each join that cannot be bridged. If the obstacle shows only once other joins are bridged, the one note
+/// has `reason`.
 pub(super) fn notes(code: &Code, id: TypeId, reason: &str) -> Vec<Note> {
     let (ty, joins) = (&code.verdicts().types[id], &code.verdicts().seen[id].joins);
     let name = &ty.name;

@@ -1,10 +1,11 @@
 //! One analysis of the texts as they stand, and the edits that follow from it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use index_vec::IndexVec;
 
 use super::choice::Choice;
+use super::learnt::Learnt;
 use super::notes::Note;
 use super::outcomes::{self, FixedModel};
 use super::{annotate, apart, fused, gguf, leaves, linear, obstacles};
@@ -14,17 +15,6 @@ use crate::edit::{Code, Editor, Edits, Extent};
 use crate::ids::{FileId, TypeId};
 use crate::lints;
 use crate::report::{Level, Subject};
-
-/// What rounds pass on. Edits add no type and no file, so a `TypeId` or a `FileId` stays valid from round to round.
-#[derive(Clone, Default)]
-pub(super) struct Learnt {
-    /// The types that the fix has split. Those that their author split stay so.
-    pub split: BTreeSet<TypeId>,
-    /// Those of them with a join that cannot be bridged, each with a reason.
-    pub kept_whole: BTreeMap<TypeId, String>,
-    /// The types that cross a routed call, and were not `Shardable`.
-    pub passed: BTreeSet<TypeId>,
-}
 
 /// What a round found.
 #[derive(Default)]

@@ -160,7 +160,8 @@ impl Flow<'_, '_> {
         }
     }
 
-    /// The input whose GPU a caller gets the result on. The results of inputs from the host stay where they are.
+    /// The input to whose GPU the runtime returns the result of an outermost call. There is none if the inputs are on
+    /// the host.
     fn returned_to(&self, targets: &[FnId], inputs: &[Src]) -> Option<Src> {
         let is_outermost = matches!(self.task.viewpoint, Viewpoint::Caller)
             && !targets.is_empty()

@@ -85,7 +85,7 @@ impl<'p> Flow<'_, 'p> {
                 };
                 self.state.instance(output, result)
             }
-            // Any other closure gets the same from the host under every plan.
+            // A closure that is given only values on the host gets the same ones under every plan.
             _ if given
                 .iter()
                 .all(|source| self.state.device(*source) == HOST) =>

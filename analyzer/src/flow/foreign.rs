@@ -124,7 +124,8 @@ impl Flow<'_, '_> {
                     let receiver = None;
                     self.tell(Event::NeedsGpu { name, receiver }, span);
                 }
-                // Ours moves its operands itself. A whole type still has the join, and so keeps its verdict.
+                // A placed product moves its operands itself. In a whole type it still counts as a join, so that
+                // replacing candle's product does not change the type's verdict.
                 let is_split = |id| self.task.placements[id] == Division::Split;
                 let is_moved = is_placed && self.task.subject().is_none_or(is_split);
                 let joined = if is_moved { &given[..1] } else { given };

@@ -1,4 +1,4 @@
-//! Every limit of the evaluator. Past one, a value is unknown or the method is given up, and never is it safe.
+//! Every limit of the evaluator. Past a limit, a value counts as unknown or the method is reported as not analysed.
 
 /// How many expressions one method may evaluate, its helpers and loops included.
 const MAX_STEPS: usize = 200_000;

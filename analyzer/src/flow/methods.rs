@@ -57,8 +57,8 @@ impl<'p> Flow<'_, 'p> {
         self.program.has_attribute(self.stack.frame.function)
     }
 
-    /// Whether calls here are routed. The subject's impls count as `#[shardable]`: one that lacks the attribute is one
-    /// mistake, reported apart.
+    /// Whether calls here are routed. All the subject's impls count as `#[shardable]`, so that a missing attribute
+    /// gives one finding of `missing_shardable`, and not one for each call.
     pub(super) fn is_rewritten(&self) -> bool {
         self.task.subject().is_some() && self.stack.frame.site.is_none()
     }

@@ -9,8 +9,9 @@ use crate::report::Location;
 
 /// The slot of the outermost function's receiver.
 pub(super) const THIS: usize = 0;
-/// The slot of the tensors that are written in place, and whose copies on other devices are not yet. The runtime
-/// carries writes at each routed call, and after each statement of a `#[shardable]` method that may write.
+/// The slot of the tensors that have been written in place, while their copies on other devices still have the old
+/// values. The runtime carries writes to the copies at each routed call, and after each statement of a `#[shardable]`
+/// method that may write.
 pub(super) const UNCARRIED: usize = 1;
 /// The slot of the devices that have drawn random numbers since the runtime set its seeds, which it does at the same
 /// times.

@@ -195,7 +195,7 @@ impl<'p> Flow<'_, 'p> {
                 Val::maybe(self.replaced(inner, rest, value, span))
             }
             (Val::Many(kind, element), Access::Element(key)) => {
-                // In a callee, a key names one element as it is read, and another as it is written.
+                // In a callee the key is dropped, so the write counts for any element.
                 let key = key.filter(|_| self.state.position.is_none());
                 let key = key.unwrap_or_else(|| self.state.key(&Val::Plain));
                 // In a constructor, a layer's other fields still hold its position.

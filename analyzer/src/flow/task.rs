@@ -20,8 +20,8 @@ pub(crate) enum Division {
 pub(crate) struct Task<'a, 'p> {
     pub program: &'a Program<'p>,
     pub placements: &'a IndexSlice<TypeId, [Division]>,
-    /// The methods that are already analysed, and give all their results on one device. Each has whether that is the
-    /// same at each call.
+    /// The methods that are already analysed and give all their results on one device. The flag tells whether that is
+    /// the same device at each call.
     pub gathered: &'a HashMap<FnId, bool>,
     pub viewpoint: Viewpoint<'a>,
 }

@@ -46,7 +46,7 @@ impl<'p> Flow<'_, 'p> {
             self.disturb(arguments, &[], span);
         }
         let result = self.source(Kind::Unknown, name, span);
-        // What has nothing of the model's makes the same under every plan.
+        // Code that is given nothing that a plan moves gives the same result under every plan.
         let is_fixed = self.state.are_fixed(&all);
         (floor.index()..=result.index())
             .for_each(|new| self.state[Src::new(new)].is_fixed |= is_fixed);

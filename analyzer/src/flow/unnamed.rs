@@ -1,6 +1,6 @@
 //! Code that runs without being named: operators, comparisons, formatting, `Drop` and `Deref`.
 //!
-//! The program's own impls of the first three are unknown code. No search for them has a limit that could hide one.
+//! The program's own impls of operators, comparisons and formatting count as unknown code.
 
 use super::{Arg, Flow, Val};
 use crate::domain::{Collection, Key, Kind, Language};

@@ -8,7 +8,7 @@ pub(crate) enum Effect {
     Describes,
     /// It gives the receiver again, or a copy or a reference.
     Same,
-    /// It gives the receiver itself, so a mutable reference in it is one still.
+    /// It gives the receiver itself, so a mutable reference inside it stays mutable.
     Takes,
     /// It gives the receiver as something to assign to.
     SamePlace,
@@ -27,13 +27,13 @@ pub(crate) enum Effect {
     Downloads,
     /// It gives a tensor that may share the receiver's buffer.
     Views,
-    /// A view again, or else the rows that a tensor names. `#[shardable]` moves that tensor.
+    /// It gives a view, or the rows that an index tensor names. `#[shardable]` moves that index tensor.
     Indexes,
     /// It gives a list of views.
     Chunks,
     /// It computes a tensor from the receiver alone.
     Unary,
-    /// It computes two.
+    /// It computes two tensors from the receiver alone.
     UnaryPair,
     /// It computes from the receiver and the tensors among its arguments.
     Joins(Purpose),
@@ -86,7 +86,7 @@ pub(crate) enum Effect {
     /// It gives an iterator over the same items, at the same positions.
     Iterates,
     IteratesMut,
-    /// Either of those, as the receiver is held.
+    /// It is like `IteratesMut` if the receiver is a mutable borrow, and otherwise like `Iterates`.
     IntoItems,
     Enumerates,
     Zips,

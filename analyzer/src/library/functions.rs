@@ -30,9 +30,9 @@ pub(crate) enum Function {
     Collects(Collection),
     /// It makes a lock or a cell.
     Encloses,
-    /// An iterator over its first argument.
+    /// It gives an iterator that repeats its first argument.
     Repeats,
-    /// One over what a closure returns.
+    /// It gives an iterator over what a closure returns.
     Generates,
     /// It is the method of that name, on its first argument.
     Method,
@@ -51,7 +51,8 @@ pub(crate) enum Function {
     Concatenates,
     /// The same, and it gives a list.
     Meshes,
-    /// A fused product of experts, whose second argument is their weights. Ours `is_placed`.
+    /// A fused product of experts, whose second argument is their weights. `is_placed` is set for the products of
+    /// `shardable`, which work wherever those weights are.
     Fuses {
         is_placed: bool,
     },

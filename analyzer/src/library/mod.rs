@@ -73,7 +73,7 @@ pub(crate) fn is_tensorless(krate: &str) -> bool {
     lists(CRATES, family(krate))
 }
 
-/// Whether a module of another crate that has this name is the crate of that name.
+/// Whether other crates often re-export the crate of this name, so that `other::name` is taken to be that crate.
 pub(crate) fn is_often_reexported(name: &str) -> bool {
     lists(
         "candle_core candle_nn candle_transformers tracing tokenizers serde_json anyhow",
@@ -136,7 +136,7 @@ pub(crate) fn draws(name: &str) -> bool {
 /// The kernels of candle that have no path for the CPU.
 pub(crate) const GPU_KERNELS: [&str; 3] = ["moe_gemm", "moe_gemm_gguf", "indexed_moe_forward"];
 
-/// The one of those that has this name.
+/// The entry of [`GPU_KERNELS`] that has this name.
 pub(crate) fn gpu_kernel(name: &str) -> Option<&'static str> {
     GPU_KERNELS.into_iter().find(|kernel| *kernel == name)
 }
@@ -153,7 +153,8 @@ pub(crate) fn identifies(name: &str) -> bool {
     matches!(name, "id" | "is_variable")
 }
 
-/// Whether a method of this name on a container gives what is inside at another address, or what that points to.
+/// Whether a container's method of this name copies, moves or dereferences its contents. The runtime finds an opaque
+/// child by its address, and cannot find it after that.
 pub(crate) fn relocates(name: &str) -> bool {
     matches!(
         name,

@@ -36,7 +36,8 @@ pub(super) fn check(check: &mut Check) {
         .iter()
         .map(|id| &program.impls[*id])
         .filter(|it| {
-            // A `#[cfg]` on the impl or on its module may do for `cfg_attr`. If it does not, the compiler says so.
+            // A `#[cfg]` on the impl or on its module may take the place of `cfg_attr`. If it is the wrong one, the
+            // compiler reports that.
             let may_be_gated = it.def.has_cfg || it.scope != info.scope;
             it.def.shardable && (it.def.condition.is_some() || !may_be_gated)
         });

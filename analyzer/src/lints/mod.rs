@@ -14,6 +14,7 @@ mod missing_shardable;
 mod not_shardable;
 mod raw_pointer_write;
 mod rules;
+mod run;
 mod shared_state;
 mod skipped_tensors;
 mod stale_declaration;
@@ -32,7 +33,7 @@ mod unrouted_call;
 mod unsafe_apart;
 
 pub use self::rules::{ALL, named};
-pub(crate) use self::rules::{
+pub(crate) use self::run::{
     fix, gpu_only_calls, mendable, of_type, on_declarations_and_joins, returned_types, run,
 };
 pub(crate) use self::unanalysed_code::unreadable;

@@ -45,7 +45,7 @@ impl Model {
 };
 
 pub(super) fn check(check: &mut Check) {
-    // A whole type may join as it likes, but may not reach a global.
+    // Joins are harmless in a whole type, but a method that cannot be followed may still use a global.
     for join in &check.seen.joins.found {
         if !check.is_split() && join.what.operands.is_empty() && join.function.is_some() {
             let (name, reason) = (&check.ty.name, &join.what.operation);

@@ -111,7 +111,8 @@ fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
         check.observe(Viewpoint::Building, program.makers(check.id), &mut built);
     }
     found.extend((built.found.into_iter()).filter(|draw| !is_in_child(&draw.what, &builds)));
-    // The runtime cannot see a declaration on these, or they cannot have one.
+    // The draws of these types count as this type's own: they cannot be declared `random`, or the runtime would not see
+    // it.
     let made = built.made.iter().filter(|(id, running)| {
         *id != check.id && !declarable.contains(id) && !is_in_child(running, &builds)
     });

@@ -10,6 +10,7 @@ mod items;
 mod macros;
 mod own_macros;
 mod pattern;
+mod type_defs;
 mod types;
 
 use proc_macro2::TokenStream;

@@ -10,7 +10,7 @@ pub(crate) struct PlainBridges {
     pub found: Vec<At<Ends>>,
 }
 
-/// What shows that the two ends of a bridge may be apart even in a type that is not split.
+/// The reasons why the two ends of a bridge may be on different devices even in a type that is not split.
 pub(crate) struct Ends {
     /// Its target is an element of one of the type's lists.
     pub is_listed: bool,

@@ -117,7 +117,7 @@ impl Program<'_> {
                 let mut facts = self.facts(inner);
                 facts.cells |= *kind == Collection::Cell && facts.holds_any();
 
-                // A list of layers is taken to have one at least.
+                // A list of layers is assumed not to be empty.
                 if facts.weights {
                     facts
                 } else {

@@ -107,7 +107,7 @@ impl Program<'_> {
         let inside = reachable(self, vec![model], |part, is_listed| {
             !is_listed && !self.types[part].facts.is_model && !uses[part].is_changed
         });
-        // Beside other weights, one that computes may as well be a rotary table.
+        // In a model that has other weights, a struct of tensors that computes may be a rotary table and no layer.
         let may_be_table = |id: TypeId| self.types[model].facts.is_model && self.computes(id);
         let is_layer =
             |id: TypeId| self.has_forward(id) || !uses[id].is_changed && !may_be_table(id);
@@ -159,7 +159,8 @@ impl Program<'_> {
         matches!(ty, Ty::Many(Collection::List | Collection::Map, element) if self.facts(element).is_model)
     }
 
-    /// A list of whole models is not one. A list of trait objects is, unless only whole models implement the trait.
+    /// Whether the type is a list of the parts of one model. A list whose elements all have stacks of their own is a
+    /// list of complete models, and does not count.
     fn is_list_of_blocks(&self, ty: &Ty) -> bool {
         let (mut named, has_stack) = (self.named_in(ty), |id: &TypeId| self.holds_stack(vec![*id]));
         named.retain(|id| self.types[*id].facts.is_model);

@@ -133,7 +133,8 @@ impl<'p> Reader<'_, 'p> {
         written.iter().map(|part| self.ty(part, context)).collect()
     }
 
-    /// `#[shardable]` and the derive bound some parameters by `Shardable` themselves.
+    /// The type that these bounds describe. `is_shardable` is set for a parameter to which `#[shardable]` or the derive
+    /// adds a `Shardable` bound.
     fn bounded(&self, bounds: &'p [ir::Path], context: &Context<'p>, is_shardable: bool) -> Ty {
         let traits = bounds
             .iter()
@@ -240,7 +241,7 @@ impl<'p> Reader<'_, 'p> {
                     ..Context::of_impl(scope, &[])
                 };
                 let target = self.ty(&alias.target, &context);
-                // Arguments are copied into the target, so they are paid for again.
+                // The target may repeat its arguments, so an alias that has arguments halves the nodes that are left.
                 self.fuel
                     .set(self.fuel.get() / if arguments.is_empty() { 1 } else { 2 });
                 Some(target.with(&arguments))

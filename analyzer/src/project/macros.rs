@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use proc_macro2::TokenStream;
 
 use super::expand::expand;
-use super::parse::Offsets;
+use super::offsets::Offsets;
 use crate::ir::{Name, Span};
 use crate::lower::Source;
 use crate::scan::{self, Depth};

@@ -4,6 +4,7 @@ mod expand;
 pub(crate) mod load;
 mod macros;
 mod modules;
+mod offsets;
 mod parse;
 pub(crate) mod threads;
 

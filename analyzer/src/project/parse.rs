@@ -1,14 +1,12 @@
 //! Reads, parses and lowers one file.
 
-use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use proc_macro2::LineColumn;
-
 use super::macros::{Exchange, Expander, Shared};
-use crate::ir::{self, Span};
+use super::offsets::Offsets;
+use crate::ir::{self};
 use crate::lower::{self, Source};
 use crate::report::SourceFile;
 use crate::scan::{self, Depth, Kind, Tokens};
@@ -110,34 +108,4 @@ fn declared_modules(text: &str) -> ir::File {
         last = [last[1], if kind == Kind::Word { token } else { "" }];
     }
     file
-}
-
-/// Turns lines and columns into bytes.
-pub(super) struct Offsets<'f> {
-    file: &'f SourceFile,
-    /// For each line that is not ASCII, where each of its characters starts, and where it ends.
-    wide: HashMap<usize, Vec<usize>>,
-}
-
-impl<'f> Offsets<'f> {
-    fn new(file: &'f SourceFile) -> Self {
-        let lines = file.text[file.lines[0] as usize..].split('\n').enumerate();
-        let starts =
-            |line: &str| Vec::from_iter((0..=line.len()).filter(|at| line.is_char_boundary(*at)));
-        let wide = (lines.filter(|(_, line)| !line.is_ascii()))
-            .map(|(number, line)| (number, starts(line)))
-            .collect();
-        Self { file, wide }
-    }
-
-    pub fn of(&self, span: proc_macro2::Span) -> Span {
-        let [start, end] = [span.start(), span.end()].map(|LineColumn { line, column }| {
-            let line = line.saturating_sub(1);
-            let within = self.wide.get(&line).and_then(|starts| starts.get(column));
-            let start = self.file.lines.get(line).map_or(0, |at| *at as usize);
-            (start + within.unwrap_or(&column)).min(self.file.text.len()) as u32
-        });
-        let focus = start;
-        Span { start, end, focus }
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Only the part that is used takes memory.
 const STACK_BYTES: usize = 512 << 20;
 
-/// Freeing the syntax takes a tenth as long as analysing it, and nobody needs to wait for that.
+/// Drops a value on another thread. Freeing the syntax of a large crate is slow, and nobody needs to wait for it.
 pub(super) fn drop_in_background(value: impl Send + 'static) {
     // If no thread starts, the closure and its value are dropped here.
     let builder = std::thread::Builder::new().stack_size(STACK_BYTES);

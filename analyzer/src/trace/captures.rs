@@ -14,7 +14,7 @@ use crate::library::{self, Effect, Function, Receiver};
 use crate::program::{Program, Ty, reached_from};
 use crate::report::Location;
 
-/// A value that may be wrong to have twice.
+/// What a constructor has made. Most kinds go wrong if each device has a copy of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// An atomic, a lock or a cell.
@@ -23,7 +23,7 @@ pub(crate) enum Kind {
     /// A tensor that is written in place.
     Written,
     Random,
-    /// A tensor that is not known to be written, and so may be had twice.
+    /// A tensor that is not known to be written, so copies of it are harmless.
     Tensor,
     /// A default, whose type is not known yet.
     Blank,
@@ -103,7 +103,7 @@ impl Rules for Constructor {
         if library::writes_in_place(name) && effect.is_some() {
             trace.rules.change(&operands[..1], Made::write);
         }
-        // All that is computed from a value keeps of it is its device, and whether it is random.
+        // A computed value inherits only two things from its operands: their devices, and whether they are random.
         let made = &trace.rules.made;
         let is_random =
             |mark: &Mark| matches!(mark, Mark::Made(at) if made[*at].at.what == Kind::Random);

@@ -37,7 +37,8 @@ impl<'p, R: Rules> Trace<'_, 'p, R> {
             }
             E::Method(call) => value = self.call_method(call, span),
             E::Closure(closure) => {
-                // One that takes nothing may be called for each layer. What it makes then is that layer's own.
+                // A closure that moves nothing in may be called for each layer, and what it makes is then that layer's
+                // own.
                 let turns = self.closure(closure, &value, closure.captures.is_empty());
                 let is_kept = |mark: &Mark| {
                     !matches!(mark, Mark::Made(_)) || turns.iter().all(|turn| turn.contains(mark))

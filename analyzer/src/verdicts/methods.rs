@@ -33,7 +33,8 @@ pub(super) fn observe(
     for function in entries {
         flow::run(task, function, &mut seen);
     }
-    // The rest are given arguments that are apart, which their real callers may never do.
+    // The other methods are evaluated with each argument on a device of its own. Their real callers may never do that,
+    // so their joins are guesses.
     seen.joins.are_guesses = true;
     for function in helpers {
         if !seen.coverage.visited.contains(&function) && done.insert(function) {

@@ -117,7 +117,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         })
     }
 
-    /// Drops the hazards of those fields that rest on code out of sight.
+    /// Drops each hazard of an `apart` field that is only a guess about code out of sight.
     pub fn keep_proven_hazards(&mut self) {
         self.apart();
         for ((host, _), judgement) in self.apart.get_mut().into_iter().flatten() {
@@ -127,7 +127,7 @@ impl<'a, 'p> Verdicts<'a, 'p> {
         }
     }
 
-    /// The fields that may be declared so, as far as their types and their hosts tell.
+    /// The fields that may be declared `apart`, as far as their types and their hosts tell.
     pub fn separable(&self, host: TypeId) -> impl Iterator<Item = FieldId> {
         let info = &self.program.types[host];
         let is_host = self.placements[host] != Division::Split

@@ -2,6 +2,7 @@
 //!
 //! The fix sees no types, so it writes only forms that compile whichever way a value is held.
 
+mod errors;
 mod parts;
 mod site;
 mod untyped;
