@@ -6,14 +6,15 @@ use std::rc::Rc;
 
 use crate::attrs::Declaration;
 use crate::domain::{self, Cause, Kind, Merger, Operation, Sources};
+use crate::fix::{Change, Fix, Note};
 use crate::ids::Src;
+use crate::project::Analysis;
 pub use crate::project::threads::{in_parallel, on_threads};
 pub use crate::report::Purpose;
 use crate::report::{
     Field, Finding, Join, JoinKind, Level, Lint, ListCheck, Location, Operand, OriginKind, Root,
     Shape, SourceFile, Type, Unknown, Verdict,
 };
-use crate::{Analysis, Change, Fix, Note};
 
 /// A name for a device, within one [`Trace`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

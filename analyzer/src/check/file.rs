@@ -1,5 +1,10 @@
 //! Analyses the file that a macro is called in, once for all the calls in it.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use super::ordinals::Ordinals;
 use super::{outline, proof};
 use crate::ids::{FnId, TypeId};
@@ -7,10 +12,6 @@ use crate::lower;
 use crate::program::{Crates, Program, Structure};
 use crate::report::{Finding, Subject};
 use crate::verdicts::Verdicts;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
 
 /// A finding in a form that can be cached. It has no compiler spans, since those last for only one macro invocation.
 pub(super) struct Problem {

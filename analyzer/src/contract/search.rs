@@ -1,11 +1,12 @@
 //! Searches a type for the parts that the runtime cannot move.
 
+use std::collections::HashSet;
+
 use super::Obstacle;
 use crate::ids::{ScopeId, TypeId};
 use crate::ir::Type;
 use crate::library::{self, Class, Layer};
 use crate::program::{Context, Def, Program, Ty};
-use std::collections::HashSet;
 
 /// How the runtime reaches a part of an argument.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -1,8 +1,9 @@
 //! Adds and removes attributes, imports and statements, with the file's own indentation and line ends.
 
+use std::ops::Range;
+
 use super::changes::Edit;
 use super::layout::{BOM, Layout};
-use std::ops::Range;
 
 impl<'t> Layout<'t> {
     /// The line end in use around a byte.

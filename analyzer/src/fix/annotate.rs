@@ -6,7 +6,7 @@ use super::learnt::Learnt;
 use crate::attrs::Declaration;
 use crate::edit::{Code, Editor};
 use crate::ids::{ImplId, TypeId};
-use crate::ir::{self};
+use crate::ir;
 
 /// Annotates the models, and the types that are passed between their parts.
 pub(super) fn models(editor: &mut Editor, learnt: &mut Learnt) -> Choice {

@@ -1,8 +1,9 @@
 //! Reads a file's `use` statements, and takes names out of them.
 
+use std::ops::Range;
+
 use crate::edit::{Edit, Layout, group};
 use crate::scan::Kind;
-use std::ops::Range;
 
 /// One name, or a glob, that a `use` brings in.
 pub(super) struct Imported<'t> {

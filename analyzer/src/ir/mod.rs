@@ -355,6 +355,8 @@ pub(crate) struct File {
     pub changed_fields: std::collections::HashSet<Name>,
     /// Whether it changes any tensor in place.
     pub mutates_in_place: bool,
+    /// Whether it has a `*mut`: in a cast, a variable's type, a parameter or a field, or from `cast_mut`.
+    pub has_mutable_pointer: bool,
     /// The crates whose macros it imports with `#[macro_use]`.
     pub macro_crates: Vec<Name>,
     /// The calls of macros that were expanded. All that one wrote has the span of its call.

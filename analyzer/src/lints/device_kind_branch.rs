@@ -1,23 +1,25 @@
-//! A split type decides something by the kind of one device.
+//! A split type asks whether one device is a CPU or a GPU, and uses the answer for all its layers.
 
 use super::check::Check;
-
 use crate::ids::FnId;
-use crate::ir::{Expr, ExprKind, Receiver, Span};
+use crate::ir::{Expr, ExprKind, Span};
 use crate::report::{Finding, Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "device_kind_branch",
     level: Level::Deny,
-    summary: "A split type decides something by the kind of one device.",
-    explanation: r#"A plan may put some layers on the CPU and others on GPUs. A `split` type that asks one device
-whether it is a CPU decides for layers that are on another. If it leaves out the causal mask because the CPU's attention
-kernel needs none, the layers on a GPU run without one, and nothing fails.
+    summary: "A split type asks whether one device is a CPU or a GPU, and uses the answer for all its layers.",
+    explanation: r#"A plan may put some layers on the CPU and others on GPUs, so one device's kind says nothing about
+the other layers. Suppose that a `split` type leaves out the causal mask when its input is on the CPU, because the CPU's
+attention kernel needs none. Its layers on a GPU then run without a mask, and give wrong values with no error.
 
-A test of the type's own field, such as `self.device.is_cpu()`, is left to `stored_device_kind`.
+The constructor of a `split` type may not ask either, since the type would keep one answer for all its layers. It may
+ask only in order to refuse a device with an error.
 
-Its constructor cannot ask either, except to refuse a device, since the type keeps one answer for all its layers. A
-whole layer can, in its constructor or at each call: it is built with its own device as `vb.device()`.
+Do the same on every device, or decide inside a whole layer. A whole layer may ask at each call, or in its constructor,
+where `vb.device()` is that layer's own device.
+
+A test of the type's own field, such as `self.device.is_cpu()`, is reported by `stored_device_kind` instead.
 
 ```rust
 #[derive(Shardable)]
@@ -62,8 +64,8 @@ pub(super) fn check(check: &mut Check) {
     let mut found = Vec::from_iter(in_methods.map(|it| report(it.location, it.function, "split")));
     for &id in &program.types[check.id].functions {
         let (def, file) = (program.functions[id].def, program.functions[id].file);
-        let is_constructor = def.receiver == Receiver::None
-            && (def.parameters.iter()).any(|it| it.ty.names("VarBuilder"));
+        let is_constructor =
+            !def.is_method() && (program.takes_builder(id) || program.takes_gguf(id));
         for test in def.kind_tests.iter().filter(|_| is_constructor) {
             if !def.has(|expr| only_refuses(expr, *test)) {
                 found.push(report(

@@ -9,12 +9,14 @@ pub(super) static LINT: Lint = Lint {
     name: "raw_pointer_write",
     level: Level::Deny,
     summary: "Code gets a mutable pointer into a tensor that it did not allocate.",
-    explanation: r#"An argument may be a copy of the caller's tensor, and an offloaded weight is a copy too. The
-runtime learns of a write to one from the lock that candle takes for it. `storage_and_layout` and a `CustomOp` take
-that lock only for reading, so a write through a `*mut` that is cast from their storage is lost under some plans.
+    explanation: r#"A layer's argument may be a copy of the caller's tensor, and an offloaded weight is a copy too. The
+runtime has to carry a write from the copy to the original, and it notices the write only because candle takes the
+tensor's lock for writing. `storage_and_layout` and a `CustomOp` take that lock only for reading. So if code turns their
+storage into a `*mut` and writes through it, the write is lost under some plans.
 
-Write in an `InplaceOp1`, `InplaceOp2` or `InplaceOp3`, and run it with `inplace_op1` or its like on the tensor that
-changes. Reading through a `*const` is fine, and so is filling a tensor that the code has just made.
+Put the write in an `InplaceOp1`, `InplaceOp2` or `InplaceOp3`, and run that with `inplace_op1`, `inplace_op2` or
+`inplace_op3` on the tensor that changes. It is fine to read through a `*const`, and to fill a tensor that the code has
+just made.
 
 ```rust
 #[derive(Shardable)]
@@ -56,7 +58,12 @@ impl InplaceOp1 for Increment {
 };
 
 pub(super) fn check(check: &mut Check) {
-    if !check.program.mentions("cast_mut") {
+    if !check
+        .program
+        .files
+        .iter()
+        .any(|file| file.has_mutable_pointer)
+    {
         return;
     }
     let stored = check

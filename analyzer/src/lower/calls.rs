@@ -3,20 +3,17 @@
 use super::block::binding;
 use super::{Lower, name, types};
 use crate::ir::{Closure, Expr, ExprKind, MethodCall, Pattern, Type};
-use crate::{library, routing};
+use crate::library;
+use crate::routing;
 
 impl Lower<'_> {
     /// A cast gives a number, or coerces as a `let` with that type would.
     pub(super) fn cast(&mut self, cast: &syn::ExprCast) -> Expr {
         let value = self.expr(&cast.expr);
         let span = value.span.to(self.type_span(&cast.ty));
-        let ty = types::ty(&cast.ty);
-        match &ty {
-            Type::Path(path) if library::is_primitive(path.last()) => {
-                return ExprKind::Plain(vec![value]).at(span);
-            }
-            Type::MutablePointer => self.note_call("cast_mut"),
-            _ => {}
+        let ty = self.value_type(&cast.ty);
+        if matches!(&ty, Type::Path(path) if library::is_primitive(path.last())) {
+            return ExprKind::Plain(vec![value]).at(span);
         }
         let local = self.temporary();
         let variable = Pattern::Bind {

@@ -270,6 +270,7 @@ impl Lower<'_> {
     pub(super) fn note_call(&mut self, name: &str) {
         if !self.file.called.contains(name) {
             self.file.mutates_in_place |= library::writes_in_place(name);
+            self.file.has_mutable_pointer |= name == "cast_mut";
             self.file.called.insert(name.into());
         }
     }

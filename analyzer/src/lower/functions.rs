@@ -1,12 +1,14 @@
 //! Impls and functions.
 
+use std::rc::Rc;
+
+use quote::ToTokens;
+use syn::{FnArg, ImplItem, Visibility};
+
 use super::{Body, Lower, attributes, name, types};
 use crate::attrs::ImplAttrs;
 use crate::ir::{self, Receiver};
 use crate::routing::Routes;
-use quote::ToTokens;
-use std::rc::Rc;
-use syn::{FnArg, ImplItem, Visibility};
 
 impl Lower<'_> {
     pub(super) fn implementation(&mut self, block: &syn::ItemImpl) -> ir::Impl {
@@ -116,7 +118,7 @@ impl Lower<'_> {
                         name,
                         span,
                         pattern: self.pattern(&typed.pat, false),
-                        ty: types::ty(&typed.ty),
+                        ty: self.value_type(&typed.ty),
                         is_returned: types::is_borrowed_by(&typed.ty, sig),
                     });
                 }

@@ -138,6 +138,13 @@ impl<'a> Lower<'a> {
         self.source.of(span)
     }
 
+    /// Lowers the type that a value is cast to or declared with.
+    fn value_type(&mut self, written: &syn::Type) -> ir::Type {
+        let ty = types::ty(written);
+        self.file.has_mutable_pointer |= matches!(ty, ir::Type::MutablePointer);
+        ty
+    }
+
     /// A local that has no name.
     fn temporary(&mut self) -> Local {
         self.body.locals += 1;

@@ -36,7 +36,7 @@ impl Lower<'_> {
                 }
             }
             Pat::Type(typed) => {
-                let (bound, ty) = (inner(self, &typed.pat), types::ty(&typed.ty));
+                let (bound, ty) = (inner(self, &typed.pat), self.value_type(&typed.ty));
                 if ty.any(&|part| matches!(part, Type::Bounded(_))) {
                     self.body.erased.extend(first..self.body.locals);
                 }

@@ -1,11 +1,12 @@
 //! Structs and enums, with their fields and our attributes on them.
 
-use super::{Lower, attributes, name, types};
-use crate::attrs::{FieldAttrs, TypeAttrs};
-use crate::ir::{self, Name, Span};
 use proc_macro2::TokenTree;
 use quote::ToTokens;
 use syn::{Ident, Visibility};
+
+use super::{Lower, attributes, name, types};
+use crate::attrs::{FieldAttrs, TypeAttrs};
+use crate::ir::{self, Name, Span};
 
 impl Lower<'_> {
     pub(super) fn type_def(
@@ -56,7 +57,7 @@ impl Lower<'_> {
                     .head(&field.vis, field.ident.as_ref().map_or(first, Ident::span))
                     .to(type_span),
                 type_span,
-                ty: types::ty(&field.ty),
+                ty: self.value_type(&field.ty),
                 skip: ours.skip.is_some(),
                 opaque: ours.opaque.is_some(),
                 follow: ours.follow.is_some(),

@@ -217,12 +217,18 @@ impl<'p> Program<'p> {
             && self.facts(&self.signature(function).output).weights
     }
 
+    /// Whether a function takes a `VarBuilder`, under any name, or a wrapper of one.
     pub fn takes_builder(&self, function: FnId) -> bool {
         // A builder from another crate can be recognised only by its name.
         let is_named = |ty: &ir::Type| matches!(ty, ir::Type::Path(path) if path.last().ends_with("VarBuilder"));
         let mut written = self.functions[function].def.parameters.iter();
         written.any(|parameter| parameter.ty.any(&is_named))
             || self.takes(function, |ty| self.is_builder(ty))
+    }
+
+    /// Whether a function takes the header of a GGUF file. The loader gives such a constructor its device too.
+    pub fn takes_gguf(&self, function: FnId) -> bool {
+        (self.functions[function].def.parameters.iter()).any(|it| it.ty.names("Content"))
     }
 
     /// Whether the type of one of a function's parameters passes `test`.

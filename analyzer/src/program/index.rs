@@ -1,14 +1,16 @@
 //! Numbers the items of all files, and attaches each impl to its types.
 
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+
+use index_vec::{IndexSlice, IndexVec};
+
 use super::names::{Binding, Scope};
 use super::{
     Context, Crates, Def, Facts, FnInfo, ImplInfo, Program, TraitInfo, Ty, TypeInfo, written,
 };
 use crate::ids::{FileId, FnId, ImplId, ScopeId};
-use crate::ir::{self};
-use index_vec::{IndexSlice, IndexVec};
-use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use crate::ir;
 
 impl<'p> Program<'p> {
     pub fn new(files: &'p IndexSlice<FileId, [ir::File]>, crates: &'p Crates) -> Self {

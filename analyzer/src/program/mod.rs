@@ -21,7 +21,6 @@ pub(crate) use ty::Ty;
 pub(crate) use written::{Context, Signature};
 
 use crate::ids::{FileId, FnId, ImplId, ScopeId, TraitId, TypeId};
-
 use crate::ir::{self, Name};
 use names::Scope;
 

@@ -7,7 +7,7 @@ use index_vec::{IndexVec, index_vec};
 use super::{Program, Ty, reachable};
 use crate::domain::Collection;
 use crate::ids::{FnId, TypeId};
-use crate::ir::{self};
+use crate::ir;
 
 /// What the program does with one type.
 #[derive(Clone, Default)]

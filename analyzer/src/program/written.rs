@@ -1,9 +1,9 @@
 //! Resolves types as they are written.
 
-use super::ty::{Bounds, Ty};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::ty::{Bounds, Ty};
 use super::{Def, Program};
 use crate::domain::Collection;
 use crate::ids::{FnId, ScopeId, TypeId};

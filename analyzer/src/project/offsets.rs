@@ -1,9 +1,11 @@
 //! Turns the parser's lines and columns into bytes.
 
+use std::collections::HashMap;
+
+use proc_macro2::LineColumn;
+
 use crate::ir::Span;
 use crate::report::SourceFile;
-use proc_macro2::LineColumn;
-use std::collections::HashMap;
 
 pub(super) struct Offsets<'f> {
     file: &'f SourceFile,

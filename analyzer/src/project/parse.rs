@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::macros::{Exchange, Expander, Shared};
 use super::offsets::Offsets;
-use crate::ir::{self};
+use crate::ir;
 use crate::lower::{self, Source};
 use crate::report::SourceFile;
 use crate::scan::{self, Depth, Kind, Tokens};

@@ -1,7 +1,8 @@
 //! Which parts of the arguments of a routed call are handed to the runtime.
 
-use super::is_path;
 use syn::{Block, Expr, Pat, Stmt};
+
+use super::is_path;
 
 /// The parts of an argument that are routed one by one: the inside of `Some(..)`, parentheses or a tuple.
 ///

@@ -202,14 +202,8 @@ impl Rules for Constructor {
         let is_known = value
             .iter()
             .any(|mark| matches!(mark, Mark::Placed | Mark::Unplaced(_)));
-        // A constructor that reads GGUF gets its device from the loader, beside the header.
-        let mut parameters = program.functions[trace.frame().function]
-            .def
-            .parameters
-            .iter();
-        if is_builder
-            || !is_known && *ty == Ty::Device && parameters.any(|it| it.ty.names("Content"))
-        {
+        let takes_gguf = program.takes_gguf(trace.frame().function);
+        if is_builder || !is_known && *ty == Ty::Device && takes_gguf {
             value.insert(Mark::Placed);
         } else if !is_known && has_field(&|_, ty| ty.any(&|ty| *ty == Ty::Device)) {
             // Nothing shows where this device, or the one in these settings, comes from.

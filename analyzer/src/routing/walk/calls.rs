@@ -1,11 +1,12 @@
 //! Decides how each method call is routed, and what its result may be.
 
+use syn::{Expr, ExprMethodCall};
+
 use super::{Walk, is_plain_place, literal_index};
 use crate::library;
 use crate::routing::methods::{self, ContainerMethod};
 use crate::routing::origin::Origin;
 use crate::routing::{Loan, Route, Use, UseKind, is_path};
-use syn::{Expr, ExprMethodCall};
 
 impl Walk {
     pub(super) fn method_call(&mut self, call: &ExprMethodCall, result_used: bool) -> Origin {
