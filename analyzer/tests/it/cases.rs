@@ -11,12 +11,12 @@
 //! A line `` // clean with `old` as `new` `` says that the file is clean once all such replacements are made in it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::{Finding, SourceFile};
 
-use crate::lint;
+use crate::{files_under, lint};
 
 /// A finding that a case expects.
 struct Marker<'a> {
@@ -124,14 +124,6 @@ fn mismatches(text: &str) -> Vec<(usize, String)> {
     }
     wrong.sort();
     wrong
-}
-
-fn files_under(path: PathBuf) -> Vec<PathBuf> {
-    if !path.is_dir() {
-        return vec![path];
-    }
-    let entries = fs::read_dir(path).unwrap();
-    (entries.flat_map(|entry| files_under(entry.unwrap().path()))).collect()
 }
 
 #[test]

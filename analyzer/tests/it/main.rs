@@ -5,6 +5,7 @@ mod bad_input;
 mod cases;
 mod joins;
 mod large;
+mod layers;
 mod lints;
 mod macros;
 mod modules;
@@ -12,6 +13,8 @@ mod named;
 mod names;
 mod roots;
 mod structure;
+
+use std::path::PathBuf;
 
 use shardable_analyzer::report::Type;
 use shardable_analyzer::{Analysis, Project};
@@ -69,4 +72,13 @@ fn model(body: &str) -> String {
         #[shardable]
         impl Model {{ pub fn forward(&mut self, x: &Tensor, y: &Tensor, flag: bool) -> Result<Tensor> {{ {body} }} }}"
     )
+}
+
+/// The files in a folder, at any depth.
+fn files_under(path: PathBuf) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path];
+    }
+    let entries = std::fs::read_dir(path).unwrap();
+    (entries.flat_map(|entry| files_under(entry.unwrap().path()))).collect()
 }
