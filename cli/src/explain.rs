@@ -25,7 +25,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(name) => text = section(named(&name).with_context(|| no_such_lint(&name))?),
         None if args.all => {
             text += "# Lints\n\nThis page is written by `cargo shard-lint explain --all`. \
-                [analysis.md](analysis.md) says how to set a level or allow a finding.\n\n";
+                [Checking a model](checking.md#configuration) says how to set a level or allow a finding.\n\
+                The tutorial defines [the words](tutorial.md#words) that this page uses.\n\n";
             text += "| lint | default | finds |\n|---|---|---|\n";
             for lint in all() {
                 writeln!(

@@ -8,13 +8,14 @@ pub(super) static LINT: Lint = Lint {
     name: "captured_state",
     level: Level::Deny,
     summary: "Layers share state that their constructor made, through a closure or an opaque value.",
-    explanation: r#"The loader runs a constructor once for each device, and takes each unit from the run for its own
-device. It cannot see into a closure, a trait object or an opaque field. So if one of those shares a value with another
-part of a `split` type, each device has its own. Nothing fails, but a change no longer reaches every layer.
+    explanation: r#"The loader runs a model's constructor once for each device, and takes each layer from the run for
+that layer's device. It then reconnects the values that the layers share, but it cannot see into a closure, a trait
+object or an opaque field. If layers share a value through one of those, each device ends up with its own. Nothing
+fails, but a change to the value no longer reaches every layer.
 
-That matters for an atomic, a lock or a cell, a `Var`, a tensor that is written in place, and a random value. Make it
-before the load and pass it in, so that every run gets the same one. A closure has to move such a tensor to its
-input's device, with `shardable::transfer`. What only one layer holds is fine.
+That matters for an atomic, a lock, a cell, a `Var`, a tensor that is written in place, and a random value. Make the
+value before the load and pass it to the constructor, so that every run gets the same one. If it is a tensor, a closure
+must then move it to the device of its input, with `shardable::transfer`. A value that only one layer holds is fine.
 
 ```rust
 #[derive(Shardable)]

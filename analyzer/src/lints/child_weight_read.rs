@@ -10,11 +10,13 @@ pub(super) static LINT: Lint = Lint {
     name: "child_weight_read",
     level: Level::Deny,
     summary: "A split type computes with a child's weight without calling the child.",
-    explanation: r#"A child's weight is on the child's device, and under offload it is prefetched only for the child's
-own calls. Reading it from the parent, as a tied output head does, mismatches or is slow.
+    explanation: r#"A child's weight is on the child's device. If the child is offloaded, the runtime fetches the weight
+ahead of time only for the child's own calls. So a parent that computes with the weight, as a tied output head does,
+either fails with a device mismatch or waits for the weight to be fetched.
 
-Move the activation to the weight. That bridge also keeps the child resident. Moving the weight to the activation
-copies it at every call, and is still reported. Reading only its shape or its dtype is fine.
+Move the activation to the weight's device. The runtime then also keeps that child on its device, and does not offload
+it. Moving the weight to the activation would copy it at every call, so that is still reported. It is fine to read only
+the weight's shape or dtype.
 
 ```rust
 #[derive(Shardable)]

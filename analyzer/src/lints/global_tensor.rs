@@ -1,4 +1,4 @@
-//! A type counts on the device of a global.
+//! A type uses a tensor or a device that no plan places, such as one in a `static`.
 
 use super::check::Check;
 use super::{unanalysed_code, unplaced};
@@ -7,16 +7,21 @@ use crate::report::{Level, Lint};
 pub(super) static LINT: Lint = Lint {
     name: "global_tensor",
     level: Level::Deny,
-    summary: "A type counts on the device of a global.",
-    explanation: r#"A plan places a model's fields. It does not place a `static`, a thread-local, or a device that the
-code opens by its number. A layer that computes with a tensor, a `Device` or a library's handle from one of those works
-while the whole model is on that GPU, and fails on any other.
+    summary: "A type uses a tensor or a device that no plan places, such as one in a `static`.",
+    explanation: r#"A plan places the fields of a model. It does not place a `static`, a thread-local, or a device that
+the code opens by its number. A layer that computes with a tensor, a `Device` or a library's handle from one of those
+works only while the layer is on that same GPU.
 
-Keep the value in a field, and make it on `vb.device()`: each device then gets its own. Or use the device of an input,
-or move a global tensor at each call with `shardable::transfer`. Pass a `VarMap` to the constructor.
+There are three ways to mend it:
 
-The loader moves a field that was made on another device, but cannot see into a closure, a trait object or an opaque
-field. So those may not compute on a `Device` parameter either, unless each caller gives `vb.device()` or the CPU.
+- Keep the value in a field, and make it on `vb.device()`. Each device then gets its own. If the value is a `VarMap`,
+  pass it to the constructor.
+- Use the device of an input.
+- Move the global tensor to the input's device at each call, with `shardable::transfer`.
+
+The lint also reports a closure, a trait object or an opaque field that keeps a constructor's `Device` parameter, or a
+tensor made on it. The loader moves an ordinary field that was made on the wrong device, but it cannot see into those.
+Such a parameter is fine if every caller passes `vb.device()` or the CPU.
 
 ```rust
 static DEVICE: LazyLock<Device> = LazyLock::new(|| Device::new_cuda(0).unwrap());

@@ -1,4 +1,4 @@
-//! A model calls one of candle's fused products of experts, which run only on the GPU that has the weights.
+//! A model calls one of candle's kernels for experts, which run only on the GPU that has the weights.
 
 use super::check::Check;
 use crate::report::{Level, Lint};
@@ -6,12 +6,14 @@ use crate::report::{Level, Lint};
 pub(super) static LINT: Lint = Lint {
     name: "gpu_only_kernel",
     level: Level::Warn,
-    summary: "A model calls one of candle's fused products of experts, which run only on the GPU that has the weights.",
-    explanation: r#"`moe_gemm`, `moe_gemm_gguf` and `indexed_moe_forward` have no path for the CPU, so the loader
-refuses a plan that computes their layer there. Their weights cannot be [placed apart](experts.md) either.
+    summary: "A model calls one of candle's kernels for experts, which run only on the GPU that has the weights.",
+    explanation: r#"candle's `moe_gemm`, `moe_gemm_gguf` and `indexed_moe_forward` cannot run on the CPU, so the loader
+refuses a plan that computes their layer there. A plan also cannot
+[keep their experts on another device](offload.md#mixtures-of-experts) than the rest of the layer.
 
-`placed_moe_gemm`, `placed_moe_gemm_gguf` and `PlacedQTensor::indexed_moe_forward_placed` take the same arguments, and
-work wherever the weights are. So does the method of `shardable::gguf::QMatMul`. `--fix` writes them.
+Call `placed_moe_gemm`, `placed_moe_gemm_gguf` or `PlacedQTensor::indexed_moe_forward_placed` instead. They take the
+same arguments, and work wherever the weights are. So does the `indexed_moe_forward` of `shardable::gguf::QMatMul`.
+`--fix` makes these replacements.
 
 ```rust
 #[derive(Shardable)]

@@ -7,13 +7,14 @@ pub(super) static LINT: Lint = Lint {
     name: "lost_write",
     level: Level::Deny,
     summary: "A split type writes in place, and may then use a copy that the write has not reached.",
-    explanation: r#"A tensor and its copies on other devices are one value. The runtime carries a write such as
-`slice_set` to them at each call of a child, and after each statement of a `#[shardable]` method. Inside one statement
-or one helper it cannot, so a tensor on another device may still have the old values there. Nothing fails. End the
-statement or the helper after the write.
+    explanation: r#"When a tensor has copies on other devices, the runtime keeps them equal. It carries a write in
+place, such as `slice_set`, to the copies at each call of a child and after each statement of a `#[shardable]` method.
+It cannot do so in the middle of a statement or of a helper function. Code that uses a copy there reads the old values,
+and gets no error. End the statement or the helper after the write.
 
-It also reports a write into a tensor on the CPU after a bridge from there. That bridge gives a copy on one GPU, and
-the tensor itself under a plan that computes on the CPU. Make a new tensor for each bridge.
+The lint also reports a write into a CPU tensor that was earlier moved with `to_device`. On a GPU, that call gave a
+copy, which the write does not change. Under a plan that computes on the CPU, it gave the tensor itself, which the write
+does change. Make a new tensor for each such move.
 
 ```rust
 #[derive(Shardable)]

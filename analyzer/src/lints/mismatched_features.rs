@@ -8,9 +8,11 @@ pub(super) static LINT: Lint = Lint {
     name: "mismatched_features",
     level: Level::Deny,
     summary: "A type's derive and one of its attributes are under different features.",
-    explanation: r#"The lint reads each `cfg_attr` as if it held. A build that has the derive and lacks an attribute is
-not the program that it checked: without `#[shardable]`, no call is routed. A build that has only the attribute does
-not compile. Write one condition on the derive, on each `shard(..)` and on `#[shardable]`.
+    explanation: r#"The lint checks the code as if the condition of every `cfg_attr` were true. A build that has the
+derive but lacks one of the attributes is then not the program that was checked: without `#[shardable]`, for example, no
+argument is moved. A build that has `shard(..)` but lacks the derive does not compile.
+
+Put the same condition on the derive, on each `shard(..)` and on `#[shardable]`.
 
 ```rust
 #[cfg_attr(feature = "multi-gpu", derive(Shardable))]

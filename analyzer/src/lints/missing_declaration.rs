@@ -1,4 +1,4 @@
-//! A type with joins, or with a list of layers, does not say where it may be cut.
+//! A type has joins or a list of layers, and does not say whether it may be cut.
 
 use super::check::Check;
 use super::joins;
@@ -10,14 +10,20 @@ use crate::report::{Finding, Level, Lint, Subject};
 pub(super) static LINT: Lint = Lint {
     name: "missing_declaration",
     level: Level::Deny,
-    summary: "A type with joins, or with a list of layers, does not say where it may be cut.",
-    explanation: r#"A type whose children's outputs meet has to stay on one device, and one that owns the model's layers
-has to be cut. The declaration records which, so that a later change to the code is checked against it. The finding
-names the declaration that was inferred. The derive makes the same check, where its own file is enough to prove it.
+    summary: "A type has joins or a list of layers, and does not say whether it may be cut.",
+    explanation: r#"A *join* is an operation on tensors that a plan could put on different devices, such as a residual
+sum. A type that has joins usually has to stay *whole*, on one device. A type that owns the model's list of layers has
+to be `split`, so that a plan can spread them. The declaration records which of the two you mean, and later changes to
+the code are checked against it.
 
-A type with no weights, and a chain of children with no list of blocks among them, need none: they are whole.
-In code with no annotation at all, the types of every model are reported. Otherwise only those that derive
-`Shardable` are.
+The finding names the declaration to write, and `--fix` writes it. The derive reports the same error at compile time, if
+the type's own file is enough to prove it.
+
+A type needs no declaration if it has no weights, or if it only calls its children one after another and has no list of
+blocks. Such a type is whole.
+
+If nothing in the checked code is annotated yet, this lint checks every part of every model. Otherwise it checks only
+the types that derive `Shardable`.
 
 ```rust
 #[derive(Shardable)]

@@ -1,17 +1,19 @@
-//! An impl calls children that may be on other devices, and lacks the attribute that moves their arguments.
+//! An impl calls children that may be on other devices, and lacks `#[shardable]`.
 
 use super::check::Check;
-
 use crate::edit::{Editor, Mended};
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "missing_shardable",
     level: Level::Deny,
-    summary: "An impl calls children that may be on other devices, and lacks the attribute that moves their arguments.",
-    explanation: r#"Only `#[shardable]` moves a call's arguments to the child's device. Without it, the first call that
-crosses a cut fails. In a split type, each impl that calls children or bridges needs it, trait impls too. One with only
-constructors does not. In a whole type, each impl that calls a field that is [`apart`](experts.md) needs it.
+    summary: "An impl calls children that may be on other devices, and lacks `#[shardable]`.",
+    explanation: r#"`#[shardable]` moves the arguments of each call to the device of the child that is called. Without
+it, the first call to a child on another device fails with a device mismatch.
+
+In a `split` type, every impl that calls children or uses `to_device` needs the attribute, trait impls included. An impl
+that has only constructors does not. In a whole type, an impl needs it if it calls a field that is declared
+[`apart`](offload.md#mixtures-of-experts).
 
 ```rust
 #[derive(Shardable)]

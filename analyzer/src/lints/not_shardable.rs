@@ -1,7 +1,6 @@
-//! A field, or an argument that crosses a call in a split type, cannot be moved.
+//! The runtime cannot move a field, or an argument that a split type passes to a child.
 
 use super::check::Check;
-
 use crate::contract::Obstacle;
 use crate::library::Layer;
 use crate::program::Ty;
@@ -11,14 +10,15 @@ use crate::verdicts::Verdicts;
 pub(super) static LINT: Lint = Lint {
     name: "not_shardable",
     level: Level::Deny,
-    summary: "A field, or an argument that crosses a call in a split type, cannot be moved.",
-    explanation: r#"The runtime finds tensors through the `Shardable` trait. An argument whose type lacks it, in any
-part, is passed as it is, and its tensors meet the child's on the wrong device. The compiler cannot see this, since such
-arguments are fine when they hold no tensor. The same goes for the other [arguments that cannot be
-moved](declarations.md#arguments), such as a type parameter with no `Shardable` bound.
+    summary: "The runtime cannot move a field, or an argument that a split type passes to a child.",
+    explanation: r#"The runtime finds the tensors in a value through the `Shardable` trait. If any part of an argument's
+type lacks the trait, the argument is passed as it is, and its tensors meet the child's tensors on the wrong device. The
+compiler accepts this, since such an argument is fine when it holds no tensor. The lint also reports the other
+[arguments that cannot be moved](declarations.md#arguments), such as a type parameter with no `Shardable` bound.
 
-A field whose type lacks the trait is a compile error too. So is a direct child of a `split` type that hides its
-weights: use the drop-ins of `shardable::nn`.
+Two kinds of field are reported too, and both are also compile errors. One is a field whose type lacks the trait. The
+other is a direct child of a `split` type that hides its weights, as candle's `GroupNorm`, `LSTM` and `GRU` do. Replace
+such a child with the layer of the same name in `shardable::nn`.
 
 ```rust
 struct Masks { causal: Tensor }

@@ -1,29 +1,33 @@
 //! A layer reads another layer's part of a shared state.
 
 use super::check::Check;
-
+use crate::contract;
 use crate::edit::{Editor, Mended};
 use crate::flow::Viewpoint;
+use crate::ir;
 use crate::observers::positions::stored_positions;
 use crate::program::Ty;
 use crate::report::{Finding, Level, Lint, Subject};
-use crate::{contract, ir};
 
 pub(super) static LINT: Lint = Lint {
     name: "shared_state",
     level: Level::Deny,
     summary: "A layer reads another layer's part of a shared state.",
-    explanation: r#"When state is passed to a layer by `&mut`, or behind a lock, the runtime moves only that layer's own
-element of a per-layer list, and gives it copies of the other tensors. That keeps each layer's keys and values on its
-GPU. It is wrong if the layer uses another element, which is on another device. Reading only the shape of another
-element is fine.
+    explanation: r#"A model often passes one state, such as a key-value cache, to all its layers, by `&mut` or behind a
+lock. If the state has a list with one element for each layer, the runtime moves only the called layer's own element.
+That keeps each layer's keys and values on that layer's GPU. The layer gets copies of the state's tensors that are in no
+such list. A layer that computes with another layer's element therefore finds it on the wrong device. It is fine to read
+only the shape of another element.
 
-The analysis accepts an index that the caller takes from the layer's place in its list, by `enumerate` or by indexing
-both with one variable, and an index that the layer's constructor is given in the same way. For anything else, mark
-the field `#[shard(follow)]`: all of it then moves to each layer. With `#[shard(follow_reads)]`, only what the layer
-reads does.
+The lint accepts an index that it can prove to be the layer's own position. The caller may take it from `enumerate`, or
+index the layers and the state with one variable. The layer may also store an index that its constructor was given in
+one of those ways.
 
-It also reports an `Arc` of a struct that holds tensors beside a skipped cell or atomic, since each device gets a copy.
+For any other index, mark the field `#[shard(follow)]`, and the whole field moves to each layer in turn. With
+`#[shard(follow_reads)]`, only the tensors that the layer uses move.
+
+The lint also reports an `Arc` of a struct that holds both tensors and a skipped cell or atomic. Each device gets its
+own copy of that struct, so a write to the cell would reach only one copy.
 
 ```rust
 #[derive(Shardable)]

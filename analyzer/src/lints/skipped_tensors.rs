@@ -1,7 +1,6 @@
 //! A skipped field holds tensors or a device.
 
 use super::check::Check;
-
 use super::unplaced;
 use crate::ids::FnId;
 use crate::ir::{Expr, ExprKind};
@@ -11,10 +10,12 @@ pub(super) static LINT: Lint = Lint {
     name: "skipped_tensors",
     level: Level::Deny,
     summary: "A skipped field holds tensors or a device.",
-    explanation: r#"The loader does not visit a field marked `skip`. Tensors in it are not counted in the plan and are
-not put on their owner's device, and a `Device` in it is not corrected. `skip` is for types such as `tracing::Span`. A
-field whose type the analysis cannot see is reported where it meets tensors. So is a field that a `manual` type leaves
-out of its members.
+    explanation: r#"The loader does not look into a field that is marked `#[shard(skip)]`. So the plan does not count
+the tensors in that field, the loader does not move them to their owner's device, and a `Device` in the field is not
+updated. Use `skip` only for types that hold neither, such as `tracing::Span`.
+
+If the lint cannot see what a skipped field's type holds, it reports the places where the field is used with tensors. It
+also reports a field with tensors that a `#[shard(manual)]` type leaves out of its list of members.
 
 ```rust
 struct Rope { cos: Tensor }

@@ -9,9 +9,13 @@ pub(super) static LINT: Lint = Lint {
     name: "stale_declaration",
     level: Level::Warn,
     summary: "A declaration names a kind of join that the code does not have.",
-    explanation: r#"`residual` and `attention` tell a reader why a type is whole. When that join is gone, the reason is
-wrong, and the type may be whole for nothing. It is still safe. `no_split` gives no reason, and is never stale.
-`apart` is stale in a `split` type, whose children are all placed one by one.
+    explanation: r#"`residual` and `attention` both keep a type whole, and tell a reader why: the type has a residual
+sum, or an attention product. If the code no longer has that operation, the declaration gives a wrong reason. The model
+is still safe. Remove the declaration, or write the one that the finding names. `no_split` gives no reason, so it is
+never stale.
+
+The lint also reports `apart` on a field of a `split` type. It has no effect there, since a plan already places each
+child of such a type by itself.
 
 ```rust
 #[derive(Shardable)]

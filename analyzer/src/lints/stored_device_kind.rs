@@ -1,18 +1,19 @@
-//! A split type decides something by the kind of its stored device, which rules out some plans.
+//! A split type asks whether its stored device is a CPU or a GPU, which rules out some plans.
 
 use super::check::Check;
 use super::device_kind_branch::{advised, stored_tests};
-
 use crate::report::{Level, Lint};
 
 pub(super) static LINT: Lint = Lint {
     name: "stored_device_kind",
     level: Level::Warn,
-    summary: "A split type decides something by the kind of its stored device, which rules out some plans.",
-    explanation: r#"`self.device.is_cpu()` is true or false for all of a `split` type's layers only if they compute on
-one kind of device. `#[shardable]` records the test, and the loader refuses a plan that computes some of them on the CPU
-and others on a GPU, so the model is never silently wrong. To allow those plans, do the same on every device, or decide
-inside the whole layer.
+    summary: "A split type asks whether its stored device is a CPU or a GPU, which rules out some plans.",
+    explanation: r#"A test such as `self.device.is_cpu()` gives the right answer for all the layers of a `split` type
+only if they all compute on the same kind of device. `#[shardable]` records the test, and the loader refuses any plan
+that computes some of those layers on the CPU and others on a GPU. So the model never gives wrong values, but it cannot
+use those plans.
+
+To allow them, do the same on every device, or decide inside a whole layer.
 
 ```rust
 #[derive(Shardable)]

@@ -1,4 +1,4 @@
-//! A layer depends on which tensor its argument is, and may be given a copy.
+//! A layer depends on the identity of a tensor argument, but may be given a copy.
 
 use super::check::Check;
 use crate::domain::Kind;
@@ -9,13 +9,13 @@ use crate::report::{Level, Lint};
 pub(super) static LINT: Lint = Lint {
     name: "tensor_identity",
     level: Level::Deny,
-    summary: "A layer depends on which tensor its argument is, and may be given a copy.",
-    explanation: r#"A layer on another device than its argument gets a copy. That has a new `id()` at each call, it is
-not a variable, and a `GradStore` has no entry for it. So a cache that is keyed by `id()` always misses, and code that
-asks `is_variable()`, or for the gradient of its argument, takes another path than it does on one GPU.
+    summary: "A layer depends on the identity of a tensor argument, but may be given a copy.",
+    explanation: r#"If a layer is on another device than its argument, it gets a copy. The copy has a new `id()` at each
+call, it is not a variable, and a `GradStore` has no entry for it. So a cache that is keyed by `id()` always misses.
+Code that calls `is_variable()`, or looks up the gradient of its argument, takes another path than it does on one GPU.
 
-Let the caller say what the layer has to know, with a flag or a number. For the gradient with respect to an argument,
-make a variable of it in the layer, with `Var::from_tensor(&x.detach())`, and compute with that.
+Let the caller tell the layer what it has to know, with a flag or a number. If the layer needs the gradient with respect
+to an argument, make a variable in the layer with `Var::from_tensor(&x.detach())`, and compute with that variable.
 
 ```rust
 #[derive(Shardable)]

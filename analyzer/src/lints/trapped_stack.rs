@@ -1,19 +1,18 @@
-//! A whole type owns the model's stack of layers.
+//! A whole type holds the model's list of layers, so no plan can spread them.
 
 use super::check::Check;
-
 use crate::attrs::Declaration;
 use crate::report::{Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "trapped_stack",
     level: Level::Warn,
-    summary: "A whole type owns the model's stack of layers.",
-    explanation: r#"A whole type lives on one device with all that it holds. If that includes the model's layers, no
-plan can spread them. It is safe, and useless for a model that does not fit one GPU. Declare it `split` and bridge its
-joins.
+    summary: "A whole type holds the model's list of layers, so no plan can spread them.",
+    explanation: r#"A whole type lives on one device with all that it holds. If it holds the model's list of layers, the
+*stack*, then no plan can spread those layers. That is safe, but a model that does not fit on one GPU cannot be loaded
+across several. Declare the type `split`, and add a `to_device` at each place that the finding marks.
 
-Only outermost lists count. The experts inside a decoder layer are not reported.
+Only the outermost lists count. A list of experts inside a decoder layer is not reported.
 
 ```rust
 #[derive(Shardable)]

@@ -1,4 +1,4 @@
-//! A model is not `Shardable`, in a crate that has begun to adopt.
+//! A model does not derive `Shardable`, in a crate where other types do.
 
 use std::collections::HashSet;
 
@@ -10,11 +10,13 @@ use crate::verdicts::Verdicts;
 pub(super) static LINT: Lint = Lint {
     name: "unadopted_model",
     level: Level::Warn,
-    summary: "A model is not `Shardable`, in a crate that has begun to adopt.",
-    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing of a model
-that does not. The loader cannot load it either. `cargo shard-lint --fix` adopts it.
+    summary: "A model does not derive `Shardable`, in a crate where other types do.",
+    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing about a
+model that lacks the derive. The loader cannot load that model either. `cargo shard-lint --fix` adds the derive and the
+declarations.
 
-To leave one out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The compiler ignores that.
+To leave a model out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The lint reads that
+attribute, and the compiler ignores it.
 
 ```rust
 #[derive(Shardable)]

@@ -1,4 +1,4 @@
-//! Code could not be analysed, so nothing is known of it.
+//! The lint could not analyse some code, so that code is not known to be safe.
 
 use super::check::Check;
 use super::joins;
@@ -10,13 +10,17 @@ use crate::report::{Finding, Level, Lint, Location};
 pub(super) static LINT: Lint = Lint {
     name: "unanalysed_code",
     level: Level::Deny,
-    summary: "Code could not be analysed, so nothing is known of it.",
-    explanation: r#"Unsure is never safe. This reports a file that cannot be read or parsed, or that is past the limits
-of size and nesting; a module whose file is missing; a macro that cannot be expanded and may hold modules or models, or
-write methods of a `split` type; and a method that is too large to follow. The rest of the project is still analysed.
+    summary: "The lint could not analyse some code, so that code is not known to be safe.",
+    explanation: r#"The lint never takes code to be safe that it could not read. It reports each of these, and goes on
+with the rest of the project:
 
-To vouch for a macro call among the items, such as an `include!` of generated code, put
-`#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it. The compiler ignores that.
+- A file that cannot be read or parsed, or that exceeds the [limits on size and nesting](checking.md#limits-of-size).
+- A module whose file is missing.
+- A macro call that cannot be expanded, and that may declare modules, models, or methods of a `split` type.
+- A method that is too large to follow.
+
+A macro call outside any function, such as an `include!` of generated code, may hold no model. If you know that, put
+`#[cfg_attr(any(), shard(allow(unanalysed_code)))]` on it. The lint reads that attribute, and the compiler ignores it.
 
 ```rust
 #[derive(Shardable)]
@@ -53,7 +57,7 @@ pub(super) fn check(check: &mut Check) {
                 join.location,
                 format!("`{name}` cannot be checked: {reason}"),
             );
-            let finding = finding.help("part the method into smaller ones");
+            let finding = finding.help("divide the method into smaller ones");
             check.report(finding, join.function, &[]);
         }
     }
@@ -76,7 +80,7 @@ pub(super) fn unfinished(check: &mut Check, function: Option<FnId>) {
     );
     let finding = LINT
         .finding(Location::new(info.file, info.def.name_span), message)
-        .help("part it into smaller functions");
+        .help("divide it into smaller functions");
     check.report_once(finding, function);
 }
 

@@ -1,4 +1,4 @@
-//! In a split type, values from different sources meet in one operation.
+//! In a split type, tensors that may be on different devices meet in one operation.
 
 use super::check::Check;
 use super::joins;
@@ -9,14 +9,16 @@ use crate::report::{JoinKind, Level, Lint};
 pub(super) static LINT: Lint = Lint {
     name: "unbridged_join",
     level: Level::Deny,
-    summary: "In a split type, values from different sources meet in one operation.",
-    explanation: r#"Each child of a `split` type, each of its tensors and each argument may be on a device of its own.
-`#[shardable]` moves the arguments of a call to the child, and nothing else. An operation on two such values fails with
-a device mismatch under any plan that separates them.
+    summary: "In a split type, tensors that may be on different devices meet in one operation.",
+    explanation: r#"In a `split` type, each child, each tensor field and each argument may be on a device of its own.
+`#[shardable]` moves the arguments of a call to the child that is called, and moves nothing else. So an operation on two
+such values, a *join*, fails with a device mismatch under any plan that separates them.
 
-Bridge it: move the activation to the weight, or the earlier value to the later one. If the type owns no stack of
-layers, declaring it whole is simpler. A function or a macro that the analysis cannot see counts as joining all the
-tensors that it is given.
+Add a *bridge*, which is a `to_device` before the operation, or let `--fix` add it. Move the activation to the weight,
+or the earlier value to the later one. If the type has no list of layers to spread, it is simpler to declare it whole.
+
+If the lint cannot see the code of a function or a macro, it assumes that the code joins all the tensors that it is
+given.
 
 ```rust
 #[derive(Shardable)]

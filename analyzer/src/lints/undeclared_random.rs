@@ -13,19 +13,20 @@ pub(super) static LINT: Lint = Lint {
     name: "undeclared_random",
     level: Level::Deny,
     summary: "A type may draw random numbers on a device, and is not declared `random`.",
-    explanation: r#"Each GPU has a generator of its own, so what a layer draws would depend on the plan. Before each
-call of a type that is declared `random`, the runtime seeds its GPU. A run that starts with `set_seed` then gives the
-same values under every plan on GPUs. Other types do not pay for that.
+    explanation: r#"Each GPU has a random generator of its own, so the numbers that a layer draws would depend on which
+GPU the plan gives it. If a type is declared `random`, the runtime seeds its GPU before each call. A run that starts
+with `set_seed` then gives the same values under every plan on GPUs. Types without the declaration are spared the cost
+of seeding.
 
-The draws are `rand`, `randn`, `rand_like`, `randn_like`, `ops::dropout`, Gumbel sampling, and a call of a `Dropout`
-whose flag is not the literal `false`. They count in a type's methods, in the helpers that those call, and in the
-closures and opaque values that it holds. They do not count on `Device::Cpu`, in a constructor's own body, or in a
-child that derives `Shardable`, which has its own declaration.
+A *draw* is a call of `rand`, `randn`, `rand_like`, `randn_like` or `ops::dropout`, Gumbel sampling, or a call of a
+`Dropout` whose `train` flag is not the literal `false`. The lint looks for draws in a type's methods, in the helpers
+that they call, and in the closures and opaque values that the type holds. It ignores draws on `Device::Cpu`, and draws
+that a constructor makes while it runs. A child that derives `Shardable` needs the declaration for its own draws.
 
-In code that never calls `set_seed`, this is a warning.
+In code that never calls `set_seed`, the finding is only a warning.
 
-A `split` type gets new seeds after each call of a child, and after each statement of a `#[shardable]` method. So this
-also reports a helper or an expression that draws twice, on devices that may differ.
+In a `split` type, the runtime sets new seeds after each call of a child and after each statement of a `#[shardable]`
+method. So the lint also reports a helper or a single statement that draws twice, on devices that may differ.
 
 ```rust
 #[derive(Shardable)]

@@ -1,14 +1,14 @@
-//! An allow names a lint that does not exist.
+//! An `allow(..)` names a lint that does not exist.
 
 use super::check::Check;
-
 use crate::report::{Level, Lint, Location};
 
 pub(super) static LINT: Lint = Lint {
     name: "unknown_lint",
     level: Level::Warn,
-    summary: "An allow names a lint that does not exist.",
-    explanation: r#"A misspelt name allows nothing.
+    summary: "An `allow(..)` names a lint that does not exist.",
+    explanation: r#"A misspelt name in `allow(..)` has no effect, so the lint that you meant is still reported.
+`cargo shard-lint explain` lists the names.
 
 ```rust
 #[derive(Shardable)]

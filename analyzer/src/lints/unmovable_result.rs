@@ -15,16 +15,25 @@ pub(super) static LINT: Lint = Lint {
     name: "unmovable_result",
     level: Level::Deny,
     summary: "A split type's method returns tensors in something that cannot be moved back to its caller.",
-    explanation: r#"An outermost call of a `#[shardable]` method returns its result to the GPU of its inputs, so the
-caller can use the two together. The runtime finds the result's tensors through `Shardable`, also inside a `Result`
-whose error converts from candle's. Those in any other result stay where the last layer left them.
+    explanation: r#"When outside code calls a model's `#[shardable]` method, the runtime moves the result back to the
+GPU of the inputs, so that the caller can use the two together. It finds the result's tensors through `Shardable`. It
+also looks inside a `Result` whose error converts from candle's error. The tensors in any other result stay on the last
+layer's device.
 
-This reports a struct that does not derive `Shardable`, an iterator, a closure, a reference to a computed tensor, and a
-`Result` with another error. It leaves out methods that take no tensor or call no child, private methods that only
-models call, and references to weights. It also reports a struct of tensors that such a method takes by `&mut` and
-computes with: the caller gets its own tensors back in it only if it is `Shardable`.
+The lint reports these results:
 
-Mark a field that should stay with the layers, such as their keys and values, `#[shard(stay)]`.
+- A struct that does not derive `Shardable`.
+- An iterator or a closure.
+- A reference to a tensor that the method computed. A reference to a weight is fine.
+- A `Result` whose error does not convert from candle's.
+
+It also reports a struct of tensors that the method takes by `&mut` and computes with, if the struct is not `Shardable`.
+The runtime could not move those tensors back either.
+
+It does not check a method that takes no tensor, a method that calls no child, or a private method that only models
+call.
+
+If a field of the result should stay on the layers' devices, as their keys and values should, mark it `#[shard(stay)]`.
 
 ```rust
 struct Output { logits: Tensor }

@@ -1,7 +1,6 @@
 //! A tensor may go from one GPU to another by candle's own `to_device`.
 
 use super::check::Check;
-
 use crate::edit::{Edit, Editor, Mended};
 use crate::flow::At;
 use crate::ids::FnId;
@@ -14,10 +13,13 @@ pub(super) static LINT: Lint = Lint {
     name: "unordered_bridge",
     level: Level::Deny,
     summary: "A tensor may go from one GPU to another by candle's own `to_device`.",
-    explanation: r#"candle queues a copy between two GPUs on the source, and the target does not wait for it, so the
-result may be read before it is there. `#[shardable]` replaces each `to_device` that it can see. It cannot see into a
-helper, a caller of the model, a method of a cache whose elements are with their layers, or a whole type that moves a
-global. There, write `shardable::transfer`, as `--fix` does.
+    explanation: r#"When candle's `to_device` copies between two GPUs, it queues the copy on the source GPU, and the
+target GPU does not wait for it. So the target may read the tensor before it has arrived.
+
+`#[shardable]` replaces each `to_device` in its own impl with a copy that the target waits for. It cannot do that in a
+helper function, in code that calls the model, in a method of a cache whose elements are spread over the layers'
+devices, or in a whole type that moves a global tensor. In those places, write `shardable::transfer`, or let `--fix`
+write it.
 
 ```rust
 #[derive(Shardable)]

@@ -1,4 +1,4 @@
-//! A child of a split type is called in a way that is not rewritten.
+//! A child of a split type is called in a way that `#[shardable]` cannot rewrite.
 
 use super::check::Check;
 use super::joins;
@@ -11,15 +11,19 @@ use crate::report::{Finding, JoinKind, Level, Lint, Origin, OriginKind};
 pub(super) static LINT: Lint = Lint {
     name: "unrouted_call",
     level: Level::Deny,
-    summary: "A child of a split type is called in a way that is not rewritten.",
-    explanation: r#"`#[shardable]` rewrites the method calls in its own impl whose receiver comes from a field of
-`self`. It cannot rewrite a call inside a helper function, a macro other than `vec!`, an `async` method or a trait's
-default method, one written as `Module::forward(&child, x)`, one of a child that was coerced to `&dyn Module`, or one
-that other code makes through a public field or an accessor. It also leaves an argument in place if that is an iterator,
-a closure or a cast. The argument then stays on its own device.
+    summary: "A child of a split type is called in a way that `#[shardable]` cannot rewrite.",
+    explanation: r#"`#[shardable]` rewrites a call of a child so that its arguments move to the child's device. It can
+do that only for a method call in its own impl whose receiver comes from a field of `self`. The arguments stay where
+they are in these cases:
 
-Make the call in the impl, or bridge the argument to the child's weight. Outside the model,
-`Loaded::device_of(&child)` gives the child's device.
+- The call is in a helper function, in an `async` method, in a trait's default method, or in a macro other than `vec!`.
+- The call is written as a function call, such as `Module::forward(&child, x)`.
+- The child was coerced to `&dyn Module`.
+- Code outside the model makes the call, through a public field or an accessor.
+- The argument is an iterator, a closure or a cast.
+
+Make the call in the `#[shardable]` impl, or move the argument to the child's device yourself. Outside the model,
+`Loaded::device_of(&child)` gives that device.
 
 ```rust
 #[derive(Shardable)]

@@ -1,4 +1,4 @@
-//! A field is declared `apart`, and is used in a way that needs it on its host's device.
+//! A field is declared `apart`, but is used in a way that works only beside the type that holds it.
 
 use super::check::Check;
 use super::not_shardable;
@@ -11,14 +11,17 @@ use crate::verdicts::Verdicts;
 pub(super) static LINT: Lint = Lint {
     name: "unsafe_apart",
     level: Level::Deny,
-    summary: "A field is declared `apart`, and is used in a way that needs it on its host's device.",
-    explanation: r#"A plan may put a field that is [`apart`](experts.md) on another device than the whole type that
-holds it, its host. A routed call takes the arguments there and brings the result back. Nothing else does, so the lint
-accepts only [the uses that it knows to be safe](analysis.md#fields-that-are-apart), wherever in the crate they are.
+    summary: "A field is declared `apart`, but is used in a way that works only beside the type that holds it.",
+    explanation: r#"A plan may put a field that is declared [`apart`](offload.md#mixtures-of-experts) on another device
+than its *host*, the whole type that holds it. When the host calls the field in a `#[shardable]` impl, the runtime takes
+the arguments there and brings the result back. It moves nothing for any other use. So the lint follows the field
+through the whole crate, and accepts only [the uses that it knows to be safe](checking.md#fields-that-are-apart):
 
-A layer may be called in a `#[shardable]` impl, with arguments that are neither state nor the host's weights, for a
-result that is made of tensors. A fused weight may go to the placed products. Move any other work into a method of the
-child, or remove the declaration.
+- A layer may be called in a `#[shardable]` impl. Its arguments may not be state that it changes, nor weights of the
+  host. Its result may be a tensor, or a simple tuple, `Option` or `Vec` of tensors.
+- A tensor that holds the weights of all experts may be passed to `placed_moe_gemm` and the other placed products.
+
+Move any other work into a method of the child, or remove the declaration.
 
 ```rust
 #[derive(Shardable)]
