@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::changes::{Edit, Edits};
 use super::code::Code;
-use crate::program::{FileId, ScopeId};
+use crate::ids::{FileId, ScopeId};
 
 /// The derive and the attribute.
 const MACROS: [&str; 2] = ["Shardable", "shardable"];
@@ -45,7 +45,7 @@ impl Imports {
     pub fn write(self, code: &Code, edits: &mut Edits) {
         for ((file, module), names) in self.0 {
             let layout = code.layout(file);
-            // An import of one of the macros takes the other in.
+            // If the file imports one of the two macros already, the other joins that import.
             let joined = layout.siblings(0).find(|at| {
                 matches!(layout.before(*at, 1), "" | ";" | "}")
                     && matches!(layout.run(*at), ["use", from, ":", ":", other, ";"]

@@ -3,7 +3,8 @@
 use super::notes::Note;
 use crate::contract::Obstacle;
 use crate::edit::{Code, Editor};
-use crate::program::{FnId, Program, Ty, TypeId};
+use crate::ids::{FnId, TypeId};
+use crate::program::{Program, Ty};
 
 /// How many joins of one type get a note of their own.
 const MAX_NAMED_JOINS: usize = 4;
@@ -38,7 +39,8 @@ fn unbounded_caller(program: &Program, id: TypeId) -> Option<FnId> {
     })
 }
 
-/// Names the joins that have no bridge. `reason` stands in if that shows only once others are bridged.
+/// A note for each join that cannot be bridged. If the obstacle shows only once other joins are bridged, the one note
+/// has `reason`.
 pub(super) fn notes(code: &Code, id: TypeId, reason: &str) -> Vec<Note> {
     let (ty, joins) = (&code.verdicts().types[id], &code.verdicts().seen[id].joins);
     let name = &ty.name;

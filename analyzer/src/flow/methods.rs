@@ -5,7 +5,7 @@ use super::tensors::output_type;
 use super::{Arg, Event, Flow, Val};
 use crate::domain::Language;
 use crate::ids::{FnId, Src};
-use crate::ir::{self, ExprKind, MethodCall, Span};
+use crate::ir::{ExprKind, MethodCall, Span};
 use crate::library::{self, Effect, Receiver};
 use crate::program::Ty;
 use crate::routing::Route;
@@ -57,8 +57,8 @@ impl<'p> Flow<'_, 'p> {
         self.program.has_attribute(self.stack.frame.function)
     }
 
-    /// Whether calls here are routed. The subject's impls count as `#[shardable]`: one that lacks the attribute is one
-    /// mistake, reported apart.
+    /// Whether calls here are routed. All the subject's impls count as `#[shardable]`, so that a missing attribute
+    /// gives one finding of `missing_shardable`, and not one for each call.
     pub(super) fn is_rewritten(&self) -> bool {
         self.task.subject().is_some() && self.stack.frame.site.is_none()
     }
@@ -103,7 +103,7 @@ impl<'p> Flow<'_, 'p> {
             ..Invocation::unrouted(&value.at(call.receiver.span), &call.name, &arguments, span)
         });
         if library::relocates(&call.name) {
-            value = value.map(false, &mut |leaf, _| self.state.behind(leaf));
+            value = value.map(|leaf, _| self.state.behind(leaf));
         }
         self.state.bounded(value)
     }
@@ -194,8 +194,7 @@ impl<'p> Flow<'_, 'p> {
     }
 
     pub(super) fn call_own(&mut self, functions: &[FnId], this: &Val, call: &Invocation) -> Val {
-        let is_mutable =
-            |id: &FnId| self.program.functions[*id].def.receiver == ir::Receiver::Mutable;
+        let is_mutable = |id: &FnId| self.program.functions[*id].def.changes_self();
         let is_borrowed = matches!(call.place, Val::Borrow(_)) && functions.iter().any(is_mutable);
         let receiver = if is_borrowed { &call.place } else { this };
         self.call_any(functions, &call.operands(receiver), call.span)

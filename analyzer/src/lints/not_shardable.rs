@@ -1,22 +1,24 @@
-//! A field, or an argument that crosses a call in a split type, cannot be moved.
+//! The runtime cannot move a field, or an argument that a split type passes to a child.
 
 use super::check::Check;
-
 use crate::contract::Obstacle;
-use crate::report::{FieldKind, Level, Lint, Subject};
+use crate::library::Layer;
+use crate::program::Ty;
+use crate::report::{Level, Lint, Subject};
 use crate::verdicts::Verdicts;
 
 pub(super) static LINT: Lint = Lint {
     name: "not_shardable",
     level: Level::Deny,
-    summary: "A field, or an argument that crosses a call in a split type, cannot be moved.",
-    explanation: r#"The runtime finds tensors through the `Shardable` trait. An argument whose type lacks it, in any
-part, is passed as it is, and its tensors meet the child's on the wrong device. The compiler cannot see this, since such
-arguments are fine when they hold no tensor. The same goes for the other [arguments that cannot be
-moved](declarations.md#arguments), such as a type parameter with no `Shardable` bound.
+    summary: "The runtime cannot move a field, or an argument that a split type passes to a child.",
+    explanation: r#"The runtime finds the tensors in a value through the `Shardable` trait. If any part of an argument's
+type lacks the trait, the argument is passed as it is, and its tensors meet the child's tensors on the wrong device. The
+compiler accepts this, since such an argument is fine when it holds no tensor. The lint also reports the other
+[arguments that cannot be moved](declarations.md#arguments), such as a type parameter with no `Shardable` bound.
 
-A field whose type lacks the trait is a compile error too. So is a direct child of a `split` type that hides its
-weights: use the drop-ins of `shardable::nn`.
+Two kinds of field are reported too, and both are also compile errors. One is a field whose type lacks the trait. The
+other is a direct child of a `split` type that hides its weights, as candle's `GroupNorm`, `LSTM` and `GRU` do. Replace
+such a child with the layer of the same name in `shardable::nn`.
 
 ```rust
 struct Masks { causal: Tensor }
@@ -48,15 +50,48 @@ struct Masks { causal: Tensor }
 "#,
 };
 
+/// The part of a field's type that is hardest to place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum FieldKind {
+    /// It is `Shardable` once the program's types in it are.
+    Shardable,
+    /// A type parameter or a trait object, whose bound the compiler checks.
+    Bounded,
+    /// A layer that hides its weights and has a drop-in in `shardable::nn`.
+    Hidden,
+    /// A closure, an opaque field, or a type of another crate that is not known to be `Shardable`.
+    Other,
+}
+
+impl FieldKind {
+    fn of(ty: &Ty) -> Self {
+        let own = match ty {
+            Ty::Unknown
+            | Ty::Foreign
+            | Ty::Builder
+            | Ty::Function(_)
+            | Ty::Inert
+            | Ty::Layer(Layer::Closures | Layer::Opaque) => Self::Other,
+            Ty::Layer(Layer::Hidden) => Self::Hidden,
+            Ty::Bounded(_) => Self::Bounded,
+            _ => Self::Shardable,
+        };
+        ty.parts().iter().map(Self::of).fold(own, Self::max)
+    }
+}
+
 pub(super) fn check(check: &mut Check) {
     let (ty, types) = (check.ty, &check.verdicts.types);
-    let is_manual = check.program.types[check.id].def.is_manual;
+    let info = &check.program.types[check.id];
     let fields = ty.fields.iter().enumerate();
-    for (at, field) in fields.filter(|(_, field)| !field.skip && ty.is_shardable && !is_manual) {
+    for (at, field) in
+        fields.filter(|(_, field)| !field.skip && ty.is_shardable && !info.def.is_manual)
+    {
+        let kind = FieldKind::of(&info.fields[at]);
         let place = format!("`{}.{}`", ty.name, field.name);
-        let lacking = (field.types.iter())
-            .find(|id| !types[**id].is_shardable && field.kind != FieldKind::Bounded);
-        let (subject, message, help) = match (lacking, field.kind) {
+        let lacking =
+            (field.types.iter()).find(|id| !types[**id].is_shardable && kind != FieldKind::Bounded);
+        let (subject, message, help) = match (lacking, kind) {
             (Some(&id), _) => {
                 let name = &types[id].name;
                 let skip = match types[id].holds_tensors {
@@ -84,9 +119,6 @@ pub(super) fn check(check: &mut Check) {
             None,
             &[at],
         );
-    }
-    if !check.is_split() {
-        return;
     }
     for argument in &check.seen.arguments.found {
         let (what, help) = words(check.verdicts, argument.what);

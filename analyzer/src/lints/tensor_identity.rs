@@ -1,22 +1,21 @@
-//! A layer depends on which tensor its argument is, and may be given a copy.
+//! A layer depends on the identity of a tensor argument, but may be given a copy.
 
 use super::check::Check;
 use crate::domain::Kind;
 use crate::flow::{At, Callee, Event, Observer, Scene, Viewpoint};
 use crate::ids::TypeId;
 use crate::report::{Level, Lint};
-use crate::verdicts::under;
 
 pub(super) static LINT: Lint = Lint {
     name: "tensor_identity",
     level: Level::Deny,
-    summary: "A layer depends on which tensor its argument is, and may be given a copy.",
-    explanation: r#"A layer on another device than its argument gets a copy. That has a new `id()` at each call, it is
-not a variable, and a `GradStore` has no entry for it. So a cache that is keyed by `id()` always misses, and code that
-asks `is_variable()`, or for the gradient of its argument, takes another path than it does on one GPU.
+    summary: "A layer depends on the identity of a tensor argument, but may be given a copy.",
+    explanation: r#"If a layer is on another device than its argument, it gets a copy. The copy has a new `id()` at each
+call, it is not a variable, and a `GradStore` has no entry for it. So a cache that is keyed by `id()` always misses.
+Code that calls `is_variable()`, or looks up the gradient of its argument, takes another path than it does on one GPU.
 
-Let the caller say what the layer has to know, with a flag or a number. For the gradient with respect to an argument,
-make a variable of it in the layer, with `Var::from_tensor(&x.detach())`, and compute with that.
+Let the caller tell the layer what it has to know, with a flag or a number. If the layer needs the gradient with respect
+to an argument, make a variable in the layer with `Var::from_tensor(&x.detach())`, and compute with that variable.
 
 ```rust
 #[derive(Shardable)]
@@ -71,14 +70,14 @@ impl Observer for Questions {
 pub(super) fn check(check: &mut Check) {
     let program = check.program;
     let asks = |id: TypeId| check.verdicts.seen[id].coverage.asks_identity;
-    if !under(program, vec![check.id]).into_iter().any(asks) && !check.hides_code() {
+    if !program.under([check.id]).into_iter().any(asks) && !check.hides_code() {
         return;
     }
     // Only a call from a split type copies arguments. A part of a whole type is judged by what that gives it.
     let holds = |id: &_| program.children(*id).iter().any(|it| it.0 == check.id);
     let annotated = (program.types.indices()).filter(|id| program.types[*id].is_annotated());
     let holders = Vec::from_iter(annotated.filter(holds));
-    let is_unit = holders.is_empty() || holders.iter().any(|id| program.types[*id].def.is_split());
+    let is_unit = holders.is_empty() || holders.iter().any(|id| program.is_split(*id));
     let mut seen = Questions::default();
     let own = &program.types[check.id].functions;
     for function in check.entries() {
@@ -94,7 +93,7 @@ pub(super) fn check(check: &mut Check) {
         }
     }
     if check.hides_code() {
-        check.observe(Viewpoint::Building, check.constructors(), &mut seen);
+        check.observe(Viewpoint::Building, program.makers(check.id), &mut seen);
     }
     for question in seen.0 {
         let message = format!(

@@ -1,20 +1,22 @@
-//! A model is not `Shardable`, in a crate that has begun to adopt.
+//! A model does not derive `Shardable`, in a crate where other types do.
 
 use std::collections::HashSet;
 
 use super::check::Check;
-use crate::program::TypeId;
+use crate::ids::TypeId;
 use crate::report::{Finding, Level, Lint};
 use crate::verdicts::Verdicts;
 
 pub(super) static LINT: Lint = Lint {
     name: "unadopted_model",
     level: Level::Warn,
-    summary: "A model is not `Shardable`, in a crate that has begun to adopt.",
-    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing of a model
-that does not. The loader cannot load it either. `cargo shard-lint --fix` adopts it.
+    summary: "A model does not derive `Shardable`, in a crate where other types do.",
+    explanation: r#"The other lints check only the types that derive `Shardable`, so a clean run says nothing about a
+model that lacks the derive. The loader cannot load that model either. `cargo shard-lint --fix` adds the derive and the
+declarations.
 
-To leave one out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The compiler ignores that.
+To leave a model out on purpose, put `#[cfg_attr(any(), shard(allow(unadopted_model)))]` on it. The lint reads that
+attribute, and the compiler ignores it.
 
 ```rust
 #[derive(Shardable)]
@@ -55,7 +57,7 @@ pub(super) fn check(check: &mut Check) {
 /// Checks the models among `types` whose crates have an annotated type among them too.
 pub(super) fn among(verdicts: &Verdicts, types: &[TypeId]) -> Vec<Finding> {
     let program = verdicts.program;
-    let crate_of = |id: &TypeId| program.root_of(program.types[*id].scope);
+    let crate_of = |id: &TypeId| program.crate_of(program.types[*id].file);
     let begun: HashSet<_> = (types.iter().filter(|id| program.types[**id].is_annotated()))
         .map(crate_of)
         .collect();

@@ -5,27 +5,28 @@ use std::collections::BTreeSet;
 use super::check::Check;
 use crate::edit::{Editor, Mended};
 use crate::flow::{At, Viewpoint};
+use crate::ids::{FnId, TypeId};
 use crate::observers::draws::Draws;
-use crate::program::{FnId, TypeId};
 use crate::report::{Finding, Level, Lint, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "undeclared_random",
     level: Level::Deny,
     summary: "A type may draw random numbers on a device, and is not declared `random`.",
-    explanation: r#"Each GPU has a generator of its own, so what a layer draws would depend on the plan. Before each
-call of a type that is declared `random`, the runtime seeds its GPU. A run that starts with `set_seed` then gives the
-same values under every plan on GPUs. Other types do not pay for that.
+    explanation: r#"Each GPU has a random generator of its own, so the numbers that a layer draws would depend on which
+GPU the plan gives it. If a type is declared `random`, the runtime seeds its GPU before each call. A run that starts
+with `set_seed` then gives the same values under every plan on GPUs. Types without the declaration are spared the cost
+of seeding.
 
-The draws are `rand`, `randn`, `rand_like`, `randn_like`, `ops::dropout`, Gumbel sampling, and a call of a `Dropout`
-whose flag is not the literal `false`. They count in a type's methods, in the helpers that those call, and in the
-closures and opaque values that it holds. They do not count on `Device::Cpu`, in a constructor's own body, or in a
-child that derives `Shardable`, which has its own declaration.
+A *draw* is a call of `rand`, `randn`, `rand_like`, `randn_like` or `ops::dropout`, Gumbel sampling, or a call of a
+`Dropout` whose `train` flag is not the literal `false`. The lint looks for draws in a type's methods, in the helpers
+that they call, and in the closures and opaque values that the type holds. It ignores draws on `Device::Cpu`, and draws
+that a constructor makes while it runs. A child that derives `Shardable` needs the declaration for its own draws.
 
-In code that never calls `set_seed`, this is a warning.
+In code that never calls `set_seed`, the finding is only a warning.
 
-A `split` type gets new seeds after each call of a child, and after each statement of a `#[shardable]` method. So this
-also reports a helper or an expression that draws twice, on devices that may differ.
+In a `split` type, the runtime sets new seeds after each call of a child and after each statement of a `#[shardable]`
+method. So the lint also reports a helper or a single statement that draws twice, on devices that may differ.
 
 ```rust
 #[derive(Shardable)]
@@ -108,10 +109,11 @@ fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
     found.retain(|draw| !is_in_child(&draw.what, &is_method));
     let mut built = Draws::default();
     if check.hides_code() {
-        check.observe(Viewpoint::Building, check.constructors(), &mut built);
+        check.observe(Viewpoint::Building, program.makers(check.id), &mut built);
     }
     found.extend((built.found.into_iter()).filter(|draw| !is_in_child(&draw.what, &builds)));
-    // The runtime cannot see a declaration on these, or they cannot have one.
+    // The draws of these types count as this type's own: they cannot be declared `random`, or the runtime would not see
+    // it.
     let made = built.made.iter().filter(|(id, running)| {
         *id != check.id && !declarable.contains(id) && !is_in_child(running, &builds)
     });
@@ -121,8 +123,7 @@ fn first_draw(check: &Check) -> Option<At<Vec<FnId>>> {
     let unseen = made.map(|(id, _)| *id).chain(manual).chain(hidden);
     let mut seen = Draws::default();
     for id in BTreeSet::from_iter(program.inside(unseen)) {
-        let methods = (types[id].functions.iter().copied()).filter(|it| program.is_method(*it));
-        check.observe(Viewpoint::Methods(id), methods, &mut seen);
+        check.observe(Viewpoint::Methods(id), program.methods_of(id), &mut seen);
     }
     let unowned = BTreeSet::from_iter(check.seen.unplaced.unowned.iter().copied());
     check.observe(Viewpoint::Function, unowned, &mut seen);

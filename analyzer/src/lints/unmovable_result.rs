@@ -6,24 +6,34 @@ use super::check::Check;
 use crate::contract::{self, Obstacle};
 use crate::domain::{HOST, Kind};
 use crate::flow::{self, Event, Observer, Scene, Viewpoint};
+use crate::ids::FnId;
 use crate::ir::{self, ExprKind};
-use crate::program::{FnId, Program};
+use crate::program::Program;
 use crate::report::{Level, Lint, Location, Subject};
 
 pub(super) static LINT: Lint = Lint {
     name: "unmovable_result",
     level: Level::Deny,
     summary: "A split type's method returns tensors in something that cannot be moved back to its caller.",
-    explanation: r#"An outermost call of a `#[shardable]` method returns its result to the GPU of its inputs, so the
-caller can use the two together. The runtime finds the result's tensors through `Shardable`, also inside a `Result`
-whose error converts from candle's. Those in any other result stay where the last layer left them.
+    explanation: r#"When outside code calls a model's `#[shardable]` method, the runtime moves the result back to the
+GPU of the inputs, so that the caller can use the two together. It finds the result's tensors through `Shardable`. It
+also looks inside a `Result` whose error converts from candle's error. The tensors in any other result stay on the last
+layer's device.
 
-This reports a struct that does not derive `Shardable`, an iterator, a closure, a reference to a computed tensor, and a
-`Result` with another error. It leaves out methods that take no tensor or call no child, private methods that only
-models call, and references to weights. It also reports a struct of tensors that such a method takes by `&mut` and
-computes with: the caller gets its own tensors back in it only if it is `Shardable`.
+The lint reports these results:
 
-Mark a field that should stay with the layers, such as their keys and values, `#[shard(stay)]`.
+- A struct that does not derive `Shardable`.
+- An iterator or a closure.
+- A reference to a tensor that the method computed. A reference to a weight is fine.
+- A `Result` whose error does not convert from candle's.
+
+It also reports a struct of tensors that the method takes by `&mut` and computes with, if the struct is not `Shardable`.
+The runtime could not move those tensors back either.
+
+It does not check a method that takes no tensor, a method that calls no child, or a private method that only models
+call.
+
+If a field of the result should stay on the layers' devices, as their keys and values should, mark it `#[shard(stay)]`.
 
 ```rust
 struct Output { logits: Tensor }
@@ -90,7 +100,7 @@ pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
         let (info, signature) = (&program.functions[function], program.signature(function));
         let obstacles = contract::result_obstacles(program, function);
         let parameters = info.def.parameters.iter().zip(&signature.parameters);
-        let lent = parameters.filter(|(it, _)| it.ty.any(&|ty| matches!(ty, ir::Type::Mutable(_))));
+        let lent = parameters.filter(|(it, _)| it.ty.has_mutable());
         let named = |(it, ty): (&'p ir::Parameter, _)| {
             program.named_in(ty).into_iter().zip(repeat(it.span))
         };
@@ -161,9 +171,8 @@ pub(super) fn check<'p>(check: &mut Check<'_, 'p>) {
 fn is_outermost(program: &Program, method: FnId) -> bool {
     let info = &program.functions[method];
     let mut calls_it = |expr: &ir::Expr| matches!(&expr.kind, ExprKind::Method(call) if call.name == info.def.name);
-    let visible = (program.functions.iter_enumerated()).filter(|(_, caller)| {
-        caller.file == info.file || program.encloses(info.file.scope(), caller.file.scope())
-    });
+    let visible = (program.functions.iter_enumerated())
+        .filter(|(_, caller)| program.encloses(info.file.scope(), caller.file.scope()));
     let callers = visible.filter(|(_, caller)| caller.def.has(&mut calls_it));
     let is_of_model = |id| program.is_method(id) && program.is_of(id, |it| it.is_annotated());
     let callers: Vec<_> = callers.map(|(id, _)| id).collect();

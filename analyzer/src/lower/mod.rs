@@ -10,6 +10,7 @@ mod items;
 mod macros;
 mod own_macros;
 mod pattern;
+mod type_defs;
 mod types;
 
 use proc_macro2::TokenStream;
@@ -135,6 +136,13 @@ impl<'a> Lower<'a> {
 
     fn at(&mut self, span: proc_macro2::Span) -> Span {
         self.source.of(span)
+    }
+
+    /// Lowers the type that a value is cast to or declared with.
+    fn value_type(&mut self, written: &syn::Type) -> ir::Type {
+        let ty = types::ty(written);
+        self.file.has_mutable_pointer |= matches!(ty, ir::Type::MutablePointer);
+        ty
     }
 
     /// A local that has no name.

@@ -8,12 +8,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::{Call, Mark, Marks, Rules, Trace, those, types};
 use crate::contract::has_cell;
 use crate::flow::At;
+use crate::ids::{FnId, TypeId};
 use crate::ir::{self, Expr, ExprKind};
 use crate::library::{self, Effect, Function, Receiver};
-use crate::program::{FnId, Program, Ty, TypeId, closure};
+use crate::program::{Program, Ty, reached_from};
 use crate::report::Location;
 
-/// A value that may be wrong to have twice.
+/// What a constructor has made. Most kinds go wrong if each device has a copy of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// An atomic, a lock or a cell.
@@ -22,7 +23,7 @@ pub(crate) enum Kind {
     /// A tensor that is written in place.
     Written,
     Random,
-    /// A tensor that is not known to be written, and so may be had twice.
+    /// A tensor that is not known to be written, so copies of it are harmless.
     Tensor,
     /// A default, whose type is not known yet.
     Blank,
@@ -60,9 +61,8 @@ pub(crate) fn all(program: &Program) -> HashMap<TypeId, Captures> {
         program.types[*id].is_annotated() && program.has_inside(vec![*id], Ty::hides_code)
     };
     let leads_of = |id: TypeId| {
-        let constructors = (program.functions.indices()).filter(|it| program.builds(*it, id));
         let callers = |callee| program.callers(callee).iter().copied();
-        (id, closure(constructors.collect(), callers))
+        (id, reached_from(program.makers(id).collect(), callers))
     };
     let subjects = Vec::from_iter(program.types.indices().filter(hides_code).map(leads_of));
     let leads = BTreeSet::from_iter(subjects.iter().flat_map(|(_, own)| own).copied());
@@ -103,7 +103,7 @@ impl Rules for Constructor {
         if library::writes_in_place(name) && effect.is_some() {
             trace.rules.change(&operands[..1], Made::write);
         }
-        // All that is computed from a value keeps of it is its device, and whether it is random.
+        // A computed value inherits only two things from its operands: their devices, and whether they are random.
         let made = &trace.rules.made;
         let is_random =
             |mark: &Mark| matches!(mark, Mark::Made(at) if made[*at].at.what == Kind::Random);
@@ -202,14 +202,8 @@ impl Rules for Constructor {
         let is_known = value
             .iter()
             .any(|mark| matches!(mark, Mark::Placed | Mark::Unplaced(_)));
-        // A constructor that reads GGUF gets its device from the loader, beside the header.
-        let mut parameters = program.functions[trace.frame().function]
-            .def
-            .parameters
-            .iter();
-        if is_builder
-            || !is_known && *ty == Ty::Device && parameters.any(|it| it.ty.names("Content"))
-        {
+        let takes_gguf = program.takes_gguf(trace.frame().function);
+        if is_builder || !is_known && *ty == Ty::Device && takes_gguf {
             value.insert(Mark::Placed);
         } else if !is_known && has_field(&|_, ty| ty.any(&|ty| *ty == Ty::Device)) {
             // Nothing shows where this device, or the one in these settings, comes from.
@@ -322,11 +316,7 @@ impl Trace<'_, '_, Constructor> {
             return Marks::new();
         }
         let makers: Vec<_> = self.running.iter().map(|frame| frame.function).collect();
-        let at = At {
-            function: makers.last().copied(),
-            location,
-            what,
-        };
+        let at = At::new(makers.last().copied(), location, what);
         self.rules.made.push(Made {
             at,
             makers,
