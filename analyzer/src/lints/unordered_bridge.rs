@@ -102,8 +102,16 @@ fn finding(location: Location) -> Finding {
 pub(super) fn fix(finding: &Finding, editor: &mut Editor) -> Mended {
     let (call, opening) = (finding.location, ".to_device(");
     let file = &editor.code.files[call.file];
-    if let Some(at) = file.at(call).rfind(opening).filter(|_| file.is_reported) {
-        let receiver_end = call.start + file.at(call)[..at].trim_end().len();
+    let text = file.at(call);
+    // Another `to_device` may be in the argument, where more brackets close than open.
+    let is_outer =
+        |at: &usize| text[*at..].matches('(').count() >= text[*at..].matches(')').count();
+    let at = text
+        .rmatch_indices(opening)
+        .map(|(at, _)| at)
+        .find(is_outer);
+    if let Some(at) = at.filter(|_| file.is_reported) {
+        let receiver_end = call.start + text[..at].trim_end().len();
         let changes = vec![
             Edit::insert(call.start, "shardable::transfer(&"),
             Edit::replace(receiver_end..call.start + at + opening.len(), ", "),

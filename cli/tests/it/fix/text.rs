@@ -287,6 +287,12 @@ fn a_plain_bridge_in_a_helper_becomes_a_transfer() {
         clean(&with_helper("(x * 2.)?\n        .to_device(y.device())")),
         with_helper("shardable::transfer(&(x * 2.)?, y.device())")
     );
+    assert_eq!(
+        clean(&with_helper(
+            "x.to_device(y.to_device(y.device())?.device())"
+        )),
+        with_helper("shardable::transfer(&x, y.to_device(y.device())?.device())")
+    );
 }
 
 #[test]
