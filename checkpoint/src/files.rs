@@ -59,6 +59,8 @@ pub(crate) fn parse_json(path: &Path, text: &str) -> Result<serde_json::Value, E
         .map_err(|e| Error::new(path, format!("not valid JSON: {e}")))
 }
 
+/// serde_json has no option for these words. The json5 crate reads them, but a deeply nested file overflows its stack,
+/// and jiter would tie every program to one version of pyo3.
 fn without_python_floats(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     let (mut rest, mut quoted, mut escaped) = (text, false, false);
@@ -75,12 +77,4 @@ fn without_python_floats(text: &str) -> String {
         rest = &rest[c.len_utf8()..];
     }
     out
-}
-
-/// The stem and the shard count of `stem-00001-of-00004.safetensors`.
-pub(crate) fn shard_of<'a>(name: &'a str, ending: &str) -> Option<(&'a str, usize)> {
-    let (rest, count) = name.strip_suffix(ending)?.rsplit_once("-of-")?;
-    let (stem, number) = rest.rsplit_once('-')?;
-    number.parse::<usize>().ok()?;
-    Some((stem, count.parse().ok()?))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::files::shard_of;
+use crate::gguf::names::{is_accessory, model_of};
 use crate::names::{Format, Name, Role};
 use crate::pickles::Pickles;
 use crate::store::Store;
@@ -249,12 +249,12 @@ fn refuse_slices(folder: &Path, own: &Name, set: &[&Name]) -> Result<(), Error> 
     Ok(())
 }
 
-/// A projector or an importance matrix that comes with a model is not the model.
+/// The one model of a folder. What comes with a model counts only if it is there alone.
 fn find_gguf(folder: &Path, names: &[String]) -> Result<Layout, Error> {
     let mut found: Vec<&str> = names.iter().map(String::as_str).collect();
     found.retain(|name| name.ends_with(".gguf"));
-    found.dedup_by_key(|name| shard_of(name, ".gguf").unwrap_or((name, 0)));
-    let is_main = |name: &&str| !name.contains("mmproj") && !name.starts_with("imatrix");
+    found.dedup_by_key(|name| model_of(name));
+    let is_main = |name: &&str| !is_accessory(name);
     if found.iter().any(is_main) {
         found.retain(is_main);
     }

@@ -4,6 +4,11 @@ use crate::error::{Result, refuse};
 use crate::paths::is_under;
 use crate::{Description, TensorKind, TensorSpec, Unit};
 
+/// Whether a weight is part of a LoRA adapter, by the name that PEFT gives it.
+pub(crate) fn is_adapter(weight: &TensorSpec) -> bool {
+    weight.key.contains("lora_")
+}
+
 /// Each linear layer of a unit, with its rows and columns.
 fn linear_layers(unit: &Unit) -> Vec<(String, [usize; 2])> {
     let layer = |tensor: &TensorSpec| {

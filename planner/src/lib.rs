@@ -15,6 +15,7 @@ mod description;
 mod engine;
 mod error;
 mod estimate;
+mod fingerprint;
 mod gguf;
 mod grain;
 mod holdings;

@@ -7,6 +7,9 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{PlanError, Result, refuse};
 
+/// The parser of JSON5 recurses, and has no limit of its own.
+const DEEPEST: usize = 32;
+
 pub(crate) fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are constants")
 }
@@ -18,28 +21,19 @@ pub(crate) fn is_dict(text: &str) -> bool {
 
 /// Reads JSON, or a dict as Python prints it or as people write it.
 pub(crate) fn dict<T: DeserializeOwned>(what: &str, text: &str) -> Result<T> {
-    /// The parser recurses.
-    const DEEPEST: usize = 32;
-    let depths = text.chars().scan(0usize, |depth, c| {
-        *depth = match c {
-            '{' | '[' => *depth + 1,
-            '}' | ']' => depth.saturating_sub(1),
-            _ => *depth,
-        };
-        Some(*depth)
-    });
-    if depths.max() > Some(DEEPEST) {
-        refuse!("not a valid {what}: it is nested more than {DEEPEST} deep");
-    }
     if text.trim_start().starts_with('[') {
         refuse!("not a valid {what}: expected a JSON object, and found a list");
     }
-    json5::from_str(&as_json5(text))
-        .map_err(|e| PlanError::invalid(format!("not a valid {what}: {e}")))
+    let (text, depth) = as_json5(text);
+    if depth > DEEPEST {
+        refuse!("not a valid {what}: it is nested more than {DEEPEST} deep");
+    }
+    json5::from_str(&text).map_err(|e| PlanError::invalid(format!("not a valid {what}: {e}")))
 }
 
 /// JSON5 has Python's quotes and trailing commas. This rewrites what it lacks, and leaves strings as they are.
-fn as_json5(text: &str) -> String {
+/// It also tells how deep the text is nested.
+fn as_json5(text: &str) -> (String, usize) {
     const STRING: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
     static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -52,7 +46,7 @@ fn as_json5(text: &str) -> String {
             r#"\s*(?:,\s*(?:index\s*=\s*)?(?<index>\d+)\s*)?\)"#
         );
         pattern(&format!(
-            r"{STRING}|{device}|\b(?<number>\d+)\s*:|(?<comment>#.*)"
+            r"{STRING}|{device}|\b(?<number>\d+)\s*:|(?<comment>#.*|//[^\r\n]*)|/\*(?s:.*?)\*/|[\[\]{{}}]"
         ))
     });
     static PAIR: LazyLock<Regex> = LazyLock::new(|| {
@@ -72,7 +66,14 @@ fn as_json5(text: &str) -> String {
                 .to_owned(),
         },
     );
+    let (mut depth, mut deepest) = (0usize, 0);
     let rewrite = |found: &Captures| {
+        match &found[0] {
+            "{" | "[" => depth += 1,
+            "}" | "]" => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
         let part = |name| found.name(name).map(|part| part.as_str());
         match (part("kind"), part("index"), part("number")) {
             (Some(kind), Some(index), _) if kind != "cpu" => format!("'{kind}:{index}'"),
@@ -82,5 +83,5 @@ fn as_json5(text: &str) -> String {
             _ => found[0].to_owned(),
         }
     };
-    TOKEN.replace_all(&text, rewrite).into_owned()
+    (TOKEN.replace_all(&text, rewrite).into_owned(), deepest)
 }

@@ -9,7 +9,7 @@ impl Planner<'_> {
     pub fn plan(&self) -> Result<Plan> {
         let job = Job::new(self)?;
         if self.settings.strategy == Strategy::Fastest
-            && let Some(cause) = self.budgets.unknown_card(self.budgets.usable_gpus())
+            && let Some(cause) = self.budgets.unknown_usable_card()
         {
             refuse!("the strategy `fastest` needs the speed of every GPU, but {cause}");
         }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use bytesize::{ByteSize, Unit};
+
 use crate::error::{Result, refuse};
 
 /// No budget is larger, so that sums cannot overflow and shares are exact in an `f64`.
@@ -13,13 +15,6 @@ const BINARY: [(&str, u64); 4] = [
     ("MiB", 1 << 20),
     ("KiB", 1 << 10),
 ];
-const DECIMAL: [(&str, u64); 5] = [
-    ("TB", 1_000_000_000_000),
-    ("GB", 1_000_000_000),
-    ("MB", 1_000_000),
-    ("KB", 1_000),
-    ("B", 1),
-];
 
 /// Reads a size such as `24GiB`, `24G`, `0.5 GB` or `1048576B`. Units are bytes in either case.
 pub fn parse_size(text: &str) -> Result<u64> {
@@ -27,44 +22,35 @@ pub fn parse_size(text: &str) -> Result<u64> {
     if text.starts_with('-') {
         refuse!("the size `{text}` is negative");
     }
-    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.' && c != '_');
-    let (number, unit) = text.split_at(digits.unwrap_or(text.len()));
-    let (plain, unit) = (number.replace('_', ""), unit.trim());
-    let (whole, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
-    if whole.len() + fraction.len() == 0 || fraction.contains('.') {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '_');
+    let (number, unit) = (
+        text[..text.len() - unit.len()].replace('_', ""),
+        unit.trim(),
+    );
+    let Ok(ByteSize(count)) = number.parse() else {
         refuse!("`{text}` is not a size; write a number and a unit, as in `24GiB`");
-    }
-    let mut units = BINARY.iter().chain(&DECIMAL);
-    // `24G` and `24Gi` are binary, as the memory of a GPU is.
-    let spellings = [unit.to_owned(), format!("{unit}iB"), format!("{unit}B")];
-    let is_named =
-        |name: &str| !unit.is_empty() && spellings.iter().any(|it| name.eq_ignore_ascii_case(it));
-    let scale = match units.find(|(name, _)| is_named(name)) {
-        Some(&(_, scale)) => u128::from(scale),
-        None if text == "0" => 1,
-        None if unit.is_empty() => {
-            // Each reading is offered only where it gives a size that a device might have.
-            let advice = match whole.trim_start_matches('0').len() {
-                0..=3 => format!("write `{text}GiB`"),
-                4..=7 => format!(
-                    "write `{text}MiB` if it is in MiB, as nvidia-smi's `nounits` prints it"
-                ),
-                _ => format!("write `{text}B` if it is in bytes, as accelerate takes it"),
-            };
-            refuse!("the size `{text}` has no unit; {advice}")
-        }
-        None => refuse!(
-            "the size `{text}` has the unknown unit `{unit}`; \
-             use B, KB, MB, GB, TB, KiB, MiB, GiB or TiB"
-        ),
     };
-    let fraction = &fraction[..fraction.len().min(15)];
-    let bytes = (format!("{whole}{fraction}").parse::<u128>().ok())
-        .and_then(|digits| digits.checked_mul(scale))
-        .map(|scaled| scaled / 10u128.pow(fraction.len() as u32));
-    match bytes {
-        Some(bytes) if bytes <= u128::from(MAX_BYTES) => Ok(bytes as u64),
-        _ => refuse!("the size `{text}` is too large; the limit is 4096TiB"),
+    if unit.is_empty() && text != "0" {
+        // Each reading is offered only where it gives a size that a device might have.
+        let advice = match count {
+            ..1_000 => format!("write `{text}GiB`"),
+            1_000..10_000_000 => {
+                format!("write `{text}MiB` if it is in MiB, as nvidia-smi's `nounits` prints it")
+            }
+            _ => format!("write `{text}B` if it is in bytes, as accelerate takes it"),
+        };
+        refuse!("the size `{text}` has no unit; {advice}");
+    }
+    // `24G` is binary, as the memory of a GPU is.
+    let binary = format!("{unit}iB")
+        .parse()
+        .map_or(unit, |it: Unit| it.symbol());
+    match format!("{number} {binary}").parse() {
+        Ok(ByteSize(bytes @ ..=MAX_BYTES)) => Ok(bytes),
+        Ok(_) => refuse!("the size `{text}` is too large; the limit is 4096TiB"),
+        Err(_) => refuse!(
+            "the size `{text}` has the unknown unit `{unit}`; use B, KB, MB, GB, TB, KiB, MiB, GiB or TiB"
+        ),
     }
 }
 

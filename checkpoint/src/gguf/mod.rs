@@ -3,6 +3,7 @@
 mod config;
 mod fields;
 mod header;
+pub(crate) mod names;
 mod projector;
 mod types;
 
@@ -80,7 +81,7 @@ fn read(store: &dyn Store, path: &Path, number: usize) -> Result<Header, Error> 
 /// The files of a set, by the names that llama.cpp's `gguf-split` gives them.
 fn parts(store: &dyn Store, path: &Path) -> Result<Vec<PathBuf>, Error> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    match crate::files::shard_of(&name, ".gguf") {
+    match names::split_of(&name) {
         Some((stem, count @ 2..=0xFFFF)) => {
             let name = |number| format!("{stem}-{number:05}-of-{count:05}.gguf");
             let parts: Vec<_> = (1..=count).map(|n| path.with_file_name(name(n))).collect();

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use walkdir::WalkDir;
+
 use super::id::is_safe_name;
 use crate::{Error, write_atomic};
 
@@ -35,22 +37,11 @@ impl Cache {
     /// The paths of the files that a snapshot has, from its folder.
     pub fn files(&self, commit: &str) -> Vec<PathBuf> {
         let snapshot = self.snapshot(commit);
-        let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-        while let Some(folder) = folders.pop() {
-            for entry in snapshot
-                .join(&folder)
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-            {
-                match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    true => folders.push(folder.join(entry.file_name())),
-                    false => files.push(folder.join(entry.file_name())),
-                }
-            }
-        }
-        files
+        let entries = WalkDir::new(&snapshot).min_depth(1).into_iter().flatten();
+        entries
+            .filter(|entry| !entry.file_type().is_dir())
+            .filter_map(|entry| Some(entry.path().strip_prefix(&snapshot).ok()?.into()))
+            .collect()
     }
 
     pub fn remember(&self, revision: &str, commit: &str) -> Result<(), Error> {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::files::shard_of;
+use crate::gguf::names::{is_accessory, model_of, split_of};
 
 /// Projectors, importance matrices and draft models have the quantization in their names too.
-fn is_accessory(name: &str) -> bool {
-    let starts = ["imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
-    name.contains("mmproj") || starts.iter().any(|start| name.starts_with(start))
+fn is_main_model(name: &str) -> bool {
+    let drafts = ["mtp-", "eagle3-", "dflash-", "dspark-"];
+    !is_accessory(name) && !drafts.iter().any(|start| name.starts_with(start))
 }
 
 /// One model, whether in one file or in several.
@@ -57,16 +57,16 @@ pub(super) fn choose<'a>(
 ) -> Result<&'a str, String> {
     let name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_lowercase();
     let candidate = |path: &'a str| {
-        let stem = shard_of(path, ".gguf")
+        let stem = split_of(path)
             .map(|(stem, _)| stem)
             .or(path.strip_suffix(".gguf"))?;
-        (!is_accessory(&name(path))).then(|| Candidate {
+        is_main_model(&name(path)).then(|| Candidate {
             path,
             stem: stem.to_uppercase(),
         })
     };
     let mut all: Vec<_> = paths.filter_map(candidate).collect();
-    all.dedup_by_key(|it| shard_of(it.path, ".gguf").unwrap_or((it.path, 0)));
+    all.dedup_by_key(|it| model_of(it.path));
 
     let word = wanted.to_uppercase();
     let matching = |test: &dyn Fn(&Candidate) -> bool| {

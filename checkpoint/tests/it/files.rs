@@ -15,6 +15,19 @@ fn the_non_finite_numbers_that_python_writes_are_read_as_null() {
 }
 
 #[test]
+fn bad_json_is_refused_with_its_place() {
+    for (text, cause) in [
+        ("{\"a\": NaN,\n}", "trailing comma at line 2 column 1"),
+        ("{} {}", "trailing characters at line 1 column 4"),
+        (&"[NaN,".repeat(100_000), "recursion limit exceeded"),
+    ] {
+        let dir = folder(&[("c.json", text.into())]);
+        let error = read_json(&dir.path().join("c.json")).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn a_write_creates_folders_and_leaves_nothing_else_behind() {
     let dir = folder(&[]);
     let path = dir.path().join("new/plan.json");

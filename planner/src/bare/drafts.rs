@@ -67,9 +67,7 @@ pub(super) fn set_aside(description: &mut Description) {
         .units
         .iter()
         .filter_map(|unit| match &unit.stack {
-            Some((stack, 0)) if *stack != main && !stack.split('.').any(is_tower) => {
-                Some((stack, unit))
-            }
+            Some((stack, 0)) if *stack != main && !is_tower(stack) => Some((stack, unit)),
             _ => None,
         });
     let drafts = firsts.filter(|(stack, first)| {

@@ -55,9 +55,7 @@ impl Description {
         let stated = number(config, &["num_hidden_layers", "n_layer"])
             .filter(|_| class_generates(config))? as usize;
         let stacks = self.units.iter().filter_map(|unit| unit.stack.as_ref());
-        let held = stacks
-            .filter(|(stack, _)| !stack.split('.').any(is_tower))
-            .count();
+        let held = stacks.filter(|(stack, _)| !is_tower(stack)).count();
         let has_only_towers = held == 0 && self.main_stack().is_some();
         // A model that runs its layers in a loop counts each turn. Unlike a shard, it has both its ends.
         let is_own_end = |unit: &Unit| {

@@ -20,12 +20,12 @@ pub(super) enum Stage {
     Head,
 }
 
-/// Whether a module of this name turns images or sound into what a language model reads.
-pub(crate) fn is_tower(part: &str) -> bool {
+/// Whether this path has a module that turns images or sound into what a language model reads.
+pub(crate) fn is_tower(path: &str) -> bool {
     const WORDS: [&str; 7] = [
         "vision", "visual", "vit", "image", "audio", "speech", "feature",
     ];
-    (part.split('_')).any(|word| WORDS.iter().any(|w| w.eq_ignore_ascii_case(word)))
+    (path.split(['.', '_'])).any(|word| WORDS.iter().any(|w| w.eq_ignore_ascii_case(word)))
 }
 
 /// The stage of a module, by the last part of its name and by whether it holds a numbered list.
@@ -100,7 +100,7 @@ impl<'a> Context<'a> {
             .iter()
             .filter_map(|unit| Some((&*unit.stack.as_ref()?.0, unit)));
         let mut thin: HashSet<&str> = stacked.clone().map(|(stack, _)| stack).collect();
-        let has_tower = thin.iter().any(|stack| stack.split('.').any(is_tower));
+        let has_tower = thin.iter().any(|stack| is_tower(stack));
         for (stack, unit) in stacked {
             let is_nested =
                 |tensor: &TensorSpec| tensor.key[unit.name.len()..].matches('.').count() > 1;
@@ -114,7 +114,7 @@ impl<'a> Context<'a> {
         }
         Self {
             thin,
-            beside_tower: main.filter(|main| has_tower && !main.split('.').any(is_tower)),
+            beside_tower: main.filter(|main| has_tower && !is_tower(main)),
             containers,
         }
     }
@@ -172,10 +172,14 @@ pub(crate) fn is_token_table(unit: &Unit) -> bool {
     let name = unit.name.rsplit('.').next().unwrap_or_default();
     let is_named = matches!(name, "embed" | "embed_in" | "embedding" | "embeddings")
         || name.split('_').any(|word| WORDS.contains(&word));
-    is_table && (unit.type_name == "Embedding" || (is_named && is_embedding(name)))
+    is_table && (unit.type_name == "Embedding" || (is_named && names_embedding(name)))
 }
 
-/// Whether the unit of this name is an embedding of any kind.
-pub(crate) fn is_embedding(name: &str) -> bool {
+/// Whether a unit is an embedding of any kind. A layer is none, whatever its name.
+pub(crate) fn is_embedding(unit: &Unit) -> bool {
+    unit.stack.is_none() && names_embedding(&unit.name)
+}
+
+fn names_embedding(name: &str) -> bool {
     stage(name.rsplit('.').next().unwrap_or(name), false) == Stage::Embedding
 }

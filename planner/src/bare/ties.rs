@@ -54,7 +54,7 @@ pub(crate) fn tied_modules(description: &Description) -> Option<TiedModules<'_>>
 
     let stores_head = outside_stacks().any(|t| {
         is_in(t, Stage::Head)
-            && !t.key.split('.').any(is_tower)
+            && !is_tower(&t.key)
             && t.shape.len() == 2
             && t.shape.contains(&embedding.shape[0])
             && !t.key.contains("bias")

@@ -101,6 +101,11 @@ impl MaxMemory {
         })
     }
 
+    /// The same for the GPUs that a plan may use.
+    pub(crate) fn unknown_usable_card(&self) -> Option<String> {
+        self.unknown_card(self.usable_gpus())
+    }
+
     /// Why no plan has a speed, if nvidia-smi named the cards and none of them is known.
     #[doc(hidden)]
     pub fn only_unknown_cards(&self) -> Option<String> {

@@ -85,9 +85,7 @@ impl Engine {
     /// For each unit, whether it always stays on the CPU.
     pub(crate) fn on_cpu(self, description: &Description) -> impl Iterator<Item = bool> {
         let units = description.units.iter();
-        units.map(move |unit| {
-            self == Self::LlamaCpp && unit.stack.is_none() && is_embedding(&unit.name)
-        })
+        units.map(move |unit| self == Self::LlamaCpp && is_embedding(unit))
     }
 
     /// For each unit, whether it cannot be parted from the one before it. A pipeline is cut only at its layers, and

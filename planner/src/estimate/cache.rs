@@ -40,7 +40,7 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
     }
     let decodes = |group: &&str| {
         let says = |word| group.split(['.', '_']).any(|part| part == word);
-        says("decoder") || !(says("encoder") || group.split('.').any(is_tower))
+        says("decoder") || !(says("encoder") || is_tower(group))
     };
     let groups: BTreeSet<&str> = layers
         .iter()
@@ -50,7 +50,7 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
     // Some decoders are named as encoders. A stack that is named for sound or images counts as a decoder only if the
     // model has no other, and the name does not say `encoder`.
     let has_decoder = groups.iter().any(|group| group.contains("decoder"));
-    let is_decoder = |stack: &&str| match stack.split('.').any(is_tower) {
+    let is_decoder = |stack: &&str| match is_tower(stack) {
         true => groups.is_empty() && !stack.contains("encoder"),
         false => generates && !has_decoder,
     };
@@ -59,6 +59,11 @@ fn decoders<'a>(description: &'a Description, layers: &[&'a Unit]) -> BTreeSet<&
 }
 
 impl Caches {
+    /// Whether any layer keeps something for the next token.
+    pub fn generates(&self) -> bool {
+        self.bytes.iter().any(|&bytes| bytes > 0.0)
+    }
+
     pub fn new(
         description: &Description,
         dims: &Dims,
@@ -146,7 +151,7 @@ impl Caches {
             if memory.is_guessed && config.is_some() {
                 say("a guess, since it cannot tell from their weights what they keep");
             }
-            if memory.state + memory.f32_state > 0.0 {
+            if memory.is_recurrent() {
                 say("a recurrent state of fixed size");
             }
             match source {
@@ -169,8 +174,8 @@ impl Caches {
                 format!("For the cache of {count} layer{s}, the estimate counts {fact}.")
             })
             .collect();
-        let is_tower = |stack: &&str| !decoders.contains(stack) && stack.split('.').any(is_tower);
-        let towers: Vec<&str> = counts.keys().copied().filter(is_tower).collect();
+        let is_idle_tower = |stack: &&str| !decoders.contains(stack) && is_tower(stack);
+        let towers: Vec<&str> = counts.keys().copied().filter(is_idle_tower).collect();
         if bytes.iter().all(|&bytes| bytes == 0.0) {
             notes.push(
                 "No cache is counted, since no layer was found that generates token by token. \

@@ -79,6 +79,18 @@ pub(super) struct Memory {
     pub is_guessed: bool,
 }
 
+impl Memory {
+    pub fn is_recurrent(&self) -> bool {
+        self.state + self.f32_state > 0.0
+    }
+}
+
+/// Whether a weight's name says that it belongs to attention.
+pub(super) fn is_attention(weight: &TensorSpec) -> bool {
+    let key = weight.key.to_lowercase();
+    key.contains("attn") || key.contains("attention")
+}
+
 pub(super) fn is_cross_attention(key: &str) -> bool {
     let words = ["EncDecAttention", "encoder_attn", "cross_att", "crossatt"];
     words.iter().any(|word| key.contains(word))
@@ -248,10 +260,8 @@ impl<'a> Reader<'a> {
         let is_empty = memory.own + memory.cross + memory.state + memory.f32_state == 0.0;
         if is_empty && !matrices(unit).all(is_feed_forward) {
             memory.own = 2.0 * self.usual_width();
-            let is_attention = |word: &str| word.contains("attn") || word.contains("attention");
             let is_stated = stated_heads(self.description).is_some();
-            memory.is_guessed |=
-                !is_stated || !matrices(unit).any(|w| is_attention(&w.key.to_lowercase()));
+            memory.is_guessed |= !is_stated || !matrices(unit).any(is_attention);
         }
         memory
     }

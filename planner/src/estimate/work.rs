@@ -121,14 +121,11 @@ impl Weights {
         let among =
             |count: usize| (self.active).unwrap_or((GUESSED_EXPERTS / count as f64).min(1.0));
         let share = |child: &Child| match &child.kind {
-            ChildKind::Dense => None,
-            ChildKind::Expert { list, .. } => Some(among(lengths[list.as_str()])),
-            ChildKind::Fused { experts } => Some(among(*experts)),
+            ChildKind::Dense => 1.0,
+            ChildKind::Expert { list, .. } => among(lengths[list.as_str()]),
+            ChildKind::Fused { experts } => among(*experts),
         };
-        unit.children
-            .iter()
-            .map(|child| share(child).unwrap_or(1.0))
-            .collect()
+        unit.children.iter().map(share).collect()
     }
 
     /// The products of so many tokens with the weights of each of a unit's pieces. Only the experts that some token
@@ -194,7 +191,7 @@ impl Work {
         let (units, dims) = (&description.units, Dims::new(description));
         let (weights, is_layer) = (Weights::new(description), layer_test(description));
         let caches = Caches::new(description, &dims, workload, habits, is_layer);
-        let generates = caches.bytes.iter().any(|&bytes| bytes > 0.0);
+        let generates = caches.generates();
         let head = (units.iter()).rposition(|unit| matrices(unit).next().is_some());
         let (batch, length) = (workload.batch as f64, workload.length as f64);
         let chunk = length / chunks;
@@ -216,8 +213,7 @@ impl Work {
                     Vec::new()
                 };
                 let (is_head, cache) = (Some(index) == head, caches.bytes[index]);
-                let is_table =
-                    is_token_table(unit) || (unit.stack.is_none() && is_embedding(&unit.name));
+                let is_table = is_token_table(unit) || is_embedding(unit);
                 let attends = makes_keys(unit) || reads_other_keys(unit);
                 let of_parent = |positions: f64, context: f64, products: Kernels| {
                     let row = batch * positions * dims.element_bytes;

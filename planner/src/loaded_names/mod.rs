@@ -123,7 +123,7 @@ impl LoadedNames {
         if modules.contains("embed_out") {
             self.renames.push(("embed_out".into(), "lm_head".into()));
         }
-        // An image encoder no longer wraps its modules in one more.
+        // The file has an image encoder's modules inside a `vision_model`, and the loaded model has not.
         for module in modules
             .iter()
             .filter(|module| module.ends_with("tower.vision_model"))

@@ -1,5 +1,6 @@
 //! Device maps that users write.
 
+mod keys;
 mod patterns;
 mod resolve;
 

@@ -19,8 +19,7 @@ impl<'a> Job<'a> {
         };
         // transformers runs what it offloads on a GPU, so a unit that fits none would take all the others with it.
         let is_all_off = placed.spots.iter().all(|spot| spot.stored.gpu().is_none());
-        let wants_gpus =
-            budgets.gpus().any(|(_, budget)| budget > 0) && search.pins.contains(&None);
+        let wants_gpus = budgets.usable_gpus().next().is_some() && search.pins.contains(&None);
         if search.engine == Some(Engine::Transformers) && is_all_off && wants_gpus {
             return Ok(None);
         }
@@ -143,7 +142,7 @@ impl<'a> Job<'a> {
 
 /// Whether the card of every GPU that a plan may use is known.
 fn can_time(budgets: &MaxMemory) -> bool {
-    budgets.has_cards() && budgets.unknown_card(budgets.usable_gpus()).is_none()
+    budgets.has_cards() && budgets.unknown_usable_card().is_none()
 }
 
 impl Engine {

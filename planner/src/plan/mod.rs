@@ -51,7 +51,7 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "is_default")]
     expert_flags: Vec<String>,
     device_map: Object<Place>,
-    /// In a stored plan, the device map under the names that transformers was expected to give the modules.
+    /// The device map under the names of transformers' modules. Only a stored plan of format 1 can have it.
     #[serde(default, skip_serializing_if = "is_default")]
     transformers_map: Option<Object<Place>>,
     /// The cards that the GPUs' numbers mean, if those are nvidia-smi's and not CUDA's.
@@ -142,10 +142,7 @@ impl Plan {
             );
         }
         Ok(Self {
-            fingerprint: match description.assumed {
-                true => description.checkpoint_fingerprint(),
-                false => description.fingerprint(),
-            },
+            fingerprint: description.plan_fingerprint(description.assumed),
             assumed: description.assumed,
             strategy: options.settings.strategy,
             workload: options.effective_workload(),
@@ -233,7 +230,7 @@ impl Plan {
 
     /// The plan as versioned JSON, which the loader can replay.
     pub fn to_json(&self) -> String {
-        // Releases that know only format 1 would pass over the children, and load the layers whole.
+        // A reader of format 1 would pass over the children, and load the layers whole.
         json::write("plan", if self.is_cut() { 2 } else { 1 }, self)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Estimate, Plan};
+use super::{Estimate, Placement, Plan};
 use crate::child::DECLARE_APART;
 use crate::error::{PlanError, Result, refuse};
 use crate::job::Job;
@@ -19,11 +19,7 @@ impl Plan {
                 self.parts[0].0
             );
         }
-        let fingerprint = match self.assumed {
-            true => description.checkpoint_fingerprint(),
-            false => description.fingerprint(),
-        };
-        if fingerprint != self.fingerprint {
+        if description.plan_fingerprint(self.assumed) != self.fingerprint {
             refuse!(
                 "the model has changed since this plan was made: {}; plan it again",
                 self.difference(planner)
@@ -51,34 +47,12 @@ impl Plan {
         // Another release may have assumed another order.
         let names = description.units.iter().map(|unit| &unit.name);
         let same_units = description.assumed && names.eq(self.units.iter().map(|unit| &unit.name));
-        let plan = if self.assumed && !same_units {
-            let pin = |map: DeviceMap, (key, place)| map.pin(key, place);
-            options.settings.map = self.device_map().fold(DeviceMap::new(), pin);
+        if self.assumed && !same_units {
             options.settings.workload = planner.settings.workload.or(self.workload);
             options.settings.profile = planner.settings.profile.clone();
-            let streams = |unit: &super::Placement| {
-                unit.stored != unit.executes && unit.executes != Place::Cpu
-            };
-            options.settings.compute_on_cpu =
-                !self.units.iter().chain(self.children()).any(streams);
-            // The map leaves no choice that is worth refusing unknown cards for.
-            if self.strategy == Strategy::Fastest
-                && options
-                    .budgets
-                    .unknown_card(options.budgets.usable_gpus())
-                    .is_some()
-            {
-                options.settings.strategy = Strategy::Balanced;
-            }
-            let mut plan = options.plan()?;
-            plan.strategy = self.strategy;
-            if !options.budgets.has_cards() {
-                plan.estimate.clone_from(&self.estimate);
-            }
-            return Ok(plan);
-        } else {
-            self.recounted(&options)?
-        };
+            return self.as_device_map(options);
+        }
+        let plan = self.recounted(&options)?;
         for device in plan.devices.iter().filter(|device| !device.unlimited) {
             let budget = options.budgets.get(device.device).unwrap_or(0);
             if device.peak > budget {
@@ -98,6 +72,25 @@ impl Plan {
                 }
                 return Err(PlanError::no_fit(device.peak - budget, message));
             }
+        }
+        Ok(plan)
+    }
+
+    /// Plans a model whose units are not this plan's, with every weight pinned to where this plan has it.
+    fn as_device_map(&self, mut options: Planner) -> Result<Self> {
+        let pin = |map: DeviceMap, (key, place)| map.pin(key, place);
+        options.settings.map = self.device_map().fold(DeviceMap::new(), pin);
+        let streams =
+            |unit: &Placement| unit.stored != unit.executes && unit.executes != Place::Cpu;
+        options.settings.compute_on_cpu = !self.units.iter().chain(self.children()).any(streams);
+        // The map leaves no choice that is worth refusing unknown cards for.
+        if self.strategy == Strategy::Fastest && options.budgets.unknown_usable_card().is_some() {
+            options.settings.strategy = Strategy::Balanced;
+        }
+        let mut plan = options.plan()?;
+        plan.strategy = self.strategy;
+        if !options.budgets.has_cards() {
+            plan.estimate.clone_from(&self.estimate);
         }
         Ok(plan)
     }

@@ -6,16 +6,13 @@ use std::ops::Range;
 use super::{Search, Spot};
 use crate::holdings::Held;
 use crate::size::MAX_BYTES;
-use crate::{Engine, MaxMemory, Usage};
+use crate::{MaxMemory, Usage};
 
 /// The account of every device that has a budget or a unit, in order.
 pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> Vec<Usage> {
     let mut devices = plain_account(search, budgets, spots);
     let (model, demand) = (search.model, search.demand);
-    let first_gpu = spots
-        .iter()
-        .map(|spot| spot.stored)
-        .find(|place| place.gpu().is_some());
+    let runner = search.runner_of_offloaded(spots);
     let places: Vec<_> = model.parents().map(|piece| spots[piece].executes).collect();
     let rooms = search.rooms(spots);
     for usage in &mut devices {
@@ -37,7 +34,7 @@ pub(crate) fn account(search: &Search, budgets: &MaxMemory, spots: &[Spot]) -> V
             .filter_map(|it| Some(it.get(&here)?.least))
             .sum();
 
-        if search.engine == Some(Engine::Transformers) && Some(here) == first_gpu {
+        if runner == Some(here) {
             let visits =
                 |(_, spot): &(usize, &Spot)| spot.stored.gpu().is_none() && spot.executes != here;
             for (unit, _) in spots.iter().enumerate().filter(visits) {

@@ -234,10 +234,7 @@ impl Search<'_> {
 
     /// Says which units fit no GPU even by themselves, if there are any. Those that a map keeps off the GPUs need not.
     pub fn too_large(&self, budgets: &MaxMemory) -> Option<String> {
-        let room = budgets
-            .gpus()
-            .map(|(_, it)| it - self.headroom_of(it))
-            .max()?;
+        let room = self.largest_room(budgets)?;
         let model = self.model;
         let weights = |run: &[usize]| run.iter().map(|&unit| model.own[unit].weights).sum::<u64>();
         // A run of experts could be parted.
@@ -261,6 +258,18 @@ impl Search<'_> {
             "{name} {} of weights, and no GPU has room for that{others}",
             Bytes(weights(run))
         ))
+    }
+
+    /// The GPU that runs every offloaded unit, if one does. Under transformers it is the first.
+    pub fn runner_of_offloaded(&self, spots: &[Spot]) -> Option<Place> {
+        let mut stores = spots.iter().map(|spot| spot.stored);
+        (stores.find(|place| place.gpu().is_some()))
+            .filter(|_| self.engine == Some(Engine::Transformers))
+    }
+
+    /// What the largest GPU has for the model.
+    fn largest_room(&self, budgets: &MaxMemory) -> Option<u64> {
+        (budgets.gpus().map(|(_, it)| it - self.headroom_of(it))).max()
     }
 
     pub fn headroom_of(&self, budget: u64) -> u64 {

@@ -212,7 +212,7 @@ impl Search<'_> {
     ) -> Option<Vec<Mode>> {
         /// Bounds the work on models of very many units.
         const SECOND_CHANCES: usize = 16;
-        let room = budgets.gpus().map(|(_, b)| b - self.headroom_of(b)).max()?;
+        let room = self.largest_room(budgets)?;
         let mut queue = clusters.to_vec();
         // transformers streams whatever a map puts on the CPU, so a unit that cannot stream must keep its GPU.
         if self.engine == Some(Engine::Transformers) && mode == Mode::Host {

@@ -20,6 +20,11 @@ fn clear_sizes_are_read() {
         (".5KiB", 512),
         ("1_000kB", 1_000_000),
         ("0", 0),
+        ("24g", 24 * GIB),
+        ("24\u{a0}Gi", 24 * GIB),
+        ("1.b", 1),
+        ("2.0199KB", 2019),
+        ("4096T", 4096 << 40),
     ] {
         assert_eq!(parse_size(text), Ok(bytes), "{text}");
     }
@@ -31,6 +36,10 @@ fn unclear_sizes_are_refused_with_the_cause() {
         ("24", "has no unit"),
         ("-1GB", "is negative"),
         ("24Q", "unknown unit `Q`"),
+        ("24iB", "unknown unit `iB`"),
+        ("24 0", "unknown unit `0`"),
+        ("1e9", "unknown unit `e9`"),
+        ("4097TiB", "too large"),
         ("GiB", "not a size"),
         ("", "not a size"),
         ("1.2.3GB", "not a size"),
@@ -82,6 +91,7 @@ fn maps_are_read_as_python_prints_them() {
         "{'a': device(type='cuda', index=1), '1: #b': device(type='cpu')}",
         "device_map = {\"a\": torch.device('cuda:1'), '1: #b': torch.device(\"cpu\", 0)}\n",
         "OrderedDict([('a', device(type='cuda', index=1)), ('1: #b', 'cpu')])",
+        "{'a': 1, // the GPU's\n '1: #b': /* it's { */ 'cpu'}",
         "OrderedDict({'a': torch.device(1), '1: #b': 'cpu'})\n",
     ] {
         assert_eq!(text.parse().as_ref(), Ok(&expected), "{text}");
@@ -124,6 +134,7 @@ fn bad_maps_are_refused_with_the_cause() {
         ("[0, 1]", "expected a JSON object"),
         ("{'head' 0}", "line 1 column 9"),
         (&"{'a':".repeat(100_000), "nested more than"),
+        (&"{']': /* } */".repeat(100_000), "nested more than"),
         ("auto", "`auto` is not a device map"),
         ("", "empty"),
     ] {

@@ -94,7 +94,7 @@ impl Buffers {
             .fold(0.0, f64::max);
         let work = |unit: &Unit| match layer_of(unit) {
             Some(layer) => COLUMN * columns(file, unit, layer, width, context),
-            None if is_embedding(&unit.name) => 0.0,
+            None if is_embedding(unit) => 0.0,
             None => {
                 let matrices = unit.weights().filter(|weight| weight.shape.len() == 2);
                 let rows = matrices.map(|matrix| matrix.shape[0]).max();

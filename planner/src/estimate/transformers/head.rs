@@ -18,7 +18,7 @@ pub(super) fn head(
     is_layer: impl Fn(&Unit) -> bool,
 ) -> Option<(usize, f64)> {
     let units = description.units.iter().enumerate().rev();
-    let mut ends = units.filter(|(_, unit)| !is_layer(unit) && !is_embedding(&unit.name));
+    let mut ends = units.filter(|(_, unit)| !is_layer(unit) && !is_embedding(unit));
     // A table may be padded beyond the vocabulary.
     let for_vocabulary = |weight: &TensorSpec| {
         let vocabulary = dims.vocabulary?;

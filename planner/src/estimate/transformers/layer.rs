@@ -95,7 +95,7 @@ impl Run<'_> {
         }
         let projected = tokens * parts.attention;
         pass.saved += projected * element;
-        if memory.state + memory.f32_state > 0.0 {
+        if memory.is_recurrent() {
             // A scan's gates and norms work in f32.
             let scanned = 2.0 * (projected + tokens * parts.feed_forward) * wide;
             pass = pass.then(Pass {

@@ -18,6 +18,7 @@ use super::dims::Dims;
 use super::memory::{Memory, Reader};
 use super::work::Weights;
 use super::{Habits, MARGIN, layer_test};
+use crate::adapters::is_adapter;
 use crate::bare::is_tower;
 use crate::config::{flag, number};
 use crate::needs::{Need, Needs};
@@ -56,7 +57,7 @@ pub(super) fn needs(
         ..habits
     };
     let caches = Caches::new(description, &dims, workload, habits, is_layer);
-    let generates = caches.bytes.iter().any(|&bytes| bytes > 0.0);
+    let generates = caches.generates();
     let (reader, mut weights) = (Reader::new(description, &dims), Weights::new(description));
     if run.style.runs_every_expert {
         weights.active = Some(1.0);
@@ -89,10 +90,10 @@ pub(super) fn needs(
         let mut memory = Memory::default();
         if is_layer(unit) {
             memory = reader.read(unit);
-            let is_in_tower = !caches.decodes[index] && unit.name.split('.').any(is_tower);
+            let is_in_tower = !caches.decodes[index] && is_tower(&unit.name);
             notes.extend(match () {
                 _ if generates && is_in_tower => Some(TOWER),
-                _ if memory.state + memory.f32_state > 0.0 => Some(RECURRENT),
+                _ if memory.is_recurrent() => Some(RECURRENT),
                 _ if parts.has_convolutions || memory.is_guessed => Some(UNUSUAL),
                 _ if parts.has_experts && weights.active.is_none() => Some(ALL_EXPERTS),
                 _ => None,
@@ -105,7 +106,7 @@ pub(super) fn needs(
             false => length,
         };
         let trained = || unit.weights().filter(is_trained);
-        let trains_base = trained().any(|weight| !weight.key.contains("lora_"));
+        let trains_base = trained().any(|weight| !is_adapter(weight));
         let mut pass = run.unit(&parts, &memory, own_length, trains_base);
         let hidden = run.tokens(own_length) * parts.hidden * dims.element_bytes;
         handover = handover.max(hidden);

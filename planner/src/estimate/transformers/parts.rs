@@ -1,7 +1,9 @@
 //! The widths of the tensors that a unit makes for each token, read from its weights.
 
+use crate::adapters::is_adapter;
 use crate::bare::is_embedding;
 use crate::estimate::dims::Dims;
+use crate::estimate::memory::is_attention;
 use crate::estimate::work::Weights;
 use crate::{TensorSpec, Unit};
 
@@ -29,16 +31,12 @@ pub(super) struct Parts {
     pub has_convolutions: bool,
 }
 
-fn is_adapter(weight: &TensorSpec) -> bool {
-    weight.key.contains("lora_") && weight.shape.len() == 2
-}
-
 /// The weights that a unit multiplies by, without adapters and without what quantization stores beside them.
 pub(super) fn products(unit: &Unit) -> impl Iterator<Item = &TensorSpec> + Clone {
     unit.weights().filter(|weight| {
         let last = weight.key.rsplit('.').next().unwrap_or_default();
         let is_beside = (["scale", "zero", "bias"].iter()).any(|word| last.contains(word));
-        weight.shape.len() >= 2 && !is_beside && !is_adapter(weight)
+        weight.shape.len() >= 2 && !is_beside && !(is_adapter(weight) && weight.shape.len() == 2)
     })
 }
 
@@ -69,7 +67,7 @@ impl Parts {
             ..Self::default()
         };
 
-        let is_table = unit.stack.is_none() && is_embedding(&unit.name);
+        let is_table = is_embedding(unit);
         for weight in products(unit).filter(|_| !is_table) {
             let (values, is_expert) = (weights.values(weight), weights.is_expert(weight));
             // The side that does not face the hidden state.
@@ -82,8 +80,7 @@ impl Parts {
                 [experts, rows, _] if is_expert => experts as f64 * rows as f64,
                 _ => weight.shape[0] as f64,
             };
-            let path = weight.key.to_lowercase();
-            match path.contains("attn") || path.contains("attention") {
+            match is_attention(weight) {
                 true => parts.attention += far * share(weight),
                 false => parts.feed_forward += far * share(weight),
             }

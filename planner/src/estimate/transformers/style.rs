@@ -3,6 +3,10 @@
 use crate::config::{number, setting, settings};
 use crate::{Description, Workload};
 
+/// The model types whose experts transformers calls with no list of chosen tokens. That is a habit of its code: no
+/// setting states it, and other mixtures have weights of the same shapes.
+const RUN_EVERY_EXPERT: [&str; 2] = ["llama4", "llama4_text"];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Attention {
     /// Flash attention and its like, which need neither scores nor a square mask.
@@ -61,8 +65,8 @@ impl Style {
             has_dropout: settings(config)
                 .any(|(key, value)| key.contains("drop") && value.as_f64() > Some(0.0)),
             has_plain_activation: activation.is_some_and(is_kernel) && !has("swiglu_limit"),
-            // Nothing but the family tells this.
-            runs_every_expert: text(&["model_type"]).is_some_and(|it| it.starts_with("llama4")),
+            runs_every_expert: text(&["model_type"])
+                .is_some_and(|it| RUN_EVERY_EXPERT.contains(&it)),
             caps_scores,
             caps_logits: has("final_logit_softcapping") || has("logits_soft_cap"),
             window: number(config, &["sliding_window", "attention_chunk_size"]),

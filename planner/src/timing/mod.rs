@@ -2,8 +2,12 @@
 //!
 //! Times are in whole nanoseconds, so that their sums do not depend on the order of the terms.
 
+mod pace;
+
 use std::collections::BTreeMap;
 
+pub(crate) use self::pace::{Pace, Stage};
+use self::pace::{Pass, Span};
 use crate::estimate::{Call, Work};
 use crate::job::Job;
 use crate::search::{Search, Spot, account};
@@ -57,146 +61,6 @@ impl Rates {
         let each =
             (call.kernels.iter()).map(|it| (it.bytes / self.bytes).max(it.flops / self.flops));
         nanoseconds(each.sum::<f64>() + call.launches * LAUNCH)
-    }
-}
-
-/// The time of some calls on one device.
-#[derive(Clone, Copy, Default)]
-struct Span {
-    /// A streamed unit computes while the next is uploaded, so it counts as the longer of the two.
-    total: f64,
-    /// The longest that any call waits for its weights. One unit is uploaded ahead, so one wait can be saved.
-    wait: f64,
-}
-
-impl Span {
-    fn new(compute: f64, upload: f64) -> Self {
-        Self {
-            total: compute.max(upload),
-            wait: (upload - compute).max(0.0),
-        }
-    }
-
-    fn and(self, other: Self) -> Self {
-        Self {
-            total: self.total + other.total,
-            wait: self.wait.max(other.wait),
-        }
-    }
-}
-
-/// One pass through some units of one device: for a chunk of the prompt, or for a token.
-#[derive(Clone, Copy, Default)]
-struct Pass {
-    /// Of one request, and of them all. Requests that are in step share each upload.
-    one: Span,
-    all: Span,
-    uploads: f64,
-    /// One copy of the hidden state over the device's link.
-    copy: f64,
-}
-
-impl Pass {
-    fn and(self, other: Self) -> Self {
-        Self {
-            one: self.one.and(other.one),
-            all: self.all.and(other.all),
-            uploads: self.uploads + other.uploads,
-            copy: self.copy.max(other.copy),
-        }
-    }
-}
-
-/// Some units that one device executes.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Stage {
-    prefill: Pass,
-    decode: Pass,
-    units: usize,
-    /// The neighbours that its units have in the model.
-    neighbours: usize,
-    /// The pairs of neighbours that are both in it. Whoever adds stages together counts these.
-    pub joins: usize,
-    /// Whether it has a tied head that ends the model, and whether it has the unit before that.
-    has_tied_head: bool,
-    has_last_but_one: bool,
-}
-
-impl Stage {
-    pub fn and(&self, other: &Self) -> Self {
-        Self {
-            prefill: self.prefill.and(other.prefill),
-            decode: self.decode.and(other.decode),
-            units: self.units + other.units,
-            neighbours: self.neighbours + other.neighbours,
-            joins: self.joins + other.joins,
-            has_tied_head: self.has_tied_head || other.has_tied_head,
-            has_last_but_one: self.has_last_but_one || other.has_last_but_one,
-        }
-    }
-
-    /// Whether a pass comes to it at most once. Otherwise its next chunk waits in the queue behind the end of this one.
-    /// A request's return for a tied head alone does not count, since its thread waits and not the GPU.
-    pub fn is_one_run(&self) -> bool {
-        self.units <= self.joins + 1 + usize::from(self.has_tied_head && !self.has_last_but_one)
-    }
-}
-
-/// The time of some stages: the parts that add up, and the parts in which the slowest stage rules.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Pace {
-    /// The first chunk through every stage, and then the other chunks through the slowest.
-    first_chunk: f64,
-    other_chunks: f64,
-    /// One token through every stage, and a token of each request through the slowest.
-    token: f64,
-    round: f64,
-}
-
-impl Pace {
-    pub fn and(self, other: Self) -> Self {
-        Self {
-            first_chunk: self.first_chunk + other.first_chunk,
-            token: self.token + other.token,
-            ..self.behind(other)
-        }
-    }
-
-    /// This, in a pipeline whose slowest stage is no quicker than that of `other`.
-    pub fn behind(self, other: Self) -> Self {
-        Self {
-            other_chunks: self.other_chunks.max(other.other_chunks),
-            round: self.round.max(other.round),
-            ..self
-        }
-    }
-
-    /// The lesser of each part.
-    pub fn min(self, other: Self) -> Self {
-        Self {
-            first_chunk: self.first_chunk.min(other.first_chunk),
-            other_chunks: self.other_chunks.min(other.other_chunks),
-            token: self.token.min(other.token),
-            round: self.round.min(other.round),
-        }
-    }
-
-    /// Whether no part is slower than that of `other`.
-    pub fn covers(self, other: Self) -> bool {
-        self.first_chunk <= other.first_chunk
-            && self.other_chunks <= other.other_chunks
-            && self.token <= other.token
-            && self.round <= other.round
-    }
-
-    /// The time to read the prompts of all requests.
-    pub fn prefill(self) -> f64 {
-        self.first_chunk + self.other_chunks
-    }
-
-    /// The time for each request to get a token.
-    pub fn decode(self) -> f64 {
-        self.token.max(self.round)
     }
 }
 
@@ -428,15 +292,12 @@ impl<'a> Timing<'a> {
 
     /// What each device executes.
     pub fn stages(&self, spots: &[Spot]) -> BTreeMap<Place, Stage> {
-        // transformers runs every offloaded unit on its first GPU.
-        let first_gpu = (spots.iter().map(|spot| spot.stored))
-            .find(|place| place.gpu().is_some())
-            .filter(|_| self.search.engine == Some(Engine::Transformers));
+        let runner = self.search.runner_of_offloaded(spots);
         let (mut stages, mut previous) = (BTreeMap::<Place, Stage>::new(), None);
         let (pieces, misses) = (&self.search.model.pieces, self.misses(spots));
         for (index, (piece, mut spot)) in pieces.iter().zip(spots.iter().copied()).enumerate() {
             if spot.stored.gpu().is_none() {
-                spot.executes = first_gpu.unwrap_or(spot.executes);
+                spot.executes = runner.unwrap_or(spot.executes);
             }
             let mut add = |device: Place, more: Stage| {
                 let stage = stages.entry(device).or_default();
