@@ -10,6 +10,8 @@ use cargo_metadata::Metadata;
 use serde_json::Value;
 use shardable_analyzer::lints::{Level, Lint};
 
+use crate::cargo::folder_of;
+use crate::paths::canonical;
 use crate::pyproject::{Pyprojects, Settings};
 use crate::selection::is_python;
 use crate::terminal::printable;
@@ -34,10 +36,7 @@ impl Levels {
             let root = metadata.workspace_root.as_std_path();
             let shared = Table::read(root, &metadata.workspace_metadata)?;
             for package in &metadata.packages {
-                let folder = package
-                    .manifest_path
-                    .parent()
-                    .map_or(root, |folder| folder.as_std_path());
+                let folder = folder_of(package);
                 all.push([Table::read(folder, &package.metadata)?, shared.clone()]);
             }
             all.push([shared.clone(), shared.clone()]);
@@ -61,7 +60,7 @@ impl Levels {
 
     /// A file outside any project, such as an installed one, has the settings of the working folder.
     fn settings_of(&self, file: &Path) -> anyhow::Result<Option<Arc<Settings>>> {
-        let file = file.canonicalize().unwrap_or_else(|_| file.into());
+        let file = canonical(file);
         match self.pyprojects.of(file.parent().unwrap_or(&file))? {
             None => self.pyprojects.of(&std::env::current_dir()?),
             own => Ok(own),
@@ -77,7 +76,7 @@ impl Levels {
             let settings = self.settings_of(file).unwrap_or_default();
             return (settings.and_then(|it| level_in(&it.levels))).unwrap_or(lint.level);
         }
-        let file = file.canonicalize().unwrap_or_else(|_| file.into());
+        let file = canonical(file);
         let around = self
             .manifests
             .iter()
@@ -119,7 +118,7 @@ impl Table {
             )
         })?;
         Ok(Self {
-            folder: folder.canonicalize().unwrap_or_else(|_| folder.into()),
+            folder: canonical(folder),
             levels,
         })
     }

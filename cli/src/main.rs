@@ -15,6 +15,7 @@ mod infer;
 mod init;
 mod levels;
 mod lint;
+mod paths;
 mod plan;
 mod progress;
 mod pyproject;

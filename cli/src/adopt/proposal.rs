@@ -11,8 +11,9 @@ use super::record::{Record, digest};
 use super::{patch, update, upstream};
 use crate::cargo::copies::{FOLDER, RECORD, copy_of, with_copies_for};
 use crate::cargo::runtime::Runtime;
-use crate::cargo::{features, folder_of, relative, shown};
+use crate::cargo::{features, folder_of};
 use crate::fix;
+use crate::paths::{relative, shown};
 use crate::progress::with_progress;
 use crate::write::{self, Edit};
 

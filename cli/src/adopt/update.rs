@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::record::{Record, digest};
 use super::upstream::Files;
-use crate::cargo::shown;
+use crate::paths::shown;
 use crate::write::{self, Edit};
 
 /// Ends the name of the new text of a file that both the user and the dependency changed.

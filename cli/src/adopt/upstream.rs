@@ -9,8 +9,9 @@ use cargo_metadata::{Metadata, Package, Source};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{origin, standalone};
+use crate::cargo::folder_of;
 use crate::cargo::manifest::Manifest;
-use crate::cargo::{folder_of, relative};
+use crate::paths::relative;
 
 /// Cargo's own files, and those that would be wrong for an edited copy.
 const LEFT_OUT: [&str; 7] = [

@@ -2,16 +2,17 @@
 
 use anyhow::{bail, ensure};
 use cargo_metadata::semver::{Version, VersionReq};
-use cargo_metadata::{Dependency, DependencyKind, Metadata, MetadataCommand, Package};
+use cargo_metadata::{Dependency, DependencyKind, Metadata, Package};
 
 use super::lockfile::Lockfile;
 use super::manifest::{Manifest, long_form};
+use super::version_in;
 
 /// The major and minor version that `shardable` is built on.
 const SUPPORTED: (u64, u64) = (0, 11);
 
-/// The first release of it that `shardable` builds with.
-const FIRST: Version = Version::new(SUPPORTED.0, SUPPORTED.1, 1);
+/// The one release of it that `shardable` builds with.
+const PINNED: Version = Version::new(SUPPORTED.0, SUPPORTED.1, 1);
 
 /// The crates that `shardable` depends on, and so can never depend on it.
 const FRAMEWORK: [&str; 2] = ["candle-core", "candle-nn"];
@@ -92,7 +93,7 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
             );
         }
         let is_supported = match versions.is_empty() {
-            true => allows_patch_from(&dependency.req, 0),
+            true => allows_supported(&dependency.req),
             false => versions.iter().any(is_supported),
         };
         ensure!(
@@ -105,14 +106,14 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
                 .unwrap_or_default()
         );
         // Cargo moves on from a locked release by itself, but not from a pin, a revision or a folder.
-        let is_behind = match origin(dependency) {
-            Some(_) => versions.iter().any(|version| *version < FIRST),
-            None => !allows_patch_from(&dependency.req, FIRST.patch),
+        let is_held = match origin(dependency) {
+            Some(_) => versions.iter().any(|version| *version != PINNED),
+            None => !dependency.req.matches(&PINNED),
         };
-        if is_behind {
+        if is_held {
             eprintln!(
-                "warning: `{user}` is held to {name} {found}, and shardable builds with {FIRST} or later; \
-                 raise it in Cargo.toml"
+                "warning: `{user}` is held to {name} {found}, and shardable builds only with {PINNED}; \
+                 use that release in Cargo.toml"
             );
         }
         if let (true, Some(origin)) = (is_shared && !is_patched(&root, name), origin(dependency)) {
@@ -131,15 +132,13 @@ pub fn check(workspace: &Metadata, package: &Package) -> anyhow::Result<bool> {
     Ok(!candles.is_empty())
 }
 
-/// Whether a requirement allows a supported release whose last number is at least `first`.
-fn allows_patch_from(requirement: &VersionReq, first: u64) -> bool {
+/// Whether a requirement allows any release of the supported version.
+fn allows_supported(requirement: &VersionReq) -> bool {
     let named = requirement
         .comparators
         .iter()
         .filter_map(|comparator| comparator.patch);
-    let mut patches = named
-        .chain([first, u64::MAX])
-        .filter(|patch| *patch >= first);
+    let mut patches = named.chain([0, u64::MAX]);
     patches.any(|patch| requirement.matches(&Version::new(SUPPORTED.0, SUPPORTED.1, patch)))
 }
 
@@ -172,15 +171,7 @@ fn is_patched(root: &Manifest, name: &str) -> bool {
 /// The versions that the dependency is known to resolve to. A stale lockfile gives none.
 fn versions(dependency: &Dependency, lockfile: &Lockfile) -> Vec<Version> {
     if let Some(folder) = &dependency.path {
-        let metadata = MetadataCommand::new()
-            .manifest_path(folder.join("Cargo.toml"))
-            .no_deps()
-            .exec();
-        let packages = metadata.into_iter().flat_map(|metadata| metadata.packages);
-        return packages
-            .filter(|package| package.name == dependency.name)
-            .map(|package| package.version)
-            .collect();
+        return Vec::from_iter(version_in(folder.as_std_path(), &dependency.name));
     }
     let repository = origin(dependency).map(|origin| format!("git+{origin}#"));
     (lockfile.package.iter())

@@ -6,7 +6,7 @@ use cargo_metadata::{Metadata, Package};
 use shardable_analyzer::Project;
 
 use super::manifest::Manifest;
-use super::shown;
+use crate::paths::shown;
 
 /// The folder of the copies, under the workspace's root. It is not `vendor`, which `cargo vendor` empties.
 pub const FOLDER: &str = "adopted";

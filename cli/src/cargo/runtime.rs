@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use cargo_metadata::{Metadata, MetadataCommand, Package};
+use cargo_metadata::{Metadata, Package};
 use toml_edit::{InlineTable, Item};
 
 use super::manifest::{Manifest, dependency_tables, long_form};
-use super::{features, folder_of, relative, repository_of};
+use super::{features, folder_of, version_in};
+use crate::paths::{canonical, relative, repository_of};
 
 pub const NAME: &str = "shardable";
 
@@ -72,14 +73,7 @@ impl Runtime {
             "{} does not hold the `shardable` crate; give the `runtime` folder of its checkout",
             folder.display()
         );
-        let metadata = MetadataCommand::new()
-            .manifest_path(folder.join("Cargo.toml"))
-            .no_deps()
-            .exec();
-        let mut packages = metadata.into_iter().flat_map(|metadata| metadata.packages);
-        let version = packages
-            .find(|package| package.name == NAME)
-            .map(|package| package.version.to_string());
+        let version = version_in(folder, NAME).map(|it| it.to_string());
         let source = ("path", &*folder.to_string_lossy());
         Ok(Self::with(
             source,
@@ -113,11 +107,8 @@ impl Runtime {
         let is_inside =
             |path: &Path| repository_of(folder).is_some_and(|root| path.starts_with(root));
         if let Some(path) = path.filter(|path| path.is_relative() || is_inside(path)) {
-            let path = self.base.join(path);
-            keys.insert(
-                "path",
-                relative(&path.canonicalize().unwrap_or(path), folder).into(),
-            );
+            let path = canonical(&self.base.join(path));
+            keys.insert("path", relative(&path, folder).into());
         }
         keys.fmt();
         keys

@@ -7,6 +7,7 @@ use anyhow::ensure;
 use cargo_metadata::Package;
 use shardable_analyzer::Change;
 
+use crate::cargo::runtime::NAME;
 use crate::cargo::{candle, features};
 use crate::selection::Selected;
 
@@ -67,14 +68,14 @@ pub fn advise(selected: &Selected, changes: &[Change], feature: Option<&str>) {
         if let Some(feature) = feature {
             let runtime = features::of_runtime(package);
             let is_always_there =
-                features::dependency(package, "shardable").is_some_and(|it| !it.optional);
+                features::dependency(package, NAME).is_some_and(|it| !it.optional);
             return package.features.contains_key(feature)
                 && (is_always_there || features::reaches(package, feature, &runtime));
         }
         package
             .dependencies
             .iter()
-            .any(|dependency| dependency.rename.as_ref().unwrap_or(&dependency.name) == "shardable")
+            .any(|dependency| features::key(dependency) == NAME)
     };
     let packages = changes
         .iter()

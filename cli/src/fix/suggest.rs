@@ -8,6 +8,7 @@ use shardable_analyzer::Fix;
 use super::manifest::package_of;
 use crate::cargo::candle;
 use crate::cargo::copies;
+use crate::cargo::features;
 use crate::cargo::lockfile::Lockfile;
 use crate::selection::Selected;
 
@@ -35,7 +36,7 @@ pub fn adoption(selected: &Selected, fix: &Fix) {
             .nth(note.line.saturating_sub(1))
             .unwrap_or_default();
         for dependency in &package.dependencies {
-            let name = dependency.rename.as_ref().unwrap_or(&dependency.name);
+            let name = features::key(dependency);
             if dependency.path.is_none()
                 && with_models.contains(&dependency.name)
                 && names_item_of(&name.replace('-', "_"), line, &text)

@@ -12,7 +12,8 @@ use toml_edit::value;
 
 use crate::cargo::manifest::Manifest;
 use crate::cargo::runtime::{self, Runtime};
-use crate::cargo::{self, candle, features, folder_of, relative, shown};
+use crate::cargo::{self, candle, features, folder_of};
+use crate::paths::{relative, shown};
 use crate::terminal::printable;
 use crate::write::{self, Edit};
 

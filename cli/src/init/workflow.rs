@@ -7,7 +7,8 @@ use cargo_metadata::{Metadata, Package};
 use serde_json::Value;
 use toml_edit::InlineTable;
 
-use crate::cargo::{folder_of, relative, repository_of};
+use crate::cargo::folder_of;
+use crate::paths::{relative, repository_of};
 
 /// How a runner gets the version of this command that goes with the `shardable` dependency.
 struct Install {

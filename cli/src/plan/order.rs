@@ -1,6 +1,6 @@
 //! What the user of an export must do, so that another program gives each number to the right card.
 
-use shardable_planner::{Place, Plan};
+use shardable_planner::Plan;
 
 /// Nothing if the order cannot matter.
 pub fn remark(plan: &Plan) -> Option<String> {
@@ -11,7 +11,7 @@ pub fn remark(plan: &Plan) -> Option<String> {
     }
     let gpus = plan.devices().iter();
     let mut budgets = gpus
-        .filter(|usage| matches!(usage.device, Place::Gpu(_)))
+        .filter(|usage| usage.device.gpu().is_some())
         .map(|usage| usage.budget);
     let first = budgets.next()?;
     budgets.any(|budget| budget != first).then(|| {

@@ -146,11 +146,7 @@ impl Review {
 
 /// The workspace's root, and the deployments of the workspace and of each of its packages.
 fn deployments(manifest: Option<&Path>) -> Result<(PathBuf, Deployments)> {
-    let mut command = cargo_metadata::MetadataCommand::new();
-    if let Some(manifest) = manifest {
-        command.manifest_path(manifest);
-    }
-    let metadata = command.no_deps().exec().context("cannot read Cargo.toml")?;
+    let metadata = crate::cargo::metadata(manifest).context("cannot read Cargo.toml")?;
     let root = metadata.workspace_root.as_std_path();
     let mut found = Deployments::new();
     collect(

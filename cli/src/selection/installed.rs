@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use shardable_analyzer::Analysis;
 
-use super::{shorten, walk};
+use super::walk;
+use crate::paths::shown;
 
 /// The packages that are searched for a bare name.
 const PACKAGES: [&str; 2] = ["transformers", "diffusers"];
@@ -49,7 +50,7 @@ pub fn find(dotted: &str, libraries: &[PathBuf]) -> anyhow::Result<Vec<Class>> {
             let text = std::fs::read_to_string(&file).unwrap_or_default();
             for class in classes_in(&text) {
                 match class == name {
-                    true => found.push(shorten(&file)),
+                    true => found.push(shown(&file)),
                     false => others.push(class.to_owned()),
                 }
             }

@@ -2,24 +2,27 @@
 
 mod cargo_flags;
 mod installed;
+mod libraries;
 mod patterns;
+mod selected;
 mod walk;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use cargo_metadata::{Metadata, MetadataCommand, Package, Target};
-use shardable_analyzer::{Analysis, Project};
+use cargo_metadata::{Metadata, Package};
+use shardable_analyzer::Project;
 
 use self::cargo_flags::{CargoFlags, names};
+use self::libraries::{is_library, with_libraries};
 pub use self::patterns::Patterns;
+pub use self::selected::Selected;
 use self::walk::Walker;
 pub use self::walk::is_python;
-use crate::cargo::copies;
-use crate::cargo::lockfile::Lockfile;
-use crate::python_environment;
+use crate::cargo;
+use crate::paths::{canonical, shown};
 use crate::terminal::printable;
 
 /// A folder with one of these is a Python project.
@@ -56,63 +59,6 @@ pub struct Selection {
 /// Returns the options that follow to clap's default heading.
 #[derive(clap::Args)]
 struct EndOfHeading {}
-
-/// The code to analyse, and the cargo workspaces that it is in.
-#[derive(Default)]
-pub struct Selected {
-    /// The Rust.
-    pub project: Project,
-    pub workspaces: Vec<Metadata>,
-    python_files: Vec<PathBuf>,
-    /// The installed models that were named.
-    pub classes: Vec<installed::Class>,
-    libraries: OnceLock<Vec<PathBuf>>,
-}
-
-impl Selected {
-    pub fn rust(&self) -> Option<&Project> {
-        self.project.reported().next().map(|_| &self.project)
-    }
-
-    pub fn python(&self) -> Option<shardable_python::Project> {
-        self.python_paths().next()?;
-        let project = shardable_python::Project::new(self.python_files.clone());
-        let project = (self.classes.iter()).fold(project, |project, class| {
-            project.class(class.file.clone(), &class.name)
-        });
-        Some((self.libraries().iter().cloned()).fold(project, shardable_python::Project::library))
-    }
-
-    pub fn python_paths(&self) -> impl Iterator<Item = &Path> {
-        let installed = self.classes.iter().map(|class| &class.file);
-        (self.python_files.iter().chain(installed)).map(PathBuf::as_path)
-    }
-
-    fn libraries(&self) -> &[PathBuf] {
-        self.libraries.get_or_init(python_environment::libraries)
-    }
-
-    /// One analysis for each language that was selected.
-    pub fn lint(&self) -> anyhow::Result<Vec<Analysis>> {
-        self.analyse(Project::lint, shardable_python::Project::lint)
-    }
-
-    pub fn infer(&self) -> anyhow::Result<Vec<Analysis>> {
-        self.analyse(Project::infer, shardable_python::Project::infer)
-    }
-
-    fn analyse(
-        &self,
-        rust: fn(&Project) -> Analysis,
-        python: fn(&shardable_python::Project) -> Analysis,
-    ) -> anyhow::Result<Vec<Analysis>> {
-        let python = self.python().as_ref().map(python);
-        if let Some(analysis) = &python {
-            installed::ensure_models(&self.classes, analysis)?;
-        }
-        Ok(self.rust().map(rust).into_iter().chain(python).collect())
-    }
-}
 
 impl Selection {
     /// Finds the files. Cargo is asked about a path only if `needs_manifest`, or if imports depend on it.
@@ -196,7 +142,7 @@ impl Selection {
     }
 
     fn packages(&self) -> anyhow::Result<Selected> {
-        let metadata = read_metadata(self.manifest.manifest_path.as_deref()).context(
+        let metadata = cargo::metadata(self.manifest.manifest_path.as_deref()).context(
             "cannot read the cargo workspace (to analyse loose files or Python, give their paths)",
         )?;
         let members = metadata.workspace_packages();
@@ -237,7 +183,7 @@ impl Selection {
                     || self.cargo.adds(target)
             })
         {
-            project = project.file(shorten(target.src_path.as_std_path()));
+            project = project.file(shown(target.src_path.as_std_path()));
         }
         Ok(Selected {
             project: with_libraries(project, &metadata, packages),
@@ -267,7 +213,7 @@ impl Selection {
                     path.display()
                 );
             }
-            files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
+            files.retain(|file| seen.insert(canonical(file)));
             selected
                 .python_files
                 .extend(files.extract_if(.., |file| is_python(file)));
@@ -306,11 +252,11 @@ impl Selection {
                     .map(|root| sources.join(root))
                     .into_iter()
                     .filter(|root| is_inside && root.is_file());
-                project = roots.fold(project, |project, root| project.context(shorten(&root)));
+                project = roots.fold(project, |project, root| project.context(shown(&root)));
                 if is_inside && !needs_manifest {
                     continue;
                 }
-                match read_metadata(Some(&manifest)) {
+                match cargo::metadata(Some(&manifest)) {
                     Ok(metadata) => {
                         let is_near = |package: &&Package| {
                             package.manifest_path == manifest
@@ -324,7 +270,7 @@ impl Selection {
                         workspaces.push(metadata);
                     }
                     Err(error) if self.manifest.manifest_path.as_ref() == Some(&manifest) => {
-                        return Err(error);
+                        return Err(error.into());
                     }
                     Err(_) if needs_manifest => eprintln!(
                         "warning: cargo cannot read {}, so the lints have their default levels",
@@ -336,73 +282,4 @@ impl Selection {
         }
         Ok((project, workspaces))
     }
-}
-
-fn read_metadata(manifest: Option<&Path>) -> anyhow::Result<Metadata> {
-    let mut command = MetadataCommand::new();
-    if let Some(manifest) = manifest {
-        command.manifest_path(manifest);
-    }
-    Ok(command.no_deps().exec()?)
-}
-
-fn is_library(target: &Target) -> bool {
-    target.is_lib()
-        || target.is_rlib()
-        || target.is_dylib()
-        || target.is_cdylib()
-        || target.is_staticlib()
-}
-
-/// Lets the packages import from their own libraries, and from those that they depend on by path.
-fn with_libraries<'m>(
-    mut project: Project,
-    metadata: &'m Metadata,
-    mut pending: Vec<&'m Package>,
-) -> Project {
-    let library = |package: &'m Package| package.targets.iter().find(|target| is_library(target));
-    let mut seen = HashSet::new();
-    while let Some(package) = pending.pop() {
-        if !seen.insert(&package.id) {
-            continue;
-        }
-        if let Some(target) = library(package) {
-            project = project.library(&target.name, shorten(target.src_path.as_std_path()));
-        }
-        // The analysis knows candle and the runtime without reading them.
-        for dependency in package.dependencies.iter().filter(|dependency| {
-            !matches!(&*dependency.name, "shardable" | "candle-core" | "candle-nn")
-        }) {
-            let Some(folder) = &dependency.path else {
-                continue;
-            };
-            let member = metadata
-                .packages
-                .iter()
-                .find(|member| member.manifest_path.parent() == Some(folder));
-            let root = member.and_then(library).map_or_else(
-                || folder.join("src/lib.rs"),
-                |target| target.src_path.clone(),
-            );
-            if root.is_file() {
-                project = project.library(
-                    dependency.rename.as_ref().unwrap_or(&dependency.name),
-                    shorten(root.as_std_path()),
-                );
-            }
-            pending.extend(member);
-        }
-    }
-    let tensorless = Lockfile::of(metadata).tensorless(metadata);
-    let project = tensorless.into_iter().fold(project, Project::tensorless);
-    copies::with_copies(project, metadata)
-}
-
-/// A path relative to the working folder, if it is under it.
-fn shorten(path: &Path) -> PathBuf {
-    std::env::current_dir()
-        .ok()
-        .and_then(|here| path.strip_prefix(here).ok())
-        .unwrap_or(path)
-        .into()
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use ignore::WalkBuilder;
 
 use super::patterns::{Patterns, normalized};
+use crate::paths::repository_of;
 use crate::pyproject::Pyprojects;
 
 #[derive(clap::Args)]
@@ -132,7 +133,7 @@ fn sorted_walk(folder: &Path) -> WalkBuilder {
 /// Whether a walk from the top of its repository would miss a folder. The repository's rules are then not about what
 /// is in it: `models/` does not mean that of an installed transformers.
 fn is_ignored(folder: &Path) -> bool {
-    let Some(top) = folder.ancestors().find(|it| it.join(".git").exists()) else {
+    let Some(top) = repository_of(folder) else {
         return false;
     };
     let goal = folder.to_owned();

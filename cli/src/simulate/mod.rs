@@ -57,14 +57,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
 
-    let mut query = cargo_metadata::MetadataCommand::new();
-    if let Some(manifest) = option(&args.cargo, "--manifest-path") {
-        query.manifest_path(manifest);
-    }
-    let metadata = query
-        .no_deps()
-        .exec()
-        .context("cannot find the project to simulate")?;
+    let manifest = option(&args.cargo, "--manifest-path").map(Path::new);
+    let metadata =
+        crate::cargo::metadata(manifest).context("cannot find the project to simulate")?;
     let toolkit = Toolkit::install(metadata.target_directory.as_std_path())?;
 
     // `+nightly` is an argument of rustup's proxy, which CARGO bypasses.

@@ -19,8 +19,8 @@ fn lock(app: &Sandbox, version: &str, source: &str) {
 }
 
 #[test]
-fn every_release_of_the_supported_candle_is_accepted() {
-    for requirement in ["0.11", "0.11.0", "=0.11.3", ">=0.9", "*"] {
+fn every_requirement_that_allows_our_candle_is_accepted() {
+    for requirement in ["0.11", "0.11.0", "=0.11.1", ">=0.9", "*"] {
         let app = with_model(&format!("candle-core = \"{requirement}\"\n"));
         // It is stale, or from before the requirement was raised.
         if requirement == "0.11" {
@@ -32,9 +32,12 @@ fn every_release_of_the_supported_candle_is_accepted() {
 }
 
 #[test]
-fn a_pin_to_the_first_release_is_fixed_and_told_to_move_on() {
-    let log = with_model("candle-core = \"=0.11.0\"\n").run(FIX, 0);
-    assert_has(&log, &["held to candle-core =0.11.0", "0.11.1 or later"]);
+fn a_hold_on_another_release_is_fixed_and_told_which_to_use() {
+    for requirement in ["=0.11.0", "=0.11.3", "^0.11.2"] {
+        let log = with_model(&format!("candle-core = \"{requirement}\"\n")).run(FIX, 0);
+        let held = format!("held to candle-core {requirement}");
+        assert_has(&log, &[&held, "only with 0.11.1"]);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod lines;
 pub mod rustc;
 mod sarif;
 mod statistics;
+mod summary;
 
 use std::io::IsTerminal;
 
@@ -14,8 +15,11 @@ use shardable_analyzer::Analysis;
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::{Finding, Location};
 
-pub use human::{diagnostics, note_if_no_model};
+use crate::paths::{canonical, relative, repository_of};
+
+pub use human::diagnostics;
 pub use json::finding as json_finding;
+pub use summary::note_if_no_model;
 
 /// How findings are printed.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -93,14 +97,11 @@ impl Region {
     /// The same, with the path from the root of the file's repository, by which a code host knows it.
     fn in_repository(analysis: &Analysis, location: Location) -> Self {
         let path = std::path::absolute(&analysis.files[location.file].path).unwrap_or_default();
-        let path = path.canonicalize().unwrap_or(path);
-        let root = path.ancestors().find(|folder| folder.join(".git").exists());
+        let path = canonical(&path);
         let region = Self::of(analysis, location);
-        match root.and_then(|root| path.strip_prefix(root).ok()) {
-            Some(inside) => Self {
-                file: inside
-                    .to_string_lossy()
-                    .replace(std::path::MAIN_SEPARATOR, "/"),
+        match repository_of(&path) {
+            Some(root) => Self {
+                file: relative(&path, root),
                 ..region
             },
             None => region,
@@ -128,7 +129,7 @@ impl Region {
 /// The whole output of a run.
 pub fn render(format: Format, analyses: &[Analysis], findings: &[Leveled], color: Color) -> String {
     match format {
-        Format::Human => diagnostics(findings, color) + &human::summary(analyses, findings),
+        Format::Human => diagnostics(findings, color) + &summary::summary(analyses, findings),
         Format::Json => format!("{:#}\n", json::render(findings)),
         Format::Github => github::render(findings),
         Format::Sarif => format!("{:#}\n", sarif::render(findings)),
@@ -139,6 +140,6 @@ pub fn render(format: Format, analyses: &[Analysis], findings: &[Leveled], color
 pub fn statistics(format: Format, analyses: &[Analysis], findings: &[Leveled]) -> String {
     match format {
         Format::Json => format!("{:#}\n", statistics::json(findings)),
-        _ => statistics::human(findings) + &human::summary(analyses, findings),
+        _ => statistics::human(findings) + &summary::summary(analyses, findings),
     }
 }
