@@ -13,4 +13,5 @@ mod pytorch;
 mod reference_models;
 mod sandbox;
 mod simulate;
+mod stored;
 mod terminal;

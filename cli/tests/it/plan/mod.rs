@@ -3,7 +3,7 @@
 mod exports;
 mod gguf;
 #[path = "../../../../tests/src/gguf_writer.rs"]
-mod gguf_writer;
+pub mod gguf_writer;
 mod hub;
 mod llama_cpp;
 mod options;
@@ -12,7 +12,7 @@ mod several;
 mod sizes;
 mod snapshots;
 #[path = "../../../../tests/src/sparse.rs"]
-mod sparse;
+pub mod sparse;
 mod speed;
 mod training;
 mod transformers;
