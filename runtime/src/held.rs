@@ -123,11 +123,6 @@ impl Visitor for Walk {
         let dot = if self.dotted.is_empty() { "" } else { "." };
         // Writing to a string cannot fail.
         match node {
-            Node::Field(name)
-            | Node::Follow(Some(name))
-            | Node::FollowReads(name)
-            | Node::Stay(name)
-            | Node::Apart(name) => _ = write!(self.dotted, "{dot}{name}"),
             Node::Item { index, .. } => _ = write!(self.dotted, "{dot}{index}"),
             Node::Entry(key) => {
                 _ = write!(self.dotted, "{dot}{}", format!("{key:?}").replace('"', ""))
@@ -137,7 +132,11 @@ impl Visitor for Walk {
                 self.found.outermost.get_or_insert(name);
             }
             Node::Cell(_) => open.is_in_cell = true,
-            Node::Follow(None) => {}
+            _ => {
+                if let Some(name) = node.field_name() {
+                    _ = write!(self.dotted, "{dot}{name}");
+                }
+            }
         }
         self.open.push(open);
         true

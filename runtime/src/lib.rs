@@ -9,6 +9,7 @@
 
 mod call;
 mod copies;
+mod dispatch;
 mod elements;
 mod error;
 mod fields;
@@ -44,8 +45,7 @@ pub use shardable_planner::{
     Planner, Profile, Speed, Strategy, Ties, Usage, Workload,
 };
 
-pub use self::call::{device_of, device_of_opaque, in_chunks};
-pub use self::copies::transfer;
+pub use self::call::{device_of, device_of_opaque, in_chunks, transfer};
 pub use self::error::{Error, ErrorKind};
 pub use self::load::{Loaded, Loader, Progress, Request, progress_bar};
 pub use self::members::Members;
@@ -57,12 +57,11 @@ pub use self::traits::Shardable;
 pub mod __private {
     pub use inventory::submit;
 
-    pub use crate::call::dispatch::{Probe, Target, never, probe, traits};
-    pub use crate::call::{Argument, Entry, Mover, after_statement, drawn};
+    pub use crate::call::{Argument, Entry, Mover, Target, after_statement, drawn};
+    pub use crate::dispatch::{Changed, Probe, never, probe, traits};
     pub use crate::fields::{Boxed, Cloner, Field, InOption, InVec, Plain, Sealed};
     pub use crate::members::{swap_members, visit_members, visit_members_mut, write_back_members};
     pub use crate::pairs::{Known, Route};
-    pub use crate::replaced::Changed;
     pub use crate::traits::Census;
     pub use crate::visit::{Follow, Role, Slot, Visitor};
 

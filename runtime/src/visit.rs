@@ -48,6 +48,24 @@ pub enum Node<'a> {
     Cell(&'a dyn AnyCell),
 }
 
+impl Node<'_> {
+    /// Whether it is a type that is never cut.
+    pub(crate) fn is_whole(self) -> bool {
+        matches!(self, Self::Type(_, Role::Whole | Role::Undeclared))
+    }
+
+    /// Its name, if it is a field.
+    pub(crate) fn field_name(self) -> Option<&'static str> {
+        match self {
+            Self::Field(name) | Self::FollowReads(name) | Self::Stay(name) | Self::Apart(name) => {
+                Some(name)
+            }
+            Self::Follow(name) => name,
+            Self::Type(..) | Self::Item { .. } | Self::Entry(_) | Self::Cell(_) => None,
+        }
+    }
+}
+
 /// A [`Node`] that can be kept, to find the same place in another value of the type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
@@ -63,14 +81,9 @@ pub(crate) enum Key {
 impl Key {
     pub fn of(node: Node<'_>) -> Self {
         match node {
-            Node::Field(name)
-            | Node::Follow(Some(name))
-            | Node::FollowReads(name)
-            | Node::Stay(name)
-            | Node::Apart(name) => Self::Field(name),
             Node::Item { index, .. } => Self::Index(index),
             Node::Entry(key) => Self::entry(key),
-            Node::Type(..) | Node::Follow(None) | Node::Cell(_) => Self::Inside,
+            _ => node.field_name().map_or(Self::Inside, Self::Field),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Sends an argument to the callee's device, even through references.
 
-use super::Mover;
 use super::loans::Loans;
+use super::mover::Mover;
 use crate::Shardable;
 use crate::pairs::Paired;
 

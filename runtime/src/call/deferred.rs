@@ -32,11 +32,9 @@ struct Book {
 }
 
 struct Filled {
-    source: Retained,
+    made: Move,
     /// For the source and for its copy, from when they were equal.
     watches: [Watch; 2],
-    target: Device,
-    copy: CloneCounter,
 }
 
 struct Move {
@@ -97,21 +95,15 @@ impl Deferred {
     pub fn link_filled(&self, model: ModelId) {
         if self.thread.get().is_some() {
             let filled = std::mem::take(&mut lock(&self.moves).filled);
-            for Filled {
-                source,
-                watches,
-                target,
-                copy,
-            } in filled
-            {
+            for Filled { made, watches } in filled {
                 let place = || "a tensor that follows reads".into();
                 let request = Request {
                     role: Role::State,
                     keep: Some(Keep::for_pass()),
                     model: Some(model),
-                    ..Request::to(&target, &place)
+                    ..Request::to(&made.target, &place)
                 };
-                link_sent(source, copy.upgrade(), watches, &request);
+                link_sent(made.source, made.copy.upgrade(), watches, &request);
             }
         }
     }
@@ -165,20 +157,10 @@ fn serve(moves: &Moves, mut lookout: Lookout<Message>) {
                         (!is_sole_owner(&wanted.source)).then(|| Watch::new(&wanted.source));
                     let present = absent.fill(copy(&wanted));
                     if let Some(watch) = watch.filter(|_| present.has_values()) {
-                        let (
-                            Move {
-                                source,
-                                target,
-                                copy,
-                                ..
-                            },
-                            watches,
-                        ) = (wanted, [watch, present.into_watch()]);
+                        let watches = [watch, present.into_watch()];
                         moves.filled.push(Filled {
-                            source,
+                            made: wanted,
                             watches,
-                            target,
-                            copy,
                         });
                     }
                 }

@@ -7,8 +7,11 @@ use candle_core::{Device, Error, Result, Tensor};
 
 use super::mismatch::Doubt;
 use super::model::{Event, Model};
-use super::{Call, frame};
+use super::pass;
+use super::routed::Call;
+use crate::Shardable;
 use crate::copies::{Keep, Request, Role, note_replaced, note_use, original_of, relocate, share};
+use crate::elements::size_in_bytes;
 use crate::hardware::is_same_stream;
 use crate::transfer::is_on;
 use crate::visit::{Node, Visitor};
@@ -48,7 +51,19 @@ pub struct Mover<'call> {
 }
 
 impl<'call> Mover<'call> {
-    pub(super) fn new(call: &'call Call<'call>, device: &'call Device) -> Self {
+    /// Has `walk` change an argument into the one that the callee is to get.
+    pub(crate) fn send<A: Shardable>(
+        call: &'call Call<'call>,
+        mut argument: A,
+        walk: impl FnOnce(&mut A, &mut Self),
+    ) -> A {
+        if let Some(device) = call.device_for(&argument) {
+            walk(&mut argument, &mut Self::new(call, device));
+        }
+        argument
+    }
+
+    fn new(call: &'call Call<'call>, device: &'call Device) -> Self {
         Self {
             call,
             device,
@@ -125,7 +140,7 @@ impl<'call> Mover<'call> {
                 .as_ref()
                 .is_some_and(|views| views.has_other_view_of(&source))
             {
-                frame::note_lent_state();
+                pass::note_lent_state();
                 return deferred.add(&source, self.device).map(Some);
             }
         }
@@ -155,7 +170,7 @@ impl<'call> Mover<'call> {
             widen: &|original| self.call.views.borrow().as_ref()?.around(original),
         };
         if role != Role::Argument {
-            frame::note_lent_state();
+            pass::note_lent_state();
         }
         if self.mode == Mode::Unsure && model.is_some() {
             warn_of_whole_list();
@@ -177,7 +192,7 @@ impl<'call> Mover<'call> {
         else {
             return;
         };
-        let bytes = (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64;
+        let bytes = size_in_bytes(tensor);
         match self.mode {
             Mode::Followed | Mode::Unsure => unit.report(Event::Follows(bytes)),
             // A cache that is lent is built again on the callee's device, from a copy of its buffer.
@@ -198,7 +213,10 @@ impl<'call> Mover<'call> {
         }
     }
 
-    fn refuse_offloaded_training(&mut self, tensor: &Tensor) {
+    /// What is done for each tensor, whether or not it moves.
+    fn note(&mut self, tensor: &Tensor) {
+        pass::note_work();
+        self.report_traffic(tensor);
         if self.call.lease.is_some() && tensor.track_op() {
             self.fail(Error::Msg(
                 "gradients cannot pass through an offloaded layer, whose weights are gone by the backward pass: \
@@ -244,14 +262,7 @@ impl Visitor for Mover<'_> {
             self.cache_at.get_or_insert(self.outer.len());
         }
         self.outer.push(std::mem::replace(&mut self.mode, inner));
-        self.fields.push(match node {
-            Node::Field(name)
-            | Node::Follow(Some(name))
-            | Node::FollowReads(name)
-            | Node::Stay(name)
-            | Node::Apart(name) => Some(name),
-            _ => None,
-        });
+        self.fields.push(node.field_name());
         true
     }
 
@@ -262,9 +273,7 @@ impl Visitor for Mover<'_> {
     }
 
     fn tensor(&mut self, tensor: &Tensor) {
-        frame::note_work();
-        self.refuse_offloaded_training(tensor);
-        self.report_traffic(tensor);
+        self.note(tensor);
         match self.is_in_place(tensor) {
             true => note_use(tensor),
             false => self.wanted += 1,
@@ -272,9 +281,7 @@ impl Visitor for Mover<'_> {
     }
 
     fn tensor_mut(&mut self, tensor: &mut Tensor) {
-        frame::note_work();
-        self.refuse_offloaded_training(tensor);
-        self.report_traffic(tensor);
+        self.note(tensor);
         match self.replacement(tensor) {
             Ok(Some(moved)) if self.mode == Mode::Value => *tensor = moved,
             Ok(Some(moved)) => note_replaced(&std::mem::replace(tensor, moved)),

@@ -6,11 +6,10 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, RwLock};
 
-use candle_core::{Device, Error, Result, Tensor, TensorId};
+use candle_core::{Device, TensorId};
 
 use super::model::{Event, Model};
-use super::{chunks, frame, line};
-use crate::offload::{Lease, Pager, Pieces};
+use crate::offload::{Pager, Pieces};
 use crate::sync::{read, write};
 use crate::visit::Identity;
 
@@ -64,32 +63,6 @@ pub(crate) struct LoadedUnit {
 }
 
 impl LoadedUnit {
-    pub(super) fn enter(&self, event: Event) -> Result<Option<Lease>> {
-        self.report(event);
-        self.model.deferred.begin_call();
-        frame::make_ready(&self.model)?;
-        if self.is_tied_head {
-            line::before_going_back()?;
-            if !self.may_run_aside {
-                chunks::warn_of_head();
-            }
-        }
-        // A child is called within its host's turn.
-        if frame::is_in_pass() && self.host.is_none() {
-            line::arrive(self.model.line.as_ref(), &self.device);
-        }
-        let (Some(pager), Some((index, name))) = (&self.pager, &self.planned) else {
-            return Ok(None);
-        };
-        let named = |error| Error::Msg(format!("could not read the offloaded `{name}`: {error}"));
-        let lease = pager.lease(*index, None, frame::is_in_pass());
-        lease.map(Some).map_err(named)
-    }
-
-    pub(super) fn leave(&self) {
-        self.report(Event::Leave);
-    }
-
     pub(super) fn report(&self, event: Event) {
         if let Some((index, _)) = self.planned {
             self.model.report(index, event);
@@ -101,16 +74,6 @@ impl LoadedUnit {
             self.has_moved.store(true, Ordering::Relaxed);
         }
     }
-}
-
-/// The unit of this type that a tensor tells of.
-pub(super) fn unit_with(tensor: &Tensor, whole: &'static str) -> Option<Arc<LoadedUnit>> {
-    let by_variable = || {
-        tensor
-            .is_variable()
-            .then(|| unit_of(Mark::Variable(tensor.id(), whole)))?
-    };
-    unit_of(Mark::Tensor(tensor.id())).or_else(by_variable)
 }
 
 pub(crate) fn unit_of(mark: Mark) -> Option<Arc<LoadedUnit>> {
@@ -128,8 +91,7 @@ impl Registration {
 
     /// Gives a unit one more mark.
     pub fn alias(mark: Mark, unit: Arc<LoadedUnit>) -> Self {
-        write(&UNITS).insert(mark, unit.clone());
-        Self(vec![(mark, unit)])
+        Self::new(vec![(mark, unit)])
     }
 
     pub fn new(entries: Vec<(Mark, Arc<LoadedUnit>)>) -> Self {

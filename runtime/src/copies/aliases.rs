@@ -2,20 +2,12 @@
 //!
 //! Writes are carried only at calls. So whoever gets such a tensor twice must get one storage, and not two copies.
 
-use candle_core::{Device, Tensor, TensorId};
+use candle_core::{Device, Tensor};
 
+use super::replica::Handover;
 use super::table::if_any;
-use crate::internals::{CloneCounter, Retained};
+use crate::internals::Retained;
 use crate::transfer::is_on;
-
-/// A tensor and the copy that was handed over for it. It keeps neither alive.
-pub(super) struct Handover([(TensorId, CloneCounter); 2]);
-
-impl Handover {
-    pub fn new(original: &Tensor, copy: &Tensor) -> Self {
-        Self([original, copy].map(|tensor| (tensor.id(), CloneCounter::of(tensor))))
-    }
-}
 
 /// A tensor on a device that is this one's original or its copy, through any number of steps.
 pub(super) fn alias_on(tensor: &Tensor, device: &Device) -> Option<Tensor> {

@@ -1,24 +1,21 @@
 //! Reads and writes a region of a storage, for which there may be no tensor at hand.
 
-use candle_core::backend::{BackendDevice, BackendStorage};
-use candle_core::cpu_backend::CpuDevice;
+use candle_core::backend::BackendStorage;
 use candle_core::op::BackpropOp;
 use candle_core::{Device, Result, Shape, Storage, Tensor, bail};
 use safetensors::View;
 
 use super::region::{Axis, COPY, ORIGINAL, Region};
+use crate::elements::zeroed_storage;
 use crate::hardware::catch_up;
+use crate::internals::{Watch, stored_elements};
 use crate::transfer::{as_stored, copy_to};
 
 /// A new list, on the storage's device, that is laid out as the region's copy.
 pub(super) fn gather(original: &Storage, region: &Region) -> Result<Tensor> {
     let (shape, device) = (Shape::from(region.span_in(COPY).end), original.device());
     catch_up(&device)?;
-    let mut copy = match device {
-        Device::Cpu => Storage::Cpu(CpuDevice.zeros_impl(&shape, original.dtype())?),
-        Device::Cuda(gpu) => Storage::Cuda(gpu.zeros_impl(&shape, original.dtype())?),
-        Device::Metal(gpu) => Storage::Metal(gpu.zeros_impl(&shape, original.dtype())?),
-    };
+    let mut copy = zeroed_storage(&shape, original.dtype(), &device)?;
     copy_box(original, &mut copy, &region.axes, region.start, ORIGINAL)?;
     Ok(Tensor::from_storage(copy, shape, BackpropOp::none(), false))
 }
@@ -52,6 +49,20 @@ pub(super) fn scatter(values: &Tensor, original: &mut Storage, region: &Region) 
         region.start,
         COPY,
     )
+}
+
+/// Gives all of one tensor's storage the values of another's, which is as large, on any device.
+pub(crate) fn overwrite(target: &Tensor, source: &Tensor) -> Result<()> {
+    let Some(region) = stored_elements(source)
+        .filter(|count| *count > 0)
+        .map(|count| Region::run(0..count))
+    else {
+        return Ok(());
+    };
+    let values = gather(&source.storage_and_layout().0, &region)?;
+    Watch::new(target)
+        .write(|storage, _| scatter(&values, storage, &region))
+        .map(drop)
 }
 
 /// Whether two results of [`gather`] have the same bits.

@@ -9,8 +9,9 @@ use std::thread::ThreadId;
 
 use candle_core::{Device, Error, Result, Tensor};
 
-use super::table::{if_any, table};
-use super::{catch_up, name_of, this_thread};
+use super::models::has_models;
+use super::request::{name_of, this_thread};
+use super::table::{catch_up, if_any, table};
 use crate::internals::{Hold, Watch, check_assumptions};
 use crate::sync::lock;
 use crate::transfer::copy_to;
@@ -93,7 +94,7 @@ pub(crate) fn check_doubts() -> Result<()> {
 pub(super) fn end_pass() {
     keep_if(|doubt| {
         doubt.maker = None;
-        super::has_models() && doubt.is_held()
+        has_models() && doubt.is_held()
     });
 }
 

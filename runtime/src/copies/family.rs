@@ -6,9 +6,12 @@ use std::thread::ThreadId;
 use candle_core::{Error, Result, Tensor, TensorId};
 
 use super::carry::{are_equal, gather, scatter};
+use super::models::ModelId;
 use super::region::{COPY, ORIGINAL};
-use super::replica::{Replica, Role};
-use super::{Keep, ModelId, traffic};
+use super::replica::Replica;
+use super::request::{Keep, Role, this_thread};
+use super::traffic;
+use crate::elements::size_in_bytes;
 use crate::hardware::is_same_stream;
 use crate::internals::{Hold, Watch, clones_of, has_no_clone};
 
@@ -26,10 +29,29 @@ pub(super) struct Family {
 /// Who asks for the copies to be made equal.
 #[derive(Clone, Copy)]
 pub(super) struct Asker {
-    pub thread: ThreadId,
-    pub model: Option<ModelId>,
+    thread: ThreadId,
+    model: Option<ModelId>,
     /// Whether it can return an error. If not, what cannot be done is left for the next call.
-    pub can_fail: bool,
+    can_fail: bool,
+}
+
+impl Asker {
+    /// A call on this thread.
+    pub fn call_of(model: Option<ModelId>) -> Self {
+        Self {
+            thread: this_thread(),
+            model,
+            can_fail: true,
+        }
+    }
+
+    /// Code on this thread that can return no error.
+    pub fn quiet() -> Self {
+        Self {
+            can_fail: false,
+            ..Self::call_of(None)
+        }
+    }
 }
 
 impl Family {
@@ -159,15 +181,12 @@ impl Family {
 
     fn count_copy(&self, at: usize, values: &Tensor) {
         if !self.is_variable {
-            traffic::count(
-                &self.replicas[at],
-                values.elem_count() * values.dtype().size_in_bytes(),
-            );
+            traffic::count(&self.replicas[at], size_in_bytes(values));
         }
     }
 
     /// Lets go of what nothing can ask for or read any more, and tells whether anything is left.
-    pub fn tidy(&mut self, has_parent: bool) -> bool {
+    pub fn tidy(&mut self) -> bool {
         // Another thread's call may have written since the writes were carried.
         if self.original.holders() > 0
             && self
@@ -193,7 +212,7 @@ impl Family {
                 .iter()
                 .filter(|it| !it.has_graph && it.is_held())
         };
-        let is_hub = (has_parent && held().next().is_some())
+        let is_hub = (self.parent.is_some() && held().next().is_some())
             || (held().enumerate()).any(|(at, one)| {
                 held()
                     .take(at)

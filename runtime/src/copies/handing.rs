@@ -2,11 +2,12 @@
 
 use candle_core::{Device, Result, Tensor};
 
-use super::aliases::{Handover, alias_on};
+use super::aliases::alias_on;
+use super::models::has_models;
 use super::region::Region;
-use super::replica::Replica;
+use super::replica::{Handover, Replica};
+use super::request::name_of;
 use super::table::table;
-use super::{has_models, name_of};
 use crate::hardware::is_same_stream;
 use crate::internals::{Watch, check_assumptions};
 use crate::transfer::copy_to;

@@ -167,6 +167,15 @@ impl Region {
     }
 }
 
+/// The bytes that a copy of a tensor takes, with what is left of its gaps.
+pub(crate) fn size_of_copy(tensor: &Tensor) -> u64 {
+    let elements = match tensor.elem_count() {
+        0 => 0,
+        _ => Region::of(tensor.layout()).span_in(COPY).len(),
+    };
+    (elements * tensor.dtype().size_in_bytes()) as u64
+}
+
 fn extent(axes: &[Axis], side: usize) -> usize {
     1 + axes
         .iter()

@@ -2,13 +2,13 @@
 
 use std::thread::ThreadId;
 
-use candle_core::{Device, Layout, Result, Tensor};
+use candle_core::{Device, Layout, Result, Tensor, TensorId};
 
-use super::aliases::Handover;
 use super::carry::send;
+use super::models::ModelId;
 use super::region::{COPY, Region};
-use super::{Keep, ModelId, Request, this_thread};
-use crate::internals::{Hold, Retained, Strider, Watch, clones_of, has_no_clone};
+use super::request::{Keep, Request, Role, this_thread};
+use crate::internals::{CloneCounter, Hold, Retained, Strider, Watch, clones_of, has_no_clone};
 use crate::transfer::{MUST_NOT_BLOCK, copy_to};
 
 pub(super) struct Replica {
@@ -67,15 +67,13 @@ impl Twin {
     }
 }
 
-/// What a copy is asked for.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
-    /// The caller keeps the original.
-    Argument,
-    /// The copy takes the original's place in some state, for good if nothing else holds the original.
-    State,
-    /// Likewise, but layers on several devices need it, so the original is kept.
-    SharedState,
+/// A tensor and the copy that was handed over for it. It keeps neither alive.
+pub(super) struct Handover(pub [(TensorId, CloneCounter); 2]);
+
+impl Handover {
+    pub fn new(original: &Tensor, copy: &Tensor) -> Self {
+        Self([original, copy].map(|tensor| (tensor.id(), CloneCounter::of(tensor))))
+    }
 }
 
 impl Replica {
@@ -213,6 +211,11 @@ impl Replica {
             }
             None => self.twins.push(twin),
         }
+    }
+
+    /// Whether this very tensor was handed out as a view of it.
+    pub fn has_twin(&self, tensor: &Tensor) -> bool {
+        self.twins.iter().any(|twin| twin.copy.id() == tensor.id())
     }
 
     /// The copy of a view of the original, if this holds all of it.

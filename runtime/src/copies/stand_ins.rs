@@ -8,7 +8,7 @@ use std::thread::ThreadId;
 
 use candle_core::{Error, Result, Tensor};
 
-use super::this_thread;
+use super::request::{name_of, this_thread};
 use crate::internals::CloneCounter;
 use crate::sync::lock;
 
@@ -23,7 +23,7 @@ struct StandIn {
 }
 
 pub(crate) fn note_stand_in(tensor: &Tensor) {
-    let name = super::name_of(tensor, "a variable");
+    let name = name_of(tensor, "a variable");
     lock(&NEW).push(StandIn {
         tensor: CloneCounter::of(tensor),
         name,

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::thread::ThreadId;
 
-use candle_core::Result;
+use candle_core::{Result, Tensor};
 
 use super::family::{Asker, Family};
 use super::replica::Replica;
-use crate::internals::Watch;
+use crate::internals::{Watch, storage_address};
 use crate::sync::lock;
 
 /// By the address of the original, which a watch keeps from being reused.
@@ -32,6 +32,16 @@ pub(super) fn if_any<T>(work: impl FnOnce(&mut Table) -> T) -> Option<T> {
     IS_IN_USE
         .load(Ordering::Acquire)
         .then(|| work(&mut table()))
+}
+
+/// Whether a tensor is a copy, or has one that is still held.
+pub(crate) fn has_relatives(tensor: &Tensor) -> bool {
+    if_any(|table| table.has_relatives(storage_address(tensor))) == Some(true)
+}
+
+/// Makes the copies equal as far as that can be done. The next call reports the rest.
+pub(crate) fn catch_up() {
+    drop(if_any(|table| table.reconcile(Asker::quiet())));
 }
 
 impl Table {
@@ -115,8 +125,7 @@ impl Table {
             is_stale,
             ..replica
         });
-        let has_parent = family.parent.is_some();
-        family.tidy(has_parent);
+        family.tidy();
     }
 
     /// Makes every copy equal to its original.
@@ -153,7 +162,7 @@ impl Table {
             let before = self.0.len();
             self.0.retain(|_, family| {
                 family.parent = family.parent.filter(|parent| parents.contains(parent));
-                family.tidy(family.parent.is_some())
+                family.tidy()
             });
             // A family that ends may have been all that another was kept for.
             if parents.is_empty() || self.0.len() == before {

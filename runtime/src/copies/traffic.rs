@@ -5,15 +5,15 @@ use std::sync::Mutex;
 
 use shardable_planner::Bytes;
 
-use super::ModelId;
+use super::models::ModelId;
 use super::replica::Replica;
 use crate::sync::lock;
 
-const LARGE: usize = 1 << 20;
+const LARGE: u64 = 1 << 20;
 const OFTEN: u64 = 2;
 
 /// Counts a write that was carried to a copy or from it.
-pub(super) fn count(replica: &Replica, bytes: usize) {
+pub(super) fn count(replica: &Replica, bytes: u64) {
     static COUNTS: Mutex<BTreeMap<Option<ModelId>, u64>> = Mutex::new(BTreeMap::new());
     if bytes >= LARGE
         && *lock(&COUNTS)
@@ -25,7 +25,7 @@ pub(super) fn count(replica: &Replica, bytes: usize) {
         crate::log::warn(format_args!(
             "shardable copies {} at each write to {}, since it is held on two devices. Give each layer a buffer of its \
              own, allocated on its device: `Loaded::device_of(&layer)`, or `vb.device()` in the layer's constructor",
-            Bytes(bytes as u64),
+            Bytes(bytes),
             replica.name
         ));
     }

@@ -5,13 +5,12 @@
 
 use std::sync::{Arc, Weak};
 
-use candle_core::backend::BackendDevice;
-use candle_core::cpu_backend::CpuDevice;
 use candle_core::op::BackpropOp;
-use candle_core::{CpuStorage, DType, Device, Result, Shape, Storage, Tensor};
+use candle_core::{CpuStorage, DType, Device, Result, Storage, Tensor};
 use parking_lot::{ArcRwLockUpgradableReadGuard, ArcRwLockWriteGuard, RawRwLock};
 
 use super::lock::{StorageLock, Watch, is_awaited, lock_of};
+use crate::elements::zeroed_storage;
 
 type Writing = ArcRwLockWriteGuard<RawRwLock, Storage>;
 type Upgradable = ArcRwLockUpgradableReadGuard<RawRwLock, Storage>;
@@ -46,12 +45,7 @@ pub(crate) struct Withdrawn {
 impl Absent {
     pub fn new(shape: &[usize], dtype: DType, device: &Device) -> Result<(Tensor, Self)> {
         // A tensor takes its type and its device from the storage that it is made with.
-        let one = Shape::from(1);
-        let sample = match device {
-            Device::Cpu => Storage::Cpu(CpuDevice.zeros_impl(&one, dtype)?),
-            Device::Cuda(gpu) => Storage::Cuda(gpu.zeros_impl(&one, dtype)?),
-            Device::Metal(gpu) => Storage::Metal(gpu.zeros_impl(&one, dtype)?),
-        };
+        let sample = zeroed_storage(&1.into(), dtype, device)?;
         let tensor = Tensor::from_storage(sample, shape, BackpropOp::none(), false);
         let mut held = lock_of(&tensor).write_arc();
         *held = Storage::Cpu(CpuStorage::F8E8M0(Vec::new()));

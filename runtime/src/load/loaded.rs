@@ -10,12 +10,12 @@ use shardable_planner::Plan;
 use super::baseline::Baseline;
 use super::placement::PlannedDevices;
 use super::reserved::Reservation;
-use crate::call::registry::{Mark, Registration, unit_of};
+use crate::call::registry::Registration;
 use crate::hardware::release_freed_memory;
 use crate::held::Holdings;
 use crate::nn::Lora;
 use crate::replaced::Watched;
-use crate::survey::{order_of, parts_of};
+use crate::survey::device_of_first_unit;
 use crate::visit::Visitor;
 use crate::weights::Source;
 use crate::{Shardable, copies};
@@ -64,25 +64,7 @@ impl<M> Loaded<M> {
     ///
     /// It is `None` if the child holds no tensor and no device, and so runs wherever its input is.
     pub fn device_of(&self, child: &(impl Shardable + ?Sized)) -> Option<Device> {
-        order_of(parts_of(child)).into_iter().find_map(|part| {
-            let hidden = || {
-                part.identities
-                    .iter()
-                    .find_map(|id| unit_of(Mark::Hidden(*id)))
-            };
-            // Its first tensor may be that of a child which lives elsewhere.
-            let first = part
-                .tensors
-                .first()
-                .and_then(|it| unit_of(Mark::Tensor(it.tensor.id())));
-            let host = first
-                .filter(|unit| unit.whole != part.whole)
-                .and_then(|unit| unit.host.clone());
-            let host = host.filter(|_| part.tensors[0].child.is_some());
-            (host.map(|host| host.device.clone()))
-                .or_else(|| part.device.clone())
-                .or_else(|| Some(hidden()?.device.clone()))
-        })
+        device_of_first_unit(child)
     }
 
     /// Drops a value that holds tensors of your own `Device::new_cuda` handle, on a thread that may have used no GPU.

@@ -7,7 +7,8 @@ use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Error, Result, Storage, Tensor, bail};
 
 use super::away::{Away, AwayBlocks, Pageable};
-use super::{HostCopy, Lease, Pager};
+use super::host::HostCopy;
+use super::pager::{Lease, Pager};
 use crate::hardware::CopyStream;
 use crate::internals::{CloneCounter, Watch};
 use crate::sync::lock;
@@ -145,15 +146,12 @@ impl Pieces {
         Ok(self)
     }
 
-    /// Brings them all in for good.
+    /// Brings them all in for good. Only a quantized weight that no fused kernel takes is in pieces with no pager.
     pub fn resident(self) -> Result<Self> {
-        match &self.form {
-            Form::Blocks(pieces) => pieces
-                .iter()
-                .try_for_each(|piece| piece.renew(&self.device).map(drop))?,
-            Form::Dense { pieces, .. } => pieces
-                .iter()
-                .try_for_each(|piece| piece.renew(&self.device).map(drop))?,
+        if let Form::Blocks(pieces) = &self.form {
+            for piece in pieces {
+                piece.renew(&self.device)?;
+            }
         }
         Ok(self)
     }

@@ -6,8 +6,6 @@
 mod weights;
 
 use std::any::type_name;
-use std::marker::PhantomData;
-use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
 
@@ -82,51 +80,5 @@ impl Drop for Watched {
     fn drop(&mut self) {
         write(&MODELS).retain(|model| !Arc::ptr_eq(model, &self.model));
         COUNT.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// Looks over a place that a statement may have changed. If its type cannot be walked, method lookup goes on to
-/// `Unwalked`.
-pub struct Changed<T: ?Sized>(PhantomData<T>);
-
-/// What a [`Changed`] derefs to.
-pub struct Unwalked;
-
-impl<T: ?Sized> Changed<T> {
-    /// The one for a place's type.
-    pub fn of(_: &T) -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<T: Shardable + ?Sized> Changed<T> {
-    /// Looks over the place.
-    #[inline]
-    pub fn __shardable_look(&self, place: &T) {
-        look_over(place);
-    }
-}
-
-impl<T: Shardable + ?Sized> Changed<&mut T> {
-    /// Looks over the place that a reference points at.
-    #[inline]
-    pub fn __shardable_look_behind(&self, reference: &&mut T) {
-        look_over::<T>(reference);
-    }
-}
-
-impl Unwalked {
-    /// Does nothing.
-    pub fn __shardable_look<T: ?Sized>(&self, _: &T) {}
-
-    /// Does nothing.
-    pub fn __shardable_look_behind<T: ?Sized>(&self, _: &T) {}
-}
-
-impl<T: ?Sized> Deref for Changed<T> {
-    type Target = Unwalked;
-
-    fn deref(&self) -> &Unwalked {
-        &Unwalked
     }
 }

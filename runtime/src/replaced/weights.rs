@@ -13,7 +13,7 @@ use candle_core::{Tensor, TensorId};
 use shardable_planner::Place;
 
 use crate::call::registry::{LoadedUnit, Mark, Registration, unit_of};
-use crate::elements::is_plain;
+use crate::elements::{is_plain, size_in_bytes};
 use crate::held::{Held, Holdings, Location, TensorPath};
 use crate::offload::{Pager, Stay};
 use crate::survey::prefixes;
@@ -63,10 +63,6 @@ pub(crate) struct OffloadedWeights {
     replacements: u64,
 }
 
-fn bytes_of(tensor: &Tensor) -> u64 {
-    (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64
-}
-
 impl OffloadedWeights {
     /// `address` is the model's. `name_of` gives the name of the offloaded weight that a tensor shows, if any.
     pub fn new(
@@ -110,7 +106,7 @@ impl OffloadedWeights {
                 this.tables.insert(path.clone());
                 continue;
             };
-            let (id, bytes) = (tensor.id(), bytes_of(tensor));
+            let (id, bytes) = (tensor.id(), size_in_bytes(tensor));
             this.weights.insert(
                 path.clone(),
                 Weight {
@@ -240,13 +236,14 @@ impl OffloadedWeights {
             loaded.has_moved.store(true, Ordering::Relaxed);
             weight._mark = Some(Registration::alias(mark, loaded.clone()));
         }
-        weight.bytes = bytes_of(tensor);
+        weight.bytes = size_in_bytes(tensor);
         if tensor.track_op() && !tensor.is_variable() {
             let steps = tensor
                 .sorted_nodes()
                 .into_iter()
                 .filter(|step| !step.is_variable());
-            (weight.bytes, weight.stays) = (steps.map(bytes_of).sum(), Some(Stay::TracksGradients));
+            (weight.bytes, weight.stays) =
+                (steps.map(size_in_bytes).sum(), Some(Stay::TracksGradients));
             return weight;
         }
         if !is_plain(tensor.dtype()) {

@@ -84,8 +84,10 @@ pub(super) struct ChildNames<'a> {
 impl<'a> ChildNames<'a> {
     pub fn new(survey: &'a Survey, units: &[String]) -> Self {
         let mut counts = HashMap::new();
-        for prefix in survey.owners.keys().flat_map(|name| prefixes(name)) {
-            *counts.entry(prefix).or_default() += 1;
+        if survey.units.iter().any(|it| !it.part.children.is_empty()) {
+            for prefix in survey.owners.keys().flat_map(|name| prefixes(name)) {
+                *counts.entry(prefix).or_default() += 1;
+            }
         }
         Self {
             counts,

@@ -4,6 +4,7 @@ mod children;
 mod claims;
 mod closures;
 mod describe;
+mod devices;
 mod dry_run;
 mod inventory;
 mod lending;
@@ -21,6 +22,7 @@ use candle_nn::VarBuilder;
 
 pub(crate) use self::children::PlannedUnit;
 pub(crate) use self::claims::{Buffer, Claim, Hold, prefixes};
+pub(crate) use self::devices::device_of_first_unit;
 use self::dry_run::{Built, Tracer};
 pub(crate) use self::dry_run::{Form, Request};
 use self::inventory::Made;

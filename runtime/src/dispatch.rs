@@ -12,14 +12,12 @@ use std::sync::{Arc, MutexGuard, RwLockReadGuard, RwLockWriteGuard};
 
 use candle_core::{Device, Error, Tensor, Var};
 
-use super::frame::{self, Entry, Frame, State};
-use super::loans::Loans;
-use super::surroundings::Surroundings;
-use super::tape::Role;
-use super::{Argument, Call, Callee, callee};
 use crate::Shardable;
-use crate::copies::{download, download_in_doubt, transfer};
+use crate::call::{
+    Argument, Bridge, Call, Callee, Entry, Frame, Loans, Mover, State, Target, defer, settle_stored,
+};
 use crate::pairs::Route;
+use crate::replaced::look_over;
 
 /// Stands for a type.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
@@ -90,8 +88,8 @@ pub trait ShardableValue<T: ?Sized> {
 
 impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     fn __shardable_frame(&self, receiver: &T, is_mutable: bool, entry: Entry) -> Frame {
-        crate::replaced::look_over(receiver);
-        Frame::enter(entry, Surroundings::of(receiver, is_mutable))
+        look_over(receiver);
+        Frame::of(receiver, is_mutable, entry)
     }
 
     fn __shardable_input(&self, input: &T, is_state: bool, entry: &Entry) {
@@ -99,7 +97,7 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     }
 
     fn __shardable_state<'s>(&self, state: &'s mut T, frame: &Frame) -> State<'s, T> {
-        frame.lend(state, frame::give_back)
+        frame.lend(state)
     }
 
     fn __shardable_preview(&self, argument: &T, call: &Call<'_>) {
@@ -107,8 +105,8 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
     }
 
     fn __shardable_stored(&self, field: &mut T) {
-        callee::settle_stored(field);
-        crate::replaced::look_over(field);
+        settle_stored(field);
+        look_over(field);
     }
 }
 
@@ -116,15 +114,15 @@ impl<T: Shardable + ?Sized> ShardableValue<T> for Probe<T> {
 pub trait AnyValue<T: ?Sized> {
     /// Starts one of its methods.
     fn __shardable_frame(&self, _: &T, _: bool, entry: Entry) -> Frame {
-        Frame::enter(entry, Surroundings::default())
+        Frame::of_opaque(entry)
     }
 
     /// Does nothing.
     fn __shardable_input(&self, _: &T, _: bool, _: &Entry) {}
 
     /// Holds it.
-    fn __shardable_state<'s>(&self, state: &'s mut T, frame: &Frame) -> State<'s, T> {
-        frame.lend(state, |_| ())
+    fn __shardable_state<'s>(&self, state: &'s mut T, _: &Frame) -> State<'s, T> {
+        State::untouched(state)
     }
 
     /// Does nothing.
@@ -241,7 +239,9 @@ impl SendValue {
         copies: &'call T::Copies,
         call: &'call Call<'call>,
     ) -> T {
-        call.send(argument, |argument, mover| argument.send(copies, mover))
+        Mover::send(call, argument, |argument, mover| {
+            argument.send(copies, mover)
+        })
     }
 }
 
@@ -272,7 +272,9 @@ impl LendObject {
 impl VisitValue {
     /// Sends an owned value of a type parameter.
     pub fn send<'call, T: Shardable>(self, argument: T, (): &(), call: &'call Call<'call>) -> T {
-        call.send(argument, |argument, mover| argument.__visit_mut(mover))
+        Mover::send(call, argument, |argument, mover| {
+            argument.__visit_mut(mover)
+        })
     }
 }
 
@@ -295,38 +297,14 @@ impl FinishResult {
         outcome: Option<Result<T, E>>,
         call: &Call<'_>,
     ) -> Result<T, E> {
-        let written = outcome.as_ref().map_or(Ok(()), |_| call.write_back());
-        let mut value = outcome.transpose().map_err(|mut error| {
-            call.doubt
-                .get()
-                .inspect(|doubt| doubt.explain(&mut error, &call.callee_name()));
-            error
-        })?;
-        written?;
-        call.hand_over(&mut value)?;
-        if call.has_role(Role::Target) && value.is_some() {
-            return Err(Error::Msg(ENDED_EARLY.into()).into());
-        }
-        value.ok_or_else(|| call.take_error().into())
+        call.finish_result(outcome)
     }
 }
 
-/// The error that ends a run of `recompute` after its target call, so that the rest of the pass is not computed.
-const ENDED_EARLY: &str =
-    "`recompute` ends a run of its closure with this error: pass it on with `?`";
-
 impl FinishValue {
-    /// The callee's result. If it could not be called, there is no value to give and no `Result` to say so.
-    pub fn finish<T>(self, mut outcome: Option<T>, call: &Call<'_>) -> T {
-        call.hand_over(&mut outcome).unwrap_or_else(frame::defer);
-        let Some(value) = outcome else {
-            panic!(
-                "{}; make the method return a `Result` to handle this",
-                call.take_error()
-            )
-        };
-        call.write_back().unwrap_or_else(frame::defer);
-        value
+    /// The callee's result.
+    pub fn finish<T>(self, outcome: Option<T>, call: &Call<'_>) -> T {
+        call.finish_value(outcome)
     }
 }
 
@@ -352,7 +330,7 @@ impl ReturnResult {
 impl ReturnValue {
     /// The method's result, as its caller gets it.
     pub fn hand_back<T: Shardable>(self, mut value: T, frame: &Frame) -> T {
-        frame.hand_back(&mut value).unwrap_or_else(frame::defer);
+        frame.hand_back(&mut value).unwrap_or_else(defer);
         value
     }
 }
@@ -423,33 +401,48 @@ impl KeepSource {
     }
 }
 
-/// What is known of the device that a bridge goes to, from how it is written.
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// It is the same under every plan, as `Device::Cpu` or a constant is.
-    Fixed,
-    /// It is a tensor's or a child's.
-    Layer,
-    /// It may be either, as a parameter may.
-    Unknown,
+/// Looks over a place that a statement may have changed. If its type cannot be walked, method lookup goes on to
+/// `Unwalked`.
+pub struct Changed<T: ?Sized>(PhantomData<T>);
+
+/// What a [`Changed`] derefs to.
+pub struct Unwalked;
+
+impl<T: ?Sized> Changed<T> {
+    /// The one for a place's type.
+    pub fn of(_: &T) -> Self {
+        Self(PhantomData)
+    }
 }
 
-/// A tensor about to cross a bridge.
-pub struct Bridge<'a> {
-    tensor: &'a Tensor,
-    target: Target,
+impl<T: Shardable + ?Sized> Changed<T> {
+    /// Looks over the place.
+    #[inline]
+    pub fn __shardable_look(&self, place: &T) {
+        look_over(place);
+    }
 }
 
-impl Bridge<'_> {
-    /// Moves it.
-    pub fn to_device(&self, device: &Device) -> candle_core::Result<Tensor> {
-        frame::note_bridge(self.tensor);
-        frame::take_pending().map_or(Ok(()), Err)?;
-        let may_be_layers = device.is_cpu() && frame::cpu_stands_for_gpu();
-        match self.target {
-            Target::Fixed if may_be_layers => download(self.tensor),
-            Target::Unknown if may_be_layers => download_in_doubt(self.tensor),
-            _ => transfer(self.tensor, device),
-        }
+impl<T: Shardable + ?Sized> Changed<&mut T> {
+    /// Looks over the place that a reference points at.
+    #[inline]
+    pub fn __shardable_look_behind(&self, reference: &&mut T) {
+        look_over::<T>(reference);
+    }
+}
+
+impl Unwalked {
+    /// Does nothing.
+    pub fn __shardable_look<T: ?Sized>(&self, _: &T) {}
+
+    /// Does nothing.
+    pub fn __shardable_look_behind<T: ?Sized>(&self, _: &T) {}
+}
+
+impl<T: ?Sized> Deref for Changed<T> {
+    type Target = Unwalked;
+
+    fn deref(&self) -> &Unwalked {
+        &Unwalked
     }
 }

@@ -13,13 +13,13 @@ use crate::sync::lock;
 /// What callers have passed on the CPU, and what a model has moved there by name.
 static STORAGES: Mutex<Vec<Watch>> = Mutex::new(Vec::new());
 
-pub(crate) fn note_on_host(tensor: &Tensor) {
+pub(super) fn note_on_host(tensor: &Tensor) {
     let (mut storages, address) = (lock(&STORAGES), storage_address(tensor));
     storages.retain(|known| known.holders() > 0 && known.address() != address);
     storages.push(Watch::new(tensor));
 }
 
-pub(crate) fn is_on_host(tensor: &Tensor) -> bool {
+pub(super) fn is_on_host(tensor: &Tensor) -> bool {
     let address = storage_address(tensor);
     (lock(&STORAGES).iter()).any(|known| known.address() == address)
 }
