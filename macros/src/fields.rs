@@ -5,7 +5,9 @@ use quote::{ToTokens, format_ident, quote};
 use shardable_analyzer::attrs::FieldAttrs;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
-use syn::{Error, GenericArgument, Member, PathArguments, PathSegment, Type};
+use syn::{Error, Member, PathSegment, Type};
+
+use crate::syntax::only_argument;
 
 pub(crate) struct Field<'a> {
     pub member: Member,
@@ -130,16 +132,6 @@ fn marker(ty: &Type, is_opaque: bool) -> Option<TokenStream> {
         }
         _ if is_opaque => Some(quote!(__shardable::Sealed)),
         Some((last, Type::Slice(_))) if last.ident == "Box" => Some(quote!(__shardable::Boxed)),
-        _ => None,
-    }
-}
-
-fn only_argument(segment: &PathSegment) -> Option<&Type> {
-    let PathArguments::AngleBracketed(arguments) = &segment.arguments else {
-        return None;
-    };
-    match Vec::from_iter(&arguments.args)[..] {
-        [GenericArgument::Type(inner)] => Some(inner),
         _ => None,
     }
 }

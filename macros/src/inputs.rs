@@ -2,12 +2,9 @@
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
-use syn::visit::Visit;
-use syn::{
-    FnArg, GenericArgument, Pat, PatIdent, PatType, PathArguments, ReturnType, Signature, Type,
-};
+use syn::{FnArg, Pat, PatIdent, PatType, ReturnType, Signature, Type};
 
-use crate::returns::can_be_annotated;
+use crate::syntax::{bound_by, can_be_annotated, is_borrowed, only_argument};
 
 const SCALARS: [&str; 12] = [
     "bool", "usize", "u8", "u32", "u64", "isize", "i32", "i64", "f32", "f64", "str", "DType",
@@ -32,20 +29,13 @@ fn is_scalar(ty: &Type) -> bool {
 
 /// An expression for the `Entry` that has seen them.
 pub(crate) fn entry(signature: &Signature) -> TokenStream {
-    struct Names<'a>(Vec<&'a Ident>);
-    impl<'a> Visit<'a> for Names<'a> {
-        fn visit_pat_ident(&mut self, binding: &'a PatIdent) {
-            self.0.push(&binding.ident);
-        }
-    }
     let notes = parameters(signature).flat_map(|PatType { attrs, pat, ty, .. }| {
         let is_state = is_mutable_borrow(inside_option(ty).unwrap_or(ty));
         let conditions: Vec<_> = attrs.iter().filter(|attr| attr.path().is_ident("cfg")).collect();
-        let mut names = Names(Vec::new());
-        names.visit_pat(pat);
+        let mut names = bound_by(pat);
         // A name that says that it is unused is left so.
-        names.0.retain(|name| !name.to_string().starts_with('_'));
-        names.0.into_iter().map(move |name| {
+        names.retain(|name| !name.to_string().starts_with('_'));
+        names.into_iter().map(move |name| {
             quote_spanned! {Span::mixed_site()=>
                 #(#conditions)* (&::shardable::__private::probe(&#name)).__shardable_input(&#name, #is_state, &entry);
             }
@@ -64,7 +54,7 @@ pub(crate) fn entry(signature: &Signature) -> TokenStream {
 pub(crate) fn states(signature: &Signature, frame: &Ident) -> TokenStream {
     let is_free = match &signature.output {
         ReturnType::Type(_, ty) => {
-            can_be_annotated(ty.to_token_stream()) && signature.receiver().is_some_and(borrows)
+            can_be_annotated(ty.to_token_stream()) && signature.receiver().is_some_and(is_borrowed)
         }
         ReturnType::Default => true,
     };
@@ -111,21 +101,10 @@ fn is_short_borrow(ty: &Type) -> bool {
 
 fn inside_option(ty: &Type) -> Option<&Type> {
     let Type::Path(path) = ty else { return None };
-    let last = path
-        .path
-        .segments
-        .last()
-        .filter(|last| last.ident == "Option")?;
-    let PathArguments::AngleBracketed(arguments) = &last.arguments else {
-        return None;
-    };
-    let GenericArgument::Type(inside) = arguments.args.first()? else {
-        return None;
-    };
-    Some(inside)
-}
-
-/// Whether an elided lifetime in the result is the receiver's.
-fn borrows(receiver: &syn::Receiver) -> bool {
-    receiver.to_token_stream().to_string().contains('&')
+    only_argument(
+        path.path
+            .segments
+            .last()
+            .filter(|last| last.ident == "Option")?,
+    )
 }

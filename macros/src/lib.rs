@@ -1,11 +1,13 @@
 //! The derive and the attribute of `shardable`. Use them through that crate.
 
+mod calls;
 mod derive;
 mod fields;
 mod inputs;
 mod looks;
 mod returns;
 mod rewrite;
+mod syntax;
 mod targets;
 mod uses;
 

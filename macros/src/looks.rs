@@ -12,6 +12,8 @@ use shardable_analyzer::routing::{Route, Routes};
 use syn::visit::{self, Visit};
 use syn::{Block, Expr, ExprClosure, ExprMethodCall, Ident, ImplItemFn, Pat, Stmt, parse_quote};
 
+use crate::syntax::{bound_by, bound_in, is_borrowed, says_mut};
+
 /// The looks to add to a method. Like `Routes`, it is keyed by address.
 #[derive(Default)]
 pub(crate) struct Looks {
@@ -31,10 +33,10 @@ impl Looks {
         for input in &method.sig.inputs {
             match input {
                 syn::FnArg::Receiver(receiver) => {
-                    let text = receiver.to_token_stream().to_string();
-                    search.roots.extend(
-                        (text.contains('&') && text.contains("mut")).then(|| "self".into()),
-                    );
+                    let is_root = is_borrowed(receiver) && says_mut(receiver);
+                    search
+                        .roots
+                        .extend(is_root.then(|| receiver.self_token.into()));
                 }
                 syn::FnArg::Typed(input) => search.bind(&input.pat, input.ty.to_token_stream()),
             }
@@ -72,9 +74,9 @@ impl Looks {
 struct Search<'a> {
     routes: &'a Routes,
     /// The variables in scope that are known to be `&mut` references, out of which nothing can be moved.
-    roots: Vec<String>,
+    roots: Vec<Ident>,
     /// The variables through which a callee might store a borrow of its receiver.
-    lenders: HashSet<String>,
+    lenders: HashSet<Ident>,
     found: Looks,
 }
 
@@ -89,8 +91,8 @@ impl Search<'_> {
     fn may_lend(&self, tokens: TokenStream) -> bool {
         tokens.into_iter().any(|token| match token {
             TokenTree::Ident(name) => {
-                let name = name.to_string();
-                name.contains("mut") || name.contains("Mut") || self.lenders.contains(&name)
+                let text = name.to_string();
+                text.contains("mut") || text.contains("Mut") || self.lenders.contains(&name)
             }
             TokenTree::Punct(mark) => mark.as_char() == '|',
             TokenTree::Group(group) => self.may_lend(group.stream()),
@@ -158,9 +160,8 @@ impl Search<'_> {
         let outer = self.roots.clone();
         let bound = bound_by(pattern);
         self.roots.retain(|root| !bound.contains(root));
-        let rebound =
-            syn::parse2(body.to_token_stream()).map(|body: Expr| names(|it| it.visit_expr(&body)));
-        let is_kept = |root: &String| rebound.as_ref().is_ok_and(|names| !names.contains(root));
+        let rebound = syn::parse2(body.to_token_stream()).map(|body: Expr| bound_in(&body));
+        let is_kept = |root: &Ident| rebound.as_ref().is_ok_and(|names| !names.contains(root));
         // The type of a local list may not be inferred yet, and the look is chosen by type.
         if items
             .to_token_stream()
@@ -235,14 +236,14 @@ impl<'ast> Visit<'ast> for Search<'_> {
 }
 
 /// The variable of a pattern that is a `&mut` to each of these items.
-fn mutable_element(items: &Expr, pattern: &Pat) -> Option<String> {
+fn mutable_element(items: &Expr, pattern: &Pat) -> Option<Ident> {
     let member = |at: usize| match pattern {
         Pat::Tuple(pair) if pair.elems.len() == 2 => Some(&pair.elems[at]),
         _ => None,
     };
     let variable = |pattern: &Pat| match pattern {
         Pat::Ident(name) if name.by_ref.is_none() && name.mutability.is_none() => {
-            Some(name.ident.to_string())
+            Some(name.ident.clone())
         }
         _ => None,
     };
@@ -265,25 +266,5 @@ fn mutable_element(items: &Expr, pattern: &Pat) -> Option<String> {
             _ => None,
         },
         _ => None,
-    }
-}
-
-fn bound_by(pattern: &Pat) -> HashSet<String> {
-    names(|it| it.visit_pat(pattern))
-}
-
-/// The variables that the patterns of a walk bind.
-fn names(walk: impl FnOnce(&mut Names)) -> HashSet<String> {
-    let mut names = Names(HashSet::new());
-    walk(&mut names);
-    names.0
-}
-
-struct Names(HashSet<String>);
-
-impl Visit<'_> for Names {
-    fn visit_pat_ident(&mut self, pattern: &syn::PatIdent) {
-        self.0.insert(pattern.ident.to_string());
-        visit::visit_pat_ident(self, pattern);
     }
 }

@@ -1,8 +1,10 @@
 //! Passes what a method returns to the runtime, which may move it to its caller's device.
 
-use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Span};
 use quote::{ToTokens, quote_spanned};
 use syn::{Expr, ReturnType, Signature, Type};
+
+use crate::syntax::can_be_annotated;
 
 /// Wraps a method's body, and the value of each `return`. A `?` returns only an error, so it needs nothing.
 pub(crate) struct Returns {
@@ -29,14 +31,4 @@ impl Returns {
             (&&&::shardable::__private::probe(&result)).__shardable_return().hand_back(result, &#frame)
         }})
     }
-}
-
-/// Whether a `let` can have this type.
-pub(crate) fn can_be_annotated(ty: TokenStream) -> bool {
-    ty.into_iter().all(|token| match token {
-        TokenTree::Ident(word) => word != "impl",
-        TokenTree::Punct(mark) => mark.as_char() != '!',
-        TokenTree::Group(group) => can_be_annotated(group.stream()),
-        TokenTree::Literal(_) => true,
-    })
 }

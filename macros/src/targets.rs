@@ -3,8 +3,9 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::visit::Visit;
-use syn::{Expr, Ident, Local, Pat, PatIdent};
+use syn::{Expr, Ident, Local, Pat};
+
+use crate::syntax::{bound_by, last_name};
 
 /// The runtime's `Target`, which says what each stands for.
 #[derive(Clone, Copy)]
@@ -57,7 +58,7 @@ impl Targets {
     }
 
     /// The variable to which a `let` gives a value for good.
-    pub fn bound_by(&self, local: &Local) -> Option<(Ident, Target)> {
+    pub fn fixed_by(&self, local: &Local) -> Option<(Ident, Target)> {
         let pattern = match &local.pat {
             Pat::Type(typed) => &*typed.pat,
             other => other,
@@ -72,26 +73,12 @@ impl Targets {
 
     /// Forgets the names that a pattern shadows, and notes the one that it binds for good.
     pub fn bind(&mut self, pattern: &Pat, bound: Option<(Ident, Target)>) {
-        self.visit_pat(pattern);
+        let shadows = bound_by(pattern);
+        self.0.retain(|(name, _)| !shadows.contains(name));
         self.0.extend(bound);
-    }
-}
-
-impl Visit<'_> for Targets {
-    fn visit_pat_ident(&mut self, shadow: &PatIdent) {
-        self.0.retain(|(name, _)| *name != shadow.ident);
-        syn::visit::visit_pat_ident(self, shadow);
     }
 }
 
 fn is_self(expr: &Expr) -> bool {
     last_name(expr) == "self"
-}
-
-/// The last segment of a path, or nothing for another expression.
-fn last_name(expr: &Expr) -> String {
-    let Expr::Path(name) = expr else {
-        return String::new();
-    };
-    (name.path.segments.last()).map_or_else(String::new, |last| last.ident.to_string())
 }
