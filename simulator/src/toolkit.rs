@@ -11,10 +11,7 @@ use crate::protocol::{BUILT_FOR, RACES_VARIABLE, SETUP_VARIABLE, TIMELINE_VARIAB
 use crate::sources::SOURCES;
 use crate::{Error, MAX_GPUS, Setup};
 
-/// Users' scripts may name this folder, so it stays.
-const FOLDER: &str = "virtual-gpus/v1";
-/// Cargo keeps what the stand-in `nvcc` wrote. Change this when that output changes, to have earlier builds removed.
-const NVCC_OUTPUT: &str = "nvcc-2 ";
+const FOLDER: &str = "virtual-gpus";
 const LIBRARIES: [&str; 6] = ["cuda", "cudart", "nvrtc", "curand", "cublas", "cublasLt"];
 
 /// A stand-in for the CUDA toolkit, and the target folder for builds against it.
@@ -105,9 +102,8 @@ impl Toolkit {
         let lock = fs::File::create(&lock_path).map_err(at(&lock_path))?;
         lock.lock().map_err(at(&lock_path))?;
 
-        let mut hasher = DefaultHasher::new();
-        SOURCES.hash(&mut hasher);
-        let version = format!("{NVCC_OUTPUT}{}", hasher.finish());
+        let nvcc_version = version_of("nvcc/");
+        let version = format!("{nvcc_version} {}", version_of(""));
         let stamp = self.home.join("version");
         let driver = self.home.join("driver").join(DRIVER_FILE);
         let nvcc = self.home.join("bin/nvcc");
@@ -115,7 +111,8 @@ impl Toolkit {
         if installed.as_ref() == Some(&version) && driver.exists() && nvcc.exists() {
             return Ok(());
         }
-        if installed.is_some_and(|installed| !installed.starts_with(NVCC_OUTPUT)) {
+        // Cargo keeps what `nvcc` wrote, and would not notice that it now writes something else.
+        if installed.is_some_and(|installed| !installed.starts_with(&nvcc_version)) {
             self.remove_builds().map_err(at(&self.target))?;
         }
 
@@ -149,6 +146,15 @@ impl Toolkit {
         }
         Ok(())
     }
+}
+
+/// A hash of the toolkit's sources whose paths start so.
+fn version_of(prefix: &str) -> String {
+    let mut hasher = DefaultHasher::new();
+    for source in SOURCES.iter().filter(|(path, _)| path.starts_with(prefix)) {
+        source.hash(&mut hasher);
+    }
+    format!("{:016x}", hasher.finish())
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {

@@ -211,12 +211,12 @@ fn runs_on_the_gpus_given_and_rebuilds_nothing_for_others(dir: &TempDir) {
         "{stderr}"
     );
 
-    let outside = Command::new(dir.path().join("target/virtual-gpus/v1/debug/probe")).output();
+    let outside = Command::new(dir.path().join("target/virtual-gpus/debug/probe")).output();
     assert!(!outside.unwrap().status.success());
 
-    // The stamp of the first release, whose `nvcc` wrote something else.
+    // The stamp of a toolkit with another `nvcc`, whose output must not be used.
     fs::write(
-        dir.path().join("target/virtual-gpus/v1/toolkit/version"),
+        dir.path().join("target/virtual-gpus/toolkit/version"),
         "1234",
     )
     .unwrap();
