@@ -14,6 +14,7 @@ if _missing := [name for name in ("torch", "accelerate") if not find_spec(name)]
     )
 
 from ._bridge import bridge
+from ._bridge.links import LostWriteError
 from ._bridge.offloaded import OffloadError
 from ._check import Join, check
 from ._errors import DoesNotFit, PlanError
@@ -23,6 +24,7 @@ from ._planning import device_map
 __all__ = [
     "DoesNotFit",
     "Join",
+    "LostWriteError",
     "OffloadError",
     "PlanError",
     "bridge",

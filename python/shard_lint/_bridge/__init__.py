@@ -1,8 +1,14 @@
 """Makes a model run under any device map, by moving tensors at the moment that they meet.
 
-`install` finds the modules that the map cuts, and wraps their methods with `calls`. While such a method runs, `operands`
-brings the operands of each operation together. `copies` does the moving, and `offloaded` reads the weights that
-accelerate has taken away.
+Each module imports only those before it:
+
+- `offloaded` reads the weights that accelerate has taken away;
+- `sides` and `links` keep a tensor and its copy one value;
+- `threads` knows what each thread is running;
+- `copies` moves the arguments and the result of a call;
+- `operands` brings the operands of each operation together;
+- `calls` runs a module's code, with or without `operands`;
+- `install` finds the modules that the map cuts, and wraps their methods.
 """
 
 from .install import bridge

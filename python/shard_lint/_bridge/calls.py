@@ -7,16 +7,38 @@ import torch
 from torch import nn
 from torch.overrides import _get_current_function_mode
 
-from . import offloaded
+from . import links, offloaded
 from .copies import HOST, META, Copies, tensors_in
-from .operands import BRIDGING, thread
+from .operands import BRIDGING
+from .threads import thread
 
 Method = Callable[..., Any]
 
 
-def is_outermost() -> bool:
-    """Whether the code that is running is the user's, and not the model's."""
-    return thread.device is None and not thread.running
+def in_step(module: nn.Module, run: Callable[[], Any]) -> Any:
+    """Runs a module's code, and carries the writes to linked tensors before and after it."""
+    kept: links.Kept = vars(module)[links.KEPT]
+    if kept.links:
+        thread.links += kept.take()
+    if thread.links:
+        links.settle(thread.links)
+    try:
+        return run()
+    finally:
+        # The function's variables are gone by now, so only what the model or its caller holds is in use.
+        if thread.links:
+            links.settle(thread.links)
+            if thread.is_outermost():
+                links.give_back(thread.links)
+
+
+def _returned(
+    result: Any, home: torch.device, module: nn.Module, skipped: Collection[str]
+) -> Any:
+    copies = Copies(home, module, skipped)
+    result = copies.of(result)
+    copies.keep()
+    return result
 
 
 def _home(args: Any, kwargs: Any) -> torch.device | None:
@@ -31,7 +53,7 @@ def run_cut(
 ) -> Any:
     """Runs code in which tensors of several devices can meet. It is never compiled."""
     caller = thread.device
-    home = _home(args, kwargs) if is_outermost() else None
+    home = _home(args, kwargs) if thread.is_outermost() else None
     is_bridging = _get_current_function_mode() is BRIDGING
     thread.running.append(module)
     thread.device = None
@@ -44,7 +66,7 @@ def run_cut(
         thread.device = caller
         thread.running.pop()
     home = caller or home
-    return Copies(home, [module], skipped).of(result) if home else result
+    return _returned(result, home, module, skipped) if home else result
 
 
 def run_on(
@@ -62,15 +84,15 @@ def run_on(
     caller = thread.device
     try:
         # Only cut code can take a result that is on another device than its own.
-        home = _home(args, kwargs) if is_outermost() else caller
-        copies = Copies(device, thread.running, skipped)
+        home = _home(args, kwargs) if thread.is_outermost() else caller
+        copies = Copies(device, module, skipped)
         args, kwargs = copies.arguments(args, kwargs)
         thread.device = device
         result = method(*args, **kwargs)
         copies.write_back()
         if home is None or home == device:
             return result
-        return Copies(home, [module], skipped).of(result)
+        return _returned(result, home, module, skipped)
     finally:
         thread.device = caller
         if is_bridging:
@@ -87,13 +109,11 @@ def run_and_return(
 ) -> Any:
     """Runs the root: its inputs go to the first GPU, and its result to where they were, even if that is the CPU."""
     first = next(tensors_in((args, kwargs)), None)
-    copies = Copies(device, thread.running, skipped)
+    copies = Copies(device, module, skipped)
     args, kwargs = copies.arguments(args, kwargs)
     result = method(*args, **kwargs)
     copies.write_back()
-    return (
-        result if first is None else Copies(first.device, [module], skipped).of(result)
-    )
+    return result if first is None else _returned(result, first.device, module, skipped)
 
 
 def with_weights(

@@ -7,7 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import offloaded
+from . import links, offloaded
+from .links import Link
+from .sides import Side
+from .threads import thread
 
 HOST = torch.device("cpu")
 META = torch.device("meta")
@@ -32,20 +35,20 @@ def _entries(container: Any) -> list[tuple[Any, Any]]:
 
 
 class Copies:
-    """The copies made for one call. Whatever holds nothing to move is passed on as it is."""
+    """The copies made for one call of a module. Whatever holds nothing to move is passed on as it is."""
 
     def __init__(
         self,
         device: torch.device,
-        running: Sequence[nn.Module],
+        module: nn.Module,
         skipped: Collection[str] = (),
     ) -> None:
         self.device = device
-        self.running = running
+        self.module = module
         self.skipped = skipped
         # By the identity of the original, so that one value that is passed twice is still one.
         self.made: dict[int, Any] = {}
-        self.tensors: list[tuple[Tensor, Tensor, int]] = []
+        self.links: list[Link] = []
         self.containers: list[tuple[Any, Any, list[tuple[Any, Any]]]] = []
 
     def arguments(
@@ -95,23 +98,34 @@ class Copies:
         self.containers.append((value, made, _entries(made)))
         return made
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _tensor(self, tensor: Tensor) -> Tensor:
         if torch.is_inference_mode_enabled():
             # A tensor that is made in inference mode does not count the writes to it.
             with torch.inference_mode(False), torch.no_grad():
                 return self._tensor(tensor)
-        original = offloaded.with_values(tensor, self.running)
-        made = original.to(self.device)
+        original = offloaded.with_values(tensor, [*thread.running, self.module])
+        for link in (*self.links, *thread.links):
+            if link.module is self.module:
+                found = link.counterpart(original, self.device)
+                if found is not None:
+                    return found
+        made = original.to(self.device, copy=original is not tensor)
         if made is not tensor:
-            self.tensors.append((original, made, made._version))
+            sides = Side(original, original.device), Side(made, self.device)
+            self.links.append(Link(*sides, self.module))
         return made
 
-    def write_back(self, written: Sequence[Tensor] = ()) -> None:
-        """`written` are originals that the call is known to write, since a few kernels do not count their writes."""
-        for original, made, version in self.tensors:
-            if made._version != version or any(it is original for it in written):
-                offloaded.refuse_write(original)
-                original.copy_(made)
+    def keep(self) -> None:
+        """Has the thread watch the copies from now on, for as long as they are used."""
+        thread.links += self.links
+        self.links = []
+
+    def write_back(self) -> None:
+        """Carries back what the call wrote to its arguments, and to what it kept of earlier ones."""
+        self.keep()
+        if thread.links:
+            links.carry_writes(thread.links, ran=self.module)
         for original, made, before in self.containers:
             now = _entries(made)
             if [(key, id(it)) for key, it in now] == [

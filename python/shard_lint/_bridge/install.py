@@ -16,7 +16,9 @@ from torch import nn
 from . import calls
 from .calls import Method
 from .copies import META, tensors_in
+from .links import KEPT, Kept
 from .offloaded import hooks, offloading_hook, own_tensors
+from .threads import thread
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -43,7 +45,9 @@ def bridge(model: Model) -> Model:
     operation are moved to one device, and an offloaded weight is loaded when it is read. A write goes to the tensor
     that is written. Modules that are whole run as they are. Call it again after moving a part by hand.
 
-    A write to an offloaded weight, or a gradient for one, would be lost, so it raises `OffloadError`.
+    A write to an offloaded weight, or a gradient for one, would be lost, so it raises `OffloadError`. A tensor that a
+    module keeps or returns stays one value with its caller's, and a write that cannot be carried between the two raises
+    `LostWriteError`.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(
@@ -51,26 +55,28 @@ def bridge(model: Model) -> Model:
             "of a pipeline, bridge each model that it holds"
         )
     skipped = skipped_keys(model)
-    _watch(model, skipped)
-    if hooks(model):
-        _arrange(model, skipped)
+    kept = vars(model).get(KEPT) or Kept()
     for module in (model, *_trunk(model)):
+        vars(module)[KEPT] = kept
         _watch(module, skipped).dispatch = None
-    # A later dispatch is noticed here, since its hook on the root comes before the wrapper of `forward`.
-    vars(model).setdefault("_call_impl", partial(_call_root, model, model._call_impl))
+        # A later dispatch is noticed here, since its hook comes before the wrapper of `forward`.
+        call = partial(_call_module, module, module._call_impl)
+        vars(module).setdefault("_call_impl", call)
+    if hooks(model):
+        _arrange(model, skipped, kept)
     return model
 
 
-def _call_root(model: nn.Module, call: Method, /, *args: Any, **kwargs: Any) -> Any:
-    if calls.is_outermost():
-        _refresh(model)
+def _call_module(module: nn.Module, call: Method, /, *args: Any, **kwargs: Any) -> Any:
+    if thread.is_outermost():
+        _refresh(module)
     return call(*args, **kwargs)
 
 
 def _refresh(module: nn.Module) -> None:
     state: _State = vars(module)["_shard_lint_bridge"]
     if state.dispatch != _dispatch_of(module):
-        _arrange(module, state.skipped)
+        _arrange(module, state.skipped, vars(module)[KEPT])
 
 
 def skipped_keys(model: nn.Module) -> frozenset[str]:
@@ -146,14 +152,20 @@ def _call_method(
     module: nn.Module, method: Method, is_main: bool, /, *args: Any, **kwargs: Any
 ) -> Any:
     state: _State = vars(module)["_shard_lint_bridge"]
-    if calls.is_outermost():
-        # Methods such as `tie_weights` must see the weights as they are.
-        if not is_main and next(tensors_in((args, kwargs)), None) is None:
-            return method(*args, **kwargs)
+    # Methods such as `tie_weights` must see the weights as they are.
+    is_outermost = thread.is_outermost()
+    is_run = (
+        not is_outermost or is_main or any(True for _ in tensors_in((args, kwargs)))
+    )
+    if is_run and is_outermost:
         _refresh(module)
-    if state.is_cut:
-        return calls.run_cut(module, method, state.skipped, args, kwargs)
-    return method(*args, **kwargs)
+    if is_run and state.is_cut:
+        run = partial(calls.run_cut, module, method, state.skipped, args, kwargs)
+    elif is_outermost:
+        run = partial(method, *args, **kwargs)
+    else:
+        return method(*args, **kwargs)
+    return calls.in_step(module, run)
 
 
 def _dispatch_of(module: nn.Module) -> tuple[Any, ...]:
@@ -163,10 +175,13 @@ def _dispatch_of(module: nn.Module) -> tuple[Any, ...]:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _arrange(module: nn.Module, skipped: Collection[str]) -> set[torch.device]:
+def _arrange(
+    module: nn.Module, skipped: Collection[str], kept: Kept
+) -> set[torch.device]:
     """Wraps the modules that are cut, and the `forward` of those that are not. Gives the devices that it is on."""
     _unwrap_forward(module)
-    children = [(child, _arrange(child, skipped)) for child in module.children()]
+    vars(module)[KEPT] = kept
+    children = [(child, _arrange(child, skipped, kept)) for child in module.children()]
     inner = {device for _, devices in children for device in devices}
     hook = offloading_hook(module)
     own = {tensor.device for _, tensor in own_tensors(module)}
@@ -240,4 +255,6 @@ def _call_forward(
         device = next(
             it for part in module.modules() for _, it in own_tensors(part)
         ).device
-    return run(device, module, forward, skipped, args, kwargs)
+    return calls.in_step(
+        module, partial(run, device, module, forward, skipped, args, kwargs)
+    )

@@ -118,10 +118,18 @@ def _shown(scope: nn.Module, name: str) -> str:
     return f"{type(scope).__name__}.{name}"
 
 
-def refuse_write(tensor: Tensor) -> None:
-    """Raises if the tensor is, or is a view of, the copy of an offloaded weight."""
+def storage_of(tensor: Tensor) -> torch.UntypedStorage | None:
     is_plain = tensor.layout == torch.strided and torch._C._has_storage(tensor)
-    if name := is_plain and getattr(tensor.untyped_storage(), _MARK, None):
+    return tensor.untyped_storage() if is_plain else None
+
+
+def copied_weight(tensor: Tensor) -> str | None:
+    """The name of the offloaded weight whose copy the tensor is, or is a view of."""
+    return getattr(storage_of(tensor), _MARK, None)
+
+
+def refuse_write(tensor: Tensor) -> None:
+    if name := copied_weight(tensor):
         raise OffloadError(
             f"the model writes to `{name}`, which is offloaded, so the write would be lost; "
             "give that module a GPU in the device map"

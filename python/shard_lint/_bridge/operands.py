@@ -1,16 +1,16 @@
 """Brings the operands of each operation to one device."""
 
 import re
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from . import offloaded
+from . import links, offloaded
 from .copies import HOST, Copies, tensors_in
+from .threads import thread
 
 # These take a second tensor for its shape or its type, move it themselves, or need it on the CPU.
 CROSS_DEVICES = {
@@ -33,19 +33,10 @@ CROSS_DEVICES = {
 _ASSIGNMENT = re.compile(
     r"__(set|setitem|i(add|and|floordiv|lshift|mod|mul|or|pow|rshift|sub|truediv|xor))__|.*[^_]_"
 )
+# These look like writes, but leave the memory as it is.
+_KEEP_VALUES = {"__set__", "detach_", "requires_grad_", "share_memory_"}
 # These update their running statistics, which come second, without counting the write.
 _NORMS = {"batch_norm", "instance_norm"}
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        # The modules whose code is being bridged, the outermost first.
-        self.running: list[nn.Module] = []
-        # The device of the whole module whose code is running.
-        self.device: torch.device | None = None
-
-
-thread = _Thread()
 
 
 def _written(name: str, args: Any, kwargs: Any) -> list[Tensor]:
@@ -59,6 +50,24 @@ def _cost_to_move(tensor: Tensor) -> tuple[bool, int, int]:
     """Work goes to a GPU, to the largest operand, and then onward, as plans fill the GPUs in order."""
     device = tensor.device
     return device != HOST, tensor.numel(), device.index or 0
+
+
+def _on_one_device(
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    operands: list[Tensor],
+    written: list[Tensor],
+) -> Any:
+    target = (written[0] if written else max(operands, key=_cost_to_move)).device
+    copies = Copies(target, thread.running[-1])
+    # A number on the CPU mixes with any device, and some kernels round otherwise once it is moved.
+    numbers = (it for it in operands if it.device == HOST and not it.dim())
+    copies.made.update((id(number), number) for number in numbers)
+    args, kwargs = copies.arguments(args, kwargs)
+    result = function(*args, **kwargs)
+    links.carry_writes(copies.links, [copies.of(it) for it in written])
+    return result
 
 
 class _Bridging(TorchFunctionMode):  # type: ignore[misc]
@@ -95,17 +104,12 @@ class _Bridging(TorchFunctionMode):  # type: ignore[misc]
         for tensor in written:
             offloaded.refuse_write(tensor)
         if len({tensor.device for tensor in operands}) < 2 or name in CROSS_DEVICES:
-            return function(*args, **kwargs)
-
-        written = operands[1:2] if name in _NORMS else written
-        target = (written[0] if written else max(operands, key=_cost_to_move)).device
-        copies = Copies(target, thread.running)
-        # A number on the CPU mixes with any device, and some kernels round otherwise once it is moved.
-        numbers = (it for it in operands if it.device == HOST and not it.dim())
-        copies.made.update((id(number), number) for number in numbers)
-        args, kwargs = copies.arguments(args, kwargs)
-        result = function(*args, **kwargs)
-        copies.write_back(written)
+            result = function(*args, **kwargs)
+        else:
+            written = operands[1:2] if name in _NORMS else written
+            result = _on_one_device(function, args, kwargs, operands, written)
+        if written and thread.links and name not in _KEEP_VALUES:
+            links.settle(thread.links, written)
         return result
 
 

@@ -267,6 +267,13 @@ def test_a_key_inside_another_key(place):
     assert torch.equal(split(bridge(copy.deepcopy(model)), device_map), model(X))
 
 
+def test_a_dispatched_model_is_arranged_when_it_is_bridged_and_not_again(tmp_path):
+    model = bridge(on_disk(Pair(residual), tmp_path))
+    forward = model.second.forward
+    model(X)
+    assert model.second.forward is forward
+
+
 def test_a_model_that_is_placed_by_hand():
     model = Pair(lambda self, x: x + self.second(self.first(x)))
     with dispatched(model, {"": 0}) as run:
