@@ -8,8 +8,7 @@ use shardable_analyzer::report::Location;
 
 use crate::program::Module;
 use crate::syntax::{elements_of, name_of};
-use crate::value::Operand;
-use crate::value::Value;
+use crate::value::{Operand, Value};
 
 #[derive(Clone)]
 pub(crate) struct Bridge {

@@ -12,8 +12,8 @@ use shardable_analyzer::{Fix, front_end};
 use crate::lints::is_join_allowed;
 use crate::lists::{Declared, LIST};
 use crate::models::{Model, Survey};
-use crate::program::classes::Class;
-use crate::program::{Module, Program};
+use crate::program::{Class, Module, Program};
+use crate::run::Found;
 use crate::syntax::{self, File, elements_of, text_of};
 
 /// A bridge moves a tensor, which can show a further join.
@@ -43,18 +43,13 @@ pub(crate) fn run(files: &[PathBuf], libraries: &[PathBuf]) -> Fix {
                 } else {
                     found.join.location
                 };
-                let file = program.module(place.file).file;
+                let (file, line) = program.line(place);
                 let message = format!(
                     "`{}` needs a `.to(...)` that is not simple: {}",
                     found.class.name(),
                     found.join.reason()
                 );
-                notes.insert((
-                    file.path.clone(),
-                    file.text[..place.start].matches('\n').count() + 1,
-                    message,
-                    true,
-                ));
+                notes.insert((file, line, message, true));
             }
             break;
         }
@@ -144,7 +139,7 @@ fn lists(survey: &Survey) -> Edits {
             .iter()
             .filter(|it| !is_join_allowed(survey.program, it));
         let is_mended_by_list =
-            |found: &crate::run::Found| model.bridges.iter().all(|it| it.place() != found.place());
+            |found: &Found| model.bridges.iter().all(|it| it.place() != found.place());
         if !joins.into_iter().any(is_mended_by_list) {
             continue;
         }

@@ -6,12 +6,10 @@ use std::path::PathBuf;
 use foldhash::HashSet;
 use shardable_analyzer::report::Location;
 
-use crate::program::classes::Class;
-use crate::program::members::Member;
-use crate::program::{Program, Symbol};
-use crate::run::meetings::{self, Built, Site, Step};
-use crate::syntax::{self, leak};
-use crate::{Project, with_deep_stack};
+use crate::program::{Class, Member, Program, Symbol};
+use crate::run::Built;
+use crate::run::meetings::{self, Site, Step};
+use crate::syntax::{self, leak, with_deep_stack};
 
 /// The model, or one of the models inside it.
 #[derive(Clone)]
@@ -46,9 +44,14 @@ pub type Group = Vec<usize>;
 /// parts that a map places.
 pub fn find(models: &[Model], units: &[&str], libraries: &[PathBuf]) -> Option<Vec<Hazard>> {
     let files = models.iter().map(|model| &model.file);
-    let project = Project::new(files.filter(|it| it.is_file()).cloned());
-    let project = libraries.iter().cloned().fold(project, Project::library);
-    with_deep_stack(|| hazards(&project.program(), models, units))
+    let files = Vec::from_iter(files.filter(|it| it.is_file()).cloned());
+    with_deep_stack(|| {
+        hazards(
+            &Program::new(syntax::read_all(&files), libraries),
+            models,
+            units,
+        )
+    })
 }
 
 /// The models and the units as seen from an inner model that holds every unit, as the one in PEFT's wrapper does.
@@ -106,10 +109,10 @@ fn hazards<'a>(program: &Program, models: &[Model], names: &[&'a str]) -> Option
 
     let mut found: Vec<Hazard> = Vec::new();
     let mut add = |at: Location, unread: Option<String>, groups: Vec<Group>, least: Vec<Group>| {
-        let file = program.module(at.file).file;
+        let (file, line) = program.line(at);
         let hazard = Hazard {
-            file: file.path.clone(),
-            line: 1 + file.text[..at.start].matches('\n').count(),
+            file,
+            line,
             unread,
             groups,
             least,

@@ -1,8 +1,13 @@
 //! Finds where a PyTorch model can be cut between devices under accelerate. It imports and runs nothing.
 //!
-//! Files are parsed (`syntax`), and then their names are resolved and each class's children learnt (`program`).
-//! `run` follows `forward` and notes the joins, by the tables in `torch` and `transformers`.
-//! `models` turns those into lists and checks the declared ones (`lists`), for `lints` and `fix`.
+//! Each module imports only those before it:
+//!
+//! 1. `syntax` parses files, and `torch` and `transformers` are tables of what those libraries do.
+//! 2. `program` resolves names and learns each class's children, and `lists` reads the declared lists.
+//! 3. `value` and `bridge` serve `run`, which follows `forward` and notes the joins.
+//! 4. `models` turns the joins into lists, for `lints` and then `fix`. `hazards` turns them into rules for a plan.
+//!
+//! `describer` stands apart, and has the Python files that the planner runs.
 //!
 //! Syntax trees and what refers to them are never freed: they refer to one another, and the command ends soon after.
 
@@ -10,7 +15,6 @@ mod bridge;
 pub mod describer;
 mod fix;
 pub mod hazards;
-mod headline;
 pub mod lints;
 mod lists;
 mod models;
@@ -23,12 +27,12 @@ mod value;
 
 use std::path::PathBuf;
 
-use shardable_analyzer::front_end::on_threads;
 use shardable_analyzer::report::Finding;
 use shardable_analyzer::{Analysis, Fix};
 
 use self::models::Survey;
-use self::program::Program;
+use self::program::{Class, Program};
+use self::syntax::with_deep_stack;
 
 /// The Python files to analyse.
 #[derive(Clone, Debug, Default)]
@@ -66,7 +70,7 @@ impl Project {
         self
     }
 
-    fn is_wanted(&self, class: &program::classes::Class) -> bool {
+    fn is_wanted(&self, class: &Class) -> bool {
         let named = || (self.classes.iter()).filter(|(file, _)| *file == class.module.file.path);
         named().next().is_none() || named().any(|(_, name)| name == class.name())
     }
@@ -83,7 +87,7 @@ impl Project {
 
     fn analyse(&self, check: fn(&Survey) -> Vec<Finding>) -> Analysis {
         with_deep_stack(|| {
-            let program = self.program();
+            let program = Program::new(syntax::read_all(&self.files), &self.libraries);
             let survey = Survey::of_some(&program, &|class| self.is_wanted(class));
             let mut findings = check(&survey);
             findings.extend(lints::unanalysed(&survey));
@@ -95,12 +99,4 @@ impl Project {
     pub fn fix(&self) -> Fix {
         with_deep_stack(|| fix::run(&self.files, &self.libraries))
     }
-
-    fn program(&self) -> Program {
-        Program::new(syntax::read_all(&self.files), &self.libraries)
-    }
-}
-
-fn with_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
-    on_threads(1, work).remove(0)
 }

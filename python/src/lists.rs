@@ -4,8 +4,7 @@ use ruff_python_ast::visitor::{Visitor, walk_expr, walk_stmt};
 use ruff_python_ast::{Expr, Operator, Stmt};
 use shardable_analyzer::report::Location;
 
-use crate::program::classes::Class;
-use crate::program::{Module, Program, Symbol};
+use crate::program::{Class, Module, Program, Symbol};
 use crate::syntax::{assignment, elements_of, lists, name_of, text_of};
 
 pub(crate) const LIST: &str = "_no_split_modules";
@@ -126,11 +125,7 @@ impl Visitor<'static> for Settings {
 impl<'p> Lists<'p> {
     pub fn of(program: &'p Program) -> Self {
         let (mut outside, mut arguments) = (Vec::new(), Vec::new());
-        for module in program
-            .modules()
-            .into_iter()
-            .filter(|module| module.is_reported)
-        {
+        for module in program.reported() {
             let Settings { found, made, .. } = Settings::of(module, module.file.body);
             let class = |expr: &Expr| match program.resolve(module, expr) {
                 Some(Symbol::Class(class)) => Some(class),

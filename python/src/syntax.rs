@@ -8,7 +8,7 @@ use ruff_python_ast::visitor::{Visitor, walk_expr, walk_stmt};
 use ruff_python_ast::{Expr, PySourceType, Stmt};
 use ruff_text_size::{Ranged, TextRange};
 use shardable_analyzer::MAX_FILE_BYTES;
-use shardable_analyzer::front_end::in_parallel;
+use shardable_analyzer::front_end::{in_parallel, on_threads};
 
 /// How deeply statements and expressions may nest, counted together. Python itself allows 200 brackets.
 const MAX_NESTING: usize = 500;
@@ -235,4 +235,9 @@ pub(crate) fn shortened(code: &str, width: usize) -> String {
 
 pub(crate) fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
+}
+
+/// Runs work that recurses as deeply as a file may nest.
+pub(crate) fn with_deep_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    on_threads(1, work).remove(0)
 }

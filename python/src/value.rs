@@ -4,9 +4,7 @@ use std::rc::Rc;
 
 use shardable_analyzer::front_end::{Merge, Source, Trace};
 
-use crate::program::classes::Class;
-use crate::program::members::Code;
-use crate::program::{Function, Symbol};
+use crate::program::{Class, Code, Function, Symbol};
 
 /// A list keeps this many different elements. Beyond it, two are merged.
 const MAX_ELEMENTS: usize = 12;
@@ -359,4 +357,11 @@ pub(crate) fn merge_paths(
 pub(crate) struct Operand {
     pub expr: Option<&'static ruff_python_ast::Expr>,
     pub value: Value,
+}
+
+impl Operand {
+    /// One that has no expression.
+    pub fn loose(value: Value) -> Self {
+        Self { expr: None, value }
+    }
 }

@@ -6,9 +6,8 @@ use foldhash::HashSet;
 use shardable_analyzer::report::{Finding, Join, ListCheck};
 use shardable_analyzer::{Analysis, front_end};
 
-use super::{Model, Survey};
-use crate::program::classes::Class;
-use crate::program::members::Member;
+use super::survey::{Model, Survey};
+use crate::program::{Attribute, Class, Module};
 use crate::run::{Found, Outcome};
 
 impl Survey<'_> {
@@ -88,11 +87,7 @@ impl Survey<'_> {
         for (class, _) in &self.classes {
             for member in class.members(program) {
                 member.each(false, &mut |member, is_listed| {
-                    layers.extend(if let Member::Module(child) = member {
-                        is_listed.then_some(child.written())
-                    } else {
-                        None
-                    });
+                    layers.extend(member.class().filter(|_| is_listed).map(Class::written));
                 });
             }
         }
@@ -102,9 +97,8 @@ impl Survey<'_> {
                 .flat_map(|model| model.inferred.iter().copied()),
         );
         let class = |(class, outcome): (&'static Class, Outcome)| {
-            let holds_layers = |it: &&crate::program::members::Attribute| {
-                it.members.iter().any(|member| member.has_stack(program))
-            };
+            let holds_layers =
+                |it: &&Attribute| it.members.iter().any(|member| member.has_stack(program));
             let stack = class
                 .attributes(program)
                 .iter()
@@ -127,7 +121,7 @@ impl Survey<'_> {
             .map(class)
             .chain(of_torch)
             .collect();
-        let file = |module: &crate::program::Module| {
+        let file = |module: &Module| {
             front_end::file(
                 module.file.path.clone(),
                 module.file.text.clone(),

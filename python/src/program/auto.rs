@@ -3,8 +3,7 @@
 
 use ruff_python_ast::Expr;
 
-use crate::program::classes::Class;
-use crate::program::{Module, Program, Symbol};
+use super::items::{Class, Module, Program, Symbol};
 use crate::syntax::{name_of, text_of};
 
 pub(crate) struct Built {

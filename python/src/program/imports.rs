@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
-use crate::program::{Module, Program, Symbol};
+use super::items::{Module, Program, Symbol};
 use crate::syntax::{self, last_of};
 use crate::transformers;
 

@@ -1,80 +1,10 @@
 //! What an attribute of a module may hold.
 
-use std::rc::Rc;
-
-use ruff_python_ast::{Expr, Parameters, Stmt};
-use shardable_analyzer::report::Location;
-
-use crate::program::classes::Class;
-use crate::program::{Function, Program, Symbol};
+use super::items::{Class, Member};
 
 /// The name of the attributes that are set under a computed name.
 pub(crate) const COMPUTED: &str = "*";
 const MAX_ALTERNATIVES: usize = 64;
-
-/// One thing that an attribute may hold.
-#[derive(Clone, PartialEq)]
-pub(crate) enum Member {
-    Module(&'static Class),
-    /// One of torch's own layers, which has no children.
-    Layer {
-        /// Its class, or nothing if that is not known.
-        name: Rc<str>,
-        is_weighted: bool,
-    },
-    /// A layer of torch that has children and joins them, by its class: a `TransformerEncoderLayer`, or a layer under
-    /// `weight_norm`. It is cut unless listed.
-    Composite(Rc<str>),
-    /// A child whose code cannot be seen, with what made it.
-    Unknown(Rc<str>, Location),
-    /// A `ModuleList`, a `ModuleDict` or a `Sequential`, with all that it may hold.
-    List(Vec<Member>),
-    /// What a list holds under this name.
-    Named(&'static str, Vec<Member>),
-    Parameter,
-    Buffer {
-        is_persistent: bool,
-    },
-    /// A tensor that is neither a parameter nor a buffer, and so stays on the CPU.
-    Tensor,
-    /// An instance of a class that is no module.
-    Object(&'static Class),
-    /// A class or a function, to be called later.
-    Symbol(Symbol),
-    /// One of the module's own methods.
-    Method(Function),
-    Closure(Code),
-    /// The module that is being built.
-    Own,
-    /// Something that the outermost caller gave, such as a part of the config.
-    Setting,
-    /// What code that cannot be seen gave. It may be a child, a weight or a number.
-    Unresolved,
-    /// No value, but a change to the module's children or calls that is not followed.
-    Change(Rc<str>, Location),
-}
-
-/// A lambda, or a function in another.
-#[derive(Clone, Copy)]
-pub(crate) struct Code {
-    pub parameters: Option<&'static Parameters>,
-    pub body: Result<&'static [Stmt], &'static Expr>,
-    pub around: Function,
-}
-
-impl PartialEq for Code {
-    fn eq(&self, other: &Self) -> bool {
-        let address = |code: &Self| code.body.map(<[_]>::as_ptr).map_err(std::ptr::from_ref);
-        address(self) == address(other)
-    }
-}
-
-#[derive(PartialEq)]
-pub(crate) struct Attribute {
-    pub name: &'static str,
-    /// None, if it is set to something such as a number of the config.
-    pub members: Vec<Member>,
-}
 
 impl Member {
     pub fn layer(name: &str, is_weighted: bool) -> Self {
@@ -82,6 +12,29 @@ impl Member {
             name: name.into(),
             is_weighted,
         }
+    }
+
+    pub fn is_weighted_layer(&self) -> bool {
+        matches!(
+            self,
+            Self::Layer {
+                is_weighted: true,
+                ..
+            }
+        )
+    }
+
+    /// Its class, if it is a module whose source is read.
+    pub fn class(&self) -> Option<&'static Class> {
+        match self {
+            Self::Module(class) => Some(class),
+            _ => None,
+        }
+    }
+
+    /// Whether it is sure to be a child, and not just an activation.
+    pub fn is_real_child(&self) -> bool {
+        self.class().is_some() || self.is_weighted_layer()
     }
 
     /// What it holds, if it is a list or an entry of one.
@@ -102,35 +55,6 @@ impl Member {
                 self,
                 Self::Module(_) | Self::Layer { .. } | Self::Composite(_) | Self::Unknown(..)
             ),
-        }
-    }
-
-    pub fn is_weighted(&self, program: &Program) -> bool {
-        match self {
-            Self::Module(class) => class.is_weighted(program),
-            Self::Layer { is_weighted, .. } => *is_weighted,
-            Self::List(members) | Self::Named(_, members) => {
-                members.iter().any(|it| it.is_weighted(program))
-            }
-            Self::Composite(_) | Self::Unknown(..) | Self::Parameter | Self::Buffer { .. } => true,
-            _ => false,
-        }
-    }
-
-    /// A list of single layers is too small to count. A child that cannot be seen may be a whole model.
-    pub fn has_stack(&self, program: &Program) -> bool {
-        let is_layer = |member: &Self| match member {
-            Self::Module(class) => class.has_parts(program),
-            Self::Composite(name) => name.starts_with("Transformer"),
-            _ => false,
-        };
-        match self {
-            Self::Module(class) => class.has_stack(program),
-            Self::List(members) | Self::Named(_, members) => members
-                .iter()
-                .any(|member| is_layer(member) || member.has_stack(program)),
-            Self::Unknown(..) => true,
-            _ => false,
         }
     }
 
@@ -174,16 +98,7 @@ pub(super) fn drop_settings(members: &mut Vec<Member>) {
         }
         _ => true,
     });
-    if !members.iter().any(|it| {
-        matches!(
-            it,
-            Member::Module(_)
-                | Member::Layer {
-                    is_weighted: true,
-                    ..
-                }
-        )
-    }) {
+    if !members.iter().any(Member::is_real_child) {
         members.retain(|member| *member != Member::Setting);
     }
 }

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use shardable_analyzer::front_end::Purpose;
 use shardable_analyzer::report::Location;
 
-use super::calls::Arguments;
-use super::collections::REST;
-use super::library::{range_of, record};
-use super::{Frame, Run};
+use super::arguments::{Arguments, REST, record};
+use super::frame::Frame;
+use super::joins::range_of;
+use super::state::Run;
 use crate::syntax::{last_of, lists};
 use crate::value::{Partial, Value, any_of, bag};
 

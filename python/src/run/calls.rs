@@ -1,77 +1,21 @@
-//! Calls: their arguments, and what each kind of callee does with them.
+//! Calls: what each kind of callee does with its arguments.
 
 use std::rc::Rc;
 
 use ruff_python_ast::{Expr, ExprCall};
 use ruff_text_size::Ranged;
-use shardable_analyzer::front_end::Source;
 use shardable_analyzer::report::Location;
 
-use super::collections::{REST, SPREAD};
-use super::functions::MAX_CALLS;
-use super::{Frame, Operand, Run};
-
+use super::arguments::{Arguments, REST, SPREAD};
+use super::frame::Frame;
+use super::state::{MAX_CALLS, Run};
 use crate::program::Symbol;
-
 use crate::transformers;
-use crate::value::{Value, any_of};
-
-#[derive(Clone, Default)]
-pub(super) struct Arguments {
-    pub positional: Vec<Operand>,
-    pub named: Vec<(&'static str, Operand)>,
-}
-
-impl Arguments {
-    pub fn of(values: impl IntoIterator<Item = Value>) -> Self {
-        Self {
-            positional: values
-                .into_iter()
-                .map(|value| Operand { expr: None, value })
-                .collect(),
-            named: Vec::new(),
-        }
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &Operand> {
-        self.positional
-            .iter()
-            .chain(self.named.iter().map(|(_, operand)| operand))
-    }
-
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
-        let named = self.named.iter_mut().map(|(_, operand)| operand);
-        self.positional
-            .iter_mut()
-            .chain(named)
-            .map(|operand| &mut operand.value)
-    }
-
-    pub fn value(&self, position: usize) -> Value {
-        self.positional
-            .get(position)
-            .map_or(Value::Plain, |it| it.value.clone())
-    }
-
-    pub fn sources(&self) -> Vec<Source> {
-        let mut sources = Vec::new();
-        self.all()
-            .for_each(|operand| operand.value.sources(&mut sources));
-        sources
-    }
-
-    pub fn find(&self, name: &str, position: usize) -> Option<&Operand> {
-        let named = self.named.iter().find(|(known, _)| *known == name);
-        named
-            .map(|(_, operand)| operand)
-            .or(self.positional.get(position))
-    }
-}
+use crate::value::{Operand, Value, any_of};
 
 impl Run<'_> {
     fn arguments(&mut self, frame: &mut Frame, call: &'static ExprCall) -> Arguments {
         let mut arguments = Arguments::default();
-        let loose = |value| Operand { expr: None, value };
         for expr in &call.arguments.args {
             match self.operand(frame, expr) {
                 // How many there are is not known.
@@ -79,7 +23,7 @@ impl Run<'_> {
                     value: value @ (Value::Bag(_) | Value::Tensor(..) | Value::Mixed(_)),
                     ..
                 } if expr.is_starred_expr() => {
-                    arguments.named.push((SPREAD, loose(value)));
+                    arguments.named.push((SPREAD, Operand::loose(value)));
                 }
                 Operand {
                     value: list @ Value::Node(_),
@@ -87,11 +31,11 @@ impl Run<'_> {
                 } if expr.is_starred_expr() => {
                     arguments
                         .positional
-                        .extend([0, 1].map(|turn| loose(self.nth(frame, &list, turn))));
+                        .extend([0, 1].map(|turn| Operand::loose(self.nth(frame, &list, turn))));
                 }
                 operand if expr.is_starred_expr() => arguments
                     .positional
-                    .extend(operand.value.parts().into_iter().map(loose)),
+                    .extend(operand.value.parts().into_iter().map(Operand::loose)),
                 operand => arguments.positional.push(operand),
             }
         }
@@ -108,10 +52,10 @@ impl Run<'_> {
                     arguments.named.extend(
                         fields
                             .iter()
-                            .map(|(name, value)| (*name, loose(value.clone()))),
+                            .map(|(name, value)| (*name, Operand::loose(value.clone()))),
                     );
                 }
-                (None, operand) => arguments.named.push((REST, loose(operand.value))),
+                (None, operand) => arguments.named.push((REST, Operand::loose(operand.value))),
             }
         }
         arguments
@@ -177,10 +121,9 @@ impl Run<'_> {
                 }
                 // The method is inherited from a layer of torch, which computes with its weight.
                 None => {
-                    arguments.positional.push(Operand {
-                        expr: None,
-                        value: self.attribute_of(node, "weight"),
-                    });
+                    arguments
+                        .positional
+                        .push(Operand::loose(self.attribute_of(node, "weight")));
                     self.call_value(frame, Value::Kernel("forward"), arguments, location)
                 }
             },
@@ -240,13 +183,7 @@ impl Run<'_> {
             }
             Value::Symbol(Symbol::Function(function)) => {
                 if function.is_decorated("classmethod") {
-                    arguments.positional.insert(
-                        0,
-                        Operand {
-                            expr: None,
-                            value: Value::Plain,
-                        },
-                    );
+                    arguments.positional.insert(0, Operand::loose(Value::Plain));
                 }
                 self.enter(function, None, arguments, frame.owner, site)
             }
@@ -255,13 +192,7 @@ impl Run<'_> {
                     && let Some(forward) = class.method("forward") =>
             {
                 if class.method("setup_context").is_none() {
-                    arguments.positional.insert(
-                        0,
-                        Operand {
-                            expr: None,
-                            value: Value::Plain,
-                        },
-                    );
+                    arguments.positional.insert(0, Operand::loose(Value::Plain));
                 }
                 self.call_value(
                     frame,
@@ -298,15 +229,10 @@ impl Run<'_> {
             Value::Partial(partial) if self.stack.len() < MAX_CALLS => {
                 let mut all = Arguments::of(partial.positional.iter().cloned());
                 all.positional.append(&mut arguments.positional);
-                let bound = partial.named.iter().map(|(name, value)| {
-                    (
-                        *name,
-                        Operand {
-                            expr: None,
-                            value: value.clone(),
-                        },
-                    )
-                });
+                let bound = partial
+                    .named
+                    .iter()
+                    .map(|(name, value)| (*name, Operand::loose(value.clone())));
                 all.named = arguments.named.into_iter().chain(bound).collect();
                 self.stack.push(Rc::as_ptr(&partial).addr());
                 let value = self.call_value(frame, partial.callee.clone(), all, location);

@@ -6,14 +6,12 @@ use ruff_python_ast::{Comprehension, Expr, ExprSubscript};
 use shardable_analyzer::front_end::{Purpose, Source};
 use shardable_analyzer::report::Location;
 
-use super::calls::Arguments;
-use super::placement::Key;
-use super::{Frame, Operand, Run};
+use super::arguments::{Arguments, GIVEN, REST};
+use super::frame::Frame;
+use super::nodes::Key;
+use super::state::{FIRST_COUNT, Run};
 use crate::syntax::{elements_of, name_of};
-use crate::value::{Value, any_of, bag};
-
-/// A loop's counter starts here, so that it is never taken for a position that is written in the code.
-pub(super) const FIRST_COUNT: i64 = 1 << 20;
+use crate::value::{Operand, Value, any_of, bag};
 
 /// The number of elements, if it is known and small.
 pub(super) fn length(value: &Value) -> Option<usize> {
@@ -292,7 +290,7 @@ impl Run<'_> {
             .changes
             .extend(borrowed.map(|(_, theirs)| (theirs.unwrap_or(place), value.clone())));
         if elements_of(place).is_none() {
-            self.assign(frame, place, Operand { expr: None, value });
+            self.assign(frame, place, Operand::loose(value));
         }
         frame.borrowed.extend(borrowed);
     }
@@ -424,7 +422,7 @@ impl Run<'_> {
             .collect::<Vec<_>>()
         {
             let value = self.nth(frame, &iterable, turn);
-            self.assign(frame, &first.target, Operand { expr: None, value });
+            self.assign(frame, &first.target, Operand::loose(value));
             if first
                 .ifs
                 .iter()
@@ -436,10 +434,3 @@ impl Run<'_> {
         is_exact
     }
 }
-
-/// The field of a record that stands for all those whose names are not known.
-pub(super) const REST: &str = "*";
-/// The field of `**kwargs` that stands for whatever else the outermost caller gave.
-pub(super) const GIVEN: &str = "**";
-/// The name of an argument that stands for any number of positional ones.
-pub(super) const SPREAD: &str = "*args";

@@ -6,13 +6,12 @@ use ruff_python_ast::{BoolOp, CmpOp, Expr, ExprCompare, Operator, UnaryOp};
 use ruff_text_size::{Ranged, TextRange};
 use shardable_analyzer::front_end::{Merge, Purpose};
 
-use super::calls::Arguments;
-use super::collections::REST;
-use super::{Frame, Operand, Run};
-use crate::program::Symbol;
-use crate::program::members::Code;
+use super::arguments::{Arguments, REST};
+use super::frame::Frame;
+use super::state::Run;
+use crate::program::{Code, Symbol};
 use crate::syntax::{elements_of, name_of, text_of};
-use crate::value::{Closure, Value, any_of, bag, merge, merge_paths};
+use crate::value::{Closure, Operand, Value, any_of, bag, merge, merge_paths};
 use crate::{torch, transformers};
 
 impl Run<'_> {
@@ -142,11 +141,7 @@ impl Run<'_> {
                 given.value
             }
             Expr::Lambda(it) => Value::Closure(Rc::new(Closure {
-                code: Code {
-                    parameters: it.parameters.as_deref(),
-                    body: Err(&it.body),
-                    around: frame.function,
-                },
+                code: Code::of_lambda(it, frame.function),
                 variables: frame.variables.clone().unwrap_or_default(),
             })),
             Expr::ListComp(it) => self.comprehension(frame, &it.elt, &it.generators),

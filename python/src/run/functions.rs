@@ -1,18 +1,17 @@
 //! Runs a function whose source is read: its decorators, its parameters and its body.
 
 use ruff_python_ast::{Expr, Parameters};
-use shardable_analyzer::report::Location;
+use shardable_analyzer::front_end::Source;
+use shardable_analyzer::report::{Location, OriginKind};
 
-use super::calls::Arguments;
-use super::collections::{GIVEN, REST, SPREAD};
-use super::{Frame, Operand, Run};
-use crate::program::members::Code;
-use crate::program::{Function, Symbol};
+use super::arguments::{Arguments, GIVEN, REST, SPREAD};
+use super::frame::Frame;
+use super::nodes::Key;
+use super::state::{MAX_CALLS, Run};
+use crate::program::{Code, Function, Symbol};
 use crate::syntax::last_of;
-use crate::transformers;
-use crate::value::{Value, Variables, any_of};
-
-pub(super) const MAX_CALLS: usize = 40;
+use crate::transformers::{self, is_plain_parameter};
+use crate::value::{Doubt, Operand, Value, any_of};
 
 impl Run<'_> {
     /// Follows a function. `receiver` is its `self`.
@@ -25,13 +24,9 @@ impl Run<'_> {
         site: Option<Location>,
     ) -> Value {
         if let Some(node) = receiver {
-            arguments.positional.insert(
-                0,
-                Operand {
-                    expr: None,
-                    value: Value::Node(node),
-                },
-            );
+            arguments
+                .positional
+                .insert(0, Operand::loose(Value::Node(node)));
         }
         let mut frame = Frame::new(function, Vec::with_capacity(32), owner, site);
         match self.decorated(&mut frame) {
@@ -82,15 +77,7 @@ impl Run<'_> {
 
     pub(super) fn follow_body(&mut self, frame: Frame, arguments: Arguments) -> Value {
         let (around, def) = (frame.function, frame.function.def);
-        self.follow(
-            frame,
-            Code {
-                parameters: Some(&def.parameters),
-                body: Ok(&def.body),
-                around,
-            },
-            arguments,
-        )
+        self.follow(frame, Code::of_def(def, around), arguments)
     }
 
     pub(super) fn follow(
@@ -175,9 +162,7 @@ impl Run<'_> {
                         && rest.is_none()
                         && !transformers::is_plain_parameter(
                             name,
-                            parameter
-                                .annotation()
-                                .map_or("", |it| frame.function.module.text(it)),
+                            frame.function.module.annotation(parameter),
                         ) =>
                 {
                     self.keyword(name, frame.function.module.location(parameter.name()))
@@ -213,27 +198,24 @@ impl Run<'_> {
             );
         }
     }
-}
 
-impl Frame {
-    pub(super) fn new(
-        function: Function,
-        variables: Variables,
-        owner: (usize, &'static str),
-        site: Option<Location>,
-    ) -> Self {
-        Self {
-            function,
-            variables: Some(variables),
-            owner,
-            site,
-            returned: None,
-            broken: None,
-            continued: None,
-            borrowed: Vec::new(),
-            changes: Vec::new(),
-            nonlocal: Vec::new(),
-            global: Vec::new(),
+    /// What a caller may have put in `**kwargs` under this name.
+    pub(super) fn keyword(&mut self, name: &'static str, location: Location) -> Value {
+        if is_plain_parameter(name, "") || name.starts_with("output_") {
+            return Value::Plain;
         }
+        let beside = self.is_model().then_some(self.main);
+        let (trace, label) = (&mut self.trace, (name.into(), location));
+        let known = self.parts.entry((Source::HOST, Key::Name(name)));
+        let source = *known.or_insert_with(|| trace.add(OriginKind::Argument, label, beside, &[]));
+        // Nothing says that it is a tensor, so no bridge is written for it.
+        Value::Tensor(
+            source,
+            Doubt {
+                is_none: true,
+                is_number: true,
+                is_structure: true,
+            },
+        )
     }
 }

@@ -2,40 +2,21 @@
 
 use std::rc::Rc;
 
-use ruff_python_ast::{ExprCall, Stmt};
-use ruff_text_size::{Ranged, TextRange, TextSize};
+use ruff_python_ast::ExprCall;
+use ruff_text_size::Ranged;
 use shardable_analyzer::front_end::{Purpose, Source};
 use shardable_analyzer::report::{Location, OriginKind};
 
-use super::calls::Arguments;
-use super::collections::GIVEN;
-use super::placement::Key;
-use super::{Frame, Operand, Run};
-use crate::program::Symbol;
-use crate::program::classes::Class;
-use crate::syntax::{brief, last_of, lists, name_of};
-use crate::value::Value;
+use super::arguments::{Arguments, GIVEN, record, told_device};
+use super::frame::Frame;
+use super::nodes::Key;
+use super::state::Run;
+use crate::program::{Class, Symbol};
+use crate::syntax::{brief, last_of, lists};
+use crate::value::{Operand, Value};
 use crate::{torch, transformers};
 
-pub(super) fn range_of(location: Location) -> TextRange {
-    TextRange::new(
-        TextSize::new(location.start as u32),
-        TextSize::new(location.end as u32),
-    )
-}
-
 impl Run<'_> {
-    pub(super) fn compute_all(
-        &mut self,
-        frame: &Frame,
-        operation: (&str, Option<Purpose>),
-        arguments: &Arguments,
-        location: Location,
-    ) -> Option<Source> {
-        let operands: Vec<_> = arguments.all().cloned().collect();
-        self.compute(frame, operation, range_of(location), &operands)
-    }
-
     pub(super) fn call_library(
         &mut self,
         frame: &Frame,
@@ -297,10 +278,7 @@ impl Run<'_> {
                 self.collection_method(frame, place, whole, name, &arguments, location)
             }
             ("get" | "pop", _) => {
-                let key = arguments
-                    .positional
-                    .first()
-                    .map_or(Value::Plain, |it| it.value.clone());
+                let key = arguments.value(0);
                 self.item(frame, &receiver.value, &key, &call.range())
             }
             ("items", _) => Value::Zip(Rc::new([Value::Plain, receiver.value])),
@@ -365,34 +343,4 @@ impl Run<'_> {
             _ => self.call_unknown(frame, receiver, &arguments, location),
         }
     }
-}
-
-/// The device that an argument names.
-pub(super) fn told_device(arguments: &Arguments) -> Option<Source> {
-    arguments.all().find_map(|operand| match operand.value {
-        Value::Device(source) => Some(source),
-        Value::Text("cpu") => Some(Source::HOST),
-        _ => None,
-    })
-}
-
-/// A dataclass or a dict of these arguments, with its fields in the order in which the class declares them.
-pub(super) fn record(class: Option<&'static Class>, arguments: Arguments) -> Value {
-    let lineage: Vec<_> = class.into_iter().flat_map(Class::lineage).collect();
-    let declared = lineage
-        .iter()
-        .rev()
-        .flat_map(|class| &class.def.body)
-        .filter_map(Stmt::as_ann_assign_stmt);
-    let declared: Vec<&str> = declared
-        .filter_map(|field| name_of(&field.target))
-        .collect();
-    let names = declared
-        .iter()
-        .copied()
-        .chain(std::iter::repeat(super::collections::REST));
-    let given = names.zip(arguments.positional).chain(arguments.named);
-    let mut fields: Vec<_> = given.map(|(name, operand)| (name, operand.value)).collect();
-    fields.sort_by_key(|(name, _)| declared.iter().position(|known| known == name));
-    Value::Record(fields.into())
 }

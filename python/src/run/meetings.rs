@@ -4,16 +4,14 @@
 
 use std::rc::Rc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use shardable_analyzer::front_end::Source;
 use shardable_analyzer::report::Location;
 
-use super::collections::FIRST_COUNT;
-use super::placement::{Key, Kind};
-use super::{Cuts, Run, follow};
-use crate::program::Program;
-use crate::program::classes::Class;
-use crate::program::members::{COMPUTED, Member};
+use super::entries::follow;
+use super::nodes::{Key, Kind};
+use super::state::{Built, Cuts, FIRST_COUNT, Run};
+use crate::program::{COMPUTED, Class, Program};
 
 /// One part of a module's path.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,15 +41,6 @@ pub(crate) struct Meetings {
     pub unseen: Vec<(Vec<Step>, Location)>,
     /// Each join, with the sites of each of its operands.
     pub joins: Vec<(Location, Vec<Vec<Site>>)>,
-}
-
-/// What is known of the built model.
-pub(crate) struct Built<'a> {
-    /// The real class of some children, by their paths.
-    pub children: HashMap<&'a str, &'static Member>,
-    /// The modules that are not inside a unit, each as the parts of its path.
-    pub cut: HashSet<Vec<&'a str>>,
-    pub met: Vec<(Location, Vec<Source>)>,
 }
 
 /// `None` if the class has no `forward` that can be followed to its end.
@@ -99,25 +88,6 @@ fn step(key: Key) -> Option<Step> {
 }
 
 impl Run<'_> {
-    /// What the built model holds under this key, if that is known.
-    pub(super) fn as_built(&self, parent: usize, key: Key) -> Option<&'static Member> {
-        let children = &self.built.as_ref()?.children;
-        children.get(&*self.path(parent, key)).copied()
-    }
-
-    /// Whether no module of the built model that is under this key is cut.
-    pub(super) fn is_built_whole(&self, parent: usize, key: Key) -> bool {
-        self.built.as_ref().is_some_and(|built| {
-            let path = self.path(parent, key).replace("[_]", "._");
-            let parts = Vec::from_iter(path.split('.').filter(|part| *part != COMPUTED));
-            let is_it = |module: &Vec<&str>| {
-                module.len() == parts.len()
-                    && (parts.iter().zip(module)).all(|(part, real)| part == real || *part == "_")
-            };
-            !built.cut.iter().any(is_it)
-        })
-    }
-
     /// The host is left out, since no map brings a GPU to it.
     fn sites(&self, source: Source, paths: &[Vec<Step>]) -> Vec<Site> {
         let mut sites = Vec::new();

@@ -5,21 +5,14 @@ use std::rc::Rc;
 use shardable_analyzer::front_end::{Merge, Source};
 use shardable_analyzer::report::{Location, OriginKind};
 
-use super::calls::Arguments;
-use super::collections::GIVEN;
-use super::placement::{Key, Kind, Node};
-use super::{Cuts, Frame, Run};
+use super::arguments::{Arguments, GIVEN};
+use super::frame::Frame;
+use super::joins::range_of;
+use super::nodes::{Key, Kind, Node};
+use super::state::{Call, MAX_CALLS, Run};
 use crate::program::Function;
 use crate::value::{Value, any_of, merge};
 use crate::{torch, transformers};
-
-/// An earlier call of a module that is cut.
-pub(super) struct Call {
-    arguments: Arguments,
-    result: Value,
-    /// A device was chosen by something that may differ in the next call.
-    has_choice: bool,
-}
 
 impl Run<'_> {
     pub(super) fn call_module(
@@ -57,7 +50,7 @@ impl Run<'_> {
         let Node { kind, device, .. } = self.nodes[node];
         let class = self.nodes[node].class();
         let forward = class.and_then(|class| class.method("forward"));
-        let is_model = matches!(self.cuts, Cuts::AllBut(_));
+        let is_model = self.is_model();
         let sources = arguments.sources();
         self.use_weights(&sources);
         // The hook moves tensors, but a device that is passed in still names the caller's.
@@ -254,7 +247,7 @@ impl Run<'_> {
         location: Location,
     ) -> Value {
         let mut value = arguments.value(0);
-        if self.stack.len() < 40 {
+        if self.stack.len() < MAX_CALLS {
             self.stack.push(node + 1);
             for turn in 0..2 {
                 let element = self.element_of(node, Key::Any(turn));
@@ -297,7 +290,7 @@ impl Run<'_> {
                     frame,
                     &Value::Node(node),
                     &arguments.value(0),
-                    &super::library::range_of(location),
+                    &range_of(location),
                 );
             }
             "parameters" | "buffers" => {
@@ -336,12 +329,7 @@ impl Run<'_> {
             "get_encoder" if is_inherited => &["encoder"],
             "get_decoder" if is_inherited => &["decoder", "language_model"],
             _ => {
-                let callee = self.attribute(
-                    frame,
-                    Value::Node(node),
-                    name,
-                    &super::library::range_of(location),
-                );
+                let callee = self.attribute(frame, Value::Node(node), name, &range_of(location));
                 return self.call_value(frame, callee, arguments, location);
             }
         };

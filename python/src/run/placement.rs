@@ -6,72 +6,19 @@ use ruff_python_ast::Expr;
 use shardable_analyzer::front_end::Source;
 use shardable_analyzer::report::{Location, OriginKind};
 
-use super::{Cuts, Run};
-use crate::program::classes::Class;
-use crate::program::members::{Attribute, COMPUTED, Member, elements};
+use super::nodes::{Key, Kind, Node};
+use super::state::{Cuts, Run};
+use crate::program::{Attribute, COMPUTED, Class, Member, elements};
 use crate::syntax::{last_of, lists, text_of};
 use crate::torch;
 use crate::value::{Closure, Value, any_of};
 
+/// A path that is longer than this comes from a class that holds itself.
+const MAX_LABEL: usize = 500;
+
 /// What torch and transformers give every module or model, and holds no tensor.
 const INHERITED: &str =
     "__class__ generation_config gradient_checkpointing name_or_path hf_device_map main_input_name";
-
-/// Tells a part of a value from its other parts.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Key {
-    Name(&'static str),
-    Index(i64),
-    /// One that was chosen by something unknown, and so differs from all others.
-    Any(usize),
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    /// A module, or another object whose class is read.
-    Module(&'static Class),
-    Layer,
-    /// A layer with no hook, by its class.
-    CutLayer(&'static str),
-    /// A child whose code cannot be seen, or a part of one.
-    Unknown,
-    List(&'static [Member]),
-}
-
-/// One module of the model that is being followed.
-pub(super) struct Node {
-    pub kind: Kind,
-    /// Its path from the root.
-    pub label: Rc<str>,
-    pub location: Location,
-    /// Its device, if it is a unit or is inside one.
-    pub device: Option<Source>,
-    /// Whether the model's first unit is in it.
-    is_first: bool,
-}
-
-impl Node {
-    pub fn root(class: &'static Class, is_first: bool) -> Self {
-        Self {
-            kind: Kind::Module(class),
-            label: "".into(),
-            location: class.location(),
-            device: None,
-            is_first,
-        }
-    }
-
-    pub fn class(&self) -> Option<&'static Class> {
-        match self.kind {
-            Kind::Module(class) => Some(class),
-            _ => None,
-        }
-    }
-
-    pub fn is_list(&self) -> bool {
-        matches!(self.kind, Kind::List(_))
-    }
-}
 
 impl Run<'_> {
     /// The same source for the same part of `whole`, on a device of its own.
@@ -121,7 +68,7 @@ impl Run<'_> {
                 .filter(|_| is_tensor)
                 .map_or(Value::Node(known), Value::tensor);
         }
-        let is_model = matches!(self.cuts, Cuts::AllBut(_));
+        let is_model = self.is_model();
         let is_whole = self.is_built_whole(parent, key);
         let is_listed =
             |name: &str| is_whole || matches!(self.cuts, Cuts::AllBut(list) if list.contains(name));
@@ -227,7 +174,7 @@ impl Run<'_> {
                 .map(|value| match value {
                     Value::Node(child)
                         if self.nodes[child].device.is_none()
-                            && self.nodes[child].label.len() < 500 =>
+                            && self.nodes[child].label.len() < MAX_LABEL =>
                     {
                         let attributes = self.nodes[child].class()?.attributes(self.program);
                         let last = attributes
@@ -422,7 +369,7 @@ impl Run<'_> {
         let first = self.nodes[node]
             .class()
             .and_then(|class| self.first_attribute(class));
-        let is_endless = self.nodes[node].label.len() > 500;
+        let is_endless = self.nodes[node].label.len() > MAX_LABEL;
         match first
             .filter(|_| !is_endless)
             .map(|first| self.attribute_of(node, first.name))

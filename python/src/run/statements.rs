@@ -2,77 +2,15 @@
 
 use std::rc::Rc;
 
-use ruff_python_ast::visitor::{Visitor, walk_expr};
-use ruff_python_ast::{BoolOp, CmpOp, ElifElseClause, Expr, Stmt, UnaryOp};
+use ruff_python_ast::{ElifElseClause, Expr, Stmt};
 use shardable_analyzer::front_end::{Merge, Purpose};
 
-use super::{Frame, Operand, Run};
-use crate::program::members::Code;
-use crate::syntax::{assignment, elements_of, name_of};
-use crate::value::{Closure, Value, merge, merge_paths};
-
-impl Frame {
-    pub fn get(&self, name: &str) -> Option<&Value> {
-        self.variables
-            .as_ref()?
-            .iter()
-            .find(|(known, _)| *known == name)
-            .map(|(_, value)| value)
-    }
-
-    pub fn set(&mut self, name: &'static str, value: Value) {
-        let Some(variables) = &mut self.variables else {
-            return;
-        };
-        match variables.iter_mut().find(|(known, _)| *known == name) {
-            Some(variable) => variable.1 = value,
-            None => variables.push((name, value)),
-        }
-    }
-
-    /// Whether a test may go another way in the next call: it reads a variable, other than to see if that is `None`.
-    pub fn may_vary(&self, test: &'static Expr) -> bool {
-        struct Reads<'f>(&'f Frame, bool);
-        impl Visitor<'static> for Reads<'_> {
-            fn visit_expr(&mut self, expr: &'static Expr) {
-                match expr {
-                    Expr::Compare(it) if it.comparators[0].is_none_literal_expr() => {}
-                    Expr::Name(name) => {
-                        self.1 |= name.id != "self" && self.0.get(&name.id).is_some()
-                    }
-                    _ => walk_expr(self, expr),
-                }
-            }
-        }
-        let mut reads = Reads(self, false);
-        reads.visit_expr(test);
-        reads.1
-    }
-
-    /// Learns which variables are `None` where a test has this result.
-    fn assume(&mut self, test: &'static Expr, result: bool) {
-        match test {
-            Expr::UnaryOp(it) if it.op == UnaryOp::Not => self.assume(&it.operand, !result),
-            Expr::BoolOp(it) if (it.op == BoolOp::And) == result => {
-                it.values.iter().for_each(|part| self.assume(part, result))
-            }
-            Expr::Compare(it)
-                if let (Some(name), [op @ (CmpOp::Is | CmpOp::IsNot)], [Expr::NoneLiteral(_)]) =
-                    (name_of(&it.left), &*it.ops, &*it.comparators) =>
-            {
-                match self.get(name).cloned() {
-                    Some(_) if (*op == CmpOp::Is) == result => self.set(name, Value::None),
-                    Some(Value::Tensor(source, mut doubt)) => {
-                        doubt.is_none = false;
-                        self.set(name, Value::Tensor(source, doubt));
-                    }
-                    _ => {}
-                }
-            }
-            _ => {}
-        }
-    }
-}
+use super::collections::length;
+use super::frame::Frame;
+use super::state::Run;
+use crate::program::Code;
+use crate::syntax::{assignment, elements_of};
+use crate::value::{Closure, Operand, Value, Variables, merge, merge_paths};
 
 impl Run<'_> {
     pub(super) fn block(&mut self, frame: &mut Frame, body: &'static [Stmt]) {
@@ -106,7 +44,7 @@ impl Run<'_> {
                     (it.op.as_str(), Purpose::Write),
                     it.range,
                 );
-                self.assign(frame, &it.target, Operand { expr: None, value });
+                self.assign(frame, &it.target, Operand::loose(value));
             }
             Stmt::Expr(it) => drop(self.eval(frame, &it.value)),
             Stmt::Return(it) => {
@@ -138,14 +76,7 @@ impl Run<'_> {
             Stmt::For(it) => {
                 let iterable = self.eval(frame, &it.iter);
                 self.repeat(frame, &iterable, &mut |run, frame, element| {
-                    run.assign(
-                        frame,
-                        &it.target,
-                        Operand {
-                            expr: None,
-                            value: element,
-                        },
-                    );
+                    run.assign(frame, &it.target, Operand::loose(element));
                     run.block(frame, &it.body);
                 });
                 self.block(frame, &it.orelse);
@@ -160,14 +91,7 @@ impl Run<'_> {
                     .iter()
                     .filter_map(|item| item.optional_vars.as_deref())
                 {
-                    self.assign(
-                        frame,
-                        target,
-                        Operand {
-                            expr: None,
-                            value: Value::Plain,
-                        },
-                    );
+                    self.assign(frame, target, Operand::loose(Value::Plain));
                 }
                 self.block(frame, &it.body);
             }
@@ -192,11 +116,7 @@ impl Run<'_> {
             Stmt::FunctionDef(def) => {
                 let variables = frame.variables.clone().unwrap_or_default();
                 let closure = Closure {
-                    code: Code {
-                        parameters: Some(&def.parameters),
-                        body: Ok(&def.body),
-                        around: frame.function,
-                    },
+                    code: Code::of_def(def, frame.function),
                     variables,
                 };
                 frame.set(def.name.as_str(), Value::Closure(Rc::new(closure)));
@@ -297,7 +217,7 @@ impl Run<'_> {
         body: &mut dyn FnMut(&mut Self, &mut Frame, Value),
     ) {
         let outer = (frame.broken.take(), frame.continued.take());
-        let (count, mut after) = (super::collections::length(iterable), None);
+        let (count, mut after) = (length(iterable), None);
         for turn in 0..count.unwrap_or(2) {
             if frame.variables.is_none() {
                 break;
@@ -371,11 +291,11 @@ impl Run<'_> {
                             target,
                         ),
                     };
-                    self.assign(frame, target, Operand { expr: None, value });
+                    self.assign(frame, target, Operand::loose(value));
                 }
             }
         }
     }
 }
 
-type Path = Option<crate::value::Variables>;
+type Path = Option<Variables>;

@@ -2,27 +2,18 @@
 //!
 //! Every call that is neither followed nor in a table ends in `call_unknown`, so none is passed over in silence.
 
-use std::rc::Rc;
-
 use ruff_python_ast::ExprAttribute;
 use shardable_analyzer::front_end::Source;
 use shardable_analyzer::report::{Location, OriginKind};
 
-use super::calls::Arguments;
-use super::library::told_device;
-use super::{Frame, Run};
+use super::arguments::{Arguments, told_device};
+use super::frame::Frame;
+use super::nodes::Key;
+use super::outcome::Unseen;
+use super::state::Run;
 use crate::program::Function;
 use crate::syntax::{brief, last_of};
 use crate::value::Value;
-
-/// A call or a value that was not resolved.
-#[derive(Clone)]
-pub(crate) struct Unseen {
-    pub location: Location,
-    pub name: Rc<str>,
-    /// It may be a child or a weight, or it was given a module. So its class may be cut, though it shows no child.
-    pub may_be_child: bool,
-}
 
 impl Run<'_> {
     /// Inside a unit's `forward` everything is on one device, so nothing is noted there.
@@ -90,7 +81,7 @@ impl Run<'_> {
 
     /// What is called, as it is written.
     pub(super) fn callee_at(&self, call: Location) -> &'static str {
-        let text = &self.program.module(call.file).file.text[call.start..call.end];
+        let text = self.program.text(call);
         let mut depth = 0;
         let opening = text.rfind(|letter| {
             depth += i32::from(letter == ')') - i32::from(letter == '(');
@@ -124,7 +115,7 @@ impl Run<'_> {
             None => OriginKind::Weight,
         };
         let label = (
-            self.path(node, super::Key::Name(module.text(&at.attr))),
+            self.path(node, Key::Name(module.text(&at.attr))),
             module.location(at),
         );
         let read = self.trace.add(kind, label, Some(source), &[]);

@@ -2,35 +2,12 @@
 
 use ruff_python_ast::{Expr, ExprCall};
 
-use super::given::{Argument, Given};
-use super::{Learner, Scope, entry, item, list};
+use super::learner::{Learner, Scope, buffer, entry, item, list, unknown};
 use crate::program::auto::built_by;
-use crate::program::members::{COMPUTED, Code, Member, entries, extend};
-use crate::program::{Function, Module, Symbol};
-use crate::syntax::{brief, lists, name_of, text_of};
-use crate::torch;
-use crate::transformers;
-
-/// A buffer's member. A non-persistent scalar gets none: left on the CPU, it mixes with any device.
-pub(super) fn buffer(module: &Module, value: Option<&Expr>, is_persistent: bool) -> Vec<Member> {
-    let made = value
-        .and_then(Expr::as_call_expr)
-        .filter(|call| module.text(&*call.func) == "torch.tensor");
-    let is_number = |it: &Expr| matches!(it, Expr::NumberLiteral(_) | Expr::BinOp(_));
-    match made.and_then(|call| call.arguments.args.first()) {
-        Some(first) if is_number(first) && !is_persistent && !module.text(first).contains('[') => {
-            Vec::new()
-        }
-        _ => vec![Member::Buffer { is_persistent }],
-    }
-}
-
-pub(super) fn unknown(module: &Module, call: &ExprCall) -> Vec<Member> {
-    vec![Member::Unknown(
-        brief(module.text(&*call.func)).into(),
-        module.location(call),
-    )]
-}
+use crate::program::items::{Argument, Code, Function, Given, Member, Symbol};
+use crate::program::members::{COMPUTED, entries, extend};
+use crate::syntax::{lists, name_of, text_of};
+use crate::{torch, transformers};
 
 impl Learner<'_> {
     /// Goes through a function, and gives what it may return. `receiver` is its `self` or `cls`, if it is bound.
@@ -50,11 +27,7 @@ impl Learner<'_> {
                 },
             );
         }
-        let code = Code {
-            parameters: Some(&function.def.parameters),
-            body: Ok(&function.def.body),
-            around: function,
-        };
+        let code = Code::of_def(function.def, function);
         self.follow(Scope::new(function.module, Some(function)), code, &given)
     }
 
@@ -93,9 +66,7 @@ impl Learner<'_> {
                         flag: None,
                     },
                 };
-            let annotation = parameter
-                .annotation()
-                .map_or("", |it| scope.module.text(it));
+            let annotation = scope.module.annotation(parameter);
             if members.iter().all(|it| *it == Member::Setting)
                 && ["nn.Embedding", "nn.Linear"]
                     .iter()

@@ -1,25 +1,10 @@
 //! The arguments of a call in `__init__`.
 
-use crate::program::members::Member;
+use crate::program::items::{Argument, Given, Member};
 use crate::torch;
 
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Argument {
-    pub(super) members: Vec<Member>,
-    pub(super) flag: Option<bool>,
-}
-
-/// The arguments of a call.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Given {
-    pub(super) positional: Vec<Argument>,
-    pub(super) named: Vec<(&'static str, Argument)>,
-    /// It has a `*` or a `**`, so a parameter's default may not hold.
-    pub(super) is_open: bool,
-}
-
 impl Given {
-    pub fn any() -> Self {
+    pub(super) fn any() -> Self {
         Self {
             is_open: true,
             ..Self::default()

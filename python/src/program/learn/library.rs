@@ -2,10 +2,9 @@
 
 use ruff_python_ast::ExprCall;
 
-use super::calls::{buffer, unknown};
-use super::{Given, Learner, Scope, entry, list};
-use crate::program::Symbol;
-use crate::program::members::{COMPUTED, Member, entries};
+use super::learner::{Learner, Scope, buffer, entry, list, unknown};
+use crate::program::items::{Given, Member, Symbol};
+use crate::program::members::{COMPUTED, entries};
 use crate::syntax::{last_of, lists};
 use crate::torch::{self, Layer};
 use crate::transformers;

@@ -1,145 +1,20 @@
-//! The lints for PyTorch models, and the comments that allow them.
+//! Turns a survey into findings.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashSet;
-use shardable_analyzer::front_end::lint;
-use shardable_analyzer::lints::{self, Level, Lint};
 use shardable_analyzer::report::{Finding, Location};
 
-use crate::headline::{self, fitting};
+use super::allow::{is_allowed, is_join_allowed, unknown_lints};
+use super::definitions::{
+    EXPOSED_JOIN, MISSING_LIST, OFFLOADED_WEIGHT, UNMATCHED_NAME, UNSEEN_CHILD, shared,
+};
+use super::headline::{self, fitting};
 use crate::lists::LIST;
 use crate::models::{Model, Survey};
-use crate::program::Program;
-use crate::program::classes::Class;
+use crate::program::{Class, Module, Program};
 use crate::run::Found;
 use crate::syntax::brief;
-
-/// Every lint of this front end. It also reports `unanalysed_code` and `unknown_lint`.
-pub static ALL: [&Lint; 5] = [
-    &EXPOSED_JOIN,
-    &MISSING_LIST,
-    &OFFLOADED_WEIGHT,
-    &UNMATCHED_NAME,
-    &UNSEEN_CHILD,
-];
-
-/// The lint of this name, in either language. Hyphens may stand for underscores.
-pub fn named(name: &str) -> Option<&'static Lint> {
-    lints::named(name).or_else(|| {
-        ALL.into_iter()
-            .find(|lint| lint.name == name.replace('-', "_"))
-    })
-}
-
-pub(crate) static EXPOSED_JOIN: Lint = lint(
-    "exposed_join",
-    Level::Deny,
-    "In PyTorch: tensors from different devices can meet under the model's `_no_split_modules`.",
-    r#"accelerate cuts every module whose class is not listed, and moves only the arguments of an uncut module's
-`forward`. So in a module that is cut, an operation on the results of two children, or on an argument and a parameter,
-fails under any device map that parts them.
-
-List the class. If it holds the model's layers, or if it is called through a method other than `forward`, move a tensor:
-
-```python
-hidden = embedded + self.positions(ids).to(embedded.device)
-```
-"#,
-);
-
-static MISSING_LIST: Lint = lint(
-    "missing_list",
-    Level::Warn,
-    "In PyTorch: a model that needs `_no_split_modules` has none.",
-    r#"transformers takes a missing list for an empty one. The model then loads under `device_map="auto"`, is cut
-anywhere, and fails in `forward`. `infer` gives the list, and `--fix` writes it.
-
-A plain `nn.Module` needs the same list, which accelerate takes as `no_split_module_classes`. One that has joins and no
-stack of layers gets only this warning, since it may be a layer of a model that was not given.
-"#,
-);
-
-static OFFLOADED_WEIGHT: Lint = lint(
-    "offloaded_weight",
-    Level::Warn,
-    "In PyTorch: a parameter is used outside its module's `forward`, where offload leaves it empty.",
-    r#"With `"cpu"` or `"disk"` in a device map, a module's parameters are meta tensors except while its own `forward`
-runs. That holds inside a listed class too. A parent that computes with `self.head.weight` then fails, or gets garbage.
-
-Call the child, or bring its weights in with accelerate's `align_module_device`:
-
-```python
-with align_module_device(self.head):
-    logits = F.linear(hidden.to(self.head.weight.device), self.head.weight)
-```
-"#,
-);
-
-static UNMATCHED_NAME: Lint = lint(
-    "unmatched_name",
-    Level::Warn,
-    "In PyTorch: a name in `_no_split_modules` is not that of any class in the model.",
-    r#"accelerate compares exact class names, and passes over one that matches nothing. The name may be misspelt, be
-left from a copied model, or be that of a base class: a subclass does not match.
-"#,
-);
-
-static UNSEEN_CHILD: Lint = lint(
-    "unseen_child",
-    Level::Warn,
-    "In PyTorch: a child, a base class or a call cannot be seen, so the model is not proven safe.",
-    r#"The class of a child such as `AutoModel.from_config(..)` is known only at run time, and an import may lead to
-code that was not found. What such a child returns is taken to be on any device, but its own joins are not looked for.
-
-The same goes for anything else that was not resolved and could touch the model's tensors or modules: a function, a
-hook, a child that is replaced from outside, or the list itself. Inside a listed class nothing is reported, since it is
-never cut.
-
-Lint the model that it stands for by itself. To follow imports of transformers and diffusers, run in their environment.
-"#,
-);
-
-const MARKER: &str = "# shard-lint: allow(";
-
-fn shared(name: &str) -> &'static Lint {
-    lints::named(name).expect("the analyzer has this lint")
-}
-
-/// The names in a line's comment that allows lints.
-fn allowed_in(line: &str) -> impl Iterator<Item = &str> {
-    let names = line
-        .split_once(MARKER)
-        .and_then(|(_, rest)| rest.split_once(')'));
-    names
-        .into_iter()
-        .flat_map(|(names, _)| names.split(','))
-        .map(str::trim)
-}
-
-/// Whether a comment allows a lint, on a line of the code at `location` or alone on the line above it.
-fn is_allowed(program: &Program, lint: &Lint, location: Location) -> bool {
-    let text = &program.module(location.file).file.text;
-    let start = text[..location.start].rfind('\n').map_or(0, |at| at + 1);
-    let end = text[location.end..]
-        .find('\n')
-        .map_or(text.len(), |at| location.end + at);
-    let above = text[..start]
-        .lines()
-        .next_back()
-        .filter(|line| line.trim_start().starts_with('#'));
-    text[start..end]
-        .lines()
-        .chain(above)
-        .flat_map(allowed_in)
-        .any(|name| name.replace('-', "_") == lint.name)
-}
-
-pub(crate) fn is_join_allowed(program: &Program, found: &Found) -> bool {
-    [found.join.location, found.place(), found.class.location()]
-        .into_iter()
-        .any(|at| is_allowed(program, &EXPOSED_JOIN, at))
-}
 
 pub(crate) fn run(survey: &Survey) -> Vec<Finding> {
     let program = survey.program;
@@ -257,7 +132,7 @@ fn unseen_child(program: &Program, model: &Model, location: Location, name: &str
 }
 
 fn offloaded_weight(program: &Program, at: Location) -> Finding {
-    let name = brief(&program.module(at.file).file.text[at.start..at.end]);
+    let name = brief(program.text(at));
     let mut read = OFFLOADED_WEIGHT.finding(at, format!("`{name}` is a meta tensor under offload"));
     read.cut = Some("a device map that puts its module on \"cpu\" or \"disk\"".into());
     read.help = "call its module, or use it under accelerate's `align_module_device`".into();
@@ -356,36 +231,11 @@ fn is_base(class: &'static Class, models: &[&Model]) -> bool {
         .any(|other| other.lineage().any(|base| base == class))
 }
 
-fn unknown_lints(program: &Program) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for module in program
-        .modules()
-        .into_iter()
-        .filter(|module| module.is_reported)
-    {
-        for (start, _) in module.file.text.match_indices(MARKER) {
-            let line = module.file.text[start..].lines().next().unwrap_or_default();
-            for name in allowed_in(line).filter(|name| named(name).is_none()) {
-                let location = Location {
-                    file: module.index,
-                    start,
-                    end: start + line.len(),
-                };
-                findings.push(
-                    shared("unknown_lint")
-                        .finding(location, format!("there is no lint named `{name}`")),
-                );
-            }
-        }
-    }
-    findings
-}
-
 /// The files that could not be read, and the classes that could not be followed to their end.
 pub(crate) fn unanalysed(survey: &Survey) -> Vec<Finding> {
     let program = survey.program;
     let lint = shared("unanalysed_code");
-    let file = |module: &crate::program::Module| {
+    let file = |module: &Module| {
         let (range, problem) = module.file.problem.as_ref()?;
         Some(lint.finding(
             module.location(range),

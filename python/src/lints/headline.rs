@@ -1,5 +1,7 @@
 //! The first line of a join's finding, in the names that the model's own code uses.
 
+use shardable_analyzer::report::Location;
+
 use crate::program::Program;
 use crate::run::Found;
 use crate::syntax::shortened;
@@ -8,7 +10,7 @@ use crate::syntax::shortened;
 const WIDTH: usize = 76;
 
 /// The first of these that fits a line, or else the start of the last.
-pub(crate) fn fitting(choices: impl IntoIterator<Item = String>) -> String {
+pub(super) fn fitting(choices: impl IntoIterator<Item = String>) -> String {
     let mut last = String::new();
     for choice in choices {
         if choice.chars().count() <= WIDTH {
@@ -19,7 +21,7 @@ pub(crate) fn fitting(choices: impl IntoIterator<Item = String>) -> String {
     last.chars().take(WIDTH - 1).chain(['…']).collect()
 }
 
-pub(crate) fn of_join(program: &Program, found: &Found) -> String {
+pub(super) fn of_join(program: &Program, found: &Found) -> String {
     let (join, class) = (&found.join, found.class.name());
     // In a helper the operands have the helper's names, so the call is quoted.
     let is_named =
@@ -27,9 +29,7 @@ pub(crate) fn of_join(program: &Program, found: &Found) -> String {
     let mut places: Vec<_> = join.operands.iter().map(|it| it.location).collect();
     places.dedup();
     let meeting = |width| {
-        let code = |at: shardable_analyzer::report::Location| {
-            shortened(&program.module(at.file).file.text[at.start..at.end], width)
-        };
+        let code = |at: Location| shortened(program.text(at), width);
         match places[..] {
             [one, other, ..] if is_named => format!(
                 "`{}` and `{}` may be on two devices",
