@@ -6,8 +6,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use shardable_analyzer::front_end::Purpose;
 
-use crate::syntax::last_of;
-use crate::syntax::lists;
+use crate::syntax::{last_of, lists};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {

@@ -1,8 +1,11 @@
 //! What the shared code of transformers and diffusers does with devices. Their models and mask helpers are read like
 //! anyone's code, but this is not. The rules for masks serve where the library is not installed.
 
-use crate::syntax::last_of;
-use crate::syntax::lists;
+use std::sync::LazyLock;
+
+use foldhash::HashSet;
+
+use crate::syntax::{last_of, lists};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
@@ -162,7 +165,9 @@ pub(crate) fn is_builtin(name: &str) -> bool {
         enumerate filter float format frozenset getattr hasattr hash id int isinstance issubclass iter len list map \
         max min next object open ord pow print property range repr reversed round set setattr slice sorted \
         staticmethod str sum super tuple type zip";
-    lists(NAMES, name)
+    // This is asked of every name that is no variable.
+    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| NAMES.split_whitespace().collect());
+    SET.contains(name)
         || name.ends_with("Error")
         || name.ends_with("Exception")
         || name.ends_with("Warning")
