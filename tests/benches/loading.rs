@@ -11,7 +11,7 @@ use serde_json::json;
 use shardable::Loader;
 use shardable::gguf::{Gguf, PlacedContent, PlacedQTensor};
 use shardable_tests::gguf_writer::{Stored, write};
-use shardable_tests::timing::compare;
+use shardable_tests::timing::compare_after;
 
 /// The matrices of one layer of Llama 3.2 1B.
 const LAYER: [(usize, usize); 7] = [
@@ -37,6 +37,24 @@ fn construct(vb: VarBuilder) -> Result<Vec<Tensor>> {
     listing()
         .map(|(name, shape)| vb.get(shape, &name))
         .collect()
+}
+
+/// Touches more memory than a load needs, and frees it again.
+///
+/// A virtual machine may hand memory that has been free for a few seconds back to its host, and a huge page then costs
+/// as much to touch as 512 small ones. Without this, our time would depend on how long the peer's last turn took.
+fn touch_memory() {
+    if std::env::var_os("COLD").is_some() {
+        return std::thread::sleep(std::time::Duration::from_secs(4));
+    }
+    if std::env::var_os("ASIS").is_some() {
+        return;
+    }
+    let mut memory = memmap2::MmapMut::map_anon(3 << 30).unwrap();
+    #[cfg(target_os = "linux")]
+    memory.advise(memmap2::Advice::HugePage).ok();
+    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    std::hint::black_box(&memory);
 }
 
 /// Half of the tensors are Q4_K and half Q6_K, as in a Q4_K_M file. An embedding is expanded to f32.
@@ -82,7 +100,7 @@ fn gguf() -> Result<()> {
             .unwrap()
     };
     let work = format!("Load {:.1} GB of GGUF", path.metadata()?.len() as f64 / 1e9);
-    compare(9, ours, || peer().unwrap()).print(&work, "`gguf_file::Content`");
+    compare_after(touch_memory, 9, ours, || peer().unwrap()).print(&work, "`gguf_file::Content`");
     Ok(())
 }
 
@@ -115,7 +133,7 @@ fn safetensors() -> Result<()> {
                 .and_then(construct)
                 .unwrap()
         };
-        compare(9, ours, peer).print(work, "`from_mmaped_safetensors`");
+        compare_after(touch_memory, 9, ours, peer).print(work, "`from_mmaped_safetensors`");
     }
     Ok(())
 }

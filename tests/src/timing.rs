@@ -15,6 +15,16 @@ pub struct Comparison {
 /// Runs both `rounds` times after a warm-up, taking turns to go first. Dropping a result is not timed.
 pub fn compare<A, B>(
     rounds: usize,
+    ours: impl FnMut() -> A,
+    peer: impl FnMut() -> B,
+) -> Comparison {
+    compare_after(|| (), rounds, ours, peer)
+}
+
+/// Like [`compare`], but `prepare` runs before each turn of either side, and is not timed.
+pub fn compare_after<A, B>(
+    prepare: impl Fn(),
+    rounds: usize,
     mut ours: impl FnMut() -> A,
     mut peer: impl FnMut() -> B,
 ) -> Comparison {
@@ -22,10 +32,10 @@ pub fn compare<A, B>(
     let times: Vec<(f64, f64)> = (0..rounds)
         .map(|round| {
             if round % 2 == 0 {
-                (time(&mut ours), time(&mut peer))
+                (time(&prepare, &mut ours), time(&prepare, &mut peer))
             } else {
-                let peer = time(&mut peer);
-                (time(&mut ours), peer)
+                let peer = time(&prepare, &mut peer);
+                (time(&prepare, &mut ours), peer)
             }
         })
         .collect();
@@ -41,7 +51,8 @@ pub fn compare<A, B>(
     }
 }
 
-fn time<T>(work: &mut impl FnMut() -> T) -> f64 {
+fn time<T>(prepare: impl Fn(), work: impl FnOnce() -> T) -> f64 {
+    prepare();
     let start = Instant::now();
     let _result = std::hint::black_box(work());
     start.elapsed().as_secs_f64()
