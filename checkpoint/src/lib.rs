@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use entry::Entry;
-pub use error::Error;
+pub use error::{Error, TensorFault};
 pub use files::{read_json, read_text};
 pub use gguf::{GgmlType, Metadata};
 pub use pickles::ListPickle;
@@ -163,35 +163,27 @@ impl Checkpoint {
     ) -> Result<(), Error> {
         let mut faults = BTreeMap::new();
         for (name, shape) in wanted {
-            match (self.get(name), shape) {
-                (None, _) => {
-                    faults.insert(name, format!("`{name}` is missing"));
-                }
-                (Some(entry), Some(shape)) if entry.shape != shape => {
-                    let file = self.files[entry.file].display();
-                    let found = &entry.shape;
-                    let fault = format!(
-                        "`{name}` has shape {found:?} in {file}, but the model expects {shape:?}"
-                    );
-                    faults.insert(name, fault);
-                }
-                _ => {}
-            }
+            let fault = match (self.get(name), shape) {
+                (None, _) => TensorFault::Missing { name: name.into() },
+                (Some(entry), Some(shape)) if entry.shape != shape => TensorFault::Misshapen {
+                    name: name.into(),
+                    expected: shape.into(),
+                    found: entry.shape.clone(),
+                    file: self.files[entry.file].clone(),
+                },
+                _ => continue,
+            };
+            faults.insert(name, fault);
         }
         if faults.is_empty() {
             return Ok(());
         }
-        let mut cause = String::from("the checkpoint does not match the model:");
-        for fault in faults.values() {
-            cause += "\n  ";
-            cause += fault;
-        }
-        let hint = faults.keys().find_map(|name| self.lookalike(name));
-        cause += &match hint {
-            Some(name) => format!("\nit does hold `{name}`: check the model's prefixes"),
-            None => "\ncheck that the config and the weights are of the same model".into(),
-        };
-        Err(Error::new(&self.source, cause))
+        let lookalike = faults.keys().find_map(|name| self.lookalike(name));
+        Err(Error::mismatch(
+            &self.source,
+            faults.into_values().collect(),
+            lookalike,
+        ))
     }
 
     /// A stored name that differs from an absent one only by a prefix.

@@ -158,15 +158,18 @@ impl Checkpoint {
     }
 
     /// Refuses a GGUF file with a tensor that `is_needed` accepts, and whose type candle lacks.
-    pub fn require_candle_types(&self, is_needed: impl Fn(&Entry) -> bool) -> Result<()> {
+    pub fn require_candle_types(
+        &self,
+        is_needed: impl Fn(&Entry) -> bool,
+    ) -> std::result::Result<(), crate::Error> {
         for (name, entry) in self.tensors().filter(|(_, entry)| is_needed(entry)) {
             if let Some(ggml) = entry.ggml.filter(|ggml| !CANDLE_TYPES.contains(&ggml.name)) {
-                return Err(format!(
-                    "{}: `{name}` is stored as {}, which candle cannot run; use another quantization of the model, \
+                let cause = format!(
+                    "`{name}` is stored as {}, which candle cannot run; use another quantization of the model, \
                      such as Q4_K_S, Q5_K_M, Q6_K or Q8_0",
-                    self.files()[entry.file].display(),
                     ggml.name
-                ));
+                );
+                return Err(crate::Error::new(&self.files()[entry.file], cause));
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use shardable_analyzer::attrs::ImplAttrs;
 use shardable_analyzer::check;
 use syn::{DeriveInput, Error, Item, parse_macro_input};
 
-/// Makes a struct or an enum placeable.
+/// Use this derive through the crate `shardable`, whose code it calls.
 #[proc_macro_derive(Shardable, attributes(shard))]
 pub fn derive_shardable(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
@@ -29,7 +29,7 @@ pub fn derive_shardable(input: TokenStream) -> TokenStream {
     beside(expansion, errors)
 }
 
-/// Moves the arguments of each call of a child to that child's device.
+/// Use this attribute through the crate `shardable`, whose code it calls.
 #[proc_macro_attribute]
 pub fn shardable(arguments: TokenStream, input: TokenStream) -> TokenStream {
     let item = match parse_macro_input!(input as Item) {

@@ -19,6 +19,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The feature `cuda` turns on that of `shardable`, so that the models can run on GPUs. It adds no item.
 
 pub mod config;
 pub mod dpt;

@@ -3,12 +3,15 @@
 use crate::Usage;
 use crate::budget::MAX_GPUS;
 use crate::child::DECLARE_APART;
+use crate::does_not_fit::Attempt;
 use crate::grain::Grain;
 use crate::job::Job;
 use crate::search::account;
 use crate::search::{Memo, Search, least};
 use crate::size::MAX_BYTES;
-use crate::{Bytes, DeviceMap, Engine, MaxMemory, Place, Plan, PlanError, Workload, parse_size};
+use crate::{
+    Bytes, DeviceMap, DoesNotFit, Engine, MaxMemory, Place, Plan, PlanError, Remedy, parse_size,
+};
 
 pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
     let budgets = &job.options.budgets;
@@ -16,44 +19,24 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
         .or_else(|| job.at_grain(search, Grain::Spread))
         .unwrap_or(*search);
     let devices = account(&finest, budgets, &finest.closest(budgets));
-    let worst = devices
+    let fullest = devices
         .iter()
-        .max_by_key(|device| (device.excess(), std::cmp::Reverse(device.device)));
-    let shortfall = worst.map_or(0, Usage::excess);
-    let mut message = String::from("the model does not fit");
-    if let Some(worst) = worst {
-        message += &format!(
-            ": at best {} needs {}{} and has {}, so it is {} short",
-            worst.device,
-            Bytes(worst.peak),
-            match worst.headroom {
-                0 => String::new(),
-                bytes => format!(" plus {} of headroom", Bytes(bytes)),
-            },
-            Bytes(worst.budget),
-            Bytes(shortfall),
-        );
-    }
-    let total = |bytes: fn(&Usage) -> u64| Bytes(devices.iter().map(bytes).sum());
-    message += &format!("\nin all it needs {}", total(|device| device.peak));
-    if let Some(workload) = job.options.effective_workload() {
-        message += &format!(
-            " ({} of weights, and {workload})",
-            total(|device| device.weights)
-        );
-    }
-    let given = total(|device| if device.unlimited { 0 } else { device.budget });
-    message += &format!(", and the budgets add up to {given}");
+        .max_by_key(|device| (device.excess(), std::cmp::Reverse(device.device)))
+        .cloned()
+        .unwrap_or(Usage::empty(Place::Cpu));
+    let mut obstacles = Vec::new();
     if let Some(too_large) = finest.too_large(budgets) {
-        message += &format!("\n{too_large}");
+        obstacles.push(too_large);
         let description = search.model.description;
         let has_children = description.units.iter().any(|it| !it.children.is_empty());
         if !description.assumed && !has_children && search.engine.is_none() {
-            message += &format!("\na layer's children can go to other GPUs: {DECLARE_APART}");
+            obstacles.push(format!(
+                "a layer's children can go to other GPUs: {DECLARE_APART}"
+            ));
         }
     }
     if search.training {
-        message += "\ntraining cannot use offload";
+        obstacles.push("training cannot use offload".into());
     }
     let (adviser, memo) = (
         Adviser {
@@ -63,7 +46,7 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
         },
         Memo::default(),
     );
-    let remedies: Vec<String> = [
+    let remedies = [
         adviser.larger_gpus(),
         adviser.more_gpus(),
         adviser.offload(Place::Cpu, &memo),
@@ -71,15 +54,22 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
         adviser.less_work(),
         adviser.no_headroom(),
         adviser.no_pins(),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    if !remedies.is_empty() {
-        message += "\nit would fit with any of:\n  ";
-        message += &remedies.join("\n  ");
-    }
-    PlanError::no_fit(shortfall, message)
+    ];
+    let total = |bytes: fn(&Usage) -> u64| devices.iter().map(bytes).sum();
+    PlanError::from(DoesNotFit {
+        device: fullest.device,
+        needs: fullest.peak,
+        headroom: fullest.headroom,
+        has: fullest.budget,
+        remedies: remedies.into_iter().flatten().collect(),
+        attempt: Attempt::Search {
+            needs: total(|device| device.peak),
+            weights: total(|device| device.weights),
+            budgets: total(|device| if device.unlimited { 0 } else { device.budget }),
+            workload: job.options.effective_workload(),
+            obstacles,
+        },
+    })
 }
 
 struct Adviser<'a, 'm> {
@@ -99,11 +89,9 @@ fn least_budget(fits: impl Fn(u64) -> bool) -> Option<u64> {
     Some(step * least(1..(1 << bits) / step, |steps| fits(steps * step)))
 }
 
-/// A size as it is printed, and the bytes that it stands for once it is pasted.
-fn as_pasted(bytes: u64) -> Option<(String, u64)> {
-    let text = Bytes(bytes).as_budget();
-    let bytes = parse_size(&text).ok()?;
-    Some((text, bytes))
+/// The bytes that a size stands for once it is printed and pasted.
+fn as_pasted(bytes: u64) -> Option<u64> {
+    parse_size(&Bytes(bytes).as_budget()).ok()
 }
 
 fn only_gpus(ordinals: impl Iterator<Item = usize>, bytes: u64) -> MaxMemory {
@@ -115,36 +103,28 @@ impl Adviser<'_, '_> {
         self.job.plan(search, budgets).ok()?
     }
 
-    /// The plan with these GPUs in place of the given ones.
-    fn plan_on(&self, gpus: &MaxMemory) -> Option<Plan> {
-        let host = self.budgets.only(|place| place.gpu().is_none());
-        let budgets = gpus
-            .gpus()
-            .fold(host, |all, (gpu, bytes)| all.gpu(gpu, bytes));
-        self.plan(self.search, &budgets)
+    /// Keeps a remedy if its budgets give a plan.
+    fn if_enough(&self, remedy: Remedy) -> Option<Remedy> {
+        self.plan(self.search, &remedy.budgets(self.budgets)?)?;
+        Some(remedy)
     }
 
-    fn larger_gpus(&self) -> Option<String> {
-        let ordinals = || self.budgets.gpus().map(|(gpu, _)| gpu);
-        ordinals().next()?;
-        let (size, bytes) = as_pasted(least_budget(|bytes| {
-            self.job.fits(self.search, &only_gpus(ordinals(), bytes))
+    fn larger_gpus(&self) -> Option<Remedy> {
+        let gpus = Vec::from_iter(self.budgets.gpus().map(|(gpu, _)| gpu));
+        gpus.first()?;
+        let bytes = as_pasted(least_budget(|bytes| {
+            self.job
+                .fits(self.search, &only_gpus(gpus.iter().copied(), bytes))
         })?)?;
-        self.plan_on(&only_gpus(ordinals(), bytes))?;
-        let count = ordinals().count();
-        if ordinals().eq(0..count) {
-            return Some(format!("larger GPUs: {count}x{size}"));
-        }
-        let each: Vec<_> = ordinals().map(|gpu| format!("{gpu}={size}")).collect();
-        Some(format!("larger GPUs: {}", each.join(",")))
+        self.if_enough(Remedy::LargerGpus { gpus, bytes })
     }
 
-    fn more_gpus(&self) -> Option<String> {
+    fn more_gpus(&self) -> Option<Remedy> {
         let (largest, budget) = self.budgets.gpus().max_by_key(|&(_, bytes)| bytes)?;
-        let (size, bytes) = match (self.budgets.card(largest), as_pasted(budget)?) {
-            (Some(card), _) if card.budget() == budget => (card.to_string(), budget),
-            (Some(card), (size, bytes)) => (format!("{card}@{size}"), bytes),
-            (None, pasted) => pasted,
+        let card = self.budgets.card(largest).cloned();
+        let bytes = match &card {
+            Some(card) if card.budget() == budget => budget,
+            _ => as_pasted(budget)?,
         };
         let gpus = |count| only_gpus(0..count as usize, bytes);
         let pinned = self
@@ -162,9 +142,8 @@ impl Adviser<'_, '_> {
         if from > most || !fits(most) {
             return None;
         }
-        let count = least(from..most, fits);
-        self.plan_on(&gpus(count))?;
-        Some(format!("more GPUs: {count}x{size}"))
+        let count = least(from..most, fits) as usize;
+        self.if_enough(Remedy::MoreGpus { count, bytes, card })
     }
 
     /// Counts the units with a cache that would run on the CPU, and all the units with a cache. Units that a device map
@@ -182,7 +161,7 @@ impl Adviser<'_, '_> {
         (moved, caches.len())
     }
 
-    fn offload(&self, tier: Place, memo: &Memo) -> Option<String> {
+    fn offload(&self, tier: Place, memo: &Memo) -> Option<Remedy> {
         let search = Search {
             memo: Some(memo),
             ..*self.search
@@ -200,63 +179,59 @@ impl Adviser<'_, '_> {
         // A smaller budget can be enough because it moves caches off the GPUs, which is not what offload promises.
         let fewest = moved(MAX_BYTES)?;
         let is_enough = |bytes| moved(bytes).is_some_and(|moved| moved <= fewest);
-        let (size, bytes) = as_pasted(least_budget(is_enough)?)?;
+        let bytes = as_pasted(least_budget(is_enough)?)?;
         let plan = self.plan(&search, &with(bytes))?;
         let (moved, all) = self.caches_on_cpu(plan.units().iter().map(|unit| unit.executes));
-        let (name, key) = match tier {
-            Place::Disk => ("offload to disk", "disk"),
-            _ if has_gpus => ("offload to host memory", "cpu"),
-            _ => ("more host memory", "cpu"),
-        };
-        let is_asked = !has_gpus || self.job.options.settings.compute_on_cpu;
-        match moved {
-            _ if moved == 0 || is_asked => Some(format!("{name}: {key}={size}")),
-            // transformers would bring them back to a GPU.
-            _ if moved == all || search.engine == Some(Engine::Transformers) => None,
-            _ => Some(format!(
-                "{name}, with {moved} of {all} layers computed on the CPU: {key}={size}"
-            )),
+        if tier == Place::Cpu && !has_gpus {
+            return Some(Remedy::MoreHostMemory { bytes });
         }
-    }
-
-    fn less_work(&self) -> Option<String> {
-        let workload = self.job.options.effective_workload()?;
-        let plans = |workload: Workload| {
-            let demand = self.job.demand(Some(workload)).ok()?;
-            self.plan(&self.job.search(&demand), self.budgets)
+        let is_asked = !has_gpus || self.job.options.settings.compute_on_cpu;
+        let layers_on_cpu = match moved {
+            _ if moved == 0 || is_asked => None,
+            // transformers would bring them back to a GPU.
+            _ if moved == all || search.engine == Some(Engine::Transformers) => return None,
+            _ => Some((moved, all)),
         };
-        let batch = self.job.largest_batch().ok();
-        let batch =
-            batch.filter(|&batch| plans(workload.resized(batch, workload.length)).is_some());
-        let length = self.job.longest_context().ok();
-        let length =
-            length.filter(|&length| plans(workload.resized(workload.batch, length)).is_some());
-        Some(match (batch, length) {
-            (None, None) => return None,
-            (None, Some(length)) => {
-                format!("less work: length {length} at batch {}", workload.batch)
-            }
-            (Some(batch), None) => {
-                format!("less work: batch {batch} at length {}", workload.length)
-            }
-            (Some(batch), Some(length)) => format!("less work: batch {batch}, or length {length}"),
+        Some(Remedy::Offload {
+            to: tier,
+            bytes,
+            layers_on_cpu,
         })
     }
 
-    fn no_headroom(&self) -> Option<String> {
+    fn less_work(&self) -> Option<Remedy> {
+        let workload = self.job.options.effective_workload()?;
+        let if_it_fits = |batch, length| {
+            let less = workload.resized(batch, length);
+            let demand = self.job.demand(Some(less)).ok()?;
+            self.plan(&self.job.search(&demand), self.budgets)?;
+            Some(less)
+        };
+        let smaller_batch =
+            (self.job.largest_batch().ok()).and_then(|it| if_it_fits(it, workload.length));
+        let shorter_length =
+            (self.job.longest_context().ok()).and_then(|it| if_it_fits(workload.batch, it));
+        smaller_batch.or(shorter_length)?;
+        Some(Remedy::LessWork {
+            smaller_batch,
+            shorter_length,
+        })
+    }
+
+    fn no_headroom(&self) -> Option<Remedy> {
         let without = Search {
             headroom: 0.0,
             ..*self.search
         };
         (self.search.headroom > 0.0 && self.plan(&without, self.budgets).is_some())
-            .then(|| "a smaller headroom, or a workload in its place".to_owned())
+            .then_some(Remedy::NoHeadroom)
     }
 
-    fn no_pins(&self) -> Option<String> {
+    fn no_pins(&self) -> Option<Remedy> {
         let options = self.job.options.clone().device_map(DeviceMap::new());
         let job = Job::new(&options).ok()?;
         let search = job.search(self.search.demand);
         (search.pins != self.search.pins && job.plan(&search, self.budgets).ok()?.is_some())
-            .then(|| "no device map".to_owned())
+            .then_some(Remedy::NoDeviceMap)
     }
 }

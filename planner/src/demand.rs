@@ -23,8 +23,9 @@ impl Needs {
             }
             sum.units.extend(needs.units);
             sum.handover = sum.handover.max(needs.handover);
-            sum.notes
-                .extend(needs.notes.iter().map(|note| format!("{name}: {note}")));
+            let named = |note: &String| format!("{name}: {note}");
+            sum.notes.extend(needs.notes.iter().map(named));
+            sum.warnings.extend(needs.warnings.iter().map(named));
         }
         sum
     }
@@ -67,6 +68,8 @@ pub(crate) struct Demand {
     trains_all: bool,
     /// What an estimate assumed.
     pub notes: Vec<String>,
+    /// Those of the notes which say that it may be too low.
+    pub warnings: Vec<String>,
     /// What one device holds whichever units it is given.
     pub fixed: Option<(Place, u64)>,
     /// llama.cpp's working memory, which is more than the largest transient.
@@ -140,6 +143,7 @@ impl Demand {
             units: needs,
             handover,
             notes,
+            warnings,
             fixed,
             ..
         } = needs;
@@ -155,6 +159,7 @@ impl Demand {
             state_copies: 0,
             trains_all: false,
             notes,
+            warnings,
             fixed: fixed.map(|(place, bytes)| (place, round(bytes))),
             buffers,
         }

@@ -1,31 +1,43 @@
 //! The one error of this crate.
 
+use crate::DoesNotFit;
+
 /// Why there is no plan, or why an input to the planner was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct PlanError {
-    message: String,
-    shortfall: Option<u64>,
+#[error(transparent)]
+pub struct PlanError(Cause);
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+enum Cause {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    DoesNotFit(Box<DoesNotFit>),
 }
 
 impl PlanError {
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            shortfall: None,
-        }
+        Self(Cause::Invalid(message.into()))
     }
 
-    pub(crate) fn no_fit(shortfall: u64, message: String) -> Self {
-        Self {
-            message,
-            shortfall: Some(shortfall),
+    /// If the model does not fit: the device that lacks room, and the changes that would be enough. `None` for bad
+    /// input.
+    pub fn does_not_fit(&self) -> Option<&DoesNotFit> {
+        match &self.0 {
+            Cause::DoesNotFit(facts) => Some(facts),
+            Cause::Invalid(_) => None,
         }
     }
 
     /// If the model does not fit, the bytes that the fullest device lacks. `None` for bad input.
     pub fn shortfall(&self) -> Option<u64> {
-        self.shortfall
+        self.does_not_fit().map(DoesNotFit::shortfall)
+    }
+}
+
+impl From<DoesNotFit> for PlanError {
+    fn from(facts: DoesNotFit) -> Self {
+        Self(Cause::DoesNotFit(Box::new(facts)))
     }
 }
 

@@ -12,6 +12,7 @@ mod child;
 mod config;
 mod demand;
 mod description;
+mod does_not_fit;
 mod engine;
 mod error;
 mod estimate;
@@ -35,6 +36,7 @@ mod plan;
 mod planner;
 mod planning;
 mod profile;
+mod remedy;
 mod search;
 mod settings;
 mod size;
@@ -51,6 +53,7 @@ pub use child::{Child, ChildKind};
 pub use description::Description;
 #[doc(hidden)]
 pub use description::{TensorKind, TensorSpec, Unit};
+pub use does_not_fit::DoesNotFit;
 pub use engine::Engine;
 pub use error::PlanError;
 #[doc(hidden)]
@@ -66,6 +69,7 @@ pub use planner::Planner;
 pub use profile::Profile;
 #[doc(hidden)]
 pub use profile::UnitProfile;
+pub use remedy::Remedy;
 #[doc(hidden)]
 pub use settings::Settings;
 #[doc(hidden)]

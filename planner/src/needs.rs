@@ -22,4 +22,6 @@ pub(crate) struct Needs {
     pub fixed: Option<(Place, f64)>,
     /// What was assumed.
     pub notes: Vec<String>,
+    /// Those of the notes which say that the figures may be too low.
+    pub warnings: Vec<String>,
 }

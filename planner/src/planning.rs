@@ -39,6 +39,14 @@ impl Planner<'_> {
         Job::new(self)?.longest_context()
     }
 
+    /// Those of a plan's [notes](Plan::notes) which say that the model may fail although the plan fits.
+    #[doc(hidden)]
+    pub fn warnings(&self, plan: &Plan) -> Result<Vec<String>> {
+        let mut warnings = Job::new(self)?.demand(plan.workload())?.warnings;
+        warnings.extend(crate::plan::beyond_limit(self.description, plan.workload()));
+        Ok(warnings)
+    }
+
     /// A GPU that could hold by itself what `plan` spreads over several, unless a map or `fastest` asked for that.
     #[doc(hidden)]
     pub fn one_gpu_instead_of(&self, plan: &Plan) -> Option<usize> {

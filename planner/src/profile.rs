@@ -154,11 +154,10 @@ impl Profile {
             transient: bound(&samples, workload, 2, |s| s.units[unit].transient),
         };
         Ok(Needs {
-            fixed: None,
             units: (0..count).map(need).collect(),
             handover: bound(&samples, workload, 1, |s| s.handover),
             result: bound(&samples, workload, 1, |s| s.result),
-            notes: Vec::new(),
+            ..Needs::default()
         })
     }
 }

@@ -16,7 +16,7 @@ if _missing := [name for name in ("torch", "accelerate") if not find_spec(name)]
 from ._bridge import bridge
 from ._bridge.offloaded import OffloadError
 from ._check import Join, check
-from ._errors import DoesNotFit, PlanError
+from ._errors import DoesNotFit, PlanError, Remedy
 from ._loading import from_pretrained
 from ._planning import device_map
 
@@ -25,6 +25,7 @@ __all__ = [
     "Join",
     "OffloadError",
     "PlanError",
+    "Remedy",
     "bridge",
     "check",
     "device_map",

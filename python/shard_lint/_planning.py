@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("shard_lint")
 
-# The program's notes that the caller must act on have one of these.
-_URGENT = ("shard_lint.bridge", "beyond the model's own limit", "may be too low")
-
 Json = dict[str, Any]
 Strategy = Literal["auto", "balanced", "balanced_low_0", "sequential", "fastest"]
 
@@ -114,14 +111,14 @@ def device_map(
     try:
         places, notes = _plan(description, budgets, options)
     except DoesNotFit as error:
-        if not _has_packed_layers(description):
-            raise
-        cause = f"{error.cause}\nlayers in this quantization cannot be offloaded"
-        raise DoesNotFit(cause, error.remedies) from None
-    for note in notes:
-        if any(words in note for words in _URGENT):
+        if _has_packed_layers(description):
+            error.cause += "\nlayers in this quantization cannot be offloaded"
+        raise
+    # A note on the numbering of the GPUs is dropped, since our numbers are torch's own.
+    for kind, note in notes:
+        if kind == "warning":
             warnings.warn(note, stacklevel=2)
-        elif "CUDA_DEVICE_ORDER" not in note:  # Our numbers are torch's own.
+        elif kind == "info":
             logger.info("%s", note)
     return places
 

@@ -13,13 +13,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ._errors import DoesNotFit, PlanError
+from ._errors import DoesNotFit, PlanError, Remedy
 
-# A device map, and the notes on it.
-Answer = tuple[dict[str, int | str], list[str]]
+# A device map, and the kind and the text of each note on it.
+Answer = tuple[dict[str, int | str], list[tuple[str, str]]]
 
 _NAME = "cargo-shard-lint"
-_REMEDIES = "\nit would fit with any of:\n"
 
 
 def find() -> str:
@@ -55,7 +54,8 @@ def plan(
         file = Path(folder, "model.json")
         file.write_text(json.dumps(description), encoding="utf-8")
         command = [find(), "shard-lint", "plan", str(file), "--format=transformers"]
-        command += [f"--max-memory={json.dumps(budgets)}", *flags]
+        command += ["--message-format=json", f"--max-memory={json.dumps(budgets)}"]
+        command += flags
         environment = os.environ | {"NO_COLOR": "1", "CARGO_TERM_COLOR": "never"}
         try:
             done = subprocess.run(
@@ -67,17 +67,29 @@ def plan(
             )
         except OSError as error:
             raise PlanError(f"cannot run {command[0]}: {error}") from error
-    message, *notes = (
-        _in_keywords(part.strip())
-        for part in re.split(r"(?m)^note: ", done.stderr.replace(f"{file}: ", ""))
+
+    def reworded(text: str) -> str:
+        return _in_keywords(text.replace(f"{file}: ", "").strip())
+
+    try:
+        answer = json.loads(done.stdout)
+    except ValueError:
+        # The program refused its arguments, or crashed. Its last paragraph only points to `--help`.
+        message = done.stderr.removeprefix("error: ").rsplit("\n\n", 1)[0]
+        failed = f"{command[0]} failed with status {done.returncode}"
+        raise PlanError(reworded(message) or failed) from None
+    if "output" in answer:
+        notes = [(it["kind"], reworded(it["text"])) for it in answer["notes"]]
+        return json.loads(answer["output"]), notes
+    if not (facts := answer["error"]["does_not_fit"]):
+        raise PlanError(reworded(answer["error"]["message"]))
+    raise DoesNotFit(
+        reworded(facts["cause"]),
+        tuple(Remedy(reworded(it.pop("text")), **it) for it in facts["remedies"]),
+        facts["device"],
+        facts["needs"] + facts["headroom"],
+        facts["has"],
     )
-    if done.returncode == 0:
-        return json.loads(done.stdout), notes
-    message = message.removeprefix("error: ").partition("\n\nFor more information")[0]
-    if done.returncode == 1:
-        cause, _, remedies = message.partition(_REMEDIES)
-        raise DoesNotFit(cause, tuple(it.strip() for it in remedies.splitlines()))
-    raise PlanError(message or f"{command[0]} failed with status {done.returncode}")
 
 
 def _in_keywords(text: str) -> str:

@@ -1,13 +1,9 @@
-//! Safe multi-GPU placement for candle models.
-//!
-//! Derive [`Shardable`] on a model's types, put [`#[shardable]`](macro@shardable) on the impls of those
-//! that are split, and load it with a [`Loader`]. If that compiles and `cargo shard-lint` passes, the model
-//! gives the same values under every plan, but for rounding between the CPU and a GPU, and for code that asks where it
-//! runs.
-
+#![doc = include_str!("doc/crate.md")]
 #![deny(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod call;
+mod constructor;
 mod copies;
 mod elements;
 mod error;
@@ -38,13 +34,19 @@ mod uses;
 mod visit;
 mod weights;
 
-pub use shardable_macros::{Shardable, shardable};
+pub use shardable_checkpoint::TensorFault;
+// The macros are documented here, where their examples can be compiled and their links resolve.
+#[doc = include_str!("doc/derive.md")]
+pub use shardable_macros::Shardable;
+#[doc = include_str!("doc/attribute.md")]
+pub use shardable_macros::shardable;
 pub use shardable_planner::{
-    Card, Description, DeviceMap, Engine, MaxMemory, Optimizer, Place, Placement, Plan, PlanError,
-    Planner, Profile, Speed, Strategy, Ties, Usage, Workload,
+    Card, Description, DeviceMap, DoesNotFit, Engine, MaxMemory, Optimizer, Place, Placement, Plan,
+    PlanError, Planner, Profile, Remedy, Speed, Strategy, Ties, Usage, Workload,
 };
 
 pub use self::call::{device_of, device_of_opaque, in_chunks};
+pub use self::constructor::Constructor;
 pub use self::copies::transfer;
 pub use self::error::{Error, ErrorKind};
 pub use self::load::{Loaded, Loader, Progress, Request, progress_bar};

@@ -3,6 +3,8 @@
 use anyhow::{Result, bail};
 use shardable_planner::{Bytes, Engine, Place, Plan};
 
+use super::notes::{Kind, Notes};
+
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
     /// A memory bar and the units of each device
@@ -42,19 +44,28 @@ impl Format {
     }
 
     /// Renders the plan. Anything that this format cannot express, such as the plan's notes, is added to `remarks`.
+    /// `warnings` are those of the plan's notes that the user must act on.
     pub fn render(
         self,
         plan: &Plan,
+        warnings: &[String],
         servers: &[String],
-        remarks: &mut Vec<String>,
+        remarks: &mut Notes,
     ) -> Result<String> {
         if self.engine().is_some() {
             remarks.extend(
                 plan.speed()
                     .map(|speed| format!("estimated speed: {speed}")),
             );
-            remarks.extend(plan.speed_notes().iter().chain(plan.notes()).cloned());
-            remarks.extend(super::order::remark(plan));
+            for note in plan.speed_notes().iter().chain(plan.notes()) {
+                let kind = if warnings.contains(note) {
+                    Kind::Warning
+                } else {
+                    Kind::Info
+                };
+                remarks.add(kind, [note.clone()]);
+            }
+            remarks.add(Kind::Numbering, super::order::remark(plan));
         }
         Ok(match self {
             Self::Text => format!("{plan}\n"),
@@ -67,7 +78,7 @@ impl Format {
     }
 }
 
-fn vllm(plan: &Plan, remarks: &mut Vec<String>) -> Result<String> {
+fn vllm(plan: &Plan, remarks: &mut Notes) -> Result<String> {
     let partition = plan.to_vllm()?;
     let ordinal = |place| match place {
         Place::Gpu(ordinal) => Some(ordinal),
@@ -104,7 +115,7 @@ fn vllm(plan: &Plan, remarks: &mut Vec<String>) -> Result<String> {
     Ok(partition + "\n")
 }
 
-fn llama_cpp(plan: &Plan, servers: &[String], remarks: &mut Vec<String>) -> Result<String> {
+fn llama_cpp(plan: &Plan, servers: &[String], remarks: &mut Notes) -> Result<String> {
     for (gpu, server) in servers.iter().enumerate() {
         // The flags are pasted into a shell.
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use shardable_planner::{Description, Plan, Unit};
 use shardable_python::hazards::{self, Group, Hazard, Model};
 
+use super::notes::{Kind, Notes};
 use super::python::Python;
 
 /// A plan is lopsided if its fullest GPU has more than this share of what all the GPUs hold.
@@ -50,7 +51,7 @@ impl Joins {
         &self,
         description: &Description,
         plan: impl Fn(&Description) -> Result<Plan>,
-        remarks: &mut Vec<String>,
+        remarks: &mut Notes,
     ) -> Result<Description> {
         let with = |groups: &[&Group]| {
             description
@@ -89,14 +90,15 @@ impl Joins {
                 }
             }
         }
-        remarks.extend(self.remarks(&best));
+        remarks.add(Kind::Warning, self.remarks(&best));
         if fullest(&best) > even * UNEVEN {
-            remarks.push(format!(
+            let uneven = format!(
                 "to keep its joins together, one GPU gets {:.0}% of the model; if you {BRIDGE}, \
                  --bridged brings that down to {:.0}%",
                 100.0 * fullest(&best),
                 100.0 * even
-            ));
+            );
+            remarks.add(Kind::Warning, [uneven]);
         }
         Ok(with(&kept))
     }

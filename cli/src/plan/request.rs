@@ -10,6 +10,7 @@ use super::format::Format;
 use super::joins::Joins;
 use super::manifest_values::{choice, command, list, parsed};
 use super::model::{self, Models};
+use super::notes::Notes;
 use super::python::{Describer, Python, Source};
 use super::sizes::{LoadType, Loading};
 
@@ -208,7 +209,7 @@ impl Request {
     /// The rendered plan. What its format has no place for is added to `remarks`, even if there is no plan.
     ///
     /// `fresh` stands for its one description file.
-    pub fn answer(&self, fresh: Option<&Description>, remarks: &mut Vec<String>) -> Result<String> {
+    pub fn answer(&self, fresh: Option<&Description>, remarks: &mut Notes) -> Result<String> {
         let budgets = self.budgets()?;
         let format = self.format.unwrap_or_default();
         if !self.rpc.is_empty() && format != Format::LlamaCpp {
@@ -217,7 +218,10 @@ impl Request {
         if format == Format::LlamaCpp && self.dtype.is_some() {
             bail!("llama.cpp loads weights as they are stored; leave out the dtype");
         }
-        let mut description = self.describe(fresh, &budgets, remarks)?;
+        let mut of_model = Vec::new();
+        let description = self.describe(fresh, &budgets, &mut of_model);
+        remarks.extend(of_model);
+        let mut description = description?;
         match self.lora_rank {
             Some(rank) => description = description.with_adapters(rank, &self.lora_targets)?,
             None if !self.lora_targets.is_empty() => {
@@ -255,7 +259,7 @@ impl Request {
                     .into(),
             );
         }
-        let mut output = format.render(&plan, &self.rpc, remarks)?;
+        let mut output = format.render(&plan, &planner.warnings(&plan)?, &self.rpc, remarks)?;
         match finding {
             Some(finding) if format == Format::Text => output = format!("{finding}\n\n{output}"),
             finding => remarks.extend(finding),

@@ -69,7 +69,8 @@ pub fn tensors(
         let is_packed = checkpoint
             .tensors()
             .any(|(name, _)| name.ends_with(".qweight"));
-        match checkpoint.require_candle_types(|_| true).and_then(|()| checkpoint.gptq(is_packed)) {
+        let can_run = checkpoint.require_candle_types(|_| true);
+        match (can_run.map_err(|error| error.to_string())).and_then(|()| checkpoint.gptq(is_packed)) {
             Ok(gptq) => {
                 sizes.gptq = gptq;
                 remarks.extend(expanded_embedding(checkpoint));

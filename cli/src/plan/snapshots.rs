@@ -12,6 +12,7 @@ use similar::TextDiff;
 
 use super::described::Fresh;
 use super::is_no_fit;
+use super::notes::Notes;
 use super::request::Request;
 use crate::terminal;
 use crate::terminal::print;
@@ -37,7 +38,7 @@ pub fn run(manifest: Option<&Path>, update: bool) -> Result<ExitCode> {
                  code; name the program that prints the description in `described-by`"
             );
         }
-        match request.answer(description, &mut Vec::new()) {
+        match request.answer(description, &mut Notes::default()) {
             Err(error) if !is_no_fit(&error) => {
                 return Err(error.context(format!("deployment `{name}`")));
             }

@@ -90,7 +90,9 @@ pub fn check_bf16(subject: &Subject, dense: &Expected, gpus: &[Gpu]) -> Result<b
         .err()
         .context("a GPU lacks bf16, and the load was not refused")?;
     println!("  refused: {refusal}");
-    Ok(refusal.to_string().contains("cannot compute in bf16"))
+    Ok(refusal
+        .downcast_ref()
+        .is_some_and(shardable::Error::lacks_bf16))
 }
 
 /// A thread that has used no GPU drops a cache. Its memory must come back, and the model must still run.

@@ -36,10 +36,14 @@ fn the_same_model_without_the_moves_meets_a_device_mismatch() -> Result<()> {
         model.hidden_states(&ids, None, &mut Cache::default())?;
         match unrouted(&model, &ids) {
             Ok(_) => assert!(!is_cut),
-            Err(error) => assert!(
-                is_cut && error.to_string().contains("device mismatch"),
-                "{error}"
-            ),
+            Err(error) => {
+                let error = shardable::Error::from(error);
+                let is_mismatch = matches!(
+                    error.find_cause(),
+                    Some(candle_core::Error::DeviceMismatchBinaryOp { .. })
+                );
+                assert!(is_cut && is_mismatch, "{error}");
+            }
         }
     }
     Ok(())

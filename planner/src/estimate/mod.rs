@@ -157,7 +157,6 @@ pub(crate) fn needs(
         units: units.iter().enumerate().map(need).collect(),
         // A GPU may be sent every chunk before it has finished the first.
         handover: t.hidden * (workload.length as f64 / workload.call_length() as f64),
-        fixed: None,
         result: match last.map(|last| &units[last]).filter(|unit| !is_layer(unit)) {
             Some(unit) => {
                 let need = head(unit, &dims, &t, workload);
@@ -174,6 +173,7 @@ pub(crate) fn needs(
             true => Vec::new(),
             false => caches.notes,
         },
+        ..Needs::default()
     }
 }
 

@@ -29,6 +29,20 @@ use crate::{Description, Engine, ListedGpus, MaxMemory, Place, Strategy, Usage, 
 /// Where each unit of a model goes, and what each device then holds.
 ///
 /// It displays as text that diffs well, so `insta::assert_snapshot!(plan)` makes a good review.
+///
+/// ```no_run
+/// # use shardable_planner::{Description, Plan, Planner};
+/// let model = Description::from_json(&std::fs::read_to_string("model.json")?)?;
+/// let plan = Planner::new(&model, "2x24GiB".parse()?).plan()?;
+/// for usage in plan.devices() {
+///     println!("{} holds at most {} of {} bytes", usage.device, usage.peak, usage.budget);
+/// }
+///
+/// // `Loader::replay` follows a plan that was stored.
+/// std::fs::write("plan.json", plan.to_json())?;
+/// let stored = Plan::from_json(&std::fs::read_to_string("plan.json")?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     /// Of the checkpoint if `assumed`, and otherwise of the model's units.
@@ -88,18 +102,7 @@ impl Plan {
         if !description.parts.is_empty() && options.effective_workload().is_some() {
             notes.push("The models are taken to run in turn, and each to be a transformer with this workload.".into());
         }
-        let length = options
-            .effective_workload()
-            .filter(|_| description.follows_config())
-            .map(|it| it.length);
-        match length.zip(description.context_limit()) {
-            Some((length, limit)) if length > limit => {
-                notes.push(format!(
-                    "The length is beyond the model's own limit of {limit}."
-                ));
-            }
-            _ => {}
-        }
+        notes.extend(beyond_limit(description, options.effective_workload()));
         notes.extend(search.demand.notes.iter().cloned());
         if spots.iter().any(|spot| spot.executes == Place::Cpu) {
             notes.extend(search.too_large(budgets).map(|fact| format!("{fact}.")));
@@ -271,4 +274,16 @@ impl Plan {
             .filter(|pair| pair[0].executes != pair[1].executes)
             .count()
     }
+}
+
+/// A note that the sequences are longer than the model's config allows.
+pub(crate) fn beyond_limit(
+    description: &Description,
+    workload: Option<Workload>,
+) -> Option<String> {
+    let limit = description
+        .context_limit()
+        .filter(|_| description.follows_config())?;
+    (workload?.length > limit)
+        .then(|| format!("The length is beyond the model's own limit of {limit}."))
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use super::{Estimate, Plan};
 use crate::child::DECLARE_APART;
+use crate::does_not_fit::Attempt;
 use crate::error::{PlanError, Result, refuse};
 use crate::job::Job;
 use crate::paths::is_under;
 use crate::search::{Spot, account};
-use crate::{Bytes, Description, DeviceMap, MaxMemory, Place, Planner, Strategy, Usage};
+use crate::{
+    Bytes, Description, DeviceMap, DoesNotFit, MaxMemory, Place, Planner, Strategy, Usage,
+};
 
 impl Plan {
     pub(crate) fn replay(&self, planner: &Planner) -> Result<Self> {
@@ -82,21 +85,20 @@ impl Plan {
         for device in plan.devices.iter().filter(|device| !device.unlimited) {
             let budget = options.budgets.get(device.device).unwrap_or(0);
             if device.peak > budget {
-                let mut message = format!(
-                    "the plan no longer fits: {} needs {} and has {}, so it is {} short",
-                    device.device,
-                    Bytes(device.peak),
-                    Bytes(budget),
-                    Bytes(device.peak - budget)
-                );
                 let fits_another = planner
                     .budgets
                     .gpus()
                     .any(|(_, other)| other >= device.peak);
-                if plan.cards.is_none() && device.device.gpu().is_some() && fits_another {
-                    message += "; if it was made in nvidia-smi's order of the cards, set CUDA_DEVICE_ORDER=PCI_BUS_ID";
-                }
-                return Err(PlanError::no_fit(device.peak - budget, message));
+                let may_be_misnumbered =
+                    plan.cards.is_none() && device.device.gpu().is_some() && fits_another;
+                return Err(PlanError::from(DoesNotFit {
+                    device: device.device,
+                    needs: device.peak,
+                    headroom: 0,
+                    has: budget,
+                    remedies: Vec::new(),
+                    attempt: Attempt::Replay { may_be_misnumbered },
+                }));
             }
         }
         Ok(plan)

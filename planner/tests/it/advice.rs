@@ -103,9 +103,12 @@ fn requests() -> impl Strategy<Value = Request> {
 }
 
 impl Request {
+    fn budgets(&self) -> Result<MaxMemory, PlanError> {
+        format!("{},{}", self.gpus, self.host.join(",")).parse()
+    }
+
     fn plan(&self) -> Result<Plan, PlanError> {
-        let budgets: MaxMemory = format!("{},{}", self.gpus, self.host.join(",")).parse()?;
-        let planner = Planner::new(&self.model, budgets)
+        let planner = Planner::new(&self.model, self.budgets()?)
             .strategy(self.strategy)
             .headroom(self.headroom);
         let planner = self.engine.into_iter().fold(planner, Planner::engine);
@@ -176,6 +179,14 @@ fn every_line_of_advice_is_true_for_every_engine() {
             return Ok(());
         };
         prop_assert!(error.shortfall() > Some(0), "{error}");
+        let facts = error.does_not_fit().unwrap();
+        let given = request.budgets()?;
+        prop_assert_eq!(facts.has, given.get(facts.device).unwrap_or(0));
+        for remedy in &facts.remedies {
+            // The data and the line that is pasted give the same budgets.
+            let pasted = request.following(&remedy.to_string())[0].budgets()?;
+            prop_assert_eq!(remedy.budgets(&given).unwrap_or(given.clone()), pasted);
+        }
         for line in error
             .to_string()
             .lines()

@@ -1,6 +1,7 @@
 """`device_map` and `from_pretrained`. They run the program, which SHARD_LINT names."""
 
 import logging
+import pickle
 import types
 
 import diffusers
@@ -101,6 +102,19 @@ def test_the_advice_is_in_pythons_words_and_is_enough(llama):
     _, device, _, size, rest = remedy.split('"')
     assert (device, rest) == ("cpu", " in `max_memory`")
     assert set(device_map(llama, {0: "8GiB", device: size}).values()) == {0, "cpu"}
+
+
+def test_a_misfit_carries_its_figures_and_remedies_as_data(llama):
+    with pytest.raises(DoesNotFit) as caught:
+        device_map(llama, {0: "8GiB"})
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.device, error.has, str(error)) == (0, 8 << 30, str(caught.value))
+    assert device_map(llama, {0: error.needs}) == {"": 0}
+    remedies = [it for it in error.remedies if it.kind == "offload"]
+    assert remedies
+    for it in remedies:
+        budgets = {0: "8GiB", it.details["to"]: it.details["bytes"]}
+        assert it.details["to"] in device_map(llama, budgets).values()
 
 
 def test_bitsandbytes_is_never_offloaded(llama):

@@ -38,7 +38,7 @@ impl Gguf {
             );
         };
         let weights = context.source.weights;
-        (weights.checkpoint.require_candle_types(|_| true)).map_err(candle_core::Error::Msg)?;
+        (weights.checkpoint.require_candle_types(|_| true)).map_err(crate::error::file_fault)?;
         Ok(Self {
             header: header(&weights)?,
             weights,

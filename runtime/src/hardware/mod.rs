@@ -30,7 +30,7 @@ pub(crate) use self::numbering::Numbering;
 pub(crate) use self::seeds::{SameDraws, Seeds};
 #[cfg(feature = "cuda")]
 pub(crate) use self::trial::fresh_number;
-pub(crate) use self::trial::{Kernels, try_kernels};
+pub(crate) use self::trial::{Kernels, is_out_of_memory, try_kernels};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
@@ -144,9 +144,12 @@ pub(crate) fn open(place: Place) -> Result<Device> {
         } else {
             "this build lacks shardable's `cuda` feature".into()
         };
-        return Err(Error::refused(format!(
-            "the plan uses GPU {ordinal}, but {cause}: change the budgets or the device map to match"
-        )));
+        return Err(Error::refused_device(
+            place,
+            format!(
+                "the plan uses GPU {ordinal}, but {cause}: change the budgets or the device map to match"
+            ),
+        ));
     }
     let device = match lock(&GPUS).entry(ordinal) {
         Entry::Occupied(opened) => opened.get().clone(),

@@ -27,7 +27,7 @@ impl Numbering {
         match (place, &self.0) {
             (Place::Gpu(gpu), Some((cards, visible))) => (cards.ordinal(gpu, visible))
                 .map(Place::Gpu)
-                .map_err(|error| Error::refused(error.to_string())),
+                .map_err(|error| Error::refused_device(place, error.to_string())),
             _ => Ok(place),
         }
     }
@@ -111,12 +111,15 @@ impl Numbering {
                      or lower this one"
                 }
             };
-            return Err(Error::refused(format!(
-                "{place} has a budget of {}, but its card, at {}, has only {}. {advice}",
-                Bytes(budget),
-                driver::bus_id(ordinal)?,
-                Bytes(total)
-            )));
+            return Err(Error::refused_device(
+                place,
+                format!(
+                    "{place} has a budget of {}, but its card, at {}, has only {}. {advice}",
+                    Bytes(budget),
+                    driver::bus_id(ordinal)?,
+                    Bytes(total)
+                ),
+            ));
         }
         Ok(())
     }

@@ -32,6 +32,11 @@ pub(super) enum Trouble {
     OtherBuild,
 }
 
+/// Whether the driver's code in an error says that a GPU is full.
+pub(crate) fn is_out_of_memory(error: &candle_core::Error) -> bool {
+    matches!(driver::trouble_in(error), Some(Trouble::OutOfMemory))
+}
+
 /// A number that no earlier test has used. A kernel or a copy that does nothing leaves what its memory held before,
 /// which may be an earlier test's result.
 pub(crate) fn fresh_number() -> u64 {
@@ -70,17 +75,23 @@ pub(crate) fn try_kernels(
     );
     let remedy = match kernels {
         Kernels::Bf16 if lowest < FIRST_WITH_BF16 => {
-            return Err(Error::no_bf16(format!(
-                "{place} cannot compute in bf16, which needs a compute capability of {FIRST_WITH_BF16} on every GPU \
+            return Err(Error::no_bf16(
+                place,
+                format!(
+                    "{place} cannot compute in bf16, which needs a compute capability of {FIRST_WITH_BF16} on every GPU \
                  of the plan, and one has {lowest}. Load the model with `.dtype(DType::F16)` or `.dtype(DType::F32)`, \
                  and let its constructor ask for no other type"
-            )));
+                ),
+            ));
         }
         Kernels::Bf16 => {
-            return Err(Error::no_bf16(format!(
-                "{place} cannot compute in bf16, since this program was built for a compute capability below \
+            return Err(Error::no_bf16(
+                place,
+                format!(
+                    "{place} cannot compute in bf16, since this program was built for a compute capability below \
                  {FIRST_WITH_BF16}. {rebuild}, or load the model with `.dtype(DType::F16)`"
-            )));
+                ),
+            ));
         }
         Kernels::Quantized if caps.iter().any(|cap| cap / 10 != own / 10) => format!(
             "One build of them suits one generation of GPUs, and the plan's have the capabilities {caps:?}. Keep one \
@@ -93,9 +104,12 @@ pub(crate) fn try_kernels(
     } else {
         ""
     };
-    Err(Error::refused(format!(
-        "{place} cannot run the {family}kernels that this program was built with: {fault}. {remedy}"
-    )))
+    Err(Error::refused_device(
+        place,
+        format!(
+            "{place} cannot run the {family}kernels that this program was built with: {fault}. {remedy}"
+        ),
+    ))
 }
 
 /// The error for a GPU that cannot be opened.
@@ -110,16 +124,20 @@ pub(super) fn unopened(place: Place, error: &candle_core::Error) -> Error {
 
 fn refusal(place: Place, what: &str, fault: &str, trouble: Option<Trouble>) -> Error {
     match trouble {
-        Some(Trouble::OutOfMemory) => Error::full(format!(
-            "{place} ran out of memory before any weight was read: stop what fills it, or leave it out of `max_memory`"
-        )),
-        Some(Trouble::OldDriver) => Error::refused(format!(
-            "{place} {what}: {fault}. Its driver does not suit the CUDA toolkit that built this program. Update the \
+        Some(Trouble::OutOfMemory) => Error::full(place),
+        Some(Trouble::OldDriver) => Error::refused_device(
+            place,
+            format!(
+                "{place} {what}: {fault}. Its driver does not suit the CUDA toolkit that built this program. Update the \
              driver, or build with a toolkit no newer than the CUDA version that `nvidia-smi` shows"
-        )),
-        _ => Error::refused(format!(
-            "{place} {what}: {fault}. Check that other CUDA programs run on it, or leave it out of `max_memory`"
-        )),
+            ),
+        ),
+        _ => Error::refused_device(
+            place,
+            format!(
+                "{place} {what}: {fault}. Check that other CUDA programs run on it, or leave it out of `max_memory`"
+            ),
+        ),
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_core::Var;
-use candle_nn::VarBuilder;
 use shardable_planner::Place;
 
 use super::build::{Failure, Job, Run, Shared};
@@ -12,6 +11,7 @@ use super::runs::{self, Runs};
 use super::sketch::{Difference, Sketch};
 use super::{graft, settle, variables};
 use crate::Shardable;
+use crate::constructor::Construct;
 use crate::error::{Error, Result};
 use crate::hardware::SameDraws;
 use crate::offload::Pager;
@@ -53,7 +53,7 @@ const WAYS: [Way; 4] = [
 
 pub(super) fn assemble<M: Shardable>(
     job: &Arc<Job>,
-    construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+    construct: &Construct<'_, M>,
 ) -> Result<Assembled<M>> {
     let Job {
         survey, placement, ..
@@ -70,8 +70,10 @@ pub(super) fn assemble<M: Shardable>(
     let mut ways = WAYS;
     // If the constructor only stores its weights, those of other devices are never read and cost no memory. So the way
     // with all on `vb.device()`, which suits more constructors, is tried first.
-    let mut claims = survey.units.iter().flat_map(|unit| &unit.claims);
-    if claims.all(|claim| matches!(claim.hold, Hold::Direct | Hold::HiddenTie)) {
+    if survey
+        .claims()
+        .all(|claim| matches!(claim.hold, Hold::Direct | Hold::HiddenTie))
+    {
         ways.swap(0, 1);
     }
     let count = if placement.devices().len() > 1 {
@@ -163,7 +165,7 @@ impl Way {
     fn attempt<M: Shardable>(
         self,
         job: &Arc<Job>,
-        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+        construct: &Construct<'_, M>,
     ) -> std::result::Result<Assembled<M>, Failure> {
         let Job {
             survey, placement, ..
@@ -218,7 +220,7 @@ impl Way {
     fn keep_borrowed(self, place: Place, lender: &Pager) -> std::result::Result<(), Failure> {
         match lender.any_held()? {
             Some(name) if !self.is_together && place != Place::Cpu => {
-                Err(Failure::Constructor(candle_core::Error::Msg(format!(
+                Err(Failure::Constructor(Box::from(format!(
                     "a part on {place} hides `{name}`, which the plan keeps elsewhere: \
                      hold it in a field that is `Shardable`"
                 ))))

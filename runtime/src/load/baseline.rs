@@ -254,8 +254,7 @@ impl Baseline {
             })
             .collect();
         let held_as = |hold: Hold| {
-            let claims = survey.units.iter().flat_map(|unit| &unit.claims);
-            let claims = claims.filter(move |claim| claim.hold == hold);
+            let claims = survey.claims().filter(move |claim| claim.hold == hold);
             claims.map(|claim| survey.requests[claim.request].name.as_str())
         };
         let hidden: HashSet<&str> = held_as(Hold::Hidden).collect();

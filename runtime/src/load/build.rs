@@ -16,6 +16,7 @@ use super::placement::PlannedDevices;
 use super::progress::{Meter, Reporter};
 use super::streaming::Streaming;
 use crate::Error;
+use crate::constructor::{BoxedError, Construct};
 use crate::copies::{Region, link_storages};
 use crate::internals::Watch;
 use crate::nn::{Blocks, Context, Options, Packed, Stage};
@@ -93,7 +94,7 @@ impl Job {
 
 pub(super) enum Failure {
     /// The constructor failed. The way of running it may be the cause, so a `Load` failure is reported in preference.
-    Constructor(candle_core::Error),
+    Constructor(BoxedError),
     Load(Error),
     /// It gives the field of this name another value in each run.
     Unsteady(String),
@@ -198,7 +199,7 @@ impl Run {
     /// Runs the constructor. Returns the model, and the pager that supplied the weights of other devices, if any did.
     pub fn build<M>(
         self,
-        construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
+        construct: &Construct<'_, M>,
     ) -> std::result::Result<(M, Option<Arc<Pager>>), Failure> {
         let run = Arc::new(self);
         let Job {

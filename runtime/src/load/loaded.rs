@@ -24,6 +24,17 @@ use crate::{Shardable, copies};
 ///
 /// This wrapper prefetches offloaded weights and records the device of each closure, so keep it alive as long as any
 /// clone of the model.
+///
+/// ```no_run
+/// use candle_core::{DType, Module, Tensor};
+/// # let construct = |vb: candle_nn::VarBuilder| candle_nn::linear(8, 8, vb);
+///
+/// let model = shardable::Loader::open("my-model")?.load(construct)?;
+/// println!("{}", model.plan());
+/// let input = Tensor::ones((1, 8), DType::F32, model.input_device())?;
+/// let output = model.forward(&input)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Loaded<M> {
     pub(super) placement: Arc<PlannedDevices>,
     /// Boxed, because a part that hides its weights is known by its address.

@@ -9,7 +9,7 @@ use candle_nn::VarBuilder;
 #[cfg(feature = "hub")]
 use shardable_checkpoint::hub;
 use shardable_planner::{
-    Description, DeviceMap, MaxMemory, Place, Plan, PlanError, Planner, Profile, Settings,
+    Description, DeviceMap, MaxMemory, Place, Plan, PlanError, Planner, Profile, Remedy, Settings,
     Strategy, Ties, Workload,
 };
 
@@ -19,7 +19,8 @@ use super::progress::{Progress, Reporter};
 use super::reserved::Reserved;
 use super::{Loaded, refusals};
 use crate::call::model::Observer;
-use crate::error::{Error, OwnError};
+use crate::constructor::{Construct, Constructor, boxing};
+use crate::error::Error;
 use crate::hardware::Numbering;
 use crate::internals::check_assumptions;
 use crate::nn::{Int8, Lora, Options, adapters_in, names_in_file};
@@ -34,6 +35,20 @@ use crate::{Shardable, hardware};
 /// weights each time.
 ///
 /// The checkpoint's files are memory-mapped. If one is rewritten in place while it is needed, reading it is an error.
+///
+/// ```no_run
+/// use candle_core::DType;
+/// use shardable::{Loader, Workload};
+/// # let construct = |vb: candle_nn::VarBuilder| candle_nn::linear(8, 8, vb);
+///
+/// let loader = Loader::open("my-model")?
+///     .dtype(DType::BF16)
+///     .max_memory("2x24GiB,cpu=64GiB".parse()?)
+///     .workload(Workload::inference(1, 4096));
+/// println!("{}", loader.plan(construct)?);
+/// let model = loader.load(construct)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Loader {
@@ -46,6 +61,15 @@ pub struct Loader {
     reporter: Option<Reporter>,
     #[cfg(feature = "hub")]
     hub: Option<Arc<hub::Model>>,
+}
+
+/// A model that is ready to be loaded.
+struct Planned {
+    /// Its units are cut as the plan cuts them.
+    survey: Survey,
+    description: Description,
+    plan: Plan,
+    units: Vec<PlannedUnit>,
 }
 
 impl Loader {
@@ -96,7 +120,7 @@ impl Loader {
     pub fn file(&self, name: &str) -> Result<PathBuf, Error> {
         let checkpoint = &self.source.base.checkpoint;
         let beside = checkpoint.files()[0].with_file_name(name);
-        let missing = |cause| Error::refused(format!("{}: {cause}", beside.display()));
+        let missing = |cause| Error::refused_file(&beside, cause);
         let cause = match checkpoint.gguf() {
             Some(_) => {
                 "the model comes with no such file; GGUF has the config and the vocabulary in its metadata"
@@ -267,51 +291,51 @@ impl Loader {
     /// The model's units and sizes, for `cargo shard-lint plan`. It reads no weight and needs no GPU.
     pub fn describe<M: Shardable>(
         &self,
-        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+        construct: impl Constructor<M>,
     ) -> Result<Description, Error> {
-        Ok(self.survey(&construct)?.describe(&self.source))
+        Ok(self.survey(&boxing(construct))?.describe(&self.source))
     }
 
     /// The plan that [`load`](Self::load) would follow. It reads no weight, and with budgets given needs no GPU.
-    pub fn plan<M: Shardable>(
-        &self,
-        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
-    ) -> Result<Plan, Error> {
-        let mut survey = self.survey(&construct)?;
-        let description = survey.describe(&self.source);
-        Ok(self.plan_for(&mut survey, &description)?.0)
+    pub fn plan<M: Shardable>(&self, construct: impl Constructor<M>) -> Result<Plan, Error> {
+        Ok(self.planned(&boxing(construct))?.plan)
     }
 
     /// Plans the model and loads it. If it does not fit, the error comes before any weight is read.
+    ///
+    /// The constructor returns candle's `Result`, so a closure that ends in `Ok(..)` need not name its error type.
     pub fn load<M: Shardable>(
         &self,
         construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
     ) -> Result<Loaded<M>, Error> {
-        self.load_observed(&construct, None)
+        self.try_load(construct)
     }
 
-    /// Like [`load`](Self::load), for a constructor with an error type of its own, such as `anyhow::Error`.
+    /// Like [`load`](Self::load), for any [`Constructor`], such as one that returns `anyhow::Result`.
     ///
     /// If the constructor fails, the error has its text, and its causes as [sources](std::error::Error::source).
-    pub fn try_load<M: Shardable, E: Into<Box<dyn std::error::Error + Send + Sync>>>(
+    pub fn try_load<M: Shardable, E: Into<Box<dyn std::error::Error + Send + Sync>> + 'static>(
         &self,
         construct: impl Fn(VarBuilder<'static>) -> Result<M, E>,
     ) -> Result<Loaded<M>, Error> {
-        self.load(|vb| construct(vb).map_err(|error| OwnError(error.into()).carried()))
+        self.load_observed(&boxing(construct), None)
     }
 
     pub(crate) fn load_observed<M: Shardable>(
         &self,
-        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+        construct: &Construct<'_, M>,
         observer: Option<Observer>,
     ) -> Result<Loaded<M>, Error> {
-        let mut survey = self.survey(construct)?;
-        let description = survey.describe(&self.source);
-        let (plan, units) = self.plan_for(&mut survey, &description)?;
+        let Planned {
+            survey,
+            description,
+            plan,
+            units,
+        } = self.planned(construct)?;
         let needs = plan.devices_at_worst(&description);
         let placement = match PlannedDevices::open(plan, units, &survey, self.source.dtype) {
             Err(error)
-                if error.is_no_bf16()
+                if error.lacks_bf16()
                     && self.source.dtype == DType::BF16
                     && !self.is_dtype_named =>
             {
@@ -372,10 +396,7 @@ impl Loader {
         }
     }
 
-    fn survey<M: Shardable>(
-        &self,
-        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
-    ) -> Result<Survey, Error> {
+    fn survey<M: Shardable>(&self, construct: &Construct<'_, M>) -> Result<Survey, Error> {
         let survey = Survey::of(&self.source, &self.options, &|| self.first_gpu(), construct)?;
         let requests: Vec<_> = survey
             .requests
@@ -398,12 +419,28 @@ impl Loader {
         Ok(survey)
     }
 
-    /// Plans the model, and cuts the survey's units as the plan does.
-    fn plan_for(
+    /// Plans the model. If it does not fit, the error also tells whether it would in 16 bits.
+    fn planned<M: Shardable>(&self, construct: &Construct<'_, M>) -> Result<Planned, Error> {
+        self.planned_as_it_is(construct).map_err(|error| {
+            // Models in GGUF compute in f32, whatever their weights are.
+            let can_shrink = matches!(self.source.dtype, DType::F32 | DType::F64)
+                && self.source.base.checkpoint.gguf().is_none()
+                && self.replay.is_none();
+            let fits_as_f16 =
+                || (self.clone().dtype(DType::F16).planned_as_it_is(construct)).is_ok();
+            match error.does_not_fit().is_some() && can_shrink && fits_as_f16() {
+                true => error.with_remedy(Remedy::SmallerDtype),
+                false => error,
+            }
+        })
+    }
+
+    fn planned_as_it_is<M: Shardable>(
         &self,
-        survey: &mut Survey,
-        description: &Description,
-    ) -> Result<(Plan, Vec<PlannedUnit>), Error> {
+        construct: &Construct<'_, M>,
+    ) -> Result<Planned, Error> {
+        let mut survey = self.survey(construct)?;
+        let description = survey.describe(&self.source);
         let reserved = Reserved::now();
         let budgets = match (&self.max_memory, &self.replay) {
             (Some(budgets), _) => budgets.clone(),
@@ -417,17 +454,22 @@ impl Loader {
             true => Numbering::new(budgets.cards()).with_cards(budgets),
             false => budgets,
         };
-        let crowded = |error| Error::of_plan(error, reserved.describe());
-        let mut plan = match self.plan_within(description, budgets.clone()) {
+        let crowded = |error| Error::of_plan(error, reserved.on_each_device());
+        let mut plan = match self.plan_within(&description, budgets.clone()) {
             Err(error) if self.max_memory.is_none() => Err(crowded(error)),
             outcome => outcome.map_err(Error::from),
         }?;
         if let Some(lower) = reserved.lower_budgets(&plan, &budgets) {
-            plan = self.plan_within(description, lower).map_err(crowded)?;
+            plan = self.plan_within(&description, lower).map_err(crowded)?;
         }
-        let units = survey.cut(description, &plan, &self.source);
-        refusals::check(survey, &units)?;
-        Ok((plan, units))
+        let units = survey.cut(&description, &plan, &self.source);
+        refusals::check(&survey, &units)?;
+        Ok(Planned {
+            survey,
+            description,
+            plan,
+            units,
+        })
     }
 
     fn plan_within(

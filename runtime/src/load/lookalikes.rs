@@ -28,7 +28,7 @@ pub(super) struct Lookalikes<'a> {
 
 impl<'a> Lookalikes<'a> {
     pub fn new(job: &'a Job) -> Self {
-        let claims = job.survey.units.iter().flat_map(|unit| &unit.claims);
+        let claims = job.survey.claims();
         let mut is_held = vec![false; job.survey.requests.len()];
         claims.for_each(|claim| is_held[claim.request] |= claim.hold != Hold::Consumed);
         let unmatched = (0..is_held.len())

@@ -22,7 +22,6 @@ mod variables;
 
 use std::sync::Arc;
 
-use candle_nn::VarBuilder;
 use shardable_planner::Usage;
 
 use self::assemble::Assembled;
@@ -37,6 +36,7 @@ pub use self::progress::{Progress, progress_bar};
 pub use self::request::Request;
 use crate::Shardable;
 use crate::call::model::Observer;
+use crate::constructor::Construct;
 use crate::error::Result;
 use crate::hardware::Numbering;
 use crate::held::Holdings;
@@ -49,7 +49,7 @@ fn load<M: Shardable>(
     needs: Vec<Usage>,
     leaves_results: bool,
     observer: Option<Observer>,
-    construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+    construct: &Construct<'_, M>,
 ) -> Result<Loaded<M>> {
     let release = Release(job.placement.clone());
     let reads = Arc::new(Reads::new(baseline::hidden_statistics(&job.survey)));

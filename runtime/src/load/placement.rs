@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use candle_core::{DType, Device};
-use shardable_planner::{Bytes, Place, Plan};
+use shardable_planner::{Place, Plan};
 
 use crate::error::{Error, Result};
 use crate::hardware::{self, Kernels, Numbering};
@@ -122,8 +122,6 @@ impl PlannedDevices {
             .device(unit.executes)
             .map(|usage| usage.budget)
             .filter(|bytes| *bytes > 0);
-        let budget =
-            budget.map_or_else(|| "all its memory".into(), |bytes| Bytes(bytes).to_string());
         Error::of_unit(unit.name.clone(), unit.executes, budget, error)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use shardable_planner::{Bytes, MaxMemory, Place, Plan, Usage};
+use shardable_planner::{MaxMemory, Place, Plan, Usage};
 
 use crate::hardware::{self, Numbering};
 use crate::sync::lock;
@@ -39,6 +39,12 @@ struct Needs {
     headroom: u64,
 }
 
+impl Needs {
+    fn all(&self) -> u64 {
+        self.lasting + self.activations + self.headroom
+    }
+}
+
 pub(super) struct Reserved(BTreeMap<Place, Needs>);
 
 impl Reserved {
@@ -59,10 +65,10 @@ impl Reserved {
     /// What is left of the free memory for a new plan. All the models can then run at once.
     pub fn taken_from(&self, free: MaxMemory) -> MaxMemory {
         self.0.iter().fold(free, |free, (place, needs)| {
-            let all = needs.lasting + needs.activations + needs.headroom;
             match (
                 place,
-                free.get(*place).map(|bytes| bytes.saturating_sub(all)),
+                free.get(*place)
+                    .map(|bytes| bytes.saturating_sub(needs.all())),
             ) {
                 (Place::Gpu(gpu), Some(left)) => free.gpu(*gpu, left),
                 (Place::Cpu, Some(left)) => free.cpu(left),
@@ -97,12 +103,9 @@ impl Reserved {
         is_crowded.then_some(lower)
     }
 
-    /// For an error: each device's share, if there is any.
-    pub fn describe(&self) -> Option<String> {
-        let each = self.0.iter().filter_map(|(place, needs)| {
-            let bytes = needs.lasting + needs.activations + needs.headroom;
-            (bytes > 0).then(|| format!("{} on {place}", Bytes(bytes)))
-        });
-        Some(each.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+    /// The bytes that are kept on each device where any are.
+    pub fn on_each_device(&self) -> Vec<(Place, u64)> {
+        let each = self.0.iter().map(|(place, needs)| (*place, needs.all()));
+        each.filter(|(_, bytes)| *bytes > 0).collect()
     }
 }

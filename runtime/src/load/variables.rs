@@ -42,11 +42,7 @@ pub(super) fn in_use<M: Shardable>(
             )));
         }
     }
-    let claims = survey
-        .units
-        .iter()
-        .flat_map(|unit| &unit.claims)
-        .filter(|claim| claim.hold != Hold::Consumed);
+    let claims = survey.claims().filter(|claim| claim.hold != Hold::Consumed);
     let held: HashSet<_> = claims
         .map(|claim| &survey.requests[claim.request].name)
         .collect();

@@ -56,7 +56,7 @@ pub(crate) fn adapters_in(folder: &Path) -> Result<(Lora, Checkpoint)> {
     };
     let path = folder.join(PEFT_CONFIG);
     let config = read_json(&path)?;
-    let refuse = |cause: String| Err(Error::refused(format!("{}: {cause}", path.display())));
+    let refuse = |cause: String| Err(Error::refused_file(&path, cause));
     let settings = config.as_object().into_iter().flatten();
     let unknown: Vec<_> = (settings.filter(|(name, value)| !is_honoured(name, value)))
         .map(|(name, value)| format!("`{name}: {value}`"))

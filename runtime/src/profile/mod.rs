@@ -8,12 +8,12 @@ mod trace;
 use std::sync::{Arc, Mutex};
 
 use candle_core::Tensor;
-use candle_nn::VarBuilder;
 use shardable_planner::{Description, Place, Profile, Workload};
 
 use self::ledger::Ledger;
 use self::trace::Trace;
 use crate::call::model::{Event, Observer};
+use crate::constructor::{Constructor, boxing};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 use crate::{Loaded, Loader, Shardable, hardware};
@@ -35,7 +35,7 @@ impl Loader {
     /// like: `cargo shard-lint simulate --gpus 1x4TiB -- run --features cuda`.
     pub fn measure<M: Shardable>(
         &self,
-        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+        construct: impl Constructor<M>,
         workloads: &[Workload],
         mut run: impl FnMut(&mut Loaded<M>, Workload) -> candle_core::Result<Tensor>,
     ) -> Result<Profile> {
@@ -52,22 +52,24 @@ impl Loader {
         let mut profile = Profile::new(&description);
         let device = hardware::open(Place::Gpu(gpu))?;
         let before = hardware::bytes_in_use(&device)?;
+        let too_large = |what: &dyn std::fmt::Display| {
+            let reason = format!("{what} does not fit on GPU {gpu}; {HOW}");
+            Error::refused_device(Place::Gpu(gpu), reason)
+        };
         for &workload in workloads {
             let trace = Arc::new(Mutex::new(Trace::new(device.clone())));
             let mut model = loader
-                .load_observed(&construct, Some(observer(&trace)))
+                .load_observed(&boxing(&construct), Some(observer(&trace)))
                 .map_err(|error| match error.shortfall() {
-                    Some(_) => {
-                        Error::refused(format!("the model does not fit on GPU {gpu}; {HOW}"))
-                    }
+                    Some(_) => too_large(&"the model"),
                     None => error,
                 })?;
             let loaded = hardware::bytes_in_use(&device)?.saturating_sub(before);
             let planned = (model.plan().device(Place::Gpu(gpu)))
                 .map_or(0, |usage| usage.weights + usage.buffers);
             let mut ledger = watch(&description, &trace, workload, || run(&mut model, workload))
-                .map_err(|error| match error.to_string().contains("OUT_OF_MEMORY") {
-                    true => Error::refused(format!("{workload} does not fit on GPU {gpu}; {HOW}")),
+                .map_err(|error| match error.is_out_of_memory() {
+                    true => too_large(&workload),
                     false => error,
                 })?;
             // No description shows what a constructor computes into a closure, nor the scratch buffers that kernels

@@ -142,10 +142,10 @@ impl<M> Loaded<M> {
                 .is_ok_and(|path| file.canonicalize().ok() == Some(path))
         };
         match self.origin.source.base.checkpoint.files().iter().any(is_it) {
-            true => Err(Error::refused(format!(
-                "{} is the base checkpoint; save somewhere else",
-                path.display()
-            ))),
+            true => Err(Error::refused_file(
+                path,
+                "it is the base checkpoint; save somewhere else",
+            )),
             false => Ok(()),
         }
     }

@@ -65,10 +65,10 @@ impl<M> Loaded<M> {
             .canonicalize()
             .is_ok_and(|folder| base.and_then(|base| base.canonicalize().ok()) == Some(folder))
         {
-            return Err(Error::refused(format!(
-                "{} holds the base checkpoint; save in another folder",
-                folder.display()
-            )));
+            return Err(Error::refused_file(
+                folder,
+                "it holds the base checkpoint; save in another folder",
+            ));
         }
         let changes = self.changes()?;
         let mut items = self.items(&changes)?;
@@ -109,8 +109,7 @@ impl<M> Loaded<M> {
         };
         file::write(&folder.join(WEIGHTS), items)?;
         for (name, path) in base.into_iter().flat_map(files_in).filter(is_companion) {
-            let contents = fs::read(&path)
-                .map_err(|error| Error::refused(format!("{}: {error}", path.display())))?;
+            let contents = fs::read(&path).map_err(|error| Error::refused_file(&path, error))?;
             write_atomic(&folder.join(name), contents)?;
         }
         if let Some(config) = config {

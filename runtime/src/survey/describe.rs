@@ -14,12 +14,7 @@ impl Survey {
     pub fn describe(&self, source: &Source) -> Description {
         let checkpoint = &source.weights.checkpoint;
         let mut sizes = HashMap::new();
-        for claim in self
-            .units
-            .iter()
-            .flat_map(|unit| &unit.claims)
-            .filter(|claim| claim.hold == Hold::Direct)
-        {
+        for claim in self.claims().filter(|claim| claim.hold == Hold::Direct) {
             let size = sizes
                 .entry(self.requests[claim.request].name.as_str())
                 .or_insert(0);

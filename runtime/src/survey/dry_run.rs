@@ -15,6 +15,8 @@ use candle_core::{
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
 
+use crate::constructor::{BoxedError, Construct};
+use crate::error::causes;
 use crate::internals::storage_address;
 use crate::nn::{Blocks, Context, Options, Packed, Stage};
 use crate::sync::lock;
@@ -112,11 +114,13 @@ fn untouched_zeros<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
     })
 }
 
+/// The name and the shape of a tensor that was asked for, and that is absent or has another shape.
+type Fault = (String, Option<Vec<usize>>);
+
 #[derive(Default)]
 struct Log {
     requests: Vec<Request>,
-    /// What was asked for and is absent or has another shape.
-    faults: Vec<(String, Option<Vec<usize>>)>,
+    faults: Vec<Fault>,
     scaled: HashMap<String, String>,
 }
 
@@ -273,7 +277,7 @@ pub(super) fn dry_run<M>(
     source: &Source,
     options: &Options,
     gpu: &dyn Fn() -> Option<Device>,
-    construct: &dyn Fn(VarBuilder<'static>) -> Result<M>,
+    construct: &Construct<'_, M>,
 ) -> crate::error::Result<Built<M>> {
     let attempt = |device: &Device, is_dense, probed| {
         let run = Arc::new(DryRun {
@@ -294,55 +298,83 @@ pub(super) fn dry_run<M>(
         let log = std::mem::take(&mut *lock(&run.log));
         (model.map(|model| (model, Arc::downgrade(&run))), log)
     };
-    // A constructor may need contiguous weights, or insist on a GPU. The error of the run that got furthest is kept.
-    let mut furthest: Option<(usize, candle_core::Error)> = None;
+    // Runs the constructor as if the checkpoint had all that it needs. Gives whether it then succeeds, and the error
+    // that lists what it needed.
+    let without_faults = |failed: &Failed| {
+        // The constructor went on after each fault but the last, so those were probes for optional weights.
+        let (_, probes) = failed.faults.split_last()?;
+        let probed: HashSet<_> = probes.iter().map(|(name, _)| name.clone()).collect();
+        let (model, log) = attempt(&failed.device, failed.is_dense, Some(probed.clone()));
+        let needed = log.faults.iter().filter(|(name, _)| !probed.contains(name));
+        let needed = needed.map(|(name, shape)| (name.as_str(), shape.as_deref()));
+        Some((
+            model.is_ok(),
+            source.weights.checkpoint.require(needed).err()?,
+        ))
+    };
+    // A constructor may need contiguous weights, or insist on a GPU.
+    let mut failures = Vec::new();
     let devices = std::iter::once(Device::Cpu).chain(std::iter::once_with(gpu).flatten());
     for (device, is_dense) in devices.flat_map(|device| [(device.clone(), false), (device, true)]) {
-        let (
-            error,
-            Log {
-                requests,
-                mut faults,
-                ..
-            },
-        ) = match attempt(&device, is_dense, None) {
-            (
-                Ok((model, backend)),
-                Log {
-                    requests, scaled, ..
-                },
-            ) => {
+        let (outcome, log) = attempt(&device, is_dense, None);
+        let failed = match outcome {
+            Ok((model, backend)) => {
                 return Ok(Built {
                     model,
-                    requests: as_loaded(requests, source),
-                    scaled,
+                    requests: as_loaded(log.requests, source),
+                    scaled: log.scaled,
                     backend,
                 });
             }
-            (Err(error), log) => (error, log),
+            Err(error) => Failed {
+                device,
+                is_dense,
+                error,
+                progress: log.requests.len(),
+                faults: log.faults,
+            },
         };
-        // The constructor went on after each fault but the last, so those were probes for optional weights.
-        if faults
-            .pop()
-            .is_some_and(|(last, _)| error.to_string().contains(&last))
+        if failed.passes_on_last_fault()
+            && let Some((_, mismatch)) = without_faults(&failed)
         {
-            let probed: HashSet<_> = faults.into_iter().map(|(name, _)| name).collect();
-            let faults = attempt(&device, is_dense, Some(probed.clone())).1.faults;
-            let needed = faults.iter().filter(|(name, _)| !probed.contains(name));
-            source
-                .weights
-                .checkpoint
-                .require(needed.map(|(name, shape)| (name.as_str(), shape.as_deref())))?;
+            return Err(mismatch.into());
         }
-        if furthest
-            .as_ref()
-            .is_none_or(|(count, _)| requests.len() > *count)
-        {
-            furthest = Some((requests.len(), error));
-        }
+        failures.push(failed);
     }
-    let (_, error) = furthest.expect("the CPU is always tried");
-    Err(crate::Error::constructor(error))
+    // The constructor may have put a fault in words of its own. Then it succeeds once the faults are gone.
+    let mismatch = (failures.iter().filter_map(without_faults)).find(|(succeeds, _)| *succeeds);
+    let furthest = failures.into_iter().rev().max_by_key(|it| it.progress);
+    let error = furthest.expect("the CPU is always tried").error;
+    Err(match mismatch {
+        Some((_, mismatch)) => crate::Error::mismatch(mismatch, error),
+        None => crate::Error::constructor(error),
+    })
+}
+
+/// A run in which the constructor failed.
+struct Failed {
+    device: Device,
+    is_dense: bool,
+    error: BoxedError,
+    /// How many weights it was given.
+    progress: usize,
+    faults: Vec<Fault>,
+}
+
+impl Failed {
+    /// Whether its error is the one that it was given for the last fault, under any number of contexts.
+    fn passes_on_last_fault(&self) -> bool {
+        let Some((name, shape)) = self.faults.last() else {
+            return false;
+        };
+        causes(&*self.error).any(|cause| match cause.downcast_ref() {
+            Some(candle_core::Error::CannotFindTensor { path }) => path == name,
+            Some(candle_core::Error::UnexpectedShape { expected, .. }) => {
+                Some(expected.dims()) == shape.as_deref()
+            }
+            _ => false,
+        })
+    }
 }
 
 /// Where a tensor of the dry model came from.

@@ -17,7 +17,6 @@ mod walk;
 use std::collections::{BTreeSet, HashMap};
 
 use candle_core::Device;
-use candle_nn::VarBuilder;
 
 pub(crate) use self::children::PlannedUnit;
 pub(crate) use self::claims::{Buffer, Claim, Hold, prefixes};
@@ -30,6 +29,7 @@ pub(crate) use self::parts::{Part, parts_of};
 pub(crate) use self::traces::Trace;
 pub(crate) use self::walk::{Cursor, PathSegment, dotted};
 use crate::Shardable;
+use crate::constructor::Construct;
 use crate::error::Result;
 use crate::held::TensorPath;
 use crate::nn::Options;
@@ -83,7 +83,7 @@ impl Survey {
         source: &Source,
         options: &Options,
         gpu: &dyn Fn() -> Option<Device>,
-        construct: &dyn Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+        construct: &Construct<'_, M>,
     ) -> Result<Self> {
         let Built {
             mut model,
@@ -119,6 +119,11 @@ impl Survey {
                 .claims
                 .iter()
                 .any(|claim| self.requests[claim.request].is_packed())
+    }
+
+    /// The claims of all units.
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.units.iter().flat_map(|unit| &unit.claims)
     }
 
     /// The units that hold or need each weight, in order.

@@ -1,16 +1,4 @@
-//! Checks a model at every cut, under CPU offload and under disk offload.
-//!
-//! ```no_run
-//! # use candle_core::{DType, Device, Module, Tensor};
-//! # let build = |vb: candle_nn::VarBuilder| candle_nn::linear(8, 8, vb);
-//! use shardable::Loader;
-//! use shardable::testing::Kit;
-//!
-//! let input = Tensor::ones((1, 8), DType::F32, &Device::Cpu)?;
-//! let kit = Kit::new(Loader::open("tests/tiny-model")?, build, |model| model.forward(&input));
-//! println!("{}", kit.all()?);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! The [`Kit`] checks a model at every cut, under CPU offload and under disk offload.
 //!
 //! A check that cannot run on this machine fails. With no GPUs, run the tests through
 //! `cargo shard-lint simulate --compute`. On virtual GPUs a race fails a check too.
@@ -21,10 +9,11 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use candle_core::{DType, Device, Tensor};
-use candle_nn::VarBuilder;
 use shardable_planner::{MaxMemory, Place, Unit};
 
 use self::trial::Trial;
+use crate::constructor::{Construct, Constructor, boxed};
+use crate::error::with_sources;
 use crate::hardware;
 use crate::visit::tensors_of;
 use crate::{Loader, Shardable};
@@ -34,14 +23,25 @@ const PASSES: usize = 2;
 const UNLIMITED: u64 = 1 << 50;
 const SPLIT_IT: &str = "Declare the owner of its layers `#[shard(split)]`";
 
-type Construct<'a, M> = Box<dyn Fn(VarBuilder<'static>) -> candle_core::Result<M> + 'a>;
 type Run<'a, M> = Box<dyn Fn(&mut M) -> candle_core::Result<Vec<Tensor>> + 'a>;
 
 /// Loads a model under many plans, and compares each one's outputs with those on a single device.
+///
+/// ```no_run
+/// # use candle_core::{DType, Device, Module, Tensor};
+/// # let construct = |vb: candle_nn::VarBuilder| candle_nn::linear(8, 8, vb);
+/// use shardable::Loader;
+/// use shardable::testing::Kit;
+///
+/// let input = Tensor::ones((1, 8), DType::F32, &Device::Cpu)?;
+/// let kit = Kit::new(Loader::open("tests/tiny-model")?, construct, |model| model.forward(&input));
+/// println!("{}", kit.all()?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct Kit<'a, M> {
     loader: Loader,
-    construct: Construct<'a, M>,
+    construct: Box<Construct<'a, M>>,
     run: Run<'a, M>,
     tolerance: f64,
 }
@@ -68,18 +68,18 @@ struct Output {
 }
 
 impl<'a, M: Shardable> Kit<'a, M> {
-    /// `construct` is what [`Loader::load`] takes. `run` calls the model and returns the tensors to
+    /// `construct` is what [`Loader::load`] or [`Loader::try_load`] takes. `run` calls the model and returns the tensors to
     /// compare: one, or any tuple, list or struct of them.
     ///
     /// `run` is called twice on each loaded model. The loader's budgets and device map are replaced.
     pub fn new<O: Shardable>(
         loader: Loader,
-        construct: impl Fn(VarBuilder<'static>) -> candle_core::Result<M> + 'a,
+        construct: impl Constructor<M> + 'a,
         run: impl Fn(&mut M) -> candle_core::Result<O> + 'a,
     ) -> Self {
         Self {
             loader,
-            construct: Box::new(construct),
+            construct: Box::new(move |vb| construct(vb).map_err(boxed)),
             run: Box::new(move |model| run(model).map(|outputs| tensors_of(&outputs))),
             tolerance: 1e-5,
         }
@@ -292,7 +292,7 @@ impl<'a, M: Shardable> Kit<'a, M> {
             .clone()
             .max_memory(budgets.clone())
             .device_map(trial.device_map(units));
-        let mut model = loader.load(&self.construct).map_err(failure)?;
+        let mut model = loader.try_load(&self.construct).map_err(failure)?;
         trial.require_followed(model.plan())?;
         let mut outputs = Vec::new();
         for _ in 0..passes {
@@ -316,8 +316,8 @@ fn has_tied_weight(unit: &Unit, all: &[Unit]) -> bool {
     unit.tensors.iter().any(|tensor| users(&tensor.key) > 1)
 }
 
-fn failure(error: impl fmt::Display) -> Failure {
-    Failure(error.to_string())
+fn failure(error: impl std::error::Error) -> Failure {
+    Failure(with_sources(&error))
 }
 
 /// Fails if virtual GPUs saw a race during `work`. Its values may well be right, by luck.

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use candle_core::{Error, Result};
 use memmap2::Mmap;
 
+use crate::error::file_fault;
 use crate::sync::lock;
 
 pub(crate) struct MappedFile {
@@ -45,12 +46,16 @@ impl MappedFile {
         open().map_err(|error| Error::from(error).with_path(path))
     }
 
+    /// An error that has this file's path as data.
+    pub(super) fn fault(&self, cause: impl Into<String>) -> Error {
+        file_fault(shardable_checkpoint::Error::new(&self.path, cause))
+    }
+
     fn changed(&self) -> Error {
-        Error::Msg(format!(
-            "{} was overwritten or truncated after it was opened: open the checkpoint again. To replace one \
-             that is in use, write a new file and rename it",
-            self.path.display()
-        ))
+        self.fault(
+            "it was overwritten or truncated after it was opened: open the checkpoint again. To replace one that is \
+             in use, write a new file and rename it",
+        )
     }
 
     pub fn verify(&self) -> Result<()> {

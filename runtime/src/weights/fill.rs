@@ -26,9 +26,11 @@ pub(crate) fn allocate(shape: &[usize], dtype: DType, device: &Device) -> Result
 /// Zeros that cost nothing until they are touched. Unlike `vec!`, it reports a failed allocation.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(count: usize) -> Result<Vec<T>> {
     let failed = |()| {
-        Error::Msg(format!(
-            "out of memory: the host refused {} bytes",
-            count * size_of::<T>()
+        let bytes = count.saturating_mul(size_of::<T>());
+        let message = format!("out of memory: the host refused {bytes} bytes");
+        Error::from(std::io::Error::new(
+            std::io::ErrorKind::OutOfMemory,
+            message,
         ))
     };
     let mut zeros = bytemuck::allocation::try_zeroed_vec(count).map_err(failed)?;

@@ -35,6 +35,7 @@ use self::strided::Strided;
 pub(crate) use self::strided::offsets;
 pub(crate) use self::values::Values;
 use crate::elements::{is_plain, not_plain};
+use crate::error::file_fault;
 
 /// A checkpoint with its files mapped. Mapping reads nothing.
 #[derive(Clone)]
@@ -51,7 +52,7 @@ impl Weights {
     pub fn new(checkpoint: Checkpoint) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let is_quantized = |entry: &Entry| entry.is_in_blocks() || is_fp8(entry.dtype);
-        (checkpoint.require_candle_types(is_quantized)).map_err(candle_core::Error::Msg)?;
+        (checkpoint.require_candle_types(is_quantized)).map_err(file_fault)?;
         let files = checkpoint.files().iter().map(|path| MappedFile::open(path));
         Ok(Self {
             files: files.collect::<Result<_>>()?,
@@ -131,9 +132,8 @@ impl Weights {
         if let Some((range, checksum)) = &entry.checksum
             && file.checksum(range)? != *checksum
         {
-            return Err(Error::Msg(format!(
-                "{}: the values of `{name}` do not match their checksum, so the file is damaged; download it again",
-                self.checkpoint.files()[entry.file].display()
+            return Err(file.fault(format!(
+                "the values of `{name}` do not match their checksum, so the file is damaged; download it again"
             )));
         }
         file.bytes(&entry.range)
@@ -165,11 +165,10 @@ impl Weights {
     pub fn dtype(&self, name: &str) -> Result<DType> {
         let entry = self.entry(name)?;
         DType::try_from(entry.dtype).map_err(|_| {
-            Error::Msg(format!(
+            self.files[entry.file].fault(format!(
                 "`{name}` is stored as {}, which candle lacks: convert the checkpoint",
                 entry.dtype
             ))
-            .with_path(&self.checkpoint.files()[entry.file])
         })
     }
 

@@ -147,7 +147,7 @@ fn choices_that_cannot_work_are_refused() {
 
     let tied = |vb: VarBuilder| {
         let vb = vb.pp("layers.1");
-        Ok((
+        anyhow::Ok((
             candle_nn::embedding(32, 32, vb.clone())?,
             linear_no_bias(32, 32, vb)?,
         ))

@@ -2,6 +2,7 @@
 mod blocks;
 mod compile_errors;
 mod drop_ins;
+mod error_data;
 mod expansion;
 mod expert_product;
 mod fixed;

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Context;
 use candle_core::Module;
 use candle_nn::{Linear, VarBuilder};
-use shardable::Loader;
-use shardable_tests::toy::{bits, checkpoint, input, linear, plain};
+use shardable::testing::Kit;
+use shardable::{Loader, Workload};
+use shardable_tests::toy::{Tower, bits, checkpoint, input, linear, plain};
 
 fn head(vb: VarBuilder) -> anyhow::Result<Linear> {
     linear(vb).context("no head")
@@ -77,4 +78,55 @@ fn missing_weights_are_all_listed_even_under_a_context() {
         text.contains("a.weight") && text.contains("b.weight"),
         "{text}"
     );
+}
+
+#[test]
+fn a_plan_takes_a_constructor_of_any_form() -> anyhow::Result<()> {
+    type Boxed = Box<dyn std::error::Error + Send + Sync>;
+    fn generic<M: shardable::Shardable>(
+        loader: &Loader,
+        construct: impl Fn(VarBuilder) -> candle_core::Result<M>,
+    ) -> Result<shardable::Plan, shardable::Error> {
+        loader.plan(&construct)
+    }
+
+    let folder = checkpoint(linear);
+    let loader = Loader::open(&folder)?.max_memory("1GiB".parse()?);
+    let object: Box<dyn Fn(VarBuilder) -> anyhow::Result<Linear>> = Box::new(head);
+    // Only its use by `load` gives this closure an error type.
+    let unnamed = |vb: VarBuilder| Ok(linear(vb)?.clone());
+    let plans = [
+        loader.plan(head)?,
+        loader.plan::<Linear>(linear)?,
+        loader.plan(&object)?,
+        loader.plan(unnamed)?,
+        loader.plan(|vb| linear(vb.clone()).context("no head"))?,
+        loader.plan(|vb| linear(vb).map_err(|error| error.to_string()))?,
+        loader.plan(|vb| anyhow::Ok(linear(vb)?))?,
+        loader.plan(|vb| Ok::<_, Boxed>(head(vb)?))?,
+        loader.plan(|vb| -> candle_core::Result<_> { Ok(linear(vb)?.clone()) })?,
+        generic(&loader, linear)?,
+    ];
+    assert!(plans.iter().all(|plan| *plan == plans[0]));
+    assert_eq!(loader.describe(head)?, loader.describe::<Linear>(linear)?);
+    Loader::open(&folder)?.load(unnamed)?;
+    Ok(())
+}
+
+#[test]
+fn the_kit_and_a_profile_take_them_too() -> anyhow::Result<()> {
+    let folder = checkpoint(Tower::new);
+    let (loader, tower) = (Loader::open(&folder)?, |vb| {
+        Tower::new(vb).context("no tower")
+    });
+    let kit = Kit::new(loader.clone(), tower, |model| model.forward(&input()));
+    assert!(kit.disk_offload()?.compared > 0);
+
+    let kit = Kit::new(loader.clone(), failing, |model| model.forward(&input()));
+    assert_eq!(kit.disk_offload().unwrap_err().to_string(), FAILED);
+
+    let nothing: [Workload; 0] = [];
+    let refusal = loader.measure(tower, &nothing, |model, _| model.forward(&input()));
+    assert_eq!(refusal.unwrap_err().kind(), shardable::ErrorKind::Refused);
+    Ok(())
 }

@@ -111,8 +111,13 @@ fn running_out_of_memory_names_the_unit_and_frees_what_was_loaded() {
         .unwrap()
         .max_memory(MaxMemory::new().gpu(0, GIB))
         .load(Wide::new)
-        .unwrap_err()
-        .to_string();
+        .unwrap_err();
+    assert_eq!(error.kind(), shardable::ErrorKind::OutOfMemory);
+    assert_eq!(
+        (error.place(), error.unit(), error.budget()),
+        (Some(shardable::Place::Gpu(0)), Some("layers.2"), Some(GIB))
+    );
+    let error = error.to_string();
     assert!(
         error.contains("GPU 0 ran out of memory while loading `layers.2`")
             && error.contains("1.00 GiB"),

@@ -80,3 +80,33 @@ fn budgets_of_different_forms_add_up() {
         assert_eq!(column(&json, "budget"), [4 << 30, 2 << 30]);
     }
 }
+
+#[test]
+fn a_program_gets_the_notes_and_the_errors_as_data() {
+    let model = sparse_checkpoint("llama-3.1-8b");
+    let ask = |flags: &str, status| {
+        let run = plan(&model, &format!(". --message-format json {flags}"));
+        run.assert_fails(status, "");
+        assert_eq!(run.stderr, "");
+        serde_json::from_str::<serde_json::Value>(&run.stdout).unwrap()
+    };
+
+    let answer = ask("--gpus 80GiB,160GiB --length 200000 --format vllm", 0);
+    assert!(answer["output"].as_str().unwrap().contains(','));
+    let notes = answer["notes"].as_array().unwrap();
+    let count = |kind| notes.iter().filter(|note| note["kind"] == kind).count();
+    assert_eq!((count("warning"), count("numbering")), (1, 1), "{answer}");
+
+    let answer = ask("--gpus 6GiB", 1);
+    let facts = &answer["error"]["does_not_fit"];
+    assert!(
+        facts["device"] == 0 && facts["has"] == 6u64 << 30,
+        "{answer}"
+    );
+    let more = &facts["remedies"][1];
+    assert_eq!(more["kind"], "more_gpus");
+    ask(&format!("--gpus {}x{}B", more["count"], more["bytes"]), 0);
+
+    let error = &ask("--gpus 6", 2)["error"];
+    assert!(error["does_not_fit"].is_null() && error["message"].is_string());
+}

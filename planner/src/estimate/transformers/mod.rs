@@ -161,6 +161,11 @@ pub(super) fn needs(
     Needs {
         units: needs,
         handover,
+        warnings: [RECURRENT, UNUSUAL]
+            .into_iter()
+            .filter(|it| notes.contains(it))
+            .map(str::to_owned)
+            .collect(),
         notes: of_caches
             .chain(notes.into_iter().map(str::to_owned))
             .collect(),
