@@ -74,24 +74,19 @@ pub(crate) fn try_kernels(
         "Build it again with `CUDA_COMPUTE_CAP={lowest}`, the lowest capability of the plan's GPUs"
     );
     let remedy = match kernels {
-        Kernels::Bf16 if lowest < FIRST_WITH_BF16 => {
-            return Err(Error::no_bf16(
-                place,
-                format!(
-                    "{place} cannot compute in bf16, which needs a compute capability of {FIRST_WITH_BF16} on every GPU \
-                 of the plan, and one has {lowest}. Load the model with `.dtype(DType::F16)` or `.dtype(DType::F32)`, \
-                 and let its constructor ask for no other type"
-                ),
-            ));
-        }
         Kernels::Bf16 => {
-            return Err(Error::no_bf16(
-                place,
-                format!(
-                    "{place} cannot compute in bf16, since this program was built for a compute capability below \
-                 {FIRST_WITH_BF16}. {rebuild}, or load the model with `.dtype(DType::F16)`"
+            let reason = match lowest < FIRST_WITH_BF16 {
+                true => format!(
+                    "{place} cannot compute in bf16, which needs a compute capability of {FIRST_WITH_BF16} on every \
+                     GPU of the plan, and one has {lowest}. Load the model with `.dtype(DType::F16)` or \
+                     `.dtype(DType::F32)`, and let its constructor ask for no other type"
                 ),
-            ));
+                false => format!(
+                    "{place} cannot compute in bf16, since this program was built for a compute capability below \
+                     {FIRST_WITH_BF16}. {rebuild}, or load the model with `.dtype(DType::F16)`"
+                ),
+            };
+            return Err(Error::no_bf16(place, reason));
         }
         Kernels::Quantized if caps.iter().any(|cap| cap / 10 != own / 10) => format!(
             "One build of them suits one generation of GPUs, and the plan's have the capabilities {caps:?}. Keep one \
@@ -123,22 +118,15 @@ pub(super) fn unopened(place: Place, error: &candle_core::Error) -> Error {
 }
 
 fn refusal(place: Place, what: &str, fault: &str, trouble: Option<Trouble>) -> Error {
-    match trouble {
-        Some(Trouble::OutOfMemory) => Error::full(place),
-        Some(Trouble::OldDriver) => Error::refused_device(
-            place,
-            format!(
-                "{place} {what}: {fault}. Its driver does not suit the CUDA toolkit that built this program. Update the \
-             driver, or build with a toolkit no newer than the CUDA version that `nvidia-smi` shows"
-            ),
-        ),
-        _ => Error::refused_device(
-            place,
-            format!(
-                "{place} {what}: {fault}. Check that other CUDA programs run on it, or leave it out of `max_memory`"
-            ),
-        ),
-    }
+    let remedy = match trouble {
+        Some(Trouble::OutOfMemory) => return Error::full(place),
+        Some(Trouble::OldDriver) => {
+            "Its driver does not suit the CUDA toolkit that built this program. Update the driver, or build with a \
+             toolkit no newer than the CUDA version that `nvidia-smi` shows"
+        }
+        _ => "Check that other CUDA programs run on it, or leave it out of `max_memory`",
+    };
+    Error::refused_device(place, format!("{place} {what}: {fault}. {remedy}"))
 }
 
 /// Whether rows of 1 and of 2, in a new order, times an input of 0.5, give what they should.

@@ -68,8 +68,8 @@ struct Output {
 }
 
 impl<'a, M: Shardable> Kit<'a, M> {
-    /// `construct` is what [`Loader::load`] or [`Loader::try_load`] takes. `run` calls the model and returns the tensors to
-    /// compare: one, or any tuple, list or struct of them.
+    /// `construct` builds the model, as for a [`Loader`]. `run` calls the model and returns the tensors to compare:
+    /// one, or any tuple, list or struct of them.
     ///
     /// `run` is called twice on each loaded model. The loader's budgets and device map are replaced.
     pub fn new<O: Shardable>(

@@ -119,14 +119,14 @@ fn the_kit_and_a_profile_take_them_too() -> anyhow::Result<()> {
     let (loader, tower) = (Loader::open(&folder)?, |vb| {
         Tower::new(vb).context("no tower")
     });
-    let kit = Kit::new(loader.clone(), tower, |model| model.forward(&input()));
+    let kit = Kit::new(loader.clone(), tower, |model| model.forward(&Tower::ids()));
     assert!(kit.disk_offload()?.compared > 0);
 
     let kit = Kit::new(loader.clone(), failing, |model| model.forward(&input()));
     assert_eq!(kit.disk_offload().unwrap_err().to_string(), FAILED);
 
     let nothing: [Workload; 0] = [];
-    let refusal = loader.measure(tower, &nothing, |model, _| model.forward(&input()));
+    let refusal = loader.measure(tower, &nothing, |model, _| model.forward(&Tower::ids()));
     assert_eq!(refusal.unwrap_err().kind(), shardable::ErrorKind::Refused);
     Ok(())
 }
