@@ -14,9 +14,15 @@ class Remedy(str):
     """A change with which the model fits. As a string it is a line of advice.
 
     Attributes:
-        kind: "larger_gpus", "more_gpus", "more_host_memory", "offload", "less_work" or "no_headroom".
-        details: Its figures. The first four kinds have the budget in `bytes`, beside `gpus`, `count`, nothing and
-            `to` in turn. "less_work" has a `batch` and a `length`, of which each that is not `None` is enough.
+        kind: One of the kinds below.
+        details: The figures of that kind. `bytes` is the budget to give each device in question.
+
+            - "larger_gpus" has `gpus`, which lists their numbers, and `bytes`.
+            - "more_gpus" has `count` and `bytes`.
+            - "more_host_memory" has `bytes`.
+            - "offload" has `to`, which is "cpu" or "disk", and `bytes`.
+            - "less_work" has `batch` and `length`. Either is enough, unless it is `None`.
+            - "no_headroom" has none.
     """
 
     kind: str

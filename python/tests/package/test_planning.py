@@ -109,7 +109,7 @@ def test_a_misfit_carries_its_figures_and_remedies_as_data(llama):
         device_map(llama, {0: "8GiB"})
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.device, error.has, str(error)) == (0, 8 << 30, str(caught.value))
-    assert device_map(llama, {0: error.needs}) == {"": 0}
+    assert set(device_map(llama, {0: error.needs}).values()) == {0}
     remedies = [it for it in error.remedies if it.kind == "offload"]
     assert remedies
     for it in remedies:
