@@ -215,7 +215,7 @@ fn a_checkpoint_that_changes_in_use_is_named() {
         let model = loader.load(Net::new).unwrap();
         model.forward(&input()).unwrap();
         change(&path);
-        let cause = "model.safetensors was overwritten or truncated";
+        let cause = "model.safetensors: it was overwritten or truncated";
         assert_fails(model.forward(&input()), cause);
         assert_fails(loader.load(Net::new), cause);
         assert!(model.layers[3].get(0).is_err());
