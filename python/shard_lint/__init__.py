@@ -17,7 +17,7 @@ from ._bridge import bridge
 from ._bridge.links import LostWriteError
 from ._bridge.offloaded import OffloadError
 from ._check import Join, check
-from ._errors import DoesNotFit, PlanError
+from ._errors import DoesNotFit, PlanError, Remedy
 from ._loading import from_pretrained
 from ._planning import device_map
 
@@ -27,6 +27,7 @@ __all__ = [
     "LostWriteError",
     "OffloadError",
     "PlanError",
+    "Remedy",
     "bridge",
     "check",
     "device_map",
