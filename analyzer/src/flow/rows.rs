@@ -147,7 +147,7 @@ impl Flow<'_, '_> {
             (R::Loaded, E::DeviceOfChild, [child]) => {
                 Val::Device(self.state.load(&child.value).source()?)
             }
-            (R::Loaded, E::Lends, []) => Val::maybe(this.clone()),
+            (R::Loaded, E::ForRequest, []) => Val::maybe(this.clone()),
             (R::Loaded, E::Shows(output), []) => {
                 self.unknown(&output_type(output), &format!("`.{}()`", call.name), span)
             }

@@ -56,7 +56,7 @@ pub(crate) enum Effect {
     /// `Loaded::device_of`
     DeviceOfChild,
     /// `Loaded::for_request`, which gives the same model in a `Result`.
-    Lends,
+    ForRequest,
     /// `Loader::load`
     Loads,
 

@@ -116,7 +116,7 @@ pub(super) const METHODS: &[(Receiver, &[(Effect, &str)])] = &[
     (Receiver::Loaded, &[
         (Describes, "plan free save save_trained save_adapters"),
         (DeviceOfChild, "device_of"),
-        (Lends, "for_request"),
+        (ForRequest, "for_request"),
         (Shows(O::Device), "input_device"),
         (Shows(O::Any), "vars named_vars"),
     ]),
