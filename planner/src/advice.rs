@@ -10,7 +10,8 @@ use crate::search::account;
 use crate::search::{Memo, Search, least};
 use crate::size::MAX_BYTES;
 use crate::{
-    Bytes, DeviceMap, DoesNotFit, Engine, MaxMemory, Place, Plan, PlanError, Remedy, parse_size,
+    Bytes, DeviceMap, DoesNotFit, Engine, MaxMemory, Place, Plan, PlanError, Remedy, Workload,
+    parse_size,
 };
 
 pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
@@ -52,6 +53,7 @@ pub(crate) fn does_not_fit(job: &Job, search: &Search) -> PlanError {
         adviser.offload(Place::Cpu, &memo),
         adviser.offload(Place::Disk, &memo),
         adviser.less_work(),
+        adviser.in_chunks(),
         adviser.no_headroom(),
         adviser.no_pins(),
     ];
@@ -199,14 +201,15 @@ impl Adviser<'_, '_> {
         })
     }
 
+    fn fits(&self, workload: Workload) -> bool {
+        let demand = self.job.demand(Some(workload));
+        demand.is_ok_and(|demand| self.plan(&self.job.search(&demand), self.budgets).is_some())
+    }
+
     fn less_work(&self) -> Option<Remedy> {
         let workload = self.job.options.effective_workload()?;
-        let if_it_fits = |batch, length| {
-            let less = workload.resized(batch, length);
-            let demand = self.job.demand(Some(less)).ok()?;
-            self.plan(&self.job.search(&demand), self.budgets)?;
-            Some(less)
-        };
+        let if_it_fits =
+            |batch, length| Some(workload.resized(batch, length)).filter(|less| self.fits(*less));
         let smaller_batch =
             (self.job.largest_batch().ok()).and_then(|it| if_it_fits(it, workload.length));
         let shorter_length =
@@ -216,6 +219,14 @@ impl Adviser<'_, '_> {
             smaller_batch,
             shorter_length,
         })
+    }
+
+    /// Only a model with a cache can read chunks. Training, other engines and a profile refuse them.
+    fn in_chunks(&self) -> Option<Remedy> {
+        let (workload, tokens) = (self.job.options.effective_workload()?, 512);
+        let has_cache = self.search.demand.retained.iter().any(|&bytes| bytes > 0);
+        (has_cache && workload.call_length() > tokens && self.fits(workload.in_chunks(tokens)))
+            .then_some(Remedy::InChunks { tokens })
     }
 
     fn no_headroom(&self) -> Option<Remedy> {

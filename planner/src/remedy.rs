@@ -60,6 +60,12 @@ pub enum Remedy {
         /// The longest sequences that fit at the same batch.
         shorter_length: Option<Workload>,
     },
+    /// Pass the prompt in chunks, with `shardable::in_chunks`. Not every model's mask allows that.
+    #[non_exhaustive]
+    InChunks {
+        /// The tokens of one chunk, for [`Workload::in_chunks`].
+        tokens: usize,
+    },
     /// Set the headroom to 0.
     NoHeadroom,
     /// Leave out the device map.
@@ -87,9 +93,11 @@ impl Remedy {
             }
             Self::MoreHostMemory { bytes } => given.cpu(*bytes),
             Self::Offload { to, bytes, .. } => given.with(*to, *bytes),
-            Self::LessWork { .. } | Self::NoHeadroom | Self::NoDeviceMap | Self::SmallerDtype => {
-                return None;
-            }
+            Self::LessWork { .. }
+            | Self::InChunks { .. }
+            | Self::NoHeadroom
+            | Self::NoDeviceMap
+            | Self::SmallerDtype => return None,
         })
     }
 }
@@ -143,6 +151,9 @@ impl fmt::Display for Remedy {
                 }
                 (None, None) => f.write_str("less work"),
             },
+            Self::InChunks { tokens } => {
+                write!(f, "the prompt in chunks: {tokens} tokens at a time")
+            }
             Self::NoHeadroom => f.write_str("a smaller headroom, or a workload in its place"),
             Self::NoDeviceMap => f.write_str("no device map"),
             Self::SmallerDtype => f.write_str("a smaller dtype: f16 or bf16"),

@@ -35,7 +35,6 @@ pub fn print(models: &[FixedModel]) {
 /// Tells that a run on Rust code had nothing to work on.
 pub fn note_no_model() {
     let note = "no model was found. A model is a struct that holds layers or tensors, and has a `forward` method or \
-        a constructor that takes a `VarBuilder`. To have another type checked, derive `Shardable` for it. \
-        If your models are all in a dependency, this is expected, and the lint has still checked your calls of them";
+        a constructor that takes a `VarBuilder`. To have another type checked, derive `Shardable` for it";
     eprintln!("{}", fill(note, "note: ", "      "));
 }

@@ -114,7 +114,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     if !has_deployment {
         eprintln!(
-            "help: once {} holds your model's checkpoint or description, run `cargo shard-lint plan --update`",
+            "help: the deployment's `model` is {}. Once that names a checkpoint, a Hub id, or a description that \
+             `described-by` prints, run `cargo shard-lint plan --update`",
             printable(&model)
         );
     }

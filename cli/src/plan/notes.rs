@@ -93,6 +93,7 @@ fn remedy_as_json(remedy: &Remedy) -> Value {
             "batch": smaller_batch.map(|it| it.batch()),
             "length": shorter_length.map(|it| it.length()),
         }),
+        Remedy::InChunks { tokens, .. } => json!({"kind": "in_chunks", "tokens": tokens}),
         Remedy::NoHeadroom => json!({"kind": "no_headroom"}),
         Remedy::NoDeviceMap => json!({"kind": "no_device_map"}),
         _ => json!({"kind": "other"}),

@@ -33,6 +33,13 @@ pub fn run(manifest: Option<&Path>, update: bool) -> Result<ExitCode> {
     for (path, (name, request)) in &deployments {
         let description = fresh.of(request);
         if description.is_none() && !request.descriptions().is_empty() {
+            if let Some(absent) = request.descriptions().iter().find(|path| !path.exists()) {
+                bail!(
+                    "deployment `{name}`: {} does not exist; set `model` to a checkpoint or a Hub id, or name the \
+                     program that prints the description in `described-by`",
+                    absent.display()
+                );
+            }
             eprintln!(
                 "note: deployment `{name}` is checked against its stored description, and not against the model's \
                  code; name the program that prints the description in `described-by`"

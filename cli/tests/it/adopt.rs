@@ -22,6 +22,11 @@ fn a_dependency_is_copied_with_its_licence_patched_in_and_fixed() {
     let app = with_zoo();
     assert_has(&app.run(ADOPT, 0), &["Adopted zoo 1.0.0 in adopted/zoo"]);
     assert_has(&app.read("adopted/zoo/src/lib.rs"), &[SPLIT]);
+    let linted = app.run(&[], 0);
+    assert!(
+        linted.ends_with("defined elsewhere: clean\n") && !linted.contains("no model"),
+        "{linted}"
+    );
     assert_has(
         &app.read("adopted/zoo/Cargo.toml"),
         &["shardable = { path = \"../../../runtime\" }"],

@@ -166,7 +166,7 @@ fn assumptions(timing: &Timing, spots: &[Spot]) -> Vec<String> {
     if timing.can_overlap() && !timing.overlaps(spots) {
         notes.push(
             "The devices are taken to work one at a time, since a pass returns to a GPU or goes on to the CPU. \
-             Chunks do overlap if it returns only for a tied head that is a plain `Linear`.".into(),
+             If it returns for a tied head, the strategy `fastest` may avoid that with a copy of the head.".into(),
         );
     }
     notes

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 use shardable_planner::{
-    Description, Optimizer, Place, Planner, Profile, TensorKind, TensorSpec, Usage, Workload,
+    Description, Optimizer, Place, Planner, Profile, Remedy, TensorKind, TensorSpec, Usage,
+    Workload,
 };
 
 use crate::common::*;
@@ -83,6 +84,31 @@ fn logits_make_the_split_uneven() {
             .unwrap(),
     );
     assert_eq!(even.plan().unwrap_err().shortfall(), Some(GIB));
+}
+
+#[test]
+fn chunks_are_offered_only_where_they_are_enough() {
+    let model = transformer();
+    let plan = |workload| {
+        Planner::new(&model, gpus(&[512 * MIB; 2]))
+            .workload(workload)
+            .plan()
+    };
+    let offers_chunks = |workload| {
+        let remedies = plan(workload)
+            .unwrap_err()
+            .does_not_fit()
+            .unwrap()
+            .remedies
+            .clone();
+        remedies
+            .iter()
+            .any(|it| matches!(it, Remedy::InChunks { tokens: 512, .. }))
+    };
+    let long = Workload::inference(1, 8192);
+    assert!(offers_chunks(long) && plan(long.in_chunks(512)).is_ok());
+    assert!(!offers_chunks(Workload::inference(64, 8192)));
+    assert!(!offers_chunks(Workload::training(1, 8192, Optimizer::Sgd)));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What a run checked, and how many findings it had.
 
 use shardable_analyzer::Analysis;
+use shardable_analyzer::attrs::Declaration;
 use shardable_analyzer::lints::Level;
 use shardable_analyzer::report::Type;
 
@@ -32,9 +33,17 @@ pub fn summary(analyses: &[Analysis], findings: &[Leveled]) -> String {
         ),
     };
     let has_model = analyses.iter().any(has_model);
-    let lacking = if has_model { "" } else { "no model found, " };
+    let is_elsewhere = analyses.iter().any(has_model_elsewhere);
+    let lacking = if has_model || is_elsewhere {
+        ""
+    } else {
+        "no model found, "
+    };
     match findings.first() {
         None if has_model => format!("{checked}: clean\n"),
+        None if is_elsewhere => {
+            format!("{checked}, and the calls of models that are defined elsewhere: clean\n")
+        }
         None => format!("{checked}: no model found\n"),
         Some(first) => format!(
             "{checked}: {lacking}{}, {}\nfor more, run `{} explain {}`\n",
@@ -61,9 +70,18 @@ fn has_model(analysis: &Analysis) -> bool {
     !analysis.roots.is_empty() || shardable_types(analysis).any(is_part)
 }
 
+/// Whether the files that were read for context have a split model, as an adopted dependency does.
+fn has_model_elsewhere(analysis: &Analysis) -> bool {
+    let mut declared = analysis.types.iter().flat_map(|ty| &ty.declared);
+    declared.any(|(declaration, _)| *declaration == Declaration::Split)
+}
+
 /// Says so on stderr if the run had no model, since no findings and no verdicts look like success in any format.
 pub fn note_if_no_model(analyses: &[Analysis]) {
-    if analyses.iter().any(has_model) {
+    if analyses
+        .iter()
+        .any(|it| has_model(it) || has_model_elsewhere(it))
+    {
         return;
     }
     if analyses.is_empty() {

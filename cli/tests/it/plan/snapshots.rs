@@ -149,6 +149,8 @@ fn a_description_is_checked_against_the_program_that_prints_it() {
     };
     let deployment = production("2x1GiB").replace("\".\"", "\"plans/model.json\"");
     let printed_by = |program| list(&project, &format!("{deployment}described-by = {program}\n"));
+    list(&project, &deployment);
+    plan(&project, "--update").assert_fails(2, "does not exist; set `model` to a checkpoint");
     printed_by("\"cat 'the code'\"");
     write_code(2);
     let created = "created    plans/model.json\ncreated    snapshots/production.plan.txt\n";
