@@ -44,12 +44,6 @@ fn construct(vb: VarBuilder) -> Result<Vec<Tensor>> {
 /// A virtual machine may hand memory that has been free for a few seconds back to its host, and a huge page then costs
 /// as much to touch as 512 small ones. Without this, our time would depend on how long the peer's last turn took.
 fn touch_memory() {
-    if std::env::var_os("COLD").is_some() {
-        return std::thread::sleep(std::time::Duration::from_secs(4));
-    }
-    if std::env::var_os("ASIS").is_some() {
-        return;
-    }
     let mut memory = memmap2::MmapMut::map_anon(3 << 30).unwrap();
     #[cfg(target_os = "linux")]
     memory.advise(memmap2::Advice::HugePage).ok();
