@@ -87,6 +87,8 @@ def run_on(
         home = _home(args, kwargs) if thread.is_outermost() else caller
         copies = Copies(device, module, skipped)
         args, kwargs = copies.arguments(args, kwargs)
+        if copies.links:
+            copies.watch()
         thread.device = device
         result = method(*args, **kwargs)
         copies.write_back()
@@ -111,6 +113,7 @@ def run_and_return(
     first = next(tensors_in((args, kwargs)), None)
     copies = Copies(device, module, skipped)
     args, kwargs = copies.arguments(args, kwargs)
+    copies.watch()
     result = method(*args, **kwargs)
     copies.write_back()
     return result if first is None else _returned(result, first.device, module, skipped)

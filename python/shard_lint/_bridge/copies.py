@@ -116,6 +116,13 @@ class Copies:
             self.links.append(Link(*sides, self.module))
         return made
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def watch(self) -> None:
+        """Prepares to see what code that runs unwatched writes to the copies."""
+        with torch._C.DisableTorchFunction():
+            for link in self.links:
+                link.copy.remember_values_lazily()
+
     def keep(self) -> None:
         """Has the thread watch the copies from now on, for as long as they are used."""
         thread.links += self.links

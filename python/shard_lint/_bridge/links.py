@@ -62,11 +62,19 @@ class Link:
             if new.shape != old.shape:
                 raise self.error("its shape was changed in place")
             # A write that torch did not count stays so, since autograd refuses a saved tensor that has a new count.
-            (old if source.is_written() else old.data).copy_(new)
+            (old if source.has_new_count() else old.data).copy_(new)
         source.note()
 
     def is_written(self) -> bool:
         return self.copy.is_written() or self.original.is_written()
+
+    def remember_values(self) -> None:
+        """Lets a link that has outlived its call see the writes that torch does not count."""
+        # While autograd records, it keeps most arguments, and comparing them all would wait for a GPU at every layer.
+        may_be_saved = self.copy.is_lazy and torch.is_grad_enabled()
+        for side in (self.original, self.copy):
+            if not side.is_counted or not (may_be_saved or side.needs_gradient()):
+                side.remember_values()
 
     def differs(self) -> bool:
         copy = self.copy.alias
@@ -89,7 +97,7 @@ class Link:
             found = far.part_like(tensor, near)
         if found is not None and is_outward:
             # An argument has its caller's present value, even after a write that torch did not count.
-            self.copy.alias.data.copy_(self.original.alias)
+            self.copy.overwrite(self.original.alias)
         return found
 
 
@@ -191,7 +199,7 @@ def settle(links: list[Link], written: Sequence[Tensor] = ()) -> None:
         # The newest come first, since a link uses the copy that its own copy was made from.
         for index in reversed(range(len(links))):
             if _is_needed(links[index]):
-                links[index].original.remember_values()
+                links[index].remember_values()
             else:
                 del links[index]
 

@@ -32,8 +32,10 @@ def _last_step(tensor: Tensor | None) -> int | None:
 class Side:
     """An original or its copy. Views and detached tensors share its memory and its count of writes."""
 
-    # For a tensor that does not count its writes, as in inference mode, the values that it had when it was noted.
+    # The values that it had when it was noted. They show the writes that torch does not count: those in inference
+    # mode, and those through `.data`, NumPy or another library's kernel.
     values: Tensor | None = None
+    is_lazy = False
 
     def __init__(self, tensor: Tensor, device: torch.device) -> None:
         base = tensor._base
@@ -57,17 +59,48 @@ class Side:
         """Takes the tensor's present value as the one that both sides have."""
         self.version = self.alias._version if self.is_counted else 0
         self.step = _last_step(self.base())
-        if self.values is not None:
+        if self.values is not None and not self.is_untouched():
             self.values = self.alias.clone()
+
+    def is_comparable(self) -> bool:
+        return not self.alias.is_nested and storage_of(self.alias) is not None
 
     def remember_values(self) -> None:
-        if not self.is_counted and self.values is None:
+        if self.values is None and (not self.is_counted or self.is_comparable()):
             self.values = self.alias.clone()
 
+    def remember_values_lazily(self) -> None:
+        """Has torch copy the memory only once something asks to write to it, so that a reader never waits for a GPU.
+
+        The tensor then moves to the new memory, so nothing may have its address yet.
+        """
+        if type(self.alias) is Tensor and self.is_comparable():
+            self.values = self.alias._lazy_clone()
+            self.is_lazy = True
+        else:
+            self.remember_values()
+
+    def is_untouched(self) -> bool:
+        return self.is_lazy and torch._C._is_cow_tensor(self.alias)
+
+    def overwrite(self, source: Tensor) -> None:
+        """Gives the tensor these values, in a way that torch does not count."""
+        was_untouched, self.values = self.is_untouched(), None
+        self.alias.data.copy_(source)
+        if was_untouched:
+            self.remember_values_lazily()
+        else:
+            self.remember_values()
+
+    def has_new_count(self) -> bool:
+        return self.is_counted and self.alias._version != self.version
+
     def is_written(self) -> bool:
-        if self.is_counted:
-            return bool(self.alias._version != self.version)
-        return self.values is not None and not is_same(self.alias, self.values)
+        if self.has_new_count():
+            return True
+        if self.values is None or self.is_untouched():
+            return False
+        return not is_same(self.alias, self.values)
 
     def has_new_history(self) -> bool:
         return _last_step(self.base()) != self.step

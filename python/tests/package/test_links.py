@@ -1,6 +1,7 @@
 """A tensor that outlives a bridged call stays one value with its copy. Each script is compared with one device."""
 
 import copy
+import ctypes
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 import torch
 from shard_lint import LostWriteError, OffloadError, bridge
+from shard_lint._bridge import sides
 from shard_lint._check.dispatch import dispatched
 from test_bridge import APART, Child, Pair, X, gradients, on_disk, split
 
@@ -140,6 +142,60 @@ def test_gradients_are_those_of_one_device(code, apart):
     model = Pair(code, layer())
     expected = gradients(copy.deepcopy(model), X.clone())
     torch.testing.assert_close(gradients(*apart(model)), expected, check_device=False)
+
+
+UNCOUNTED = {
+    "data": lambda x: x.data.add_(1),
+    "data of a view": lambda x: x[1:].data.mul_(2),
+    "numpy": lambda x: x.detach().numpy().fill(3),
+    "address": lambda x: ctypes.memset(x.data_ptr(), 0, x.element_size()),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("how", UNCOUNTED)
+@pytest.mark.parametrize("calls_later", [0, 1])
+def test_a_layer_writes_to_its_argument_in_a_way_that_torch_does_not_count(
+    how, calls_later, mode
+):
+    def code(self, x):
+        hidden = self.first(x)
+        if calls_later:
+            self.second(keep, hidden)
+            self.second(lambda self: (UNCOUNTED[how](self.kept), None)[1])
+        else:
+            self.second(lambda self, x: (UNCOUNTED[how](x), None)[1], hidden)
+        return hidden * 2
+
+    with mode():
+        assert_as_on_one_device(code)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("how", UNCOUNTED)
+def test_a_layer_and_the_user_write_to_a_result_in_a_way_that_torch_does_not_count(
+    how, mode
+):
+    def call(model, x):
+        model((lambda self, x: keep(self, x * 2), x))
+        state = model((lambda self, x: self.kept, x))
+        model((lambda self: (UNCOUNTED[how](self.kept), None)[1],))
+        seen = state.clone()
+        state.data.sub_(5)
+        return seen + model((lambda self, x: read(self), x))
+
+    with mode():
+        assert_as_on_one_device(steps, call)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_arguments_that_are_only_read_are_never_compared(mode, apart, monkeypatch):
+    compared = []
+    monkeypatch.setattr(sides, "is_same", lambda *both: not compared.append(both))
+    model, x = apart(Pair(steps, layer()))
+    with mode():
+        results = [model((lambda self, x: x * self.inner(x), x)) for _ in range(3)]
+    assert len(results) == 3 and not compared
 
 
 @pytest.mark.parametrize("mode", MODES[:2])
