@@ -32,20 +32,18 @@ pub fn summary(analyses: &[Analysis], findings: &[Leveled]) -> String {
             Vec::from_iter(analyses.iter().map(part)).join(", and ")
         ),
     };
-    let has_model = analyses.iter().any(has_model);
-    let is_elsewhere = analyses.iter().any(has_model_elsewhere);
-    let lacking = if has_model || is_elsewhere {
-        ""
-    } else {
-        "no model found, "
+    let models = Models::of(analyses);
+    let lacking = match models {
+        Models::Nowhere => "no model found, ",
+        _ => "",
     };
-    match findings.first() {
-        None if has_model => format!("{checked}: clean\n"),
-        None if is_elsewhere => {
+    match (findings.first(), models) {
+        (None, Models::Here) => format!("{checked}: clean\n"),
+        (None, Models::Elsewhere) => {
             format!("{checked}, and the calls of models that are defined elsewhere: clean\n")
         }
-        None => format!("{checked}: no model found\n"),
-        Some(first) => format!(
+        (None, Models::Nowhere) => format!("{checked}: no model found\n"),
+        (Some(first), _) => format!(
             "{checked}: {lacking}{}, {}\nfor more, run `{} explain {}`\n",
             counted(errors, "error"),
             counted(findings.len() - errors, "warning"),
@@ -64,24 +62,38 @@ fn is_python(analysis: &Analysis) -> bool {
     (analysis.files.iter()).any(|file| crate::selection::is_python(&file.path))
 }
 
-/// Whether the reported files have a model, or a part of one that was checked.
-fn has_model(analysis: &Analysis) -> bool {
-    let is_part = |ty: &Type| ty.has_weights || !ty.declared.is_empty() || is_python(analysis);
-    !analysis.roots.is_empty() || shardable_types(analysis).any(is_part)
+/// Where the models of a run are defined.
+#[derive(PartialEq)]
+enum Models {
+    /// The reported files have a model, or a part of one that was checked.
+    Here,
+    /// Only the files that were read for context have a split model, as an adopted dependency does.
+    Elsewhere,
+    Nowhere,
 }
 
-/// Whether the files that were read for context have a split model, as an adopted dependency does.
-fn has_model_elsewhere(analysis: &Analysis) -> bool {
-    let mut declared = analysis.types.iter().flat_map(|ty| &ty.declared);
-    declared.any(|(declaration, _)| *declaration == Declaration::Split)
+impl Models {
+    fn of(analyses: &[Analysis]) -> Self {
+        let has_model = |analysis: &Analysis| {
+            let is_part =
+                |ty: &Type| ty.has_weights || !ty.declared.is_empty() || is_python(analysis);
+            !analysis.roots.is_empty() || shardable_types(analysis).any(is_part)
+        };
+        let types = analyses.iter().flat_map(|analysis| &analysis.types);
+        let mut declared = types.flat_map(|ty| &ty.declared);
+        if analyses.iter().any(has_model) {
+            Self::Here
+        } else if declared.any(|(declaration, _)| *declaration == Declaration::Split) {
+            Self::Elsewhere
+        } else {
+            Self::Nowhere
+        }
+    }
 }
 
 /// Says so on stderr if the run had no model, since no findings and no verdicts look like success in any format.
 pub fn note_if_no_model(analyses: &[Analysis]) {
-    if analyses
-        .iter()
-        .any(|it| has_model(it) || has_model_elsewhere(it))
-    {
+    if Models::of(analyses) != Models::Nowhere {
         return;
     }
     if analyses.is_empty() {
