@@ -3,7 +3,7 @@
 use candle_core::{D, Device, Result, Tensor};
 
 /// The tokens of a prompt that [`Greedy`] reads at a time.
-pub const CHUNK: usize = 512;
+pub const CHUNK: usize = shardable::Workload::CHUNK;
 
 /// A model that writes text.
 ///

@@ -223,7 +223,7 @@ impl Adviser<'_, '_> {
 
     /// Only a model with a cache can read chunks. Training, other engines and a profile refuse them.
     fn in_chunks(&self) -> Option<Remedy> {
-        let (workload, tokens) = (self.job.options.effective_workload()?, 512);
+        let (workload, tokens) = (self.job.options.effective_workload()?, Workload::CHUNK);
         let has_cache = self.search.demand.retained.iter().any(|&bytes| bytes > 0);
         (has_cache && workload.call_length() > tokens && self.fits(workload.in_chunks(tokens)))
             .then_some(Remedy::InChunks { tokens })

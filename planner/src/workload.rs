@@ -105,6 +105,9 @@ impl Workload {
         self.in_blocks()
     }
 
+    /// The size of chunk that is advised when a whole prompt does not fit.
+    pub const CHUNK: usize = 512;
+
     /// The prompt is passed in chunks of this many tokens, as `shardable::in_chunks` does. Activations then take less
     /// room, and the GPUs work at the same time.
     #[must_use]

@@ -17,7 +17,7 @@ const FOUR: &str = "4xRTX A6000";
 /// One card of that speed which holds any of the models.
 const ONE: &str = "RTX A6000 (memory 192GiB)";
 const PROMPT: usize = 8192;
-const CHUNK: usize = 512;
+const CHUNK: usize = Workload::CHUNK;
 const REPLY: usize = 16;
 
 fn row(work: &str, peer: &str, ours: f64, theirs: f64) {
