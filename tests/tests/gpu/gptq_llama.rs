@@ -54,16 +54,16 @@ fn the_fullest_gpu_holds_as_little_as_any_cut_allows() {
     let gpus = accounting_machine(4, 24 * GIB);
     let folder = sparse_checkpoint(NAME);
     let model = Loader::open(&folder).unwrap().load(llama).unwrap();
-    let held: Vec<_> = gpus.report().gpus().iter().map(|gpu| gpu.live).collect();
-    let planned = model.plan().devices().iter().map(|device| device.weights);
+    let (plan, loaded) = (model.plan().clone(), gpus.report());
+    // candle keeps the workspace that a GPU's first quantized product made, which may have been in this test.
+    drop(model);
+    let left = gpus.report();
+    assert!(left.gpus().iter().all(|gpu| gpu.live < 1024), "{left}");
+    let held = Vec::from_iter((0..4).map(|gpu| loaded.gpu(gpu).live - left.gpu(gpu).live));
+    let planned = plan.devices().iter().map(|device| device.weights);
     assert_eq!(held, planned.take(4).collect::<Vec<_>>());
 
-    let sizes: Vec<_> = model
-        .plan()
-        .units()
-        .iter()
-        .map(|unit| unit.weights)
-        .collect();
+    let sizes: Vec<_> = plan.units().iter().map(|unit| unit.weights).collect();
     let (count, sum) = (sizes.len(), |from: usize, to: usize| {
         sizes[from..to].iter().sum::<u64>()
     });
